@@ -11,6 +11,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pkgutil import resolve_name
 from typing import Any, SupportsIndex
 from weakref import WeakValueDictionary
@@ -29,6 +30,7 @@ class Op:
     `partials(result, *args)` gives the derivative in each argument, or None where the function is flat in it.
     `definition(*args)` spells the function in simpler ones, for any back end that has no version of its own.
     `shortcut(*args)` may return an equal expression that is cheaper or more stable.
+    `complement(*args)`, for the logarithm of a probability p, is that of 1 - p. `inverse` undoes the function.
     """
 
     name: str
@@ -36,21 +38,11 @@ class Op:
     partials: Callable[..., tuple[Operand | None, ...]] | None = None
     definition: Callable[..., Expr] | None = None
     shortcut: Callable[..., Expr | None] | None = None
+    complement: Callable[..., Expr] | None = None
+    inverse: Op | None = None
 
     def __call__(self, *operands: Operand) -> Expr:
-        args = tuple(map(as_expr, operands))
-        if all(arg.op is CONSTANT for arg in args):
-            if self.numpy is None and self.definition is not None:
-                return self.definition(*args)
-            if self.numpy is not None:
-                with np.errstate(all="ignore"):
-                    return constant(np.asarray(self.numpy(*(np.array([arg.label]) for arg in args))).item())
-        if self.shortcut is not None and (simpler := self.shortcut(*args)) is not None:
-            return simpler
-        axes = {arg.axis for arg in args} - {SCALAR}
-        if len(axes) > 1:
-            raise AxisError(*sorted(axes))
-        return node(self, args, axes.pop() if axes else SCALAR)
+        return _applied(self, *operands)
 
     def rebuild(self, old: Expr, args: tuple[Expr, ...]) -> Expr:
         """The node `old` with other arguments."""
@@ -151,10 +143,29 @@ def node(op: Op, args: tuple[Expr, ...], axis: str, label: Any = None) -> Expr:
     return _nodes.setdefault(key, Expr(op, args, axis, label)) if found is None else found
 
 
+@lru_cache(maxsize=2**14)
+def _applied(op: Op, *operands: Operand) -> Expr:
+    """Every fit spells its formulas again, and finds them here."""
+    args = tuple(map(as_expr, operands))
+    if all(arg.op is CONSTANT for arg in args):
+        if op.numpy is None and op.definition is not None:
+            return op.definition(*args)
+        if op.numpy is not None:
+            with np.errstate(all="ignore"):
+                return constant(np.asarray(op.numpy(*(np.array([arg.label]) for arg in args))).item())
+    if op.shortcut is not None and (simpler := op.shortcut(*args)) is not None:
+        return simpler
+    axes = {arg.axis for arg in args} - {SCALAR}
+    if len(axes) > 1:
+        raise AxisError(*sorted(axes))
+    return node(op, args, axes.pop() if axes else SCALAR)
+
+
 def constant(value: float) -> Expr:
     return node(CONSTANT, (), SCALAR, math.nan if math.isnan(value) else float(value) + 0.0)
 
 
+@lru_cache(maxsize=1024)
 def data(name: str, axis: str = SCALAR) -> Expr:
     """A leaf whose value is fixed during a fit."""
     return node(DATA, (), axis, name)
@@ -187,7 +198,12 @@ def ordered(roots: Iterable[Expr], stop: Callable[[Expr], bool] = lambda _: Fals
 
 
 def leaves(roots: Iterable[Expr], kind: Op) -> list[Expr]:
-    return [expr for expr in ordered(roots) if expr.op is kind]
+    return list(_leaves(kind, *roots))
+
+
+@lru_cache(maxsize=4096)
+def _leaves(kind: Op, *roots: Expr) -> tuple[Expr, ...]:
+    return tuple(expr for expr in ordered(roots) if expr.op is kind)
 
 
 def substitute(roots: Iterable[Expr], replacements: Mapping[Expr, Expr]) -> tuple[Expr, ...]:
@@ -259,10 +275,10 @@ def _log(x: Expr) -> Expr | None:
 
 def _log1p(x: Expr) -> Expr | None:
     """The complement of a link, whose far tail would otherwise round to zero."""
-    if x.op.name == "expm1":
+    if x.op.inverse is log1p:
         return x.args[0]
-    if x.op is negative and x.args[0].op is exp and (tail := x.args[0].args[0]).op.name == "log_ndtr":
-        return tail.op(-tail.args[0])
+    if x.op is negative and x.args[0].op is exp and (tail := x.args[0].args[0]).op.complement:
+        return tail.op.complement(*tail.args)
     return -softplus(x.args[0].args[0]) if x.op is negative and x.args[0].op is logistic else None
 
 

@@ -26,7 +26,7 @@ _NEARLY_ZERO = 1e-100
 # A formula that cancels near u = 0 loses about 1e-16/|u|; inside this radius a short Taylor series loses less.
 _SERIES_RADIUS = 1e-3
 
-expm1: Op = Op("expm1", np.expm1, lambda _, x: (exp(x),))
+expm1: Op = Op("expm1", np.expm1, lambda _, x: (exp(x),), inverse=log1p)
 sin: Op = Op("sin", np.sin, lambda _, x: (cos(x),))
 cos: Op = Op("cos", np.cos, lambda _, x: (-sin(x),))
 tan: Op = Op("tan", np.tan, lambda y, _: (1 + y * y,))

@@ -23,7 +23,7 @@ from thetahat.inference.ranking import aicc, check_comparable
 from thetahat.inference.solution import Solution
 from thetahat.model.binding import bind
 from thetahat.model.bound import Model
-from thetahat.model.checks import heavy_ties
+from thetahat.model.degeneracy import heavy_ties
 from thetahat.progress import task
 from thetahat.results.fit import Fit
 from thetahat.results.ranking import Ranking

@@ -12,9 +12,9 @@ from thetahat.api.request import Request, by_name, whole_number
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, listing
 from thetahat.inference.predictive import draw_priors, draw_responses, response_names
+from thetahat.model.arguments import check_arguments
 from thetahat.model.binding import RowOptions, blueprint_for, usable_rows
 from thetahat.model.bound import Model
-from thetahat.model.checks import check_arguments
 from thetahat.model.dynamic.description import is_dynamic, stochastic_column
 from thetahat.model.inputs import Memory, read_inputs
 from thetahat.model.observation import CENSORING

@@ -12,7 +12,7 @@ from thetahat.algebra.evaluate import evaluate
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.model.bound import Model
-from thetahat.model.checks import degenerate
+from thetahat.model.degeneracy import degenerate
 from thetahat.model.likelihood import log_likelihood
 from thetahat.model.observation import Observation
 from thetahat.samplers.verdict import Run

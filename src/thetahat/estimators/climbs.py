@@ -48,10 +48,18 @@ class Plan:
     def widening(self, first: Peaks) -> Iterator[Peaks]:
         """Ever more climbs, for one series whose `first` were not enough."""
         if first.value.shape[1] == 1:
+            if first.settled.all() and self._has_no_rival():
+                yield first
             first = (self._rivals() if self.family else search(self.target)) or first
         yield first
         if self.family and self.model.sizes[0] > _SMALL_SAMPLE:
             yield first.beside(search(self.target, 2, patient=False))
+
+    def _has_no_rival(self) -> bool:
+        """Whether even a limit or a kink is the one maximum. An end that a shape moves has a spike of its own."""
+        if self.family is None or not self.target.unimodal or self.family.follows_clusters:
+            return False
+        return all(end.op is SYMBOL or not end.varying for end in self.family.support())
 
     def _rivals(self) -> Peaks | None:
         """None if no start is worth a climb but the best guess."""

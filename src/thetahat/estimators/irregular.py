@@ -14,7 +14,7 @@ from thetahat.estimators.base import Estimate
 from thetahat.families.base import Law, Limit
 from thetahat.families.wrappers import Truncated, ZeroInflated, limits_of
 from thetahat.model.bound import Model
-from thetahat.model.checks import heavy_ties, hides_spread, too_coarse
+from thetahat.model.degeneracy import heavy_ties, hides_spread, too_coarse
 from thetahat.optimize.newton import Peaks, climb, holding
 from thetahat.optimize.ridge import follow, is_summit
 from thetahat.optimize.rough import broad_factor, polish

@@ -12,7 +12,7 @@ from thetahat.estimators.climbs import Plan
 from thetahat.estimators.irregular import TIE, Judge, on_natural_scale, without_mirages
 from thetahat.estimators.twins import noting_twin
 from thetahat.model.bound import Model
-from thetahat.model.checks import has_jumps
+from thetahat.model.degeneracy import has_jumps
 from thetahat.optimize.annealing import prepared_for
 from thetahat.target.base import Target
 

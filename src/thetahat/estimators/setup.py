@@ -8,8 +8,8 @@ import numpy as np
 
 from thetahat.estimators.base import Options
 from thetahat.kernel.curvature import with_curvature
+from thetahat.model.arguments import check_in_range
 from thetahat.model.bound import Model
-from thetahat.model.checks import check_in_range
 from thetahat.model.likelihood import Likelihood, log_likelihood
 from thetahat.starts.guess import Guess, guess, starts_of
 from thetahat.starts.information import check_identified

@@ -217,7 +217,7 @@ class Family(Law):
         return type(self)(*map(change, self.filled.values()))
 
     def guess(self, sample: Sample) -> list[Array]:
-        return [np.broadcast_to(value, sample.n.shape) for value in self.start(sample)]
+        return [np.full(sample.n.shape, value) for value in self.start(sample)]
 
     def rival_guesses(self, sample: Sample) -> list[tuple[Any, ...]]:
         return self.rival_starts(sample)

@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.estimators.base import Estimate, Estimator, Options, loglik_at
 from thetahat.model.bound import Model
-from thetahat.model.checks import heavy_ties, thin_components
+from thetahat.model.degeneracy import heavy_ties, thin_components
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,6 +40,8 @@ class _Program:
         from_middle = tuple(dict.fromkeys(expr for expr in to_tail if expr in middle))
         to_middle = tuple(dict.fromkeys(a for step in steps if step in middle for a in step.args if a not in middle))
         from_head = tuple(dict.fromkeys([*to_middle, *(expr for expr in to_tail if expr not in after_rows)]))
+        of_arrays = {arg for step in steps if isinstance(step.op, AxisOp) for arg in step.args}
+        self.may_be_bare = [not expr.axis and expr not in of_arrays for expr in self.fixed]
         self.per_point = [expr.varying for expr in to_middle]
         self.along_rows = [bool(expr.axis) for expr in to_middle]
         self.only_sums = all(expr.op is SUM for expr in from_middle) and all(
@@ -95,6 +97,9 @@ class NumpyKernel:
         if with_gradient not in self._bound:
             program = _program(self._scalar, self._unknowns, with_gradient)
             fixed = evaluate_all(program.fixed, self._values)
+            # On small arrays a ufunc is three times as quick if they are contiguous, and alike or of no dimension.
+            pairs = zip(fixed, program.may_be_bare, strict=True)
+            fixed = tuple(x.reshape(()) if bare and x.size == 1 else x for x, bare in pairs)
             rows = max([x.shape[2] for x in fixed if x.ndim] + [s.stop - s.start for s in self._slices], default=1)
             self._bound[with_gradient] = program, fixed, rows
         return self._bound[with_gradient]
@@ -103,7 +108,7 @@ class NumpyKernel:
         program, fixed, rows = self._bind(with_gradient)
         if self._series is not None:
             fixed = tuple(x[self._series] if x.ndim and len(x) > 1 else x for x in fixed)
-        inputs = [*fixed, *[points[:, :, where] for where in self._slices]]
+        inputs = [*fixed, *[np.ascontiguousarray(points[:, :, where]) for where in self._slices]]
         series, count, _ = points.shape
         with np.errstate(all="ignore"):
             if rows == 1 or series * count * rows <= _BLOCK:

@@ -105,7 +105,8 @@ class Blueprint:
         return len(self.observations) == 1 and not any(expr.axis for expr in expressions_in(self.observations[0].law))
 
 
-def expressions_in(law: Law) -> list[Expr]:
+@lru_cache(maxsize=1024)
+def expressions_in(law: Law) -> tuple[Expr, ...]:
     found: list[Expr] = []
 
     def note(expr: Expr) -> Expr:
@@ -113,7 +114,7 @@ def expressions_in(law: Law) -> list[Expr]:
         return expr
 
     law.mapped(note)
-    return found
+    return tuple(found)
 
 
 @lru_cache(maxsize=256)

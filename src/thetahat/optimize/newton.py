@@ -7,8 +7,9 @@ are a fixed share of a standard error. So nothing depends on the units, the orig
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
+from operator import itemgetter
 
 import numpy as np
 
@@ -17,14 +18,14 @@ from thetahat.kernel.base import Kernel
 
 _PROBE = 2e-3
 # The rise that a last step may promise. That step is still taken, which leaves an error near 1e-8 standard errors.
-_TOLERANCE = 1e-8
+TOLERANCE = 1e-8
 # On a log or logit scale: the longest step, and the longest axis, so that a plateau cannot swallow the search.
 _LONGEST_STEP, _LONGEST_AXIS = 2.0, 10.0
-_LADDERS = np.array([1, 2.5, 0.35]), 0.2 ** np.arange(1.0, 15.0)
+_USUAL, _CAUTIOUS = np.array([1, 2.5, 0.35]), 0.2 ** np.arange(1.0, 15.0)
 # Where the value nears a limit as exp(-t), every Newton step in t is 1, and a long one saves several.
-_LEAP = 7.0
+_LEAPING = np.array([1, 7, 0.35])
 _MOST_RETREATS = 8
-_PLAIN_STEPS, _NEARLY_THERE = 6, 3e-4
+_PLAIN_STEPS = 6
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,11 @@ class Peaks:
     regular: Array
 
     def map(self, change: Callable[[Array], Array]) -> Peaks:
-        return Peaks(*(change(getattr(self, field.name)) for field in fields(self)))
+        return Peaks(*map(change, vars(self).values()))
 
     def beside(self, other: Peaks) -> Peaks:
         """The climbs of both, for peaks whose leading axes are (series, climbs)."""
-        return Peaks(
-            *(np.concatenate([getattr(each, field.name) for each in (self, other)], 1) for field in fields(self))
-        )
+        return Peaks(*(np.concatenate(pair, 1) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
 @lru_cache(maxsize=64)
@@ -93,115 +92,120 @@ def _measure_closely(kernel: Kernel, point: Array, factor: Array) -> tuple[Array
 
 def _line_search(kernel: Kernel, point: Array, step: Array, value: Array, crawling: Array) -> tuple[Array, Array]:
     """The best of a ladder of step lengths, and whether it was any gain. A `crawling` series may leap."""
-    moved, rose = point.copy(), np.zeros(len(point), dtype=bool)
-    waiting = np.arange(len(point))
-    for ladder in _LADDERS:
-        lengths = np.where(crawling[waiting, None] & (ladder > 1), _LEAP, ladder)
-        trials = point[waiting, None] + lengths[:, :, None] * step[waiting, None]
-        values = (kernel if len(waiting) == len(point) else kernel.select(waiting)).value(trials)
+
+    def best(kernel: Kernel, trials: Array, least: Array) -> tuple[Array, Array]:
+        values = kernel.value(trials)
         values[values == np.inf] = -np.inf
-        gained = values.max(1) > value[waiting]
-        moved[waiting[gained]], rose[waiting[gained]] = trials[gained, values[gained].argmax(1)], True
-        waiting = waiting[~gained]
-        if not waiting.size:
-            break
-    return moved, rose
+        place = np.arange(len(trials)), values.argmax(1)
+        return trials[place], values[place] > least
+
+    lengths = np.where(crawling[:, None], _LEAPING, _USUAL)
+    moved, rose = best(kernel, point[:, None] + lengths[:, :, None] * step[:, None], value)
+    if np.count_nonzero(rose) < len(rose):
+        failed = np.flatnonzero(~rose)
+        trials = point[failed, None] + _CAUTIOUS[:, None] * step[failed, None]
+        moved[failed], rose[failed] = best(kernel.select(failed), trials, value[failed])
+    return _chosen(rose, moved, point), rose
 
 
-def approach(kernel: Kernel, start: Array, factor: Array, bounded: Array) -> tuple[Array, Array]:
+def approach(kernel: Kernel, start: Array, factor: Array, bounded: Array, tolerance: float) -> tuple[Array, Array]:
     """A better start and axes for `climb`, by plain Newton steps on one-sided differences, at half the cost of its own.
 
     Nothing is verified here. A series stays at its last good point once a step fails or the surface is not concave.
     """
     offsets = _PROBE / 10 * _stencil(len(bounded))[: len(bounded) + 1]
-    point, trial, value, going = start, start, np.full(len(start), -np.inf), np.ones(len(start), dtype=bool)
+    point, trial, value, going = start, start, -np.inf, np.ones(len(start), dtype=bool)
+    # The slower half is left to the climb, unless that is too rough to hide how far the batch let each one go.
+    stragglers = (len(start) - 1) // 2 if tolerance <= TOLERANCE else 0
     with np.errstate(all="ignore"):
         for _ in range(_PLAIN_STEPS):
-            values, gradients = kernel.value_and_gradient(trial[:, None] + offsets @ factor.swapaxes(1, 2))
+            values, gradients = kernel.value_and_gradient(trial[:, None] + offsets @ factor.mT)
             slopes = gradients @ factor
             bend = (slopes[:, :1] - slopes[:, 1:]) * (10 / _PROBE)
             going = going & (values[:, 0] > value) & np.isfinite(values.sum(1) + bend.sum((1, 2)))
-            point, value = np.where(going[:, None], trial, point), values[:, 0]
-            curvature, rotation = np.linalg.eigh(np.where(going[:, None, None], bend, -1))
+            point, value = _chosen(going, trial, point), values[:, 0]
+            curvature, rotation = np.linalg.eigh(_chosen(going, bend, -1))
             going &= curvature[:, 0] > 1e-3
             whitening = rotation / np.sqrt(curvature)[:, None]
-            factor, along = (
-                np.where(going[:, None, None], factor @ whitening, factor),
-                (slopes[:, :1] @ whitening)[:, 0],
-            )
-            step = (factor @ along[:, :, None])[:, :, 0]
+            factor, along = _chosen(going, factor @ whitening, factor), (slopes[:, :1] @ whitening)[:, 0]
+            step = np.vecdot(factor, along[:, None])
             trial = point + step / np.abs(step * bounded).max(1, initial=1, keepdims=True)
-            # A step this short needs no check, and leaves the climb little to do but verify.
-            arrived = going & (np.vecdot(along, along) < _NEARLY_THERE)
-            point, going = np.where(arrived[:, None], trial, point), going ^ arrived
-            if 2 * np.count_nonzero(going) < len(going):
+            # Each step squares the error, so one this short needs no check, and leaves the climb only to verify.
+            arrived = going & (np.vecdot(along, along) < 3 * tolerance**0.5)
+            point, going = _chosen(arrived, trial, point), going ^ arrived
+            if np.count_nonzero(going) <= stragglers:
                 break
     return point, factor
 
 
-def climb(kernel: Kernel, start: Array, factor: Array, bounded: Array, iterations: int = 200) -> Peaks:
+def _chosen(series: Array, yes: Array, no: Array | float) -> Array:
+    """`np.where` along the first axis. The series mostly agree, as a batch of one must."""
+    return yes if np.count_nonzero(series) == len(series) else np.where(series, yes.T, np.transpose(no)).T
+
+
+def climb(
+    kernel: Kernel, start: Array, factor: Array, bounded: Array, iterations: int = 200, tolerance: float = TOLERANCE
+) -> Peaks:
     """From `start`, of shape (series, dimension), with rough axes. `bounded` marks the log and logit coordinates.
 
     With fewer axes than coordinates, the climb keeps to the plane that they span.
     """
-    count = len(start)
-    ended = Peaks(
-        start.copy(), np.full(count, -np.inf), factor.copy(), np.zeros_like(start), *np.zeros((2, count), bool)
-    )
-    active, point, anchor = np.arange(count), start, start
-    quiet, retreats = np.zeros((2, count), dtype=int)
+    ended: list[tuple[Array, Peaks]] = []
+    active, point, anchor = np.arange(len(start)), start, start
+    quiet, retreats = np.zeros((2, len(start)), dtype=int)
     with np.errstate(all="ignore"):
         for remaining in reversed(range(iterations)):
             values, slope, bend, lopsided = _measure_closely(kernel, point, factor)
             value = values[:, 0]
             # A probe outside the support: draw the axes in, and measure again.
-            blind = ~np.isfinite(values.sum(1) + bend.sum((1, 2)) + slope.sum(1))
-            if blind.any():
-                bend[blind], slope[blind] = 1e4 * np.eye(factor.shape[2]), 0
-                retreats += blind
+            seen = np.isfinite(values.sum(1) + bend.sum((1, 2)) + slope.sum(1))
+            if np.count_nonzero(seen) < len(seen):
+                bend[~seen], slope[~seen] = 1e4 * np.eye(factor.shape[2]), 0
+                retreats += ~seen
             curvature, rotation = np.linalg.eigh(bend)
             along, size, axes = (slope[:, None] @ rotation)[:, 0], np.abs(curvature), factor @ rotation
-            if (saddle := curvature < -1e-3).any():
+            if np.count_nonzero(saddle := curvature < -1e-3):
                 along = np.where(saddle, np.copysign(np.maximum(np.abs(along), 0.1 * np.sqrt(size)), along), along)
             lengths = along / np.maximum(size, 1e-12)
-            promise = (lengths * along).sum(1)
-            step = (axes @ lengths[:, :, None])[:, :, 0]
+            promise, step = np.vecdot(lengths, along), np.vecdot(axes, lengths[:, None])
             factor = axes / np.sqrt(np.maximum(size, 1e-4))[:, None]
-            factor /= np.maximum(np.abs(factor[:, bounded]).max(1, initial=0, keepdims=True) / _LONGEST_AXIS, 1)
+            factor /= np.abs(factor * (bounded[:, None] / _LONGEST_AXIS)).max(1, initial=1, keepdims=True)
 
             in_scale = (curvature[:, 0] > 1e-3) & (curvature[:, -1] < 1e3)
-            small = (promise < _TOLERANCE) & ~blind
+            small = (promise < tolerance) & seen
             quiet = (quiet + 1) * small
             # Beside a bent ridge with a level crest, the curvature is a mirage that fades as the crest is neared.
             firm = in_scale & (curvature[:, 0] > 0.1)
-            done = small & (firm | (quiet > 2))
-            moved = point
-            if not done.all():
+            done, moved = small & (firm | (quiet > 2)), point
+            if np.count_nonzero(done) < len(done):
                 stride = np.abs(step[:, bounded]).max(1, initial=0)
                 step /= np.maximum(stride / _LONGEST_STEP, 1)[:, None]
                 moved, rose = _line_search(kernel, point, step, value, (abs(stride - 1) < 0.01) & (promise < 1))
                 # With no gain along a well-measured step, rounding or a kink has ended the climb.
-                stuck = ~rose & ~blind & ~small
+                stuck = seen & ~(rose | small)
                 retreats += stuck
                 small |= stuck & in_scale & (promise < 1e-4)
                 done |= (stuck & in_scale) | (retreats > _MOST_RETREATS) | ~np.isfinite(value) | (not remaining)
-            if done.any():
+            if finished := np.count_nonzero(done):
                 regular = small & firm & (np.abs(lopsided).max((1, 2)) < 0.25 * curvature[:, -1])
-                finished = active[done]
-                ended.point[finished] = (point + step * regular[:, None])[done]
-                ended.value[finished] = np.where(regular, value + promise / 2, value)[done]
-                ended.factor[finished], ended.regular[finished], ended.settled[finished] = (
-                    factor[done],
-                    regular[done],
-                    small[done],
-                )
-                ended.drift[finished] = (point - np.where(small[:, None], anchor, start[active]))[done]
-                if done.all():
+                last, height = _chosen(regular, point + step, point), _chosen(regular, value + promise / 2, value)
+                peaks = Peaks(last, height, factor, point - _chosen(small, anchor, start), small, regular)
+                if finished == len(done):
+                    ended.append((active, peaks))
                     break
+                ended.append((active[done], peaks.map(itemgetter(done))))
                 going = np.flatnonzero(~done)
                 kernel = kernel.select(going)
-                active, point, moved, anchor, factor, promise, quiet, retreats = (
-                    each[going] for each in (active, point, moved, anchor, factor, promise, quiet, retreats)
+                active, start, point, moved, anchor, factor, promise, quiet, retreats = (
+                    each[going] for each in (active, start, point, moved, anchor, factor, promise, quiet, retreats)
                 )
-            point, anchor = moved, np.where(promise[:, None] > 1e-2, point, anchor)
-    return ended
+            point, anchor = moved, _chosen(promise > 1e-2, point, anchor)
+    return _in_order(ended)
+
+
+def _in_order(groups: list[tuple[Array, Peaks]]) -> Peaks:
+    """The peaks of all series, from groups that each give the places of their own."""
+    if len(groups) == 1:
+        return groups[0][1]
+    order = np.concatenate([places for places, _ in groups]).argsort()
+    return Peaks(*(np.concatenate(parts)[order] for parts in zip(*(vars(x).values() for _, x in groups), strict=True)))

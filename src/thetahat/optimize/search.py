@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
-
 import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.optimize.annealing import is_affordable, summits
 from thetahat.optimize.basins import basin_leaders
-from thetahat.optimize.newton import Peaks, approach, climb
+from thetahat.optimize.newton import TOLERANCE, Peaks, approach, climb
 from thetahat.solvers.lattice import unit_points
 from thetahat.target.base import Target
 
 # A climb that has not ended by then is lost on a ridge; only the leader is given longer.
 _RIVAL_ITERATIONS = 40
 _ROW_BUDGET = 1e6
+# A tolerance for a peak that only places a sampler. The climb ends from within a tenth of a standard error.
+ROUGHLY = 1e-2
 _MANY_LONE_PEAKS, _MOST_ANNEALINGS, _SAME_HEIGHT = 8, 4, 1e-6
 
 
-def climb_from(target: Target, starts: Array, iterations: int = 200, factor: Array | None = None) -> Peaks:
+def climb_from(
+    target: Target, starts: Array, iterations: int = 200, factor: Array | None = None, tolerance: float = TOLERANCE
+) -> Peaks:
     """Climb from points of shape (series, starts, dimension). The peaks have those two leading axes."""
     series, count, dimension = starts.shape
-    owners = np.repeat(np.arange(series), count)
     if factor is None:
-        factor = target.spread[owners, None] * np.eye(dimension)
-    kernel = target.kernel if count == 1 else target.kernel.select(owners)
-    peaks = climb(kernel, starts.reshape(-1, dimension), factor, target.coordinates.bounded, iterations)
+        factor = target.spread.repeat(count, 0)[:, None] * np.eye(dimension)
+    kernel = target.kernel if count == 1 else target.kernel.select(np.arange(series).repeat(count))
+    peaks = climb(kernel, starts.reshape(-1, dimension), factor, target.coordinates.bounded, iterations, tolerance)
     return peaks.map(lambda x: x.reshape(series, count, *x.shape[1:]))
 
 
-def climb_once(target: Target, iterations: int) -> Peaks:
+def climb_once(target: Target, iterations: int, tolerance: float = TOLERANCE) -> Peaks:
     """From a best guess that is known to be good."""
     start, factor = target.starts[:, 0], target.spread[:, None] * np.eye(target.dimension)
     # With sufficient statistics the guess is usually the answer. An exact curvature is cheaper than differences.
-    if target.cost > 1 and not hasattr(target.kernel, "curvature"):
-        start, factor = approach(target.kernel, start, factor, target.coordinates.bounded)
-    return climb_from(target, start[:, None], iterations, factor)
+    if (target.cost > 1 or tolerance > TOLERANCE) and not hasattr(target.kernel, "curvature"):
+        start, factor = approach(target.kernel, start, factor, target.coordinates.bounded, tolerance)
+    return climb_from(target, start[:, None], iterations, factor, tolerance)
 
 
 def rival_starts(target: Target, climbs: int) -> Array:
@@ -69,10 +70,10 @@ def resume(target: Target, peaks: Peaks, chosen: Array, iterations: int = 200) -
             getattr(peaks, name)[place] = getattr(further, name)[:, 0]
 
 
-def find_peaks(target: Target, climbs: int = 16) -> Peaks:
-    """One climb where that is known to be enough and ends well, and otherwise a search."""
+def find_peaks(target: Target, climbs: int = 16, tolerance: float = TOLERANCE) -> Peaks:
+    """One climb, to that tolerance, where it is known to be enough and ends well, and otherwise a search."""
     if target.unimodal:
-        peaks = climb_from(target, target.starts[:, :1])
+        peaks = climb_once(target, 200, tolerance)
         if peaks.regular.all() or len(target.starts) > 1:
             return peaks
     return _with_annealing(target, search(target, climbs))
@@ -99,6 +100,6 @@ def _padded(found: Peaks, series: Array, whole: Peaks) -> Peaks:
     """The climbs of some series, with climbs that ended nowhere for the rest of the batch."""
     padded = whole.map(lambda x: np.repeat(x[:, :1], found.value.shape[1], axis=1))
     padded.value[:], padded.settled[:], padded.regular[:] = -np.inf, False, False
-    for field in fields(Peaks):
-        getattr(padded, field.name)[series] = getattr(found, field.name)
+    for field, part in zip(vars(padded).values(), vars(found).values(), strict=True):
+        field[series] = part
     return padded

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.optimize.search import climb_from, find_peaks, rival_starts
+from thetahat.optimize.search import ROUGHLY, climb_from, find_peaks, rival_starts
 from thetahat.samplers import independence, nuts, smc
 from thetahat.samplers.base import Plan
 from thetahat.samplers.improper import improper_ridge
@@ -41,7 +41,7 @@ def sample_batch(target: Target, plans: Sequence[Plan]) -> list[Run]:
     alone = target.each_series()
     if why := unsearchable(target):
         return [_first_sound(each, _without_search(each, plan, why)) for each, plan in zip(alone, plans, strict=True)]
-    peaks = find_peaks(target, target.climbs)
+    peaks = find_peaks(target, target.climbs, ROUGHLY)
     if len(plans) > 1 and target.unimodal and not peaks.regular.all():
         # A series whose one climb went wrong is owed the search that it would get alone.
         plain = np.flatnonzero(peaks.regular)

@@ -42,11 +42,6 @@ class Guess:
     symmetries: Symmetries = field(default_factory=Symmetries)
 
 
-@lru_cache(maxsize=1024)
-def _symbols_in(expr: Expr) -> list[Expr]:
-    return leaves([expr], SYMBOL)
-
-
 @lru_cache(maxsize=256)
 def _is_direct(blueprint: Blueprint) -> bool:
     """Whether every parameter is, by itself, just one argument of a family."""
@@ -180,10 +175,11 @@ class _Guesser:
     def _fit_prior(self, effect: Expr, law: Law) -> None:
         """The scales are fitted with any correlations at zero, and then each correlation in turn."""
         mean, sample = law.in_role("location", ZERO), Sample(self.known[effect][:, 0])
-        waiting = [s for s in _symbols_in(mean) if s in correlations_of(self.model.blueprint) and s not in self.known]
+        unknowns = [s for s in leaves([mean], SYMBOL) if s not in self.known]
+        waiting = [s for s in unknowns if s in correlations_of(self.model.blueprint)]
         self.known |= {each: self._neutral(each, None) for each in waiting}
         self._fit_law(law.mapped(lambda e: ZERO if e is mean else e) if waiting else law, sample, [], of_levels=True)
-        self.known |= {s: self._neutral(s, None) for s in _symbols_in(mean) if s not in self.known}
+        self.known |= {s: self._neutral(s, None) for s in unknowns if s not in self.known}
         for each in waiting:
             self.known[each] = fit_correlation(mean, effect, each, self._values())
 
@@ -223,7 +219,7 @@ class _Guesser:
 
     def _fit(self, expr: Expr, target: Array, sample: Sample, by_level: list[Expr], unit: Array) -> None:
         """`unit` is the doubt that one row leaves in the target."""
-        inside = _symbols_in(expr)
+        inside = leaves([expr], SYMBOL)
         unknowns = {s: self._neutral(s, None) for s in inside if s not in self.known}
         if unknowns:
             found = fit_expression(expr, target, unknowns, self._values(), sample.counts, self.priors, self.domains)

@@ -14,9 +14,9 @@ from thetahat.arrays import Array
 from thetahat.families import FAMILIES
 from thetahat.families.base import Law
 from thetahat.families.wrappers import Truncated
+from thetahat.model.arguments import check_priors
 from thetahat.model.blueprint import Blueprint, Parameter, expressions_in
 from thetahat.model.bound import Model
-from thetahat.model.checks import check_priors
 from thetahat.model.domains import Domain, domains
 from thetahat.model.laws import LawReader
 from thetahat.model.likelihood import log_likelihood

@@ -17,11 +17,15 @@ from thetahat.kernel.compiled import machine
 from thetahat.kernel.compiled.axis_ops import AXIS_OPS
 from thetahat.kernel.compiled.data import LANES, Data, axis_length, padded
 from thetahat.kernel.compiled.elementwise import PRIMITIVES, scipy_address
+from thetahat.kernel.compiled.logarithms import with_products
+from thetahat.kernel.compiled.abreast import can_go_abreast, print_abreast
 from thetahat.kernel.compiled.printer import print_module
 from thetahat.kernel.compiled.schedule import varying_steps
 
 # Compiled code returns to Python, where Ctrl-C is noticed, after about this many elements of data.
 _ELEMENTS_A_CALL = 1_000_000
+# Points go abreast when a series has this many of them, and few enough coordinates to keep them in the cache.
+_MANY_POINTS, _MOST_ABREAST = 128, 512
 _BATCH = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6, *[ctypes.c_int64] * 4)
 
 
@@ -32,9 +36,10 @@ def _is_ours(op: Op) -> bool:
 @lru_cache(maxsize=256)
 def _outputs(scalar: Expr, unknowns: tuple[Expr, ...], with_gradient: bool) -> tuple[Expr, ...]:
     outputs = (scalar, *gradient(scalar, unknowns)) if with_gradient else (scalar,)
-    return spell_out(without_repeats(outputs), supported=lambda expr: not expr.varying or _is_ours(expr.op))
+    return with_products(spell_out(without_repeats(outputs), lambda expr: not expr.varying or _is_ours(expr.op)))
 
 
+@lru_cache(maxsize=256)
 def can_compile(scalar: Expr, unknowns: tuple[Expr, ...]) -> bool:
     """Whether every operation that the unknowns enter, in the value and the gradient, has a compiled version."""
     try:
@@ -45,17 +50,23 @@ def can_compile(scalar: Expr, unknowns: tuple[Expr, ...]) -> bool:
 
 
 class _Program:
-    def __init__(self, outputs: tuple[Expr, ...], unknowns: tuple[Expr, ...]) -> None:
-        source, frame = print_module(outputs, unknowns)
+    def __init__(self, outputs: tuple[Expr, ...], unknowns: tuple[Expr, ...], abreast: bool) -> None:
+        source, frame = (print_abreast if abreast else print_module)(outputs, unknowns)
+        self.abreast = abreast
         self.fixed, self.requests, self.buffers = hoisted(outputs), list(frame.requests), frame.buffers
         # A solver's work does not show in the size of its data.
         self.most_points = 64 if is_compiled(outputs[0]) else _ELEMENTS_A_CALL
         self._engine = machine.load(source)
-        self.native = self._engine.get_function_address("native")
+        self.native = 0 if abreast else self._engine.get_function_address("native")
         self.batch = _BATCH(self._engine.get_function_address("batch"))
 
 
-_program = lru_cache(maxsize=256)(_Program)
+@lru_cache(maxsize=256)
+def _program(scalar: Expr, unknowns: tuple[Expr, ...], with_gradient: bool, many: bool) -> _Program:
+    outputs = _outputs(scalar, unknowns, with_gradient)
+    if many and not can_go_abreast(outputs, unknowns):
+        return _program(scalar, unknowns, with_gradient, False)
+    return _Program(outputs, unknowns, many)
 
 
 class _Bound:
@@ -68,7 +79,7 @@ class _Bound:
         self.integers = np.array([0, *(x if isinstance(x, int) else x.ctypes.data for x in self._answers)], np.int64)
         self.work_size = LANES + sum(padded(axis_length(data, axis)) * width + LANES for axis, width in program.buffers)
         elements = self.work_size + sum(data.fixed[expr][0].size for expr in program.fixed)
-        self.points_a_call = min(max(_ELEMENTS_A_CALL // elements, 1), program.most_points)
+        self.turns_a_call = min(max(_ELEMENTS_A_CALL // elements, 1), program.most_points)
 
 
 class CompiledKernel:
@@ -78,29 +89,30 @@ class CompiledKernel:
         self._dimension = sum(sizes)
         self._data = Data(values)
         self._data.lengths |= {unknown.axis: size for unknown, size in zip(unknowns, sizes, strict=True)}
-        self._bound: dict[bool, _Bound] = {}
+        self._bound: dict[tuple[bool, bool], _Bound] = {}
         (count,) = np.broadcast_shapes((1,), *(np.shape(values[leaf])[:1] for leaf in leaves([scalar], DATA)))
         self._series = np.arange(count, dtype=np.int64)
         self._shared = count == 1
 
-    def _bind(self, with_gradient: bool) -> _Bound:
-        if with_gradient not in self._bound:
-            program = _program(_outputs(self._scalar, self._unknowns, with_gradient), self._unknowns)
-            self._bound[with_gradient] = _Bound(program, self._data)
-        return self._bound[with_gradient]
+    def _bind(self, with_gradient: bool, many: bool = False) -> _Bound:
+        if (use := (with_gradient, many)) not in self._bound:
+            self._bound[use] = _Bound(_program(self._scalar, self._unknowns, *use), self._data)
+        return self._bound[use]
 
     def _run(self, points: Array, slopes: Array | None) -> Array:
-        bound = self._bind(slopes is not None)
-        points = np.ascontiguousarray(points, np.float64)
+        count = points.shape[1]
+        many = slopes is None and count >= _MANY_POINTS and self._dimension <= _MOST_ABREAST
+        bound = self._bind(slopes is not None, many)
         series = self._series if len(self._series) != 1 else self._series.repeat(len(points))
         if points.shape[::2] != (len(series), self._dimension):
             raise ValueError(f"points have shape {points.shape}, not ({len(series)}, any, {self._dimension})")
         values, work = np.empty(points.shape[:2]), np.empty(bound.work_size)
+        points = np.ascontiguousarray(points.swapaxes(1, 2) if bound.program.abreast else points, np.float64)
         arrays = points, points if slopes is None else slopes, values, series, bound.integers, work
         addresses = [array.ctypes.data for array in arrays]
-        for first in range(0, values.size, bound.points_a_call):
-            stop = min(first + bound.points_a_call, values.size)
-            bound.program.batch(*addresses, first, stop, *points.shape[1:])
+        turns = len(series) * (padded(count) // LANES if bound.program.abreast else count)
+        for first in range(0, turns, bound.turns_a_call):
+            bound.program.batch(*addresses, first, min(first + bound.turns_a_call, turns), count, self._dimension)
         return values
 
     def value(self, points: Array) -> Array:
