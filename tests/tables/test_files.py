@@ -79,6 +79,11 @@ READABLE = {
     "total as a level": ("kind,x\ntotal,1\npart,2\ntotal,3", {"x": [1, 2, 3]}),
     "doubling is no total": ("x\n1\n1\n2\n4\n8\n16\n32", {"x": [1, 1, 2, 4, 8, 16, 32]}),
     "a few counts are no total": ("x\n1\n0\n1\n0\n1\n0\n3", {"x": [1, 0, 1, 0, 1, 0, 3]}),
+    "a count may equal the mean": ("x\n1\n2\n3\n4\n5\n3", {"x": [1, 2, 3, 4, 5, 3]}),
+    "a centre point is no mean": (
+        "x,y\n0,1\n1,4\n0,2\n1,5\n0,1\n1,6\n0.5,5",
+        {"x": [0, 1, 0, 1, 0, 1, 0.5], "y": [1, 4, 2, 5, 1, 6, 5]},
+    ),
     "other columns settle the mark": ('a,b\n"1,234",0.5\n12,1.5', {"a": [1234, 12], "b": [0.5, 1.5]}),
 }
 
@@ -103,6 +108,7 @@ def test_encodings(name, encoding, repeats):
     assert found.names == (name, "y")
 
 
+MEANS = "x,y\n100,1.5\n900,90.5\n400,33.1\n700,60.2\n230,7.3\n466,38.5"
 # The text, a phrase of its error, the option that settles it, and the numbers that result.
 AMBIGUOUS = [
     ('x,g\n"1,234",a\n12,b', "'1,234' in column 'x'.*decimal", {"decimal": "."}, {"x": [1234, 12]}),
@@ -121,6 +127,8 @@ AMBIGUOUS = [
     ("g,x\na,1\nb,2\nTotal,3\n\nSource: us", "line 4.*skip=-2", {"skip": -2}, {"x": [1, 2]}),
     ("g,x\na,1\nb,2\nc,4\nd,2\ne,3\n,12\n\nSource: us", "'x', line 7.*skip=-2", {"skip": -2}, {"x": [1, 2, 4, 2, 3]}),
     ("x\n1\n2\n4\n2\n3\n12", "sum of those above.*skip=0", {"skip": 0}, {"x": [1, 2, 4, 2, 3, 12]}),
+    ("x\n1\n2\n4\n2\n3\n2.4", "line 7.*mean of those above.*skip=-1", {"skip": -1}, {"x": [1, 2, 4, 2, 3]}),
+    (MEANS, "mean of those", {"skip": -1}, {"x": [100, 900, 400, 700, 230], "y": [1.5, 90.5, 33.1, 60.2, 7.3]}),
     ("0\n.1\n.2\n.3\n.4\n.5", "line 1.*skip=1", {"skip": 1}, {"x": [0.1, 0.2, 0.3, 0.4, 0.5]}),
     ("0\n.1\n.2\n.3\n.4\n.5", "line 1.*skip=0", {"skip": 0}, {"x": [0, 0.1, 0.2, 0.3, 0.4, 0.5]}),
     ("x,y\n1,2\n3,4,5\n6,7.5", "line 3 of the input has 3 cells", {"skip": [3]}, {"x": [1, 6], "y": [2, 7.5]}),
@@ -245,6 +253,7 @@ def test_a_large_file_may_be_overwritten_once_it_is_read(tmp_path):
     path.write_text(_large(30_000))
     found, expected = as_table(path), pd.read_csv(path)
     assert as_table(path, skip=-1).n_rows == 29_999
+    pd.testing.assert_frame_equal(read(path), expected)
     path.write_text("")
     assert_array_equal(found.numbers("x"), expected["x"])
     assert found.locate(29_999) == "line 30001 of large.csv"
@@ -271,14 +280,18 @@ LARGE = {
     "accent": (_late("1,900,Cañon"), True),
     "thousands": (_late('"1,234.5",900,site0'), True),
     "open quote": (_late('1,900,"a'), False),
-    "empty row": (_late(",,"), True),
+    "empty row": (_late(",,"), False),
     "comment": (_late("# a,b,c"), True),
     "ragged": (_late("1,2,3,4"), False),
+    "last cells left off": (lambda text: _late("\noops")(text).replace(",site1\n", "\r\n"), True),
     "total": (lambda text: text + "Total,1,\n", False),
     "footnote": (lambda text: text + "Source: us,,\n", True),
     "aligned": (lambda text: text.replace(",", "   ").replace("\n", " \n  "), True),
     "utf-16": (lambda text: text.encode("utf-16"), True),
     "a late Western accent": (lambda text: _late("1,900,Cañon")(text).encode("cp1252"), True),
+    "comments and a stray word": (lambda text: _late("# a\n#\noops,900,site0")(text) + "# end\n", True),
+    "aligned, with a stray word": (lambda text: _late("\noops,900,site0")(text).replace(",", "  "), True),
+    "unlabelled mean": (lambda text: text + ",499.5,\n", True),
     "unlabelled total": (lambda text: text + ",499500,\n\nSource: us\n", True),
 }
 
@@ -304,6 +317,6 @@ def test_the_reader_for_large_files_agrees_with_the_general_one(change, is_regul
     text = change(_large())
     expected = _everything(text, skip=skip)
     monkeypatch.setattr("thetahat.tables.files._BULK_BYTES", 0)
-    if is_regular:
+    if is_regular and not isinstance(skip, list):
         monkeypatch.delattr("thetahat.tables.files.from_rows")
     assert_equal(_everything(text, skip=skip), expected)

@@ -2,9 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+
+import numpy as np
+
+from thetahat.arrays import Array
 
 MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "-nan", "null", "nat", "#n/a", "<na>", "\\n"})
 # These can be real categories, such as a treatment of "none", so they are missing only among numbers.
@@ -32,6 +36,27 @@ class Notation:
     likely: str | None = "."  # The decimal mark of the rest of the source; None if it could be either.
     commas_group: bool = False  # The rest of the source has decimal points, so 1,234 is a whole number.
     na: frozenset[str] = frozenset()
+
+    @property
+    def mark(self) -> str | None:
+        return self.decimal or self.likely
+
+    @cached_property
+    def missing_spellings(self) -> frozenset[str]:
+        """The common ways to write a missing number, for a look-up with no change of case."""
+        return self.na.union(*((text, text.upper(), text.title(), "NaN") for text in MISSING_NUMBER))
+
+
+def plain_numbers(texts: Sequence[str], notation: Notation) -> Array | None:
+    """The values, if every text has only digits, a sign, the expected decimal mark and an exponent."""
+    joined = "|".join(texts)
+    if joined.encode(errors="replace").translate(None, f"|+-0123456789eE{notation.mark or ''}".encode()):
+        return None
+    try:
+        values = np.fromiter(map(float, joined.replace(",", ".").split("|")), float)
+    except ValueError:
+        return None
+    return values if len(values) == len(texts) and np.isfinite(values).all() else None
 
 
 @cache
@@ -99,7 +124,7 @@ def spell(value: object, decimal: str | None = None) -> str:
     if isinstance(value, str):
         return value.strip()
     text = str(value)
-    if not parse_number(text, "."):
+    if not isinstance(value, float) and not parse_number(text, "."):
         return text
     text = text + "0" if _DOUBTFUL.fullmatch(text) else text.removesuffix(".0")
     return text.replace(".", decimal or ".")

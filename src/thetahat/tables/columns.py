@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any, Literal, NamedTuple, Protocol
 from unicodedata import normalize
 
@@ -16,7 +17,7 @@ from thetahat.tables.cells import Notation
 Kind = Literal["number", "boolean", "text", "date"]
 Levels = tuple[Array, tuple[str, ...]]
 
-_NOT_PLAIN = re.compile(r"[^-+.0-9eE]")
+_CODE = re.compile(r"\|(?:0\d+|\d{16,})\|")
 _NARROW = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}  # Full-width forms to ASCII.
 _DATE_ADVICE = "is a date, not a number; convert the column first, for instance to years or to days from the start"
 
@@ -67,10 +68,30 @@ class TypedColumn:
         return codes, tuple(map(str, distinct))
 
     def take(self, rows: Array) -> Column:
-        return TypedColumn(self.values[rows], None if self.missing is None else self.missing[rows])
+        return type(self)(self.values[rows], None if self.missing is None else self.missing[rows])
 
     def for_frame(self) -> Any:
         return self.values if self.missing is None else np.ma.array(self.values, mask=self.missing).tolist()
+
+
+class WrittenNumbers(TypedColumn):
+    """Numbers that were read from text."""
+
+    def for_frame(self) -> Any:
+        """Whole numbers as integers, as pandas would have read them."""
+        whole = (np.abs(self.values) < 2**53).all() and (self.values == np.rint(self.values)).all()
+        return self.values.astype(np.int64) if whole else self.values
+
+
+def from_cells(texts: list[str], notation: Notation) -> Column:
+    """A column of a file. Plain numbers, the usual case, are spared the study of each spelling."""
+    given = ~np.fromiter(map(notation.missing_spellings.__contains__, texts), bool)
+    present = texts if given.all() else list(compress(texts, given.tolist()))
+    if (plain := cells.plain_numbers(present, notation)) is None or _CODE.search(f"|{'|'.join(present)}|"):
+        return TextColumn.of(texts, notation)
+    values = np.full(len(texts), np.nan)
+    values[given] = plain
+    return WrittenNumbers(without_sentinels(values, notation))
 
 
 class _Reading(NamedTuple):
@@ -92,9 +113,8 @@ class TextColumn:
 
     @classmethod
     def of(cls, column: Sequence[str], notation: Notation) -> "TextColumn":
-        index: dict[str, int] = {}
-        codes = [index.setdefault(text, len(index)) for text in column]
-        return cls(np.array(codes, dtype=np.int64), list(index), notation)
+        index = {text: code for code, text in enumerate(dict.fromkeys(column))}
+        return cls(np.fromiter(map(index.__getitem__, column), np.int64), list(index), notation)
 
     @property
     def kind(self) -> Kind:
@@ -146,7 +166,7 @@ class TextColumn:
             values = self.numbers()
             if self.kind == "boolean":
                 return TypedColumn(values == 1, np.isnan(values)).for_frame()
-            return _narrowed(values)
+            return WrittenNumbers(values).for_frame()
         if self.kind == "number":  # Kept as it was typed, so that using the column fails in the same way.
             return np.array([*(text or None for text in self.texts), None], dtype=object)[self.codes]
         codes, labels = self.levels()
@@ -203,15 +223,8 @@ class TextColumn:
 
 def _read_numbers(texts: dict[int, str], notation: Notation) -> tuple[dict[int, float], dict[int, str]]:
     """Read texts under one decimal mark and one unit: the values, and the reasons for those that have none."""
-    if (notation.decimal or notation.likely) == "." and not _NOT_PLAIN.search("".join(texts.values())):
-        try:
-            plain = dict(zip(texts, map(float, texts.values()), strict=True))
-        except ValueError:
-            pass
-        else:
-            if np.isfinite(list(plain.values())).all():
-                return plain, {}
-
+    if (plain := cells.plain_numbers(list(texts.values()), notation)) is not None:
+        return dict(zip(texts, plain.tolist(), strict=True)), {}
     readings = {
         mark: {code: found for code, text in texts.items() if (found := cells.parse_number(text, mark))}
         for mark in notation.decimal or ".,"
@@ -253,12 +266,6 @@ def without_sentinels(values: Array, notation: Notation) -> Array:
     found = [cells.parse_number(text, ".") or cells.parse_number(text, ",") for text in notation.na]
     sentinels = [number[0] for number in found if number]
     return np.where(np.isin(values, sentinels), np.nan, values) if sentinels else values
-
-
-def _narrowed(values: Array) -> Array:
-    """Whole numbers as integers, as pandas would have read them."""
-    whole = (np.abs(values) < 2**53).all() and (values == np.rint(values)).all()
-    return values.astype(np.int64) if whole else values
 
 
 def _factorize(values: Array) -> tuple[Array, Array]:

@@ -14,14 +14,17 @@ from thetahat.tables.cells import Notation, is_number
 from thetahat.tables.rows import SAMPLE_ROWS, Row, Source
 
 ONE_COLUMN = "\x1f"  # A delimiter that text does not use.
+_HEAD_LETTERS = 1_000_000
 _DECLARED = re.compile(r'"?sep=([\t;|, ])"?[\r\n]')
 
 
 def split_rows(text: str, delimiter: str, source: Source) -> Iterator[Row]:
     """The rows that the user has not skipped, each with the line on which it starts."""
+    numbered = enumerate(io.StringIO(text.replace("\r\r\n", "\n"), newline=None), 1)
+    keeps_all, declaration = not source.skip, bool(_DECLARED.match(text))
     lines: Iterator[str] = (
-        line if source.keeps(number) and not (line.isspace() or _DECLARED.match(line)) else "\n"
-        for number, line in enumerate(io.StringIO(text.replace("\r\r\n", "\n"), newline=None), 1)
+        line if number > declaration and not line.isspace() and (keeps_all or source.keeps(number)) else "\n"
+        for number, line in numbered
     )
     if delimiter == " ":
         lines = (" ".join(line.split()) + "\n" for line in lines)
@@ -30,7 +33,7 @@ def split_rows(text: str, delimiter: str, source: Source) -> Iterator[Row]:
     row, line = Row(1, []), 1
     try:
         for found in reader:
-            row, line = Row(line, [cell.strip() for cell in found]), reader.line_num + 1
+            row, line = Row(line, list(map(str.strip, found))), reader.line_num + 1
             yield row
     except csv.Error:  # A cell of over 128 kB.
         row = Row(line, [""])
@@ -56,7 +59,7 @@ def find_dialect(text: str, source: Source, notation: Notation) -> tuple[str, So
     csv.Sniffer cannot do this: it takes decimal commas for delimiters and finds one in every single column.
     """
     declared = _DECLARED.match(text)
-    delimiter = declared[1] if declared else _find_delimiter(text, source, notation)
+    delimiter = declared[1] if declared else _find_delimiter(text[:_HEAD_LETTERS], source, notation)
     likely = None if delimiter == ";" else "."  # Semicolons come from lands where 1.234 may be over a thousand.
     return delimiter, replace(source, spaced=delimiter == " "), replace(notation, likely=likely)
 

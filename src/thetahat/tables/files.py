@@ -6,23 +6,23 @@ import os
 import sys
 import zlib
 from collections.abc import Iterable
-from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.tables.cells import Notation
 from thetahat.tables.delimited import find_dialect, split_rows
 from thetahat.tables.layout import from_rows
 from thetahat.tables.memory import from_object
-from thetahat.tables.rows import FORMATS, HEAD_BYTES, Source, collect
+from thetahat.tables.rows import FORMATS, Source, collect
 from thetahat.tables.table import Table
 from thetahat.tables.workbook import from_workbook
 
-_BULK_BYTES = 300_000  # Below this, importing Arrow costs more than its parser saves.
-# A file is in the first of these that can decode it. GB2312, the everyday part of GBK, takes few Western files.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb2312", "cp1252"]
+_BULK_BYTES = 50_000  # Below this, Arrow's parser saves too little to be worth importing.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb2312", "cp1252"]  # GB2312 is the everyday part of GBK.
 
 
 def from_file(
@@ -41,15 +41,13 @@ def from_file(
     if data[:4] == data[-4:] == b"PAR1":
         return _from_parquet(data[:], source, notation)
 
-    if is_large := len(data) > _BULK_BYTES:
-        from thetahat.tables import bulk
+    data = _as_utf8(data, encoding, name)
+    if len(data) > _BULK_BYTES:
+        from thetahat.tables.bulk import read_bulk
 
-        head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1]
-        if b"\0" not in head and (table := bulk.read_bulk(data, *_decode(head, encoding, name), source, notation)):
+        if table := read_bulk(data, source, notation):
             return table
-    text = _decode(data[:], encoding, name)[0]
-    if is_large and (table := bulk.read_tidied(text, source, notation)):
-        return table
+    text = str(data, "utf-8").removesuffix("\x1a")
     delimiter, source, notation = find_dialect(text, source, notation)
     rows = collect(split_rows(text, delimiter, source), name, text.count("\n"))
     return from_rows(rows, source, notation)
@@ -74,16 +72,9 @@ def _contents(path: Any) -> tuple[str, bytes | mmap.mmap | str]:
 
 
 def _read_bytes(path: Path) -> bytes | mmap.mmap:
-    size = path.stat().st_size
-    if size <= _BULK_BYTES or not hasattr(mmap, "MADV_HUGEPAGE"):
-        return path.read_bytes()
-    # Faulting in small pages takes a quarter of the time of a bulk read. Mapping the file itself would crash the
-    # process if the file were later overwritten.
-    buffer = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-    with suppress(OSError):
-        buffer.madvise(mmap.MADV_HUGEPAGE)
     with path.open("rb") as stream:
-        return buffer if stream.readinto(buffer) == size else path.read_bytes()
+        is_large = path.stat().st_size > _BULK_BYTES
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if is_large else stream.read()
 
 
 def _unzipped(data: bytes | mmap.mmap, name: str) -> bytes:
@@ -104,23 +95,26 @@ def _checked_skip(skip: Any) -> int | frozenset[int] | None:
     return frozenset(map(int, lines))
 
 
-def _decode(data: bytes, encoding: str | None, name: str) -> tuple[str, str]:
-    """The text and its encoding."""
+def _as_utf8(data: bytes | mmap.mmap, encoding: str | None, name: str) -> bytes | mmap.mmap:
+    if encoding or np.frombuffer(data, np.uint8).max(initial=0) > 127:  # ASCII is UTF-8 already.
+        data = _decoded(data[:], encoding, name).lstrip("\ufeff").encode(errors="replace")
+    if data.find(b"\0") >= 0:
+        raise DataError(f"{name} is not {FORMATS}: it holds zero bytes. If it is UTF-16, set encoding='utf-16-le'")
+    return data
+
+
+def _decoded(data: bytes, encoding: str | None, name: str) -> str:
     from charset_normalizer import from_bytes
 
     try:
         # One character is too few for the library to judge by looks, which would garble a UTF-8 name such as ΔT.
-        encoding = encoding or next(iter(from_bytes(data, steps=1, chunk_size=1, cp_isolation=_ENCODINGS))).encoding
-        text = data.decode(encoding).lstrip("\ufeff").removesuffix("\x1a")
-    except StopIteration:
+        return data.decode(encoding) if encoding else str(from_bytes(data, 1, 1, cp_isolation=_ENCODINGS)[0])
+    except IndexError:
         raise DataError(f"{name} is not {FORMATS}; if it is text, set the option encoding") from None
     except (LookupError, TypeError):
         raise DataError(f"unknown encoding {encoding!r}; try utf-8, utf-16, cp1252 or gbk") from None
     except ValueError as error:
         raise DataError(f"{name} is not {encoding} text ({error}); change the option encoding") from None
-    if "\0" in text:
-        raise DataError(f"{name} is not {FORMATS}: it holds zero bytes. If it is UTF-16, set encoding='utf-16-le'")
-    return text, encoding
 
 
 def _from_parquet(data: bytes, source: Source, notation: Notation) -> Table:

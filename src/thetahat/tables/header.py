@@ -58,7 +58,7 @@ class _Shape:
 
 def find_header(rows: Sequence[Row], source: Source, notation: Notation) -> tuple[list[str], list[Row]]:
     """The header's cells, or none, and the first rows of data."""
-    head = list(islice((row for row in rows if not (row.is_blank or row.is_comment(len(row.cells)))), SAMPLE_ROWS))
+    head = list(islice((row for row in rows if row.is_data(len(row.cells))), SAMPLE_ROWS))
     if not any(row.filled for row in head):
         raise DataError(f"{source.name} holds no data")
     shape = _Shape(head[len(head) // 2 :][-50:], notation)

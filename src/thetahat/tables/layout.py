@@ -1,14 +1,15 @@
 """Make a table from the rows of a text file or a sheet."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from itertools import takewhile
 from unicodedata import normalize
 
 from thetahat.errors import DataError
 from thetahat.tables.cells import Notation, decimal_marks
-from thetahat.tables.columns import Column, TextColumn
-from thetahat.tables.footer import refuse_labelled_total, refuse_sum, without_footer
+from thetahat.tables.columns import Column, from_cells
+from thetahat.tables.footer import refuse_labelled_total, summary_in_last_row, without_footer
 from thetahat.tables.header import find_header, is_counter
 from thetahat.tables.memory import check_distinct
 from thetahat.tables.rows import Row, Source
@@ -22,29 +23,45 @@ class Layout:
     first_line: int  # Of the data.
     notation: Notation
 
-    def body(self, rows: Iterable[Row]) -> Iterator[Row]:
-        return (row for row in rows if row.line >= self.first_line and not (row.is_blank or row.is_comment(self.width)))
+    def body(self, rows: Iterable[Row]) -> list[Row]:
+        below = (row for row in rows if row.line >= self.first_line)
+        # The first letter settles nearly every row.
+        return [row for row in below if (row.cells and row.cells[0][:1] not in "#") or row.is_data(self.width)]
+
+    def table(
+        self, read: Callable[[int], Column], n_rows: int, locate: Callable[[int], str], source: Source, below: int
+    ) -> Table:
+        """`read` gives the column at a position. `below` counts the rows under the data that were left out."""
+        read = cache(read)
+
+        def column(name: str) -> Column:
+            found = read(self.columns[name])
+            if source.skip != 0 and (summary := summary_in_last_row(found, map(read, self.columns.values()))):
+                raise DataError(
+                    f"the last value of column {name!r}, {locate(n_rows - 1)}, is the {summary} of those above it; "
+                    f"set skip={-below - 1} if the row is a summary, or skip=0 if it is data"
+                )
+            return found
+
+        return Table({name: partial(column, name) for name in self.columns}, n_rows, locate, self.notation)
 
 
 def from_rows(all_rows: Sequence[Row], source: Source, notation: Notation) -> Table:
     rows = without_footer(all_rows, source)
     layout = find_layout(rows, source, notation)
-    body = list(layout.body(rows))
+    body = layout.body(rows)
     if not body:
         raise DataError(f"{source.name} holds no data")
     for row in body:
         if len(row.cells) != layout.width:
             _even_out(row, layout.width, source)
-    below = sum(not row.is_blank for row in all_rows[all_rows.index(body[-1]) + 1 :])
+    below = sum(not row.is_blank for row in takewhile(lambda row: row is not body[-1], reversed(all_rows)))
     refuse_labelled_total(body, source, below)
 
-    def column(name: str) -> Column:
-        position = layout.columns[name]
-        found = TextColumn.of([row.cells[position] for row in body], layout.notation)
-        return refuse_sum(name, found, partial(source.locate, body[-1].line), source, below)
+    def column(position: int) -> Column:
+        return from_cells([row.cells[position] for row in body], layout.notation)
 
-    columns = {name: partial(column, name) for name in layout.columns}
-    return Table(columns, len(body), lambda row: source.locate(body[row].line), layout.notation)
+    return layout.table(column, len(body), lambda row: source.locate(body[row].line), source, below)
 
 
 def find_layout(rows: Sequence[Row], source: Source, notation: Notation) -> Layout:

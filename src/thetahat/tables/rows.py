@@ -9,7 +9,7 @@ from typing import NamedTuple
 from thetahat.progress import task
 from thetahat.tables import cells
 
-SAMPLE_ROWS, HEAD_BYTES = 200, 200_000
+SAMPLE_ROWS = 200
 FORMATS = "CSV, TSV, whitespace-separated text, xlsx or Parquet"
 
 _TOTAL = re.compile(r"(?i)(?:(?:grand |sub)?totals?|sum|summe|gesamt|mean|average|合计|总计|平均值?):?")
@@ -45,6 +45,9 @@ class Row(NamedTuple):
     def total_label(self) -> str | None:
         first = next(filter(None, self.cells), "")
         return first if _TOTAL.fullmatch(first) and self.filled > 1 else None
+
+    def is_data(self, width: int) -> bool:
+        return not (self.is_blank or self.is_comment(width))
 
     def is_comment(self, width: int) -> bool:
         """Whether it starts with #, unless that begins a cell of a full row, as #12 or #N/A does."""

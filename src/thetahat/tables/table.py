@@ -1,6 +1,7 @@
 """Named columns of equal length that remember where their rows came from."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -95,7 +96,7 @@ class Table:
         frame = pd.DataFrame({name: self.column(name).for_frame() for name in self.names})
         if any(self.kind(name) == "number" and frame[name].dtype.kind == "O" for name in self.names):
             # Numbers left as text must be read under the same rules if the frame comes back.
-            frame.attrs[NOTATION_ATTRIBUTE] = vars(self._notation) | {"na": sorted(self._notation.na)}
+            frame.attrs[NOTATION_ATTRIBUTE] = asdict(self._notation) | {"na": sorted(self._notation.na)}
         return frame
 
     def column(self, name: str) -> Column:
