@@ -154,7 +154,7 @@ def _pull_matvec(adjoint: Expr, coefficients: Expr, matrix: Expr) -> Expr:
 SUM = AxisOp("sum", lambda x: np.add.reduce(x, -1, keepdims=True), pullback=lambda adjoint, _: adjoint)
 GATHER = AxisOp(
     "gather",
-    lambda source, index: source.take(index[0, 0], -1),
+    lambda source, index: source.take(index[0, 0], -1) if source.flags.c_contiguous else source[..., index[0, 0]],
     pullback=lambda adjoint, source, index: scatter(adjoint, index, source.axis),
 )
 SCATTER = AxisOp("scatter", _scatter, pullback=lambda adjoint, _, index, __: gather(adjoint, index))
