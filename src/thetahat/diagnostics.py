@@ -7,23 +7,28 @@ so that nothing depends on units. Draws have shape (..., chains, draws). Fewer t
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from scipy.special import betaincinv, ndtr, ndtri
 
 from thetahat.arrays import Array
+from thetahat.kernel.compiled import maths
+from thetahat.kernel.compiled.code import INTEGER, Value, Variable
+from thetahat.kernel.compiled.procedure import Cells, Lanes, each, procedure, real, summed, total, vectors
 
 _FEWEST_DRAWS = 4
 # Draws in a block of quantities: few enough for the working arrays to stay in the processor's cache.
 _BLOCK_SIZE = 2**15
-# Geyer's sum usually ends within a few lags. One FFT costs about as much as the last of these does directly.
-_DIRECT_LAGS = (14, 48)
+# Geyer's sum usually ends within a few lags. An FFT costs about as much as this many of them, taken one by one.
+_DIRECT_LAGS = 256
 _TAILS = (0.05, 0.95)
+# The sequences that are made from a quantity's draws. The last needs no effective size.
+_BULK, _BELOW, _ABOVE, _STANDARD, _SQUARED, _FOLDED = range(6)
 
 
 @dataclass(frozen=True)
@@ -47,18 +52,16 @@ def diagnose(draws: Array, *, threads: int = 1) -> Diagnosis:
 def mcse_quantile(draws: Array, p: float) -> Array:
     """The Monte Carlo standard error of the `p` quantile."""
 
-    def errors(block: Array) -> list[Array]:
-        if block.shape[-1] < _FEWEST_DRAWS:
-            return []
+    def errors(block: Array) -> Array:
         ascending = np.sort(block.reshape(len(block), -1))
-        ess, _ = _ess_and_rhat((_split(block) <= _quantile(ascending, p)).astype(float))
-        ess = np.nan_to_num(ess)[:, None]
-        size = ascending.shape[1]
+        (index, share), size = _quantile_place(ascending.shape[1], p), ascending.shape[1]
+        cut = (1 - share) * ascending[:, index - 1] + share * ascending[:, index]
+        ess = Diagnosis(*_diagnose((block <= cut[:, None, None]).astype(float))).ess_bulk[:, None]
         places = size * betaincinv(ess * p + 1, ess * (1 - p) + 1, ndtr([-1, 1])) - 1
-        rows = np.arange(len(block))
-        lower = ascending[rows, np.floor(places[:, 0]).clip(0).astype(int)]
-        upper = ascending[rows, np.ceil(places[:, 1]).astype(int)]
-        return [np.where(np.isnan(ascending[:, -1]), np.nan, (upper - lower) / 2)]
+        rows, known = np.arange(len(block)), np.nan_to_num(places)
+        lower = ascending[rows, np.floor(known[:, 0]).clip(0).astype(int)]
+        upper = ascending[rows, np.ceil(known[:, 1]).astype(int)]
+        return np.where(np.isnan(ascending[:, -1]) | np.isnan(places[:, 0]), np.nan, (upper - lower) / 2)
 
     return _in_blocks(errors, draws, 1)[0]
 
@@ -71,22 +74,21 @@ def autocorrelation(draws: Array, lags: int) -> Array:
         return products[..., : lags + 1] / products[..., :1]
 
 
-def _in_blocks(compute: Callable[[Array], list[Array]], draws: Array, count: int, threads: int = 1) -> list[Array]:
-    """Apply `compute` to blocks of shape (quantities, chains, draws). Results that it leaves off are NaN."""
-    draws = np.atleast_2d(draws)
-    leading, (chains, length) = draws.shape[:-2], draws.shape[-2:]
-    results = np.full((count, int(np.prod(leading))), np.nan)
-    # Threads take larger blocks, which hold the interpreter for less of the time.
-    width = max(1, (_BLOCK_SIZE * 3 // 2 if threads > 1 else _BLOCK_SIZE) // max(1, chains * length))
+def _in_blocks(compute: Callable[[Array], Array], draws: Array, count: int, threads: int = 1) -> list[Array]:
+    """Apply `compute` to blocks of shape (quantities, chains, draws), for `count` figures of each quantity."""
+    draws = np.asarray(draws)
+    leading = draws.shape[:-2]
+    draws = np.atleast_2d(draws)[None] if not leading else draws
+    results = np.empty((count, math.prod(leading)))
+    width = max(1, _BLOCK_SIZE // max(1, math.prod(draws.shape[-2:])))
     firsts = range(0, results.shape[1], width)
 
     @np.errstate(all="ignore")
     def fill(first: int) -> None:
         # Indexing copies one block, where reshaping a transposed array would copy all of it.
-        part = np.arange(first, min(first + width, results.shape[1]))
-        block = draws[np.unravel_index(part, leading)] if leading else draws[None]
-        for result, value in zip(results, compute(np.ascontiguousarray(block, dtype=float)), strict=False):
-            result[first : first + width] = value
+        part = np.s_[first : min(first + width, results.shape[1])]
+        block = draws[part] if draws.ndim == 3 else draws[np.unravel_index(np.r_[part], leading)]
+        results[:, part] = compute(np.ascontiguousarray(block, dtype=float))
 
     if threads > 1 and len(firsts) > 2:
         with ThreadPoolExecutor(threads) as pool:
@@ -96,111 +98,46 @@ def _in_blocks(compute: Callable[[Array], list[Array]], draws: Array, count: int
     return [result.reshape(leading) for result in results]
 
 
-def _diagnose(block: Array) -> list[Array]:
+def _diagnose(block: Array) -> Array:
+    """A row for each field of `Diagnosis`."""
     count, chains, length = block.shape
-    size = chains * length
-    flat = block.reshape(count, size)
-    # Measured from the first draw, a constant is exactly zero and a large offset costs no digits.
-    deviations = flat - flat[:, :1]
-    offset = deviations.sum(1) / size
-    deviations -= offset[:, None]
-    mean, sd = flat[:, 0] + offset, np.sqrt(np.vecdot(deviations, deviations) / (size - 1))
+    flat, figures = block.reshape(count, -1), np.full((count, 7), np.nan)
     if length < _FEWEST_DRAWS:
-        return [mean, sd]
-
-    halves = _split(block)
-    sequences = np.empty((5, *halves.shape))
-    bulk, below, above, standard, squared = sequences
-    folded, ascending = _rank_normalise(halves, bulk)
-    if length % 2:
-        ascending = np.sort(flat)
-    for indicator, p in zip((below, above), _TAILS, strict=True):
-        indicator[...] = halves <= _quantile(ascending, p)
-    deviations *= 1 / np.where(sd > 0, sd, 1)[:, None]
-    standard[...] = _split(deviations.reshape(block.shape))
-    np.square(standard, out=squared)
-    squares = np.square(deviations, out=deviations)
-    variance = 1 - 1 / size
-    variance_of_squares = np.maximum(np.vecdot(squares, squares) / size - variance**2, 0)
-
-    ess, rhat = (each.reshape(5, count) for each in _ess_and_rhat(sequences.reshape(-1, *halves.shape[1:])))
-    within, pooled = _centre(folded)
-    judged = np.array([np.fmax(rhat[0], np.sqrt(pooled / within)), ess[0], np.minimum(ess[1], ess[2])])
-    judged[:, np.isnan(ascending[:, -1])] = np.nan
-    return [mean, sd, *judged, sd / np.sqrt(ess[3]), sd * np.sqrt(variance_of_squares / (4 * variance * ess[4]))]
+        figures[:, 0], figures[:, 1] = flat.mean(1), (flat - flat[:, :1]).std(1, ddof=1 * (flat.shape[1] > 1))
+        return figures.T
+    # Each chain counts as two, without the middle draw of an odd number.
+    halves = np.delete(block, length // 2, axis=2).reshape(count, -1) if length % 2 else flat
+    order, size = halves.argsort(), halves.shape[1]
+    given = flat, flat.argsort() if length % 2 else order, halves, order
+    sequences = np.empty((1, _FOLDED + 1, 2 * chains, length // 2))
+    work = np.empty((1, 2, size)), np.empty((1, 2, size), np.int64), np.empty((1, 2, 2 * chains + _FOLDED + 1))
+    fixed = _tail_places(flat.shape[1]), _score_table(size), sequences, *work
+    times = np.empty((count, _FOLDED))
+    _judge(*given, *fixed, np.empty((1, _FOLDED, 0)), times, figures)
+    for i in np.flatnonzero(np.isinf(times.sum(1))):
+        # The first call only puts this quantity's sequences back in the work space.
+        own, results = [x[i : i + 1] for x in given], (times[:1], figures[i : i + 1])
+        _judge(*own, *fixed, np.zeros((1, _FOLDED, length)), *results)
+        _judge(*own, *fixed, _lagged_products(sequences[:, :_FOLDED]), *results)
+    return figures.T
 
 
-def _split(block: Array) -> Array:
-    """Each chain as two, without the middle draw of an odd number."""
-    count, chains, length = block.shape
-    if length % 2:
-        block = np.delete(block, length // 2, axis=2)
-    return block.reshape(count, 2 * chains, length // 2)
-
-
-def _quantile(ascending: Array, p: float) -> Array:
-    """Of shape (quantities, 1, 1). Rounded as in ArviZ 0.x, which decides on which side tied draws fall."""
-    size = ascending.shape[1]
+def _quantile_place(size: int, p: float) -> tuple[int, float]:
+    """The upper of two neighbouring places, and its share. Rounded as in ArviZ 0.x, which decides where ties fall."""
     place = size * p + (1 - p)
     index = min(max(int(place), 1), size - 1)
-    share = min(max(place - index, 0), 1)
-    return ((1 - share) * ascending[:, index - 1] + share * ascending[:, index])[:, None, None]
+    return index, min(max(place - index, 0), 1)
+
+
+@lru_cache(maxsize=4)
+def _tail_places(size: int) -> Array:
+    return np.array([[_quantile_place(size, p) for p in _TAILS]])
 
 
 @lru_cache(maxsize=4)
 def _score_table(size: int) -> Array:
     """Blom's normal scores at ranks 1, 1.5, 2 and so on: the mean rank of ties is a whole or a half."""
-    return ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
-
-
-def _scores(ascending: Array) -> Array:
-    """The normal scores of sorted rows, flattened. Ties share their mean rank."""
-    size, flat = ascending.shape[1], ascending.ravel()
-    begins = np.empty(flat.size + 1, dtype=bool)
-    np.not_equal(flat[1:], flat[:-1], out=begins[1:-1])
-    begins[::size] = True
-    edges = np.flatnonzero(begins)
-    table = _score_table(size)
-    # Adding a run's first place to its last gives twice the mean, from the start of the block.
-    doubled = np.repeat(edges[:-1] + edges[1:], edges[1:] - edges[:-1]).reshape(ascending.shape)
-    doubled -= np.arange(1, 2 * flat.size, 2 * size)[:, None]
-    return table.take(doubled.ravel())
-
-
-def _rank_normalise(halves: Array, bulk: Array) -> tuple[Array, Array]:
-    """Put the draws' normal scores in `bulk`. Return those of their distances from the median, and the sorted draws."""
-    rows = halves.reshape(len(halves), -1)
-    middle = rows.shape[1] // 2
-    row_starts = np.arange(0, rows.size, rows.shape[1])[:, None]
-    order = rows.argsort()
-    order += row_starts
-    ascending = rows.take(order)
-    bulk.ravel()[order.ravel()] = _scores(ascending)
-
-    # Read outwards from the median, the distances are two sorted runs, which a stable sort merely merges.
-    distances = ascending - (ascending[:, middle - 1 : middle] + ascending[:, middle : middle + 1]) / 2
-    distances[:, :middle] = -distances[:, middle - 1 :: -1]
-    order[:, :middle] = order[:, middle - 1 :: -1]
-    merged = distances.argsort(kind="stable")
-    merged += row_starts
-    folded = np.empty(halves.shape)
-    folded.ravel()[order.take(merged.ravel())] = _scores(distances.take(merged))
-    return folded, ascending
-
-
-def _centre(sequences: Array) -> tuple[Array, Array]:
-    """Centre each chain in place. Return the variance within chains, and the estimate that pools them."""
-    count, chains, length = sequences.shape
-    means = sequences @ np.full(length, 1 / length)
-    # The mean of a stuck chain must leave exactly nothing.
-    first = sequences[:, :, 0]
-    means = np.where(np.abs(means - first) <= 1e-12 * np.abs(first), first, means)
-    sequences -= means[:, :, None]
-    flat = sequences.reshape(count, -1)
-    within = np.vecdot(flat, flat) / (chains * (length - 1))
-    means -= means[:, :1]
-    means -= means.sum(1, keepdims=True) / chains
-    return within, within * (1 - 1 / length) + np.vecdot(means, means) / (chains - 1)
+    return ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))[None]
 
 
 def _lagged_products(centred: Array) -> Array:
@@ -211,45 +148,158 @@ def _lagged_products(centred: Array) -> Array:
     return np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(-2), padded)[..., :length]
 
 
-def _first_lagged_products(centred: Array, lags: int) -> Array:
-    """The same for the first few lags: with zeros between the chains, each is one long dot product."""
-    count, chains, length = centred.shape
-    spaced = np.empty((count, chains, length + lags))
-    spaced[:, :, :length], spaced[:, :, length:] = centred, 0
-    row, _, item = spaced.strides
-    shifted = as_strided(spaced, (count, lags, chains * (length + lags) - lags), (row, item, item))
-    return np.vecdot(shifted[:, :1], shifted)
+@procedure
+def _judge(
+    draws: Cells,
+    draws_order: Cells,
+    halves: Cells,
+    order: Cells,
+    tail_places: Cells,
+    scores: Cells,
+    sequences: Cells,
+    reals: Cells,
+    integers: Cells,
+    small: Cells,
+    products: Cells,
+    times: Cells,
+    figures: Cells,
+) -> None:
+    """Without the lagged `products`, a sequence that needs many of them gets an infinite time."""
+    code, (size,), (count,) = draws.start.code, halves.shape, draws.shape
+    mean, sd, variance_of_squares = _moments(draws)
+    _rank_normalise(halves, order, scores, sequences[_BULK], sequences[_FOLDED], reals, integers)
+    cuts = [_quantile(draws, draws_order, tail_places[tail]) for tail in range(2)]
+    unit = (sd > 0).select(1 / sd, 1)
+    # Chains lie end to end, so an index along the first reaches them all.
+    for lanes in vectors(size):
+        for side, cut in zip((_BELOW, _ABOVE), cuts, strict=True):
+            sequences[side, 0, lanes] = (halves[lanes] <= cut).select(1, 0)
+        sequences[_STANDARD, 0, lanes] = standard = ((halves[lanes] - draws[0]) - mean) * unit
+        sequences[_SQUARED, 0, lanes] = standard * standard
+    rhats = small[1]
+    for row in each(sequences.shape[0]):
+        within, pooled = _centre(sequences[row], small[0])
+        rhats[row] = (pooled / within).sqrt()
+        with code.when(row < _FOLDED):
+            times[row] = pooled.equals(0).select(
+                1, _autocorrelation_time(sequences[row], within, pooled, products[row])
+            )
+    ess = [real(size) / times[row] for row in range(_FOLDED)]
+    rhat = code.intrinsic("maxnum", rhats[_BULK], rhats[_FOLDED])
+    highest = draws[draws_order[count - 1]]
+    judged = rhat, ess[_BULK], (ess[_BELOW] < ess[_ABOVE]).select(ess[_BELOW], ess[_ABOVE])
+    errors = sd / ess[_STANDARD].sqrt(), sd * (variance_of_squares / (4 * (1 - 1 / real(count)) * ess[_SQUARED])).sqrt()
+    for i, figure in enumerate((draws[0] + mean, sd, *judged, *errors)):
+        figures[i] = highest.equals(highest).select(figure, math.nan)
 
 
-def _ess_and_rhat(sequences: Array) -> tuple[Array, Array]:
-    """Of split chains of shape (quantities, chains, draws), which are overwritten."""
-    count, chains, length = sequences.shape
-    size = chains * length
-    within, pooled = _centre(sequences)
-    most = 2 * max((length - 1) // 2, 1)
-    times = np.empty(count)
-    pending = np.arange(count)
-    for lags in (*_DIRECT_LAGS, most):
-        lags = min(lags, most)
-        direct = lags <= _DIRECT_LAGS[-1]
-        products = _first_lagged_products(sequences, lags) if direct else _lagged_products(sequences)[:, :lags]
-        correlations = 1 - (within[pending, None] - products / size) / pooled[pending, None]
-        times[pending], unfinished = _autocorrelation_time(correlations)
-        if lags == most or not unfinished.any():
-            break
-        pending, sequences = pending[unfinished], sequences[unfinished]
-    ess = size / np.maximum(times, 1 / np.log10(size))
-    return np.where(pooled == 0, size, ess), np.sqrt(pooled / within)
+def _moments(draws: Cells) -> tuple[Value, Value, Value]:
+    """The mean beyond the first draw, the sd, and the variance of the squares in units of the sd.
+
+    Measured from the first draw, a constant is exactly zero and a large offset costs no digits.
+    """
+    (size,), first = draws.shape, draws[0]
+    mean = total(size, lambda at: draws[at] - first) / real(size)
+    sd = (total(size, lambda at: _square(draws[at] - first - mean)) / real(size - 1)).sqrt()
+    unit = (sd > 0).select(1 / sd, 1)
+    excess = total(size, lambda at: _square(_square((draws[at] - first - mean) * unit))) / real(size)
+    excess -= _square(1 - 1 / real(size))
+    return mean, sd, (excess < 0).select(0, excess)
 
 
-def _autocorrelation_time(correlations: Array) -> tuple[Array, Array]:
-    """Geyer's initial monotone sum over an even number of lags, and whether more lags would add to it."""
-    correlations[:, 0] = 1
-    pairs = correlations[:, ::2] + correlations[:, 1::2]
-    monotone = np.minimum.accumulate(pairs, axis=1)
-    counted = monotone[:, :-1] > 0
-    last = np.arange(len(pairs)), counted.sum(1)
+def _square(x: Value) -> Value:
+    return x * x
+
+
+def _quantile(draws: Cells, order: Cells, place: Cells) -> Value:
+    index, share = place[0].convert("fptosi", INTEGER), place[1]
+    return (1 - share) * draws[order[index - 1]] + share * draws[order[index]]
+
+
+def _rank_normalise(
+    draws: Cells, order: Cells, scores: Cells, bulk: Cells, folded: Cells, reals: Cells, integers: Cells
+) -> None:
+    """The normal scores of the draws, and those of their distances from the median."""
+    (size,), ascending, distances, places = draws.shape, reals[0], reals[1], integers[0]
+    for i in each(size):
+        ascending[i] = draws[order[i]]
+    _score(ascending, order, scores, integers[1], bulk[0])
+    median = (ascending[(size >> 1) - 1] + ascending[size >> 1]) / 2
+    # The farthest draw that is left lies at one end or the other.
+    low = Variable(size.code.literal(0, INTEGER))
+    for step in each(size):
+        left, high = size - 1 - step, low.get() + (size - 1 - step)
+        from_below = (median - ascending[low.get()] > ascending[high] - median).convert("zext", INTEGER)
+        chosen = high - (left & (0 - from_below))
+        distances[left], places[left] = abs(ascending[chosen] - median), order[chosen]
+        low.add(from_below)
+    _score(distances, places, scores, integers[1], folded[0])
+
+
+def _score(ascending: Cells, places: Cells, scores: Cells, firsts: Cells, into: Cells) -> None:
+    """Ties share their mean rank, so each run of them is marked from both ends. Branches would be mispredicted."""
+    (size,), code = ascending.shape, ascending.start.code
+    edge = Variable(code.literal(0, INTEGER))
+
+    def moved_to(i: Value, neighbour: Value) -> Value:
+        edge.add((i - edge.get()) & ascending[i].differs(ascending[neighbour]).convert("sext", INTEGER))
+        return edge.get()
+
+    firsts[0] = 0
+    for i in each(size, start=1):
+        firsts[i] = moved_to(i, i - 1)
+    edge.set(size - 1)
+    into[places[size - 1]] = scores[firsts[size - 1] + size - 1]
+    for step in each(size, start=1):
+        i = size - 1 - step
+        into[places[i]] = scores[firsts[i] + moved_to(i, i + 1)]
+
+
+def _centre(sequence: Cells, means: Cells) -> tuple[Value, Value]:
+    """Centre each chain in place. Return the variance within chains, and the estimate that pools them."""
+    chains, length = sequence.shape
+
+    def squares(chain: Value) -> Value:
+        own, first = sequence[chain], sequence[chain, 0]
+        # From the first draw, so that the mean of a stuck chain leaves exactly nothing.
+        means[chain] = mean = first + total(length, lambda at: own[at] - first) / real(length)
+
+        def centred_square(at: Lanes) -> Value:
+            own[at] = centred = own[at] - mean
+            return centred * centred
+
+        return total(length, centred_square)
+
+    within = summed(chains, squares) / real(chains * (length - 1))
+    middle = summed(chains, lambda chain: means[chain] - means[0]) / real(chains)
+    between = summed(chains, lambda chain: _square(means[chain] - means[0] - middle)) / real(chains - 1)
+    return within, within * (1 - 1 / real(length)) + between
+
+
+def _autocorrelation_time(centred: Cells, within: Value, pooled: Value, products: Cells) -> Value:
+    """Geyer's initial monotone sum over pairs of lags."""
+    code, (chains, length), (known,) = within.code, centred.shape, products.shape
+
+    def correlation(lag: Value) -> Value:
+        product = Variable(code.literal(0))
+        with code.when(known > 0):
+            product.set(products[lag])
+        with code.when((lag > 0) & known.equals(0)):
+            product.set(summed(chains, lambda c: total(length - lag, lambda at: centred[c, at] * centred[c, at + lag])))
+        return lag.equals(0).select(1, 1 - (within - product.get() / real(chains * length)) / pooled)
+
+    pairs = code.intrinsic("smax", (length - 1) >> 1, 1)
+    most = (known > 0).select(pairs, code.intrinsic("smin", pairs, _DIRECT_LAGS // 2))
+    count, time = Variable(code.literal(0, INTEGER)), Variable(code.literal(-1))
+    lowest, even, pair = (Variable(code.literal(x)) for x in (math.inf, 0, 0))
+    with code.as_long_as(lambda: (count.get() < most) & (lowest.get() > 0)):
+        time.add((count.get() > 0).select(2 * lowest.get(), 0))
+        even.set(correlation(2 * count.get()))
+        pair.set(even.get() + correlation(2 * count.get() + 1))
+        lowest.set((pair.get() > lowest.get()).select(lowest.get(), pair.get()))
+        count.add(1)
     # The even lag of the pair that ends the sum steadies the estimate for antithetic chains.
-    even = correlations[:, ::2][last]
-    remainder = np.where(pairs[last] >= 0, even, np.maximum(even, 0))
-    return 2 * np.vecdot(monotone[:, :-1], counted) - 1 + remainder, monotone[:, -1] > 0
+    time.add(((pair.get() >= 0) | (even.get() > 0) | pair.get().differs(pair.get())).select(even.get(), 0))
+    least = math.log(10) / maths.log(real(chains * length))
+    unfinished = (lowest.get() > 0) & (count.get() < pairs)
+    return unfinished.select(math.inf, (time.get() < least).select(least, time.get()))

@@ -16,7 +16,7 @@ from thetahat.samplers.modes import Modes, distinct_modes
 from thetahat.samplers.nuts.sampler import patience
 from thetahat.samplers.scouts import basins, modes_of, survey
 from thetahat.samplers.starting import MOST_CURVED, at_modes, starts_around, unsearchable
-from thetahat.samplers.verdict import Run, judge
+from thetahat.samplers.verdict import Run, judge, judge_each
 from thetahat.target.base import Target
 
 # This many optima suggest more that the search has missed.
@@ -32,30 +32,38 @@ _TRIAL_THINNING = 16
 _JUDGED_AT, _DONE_BY = 3, 12
 _PROMISING = 20
 _MOST_UNVISITED = 0.02
+_FASTEST = "independence, because it is the fastest and passed its guards"
 
 Attempts = Iterator[tuple[str, Run]]
 
 
 def sample_batch(target: Target, plans: Sequence[Plan]) -> list[Run]:
     """A run for each series; one that still has `trouble` has been through every escalation."""
-    alone = target.each_series()
     if why := unsearchable(target):
-        return [_first_sound(each, _without_search(each, plan, why)) for each, plan in zip(alone, plans, strict=True)]
+        pairs = zip(target.each_series(), plans, strict=True)
+        return [_first_sound(each, _without_search(each, plan, why)) for each, plan in pairs]
     peaks = find_peaks(target, target.climbs, ROUGHLY)
     if len(plans) > 1 and target.unimodal and not peaks.regular.all():
         # A series whose one climb went wrong is owed the search that it would get alone.
         plain = np.flatnonzero(peaks.regular)
         runs = sample_batch(target.select(plain), [plans[i] for i in plain.tolist()]) if plain.size else []
         done = dict(zip(plain.tolist(), runs, strict=True))
-        return [done.get(i) or sample_batch(each, [plans[i]])[0] for i, each in enumerate(alone)]
+        return [done.get(i) or sample_batch(target.one_series(i), [plan])[0] for i, plan in enumerate(plans)]
     modes = distinct_modes(target, peaks)
     simple = np.flatnonzero((modes.optima < _MANY_OPTIMA) | (target.dimension > _MOST_TEMPERED))
     fast = {}
     if simple.size:
-        some = (target, modes) if len(simple) == len(plans) else (target.select(simple), modes.select(simple))
-        chains = independence.sample_batch(*some, [plans[i] for i in simple.tolist()])
-        fast = {i: judge(alone[i], each) for i, each in zip(simple.tolist(), chains, strict=True)}
-    return [_first_sound(each, _attempts(each, plans[i], modes, i, fast.get(i))) for i, each in enumerate(alone)]
+        part, own = (target, modes) if len(simple) == len(plans) else (target.select(simple), modes.select(simple))
+        chains = independence.sample_batch(part, own, [plans[i] for i in simple.tolist()])
+        fast = dict(zip(simple.tolist(), judge_each(part, chains), strict=True))
+
+    def settled(series: int) -> Run:
+        if (run := fast.get(series)) and not run.trouble and not target.confined:
+            return run.after(_FASTEST)
+        own = target.one_series(series)
+        return _first_sound(own, _attempts(own, plans[series], modes, series, run))
+
+    return list(map(settled, range(len(plans))))
 
 
 def _first_sound(target: Target, attempts: Attempts) -> Run:
@@ -76,7 +84,7 @@ def _first_sound(target: Target, attempts: Attempts) -> Run:
 
 def _attempts(target: Target, plan: Plan, modes: Modes, series: int, fast: Run | None) -> Attempts:
     if fast is not None:
-        yield "independence, because it is the fastest and passed its guards", fast
+        yield _FASTEST, fast
         if target.confined and (bounded := target.confined(fast.draws)):
             (run,) = sample_batch(bounded, [plan.branch(0)])
             yield "with the walls as bounds, " + "; then ".join(run.route), replace(run, route=())

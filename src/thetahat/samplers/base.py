@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,11 +36,20 @@ class Plan:
         """The same plan with random numbers of its own, for one series of a batch or for a new attempt."""
         return replace(self, stream=(*self.stream, key))
 
+    def key(self, *key: int) -> int:
+        """The like for a compiled procedure, whose random numbers follow from one integer."""
+        digest = hashlib.blake2b(repr((self.seed, self.stream, key)).encode(), digest_size=8).digest()
+        return int.from_bytes(digest, "little", signed=True)
+
     def rng(self, *key: int) -> np.random.Generator:
         """An independent stream for each key, such as a stage or a chain, whatever thread uses it."""
         return np.random.default_rng(
             np.random.SeedSequence(self.seed, spawn_key=(len(self.stream), *self.stream, *key))
         )
+
+
+def key_from(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**63))
 
 
 @dataclass(frozen=True)

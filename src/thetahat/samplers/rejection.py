@@ -22,11 +22,11 @@ from thetahat.families import numeric, support
 from thetahat.families.base import Law
 from thetahat.optimize.annealing import anneal
 from thetahat.optimize.search import find_peaks
-from thetahat.samplers.base import Chains, Plan
-from thetahat.samplers.frame import Frame, log_mean_exp
+from thetahat.samplers.base import Chains, Plan, key_from
+from thetahat.samplers.importance import log_densities, log_mean_exp
 from thetahat.samplers.modes import distinct_modes
 from thetahat.samplers.proposal import OFFERED, moves_of
-from thetahat.samplers.t_mixture import Tails
+from thetahat.samplers.t_mixture import Tails, TMixture
 from thetahat.target.base import Target
 
 _MOST_PARAMETERS = 60
@@ -55,22 +55,20 @@ class _Fitted:
         if not modes.smooth[0]:
             # The curvature at a wall says nothing of the spread.
             modes = replace(modes, factor=np.broadcast_to(np.diag(target.spread[0]), modes.factor.shape))
-        self._frame = Frame(target, modes)
-        self._mixture = self._frame.proposal(modes, Tails(max(5, 2 * target.dimension), 1, 2))
+        tails = Tails(max(5, 2 * target.dimension), 1, 2)
+        self._mixture = TMixture.along(modes.centre, modes.factor, modes.weight, tails)
         for _ in range(_PILOTS):
-            standard = self._mixture.draw([rng], _PILOT_DRAWS, _PILOT_WIDE_SHARE)
-            log_weights = self._frame.evaluate(standard, np.zeros(1, int))[1]
-            log_weights -= self._mixture.log_density(standard, _PILOT_WIDE_SHARE)
+            points = self._mixture.draw([key_from(rng)], _PILOT_DRAWS, _PILOT_WIDE_SHARE)
+            log_weights = log_densities(target, points) - self._mixture.log_density(points, _PILOT_WIDE_SHARE)
             weights = np.exp(log_weights - log_mean_exp(log_weights)) / _PILOT_DRAWS
             if np.isfinite(weights).all():
-                self._mixture = self._mixture.refitted(standard, weights, target.dimension**2)
+                self._mixture = self._mixture.refitted(points, weights, target.dimension**2)
 
     def draw(self, rng: np.random.Generator, count: int, wide_share: float = _WIDE_SHARE) -> Array:
-        return (self._frame.axes @ self._mixture.draw([rng], count, wide_share) + self._frame.origin).swapaxes(1, 2)
+        return self._mixture.draw([key_from(rng)], count, wide_share).swapaxes(1, 2)
 
     def log_density(self, points: Array) -> Array:
-        standard = np.linalg.inv(self._frame.axes) @ (points.swapaxes(1, 2) - self._frame.origin)
-        return self._mixture.log_density(standard, _WIDE_SHARE)
+        return self._mixture.log_density(points.swapaxes(1, 2), _WIDE_SHARE)
 
 
 class _Given:

@@ -8,6 +8,7 @@ ancestry, so R-hat and ESS show both unsteady mode weights and particles that ar
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +17,8 @@ from thetahat import progress
 from thetahat.arrays import Array
 from thetahat.errors import FitError
 from thetahat.optimize.search import climb_from, search
-from thetahat.samplers.base import Chains, Plan
-from thetahat.samplers.frame import Frame
+from thetahat.samplers.base import Chains, Plan, key_from
+from thetahat.samplers.importance import log_densities
 from thetahat.samplers.modes import Modes, distinct_modes
 from thetahat.samplers.t_mixture import Tails, TMixture
 from thetahat.solvers.lattice import unit_points
@@ -38,12 +39,11 @@ _WORST_FIT = 8
 # Above this dimension a piece has too few particles to be fitted.
 _MOST_PIECED = 24
 _PIECES, _MOST_ROUNDS, _CALM_ROUNDS = 24, 24, 6
-_ONLY = np.zeros(1, dtype=int)
 
 
 @dataclass
 class _Swarm:
-    """`points` has shape (dimension, chains, particles), in the frame's units."""
+    """`points` has shape (dimension, chains, particles)."""
 
     points: Array
     log_p: Array
@@ -54,11 +54,8 @@ class _Swarm:
         return self.points.reshape(1, len(self.points), -1)
 
 
-def _with_prior(frame: Frame, modes: Modes) -> TMixture:
+def _with_prior(target: Target, modes: Modes) -> TMixture:
     """Components at the modes, and one that spans the region which the search explores."""
-    target = frame.target
-    first = np.s_[:, :_MOST_MODES]
-    modes = Modes(modes.centre[first], modes.factor[first], modes.weight[first], modes.optima, modes.smooth)
     if target.explore is None:
         middle, width = modes.centre[0, 0], 10 * np.hypot.reduce(modes.factor[0, 0], axis=1)
     else:
@@ -66,11 +63,9 @@ def _with_prior(frame: Frame, modes: Modes) -> TMixture:
             target.explore(unit_points(1024, target.dimension))[0], [0.05, 0.5, 0.95], axis=0
         )
         width = (high - low) / 3
-    centre = np.concatenate([modes.centre, middle[None, None]], axis=1)
-    factor = np.concatenate([modes.factor, np.diag(width)[None, None]], axis=1)
-    return frame.proposal(
-        Modes(centre, factor, np.append(modes.weight, 1)[None] / 2, modes.optima, modes.smooth), _TAILS
-    )
+    centre = np.concatenate([modes.centre[:, :_MOST_MODES], middle[None, None]], axis=1)
+    axes = np.concatenate([modes.factor[:, :_MOST_MODES], np.diag(width)[None, None]], axis=1)
+    return TMixture.along(centre, axes, np.append(modes.weight[0, :_MOST_MODES], 1)[None] / 2, _TAILS)
 
 
 def _next_rise(gaps: Array, room: float) -> float:
@@ -102,20 +97,20 @@ def _clusters(points: Array, count: int) -> Array:
 
 class _Sampler:
     def __init__(self, target: Target, plan: Plan, modes: Modes, effort: int) -> None:
-        self.frame, self.rng = Frame(target, modes), plan.rng(2, effort)
-        self.reference = self.hops = _with_prior(self.frame, modes)
+        self.target, self.axes, self.rng = target, modes.factor[0, 0], plan.rng(2, effort)
+        self.reference = self.hops = _with_prior(self.target, modes)
         self.shape = plan.chains, max(plan.draws, _FEWEST_PARTICLES) * effort
         self.swarm = self._measured(self._drawn(self.reference))
         self.accepted, self.moves = 0.0, 0
 
     def _drawn(self, mixture: TMixture) -> Array:
-        return mixture.draw([self.rng], math.prod(self.shape), _WIDE_SHARE).reshape(-1, *self.shape)
+        return mixture.draw([key_from(self.rng)], math.prod(self.shape), _WIDE_SHARE).reshape(-1, *self.shape)
 
     def _log_density(self, mixture: TMixture, points: Array) -> Array:
         return mixture.log_density(points.reshape(1, len(points), -1), _WIDE_SHARE).reshape(self.shape)
 
     def _measured(self, points: Array) -> _Swarm:
-        log_p = self.frame.evaluate(points.reshape(1, len(points), -1), _ONLY)[1].reshape(self.shape)
+        log_p = log_densities(self.target, points.reshape(1, len(points), -1)).reshape(self.shape)
         return _Swarm(points, log_p, self._log_density(self.reference, points))
 
     def resample(self, rise: float) -> None:
@@ -160,36 +155,42 @@ class _Sampler:
         ratios = self.swarm.log_p - self._log_density(self.hops, self.swarm.points)
         return float(np.exp(np.quantile(ratios, 0.99) - np.median(ratios)))
 
+    def _standard(self) -> Array:
+        """The particles as rows, measured from the first along the axes of the heaviest mode."""
+        points = self.swarm.flat[0]
+        return np.linalg.solve(self.axes, points - points[:, :1]).T
+
+    def _pieces(self, count: int) -> Iterator[tuple[Array, Array, float]]:
+        """The centre, the factor and the weight of each cluster that has enough distinct particles."""
+        some = np.s_[:: max(1, math.prod(self.shape) // _FITTED_ON)]
+        points, standard = self.swarm.flat[0].T[some], self._standard()[some]
+        owners = _clusters(standard / standard.std(0), count)
+        for own in (points[owners == piece] for piece in range(count)):
+            if len(np.unique(own[:, 0])) > self.target.dimension + 1:
+                factor = np.linalg.qr(own - own.mean(0)).R.T / math.sqrt(len(own) - 1)
+                yield own.mean(0), factor, max(len(own) / len(points), 0.5 / count)
+
     def follow_ridges(self, finest: int) -> None:
         """Hop between short pieces fitted along the swarm. Those at its ends reach further out each round."""
-        whole, dimension, widths = self.hops, len(self.swarm.points), []
+        whole, widths = list(zip(self.hops.centre[0], self.hops.factor[0], self.hops.weight[0] / 4, strict=True)), []
         for turn in range(_MOST_ROUNDS):
             # Long pieces reach further, and short ones fit better.
-            pieces = finest if turn % 2 else _PIECES // 2
-            points = self.swarm.flat[0, :, :: max(1, math.prod(self.shape) // _FITTED_ON)].T
-            owners = _clusters(points / points.std(0), pieces)
-            centres, factors, weights = [*whole.centre[0]], [*whole.factor[0]], [*whole.weight[0] / 4]
-            for piece in range(pieces):
-                own = points[owners == piece]
-                if len(np.unique(own[:, 0])) > dimension + 1:
-                    centres.append(own.mean(0)[:, None])
-                    spread = np.atleast_2d(np.cov(own.T)) * (1 + 1e-9 * np.eye(dimension))
-                    factors.append(np.linalg.cholesky(spread))
-                    weights.append(max(len(own) / len(points), 0.5 / pieces))
-            self.hops = TMixture(np.array([centres]), np.array([factors]), np.array([weights]) / sum(weights), _TAILS)
-            widths.append(self.swarm.points.std((1, 2)))
+            pieces = self._pieces(finest if turn % 2 else _PIECES // 2)
+            centre, factor, weight = (np.array([x], order="C") for x in zip(*whole, *pieces, strict=True))
+            self.hops = TMixture(centre, factor, weight / weight.sum(), _TAILS)
+            widths.append(self._standard().std(0))
             self.move(1.0, math.inf, 4)
-            calm = len(widths) >= _CALM_ROUNDS and (self.swarm.points.std((1, 2)) < 1.02 * widths[-_CALM_ROUNDS]).all()
+            calm = len(widths) >= _CALM_ROUNDS and (self._standard().std(0) < 1.02 * widths[-_CALM_ROUNDS]).all()
             if turn % 2 and calm and self.misfit() < _POOR_FIT:
                 return
 
     def find_modes(self) -> int:
         """Hop between the modes that the particles now occupy, which may include some that the search missed."""
-        points = (self.frame.axes @ self.swarm.flat + self.frame.origin).swapaxes(1, 2)
-        peaks = climb_from(self.frame.target, points[:, :: points.shape[1] // 24], 40)
-        modes = distinct_modes(self.frame.target, peaks)
+        points = self.swarm.flat.swapaxes(1, 2)
+        peaks = climb_from(self.target, points[:, :: points.shape[1] // 24], 40)
+        modes = distinct_modes(self.target, peaks)
         if modes.smooth[0] and modes.weight.shape[1] > 1:
-            self.hops = _with_prior(self.frame, modes)
+            self.hops = _with_prior(self.target, modes)
         return modes.weight.shape[1]
 
 
@@ -214,7 +215,7 @@ def sample_from(target: Target, plan: Plan, modes: Modes, effort: int = 1) -> Ch
             sampler.follow_ridges(round(_PIECES * math.sqrt(effort)))
         misfit = sampler.misfit()
         kept = np.linspace(0, sampler.shape[1] - 1, plan.draws).round().astype(int)
-        points = np.tensordot(sampler.swarm.points[:, :, kept], sampler.frame.axes[0], (0, 1)) + modes.centre[0, 0]
+        points = sampler.swarm.points[:, :, kept].transpose(1, 2, 0)
     details = {"stages": stages, "modes": found, "particles": math.prod(sampler.shape)}
     trouble = None if beta == 1 else f"tempering had not reached the posterior after {stages} stages"
     if trouble is None and not misfit < _WORST_FIT * target.dimension * effort:

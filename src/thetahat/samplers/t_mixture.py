@@ -1,6 +1,7 @@
 """A mixture of multivariate t distributions, each with a wider copy, for a batch of series.
 
-Points have shape (series, dimension, points), so that each coordinate is contiguous.
+Points have shape (series, dimension, points), so that each coordinate is contiguous. A component is handled in its own
+standard units throughout, so no covariance is formed, and the units and collinearity of the target cost no digits.
 """
 
 from __future__ import annotations
@@ -12,94 +13,216 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.kernel.compiled import maths
+from thetahat.kernel.compiled.code import REAL, Value, Variable
+from thetahat.kernel.compiled.procedure import (
+    WIDTH,
+    Cells,
+    Lanes,
+    each,
+    procedure,
+    real,
+    room,
+    summed,
+    total,
+    vectors,
+)
+from thetahat.kernel.compiled.random import Random
 
 _LEAST_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)
 class Tails:
-    df: float
-    wide_df: float
+    df: int
+    wide_df: int
     wide_scale: float
 
 
-def floored(weight: Array) -> Array:
+def _floored(weight: Array) -> Array:
     weight = np.where(weight > 0, np.maximum(weight, _LEAST_WEIGHT), 0)
     return weight / weight.sum(1, keepdims=True)
 
 
-def _t_density(squares: Array, df: float, dimension: int, log_factor: Array | float) -> Array:
-    constant = math.lgamma((df + dimension) / 2) - math.lgamma(df / 2) - dimension / 2 * math.log(df / 2)
-    exponent = np.log(squares * (1 / df) + 1)
-    exponent *= -(df + dimension) / 2
-    exponent += constant + log_factor
-    return np.exp(exponent, out=exponent)
+def _log_constant(df: int, dimension: int) -> float:
+    return math.lgamma((df + dimension) / 2) - math.lgamma(df / 2) - dimension / 2 * math.log(df * math.pi)
 
 
 @dataclass(frozen=True)
 class TMixture:
-    """`centre` has shape (series, components, dimension, 1), and `factor` is lower triangular."""
+    """`centre` has shape (series, components, dimension), and each `factor` is lower triangular."""
 
     centre: Array
     factor: Array
     weight: Array
     tails: Tails
 
-    def select(self, series: Array) -> TMixture:
-        return TMixture(self.centre[series], self.factor[series], self.weight[series], self.tails)
+    @classmethod
+    def along(cls, centre: Array, axes: Array, weight: Array, tails: Tails) -> TMixture:
+        """With any square `axes` for each component, and no weight very small."""
+        upper = np.asarray(np.linalg.qr(axes.swapaxes(2, 3), mode="r"))
+        return cls(np.ascontiguousarray(centre), upper.swapaxes(2, 3).copy(), _floored(weight), tails)
 
-    def draw(self, rngs: Sequence[np.random.Generator], count: int, wide_share: float) -> Array:
-        tails, (_, components, dimension, _) = self.tails, self.centre.shape
-        points = np.empty((len(rngs), dimension, count))
-        for i, rng in enumerate(rngs):
-            precision = rng.standard_gamma(tails.df / 2, count) * (2 / tails.df)
-            wide = np.flatnonzero(rng.random(count) < wide_share)
-            precision[wide] = rng.standard_gamma(tails.wide_df / 2, len(wide)) * (
-                2 / tails.wide_df / tails.wide_scale**2
-            )
-            noise = rng.standard_normal((dimension, count))
-            noise /= np.sqrt(precision, out=precision)
-            np.add(self.factor[i, 0] @ noise, self.centre[i, 0], out=points[i])
-            if self.weight[i, 0] < 1:
-                owner = rng.choice(components, count, p=self.weight[i])
-                for k in range(1, components):
-                    points[i][:, owner == k] = self.factor[i, k] @ noise[:, owner == k] + self.centre[i, k]
+    def select(self, part: Array | tuple[slice, slice]) -> TMixture:
+        """Some of the series, or of the series and the components."""
+        return TMixture(self.centre[part], self.factor[part], self.weight[part], self.tails)
+
+    def draw(self, keys: Sequence[int], count: int, wide_share: float) -> Array:
+        """Each series' points follow from its key."""
+        tails, dimension = self.tails, self.centre.shape[2]
+        points, wide = np.empty((len(keys), dimension, count)), (tails.wide_df, float(tails.wide_scale), wide_share)
+        _draw(np.array(keys), self.centre, self.factor, self.weight, tails.df, *wide, room(dimension + 2), points)
         return points
 
-    def _measure(self, points: Array) -> tuple[Array, Array, Array]:
-        """Each point's offset and squared distance from each component, and the log of that component's height."""
-        offsets = points[:, None] - self.centre
-        standard = np.linalg.inv(self.factor) @ offsets
-        heights = np.log(self.weight) - np.log(np.diagonal(self.factor, axis1=2, axis2=3)).sum(2)
-        return offsets, np.einsum("skdn,skdn->skn", standard, standard), heights[:, :, None]
-
     def log_density(self, points: Array, wide_share: float) -> Array:
-        """Up to a constant that depends on the dimension alone."""
-        tails, dimension = self.tails, points.shape[1]
-        _, squares, heights = self._measure(points)
-        density = _t_density(squares, tails.df, dimension, heights + math.log1p(-wide_share))
-        wide_heights = heights + math.log(wide_share) - dimension * math.log(tails.wide_scale)
-        density += _t_density(squares * tails.wide_scale**-2, tails.wide_df, dimension, wide_heights)
-        return np.log(density.sum(1) + 1e-300)
+        tails, (_, components, dimension) = self.tails, self.centre.shape
+        share = (1 - wide_share) * math.exp(_log_constant(tails.df, dimension))
+        wide = wide_share * math.exp(_log_constant(tails.wide_df, dimension)) / tails.wide_scale**dimension
+        shapes = np.array([[[share, tails.df, 1], [wide, tails.wide_df, tails.wide_scale]]])
+        found, work = np.empty(points.shape[::2]), (np.empty((1, components)), room(dimension))
+        _log_density(np.ascontiguousarray(points), self.centre, self.factor, self.weight, shapes, *work, found)
+        return found
+
+    def _shares(self, points: Array, weights: Array) -> Array:
+        """Each point's weight, split between the components."""
+        if (components := self.weight.shape[1]) == 1:
+            return weights[:, None]
+        parts = (self.select(np.s_[:, k : k + 1]) for k in range(components))
+        heights = np.stack([part.log_density(points, 0.0) for part in parts], axis=1)
+        heights = np.exp(heights - heights.max(1, keepdims=True)) * (self.weight > 0)[:, :, None]
+        return weights[:, None] * heights / (heights.sum(1, keepdims=True) + 1e-300)
 
     def refitted(self, points: Array, weights: Array, pseudo_draws: float) -> TMixture:
         """One EM step on weights that sum to 1, with each component held towards its past by `pseudo_draws`."""
-        df, dimension = self.tails.df, points.shape[1]
-        offsets, squares, heights = self._measure(points)
-        shares = weights[:, None]
-        if self.weight.shape[1] > 1:
-            density = _t_density(squares, df, dimension, heights)
-            shares = shares * density / (density.sum(1, keepdims=True) + 1e-300)
-        mass = shares.sum(2) + 1e-100
-        pulls = shares * (df + dimension) / (df + squares)
-        pulled, pull = offsets * pulls[:, :, None], pulls.sum(2)[:, :, None, None] + 1e-100
-        shift = pulled.sum(3, keepdims=True) / pull
-        scatter = (pulled @ offsets.swapaxes(2, 3) - pull * shift * shift.swapaxes(2, 3)) / mass[:, :, None, None]
-        effective = mass**2 / (np.einsum("skn,skn->sk", shares, shares) + 1e-100)
-        trust = (effective / (effective + pseudo_draws))[:, :, None, None]
-        spread = trust * scatter + (1 - trust) * self.factor @ self.factor.swapaxes(2, 3)
-        # In a funnel one point can outweigh the rest so far that the sum is singular to rounding.
-        factor = np.linalg.cholesky(spread * (1 + 1e-12 * np.eye(dimension)))
-        return replace(
-            self, centre=self.centre + trust * shift, factor=factor, weight=floored(mass * (self.weight > 0))
-        )
+        (_, dimension, count), shares = points.shape, self._shares(points, weights)
+        centre, factor = self.centre.copy(), self.factor.copy()
+        work = np.empty((1, dimension + 1, count)), np.empty((1, dimension + 1, dimension))
+        _refit(np.ascontiguousarray(points), shares, float(self.tails.df), float(pseudo_draws), *work, centre, factor)
+        weight = self.weight if shares.shape[1] == 1 else _floored((shares.sum(2) + 1e-100) * (self.weight > 0))
+        return replace(self, centre=centre, factor=factor, weight=weight)
+
+
+def _chi_square(random: Random, df: Value, most: Value, normal: Value) -> Value:
+    """Each two degrees of freedom are twice an exponential, and an odd one is the square of a normal."""
+    product = Variable(df.code.literal(1, REAL, WIDTH))
+    for pair in each(most >> 1):
+        product.set(product.get() * (pair < df >> 1).select(random.uniform(), 1))
+    return (df & 1).equals(1).select(normal * normal, 0) - 2 * maths.log(product.get())
+
+
+@procedure
+def _draw(
+    key: Value,
+    centre: Cells,
+    factor: Cells,
+    weight: Cells,
+    df: Value,
+    wide_df: Value,
+    wide_scale: Value,
+    wide_share: Value,
+    noise: Cells,
+    points: Cells,
+) -> None:
+    (components, dimension), count = centre.shape, points.shape[1]
+    for lanes in vectors(count):
+        random = Random(key, lanes, count)
+        for j in each(dimension + 1, 2):
+            noise[j, :], noise[j + 1, :] = random.normals()
+        wide = random.uniform() < wide_share
+        own_df = wide.select(wide_df, df)
+        chi_square = _chi_square(random, own_df, (df > wide_df).select(df, wide_df), noise[dimension, :])
+        stretch, pick = wide.select(wide_scale, 1) * (real(own_df) / chi_square).sqrt(), Variable(random.uniform())
+        # A point is left with the last component whose share of the unit interval begins below its pick.
+        for k in each(components):
+            own = lanes.only((pick.get() > 0) & (weight[k] > 0))
+            pick.add(-weight[k])
+            with own.mask.code.when(own.mask.any()):
+                for i in each(dimension):
+                    offset = summed(i + 1, lambda j: factor[k, i, j] * noise[j, :], WIDTH)
+                    points[i, own] = centre[k, i] + stretch * offset
+
+
+def _standardise(points: Cells, lanes: Lanes, centre: Cells, factor: Cells, into: Cells, place: Lanes | slice) -> Value:
+    """Put the points `into` a component's units, by forward substitution. Returns their squared lengths."""
+
+    def square(i: Value) -> Value:
+        explained = summed(i, lambda j: factor[i, j] * into[j, place], WIDTH)
+        into[i, place] = standard = (points[i, lanes] - centre[i] - explained) / factor[i, i]
+        return standard * standard
+
+    return summed(centre.shape[0], square, WIDTH)
+
+
+def _whole_power(base: Value, exponent: Value) -> Value:
+    result, square, left = Variable(base.code.literal(1, REAL, WIDTH)), Variable(base), Variable(exponent)
+    with base.code.as_long_as(lambda: left.get() > 0):
+        result.set(result.get() * (left.get() & 1).equals(1).select(square.get(), 1))
+        square.set(square.get() * square.get())
+        left.set(left.get() >> 1)
+    return result.get()
+
+
+@procedure
+def _log_density(
+    points: Cells, centre: Cells, factor: Cells, weight: Cells, shapes: Cells, heights: Cells, work: Cells, found: Cells
+) -> None:
+    """`shapes` has the height, the degrees of freedom and the scale of a standard t, and of its wide copy."""
+    components, dimension = centre.shape
+    # Densities are summed in units of the first component's volume, which may itself overflow.
+    log_unit = summed(dimension, lambda i: maths.log(abs(factor[0, i, i])))
+    for k in each(components):
+        heights[k] = weight[k] * maths.exp(log_unit - summed(dimension, lambda i: maths.log(abs(factor[k, i, i]))))
+
+    def density(k: Value, lanes: Lanes) -> Value:
+        squares = _standardise(points, lanes, centre[k], factor[k], work, slice(None))
+
+        def of_copy(copy: Value) -> Value:
+            height, df, scale = (shapes[copy, i] for i in range(3))
+            root = (df * scale * scale / (df * scale * scale + squares)).sqrt()
+            return height * _whole_power(root, df.convert("fptosi", dimension.kind) + dimension)
+
+        return heights[k] * summed(shapes.shape[0], of_copy, WIDTH)
+
+    for lanes in vectors(points.shape[1]):
+        found[lanes] = maths.log(summed(components, lambda k: density(k, lanes), WIDTH) + 1e-300) - log_unit
+
+
+@procedure
+def _refit(
+    points: Cells,
+    shares: Cells,
+    df: Value,
+    pseudo_draws: Value,
+    work: Cells,
+    small: Cells,
+    centre: Cells,
+    factor: Cells,
+) -> None:
+    for k in each(centre.shape[0]):
+        _refit_component(points, shares[k], df, pseudo_draws, work, small, centre[k], factor[k])
+
+
+def _refit_component(
+    points: Cells, shares: Cells, df: Value, pseudo: Value, standard: Cells, root: Cells, centre: Cells, factor: Cells
+) -> None:
+    """In the old standard units, the new centre is `trust * shift` and the new factor `root`."""
+    dimension, count = points.shape
+    pulls, shift = standard[dimension], root[dimension]
+    for lanes in vectors(count):
+        squares = _standardise(points, lanes, centre, factor, standard, lanes)
+        pulls[lanes] = shares[lanes] * (df + real(dimension)) / (df + squares)
+    mass, pull = (total(count, x.__getitem__) + 1e-100 for x in (shares, pulls))
+    effective = mass * mass / (total(count, lambda at: shares[at] * shares[at]) + 1e-100)
+    trust = effective / (effective + pseudo)
+    for i in each(dimension):
+        shift[i] = total(count, lambda at: pulls[at] * standard[i, at]) / pull
+        for j in each(i + 1):
+            scatter = total(count, lambda at: pulls[at] * (standard[i, at] - shift[i]) * (standard[j, at] - shift[j]))
+            # Cholesky's row. In a funnel one point can outweigh the rest so far that the sum is singular to rounding.
+            spread = i.equals(j).select(1 + 1e-12, 1) * trust * scatter / mass + i.equals(j).select(1 - trust, 0)
+            rest = spread - summed(j, lambda m: root[i, m] * root[j, m])
+            root[i, j] = i.equals(j).select(rest.sqrt(), rest / root[j, j])
+    for i in each(dimension):
+        centre[i] = centre[i] + trust * summed(i + 1, lambda j: factor[i, j] * shift[j])
+        for j in each(i + 1):
+            factor[i, j] = summed(i + 1, lambda m: factor[i, m] * root[m, j], start=j)

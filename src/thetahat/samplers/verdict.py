@@ -74,8 +74,28 @@ def judge(target: Target, chains: Chains, earlier: Run | None = None, threads: i
         statistics = {name: _joined(earlier.chains.statistics[name], x) for name, x in statistics.items()}
     warmup = _natural(target, chains.warmup) if earlier is None else earlier.warmup
     diagnosis = diagnose(np.moveaxis(draws, 2, 0), threads=1 if draws.size <= _BLOCK else threads or cores())
-    trouble = "; ".join(filter(None, [chains.trouble, *_faults(diagnosis, target.names, draws[..., 0].size)])) or None
-    chains = replace(chains, points=draws, warmup=warmup, statistics=statistics)
+    return _verdict(
+        replace(chains, points=draws, warmup=warmup, statistics=statistics), diagnosis, target.names, escape
+    )
+
+
+def judge_each(target: Target, runs: list[Chains]) -> list[Run]:
+    """The chains of every series of a batch, together where that is quicker."""
+    if len(runs) == 1 or target.improper:
+        return [judge(target.one_series(i), chains) for i, chains in enumerate(runs)]
+    draws, warmup = (
+        target.coordinates.natural(x.reshape(len(x), -1, target.dimension)).reshape(x.shape)
+        for x in (np.array([chains.points for chains in runs]), np.array([chains.warmup for chains in runs]))
+    )
+    figures = vars(diagnose(np.moveaxis(draws, 3, 1))).values()
+    return [
+        _verdict(replace(chains, points=draws[i], warmup=warmup[i]), Diagnosis(*(x[i] for x in figures)), target.names)
+        for i, chains in enumerate(runs)
+    ]
+
+
+def _verdict(chains: Chains, diagnosis: Diagnosis, names: tuple[str, ...], escape: str | None = None) -> Run:
+    trouble = "; ".join(filter(None, [chains.trouble, *_faults(diagnosis, names, chains.points[..., 0].size)])) or None
     return Run(chains, diagnosis, escape, improper=True) if trouble and escape else Run(chains, diagnosis, trouble)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -72,8 +72,11 @@ class Target:
     def with_gradient(self, points: Array) -> tuple[Array, Array]:
         return self.kernel.value_and_gradient(points)
 
-    def each_series(self) -> list[Target]:
-        return [self] if len(self.starts) == 1 else [self.select(np.array([i])) for i in range(len(self.starts))]
+    def one_series(self, series: int) -> Target:
+        return self if len(self.starts) == 1 else self.select(np.array([series]))
+
+    def each_series(self) -> Iterator[Target]:
+        return map(self.one_series, range(len(self.starts)))
 
     def select(self, series: Array) -> Target:
         """The target of the series at these indices, which may repeat."""

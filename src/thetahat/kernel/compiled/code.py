@@ -66,6 +66,10 @@ class Value:
     def convert(self, instruction: str, kind: str) -> Value:
         return self.code.emit(f"{instruction} {self} to {_type(kind, self.lanes)}", kind, self.lanes)
 
+    def shifted_down(self, bits: int) -> Value:
+        """As `>>` does to an unsigned integer."""
+        return self.code.binary("lshr", self, bits)
+
     def reinterpret(self) -> Value:
         """The bits of a real as an integer, or the reverse."""
         return self.convert("bitcast", INTEGER if self.kind == REAL else REAL)
@@ -76,6 +80,9 @@ class Value:
 
     def any(self) -> Value:
         return self if self.lanes == 1 else self.code.call("@llvm.vector.reduce.or", FLAG, 1, self, overload=self)
+
+    def sqrt(self) -> Value:
+        return self.code.intrinsic("sqrt", self)
 
     def at(self, index: Value | int, kind: str = REAL) -> Value:
         """The pointer `index` elements further on."""
@@ -88,6 +95,21 @@ class Value:
 
     def store(self, value: Value, index: Value | int = 0) -> None:
         self.code.write(f"store {value}, {self.at(index, value.kind)}, align 8")
+
+    def load_where(self, mask: Value) -> Value:
+        """A vector of reals, with zeros where the mask keeps it from touching memory."""
+        zeros = self.code.literal(0, REAL, mask.lanes)
+        return self.code.emit(self._masked("load", zeros.type, self, mask, zeros), REAL, mask.lanes)
+
+    def store_where(self, mask: Value, value: Value) -> None:
+        self.code.write(self._masked("store", "void", self.code.spread(value, mask.lanes), self, mask))
+
+    def _masked(self, access: str, returns: str, *args: Value) -> str:
+        at = args.index(self) + 1
+        args = (*args[:at], self.code.literal(8, SHORT), *args[at:])
+        function = f"{returns} @llvm.masked.{access}.v{args[-1].lanes}f64.p0"
+        self.code.declarations[f"declare {function}({', '.join(x.type for x in args)})"] = None
+        return f"call {function}({', '.join(map(str, args))})"
 
 
 Operand = Value | float
@@ -106,6 +128,9 @@ class Variable:
 
     def set(self, value: Value) -> None:
         self.pointer.store(value)
+
+    def add(self, value: Operand) -> None:
+        self.set(self.get() + value)
 
 
 class Code:
@@ -198,6 +223,14 @@ class Code:
         self.write(f"br {condition}, label %{body}, label %{after}\n{body}:")
         yield
         self.write(f"br label %{after}\n{after}:")
+
+    @contextmanager
+    def as_long_as(self, condition: Callable[[], Value]) -> Iterator[None]:
+        test = self._label()
+        self.write(f"br label %{test}\n{test}:")
+        with self.when(condition()):
+            yield
+            self.write(f"br label %{test}\n{self._label()}:")
 
     @contextmanager
     def loop(self, start: Value | int, stop: Value, step: int = 1) -> Iterator[Value]:

@@ -27,12 +27,12 @@ def _compile(source: str, machine: Any) -> bytes:
     return bytes(machine.emit_object(module))
 
 
-def load(source: str) -> Any:
+def load(source: str, subject: str = "the model") -> Any:
     """An engine that gives each function's address by `get_function_address`, and holds the code while it lives."""
     machine = _target_machine()
     content = cache.load(source)
     if content is None:
-        with progress.notice("Compiling the model"):
+        with progress.notice(f"Compiling {subject}"):
             content = _compile(source, machine)
         cache.store(content, source)
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
