@@ -1,12 +1,14 @@
 """What both back ends must do alike."""
 
+import math
+
 import numpy as np
 import pytest
 from algebra.graphs import ROWS, UNKNOWNS, X, differences, make_graph
 from scipy import stats
 
 from thetahat.algebra.axes import largest, length, smallest, sum_over, sum_terms
-from thetahat.algebra.expr import constant, exp, log, symbol
+from thetahat.algebra.expr import constant, exp, log, log1p, softplus, symbol
 from thetahat.algebra.functions import guard, log1p_over
 
 GEV_UNKNOWNS = loc, log_scale, shape = tuple(map(symbol, ["loc", "log_scale", "shape"]))
@@ -107,3 +109,37 @@ def test_a_function_of_nothing(kernel_type):
 def test_no_points(kernel_type, batch):
     kernel = kernel_type(GEV, GEV_UNKNOWNS, rows_of(np.ones((1, 1, 5))))
     assert kernel.value(np.ones((*batch, 3))).shape == batch
+
+
+@pytest.mark.parametrize("seed", range(200, 230))
+def test_many_points_of_a_series(kernel_type, seed):
+    scalar, values, points, expected = make_graph(seed, series=2, points=128 + seed % 35)
+    np.testing.assert_allclose(kernel_type(scalar, UNKNOWNS, values).value(points), expected, rtol=1e-10, atol=1e-10)
+
+
+def test_many_points_some_outside_the_support(kernel_type):
+    random = np.random.default_rng(0)
+    x, at = random.gumbel(size=(3, 1, 50)), random.normal(0, 0.3, (3, 333, 3))
+    exact = stats.genextreme.logpdf(x, -at[..., 2:], at[..., :1], np.exp(at[..., 1:2])).sum(2)
+    assert 0.1 < np.isinf(exact).mean() < 0.9
+    np.testing.assert_allclose(kernel_type(GEV, GEV_UNKNOWNS, rows_of(x)).value(at), exact, rtol=1e-9)
+
+
+@pytest.mark.parametrize("points", [3, 130])
+@pytest.mark.parametrize(
+    "terms", [[1e-300], [1e-17, 3e-17], [1.0], [1e149, 1e151, 1e300, 2], [-0.999, 5, -1e-20], [0, -1], [1, -2]]
+)
+def test_sums_of_logarithms_neither_overflow_nor_lose_small_terms(kernel_type, terms, points):
+    x, at = np.resize(terms, (1, 1, 40_001)), np.ones((1, points, 1))
+    with np.errstate(all="ignore"):
+        expected = np.nan_to_num(math.fsum(np.log1p(x).ravel()), nan=-np.inf, neginf=-np.inf)
+    found = kernel_type(sum_over(ROWS, log1p(loc * X)), (loc,), rows_of(x)).value(at)
+    np.testing.assert_allclose(found, expected, rtol=1e-11)
+
+
+@pytest.mark.parametrize("points", [3, 130])
+def test_sums_of_softplus(kernel_type, points):
+    x, at = np.random.default_rng(0).normal(-8, 2, (1, 1, 3000)), np.geomspace(1e-3, 90, points)[None, :, None]
+    at[:, ::2] *= -1
+    found = kernel_type(sum_over(ROWS, softplus(loc * X)), (loc,), rows_of(x)).value(at)
+    np.testing.assert_allclose(found, np.logaddexp(0, at * x).sum(2), rtol=1e-12)

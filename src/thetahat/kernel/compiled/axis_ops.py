@@ -52,7 +52,7 @@ def _fold(combine: Callable[[Value, Value], Value], neutral: float, frame: Frame
         total.set(combine(rows.mask(value, neutral), total.get()))
 
     def finish() -> None:
-        frame.scalars[expr] = frame.code.fold(total.get(), combine)
+        frame.scalars[expr] = frame.over_rows(total.get(), combine)
 
     return step, finish
 

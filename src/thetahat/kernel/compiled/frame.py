@@ -12,15 +12,15 @@ from thetahat.kernel.compiled.data import ALIGNMENT, LANES, Request, axis_length
 
 
 class Frame:
-    """`double one(point, gradient, integers, work, series)`.
+    """`double one(point, results, integers, work, series)`, where the results are the slopes.
 
     Every length, and the address of every array of data, arrives in `integers`: first the series of a `Native`, then
     the answer to each of `requests`. So the printed source depends on nothing but the structure of the expression.
     """
 
-    def __init__(self) -> None:
-        self.code = Code("one", REAL, POINTER, POINTER, POINTER, POINTER, INTEGER)
-        self.point, self.gradient, self._integers, work, self._series = self.code.parameters
+    def __init__(self, *further: str) -> None:
+        self.code = Code("one", REAL, POINTER, POINTER, POINTER, POINTER, INTEGER, *further)
+        self.point, self.results, self._integers, work, self._series = self.code.parameters[:5]
         self.requests: dict[Request, Value] = {}
         # The axis and the width of each buffer in the work space.
         self.buffers: list[tuple[str, int]] = []
@@ -69,6 +69,10 @@ class Frame:
             with self.code.at_entry():
                 self.arrays[expr] = self.pointer(column, expr).at(self._series * self.integer(column_stride, expr))
         return self.arrays[expr]
+
+    def over_rows(self, partial: Value, combine: Callable[[Value, Value], Value]) -> Value:
+        """A reduction's result, from what its lanes hold at the end of the loop."""
+        return self.code.fold(partial, combine)
 
     def scalar(self, expr: Expr) -> Value:
         if expr not in self.scalars:

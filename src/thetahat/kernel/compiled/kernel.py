@@ -14,11 +14,11 @@ from thetahat.algebra.expr import DATA, Expr, Op, Values, leaves, spell_out
 from thetahat.arrays import Array
 from thetahat.kernel.base import Native, hoisted, widths
 from thetahat.kernel.compiled import machine
+from thetahat.kernel.compiled.abreast import can_go_abreast, print_abreast
 from thetahat.kernel.compiled.axis_ops import AXIS_OPS
 from thetahat.kernel.compiled.data import LANES, Data, axis_length, padded
-from thetahat.kernel.compiled.elementwise import PRIMITIVES, scipy_address
+from thetahat.kernel.compiled.elementwise import PRIMITIVES, has_routine, scipy_address
 from thetahat.kernel.compiled.logarithms import with_products
-from thetahat.kernel.compiled.abreast import can_go_abreast, print_abreast
 from thetahat.kernel.compiled.printer import print_module
 from thetahat.kernel.compiled.schedule import varying_steps
 
@@ -30,7 +30,7 @@ _BATCH = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6, *[ctypes.c_int64] * 4)
 
 
 def _is_ours(op: Op) -> bool:
-    return op in PRIMITIVES or op in AXIS_OPS
+    return op in PRIMITIVES or op in AXIS_OPS or has_routine(op)
 
 
 @lru_cache(maxsize=256)

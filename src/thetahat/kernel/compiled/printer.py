@@ -55,7 +55,7 @@ def _read_point(frame: Frame, unknowns: tuple[Expr, ...]) -> list[Value]:
 
 
 def _write_slope(frame: Frame, unknown: Expr, slope: Expr, start: Value) -> None:
-    own = frame.gradient.at(start)
+    own = frame.results.at(start)
     if slope.axis:
         frame.code.copy(frame.array(slope), own, frame.length(unknown.axis))
     elif unknown.axis:
