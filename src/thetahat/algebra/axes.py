@@ -36,13 +36,15 @@ class AxisOp(Op):
     - `partials`, like an elementwise function, if all the elements of an argument that reach a row move together;
     - `tangent(node, tangents)` with `adjoint(node, adjoint, position)`, which gives a term for each of its own rows.
 
-    A `compiled` one is machine code on any back end. One that `includes` another can be read in its place.
+    A `compiled` one is machine code on any back end, and `in_lanes` if that takes several points at a time. One that
+    `includes` another can be read in its place.
     """
 
     pullback: Callable[..., Expr] | None = None
     tangent: Callable[[Expr, tuple[Expr, ...]], Expr] | None = None
     adjoint: Callable[[Expr, Expr, int], Expr] | None = None
     compiled: bool = False
+    in_lanes: bool = False
     includes: Op | None = None
 
     def rebuild(self, old: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -66,6 +68,11 @@ def without_repeats(exprs: Iterable[Expr]) -> tuple[Expr, ...]:
 @lru_cache(maxsize=256)
 def is_compiled(expr: Expr) -> bool:
     return any(isinstance(part.op, AxisOp) and part.op.compiled and part.varying for part in ordered([expr]))
+
+
+@lru_cache(maxsize=256)
+def is_in_lanes(expr: Expr) -> bool:
+    return any(isinstance(part.op, AxisOp) and part.op.in_lanes and part.varying for part in ordered([expr]))
 
 
 def length(axis: str) -> Expr:

@@ -1,16 +1,14 @@
 """Logarithms of the regularised incomplete gamma and beta functions, with derivatives in every argument.
 
 SciPy serves the middle. The far tails, where it underflows, are continued fractions, which need few terms there.
+Machine code takes the same fractions through the middle too, except at extreme shapes.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cache
+from typing import Any
 
-import numpy as np
 from scipy import special
 
-from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import (
     INFINITY,
     MINUS_INFINITY,
@@ -18,7 +16,6 @@ from thetahat.algebra.expr import (
     Expr,
     Op,
     absolute,
-    data,
     equal,
     exp,
     log,
@@ -28,100 +25,66 @@ from thetahat.algebra.expr import (
     minimum,
     softplus,
     sqrt,
+    where,
 )
 from thetahat.algebra.functions import log1mexp, polynomial
+from thetahat.algebra.piecewise import fraction, piecewise, slope_by_differences
 from thetahat.algebra.special import log_beta_kernel, log_gamma_kernel, log_ndtr
-from thetahat.arrays import Array
 
-Pieces = Sequence[tuple[Expr, Expr]]
-
-# At a large shape SciPy's gamma series stops short beyond 4.5 standard deviations. From there this depth is enough.
-_FAR, _DEPTH = 4.4, 14
-# For fourth-order differences, this share of the natural step balances truncation and rounding near 1e-12.
-_STEP = 1e-3
+# At a large shape SciPy's gamma series stops short beyond 4.5 standard deviations. From there a fraction is short.
+_FAR = 4.4
+# Below this shape a tail's complement loses digits, and above that one a fraction is long.
+_TINY, _HUGE = 0.01, 1e5
 
 _gammainc, _gammaincc = Op("gammainc", special.gammainc), Op("gammaincc", special.gammaincc)
 _betainc, _betaincc = Op("betainc", special.betainc), Op("betaincc", special.betaincc)
 
 
-def piecewise(pieces: Callable[..., Pieces]) -> Callable[..., Array]:
-    """A NumPy function from (condition, formula) pairs. Each element runs only the first formula that applies."""
-
-    @cache
-    def built(count: int) -> tuple[list[Expr], Pieces]:
-        leaves = [data(f"argument {i}") for i in range(count)]
-        return leaves, pieces(*leaves)
-
-    def function(*arguments: Array) -> Array:
-        leaves, pairs = built(len(arguments))
-        result = np.empty(np.broadcast_shapes(*map(np.shape, arguments)))
-        left = np.ones(result.shape, bool)
-        # Unbroadcast, so that a condition on the shapes alone costs nothing for each row.
-        given = dict(zip(leaves, arguments, strict=True))
-        for condition, formula in pairs:
-            chosen = left & (evaluate(condition, given) != 0)
-            if chosen.any():
-                own = {leaf: np.broadcast_to(value, left.shape)[chosen] for leaf, value in given.items()}
-                result[chosen] = evaluate(formula, own)
-                left &= ~chosen
-                if not left.any():
-                    break
-        return result
-
-    return function
+def _lower_terms(m: Any, a: Any, gap: Any, x: Any, scaled: Any) -> tuple[Any, Any]:
+    """DiDonato and Morris's (1992) for the beta, with scaled = b·x and gap = a - (a + b)·x. At x = 0, the gamma's."""
+    share, before = 1 / (a + (2 * m - 1)), a + (m - 1)
+    common = m * (scaled - m * x) * share
+    last = (a + m) * (gap + 1 + m * (2 - x)) / (a + (2 * m + 1))
+    return common * (before * share) * (scaled + before * x), m + common + last
 
 
-def shape_derivative(function: Callable[[Expr], Expr], shape: Expr, width: Expr) -> Expr:
-    """The derivative in a positive shape, by differences. `width` is the change that moves the function visibly."""
-    step = _STEP * minimum(shape, width)
-    near, far = (function(shape + k * step) - function(shape - k * step) for k in (1, 2))
-    return (8 * near - far) / (12 * step)
+_lower_fraction = fraction("lower_fraction", lambda a, gap, *_: a * (gap + 1) / (a + 1), _lower_terms)
+_upper_fraction = fraction("upper_fraction", lambda a, x: (x - a) + 1, lambda m, a, x: (m * (a - m), x - a + 2 * m + 1))
 
 
-def _log_fraction(numerator: Callable[[int], Expr], denominator: Callable[[int], Expr]) -> Expr:
-    total = denominator(_DEPTH)
-    for m in range(_DEPTH, 0, -1):
-        total = denominator(m - 1) + numerator(m) / total
-    return log(total)
+def _odds(log_chance: Expr) -> Expr:
+    return log_chance - log1mexp(log_chance)
 
 
-def _log_lower_fraction(a: Expr, gap: Expr, x: Expr, scaled: Expr) -> Expr:
-    """DiDonato and Morris's (1992) fraction for the beta, with scaled = b·x and gap = a - (a + b)·x.
-
-    At x = 0 it is the gamma's.
-    """
-
-    def numerator(m: int) -> Expr:
-        return m * (a + (m - 1)) * (scaled + (a + (m - 1)) * x) * (scaled - m * x) / (a + (2 * m - 1)) ** 2
-
-    def denominator(m: int) -> Expr:
-        last = (a + m) * (gap + 1 + m * (2 - x)) / (a + (2 * m + 1))
-        return m + m * (scaled - m * x) / (a + (2 * m - 1)) + last if m else last
-
-    return _log_fraction(numerator, denominator)
+def _is_moderate(shape: Expr) -> Expr:
+    return (shape > _TINY) & (shape < _HUGE)
 
 
-def _gamma_pieces(a: Expr, x: Expr) -> Pieces:
-    def odds(log_tail: Expr) -> Expr:
-        return log_tail - log1mexp(log_tail)
-
+def _gamma_fractions(a: Expr, x: Expr) -> tuple[Expr, Expr]:
     kernel = log_gamma_kernel(a, x)
-    below = kernel - _log_lower_fraction(a, a - x, 0 * x, x)
-    above = kernel - _log_fraction(lambda m: m * (a - m), lambda m: (x - a) + (2 * m + 1))
+    return _odds(kernel - log(_lower_fraction(a, a - x, 0, x))), -_odds(kernel - log(_upper_fraction(a, x)))
+
+
+def _gamma_pieces(a: Expr, x: Expr) -> list[tuple[Expr, Expr]]:
+    below, above = _gamma_fractions(a, x)
     return [
         (x <= 0, MINUS_INFINITY),
-        (x >= np.inf, INFINITY),
-        ((x < a - _FAR * sqrt(a)) | ((x < 1e-10) & (a > 1)), odds(below)),
-        (x > a + _FAR * sqrt(a) + 10, -odds(above)),
+        (x >= math.inf, INFINITY),
+        ((x < a - _FAR * sqrt(a)) | ((x < 1e-10) & (a > 1)), below),
+        (x > a + _FAR * sqrt(a) + 10, above),
         # Near x = 0 SciPy's upper tail is many times slower than its lower, whose complement keeps 13 digits here.
-        ((x < maximum(a, 1)) & (a > 0.01), odds(log(_gammainc(a, x)))),
-        (ONE, -odds(log(_gammaincc(a, x)))),
+        ((x < maximum(a, 1)) & (a > _TINY), _odds(log(_gammainc(a, x)))),
+        (ONE, -_odds(log(_gammaincc(a, x)))),
     ]
 
 
+def _quick_gamma_pieces(a: Expr, x: Expr) -> list[tuple[Expr, Expr]]:
+    usual, (below, above) = _is_moderate(a) & (x > 0) & (x < 1e100), _gamma_fractions(a, x)
+    return [(usual & (x < a + 1), below), (usual, above)]
+
+
 def _gamma_partials(y: Expr, a: Expr, x: Expr) -> tuple[Expr, Expr]:
-    by_shape = shape_derivative(lambda a: gamma_log_odds(a, x), a, sqrt(a))
-    return by_shape, exp(log_gamma_kernel(a, x) + softplus(y) + softplus(-y)) / x
+    return slope_by_differences(y, 0, minimum(a, sqrt(a))), exp(log_gamma_kernel(a, x) + softplus(y) + softplus(-y)) / x
 
 
 def log_gamma_lower(a: Expr, x: Expr) -> Expr:
@@ -141,12 +104,12 @@ def _log_student_tails(a: Expr, log_x: Expr) -> Expr:
     return log_ndtr(-sqrt(square) * (1 + (square + 3 - third) / b)) + math.log(2)
 
 
-def _beta_pieces(a: Expr, b: Expr, log_odds: Expr) -> Pieces:
+def _beta_pieces(a: Expr, b: Expr, log_odds: Expr) -> list[tuple[Expr, Expr]]:
     x, y = logistic(log_odds), logistic(-log_odds)
     kernel, gap = log_beta_kernel(a, b, x, y), a * y - b * x
     # SciPy forms 1 - x itself, which costs a·1e-16. Its complement is ten times slower, so that is the last resort.
     return [
-        ((kernel < -500) & (gap > 0), kernel - _log_lower_fraction(a, gap, x, b * x)),
+        ((kernel < -500) & (gap > 0), kernel - log(_lower_fraction(a, gap, x, b * x))),
         (equal(b, 0.5) & (a > 200) & (y < 0.05) & (a * y > 1e-4), _log_student_tails(a, -softplus(-log_odds))),
         (log_odds < 0, log(_betainc(a, b, x))),
         ((gap < 0) | (kernel > log1p(absolute(gap)) - 5), log1p(-_betainc(b, a, y))),
@@ -155,15 +118,27 @@ def _beta_pieces(a: Expr, b: Expr, log_odds: Expr) -> Pieces:
     ]
 
 
-def _beta_partials(value: Expr, a: Expr, b: Expr, log_odds: Expr) -> tuple[Expr, Expr, Expr]:
-    return (
-        shape_derivative(lambda a: log_beta_lower(a, b, log_odds), a, sqrt(a * (1 + a / b))),
-        shape_derivative(lambda b: log_beta_lower(a, b, log_odds), b, sqrt(b * (1 + b / a))),
-        exp(log_beta_kernel(a, b, logistic(log_odds), logistic(-log_odds)) - value),
-    )
+def _quick_beta_pieces(a: Expr, b: Expr, log_odds: Expr) -> list[tuple[Expr, Expr]]:
+    x, y = logistic(log_odds), logistic(-log_odds)
+    gap = a * y - b * x
+    # The side of (a + 1)/(a + b + 2), where the two tails' fractions are about equally long.
+    below = gap > x - y
+    own = where(below, a, b), where(below, gap, -gap), where(below, x, y), where(below, b * x, a * y)
+    tail = log_beta_kernel(a, b, x, y) - log(_lower_fraction(*own))
+    return [(_is_moderate(a) & _is_moderate(b) & (absolute(log_odds) < 600), where(below, tail, log1mexp(tail)))]
+
+
+def beta_width(own: Expr, other: Expr) -> Expr:
+    """The change in one shape of a beta that moves it visibly."""
+    return minimum(own, sqrt(own * (1 + own / other)))
+
+
+def _beta_partials(y: Expr, a: Expr, b: Expr, log_odds: Expr) -> tuple[Expr, Expr, Expr]:
+    density = exp(log_beta_kernel(a, b, logistic(log_odds), logistic(-log_odds)) - y)
+    return slope_by_differences(y, 0, beta_width(a, b)), slope_by_differences(y, 1, beta_width(b, a)), density
 
 
 # log(P(a, x) / Q(a, x)), from which both tails come for the price of one.
-gamma_log_odds: Op = Op("gamma_log_odds", piecewise(_gamma_pieces), _gamma_partials)
+gamma_log_odds: Op = piecewise("gamma_log_odds", _gamma_pieces, _quick_gamma_pieces, _gamma_partials, cost=15)
 # log I_x(a, b), from (a, b, log(x / (1 - x))). The upper tail is the same function of (b, a, -log_odds).
-log_beta_lower: Op = Op("log_beta_lower", piecewise(_beta_pieces), _beta_partials)
+log_beta_lower: Op = piecewise("log_beta_lower", _beta_pieces, _quick_beta_pieces, _beta_partials, cost=50)

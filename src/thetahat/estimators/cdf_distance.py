@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from thetahat.algebra.axes import sum_over
+from thetahat.algebra.axes import length, sum_over
 from thetahat.algebra.expr import data, exp
 from thetahat.estimators.base import Estimate, Estimator, Options
 from thetahat.estimators.distance import best_agreement, law_and_sample, midranks
 from thetahat.families import support
 from thetahat.model.bound import Model
-from thetahat.model.inputs import ROWS
+from thetahat.model.inputs import as_scalar
 
-_X, _COUNTS, _SHARES = (data(name, ROWS) for name in ("sorted values", "sorted counts", "shares of the sample below"))
+_AXIS = "distinct values"
+_X, _COUNTS, _SHARES = (data(name, _AXIS) for name in ("sorted values", "sorted counts", "shares of the sample below"))
 # At the truth the sum of squares is near 1/6, so this makes a rise of a half about one standard error.
 _PRECISION = 10
 
@@ -24,8 +25,9 @@ def estimate(model: Model, options: Options) -> list[Estimate]:
     before = support.just_below(law, _X)
     share = exp(support.log_cdf(law, _X))
     share = share if before is _X else (share + exp(support.log_cdf(law, before))) / 2
-    squares = sum_over(ROWS, _COUNTS * (share - _SHARES) ** 2)
+    squares = sum_over(_AXIS, _COUNTS * (share - _SHARES) ** 2)
     inputs = {_X: values[:, None], _COUNTS: counts[:, None], _SHARES: (ranks / sample.n[:, None])[:, None]}
+    inputs[length(_AXIS)] = as_scalar(values.shape[1])
     found = best_agreement(
         model, -0.5 * _PRECISION * squares, inputs, options, "fit to the distribution function", covers=False
     )

@@ -38,21 +38,25 @@ def law_and_sample(model: Model, method: str) -> tuple[Law, Sample]:
     return law, model.sample(plain_sample(model, method))
 
 
-def midranks(sample: Sample) -> tuple[Array, Array, Array]:
-    """The sorted values, their frequencies, and for each the count of those below it plus half of those equal to it.
+def packed(weights: Array, *columns: Array) -> list[Array]:
+    """The weights and the columns, cut short: each series' cells of some weight, and then as few others as can be."""
+    if weights.all():
+        return [weights, *columns]
+    places = np.argsort(weights == 0, axis=1, kind="stable")[:, : np.count_nonzero(weights, axis=1).max()]
+    return [np.take_along_axis(each, places, 1) for each in (weights, *columns)]
 
-    A row that a resample left out takes the value of a row that is present.
+
+def midranks(sample: Sample) -> tuple[Array, Array, Array]:
+    """The distinct values in order, their frequencies, and for each the count below it plus half of its own.
+
+    A series with fewer values than another repeats its last, with a frequency of zero.
     """
     values, counts = sample.sorted.values, sample.sorted.counts
-    if counts is None:
-        counts = np.ones_like(values)
-    elif not counts.all():
-        present = np.where(counts > 0, np.arange(values.shape[1]), (counts > 0).argmax(1)[:, None])
-        values = np.take_along_axis(values, np.maximum.accumulate(present, axis=1), 1)
-    reached, rises = counts.cumsum(1), np.diff(values, axis=1, prepend=-np.inf, append=np.inf) > 0
-    below = np.maximum.accumulate(np.where(rises[:, :-1], reached - counts, 0), axis=1)
-    through = np.minimum.accumulate(np.where(rises[:, 1:], reached, np.inf)[:, ::-1], axis=1)[:, ::-1]
-    return values, counts, (below + through) / 2
+    reached = (np.ones_like(values) if counts is None else counts).cumsum(1)
+    through = np.maximum.accumulate(reached * (np.diff(values, axis=1, append=np.inf) > 0), axis=1)
+    counts, values, through = packed(np.diff(through, axis=1, prepend=0), values, through)
+    values, ranks = (np.maximum.accumulate(np.where(counts > 0, x, -np.inf), 1) for x in (values, through - counts / 2))
+    return values, counts, ranks
 
 
 def best_agreement(

@@ -16,7 +16,7 @@ from thetahat.algebra.expr import ZERO, Expr, data, log
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Estimate, Estimator, Options
-from thetahat.estimators.distance import best_agreement, law_and_sample, midranks
+from thetahat.estimators.distance import best_agreement, law_and_sample, midranks, packed
 from thetahat.families import support
 from thetahat.families.base import Law
 from thetahat.model.bound import Model
@@ -28,12 +28,12 @@ _NARROWNESS = 1e-3
 
 
 def _leaves(axis: str) -> list[Expr]:
-    return [data(f"{name} of the {axis}", axis) for name in ("left ends", "right ends", "weights")]
+    return [data(f"{name} of the {axis}", axis) for name in ("weights", "left ends", "right ends")]
 
 
 @lru_cache(maxsize=256)
 def _log_product(law: Law, axis: str) -> Expr:
-    left, right, weights = _leaves(axis)
+    weights, left, right = _leaves(axis)
     if axis == _WIDE:
         return sum_over(axis, support.log_mass(law, left, right), weights)
     return sum_over(axis, support.log_density(law, (left + right) / 2) + log(right - left), weights)
@@ -52,11 +52,9 @@ def estimate(model: Model, options: Options) -> list[Estimate]:
     total = ZERO
     inputs: dict[Expr, Array] = {}
     for axis, own in ((_WIDE, weights * ~narrow), (_NARROW, weights * narrow)):
-        if most := int((own > 0).sum(1).max()):
-            # Each series' own spacings come first, and weights of zero pad it to the length of the longest.
-            places = np.argsort(own == 0, axis=1, kind="stable")[:, :most]
-            columns: list[Array] = [np.take_along_axis(each, places, 1)[:, None] for each in (left, right, own)]
-            inputs |= {length(axis): as_scalar(most), **dict(zip(_leaves(axis), columns, strict=True))}
+        if own.any():
+            columns = [each[:, None] for each in packed(own, left, right)]
+            inputs |= {length(axis): as_scalar(columns[0].shape[2]), **dict(zip(_leaves(axis), columns, strict=True))}
             total += _log_product(law, axis)
     return best_agreement(model, total, inputs, options, "product of spacings")
 

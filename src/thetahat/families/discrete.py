@@ -22,7 +22,6 @@ from thetahat.algebra.expr import (
     logistic,
     maximum,
     softplus,
-    sqrt,
     where,
 )
 from thetahat.algebra.functions import (
@@ -31,7 +30,8 @@ from thetahat.algebra.functions import (
     logit,
     xlogy,
 )
-from thetahat.algebra.incomplete import log_beta_lower, log_gamma_lower, log_gamma_upper, shape_derivative
+from thetahat.algebra.incomplete import beta_width, log_beta_lower, log_gamma_lower, log_gamma_upper
+from thetahat.algebra.piecewise import slope_by_differences
 from thetahat.algebra.special import (
     lgamma,
     log_below_tangent,
@@ -338,18 +338,18 @@ def _sum_beta_binomial(x: Array, *arguments: Array) -> Array:
     values = {leaf: value[..., None] for leaf, value in zip(leaves, arguments, strict=True)}
     total = np.full(np.broadcast(x, *arguments).shape, -np.inf)
     # Add the probabilities a block of counts at a time, which bounds the memory.
-    block = min(max(100_000 // max(total.size, 1), 1), 1024)
-    for first in range(0, int(np.max(x, initial=0, where=np.isfinite(x))) + 1, block):
+    stop = int(np.max(x, initial=0, where=np.isfinite(x))) + 1
+    block = min(max(100_000 // max(total.size, 1), 1), stop)
+    for first in range(0, stop, block):
         counts = np.arange(first, first + block, dtype=float)
         terms = np.where(counts <= x[..., None], evaluate(term, {**values, count: counts}), -np.inf)
         total = np.logaddexp(total, np.logaddexp.reduce(terms, axis=-1))
     return total
 
 
-def _beta_binomial_partials(_: Expr, x: Expr, n: Expr, a: Expr, b: Expr) -> tuple[Expr | None, ...]:
-    by_a = shape_derivative(lambda a: _log_beta_binomial_cdf(x, n, a, b), a, sqrt(a * (1 + a / b + a / n)))
-    by_b = shape_derivative(lambda b: _log_beta_binomial_cdf(x, n, a, b), b, sqrt(b * (1 + b / a + b / n)))
-    return None, None, by_a, by_b
+def _beta_binomial_partials(y: Expr, x: Expr, n: Expr, a: Expr, b: Expr) -> tuple[Expr | None, ...]:
+    by_a = slope_by_differences(y, 2, beta_width(a, 1 / (1 / b + 1 / n)))
+    return None, None, by_a, slope_by_differences(y, 3, beta_width(b, 1 / (1 / a + 1 / n)))
 
 
 _log_beta_binomial_cdf: Op = Op("log_beta_binomial_cdf", _sum_beta_binomial, _beta_binomial_partials)

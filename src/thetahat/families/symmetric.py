@@ -53,11 +53,20 @@ def _df_and_scale(quartile: Array, far: Array) -> tuple[Array, Array]:
 
 
 class Symmetric(Family):
-    """A family that is symmetric about `loc`. It declares `log_sf`, and the lower tail is the mirror image."""
+    """A family that is symmetric about `loc`. The two tails share whatever depends on |z| alone."""
+
+    loc = Argument("location")
+    scale = Argument("scale", lower=0)
+
+    def _log_upper_tail(self, z: Expr) -> Expr:
+        """At z = (x - loc)/scale."""
+        raise NotImplementedError
 
     def log_cdf(self, x: Expr) -> Expr:
-        mirrored = (-expr if argument.role == "location" else expr for argument, expr in self.slots())
-        return type(self)(*mirrored).log_sf(-x)
+        return self._log_upper_tail(-((x - self.loc) / self.scale))
+
+    def log_sf(self, x: Expr) -> Expr:
+        return self._log_upper_tail((x - self.loc) / self.scale)
 
 
 class StudentT(Symmetric):
@@ -78,8 +87,7 @@ class StudentT(Symmetric):
         constant = log_rising_excess(self.df / 2, 0.5) - HALF_LOG_TAU - log(self.scale)
         return constant - 0.5 * (1 + inverse) * log1p_over(z * z, inverse)
 
-    def log_sf(self, x: Expr) -> Expr:
-        z = (x - self.loc) / self.scale
+    def _log_upper_tail(self, z: Expr) -> Expr:
         # The formula has a kink at the centre, where the tail is a straight line to double precision.
         central = absolute(z) < 1e-6
         away = where(central, 1, absolute(z))
@@ -127,8 +135,6 @@ class Cauchy(Symmetric):
 
     name = "cauchy"
     follows_clusters = True
-    loc = Argument("location")
-    scale = Argument("scale", lower=0)
     unimodal = True
     in_scipy = "cauchy(loc=loc, scale=scale)"
     in_r = "dcauchy(location=loc, scale)"
@@ -136,8 +142,7 @@ class Cauchy(Symmetric):
     def log_density(self, x: Expr) -> Expr:
         return -log1p(((x - self.loc) / self.scale) ** 2) - log(math.pi * self.scale)
 
-    def log_sf(self, x: Expr) -> Expr:
-        z = (x - self.loc) / self.scale
+    def _log_upper_tail(self, z: Expr) -> Expr:
         return log(where(z > 1, arctan(1 / maximum(z, 1)), math.pi / 2 - arctan(z)) / math.pi)
 
     def quantile(self, p: Expr) -> Expr:
@@ -160,8 +165,6 @@ class Logistic(Symmetric):
     """Distribution function 1 / (1 + exp(-z)), with z = (x - loc)/scale."""
 
     name = "logistic"
-    loc = Argument("location")
-    scale = Argument("scale", lower=0)
     unimodal = True
     tail_limits = (
         Limit("loc", -math.inf, "exponential"),
@@ -174,8 +177,8 @@ class Logistic(Symmetric):
         distance = absolute((x - self.loc) / self.scale)
         return -distance - 2 * log1p(exp(-distance)) - log(self.scale)
 
-    def log_sf(self, x: Expr) -> Expr:
-        return -softplus((x - self.loc) / self.scale)
+    def _log_upper_tail(self, z: Expr) -> Expr:
+        return -softplus(z)
 
     def quantile(self, p: Expr) -> Expr:
         return self.loc + self.scale * logit(p)
@@ -201,8 +204,6 @@ class Laplace(Symmetric):
     """Density exp(-|x - loc|/scale) / (2·scale)."""
 
     name = "laplace"
-    loc = Argument("location")
-    scale = Argument("scale", lower=0)
     unimodal = True
     in_scipy = "laplace(loc=loc, scale=scale)"
     in_r = "extraDistr::dlaplace(mu=loc, sigma=scale)"
@@ -210,8 +211,7 @@ class Laplace(Symmetric):
     def log_density(self, x: Expr) -> Expr:
         return -absolute(x - self.loc) / self.scale - log(2 * self.scale)
 
-    def log_sf(self, x: Expr) -> Expr:
-        z = (x - self.loc) / self.scale
+    def _log_upper_tail(self, z: Expr) -> Expr:
         return where(z > 0, -z - math.log(2), log1p(-0.5 * exp(minimum(z, 0))))
 
     def quantile(self, p: Expr) -> Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from thetahat.algebra.axes import is_compiled
 from thetahat.algebra.expr import Expr, Values
+from thetahat.algebra.piecewise import row_cost
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.kernel.base import Kernel, Native, widths
@@ -22,7 +23,8 @@ def make_kernel(scalar: Expr, unknowns: tuple[Expr, ...], values: Values, work: 
         from thetahat.kernel.cuda.kernel import CudaKernel
 
         return CudaKernel(scalar, unknowns, values)
-    if backend == "numba" or (backend == "auto" and (work > _WORTH_COMPILING or is_compiled(scalar))):
+    pays = work * row_cost(scalar) > _WORTH_COMPILING or is_compiled(scalar)
+    if backend == "numba" or (backend == "auto" and pays):
         from thetahat.kernel.compiled.kernel import CompiledKernel, can_compile
 
         if can_compile(scalar, unknowns):

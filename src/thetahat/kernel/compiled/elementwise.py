@@ -13,10 +13,13 @@ from scipy import special
 from thetahat.algebra import expr as ops
 from thetahat.algebra import functions
 from thetahat.algebra.expr import Op
-from thetahat.kernel.compiled import maths
-from thetahat.kernel.compiled.code import REAL, SHORT, Value, Variable
+from thetahat.algebra.piecewise import Piecewise
+from thetahat.arrays import Array
+from thetahat.kernel.compiled import machine, maths
+from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, SHORT, Value, Variable
 from thetahat.kernel.compiled.data import Data
 from thetahat.kernel.compiled.frame import Frame, Rows
+from thetahat.kernel.compiled.piecewise import call_routine, print_routine
 from thetahat.kernel.compiled.special import VECTOR_VERSIONS
 
 
@@ -89,23 +92,60 @@ def _address(_: Data, op: Op) -> int | None:
     return scipy_address(op)
 
 
-def _call_scipy(frame: Frame, op: Op, args: list[Value], rows: Rows | None) -> Value:
-    code = frame.code
-    function, skip_dispatch = frame.pointer(_address, op).name, code.literal(0, SHORT)
-    if rows is None:
-        return code.call(function, REAL, 1, *args, skip_dispatch)
-    spilled = [Variable(arg) for arg in code.alike(*args)]
-    with code.loop(0, code.intrinsic("smin", rows.left, max(arg.lanes for arg in args))) as lane:
+def _call_scipy(function: Value, args: list[Value], wanted: Value) -> Value:
+    """For the wanted lanes, one at a time."""
+    code, skip_dispatch = function.code, function.code.literal(0, SHORT)
+    flags, *spilled = map(Variable, code.alike(wanted.select(1, 0), *args))
+    lanes = code.literal(flags.get().lanes, INTEGER)
+    with code.loop(0, lanes) as lane, code.when(flags.pointer.load(lane).differs(0)):
         elements = [variable.pointer.load(lane) for variable in spilled]
-        spilled[0].pointer.store(code.call(function, REAL, 1, *elements, skip_dispatch), lane)
+        spilled[0].pointer.store(code.call(function.name, REAL, 1, *elements, skip_dispatch), lane)
     return spilled[0].get()
+
+
+def _special(op: Op, args: list[Value], wanted: Value, function: Value) -> Value:
+    """Our vector version where there is one and it vouches for the lane, and otherwise SciPy's `function`."""
+    if op.numpy not in VECTOR_VERSIONS:
+        return _call_scipy(function, args, wanted)
+    value, usual = VECTOR_VERSIONS[op.numpy](*args)
+    unusual = wanted & (usual ^ 1)
+    return maths.unless(unusual, value, lambda: _call_scipy(function, args, unusual))
+
+
+@cache
+def _routine(op: Piecewise) -> tuple[Array, Any] | None:
+    """The addresses of its machine code and of SciPy's functions that that calls, and the owner of the code."""
+    called: dict[Op, int] = {}
+
+    def printed(step: Op, args: list[Value], wanted: Value, table: Value) -> Value:
+        if step in PRIMITIVES:
+            return PRIMITIVES[step](*args)
+        return _special(step, args, wanted, table.load(called.setdefault(step, len(called) + 1), kind=POINTER))
+
+    source = print_routine(op, PRIMITIVES.__contains__, printed)
+    if not all(map(scipy_address, called)):
+        return None
+    engine = machine.load(source)
+    return np.array([engine.get_function_address("run"), *map(scipy_address, called)], np.int64), engine
+
+
+def has_routine(op: Op) -> bool:
+    return isinstance(op, Piecewise) and _routine(op) is not None
+
+
+def _table(_: Data, op: Piecewise) -> Array | None:
+    return routine[0] if (routine := _routine(op)) else None
 
 
 def apply(frame: Frame, op: Op, args: list[Value], rows: Rows | None = None) -> Value:
     """`op` on scalars, or on the vectors of one turn of a loop."""
     if op in PRIMITIVES:
         return PRIMITIVES[op](*args)
-    if rows is None or op.numpy not in VECTOR_VERSIONS:
-        return _call_scipy(frame, op, args, rows)
-    value, usual = VECTOR_VERSIONS[op.numpy](*args)
-    return maths.unless(usual ^ 1, value, lambda: _call_scipy(frame, op, args, rows))
+    code, lanes = frame.code, max(arg.lanes for arg in args)
+    count = code.literal(1, INTEGER) if rows is None else code.intrinsic("smin", rows.left, lanes)
+    if isinstance(op, Piecewise):
+        return call_routine(frame.pointer(_table, op), args, count)
+    function = frame.pointer(_address, op)
+    if rows is None or lanes == 1:
+        return code.call(function.name, REAL, 1, *args, code.literal(0, SHORT))
+    return _special(op, args, rows.mask(code.literal(1, INTEGER, lanes), 0).equals(1), function)
