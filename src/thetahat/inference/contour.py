@@ -54,12 +54,20 @@ class Problems:
     gradient: Array | None
 
     def take(self, rows: Array) -> Problems:
-        arrays = {name: getattr(self, name)[rows] for name in ("labels", "start", "axes", "floor", "probe", "far")}
+        arrays = {name: getattr(self, name)[rows] for name in ("labels", "start", "floor", "probe", "far")}
         gradient = None if self.gradient is None else self.gradient[rows]
-        return replace(self, kernel=self.kernel.select(rows), gradient=gradient, **arrays)
+        return replace(
+            self, kernel=self.kernel.select(rows), gradient=gradient, axes=axes_at(self.axes, rows), **arrays
+        )
 
     def has_left(self, point: Array, share: float = 1.0) -> Array:
         return (np.abs(point - self.start) > share * self.far).any(1)
+
+
+def axes_at(axes: Array, rows: Array) -> Array:
+    """The problems of one series share a single matrix, which with many parameters is too dear to copy."""
+    is_shared = len(axes) == 1 or not axes.strides[0]
+    return np.broadcast_to(axes[0], (len(rows), *axes.shape[1:])) if is_shared else axes[rows]
 
 
 def _dot(a: Array, b: Array) -> Array:
@@ -67,7 +75,7 @@ def _dot(a: Array, b: Array) -> Array:
 
 
 def _apply(matrix: Array, vector: Array) -> Array:
-    return (matrix @ vector[:, :, None])[:, :, 0]
+    return (matrix @ vector[:, :, None])[:, :, 0] if matrix.strides[0] else vector @ matrix[0].T
 
 
 @lru_cache(maxsize=64)
@@ -83,7 +91,7 @@ def _level_sets(
     """The function's value, the length and direction of its gradient, and how its level sets bend."""
     size, bend = point.shape[1], None
     if problems.gradient is not None:
-        value, slope = _dot(point, problems.gradient), (problems.gradient[:, None] @ axes)[:, 0]
+        value, slope = _dot(point, problems.gradient), _apply(axes.swapaxes(1, 2), problems.gradient)
     else:
         stencil, first, second = _stencil(size, curved)
         values = problems.function(point[:, None] + stencil @ axes.swapaxes(1, 2), problems.labels)
@@ -162,7 +170,7 @@ def follow(problems: Problems, gait: Gait) -> Array:
     for iteration in range(_STEPS[gait]):
         if chord:
             values, gradients = problems.kernel.value_and_gradient(point[:, None])
-            slope, hessian = (gradients @ axes)[:, 0], None
+            slope, hessian = _apply(axes.swapaxes(1, 2), gradients[:, 0]), None
         else:
             probe = problems.probe[:, None, None] / (20 if bold else 1)
             values, slope, hessian, _ = measure(problems.kernel, point, axes * probe, 1.0)
@@ -211,9 +219,9 @@ def follow(problems: Problems, gait: Gait) -> Array:
             break
         if not going.all():
             rows = np.flatnonzero(going)
-            problems = problems.take(rows)
-            active, point, axes, origin, first_length, previous, height = (
-                each[rows] for each in (active, point, axes, origin, first_length, previous, height)
+            problems, axes = problems.take(rows), axes_at(axes, rows)
+            active, point, origin, first_length, previous, height = (
+                each[rows] for each in (active, point, origin, first_length, previous, height)
             )
         last_height = height
     return ends

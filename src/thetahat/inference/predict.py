@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from numbers import Integral
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from thetahat.algebra.axes import length
-from thetahat.algebra.expr import ONE, data, ordered
+from thetahat.algebra.expr import ONE, Expr, data, ordered
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.families import numeric
@@ -49,18 +49,20 @@ class _PlugIn:
 
     def __init__(self, fitted: Fitted, point: Array, nearby: Array) -> None:
         self.concrete = fitted.concrete(point)
-        moved = fitted.concrete(nearby).values
-        self.slopes = {leaf: uncertainty.delta_slopes(x) for leaf, x in moved.items() if x.ndim and x.shape[1] > 1}
+        self.sources: dict[Expr, tuple[Array, Array]] = {}  # Each argument's standard error, and its direction.
+        for leaf, moved in fitted.concrete(nearby).values.items():
+            if moved.ndim and moved.shape[1] > 1:
+                se = uncertainty.length_along(slopes := uncertainty.delta_slopes(moved), 1)[:, None]
+                self.sources[leaf] = se, slopes / np.where(se > 0, se, 1)
 
     def __call__(self, function: Callable[[Concrete], Array]) -> tuple[Array, Array]:
         """Values and standard errors of shape (1, 1, rows)."""
         law, values, total = self.concrete.law, self.concrete.values, np.zeros((1, 1, 1))
-        for leaf, slopes in self.slopes.items():
-            se = np.hypot.reduce(slopes, axis=1, initial=0, keepdims=True)
+        for leaf, (se, direction) in self.sources.items():
             around = values[leaf] + uncertainty.STEP * np.array([[1], [-1]]) * se
-            change = uncertainty.delta_slopes(function(Concrete(law, {**values, leaf: around})) + 0 * around)
-            total = total + change * slopes / np.where(se > 0, se, 1)
-        return function(self.concrete), np.hypot.reduce(total, axis=1, initial=0, keepdims=True)
+            moved = function(Concrete(law, {**values, leaf: around})) + 0 * around
+            total = total + uncertainty.delta_slopes(moved) * direction
+        return function(self.concrete), uncertainty.length_along(total, 1)[:, None]
 
 
 def _variance(concrete: Concrete, fitted: Fitted, mean: Array) -> Array:
@@ -103,10 +105,16 @@ def _classical(solution: Solution, fitted: Fitted, nearby: Array, kind: str, lev
     return [mean, spread, *_observation_ends(plug_in, fitted, reach, solution.estimate.df is not None)]
 
 
-def _nearby(solution: Solution, fitted: Fitted, covariance: Array) -> Array:
-    uses = used_by(solution.model, arguments_of(fitted.law), fitted.covariates)
-    points = uncertainty.delta_points(solution.point, covariance[None], uses)
-    return points * np.nan if np.isnan(np.diag(covariance)).all() else points
+def _nearby(solution: Solution) -> Callable[[Fitted], Array]:
+    """The delta method's points for a block of rows. Most blocks use the same parameters as the one before."""
+    covariance = uncertainty.covariance(solution)
+
+    @lru_cache(maxsize=1)
+    def moving(uses: bytes) -> Array:
+        points = uncertainty.delta_points(solution.point, covariance[None], np.frombuffer(uses, bool))
+        return points * np.nan if np.isnan(np.diag(covariance)).all() else points
+
+    return lambda fitted: moving(used_by(solution.model, arguments_of(fitted.law), fitted.covariates).tobytes())
 
 
 def _posterior(draws: Array, fitted: Fitted, kind: str, level: float, rng: np.random.Generator) -> list[Array]:
@@ -126,16 +134,16 @@ def _predict(solution: Solution, whole: Fitted, draws: Array | None, kind: str, 
         whole = replace(whole, covariates={**whole.covariates, length(ROWS): np.ones((1, 1, 1))})
     # A block meets few of a group's many levels, and the delta method needs to move only those.
     points = min(2 * len(solution.model.names), 4096) if draws is None else draws.shape[1]
-    covariance = uncertainty.covariance(solution) if draws is None else np.empty(0)
+    nearby = _nearby(solution) if draws is None else None
     step = max(_BLOCK // points, 1) if rows_stand_alone(exprs) else whole.rows
     found = np.empty((len(_COLUMNS), whole.rows))
     with task("Predicting", whole.rows) as advance, np.errstate(all="ignore"):
         for first in range(0, whole.rows, step):
             some = slice(first, first + step)
             fitted = whole if step >= whole.rows else replace(whole, covariates=on_rows(whole.covariates, some))
-            if draws is None:
-                columns = _classical(solution, fitted, _nearby(solution, fitted, covariance), kind, level)
-            else:
+            if nearby:
+                columns = _classical(solution, fitted, nearby(fitted), kind, level)
+            elif draws is not None:
                 columns = _posterior(draws, fitted, kind, level, rng)
             found[:, some] = [np.broadcast_to(np.ravel(each), fitted.rows) for each in columns]
             advance(fitted.rows)
@@ -182,9 +190,8 @@ def _with_history(solution: Solution, new_data: Any, kind: str, level: float) ->
         if (asked & ~blank).any() and each.law.moments() and not each.law.has_tails:
             found[:, possible] = one_step(solution, whole, each.law, kind, level)[:, possible]
         elif (asked & ~blank).any():
-            found[:, possible] = _predict(solution, _fitted(whole, each, None), solution.draws, kind, level)[
-                :, possible
-            ]
+            every_row = _predict(solution, _fitted(whole, each, None), solution.draws, kind, level)
+            found[:, possible] = every_row[:, possible]
         found[:, blank] = ahead.get(each.response.leaf, np.nan)
         parts[each] = found[:, asked]
     return parts

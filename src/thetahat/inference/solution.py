@@ -47,7 +47,7 @@ class Solution:
         size = float(self.model.sizes[0])
         return int(size) if size.is_integer() else size
 
-    @property
+    @cached_property
     def notes(self) -> tuple[str, ...]:
         return (
             *self.estimate.notes,

@@ -60,6 +60,15 @@ def delta_slopes(values: Array) -> Array:
         return (ahead - behind) / (2 * STEP)
 
 
+def length_along(vectors: Array, axis: int) -> Array:
+    """The Euclidean norm. `hypot` is ten times slower, and is kept for squares that overflow or underflow."""
+    with np.errstate(all="ignore"):
+        found = np.sqrt(np.square(vectors).sum(axis))
+    if (extreme := (found < 1e-150) | (found > 1e150)).any():
+        found[extreme] = np.hypot.reduce(np.moveaxis(vectors, axis, -1)[extreme], axis=1, initial=0)
+    return found
+
+
 def touches(quantity: Quantity, marked: Array) -> Array:
     """Which elements depend on a marked parameter, for marks of shape (series, dimension)."""
     if quantity.places is not None:
@@ -73,7 +82,7 @@ def wald_errors(quantity: Quantity, points: Array, covariances: Array) -> Array:
     if quantity.places is not None:
         return np.sqrt(variances[:, quantity.places])
     slopes = delta_slopes(quantity(delta_points(points, covariances, quantity.uses)))
-    return np.where(touches(quantity, np.isnan(variances)), np.nan, np.hypot.reduce(slopes, axis=1, initial=0))
+    return np.where(touches(quantity, np.isnan(variances)), np.nan, length_along(slopes, 1))
 
 
 def spread_of(values: Array) -> Array:
