@@ -129,7 +129,23 @@ def test_groups(record, run, folder):
     assert list(table["status"]) == ["ok", "ok", "failed"]
     assert [each["site"] for each in record(command)["queries"][0]["groups"]] == ["a", "b", "c"]
     assert len(record("compare groups.csv normal --by site --methods mle,moments")["rows"]) == 6
-    assert "gamma" in run("rank groups.csv normal gamma --by site")
+
+
+@pytest.mark.parametrize(
+    "command", ["fit {} gamma", "compare {} gamma --methods mle,map,lmoments", "rank {} normal lognormal"]
+)
+def test_every_result_for_groups_is_saved_drawn_reported_and_queried(command, run, folder):
+    rng = np.random.default_rng(0)
+    samples = {"a": rng.lognormal(0, 1, 80), "b": 10 - rng.gamma(2, 0.5, 80), "c": np.ones(1)}
+    pd.concat({key: pd.Series(y, name="y") for key, y in samples.items()}, names=["site"]).to_csv("groups.csv")
+    command, query = command.format("groups.csv") + " --column y --by site --seed 1", "--quantile 0.9"
+    assert run(f"{command} {query} --save all --plot a.png --report a.html -o a.csv") == run(f"show all {query}")
+    assert (folder / "a.png").stat().st_size > 5000 and "<svg" in (folder / "a.html").read_text()
+    table = pd.read_csv("a.csv").dropna(subset="quantile(0.9)_estimate")
+    assert set(table["site"]) == {"a", "b"}
+    for row in table.to_dict("records"):
+        alone = th.fit(samples[row["site"]], row.get("family", "gamma"), method=row.get("method"))
+        assert row["quantile(0.9)_estimate"] == pytest.approx(alone.quantile(0.9).estimate, rel=1e-4)
 
 
 def test_goodness_of_fit(record, run):
@@ -185,7 +201,7 @@ def test_families(run, record):
         ("fit sample.csv gamma --truth shape=3", 2, "needs --plot"),
         ("fit sample.csv gamma --keep-draws", 2, "needs --by"),
         ("fit sample.csv gamma --predict-kind median", 2, "'observation'"),
-        ("compare absent.csv gamma --by g --save a --cdf 1", 2, "--save and --cdf cannot go with --by"),
+        ("compare absent.csv gamma --by g --gof", 2, "--gof cannot go with --by"),
         ("fit - -", 2, "standard input"),
         ("fit absent.csv gamma", 3, "absent.csv"),
         ("fit line.csv 'y ~ gamma'", 3, "gamma"),

@@ -65,7 +65,7 @@ def test_the_result_prints_and_converts():
 
 def test_refusals():
     with pytest.raises(th.ModelError, match="censored"):
-        th.fit({"t": x.round(), "e": x < 15}, "survival(t, e) ~ poisson").gof()
+        th.fit({"t": x, "e": x < 15, "y": x}, "survival(t, e) ~ gamma; y ~ normal").gof()
     with pytest.raises(th.ModelError, match="resamples"):
         th.fit(x, "gamma").gof(resamples=0)
 
@@ -116,3 +116,28 @@ def test_statistics_of_intervals_match_quadrature():
     gap = np.clip((u[:, None] - before) / (through - before + 1e-300), 0, 1) @ counts / 11 - u
     expected = [np.abs(gap).max(), 11 * np.mean(gap**2 / (u * (1 - u))), 11 * np.mean(gap**2)]
     assert [test.statistic for test in fit.gof(resamples=19).values()] == pytest.approx(expected, rel=1e-3)
+
+
+def censored_counts(kind, x, rng):
+    if kind == "capped":
+        cap = rng.integers(2, 8, len(x))
+        return {"x": np.minimum(x, cap), "seen": x <= cap}, "survival(x, seen) ~ poisson"
+    tops = np.array([0, 1, 2, 4, 6, np.nan] if kind == "classes" else [2, 3, 4, 5, np.nan])
+    cells = np.searchsorted(tops, x)
+    return {
+        "a": np.r_[0 if kind == "classes" else np.nan, tops + 1][cells],
+        "b": tops[cells],
+    }, "between(a, b) ~ poisson"
+
+
+@pytest.mark.parametrize("kind", ["capped", "classes", "both ends"])
+def test_censored_counts_get_uniform_p_values_and_overdispersion_is_rejected(kind):
+    rng = np.random.default_rng(0)
+
+    def pvalues(x, seed, resamples):
+        tests = th.fit(*censored_counts(kind, x, rng), seed=seed).gof(resamples=resamples)
+        return [test.pvalue for test in tests.values()]
+
+    null = np.array([pvalues(rng.poisson(3.5, 100), seed, 19) for seed in range(60)])
+    assert np.abs(null.mean(0) - 0.525).max() < 4 * np.sqrt(1 / 12 / 60)
+    assert max(pvalues(rng.negative_binomial(3, 3 / 6.5, 1000), 0, 99)) == 0.01

@@ -145,3 +145,31 @@ def test_posterior_intervals_against_the_conjugate_answer():
     assert shortest.upper - shortest.lower < 0.98 * np.diff(tuple(fit.interval("rate")))
     mean = integrate.quad(lambda rate: np.exp(-rate) * exact.pdf(rate), 0, np.inf)[0]
     assert fit.cdf(0).estimate == pytest.approx(mean, abs=4.5 * fit.cdf(0).se / np.sqrt(ess))
+
+
+@pytest.mark.parametrize("method", ["mle", "mcmc"])
+def test_a_new_level_in_at_is_drawn_from_the_population(method):
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(300), 10)
+    data = {"site": site, "y": 5 + rng.normal(0, 2, 300)[site] + rng.normal(size=len(site))}
+    fit = th.fit(data, "y ~ normal(m + u[site], sd); u[site] ~ normal(0, tau)", method=method, seed=1)
+    m, sd, tau = (fit.params[name] for name in ("m", "sd", "tau"))
+    found = fit.quantile(0.9, at={"site": -1})
+    assert found.estimate == pytest.approx(m + 1.2816 * sd, abs=0.02)
+    # A 2.5% quantile of 4,000 draws has an error of 0.04 sd.
+    assert tuple(found) == pytest.approx(found.estimate + 1.96 * tau * np.array([-1, 1]), abs=0.16 * tau)
+    assert "never saw" in found.notes[0]
+    assert fit.sf(m + 2, at={"site": -1}).estimate == pytest.approx(stats.norm.sf(2 / np.hypot(sd, tau)), abs=0.02)
+    assert fit.interval("m + u[site]", at={"site": [0, -1]}).se == pytest.approx([0.31, tau], rel=0.1)
+    with pytest.raises(th.ModelError, match="from draws"):
+        fit.cdf(0, at={"site": -1}, kind="profile")
+
+
+def test_asking_about_each_series_best_candidate_with_an_array():
+    rng = np.random.default_rng(0)
+    data = {"g": np.repeat(["a", "b"], 200), "y": np.r_[rng.lognormal(0, 1, 200), 20 - rng.gamma(2, 1, 200)]}
+    rankings = th.rank(data, ["normal", "lognormal"], by="g")
+    found = rankings.quantile([0.5, 0.9])
+    assert found.index.names == ["g", "family", "p"]
+    for group, family in (("a", "lognormal"), ("b", "normal")):
+        expected = rankings[group][family].quantile([0.5, 0.9]).estimate
+        assert found.loc[group, family]["estimate"].to_numpy() == pytest.approx(expected)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -28,22 +28,12 @@ from thetahat.results.comparison import Comparison
 from thetahat.results.fit import Fit
 from thetahat.results.fits import Fits
 from thetahat.results.ranking import Ranking
+from thetahat.results.rivals import Comparisons, Rankings
 from thetahat.samplers.base import Chains
 from thetahat.samplers.verdict import Run
 from thetahat.tables import Table
 from thetahat.tables.cells import Notation
 from thetahat.tables.columns import CellError, Column, Kind, Levels, TypedColumn
-
-Outcomes = dict[Any, Fit | Error]
-_RESULTS: dict[str, Callable[[Outcomes, dict[str, Any]], Any]] = {
-    "fit": lambda outcomes, _: next(each for each in outcomes.values() if isinstance(each, Fit)),
-    "comparison": lambda outcomes, contents: Comparison(outcomes, contents["truth"]),
-    "ranking": lambda outcomes, contents: Ranking(
-        {name: each.solution for name, each in outcomes.items() if isinstance(each, Fit)},
-        {name: str(each) for name, each in outcomes.items() if isinstance(each, Error)},
-        contents["notes"],
-    ),
-}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -55,15 +45,9 @@ def load(path: str | os.PathLike[str]) -> Any:
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"load needs the path of a saved result, not {type(path).__name__}")
     with read_archive(path) as contents:
-        if contents["kind"] == "batch":
-            return Fits(batch_from(contents, _column))
-        if contents["kind"] not in _RESULTS:
+        if contents["kind"] not in _READERS:
             raise DataError(f"it holds a {contents['kind']}, which this release does not know; upgrade thetahat")
-        models = [_model(record) for record in contents["models"]]
-        outcomes = {record["label"]: _outcome(record, models) for record in contents["fits"]}
-        if not any(isinstance(each, Fit) for each in outcomes.values()):
-            raise ValueError("it holds no fit")
-        return _RESULTS[contents["kind"]](outcomes, contents)
+        return _READERS[contents["kind"]](contents)
 
 
 @dataclass(frozen=True)
@@ -156,3 +140,37 @@ def _outcome(record: dict[str, Any], models: list[Model]) -> Fit | Error:
     )
     options = options_from(record["options"])
     return Fit(Solution(model, find_estimator(record["method"]), options, estimate, dict(record["call"])))
+
+
+def _outcomes(contents: dict[str, Any]) -> dict[Any, Fit | Error]:
+    models = [_model(record) for record in contents["models"]]
+    outcomes = {record["label"]: _outcome(record, models) for record in contents["fits"]}
+    if not any(isinstance(each, Fit) for each in outcomes.values()):
+        raise ValueError("it holds no fit")
+    return outcomes
+
+
+def _ranking(contents: dict[str, Any]) -> Ranking:
+    outcomes = _outcomes(contents)
+    solutions = {name: each.solution for name, each in outcomes.items() if isinstance(each, Fit)}
+    failures = {name: str(each) for name, each in outcomes.items() if isinstance(each, Error)}
+    return Ranking(solutions, failures, contents["notes"])
+
+
+def _batches(contents: dict[str, Any]) -> dict[str, Fits]:
+    return {name: Fits(batch_from(record, _column)) for name, record in contents["batches"].items()}
+
+
+def _comparisons(contents: dict[str, Any]) -> Comparisons:
+    outcomes = _batches(contents) | {name: _outcome(record, []) for name, record in contents["refusals"].items()}
+    return Comparisons({name: cast(Fits | Error, outcomes[name]) for name in contents["methods"]}, contents["truth"])
+
+
+_READERS: dict[str, Callable[[dict[str, Any]], Any]] = {
+    "fit": lambda contents: next(each for each in _outcomes(contents).values() if isinstance(each, Fit)),
+    "comparison": lambda contents: Comparison(_outcomes(contents), contents["truth"]),
+    "ranking": _ranking,
+    "batch": lambda contents: Fits(batch_from(contents, _column)),
+    "comparisons": _comparisons,
+    "rankings": lambda contents: Rankings(_batches(contents), contents["notes"], contents["chosen_by_user"]),
+}

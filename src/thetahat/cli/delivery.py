@@ -58,6 +58,8 @@ class Delivery:
             raise click.UsageError("--truth needs --plot FILE; `thetahat compare` shows it in a table")
         if self.plot_kind is not None:
             self._check_plot_kind()
+        if keywords.get("by"):
+            self.check_groups()
         self.questions.check()
         return self
 
@@ -69,13 +71,12 @@ class Delivery:
         if self.plot_kind not in (kinds := [*KINDS, "estimates"]):
             raise click.UsageError(unknown("kind of plot", self.plot_kind, kinds))
 
-    def check_groups(self, kind: type) -> None:
-        """The result for many groups lacks some of the methods that these flags call."""
+    def check_groups(self) -> None:
+        """Some flags have a meaning only for a single group."""
         asked = self.questions
-        wanted = {"save": self.save, "report": self.report, "plot": self.plot, "gof": asked.gof}
-        wanted |= {"predict": asked.new_data is not None, **{name: True for name, _ in asked.queries}}
-        if lacking := [f"--{name.replace('_', '-')}" for name, x in wanted.items() if x and not hasattr(kind, name)]:
-            raise click.UsageError(f"{listing(lacking)} cannot go with --by here; choose one group with --where")
+        wanted = {"--gof": asked.gof, "--predict": asked.new_data is not None, "--plot-kind": self.plot_kind}
+        if refused := [name for name, given in wanted.items() if given]:
+            raise click.UsageError(f"{listing(refused)} cannot go with --by; fit one group, chosen with --where")
 
     def deliver(self, result: Any) -> None:
         """The saved file comes first, so that a query that fails does not cost the fit."""
@@ -118,5 +119,7 @@ class Delivery:
         chosen: dict[str, Any] = {
             name: value for name, value in (("kind", self.plot_kind), ("truth", self.truth)) if value
         }
+        if chosen and isinstance(result, th.Rankings):
+            raise click.UsageError("--truth has no place in a plot of rankings")
         subject = result.best if chosen and isinstance(result, th.Ranking) else result
         terminal.mention(f"Wrote {save_figure(subject.plot(**chosen), path)}")

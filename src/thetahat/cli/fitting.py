@@ -38,8 +38,6 @@ def fit(data: str, model: str | None, model_file: str | None, **keywords: Any) -
     """
     source = model_source(model, model_file)
     delivery = Delivery.taken_from(keywords, inputs=(data, source))
-    if keywords["by"]:
-        delivery.check_groups(th.Fits)
     delivery.deliver(th.fit(data, model_from(model, source), **_given(keywords)))
 
 
@@ -66,8 +64,6 @@ def compare(data: str, model: str | None, model_file: str | None, **keywords: An
     """
     source = model_source(model, model_file)
     delivery = Delivery.taken_from(keywords, inputs=(data, source))
-    if keywords["by"]:
-        delivery.check_groups(th.Comparisons)
     delivery.deliver(th.compare(data, model_from(model, source), truth=delivery.truth, **_given(keywords)))
 
 
@@ -94,8 +90,6 @@ def rank(data: str, candidates: tuple[str, ...], families: list[str] | None, **k
     one answers the queries.
     """
     delivery = Delivery.taken_from(keywords, inputs=(data,))
-    if keywords["by"]:
-        delivery.check_groups(th.Rankings)
     delivery.deliver(th.rank(data, [*candidates, *(families or ())] or None, **_given(keywords)))
 
 
@@ -112,6 +106,6 @@ Examples:
 def show(file: str, **keywords: Any) -> None:
     """Open a FILE that --save wrote. It answers every query with no refit."""
     delivery = Delivery.taken_from(keywords, inputs=(file,))
-    if isinstance(result := th.load(file), th.Fits):
-        delivery.check_groups(th.Fits)
+    if isinstance(result := th.load(file), th.Fits | th.Comparisons | th.Rankings):
+        delivery.check_groups()
     delivery.deliver(result)

@@ -131,7 +131,7 @@ class Answers:
             return pd.concat(self.predictions, names=["method", "row"]).droplevel("row")
         if not isinstance(result, th.Fit):
             answers = [frame.add_prefix(f"{_call(*key[1:])}_") for key, frame in self.frames.items()]
-            table = pd.concat([result.table, *answers], axis=1)
+            table = result.table.join(answers) if answers else result.table
             for (method, name, argument), answer in self.intervals.items():
                 for key in _FIGURES:
                     table.loc[method or self.best, f"{_call(name, argument)}_{key}"] = getattr(answer, key)

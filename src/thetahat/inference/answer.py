@@ -19,6 +19,7 @@ from thetahat.model.bound import Model
 
 _POSTERIOR = ("equal_tailed", "hdi")
 _INTEGRATED = "Group effects are integrated out of the profile, so whatever depends on one has a Wald interval."
+_NEW_LEVEL = "A level that the fit never saw is drawn from the population of such levels; the estimate is their mean."
 _POLE = "A divisor may well be zero, so an end is infinite, and large values of the other sign fit the data too."
 _DOUBTFUL = (
     "The profile could not be followed to every end. Such an end is the furthest point reached, or Wald's if that is "
@@ -59,6 +60,15 @@ def choose_kind(solution: Solution, kind: str | None) -> str:
             f'{estimator.name} has no likelihood to profile; use kind="bootstrap" or "wald", or method="mle"'
         )
     return kind
+
+
+def quick_kind(solution: Solution, count: int) -> str:
+    """The default kind for so many intervals, or Wald's where their profiles would keep a reader waiting."""
+    if (kind := choose_kind(solution, None)) != "profile":
+        return kind
+    from thetahat.inference.profile import is_quick
+
+    return kind if is_quick(solution, count) else "wald"
 
 
 def critical_value(solution: Solution, level: float) -> float:
@@ -106,39 +116,46 @@ def _bootstrap_ends(values: Array, estimate: Array, level: float) -> tuple[Array
     """Efron's bias-corrected percentiles, which no rising transform of the quantity alters."""
     below = ((values < estimate).sum(0) + (values <= estimate).sum(0) + 1) / (2 * len(values) + 2)
     bias, z, ordered = special.ndtri(below), special.ndtri((1 + level) / 2), np.sort(values.T).T
-    return _order_statistics(ordered, special.ndtr(2 * bias - z)), _order_statistics(
-        ordered, special.ndtr(2 * bias + z)
-    )
+    lower, upper = (_order_statistics(ordered, special.ndtr(2 * bias + reach)) for reach in (-z, z))
+    return lower, upper
 
 
 def _from_points(
-    solution: Solution, values: Array, centre: Array, quantity: Quantity, level: float, kind: str
+    solution: Solution, values: Array, centre: Array | None, quantity: Quantity, level: float, kind: str
 ) -> Array:
-    """The four numbers of one series, from the quantity at each posterior draw or bootstrap refit."""
+    """The four numbers of one series, from the quantity at each bootstrap refit, or with no `centre` at each draw."""
     finished = quantity.finish(values)
     se = uncertainty.spread_of(finished)
     with np.errstate(all="ignore"):
-        estimate = quantity.finish(centre) if solution.draws is None else finished.mean(0)
-        centre = centre if solution.draws is None else values.mean(0)
+        estimate = finished.mean(0) if centre is None else quantity.finish(centre)
+        centre = values.mean(0) if centre is None else centre
     if kind == "wald":
         reach = critical_value(solution, level) * uncertainty.spread_of(values)
         ends = [along_range(centre[None, None], sign * reach, quantity.range)[0, 0] for sign in (-1, 1)]
     else:
         ends = list(_bootstrap_ends(values, centre, level) if kind == "bootstrap" else sample_ends(values, level, kind))
-    found = np.array([estimate, se, *map(quantity.finish, ends)])
-    found[1:, uncertainty.touches(quantity, uncertainty.at_limit(solution)[None])[0]] = np.nan
-    return found
+    return np.array([estimate, se, *map(quantity.finish, ends)])
+
+
+def over_population(solution: Solution, draws: Array, quantity: Quantity, level: float, kind: str | None) -> Answer:
+    """For a level that the fit never saw, from draws that include its group effects."""
+    if (kind := str(kind or "equal_tailed").replace("-", "_")) not in _POSTERIOR:
+        raise NotApplicableError('a new level has an interval from draws; leave the kind out, or use kind="hdi"')
+    found = _from_points(solution, quantity(draws)[0], None, quantity, checked_level(level), kind)
+    estimate, se, lower, upper = found[:, None]
+    return Answer(estimate, se, lower, upper, kind, (_NEW_LEVEL,))
 
 
 def _by_points(solutions: Sequence[Solution], quantity: Quantity, centre: Array, level: float, kind: str) -> Answer:
     rows: list[Array] = []
     notes: list[str] = []
     for i, solution in enumerate(solutions):
-        points = solution.draws
+        points, own = solution.draws, None
         if points is None:
-            points = replicates(solution).points[None]
+            points, own = replicates(solution).points[None], centre[i]
             notes += replicates(solution).notes
-        rows.append(_from_points(solution, quantity(points, np.array([i]))[0], centre[i], quantity, level, kind))
+        rows.append(_from_points(solution, quantity(points, np.array([i]))[0], own, quantity, level, kind))
+        rows[-1][1:, uncertainty.touches(quantity, uncertainty.at_limit(solution)[None])[0]] = np.nan
     estimate, se, lower, upper = np.stack(rows, axis=1)
     return Answer(estimate, se, lower, upper, kind, tuple(dict.fromkeys(notes)))
 

@@ -32,11 +32,13 @@ def _between(blueprint: Blueprint) -> Blueprint:
 
 def as_intervals(model: Model) -> Model:
     """The same model of one response, whose ends are leaves of their own and infinite where they are open."""
-    response = model.blueprint.observations[0].response
+    observation = model.blueprint.observations[0]
+    response = observation.response
     lower, upper = np.fmax(model.column(response.lower), -np.inf), np.fmin(model.column(response.upper), np.inf)
-    return replace(model, blueprint=_between(model.blueprint)).with_values(
-        {_LOWER: lower[:, None], _UPPER: upper[:, None]}
-    )
+    if observation.law.discrete and response.event is not None:  # A survivor at 3 has at least 4.
+        lower = lower + (lower < upper)
+    ends = {_LOWER: lower[:, None], _UPPER: upper[:, None]}
+    return replace(model, blueprint=_between(model.blueprint)).with_values(ends)
 
 
 def _upper_limits(lower: Array, upper: Array, size: tuple[int, ...], rng: np.random.Generator) -> Array:
@@ -58,7 +60,11 @@ def _classes(x: Array, lower: Array, upper: Array, rng: np.random.Generator) -> 
     if (np.searchsorted(edges, upper[grouped]) - np.searchsorted(edges, lower[grouped]) == 1).all():
         edges = np.r_[-np.inf, edges, np.inf]
         cells = np.searchsorted(edges, x).clip(1, len(edges) - 1)
-        return np.where(widths > 0, edges[cells - 1], x), np.where(widths > 0, edges[cells], x)
+        classes, exact = np.searchsorted(edges, upper[grouped]), upper[lower == upper]
+        # If no exact value lies in a class, as in a table of 0, 1, 2, 3-5 and 6-10, the value decides how it is known.
+        by_value = exact.size and not np.isin(np.searchsorted(edges, exact), classes).any()
+        classed = np.isin(cells, classes) if by_value else widths > 0
+        return np.where(classed, edges[cells - 1], x), np.where(classed, edges[cells], x)
     origin = np.where(np.isfinite(lower), lower, upper)
     with np.errstate(all="ignore"):
         top = np.where(widths > 0, origin + widths * np.ceil((x - origin) / widths), x)
@@ -67,15 +73,16 @@ def _classes(x: Array, lower: Array, upper: Array, rng: np.random.Generator) -> 
 
 def draw_censored(model: Model, parameters: Array, rng: np.random.Generator) -> dict[Expr, Array]:
     """As `draw_responses`, for a model from `as_intervals`."""
-    lower, upper = model.values[_LOWER].ravel(), model.values[_UPPER].ravel()
-    x = numeric.draw(model.blueprint.observations[0].law, rng, (len(parameters), 1, model.rows), model.at(parameters))
+    law, lower, upper = model.blueprint.observations[0].law, model.values[_LOWER].ravel(), model.values[_UPPER].ravel()
+    x = numeric.draw(law, rng, (len(parameters), 1, model.rows), model.at(parameters))
+    # An interval of counts includes its lower end, and those below exclude theirs.
+    lower = lower - law.discrete * (lower < upper)
     if np.isfinite(upper - lower).any():
         first, last = -_upper_limits(-upper, -lower, x.shape, rng), _upper_limits(lower, upper, x.shape, rng)
         bottom, top = _classes(x, lower, upper, rng)
     else:
         # Each unit was inspected once.
         first = last = bottom = top = np.where(np.isfinite(lower), lower, upper)
-    return {
-        _LOWER: np.where(x <= first, -np.inf, np.where(x > last, last, np.maximum(bottom, first))),
-        _UPPER: np.where(x > last, np.inf, np.where(x <= first, first, np.minimum(top, last))),
-    }
+    bottom = np.where(x <= first, -np.inf, np.where(x > last, last, np.maximum(bottom, first)))
+    top = np.where(x > last, np.inf, np.where(x <= first, first, np.minimum(top, last)))
+    return {_LOWER: bottom + law.discrete * (bottom < top), _UPPER: top}

@@ -27,15 +27,17 @@ class Discrepancy:
     def __init__(self, model: Model, point: Array, seed: int) -> None:
         self.rng, self.notes = np.random.default_rng([seed, 4]), []
         law, plain = model.blueprint.observations[0].law, model.blueprint.is_plain
-        self.tops = _cell_tops(law, model.at(point), model.rows) if plain and law.discrete else np.empty(0)
+        censored = model.blueprint.observations[0].response.censored
+        has_cells = plain and law.discrete and not censored
+        self.tops = _cell_tops(law, model.at(point), model.rows) if has_cells else np.empty(0)
         if len(self.tops) > len(model.names):
             self.notes.append(
                 f"The chi-square has {len(self.tops) + 1} cells, each expecting {_LEAST_EXPECTED} or more."
             )
-        elif plain and law.discrete:
+        elif has_cells:
             self.tops = np.empty(0)
             self.notes.append(f"There is no chi-square test: too few cells expect {_LEAST_EXPECTED} or more.")
-        if model.blueprint.observations[0].response.censored:
+        if censored:
             self.notes.append(
                 "A censored value is spread over its interval as the fit would spread it. The samples are censored as "
                 "the data appear to have been."
@@ -93,7 +95,12 @@ class Discrepancy:
 def _cdf(law: Law, places: list[Expr], x: Array, values: Values) -> list[Array]:
     """At each of these functions of x. Many counts share few values, so those are worked out once and looked up."""
     exprs, least = [exp(support.log_cdf(law, place)) for place in places], x.min()
-    if law.discrete and x.max() - least < x.shape[1] / 2 and not any(expr.axis for _, expr in law.slots()):
+    if (
+        law.discrete
+        and np.isfinite(least)
+        and x.max() - least < x.shape[1] / 2
+        and not any(expr.axis for _, expr in law.slots())
+    ):
         tables = evaluate_all(exprs, {**values, _X: np.arange(least, x.max() + 1)[None, None]})
         if all(table.shape[2] == x.max() - least + 1 for table in tables):
             return [np.take_along_axis(table[:, 0], (x - least).astype(np.intp), 1) for table in tables]
@@ -102,8 +109,8 @@ def _cdf(law: Law, places: list[Expr], x: Array, values: Values) -> list[Array]:
 
 def _interval_ends(model: Model, observation: Observation, values: Values) -> tuple[Array, Array]:
     law, lower, upper = observation.law, *map(model.column, (observation.response.lower, observation.response.upper))
-    # An exact zero spans the point mass there, if there is one.
-    lower = np.where((lower == 0) & (upper == 0), -np.finfo(float).tiny, lower)
+    # A count spans its own mass, and an exact zero the point mass there, if there is one.
+    lower = lower - 1 if law.discrete else np.where((lower == 0) & (upper == 0), -np.finfo(float).tiny, lower)
     return _cdf(law, [_X], lower, values)[0], _cdf(law, [_X], upper, values)[0]
 
 

@@ -29,7 +29,7 @@ RESPONSE = "response"
 
 def arguments_of(law: Law) -> list[Expr]:
     """The expressions that say which law it is. A user's density also mentions the response, which is left out."""
-    return [law.log_density(X)] if isinstance(law, Density) else expressions_in(law)
+    return [law.log_density(X)] if isinstance(law, Density) else list(expressions_in(law))
 
 
 def response_name(observation: Observation) -> str:

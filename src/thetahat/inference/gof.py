@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -104,11 +105,10 @@ def _tested(solution: Solution, resamples: int) -> GoodnessOfFit:
 def _one_row_each(model: Model) -> Model:
     blueprint = model.blueprint
     for observation in blueprint.observations:
-        alone = len(blueprint.observations) == 1 and not blueprint.dynamics
-        if observation.response.censored and (observation.law.discrete or not alone):
+        if observation.response.censored and (len(blueprint.observations) > 1 or blueprint.dynamics):
             raise NotApplicableError(
-                "censored data can be tested only as independent rows of one continuous response; judge the "
-                'fit by plot("probability"), or against other families by rank or lr_test'
+                "censored data can be tested only as independent rows of one response; judge the fit by "
+                'plot("residuals"), or against other models by rank or lr_test'
             )
         if not observation.law.has_tails:
             raise NotApplicableError(f"these tests need a distribution function, which {observation.law.name} lacks")
@@ -130,14 +130,11 @@ def _to_judge(solution: Solution) -> tuple[Solution, list[str]]:
         return solution, []
     if not solution.model.blueprint.has_latent:
         options = replace(solution.options, start=None)
-        try:
+        with suppress(Error):
             (estimate,) = MLE.run(solution.model, options)
             if estimate.status != "failed":
-                return Solution(solution.model, MLE, options, estimate), [
-                    "The model is judged at its maximum likelihood."
-                ]
-        except Error:
-            pass
+                at_peak = Solution(solution.model, MLE, options, estimate)
+                return at_peak, ["The model is judged at its maximum likelihood."]
     if solution.draws is None:
         raise NotApplicableError('a model with group effects is tested by its posterior; refit with method="mcmc"')
     return solution, ["These are posterior predictive checks, which reject less readily than tests."]

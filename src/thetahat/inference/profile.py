@@ -107,10 +107,10 @@ def _summits(model: Model, solutions: Sequence[Solution]) -> _Summits:
     return found
 
 
-def is_quick(solution: Solution) -> bool:
-    """Whether the profiles of all that is reported take no longer than a reader would wait. No clock decides it."""
+def is_quick(solution: Solution, count: int) -> bool:
+    """Whether so many profile intervals take no longer than a reader would wait. No clock decides it."""
     model = solution.model
-    size, ends = len(model.names), 2 * len(solution.names)
+    size, ends = len(model.names), 2 * count
     if model.blueprint.has_latent or size > 60 or model.rows * size > _QUICK_ROWS / 5:
         return False
     gradients = 5 * (2 * size + 1) if size <= contour.FEW else 8 * (1 + size / 20)
@@ -179,22 +179,24 @@ def profile_ends(
         parameters[:, :, places] = natural(at, labels)
         return signs[labels, None] * quantity.own(parameters, series[labels], elements[labels])
 
+    bounded = target.coordinates.bounded
+    far = np.where(bounded, _FAR_LOGS, _FAR_ERRORS * uncertainty.length_along(summits.axes, 2))
     step = max(min(_CHUNK // (size * size + 32 * size), int(10 * _QUICK_ROWS / (target.cost * size))), 2)
     with task("Profile intervals", len(series)) as advance, np.errstate(all="ignore"):
         for first in range(0, len(series), step):
             labels = np.arange(first, min(first + step, len(series)))
-            own, element, bounded = series[labels], elements[labels], target.coordinates.bounded
+            own, element = series[labels], elements[labels]
             problems = contour.Problems(
                 target.kernel.select(own),
                 function,
                 bounded,
                 labels,
                 summits.start[own],
-                summits.axes[own],
+                contour.axes_at(summits.axes, own),
                 floors[own, element],
                 np.where(summits.kinked[own], _BROAD_PROBE, _FINE_PROBE),
-                np.where(bounded, _FAR_LOGS, _FAR_ERRORS * np.hypot.reduce(summits.axes[own], axis=2)),
-                None if coordinate is None else signs[labels, None] * np.eye(size)[coordinate[element]],
+                far[own],
+                None if coordinate is None else signs[labels, None] * (coordinate[element, None] == np.arange(size)),
             )
             found, sure = _solve(problems, summits.smooth[own], patient)
             pole = poles[own, element, sides[labels]] = sure & (found == contour.PAST_POLE)

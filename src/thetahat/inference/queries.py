@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +14,14 @@ from thetahat.algebra.expr import Expr, substitute
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.inference import quantity as quantities
-from thetahat.inference.answer import Answer, answer
+from thetahat.inference.answer import Answer, answer, over_population
 from thetahat.inference.concrete import X
-from thetahat.inference.covariates import At, read_at
+from thetahat.inference.covariates import At, as_rows, checked_at, read_at
 from thetahat.inference.expectation import expectation
 from thetahat.inference.expressions import coefficients, read_expression
 from thetahat.inference.fitted import Fitted, arguments_of, choose_response
 from thetahat.inference.interval import Interval, Intervals
+from thetahat.inference.new_levels import find_new_levels, with_new_levels
 from thetahat.inference.quantity import Quantity, used_by
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
@@ -62,6 +65,18 @@ def _shaped(name: str, found: Answer, shape: tuple[int, ...], level: float, note
     return Interval(name, estimate, se, lower, upper, level, found.kind, (*found.notes, *notes))
 
 
+def _answerer(solution: Solution, at: At) -> tuple[Solution, Callable[[Quantity, float, str | None], Answer]]:
+    """The solution, with any level in `at` that is new to it added to its model, and the way to answer about it."""
+    model = solution.model
+    given = {name: x for name, x in checked_at(at).items() if name in model.blueprint.columns}
+    if given and model.blueprint.has_latent:
+        labels, new = find_new_levels(model, table := as_rows(given))
+        if new.any():
+            wider, draws = with_new_levels(solution, labels, table, np.random.default_rng([solution.options.seed, 4]))
+            return replace(solution, model=wider), partial(over_population, solution, draws)
+    return solution, partial(answer, model, [solution])
+
+
 def named(solution: Solution, name: str, at: At) -> tuple[Quantity, list[str] | None]:
     """The quantity that a name or an expression stands for, and its elements' names if it has one for each level."""
     model, with_priors = solution.model, solution.estimator.uses_priors
@@ -88,8 +103,9 @@ def interval(
     if name is None:
         read_at(solution.model, [], at)
         return every_interval(solution, level, kind)
+    solution, respond = _answerer(solution, at)
     quantity, labels = named(solution, name, at)
-    found = answer(solution.model, [solution], quantity, level, kind)
+    found = respond(quantity, level, kind)
     if labels is not None:
         return Intervals(_elements(tuple(labels), [found], level), level, found.kind)
     return _shaped(name, found, (quantity.size,) if quantity.size > 1 else (), level)
@@ -197,10 +213,9 @@ def ask(
     solution: Solution, question: str, argument: Any, *, level: float = 0.95, kind: str | None = None, at: At = None
 ) -> Interval:
     """`question` is quantile, return_level, cdf, sf or expect."""
+    solution, respond = _answerer(solution, at)
     quantity, shape, notes = question_of(solution.model, [solution], question, argument, at)
     if question != "expect":
         spelled = [f"{x:g}" for x in np.ravel(argument).astype(float)[:7]]
         argument = ", ".join(spelled if len(spelled) < 7 else [*spelled[:6], "..."])
-    return _shaped(
-        f"{question}({argument})", answer(solution.model, [solution], quantity, level, kind), shape, level, notes
-    )
+    return _shaped(f"{question}({argument})", respond(quantity, level, kind), shape, level, notes)

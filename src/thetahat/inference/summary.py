@@ -10,9 +10,9 @@ from scipy import special
 
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
-from thetahat.inference.answer import choose_kind
+from thetahat.inference.answer import choose_kind, quick_kind
 from thetahat.inference.expressions import coefficients
-from thetahat.inference.interval import Intervals, checked_level
+from thetahat.inference.interval import checked_level
 from thetahat.inference.queries import every_interval
 from thetahat.inference.regression import sandwich, statistics
 from thetahat.inference.solution import Solution
@@ -43,14 +43,6 @@ class Summary:
         frame["interval"] = [f"{100 * self.level:.10g}% {kind}" for kind in self.kinds]
         frame.attrs.update(kind=self.kind, level=self.level, notes=self.notes)
         return frame
-
-
-def _intervals(solution: Solution, level: float, kind: str | None, quick: bool) -> Intervals:
-    if not quick or kind is not None or choose_kind(solution, kind) != "profile":
-        return every_interval(solution, level, kind)
-    from thetahat.inference.profile import is_quick
-
-    return every_interval(solution, level, "profile" if is_quick(solution) else "wald", patient=False)
 
 
 def _tests(solution: Solution, estimate: Array, se: Array) -> dict[str, Array]:
@@ -86,7 +78,8 @@ def _summarise(solution: Solution, level: float, kind: str | None, robust: bool,
         covariance, name = sandwich(solution)
         solution = replace(solution, estimate=replace(solution.estimate, covariance=covariance), memo={})
         kind, notes = "wald", (f"The standard errors are robust ({name}).",)
-    found = _intervals(solution, level, kind, quick)
+    hurried = quick and kind is None
+    found = every_interval(solution, level, quick_kind(solution, len(solution.names)) if hurried else kind, not hurried)
     columns = {name: np.array(list(getattr(found, name).values())) for name in ("estimate", "se", "lower", "upper")}
     more = _tests(solution, columns["estimate"], columns["se"]) if solution.draws is None else _diagnostics(solution)
     kinds = tuple(each.kind for each in found.values())

@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.algebra.evaluate import evaluate
 from thetahat.arrays import Array
-from thetahat.errors import Error, NotApplicableError
+from thetahat.errors import to_install, Error, NotApplicableError
 from thetahat.inference.fitted import response_name
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import COUNTS, Model
@@ -28,7 +28,7 @@ def _arviz() -> Any:
     try:
         import arviz
     except ImportError:
-        raise MissingExtraError('this needs ArviZ; install it with: pip install "thetahat[arviz]"') from None
+        raise MissingExtraError(f"this needs ArviZ; {to_install('arviz')}") from None
     return arviz
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     import pandas as pd
+    from matplotlib.figure import Figure
     from numpy.typing import ArrayLike
 
     from thetahat.output.page import Page
@@ -215,12 +216,14 @@ class Fits(Portable, Mapping[Any, Fit]):
     def report(self, path: str | PathLike[str]) -> Path:
         """Write one self-contained HTML page about the batch."""
         from thetahat.output.report import report_batch
-        from thetahat.tables import as_table
 
-        batch, ours = self.batch, tabulating.errors(self.batch) | tabulating.figures(self.batch)
-        index = batch.labels.index.set_names([name + "_" * (name in ours) for name in batch.labels.names])
-        table = as_table(tabulating.frame(index, ours, tabulating.estimates(batch)).reset_index())
-        return report_batch(self.page().heading, table, batch.example(), path)
+        return report_batch(self.page().heading, self.table, self.batch.example(), path)
+
+    def plot(self, *, truth: Mapping[str, float] | None = None, ax: Any = None) -> Figure:
+        """Each parameter across the series. For the other kinds, plot one series: `fits[label].plot(kind)`."""
+        from thetahat.output.plots import draw, groups
+
+        return draw(groups.estimates_sheet(self.table, self.batch.names, truth), ax)
 
     def page(self) -> Page:
         from thetahat.batch.display import batch_page

@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partialmethod
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -21,18 +21,29 @@ from thetahat.inference.solution import Solution
 from thetahat.results.comparison import Comparison
 from thetahat.results.fit import Fit
 from thetahat.results.fits import Fits
+from thetahat.results.portable import Portable
 from thetahat.results.ranking import Ranking, standing_row
 
 if TYPE_CHECKING:
+    from os import PathLike
+    from pathlib import Path
+
     import pandas as pd
+    from matplotlib.figure import Figure
 
     from thetahat.output.page import Page
+    from thetahat.output.plots.canvas import Sheet
 
 Result = TypeVar("Result")
 
 
-class _Rivals(Mapping[Any, Result]):
-    """A mapping from each series that some rival could fit to its result. `fits` has each rival's `Fits` by name."""
+class _Rivals(Portable, Mapping[Any, Result]):
+    """A mapping from each series that some rival could fit to its result. `fits` has each rival's `Fits` by name.
+
+    The queries are those of `Fits`. Every method of a comparison answers them, and each series' best candidate.
+    """
+
+    _RIVAL: str  # What the tables call one.
 
     def __init__(self, fits: Mapping[str, Fits], notes: Sequence[str]) -> None:
         self.fits = MappingProxyType(dict(fits))
@@ -53,6 +64,41 @@ class _Rivals(Mapping[Any, Result]):
 
     @abstractmethod
     def page(self) -> Page: ...
+
+    @abstractmethod
+    def _answering(self) -> list[tuple[int, str]]:
+        """The series and the rival of each answer to a query."""
+
+    def _ask(self, question: str, *arguments: Any, **keywords: Any) -> pd.DataFrame:
+        import pandas as pd
+
+        series, rivals = zip(*self._answering(), strict=True)
+        answers = {name: getattr(self.fits[name], question)(*arguments, **keywords) for name in dict.fromkeys(rivals)}
+        stacked, count, keys = pd.concat(answers.values()), len(self._labels), len(self._labels.names)
+        width, firsts = len(stacked) // (count * len(answers)), {name: i * count for i, name in enumerate(answers)}
+        blocks = np.array([firsts[name] for name in rivals]) + series
+        table = stacked.take((blocks[:, None] * width + np.arange(width)).ravel())
+        index = tabulating.with_level(self._labels, np.repeat(series, width), self._RIVAL, np.repeat(rivals, width))
+        levels = [index.get_level_values(i) for i in range(keys + 1)]
+        levels += [table.index.get_level_values(i) for i in range(keys, table.index.nlevels)]
+        return table.set_axis(pd.MultiIndex.from_arrays(levels))
+
+    quantile = partialmethod(_ask, "quantile")
+    return_level = partialmethod(_ask, "return_level")
+    cdf = partialmethod(_ask, "cdf")
+    sf = partialmethod(_ask, "sf")
+    expect = partialmethod(_ask, "expect")
+
+    def _saved(self, kind: str, path: str | PathLike[str], **more: Any) -> Path:
+        from thetahat.batch.saving import batch_record
+        from thetahat.output.archive import write_archive
+
+        batches = {name: batch_record(each) for name, each in self._batches.items()}
+        return write_archive({"kind": kind, "batches": batches, **more}, path)
+
+    @property
+    def _examples(self) -> dict[str, Solution]:
+        return {name: batch.example() for name, batch in self._batches.items()}
 
     def _reason(self, position: int) -> str:
         name, batch = next(iter(self._batches.items()))
@@ -89,6 +135,8 @@ class _Rivals(Mapping[Any, Result]):
 class Comparisons(_Rivals[Comparison]):
     """A `Comparison` for each series. `refusals` holds the error of each method that does not apply to the model."""
 
+    _RIVAL = "method"
+
     def __init__(self, outcomes: Mapping[str, Fits | Error], truth: Mapping[str, float]) -> None:
         self.methods, self.truth = tuple(outcomes), MappingProxyType(dict(truth))
         self.refusals = MappingProxyType({name: each for name, each in outcomes.items() if isinstance(each, Error)})
@@ -111,13 +159,38 @@ class Comparisons(_Rivals[Comparison]):
         tables = [each.table for each in self.fits.values()]
         series, methods = np.divmod(np.arange(len(self._labels) * len(tables)), len(tables))
         table = pd.concat(tables, ignore_index=True)[list(max(tables, key=lambda each: each.shape[1]))]
-        index = tabulating.with_level(self._labels, series, "method", np.array(list(self.fits))[methods])
+        index = tabulating.with_level(self._labels, series, self._RIVAL, np.array(list(self.fits))[methods])
         return table.take(series + methods * len(self._labels)).set_axis(index)
 
     def page(self) -> Page:
         from thetahat.batch.display import methods_page
 
         return methods_page(self._batches, self.truth, self.notes)
+
+    def _answering(self) -> list[tuple[int, str]]:
+        return [(position, name) for position in range(len(self._labels)) for name in self.fits]
+
+    def _sheet(self, truth: Mapping[str, float] | None = None) -> Sheet:
+        from thetahat.output.plots.groups import methods_sheet
+
+        return methods_sheet({name: each.params for name, each in self.fits.items()}, truth or self.truth)
+
+    def plot(self, *, truth: Mapping[str, float] | None = None, ax: Any = None) -> Figure:
+        """How each method's estimates spread over the series."""
+        from thetahat.output.plots import draw
+
+        return draw(self._sheet(truth), ax)
+
+    def report(self, path: str | PathLike[str]) -> Path:
+        """Write one self-contained HTML page about the comparisons."""
+        from thetahat.output.report import report_comparisons
+
+        return report_comparisons(self.page(), self.table, self._sheet(), self._examples, path)
+
+    def save(self, path: str | PathLike[str]) -> Path:
+        """Write every fit and the rows that they used to one file, which `thetahat.load` reads."""
+        refusals = {name: {"error": type(each).__name__, "reason": str(each)} for name, each in self.refusals.items()}
+        return self._saved("comparisons", path, methods=self.methods, refusals=refusals, truth=self.truth)
 
 
 @dataclass(slots=True)
@@ -135,6 +208,8 @@ class _Score:
 
 class Rankings(_Rivals[Ranking]):
     """A `Ranking` for each series. With `chosen_by_user`, the table also lists the candidates that gave no fit."""
+
+    _RIVAL = "family"
 
     def __init__(self, fits: Mapping[str, Fits], notes: Sequence[str], chosen_by_user: bool) -> None:
         super().__init__(fits, notes)
@@ -199,3 +274,27 @@ class Rankings(_Rivals[Ranking]):
         from thetahat.batch.display import standings_page
 
         return standings_page(self._labels, self._standings, self._reason, self.notes)
+
+    def _answering(self) -> list[tuple[int, str]]:
+        return [(position, own[0].name) for position, own in enumerate(self._standings) if own]
+
+    def _sheet(self) -> Sheet:
+        from thetahat.output.plots.groups import winners_sheet
+
+        return winners_sheet([name for _, name in self._answering()])
+
+    def plot(self, *, ax: Any = None) -> Figure:
+        """How often each candidate is the best."""
+        from thetahat.output.plots import draw
+
+        return draw(self._sheet(), ax)
+
+    def report(self, path: str | PathLike[str]) -> Path:
+        """Write one self-contained HTML page about the rankings."""
+        from thetahat.output.report import report_rankings
+
+        return report_rankings(self.page(), self.best, self._sheet(), self._examples, path)
+
+    def save(self, path: str | PathLike[str]) -> Path:
+        """Write every fit and the rows that they used to one file, which `thetahat.load` reads."""
+        return self._saved("rankings", path, notes=self.notes, chosen_by_user=self._lists_failures)

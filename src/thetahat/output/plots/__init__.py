@@ -13,7 +13,7 @@ from thetahat.output.plots.comparison import comparison_sheet, ranking_sheet
 from thetahat.output.plots.kinds import KINDS, sheet_of
 from thetahat.output.plots.subject import Subject
 
-__all__ = ["KINDS", "plot_comparison", "plot_fit", "plot_ranking", "save_figure"]
+__all__ = ["KINDS", "draw", "plot_comparison", "plot_fit", "plot_ranking", "save_figure"]
 
 Truth = Mapping[str, float] | None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,28 +23,31 @@ from thetahat.output.plots.subject import Subject
 from thetahat.output.plots.ticks import RoundTicks
 
 _MOST_PARAMETERS, _BEST, _MOST_WEIGHTS = 6, 4, 12
+_FIGURES = ("estimate", "lower", "upper")
 
 
 def _candidates(solutions: Mapping[str, Solution]) -> list[Candidate]:
     return [Candidate(name, each, each.point, style.series(i)) for i, (name, each) in enumerate(solutions.items())]
 
 
-def _estimates(summaries: Mapping[str, Summary], name: str, truth: float, ax: Axes) -> None:
-    rows = [
-        [
-            each.columns[key][each.names.index(name)] if name in each.names else np.nan
-            for key in ("estimate", "lower", "upper")
-        ]
-        for each in summaries.values()
-    ]
+def rivals_panel(rows: Mapping[str, Any], name: str, truth: float, note: str, ax: Axes) -> None:
+    """Each rival has an estimate and two ends."""
     if np.isfinite(truth):
         ax.axvline(truth, **style.TRUE | {"zorder": 1})
-    estimate, lower, upper = np.transpose(rows)
+    estimate, lower, upper = np.transpose(list(rows.values()))
     whiskers(ax, np.arange(len(rows)), estimate, lower, upper, [style.series(i)["color"] for i in range(len(rows))])
-    style.name_rows(ax, list(summaries))
+    style.name_rows(ax, list(rows))
     ax.tick_params(labelleft=(place := ax.get_subplotspec()) is None or place.is_first_col())
     ax.xaxis.set_major_locator(RoundTicks(5))
-    style.label(ax, name, note="95% intervals" + "; true value dashed" * bool(np.isfinite(truth)))
+    style.label(ax, name, note=note + "; true value dashed" * bool(np.isfinite(truth)))
+
+
+def _estimates(summaries: Mapping[str, Summary], name: str, truth: float, ax: Axes) -> None:
+    rows = {
+        method: [each.columns[key][each.names.index(name)] if name in each.names else np.nan for key in _FIGURES]
+        for method, each in summaries.items()
+    }
+    rivals_panel(rows, name, truth, "95% intervals", ax)
 
 
 def comparison_sheet(solutions: Mapping[str, Solution], kind: str | None, truth: Mapping[str, float] | None) -> Sheet:
@@ -76,12 +80,14 @@ def comparison_sheet(solutions: Mapping[str, Solution], kind: str | None, truth:
     return Sheet(panels, columns, cell, caption.partition(";")[0], above)
 
 
-def _weights(names: Sequence[str], weights: Sequence[float], colours: Sequence[str], ax: Axes) -> None:
-    bars = ax.barh(range(len(names)), weights, 0.65, color=colours)
-    ax.bar_label(bars, [f"{each:.3f}" if each >= 5e-4 else "<0.001" for each in weights], padding=3, fontsize=8.5)
+def share_bars(
+    names: Sequence[str], sizes: Sequence[float], texts: Sequence[str], colours: Sequence[str], title: str, ax: Axes
+) -> None:
+    ax.bar_label(ax.barh(range(len(names)), sizes, 0.65, color=colours), texts, padding=3, fontsize=8.5)
     style.name_rows(ax, names, 6)
-    ax.set_xlim(0, 1.22 * max(weights))
-    style.label(ax, "AICc weight")
+    ax.set_xlim(0, 1.22 * max(sizes))
+    ax.xaxis.set_major_locator(RoundTicks(7, whole=max(sizes) > 1))
+    style.label(ax, title)
 
 
 def ranking_sheet(solutions: Mapping[str, Solution]) -> Sheet:
@@ -90,10 +96,8 @@ def ranking_sheet(solutions: Mapping[str, Solution]) -> Sheet:
     # A left side that all share is on the axis already.
     if len({name.partition("~")[0] for name in names}) == 1:
         names = [name.partition("~")[2].strip() or name for name in names]
-    subject, best = (
-        Subject.of(ranked[0].solution),
-        _candidates({name: each.solution for name, each in zip(names[:_BEST], ranked, strict=False)}),
-    )
+    subject = Subject.of(ranked[0].solution)
+    best = _candidates({name: each.solution for name, each in zip(names[:_BEST], ranked, strict=False)})
     observed = Observed.only(subject)
     colours = [each.style["color"] for each in best] + [style.PALE] * (len(names) - len(best))
     panels: list[Panel] = []
@@ -112,5 +116,6 @@ def ranking_sheet(solutions: Mapping[str, Solution]) -> Sheet:
     elif curves.has_curve(subject):
         same = [each for each in best if each.solution.model.blueprint.columns == subject.model.blueprint.columns]
         panels = curves.rival_curves(subject, same)[:1]
-    sheet = Sheet([*panels, partial(_weights, names, weights, colours)], 3)
+    texts = [f"{each:.3f}" if each >= 5e-4 else "<0.001" for each in weights]
+    sheet = Sheet([*panels, partial(share_bars, names, weights, texts, colours, "AICc weight")], 3)
     return replace(sheet, cell=(3.7, 3.3)) if len(panels) == 2 else sheet

@@ -68,37 +68,19 @@ KINDS = {
     "histogram": Kind(density.histogram, (_DATA,)),
     "frequencies": Kind(density.frequencies, (_PLAIN, _EXACT)),
     "cdf": Kind(density.cdf, (_PLAIN, _TAILS)),
-    "qq": Kind(
-        _qq,
-        (
-            _DATA,
-            _TAILS,
-        ),
-    ),
+    "qq": Kind(_qq, (_DATA, _TAILS)),
     "probability": Kind(quantiles.probability, (_PLAIN, _TAILS, _CONTINUOUS)),
     "return_level": Kind(quantiles.return_level, (_ONE_LAW, _TAILS, _CONTINUOUS)),
     "data": Kind(_data, (_DATA,)),
     "curve": Kind(curves.curve, (_DATA, _COVARIATE, _TAILS)),
-    "residuals": Kind(
-        residuals.residuals,
-        (
-            _DATA,
-            _TAILS,
-        ),
-    ),
+    "residuals": Kind(residuals.residuals, (_DATA, _TAILS)),
     "coefficients": Kind(coefficients),
     "loglik": Kind(loglik, (_DATA,)),
     "trace": Kind(posterior.trace, (_DRAWS,)),
     "acf": Kind(posterior.acf, (_DRAWS,)),
     "posterior": Kind(posterior.posterior, (_DRAWS,)),
     "pairs": Kind(posterior.pairs, (_DRAWS, _SEVERAL)),
-    "check": Kind(
-        check.check,
-        (
-            _DATA,
-            _TAILS,
-        ),
-    ),
+    "check": Kind(check.check, (_DATA, _TAILS)),
     "prior_check": Kind(check.prior_check, (_DATA, _TAILS, _PRIORS)),
 }
 

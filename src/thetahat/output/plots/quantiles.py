@@ -14,6 +14,7 @@ from scipy.special import betaincinv, expit, logit, ndtri
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, unknown
 from thetahat.inference import queries
+from thetahat.inference.answer import quick_kind
 from thetahat.inference.interval import label
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet
@@ -179,7 +180,8 @@ def _levels_panel(subject: Subject, level: float, interval: str | None, at: At, 
     for each in candidates_of(subject, at):
         entries.append((ax.plot(smooth, each.quantile(1 - 1 / (rate * smooth)), **each.style)[0], each.name))
     low, high = ax.get_ylim()
-    band = queries.ask(solution, "return_level", periods, level=level, kind=interval, at=at)
+    kind = interval or quick_kind(solution, len(periods) // 4)  # A picture is worth a longer wait than a table.
+    band = queries.ask(solution, "return_level", periods, level=level, kind=kind, at=at)
     area = ax.fill_between(periods, band.lower, band.upper, **style.BAND)
     entries.append((area, label(level, band.kind)))
     if observed.spans_decades and low + 0.046 * (high - low) > 0:

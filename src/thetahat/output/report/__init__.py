@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from thetahat.errors import listing
 from thetahat.estimators import CORE
@@ -13,7 +14,7 @@ from thetahat.inference.ranking import standings
 from thetahat.inference.solution import Solution
 from thetahat.output.grid import Grid
 from thetahat.output.page import Page
-from thetahat.output.plots import posterior
+from thetahat.output.plots import groups, posterior
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.comparison import comparison_sheet, ranking_sheet
 from thetahat.output.plots.kinds import KINDS, against_data, applicable
@@ -21,12 +22,14 @@ from thetahat.output.plots.lettering import shorten
 from thetahat.output.plots.subject import Subject, name_of
 from thetahat.output.ranking import ranking_grid
 from thetahat.output.report import batch, verdict
-from thetahat.output.report.document import Section, gallery, write
+from thetahat.output.report.document import Finding, Section, gallery, write
 from thetahat.output.report.recipe import recipe
 from thetahat.output.text import comparison_page, fit_page, size_text
-from thetahat.tables import Table
 
-__all__ = ["report_batch", "report_comparison", "report_fit", "report_ranking"]
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["report_batch", "report_comparison", "report_comparisons", "report_fit", "report_ranking", "report_rankings"]
 
 Outcomes = Mapping[str, Solution | str]
 Destination = str | PathLike[str]
@@ -110,18 +113,22 @@ def report_comparison(outcomes: Outcomes, truth: Mapping[str, float], path: Dest
     return write(path, f"Methods compared for {_responses(first)}", page.heading, findings, sections)
 
 
+def _ranking_recipe(solved: Mapping[str, Solution], best: Solution) -> Section:
+    texts = {name: each.model.blueprint.wording.text for name, each in solved.items()}
+    return recipe("rank", list(texts) if list(texts) == list(texts.values()) else texts, best.call)
+
+
 def report_ranking(outcomes: Outcomes, path: Destination, notes: Sequence[str] = ()) -> Path:
     solved = _solved(outcomes)
     ranked = standings(solved)
     best = next(each.solution for each in ranked if not each.same_as)
     finding, grids = verdict.suitability(Subject.of(best))
-    texts = {name: each.model.blueprint.wording.text for name, each in solved.items()}
     sections = [
         gallery("The best candidates and the data", [ranking_sheet(solved)]),
         Section("Ranking", grids=[replace(ranking_grid(outcomes), title="")], notes=notes),
         *_estimates(fit_page(best), "The best model", "Its estimates"),
         *_tables(grids, "Tests of its fit"),
-        recipe("rank", list(texts) if list(texts) == list(texts.values()) else texts, best.call),
+        _ranking_recipe(solved, best),
     ]
     subtitle = f"{len(solved)} fitted by maximum likelihood and ranked by AICc, {size_text(best)}"
     judged = replace(finding, detail=f"{finding.detail} This judges the best candidate.")
@@ -129,16 +136,44 @@ def report_ranking(outcomes: Outcomes, path: Destination, notes: Sequence[str] =
     return write(path, f"Candidates for {_responses(best)}", subtitle, findings, sections)
 
 
-def report_batch(title: str, table: Table, example: Solution, path: Destination) -> Path:
-    """`table` has a row for each group: its keys, the estimates, and `status`, `reason` and `note`."""
-    remarks = batch.remarks(table, example.names)
+def _of_groups(table: pd.DataFrame, sheet: Sheet, heading: str) -> list[Section]:
+    remarks = batch.remarks(table)
+    return [
+        gallery("Across the groups", [sheet], small=len(sheet.panels) > 1),
+        *([Section("Remarks", asides=remarks)] if remarks else []),
+        Section(heading, grids=[batch.grid(table)]),
+    ]
+
+
+def report_batch(title: str, table: pd.DataFrame, example: Solution, path: Destination) -> Path:
+    """`table` has a row for each group: the estimates, and `status`, `reason` and `note`."""
     given = [f"{name} ~ {text}" for name, text, is_default in example.estimate.priors if not is_default]
+    sheet = groups.estimates_sheet(table, [name for name in example.names if name in table])
     sections = [
         Section("Model", [*example.model.blueprint.lines, *given]),
-        gallery("Estimates across the groups", [batch.sheet(table, example.names)], small=True),
-        *([Section("Remarks", asides=remarks)] if remarks else []),
-        Section("Estimates", grids=[batch.grid(table, example.names)]),
+        *_of_groups(table, sheet, "Estimates"),
         recipe("fit", example.model.blueprint.wording.text, {"method": example.estimator.name, **example.call}),
     ]
-    findings = [*batch.findings(table), *verdict.priors(example)]
+    findings = [*batch.findings(table, "groups"), *verdict.priors(example)]
     return write(path, f"Fits of {_responses(example)} by group", title, findings, sections)
+
+
+def report_comparisons(
+    page: Page, table: pd.DataFrame, sheet: Sheet, examples: Mapping[str, Solution], path: Destination
+) -> Path:
+    """`table` has a row for each group and method, and `examples` one group's fit by each method."""
+    fullest = max(examples.values(), key=lambda each: len(each.estimate.priors))
+    call = recipe("compare", fullest.model.blueprint.wording.text, {"methods": list(examples), **fullest.call})
+    sections = [*_estimates(page, estimates="Summary"), *_of_groups(table, sheet, "Estimates"), call]
+    findings = [*batch.findings(table, "pairs of group and method"), *verdict.priors(fullest)]
+    return write(path, f"Methods compared for {_responses(fullest)} by group", page.heading, findings, sections)
+
+
+def report_rankings(
+    page: Page, best: pd.DataFrame, sheet: Sheet, examples: Mapping[str, Solution], path: Destination
+) -> Path:
+    """`best` has a row for each group, and `examples` one group's fit of each candidate."""
+    first = next(iter(examples.values()))
+    sections = [*_of_groups(best, sheet, "The best candidate of each group"), _ranking_recipe(examples, first)]
+    findings = [Finding("neutral", page.facts[0], " ".join(page.notes)), *batch.findings(best, "groups")]
+    return write(path, f"Candidates for {_responses(first)} by group", page.heading, findings, sections)

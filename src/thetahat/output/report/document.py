@@ -68,7 +68,10 @@ def gallery(heading: str, sheets: Iterable[Sheet], asides: Sequence[str] = (), s
     with task("Drawing the report") as advance:
         for sheet in sheets:
             width, height = _SIZES[small]
-            size = width, height if small or sheet.cell is None else max(height, sheet.cell[1])
+            size = (
+                width,
+                height if sheet.cell is None or (small and sheet.cell[1] < 3.5) else max(height, sheet.cell[1]),
+            )
             captions[sheet.caption.partition("; choose")[0].rstrip(".") + "." * bool(sheet.caption)] = None
             for panel in filter(None, [*sheet.above, *sheet.panels]):
                 pictures.append(_picture(panel, size, f"{heading} {len(pictures)}"))
