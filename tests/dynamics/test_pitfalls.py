@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from dynamics.checks import bound
+from dynamics.checks import bound, solution
 from scipy.special import erfc
 
 import thetahat as th
@@ -27,11 +27,28 @@ def noted(fit, words):
 
 @pytest.mark.parametrize(
     ("pulse", "area"),
-    [("max(0, 1 - abs(t - 50))", 1), ("(abs(t - 50) < 1)", 2), ("(sin(t) > 0.99)", 32 * np.arccos(0.99))],
+    [
+        ("max(0, 1 - abs(t - 50))", 1),
+        ("(abs(t - 50) < 1)", 2),
+        ("(sin(t) > 0.99)", 32 * np.arccos(0.99)),
+        ("(abs(t - at) < 1e-4)", 2e-4),
+        ("exp(-((t - at)/1e-5)^2)", 1e-5 * np.sqrt(np.pi)),
+        ("exp(-(log(t/at)/1e-6)^2)", 37.3e-6 * np.sqrt(np.pi)),
+        ("(logistic((t - at)*1e5) - logistic((t - at - 1e-3)*1e5))", 1e-3),
+        ("(1 + ((t - at)/1e-6)^2)^-1.5", 2e-6),
+        ("max(t - at, 0)*exp(-abs(t - at)/1e-3)", 1e-6),
+        ("exp(-1e8*cos(t/4)^2)", 32e-4 * np.sqrt(np.pi)),
+    ],
 )
-def test_a_brief_input_between_rows_is_not_stepped_over(pulse, area):
-    found = solved(f"d(u)/d(t) = k*{pulse}; initial(u) = 0", {"k": 1}, t=[100.0])
-    assert found == pytest.approx(area, rel=1e-3)
+@pytest.mark.parametrize("stiff", ["", "; d(v)/d(t) = 1e6*(1 - v); initial(v) = 0"])
+def test_a_brief_input_between_rows_is_not_stepped_over(pulse, area, stiff):
+    text = f"d(u)/d(t) = k*{pulse}; initial(u) = 1{stiff}; y ~ normal(u, sd)"
+    assert solution(text, {"k": 1 / area}, {"t": [100.0], "at": [37.3]}) == pytest.approx(2, rel=1e-4)
+
+
+def test_a_column_that_is_on_for_an_instant_is_felt():
+    found = solved("d(u)/d(t) = k*w; initial(u) = 0", {"k": 1}, t=[0, 50, 50 + 1e-6, 100], w=[0, 1e6, 0, 0])
+    assert found[-1] == pytest.approx(1)
 
 
 def test_simulate_refines_the_grid():

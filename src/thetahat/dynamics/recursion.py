@@ -10,16 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-import numpy as np
-
 from thetahat.algebra.axes import GATHER, AxisOp
 from thetahat.algebra.derivative import directional
 from thetahat.algebra.expr import ONE, ZERO, Expr, Op, data, node, ordered, substitute, symbol, where
-from thetahat.dynamics.routine import SIGNATURE, Routine, column_op, joint_op
-from thetahat.dynamics.templates import module, outer_parts, print_values, reaching, slot
-from thetahat.kernel.compiled import machine
+from thetahat.dynamics.routine import Routine, column_op, joint_op
+from thetahat.dynamics.templates import outer_parts, print_values, reaching, slot
 from thetahat.kernel.compiled.axis_ops import AXIS_OPS
-from thetahat.kernel.compiled.code import INTEGER, POINTER, Code, Value, Variable
+from thetahat.kernel.compiled.code import INTEGER, Value, Variable
 
 # A look-up like any other, under a name of its own: a row that has one depends on other rows.
 LAG = AxisOp("lag", GATHER.numpy, pullback=GATHER.pullback)
@@ -71,7 +68,7 @@ class Recursion:
 
     @cached_property
     def joint(self) -> AxisOp:
-        return joint_op("recursion", len(self.formulas), self._compile)
+        return joint_op("recursion", len(self.formulas), self._write)
 
     @cached_property
     def columns(self) -> list[AxisOp]:
@@ -89,38 +86,33 @@ class Recursion:
         inputs = {slot(k): arg for k, arg in enumerate(args[len(self.links) :])}
         return inputs | {past(state, steps): lag(states[state], steps, axis) for state, steps in self.links}
 
-    def _compile(self) -> Routine:
-        code = Code("recursion", *SIGNATURE)
-        _, arguments, columns, rows, stride = code.parameters
-        links = {past(*link): (k, link[0]) for k, link in enumerate(self.links)}
-        count = sum(not expr.args for expr in ordered(self.formulas))
-        inputs = {slot(k): len(links) + k for k in range(count)}
+    def _write(self, code: Routine) -> None:
+        for point in code.points():
+            self._sweep(code, point)
 
-        def argument(k: int) -> Value:
-            with code.at_entry():
-                start, step = arguments.load(2 * k, kind=POINTER), arguments.load(2 * k + 1, kind=INTEGER)
-            return start.load(row * step)
+    def _sweep(self, code: Routine, point: Value) -> None:
+        links = {past(*link): (k, link[0]) for k, link in enumerate(self.links)}
+        used = set(ordered(self.formulas)) - links.keys()
+        inputs = {slot(k): code.argument(len(links) + k, point) for k in range(len(used)) if slot(k) in used}
+        neighbours, columns = [code.argument(k, point) for k in range(len(links))], code.columns(point)
 
         def read(placeholder: Expr) -> Value:
             if placeholder in inputs:
-                return argument(inputs[placeholder])
+                return inputs[placeholder](row)
             k, state = links[placeholder]
-            other, value = argument(k).convert("fptosi", INTEGER), Variable(latest[state].get())
+            other, value = neighbours[k](row).convert("fptosi", INTEGER), Variable(latest[state].get())
             # Most often it is the row just done, and a trip through memory would double the wait for it.
             with code.when(other.differs(row - direction)):
-                value.set(columns.load(stride * state + other))
+                value.set(columns[code.stride * state + other])
             return value.get()
 
         direction = 1 if self.links[0][1] > 0 else -1
         latest = [Variable(code.literal(0)) for _ in self.formulas]
-        with code.loop(0, rows) as turn:
-            row = turn if direction > 0 else rows - 1 - turn
+        for turn in code.each(code.rows):
+            row = turn if direction > 0 else code.rows - 1 - turn
             for state, value in enumerate(print_values(code, self.formulas, read)):
-                columns.store(value, stride * state + row)
+                columns[code.stride * state + row] = value
                 latest[state].set(value)
-        code.write(f"ret {rows}")
-        engine = machine.load(module(code))
-        return Routine(engine.get_function_address("recursion"), np.zeros(1, np.int64), engine)
 
 
 _OWNERS: dict[Op, tuple[Recursion, int]] = {}

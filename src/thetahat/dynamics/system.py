@@ -6,24 +6,21 @@ derivatives. That holds because such an input is the same in every row of a seri
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
-import numpy as np
-
 from thetahat.algebra.axes import AxisOp
-from thetahat.algebra.derivative import derivative, directional
-from thetahat.algebra.expr import CONSTANT, ONE, Expr, data, node, ordered, substitute, symbol
+from thetahat.algebra.derivative import directional
+from thetahat.algebra.expr import CONSTANT, ONE, Expr, data, equal, negative, node, ordered, substitute, symbol
+from thetahat.dynamics.pulses import longest_step
 from thetahat.dynamics.routine import Routine, column_op, joint_op
-from thetahat.dynamics.solver import layout
-from thetahat.dynamics.templates import module, outer_parts, print_values, reaching, slot
-from thetahat.kernel.compiled import machine
-from thetahat.kernel.compiled.code import POINTER, REAL, Code, Value
+from thetahat.dynamics.solver.layout import AT_A_ROW, Layout, position_of_past
+from thetahat.dynamics.templates import outer_parts, reaching, slot
 
 TIME, PLACE = symbol("the time"), symbol("the place")
-# The number of the break at which a jump is taken, or `layout.AT_A_ROW`.
+# The number of the break at which a jump is taken, or `AT_A_ROW`.
 EVENT = symbol("the event")
 TOLERANCE, NODES = data("tolerance of the solver"), data("nodes of the grid")
 
@@ -63,13 +60,6 @@ class Equations:
         """What the solver reports for a row."""
         return [state(i, order) for i in range(len(self.rates)) for order in range(3 if self.edges else 1)]
 
-    @property
-    def may_pulse(self) -> bool:
-        """Whether the time may drive the equations briefly between breaks, where a long step would see nothing."""
-        drivers = ordered([*self.rates, *self.edges])
-        timed = reaching(drivers, lambda part: part is TIME) - reaching(drivers, set(self.states).__contains__)
-        return any(TIME in ordered([derivative(part, TIME)]) for part in timed)
-
     @cached_property
     def placeholders(self) -> set[Expr]:
         earlier = (delayed(i, k) for i in range(len(self.rates)) for k in range(len(self.delays)))
@@ -77,8 +67,6 @@ class Equations:
 
 
 _FORMULAS = tuple(field.name for field in fields(Equations))[:4]
-# A right side with no more nodes than this is also printed as a whole step, which then stays in registers.
-_MOST_UNROLLED = 400
 _MOMENTS = "breaks", "kinks", "delays"
 
 
@@ -94,12 +82,15 @@ def solve(
     changing = reaching(formulas, by_row)
     inner = reaching(formulas, equations.placeholders.__contains__)
     inner |= {expr for expr in changing if expr.varying and not isinstance(expr.op, AxisOp)} - set(moments)
+    # A parameter and its negative would each get sensitivities.
+    inner |= {expr for expr in outer_parts(formulas, inner) if expr.op is negative} - set(moments)
     inputs = list(dict.fromkeys([*outer_parts(formulas, inner), *moments]))
     slots = {part: slot(k) for k, part in enumerate(inputs)}
     inside = {part: each for part, each in slots.items() if part.op is not CONSTANT}
     templates: dict[str, Any] = {name: substitute(getattr(equations, name), inside) for name in _FORMULAS}
     templates |= {name: tuple(slots[expr] for expr in getattr(equations, name)) for name in _MOMENTS}
-    system, args, axis = _system(replace(equations, **templates), len(inputs)), (*leading, *inputs), leading[0].axis
+    system = _system(replace(equations, **templates), tuple(bool(x.axis) and not x.varying for x in inputs))
+    args, axis = (*leading, *inputs), leading[0].axis
     joint = node(system.joint(()), args, axis)
     found = {each: node(op, (joint, *inputs), axis) for each, op in zip(equations.states, system.columns, strict=True)}
     return found, inputs
@@ -110,10 +101,11 @@ def is_solution(expr: Expr) -> bool:
 
 
 class _System:
-    """Equations in `slot`s. `moving` lists the inputs that get a block of sensitivities."""
+    """Equations in `slot`s. `by_row` says which may change within a series, and `moving` which get sensitivities."""
 
-    def __init__(self, equations: Equations, inputs: int) -> None:
-        self.equations, self.slots = equations, [slot(k) for k in range(inputs)]
+    def __init__(self, equations: Equations, by_row: tuple[bool, ...]) -> None:
+        self.equations, self.slots = equations, [slot(k) for k in range(len(by_row))]
+        self.changing = tuple(k for k, may in enumerate(by_row) if may)
         self.width = len(equations.states)
         self.joint = cache(self._joint)
         self.columns = [column_op("solution", i, partials=partial(self._partials, i)) for i in range(self.width)]
@@ -121,9 +113,9 @@ class _System:
         self._felt = reaching(formulas, self.slots.__contains__)
 
     def _joint(self, moving: tuple[int, ...]) -> AxisOp:
-        return joint_op(
-            "solver", self.width * (1 + len(moving)), partial(self._compile, moving), self.joint(()) if moving else None
-        )
+        width, plain = self.width * (1 + len(moving)), self.joint(()) if moving else None
+        in_lanes = not (self.equations.edges or self.equations.delays)
+        return joint_op("solver", width, partial(self._write, moving), includes=plain, in_lanes=in_lanes)
 
     def _partials(self, column: int, _: Expr, joint: Expr, *inputs: Expr) -> tuple[Expr | None, ...]:
         moving = tuple(k for k, each in enumerate(inputs) if each.varying and self.slots[k] in self._felt)
@@ -135,12 +127,11 @@ class _System:
         return None, *map(slopes.get, range(len(inputs)))
 
     def _places(self, moving: tuple[int, ...]) -> tuple[dict[Expr, tuple[int, int]], list[dict[Expr, Expr]]]:
-        """Where each placeholder is read, as (0, position in y) or (1, position among the inputs), and for each block
+        """Where each placeholder is read, as (0, position in y) or (1, position among those known), and for each block
         how each placeholder moves with that block's input."""
         equations, count = self.equations, len(self.equations.rates)
-        places = {each: (1, k) for k, each in enumerate(self.slots)} | dict.fromkeys(
-            (PLACE, EVENT), (1, len(self.slots))
-        )
+        places = {each: (1, k) for k, each in enumerate([*self.slots, TIME, EVENT])}
+        places[PLACE] = places[EVENT]
         moves: list[dict[Expr, Expr]] = [{self.slots[k]: ONE} for k in moving]
 
         def lay_out(placeholder: Expr, source: int, position: int, stride: int) -> None:
@@ -152,7 +143,7 @@ class _System:
         for i, each in enumerate(equations.states):
             lay_out(each, 0, i, self.width)
         for k, delay in enumerate(equations.delays):
-            first = len(self.slots) + 1 + k * count * (len(moving) + 2)
+            first = position_of_past(len(self.slots), count, len(moving) + 1, k)
             for i in range(count):
                 lay_out(delayed(i, k), 1, first + i, count)
                 slope = symbol(f"{delayed(i, k)}, slope")
@@ -161,8 +152,8 @@ class _System:
                     move[delayed(i, k)] -= slope * (delay in move)
         return places, moves
 
-    def _compile(self, moving: tuple[int, ...]) -> Routine:
-        from thetahat.dynamics.solver.driver import differential_equation_solver
+    def _write(self, moving: tuple[int, ...], code: Routine) -> None:
+        from thetahat.dynamics.solver.driver import write_solver
 
         equations = self.equations
         places, moves = self._places(moving)
@@ -171,50 +162,25 @@ class _System:
             for name in _FORMULAS
             if (formulas := getattr(equations, name))
         }
-        if not (equations.edges or equations.delays) and len(ordered(written["rates"])) <= _MOST_UNROLLED:
-            written["stages"] = _stages(written["rates"], places)
-        engine = machine.load(module(*(_print(name, formulas, places) for name, formulas in written.items())))
+        drivers, others = [*equations.rates, *equations.edges], equations.placeholders - {TIME}
+        if (pace := longest_step(drivers, TIME, others, set(equations.states))) is not None:
+            written["pace"] = [pace]
         blocks = {self.slots[k]: block for block, k in enumerate(moving, 1)}
         stops = [(each, blocks.get(each, 0)) for each in equations.breaks] + [(each, 0) for each in equations.kinks]
-        plan = [engine.get_function_address(name) if name in written else 0 for name in (*_FORMULAS, "stages")]
-        plan += [len(equations.rates), 1 + len(moving), len(self.slots), len(stops), len(equations.delays)]
-        plan += [equations.may_pulse]
-        assert len(plan) == layout.HEADER
-        plan += [number for each, block in stops for number in (self.slots.index(each), block)]
-        plan += [*map(self.slots.index, equations.delays), *equations.conditions]
-        return Routine(differential_equation_solver.address(), np.array(plan, np.int64), engine)
+        layout = Layout(
+            written,
+            places,
+            len(equations.rates),
+            1 + len(moving),
+            len(self.slots),
+            self.changing,
+            tuple((self.slots.index(each), block) for each, block in stops),
+            tuple(map(self.slots.index, equations.delays)),
+            equations.conditions,
+            equal(EVENT, AT_A_ROW) in ordered(equations.jumps),
+        )
+        write_solver(code, layout)
 
 
 _system = lru_cache(maxsize=None)(_System)
 _sensitivity = cache(partial(column_op, "sensitivity"))
-
-
-def _stages(rates: list[Expr], places: dict[Expr, tuple[int, int]]) -> list[Expr]:
-    """What the solver's work space holds after the stages of a step. `places` gains where to read it beforehand."""
-    y, size = sorted((each for each, (source, _) in places.items() if source == 0), key=places.__getitem__), len(rates)
-    slopes, h, end = [[symbol(f"first slope {i}") for i in range(size)]], symbol("the step"), symbol("the step's end")
-    places |= {each: (2, i) for i, each in enumerate(slopes[0])}
-    places |= {h: (2, layout.VECTORS * size), end: (2, layout.VECTORS * size + 1)}
-    levels = []
-    for share, weights in zip(layout.SHARES, layout.WEIGHTS, strict=True):
-        levels.append([sum((h * w * k[i] for w, k in zip(weights, slopes, strict=False)), y[i]) for i in range(size)])
-        at = dict(zip(y, levels[-1], strict=True)) | {TIME: TIME + share * h if share < 1 else end}
-        slopes.append(list(substitute(rates, at)))
-    return [each for vector in (*slopes, *levels[-2:]) for each in vector]
-
-
-def _print(name: str, formulas: list[Expr], places: Mapping[Expr, tuple[int, int]]) -> Code:
-    """`void name(time, y, inputs, results)`. Everything is read before anything is stored, so `results` may be y."""
-    code = Code(name, "void", REAL, POINTER, POINTER, POINTER)
-    time, *sources = code.parameters
-
-    def read(placeholder: Expr) -> Value:
-        if placeholder is TIME:
-            return time
-        source, position = places[placeholder]
-        return sources[source].load(position)
-
-    for position, value in enumerate(print_values(code, formulas, read)):
-        sources[2].store(value, position)
-    code.write("ret void")
-    return code

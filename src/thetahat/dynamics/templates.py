@@ -42,12 +42,14 @@ def print_values(code: Code, exprs: Iterable[Expr], read: Callable[[Expr], Value
             values[expr] = PRIMITIVES[expr.op](*args)
         elif address := scipy_address(expr.op):
             function = code.literal(address, INTEGER).convert("inttoptr", POINTER)
-            values[expr] = code.call(function.name, REAL, 1, *args, code.literal(0, SHORT))
+            values[expr] = _lane_by_lane(code, function, code.alike(*args))
         else:
             raise ModelError(f"{expr.op} cannot be applied to a value that evolves, inside its own equation")
     return [values[expr] for expr in outputs]
 
 
-def module(*functions: Code) -> str:
-    declarations = {line: None for code in functions for line in code.declarations}
-    return "\n".join(map(str, [*declarations, *functions]))
+def _lane_by_lane(code: Code, function: Value, args: list[Value]) -> Value:
+    if args[0].lanes == 1:
+        return code.call(function.name, REAL, 1, *args, code.literal(0, SHORT))
+    lanes = ([code.emit(f"extractelement {arg}, i32 {lane}", REAL) for arg in args] for lane in range(args[0].lanes))
+    return code.vector([_lane_by_lane(code, function, each) for each in lanes])

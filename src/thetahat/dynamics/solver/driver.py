@@ -1,190 +1,198 @@
 """Carry each series through its rows in order of time, stopping at every row and at every break between them."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from collections.abc import Callable, Iterator
 
-import numpy as np
-from numba import types
-
-from thetahat.dynamics.solver import implicit, layout
-from thetahat.dynamics.solver.explicit import COEFFICIENTS, STIFF_STEPS, explicit_steps
-from thetahat.dynamics.solver.field import observe_field, start_field, store_size
-from thetahat.dynamics.solver.implicit import any_rates, implicit_steps
-from thetahat.dynamics.solver.layout import BLOCKS, BREAKS, DELAYS, EDGES, HEADER, INPUTS, JUMP, LEADING, START, STATES
-from thetahat.dynamics.solver.pointers import INTEGERS, REALS, ahead, allocate, call, compiled, reals_at, release
-from thetahat.dynamics.solver.problem import (
-    FRESH,
-    LONGEST,
-    MARGIN,
-    NOW,
-    ORDER,
-    SHORTEST,
-    STATUS_SIZE,
-    STEP,
-    STEPS_LEFT,
-    STIFF,
-    Problem,
-    accept,
-)
-from thetahat.kernel.compiled.cache import cached
-
-_VECTORS = max(layout.VECTORS + 2, implicit.VECTORS)
+from thetahat.dynamics.program import WIDTH, Count, greater, lesser
+from thetahat.dynamics.routine import Routine
+from thetahat.dynamics.solver import layout
+from thetahat.dynamics.solver.delays import Delayed
+from thetahat.dynamics.solver.explicit import Explicit
+from thetahat.dynamics.solver.field import Field
+from thetahat.dynamics.solver.implicit import Implicit
+from thetahat.dynamics.solver.layout import Layout
+from thetahat.dynamics.solver.problem import Problem, update
+from thetahat.kernel.compiled.code import INTEGER, REAL, Value, Variable
 
 
-@compiled
-def _argument(arguments: Any, k: int, row: int) -> float:
-    return reals_at(arguments[2 * k])[row * arguments[2 * k + 1]]
+class _Lanes:
+    """Deals the series of every point to the lanes. `filled` of them have one, and the rest repeat the last."""
+
+    def __init__(self, code: Routine, lanes: int) -> None:
+        self.code, self.lanes = code, lanes
+        self._point, self._turn = Variable(code.first), Variable(code.integer(0))
+        self.filled, self.longest = Variable(code.integer(0)), Variable(code.integer(0))
+        self.points, self.firsts, self.counts, self.rows = (code.memory(lanes, kind=INTEGER) for _ in range(4))
+
+    def any_left(self) -> Value:
+        return self._point.get() < self.code.stop
+
+    def _row(self, point: Value, turn: Value) -> Value:
+        return self.code.argument(layout.ORDER, point)(turn).convert("fptosi", INTEGER)
+
+    def deal(self) -> None:
+        code, turn, last = self.code, self._turn, self.code.rows - 1
+        self.longest.set(code.integer(0))
+        for lane in code.each(self.lanes):
+            for each in self.points, self.firsts, self.counts:
+                each[lane] = each[greater(lane - 1, 0)]
+            with code.when(self.any_left()):
+                point, first = self._point.get(), turn.get()
+                earlier = code.argument(layout.BEFORE, point)
+                turn.set(first + 1)
+                with code.while_any(
+                    lambda: (turn.get() <= last) & (earlier(self._row(point, lesser(turn.get(), last))) > 0)
+                ):
+                    turn.set(turn.get() + 1)
+                self.points[lane], self.firsts[lane], self.counts[lane] = point, first, turn.get() - first
+                self.longest.set(greater(self.counts[lane], self.longest.get()))
+                self.filled.set(lane + 1)
+                update(self._point, turn.get() > last, point + 1)
+                update(turn, turn.get() > last, 0)
+
+    def each(self) -> Iterator[Value]:
+        return self.code.each(self.filled.get())
+
+    def move_to(self, turn: Count, lanes: Count) -> None:
+        """A series that has ended stays at its last row."""
+        for lane in self.code.each(lanes):
+            self.rows[lane] = self._row(self.points[lane], self.firsts[lane] + lesser(self.counts[lane] - 1, turn))
+
+    def read(self, k: Count, lane: Value) -> Value:
+        return self.code.argument(k, self.points[lane])(self.rows[lane])
+
+    def across(self, element: Callable[[Value], Value]) -> Value:
+        found = self.code.memory(1, self.lanes)
+        for lane in self.code.each(self.lanes):
+            found.lane(lane)[0] = element(lane)
+        return found[0]
+
+    def argument(self, k: Count) -> Value:
+        return self.across(lambda lane: self.read(k, lane))
 
 
-@compiled
-def _row(arguments: Any, turn: int) -> int:
-    return int(_argument(arguments, layout.ORDER, turn))
-
-
-@compiled
-def _most_steps(rows: int, tolerance: float) -> int:
-    """A solution that needs more swings far faster than its rows could show, and is given up."""
-    return int((40 + 4 * min(rows, 100)) / math.sqrt(math.sqrt(tolerance))) + 20 * rows
-
-
-@compiled
-def _load_inputs(problem: Problem, arguments: Any, row: int) -> None:
-    for k in range(problem.plan[INPUTS]):
-        value = _argument(arguments, LEADING + k, row)
-        if value != problem.inputs[k]:
-            problem.inputs[k], problem.status[FRESH] = value, 1
-
-
-@compiled
-def _begin(problem: Problem, arguments: Any, row: int, last: int, rows: int) -> None:
-    plan, status = problem.plan, problem.status
-    origin, end = _argument(arguments, layout.ORIGIN, row), _argument(arguments, layout.TIME, last)
-    for i in range(STATUS_SIZE):
-        status[i] = 0
-    for i in range(problem.states):
-        problem.peaks[i] = 0
-    _load_inputs(problem, arguments, row)
-    # Rates are taken just inside a step, so that one that ends on a break sees only its own side of it.
-    status[MARGIN] = 1e-15 * max(abs(origin), abs(end)) if plan[BREAKS] else 0
-    status[NOW], status[FRESH], status[ORDER] = origin, 1, 3
-    status[STEP], status[LONGEST] = 0.2 * (end - origin) / rows, math.inf
-    status[STEPS_LEFT] = _most_steps(rows, problem.tolerance)
-    if plan[layout.PULSES]:
-        # The steps shrink with the tolerance, so a pulse that one level steps over shows up in the check at the next.
-        status[LONGEST] = (end - origin) * problem.tolerance ** (1 / 3) / 2
-    for k in range(plan[DELAYS]):
-        delay = problem.inputs[plan[HEADER + 2 * plan[BREAKS] + k]]
-        status[LONGEST] = min(status[LONGEST], delay)
-        if not delay * status[STEPS_LEFT] > end - origin:
-            status[STEPS_LEFT] = 0
-    if problem.nodes:
-        status[STIFF] = STIFF_STEPS
-        start_field(problem, origin, _argument(arguments, layout.LEFT, row), _argument(arguments, layout.RIGHT, row))
-    else:
-        call(plan[START], origin, problem.y, problem.inputs, problem.y)
-    accept(problem, problem.y)
-
-
-@compiled
-def _advance(problem: Problem, stop: float) -> bool:
-    status = problem.status
-    # A step this short is taken whatever its error: only a jump in the rates, or a rise from zero, asks for one.
-    status[SHORTEST] = 1e-14 * max(abs(status[NOW]), abs(stop))
-    if status[NOW] < stop and status[STIFF] < STIFF_STEPS:
-        explicit_steps(problem, stop)
-    if status[NOW] < stop and status[STIFF] >= STIFF_STEPS:
-        implicit_steps(problem, stop)
-    return status[NOW] >= stop
-
-
-@compiled
-def _jump(problem: Problem, event: int) -> None:
-    if problem.plan[JUMP]:
-        problem.inputs[problem.plan[INPUTS]] = event
-        call(problem.plan[JUMP], problem.status[NOW], problem.y, problem.inputs, problem.y)
-        problem.status[FRESH] = 1
-
-
-@compiled
-def _shift(problem: Problem, block: int, side: float, sign: float) -> None:
-    """Moving a break later trades the rates after it for those before it."""
-    if block:
-        any_rates(
-            problem, problem.status[NOW] + side * problem.status[MARGIN], problem.y, problem.work, np.intp(1).item()
+class _Driver:
+    def __init__(self, code: Routine, system: Layout) -> None:
+        self.code, self.system = code, system
+        self.problem = problem = (
+            Field(code, system)
+            if system.conditions
+            else Delayed(code, system)
+            if system.delays
+            else Problem(code, system, WIDTH)
         )
-        for i in range(problem.states):
-            problem.y[block * problem.states + i] += sign * problem.work[i]
+        self.lanes = _Lanes(code, problem.lanes)
+        self.methods: list[Explicit | Implicit] = [Explicit(problem)] if problem.explicit else []
+        self.methods += [Implicit(problem)] if problem.implicit else []
+        self.times, self.passed = problem.memory(1), problem.variable(0)
+
+    def write(self) -> None:
+        """A row's inputs hold from its time until the next row's."""
+        code, problem, lanes = self.code, self.problem, self.lanes
+        with code.while_any(lanes.any_left):
+            lanes.deal()
+            self._begin()
+            for turn in code.each(lanes.longest.get()):
+                lanes.move_to(turn, lanes.filled.get())
+                for lane in lanes.each():
+                    self.times.lane(lane)[0] = lanes.read(layout.TIME, lane)
+                time = self.times[0]
+                moved = (time > self.passed.get()) | bool(self.system.changing)
+                self._reach(time)
+                self._enter_row()
+                self._report(turn, problem.now.get() >= time, moved)
+                self.passed.set(time)
+
+    def _begin(self) -> None:
+        problem, lanes = self.problem, self.lanes
+        lanes.move_to(self.code.rows, problem.lanes)
+        end = lanes.argument(layout.TIME)
+        lanes.move_to(0, problem.lanes)
+        for k in self.code.each(self.system.inputs):
+            problem.known[k] = lanes.argument(k + layout.LEADING)
+        problem.begin(lanes.argument, end, lanes.across(lambda lane: lanes.counts[lane].convert("sitofp", REAL)))
+        self.times[0] = problem.now.get()
+        self.passed.set(problem.number(-math.inf))
+        for method in self.methods:
+            method.begin()
+
+    def _advance(self, stop: Value) -> None:
+        # A step this short is taken whatever its error: only a jump in the rates, or a rise from zero, asks for one.
+        self.problem.shortest.set(1e-14 * greater(abs(self.problem.now.get()), abs(stop)))
+        for method in self.methods:
+            method.advance(stop)
+
+    def _reach(self, time: Value) -> None:
+        """Go on to `time`, by way of the breaks that have not been passed."""
+        code, problem = self.code, self.problem
+        if not self.system.breaks:
+            self._advance(time)
+            return
+        inputs, blocks = (code.table(each, INTEGER) for each in zip(*self.system.breaks, strict=True))
+        going = Variable(time.equals(time))
+        with code.while_any(going.get):
+            stop = problem.variable(math.inf)
+            for k in code.each(len(self.system.breaks)):
+                moment = problem.known[inputs[k]]
+                update(
+                    stop, (moment > self.passed.get()) & (moment >= problem.now.get()) & (moment < stop.get()), moment
+                )
+            self._advance(lesser(stop.get(), time))
+            going.set((stop.get() <= time) & (problem.now.get() >= stop.get()))
+            side = problem.variable(-1)
+            for k in code.each(going.get().any().select(code.integer(len(self.system.breaks)), 0)):
+                here = going.get() & problem.known[inputs[k]].equals(stop.get())
+                with code.when(here.any()):
+                    self._shift(here, blocks[k], side.get(), 1)
+                    self._jump(here, k.convert("sitofp", REAL))
+                    self._shift(here, blocks[k], problem.number(1), -1)
+                    # One switch may be listed twice, if it is written in two ways, and must count only once.
+                    update(side, here & (blocks[k] > 0), 1)
+            update(self.passed, going.get(), stop.get())
+            problem.fresh.set(problem.fresh.get() | going.get())
+
+    def _jump(self, here: Value, event: Value | int) -> None:
+        problem = self.problem
+        if "jumps" in self.system.formulas:
+            problem.known[self.system.event] = event
+            problem.fill("jumps", problem.now.get(), problem.y, problem.scratch)
+            problem.copy(problem.scratch, problem.y, here)
+
+    def _shift(self, here: Value, block: Value, side: Value, sign: int) -> None:
+        """Moving a break later trades the rates after it for those before it."""
+        problem = self.problem
+        if any(block for _, block in self.system.breaks):
+            with self.code.when(block > 0):
+                problem.rates(problem.now.get() + side * problem.margin.get(), problem.y, problem.scratch, 1)
+                own = problem.y + block * problem.states
+                for i in problem.along(problem.states):
+                    own[i] += here.select(sign * problem.scratch[i], 0)
+
+    def _enter_row(self) -> None:
+        problem, everywhere = self.problem, self.problem.fresh.get() | 1
+        if self.system.changing:
+            changing = self.code.table(self.system.changing, INTEGER)
+            for k in self.code.each(len(self.system.changing)):
+                for lane in self.lanes.each():
+                    problem.known.lane(lane)[changing[k]] = self.lanes.read(changing[k] + layout.LEADING, lane)
+        if self.system.jumps_in_rows:
+            self._jump(everywhere, layout.AT_A_ROW)
+        if self.system.changing or self.system.jumps_in_rows:
+            problem.fresh.set(everywhere)
+
+    def _report(self, turn: Value, arrived: Value, moved: Value) -> None:
+        """Where the solution is lost, the columns are NaN."""
+        code, lanes, loss = self.code, self.lanes, self.problem.memory(1)
+        loss[0] = arrived.select(0, math.nan)
+        for lane in lanes.each():
+            with code.when(turn < lanes.counts[lane]):
+                found = self.problem.report(lane, lambda k: lanes.read(k, lane), moved)
+                columns, lost = code.columns(lanes.points[lane]) + lanes.rows[lane], loss.lane(lane)[0]
+                for k in code.each(code.width):
+                    columns[k * code.stride] = found[k] + lost
 
 
-@compiled
-def _reach(problem: Problem, passed: float, time: float) -> bool:
-    """Go on to `time`, by way of the breaks after `passed`."""
-    breaks = ahead(problem.plan, HEADER)
-    while True:
-        stop = math.inf
-        for k in range(problem.plan[BREAKS]):
-            if passed < problem.inputs[breaks[2 * k]] < stop:
-                stop = problem.inputs[breaks[2 * k]]
-        arrived = _advance(problem, min(stop, time))
-        if stop > time or not arrived:
-            return arrived
-        side = -1.0
-        for k in range(problem.plan[BREAKS]):
-            if problem.inputs[breaks[2 * k]] == stop:
-                _shift(problem, breaks[2 * k + 1], side, 1.0)
-                _jump(problem, k)
-                _shift(problem, breaks[2 * k + 1], 1.0, -1.0)
-                # One switch may be listed twice, if it is written in two ways, and must count only once.
-                side = 1.0 if breaks[2 * k + 1] else side
-        passed, problem.status[FRESH] = stop, 1
-
-
-@compiled
-def _series(problem: Problem, arguments: Any, first: int, stop: int, columns: Any, stride: int) -> None:
-    """A row's inputs hold from its time until the next row's. Where the solution is lost, the columns are NaN."""
-    _begin(problem, arguments, _row(arguments, first), _row(arguments, stop - 1), stop - first)
-    passed, alive = math.nextafter(problem.status[NOW], -math.inf), True
-    for turn in range(first, stop):
-        row = _row(arguments, turn)
-        time, own = _argument(arguments, layout.TIME, row), ahead(columns, row)
-        alive = alive and _reach(problem, passed, time)
-        _load_inputs(problem, arguments, row)
-        _jump(problem, layout.AT_A_ROW)
-        if not alive:
-            for k in range(3 * problem.size // problem.nodes if problem.nodes else problem.size):
-                own[k * stride] = math.nan
-        elif problem.nodes:
-            moved = time > passed or problem.status[FRESH] > 0
-            observe_field(problem, time, moved, _argument(arguments, layout.PLACE, row), own, stride)
-            problem.status[FRESH] = 0
-        else:
-            for k in range(problem.size):
-                own[k * stride] = problem.y[k]
-        passed = time
-
-
-@cached(types.int64(INTEGERS, INTEGERS, REALS, types.int64, types.int64))
-def differential_equation_solver(plan: Any, arguments: Any, columns: Any, rows: int, stride: int) -> int:
-    """A routine, as `dynamics.routine` describes it."""
-    tolerance = _argument(arguments, layout.TOLERANCE, 0)
-    nodes = int(_argument(arguments, layout.NODES, 0)) if plan[EDGES] else 0
-    states = plan[STATES] * max(nodes, 1)
-    size = states * plan[BLOCKS]
-    known = plan[INPUTS] + 1 + plan[DELAYS] * (size + states)
-    scratch = _VECTORS * size + states * (2 * states + 1)
-    stored = _most_steps(rows, tolerance) * (2 + COEFFICIENTS * size) if plan[DELAYS] else 0
-    kept = store_size(nodes, size) if nodes else stored
-    inputs = allocate(8 * (known + size + states + STATUS_SIZE + scratch + kept))
-    y = ahead(inputs, known)
-    status = ahead(y, size + states)
-    work = ahead(status, STATUS_SIZE)
-    problem = Problem(
-        plan, states, size, nodes, tolerance, inputs, y, ahead(y, size), status, work, ahead(work, scratch)
-    )
-    first = np.intp(0).item()
-    for stop in range(1, rows + 1):
-        if stop == rows or _argument(arguments, layout.BEFORE, _row(arguments, stop)) == 0:
-            _series(problem, arguments, first, stop, columns, stride)
-            first = stop
-    release(inputs)
-    return 0
+def write_solver(code: Routine, system: Layout) -> None:
+    _Driver(code, system).write()

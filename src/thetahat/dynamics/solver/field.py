@@ -1,161 +1,202 @@
 """The method of lines on Chebyshev points, whose error falls faster than any power of their number if u is smooth.
 
 The differentiation matrices and the interpolation are barycentric (Berrut and Trefethen 2004). A boundary condition
-sets the value at its end from the values inside, so that end has no equation of its own.
+sets the value at its end from the values inside, so that end has no equation of its own. The lanes of a register hold
+neighbouring nodes, whose number is a multiple of eight.
 """
 
-import math
-from typing import Any
+from __future__ import annotations
 
-from thetahat.dynamics.solver.layout import BREAKS, EDGES, HEADER, INPUTS, OPEN, RATES, START, STATES, VALUE
-from thetahat.dynamics.solver.pointers import ahead, call, compiled, copy
-from thetahat.dynamics.solver.problem import Problem
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from thetahat.dynamics.program import WIDTH, Count, Memory, Program, Run
+from thetahat.dynamics.routine import Routine
+from thetahat.dynamics.solver import layout
+from thetahat.dynamics.solver.layout import GRADIENT, OPEN, Layout
+from thetahat.dynamics.solver.problem import Problem, Reader, values_of
+from thetahat.kernel.compiled import maths
+from thetahat.kernel.compiled.code import INTEGER, REAL, Value, Variable
 
 # The initial curves are read at this many places for each node.
 _SAMPLES = 101
 
 
-@compiled
-def store_size(nodes: int, size: int) -> int:
-    """The places, two matrices, each curve with its two derivatives, and room for one node's arguments and results."""
-    return nodes + 2 * nodes * nodes + 3 * size + 4 * (size // nodes)
+def _runs(code: Program, count: Count) -> Iterator[Run]:
+    return map(Run, code.each(count, 0, WIDTH))
 
 
-@compiled
-def _weight(j: int, nodes: int) -> float:
-    return (1 - 2 * (j % 2)) * (0.5 if j == 0 or j == nodes - 1 else 1.0)
+def _real(count: Value) -> Value:
+    return count.convert("sitofp", REAL)
 
 
-@compiled
-def _parts(problem: Problem) -> tuple[Any, Any, Any, Any, Any]:
-    nodes = problem.nodes
-    first = ahead(problem.store, nodes)
-    curves = ahead(first, 2 * nodes * nodes)
-    local = ahead(curves, 3 * problem.size)
-    return first, ahead(first, nodes * nodes), curves, local, ahead(local, 3 * (problem.size // nodes))
+def _numbers(code: Program, run: Run) -> Value:
+    """The positions in a run."""
+    return _real(run.first) + code.vector([code.literal(lane) for lane in range(WIDTH)])
 
 
-@compiled
-def _condition(problem: Problem, curve: int, side: int) -> int:
-    plan = problem.plan
-    return plan[HEADER + 2 * plan[BREAKS] + 2 * (curve % plan[STATES]) + side]
+class _Grid:
+    """`matrix` has, for each node, the first and then the second derivative at every node of the polynomial that is
+    1 there alone. `curves` has each curve of y at every node, followed by its two derivatives."""
+
+    def __init__(self, code: Program, system: Layout, nodes: Value, store: Value) -> None:
+        self.code, self.system, self.nodes = code, system, nodes
+        self.places = Memory(store)
+        self.weights, self.matrix = self.places + nodes, self.places + 2 * nodes
+        self.curves = self.matrix + 2 * nodes * nodes
+
+    def lay_out(self, left: Value, right: Value) -> None:
+        code, nodes, x = self.code, self.nodes, self.places
+        for j in code.each(nodes):
+            wave = maths.sin(math.pi / 2 * _real(j) / _real(nodes - 1))
+            x[j] = left + (right - left) * wave * wave
+            self.weights[j] = _real(1 - 2 * (j & 1)) * (j.equals(0) | j.equals(nodes - 1)).select(0.5, 1)
+        for i in code.each(nodes):
+            first, second = self.matrix + i, self.matrix + (i + nodes)
+            self._fill_row(first, i, lambda j: self.weights[j] / self.weights[i] / (x[i] - x[j]))
+            self._fill_row(second, i, lambda j: 2 * first[2 * nodes * j] * (first[2 * nodes * i] - 1 / (x[i] - x[j])))
+
+    def _fill_row(self, row: Memory, i: Value, element: Callable[[Value], Value]) -> None:
+        """A constant has no slope, which gives the diagonal."""
+        total = Variable(self.code.literal(0))
+        for j in self.code.each(self.nodes):
+            row[2 * self.nodes * j] = value = j.equals(i).select(0, element(j))
+            total.set(total.get() + value)
+        row[2 * self.nodes * i] = -total.get()
+
+    def _condition(self, u: Memory, kind: int, side: int, wanted: Value) -> tuple[Value, Value, Value]:
+        """The weights on the two end values, and what they must add up to."""
+        last = self.nodes - 1
+        if kind != GRADIENT:
+            return self.code.literal(1 - side), self.code.literal(side), u[last * side] if kind == OPEN else wanted
+        row, rest = self.matrix + last * side, Variable(wanted)
+        for j in self.code.each(last, 1):
+            rest.set(rest.get() - row[2 * self.nodes * j] * u[j])
+        return row[0], row[2 * self.nodes * last], rest.get()
+
+    def complete(self, y: Memory, known: Memory, blocks: int) -> None:
+        """Fill the first blocks of `curves`."""
+        code, system, nodes, count = self.code, self.system, self.nodes, self.system.states * blocks
+        edges = code.memory(2 * count)
+        formulas = system.formulas["edges"][: 2 * count]
+        for i, value in enumerate(values_of(code, system, formulas, y.__getitem__, known.__getitem__)):
+            edges[i] = value
+        for state in range(system.states):
+            for curve in code.each(count, state, system.states):
+                u, own = self.curves + 3 * curve * nodes, y + curve * nodes
+                for run in _runs(code, nodes):
+                    u[run], (u + nodes)[run], (u + 2 * nodes)[run] = own[run], 0, 0
+                (a, b, e), (c, d, f) = (
+                    self._condition(u, system.conditions[2 * state + side], side, edges[2 * curve + side])
+                    for side in range(2)
+                )
+                u[0], u[nodes - 1] = (e * d - b * f) / (a * d - b * c), (a * f - e * c) / (a * d - b * c)
+                self._differentiate(u)
+
+    def _differentiate(self, u: Memory) -> None:
+        code, nodes = self.code, self.nodes
+        for run in _runs(code, nodes):
+            totals = [Variable(code.literal(0, REAL, WIDTH)) for _ in range(4)]
+            # Two sums for each derivative, since each term waits for the one before it.
+            for j in code.each(nodes, 0, 2):
+                for k, total in enumerate(totals):
+                    total.set(maths.multiply_add(u[j + k // 2], (self.matrix + (2 * j + k) * nodes)[run], total.get()))
+            for order in (1, 2):
+                (u + order * nodes)[run] = totals[order - 1].get() + totals[order + 1].get()
+
+    def at(self, name: str, count: int, place: Value, y: Reader, known: Memory) -> list[Value]:
+        def read(k: int) -> Value:
+            return place if k == self.system.event else known[k]
+
+        return values_of(self.code, self.system, self.system.formulas[name][:count], y, read)
 
 
-@compiled
-def _project(problem: Problem, time: float, left: float, right: float) -> None:
-    """Fill y from the initial curves' Chebyshev series. Their values at the nodes would misplace a jump between two."""
-    nodes, count, samples = problem.nodes, problem.size // problem.nodes, _SAMPLES * problem.nodes
-    _, _, series, local, results = _parts(problem)
-    waves = problem.work
-    for i in range(problem.size):
-        series[i] = problem.y[i] = 0
-    for sample in range(samples):
-        waves[0], waves[1] = 1, math.cos(math.pi * (sample + 0.5) / samples)
-        for k in range(2, nodes):
-            waves[k] = 2 * waves[1] * waves[k - 1] - waves[k - 2]
-        problem.inputs[problem.plan[INPUTS]] = left + (right - left) * (1 - waves[1]) / 2
-        call(problem.plan[START], time, local, problem.inputs, results)
-        for curve in range(count):
-            for k in range(nodes):
-                series[curve * nodes + k] += results[curve] * waves[k]
-    for k in range(nodes):
-        for i in range(nodes):
-            wave = math.cos(math.pi * k * i / (nodes - 1)) * (2 if k else 1) / samples
-            for curve in range(count):
-                problem.y[curve * nodes + i] += wave * series[curve * nodes + k]
+class Field(Problem):
+    explicit = False
+
+    def __init__(self, code: Routine, system: Layout) -> None:
+        nodes = code.argument(layout.NODES, 0)(0).convert("fptosi", INTEGER)
+        super().__init__(code, system, 1, nodes)
+        self.store = code.memory(2 * nodes * (nodes + 1) + 3 * self.size)
+        self.grid, self.count = _Grid(code, system, nodes, self.store.pointer), system.states * system.blocks
+        self.series, self.columns = code.memory(self.size, WIDTH), code.memory(3 * self.count)
+
+    def along(self, count: Count) -> Iterator[Run]:
+        return _runs(self.code, count)
+
+    def _run(self, name: str, body: Callable[..., None], time: Value, *arrays: Memory) -> None:
+        """Call `body(grid, known, *arrays)` as a subroutine."""
+
+        def write(code: Program, nodes: Value, store: Value, *pointers: Value) -> None:
+            body(_Grid(code, self.system, nodes, store), *map(Memory, pointers))
+
+        self.known[self.system.time] = time
+        self.code.run(name, write, self.grid.nodes, *(each.pointer for each in (self.store, self.known, *arrays)))
+
+    def start(self, first_row: Reader) -> None:
+        """y is the initial curves' Chebyshev series. Their values at the nodes would misplace a jump between two."""
+        code, grid, nodes = self.code, self.grid, self.grid.nodes
+        left, right, samples = first_row(layout.LEFT), first_row(layout.RIGHT), _real(_SAMPLES * nodes)
+        grid.lay_out(left, right)
+        self.known[self.system.time] = self.now.get()
+        for i in code.each(self.size):
+            self.series[i] = self.y[i] = 0
+        for run in self.along(_SAMPLES * nodes):
+            cosine = maths.cos(math.pi * (_numbers(code, run) + 0.5) / samples)
+            values = grid.at(
+                "starts", self.count, left + (right - left) * (1 - cosine) / 2, self.y.__getitem__, self.known
+            )
+            wave, before = Variable(code.literal(1, REAL, WIDTH)), Variable(cosine)
+            for k in code.each(nodes):
+                for number, value in enumerate(values):
+                    self.series[k + number * nodes] += value * wave.get()
+                following = 2 * cosine * wave.get() - before.get()
+                before.set(wave.get())
+                wave.set(following)
+        for k in code.each(nodes):
+            for run in self.along(nodes):
+                self.scratch[run] = maths.cos(math.pi * _real(k) * _numbers(code, run) / _real(nodes - 1))
+            for curve in code.each(self.count):
+                term = code.fold(self.series[k + curve * nodes], operator.add) * (k > 0).select(2, 1) / samples
+                self.add_multiple(self.y + curve * nodes, term, self.scratch, nodes)
+
+    def rates(self, time: Value, y: Memory, slopes: Memory, blocks: int) -> None:
+        self._run(f"rates{blocks}", partial(_rates, blocks), time, y, slopes)
+
+    def report(self, lane: Value, row: Reader, moved: Value) -> Memory:
+        """Each curve and its two derivatives at the row's place."""
+        code, grid, nodes, shares = self.code, self.grid, self.grid.nodes, self.scratch
+        with code.when(moved):
+            self._run(
+                "complete", lambda own, known, y: own.complete(y, known, self.system.blocks), self.now.get(), self.y
+            )
+        for run in self.along(nodes):
+            gap = row(layout.PLACE) - grid.places[run]
+            shares[run] = grid.weights[run] / gap.equals(0).select(1e-100, gap)
+        whole = self._sum(shares.__getitem__)
+        for k in code.each(3 * self.count):
+            self.columns[k] = self._sum(lambda run: shares[run] * (grid.curves + k * nodes)[run]) / whole
+        return self.columns
+
+    def _sum(self, terms: Callable[[Run], Value]) -> Value:
+        total = Variable(self.code.literal(0, REAL, WIDTH))
+        for run in self.along(self.nodes):
+            total.set(total.get() + terms(run))
+        return self.code.fold(total.get(), operator.add)
 
 
-@compiled
-def start_field(problem: Problem, time: float, left: float, right: float) -> None:
-    """Lay out the grid, and fill y. Element (i, j) of a matrix is at `j * nodes + i`."""
-    nodes, x = problem.nodes, problem.store
-    first, second = _parts(problem)[:2]
-    for i in range(nodes):
-        x[i] = left + (right - left) * math.sin(math.pi / 2 * i / (nodes - 1)) ** 2
-    for i in range(nodes):
-        diagonal = i * nodes + i
-        first[diagonal] = second[diagonal] = 0
-        for j in range(nodes):
-            if j != i:
-                first[j * nodes + i] = _weight(j, nodes) / _weight(i, nodes) / (x[i] - x[j])
-                first[diagonal] -= first[j * nodes + i]
-        for j in range(nodes):
-            if j != i:
-                second[j * nodes + i] = 2 * first[j * nodes + i] * (first[diagonal] - 1 / (x[i] - x[j]))
-                second[diagonal] -= second[j * nodes + i]
-    _project(problem, time, left, right)
-
-
-@compiled
-def _meet_conditions(problem: Problem, curve: int, u: Any, wanted: Any) -> None:
-    """Solve for the two end values."""
-    nodes, last = problem.nodes, problem.nodes - 1
-    first = _parts(problem)[0]
-    a = b = c = d = e = f = 0.0
-    for side in range(2):
-        a, b, e = c, d, f
-        kind, end = _condition(problem, curve, side), side * last
-        c, d, f = 1.0 - side, 1.0 * side, u[end] if kind == OPEN else wanted[side]
-        if kind != OPEN and kind != VALUE:
-            c, d = first[end], first[last * nodes + end]
-            for j in range(1, last):
-                f -= first[j * nodes + end] * u[j]
-    u[0], u[last] = (e * d - b * f) / (a * d - b * c), (a * f - e * c) / (a * d - b * c)
-
-
-@compiled
-def _complete(problem: Problem, time: float, y: Any, count: int) -> None:
-    """The first `count` curves at every node, each followed by its two derivatives."""
-    nodes = problem.nodes
-    first, second, curves, local, results = _parts(problem)
-    call(problem.plan[EDGES], time, results, problem.inputs, local)
-    for curve in range(count):
-        u = ahead(curves, 3 * curve * nodes)
-        slope, bend = ahead(u, nodes), ahead(u, 2 * nodes)
-        copy(ahead(y, curve * nodes), u, nodes)
-        _meet_conditions(problem, curve, u, ahead(local, 2 * curve))
-        for i in range(2 * nodes):
-            slope[i] = 0
-        for j in range(nodes):
-            value, of_first, of_second = u[j], ahead(first, j * nodes), ahead(second, j * nodes)
-            for i in range(nodes):
-                slope[i] += of_first[i] * value
-                bend[i] += of_second[i] * value
-
-
-@compiled
-def field_rates(problem: Problem, time: float, y: Any, slopes: Any, blocks: int) -> None:
-    nodes, plan = problem.nodes, problem.plan
-    count = plan[STATES] * blocks
-    _, _, curves, local, results = _parts(problem)
-    _complete(problem, time, y, count)
-    for i in range(nodes):
-        for k in range(3 * count):
-            local[k] = curves[k * nodes + i]
-        problem.inputs[plan[INPUTS]] = problem.store[i]
-        call(plan[RATES], time, local, problem.inputs, results)
-        for curve in range(count):
-            slopes[curve * nodes + i] = results[curve]
-    for curve in range(count):
+def _rates(blocks: int, grid: _Grid, known: Memory, y: Memory, slopes: Memory) -> None:
+    system, nodes = grid.system, grid.nodes
+    grid.complete(y, known, blocks)
+    for run in _runs(grid.code, nodes):
+        found = grid.at(
+            "rates", system.states * blocks, grid.places[run], lambda k: (grid.curves + k * nodes)[run], known
+        )
+        for curve, value in enumerate(found):
+            (slopes + curve * nodes)[run] = value
+    for curve in range(system.states * blocks):
         for side in range(2):
-            if _condition(problem, curve, side) != OPEN:
+            if system.conditions[2 * (curve % system.states) + side] != OPEN:
                 slopes[curve * nodes + side * (nodes - 1)] = 0
-
-
-@compiled
-def observe_field(problem: Problem, time: float, moved: bool, place: float, columns: Any, stride: int) -> None:
-    """Each curve and its two derivatives at one place. Rows at one time share the work, unless y has `moved`."""
-    nodes, count = problem.nodes, problem.size // problem.nodes
-    curves = _parts(problem)[2]
-    if moved:
-        _complete(problem, time, problem.y, count)
-    weights, total = problem.work, 0.0
-    for j in range(nodes):
-        gap = place - problem.store[j]
-        weights[j] = _weight(j, nodes) / (gap if gap else 1e-100)
-        total += weights[j]
-    for k in range(3 * count):
-        value = 0.0
-        for j in range(nodes):
-            value += weights[j] * curves[k * nodes + j]
-        columns[k * stride] = value / total

@@ -1,24 +1,54 @@
-"""What a printed system and the solver agree on."""
+"""What a system of equations tells the solver that is printed for it."""
 
-# A plan starts with the addresses of the printed functions and some counts. Then comes, for each break, the input
-# that holds its time and the block of that input's sensitivities (0 for none); then the input that holds each delay;
-# then, for each state of a field, the kind of condition at its two ends.
-START, RATES, JUMP, EDGES, STAGES, STATES, BLOCKS, INPUTS, BREAKS, DELAYS, PULSES, HEADER = range(12)
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from thetahat.algebra.expr import Expr
+
+# The kinds of condition at one end of a field.
 OPEN, VALUE, GRADIENT = range(3)
 # The arguments that come before the inputs. `ORDER` lists the rows by series and time; `BEFORE` is 0 where one starts.
 ORDER, BEFORE, TIME, ORIGIN, TOLERANCE, NODES, PLACE, LEFT, RIGHT, LEADING = range(10)
-# After the inputs comes one number that says which break or place is meant, and then the delayed states.
+# The event that stands for a row, where any other is the number of a break.
 AT_A_ROW = -1
 
-# The stages of Dormand and Prince after the first: the share of the step at which each is taken, and its weights on
-# the slopes before it. The work space holds the seven slopes, the last two stages' values of y, the step and its end.
-SHARES = 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1.0, 1.0
-WEIGHTS = (
-    (1 / 5, 0.0, 0.0, 0.0, 0.0, 0.0),
-    (3 / 40, 9 / 40, 0.0, 0.0, 0.0, 0.0),
-    (44 / 45, -56 / 15, 32 / 9, 0.0, 0.0, 0.0),
-    (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729, 0.0, 0.0),
-    (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656, 0.0),
-    (35 / 384, 0.0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
-)
-VECTORS = 9
+
+@dataclass(frozen=True)
+class Layout:
+    """y has `blocks` of `states`: their values, and then their sensitivities to each input that moves.
+
+    `formulas` has, by name, those of each block in turn. A placeholder in them is read where `places` says: (0, its
+    position in y) or (1, its position among the known values). Those are the `inputs`, the time, the event or the
+    place, and for each delay the past y and the slopes of the past states.
+
+    `changing` inputs may differ from row to row. `breaks` has the input that holds each one's time, and the block of
+    that input, or 0. `delays` has the input that holds each, and `conditions` the kind at each end of each state.
+    """
+
+    formulas: Mapping[str, list[Expr]]
+    places: Mapping[Expr, tuple[int, int]]
+    states: int
+    blocks: int
+    inputs: int
+    changing: tuple[int, ...]
+    breaks: tuple[tuple[int, int], ...]
+    delays: tuple[int, ...]
+    conditions: tuple[int, ...]
+    jumps_in_rows: bool
+
+    @property
+    def time(self) -> int:
+        return self.inputs
+
+    @property
+    def event(self) -> int:
+        return self.inputs + 1
+
+    def past(self, delay: int) -> int:
+        return position_of_past(self.inputs, self.states, self.blocks, delay)
+
+
+def position_of_past(inputs: int, states: int, blocks: int, delay: int) -> int:
+    return inputs + 2 + delay * states * (blocks + 1)

@@ -1,56 +1,162 @@
-"""What the parts of the solver share."""
+"""An initial value problem, as its solver is being printed.
+
+Each lane of a register holds another series, or the same one at another point. A lane takes its own steps and is
+masked while it waits, so its result never depends on its neighbours.
+"""
+
+from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
 
-from thetahat.dynamics.solver.pointers import compiled
+from thetahat.algebra.expr import Expr
+from thetahat.dynamics.program import Count, Index, Memory, Program, greater, lesser
+from thetahat.dynamics.routine import Routine
+from thetahat.dynamics.solver import layout
+from thetahat.dynamics.solver.layout import Layout
+from thetahat.dynamics.templates import print_values
+from thetahat.kernel.compiled.code import FLAG, REAL, Code, Operand, Value, Variable
 
-# Places in `Problem.status`.
-NOW, STEP, STEPS_LEFT, STIFF, FRESH, STORED, ORDER, MARGIN, SHORTEST, LONGEST, LARGEST, STATUS_SIZE = range(12)
+Reader = Callable[[int], Value]
+# The share of a series within which the search for pulses stops narrowing its steps.
+_BRIEFEST = 1e-11
 
 
-class Problem(NamedTuple):
-    """`y` holds the `states`, then as many sensitivities to each input that moves: `size` numbers in all.
+def values_of(code: Code, system: Layout, formulas: Iterable[Expr], y: Reader, known: Reader) -> list[Value]:
+    return print_values(code, formulas, lambda each: (y, known)[system.places[each][0]](system.places[each][1]))
 
-    Only the states steer the steps. So the value is the same with sensitivities as without, and they are its slopes.
+
+class Problem:
+    """`y` has `size` elements, of which the first `states` steer the steps. So the value is the same with
+    sensitivities as without, and they are its slopes. `slopes` are the rates at y, unless y is `fresh`.
     """
 
-    plan: Any
-    states: int
-    size: int
-    nodes: int
-    tolerance: float
-    inputs: Any
-    y: Any
-    peaks: Any
-    status: Any
-    work: Any
-    store: Any
+    explicit = implicit = True
+
+    def __init__(self, code: Routine, system: Layout, lanes: int, nodes: Count = 1) -> None:
+        self.code, self.system, self.lanes, self.nodes = code, system, lanes, nodes
+        self.states = nodes * system.states
+        self.size = self.states * system.blocks
+        self.tolerance = code.argument(layout.TOLERANCE, 0)(0)
+        self._root = code.intrinsic("sqrt", self.tolerance)
+        self.known = self.memory(system.past(len(system.delays)))
+        self.y, self.slopes, self.scratch = (self.memory(self.size) for _ in range(3))
+        self.peaks = self.memory(self.states)
+        self.now, self.step, self.steps_left, self.largest = (self.variable(0) for _ in range(4))
+        self.shortest, self.longest, self.margin, self._briefest = (self.variable(0) for _ in range(4))
+        self.fresh = self.variable(1, FLAG)
+
+    def memory(self, count: Count) -> Memory:
+        return self.code.memory(count, self.lanes)
+
+    def number(self, value: float, kind: str = REAL) -> Value:
+        return self.code.literal(value, kind, self.lanes)
+
+    def variable(self, value: float, kind: str = REAL) -> Variable:
+        return Variable(self.number(value, kind))
+
+    def along(self, count: Count) -> Iterable[Index]:
+        """A loop over the elements of a vector, in which none depends on another."""
+        return self.code.each(count)
+
+    def copy(self, source: Memory, target: Memory, mask: Value | None = None) -> None:
+        for i in self.along(self.size):
+            target[i] = source[i] if mask is None else mask.select(source[i], target[i])
+
+    def add_multiple(self, target: Memory, factor: Value, source: Memory, count: Count) -> None:
+        for i in self.along(count):
+            target[i] = self.code.intrinsic("fmuladd", factor, source[i], target[i])
+
+    def inline(self, name: str, time: Value, y: Reader) -> list[Value]:
+        def known(k: int) -> Value:
+            return time if k == self.system.time else self.known[k]
+
+        return values_of(self.code, self.system, self.system.formulas[name], y, known)
+
+    def fill(self, name: str, time: Value, y: Memory, results: Memory, count: int | None = None) -> None:
+        """The first `count` formulas of this name, by a subroutine. `results` may be y."""
+        formulas = self.system.formulas[name][:count]
+
+        def write(code: Program, *pointers: Value) -> None:
+            y, known, results = (Memory(each, self.lanes, self.lanes) for each in pointers)
+            for i, value in enumerate(values_of(code, self.system, formulas, y.__getitem__, known.__getitem__)):
+                results[i] = value
+
+        self.known[self.system.time] = time
+        self.code.run(f"{name}{len(formulas)}", write, y.pointer, self.known.pointer, results.pointer)
+
+    def rates(self, time: Value, y: Memory, slopes: Memory, blocks: int) -> None:
+        self.fill("rates", time, y, slopes, self.system.states * blocks)
+
+    def most_steps(self, rows: Value) -> Value:
+        """A solution that needs more swings far faster than its rows could show, and is given up."""
+        steps = (40 + 4 * lesser(rows, 100)) / self.code.intrinsic("sqrt", self._root) + 20 * rows
+        return steps * (4 if "pace" in self.system.formulas else 1)
+
+    def begin(self, first_row: Reader, end: Value, rows: Value) -> None:
+        """`first_row` reads an argument there. The inputs are known by now."""
+        origin = first_row(layout.ORIGIN)
+        self.now.set(origin)
+        self.step.set(0.2 * (end - origin) / rows)
+        self.steps_left.set(self.most_steps(rows))
+        self.longest.set(self.number(math.inf))
+        if "pace" in self.system.formulas:
+            # Steps that shrink with the tolerance let the check at the next level see what this one stepped over.
+            self.longest.set((end - origin) * self.code.intrinsic("pow", self.tolerance, 1 / 3) / 2)
+            self._briefest.set(_BRIEFEST * (end - origin))
+        if self.system.breaks:
+            # Rates are taken just inside a step, so that one that ends on a break sees only its own side of it.
+            self.margin.set(1e-15 * greater(abs(origin), abs(end)))
+        self.start(first_row)
+        self.largest.set(self.number(0))
+        for i in self.along(self.states):
+            self.peaks[i] = 0
+        self.fresh.set(self.number(1, FLAG))
+        self.note_peaks(self.code.each(self.states))
+
+    def start(self, first_row: Reader) -> None:
+        self.fill("starts", self.now.get(), self.y, self.y)
+
+    def note_peaks(self, states: Iterable[Count]) -> None:
+        for i in states:
+            self.peaks[i] = greater(abs(self.y[i]), self.peaks[i])
+            self.largest.set(greater(self.peaks[i], self.largest.get()))
+
+    def remember(self, taken: Value, h: Value, slopes: list[Memory], new: Memory) -> None:
+        """Told of each explicit step once the time has moved on, and before y does."""
+
+    def allowed(self, i: Count, new: Value) -> Value:
+        """The error allowed in a state. It has no units: it is relative, down to a share of the largest so far."""
+        floor = self._root * self.peaks[i] + self.tolerance * self.largest.get()
+        return self.code.intrinsic(
+            "fmuladd", self.tolerance, greater(abs(new), abs(self.y[i])), self.tolerance * floor + 1e-300
+        )
+
+    def short_of(self, stop: Value) -> Value:
+        return (self.now.get() < stop) & (self.steps_left.get() > 0)
+
+    def next_step(self, stop: Value, going: Value, cost: int) -> tuple[Value, Value]:
+        """The length and the end of a step that counts as `cost`. Two equal ones are better than one and a sliver."""
+        now, step = self.now.get(), self.step.get()
+        self.steps_left.set(self.steps_left.get() - going.select(cost, 0))
+        if "pace" in self.system.formulas:
+            step = lesser(greater(self._briefest.get(), *self.inline("pace", now, self.y.__getitem__)), step)
+        step = lesser(greater(step, self.shortest.get()), self.longest.get() * cost)
+        last, shorter = step >= stop - now, lesser(step, (stop - now) * 0.5)
+        return last.select(stop - now, shorter), last.select(stop, now + shorter)
+
+    def settle(self, going: Value, error: Value, h: Value, end: Value) -> Value:
+        """Which lanes take their step, given its squared error. One that fails at the shortest is lost."""
+        shortest = h <= self.shortest.get()
+        taken = going & ((error <= 1) | (shortest & (error < math.inf)))
+        update(self.steps_left, going & shortest & (taken ^ 1), 0)
+        update(self.now, taken, end)
+        return taken
+
+    def report(self, lane: Value, row: Reader, moved: Value) -> Memory:
+        """The columns of a lane's row, whose arguments `row` reads. y has `moved` unless the last row was alike."""
+        return self.y.lane(lane)
 
 
-@compiled
-def allowed(problem: Problem, i: int, new: float) -> float:
-    """The error allowed in a state. It is relative, down to a share of the largest value so far, so it has no units."""
-    tolerance = problem.tolerance
-    floor = math.sqrt(tolerance) * problem.peaks[i] + tolerance * problem.status[LARGEST]
-    return tolerance * (max(abs(problem.y[i]), abs(new)) + floor) + 1e-300
-
-
-@compiled
-def accept(problem: Problem, new: Any) -> None:
-    for i in range(problem.size):
-        problem.y[i] = new[i]
-    for i in range(problem.states):
-        problem.peaks[i] = max(problem.peaks[i], abs(new[i]))
-        problem.status[LARGEST] = max(problem.status[LARGEST], abs(new[i]))
-
-
-@compiled
-def next_step(problem: Problem, stop: float, longest: float) -> tuple[float, float]:
-    """The length of the next step, and its end. Two equal steps are better than a full one and a sliver."""
-    now = problem.status[NOW]
-    step = min(max(problem.status[STEP], problem.status[SHORTEST]), longest)
-    if step >= stop - now:
-        return stop - now, stop
-    step = min(step, (stop - now) / 2)
-    return step, now + step
+def update(variable: Variable, mask: Value, value: Operand) -> None:
+    variable.set(mask.select(value, variable.get()))

@@ -89,7 +89,7 @@ OF_EQUATIONS = Accuracy(
 OF_FIELDS = Accuracy(
     tuple(
         ((TOLERANCE, 10.0**-digits), (NODES, nodes))
-        for digits, nodes in ((6, 16), (7, 25), (7.5, 38), (8, 57), (8.5, 86), (9, 129))
+        for digits, nodes in ((6, 16), (7, 24), (7.5, 40), (8, 56), (8.5, 88), (9, 128))
     ),
     "the finest grid's error",
     "the solution has a jump or a sharp front, so smooth its initial value or narrow its boundaries",

@@ -58,6 +58,8 @@ class Events:
             amount = clauses.value(right)
             clauses.units.append((amount, state(number)))
             happens = self._at_its_time(left) if left.args[1:] else self._in_a_row(left, amount)
+            # An amount that depends on the time moves with an estimated moment.
+            amount = at_time(amount, self.moments[-1]) if left.args[1:] else amount
             value = where(happens, amount if left.name == "reset" else value + amount, value)
         return value
 
