@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from thetahat.algebra.axes import is_compiled
+from thetahat.algebra.axes import is_compiled, is_in_lanes
 from thetahat.algebra.expr import Expr, Values
 from thetahat.algebra.piecewise import row_cost
 from thetahat.arrays import Array
@@ -24,6 +24,8 @@ def make_kernel(scalar: Expr, unknowns: tuple[Expr, ...], values: Values, work: 
 
         return CudaKernel(scalar, unknowns, values)
     pays = work * row_cost(scalar) > _WORTH_COMPILING or is_compiled(scalar)
+    # A compiled kernel hands a solver one point at a time, where NumPy's hands it all of them.
+    pays &= work == float("inf") or not is_in_lanes(scalar)
     if backend == "numba" or (backend == "auto" and pays):
         from thetahat.kernel.compiled.kernel import CompiledKernel, can_compile
 
