@@ -7,20 +7,19 @@ from timing import case, milliseconds
 from workloads import workload
 
 from thetahat.api.request import Request
-from thetahat.estimators.setup import posterior_target
-from thetahat.target.of_model import Job
+from thetahat.estimators.setup import mode_target
 
 
 def step_time(name, n, backend, points):
     data, text = workload(name, n=n)
-    request = Request.of(text, {})
-    target, _ = posterior_target(request.bind(data), request.options, Job(1, backend), jacobian=True)
+    request = Request.of(text, {"backend": backend})
+    target, _ = mode_target(request.bind(data), request.options)
     around = target.starts[:, :1] + target.spread * np.random.default_rng(0).normal(0, 0.1, (points, target.dimension))
     return milliseconds(lambda: [target.with_gradient(around) for _ in range(10)]) / 10
 
 
 def growth(name):
-    return step_time(name, 10**7, "auto", 1000), step_time(name, 10**3, "auto", 1000)
+    return step_time(name, 10**7, "numba", 1000), step_time(name, 10**3, "numba", 1000)
 
 
 for name in ("B1", "B2"):

@@ -7,7 +7,7 @@ import numpy as np
 from thetahat.estimators.base import Estimate, Estimator, Options, loglik_at
 from thetahat.estimators.kinks import maximise_past_corners
 from thetahat.estimators.laplace.estimate import Integrated
-from thetahat.estimators.setup import climbing, guess_and_priors, posterior_target
+from thetahat.estimators.setup import guess_and_priors, mode_target
 from thetahat.model.bound import Model
 from thetahat.target.base import Target
 
@@ -15,7 +15,7 @@ from thetahat.target.base import Target
 def _target(model: Model, options: Options) -> Target:
     if model.blueprint.has_latent:
         return Integrated.of(model, *guess_and_priors(model, options, for_mode=True)).target
-    return posterior_target(model, options, climbing(model, options), jacobian=False)[0]
+    return mode_target(model, options)[0]
 
 
 def estimate(model: Model, options: Options) -> list[Estimate]:
@@ -24,7 +24,7 @@ def estimate(model: Model, options: Options) -> list[Estimate]:
         modes = Integrated.of(model, found, priors).maximise(options, "posterior density")
         logliks = Integrated.of(model, found).at(np.array([mode.point for mode in modes]))
     else:
-        target, priors = posterior_target(model, options, climbing(model, options), jacobian=False)
+        target, priors = mode_target(model, options)
         modes = maximise_past_corners(model, target, options, "posterior density")
         logliks = loglik_at(model, np.array([mode.point for mode in modes]))
     return [

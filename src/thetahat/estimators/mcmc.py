@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -28,8 +29,6 @@ from thetahat.target.base import Target
 from thetahat.target.centring import centred_ranges, data_shares
 from thetahat.target.of_model import Job, is_rugged, posterior, ranges_of, target_of, with_priors
 
-# A posterior is compiled sooner than its least work warrants: it often needs several batches, or NUTS, which compiles.
-_EAGERNESS = 8
 _MOST_BYTES = 16e9
 # The error of the sd, in units of a normal posterior's, beyond which a few draws make up most of the variance.
 _HEAVY = 15
@@ -138,8 +137,8 @@ def _target(model: Model, guess: Guess, priors: Priors, job: Job) -> Target:
 def estimate(model: Model, options: Options) -> list[Estimate]:
     check_plan(options, len(model.names))
     guess, priors = guess_and_priors(model, options)
-    job = Job(_EAGERNESS * (2000 + options.chains * (options.draws + (options.warmup or 0))), options.backend)
-    target = _target(model, guess, priors, job)
+    # Even a small posterior is compiled: its sampler needs the compiler anyway, and an escalation costs far more.
+    target = _target(model, guess, priors, Job(math.inf, options.backend))
     if options.start and options.sampler != "auto":
         check_start(target, model.vector(options.start, "start="))
     pairs = zip(sample_target(target, options), priors.describe_each(model), strict=True)

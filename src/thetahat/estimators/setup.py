@@ -64,8 +64,9 @@ def guess_and_priors(model: Model, options: Options, *, for_mode: bool = False) 
     return found, priors_of(model, guess(model) if needs_defaults else found, for_mode=for_mode)
 
 
-def posterior_target(model: Model, options: Options, job: Job, *, jacobian: bool) -> tuple[Target, Priors]:
-    found, priors = guess_and_priors(model, options, for_mode=not jacobian)
+def mode_target(model: Model, options: Options) -> tuple[Target, Priors]:
+    """The posterior density of the parameters themselves, with no Jacobian."""
+    found, priors = guess_and_priors(model, options, for_mode=True)
     objective, ranges = posterior(log_likelihood(model), priors), ranges_of(model.blueprint, priors.each)
-    target = with_priors(target_of(model, objective, ranges, found, job, jacobian=jacobian), model, found)
-    return target if jacobian else _curved(target, objective), priors
+    target = with_priors(target_of(model, objective, ranges, found, climbing(model, options)), model, found)
+    return _curved(target, objective), priors

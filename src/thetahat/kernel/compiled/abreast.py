@@ -1,6 +1,6 @@
 """Print a scalar for many points at once, each in a lane of its own, where `printer` gives the lanes to rows.
 
-So the priors and transforms are vector code too, short series waste no lanes, and a row is read once for all the points.
+So priors and transforms are vector code too, short series waste no lanes, and a row is read once for all the points.
 """
 
 from __future__ import annotations
