@@ -56,6 +56,10 @@ def end_text(end: float) -> str:
     return f"{end:g}".replace("-inf", "minus inf").replace("inf", "infinity")
 
 
+def to_install(extra: str) -> str:
+    return f'run pip install ".[{extra}]" in the folder of thetahat\'s source'
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """The message for a name that is not among the known ones, with the nearest spelling."""
     by_folded = {choice.casefold(): choice for choice in known}

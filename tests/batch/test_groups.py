@@ -76,6 +76,14 @@ def test_group_effects_and_equations_are_fitted_within_each_series():
     assert np.isfinite(fits.interval("coef[t]")["upper"]).all()
 
 
+def test_a_factor_may_be_a_random_slope():
+    rng = np.random.default_rng(4)
+    site, arm = np.tile(np.arange(12), 32), rng.integers(2, size=384)
+    y = rng.normal(size=12)[site] + arm * rng.normal(size=12)[site] + rng.normal(0, 0.5, 384)
+    frame = pd.DataFrame({"gauge": np.repeat(["a", "b"], 192), "site": site, "arm": np.array(["u", "v"])[arm], "y": y})
+    assert not assert_as_alone(frame, "y ~ arm + (1 + arm | site)", method="mle").failures
+
+
 def test_series_with_different_levels_are_pointed_out():
     frame = gauges(3).assign(era=lambda x: np.where(x["gauge"] == "g1", 1 + x["year"] % 2, x["year"] % 3))
     fits = assert_as_alone(frame, "flow ~ C(era)")

@@ -166,5 +166,5 @@ def test_a_worker_killed_mid_run_changes_nothing(frame, expected, client, monkey
 
 def test_a_missing_dask_names_the_extra(frame, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(th.ModelError, match=r"thetahat\[dask\]"):
+    with pytest.raises(th.ModelError, match=r"\.\[dask\]"):
         th.fit(frame, "flow ~ gev", by="gauge", client="tcp://127.0.0.1:8786")

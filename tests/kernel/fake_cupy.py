@@ -17,7 +17,7 @@ import numpy as np
 _MARGIN = 256
 _TYPES = {"double": np.float64, "integer": np.int64}
 
-cuda = SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=lambda: 1))
+cuda = SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=lambda: 1, memGetInfo=lambda: (2**30, 2**31)))
 # The bytes of each upload, the bytes of each allocation, and the name and threads of each launch.
 uploads, allocations, launches = [], [], []
 

@@ -173,6 +173,13 @@ def test_outside_the_support_is_minus_infinity(device):
     assert np.isfinite(value[0, 0])
 
 
+@pytest.mark.parametrize(("free", "processes"), [(0, 1), (5 * 2**30, 2), (78 * 2**30, 39)])
+def test_processes_share_the_gpu_as_far_as_its_memory_allows(host, monkeypatch, free, processes):
+    monkeypatch.setattr(host.cuda.runtime, "memGetInfo", lambda: (free, 80 * 2**30))
+    fits = th.fit(np.random.default_rng(0).gumbel(size=(4, 30)), "gumbel", axis=1, device="gpu", threads=64)
+    assert fits.batch.parts.threads == processes
+
+
 def test_a_series_gets_the_same_bits_in_any_batch(device):
     values, points = mixed(6, 2, 5000)
     kernel = CudaKernel(MIXED, (A, B, C), values)

@@ -21,8 +21,8 @@ from thetahat.batch.stacking import isolated
 from thetahat.errors import DataError, Error, ModelError, NotApplicableError, unknown
 from thetahat.estimators.base import Estimator
 from thetahat.estimators.mle import MLE
-from thetahat.model.binding import bind
-from thetahat.model.blueprint import Blueprint, Wording, interpret
+from thetahat.model.binding import bind, blueprint_for
+from thetahat.model.blueprint import Blueprint, Wording
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.description import is_dynamic
 from thetahat.model.syntax import statements
@@ -76,7 +76,7 @@ class Series:
         return request.wording(reserved=self.source.reserved)
 
     def blueprint(self, request: Request) -> Blueprint:
-        return interpret(self.wording(request), self.source.kinds)
+        return blueprint_for(self.source.outline, self.wording(request))
 
     def job(self, request: Request, estimator: Estimator) -> Job:
         """A table's source has applied `where` already. An array cannot help having gaps, so they are dropped."""

@@ -22,7 +22,9 @@ from thetahat.batch.stacking import Stacks, can_stack
 from thetahat.errors import DataError, Error, listing, named_error, unknown
 from thetahat.families.base import Family
 from thetahat.inference.solution import Solution
-from thetahat.model.blueprint import Blueprint, interpret
+from thetahat.kernel.cuda.device import room_for_processes
+from thetahat.model.binding import blueprint_for
+from thetahat.model.blueprint import Blueprint
 from thetahat.model.syntax import names_in, parse
 from thetahat.progress import task
 from thetahat.threads import cores
@@ -56,7 +58,7 @@ def _members(sizes: Array, job: Job, blueprint: Blueprint) -> list[Array]:
 
 def _columns(source: Source, job: Job, blueprint: Blueprint) -> tuple[str, ...]:
     chosen = () if job.rows.where is None else names_in(parse(job.rows.where))
-    used, known = {*blueprint.columns, *chosen}, dict(source.kinds)
+    used, known = {*blueprint.columns, *chosen}, source.outline.names
     for name in filter(None, (job.rows.counts, job.wording.series)):
         if name not in known:
             raise DataError(unknown("column", name, known))
@@ -142,11 +144,11 @@ class Batch:
 
     @classmethod
     def solve(cls, source: Source, job: Job, client: Any) -> Batch:
-        blueprint = interpret(job.wording, source.kinds)
+        blueprint = blueprint_for(source.outline, job.wording)
         members, threads = _members(source.sizes, job, blueprint), job.options.threads
         make = source.cut(_columns(source, job, blueprint), members)
-        # One process keeps a GPU busy.
-        parts = Parts(members, make, source.locate, source.lazy, client, 1 if job.options.backend == "gpu" else threads)
+        processes = min(threads or cores(), room_for_processes()) if job.options.backend == "gpu" else threads
+        parts = Parts(members, make, source.locate, source.lazy, client, processes)
         job = replace(job, options=replace(job.options, threads=1 if len(members) > 1 else threads))
         solved: dict[int, Solved] = {}
         outcomes: Counter[tuple[str, tuple[str, ...]]] = Counter()

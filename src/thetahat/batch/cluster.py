@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from thetahat.batch.workers import Task
-from thetahat.errors import ModelError
+from thetahat.errors import ModelError, to_install
 
 _CONNECT_SECONDS = 10
 
@@ -17,7 +17,7 @@ def _distributed() -> Any:
     try:
         import distributed
     except ImportError:
-        raise ModelError('client= needs Dask; install it with pip install "thetahat[dask]"') from None
+        raise ModelError(f"client= needs Dask; {to_install('dask')}") from None
     return distributed
 
 

@@ -16,7 +16,7 @@ from thetahat.batch import cluster
 from thetahat.batch.parts import Part, at_work
 from thetahat.batch.sources import Groups, Source, notes_on_rows
 from thetahat.errors import DataError
-from thetahat.model.binding import RowOptions, column_kinds
+from thetahat.model.binding import RowOptions
 from thetahat.tables import Table
 
 Read = Callable[[Any], Table]
@@ -102,4 +102,4 @@ def from_dask_frame(frame: Any, by: tuple[str, ...], options: RowOptions, read: 
         return [delayed(partial(_part, read, columns, labels.streams[each]))(rows) for each, rows in pairs].__getitem__
 
     notes = notes_on_rows(firsts[-1], sum(each.chosen for each in surveys), sizes.sum(), options.where)
-    return Source(labels, sizes, column_kinds(sample), cut, lambda: sample, lambda i: f"row {i + 1}", by, notes, True)
+    return Source(labels, sizes, sample, cut, lambda: sample, lambda i: f"row {i + 1}", by, notes, True)

@@ -17,7 +17,6 @@ from thetahat.batch.labels import Labels, hashed, streams_of
 from thetahat.batch.parts import Part
 from thetahat.batch.sources import Source
 from thetahat.errors import DataError, ModelError, listing, unknown
-from thetahat.model.binding import column_kinds
 from thetahat.tables import Table
 
 Read = Callable[[Any], Table]
@@ -149,12 +148,10 @@ def from_grid(data: Any, axis: Any, read: Read, client: Any) -> Source:
         return _table(read, names, grid.along, *(found[i] for i in range(len(names))))
 
     blank = (np.zeros((1, size), each.dtype) for each in grid.arrays.values())
-    kinds = column_kinds(_table(read, list(grid.arrays), grid.along, *blank))
-
     return Source(
         labels,
         np.full(count, size),
-        kinds,
+        _table(read, list(grid.arrays), grid.along, *blank),
         cut,
         sample,
         lambda i: f"index {i} along {grid.axis}",

@@ -12,7 +12,7 @@ from thetahat.arrays import Array
 from thetahat.batch.labels import Labels, hashed, streams_of
 from thetahat.batch.parts import Locate, Part
 from thetahat.errors import DataError
-from thetahat.model.binding import RowOptions, column_kinds, rows_where
+from thetahat.model.binding import RowOptions, rows_where
 from thetahat.model.checks import some_rows
 from thetahat.tables import Table
 
@@ -23,11 +23,12 @@ class Source:
 
     `cut` takes the columns that are needed and the series of each part, and gives what makes a part from its number.
     If the source is `lazy`, that makes Dask's promise of one. `sample` gives some or all of the rows, as one table.
+    `outline` costs nothing more to read, and shows the columns' kinds and levels, so that the model can be understood.
     """
 
     labels: Labels
     sizes: Array
-    kinds: tuple[tuple[str, str], ...]
+    outline: Table
     cut: Callable[[tuple[str, ...], list[Array]], Callable[[int], Any]]
     sample: Callable[[], Table]
     locate: Locate
@@ -116,4 +117,4 @@ def from_table(table: Table, data: Any, by: tuple[str, ...], options: RowOptions
         return part
 
     notes = notes_on_rows(table.n_rows, groups.chosen, len(groups.rows), options.where)
-    return Source(labels, sizes, column_kinds(table), cut, lambda: table.take(order), table.locate, by, notes)
+    return Source(labels, sizes, table, cut, lambda: table.take(order), table.locate, by, notes)

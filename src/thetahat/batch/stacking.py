@@ -14,8 +14,8 @@ from thetahat.batch.parts import Job, Locate, Part
 from thetahat.errors import Error, FitError
 from thetahat.estimators.base import unfit_series
 from thetahat.inference.covariates import rows_stand_alone
-from thetahat.model.binding import bind, column_kinds, rows_where
-from thetahat.model.blueprint import Blueprint, expressions_in, interpret
+from thetahat.model.binding import bind, blueprint_for, rows_where
+from thetahat.model.blueprint import Blueprint, expressions_in
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.checks import faults
 from thetahat.model.inputs import ROWS, Memory, Numbers, as_scalar, column_leaf
@@ -81,7 +81,7 @@ class Stacks:
     def __init__(self, part: Part, job: Job, locate: Locate | None = None) -> None:
         self.part, self.job = part, job
         self.table = part.table() if locate is None else part.table(locate)
-        self.blueprint = interpret(job.wording, column_kinds(self.table))
+        self.blueprint = blueprint_for(self.table, job.wording)
         self._starts = part.sizes.cumsum() - part.sizes
 
     def model(self, series: Array) -> Model:

@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.algebra.evaluate import evaluate
 from thetahat.arrays import Array
-from thetahat.errors import to_install, Error, NotApplicableError
+from thetahat.errors import Error, NotApplicableError, to_install
 from thetahat.inference.fitted import response_name
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import COUNTS, Model

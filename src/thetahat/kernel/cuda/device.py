@@ -2,11 +2,12 @@
 
 from typing import Any, NoReturn
 
-from thetahat.errors import ModelError, NotApplicableError
+from thetahat.errors import ModelError, NotApplicableError, to_install
 
 GROUPED = "it has group effects, or other parameters that are looked up by level"
 DYNAMIC = "its rows depend on one another, through a lag, a recursion or a differential equation"
-_INSTALL = 'install the extra "gpu" by running pip install ".[gpu]" in the folder of thetahat\'s source'
+# For its CUDA context, its data and its scratch, with room to spare.
+_BYTES_A_PROCESS = 2 * 2**30
 
 
 def find_cupy() -> Any:
@@ -14,7 +15,7 @@ def find_cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
-        raise ModelError(f'device="gpu" needs CuPy, which cannot be imported; {_INSTALL}') from error
+        raise ModelError(f'device="gpu" needs CuPy, which cannot be imported; {to_install("gpu")}') from error
     try:
         found, reason = cupy.cuda.runtime.getDeviceCount(), "no device is visible"
     except RuntimeError as error:
@@ -22,9 +23,15 @@ def find_cupy() -> Any:
     if not found:
         raise ModelError(
             f'device="gpu" found no NVIDIA GPU that it can use ({reason}); use device="cpu", or on a machine with '
-            f"one, and a driver for CUDA 12 or later, {_INSTALL}"
+            f"one, and a driver for CUDA 12 or later, {to_install('gpu')}"
         )
     return cupy
+
+
+def room_for_processes() -> int:
+    """How many can share the GPU. The samplers' own work stays on the CPU, so a batch needs all its cores too."""
+    free, _ = find_cupy().cuda.runtime.memGetInfo()
+    return max(int(free // _BYTES_A_PROCESS), 1)
 
 
 def refuse(reason: str) -> NoReturn:
