@@ -25,7 +25,7 @@ def make_kernel(scalar: Expr, unknowns: tuple[Expr, ...], values: Values, work: 
         return CudaKernel(scalar, unknowns, values)
     pays = work * row_cost(scalar) > _WORTH_COMPILING or is_compiled(scalar)
     # A compiled kernel hands a solver one point at a time, where NumPy's hands it all of them.
-    pays &= work == float("inf") or not is_in_lanes(scalar)
+    pays &= not is_in_lanes(scalar)
     if backend == "numba" or (backend == "auto" and pays):
         from thetahat.kernel.compiled.kernel import CompiledKernel, can_compile
 
@@ -36,7 +36,7 @@ def make_kernel(scalar: Expr, unknowns: tuple[Expr, ...], values: Values, work: 
 
 def make_sequential(scalar: Expr, unknowns: tuple[Expr, ...], values: Values, backend: str = "auto") -> Kernel:
     """For samplers that take one point at a time. They stay on the CPU, since every step would wait for a launch."""
-    return make_kernel(scalar, unknowns, values, float("inf"), "auto" if backend == "gpu" else backend)
+    return make_kernel(scalar, unknowns, values, 0, "numba" if backend in ("auto", "gpu") else backend)
 
 
 def make_native(

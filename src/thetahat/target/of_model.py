@@ -156,9 +156,17 @@ def _explore(model: Model, coordinates: Coordinates, start: Array, spread: Array
         assert parameter.prior is not None
         part = model.slices[parameter.symbol]
         # A vague prior is a poor guide, so every other point stays near the start.
-        natural[:, ::2, part] = numeric.quantile(parameter.prior, unit[::2, part], {})
+        natural[:, ::2, part] = _quantiles(parameter.prior, unit[::2, part].tobytes()).reshape(
+            -1, part.stop - part.start
+        )
     points = coordinates.unconstrained(natural)
     return np.where(np.isfinite(points), points, around)
+
+
+@lru_cache(maxsize=256)
+def _quantiles(law: Law, shares: bytes) -> Array:
+    """Every fit of a model asks for the same ones, and a truncated law must search for them."""
+    return numeric.quantile(law, np.frombuffer(shares), {})
 
 
 @lru_cache(maxsize=1024)
