@@ -53,6 +53,7 @@ def _starts(target: Target) -> Array:
     # The other sign of a loading fits only with its effects reversed.
     for part in coordinates.slices:
         starts[1::2, part] = 2 * starts[1::2, part].mean(1, keepdims=True) - starts[1::2, part]
+    starts = np.vstack([starts, target.starts[0, 1:]])
     return starts[np.isfinite(target.log_density(starts[None])[0])]
 
 
