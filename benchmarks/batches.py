@@ -1,7 +1,10 @@
 """Many series at once, against a loop."""
 
+import subprocess
+import sys
 import warnings
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 from peers import numpyro_rate
@@ -43,3 +46,32 @@ def posteriors():
     runs = timed_runs(lambda seed: th.fit(x, model.replace("y ~ ", ""), axis=1, seed=seed), 0)
     ours = np.median([fits.table["ess_bulk"].sum() / seconds for seconds, fits in runs])
     return ours, np.mean([numpyro_rate("B3", {"y": row}, dense=True) for row in x[:3]])
+
+
+_LARGE_BATCH = """
+import resource, sys, time
+import thetahat as th
+from batches import grid
+x, model = grid(int(sys.argv[1]))
+th.fit(x[:64], model.replace("y ~ ", ""), axis=1)
+peak, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+th.fit(x, model.replace("y ~ ", ""), axis=1, seed=1).table
+print((time.perf_counter() - began) * 1e3 / len(x), (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak) / 1e3)
+"""
+
+
+@cache
+def time_and_memory(series):
+    """In a fresh process on Linux: the milliseconds for each series, and the megabytes that its peak rose by."""
+    command = [sys.executable, "-c", _LARGE_BATCH, str(series)]
+    return list(map(float, subprocess.check_output(command, cwd=Path(__file__).parent).split()))
+
+
+@case("each of 100,000 posteriors", "each of 4,000", 0.9)
+def growth():
+    return time_and_memory(100_000)[0], time_and_memory(4000)[0]
+
+
+@case("memory for 100,000 posteriors, table included", "the limit", 1, "MB")
+def memory():
+    return time_and_memory(100_000)[1], 1000

@@ -22,6 +22,13 @@ def _pymc_model(name, d):
             effects = pm.Normal("mu", 0, 5) + pm.HalfNormal("tau", 2) * pm.Normal("z", shape=len(set(d["group"])))
             mean = effects[d["group"]] + pm.Normal("beta", 0, 5) * d["x"]
             pm.Normal("y", mean, pm.HalfNormal("sigma", 2), observed=d["y"])
+        elif name.startswith("mixed"):
+            effects = pm.Normal("u", pm.Normal("mu", 0, 5), pm.HalfNormal("tau", 2), shape=len(set(d["group"])))
+            mean = effects[d["group"]] + pm.Normal("beta", 0, 5) * d["x"]
+            if name == "mixed linear":
+                pm.Normal("y", mean, pm.HalfNormal("sigma", 2), observed=d["y"])
+            else:
+                pm.Bernoulli("hit", logit_p=mean, observed=d["hit"].astype(int))
         else:
             effects = pm.Normal("mu", 0, 5) + pm.HalfCauchy("tau", 5) * pm.Normal("z", shape=len(d["y"]))
             pm.Normal("y", effects, d["se"], observed=d["y"])
@@ -48,6 +55,7 @@ def nutpie_rate(name, data, low_rank=False):
 def _numpyro_model(name, d):
     import jax.numpy as jnp
     from jax.experimental.ode import odeint
+    from jax.scipy.special import expit
     from numpyro import distributions as law
     from numpyro import factor, sample
 
@@ -77,7 +85,18 @@ def _numpyro_model(name, d):
         states = odeint(change, first, np.append(0, d["t"]), rates, rtol=1e-6, atol=1e-6, mxstep=1000)
         sample("y", law.LogNormal(jnp.log(states[1:]), noise), obs=np.column_stack([d["prey"], d["predators"]]))
 
-    return {"B2": line, "B3": gev, "B5": logistic, "B7": lotka_volterra}[name]
+    def heavy_tails():
+        # In units of its prior, without which the chains start too far away.
+        loc, scale = 5e4 + 1e4 * sample("loc", law.Normal()), 1000 * sample("scale", law.HalfNormal())
+        sample("y", law.StudentT(sample("df", law.LogNormal(2, 1)), loc, scale), obs=d["y"])
+
+    def dose_response():
+        rise = expit(sample("k", law.HalfNormal(5)) * (d["x"] - sample("m", law.Normal(5, 5))))
+        mean = sample("a", law.Normal(0, 5)) + sample("b", law.HalfNormal(5)) * rise
+        sample("y", law.Normal(mean, sample("sd", law.HalfNormal(1))), obs=d["y"])
+
+    others = {"heavy tails": heavy_tails, "dose-response": dose_response, "wide logistic": logistic}
+    return {"B2": line, "B3": gev, "B5": logistic, "B7": lotka_volterra, **others}[name]
 
 
 def numpyro_rate(name, data, dense=False):

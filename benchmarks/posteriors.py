@@ -18,6 +18,11 @@ BEST_PEERS = [
     ("B6", "85 groups", "nutpie", 4, nutpie_rate),
     ("B7", "Lotka-Volterra", "NumPyro, dense", 5, partial(numpyro_rate, dense=True)),
     ("schools", "(eight)", "nutpie", 3, nutpie_rate),
+    ("heavy tails", "(400 values)", "NumPyro, dense", 2, partial(numpyro_rate, dense=True)),
+    ("dose-response", "(60 rows)", "NumPyro, dense", 2, partial(numpyro_rate, dense=True)),
+    ("wide logistic", "(2,000 rows, 101 coefficients)", "NumPyro, jitted", 2, numpyro_rate),
+    ("mixed linear", "(5,000 rows, 200 groups)", "nutpie", 2, nutpie_rate),
+    ("mixed logistic", "(5,000 rows, 200 groups)", "nutpie", 2, nutpie_rate),
 ]
 
 

@@ -1,4 +1,4 @@
-"""The seven standard posteriors and eight schools: seeded data, and thetahat's model for each."""
+"""The seven standard posteriors, eight schools and five others: seeded data, and thetahat's model for each."""
 
 import numpy as np
 from scipy import stats
@@ -54,15 +54,39 @@ def schools(_):
     return {"school": np.arange(8), "y": np.array(effects), "se": np.array(errors)}
 
 
+def heavy_tails(rng, n=400):
+    return {"y": 5e4 + 300 * rng.standard_t(4, n)}
+
+
+def dose_response(rng, n=60):
+    x = np.linspace(0, 10, n)
+    return {"x": x, "y": rng.normal(1 + 3 * expit(x - 5), 0.2)}
+
+
+def wide_logistic(rng, n=2000, width=100):
+    x = rng.normal(size=(n, width))
+    y = rng.random(n) < expit(x @ rng.normal(0, 0.1, width))
+    return {"y": y * 1.0, **{f"x{j}": x[:, j].copy() for j in range(width)}}
+
+
+def grouped(rng, n=5000, levels=200):
+    group, x = rng.integers(levels, size=n), rng.normal(size=n)
+    mean = rng.normal(size=levels)[group] + 0.5 * x
+    return {"group": group, "x": x, "y": rng.normal(mean), "hit": (rng.random(n) < expit(mean)) * 1.0}
+
+
+def _logistic_on(width):
+    return f"y ~ bernoulli(logistic(linear({' + '.join(f'x{j}' for j in range(width))}))); coef ~ normal(0, 2.5)"
+
+
+_EFFECTS = "u[group] ~ normal(mu, tau); mu ~ normal(0, 5); beta ~ normal(0, 5); tau ~ halfnormal(2)"
+
 WORKLOADS = {
     "B1": (inverse_gamma, "y ~ invgamma; shape ~ chi2(2); scale ~ chi2(3)"),
     "B2": (line, "y ~ normal(a*x + b, sd); a ~ uniform(0, 10); b ~ normal(0, 5); sd ~ uniform(0, 30)"),
     "B3": (gev, "y ~ gev; loc ~ normal(100, 100); scale ~ halfnormal(100); shape ~ normal(0, 0.3)"),
     "B4": (censored_weibull, "survival(t, failed) ~ weibull; shape ~ lognormal(0, 1); scale ~ lognormal(7, 2)"),
-    "B5": (
-        logistic,
-        f"y ~ bernoulli(logistic(linear({' + '.join(f'x{j}' for j in range(10))}))); coef ~ normal(0, 2.5)",
-    ),
+    "B5": (logistic, _logistic_on(10)),
     "B6": (
         hierarchical,
         """y ~ normal(mu + tau*z[group] + beta*x, sigma); z[group] ~ normal(0, 1)
@@ -80,6 +104,18 @@ WORKLOADS = {
         schools,
         "y ~ normal(theta[school], se); theta[school] ~ normal(mu, tau); mu ~ normal(0, 5); tau ~ halfcauchy(5)",
     ),
+    "heavy tails": (
+        heavy_tails,
+        "y ~ student_t; df ~ lognormal(2, 1); loc ~ normal(5e4, 1e4); scale ~ halfnormal(1000)",
+    ),
+    "dose-response": (
+        dose_response,
+        """y ~ normal(a + b*logistic(k*(x - m)), sd); a ~ normal(0, 5); b ~ halfnormal(5)
+        k ~ halfnormal(5); m ~ normal(5, 5); sd ~ halfnormal(1)""",
+    ),
+    "wide logistic": (wide_logistic, _logistic_on(100)),
+    "mixed linear": (grouped, f"y ~ normal(u[group] + beta*x, sigma); sigma ~ halfnormal(2); {_EFFECTS}"),
+    "mixed logistic": (grouped, f"hit ~ bernoulli(logistic(u[group] + beta*x)); {_EFFECTS}"),
 }
 
 
