@@ -18,8 +18,15 @@ from thetahat.dynamics.templates import outer_parts, print_values, reaching, slo
 from thetahat.kernel.compiled.axis_ops import AXIS_OPS
 from thetahat.kernel.compiled.code import INTEGER, Value, Variable
 
-# A look-up like any other, under a name of its own: a row that has one depends on other rows.
-LAG = AxisOp("lag", GATHER.numpy, pullback=GATHER.pullback)
+
+class _Lag(AxisOp):
+    """A look-up like any other, under a name of its own: a row that has one depends on other rows."""
+
+    def rebuild(self, old: Expr, args: tuple[Expr, ...]) -> Expr:
+        return super().rebuild(old, args) if args[0].axis else args[0]
+
+
+LAG = _Lag("lag", GATHER.numpy, pullback=GATHER.pullback)
 AXIS_OPS[LAG] = AXIS_OPS[GATHER]
 
 

@@ -10,7 +10,7 @@ from thetahat.algebra.derivative import gradient
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import ZERO
 from thetahat.arrays import Array
-from thetahat.estimators.base import Estimate, Estimator, Options
+from thetahat.estimators.base import Estimate, Estimator, Options, loglik_at
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.conditions import Accuracy, refined_to
 from thetahat.model.likelihood import log_likelihood
@@ -25,6 +25,27 @@ _MISSED = (
     "The solution misses much of a pattern in the data. Either the equations do not suit them, or a better fit lies "
     "beyond the search; look at the plot, and try start=."
 )
+_BETWEEN = (
+    "The posterior has separate modes or a bent ridge, so its mean fits the data far worse than its draws do; rely on "
+    "the draws and the intervals. If two modes mirror each other, keep one with a 'require' line."
+)
+# A mean whose log-likelihood is this much below that of every draw tried lies between the parts of the posterior.
+_VALLEY = 20
+
+
+def _some_draws(estimate: Estimate) -> Array:
+    assert estimate.run is not None
+    draws = estimate.run.draws.reshape(-1, len(estimate.point))
+    return draws[:: max(len(draws) // _DRAWS, 1)]
+
+
+def _about_fit(model: Model, estimate: Estimate) -> tuple[str, ...]:
+    if estimate.run is not None:
+        points = np.vstack([estimate.point, _some_draws(estimate)])
+        mean, *others = loglik_at(model, points)
+        if not mean > min(others) - _VALLEY:
+            return (_BETWEEN,)
+    return (_MISSED,) * misses_the_pattern(model, estimate.point[None, None])
 
 
 def _scores(model: Model, points: Array) -> Array:
@@ -41,7 +62,7 @@ def _shift(coarse: Model, fine: Model, estimate: Estimate) -> float:
     points, covariance = estimate.point[None], estimate.covariance
     if estimate.run is not None:
         draws = estimate.run.draws.reshape(-1, points.shape[1])
-        points, covariance = draws[:: max(len(draws) // _DRAWS, 1)], np.cov(draws.T).reshape(points.shape[1], -1)
+        points, covariance = _some_draws(estimate), np.cov(draws.T).reshape(points.shape[1], -1)
     with np.errstate(all="ignore"):
         change = _scores(fine, points) - _scores(coarse, points)
         squared = np.vecdot(change @ np.nan_to_num(covariance if covariance is not None else np.eye(0)), change).mean()
@@ -89,5 +110,5 @@ def refined(model: Model, estimator: Estimator, options: Options, estimate: Esti
     if shift > _RUINOUS:
         message = f"{accuracy.subject} exceeds the noise, so the standard errors are too small; {accuracy.advice}"
     notes = (f"{message[0].upper()}{message[1:]}.",) * (shift > _NOTABLE)
-    notes += (_MISSED,) * misses_the_pattern(model, estimate.point[None, None])
+    notes += _about_fit(model, estimate)
     return model, replace(estimate, notes=(*estimate.notes, *notes), diagnostics=diagnostics)

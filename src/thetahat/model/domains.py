@@ -103,6 +103,9 @@ def domains(blueprint: Blueprint, with_priors: bool) -> dict[Expr, Domain]:
             if expr.op in (log, sqrt):
                 narrow(_positive_core(expr.args[0]), 0, math.inf)
                 narrow(_correlation(expr), -1, 1)
+    for effect in blueprint.parameters:
+        if effect.latent and effect.prior and all(end.op is CONSTANT for end in effect.prior.support()):
+            narrow(effect.symbol, *(end.label for end in effect.prior.support()))
     for expr in blueprint.dynamics.positive if blueprint.dynamics else ():
         narrow(sole_symbol(expr), 0, math.inf)
     for observation in blueprint.observations:

@@ -33,7 +33,12 @@ from thetahat.starts.working import driver, working_response
 
 # For each round of the search: how many points it tries, how many it refines in each of the two ways, and the shares
 # of the rows through which it leads those that it refines on the early ones.
-_ROUNDS = (96, 3, (0.35,)), (256, 6, (0.15, 0.4)), (512, 10, (0.06, 0.12, 0.25, 0.5)), (1024, 16, (0.1, 0.2, 0.35, 0.6))
+_ROUNDS = (
+    (128, 8, (0.35,)),
+    (256, 8, (0.15, 0.4)),
+    (512, 10, (0.06, 0.12, 0.25, 0.5)),
+    (1024, 16, (0.1, 0.2, 0.35, 0.6)),
+)
 # A good fit leaves at most this share of the variance.
 _GOOD = 0.15
 _SCREENED, _SCREENED_ROWS = 24, 1500
@@ -54,6 +59,11 @@ class Started:
 
     values: dict[Expr, Array]
     alone: bool
+
+    def rivals(self) -> list[dict[Expr, Array]]:
+        """Each candidate after the first."""
+        count = max(map(len, self.values.values()), default=0)
+        return [{s: x[i : i + 1] if len(x) > 1 else x for s, x in self.values.items()} for i in range(1, count)]
 
 
 @lru_cache(maxsize=1024)
@@ -233,8 +243,8 @@ class _Squares:
         if self.trials.time:
             starts.append(tried[errors[:, windows[0]].sum(1).argsort(kind="stable")[:refined]])
             for rows in windows:
-                starts[1] = self._refined(starts[1], rows, 6 + refined // 2)[0]
-        return self._refined(np.concatenate(starts), np.ones_like(windows[0]), 6 + 2 * refined)
+                starts[1] = self._refined(starts[1], rows, 6 + len(shares) ** 2)[0]
+        return self._refined(np.concatenate(starts), np.ones_like(windows[0]), 6 + 8 * len(shares))
 
     def _along_valley(self, point: Array) -> Array:
         """Points either way along any mix of the parameters that is nearly idle, where rivals fit almost as well."""

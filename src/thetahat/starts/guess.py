@@ -106,8 +106,10 @@ def _median(prior: Law) -> float:
 class _Guesser:
     """`known` has shape (batch, 1, width) for each parameter: a batch of series, or of candidates for one series."""
 
-    def __init__(self, model: Model, wanted: Array | None) -> None:
-        self.model, self.wanted = model, wanted
+    def __init__(self, model: Model, wanted: Array | None, chosen: dict[Expr, Array] | None = None) -> None:
+        self.model, self.wanted, self.chosen = model, wanted, chosen
+        # Group effects are fitted to one candidate for the dynamics at a time: the `chosen` one, or else the best.
+        self.rivals: list[dict[Expr, Array]] = []
         self.domains = domains(model.blueprint, True)
         self.known: dict[Expr, Array] = {}
         self.units: list[tuple[Argument, Expr, Array]] = []
@@ -158,17 +160,22 @@ class _Guesser:
         starts = np.concatenate([np.broadcast_to(self.known[s], (batch, 1, self._width(s))) for s in model.slices], 2)
         if self.wanted is not None:
             starts = np.where(np.isnan(self.wanted), starts, self.wanted)
-        return starts.reshape(model.series, -1, len(model.names))
+        rivals = [_Guesser(model, self.wanted, each).run() for each in self.rivals]
+        return np.concatenate([starts.reshape(model.series, -1, len(model.names)), *rivals], axis=1)
 
     def _start_dynamics(self, provisional: list[Parameter]) -> bool:
         """Whether the start that it found needs no rival. Effects with no fixed centre start at one common value."""
         if self.model.blueprint.dynamics is None or not self.model.blueprint.dynamics.before_solving:
+            return False
+        if self.chosen is not None:
+            self.known |= self.chosen
             return False
         from thetahat.starts.dynamic import dynamic_starts
 
         uncentred = [p.symbol for p in provisional if p.prior is None or p.prior.in_role("location", p.symbol).varying]
         found = dynamic_starts(self.model, {s: x for s, x in self.known.items() if s not in uncentred}, self.priors)
         self.known |= {s: x[: self.model.series] if provisional else x for s, x in found.values.items()}
+        self.rivals = found.rivals() if provisional and self.model.series == 1 else []
         self.curved = True
         return found.alone and not provisional
 

@@ -66,7 +66,8 @@ def fit_levels(
     # Levels that agree better than chance would start their scale at zero, from where no climb returns.
     step += np.sqrt(np.abs(left)) * (unit_points(step.shape[1], size)[:, :, None] - 0.5)
     stepped = {each: values[each] + (axes @ step)[:, None, :, k, 0] for k, each in enumerate(unknowns)}
-    return {s: np.where((x > ranges[s].lower) & (x < ranges[s].upper), x, values[s]) for s, x in stepped.items()}
+    reach = {s: [(values[s] + 2 * end) / 3 for end in (ranges[s].lower, ranges[s].upper)] for s in stepped}
+    return {s: np.where(np.isfinite(x), x.clip(*reach[s]), values[s]) for s, x in stepped.items()}
 
 
 def fit_correlation(mean: Expr, effect: Expr, correlation: Expr, values: Values) -> Array:

@@ -89,6 +89,10 @@ class Integrated:
             )
             for i in range(model.series)
         )
+        if model.blueprint.dynamics and not integrand.is_quadratic:
+            for i, marginal in enumerate(marginals):
+                natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}
+                marginal.start_at(blank.starts[i], natural)
         target = replace(blank, kernel=MarginalKernel(marginals), explore=None, source=None)
         return cls(model, outer, places, target, marginals)
 

@@ -6,34 +6,40 @@ number a row for each pair of look-ups, which is what keeps it sparse.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations_with_replacement
 
 from thetahat.algebra.axes import GATHER, SUM, AxisOp, gather, sum_over, sum_terms
-from thetahat.algebra.derivative import derivative, gradient
+from thetahat.algebra.derivative import derivative, directional, gradient
 from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, constant, data, leaves, logistic, ordered, substitute, symbol
 from thetahat.algebra.invert import solve
 from thetahat.algebra.special import HALF_LOG_TAU
 from thetahat.errors import NotApplicableError
+from thetahat.estimators.laplace.series import Solutions, Step, keeps_to_its_series
 from thetahat.kernel.base import hoisted
 from thetahat.model.blueprint import Blueprint
 from thetahat.model.domains import legal
 from thetahat.target.coordinates import Coordinates, Range
 from thetahat.target.of_model import log_prior_of, ranges_of
 
-_TANGLED = (
-    'group effects cannot be integrated out where a row depends on other rows, or on one named level; use method="mcmc"'
+TANGLED = (
+    "group effects cannot be integrated out where a row depends on one named level, or on earlier rows that have other "
+    'levels; use method="mcmc"'
 )
 
 
 @dataclass(frozen=True)
 class LookUp:
-    """`unknown` stands for `effect[index]`, or with no index for the effect along its own axis."""
+    """`unknown` stands for `effect[index]`, or with no index for the effect along its own axis.
+
+    One that is `carried` acts on the later rows of its series too.
+    """
 
     unknown: Expr
     effect: Expr
     index: Expr | None
+    carried: bool = False
 
     @property
     def shift(self) -> Expr:
@@ -48,6 +54,7 @@ class Integrand:
     slopes of the marginal one in the parameters and the look-ups, given the inverse
     curvature in `weights`. `drift` is what the parameters' slopes gain as the mode moves by each look-up's `shift`.
     `natural` gives the effects themselves, and `stretches` their slopes in the look-ups. `fixed` defines new leaves.
+    `standardised` gives `effects` from the natural values, and `standard` lists those that are standard normal.
     """
 
     effects: tuple[Expr, ...]
@@ -61,29 +68,39 @@ class Integrand:
     natural: tuple[Expr, ...]
     stretches: tuple[tuple[int, int, Expr], ...]
     fixed: dict[Expr, Expr]
+    standardised: tuple[Expr, ...]
+    standard: frozenset[Expr]
+    steps: tuple[Step, ...]
 
 
-def _standardised(blueprint: Blueprint) -> tuple[tuple[Expr, ...], dict[Expr, Expr], Expr]:
-    """The effects' coordinates, each effect in terms of them, and their log-density.
+@dataclass(frozen=True)
+class _Effects:
+    """`coordinates` has each in terms of the parameters, and `natural` each effect in terms of them."""
 
-    A standard normal coordinate stays regular as its scale goes to zero, and does not change the approximation.
-    """
-    coordinates, natural, total = [], {}, ZERO
+    coordinates: dict[Expr, Expr]
+    natural: dict[Expr, Expr]
+    log_density: Expr
+    standard: frozenset[Expr]
+
+
+def _standardised(blueprint: Blueprint) -> _Effects:
+    """A standard normal coordinate stays regular as its scale goes to zero, and does not change the approximation."""
+    coordinates, natural, total, standard = {}, {}, ZERO, set()
     for parameter, span in zip(blueprint.parameters, ranges_of(blueprint), strict=True):
         law, effect, z = parameter.prior, parameter.symbol, span.coordinate
         if not parameter.latent or law is None:
             continue
-        coordinates.append(z)
         if (normal := law.normalised(effect)) is not None:
             mean, sd = (expr for _, expr in law.slots())
-            natural[effect] = solve(normal, effect, mean + sd * z) or ZERO
+            natural[effect], coordinates[z] = solve(normal, effect, mean + sd * z) or ZERO, (normal - mean) / sd
             total += sum_terms(z.axis, -0.5 * (z * z) - HALF_LOG_TAU + legal(law))
+            standard.add(z)
         else:
-            natural[effect], _, log_slope = span.maps()
+            natural[effect], coordinates[z], log_slope = span.maps()
             total += log_prior_of(effect, law) + sum_terms(z.axis, log_slope)
     for _ in coordinates:
         natural = dict(zip(natural, substitute(natural.values(), natural), strict=True))
-    return tuple(coordinates), natural, total
+    return _Effects(coordinates, natural, total, frozenset(standard))
 
 
 def _complements(ranges: tuple[Range, ...]) -> dict[Expr, Expr]:
@@ -123,33 +140,56 @@ class _Cutter:
         for expr in ordered(roots):
             if new.keys() & expr.args:
                 args = tuple(new.get(arg, arg) for arg in expr.args)
-                if isinstance(expr.op, AxisOp) and expr.op not in (GATHER, SUM):
-                    raise NotApplicableError(_TANGLED)
+                if isinstance(expr.op, AxisOp) and expr.op not in (GATHER, SUM) and not keeps_to_its_series(expr):
+                    raise NotApplicableError(TANGLED)
                 new[expr] = self._looked_up(*args) if expr.op is GATHER else expr.op.rebuild(expr, args)
         return [new.get(root, root) for root in roots]
+
+    def used_by(self, roots: list[Expr]) -> tuple[LookUp, ...]:
+        """The carried ones come last, so that they are the ones to move in a mixed derivative."""
+        used = leaves(roots, SYMBOL)
+        carried = leaves([x for x in ordered(roots) if isinstance(x.op, AxisOp) and keeps_to_its_series(x)], SYMBOL)
+        found = [replace(each, carried=each.unknown in carried) for each in self.look_ups.values()]
+        return tuple(sorted((each for each in found if each.unknown in used), key=lambda each: each.carried))
+
+
+def _slopes_and_bends(joint: Expr, solutions: Solutions) -> tuple[tuple[Expr, ...], dict[tuple[int, int], Expr]]:
+    """Of each row, in the look-ups and their pairs."""
+    unknowns, stand_ins = solutions.unknowns, tuple(solutions.of.values())
+    direct = gradient(substitute([joint], solutions.of)[0], (*unknowns, *stand_ins))
+    through = list(zip(stand_ins, direct[len(unknowns) :], strict=True))
+    slopes = [
+        sum((slope * solutions.slope(stand_in, unknown) for stand_in, slope in through), own)
+        for unknown, own in zip(unknowns, direct, strict=False)
+    ]
+    pairs = combinations_with_replacement(range(len(unknowns)), 2)
+    bends = {(a, b): directional([slopes[a]], solutions.moves(unknowns[b]))[0] for a, b in pairs}
+    bends = {pair: bend for pair, bend in bends.items() if bend is not ZERO}
+    meant = dict(zip(bends, substitute(bends.values(), solutions.meanings), strict=True))
+    return substitute(slopes, solutions.meanings), meant
 
 
 @lru_cache(maxsize=64)
 def integrand_of(objective: Expr, blueprint: Blueprint, ranges: tuple[Range, ...]) -> Integrand:
     """`objective` is conditional on the effects, and `ranges` are those of the other parameters."""
-    effects, forward, log_prior = _standardised(blueprint)
-    coordinates, cutter = Coordinates(ranges, {}), _Cutter(effects)
+    effects = _standardised(blueprint)
+    coordinates, cutter, forward = Coordinates(ranges, {}), _Cutter(tuple(effects.coordinates)), effects.natural
     parameters = coordinates.maps.unknowns
-    exprs = substitute([*substitute([objective + log_prior], forward), *forward.values()], _complements(ranges))
+    exprs = substitute(
+        [*substitute([objective + effects.log_density], forward), *forward.values()], _complements(ranges)
+    )
     roots = cutter.cut([*map(coordinates.rewrite, exprs)])
     known = {expr: data(f"known part {i}", expr.axis) for i, expr in enumerate(hoisted(roots)) if expr.args}
     joint, *natural = substitute(roots, known)
-    used = leaves([joint, *natural], SYMBOL)
-    look_ups = tuple(each for each in cutter.look_ups.values() if each.unknown in used)
+    look_ups = cutter.used_by([joint, *natural])
     unknowns = tuple(each.unknown for each in look_ups)
+    solutions = Solutions(joint, unknowns)
     try:
-        slopes = gradient(joint, unknowns)
-        if any(isinstance(expr.op, AxisOp) for expr in cutter.holding([*slopes])):
-            raise NotApplicableError(_TANGLED)
-        pairs = combinations_with_replacement(range(len(unknowns)), 2)
-        bends = {(a, b): bend for a, b in pairs if (bend := derivative(slopes[a], unknowns[b])) is not ZERO}
+        slopes, bends = _slopes_and_bends(joint, solutions)
+        if any(expr.op is SUM for expr in cutter.holding([*slopes])):
+            raise NotApplicableError(TANGLED)
         if any(unknowns[a].axis != unknowns[b].axis for a, b in bends):
-            raise NotApplicableError(_TANGLED)
+            raise NotApplicableError(TANGLED)
         weights = tuple(data(f"inverse curvature {a} {b}", unknowns[a].axis) for a, b in bends)
         trace = sum((sum_over(w.axis, w * bend) for w, bend in zip(weights, bends.values(), strict=True)), ZERO)
         is_quadratic = not cutter.holding([*bends.values()]) & {*bends.values()}
@@ -160,15 +200,18 @@ def integrand_of(objective: Expr, blueprint: Blueprint, ranges: tuple[Range, ...
         raise NotApplicableError("Laplace's method needs derivatives that this model lacks; use mcmc") from None
     stretches = ((k, a, derivative(each, u)) for k, each in enumerate(natural) for a, u in enumerate(unknowns))
     return Integrand(
-        effects,
+        cutter.effects,
         look_ups,
         tuple(bends),
         weights,
-        (joint, *slopes, *bends.values()),
+        (joint, *gradient(joint, unknowns), *bends.values()),
         total,
         drift,
         is_quadratic,
         tuple(natural),
         tuple(each for each in stretches if each[2] is not ZERO),
         {leaf: expr for expr, leaf in known.items()},
+        tuple(effects.coordinates.values()),
+        effects.standard,
+        solutions.steps(),
     )

@@ -15,7 +15,9 @@ from thetahat.algebra.axes import length
 from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import Expr, Values
 from thetahat.arrays import Array
-from thetahat.estimators.laplace.integrand import Integrand
+from thetahat.errors import NotApplicableError
+from thetahat.estimators.laplace.integrand import TANGLED, Integrand
+from thetahat.model.dynamic.description import EARLIER, ORDER
 from thetahat.solvers.blocks import Inverse, Pattern
 from thetahat.target.coordinates import Coordinates
 
@@ -25,6 +27,8 @@ _SETTLED = 1e-19
 # Below this decrement one more full step settles the mode, though rounding may hide its gain.
 _NEARLY = 1e-9
 _CELLS = 2**16
+# A fall this small in the joint log-density may be the solver's own error.
+_SOLVER_NOISE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,10 @@ class Mode:
 
 
 class Marginal:
-    """`places` says where the elements of each effect stand in a vector of all, and `indices` does so for look-ups."""
+    """`places` says where the elements of each effect stand in a vector of all, and `indices` does so for look-ups.
+
+    `recent` has the latest mode near each of the `anchors`, which are the starts of the outer search.
+    """
 
     def __init__(self, integrand: Integrand, coordinates: Coordinates, values: Values) -> None:
         self.integrand, self.coordinates = integrand, coordinates
@@ -56,7 +63,23 @@ class Marginal:
             if self._lay_out(sizes, positions, axis):
                 break
         self.step = max(_CELLS // max(map(len, self.indices)), 1)
-        self.recent = np.zeros(self.size)
+        self.anchors, self.recent = np.zeros((1, 1)), np.zeros((1, self.size))
+        for index in (i for each, i in zip(integrand.look_ups, self.indices, strict=True) if each.carried):
+            order = values[ORDER][0, 0]
+            if len(index) < len(order) or np.diff(index[order])[values[EARLIER][0, 0, order[1:]] > 0].any():
+                raise NotApplicableError(TANGLED)
+
+    def start_at(self, points: Array, natural: Values) -> None:
+        """Begin from the `natural` effects where they are likelier than zeros, and choose any steps for differences."""
+        integrand, starts = self.integrand, np.zeros((len(points), self.size))
+        at_zero = evaluate(integrand.newton[0], self.at(points, starts))
+        for effect, x in zip(integrand.effects, evaluate_all(integrand.standardised, natural), strict=True):
+            starts[:, self.places[effect]] = x[0]
+        likelier = evaluate(integrand.newton[0], self.at(points, starts)) > np.fmax(at_zero, -np.inf)
+        self.anchors, self.recent = points, np.where(likelier[0], starts, 0)
+        values, effects = self.at(points[:1], self.recent[:1]), {u.unknown: u.effect for u in integrand.look_ups}
+        for step in integrand.steps:
+            self.values[step.leaf] = step.chosen(values, effects[step.unknown] in integrand.standard)
 
     def _lay_out(self, sizes: dict[Expr, int], positions: list[Array | None], axis: str | None) -> bool:
         leading = [each for each in sizes if each.axis == axis]
@@ -119,12 +142,14 @@ class Marginal:
 
     def mode(self, points: Array) -> Mode:
         """Search from the latest mode. For a quadratic one step ends there, and the value comes from its promise."""
-        effects = np.tile(self.recent, (len(points), 1))
+        nearest = np.square(points[:, None] - self.anchors).sum(2).argmin(1)
+        effects = self.recent[nearest]
         value, slope, entries = self._local(points, effects)
         if self.recent.any() and not np.isfinite(value).all():
             effects[~np.isfinite(value)] = 0
             value, slope, entries = self._local(points, effects)
         settled, lost = np.zeros(len(points), dtype=bool), ~np.isfinite(value)
+        slack = _SOLVER_NOISE if self.integrand.steps else 0
         for _ in range(_ITERATIONS):
             inverse = Inverse(self.pattern, entries)
             concave = ~np.isnan(inverse.log_determinant)
@@ -141,15 +166,15 @@ class Marginal:
             settled |= decrement < _NEARLY
             for _ in range(20):
                 trial = self._local(points, effects + step)
-                fell = ~(trial[0] >= value - 1e-12 * np.abs(value)) & ~settled & ~lost
+                fell = ~(trial[0] >= value - 1e-12 * np.abs(value) - slack) & ~settled & ~lost
                 if not fell.any():
                     break
                 step[fell] *= 0.3
             effects, lost, (value, slope, entries) = effects + step, lost | fell, trial
         marginal = value + (self.size * np.log(2 * np.pi) - inverse.log_determinant) / 2
         marginal = np.where(settled & ~lost, np.fmax(marginal, -np.inf), -np.inf)
-        if marginal.max() > -np.inf:
-            self.recent = effects[marginal.argmax()]
+        for anchor in set(nearest[marginal > -np.inf].tolist()):
+            self.recent[anchor] = effects[np.where(nearest == anchor, marginal, -np.inf).argmax()]
         return Mode(effects, inverse, marginal)
 
     def _gradient(self, points: Array, mode: Mode) -> Array:

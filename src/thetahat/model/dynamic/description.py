@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from thetahat.algebra.expr import Expr
+from thetahat.algebra.expr import Expr, data
+from thetahat.model.inputs import ROWS
 from thetahat.model.syntax import Call, Name, Statement, parse, tokens
 
 # The calls that make a model dynamic.
@@ -15,6 +16,8 @@ WORDS = ("lag", "d", "initial")
 PLACE_IN_SERIES = "place in its series"
 # The key in `Memory.state` of how many times the discretisation has been refined.
 REFINEMENT = "refinement"
+# The rows by series and time, and how many of its series come before each row.
+ORDER, EARLIER = data("rows in order", ROWS), data("rows earlier in the series", ROWS)
 
 
 @dataclass(frozen=True, eq=False)

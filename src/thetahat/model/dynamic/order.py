@@ -11,12 +11,10 @@ from thetahat.arrays import Array
 from thetahat.dynamics.recursion import neighbour, rows_beside
 from thetahat.errors import DataError
 from thetahat.model.bound import COUNTS
-from thetahat.model.dynamic.description import PLACE_IN_SERIES
+from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES
 from thetahat.model.inputs import ROWS, Memory, column_leaf
 from thetahat.tables import Table, as_table
 
-# The rows by series and time, and how many of its series come before each row.
-ORDER, EARLIER = data("rows in order", ROWS), data("rows earlier in the series", ROWS)
 # How many rows of its run come before each row, and after it.
 BEFORE, AFTER = rows_beside(1, ROWS), rows_beside(-1, ROWS)
 

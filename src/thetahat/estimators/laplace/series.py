@@ -1,0 +1,107 @@
+"""Group effects that act through lags, recursions or differential equations.
+
+Such an effect must be the same in all the rows of a series. Its look-ups then move together, and the slopes and bends
+of those rows add up to its own. Lags and recursions have exact derivatives of every order. A solver has only the
+first, so central differences of its solution give the bends. The slopes of those differences are exact again, and so
+is the gradient of the marginal density that they make.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from thetahat.algebra.axes import AxisOp
+from thetahat.algebra.derivative import derivative
+from thetahat.algebra.evaluate import evaluate_all
+from thetahat.algebra.expr import ONE, ZERO, Expr, data, ordered, substitute, symbol
+from thetahat.arrays import Array
+
+# A step for the differences, in standard deviations of an effect, and the error that it may leave in a first one.
+_LONGEST, _ERROR = 0.01, 1e-4
+_LADDER = _LONGEST * 10 ** np.arange(8, -8, -0.5)
+
+
+def keeps_to_its_series(expr: Expr) -> bool:
+    """Whether this operation along the rows joins only those of one series."""
+    return expr.op.name == "lag" or any(isinstance(x.op, AxisOp) and x.op.compiled for x in (expr, expr.args[0]))
+
+
+@dataclass(frozen=True)
+class Step:
+    """The leaf with the step of one unknown, and for each solution that it enters the exact and the rough slope."""
+
+    leaf: Expr
+    unknown: Expr
+    slopes: tuple[Expr, ...]
+
+    def chosen(self, values: Mapping[Expr, Array], is_standard: bool) -> Array:
+        """The longest that is short enough. An estimated spread may yet grow, so it stays a small part of that."""
+        ladder = _LADDER[(_LADDER < 1.01 * _LONGEST) | (not is_standard)]
+        found = np.array(np.broadcast_arrays(*evaluate_all(self.slopes, {**values, self.leaf: ladder[None, :, None]})))
+        exact, rough = found[0::2, 0], found[1::2, 0]
+        with np.errstate(all="ignore"):
+            errors = np.nan_to_num(np.abs(rough / exact - 1), nan=np.inf).swapaxes(0, 1)[:, exact[:, 0] != 0]
+        if not errors.size:
+            return np.full((1, 1, 1), _LONGEST)
+        return np.full((1, 1, 1), ladder[np.maximum(np.median(errors, axis=1), _ERROR).argmin()])
+
+
+class Solutions:
+    """Stand-ins for the solutions in an expression, and for their derivatives in the `unknowns`.
+
+    `meanings` has what each stands for, by differences where it is a derivative.
+    """
+
+    def __init__(self, joint: Expr, unknowns: Sequence[Expr]) -> None:
+        self.unknowns = unknowns
+        self.of = {x: symbol(f"solution {i}", x.axis) for i, x in enumerate(ordered([joint])) if self._entering(x)}
+        self.meanings = {stand_in: solution for solution, stand_in in self.of.items()}
+        self._steps = {each: data(f"step of {each.label}") for each in unknowns}
+        self._derivatives: dict[tuple[Expr, ...], Expr] = {}
+        for solution, stand_in in self.of.items():
+            entering = self._entering(solution)
+            for some in (*((each,) for each in entering), *combinations_with_replacement(entering, 2)):
+                name = symbol(f"{stand_in} in {some}", solution.axis)
+                self._derivatives[stand_in, *some] = self._derivatives[stand_in, *some[::-1]] = name
+                self.meanings[name] = self._difference(solution, *some)
+
+    def _entering(self, expr: Expr) -> list[Expr]:
+        inside = set(ordered([expr])) if expr.op.name == "solution" else ()
+        return [each for each in self.unknowns if each in inside]
+
+    def _difference(self, solution: Expr, first: Expr, second: Expr | None = None) -> Expr:
+        def both_ways(*moved: Expr) -> list[Expr]:
+            return [substitute([solution], {x: x + sign * self._steps[x] for x in moved})[0] for sign in (1, -1)]
+
+        def bend(*moved: Expr) -> Expr:
+            ahead, behind = both_ways(*moved)
+            return (ahead - solution) + (behind - solution)
+
+        if second is None:
+            ahead, behind = both_ways(first)
+            return (ahead - behind) * (0.5 / self._steps[first])
+        change = bend(first) if first is second else (bend(first, second) - bend(first) - bend(second)) * 0.5
+        return change * (1 / (self._steps[first] * self._steps[second]))
+
+    def slope(self, stand_in: Expr, unknown: Expr) -> Expr:
+        return self._derivatives.get((stand_in, unknown), ZERO)
+
+    def moves(self, unknown: Expr) -> dict[Expr, Expr]:
+        """How an unknown moves the stand-ins."""
+        found = {unknown: ONE} | {each: self.slope(each, unknown) for each in self.of.values()}
+        for (stand_in, *some), name in self._derivatives.items():
+            if len(some) == 1:
+                found[name] = self._derivatives.get((stand_in, some[0], unknown), ZERO)
+        return found
+
+    def steps(self) -> tuple[Step, ...]:
+        found = []
+        for unknown, leaf in self._steps.items():
+            pairs = [(solution, self.slope(stand_in, unknown)) for solution, stand_in in self.of.items()]
+            slopes = [(derivative(x, unknown), self.meanings[rough]) for x, rough in pairs if rough is not ZERO]
+            found += [Step(leaf, unknown, tuple(each for pair in slopes for each in pair))] if slopes else []
+        return tuple(found)
