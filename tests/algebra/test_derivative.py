@@ -1,12 +1,16 @@
+import mpmath as mp
 import numpy as np
 import pytest
 from algebra.graphs import ROWS, UNKNOWNS, WEIGHT, X, differences, make_graph
+from scipy import special
 
 from thetahat.algebra.axes import length, smallest, sum_over, sum_terms
 from thetahat.algebra.derivative import derivative, gradient
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import exp, log, sqrt, where
+from thetahat.algebra.expr import exp, log, sqrt, symbol, where
 from thetahat.algebra.functions import guard, log1p_over, sin
+from thetahat.algebra.incomplete import log_gamma_upper
+from thetahat.algebra.special import lgamma
 
 a, _, b, _ = UNKNOWNS
 EDGES = [1, 6, 7]
@@ -78,3 +82,16 @@ def test_a_minimum_over_rows_has_a_derivative_only_under_a_guard():
     assert np.isnan(evaluate(derivative(smallest(X * a), a), values))
     with pytest.raises(NotImplementedError):
         gradient(smallest(X * a), (a,))
+
+
+def test_the_second_derivative_of_lgamma_on_a_long_array():
+    x, values = symbol("x", "rows"), np.geomspace(1e-20, 1e20, 4001)
+    found = evaluate(derivative(derivative(lgamma(x), x), x), {x: values})
+    np.testing.assert_allclose(found, special.polygamma(1, values), rtol=1e-14)
+
+
+def test_a_slope_by_differences_has_derivatives_of_its_own():
+    shape, x = symbol("shape"), symbol("x")
+    mixed = derivative(derivative(log_gamma_upper(shape, x), shape), x)
+    expected = mp.diff(lambda a, x: mp.log(mp.gammainc(a, x, regularized=True)), (2.5, 3), (1, 1))
+    assert evaluate(mixed, {shape: np.array([2.5]), x: np.array([3.0])}) == pytest.approx(float(expected), rel=1e-9)

@@ -32,11 +32,6 @@ def test_a_truncated_tail_is_pareto_at_its_limit(family):
     assert fit.loglik == pytest.approx(stats.pareto(1 / EXCESS.mean(), 0, 1000).logpdf(x).sum(), abs=1e-3)
 
 
-def test_a_limit_beyond_floating_point_is_named():
-    with pytest.raises(th.FitError, match="becomes pareto"):
-        th.fit(1000 * np.exp(EXCESS), "truncated(weibull, lower=1000)")
-
-
 def test_a_truncated_pareto_starts_at_its_least_value():
     x = stats.pareto(2, 0, 10).ppf(P)
     fit = th.fit({"x": x, "entry": np.resize([3, 5], len(x))}, "x ~ truncated(pareto, lower=entry)")

@@ -106,3 +106,55 @@ def test_a_climb_that_begins_at_a_limit_is_not_passed_over():
     rng = np.random.default_rng(0)
     for losses in (1 + rng.pareto(1.3, (12, 300))).round(2):
         assert th.fit(losses, "johnson_su").loglik > th.fit(losses, "lognormal3").loglik - 1e-4
+
+
+@pytest.mark.parametrize(
+    ("family", "limit", "seed"),
+    [("lognormal3", "normal", 4), ("lognormal3", "normal", 0), ("weibull3", "gumbel_min", 1)],
+)
+def test_rounding_does_not_hide_the_limit_of_a_threshold_in_a_large_sample(family, limit, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(0, 2, 100_000) if limit == "normal" else -rng.gumbel(-50, 2, 100_000)
+    fit = th.fit(x, family)
+    assert fit.status == "boundary"
+    assert fit.loglik == pytest.approx(th.fit(x, limit).loglik, abs=2e-5)
+
+
+def _pareto_sample(seed):
+    """Also the log-likelihood of the best Pareto from 1."""
+    logs = np.log1p(np.random.default_rng(seed).pareto(3, 300))
+    return np.exp(logs), -300 * (np.log(logs.mean()) + 1) - logs.sum()
+
+
+def test_a_truncated_weibull_names_its_pareto_limit():
+    x, at_limit = _pareto_sample(1)
+    fit = th.fit(x, "truncated(weibull, lower=1)")
+    assert (fit.status, fit.params["shape"]) == ("boundary", 0)
+    assert "pareto within the bounds" in fit.notes[0]
+    assert at_limit - 0.02 < fit.loglik < at_limit
+
+
+@pytest.mark.parametrize(("family", "seed"), [("weibull", 0), ("lognormal", 2)])
+def test_a_flat_maximum_far_in_a_truncated_tail_is_no_limit(family, seed):
+    x, at_limit = _pareto_sample(seed)
+    fit = th.fit(x, f"truncated({family}, lower=1)")
+    assert fit.status == "ok"
+    assert fit.loglik > at_limit + 0.01
+    if family == "weibull":
+        # At shape 0 the profile has fallen to the limit, which a parabola with this standard error must match.
+        assert fit.params["shape"] / fit.se["shape"] == pytest.approx(np.sqrt(2 * (fit.loglik - at_limit)), rel=0.05)
+
+
+@pytest.mark.parametrize("unit", [1e200, 1e-200])
+def test_units_beyond_the_range_of_a_variance_are_refused(unit):
+    x = np.random.default_rng(0).gamma(3, unit, 50)
+    with pytest.raises(th.DataError, match="change their units"):
+        th.fit(x, "normal")
+    assert th.fit(x, "lognormal").params["meanlog"] == pytest.approx(np.log(x).mean())
+
+
+def test_one_vast_value_suits_a_heavy_tail_and_warns_of_nothing():
+    x = np.append(np.random.default_rng(0).gamma(3, 2, 300), 1e200)
+    assert th.fit(x, "pareto").params["shape"] == pytest.approx(1 / np.log(x / x.min()).mean())
+    with pytest.raises(th.FitError):
+        th.fit(x, "normal")

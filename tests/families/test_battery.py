@@ -10,6 +10,7 @@ from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import ONE, data, symbol, where
 from thetahat.families import FAMILIES, numeric, support
 from thetahat.families.sample import Sample
+from thetahat.model.laws import scipy_twin
 
 assert_allclose = np.testing.assert_allclose
 
@@ -43,12 +44,10 @@ def test_the_battery_covers_every_proper_family():
 @every_case
 def test_matches_its_scipy_twin(family, values):
     law, known = free(family, values)
-    if family.scipy_twin(*values) is None:
-        assert not family.in_scipy
+    if not family.in_scipy:
         return
-    name, keywords = family.scipy_twin(*values)
-    names = {"exp": np.exp, "log": np.log, name: dict} | dict(zip(law.filled, values, strict=True))
-    assert eval(family.in_scipy, names) == pytest.approx(keywords)
+    name, arguments = scipy_twin(family(*values))
+    keywords = {key: expr.label for key, expr in arguments.items()}
     twin = getattr(stats, name)(**keywords)
     x = quantiles(law, known)
     assert_allclose(at(law.log_density(X), x, known), (twin.logpmf if law.discrete else twin.logpdf)(x), 1e-9, 1e-10)

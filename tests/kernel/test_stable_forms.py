@@ -11,14 +11,14 @@ from thetahat.algebra import expr as e
 from thetahat.algebra import functions as f
 from thetahat.algebra.axes import length, sum_over
 from thetahat.algebra.incomplete import gamma_log_odds, log_beta_lower
-from thetahat.algebra.special import stirling_remainder
+from thetahat.algebra.special import log_below_tangent, stirling_remainder
 
 SMALL = [sign * size for sign in (1, -1) for size in (1e-14, 1e-7, 9e-4, 1.1e-3, 0.02, 0.3)]
 WIDE = [-200, -40, -1, -1e-9, 0, 1e-9, 2, 40, 200]
 CASES = [
     (e.logistic, lambda x: 1 / (1 + mp.exp(-x)), [WIDE]),
     (e.softplus, lambda x: mp.log1p(mp.exp(x)), [WIDE]),
-    (f.log1pmx, lambda u: mp.log1p(u) - u, [[*SMALL, 50]]),
+    (log_below_tangent, lambda r: mp.log(r) - (r - 1), [[1e-30, *(1 + u for u in SMALL), 50]]),
     (f.log1mexp, lambda x: mp.log(-mp.expm1(x)), [[-200, -40, -0.7, -0.69, -1e-12]]),
     (f.logaddexp, lambda a, b: mp.log(mp.exp(a) + mp.exp(b)), [[-90, 1, 100], [-90, 2, 99]]),
     (f.log1p_over, lambda z, s: mp.log1p(s * z) / s if s else z, [[-2, 1, 3], [0, *SMALL]]),

@@ -199,3 +199,8 @@ def test_any_arithmetic_prints_back_and_fits_or_is_refused(text):
         assert str(error)
     else:
         assert np.isfinite(fit.loglik)
+
+
+def test_one_equals_sign_in_a_condition_suggests_two():
+    with pytest.raises(th.ModelError, match="write '=='"):
+        th.fit({"g": ["a", "b"] * 5, "y": range(10)}, "y ~ normal", where="g = a")

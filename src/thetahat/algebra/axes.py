@@ -137,12 +137,15 @@ def matvec(coefficients: Expr, matrix: Expr) -> Expr:
     return factor * node(MATVEC, (rest, matrix), matrix.axis)
 
 
-def _scatter(values: Array, index: Array, size: Array) -> Array:
-    levels = int(size.item())
-    values = np.broadcast_to(values, np.broadcast_shapes(np.shape(values), index.shape))
+def sums_by_level(values: Array, index: Array, levels: int) -> Array:
+    """From shape (series, points, rows) to (series, points, levels)."""
     batch = values.shape[:2]
     cells = np.arange(batch[0] * batch[1]).reshape(*batch, 1) * levels + index
     return np.bincount(cells.ravel(), values.ravel(), batch[0] * batch[1] * levels).reshape(*batch, levels)
+
+
+def _scatter(values: Array, index: Array, size: Array) -> Array:
+    return sums_by_level(np.broadcast_arrays(values, index)[0], index, int(size.item()))
 
 
 def _matvec(coefficients: Array, matrix: Array) -> Array:

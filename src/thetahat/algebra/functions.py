@@ -79,16 +79,9 @@ def _expm1_over_partials(y: Expr, z: Expr, shape: Expr) -> tuple[Expr, Expr]:
     return exp(u), where(absolute(u) < _SERIES_RADIUS, near_zero, (z * exp(u) - y) / _nonzero(shape))
 
 
-def _log1pmx(u: Expr) -> Expr:
-    near_zero = polynomial(u, [-1 / 2, 1 / 3, -1 / 4, 1 / 5, -1 / 6]) * (u * u)
-    return where(absolute(u) < _SERIES_RADIUS, near_zero, log1p(u) - u)
-
-
 # log1p(shape·z)/shape and its inverse expm1(shape·z)/shape, both smooth through shape = 0, where they equal z.
 log1p_over: Op = Op("log1p_over", None, _log1p_over_partials, lambda z, s: log1p(_nonzero(s) * z) / _nonzero(s))
 expm1_over: Op = Op("expm1_over", None, _expm1_over_partials, lambda z, s: expm1(_nonzero(s) * z) / _nonzero(s))
-# log(1 + u) - u
-log1pmx: Op = Op("log1pmx", None, lambda _, u: (-u / (1 + u),), _log1pmx)
 logaddexp: Op = Op("logaddexp", None, lambda y, a, b: (exp(a - y), exp(b - y)), _logaddexp)
 # log(1 - exp(x)) for x <= 0 (Mächler 2012).
 log1mexp: Op = Op(

@@ -21,7 +21,6 @@ from thetahat.families.wrappers import Truncated
 from thetahat.inference.lr_test import likelihood_ratio
 from thetahat.inference.ranking import aicc, check_comparable
 from thetahat.inference.solution import Solution
-from thetahat.model.binding import bind
 from thetahat.model.bound import Model
 from thetahat.model.degeneracy import heavy_ties
 from thetahat.progress import task
@@ -73,7 +72,7 @@ def rank(
         return _rank_each(many_series(data, request, batch), request, families, response, discrete)
     table = request.table(data)
     if families is None:
-        texts, notes = _default_candidates(_bind(table, _about(request, "normal", response)), discrete)
+        texts, notes = _default_candidates(_about(request, "normal", response).bind_table(table), discrete)
     else:
         texts, notes = _named(families), []
     requests = {name: _about(request, text, response) for name, text in texts.items()}
@@ -83,8 +82,7 @@ def rank(
         errors = {} if models else errors
     solutions = _solve_each(models, requests, errors)
     if not solutions:
-        name, error = next(iter(errors.items()))
-        raise type(error)(f"no candidate could be fitted; for {name}: {error}")
+        raise _nothing_fitted(errors)
     first = next(iter(solutions.values())).model
     notes += [*first.notes, *heavy_ties(first)]
     return Ranking(solutions, {name: str(error) for name, error in errors.items()}, notes)
@@ -106,8 +104,7 @@ def _rank_each(series: Series, request: Request, families: Any, response: str | 
     fits = {name: each for name, each in outcomes.items() if not isinstance(each, Error)}
     errors = {name: each for name, each in outcomes.items() if isinstance(each, Error)}
     if not fits:
-        name, error = next(iter(errors.items()))
-        raise type(error)(f"no candidate could be fitted; for {name}: {error}")
+        raise _nothing_fitted(errors)
     if families is not None:
         notes += [f"({name}) {error}" for name, error in errors.items()]
         fitted = int(np.sum([each.batch.failed for each in fits.values()], axis=0).argmin())
@@ -156,10 +153,9 @@ def _about(request: Request, text: str, response: str | None) -> Request:
     return replace(request, text=response.replace(_SLOT, text) if _SLOT in response else f"{response} ~ {text}")
 
 
-def _bind(table: Table, request: Request) -> Model:
-    model = bind(table, request.wording(), request.rows)
-    request.check_device(model.blueprint)
-    return model
+def _nothing_fitted(errors: dict[str, Error]) -> Error:
+    name, error = next(iter(errors.items()))
+    return type(error)(f"no candidate could be fitted; for {name}: {error}")
 
 
 def _bind_each(table: Table, requests: dict[str, Request]) -> tuple[dict[str, Model], dict[str, Error]]:
@@ -167,7 +163,7 @@ def _bind_each(table: Table, requests: dict[str, Request]) -> tuple[dict[str, Mo
     errors: dict[str, Error] = {}
     for name, request in requests.items():
         try:
-            models[name] = _bind(table, request)
+            models[name] = request.bind_table(table)
         except DataError as error:
             errors[name] = error
     if models:
@@ -196,7 +192,7 @@ def _solve_each(
 def _default_candidates(probe: Model, discrete: bool | None) -> tuple[dict[str, str], list[str]]:
     observation, notes = probe.blueprint.observations[0], []
     sample = probe.sample(observation)
-    if discrete is None and sample.min[0] >= 0 and not (sample.values % 1).any():
+    if discrete is None and sample.min[0] >= 0 and (np.floor(sample.values) == sample.values).all():
         narrow = sample.max[0] - sample.min[0] <= _FEW_VALUES and sample.variance[0] > sample.mean[0] / 2
         measured = observation.response.censored or probe.exceedances is not None
         discrete = bool(sample.median[0] <= _SMALL_COUNT or narrow) and not measured

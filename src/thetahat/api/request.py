@@ -130,7 +130,10 @@ class Request:
         return Options(**self._some(_METHOD))
 
     def bind(self, data: Any) -> Model:
-        model = bind(self.table(data), self.wording(), self.rows)
+        return self.bind_table(self.table(data))
+
+    def bind_table(self, table: Table) -> Model:
+        model = bind(table, self.wording(), self.rows)
         self.check_device(model.blueprint)
         return model
 

@@ -15,7 +15,7 @@ from thetahat.families.base import Law, Limit
 from thetahat.families.wrappers import Truncated, ZeroInflated, limits_of
 from thetahat.model.bound import Model
 from thetahat.model.degeneracy import heavy_ties, hides_spread, too_coarse
-from thetahat.optimize.newton import Peaks, climb, holding
+from thetahat.optimize.newton import Peaks, climb, full_axes, holding
 from thetahat.optimize.ridge import follow, is_summit
 from thetahat.optimize.rough import broad_factor, polish
 from thetahat.target.base import Target
@@ -147,16 +147,40 @@ class Judge:
         if reason := too_coarse(self.model):
             return stopped.failing(reason)
         if (np.abs(peak.point[self.target.coordinates.bounded]) > _UNDERFLOW).any():
-            return stopped.failing(self._why_not(peak))
+            return self._out_of_range(peak) or stopped.failing(self._why_not(peak))
         if peak.settled and running.any():
-            return self._limit(peak, running)
+            return self._summit_in_tail(peak) or self._limit(peak, running)
         # The pursuit has not helped, so the climb has met a kink, a wall, or a rise without bound.
         if not self._touches_data(peak) and len(peak.point) <= 30 and (rough := self._rough(peak)):
             return rough
-        if peak.settled and is_summit(self.target, peak, self._loosest(peak)):
-            note = f"The {self.objective} is very flat at its maximum, so profile intervals are safer than Wald errors."
-            return replace(stopped, notes=(note,))
+        if peak.settled and (flat := self._flat_summit(peak, self._loosest(peak))):
+            return flat
         return stopped.failing(self._why_not(peak))
+
+    def _flat_summit(self, peak: Peaks, coordinate: int) -> Estimate | None:
+        if not is_summit(self.target, peak, coordinate):
+            return None
+        note = f"The {self.objective} is very flat at its maximum, so profile intervals are safer than Wald errors."
+        return replace(self._estimate(peak.point, full_axes(self.target.kernel, peak), peak.value), notes=(note,))
+
+    def _summit_in_tail(self, peak: Peaks) -> Estimate | None:
+        """A truncated law can have a maximum so far out and so flat that the last steps to it look like a limit's."""
+        moved = np.abs(peak.point - self.target.starts[0, 0])
+        far = np.flatnonzero(self.target.coordinates.bounded & (moved > _RUNNING))
+        if not far.size or not any(isinstance(each.law, Truncated) for each in self.model.blueprint.observations):
+            return None
+        # A stride in the coordinate that has moved least goes furthest along the ridge.
+        return self._flat_summit(peak, int(far[moved[far].argmin()]))
+
+    def _out_of_range(self, peak: Peaks) -> Estimate | None:
+        """A limit that only a truncated law has, on the way to which a scale leaves the range of floating point."""
+        away = replace(peak, drift=peak.point - self.target.starts[0, 0])
+        running = self._running(away)
+        if not any(limit.in_tail for _, limit, _ in self._declared(self._heading(away, running))):
+            return None
+        estimate = self._limit(away, running)
+        note = f"Floating point ends short of the limit, so the {self.objective} is a little low."
+        return replace(estimate, notes=(*estimate.notes, note))
 
     def _estimate(self, point: Array, factor: Array, value: Array | float) -> Estimate:
         natural, covariance = on_natural_scale(self.target, point[None], factor[None])

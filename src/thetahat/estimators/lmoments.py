@@ -10,7 +10,7 @@ from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Estimate, Estimator, Options
 from thetahat.estimators.distance import law_and_sample
 from thetahat.estimators.matching import Statistics, match, side_by_side
-from thetahat.estimators.quadrature import Rule
+from thetahat.estimators.quadrature import Quadrature
 from thetahat.model.bound import Model
 
 _NAMES = ("mean", "L-scale", "L-skewness", "L-kurtosis")
@@ -20,14 +20,13 @@ def estimate(model: Model, options: Options) -> list[Estimate]:
     law, sample = law_and_sample(model, "lmoments")
     if law.discrete or law.atom_at_zero:
         raise NotApplicableError(f"lmoments need a continuous law, and {law.name} has point masses; use moments or mle")
-
-    declared = law.lmoments()
+    declared, quadrature = law.lmoments(), Quadrature(law, model)
 
     def of_law(parameters: Array) -> Array:
         if declared:
             return side_by_side(model, declared, parameters)
-        rule = Rule.of(law, model, parameters)
-        mean, chances = rule.average(rule.x), rule.chances(law, model, parameters)
+        rule = quadrature.rule(parameters)
+        mean, chances = rule.average(rule.x), rule.chances()
         l2, l3, l4 = (rule.average((rule.x - mean) * eval_sh_legendre(order, chances)) for order in (1, 2, 3))
         return np.concatenate([mean, l2, l3 / l2, l4 / l2], axis=2)
 

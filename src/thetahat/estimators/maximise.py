@@ -14,6 +14,7 @@ from thetahat.estimators.twins import noting_twin
 from thetahat.model.bound import Model
 from thetahat.model.degeneracy import has_jumps
 from thetahat.optimize.annealing import prepared_for
+from thetahat.optimize.newton import Peaks
 from thetahat.target.base import Target
 
 
@@ -49,9 +50,14 @@ def maximise(
             estimates[i] = estimates[i].failing("no maximum was reached")
             continue
         own = Plan(model.select(series[i : i + 1]), target.select(series[i : i + 1]), rugged)
-        judge = Judge(own.model, own.target, objective, rugged)
-        for found in own.widening(peaks.map(itemgetter([i]))):
-            estimates[i] = judge.best(found.map(itemgetter(0)))
-            if estimates[i].status != "failed":
-                break
+        estimates[i] = _judged(own, peaks.map(itemgetter([i])), objective)
     return estimates
+
+
+@np.errstate(all="ignore")
+def _judged(plan: Plan, first: Peaks, objective: str) -> Estimate:
+    judge = Judge(plan.model, plan.target, objective, plan.rugged)
+    for found in plan.widening(first):
+        if (estimate := judge.best(found.map(itemgetter(0)))).status != "failed":
+            break
+    return estimate

@@ -8,7 +8,7 @@ from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Estimate, Estimator, Options, plain_sample
 from thetahat.estimators.matching import Statistics, match, side_by_side
-from thetahat.estimators.quadrature import Rule
+from thetahat.estimators.quadrature import Quadrature
 from thetahat.model.bound import Model
 
 _NAMES = ("mean", "variance", "skewness", "excess kurtosis")
@@ -17,14 +17,14 @@ _NAMES = ("mean", "variance", "skewness", "excess kurtosis")
 def estimate(model: Model, options: Options) -> list[Estimate]:
     observation = plain_sample(model, "moments")
     law, sample = observation.law, model.sample(observation, options.ddof)
-    declared = law.moments()
+    declared, quadrature = law.moments(), Quadrature(law, model)
     if not declared and (law.discrete or law.atom_at_zero or not law.has_tails):
         raise NotApplicableError(f"the moments of this {law.name} law are not known; use mle")
 
     def of_law(parameters: Array) -> Array:
         if declared:
             return side_by_side(model, declared, parameters)
-        rule = Rule.of(law, model, parameters)
+        rule = quadrature.rule(parameters)
         mean = rule.average(rule.x)
         second, third, fourth = (rule.average((rule.x - mean) ** power) for power in (2, 3, 4))
         return np.concatenate([mean, second, third / second**1.5, fourth / second**2 - 3], axis=2)

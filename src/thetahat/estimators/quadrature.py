@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import expit
@@ -20,30 +22,16 @@ _TIMES = _STEP * np.arange(-25, 26)
 _CHANCES = expit(np.pi * np.sinh(_TIMES))[None, None]
 _WEIGHTS = _STEP * np.pi * np.cosh(_TIMES) * _CHANCES * _CHANCES[..., ::-1]
 _X = data("node of the quadrature")
-_LOST_MASS = 1e-7
+_LOST_MASS, _ROUNDING = 1e-7, 1e-11
 
 
 @dataclass(frozen=True)
 class Rule:
-    """Nodes and weights along the last axis, for each series and point. `exact` nodes are the law's own quantiles."""
+    """Nodes and weights along the last axis, for each series and point. `chances` gives their distribution function."""
 
     x: Array
     weights: Array
-    exact: bool
-
-    @classmethod
-    def of(cls, law: Law, model: Model, parameters: Array) -> Rule:
-        if law.quantile(_X) is not None or any(end.varying for end in law.support()):
-            return cls(numeric.quantile(law, _CHANCES, model.at(parameters)), _WEIGHTS, True)
-        # Inverting is dear, and resamples are alike: the nodes of one law serve the others, reweighted.
-        x, weights = (each.copy() for each in _borrowed(law, model, parameters, parameters[:1, :1]))
-        if (far := ~(np.abs(weights.sum(2) - 1).max(1) < _LOST_MASS)).any():
-            x[far], weights[far] = _borrowed(law, model, parameters[far], parameters[far, :1])
-        return cls(x, weights / weights.sum(2, keepdims=True), False)
-
-    def chances(self, law: Law, model: Model, parameters: Array) -> Array:
-        """The distribution function at the nodes."""
-        return _CHANCES if self.exact else evaluate(exp(support.log_cdf(law, _X)), {**model.at(parameters), _X: self.x})
+    chances: Callable[[], Array]
 
     def average(self, terms: Array) -> Array:
         """NaN where a tail is too heavy for the sum to converge."""
@@ -52,7 +40,38 @@ class Rule:
         return np.where(cut_off > 1e-5, np.nan, weighted.sum(-1, keepdims=True))
 
 
-def _borrowed(law: Law, model: Model, parameters: Array, lender: Array) -> tuple[Array, ...]:
-    x, density = numeric.quantile(law, _CHANCES, model.at(lender)), support.log_density(law, _X)
-    own, lent = (evaluate(density, {**model.at(each), _X: x}) for each in (parameters, lender))
-    return np.broadcast_arrays(x, _WEIGHTS * np.where(np.isfinite(lent), np.exp(own - lent), 1))
+class Quadrature:
+    """Inverting is dear, and resamples and a search's steps are alike, so one law's nodes serve others, reweighted."""
+
+    def __init__(self, law: Law, model: Model) -> None:
+        self.law, self.model = law, model
+        self._lent: tuple[Array, Array] | None = None
+
+    def rule(self, parameters: Array) -> Rule:
+        law, values = self.law, self.model.at(parameters)
+        if law.quantile(_X) is not None or any(end.varying for end in law.support()):
+            return Rule(numeric.quantile(law, _CHANCES, values), _WEIGHTS, lambda: _CHANCES)
+        first = parameters[:1, :1]
+        if self._lent is None or not _lost_mass(self._borrowed(self._lent, first)[1]) < _ROUNDING:
+            self._lent = self._nodes(first)
+        x, weights = self._borrowed(self._lent, parameters)
+        if (far := ~(_lost_mass(weights) < _LOST_MASS)).any():
+            x[far], weights[far] = self._borrowed(self._nodes(parameters[far, :1]), parameters[far])
+        chances = partial(evaluate, exp(support.log_cdf(law, _X)), {**values, _X: x})
+        return Rule(x, weights / weights.sum(2, keepdims=True), chances)
+
+    def _log_density(self, x: Array, parameters: Array) -> Array:
+        return evaluate(support.log_density(self.law, _X), {**self.model.at(parameters), _X: x})
+
+    def _nodes(self, parameters: Array) -> tuple[Array, Array]:
+        x = numeric.quantile(self.law, _CHANCES, self.model.at(parameters))
+        return x, self._log_density(x, parameters)
+
+    def _borrowed(self, nodes: tuple[Array, Array], parameters: Array) -> tuple[Array, Array]:
+        x, heights = nodes
+        weights = _WEIGHTS * np.where(np.isfinite(heights), np.exp(self._log_density(x, parameters) - heights), 1)
+        return x + np.zeros_like(weights), weights
+
+
+def _lost_mass(weights: Array) -> Array:
+    return np.asarray(np.abs(weights.sum(2) - 1).max(1))

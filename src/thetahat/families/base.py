@@ -196,7 +196,7 @@ class Family(Law):
     trusted_start: ClassVar[bool] = False
     # The most that a climb from one of `rival_starts` gains for each observation; one further behind is not made.
     rival_reach: ClassVar[float] = 0.12
-    # The same distribution in SciPy and in R, for people to read: "gamma(a=shape, scale=scale)".
+    # The same distribution in SciPy, as model text with named arguments, and in R: "gamma(a=shape, scale=scale)".
     in_scipy: ClassVar[str] = ""
     in_r: ClassVar[str] = ""
 
@@ -235,9 +235,4 @@ class Family(Law):
     @staticmethod
     def from_moments(sample: Sample) -> tuple[Any, ...] | None:
         """Arguments that match the sample's moments, or come near with finite moments, if `start` may not."""
-        return None
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]] | None:
-        """The name and keywords of the same distribution in `scipy.stats`."""
         return None

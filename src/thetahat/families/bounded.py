@@ -8,23 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.algebra.expr import (
-    ONE,
-    ZERO,
-    Expr,
-    exp,
-    log,
-    log1p,
-)
-from thetahat.algebra.functions import (
-    guard,
-    logit,
-)
+from thetahat.algebra.expr import ONE, ZERO, Expr, exp, log, log1p
+from thetahat.algebra.functions import guard, logit
 from thetahat.algebra.incomplete import log_beta_lower
-from thetahat.algebra.special import (
-    betaincinv,
-    log_beta_kernel,
-)
+from thetahat.algebra.special import betaincinv, log_beta_kernel
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Evaluator, Family, Law
 from thetahat.families.gamma import mean_below_tangent
@@ -74,11 +61,6 @@ class Uniform(Family):
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         return sample.mean - math.sqrt(3) * sample.sd, sample.mean + math.sqrt(3) * sample.sd
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        lower, upper = values
-        return "uniform", {"loc": lower, "scale": upper - lower}
-
 
 class Beta(Family):
     """Density x^(a-1)·(1 - x)^(b-1) / B(a, b); 0 < x < 1."""
@@ -122,11 +104,6 @@ class Beta(Family):
         total = sample.average(sample.values * (1 - sample.values)) / sample.average(sample.deviations**2)
         return sample.mean * total, (1 - sample.mean) * total
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        a, b = values
-        return "beta", {"a": a, "b": b}
-
 
 class LogUniform(Transformed):
     """log x is uniform; lower <= x <= upper."""
@@ -168,8 +145,3 @@ class LogUniform(Transformed):
     @staticmethod
     def start(sample: Sample) -> tuple[Any, ...]:
         return tuple(np.exp(Uniform.start(sample.log)))
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        lower, upper = values
-        return "loguniform", {"a": lower, "b": upper}

@@ -27,11 +27,6 @@ class GammaByMean(SpecialCase):
     def start(sample: Sample) -> tuple[Any, ...]:
         return sample.mean, Gamma.start(sample)[0]
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        mean, shape = values
-        return Gamma.scipy_twin(shape, mean / shape)
-
 
 class BetaByMean(SpecialCase):
     """beta(mean·precision, (1 - mean)·precision); 0 < x < 1."""
@@ -50,8 +45,3 @@ class BetaByMean(SpecialCase):
     @staticmethod
     def start(sample: Sample) -> tuple[Any, ...]:
         return sample.mean, sum(Beta.start(sample))
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        mean, precision = values
-        return Beta.scipy_twin(mean * precision, (1 - mean) * precision)

@@ -8,19 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.algebra.expr import (
-    ONE,
-    Expr,
-)
-from thetahat.algebra.functions import (
-    cos,
-    sin,
-)
+from thetahat.algebra.expr import ONE, Expr
+from thetahat.algebra.functions import cos, sin
 from thetahat.algebra.integrals import log_von_mises_arc
-from thetahat.algebra.special import (
-    HALF_LOG_TAU,
-    log_i0e,
-)
+from thetahat.algebra.special import HALF_LOG_TAU, log_i0e
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Evaluator, Family, Limit
 from thetahat.families.sample import Sample
@@ -78,8 +69,3 @@ class VonMises(Family):
     def rival_starts(sample: Sample) -> list[tuple[Any, ...]]:
         # A climb that meets one end of the range cannot go round to the other.
         return [(-3, 1), (3, 1)]
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        loc, kappa = values
-        return "vonmises", {"kappa": kappa, "loc": loc}

@@ -9,35 +9,11 @@ from typing import Any
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import (
-    ONE,
-    ZERO,
-    Expr,
-    Op,
-    data,
-    equal,
-    exp,
-    log,
-    log1p,
-    logistic,
-    maximum,
-    softplus,
-    where,
-)
-from thetahat.algebra.functions import (
-    floor,
-    log1p_over,
-    logit,
-    xlogy,
-)
+from thetahat.algebra.expr import ONE, ZERO, Expr, Op, data, equal, exp, log, log1p, logistic, maximum, softplus, where
+from thetahat.algebra.functions import floor, log1p_over, logit, xlogy
 from thetahat.algebra.incomplete import beta_width, log_beta_lower, log_gamma_lower, log_gamma_upper
 from thetahat.algebra.piecewise import slope_by_differences
-from thetahat.algebra.special import (
-    lgamma,
-    log_below_tangent,
-    log_gamma_peak,
-    log_rising_excess,
-)
+from thetahat.algebra.special import lgamma, log_below_tangent, log_gamma_peak, log_rising_excess
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Evaluator, Limit
 from thetahat.families.sample import Sample
@@ -103,11 +79,6 @@ class Poisson(Count):
     def start(sample: Sample) -> tuple[Any, ...]:
         return (np.where(sample.mean > 0, sample.mean, 0.5 / sample.n),)
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        (rate,) = values
-        return "poisson", {"mu": rate}
-
 
 class Bernoulli(Count):
     """1 with probability p, else 0."""
@@ -145,11 +116,6 @@ class Bernoulli(Count):
     def start(sample: Sample) -> tuple[Any, ...]:
         return (_share(sample.mean * sample.n, sample.n),)
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        (p,) = values
-        return "bernoulli", {"p": p}
-
 
 class Geometric(Count):
     """Failures before the first success: probability p·(1 - p)^x."""
@@ -177,11 +143,6 @@ class Geometric(Count):
     @staticmethod
     def start(sample: Sample) -> tuple[Any, ...]:
         return (_share(sample.n, sample.n * (1 + sample.mean)),)
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        (p,) = values
-        return "geom", {"p": p, "loc": -1}
 
 
 class NegativeBinomial(Count):
@@ -217,11 +178,6 @@ class NegativeBinomial(Count):
     def start(sample: Sample) -> tuple[Any, ...]:
         (mean,) = Poisson.start(sample)
         return mean, mean**2 / np.maximum(sample.variance - mean, 0.02 * mean)
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        mean, size = values
-        return "nbinom", {"n": size, "p": size / (size + mean)}
 
 
 class Trials(Count):
@@ -280,11 +236,6 @@ class Binomial(Trials):
     def start(sample: Sample) -> tuple[Any, ...]:
         return sample.max, _share(sample.mean * sample.n, sample.max * sample.n)
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        n, p = values
-        return "binom", {"n": n, "p": p}
-
 
 class BetaBinomial(Trials):
     """A binomial whose p is beta(a, b)."""
@@ -325,11 +276,6 @@ class BetaBinomial(Trials):
         inflation = sample.variance / np.maximum(n * p * (1 - p), 1e-9)
         total = 1 / np.clip((inflation - 1) / np.maximum(n - 1, 1), 0.1 / np.maximum(n, 1), 0.9) - 1
         return n, p * total, (1 - p) * total
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        n, a, b = values
-        return "betabinom", {"n": n, "a": a, "b": b}
 
 
 def _sum_beta_binomial(x: Array, *arguments: Array) -> Array:

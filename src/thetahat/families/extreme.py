@@ -8,23 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from thetahat.algebra.expr import (
-    ONE,
-    ZERO,
-    Expr,
-    exp,
-    log,
-    log1p,
-    where,
-)
-from thetahat.algebra.functions import (
-    expm1_over,
-    log1p_over,
-)
-from thetahat.algebra.special import (
-    lgamma,
-    log1mexp_exp,
-)
+from thetahat.algebra.expr import ONE, ZERO, Expr, exp, log, log1p, where
+from thetahat.algebra.functions import expm1_over, log1p_over
+from thetahat.algebra.special import lgamma, log1mexp_exp
 from thetahat.families.base import Argument, Family, Law, Limit
 from thetahat.families.gamma import Exponential
 from thetahat.families.sample import Sample
@@ -82,11 +68,6 @@ class Gumbel(Family):
         scale = sample.sd * (math.sqrt(6) / math.pi)
         return sample.mean - np.euler_gamma * scale, scale
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        loc, scale = values
-        return "gumbel_r", {"loc": loc, "scale": scale}
-
 
 class GumbelMin(Transformed):
     """Survival function exp(-exp(z)), with z = (x - loc)/scale: the law of minima."""
@@ -123,11 +104,6 @@ class GumbelMin(Transformed):
     def start(sample: Sample) -> tuple[Any, ...]:
         loc, scale = Gumbel.start(sample.map(np.negative))
         return -loc, scale
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        loc, scale = values
-        return "gumbel_l", {"loc": loc, "scale": scale}
 
 
 class Stretched(Transformed):
@@ -191,11 +167,6 @@ class GEV(Stretched):
     @staticmethod
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         return GUMBEL.from_moments(sample)
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        loc, scale, shape = values
-        return "genextreme", {"c": -shape, "loc": loc, "scale": scale}
 
 
 class GeneralisedLogistic(Stretched):
@@ -281,8 +252,3 @@ class GeneralisedPareto(Transformed):
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         shape = (1 - sample.mean**2 / sample.variance) / 2
         return sample.mean * (1 - shape), shape
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        scale, shape = values
-        return "genpareto", {"c": shape, "scale": scale}

@@ -9,24 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from thetahat.algebra.expr import (
-    Expr,
-    exp,
-    log,
-    log1p,
-    sqrt,
-)
-from thetahat.algebra.functions import (
-    expm1,
-)
+from thetahat.algebra.expr import Expr, exp, log, log1p, sqrt
+from thetahat.algebra.functions import expm1
 from thetahat.algebra.incomplete import log_gamma_lower, log_gamma_upper
-from thetahat.algebra.special import (
-    gammainccinv,
-    gammaincinv,
-    log_below_tangent,
-    log_gamma_peak,
-    log_rising_excess,
-)
+from thetahat.algebra.special import gammainccinv, gammaincinv, log_below_tangent, log_gamma_peak, log_rising_excess
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Evaluator, Law, Limit
 from thetahat.families.sample import Sample
@@ -103,11 +89,6 @@ class Gamma(Positive):
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         return sample.mean**2 / sample.variance, sample.variance / sample.mean
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        shape, scale = values
-        return "gamma", {"a": shape, "scale": scale}
-
 
 class InverseGamma(Positive, Transformed):
     """1/x is gamma with this shape and rate `scale`; x > 0."""
@@ -155,11 +136,6 @@ class InverseGamma(Positive, Transformed):
         shape = 2 + sample.mean**2 / sample.variance
         return shape, sample.mean * (shape - 1)
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        shape, scale = values
-        return "invgamma", {"a": shape, "scale": scale}
-
 
 class ChiSquared(SpecialCase):
     """gamma(df/2, 2); x > 0."""
@@ -186,11 +162,6 @@ class ChiSquared(SpecialCase):
     @staticmethod
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         return (sample.mean,)
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        (df,) = values
-        return "chi2", {"df": df}
 
 
 class Exponential(Positive):
@@ -226,11 +197,6 @@ class Exponential(Positive):
     def start(sample: Sample) -> tuple[Any, ...]:
         return (1 / sample.mean,)
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        (rate,) = values
-        return "expon", {"scale": 1 / rate}
-
 
 class Nakagami(Positive, Transformed):
     """(x/scale)² is gamma with this shape and mean 1; x > 0. The spread Ω is scale²."""
@@ -264,11 +230,6 @@ class Nakagami(Positive, Transformed):
         squares = sample.map(np.square)
         return gamma_shape(squares), np.sqrt(squares.mean)
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        shape, scale = values
-        return "nakagami", {"nu": shape, "scale": scale}
-
 
 class Rayleigh(Positive, Transformed):
     """Survival function exp(-x² / (2·scale²)); x > 0."""
@@ -298,8 +259,3 @@ class Rayleigh(Positive, Transformed):
     @staticmethod
     def start(sample: Sample) -> tuple[Any, ...]:
         return (np.sqrt(sample.average(sample.values**2) / 2),)
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        (scale,) = values
-        return "rayleigh", {"scale": scale}

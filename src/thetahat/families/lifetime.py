@@ -8,15 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from thetahat.algebra.expr import (
-    Expr,
-    exp,
-    log,
-    log1p,
-)
-from thetahat.algebra.functions import (
-    expm1,
-)
+from thetahat.algebra.expr import Expr, exp, log, log1p
+from thetahat.algebra.functions import expm1
 from thetahat.families.base import Argument, Law, Limit
 from thetahat.families.extreme import Gumbel, GumbelMin
 from thetahat.families.gamma import Exponential
@@ -67,11 +60,6 @@ class Weibull(PowerOf):
         loc, scale = GumbelMin.start(sample.log)
         return 1 / scale, np.exp(loc)
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        shape, scale = values
-        return "weibull_min", {"c": shape, "scale": scale}
-
 
 class Frechet(PowerOf):
     """Distribution function exp(-(x/scale)^-shape); x > 0."""
@@ -101,11 +89,6 @@ class Frechet(PowerOf):
         shape = 2 + sample.mean / sample.sd
         return shape, sample.mean / special.gamma(1 - 1 / shape)
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        shape, scale = values
-        return "invweibull", {"c": shape, "scale": scale}
-
 
 class LogLogistic(PowerOf):
     """Distribution function 1 / (1 + (x/scale)^-shape); x > 0."""
@@ -134,11 +117,6 @@ class LogLogistic(PowerOf):
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         shape = np.sqrt(4 + (math.pi * sample.mean / sample.sd) ** 2 / 3)
         return shape, sample.mean * np.sinc(1 / shape)
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        shape, scale = values
-        return "fisk", {"c": shape, "scale": scale}
 
 
 class Gompertz(Positive, Transformed):
@@ -171,8 +149,3 @@ class Gompertz(Positive, Transformed):
         # A tight sample is a Gumbel of minima; the scale grows without bound as the spread nears an exponential's.
         scale = np.maximum(0.78 * sample.sd / np.maximum(1 - sample.sd / sample.mean, 0.05), sample.max / 500)
         return 1 / sample.average(np.expm1(sample.values / scale[:, None])), scale
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        shape, scale = values
-        return "gompertz", {"c": shape, "scale": scale}

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.algebra.expr import INFINITY, ZERO, Expr, exp, log
+from thetahat.algebra.expr import Expr, exp, log
 from thetahat.algebra.functions import expm1
 from thetahat.algebra.special import HALF_LOG_TAU, log_ndtr, ndtri
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Evaluator, Family, Limit
 from thetahat.families.sample import Sample
+from thetahat.families.transformed import Positive
 
 
 class Normal(Family):
@@ -54,13 +55,8 @@ class Normal(Family):
     def start(sample: Sample) -> tuple[Any, ...]:
         return sample.mean, sample.sd
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        loc, scale = values
-        return "norm", {"loc": loc, "scale": scale}
 
-
-class Lognormal(Family):
+class Lognormal(Positive):
     """log x is normal(meanlog, sdlog); x > 0."""
 
     name = "lognormal"
@@ -75,9 +71,6 @@ class Lognormal(Family):
     @property
     def _of_log(self) -> Normal:
         return Normal(self.meanlog, self.sdlog)
-
-    def support(self) -> tuple[Expr, Expr]:
-        return ZERO, INFINITY
 
     def typical(self) -> Expr:
         return exp(self.meanlog)
@@ -115,8 +108,3 @@ class Lognormal(Family):
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         log_variance = np.log1p((sample.sd / sample.mean) ** 2)
         return np.log(sample.mean) - log_variance / 2, np.sqrt(log_variance)
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        meanlog, sdlog = values
-        return "lognorm", {"s": sdlog, "scale": np.exp(meanlog)}

@@ -7,25 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.algebra.expr import (
-    INFINITY,
-    ZERO,
-    Expr,
-    exp,
-    log,
-    maximum,
-    softplus,
-    where,
-)
-from thetahat.algebra.functions import (
-    guard,
-    log1mexp,
-)
-from thetahat.algebra.special import (
-    lgamma,
-    log1mexp_exp,
-    log_rising_excess,
-)
+from thetahat.algebra.expr import INFINITY, ZERO, Expr, exp, log, maximum, softplus, where
+from thetahat.algebra.functions import guard, log1mexp
+from thetahat.algebra.special import lgamma, log1mexp_exp, log_rising_excess
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Law, Limit
 from thetahat.families.extreme import GeneralisedPareto
@@ -83,11 +67,6 @@ class Pareto(Transformed):
         shape = 1 + np.hypot(1, sample.mean / sample.sd)
         return shape, sample.mean * (1 - 1 / shape)
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        shape, scale = values
-        return "pareto", {"b": shape, "scale": scale}
-
 
 class Lomax(SpecialCase):
     """Survival function (1 + x/scale)^-shape; x >= 0."""
@@ -116,11 +95,6 @@ class Lomax(SpecialCase):
     @staticmethod
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         return _lomax_like(*GeneralisedPareto.from_moments(sample))
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        shape, scale = values
-        return "lomax", {"c": shape, "scale": scale}
 
 
 def _lomax_like(scale: Array, tail: Array) -> tuple[Array, Array]:
@@ -179,8 +153,3 @@ class Burr(Positive, Transformed):
     @staticmethod
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         return 4, *LogLogistic.from_moments(sample)
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        shape1, shape2, scale = values
-        return "burr12", {"c": shape2, "d": shape1, "scale": scale}

@@ -8,19 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from thetahat.algebra.expr import (
-    Expr,
-    absolute,
-    exp,
-    log,
-    log1p,
-    where,
-)
-from thetahat.algebra.functions import (
-    expm1_over,
-    log1mexp,
-    log1p_over,
-)
+from thetahat.algebra.expr import Expr, absolute, exp, log, log1p, where
+from thetahat.algebra.functions import expm1_over, log1mexp, log1p_over
 from thetahat.algebra.incomplete import log_beta_lower
 from thetahat.algebra.integrals import log_pearson_tail
 from thetahat.algebra.special import (
@@ -125,11 +114,6 @@ class Pearson3(Family):
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         return sample.mean, sample.sd, sample.skewness
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        loc, scale, skew = values
-        return "pearson3", {"skew": skew, "loc": loc, "scale": scale}
-
 
 class GeneralisedGamma(Positive):
     """exp(q·(log x - mu)/sigma) is gamma with shape 1/q² and mean 1 (Prentice 1974); x > 0.
@@ -213,8 +197,3 @@ class GeneralisedGamma(Positive):
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         spread = sample.sd / sample.mean
         return np.log(sample.mean), spread, spread
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        mu, sigma, q = values
-        return ("gengamma", {"a": 1 / q**2, "c": q / sigma, "scale": np.exp(mu + sigma * np.log(q**2) / q)})

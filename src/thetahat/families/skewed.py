@@ -8,28 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.algebra.expr import (
-    Expr,
-    exp,
-    log,
-    log1p,
-    maximum,
-    sqrt,
-    where,
-)
-from thetahat.algebra.functions import (
-    expm1,
-    log1mexp,
-    logaddexp,
-)
+from thetahat.algebra.expr import Expr, exp, log, log1p, maximum, sqrt, where
+from thetahat.algebra.functions import expm1, log1mexp, logaddexp
 from thetahat.algebra.integrals import log_skew_normal_cdf
-from thetahat.algebra.special import (
-    HALF_LOG_TAU,
-    arcsinh,
-    erfcx,
-    log_ndtr,
-    normal_hazard,
-)
+from thetahat.algebra.special import HALF_LOG_TAU, arcsinh, erfcx, log_ndtr, normal_hazard
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Evaluator, Family, Law, Limit
 from thetahat.families.normal import Normal
@@ -83,11 +65,6 @@ class SkewNormal(Family):
     def rival_starts(sample: Sample) -> list[tuple[Any, ...]]:
         ends = ((sample.min - sample.sd / 100, 200), (sample.max + sample.sd / 100, -200))
         return [(end, np.hypot(sample.mean - end, sample.sd), shape) for end, shape in ends]
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        loc, scale, shape = values
-        return "skewnorm", {"a": shape, "loc": loc, "scale": scale}
 
 
 def _best_bend(sample: Sample) -> tuple[Array, Sample]:
@@ -169,11 +146,6 @@ class JohnsonSU(Transformed):
         loc, b, side = sample.median - 1 / bend, 1 / logs.sd, np.sign(bend)
         return [(-side * b * (logs.mean + math.log(2e4)), b, loc, 1e-4 / abs(bend))]
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        a, b, loc, scale = values
-        return "johnsonsu", {"a": a, "b": b, "loc": loc, "scale": scale}
-
 
 class BirnbaumSaunders(Positive, Transformed):
     """(√(x/scale) - √(scale/x)) / shape is standard normal; x > 0."""
@@ -206,11 +178,6 @@ class BirnbaumSaunders(Positive, Transformed):
     def start(sample: Sample) -> tuple[Any, ...]:
         scale = np.sqrt(sample.mean / sample.average(1 / sample.values))
         return np.sqrt(sample.average((sample.values - scale[:, None]) ** 2 / sample.values) / scale), scale
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        shape, scale = values
-        return "fatiguelife", {"c": shape, "scale": scale}
 
 
 class InverseGaussian(Positive):
@@ -266,8 +233,3 @@ class InverseGaussian(Positive):
     @staticmethod
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         return sample.mean, sample.mean**3 / sample.variance
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        mean, shape = values
-        return "invgauss", {"mu": mean / shape, "scale": shape}

@@ -5,26 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from thetahat.algebra.evaluate import evaluate_all
-from thetahat.algebra.expr import (
-    Expr,
-    Operand,
-    absolute,
-    data,
-    exp,
-    where,
-)
-from thetahat.algebra.functions import (
-    expm1_over,
-    polynomial,
-)
-from thetahat.algebra.special import (
-    lgamma,
-)
+from thetahat.algebra.expr import Expr, Operand, absolute, data, exp, where
+from thetahat.algebra.functions import expm1_over, polynomial
+from thetahat.algebra.special import lgamma
 from thetahat.arrays import Array
 from thetahat.families.sample import Sample
 from thetahat.families.transformed import if_finite
@@ -61,12 +50,17 @@ class Standard:
         )
         return mean, variance, skewness
 
+    @cached_property
+    def _table(self) -> tuple[tuple[Expr, ...], Array, Array]:
+        """The moments of the standard form, and its skewness at some shapes."""
+        moments, shapes = self.moments(0, 1, _SHAPE), np.linspace(max(self.least / 3, -3), 1 / 3, 202)[1:-1]
+        return moments, evaluate_all(moments, {_SHAPE: shapes})[2], shapes
+
     def from_moments(self, sample: Sample) -> tuple[Array, Array, Array]:
         """loc, scale and shape that nearly match three moments, read from a table of the skewness."""
-        moments = self.moments(0, 1, _SHAPE)
-        trials = np.linspace(max(self.least / 3, -3), 1 / 3, 202)[1:-1]
-        shape = np.interp(sample.skewness, evaluate_all(moments, {_SHAPE: trials})[2], trials)
-        mean, variance, _ = evaluate_all(moments, {_SHAPE: shape})
+        moments, skews, shapes = self._table
+        shape = np.interp(sample.skewness, skews, shapes)
+        mean, variance = evaluate_all(moments[:2], {_SHAPE: shape})
         scale = sample.sd / np.sqrt(variance)
         return sample.mean - scale * mean, scale, shape
 

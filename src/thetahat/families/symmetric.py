@@ -8,34 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from thetahat.algebra.expr import (
-    ZERO,
-    Expr,
-    absolute,
-    exp,
-    log,
-    log1p,
-    maximum,
-    minimum,
-    softplus,
-    sqrt,
-    where,
-)
-from thetahat.algebra.functions import (
-    arctan,
-    log1p_over,
-    logit,
-    tan,
-)
+from thetahat.algebra.expr import ZERO, Expr, absolute, exp, log, log1p, maximum, minimum, softplus, sqrt, where
+from thetahat.algebra.functions import arctan, log1p_over, logit, tan
 from thetahat.algebra.incomplete import log_beta_lower
-from thetahat.algebra.special import (
-    HALF_LOG_TAU,
-    betaincinv,
-    erf,
-    erfinv,
-    log_rising_excess,
-    stdtrit,
-)
+from thetahat.algebra.special import HALF_LOG_TAU, betaincinv, erf, erfinv, log_rising_excess, stdtrit
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Evaluator, Family, Law, Limit
 from thetahat.families.normal import Normal
@@ -124,11 +100,6 @@ class StudentT(Symmetric):
         df = 4 + 6 / np.maximum(sample.excess_kurtosis, 1e-3)
         return df, sample.mean, sample.sd * np.sqrt(1 - 2 / df)
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        df, loc, scale = values
-        return "t", {"df": df, "loc": loc, "scale": scale}
-
 
 class Cauchy(Symmetric):
     """Density 1 / (π·scale·(1 + z²)), with z = (x - loc)/scale."""
@@ -154,11 +125,6 @@ class Cauchy(Symmetric):
     @staticmethod
     def start(sample: Sample) -> tuple[Any, ...]:
         return sample.median, sample.spread
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        loc, scale = values
-        return "cauchy", {"loc": loc, "scale": scale}
 
 
 class Logistic(Symmetric):
@@ -194,11 +160,6 @@ class Logistic(Symmetric):
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         return sample.mean, sample.sd * math.sqrt(3) / math.pi
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        loc, scale = values
-        return "logistic", {"loc": loc, "scale": scale}
-
 
 class Laplace(Symmetric):
     """Density exp(-|x - loc|/scale) / (2·scale)."""
@@ -229,11 +190,6 @@ class Laplace(Symmetric):
     @staticmethod
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         return sample.mean, sample.sd / math.sqrt(2)
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        loc, scale = values
-        return "laplace", {"loc": loc, "scale": scale}
 
 
 class HalfNormal(Folded):
@@ -266,11 +222,6 @@ class HalfNormal(Folded):
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         return (sample.mean * math.sqrt(math.pi / 2),)
 
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        (scale,) = values
-        return "halfnorm", {"scale": scale}
-
 
 class HalfCauchy(Folded):
     """The size of a cauchy(0, scale); x >= 0."""
@@ -294,11 +245,6 @@ class HalfCauchy(Folded):
     @staticmethod
     def start(sample: Sample) -> tuple[Any, ...]:
         return (np.where(sample.median > 0, sample.median, sample.mean),)
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        (scale,) = values
-        return "halfcauchy", {"scale": scale}
 
 
 class HalfStudentT(Folded):

@@ -7,20 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.algebra.expr import (
-    INFINITY,
-    ZERO,
-    Expr,
-    sqrt,
-)
-from thetahat.algebra.functions import (
-    expm1,
-)
+from thetahat.algebra.expr import INFINITY, ZERO, Expr, exp, log, log1p, sqrt, where
+from thetahat.algebra.functions import expm1
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Family, Law, Limit
-from thetahat.families.extreme import GEV
+from thetahat.families.extreme import GEV, GumbelMin
 from thetahat.families.lifetime import Weibull
-from thetahat.families.normal import Lognormal
+from thetahat.families.normal import Lognormal, Normal
 from thetahat.families.sample import Sample
 from thetahat.families.stretch import GUMBEL
 from thetahat.families.transformed import Transformed
@@ -48,6 +41,15 @@ class Shifted(Transformed):
     def log_slope(self, x: Expr) -> Expr:
         return ZERO
 
+    def _through_logs(self, x: Expr, scale: Expr, law: Law) -> Expr:
+        """The log-density, where log((x - loc)/scale) follows `law`.
+
+        As loc recedes, log(x - loc) and log(scale) share ever more digits, whose rounding would hide the limit.
+        """
+        excess = (x - (self._threshold + scale)) / scale
+        y = where(excess > -0.5, log1p(excess), log(x - self._threshold) - log(scale))
+        return law.log_density(y) - y - log(scale)
+
     def moments(self) -> tuple[Expr, ...]:
         mean, *rest = self.base.moments()
         return self.backward(mean), *rest
@@ -74,6 +76,9 @@ class Weibull3(Shifted):
     def base(self) -> Law:
         return Weibull(self.shape, self.scale)
 
+    def log_density(self, x: Expr) -> Expr:
+        return self._through_logs(x, self.scale, GumbelMin(0, 1 / self.shape))
+
     @staticmethod
     def start(sample: Sample) -> tuple[Any, ...]:
         # -x follows a GEV of shape -1/shape.
@@ -85,11 +90,6 @@ class Weibull3(Shifted):
         loc, scale, tail = GUMBEL.from_moments(sample.map(np.negative))
         shape = -1 / np.minimum(tail, -0.02)
         return shape, scale * shape, -loc - scale * shape
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        shape, scale, loc = values
-        return "weibull_min", {"c": shape, "loc": loc, "scale": scale}
 
 
 class Lognormal3(Shifted):
@@ -109,6 +109,9 @@ class Lognormal3(Shifted):
     def base(self) -> Law:
         return Lognormal(self.meanlog, self.sdlog)
 
+    def log_density(self, x: Expr) -> Expr:
+        return self._through_logs(x, exp(self.meanlog), Normal(0, self.sdlog))
+
     def moments(self) -> tuple[Expr, ...]:
         spread = expm1(self.sdlog**2)
         return *super().moments(), (spread + 3) * sqrt(spread)
@@ -117,15 +120,13 @@ class Lognormal3(Shifted):
     def start(sample: Sample) -> tuple[Any, ...]:
         # Stedinger's (1980) threshold puts the median halfway between the extremes on the log scale.
         below, above = sample.median - sample.min, sample.max - sample.median
-        return _start_above(Lognormal, sample, sample.median - below * above / np.maximum(above - below, 0.1 * above))
+        halfway = sample.median - below * above / np.maximum(above - below, 0.1 * above)
+        # Near the normal the skewness is far the better guide, and the ridge is too bent to be climbed for long.
+        by_moments = sample.mean - 3 * sample.sd / np.maximum(sample.skewness, 0.003)
+        return _start_above(Lognormal, sample, np.where(sample.skewness < 0.3, by_moments, halfway))
 
     @staticmethod
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         variation = 2 * np.sinh(np.arcsinh(np.maximum(sample.skewness, 0.01) / 2) / 3)
         mean, log_variance = sample.sd / variation, np.log1p(variation**2)
         return np.log(mean) - log_variance / 2, np.sqrt(log_variance), sample.mean - mean
-
-    @staticmethod
-    def scipy_twin(*values: Any) -> tuple[str, dict[str, Any]]:
-        meanlog, sdlog, loc = values
-        return "lognorm", {"s": sdlog, "loc": loc, "scale": np.exp(meanlog)}

@@ -16,6 +16,7 @@ from thetahat.families.base import Family
 from thetahat.inference.covariates import At
 from thetahat.inference.fitted import Fitted
 from thetahat.inference.solution import Solution
+from thetahat.model.laws import scipy_twin
 
 
 def _twin(fitted: Fitted, point: Array) -> Any:
@@ -25,10 +26,11 @@ def _twin(fitted: Fitted, point: Array) -> Any:
     law = fitted.law
     if not isinstance(law, Family) or (fitted.direction and fitted.observation.response.slope is not ONE):
         return None
-    twin = law.scipy_twin(*(value.item() for value in evaluate_all(law.parts(), fitted.values(point))))
-    if twin is None:
+    if (twin := scipy_twin(law)) is None:
         return None
-    name, keywords = twin
+    name, arguments = twin
+    values = evaluate_all(arguments.values(), fitted.values(point))
+    keywords = {key: value.item() for key, value in zip(arguments, values, strict=True)}
     if shift := fitted.in_column(np.zeros(())).item():
         keywords["loc"] = keywords.get("loc", 0) + shift
     return getattr(stats, name)(**keywords)

@@ -21,6 +21,7 @@ from thetahat.tables import Table
 
 # The cells that have it, of shape (series, rows), then its subject, its name, and advice.
 Fault = tuple[Array, str, str, str]
+_VAST = 1e150
 _UNDEFINED = ": the transform is undefined there"
 _FOR_ZEROS = "give the zeros a point mass with zero_inflated(p, family), or censor them at a detection limit"
 
@@ -34,7 +35,7 @@ def some_rows(table: Table, faulty: Array, subject: str, fault: str) -> str:
 
 def faults(model: Model) -> list[Fault]:
     """Each kind of fault that occurs."""
-    checks = _response_faults, _support_faults, _argument_faults
+    checks = _response_faults, _support_faults, _size_faults, _argument_faults
     found = (fault for each in model.blueprint.observations for check in checks for fault in check(model, each))
     return [fault for fault in found if fault[0].any()]
 
@@ -108,6 +109,20 @@ def _remedy(law: Law, end: Expr) -> str:
     return "choose a family whose support holds the data"
 
 
+def _size_faults(model: Model, observation: Observation) -> Iterator[Fault]:
+    """A heavy tail may put a few values this far out, and a law of their logarithms all of them."""
+    values = model.column(observation.response.lower)
+    largest = np.fmax(np.fmax.reduce(values, 1), -np.fmin.reduce(values, 1))
+    if ((largest > 1 / _VAST) & (largest < _VAST)).all() or getattr(observation.law, "link", None) == "log":
+        return
+    sizes = np.abs(values)
+    for extreme, fault in (((sizes > _VAST) & (sizes < np.inf), "above 1e150"), (sizes < 1 / _VAST, "below 1e-150")):
+        cells = extreme & (sizes > 0)
+        most = 2 * cells.sum(1, keepdims=True) > (sizes > 0).sum(1, keepdims=True)
+        advice = ", so that a variance is beyond floating point; change their units"
+        yield cells & most, f"of {observation.response.text!r}", f"{fault} in size", advice
+
+
 @lru_cache(maxsize=256)
 def _functions_of_columns(law: Law, axis: str) -> list[Expr]:
     """Not those that only a branch of `where` uses, which may be how the user avoids the undefined rows."""
@@ -118,7 +133,8 @@ def _functions_of_columns(law: Law, axis: str) -> list[Expr]:
 def _argument_faults(model: Model, observation: Observation) -> Iterator[Fault]:
     law, advice = observation.law, ": a function of the columns, such as a logarithm or a ratio, is undefined there"
     for part in _functions_of_columns(law, observation.response.value.axis):
-        yield np.isnan(evaluate(part, model.values)).any(1), f"in the arguments of {law.name}", "not a number", advice
+        cells = np.asarray(np.isnan(evaluate(part, model.values)).any(1))
+        yield cells, f"in the arguments of {law.name}", "not a number", advice
     for argument, expr in law.slots():
         if expr.axis and not expr.varying:
             illegal = ~argument.allows(model.column(expr))

@@ -124,7 +124,7 @@ def _regressed(law: Node, link: str | None, predictor: str) -> Call:
     free = [argument for argument in family.arguments if argument.role != "known"]
     if not free:
         raise ModelError(f"{family.name} has no argument that a formula could fill")
-    moved = next((argument for argument in free if argument.role != "shape" or argument.name == "mean"), free[0])
+    moved = next((argument for argument in free if argument.role != "shape"), free[0])
     if moved.name in given:
         raise ModelError(f"the formula fills {family.name}'s {moved.name}, so family={show(call)!r} cannot give it too")
     link = link or _usual_link(moved)

@@ -11,7 +11,7 @@ from thetahat.families import ALIASES, FAMILIES
 from thetahat.families.base import Family, Law
 from thetahat.families.wrappers import Density, Mixture, Truncated, ZeroInflated
 from thetahat.model.scope import Scope
-from thetahat.model.syntax import Call, Name, Node, Operation, show
+from thetahat.model.syntax import Call, Name, Node, Operation, parse, show
 
 WRAPPERS = {
     "truncated": ("family", "lower", "upper"),
@@ -43,6 +43,13 @@ def match_arguments(call: Call, names: tuple[str, ...], also: tuple[str, ...] = 
             raise ModelError(f"{show(call)!r} gives {key!r} twice")
         given[key] = value
     return given
+
+
+def scipy_twin(family: Family) -> tuple[str, dict[str, Expr]] | None:
+    """The name and the keywords of the same distribution in `scipy.stats`."""
+    if not family.in_scipy or not isinstance(call := parse(family.in_scipy), Call):
+        return None
+    return call.name, {key: Scope({}, states=family.filled).expression(value) for key, value in call.keywords}
 
 
 @dataclass

@@ -8,20 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather, largest, length, smallest, sum_terms
-from thetahat.algebra.expr import (
-    INFINITY,
-    ONE,
-    ZERO,
-    Expr,
-    absolute,
-    data,
-    equal,
-    log,
-    ordered,
-    substitute,
-    where,
-)
+from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather, largest, length, smallest, sum_terms, sums_by_level
+from thetahat.algebra.expr import INFINITY, ONE, ZERO, Expr, absolute, data, equal, log, ordered, substitute, where
 from thetahat.algebra.functions import guard
 from thetahat.arrays import Array
 from thetahat.families import support
@@ -160,8 +148,7 @@ class _Block:
         weights = data(f"weights of {axis}", axis)
         counts = np.ones((1, 1, self.size)) if self.everywhere is None else self.values[self.everywhere]
         counts = counts if self.rows is None else counts[..., self.rows]
-        order = np.argsort(cells, kind="stable")
-        self.values[weights] = np.add.reduceat(counts[..., order], np.searchsorted(cells[order], range(len(firsts))), 2)
+        self.values[weights] = sums_by_level(counts, cells, len(firsts))
         self.visited = len(firsts)
         return _cached_sum(
             axis, restrict(term, self._index(axis, firsts if self.rows is None else self.rows[firsts])), weights

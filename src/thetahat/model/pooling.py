@@ -7,18 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather, length, matvec, scatter, sum_over
-from thetahat.algebra.expr import (
-    DATA,
-    ONE,
-    ZERO,
-    Expr,
-    Values,
-    data,
-    equal,
-    leaves,
-    ordered,
-    where,
-)
+from thetahat.algebra.expr import DATA, ONE, ZERO, Expr, Values, data, equal, leaves, ordered, where
 from thetahat.arrays import Array
 from thetahat.families.base import Law
 from thetahat.model.bound import Model
@@ -75,13 +64,21 @@ def repeated_rows(exprs: list[Expr], values: Values, rows: Array | None) -> tupl
     size = len(columns[0])
     if size < _FEWEST_TO_MERGE or any(len(np.unique(column[:_PROBE])) > 0.9 * min(size, _PROBE) for column in columns):
         return None
-    cells = np.zeros(size, dtype=np.int64)
+    cells, count = np.zeros(size, dtype=np.int64), 1
     for column in columns:
-        distinct, codes = np.unique(column, return_inverse=True)
-        _, firsts, cells = np.unique(cells * len(distinct) + codes, return_index=True, return_inverse=True)
-        if len(firsts) > _WORTH_MERGING * size:
+        codes, width = _codes(column)
+        cells, count = (codes, width) if count == 1 else _codes(cells * width + codes)
+        if count > _WORTH_MERGING * size:
             return None
+    firsts = np.full(count, size)
+    np.minimum.at(firsts, cells, np.arange(size))
     return firsts, cells
+
+
+def _codes(column: Array) -> tuple[Array, int]:
+    """Each value's place among the distinct ones, and their number. NumPy's own inverse needs a far slower sort."""
+    distinct = np.unique(column)
+    return distinct.searchsorted(column), len(distinct)
 
 
 def reduced_regression(model: Model, observation: Observation, values: dict[Expr, Array]) -> Expr | None:

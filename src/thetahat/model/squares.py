@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from thetahat.algebra.axes import split_factor, sum_over
-from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, leaves, log, sqrt
+from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, leaves, log, sqrt, substitute
 from thetahat.model.domains import legal
 from thetahat.model.inputs import ROWS
 from thetahat.model.jacobian import linear_in
@@ -38,7 +38,8 @@ def squares_of(observation: Observation, counts: Expr | None) -> Squares | None:
     if known.varying or not coefficients or set(coefficients) & set(leaves([scale], SYMBOL)):
         return None
     weight = (ONE if counts is None else sqrt(counts)) / known
-    peak = sum_over(ROWS, law.mapped({mean: y, sd: known}.__getitem__).log_density(x), counts)
+    (height,) = substitute([law.mapped({mean: y, sd: known}.__getitem__).log_density(x)], {y - y: ZERO})
+    peak = sum_over(ROWS, height, counts)
     peak += legal(law.mapped({mean: ZERO, sd: scale}.__getitem__)) - sum_over(ROWS, ONE, counts) * log(scale)
     return Squares(
         y * weight, mean * weight, tuple(coefficients), linear_in(mean, coefficients) == coefficients, scale, peak

@@ -189,6 +189,8 @@ def parse(text: str) -> Node:
     try:
         return _Converter(text, atoms).node(ast.parse("".join(source).strip(), mode="eval").body, 0)
     except SyntaxError:
+        if any(word == "=" and not depth for _, word, depth in tokens(text)):
+            raise ModelError(f"cannot read {excerpt(text)}: to compare, write '==', as in site == \"north\"") from None
         raise ModelError(
             f"cannot read {excerpt(text)}: an operator, a comma or a value is missing or out of place. "
             "Write products with '*', and put a column name that has spaces in `backticks`"

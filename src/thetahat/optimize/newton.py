@@ -77,6 +77,14 @@ def holding(factor: Array, held: Array) -> Array:
     return factor @ basis * (np.arange(len(held)) >= held.sum())
 
 
+def full_axes(kernel: Kernel, peak: Peaks) -> Array:
+    """For one very flat maximum, whose axes the climb has kept shorter than a standard error."""
+    with np.errstate(all="ignore"):
+        bend = measure(kernel, peak.point[None], peak.factor[None], _PROBE)[2][0]
+    curvature, rotation = np.linalg.eigh(np.nan_to_num(bend))
+    return peak.factor @ rotation / np.sqrt(curvature) if curvature[0] > 0 else peak.factor
+
+
 def _measure_closely(kernel: Kernel, point: Array, factor: Array) -> tuple[Array, Array, Array, Array]:
     """A kernel that knows its own curvature is spared the probes."""
     if not hasattr(kernel, "curvature"):
@@ -114,7 +122,7 @@ def approach(kernel: Kernel, start: Array, factor: Array, bounded: Array, tolera
     Nothing is verified here. A series stays at its last good point once a step fails or the surface is not concave.
     """
     offsets = _PROBE / 10 * _stencil(len(bounded))[: len(bounded) + 1]
-    point, trial, value, going = start, start, -np.inf, np.ones(len(start), dtype=bool)
+    point, trial, value, going = start, start, np.array(-np.inf), np.ones(len(start), dtype=bool)
     # The slower half is left to the climb, unless that is too rough to hide how far the batch let each one go.
     stragglers = (len(start) - 1) // 2 if tolerance <= TOLERANCE else 0
     with np.errstate(all="ignore"):

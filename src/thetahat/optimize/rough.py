@@ -37,10 +37,14 @@ def _is_corner(target: Target, point: Array, value: float) -> bool:
 
 def polish(target: Target, point: Array) -> tuple[Array, float]:
     """Nelder-Mead, restarted with a fresh simplex until it gains nothing."""
-    size, value = len(point), float(target.log_density(point[None, None])[0, 0])
+    size, start = len(point), target.starts[0, 0]
+    value, at_start = target.log_density(np.array([[point, start]]))[0].tolist()
+    # A climb wanders along a level top, of which a start in closed form is the conventional point.
+    if unmoved := at_start >= value - 1e-10:
+        point, value = start, at_start
     factor, measured = broad_factor(target, point)
     factor = factor if measured else np.diag(target.spread[0])
-    if measured and size <= 2 and (point == target.starts[0, 0]).all() and _is_corner(target, point, value):
+    if measured and size <= 2 and unmoved and _is_corner(target, point, value):
         return point, value
     from scipy.optimize import minimize
 

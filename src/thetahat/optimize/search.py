@@ -19,13 +19,17 @@ ROUGHLY = 1e-2
 _MANY_LONE_PEAKS, _MOST_ANNEALINGS, _SAME_HEIGHT = 8, 4, 1e-6
 
 
+def _rough_axes(target: Target) -> Array:
+    return np.where(np.eye(target.dimension), target.spread[:, None], 0)
+
+
 def climb_from(
     target: Target, starts: Array, iterations: int = 200, factor: Array | None = None, tolerance: float = TOLERANCE
 ) -> Peaks:
     """Climb from points of shape (series, starts, dimension). The peaks have those two leading axes."""
     series, count, dimension = starts.shape
     if factor is None:
-        factor = target.spread.repeat(count, 0)[:, None] * np.eye(dimension)
+        factor = _rough_axes(target).repeat(count, 0)
     kernel = target.kernel if count == 1 else target.kernel.select(np.arange(series).repeat(count))
     peaks = climb(kernel, starts.reshape(-1, dimension), factor, target.coordinates.bounded, iterations, tolerance)
     return peaks.map(lambda x: x.reshape(series, count, *x.shape[1:]))
@@ -33,7 +37,7 @@ def climb_from(
 
 def climb_once(target: Target, iterations: int, tolerance: float = TOLERANCE) -> Peaks:
     """From a best guess that is known to be good."""
-    start, factor = target.starts[:, 0], target.spread[:, None] * np.eye(target.dimension)
+    start, factor = target.starts[:, 0], _rough_axes(target)
     # With sufficient statistics the guess is usually the answer. An exact curvature is cheaper than differences.
     if (target.cost > 1 or tolerance > TOLERANCE) and not hasattr(target.kernel, "curvature"):
         start, factor = approach(target.kernel, start, factor, target.coordinates.bounded, tolerance)

@@ -13,14 +13,17 @@ from thetahat.algebra.expr import (
     DATA,
     SYMBOL,
     Expr,
+    Op,
     Values,
     absolute,
+    add,
     leaves,
     less,
     less_equal,
     maximum,
     minimum,
     ordered,
+    subtract,
 )
 from thetahat.algebra.functions import cos, sin
 from thetahat.arrays import Array
@@ -71,19 +74,19 @@ class Trials:
 
 
 @lru_cache(maxsize=512)
-def _company(expr: Expr, unknown: Expr) -> list[tuple[str, list[Expr]]]:
+def _company(expr: Expr, unknown: Expr) -> list[tuple[Op | None, list[Expr]]]:
     """Where the parameter first meets the rows: the operation, and the data on its other side."""
-    found = []
+    found: list[tuple[Op | None, list[Expr]]] = []
     for part in ordered([expr]):
         if part.axis and any(not arg.axis and unknown in leaves([arg], SYMBOL) for arg in part.args):
             inner = ordered(part.args, stop=lambda each: not each.varying)
-            found.append((part.op.name, [each for each in inner if each.axis == expr.axis and not each.varying]))
+            found.append((part.op, [each for each in inner if each.axis == expr.axis and not each.varying]))
     return found
 
 
 def trials_for(expr: Expr, unknown: Expr, values: Values, target: Array, domain: Domain, prior: Law | None) -> Trials:
     """`values` holds one series, and 1 for each parameter."""
-    company = _company(expr, unknown) or [("", [leaf for leaf in leaves([expr], DATA) if leaf.axis == expr.axis])]
+    company = _company(expr, unknown) or [(None, [leaf for leaf in leaves([expr], DATA) if leaf.axis == expr.axis])]
     units, spans = [1.0, float(np.std(target)) or 1.0], []
     for operation, columns in company:
         for column in evaluate_all(columns, values):
@@ -91,8 +94,8 @@ def trials_for(expr: Expr, unknown: Expr, values: Values, target: Array, domain:
             if 0 < size < np.inf:
                 spread = spread or size
                 # A divisor enters as a factor, so a product leaves both units open.
-                units += [spread, 1 / spread, 1 / size] if operation != "subtract" else [size]
-                spans += [(float(column.min()), float(column.max()))] * (3 if operation in ("add", "subtract") else 1)
+                units += [spread, 1 / spread, 1 / size] if operation is not subtract else [size]
+                spans += [(float(column.min()), float(column.max()))] * (3 if operation in (add, subtract) else 1)
     return Trials(units, spans, _frequencies(expr, unknown, values), _knots(expr, unknown, values), domain, prior)
 
 

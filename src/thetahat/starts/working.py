@@ -38,7 +38,8 @@ def argument_unit(argument: Argument, value: Array, law: Law, sample: Sample) ->
     """About how far one observation leaves this argument in doubt."""
     if argument.role == "location":
         sd = _linked(law, argument, sample).sd
-        return sd if sd.all() else np.where(sd > 0, sd, np.where(value == 0, 1, np.abs(value)))
+        usable = (sd > 0) & (sd < np.inf)
+        return sd if usable.all() else np.where(usable, sd, np.where(value == 0, 1, np.abs(value)))
     room = np.minimum(value - argument.lower, argument.upper - value)
     return np.where(np.isfinite(room), room, 1.0)
 
