@@ -39,6 +39,18 @@ def test_many_modes_go_to_tempering_with_their_weights_right():
         assert_mean(fit.draws["m"] < cut, *on_grid(log_density, m < cut))
 
 
+def test_only_a_nearly_normal_posterior_gets_the_close_proposal():
+    counts = np.random.default_rng(0).poisson([[8], [0], [20], [0]], (4, 100))
+    counts[1, 0], counts[3, :2] = 1, 1
+    fits = th.fit(counts, "poisson(m); m ~ gamma(shape=0.5, scale=100)", axis=1, seed=0, draws=20_000)
+    for row, y in enumerate(counts):
+        exact, draws = stats.gamma(0.5 + y.sum(), scale=1 / 100.01), fits[row].draws["m"]
+        assert (fits[row].diagnostics["acceptance_rate"] > 0.9) == (y.sum() > 100)
+        assert_mean(draws, exact.mean())
+        for p in (0.002, 0.5, 0.998):
+            assert_mean(draws < exact.ppf(p), p)
+
+
 def test_a_funnel_goes_to_nuts():
     rng = np.random.default_rng(0)
     design, y = rng.normal(size=(10, 6)), rng.normal(size=10)

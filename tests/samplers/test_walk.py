@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from thetahat.diagnostics import diagnose
-from thetahat.samplers.independence import walk
+from thetahat.samplers.independence.chain import walk
 
 
 def test_a_proposal_of_equal_weight_is_always_taken():
