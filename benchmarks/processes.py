@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +26,22 @@ def process(*arguments):
     return milliseconds(run, 4)
 
 
-@case("thetahat compare, 1,000 values", IMPORTS, 1 / 1.5)
-def compare():
+def command(baseline, name, *arguments):
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "sample.csv")
-        pd.DataFrame(workload("B1")[0]).to_csv(path, index=False)
-        return process("-m", "thetahat", "compare", path, "invgamma"), process("-c", IMPORTS)
+        pd.DataFrame(workload("B1")[0]).to_csv(path := Path(folder, "sample.csv"), index=False)
+        words = [word.format(folder) for word in arguments]
+        return process("-m", "thetahat", name, path, *words), process("-c", baseline)
+
+
+for goal, *words in (
+    (1, "fit", "gev", "--return-level", "100"),
+    (1 / 1.5, "compare", "invgamma"),
+    (1 / 1.5, "rank"),
+):
+    case(f"thetahat {words[0]}, 1,000 values", IMPORTS, goal)(partial(command, IMPORTS, *words))
+case("thetahat fit --report", f"{IMPORTS}, matplotlib.pyplot", 1 / 1.5)(
+    partial(command, f"{IMPORTS}, matplotlib.pyplot", "fit", "gev", "--report", "{}/fit.html")
+)
 
 
 @case("thetahat --help", IMPORTS, 5)
@@ -38,12 +49,18 @@ def help_text():
     return process("-m", "thetahat", "--help"), process("-c", IMPORTS)
 
 
-@case("read and fit 10 million rows", "pandas.read_csv alone", 1 / 1.5)
-def large_file():
+def large_file(model):
     import pyarrow
     from pyarrow import csv
 
+    rng, rows = np.random.default_rng(0), 10**7
+    columns = {"y": rng.gamma(3, 2, rows).round(6)}
+    if "site" in model:
+        columns["site"] = pyarrow.array([f"site{i}" for i in range(20)]).take(rng.integers(20, size=rows))
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "large.csv")
-        csv.write_csv(pyarrow.table({"x": np.random.default_rng(0).gamma(3, 2, 10**7).round(6)}), path)
-        return milliseconds(lambda: th.fit(path, "gamma")), milliseconds(lambda: pd.read_csv(path))
+        csv.write_csv(pyarrow.table(columns), path := Path(folder, "large.csv"))
+        return milliseconds(lambda: th.fit(path, model)), milliseconds(lambda: pd.read_csv(path))
+
+
+case("read and fit 10 million rows", "pandas.read_csv alone", 1 / 1.5)(partial(large_file, "gamma"))
+case("the same with a text factor", "pandas.read_csv alone", 1 / 1.5)(partial(large_file, "y ~ site"))

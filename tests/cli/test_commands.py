@@ -261,3 +261,12 @@ def test_every_flag_that_a_message_can_name_exists():
     spelled = {as_flags(f"{keyword}=") for keyword in KEYWORDS}
     flags = {name for each in main.commands["fit"].params if isinstance(each, click.Option) for name in each.opts}
     assert spelled <= flags
+
+
+def test_a_query_at_several_values_of_a_covariate(record, run):
+    command = 'fit line.csv "y ~ normal(a*x + b, sd)" --expect x --at x=0,10'
+    found = record(command)
+    a, b, _ = found["params"].values()
+    assert [each["at"] for each in found["queries"]] == [{"x": "0"}, {"x": "10"}]
+    assert [each["estimate"] for each in found["queries"]] == pytest.approx([b, 10 * a + b])
+    assert "expect(x, x=10)" in run(command)

@@ -66,5 +66,5 @@ def test_errors_name_what_is_missing(monkeypatch):
     with pytest.raises(th.ModelError, match="mcmc"):
         th.fit(X, "gamma").to_arviz()
     monkeypatch.setitem(sys.modules, "arviz", None)
-    with pytest.raises(ImportError, match=r"thetahat\[arviz\]"):
+    with pytest.raises(ImportError, match=r"pip install .*\[arviz\]"):
         th.fit(X, "gamma", method="mcmc", seed=0).to_arviz()

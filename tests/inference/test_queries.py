@@ -173,3 +173,14 @@ def test_asking_about_each_series_best_candidate_with_an_array():
     for group, family in (("a", "lognormal"), ("b", "normal")):
         expected = rankings[group][family].quantile([0.5, 0.9]).estimate
         assert found.loc[group, family]["estimate"].to_numpy() == pytest.approx(expected)
+
+
+def test_the_elements_of_an_answer_are_labelled_and_a_column_points_to_its_coefficient():
+    rng = np.random.default_rng(0)
+    fit = th.fit({"g": ["a", "b"] * 20, "y": rng.normal(size=40)}, "y ~ g")
+    found = fit.quantile([0.1, 0.9], at={"g": ["a", "b"]})
+    assert "p = 0.9  g = b" in repr(found)
+    assert found.to_frame().loc[(0.9, "b"), "upper"] == pytest.approx(fit.quantile(0.9, at={"g": "b"}).upper)
+    assert fit.interval().to_frame()["se"].to_dict() == fit.se
+    with pytest.raises(th.ModelError, match=r"did you mean 'coef\[g\[T.b\]\]'"):
+        fit.interval("g")

@@ -8,6 +8,7 @@ from functools import cache
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from scipy import optimize, stats
@@ -325,3 +326,32 @@ def test_nested_groups_are_held_at_a_combination_that_occurs():
     plots = np.arange(N) % 12
     fit = th.fit({**DATA, "site": plots // 3, "plot": plots}, "y ~ x + (1 | site/plot)", method="mle")
     assert "at site = 0, plot = 0" in words(fit.plot("curve"))
+
+
+@pytest.mark.parametrize(
+    ("doses", "scale"), [([0, 0.01, 0.1, 1, 10], "symlog"), ([0.01, 0.1, 1, 10], "log"), (range(9), "linear")]
+)
+def test_a_series_of_dilutions_gets_a_log_axis(doses, scale):
+    dose = np.repeat(doses, 4)
+    data = {"dose": dose, "y": np.random.default_rng(0).normal(dose / (1 + dose), 0.05)}
+    (ax,) = th.fit(data, "y ~ normal(top*dose/(k + dose), sd)").plot("curve").axes
+    assert ax.get_xscale() == scale
+    assert ax.get_xlim()[0] < dose.min() and dose.max() < ax.get_xlim()[1]
+
+
+def test_rivals_for_truncated_data_are_not_drawn_apart_by_what_truncation_hid():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"y": rng.lognormal(0, 1.5, 3000), "least": rng.choice([1.0, 2.0], 3000)}).query("y > least")
+    ranking = th.rank(data, ["lognormal", "weibull"], response="y ~ truncated(..., lower=least)")
+    assert abs(np.diff([fit.cdf(1).estimate for fit in ranking])) > 0.1
+    first, second = (line.get_ydata() for line in ranking.plot().axes[0].lines[-2:])
+    assert np.nanmax(abs(first - second)) < 0.02
+
+
+def test_groups_are_drawn_by_name_and_a_kind_needs_one_of_them():
+    fits = th.fit(DATA, "life ~ weibull", by="g")
+    shape, _ = fits.plot().axes
+    assert shape.collections[0].get_offsets()[:, 0].tolist() == fits.params["shape"].tolist()
+    assert [each.get_text() for each in shape.get_yticklabels()] == list(fits)
+    with pytest.raises(th.ModelError, match="for one group"):
+        fits.plot("qq")

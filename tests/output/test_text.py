@@ -211,3 +211,8 @@ def test_json_is_strict():
         "b": [[1.5, None]],
         "3": 2,
     }
+
+
+def test_a_last_column_of_remarks_stays_beside_its_row():
+    text = Grid("", ["name", "a", "b", "remark"], [["x", "1.5", "2.5", "long " * 10]]).text(30)
+    assert text.count("name") == 1

@@ -136,7 +136,7 @@ questions = together(
     flag("Queries", "--cdf", "X", "The probability of a value at or below X.", values.numbers),
     flag("Queries", "--sf", "X", "The probability of a value above X.", values.numbers),
     flag("Queries", "--expect", "EXPRESSION", 'The mean of an expression in x, as "min(x, 1e6)".', multiple=True),
-    flag("Queries", "--at", "COLUMN=VALUE", "The covariates at which to answer.", values.cells_by_name),
+    flag("Queries", "--at", "COLUMN=VALUE", "Where to answer, such as year=2030,2050.", values.cells_by_name),
     flag("Queries", "--level", "P", "Of the intervals. [default: 0.95]", default=0.95, callback=values.probability),
     flag("Queries", "--interval", "KIND", "profile, wald or bootstrap; for a posterior, equal_tailed or hdi."),
     flag("Queries", "--gof", None, "Test the goodness of fit.", is_flag=True),

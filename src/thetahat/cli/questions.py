@@ -4,14 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import click
 
 import thetahat as th
 from thetahat.cli.spelling import as_flags
 
+_QUERIES = ("quantile", "return_level", "cdf", "sf", "expect")
 _FIGURES = ("estimate", "se", "lower", "upper")
+
+
+class Query(NamedTuple):
+    """`at` has the covariates that differ from one query to the next."""
+
+    name: str
+    argument: float | str
+    at: tuple[tuple[str, str], ...]
+
+    def __str__(self) -> str:
+        argument = self.argument if isinstance(self.argument, str) else format(self.argument, ".15g")
+        return f"{self.name}({', '.join([argument, *map('='.join, self.at)])})"
 
 
 @dataclass(frozen=True)
@@ -21,7 +35,7 @@ class Questions:
     cdf: Sequence[float]
     sf: Sequence[float]
     expect: Sequence[str]
-    at: dict[str, str] | None
+    at: dict[str, list[str]]
     level: float
     interval: str | None
     gof: bool
@@ -29,9 +43,17 @@ class Questions:
     predict_kind: str
 
     @property
-    def queries(self) -> list[tuple[str, float | str]]:
-        names = ("quantile", "return_level", "cdf", "sf", "expect")
-        return [(name, argument) for name in names for argument in getattr(self, name)]
+    def held(self) -> dict[str, str]:
+        return {name: values[0] for name, values in self.at.items() if len(values) == 1}
+
+    @property
+    def queries(self) -> list[Query]:
+        """Each is asked at every combination of the covariates' values."""
+        varied = [[(name, value) for value in values] for name, values in self.at.items() if len(values) > 1]
+        return [Query(name, x, at) for name in _QUERIES for x in getattr(self, name) for at in product(*varied)]
+
+    def where(self, query: Query) -> dict[str, str] | None:
+        return self.held | dict(query.at) or None
 
     def check(self) -> None:
         if self.at and not self.queries:
@@ -44,10 +66,11 @@ class Questions:
         else:
             subjects = {"": result.best if isinstance(result, th.Ranking) else result}
         found = Answers(self, best=result.names[0] if isinstance(result, th.Ranking) else "")
+        for query, (method, subject) in product(self.queries, subjects.items()):
+            ask = getattr(subject, query.name)
+            answer = ask(query.argument, level=self.level, kind=self.interval, at=self.where(query))
+            (found.intervals if isinstance(subject, th.Fit) else found.frames)[method, query] = answer
         for method, subject in subjects.items():
-            for name, argument in self.queries:
-                answer = getattr(subject, name)(argument, level=self.level, kind=self.interval, at=self.at)
-                (found.intervals if isinstance(subject, th.Fit) else found.frames)[method, name, argument] = answer
             if self.gof:
                 found.tests[method] = subject.gof()
             if self.new_data is not None:
@@ -59,10 +82,6 @@ class Questions:
         frame = fit.predict(self.new_data, self.predict_kind, level=self.level)
         rows = self.new_data.iloc[frame.index % len(self.new_data)].reset_index(drop=True)
         return rows.rename(columns={name: f"{name}_given" for name in frame.columns}).join(frame)
-
-
-def _call(name: str, argument: float | str) -> str:
-    return f"{name}({argument if isinstance(argument, str) else format(argument, '.15g')})"
 
 
 def _rows(frame: Any) -> list[dict[str, Any]]:
@@ -78,40 +97,38 @@ class Answers:
 
     questions: Questions
     best: str
-    intervals: dict[tuple[str, str, float | str], Any] = field(default_factory=dict)
-    frames: dict[tuple[str, str, float | str], Any] = field(default_factory=dict)
+    intervals: dict[tuple[str, Query], Any] = field(default_factory=dict)
+    frames: dict[tuple[str, Query], Any] = field(default_factory=dict)
     tests: dict[str, Any] = field(default_factory=dict)
     predictions: dict[str, Any] = field(default_factory=dict)
 
     def blocks(self, width: int, with_predictions: bool) -> Iterator[str]:
-        from thetahat.output.frames import frame_grid, intervals_grid
-        from thetahat.output.numbers import percent
+        from thetahat.inference.interval import percent
+        from thetahat.output.frames import answers_grid, frame_grid, intervals_grid
 
+        asked, at = self.questions, ", ".join(map(" = ".join, self.questions.held.items()))
         if self.intervals:
-            at = ", ".join(f"{name} = {value}" for name, value in (self.questions.at or {}).items())
-            order = sorted(self.intervals, key=lambda key: self.questions.queries.index(key[1:]))
-            labelled = {f"{_call(*key[1:])} {key[0]}".strip(): self.intervals[key] for key in order}
+            labelled = {f"{query} {method}".strip(): answer for (method, query), answer in self.intervals.items()}
             title = " ".join(filter(None, [self.best and f"From the best fit, {self.best}.", at and f"At {at}:"]))
             yield intervals_grid(title, labelled).reworded(as_flags).text(width)
-        for (_, name, argument), frame in self.frames.items():
-            yield frame_grid(_call(name, argument), frame, most=20).text(width)
+        for (_, query), frame in self.frames.items():
+            yield answers_grid(f"{query}{at and f' at {at}'}", frame, asked.level).reworded(as_flags).text(width)
         for method, tests in self.tests.items():
             yield f"{method and f'{method}: '}{tests!r}"
         for method, frame in self.predictions.items() if with_predictions else ():
-            what, level = self.questions.predict_kind, percent(self.questions.level)
-            title = f"Predicted {what}{method and f' by {method}'}, with {level} intervals"
+            title = f"Predicted {asked.predict_kind}{method and f' by {method}'}, with {percent(asked.level)} intervals"
             yield frame_grid(title, frame).text(width)
 
     def added_to(self, record: dict[str, Any]) -> dict[str, Any]:
         def of(method: str) -> dict[str, Any]:
             return record[method] if method else record
 
-        for (method, name, argument), answer in (self.intervals | self.frames).items():
-            if (method, name, argument) in self.frames:
+        for (method, query), answer in (self.intervals | self.frames).items():
+            if self.frames:
                 figures = {"groups": _rows(answer)}
             else:
                 figures = {key: getattr(answer, key) for key in (*_FIGURES, "level", "kind", "notes")}
-            asked = {"query": name, "argument": argument, "at": self.questions.at}
+            asked = {"query": query.name, "argument": query.argument, "at": self.questions.where(query)}
             of(method).setdefault("queries", []).append(asked | figures)
         for method, tests in self.tests.items():
             of(method)["gof"] = tests.to_dict()
@@ -123,21 +140,21 @@ class Answers:
         """What --output writes: the predictions if there are any, and otherwise the result's table and the answers."""
         import pandas as pd
 
-        from thetahat.output.numbers import percent
+        from thetahat.inference.interval import percent
 
         if self.predictions:
             if "" in self.predictions:
                 return self.predictions[""]
             return pd.concat(self.predictions, names=["method", "row"]).droplevel("row")
         if not isinstance(result, th.Fit):
-            answers = [frame.add_prefix(f"{_call(*key[1:])}_") for key, frame in self.frames.items()]
+            answers = [frame.add_prefix(f"{query}_") for (_, query), frame in self.frames.items()]
             table = result.table.join(answers) if answers else result.table
-            for (method, name, argument), answer in self.intervals.items():
+            for (method, query), answer in self.intervals.items():
                 for key in _FIGURES:
-                    table.loc[method or self.best, f"{_call(name, argument)}_{key}"] = getattr(answer, key)
+                    table.loc[method or self.best, f"{query}_{key}"] = getattr(answer, key)
             return table
         summary = result.summary(level=self.questions.level, kind=self.questions.interval)
-        for (_, name, argument), answer in self.intervals.items():
+        for (_, query), answer in self.intervals.items():
             cells = [*(getattr(answer, key) for key in _FIGURES), f"{percent(answer.level)} {answer.kind}"]
-            summary.loc[_call(name, argument), [*_FIGURES, "interval"]] = cells
+            summary.loc[str(query), [*_FIGURES, "interval"]] = cells
         return summary

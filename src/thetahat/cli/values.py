@@ -54,9 +54,14 @@ def numbers_by_name(_: click.Context, __: click.Parameter, texts: tuple[str, ...
     return {name: _number(text) for name, text in _by_name(_items(texts), "=", "a=1.5").items()} or None
 
 
-def cells_by_name(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str] | None:
-    """The values stay text, and are read as the cells of a file are: 1990 is a number, and 007 a label."""
-    return _by_name(_items(texts), "=", "year=2050") or None
+def cells_by_name(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]]:
+    """A name may have several values. They stay text, and are read as cells are: 1990 is a number, and 007 a label."""
+    found: dict[str, list[str]] = {}
+    for item in _items(texts):
+        if "=" in item or not found:
+            ((name, item),) = _by_name([item], "=", "year=2050").items()
+        found.setdefault(name, []).append(item)
+    return found
 
 
 def priors(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str] | None:

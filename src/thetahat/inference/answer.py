@@ -80,6 +80,8 @@ def along_range(centre: Array, step: Array, span: tuple[Array | float, Array | f
     """`centre` moved by `step` on the log or logit scale that keeps it inside the span."""
     lower, upper = span
     with np.errstate(all="ignore"):
+        if np.isinf(lower).all() and np.isinf(upper).all():
+            return centre + step
         below, above = centre - lower, upper - centre
         both = lower + (below + above) * special.expit(np.log(below / above) + step / below + step / above)
         moved = np.select(
@@ -161,7 +163,9 @@ def _by_points(solutions: Sequence[Solution], quantity: Quantity, centre: Array,
 
 
 def _by_wald(solutions: Sequence[Solution], quantity: Quantity, points: Array, centre: Array, level: float) -> Answer:
-    se = uncertainty.wald_errors(quantity, points, np.array([each.estimate.covariance for each in solutions]))
+    matrices = [uncertainty.covariance(each) for each in solutions]
+    # With thousands of group effects, a copy of the matrix would cost more than the answer.
+    se = uncertainty.wald_errors(quantity, points, matrices[0][None] if len(matrices) == 1 else np.array(matrices))
     reach = np.array([critical_value(each, level) for each in solutions])[:, None] * se
     lower, upper = (along_range(centre[:, None], sign * reach[:, None], quantity.range)[:, 0] for sign in (-1, 1))
     return Answer(centre, se, lower, upper, "wald")

@@ -49,16 +49,20 @@ def _refuse_history(model: Model, exprs: list[Expr]) -> None:
         raise NotApplicableError("in this model a row depends on those before it; ask predict for the rows you want")
 
 
+def _about_groups(model: Model, absent: list[str]) -> str:
+    grouped = {each.symbol.axis for each in model.blueprint.parameters if each.latent}
+    hint = ". For a group that the fit has not seen, give any new label"
+    return hint * any(levels_axis(column) in grouped for column in absent)
+
+
 def read_rows(model: Model, exprs: list[Expr], table: Table) -> dict[Expr, Array]:
     """The model's values, with the table's rows in place of its own, as far as these expressions need them."""
     _refuse_history(model, exprs)
     columns = columns_of(model, exprs)
     if absent := [column for column in columns if column not in table.names]:
-        grouped = {each.symbol.axis for each in model.blueprint.parameters if each.latent}
-        hint = ". For a group that the fit has not seen, give any new label"
         raise DataError(
             f"the new data lack {listing(map(repr, absent))}; they have {listing(map(repr, table.names))}"
-            + hint * any(levels_axis(column) in grouped for column in absent)
+            + _about_groups(model, absent)
         )
     for column in columns:
         numeric = model.table.kind(column) == "number" == table.kind(column)
@@ -82,7 +86,8 @@ def read_at(model: Model, exprs: Iterable[Expr], at: At) -> dict[Expr, Array]:
             raise ModelError(f"in at=: {unknown('covariate', name, columns)}" + ("" if columns else "; none is needed"))
     if absent := [column for column in columns if column not in given]:
         example = ", ".join(f'"{column}": ...' for column in columns)
-        raise ModelError(f"the answer depends on {listing(map(repr, absent))}; say where, with at={{{example}}}")
+        advice = f"say where, with at={{{example}}}{_about_groups(model, absent)}"
+        raise ModelError(f"the answer depends on {listing(map(repr, absent))}; {advice}")
     return read_rows(model, exprs, as_rows({name: given[name] for name in columns} or [0.0]))
 
 

@@ -143,10 +143,7 @@ def _to_judge(solution: Solution) -> tuple[Solution, list[str]]:
 def _calibrate(solution: Solution, model: Model, discrepancy: Discrepancy, count: int) -> tuple[Array, Array]:
     """The statistics of the data and of each simulated sample; for a posterior, both at each of `count` draws."""
     draws, rng = solution.draws, np.random.default_rng([solution.options.seed, 3])
-    if draws is None:
-        truths, observed = np.repeat(solution.point, count, axis=0), [discrepancy.of(model, solution.point)]
-    else:
-        truths, observed = draws[0, np.linspace(0, draws.shape[1] - 1, count).astype(int), None], []
+    truths, observed = solution.some_points(count), [discrepancy.of(model, solution.point)] if draws is None else []
     simulated, draw = [], draw_censored if model.blueprint.observations[0].response.censored else draw_responses
     with task("Goodness of fit", count) as advance:
         for part in np.array_split(truths, min(count, -(-count * model.rows // _CHUNK))):

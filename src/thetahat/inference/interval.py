@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from thetahat.errors import ModelError, unknown
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+FIGURES = ("estimate", "se", "lower", "upper")
 KINDS = ("profile", "wald", "bootstrap", "equal_tailed", "hdi")
 _TITLES = {"wald": "Wald", "equal_tailed": "equal-tailed", "hdi": "highest-density"}
 _MOST_LINES = 40
@@ -23,9 +27,14 @@ def checked_level(level: Any) -> float:
     return float(level)
 
 
-def label(level: float, kind: str) -> str:
+def percent(share: float) -> str:
+    """A level such as 0.95 or 0.999, in full."""
+    return f"{100 * share:.10g}%"
+
+
+def label(level: float, kind: str, noun: str = " interval") -> str:
     """Such as "95% profile interval"."""
-    return f"{100 * level:.10g}% {_TITLES.get(kind, kind)} interval"
+    return f"{percent(level)} {_TITLES.get(kind, kind)}{noun}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +42,7 @@ class Interval:
     """It unpacks as (lower, upper), and `float` gives the estimate. An array argument makes each number an array.
 
     An end is infinite, or an end of the range, where the data set no limit; it is NaN where none could be found.
+    `given` has the arguments and covariates that tell the elements of an array apart.
     """
 
     name: str
@@ -43,6 +53,7 @@ class Interval:
     level: float
     kind: str
     notes: tuple[str, ...] = ()
+    given: Mapping[str, Any] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.lower, self.upper))
@@ -50,9 +61,20 @@ class Interval:
     def __float__(self) -> float:
         return float(self.estimate)
 
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each element."""
+        import pandas as pd
+
+        frame = pd.DataFrame({key: np.ravel(getattr(self, key)) for key in FIGURES})
+        return frame.set_index([pd.Index(x, name=name) for name, x in self.given.items()]) if self.given else frame
+
     def _lines(self) -> list[str]:
-        columns = [np.ravel(each) for each in (self.estimate, self.se, self.lower, self.upper)]
-        return [_spell(*row) for row in zip(*(each[:_MOST_LINES].tolist() for each in columns), strict=True)]
+        columns = [np.ravel(getattr(self, key))[:_MOST_LINES].tolist() for key in FIGURES]
+        lines = [_spell(*row) for row in zip(*columns, strict=True)]
+        for name, values in reversed(list(self.given.items())):
+            texts = [f"{name} = {f'{x:.10g}' if isinstance(x, float) else x}" for x in values[:_MOST_LINES]]
+            lines = _beside(texts, lines)
+        return lines
 
     def __repr__(self) -> str:
         title, lines = label(self.level, self.kind), self._lines()
@@ -103,9 +125,19 @@ class Intervals(Mapping[str, Interval]):
 
     def __repr__(self) -> str:
         shown = list(self.values())[:_MOST_LINES]
-        width = max((len(each.name) for each in shown), default=0)
-        lines = [f"{each.name:<{width}}  {each._lines()[0]}" for each in shown]
+        lines = _beside([each.name for each in shown], [each._lines()[0] for each in shown])
         return _block(f"{label(self.level, self.kind)}s", lines, len(self), self.notes)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each name."""
+        import pandas as pd
+
+        return pd.DataFrame({key: self._each(key) for key in FIGURES}).rename_axis("parameter")
+
+
+def _beside(names: list[str], lines: list[str]) -> list[str]:
+    width = max(map(len, names), default=0)
+    return [f"{name:<{width}}  {line}" for name, line in zip(names, lines, strict=True)]
 
 
 def _block(title: str, lines: list[str], total: int, notes: tuple[str, ...]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import combinations
 from numbers import Integral
 from typing import Any
 
@@ -49,20 +50,26 @@ class _PlugIn:
 
     def __init__(self, fitted: Fitted, point: Array, nearby: Array) -> None:
         self.concrete = fitted.concrete(point)
-        self.sources: dict[Expr, tuple[Array, Array]] = {}  # Each argument's standard error, and its direction.
+        self.errors: dict[Expr, Array] = {}
+        slopes = []
         for leaf, moved in fitted.concrete(nearby).values.items():
             if moved.ndim and moved.shape[1] > 1:
-                se = uncertainty.length_along(slopes := uncertainty.delta_slopes(moved), 1)[:, None]
-                self.sources[leaf] = se, slopes / np.where(se > 0, se, 1)
+                slopes.append(uncertainty.delta_slopes(moved))
+                self.errors[leaf] = se = uncertainty.length_along(slopes[-1], 1)[:, None]
+                slopes[-1] /= np.where(se > 0, se, 1)
+        self.correlations = [np.einsum("sar,sar->sr", *pair)[:, None] for pair in combinations(slopes, 2)]
 
     def __call__(self, function: Callable[[Concrete], Array]) -> tuple[Array, Array]:
         """Values and standard errors of shape (1, 1, rows)."""
-        law, values, total = self.concrete.law, self.concrete.values, np.zeros((1, 1, 1))
-        for leaf, (se, direction) in self.sources.items():
+        law, values, changes = self.concrete.law, self.concrete.values, []
+        for leaf, se in self.errors.items():
             around = values[leaf] + uncertainty.STEP * np.array([[1], [-1]]) * se
-            moved = function(Concrete(law, {**values, leaf: around})) + 0 * around
-            total = total + uncertainty.delta_slopes(moved) * direction
-        return function(self.concrete), uncertainty.length_along(total, 1)[:, None]
+            changes.append(uncertainty.delta_slopes(function(Concrete(law, {**values, leaf: around})) + 0 * around))
+        # In units of their sum, the changes can be squared whatever their size.
+        unit = sum(map(np.abs, changes), np.full((1, 1, 1), np.finfo(float).tiny))
+        shares = [each / unit for each in changes]
+        mixed = sum(2 * r * a * b for r, (a, b) in zip(self.correlations, combinations(shares, 2), strict=True))
+        return function(self.concrete), unit * np.sqrt(np.maximum(sum(each**2 for each in shares) + mixed, 0))
 
 
 def _variance(concrete: Concrete, fitted: Fitted, mean: Array) -> Array:

@@ -97,7 +97,7 @@ def response_names(model: Model) -> dict[Expr, str]:
 
 def replicate(solution: Solution, kind: str, count: int, seed: int | None = None) -> dict[str, Array]:
     """Data sets of shape (count, rows) by response. A point estimate stands in for a posterior that it lacks."""
-    model, draws = solution.model, solution.draws
+    model = solution.model
     if not isinstance(count, int) or count < 1 or count * model.rows > _MOST_VALUES:
         raise ModelError(f"draws must be a whole number from 1 to {_MOST_VALUES // model.rows:,.0f}, not {count!r}")
     rng = np.random.default_rng([solution.options.seed if seed is None else seed, 1])
@@ -106,9 +106,7 @@ def replicate(solution: Solution, kind: str, count: int, seed: int | None = None
         parameters = draw_priors(model, priors.each, np.full((count, 1, len(model.names)), np.nan), rng, priors.values)
     elif kind != "posterior":
         raise ModelError(unknown("kind of predictive draw:", kind, ["posterior", "prior"]))
-    elif draws is None:
-        parameters = np.repeat(solution.point, count, axis=0)
     else:
-        parameters = draws[0, np.linspace(0, draws.shape[1] - 1, count).astype(int), None]
+        parameters = solution.some_points(count)
     names = response_names(model)
     return {names[key]: sample[:, 0] for key, sample in draw_responses(model, parameters, rng).items()}

@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.algebra.axes import length
 from thetahat.algebra.expr import Expr, substitute
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, unknown
+from thetahat.errors import ModelError, listing, unknown
 from thetahat.inference import quantity as quantities
 from thetahat.inference.answer import Answer, answer, over_population
 from thetahat.inference.concrete import X
@@ -27,7 +27,7 @@ from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.inputs import ROWS
 
-_ARGUMENTS = {"quantile": "p", "return_level": "the period", "cdf": "x", "sf": "x"}
+_ARGUMENTS = {"quantile": "p", "return_level": "period", "cdf": "x", "sf": "x"}
 
 
 def of_parameters(solution: Solution, places: Array | None = None) -> Quantity:
@@ -58,11 +58,13 @@ def every_interval(solution: Solution, level: float, kind: str | None, patient: 
     return Intervals(_elements(solution.names, answers, level), level, answers[0].kind)
 
 
-def _shaped(name: str, found: Answer, shape: tuple[int, ...], level: float, notes: tuple[str, ...] = ()) -> Interval:
+def _shaped(name: str, found: Answer, shape: tuple[int, ...], level: float, *given: At) -> Interval:
     estimate, se, lower, upper = (
         each.reshape(shape) if shape else each.item() for each in (found.estimate, found.se, found.lower, found.upper)
     )
-    return Interval(name, estimate, se, lower, upper, level, found.kind, (*found.notes, *notes))
+    columns = {key: np.ravel(x) for each in given for key, x in checked_at(each).items() if np.ndim(x)}
+    varying = {key: x for key, x in columns.items() if shape and x.size == found.estimate.size}
+    return Interval(name, estimate, se, lower, upper, level, found.kind, found.notes, varying)
 
 
 def _answerer(solution: Solution, at: At) -> tuple[Solution, Callable[[Quantity, float, str | None], Answer]]:
@@ -85,6 +87,8 @@ def named(solution: Solution, name: str, at: At) -> tuple[Quantity, list[str] | 
     if name in model.names:
         read_at(model, [], at)
         return of_parameters(solution, np.array([model.names.index(name)])), None
+    if name in model.blueprint.columns and (terms := [x for x in model.names if f"[{name}[" in x or f"[{name}]" in x]):
+        raise ModelError(f"{name!r} is a column; did you mean {listing(map(repr, terms), 'or', most=3)}?")
     expr, model = read_expression(model, name)
     if not expr.varying:
         raise ModelError(f"{name!r} has no parameter in it, so it has no interval")
@@ -108,7 +112,7 @@ def interval(
     found = respond(quantity, level, kind)
     if labels is not None:
         return Intervals(_elements(tuple(labels), [found], level), level, found.kind)
-    return _shaped(name, found, (quantity.size,) if quantity.size > 1 else (), level)
+    return _shaped(name, found, (quantity.size,) if quantity.size > 1 else (), level, at)
 
 
 def _numbers(question: str, argument: Any) -> Array:
@@ -128,8 +132,7 @@ def _numbers(question: str, argument: Any) -> Array:
 def _non_exceedance(solution: Solution, fitted: Fitted, period: Array) -> Array:
     """The law's probability that belongs to a return period."""
     peaks = solution.model.exceedances
-    rate = (peaks.per_year if peaks else solution.call.get("per_year")) or 1.0
-    rate *= peaks.share if peaks else 1
+    rate = solution.rate_of_values
     if (period * rate <= 1).any():
         reason = ", the mean time between values above the threshold" if peaks else ""
         raise ModelError(f"a return period must be longer than {1 / rate:.4g}{reason}, not {period.min():g}")
@@ -215,7 +218,9 @@ def ask(
     """`question` is quantile, return_level, cdf, sf or expect."""
     solution, respond = _answerer(solution, at)
     quantity, shape, notes = question_of(solution.model, [solution], question, argument, at)
+    found, text = respond(quantity, level, kind), argument
     if question != "expect":
-        spelled = [f"{x:g}" for x in np.ravel(argument).astype(float)[:7]]
-        argument = ", ".join(spelled if len(spelled) < 7 else [*spelled[:6], "..."])
-    return _shaped(f"{question}({argument})", respond(quantity, level, kind), shape, level, notes)
+        spelled = [f"{x:g}" for x in np.ravel(argument)[:7].astype(float)]
+        text = ", ".join(spelled if len(spelled) < 7 else [*spelled[:6], "..."])
+    found = replace(found, notes=(*found.notes, *notes))
+    return _shaped(f"{question}({text})", found, shape, level, {_ARGUMENTS.get(question, ""): argument}, at)

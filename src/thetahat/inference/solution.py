@@ -47,6 +47,21 @@ class Solution:
         size = float(self.model.sizes[0])
         return int(size) if size.is_integer() else size
 
+    @property
+    def per_year(self) -> float | None:
+        peaks = self.model.exceedances
+        return peaks.per_year if peaks else self.call.get("per_year")
+
+    @property
+    def rate_of_values(self) -> float:
+        """How many values of the law there are in a year, or else in a row."""
+        return (self.per_year or 1.0) * (self.model.exceedances.share if self.model.exceedances else 1)
+
+    def some_points(self, count: int) -> Array:
+        """Evenly spaced draws, or else the estimate again and again, with shape (count, 1, dimension)."""
+        points = self.point if self.draws is None else self.draws
+        return points[0, np.linspace(0, points.shape[1] - 1, count).astype(int), None]
+
     @cached_property
     def notes(self) -> tuple[str, ...]:
         return (

@@ -12,15 +12,13 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError
 from thetahat.inference.answer import choose_kind, quick_kind
 from thetahat.inference.expressions import coefficients
-from thetahat.inference.interval import checked_level
+from thetahat.inference.interval import FIGURES, checked_level, percent
 from thetahat.inference.queries import every_interval
-from thetahat.inference.regression import sandwich, statistics
+from thetahat.inference.regression import sandwich
 from thetahat.inference.solution import Solution
 
 if TYPE_CHECKING:
     import pandas as pd
-
-__all__ = ["Summary", "statistics", "summarise"]
 
 _DIAGNOSTICS = ("rhat", "ess_bulk", "ess_tail", "mcse")
 
@@ -40,7 +38,7 @@ class Summary:
         import pandas as pd
 
         frame = pd.DataFrame(self.columns, index=pd.Index(self.names, name="parameter"))
-        frame["interval"] = [f"{100 * self.level:.10g}% {kind}" for kind in self.kinds]
+        frame["interval"] = [f"{percent(self.level)} {kind}" for kind in self.kinds]
         frame.attrs.update(kind=self.kind, level=self.level, notes=self.notes)
         return frame
 
@@ -80,7 +78,7 @@ def _summarise(solution: Solution, level: float, kind: str | None, robust: bool,
         kind, notes = "wald", (f"The standard errors are robust ({name}).",)
     hurried = quick and kind is None
     found = every_interval(solution, level, quick_kind(solution, len(solution.names)) if hurried else kind, not hurried)
-    columns = {name: np.array(list(getattr(found, name).values())) for name in ("estimate", "se", "lower", "upper")}
+    columns = {name: np.array(list(getattr(found, name).values())) for name in FIGURES}
     more = _tests(solution, columns["estimate"], columns["se"]) if solution.draws is None else _diagnostics(solution)
     kinds = tuple(each.kind for each in found.values())
     return Summary(solution.names, columns | more, found.kind, level, kinds, (*found.notes, *notes))

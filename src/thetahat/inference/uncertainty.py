@@ -62,10 +62,11 @@ def delta_slopes(values: Array) -> Array:
 
 def length_along(vectors: Array, axis: int) -> Array:
     """The Euclidean norm. `hypot` is ten times slower, and is kept for squares that overflow or underflow."""
+    last = np.moveaxis(vectors, axis, -1)
     with np.errstate(all="ignore"):
-        found = np.sqrt(np.square(vectors).sum(axis))
+        found = np.sqrt(np.einsum("...i,...i", last, last))
     if (extreme := (found < 1e-150) | (found > 1e150)).any():
-        found[extreme] = np.hypot.reduce(np.moveaxis(vectors, axis, -1)[extreme], axis=1, initial=0)
+        found[extreme] = np.hypot.reduce(last[extreme], axis=1, initial=0)
     return found
 
 
@@ -106,6 +107,14 @@ def estimates(solution: Solution) -> Array:
         return solution.reported(solution.draws)[0].mean(0)
     finite, exact = solution.reported(np.array([[solution.estimate.point, with_limits(solution)]]))[0]
     return np.where(np.isnan(exact), finite, exact)
+
+
+def estimates_by_name(solution: Solution) -> dict[str, float]:
+    return dict(zip(solution.names, estimates(solution).tolist(), strict=True)) | solution.estimate.limits
+
+
+def errors_by_name(solution: Solution) -> dict[str, float]:
+    return dict(zip(solution.names, standard_errors(solution).tolist(), strict=True))
 
 
 def standard_errors(solution: Solution) -> Array:

@@ -78,7 +78,7 @@ class Grid:
     def _panel(self, columns: list[list[str]], width: int, is_first: bool) -> Iterator[str]:
         header, *lines = zip(*columns, strict=True)
         yield _GAP.join(header)
-        yield "-" * cell_len(_GAP.join(header))
+        yield "-" * min(cell_len(_GAP.join(header)), max(width, cell_len(_GAP.join(header).rstrip())))
         for row, cells in zip(self.rows, lines, strict=True):
             if not self._spans(row):
                 yield _GAP.join(cells)
@@ -97,9 +97,11 @@ class Grid:
         """Columns that do not fit in the width continue in a panel below."""
         labels, *columns = map(self._column_text, range(len(self.header)))
         panels = [[labels]]
+        # A last column of words, such as remarks, would mean little apart from the rest of its row.
+        remarks = None if self._is_numeric(len(columns)) else columns[-1:]
         for column in columns:
             used = sum(cell_len(each[0]) + len(_GAP) for each in panels[-1])
-            if len(panels[-1]) > 2 and used + cell_len(column[0]) > width:
+            if [column] != remarks and len(panels[-1]) > 2 and used + cell_len(column[0]) > width:
                 panels.append([labels])
             panels[-1].append(column)
         blocks = [

@@ -64,8 +64,3 @@ def p_value(p: float) -> str:
     if math.isnan(p):
         return ABSENT
     return f"{p:.4f}" if p >= 1e-4 else f"{p:.1e}" if p >= 1e-300 else "<1e-300"
-
-
-def percent(share: float) -> str:
-    """A level such as 0.95 or 0.999, in full."""
-    return f"{100 * share:.10g}%"

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from thetahat.inference.solution import Solution
-from thetahat.output.tables import default_priors, reported_errors, reported_estimates
+from thetahat.inference.uncertainty import errors_by_name, estimates_by_name
+from thetahat.output.tables import default_priors
 
 
 def fit_record(solution: Solution, *, level: float = 0.95, kind: str | None = None) -> dict[str, Any]:
     """A failed fit has no estimate, so its `params` are empty and `reached` holds where the search stopped."""
-    from thetahat.inference.summary import statistics, summarise
+    from thetahat.inference.regression import statistics
+    from thetahat.inference.summary import summarise
 
     estimate = solution.estimate
     record: dict[str, Any] = {
@@ -35,8 +37,8 @@ def fit_record(solution: Solution, *, level: float = 0.95, kind: str | None = No
         ends: dict[str, Any] = {end: columns[end] for end in ("lower", "upper")}
         notes += summary.notes
         record |= {
-            "params": reported_estimates(solution),
-            "se": reported_errors(solution),
+            "params": estimates_by_name(solution),
+            "se": errors_by_name(solution),
             "interval": {"kind": summary.kind, "level": summary.level, **ends},
             "tests": {key: columns[key] for key in ("t", "z", "p") if key in columns},
             "loglik": solution.loglik,

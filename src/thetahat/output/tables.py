@@ -32,11 +32,6 @@ _FORMATS: dict[str, Callable[[float], str]] = {
 }
 
 
-def kind_label(kind: str) -> str:
-    """The kind of an interval in words, such as "equal-tailed"."""
-    return label(0.5, kind).split()[1]
-
-
 def pattern(name: str) -> str:
     """What the levels of one term share: `u[...]` for `u[north]`, and `coef[g[...]]` for `coef[g[T.b]]`."""
     return re.sub(r"\[[^\[\]]*\]", "[...]", name)
@@ -118,19 +113,11 @@ def is_conditional(solution: Solution) -> bool:
     return math.isnan(solution.free_parameters)
 
 
-def reported_estimates(solution: Solution) -> dict[str, float]:
-    return dict(zip(solution.names, uncertainty.estimates(solution).tolist(), strict=True)) | solution.estimate.limits
-
-
-def reported_errors(solution: Solution) -> dict[str, float]:
-    return dict(zip(solution.names, uncertainty.standard_errors(solution).tolist(), strict=True))
-
-
 def comparison_grid(outcomes: Mapping[str, Solution | str], truth: Mapping[str, float]) -> Grid:
     """A row for each method and for the truth. An outcome that is text is the reason why there is no fit."""
     solved = {method: each for method, each in outcomes.items() if isinstance(each, Solution)}
-    estimates = {method: reported_estimates(each) for method, each in solved.items()}
-    errors = {method: reported_errors(each) for method, each in solved.items()}
+    estimates = {method: uncertainty.estimates_by_name(each) for method, each in solved.items()}
+    errors = {method: uncertainty.errors_by_name(each) for method, each in solved.items()}
     names = list(dict.fromkeys(name for each in solved.values() for name in each.names))
     runs = folded(next(iter(solved.values())), names, kept=0).values()
     hidden = {position for run in runs for position in run}

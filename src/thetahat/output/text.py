@@ -49,7 +49,7 @@ def _criteria(solution: Solution) -> str:
 
 
 def _regression(solution: Solution) -> str:
-    from thetahat.inference.summary import statistics
+    from thetahat.inference.regression import statistics
 
     found = statistics(solution)
     if found.keys() == {"df_residual"}:
@@ -105,10 +105,6 @@ def fit_page(solution: Solution, *, level: float = 0.95, kind: str | None = None
         fit_facts(solution),
         solution.notes,
     )
-
-
-def fit_text(solution: Solution) -> str:
-    return fit_page(solution).text()
 
 
 def comparison_page(outcomes: Mapping[str, Solution | str], truth: Mapping[str, float]) -> Page:

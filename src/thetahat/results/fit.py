@@ -64,13 +64,12 @@ class Fit(Portable):
     @property
     def params(self) -> dict[str, float]:
         """The parameters, then any derived quantities. For `mcmc` these are posterior means."""
-        values = dict(zip(self.solution.names, uncertainty.estimates(self.solution).tolist(), strict=True))
-        return values | self.solution.estimate.limits
+        return uncertainty.estimates_by_name(self.solution)
 
     @property
     def se(self) -> dict[str, float]:
         """Standard errors, or posterior standard deviations. NaN for a parameter at a limit."""
-        return dict(zip(self.solution.names, uncertainty.standard_errors(self.solution).tolist(), strict=True))
+        return uncertainty.errors_by_name(self.solution)
 
     @property
     def cov(self) -> Array:
@@ -107,7 +106,7 @@ class Fit(Portable):
     @property
     def statistics(self) -> dict[str, float]:
         """For a regression: R², the deviance, or χ² per degree of freedom, whichever apply."""
-        from thetahat.inference.summary import statistics
+        from thetahat.inference.regression import statistics
 
         return statistics(self.solution)
 
@@ -223,11 +222,11 @@ class Fit(Portable):
         return fit_record(self.solution)
 
     def __repr__(self) -> str:
-        from thetahat.output.text import fit_text
+        from thetahat.output.text import fit_page
 
-        return fit_text(self.solution)
+        return fit_page(self.solution).text()
 
     def _repr_html_(self) -> str:
-        from thetahat.output.html import fit_html
+        from thetahat.output.text import fit_page
 
-        return fit_html(self.solution)
+        return fit_page(self.solution).html()

@@ -219,11 +219,11 @@ class Fits(Portable, Mapping[Any, Fit]):
 
         return report_batch(self.page().heading, self.table, self.batch.example(), path)
 
-    def plot(self, *, truth: Mapping[str, float] | None = None, ax: Any = None) -> Figure:
+    def plot(self, kind: None = None, *, truth: Mapping[str, float] | None = None, ax: Any = None) -> Figure:
         """Each parameter across the series. For the other kinds, plot one series: `fits[label].plot(kind)`."""
-        from thetahat.output.plots import draw, groups
+        from thetahat.output.plots import groups, plot_groups
 
-        return draw(groups.estimates_sheet(self.table, self.batch.names, truth), ax)
+        return plot_groups(groups.estimates_sheet(self.table, self.batch.names, truth), kind, ax)
 
     def page(self) -> Page:
         from thetahat.batch.display import batch_page

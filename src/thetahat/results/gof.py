@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from thetahat.inference.gof import GoodnessOfFit
-from thetahat.output.gof import gof_grid
+from thetahat.output.frames import gof_grid
 
 if TYPE_CHECKING:
     import pandas as pd

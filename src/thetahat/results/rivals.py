@@ -175,11 +175,11 @@ class Comparisons(_Rivals[Comparison]):
 
         return methods_sheet({name: each.params for name, each in self.fits.items()}, truth or self.truth)
 
-    def plot(self, *, truth: Mapping[str, float] | None = None, ax: Any = None) -> Figure:
+    def plot(self, kind: None = None, *, truth: Mapping[str, float] | None = None, ax: Any = None) -> Figure:
         """How each method's estimates spread over the series."""
-        from thetahat.output.plots import draw
+        from thetahat.output.plots import plot_groups
 
-        return draw(self._sheet(truth), ax)
+        return plot_groups(self._sheet(truth), kind, ax)
 
     def report(self, path: str | PathLike[str]) -> Path:
         """Write one self-contained HTML page about the comparisons."""
@@ -283,11 +283,11 @@ class Rankings(_Rivals[Ranking]):
 
         return winners_sheet([name for _, name in self._answering()])
 
-    def plot(self, *, ax: Any = None) -> Figure:
+    def plot(self, kind: None = None, *, ax: Any = None) -> Figure:
         """How often each candidate is the best."""
-        from thetahat.output.plots import draw
+        from thetahat.output.plots import plot_groups
 
-        return draw(self._sheet(), ax)
+        return plot_groups(self._sheet(), kind, ax)
 
     def report(self, path: str | PathLike[str]) -> Path:
         """Write one self-contained HTML page about the rankings."""

@@ -79,7 +79,7 @@ class WrittenNumbers(TypedColumn):
 
     def for_frame(self) -> Any:
         """Whole numbers as integers, as pandas would have read them."""
-        whole = (np.abs(self.values) < 2**53).all() and (self.values == np.rint(self.values)).all()
+        whole = all(((x == np.rint(x)) & (np.abs(x) < 2**53)).all() for x in (self.values[:100], self.values))
         return self.values.astype(np.int64) if whole else self.values
 
 
@@ -162,6 +162,8 @@ class TextColumn:
         return taken
 
     def for_frame(self) -> Any:
+        import pandas as pd
+
         if self.kind in ("number", "boolean") and self._is_quantity():
             values = self.numbers()
             if self.kind == "boolean":
@@ -171,10 +173,8 @@ class TextColumn:
             return np.array([*(text or None for text in self.texts), None], dtype=object)[self.codes]
         codes, labels = self.levels()
         if self.categorical:
-            import pandas as pd
-
             return pd.Categorical.from_codes(codes, labels)
-        return np.array([*labels, None], dtype=object)[codes]
+        return pd.Series([*labels, None]).array.take(codes)
 
     def _unread_rows(self) -> Array:
         problems = list(self._reading.problems)

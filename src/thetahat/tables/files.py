@@ -98,7 +98,7 @@ def _checked_skip(skip: Any) -> int | frozenset[int] | None:
 def _as_utf8(data: bytes | mmap.mmap, encoding: str | None, name: str) -> bytes | mmap.mmap:
     if encoding or np.frombuffer(data, np.uint8).max(initial=0) > 127:  # ASCII is UTF-8 already.
         data = _decoded(data[:], encoding, name).lstrip("\ufeff").encode(errors="replace")
-    if data.find(b"\0") >= 0:
+    if data.find(b"\0", 0, 2**20) >= 0:
         raise DataError(f"{name} is not {FORMATS}: it holds zero bytes. If it is UTF-16, set encoding='utf-16-le'")
     return data
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from thetahat.errors import NotApplicableError
 from thetahat.inference.solution import Solution
-from thetahat.output.plots.canvas import draw, save_figure
+from thetahat.output.plots.canvas import Sheet, draw, save_figure
 from thetahat.output.plots.comparison import comparison_sheet, ranking_sheet
 from thetahat.output.plots.kinds import KINDS, sheet_of
 from thetahat.output.plots.subject import Subject
 
-__all__ = ["KINDS", "draw", "plot_comparison", "plot_fit", "plot_ranking", "save_figure"]
+__all__ = ["KINDS", "plot_comparison", "plot_fit", "plot_groups", "plot_ranking", "save_figure"]
 
 Truth = Mapping[str, float] | None
 
@@ -35,3 +36,10 @@ def plot_comparison(
 def plot_ranking(solutions: Mapping[str, Solution], ax: Any = None) -> Figure:
     """The best few candidates over the data, their tails, and the AICc weights."""
     return draw(ranking_sheet(solutions), ax)
+
+
+def plot_groups(sheet: Sheet, kind: str | None, ax: Any) -> Figure:
+    """Many series have one picture, from `groups`."""
+    if kind is not None:
+        raise NotApplicableError(f"a kind of plot is for one group; take it first, as in result[label].plot({kind!r})")
+    return draw(sheet, ax)

@@ -37,7 +37,7 @@ def rivals_panel(rows: Mapping[str, Any], name: str, truth: float, note: str, ax
     estimate, lower, upper = np.transpose(list(rows.values()))
     whiskers(ax, np.arange(len(rows)), estimate, lower, upper, [style.series(i)["color"] for i in range(len(rows))])
     style.name_rows(ax, list(rows))
-    ax.tick_params(labelleft=(place := ax.get_subplotspec()) is None or place.is_first_col())
+    style.name_rows_once(ax)
     ax.xaxis.set_major_locator(RoundTicks(5))
     style.label(ax, name, note=note + "; true value dashed" * bool(np.isfinite(truth)))
 
@@ -84,7 +84,7 @@ def share_bars(
     names: Sequence[str], sizes: Sequence[float], texts: Sequence[str], colours: Sequence[str], title: str, ax: Axes
 ) -> None:
     ax.bar_label(ax.barh(range(len(names)), sizes, 0.65, color=colours), texts, padding=3, fontsize=8.5)
-    style.name_rows(ax, names, 6)
+    style.name_rows(ax, names, 4)
     ax.set_xlim(0, 1.22 * max(sizes))
     ax.xaxis.set_major_locator(RoundTicks(7, whole=max(sizes) > 1))
     style.label(ax, title)

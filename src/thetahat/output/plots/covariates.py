@@ -60,6 +60,15 @@ class Covariate:
         distinct = np.unique(self.values)
         return distinct if len(distinct) <= _MOST_COLOURS else None
 
+    @cached_property
+    def least_of_decades(self) -> float | None:
+        """Its least positive value, if the values crowd towards zero as a series of dilutions does."""
+        positive = self.values[self.values > 0]
+        if self.labels or self.values.min() < 0 or len(positive) < len(self.values) / 2:
+            return None
+        low, middle, high = np.quantile(positive[:: 1 + len(positive) // 10_000], [0.05, 0.5, 0.95])
+        return float(positive.min()) if high > 100 * low and high > 8 * middle else None
+
     def cell(self, value: float) -> Any:
         return self.labels[int(value)] if self.labels else float(value)
 
@@ -154,7 +163,10 @@ class View:
                 found.append(np.unique(x))
             else:
                 dense = np.quantile(x[:: 1 + len(x) // 10_000], np.linspace(0, 1, _POINTS // 2))
-                found.append(np.unique(np.r_[np.linspace(x.min(), x.max(), _POINTS), dense]))
+                even = np.linspace(x.min(), x.max(), _POINTS)
+                if self.x is not None and (least := self.x.least_of_decades) and x.max() > least:
+                    even = np.geomspace(least / 100, x.max(), _POINTS).clip(x.min())
+                found.append(np.unique(np.r_[even, dense]))
         return found
 
     @cached_property

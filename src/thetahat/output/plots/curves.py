@@ -14,15 +14,16 @@ from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ZERO
 from thetahat.arrays import Array
 from thetahat.inference.covariates import read_rows
 from thetahat.inference.fitted import arguments_of
+from thetahat.inference.interval import percent
 from thetahat.inference.predict import predict
 from thetahat.inference.uncertainty import covariance
-from thetahat.output import numbers
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Panel, Sheet
 from thetahat.output.plots.covariates import View, covariates_of, looks_back
 from thetahat.output.plots.density import At, Candidate, held_at
 from thetahat.output.plots.observed import Observed, centre
 from thetahat.output.plots.subject import Subject
+from thetahat.output.plots.ticks import logarithmic, logarithmic_from_zero
 
 Entries = list[tuple[Any, str]]
 _MOST_ERROR_BARS, _MOST_BANDED = 500, 3
@@ -164,12 +165,21 @@ def _band(view: View, ax: Axes, number: int, lower: Array, upper: Array, alpha: 
 
 def _finish(view: View, ax: Axes, entries: Entries) -> None:
     ax.use_sticky_edges = False
+    if view.x is not None and (least := view.x.least_of_decades):
+        if view.x.values.min():
+            logarithmic(ax, "x", *style.padded(least, view.x.values.max(), log=True))
+        else:
+            logarithmic_from_zero(ax, least, view.x.values.max())
     if len(entries) > 1:
-        low, high = ax.get_ylim()
-        ax.set_ylim(low, high + 0.04 * len(entries) * (high - low))
-        style.legend(
-            ax, entries, title="" if view.by is None else view.by.name, backed=view.observed.subject.model.rows > 300
-        )
+        (low, high), title = ax.get_ylim(), "" if view.by is None else view.by.name
+        # Two rows of zeros and ones, or columns of points, leave no corner free.
+        is_binary = view.observed.discrete and view.observed.range == (0, 1)
+        is_full = is_binary or (view.x is not None and view.x.labels)
+        room = 0.085 * min(len(entries) + bool(title), 6) if is_full else 0.04 * len(entries)
+        ax.set_ylim(low, high + room * (high - low))
+        if is_binary:
+            ax.set_yticks(np.linspace(0, 1, 6))
+        style.legend(ax, entries, title=title, backed=view.observed.subject.model.rows > 300)
 
 
 def _predicted(view: View, kind: str, level: float) -> list[list[Array]]:
@@ -184,7 +194,7 @@ def _predicted(view: View, kind: str, level: float) -> list[list[Array]]:
 
 
 def _curve_panel(view: View, level: float, ax: Axes) -> None:
-    observed, subject, percent = view.observed, view.observed.subject, numbers.percent(level)
+    observed, subject = view.observed, view.observed.subject
     entries, alone = _scatter(view, ax, adjust=True), view.by is None
     means, lower, upper = _predicted(view, "mean", level)
     name = "fitted mean" + ", given earlier rows" * looks_back(observed)
@@ -195,12 +205,12 @@ def _curve_panel(view: View, level: float, ax: Axes) -> None:
         entries += [(line, name)] * alone
         if len(means) <= _MOST_BANDED and np.isfinite(lower[number]).any():
             band = _band(view, ax, number, lower[number], upper[number], 0.3 if alone else 0.18)
-            entries += [(band, f"{percent} for the mean")] * (number == 0)
+            entries += [(band, f"{percent(level)} for the mean")] * (number == 0)
     # A new observation would need its own error bar or number of trials, and that of a yes or no says nothing.
     unsized = observed.known("scale") is None and observed.known("known") is None
     if alone and unsized and observed.observation.law.has_tails and not (observed.discrete and observed.range[1] <= 1):
         _, (lower_end,), (upper_end,) = _predicted(view, "observation", level)
-        entries.append((_band(view, ax, 0, lower_end, upper_end, 0.11), f"{percent} for a new observation"))
+        entries.append((_band(view, ax, 0, lower_end, upper_end, 0.11), f"{percent(level)} for a new observation"))
     if np.isfinite(subject.true_point).any():
         truths = _means(view, Candidate("", subject.solution, subject.true_point, {}))
         lines = [_line(view, ax, k, mean, style.TRUE) for k, mean in enumerate(truths) if np.isfinite(mean).any()]

@@ -47,6 +47,12 @@ class Candidate:
     def cdf(self, x: Array) -> Array:
         return self._ask(fitted.cdf, x)
 
+    def cdf_beside(self, observed: Observed, x: Array) -> Array:
+        """Rivals may differ widely in what truncation hid, so each is given the same share of that as the data are."""
+        shown, own = observed.subject.solution, observed.reach(self.solution, self.point)
+        wanted = observed.reach(shown, shown.point)
+        return self.cdf(x) if (own == wanted).all() else np.interp(self.cdf(x), own, wanted, np.nan, np.nan)
+
     def quantile(self, p: Array) -> Array:
         return self._ask(fitted.quantile, p)
 
@@ -215,7 +221,7 @@ def cdf_panel(observed: Observed, candidates: Sequence[Candidate], ax: Axes) -> 
     entries = [(staircase(ax, observed.steps, observed.range), observed.label)]
     low, high = style.padded(*(observed.range if log or observed.steps.name else observed.usual_range), log=log)
     x = np.geomspace(low, high, 400) if log else np.linspace(low, high, 400)
-    entries += [(ax.plot(x, each.cdf(x), **each.style)[0], each.name) for each in candidates]
+    entries += [(ax.plot(x, each.cdf_beside(observed, x), **each.style)[0], each.name) for each in candidates]
     ax.set_xlim(low, high)
     if log:
         logarithmic(ax, "x", low, high)

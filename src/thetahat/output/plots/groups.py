@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
+from thetahat.output.frames import row_names
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Panel, Sheet
 from thetahat.output.plots.coefficients import whiskers
@@ -22,10 +23,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_NAMED, _MOST_PANELS, _MOST_WINNERS = 40, 12, 12
-
-
-def row_names(table: pd.DataFrame) -> list[str]:
-    return [" / ".join(map(str, each)) if isinstance(each, tuple) else str(each) for each in table.index]
 
 
 def _sheet(panels: Sequence[Panel], rows: int) -> Sheet:
@@ -52,6 +49,7 @@ def _across_groups(table: pd.DataFrame, name: str, truth: float, ax: Axes) -> No
         errors = table[f"{name}_se"].to_numpy(float)
         whiskers(ax, np.arange(len(values)), values, values - errors, values + errors, style.BLUE)
         style.name_rows(ax, row_names(table.iloc[:_MOST_NAMED]))
+        style.name_rows_once(ax)
         style.label(ax, name, note="± one standard error")
         return
     low, high = np.quantile(finite, [0.1, 0.9])
@@ -88,4 +86,7 @@ def winners_sheet(winners: Sequence[str]) -> Sheet:
     """How often each candidate comes first."""
     names, counts = zip(*Counter(winners).most_common(_MOST_WINNERS), strict=True)
     texts = [f"{count:,}" for count in counts]
-    return Sheet([partial(share_bars, names, counts, texts, [style.BLUE], "groups in which it is best")])
+    return Sheet(
+        [partial(share_bars, names, counts, texts, [style.BLUE], "groups in which it is best")],
+        cell=(5.6, 0.9 + 0.3 * max(len(names), 4)),
+    )

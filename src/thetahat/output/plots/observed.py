@@ -14,6 +14,7 @@ from thetahat.inference.concrete import X
 from thetahat.inference.covariates import on_rows, rows_stand_alone
 from thetahat.inference.fitted import Fitted, arguments_of, cdf, direction_of
 from thetahat.inference.queries import expectation_of
+from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.observation import Observation
 from thetahat.output.plots import empirical
@@ -121,16 +122,30 @@ class Observed:
 
         Truncated data say nothing of what no row could have shown, so the fitted law supplies that probability.
         """
-        (lower, upper), law, weights = self.bounds, self.observation.law, self.weights
+        (lower, upper), weights = self.bounds, self.weights
         if self.discrete and self.observation.response.gaps:
             lower = np.where(self.exact, lower, lower - 0.5)
-        if not isinstance(law, Truncated) or law is self.observation.population:
+        if self._windows is None:
             return empirical.estimate(lower, upper, weights)
-        first, last = self._ends(*(end if end.axis else INFINITY for end in (law.lower, law.upper)))
+        first, last = self._windows
         steps = empirical.estimate(lower, upper, weights, first, None if np.isinf(last).all() else last)
-        solution, reach = self.subject.solution, np.array([first.min() - 0.5 * self.discrete, last.max()])
-        below, through = np.where(np.isinf(reach), [0, 1], cdf(solution, solution.point, reach)[0])
+        below, through = self.reach(self.subject.solution, self.subject.solution.point)
         return steps.within(below, through - below)
+
+    @cached_property
+    def _windows(self) -> tuple[Array, Array] | None:
+        """Between which values each row could be seen, if columns say so."""
+        law = self.observation.law
+        if not isinstance(law, Truncated) or law is self.observation.population:
+            return None
+        return self._ends(*(end if end.axis else INFINITY for end in (law.lower, law.upper)))
+
+    def reach(self, solution: Solution, point: Array) -> Array:
+        """A law's distribution function at the least and the greatest value that any row could have shown."""
+        if self._windows is None:
+            return np.array([0.0, 1.0])
+        ends = np.array([self._windows[0].min() - 0.5 * self.discrete, self._windows[1].max()])
+        return np.where(np.isinf(ends), [0, 1], cdf(solution, point, ends)[0])
 
     @cached_property
     def ranked(self) -> tuple[Array, Array]:

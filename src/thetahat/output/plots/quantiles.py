@@ -128,7 +128,7 @@ def probability_panel(observed: Observed, candidates: Sequence[Candidate], paper
     line = np.geomspace(*limits, 300) if paper.log else np.linspace(*limits, 300)
     for each in candidates:
         with np.errstate(all="ignore"):
-            entries.append((ax.plot(line, paper.height(each.cdf(line)), **each.style)[0], each.name))
+            entries.append((ax.plot(line, paper.height(each.cdf_beside(observed, line)), **each.style)[0], each.name))
     ax.set_xlim(limits)
     if paper.log:
         logarithmic(ax, "x", *limits)
@@ -168,8 +168,7 @@ def tail_panel(observed: Observed, candidates: Sequence[Candidate], ax: Axes) ->
 
 def _levels_panel(subject: Subject, level: float, interval: str | None, at: At, ax: Axes) -> None:
     solution, observed, peaks = subject.solution, Observed.only(subject), subject.model.exceedances
-    per_year = peaks.per_year if peaks else solution.call.get("per_year")
-    rate = (per_year or 1.0) * (peaks.share if peaks else 1)
+    rate = solution.rate_of_values
     longest = 10 ** np.ceil(np.log10(max(3 * solution.n / rate, 100)))
     periods, entries = np.geomspace(1.1 / rate, longest, 24), []
     if subject.is_sample:
@@ -190,7 +189,7 @@ def _levels_panel(subject: Subject, level: float, interval: str | None, at: At, 
         # The far end of the band can be too high for the data to stay in sight.
         ax.set_ylim(max(ax.get_ylim()[0], low - 0.2 * (high - low)), min(ax.get_ylim()[1], 2 * high - low))
     logarithmic(ax, "x", periods[0] / 1.1, longest)
-    unit = " (years)" if per_year else " (rows)" if peaks else ""
+    unit = " (years)" if solution.per_year else " (rows)" if peaks else ""
     style.label(ax, f"return period{unit}", observed.name, note=held_at(at))
     style.legend(ax, entries, "upper left")
 

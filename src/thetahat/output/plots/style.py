@@ -103,6 +103,11 @@ def name_rows(ax: Axes, names: Sequence[str], room: int = 0) -> None:
     ax.tick_params(axis="y", length=0)
 
 
+def name_rows_once(ax: Axes) -> None:
+    """Panels side by side share the names of their rows."""
+    ax.tick_params(labelleft=(place := ax.get_subplotspec()) is None or place.is_first_col())
+
+
 def name_columns(ax: Axes, names: Sequence[str]) -> None:
     """Label the positions 0, 1, 2 and so on, if there is room."""
     if len(names) <= _MOST_COLUMNS:

@@ -7,10 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import XAxis
-from matplotlib.ticker import Formatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import Formatter, LogLocator, MaxNLocator, NullFormatter
 
 # The width of a digit in a tick's label, in inches.
 _DIGIT = 0.075
+
+
+def _ordinary(value: float, _: float) -> str:
+    return f"{value:g}".replace("e+0", "e").replace("e-0", "e-").replace("+", "")
 
 
 class RoundTicks(MaxNLocator):
@@ -57,7 +61,13 @@ def logarithmic(ax: Axes, which: str, low: float, high: float) -> None:
         axis.set_major_locator(RoundTicks(7))
     else:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2.6 else (1,), numticks=9))
-    axis.set_major_formatter(
-        FuncFormatter(lambda value, _: f"{value:g}".replace("e+0", "e").replace("e-0", "e-").replace("+", ""))
-    )
+    axis.set_major_formatter(_ordinary)
     axis.set_minor_formatter(NullFormatter())
+
+
+def logarithmic_from_zero(ax: Axes, least: float, high: float) -> None:
+    """A log scale for x from `least`, with a short linear stretch before it, so that zero has a place."""
+    start = 10 ** np.floor(np.log10(least))
+    ax.set_xscale("symlog", linthresh=start, linscale=0.7)
+    ax.set_xlim(-0.25 * start, 1.4 * high)
+    ax.xaxis.set_major_formatter(_ordinary)

@@ -9,8 +9,8 @@ import numpy as np
 
 from thetahat.errors import listing
 from thetahat.output import numbers
+from thetahat.output.frames import row_names
 from thetahat.output.grid import Grid
-from thetahat.output.plots.groups import row_names
 from thetahat.output.report.document import Finding
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from thetahat.inference.covariates import rows_stand_alone
 from thetahat.inference.fitted import arguments_of
 from thetahat.inference.gof import GoodnessOfFit, goodness_of_fit
 from thetahat.inference.ranking import Standing
+from thetahat.inference.regression import statistics
 from thetahat.inference.solution import Solution
-from thetahat.inference.summary import statistics
 from thetahat.output import numbers
-from thetahat.output.gof import gof_grid
+from thetahat.output.frames import gof_grid
 from thetahat.output.grid import Grid
 from thetahat.output.plots.covariates import looks_back
 from thetahat.output.plots.observed import Observed
