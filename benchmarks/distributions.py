@@ -7,7 +7,7 @@ import warnings
 from functools import partial
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, stats
 from timing import case, milliseconds
 
 import thetahat as th
@@ -30,6 +30,31 @@ def one_fit(family, law, fixed, n):
 for family, law, fixed, goal in SAMPLES:
     for n in (100, 1000, 100_000):
         case(f"mle {family}, n = {n:,}", "scipy.stats", goal)(partial(one_fit, family, law, fixed, n))
+
+
+def censored_fit(family, law, fixed, n):
+    life, seen_until = law.rvs((2, n), random_state=n)
+    data = {"time": np.minimum(life, seen_until), "failed": life < seen_until}
+    theirs = stats.CensoredData.right_censored(data["time"], ~data["failed"])
+    ours = milliseconds(lambda: th.fit(data, f"survival(time, failed) ~ {family}"))
+    return ours, milliseconds(lambda: law.dist.fit(theirs, **fixed))
+
+
+for family, law, fixed, _ in (SAMPLES[1], SAMPLES[4]):
+    for n in (1000, 20_000):
+        case(f"censored {family}, n = {n:,}", "scipy.stats", 1)(partial(censored_fit, family, law, fixed, n))
+
+
+@case("gamma by spacings, 1,000 resamples of 100", "a loop over scipy.stats.fit", 1)
+def spacings():
+    x, bounds = stats.gamma(3, scale=2).rvs(100, random_state=0), {"a": (0.1, 20), "scale": (0.1, 20)}
+    ours = milliseconds(lambda: th.fit(x, "gamma", method="spacings").interval())
+    return ours, 1000 * milliseconds(lambda: stats.fit(stats.gamma, x, bounds, method="mse", optimizer=local_search))
+
+
+def local_search(objective, bounds, **_):
+    """From the truth, which is far quicker than SciPy's default of differential evolution."""
+    return optimize.minimize(objective, [3, 0, 2], bounds=bounds)
 
 
 @case("Weibull bootstrap, 1,000 samples of 1,000", "a SciPy loop", 30)

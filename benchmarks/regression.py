@@ -30,17 +30,31 @@ for family, title in (("normal", "OLS"), ("bernoulli", "logistic GLM")):
         case(f"{title}, {n:,} rows", "statsmodels", 2)(partial(linear_model, family, n))
 
 
-@case("curve, 10,000 rows", "curve_fit", 2)
-def curve():
+def curve(n):
     def decay(t, a, k, c):
         return a * np.exp(-k * t) + c
 
-    t, start = np.linspace(0, 10, 10_000), {"a": 1, "k": 1, "c": 1}
+    t, start = np.linspace(0, 10, n), {"a": 1, "k": 1, "c": 1}
     y = np.random.default_rng(0).normal(decay(t, 5, 0.4, 2), 0.2)
     ours = milliseconds(
         lambda: th.fit({"t": t, "y": y}, "y ~ normal(a*exp(-k*t) + c)", method="least_squares", start=start)
     )
     return ours, milliseconds(lambda: curve_fit(decay, t, y, list(start.values())))
+
+
+for n in (1000, 10_000, 100_000):
+    case(f"curve, {n:,} rows", "curve_fit", 2)(partial(curve, n))
+
+
+@case("negative binomial GLM with a factor, 100,000 rows", "statsmodels", 2)
+def negative_binomial():
+    import statsmodels.formula.api as smf
+
+    rng, n = np.random.default_rng(0), 100_000
+    frame = pd.DataFrame({"x": rng.normal(size=n), "g": rng.choice(list("abcd"), n)})
+    frame["y"] = rng.poisson(np.exp(1 + 0.5 * frame["x"] + 0.3 * (frame["g"] == "b")) * rng.gamma(2, 0.5, n))
+    ours = milliseconds(lambda: th.fit(frame, "y ~ x + g", family="negbinom"))
+    return ours, milliseconds(lambda: smf.negativebinomial("y ~ x + g", frame).fit(disp=0).bse)
 
 
 @case("linear mixed model, 85 groups", "MixedLM", 5)

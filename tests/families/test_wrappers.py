@@ -5,6 +5,7 @@ import pytest
 from families.cases import ROWS, X, at, check_draws, check_gradient, quantiles, rows
 from scipy import integrate, stats
 
+import thetahat as th
 from thetahat.algebra.axes import length, sum_over
 from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import ZERO, data, exp, log, logistic, symbol
@@ -234,3 +235,22 @@ def test_descriptions_and_aliases():
     ]
     assert set(ALIASES.values()) <= set(FAMILIES)
     assert not set(ALIASES) & set(FAMILIES)
+
+
+def test_registering_again_replaces_the_family_in_a_model_already_read(monkeypatch):
+    monkeypatch.setitem(FAMILIES, "mine", FAMILIES["normal"])
+    for factor in (1, 2):
+
+        @register
+        class Mine(Family):
+            name, stretch = "mine", factor
+            centre = Argument("location")
+
+            def log_density(self, x):
+                return -((x - self.stretch * self.centre) ** 2)
+
+            @staticmethod
+            def start(sample):
+                return (sample.mean,)
+
+        assert th.fit([3.0, 4.0, 5.0], "mine").params["centre"] == pytest.approx(4 / factor)

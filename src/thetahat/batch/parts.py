@@ -16,7 +16,7 @@ from thetahat.estimators.base import Estimator, Options
 from thetahat.families import FAMILIES
 from thetahat.families.base import Family
 from thetahat.model.binding import RowOptions
-from thetahat.model.blueprint import Wording, interpret
+from thetahat.model.blueprint import Wording
 from thetahat.tables import Table
 from thetahat.tables.cells import Notation
 from thetahat.tables.columns import Column
@@ -86,5 +86,4 @@ def at_work(families: tuple[type[Family], ...] = ()) -> Iterator[None]:
         for family in families:
             if FAMILIES.get(family.name) is not family:
                 FAMILIES[family.name] = family
-                interpret.cache_clear()
         yield

@@ -16,6 +16,7 @@ from thetahat.estimators.setup import checked_guess
 from thetahat.families.base import Family
 from thetahat.families.sample import Sample
 from thetahat.model.bound import Model
+from thetahat.optimize.newton import stencil
 from thetahat.solvers.marquardt import minimise_squares
 from thetahat.target.coordinates import Coordinates
 
@@ -61,8 +62,7 @@ def match(model: Model, sample: Sample, statistics: Statistics, options: Options
 
         def around(at: Array, series: Array) -> tuple[Array, Array]:
             size, step = at.shape[1], steps[series, None]
-            stencil = np.concatenate([np.zeros((1, size)), np.eye(size), -np.eye(size)])
-            values = unitless(statistics.of_law(coordinates.natural(at[:, None] + stencil * step)), series)
+            values = unitless(statistics.of_law(coordinates.natural(at[:, None] + stencil(size) * step)), series)
             return values[:, 0], (values[:, 1 : size + 1] - values[:, size + 1 :]) / (2 * step.swapaxes(1, 2))
 
         everyone, first = np.arange(model.series), np.zeros(1, int)

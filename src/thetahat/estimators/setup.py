@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.estimators.base import Options
+from thetahat.families.base import Family
 from thetahat.kernel.curvature import with_curvature
 from thetahat.model.arguments import check_in_range
 from thetahat.model.bound import Model
@@ -19,6 +20,8 @@ from thetahat.target.of_model import Job, posterior, ranges_of, target_of, with_
 
 # What a climb costs, in evaluations for each parameter, with a gradient counted as three values.
 _CLIMB = 40
+# Anything but a plain family is climbed from about this many starts.
+_RIVALS = 16
 # A compiled kernel keeps its own copy of the data, which for a design of this many numbers is not worth its speed.
 _VAST = 2**24
 
@@ -44,7 +47,8 @@ def checked_guess(model: Model, options: Options, with_priors: bool = False) -> 
 
 def climbing(model: Model, options: Options) -> Job:
     vast = any(x.shape[1] > 1 and x.size > _VAST for x in model.values.values() if x.ndim == 3)
-    return Job(_CLIMB * len(model.names), "numpy" if vast and options.backend == "auto" else options.backend)
+    climbs = 1 if all(isinstance(each.law, Family) for each in model.blueprint.observations) else _RIVALS
+    return Job(climbs * _CLIMB * len(model.names), "numpy" if vast and options.backend == "auto" else options.backend)
 
 
 def objective_target(model: Model, objective: Likelihood, options: Options) -> Target:

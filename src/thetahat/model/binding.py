@@ -9,11 +9,12 @@ import numpy as np
 from thetahat.algebra.evaluate import evaluate
 from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, listing, unknown
-from thetahat.model.blueprint import Blueprint, Wording, interpret
+from thetahat.model.blueprint import Blueprint, Wording
 from thetahat.model.bound import COUNTS, Exceedances, Model
 from thetahat.model.checks import check_data, some_rows
 from thetahat.model.formula_slopes import slope_facts
 from thetahat.model.inputs import Memory, Numbers, read_inputs
+from thetahat.model.reader import interpret
 from thetahat.model.scope import Scope
 from thetahat.model.syntax import parse
 from thetahat.tables import Table

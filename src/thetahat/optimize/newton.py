@@ -52,14 +52,15 @@ class Peaks:
 
 
 @lru_cache(maxsize=64)
-def _stencil(dimension: int) -> Array:
+def stencil(dimension: int) -> Array:
+    """No step, one along each axis, and one back along each."""
     return np.concatenate([np.zeros((1, dimension)), np.eye(dimension), -np.eye(dimension)])
 
 
 def measure(kernel: Kernel, point: Array, factor: Array, probe: float) -> tuple[Array, Array, Array, Array]:
     """Along the axes: the values at the probes, the slope, minus the curvature, and how its two sides differ."""
     size = factor.shape[2]
-    values, gradients = kernel.value_and_gradient(point[:, None] + (probe * _stencil(size)) @ factor.swapaxes(1, 2))
+    values, gradients = kernel.value_and_gradient(point[:, None] + (probe * stencil(size)) @ factor.swapaxes(1, 2))
     slopes = gradients @ factor
     ahead, behind = slopes[:, 1 : size + 1], slopes[:, size + 1 :]
     fall = behind - ahead
@@ -121,7 +122,7 @@ def approach(kernel: Kernel, start: Array, factor: Array, bounded: Array, tolera
 
     Nothing is verified here. A series stays at its last good point once a step fails or the surface is not concave.
     """
-    offsets = _PROBE / 10 * _stencil(len(bounded))[: len(bounded) + 1]
+    offsets = _PROBE / 10 * stencil(len(bounded))[: len(bounded) + 1]
     point, trial, value, going = start, start, np.array(-np.inf), np.ones(len(start), dtype=bool)
     # The slower half is left to the climb, unless that is too rough to hide how far the batch let each one go.
     stragglers = (len(start) - 1) // 2 if tolerance <= TOLERANCE else 0

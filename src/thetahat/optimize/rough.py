@@ -63,6 +63,7 @@ def polish(target: Target, point: Array) -> tuple[Array, float]:
         with np.errstate(all="ignore"):
             found = minimize(loss, np.zeros(size), (point,), "Nelder-Mead", options=options)
         gain, point, value = -float(found.fun) - value, point + factor @ found.x, -float(found.fun)
-        if attempt and not gain > 1e-9:
+        # In few dimensions a simplex that cannot settle is crawling up a spike, and would for ever.
+        if attempt and (not gain > 1e-9 or (size <= 4 and attempt > 1 and not found.success)):
             break
     return point, value
