@@ -47,8 +47,12 @@ def fit_expression(
     counts: Array | None,
     priors: Mapping[Expr, Law],
     domains: Mapping[Expr, Domain],
+    twins: bool = False,
 ) -> Found:
-    """`unknowns` holds a neutral value of each parameter to be fitted; `target` has shape (series, rows or 1)."""
+    """`unknowns` holds a neutral value of each parameter to be fitted; `target` has shape (series, rows or 1).
+
+    With `twins`, the only rival is one that fits as well as the best.
+    """
     expr, target = peeled(expr, target, unknowns, values)
     if not expr.axis:
         target, counts = target.mean(1, keepdims=True), None
@@ -62,9 +66,9 @@ def fit_expression(
         return Found({s: np.where(x == 0, unknowns[s], x) for s, x in found.items()}, False)
     series = max([len(target), *(len(values[leaf]) for leaf in leaves([expr], DATA))])
     # Earlier arguments may have left several candidates for one series; the search goes on from their best.
-    each_series = [search(curve.one_series(i), priors, domains) for i in range(series)]
+    each_series = [search(curve.one_series(i), priors, domains, twins) for i in range(series)]
     best = {s: np.concatenate([found[s][:1] for found in each_series]) for s in unknowns}
-    images = Symmetries() if priors.keys() & unknowns.keys() else symmetries(curve.one_series(0), best)
+    images = Symmetries() if twins or priors.keys() & unknowns.keys() else symmetries(curve.one_series(0), best)
     return Found(each_series[0] if series == 1 else best, True, images)
 
 

@@ -29,6 +29,7 @@ from thetahat.solvers.lattice import unit_points
 from thetahat.solvers.marquardt import minimise_squares
 from thetahat.starts.dynamic_levels import ranked
 from thetahat.starts.dynamic_trials import Line, Trials, formula_coefficients
+from thetahat.starts.search import twin_of
 from thetahat.starts.working import driver, working_response
 
 # For each round of the search: how many points it tries, how many it refines in each of the two ways, and the shares
@@ -59,11 +60,6 @@ class Started:
 
     values: dict[Expr, Array]
     alone: bool
-
-    def rivals(self) -> list[dict[Expr, Array]]:
-        """Each candidate after the first."""
-        count = max(map(len, self.values.values()), default=0)
-        return [{s: x[i : i + 1] if len(x) > 1 else x for s, x in self.values.items()} for i in range(1, count)]
 
 
 @lru_cache(maxsize=1024)
@@ -257,12 +253,6 @@ class _Squares:
         moves = (np.array([-2, -1, -0.5, 0.5, 1, 2])[:, None, None] * idle).reshape(-1, len(point))
         return np.where(self.sized, point * np.exp(moves), point + moves)
 
-    def _twin(self, points: Array, squares: Array) -> Array:
-        """The index of one point far from the best that fits as well, if there is any."""
-        best = points[squares.argmin()]
-        far = self.sized & (np.abs(points - best) > np.abs(points + best) / 4 + self.scale)
-        return np.flatnonzero(far.any(1) & (squares < (1 + _SAME) * squares.min()))[:1]
-
     def search(self) -> tuple[dict[Expr, Array], bool]:
         """It ends when only noise is left, or when a round finds the same good fit as those before it."""
         unit, done = unit_points(sum(each[0] for each in _ROUNDS), 2 + len(self.unknowns)), 0
@@ -281,5 +271,5 @@ class _Squares:
         order = squares.argsort(kind="stable")
         distinct = order[np.append(True, np.diff(squares[order]) > _SAME * squares[order][1:])]
         close = distinct[squares[distinct] <= 2 * squares.min()][:_KEPT] if squares.min() < np.inf else order[:1]
-        close = np.append(close, self._twin(points, squares))
+        close = [*close, *twin_of(points, squares, order[0], np.where(self.sized, self.scale, np.inf))]
         return self.trials.named(points[close]), alone and len(close) == 1

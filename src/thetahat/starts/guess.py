@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, leaves
+from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, leaves, substitute, symbol
 from thetahat.arrays import Array
 from thetahat.families import numeric
 from thetahat.families.base import Argument, Law
@@ -106,13 +106,13 @@ def _median(prior: Law) -> float:
 class _Guesser:
     """`known` has shape (batch, 1, width) for each parameter: a batch of series, or of candidates for one series."""
 
-    def __init__(self, model: Model, wanted: Array | None, chosen: dict[Expr, Array] | None = None) -> None:
-        self.model, self.wanted, self.chosen = model, wanted, chosen
-        # Group effects are fitted to one candidate for the dynamics at a time: the `chosen` one, or else the best.
-        self.rivals: list[dict[Expr, Array]] = []
+    def __init__(self, model: Model, wanted: Array | None) -> None:
+        self.model, self.wanted = model, wanted
         self.domains = domains(model.blueprint, True)
         self.known: dict[Expr, Array] = {}
         self.units: list[tuple[Argument, Expr, Array]] = []
+        # Effects with no fixed centre. In a curve they start at one common value, which is sought with the rest.
+        self.uncentred: list[Expr] = []
         self.curved = False
         self.symmetries = Symmetries()
         self.priors = {p.symbol: p.prior for p in model.blueprint.parameters if p.prior and has_fixed_prior(p)}
@@ -142,6 +142,7 @@ class _Guesser:
             (p for p in self.by_level if p.symbol not in self.known), key=lambda p: self._width(p.symbol)
         )
         self.known |= {p.symbol: self._neutral(p.symbol, p.prior) for p in provisional}
+        self.uncentred = [p.symbol for p in provisional if not p.prior or p.prior.in_role("location", p.symbol).varying]
         loadings = {p: [s for s in loadings_of(model.blueprint, p.symbol) if s not in self.known] for p in provisional}
         self.known |= {s: np.ones((1, 1, self._width(s))) for each in loadings.values() for s in each}
         alone = self._start_dynamics(provisional)
@@ -160,22 +161,19 @@ class _Guesser:
         starts = np.concatenate([np.broadcast_to(self.known[s], (batch, 1, self._width(s))) for s in model.slices], 2)
         if self.wanted is not None:
             starts = np.where(np.isnan(self.wanted), starts, self.wanted)
-        rivals = [_Guesser(model, self.wanted, each).run() for each in self.rivals]
-        return np.concatenate([starts.reshape(model.series, -1, len(model.names)), *rivals], axis=1)
+        return starts.reshape(model.series, -1, len(model.names))
 
     def _start_dynamics(self, provisional: list[Parameter]) -> bool:
-        """Whether the start that it found needs no rival. Effects with no fixed centre start at one common value."""
+        """Whether the start that it found needs no rival."""
         if self.model.blueprint.dynamics is None or not self.model.blueprint.dynamics.before_solving:
-            return False
-        if self.chosen is not None:
-            self.known |= self.chosen
             return False
         from thetahat.starts.dynamic import dynamic_starts
 
-        uncentred = [p.symbol for p in provisional if p.prior is None or p.prior.in_role("location", p.symbol).varying]
-        found = dynamic_starts(self.model, {s: x for s, x in self.known.items() if s not in uncentred}, self.priors)
-        self.known |= {s: x[: self.model.series] if provisional else x for s, x in found.values.items()}
-        self.rivals = found.rivals() if provisional and self.model.series == 1 else []
+        found = dynamic_starts(
+            self.model, {s: x for s, x in self.known.items() if s not in self.uncentred}, self.priors
+        )
+        self.known |= found.values
+        self.uncentred = [s for s in self.uncentred if s not in found.values]
         self.curved = True
         return found.alone and not provisional
 
@@ -224,13 +222,32 @@ class _Guesser:
             if expr.varying and all(expr is not filled for _, filled in slots):
                 self.curved = True
 
+    def _in_common(self, expr: Expr, inside: list[Expr]) -> dict[Expr, Expr]:
+        """A stand-in for all the levels of each uncentred effect, if this is a curve with those of one grouping."""
+        effects = [s for s in self.uncentred if s in inside]
+        alike = len({p.symbol.axis for p in self.by_level if p.symbol in inside}) == 1
+        if not effects or not alike or expr.axis != ROWS or not is_curved(expr, inside):
+            return {}
+        self.uncentred = [s for s in self.uncentred if s not in effects]
+        return {s: symbol(f"every {s}") for s in effects}
+
     def _fit(self, expr: Expr, target: Array, sample: Sample, by_level: list[Expr], unit: Array) -> None:
         """`unit` is the doubt that one row leaves in the target."""
         inside = leaves([expr], SYMBOL)
         unknowns = {s: self._neutral(s, None) for s in inside if s not in self.known}
-        if unknowns:
-            found = fit_expression(expr, target, unknowns, self._values(), sample.counts, self.priors, self.domains)
-            self.known |= found.values
+        common = self._in_common(expr, inside)
+        if unknowns or common:
+            unknowns |= {one: self.known[s][:1, :, :1] for s, one in common.items()}
+            ranges, (pooled,) = (
+                self.domains | {one: self.domains[s] for s, one in common.items()},
+                substitute([expr], common),
+            )
+            found = fit_expression(
+                pooled, target, unknowns, self._values(), sample.counts, self.priors, ranges, bool(common)
+            )
+            self.known |= {
+                s: found.values.pop(one).repeat(self._width(s), 2) for s, one in common.items()
+            } | found.values
             self.curved |= found.curved
             self.symmetries += found.symmetries
         else:

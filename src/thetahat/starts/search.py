@@ -27,7 +27,7 @@ _ROWS, _CELLS = 600, 2**17
 _SCAN = 96
 _ROUNDS = 4
 # Sums of squares tie within this share of each other, or of the target's own.
-_TIE, _EXACT = 1e-5, 1e-28
+_AS_GOOD, _TIE, _EXACT = 2e-3, 1e-5, 1e-28
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,9 @@ class Curve:
         return solution.point, solution.sum_of_squares
 
 
-def search(curve: Curve, priors: Mapping[Expr, Law], domains: Mapping[Expr, Domain]) -> dict[Expr, Array]:
+def search(
+    curve: Curve, priors: Mapping[Expr, Law], domains: Mapping[Expr, Domain], twins: bool = False
+) -> dict[Expr, Array]:
     """The best few optima of one series. From the best of an even spread, it redraws one or two unknowns at a time."""
     searched = curve.searched
     ones = {**curve.values, **{each: np.ones_like(x) for each, x in curve.neutral.items()}}
@@ -158,7 +160,8 @@ def search(curve: Curve, priors: Mapping[Expr, Law], domains: Mapping[Expr, Doma
         if not squares.min() < (1 - 1e-3) * before:
             break
     laws = [priors.get(each) for each, width in zip(searched, widths, strict=True) for _ in range(width)]
-    points = points[_ranked(points, squares, laws)]
+    kept = _ranked(points, squares, laws)
+    points = points[[kept[0], *twin_of(points, squares, kept[0])] if twins else kept]
     if len(laws) == size and not priors.keys() & curve.neutral.keys():
         points[0] = _tidied(curve, points[0], terms)
     return curve.solved(unpack(points, curve.neutral, searched))[0]
@@ -232,6 +235,12 @@ def symmetries(curve: Curve, best: dict[Expr, Array]) -> Symmetries:
 
 def _alike(first: list[int], second: list[int]) -> bool:
     return len(first) == len(second) and not set(first) & set(second)
+
+
+def twin_of(points: Array, squares: Array, best: int, near: Array | float = 0) -> list[int]:
+    """One point far from the best that fits as well, if there is any. Group effects may tell the two apart."""
+    far = (np.abs(points - points[best]) > np.abs(points + points[best]) / 4 + near).any(1)
+    return np.flatnonzero(far & (squares < (1 + _AS_GOOD) * squares[best]))[:1].tolist()
 
 
 def _ranked(points: Array, squares: Array, priors: list[Law | None]) -> list[int]:

@@ -186,6 +186,7 @@ def integrand_of(objective: Expr, blueprint: Blueprint, ranges: tuple[Range, ...
     solutions = Solutions(joint, unknowns)
     try:
         slopes, bends = _slopes_and_bends(joint, solutions)
+        joint = solutions.tightened(joint)
         if any(expr.op is SUM for expr in cutter.holding([*slopes])):
             raise NotApplicableError(TANGLED)
         if any(unknowns[a].axis != unknowns[b].axis for a, b in bends):

@@ -21,13 +21,20 @@ from thetahat.algebra.expr import ONE, ZERO, Expr, data, ordered, substitute, sy
 from thetahat.arrays import Array
 
 # A step for the differences, in standard deviations of an effect, and the error that it may leave in a first one.
-_LONGEST, _ERROR = 0.01, 1e-4
+_LONGEST, _ERROR = 0.03, 3e-4
 _LADDER = _LONGEST * 10 ** np.arange(8, -8, -0.5)
 
 
 def keeps_to_its_series(expr: Expr) -> bool:
     """Whether this operation along the rows joins only those of one series."""
     return expr.op.name == "lag" or any(isinstance(x.op, AxisOp) and x.op.compiled for x in (expr, expr.args[0]))
+
+
+def _tightened(solution: Expr) -> Expr:
+    """Second differences magnify the small jumps in a solution where the solver's steps change."""
+    from thetahat.dynamics.system import TOLERANCE
+
+    return substitute([solution], {TOLERANCE: TOLERANCE / 100})[0]
 
 
 @dataclass(frozen=True)
@@ -59,10 +66,10 @@ class Solutions:
     def __init__(self, joint: Expr, unknowns: Sequence[Expr]) -> None:
         self.unknowns = unknowns
         self.of = {x: symbol(f"solution {i}", x.axis) for i, x in enumerate(ordered([joint])) if self._entering(x)}
-        self.meanings = {stand_in: solution for solution, stand_in in self.of.items()}
+        self.meanings = {stand_in: _tightened(solution) for solution, stand_in in self.of.items()}
         self._steps = {each: data(f"step of {each.label}") for each in unknowns}
         self._derivatives: dict[tuple[Expr, ...], Expr] = {}
-        for solution, stand_in in self.of.items():
+        for stand_in, solution in list(self.meanings.items()):
             entering = self._entering(solution)
             for some in (*((each,) for each in entering), *combinations_with_replacement(entering, 2)):
                 name = symbol(f"{stand_in} in {some}", solution.axis)
@@ -87,6 +94,9 @@ class Solutions:
         change = bend(first) if first is second else (bend(first, second) - bend(first) - bend(second)) * 0.5
         return change * (1 / (self._steps[first] * self._steps[second]))
 
+    def tightened(self, expr: Expr) -> Expr:
+        return substitute([expr], {solution: self.meanings[stand_in] for solution, stand_in in self.of.items()})[0]
+
     def slope(self, stand_in: Expr, unknown: Expr) -> Expr:
         return self._derivatives.get((stand_in, unknown), ZERO)
 
@@ -101,7 +111,7 @@ class Solutions:
     def steps(self) -> tuple[Step, ...]:
         found = []
         for unknown, leaf in self._steps.items():
-            pairs = [(solution, self.slope(stand_in, unknown)) for solution, stand_in in self.of.items()]
+            pairs = [(self.meanings[each], self.slope(each, unknown)) for each in self.of.values()]
             slopes = [(derivative(x, unknown), self.meanings[rough]) for x, rough in pairs if rough is not ZERO]
             found += [Step(leaf, unknown, tuple(each for pair in slopes for each in pair))] if slopes else []
         return tuple(found)
