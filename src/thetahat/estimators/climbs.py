@@ -33,17 +33,19 @@ class Plan:
         self.model, self.target, self.rugged = model, target, rugged
         self.family = None if rugged or target.starts.shape[1] > 1 else _sole_family(model.blueprint)
 
-    def single(self) -> Peaks:
+    def single(self, iterations: int = _SHORT_CLIMB) -> Peaks:
         if self.family:
-            return climb_once(self.target, _SHORT_CLIMB)
-        return climb_from(self.target, self.target.starts[:, :1], _SHORT_CLIMB)
+            return climb_once(self.target, iterations)
+        return climb_from(self.target, self.target.starts[:, :1], iterations)
 
     def first(self) -> Peaks:
         """Enough, if the highest of them ends at a smooth maximum."""
         if self.family is None:
             return search(self.target) if self.rugged else find_peaks(self._with_declared_starts())
         trusted = self.target.unimodal or (self.family.trusted_start and self.model.rows > _TINY_SAMPLE)
-        return (None if trusted else self._rivals()) or self.single()
+        # A climb that is slow on the way to a limit is on a bent ridge, which the judge follows in far fewer steps.
+        iterations = 2 * _FIRST_LOOK if self.family.limits else _SHORT_CLIMB
+        return (None if trusted else self._rivals()) or self.single(iterations)
 
     def widening(self, first: Peaks) -> Iterator[Peaks]:
         """Ever more climbs, for one series whose `first` were not enough."""
