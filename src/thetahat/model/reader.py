@@ -36,7 +36,7 @@ from thetahat.model.syntax import (
 
 def interpret(wording: Wording, columns: tuple[tuple[str, str], ...], facts: SlopeFacts) -> Blueprint:
     """`columns` pairs each name with its kind."""
-    return _interpret(wording, columns, facts, tuple(FAMILIES.values()))
+    return _interpret(wording, columns, facts, frozenset(FAMILIES.values()))
 
 
 @lru_cache(maxsize=256)
