@@ -94,7 +94,14 @@ def _draw(
     model: Model, given: dict[str, float], covariates: Table | None, rng: np.random.Generator
 ) -> dict[str, Array]:
     derived = {name.partition("[")[0] for name in model.blueprint.derived}
-    vector = model.vector({name: x for name, x in given.items() if name.partition("[")[0] not in derived}, "params")
+    # A fit's estimates may have the effects of levels that these rows lack.
+    spare = derived | {p.name for p in model.blueprint.parameters if p.latent}
+    known = {
+        name: x
+        for name, x in given.items()
+        if name in model.names or not ("[" in name and name.partition("[")[0] in spare)
+    }
+    vector = model.vector({name: x for name, x in known.items() if name not in derived}, "params")
     parameters = model.blueprint.parameters
     lacking = [p.name for p in parameters if p.prior is None and np.isnan(vector[model.slices[p.symbol]]).any()]
     if lacking:

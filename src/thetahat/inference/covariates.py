@@ -65,7 +65,8 @@ def read_rows(model: Model, exprs: list[Expr], table: Table) -> dict[Expr, Array
             + _about_groups(model, absent)
         )
     for column in columns:
-        numeric = model.table.kind(column) == "number" == table.kind(column)
+        is_label = levels_axis(column) in model.memory.labels
+        numeric = not is_label and model.table.kind(column) == "number" == table.kind(column)
         unusable = ~np.isfinite(table.numbers(column)) if numeric else table.levels(column)[0] < 0
         if unusable.any():
             raise DataError(f"in the new data, {some_rows(table, unusable, f'of {column!r}', 'missing or infinite')}")

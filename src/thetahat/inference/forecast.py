@@ -15,6 +15,8 @@ from thetahat.errors import DataError, ModelError, listing
 from thetahat.families import numeric
 from thetahat.families.base import Law
 from thetahat.inference import uncertainty
+from thetahat.inference.covariates import as_rows
+from thetahat.inference.new_levels import find_new_levels, with_new_levels
 from thetahat.inference.paths import draw_paths
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
@@ -27,8 +29,8 @@ from thetahat.model.inputs import column_leaf, read_inputs
 from thetahat.tables import Table, as_table
 
 # A band rests on this many parameter vectors, each with as many paths as fit in about this many cells.
-_VECTORS, _CELLS = 500, 4_000_000
-_FEWEST_PATHS, _MOST_PATHS = 4, 40
+_VECTORS, _DRAWN_VECTORS, _CELLS = 500, 2000, 4_000_000
+_FEWEST_PATHS, _ALL_PATHS = 4, 20_000
 _MOST_STEPS = 10_000
 # The share of the largest prediction that a grid may get wrong.
 _GRID_ERROR = 1e-3
@@ -50,10 +52,16 @@ def _cells(table: Table, name: str, as_numbers: bool) -> Array:
     return np.array([*labels, None], dtype=object)[codes]
 
 
+def _labels(model: Model, table: Table) -> Array:
+    """Each row's series."""
+    series = _dynamics(model).series
+    return _cells(table, series, False).astype(str) if series else np.zeros(table.n_rows)
+
+
 def _new_rows(model: Model, new_data: Any) -> Table:
     """A number asks for that many further rows of each series, at the usual step in time."""
     if not isinstance(new_data, Integral):
-        return as_table(new_data)
+        return as_rows(new_data)
     dynamics, table, steps = _dynamics(model), model.table, int(new_data)
     if not 1 <= steps <= _MOST_STEPS:
         raise ModelError(f"a forecast has from 1 to {_MOST_STEPS:,} steps, not {steps:,}")
@@ -96,14 +104,14 @@ def _numeric_columns(model: Model) -> list[str]:
 def _carried(model: Model, new: Table, name: str) -> Array:
     """For each new row, the value that the equations give a column at its time, from the fitted rows of its series."""
     dynamics, table, order = _dynamics(model), model.table, model.values[ORDER][0, 0]
-    old, labels = (_cells(t, dynamics.series, False) if dynamics.series else np.zeros(t.n_rows) for t in (table, new))
+    old, labels = _labels(model, table), _labels(model, new)
     times, wanted = (each.numbers(dynamics.time or "") for each in (table, new))
     cells = _cells(table, name, name in _numeric_columns(model))
     found = np.empty(new.n_rows, cells.dtype)
     for label in set(labels):
         own, some = order[old[order] == label], labels == label
         if not own.size:
-            raise DataError(f"the fit never saw {label!r} in {dynamics.series!r}, so the new data need {name!r}")
+            raise DataError(f"the fit never saw {str(label)!r} in {dynamics.series!r}, so the new data need {name!r}")
         if name in dynamics.interpolated:
             found[some] = np.interp(wanted[some], times[own], cells[own])
         else:
@@ -138,7 +146,8 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
         numeric = name in _numeric_columns(model)
         if (unusable := ~np.isfinite(new.numbers(name)) if numeric else new.levels(name)[0] < 0).any():
             raise DataError(f"in the new data, {some_rows(new, unusable, f'of {name!r}', 'missing or infinite')}")
-    history = model.table.take([]) if stands_alone else model.table
+    fitted = np.flatnonzero(np.isin(_labels(model, model.table), _labels(model, new)) & (not stands_alone))
+    history = model.table.take(fitted)
     table = _joined(model, new, history, absent)
     empty = {name: np.isnan(table.numbers(name)) for name in responses}
     filled = {
@@ -152,7 +161,7 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
     before, time = whole.values[BEFORE][0, 0], dynamics.time
     if (blank & (before < dynamics.depth)).any():
         raise DataError(f"a forecast needs the {dynamics.depth} rows before it, in the same series, with no gap")
-    if blank.any() and time and not stands_alone and (before[~asked] != model.values[BEFORE][0, 0]).any():
+    if blank.any() and time and (before[~asked] != model.values[BEFORE][0, 0, fitted]).any():
         raise DataError(f"a forecast must come after the last {time!r} of its series")
     order = whole.values[ORDER][0, 0]
     for row in order[1:][blank[order[:-1]] & ~blank[order[1:]] & (before[order[1:]] > 0)][:1]:
@@ -161,19 +170,35 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
     return whole, asked, blank, before >= dynamics.depth
 
 
+def with_any_new_levels(solution: Solution, new_data: Any) -> tuple[Model, Array | None]:
+    """The model with the levels that the new data add, and the draws of its parameters, where it has any."""
+    model = solution.model
+    if new_data is not None and model.blueprint.has_latent:
+        table = _new_rows(model, new_data)
+        labels, new = find_new_levels(model, table)
+        if new.any():
+            return with_new_levels(solution, labels, table, np.random.default_rng([solution.options.seed, 4]))
+    return model, solution.draws
+
+
 def on_a_settled_grid(solution: Solution, new_data: Any) -> Solution:
     """The fit checked its grid only where it had data. An earlier time or another place may need a finer one."""
     if new_data is None or OF_FIELDS not in solution.model.blueprint.inputs:
         return solution
-    fine = settled(extended(solution.model, new_data)[0], solution.point, _GRID_ERROR)
+    model, draws = with_any_new_levels(solution, new_data)
+    point = solution.point if draws is None else np.median(draws, axis=1, keepdims=True)
+    fine = settled(extended(model, new_data)[0], point, _GRID_ERROR)
     return replace(solution, model=refined_to(solution.model, fine.memory.state.get(REFINEMENT, 0)))
 
 
-def _vectors(solution: Solution, rng: np.random.Generator) -> Array:
-    """Of shape (vectors, 1, dimension): posterior draws, or normal ones around the estimate that the model allows."""
-    model, draws = solution.model, uncertainty.variation(solution)
+def _vectors(solution: Solution, draws: Array | None, rng: np.random.Generator) -> Array:
+    """Of shape (vectors, 1, dimension): some of the draws, or normal ones around the estimate that the model allows."""
+    model, draws = solution.model, uncertainty.variation(solution) if draws is None else draws
     if draws is not None:
-        return draws[0, np.linspace(0, draws.shape[1] - 1, _VECTORS).astype(int), None]
+        # The two halves of those for a new level mirror each other.
+        half = draws.shape[1] // 2
+        some = np.linspace(0, half - 1, _DRAWN_VECTORS // 2).astype(int)
+        return draws[0, np.append(some, some + half), None]
     shocks = rng.standard_normal((4 * _VECTORS, len(model.names)))
     points = solution.point + (shocks @ uncertainty.axes_of(uncertainty.covariance(solution)[None])[0])[:, None]
     legal = np.ones(len(points), dtype=bool)
@@ -184,13 +209,13 @@ def _vectors(solution: Solution, rng: np.random.Generator) -> Array:
     return points[legal][:_VECTORS] if legal.any() else solution.point
 
 
-def one_step(solution: Solution, whole: Model, law: Law, kind: str, level: float) -> Array:
+def one_step(solution: Solution, draws: Array | None, whole: Model, law: Law, kind: str, level: float) -> Array:
     """The columns of `forecast` for rows whose past is known, under a law that has moments and draws but no tails."""
     rng = np.random.default_rng([solution.options.seed, 4])
-    values = whole.at(_vectors(solution, rng))
+    values = whole.at(_vectors(solution, draws, rng))
     means = evaluate(law.moments()[0], values)
     spread = means if kind == "mean" else numeric.draw(law, rng, (len(means), _FEWEST_PATHS, whole.rows), values)
-    estimate = means.mean(0) if solution.draws is not None else whole.evaluate(law.moments()[:1], solution.point)[0]
+    estimate = means.mean(0) if draws is not None else whole.evaluate(law.moments()[:1], solution.point)[0]
     return _columns(estimate.ravel(), spread.reshape(-1, whole.rows), level, False)
 
 
@@ -201,27 +226,35 @@ def _columns(estimate: Array, values: Array, level: float, discrete: bool) -> Ar
         return np.array([estimate, values.std(0), *ends])
 
 
-def forecast(solution: Solution, whole: Model, blank: Array, kind: str, level: float) -> dict[Any, Array]:
+def forecast(
+    solution: Solution, draws: Array | None, whole: Model, blank: Array, kind: str, level: float
+) -> dict[Any, Array]:
     """For each response's leaf: the estimate, se, lower and upper of the blank rows, from simulated paths."""
-    rng = np.random.default_rng([solution.options.seed, 4])
-    vectors = _vectors(solution, rng)
-    paths = 2 * int(np.clip(_CELLS / (_VECTORS * blank.sum()), _FEWEST_PATHS, _MOST_PATHS) // 2)
-    # Shared shocks leave only the parameters to make the means differ.
-    step = max(_CELLS // whole.rows, 1)
-    parts = [
-        draw_paths(whole, vectors[i : i + step], blank, np.random.default_rng(seed), paths, kind == "mean")
-        for i in range(0, len(vectors), step)
-        for seed in [[solution.options.seed, 5, i * (kind != "mean")]]
-    ]
-    centre = vectors.mean(0, keepdims=True) if solution.draws is not None else solution.point
-    exact = draw_paths(whole, centre, blank, rng, paths * _VECTORS, common=True)
-    rough = draw_paths(whole, centre, blank, np.random.default_rng([solution.options.seed, 5, 0]), paths, common=True)
-    found = {}
+    seed, rng = solution.options.seed, np.random.default_rng([solution.options.seed, 4])
+    vectors = _vectors(solution, draws, rng)
+    count = max(len(vectors), _VECTORS)
+    paths = 2 * int(np.clip(_CELLS / blank.sum(), _FEWEST_PATHS * count, _ALL_PATHS) / count // 2)
+
+    def simulated(vectors: Array, common: bool) -> dict[Any, Array]:
+        """Shocks in `common` leave only the parameters to make the means differ."""
+        step = max(_CELLS // whole.rows, 1)
+        parts = [
+            draw_paths(
+                whole, vectors[i : i + step], blank, np.random.default_rng([seed, 5, i * (not common)]), paths, common
+            )
+            for i in range(0, len(vectors), step)
+        ]
+        return {leaf: np.concatenate([part[leaf] for part in parts]) for leaf in parts[0]}
+
+    centre = solution.point if draws is None else np.median(vectors, axis=0, keepdims=True)
+    exact, rough = draw_paths(whole, centre, blank, rng, paths * count, common=True), simulated(centre, True)
+    alike = simulated(vectors, True) if kind == "mean" or draws is not None else rough
+    apart, found = simulated(vectors, False) if kind != "mean" else {}, {}
     for observation in whole.blueprint.observations:
         leaf = column_leaf(observation.response.column or "")
-        drawn, estimate = np.concatenate([part[leaf] for part in parts]), exact[leaf].mean((0, 1))
-        values = drawn.reshape(-1, drawn.shape[2])
-        if kind == "mean":
-            values = drawn.mean(1) - rough[leaf].mean((0, 1)) + estimate
+        central = exact[leaf].mean((0, 1))
+        means = alike[leaf].mean(1) - rough[leaf].mean((0, 1)) + central
+        values = means if kind == "mean" else apart[leaf].reshape(-1, len(central))
+        estimate = central if draws is None else means.mean(0)
         found[leaf] = _columns(estimate, values, level, observation.law.discrete and kind != "mean")
     return found

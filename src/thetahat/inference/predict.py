@@ -188,16 +188,17 @@ def _of_response(solution: Solution, observation: Observation, table: Table | No
 
 def _with_history(solution: Solution, new_data: Any, kind: str, level: float) -> dict[Observation, Array]:
     """A row whose past is known is predicted as any other. One after an unknown response is a forecast."""
-    from thetahat.inference.forecast import extended, forecast, one_step
+    from thetahat.inference.forecast import extended, forecast, one_step, with_any_new_levels
 
-    whole, asked, blank, possible = extended(solution.model, new_data)
-    ahead, parts = forecast(solution, whole, blank, kind, level) if blank.any() else {}, {}
+    model, draws = with_any_new_levels(solution, new_data)
+    whole, asked, blank, possible = extended(model, new_data)
+    ahead, parts = forecast(solution, draws, whole, blank, kind, level) if blank.any() else {}, {}
     for each in whole.blueprint.observations:
         found = np.full((len(_COLUMNS), whole.rows), np.nan)
         if (asked & ~blank).any() and each.law.moments() and not each.law.has_tails:
-            found[:, possible] = one_step(solution, whole, each.law, kind, level)[:, possible]
+            found[:, possible] = one_step(solution, draws, whole, each.law, kind, level)[:, possible]
         elif (asked & ~blank).any():
-            every_row = _predict(solution, _fitted(whole, each, None), solution.draws, kind, level)
+            every_row = _predict(solution, _fitted(whole, each, None), draws, kind, level)
             found[:, possible] = every_row[:, possible]
         found[:, blank] = ahead.get(each.response.leaf, np.nan)
         parts[each] = found[:, asked]

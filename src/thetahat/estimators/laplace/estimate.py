@@ -18,6 +18,7 @@ from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
 from thetahat.estimators.maximise import maximise
 from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import Model
+from thetahat.model.dynamic.description import EARLIER
 from thetahat.model.likelihood import Likelihood, log_likelihood
 from thetahat.starts.guess import Guess
 from thetahat.starts.levels import correlations_of, crossed_products
@@ -30,6 +31,8 @@ _MOST_EFFECTS = 15_000
 # What one marginal evaluation costs, in passes over the rows.
 _PASSES = 20
 _PROBE = 1e-3
+# In series shorter than this a lag can stand in for the effects, which gives a rival maximum where they vanish.
+_SHORT = 60
 
 
 @lru_cache(maxsize=64)
@@ -94,6 +97,8 @@ class Integrated:
                 natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}
                 marginal.start_at(blank.starts[i], natural)
         target = replace(blank, kernel=MarginalKernel(marginals), explore=None, source=None)
+        if model.blueprint.dynamics and model.blueprint.dynamics.has_lags and model.values[EARLIER].mean() < _SHORT / 2:
+            target = replace(target, explore=blank.explore, unimodal=False)
         return cls(model, outer, places, target, marginals)
 
     def at(self, parameters: Array) -> Array:
