@@ -8,8 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather, largest, length, smallest, sum_terms, sums_by_level
-from thetahat.algebra.expr import INFINITY, ONE, ZERO, Expr, absolute, data, equal, log, ordered, substitute, where
+from thetahat.algebra.axes import largest, smallest, sum_terms, sums_by_level
+from thetahat.algebra.expr import INFINITY, ONE, ZERO, Expr, absolute, data, equal, log, where
 from thetahat.algebra.functions import guard
 from thetahat.arrays import Array
 from thetahat.families import support
@@ -18,9 +18,10 @@ from thetahat.families.wrappers import Truncated
 from thetahat.model.blueprint import Blueprint, expressions_in
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.domains import legal
-from thetahat.model.inputs import ROWS, as_scalar
+from thetahat.model.inputs import ROWS
 from thetahat.model.observation import Observation
-from thetahat.model.pooling import cell_log_density, pooled_log_density, reduced_regression, repeated_rows
+from thetahat.model.pooling import cell_log_density, index_of, pooled_log_density, repeated_rows, restrict
+from thetahat.model.reduction import reduced_regression
 
 
 @dataclass(frozen=True)
@@ -103,17 +104,6 @@ def _log_jacobian(model: Model, observation: Observation) -> Expr:
     return log(absolute(slope)) if slope is not None and is_monotone(model, observation) else ZERO
 
 
-@lru_cache(maxsize=256)
-def restrict(expr: Expr, index: Expr) -> Expr:
-    """An expression along the rows, at the rows in `index` alone. The picking moves to the data where it can."""
-
-    def whole(inner: Expr) -> bool:
-        return not inner.varying or (isinstance(inner.op, AxisOp) and inner.op not in (GATHER, MATVEC))
-
-    parts = ordered([expr], stop=lambda inner: inner.axis != ROWS or whole(inner))
-    return substitute([expr], {part: gather(part, index) for part in parts if part.axis == ROWS and whole(part)})[0]
-
-
 _cached_sum: Callable[[str, Expr, Expr | None], Expr] = lru_cache(maxsize=256)(sum_terms)
 
 
@@ -132,15 +122,10 @@ class _Block:
             self.weights = self.masked if model.counts or not chosen[:, self.rows].all() else None
         self.everywhere = self.weights if self.rows is None else self.masked
 
-    def _index(self, axis: str, rows: Array) -> Expr:
-        index = data(f"index of {axis}", axis)
-        self.values[index], self.values[length(axis)] = rows[None, None], as_scalar(len(rows))
-        return index
-
     def plain_total(self, term: Expr) -> Expr:
         if self.rows is None:
             return _cached_sum(ROWS, term, self.weights)
-        index = self._index(self.name, self.rows)
+        index = index_of(self.name, self.rows, self.values)
         return _cached_sum(self.name, restrict(term, index), self.weights and restrict(self.weights, index))
 
     def _merged_total(self, term: Expr, firsts: Array, cells: Array) -> Expr:
@@ -150,9 +135,8 @@ class _Block:
         counts = counts if self.rows is None else counts[..., self.rows]
         self.values[weights] = sums_by_level(counts, cells, len(firsts))
         self.visited = len(firsts)
-        return _cached_sum(
-            axis, restrict(term, self._index(axis, firsts if self.rows is None else self.rows[firsts])), weights
-        )
+        index = index_of(axis, firsts if self.rows is None else self.rows[firsts], self.values)
+        return _cached_sum(axis, restrict(term, index), weights)
 
     def total(self, term: Expr, repeats_likely: bool) -> Expr:
         repeats = repeated_rows([term], self.values, self.rows) if repeats_likely else None
@@ -176,11 +160,9 @@ class _Block:
             self.visited += dear
             return whole + bounds
         if self.rows is None:
-            if not self.model.blueprint.has_latent and (
-                reduced := reduced_regression(self.model, observation, self.values)
-            ):
-                self.visited = 0
-                return reduced
+            if reduced := reduced_regression(self.model, observation, self.values):
+                total, self.visited = reduced
+                return total
             cells = data(f"cell of {self.name}", ROWS)
             by_cell = cell_log_density(law, x, cells, f"cells of {self.name}", self.weights)
             if by_cell is not None and (repeats := repeated_rows(covariates, self.values, None)):

@@ -1,4 +1,4 @@
-"""Ways to spare the rows: sufficient statistics, a QR factor, and merging rows that repeat."""
+"""Ways to spare the rows: sufficient statistics, and merging rows that repeat."""
 
 from __future__ import annotations
 
@@ -6,19 +6,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather, length, matvec, scatter, sum_over
-from thetahat.algebra.expr import DATA, ONE, ZERO, Expr, Values, data, equal, leaves, ordered, where
+from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather, length, scatter, sum_over
+from thetahat.algebra.expr import DATA, ONE, Expr, Values, data, equal, leaves, ordered, substitute, where
 from thetahat.arrays import Array
 from thetahat.families.base import Law
-from thetahat.model.bound import Model
 from thetahat.model.inputs import ROWS, as_scalar
-from thetahat.model.jacobian import value_and_slopes
-from thetahat.model.observation import Observation
-from thetahat.model.squares import squares_of
-from thetahat.solvers.triangle import triangular_factor
 
 _FEWEST_TO_MERGE = 32
-_MOST_UNROLLED = 4
 _PROBE = 512
 # Merging adds a weight to each row, so it must remove a good share of them.
 _WORTH_MERGING = 0.6
@@ -62,7 +56,9 @@ def repeated_rows(exprs: list[Expr], values: Values, rows: Array | None) -> tupl
         return None
     columns = [column if rows is None else column[rows] for key in keys for column in values[key][0]]
     size = len(columns[0])
-    if size < _FEWEST_TO_MERGE or any(len(np.unique(column[:_PROBE])) > 0.9 * min(size, _PROBE) for column in columns):
+    # A probe tells nothing of an index, whose levels may be many and yet far fewer than the rows.
+    measured = (column[:_PROBE] for column in columns if column.dtype.kind == "f")
+    if size < _FEWEST_TO_MERGE or any(len(np.unique(probe)) > 0.9 * len(probe) for probe in measured):
         return None
     cells, count = np.zeros(size, dtype=np.int64), 1
     for column in columns:
@@ -75,37 +71,25 @@ def repeated_rows(exprs: list[Expr], values: Values, rows: Array | None) -> tupl
     return firsts, cells
 
 
+@lru_cache(maxsize=256)
+def restrict(expr: Expr, index: Expr) -> Expr:
+    """An expression along the rows, at the rows in `index` alone. The picking moves to the data where it can."""
+
+    def whole(inner: Expr) -> bool:
+        return not inner.varying or (isinstance(inner.op, AxisOp) and inner.op not in (GATHER, MATVEC))
+
+    parts = ordered([expr], stop=lambda inner: inner.axis != ROWS or whole(inner))
+    return substitute([expr], {part: gather(part, index) for part in parts if part.axis == ROWS and whole(part)})[0]
+
+
+def index_of(axis: str, rows: Array, values: dict[Expr, Array]) -> Expr:
+    """A leaf that picks these rows, as a new axis."""
+    index = data(f"index of {axis}", axis)
+    values[index], values[length(axis)] = rows[None, None], as_scalar(len(rows))
+    return index
+
+
 def _codes(column: Array) -> tuple[Array, int]:
     """Each value's place among the distinct ones, and their number. NumPy's own inverse needs a far slower sort."""
     distinct = np.unique(column)
     return distinct.searchsorted(column), len(distinct)
-
-
-def reduced_regression(model: Model, observation: Observation, values: dict[Expr, Array]) -> Expr | None:
-    """The log-likelihood of a normal linear regression from the QR factor of its design, which has few rows."""
-    squares = squares_of(observation, model.counts)
-    if squares is None or not squares.is_linear:
-        return None
-    coefficients = squares.coefficients
-    if model.series > 1 and any(each.axis for each in coefficients):
-        return None
-    at_zero = model.at(np.zeros((model.series, 1, len(model.names))))
-    offset, slopes = value_and_slopes(squares.fitted, coefficients, at_zero)
-    factor = triangular_factor(slopes, offset - model.column(squares.observed))
-    axis = f"factor of {observation.response.text}"
-    if len(coefficients) <= _MOST_UNROLLED and not any(each.axis for each in coefficients):
-        # So short an axis is slow for NumPy, so the triangle is written out.
-        terms, total = [*coefficients, ONE], ZERO
-        for i in range(len(terms)):
-            entries = {j: data(f"entry {i}, {j} of {axis}") for j in range(i, len(terms))}
-            values |= {entry: factor[:, i, j, None, None] for j, entry in entries.items()}
-            total += sum((entry * terms[j] for j, entry in entries.items()), ZERO) ** 2
-        return squares.peak - 0.5 * total / squares.scale**2
-    values[length(axis)] = as_scalar(factor.shape[1])
-    short, first = data(f"offset in {axis}", axis), 0
-    values[short] = np.ascontiguousarray(factor[:, None, :, -1])
-    for each in coefficients:
-        columns, width = data(f"{each.label} in {axis}", axis), at_zero[each].shape[2]
-        values[columns] = np.ascontiguousarray(factor[:, :, first : first + width].swapaxes(1, 2))
-        short, first = short + (matvec(each, columns) if each.axis else each * columns), first + width
-    return squares.peak - 0.5 * sum_over(axis, short * short) / squares.scale**2
