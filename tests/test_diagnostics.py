@@ -101,6 +101,21 @@ def test_units_and_origin_do_not_matter(origin, unit):
         assert getattr(ours, name) / unit == pytest.approx(getattr(plain, name), rel=1e-9)
 
 
+def test_ranks_tell_apart_draws_that_differ_in_their_last_bits():
+    steps = autoregression(np.random.default_rng(0), 0.5).ravel().argsort().argsort().reshape(4, -1).astype(float)
+    steps[0, 0] = -1e6
+    close = 1 + steps * 2.0**-52
+    close[0, 0] = -3
+    assert diagnose(close).ess_bulk == pytest.approx(diagnose(steps).ess_bulk, rel=1e-12)
+
+
+def test_an_infinite_draw_has_a_rank():
+    draws = autoregression(np.random.default_rng(0), 0.5)
+    draws[1, 5], draws[2, 7] = 99, -99
+    far = np.where(np.abs(draws) == 99, draws * np.inf, draws)
+    assert diagnose(far).ess_bulk == pytest.approx(diagnose(draws).ess_bulk, rel=1e-12)
+
+
 def test_effective_size_of_an_autoregression():
     found = diagnose(autoregression(np.random.default_rng(0), 0.6, (200, 4, 1000)))
     assert found.ess_bulk.mean() == pytest.approx(4000 * 0.4 / 1.6, rel=0.04)

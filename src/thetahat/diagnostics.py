@@ -107,19 +107,36 @@ def _diagnose(block: Array) -> Array:
         return figures.T
     # Each chain counts as two, without the middle draw of an odd number.
     halves = np.delete(block, length // 2, axis=2).reshape(count, -1) if length % 2 else flat
-    order, size = halves.argsort(), halves.shape[1]
-    given = flat, flat.argsort() if length % 2 else order, halves, order
+    size = halves.shape[1]
+
+    def with_orders(some: slice, order_of: Callable[[Array], Array]) -> tuple[Array, ...]:
+        order = order_of(halves[some])
+        return flat[some], flat[some].argsort() if length % 2 else order, halves[some], order
+
     sequences = np.empty((1, _FOLDED + 1, 2 * chains, length // 2))
     work = np.empty((1, 2, size)), np.empty((1, 2, size), np.int64), np.empty((1, 2, 2 * chains + _FOLDED + 1))
     fixed = _tail_places(flat.shape[1]), _score_table(size), sequences, *work
     times = np.empty((count, _FOLDED))
-    _judge(*given, *fixed, np.empty((1, _FOLDED, 0)), times, figures)
-    for i in np.flatnonzero(np.isinf(times.sum(1))):
+    _judge(*with_orders(slice(None), _likely_order), *fixed, np.empty((1, _FOLDED, 0)), times, figures)
+    for i in np.flatnonzero(np.isinf(times).any(1)):
         # The first call only puts this quantity's sequences back in the work space.
-        own, results = [x[i : i + 1] for x in given], (times[:1], figures[i : i + 1])
+        own, results = with_orders(slice(i, i + 1), np.argsort), (times[:1], figures[i : i + 1])
         _judge(*own, *fixed, np.zeros((1, _FOLDED, length)), *results)
         _judge(*own, *fixed, _lagged_products(sequences[:, :_FOLDED]), *results)
     return figures.T
+
+
+def _likely_order(rows: Array) -> Array:
+    """In half the time of an argsort: each draw's place replaces its last bits. Near ties may come out wrong."""
+    places = np.arange(rows.shape[1])
+    mask = 2 ** int(places[-1]).bit_length() - 1
+    keys = (rows - rows[:, :1]).view(np.int64)
+    keys &= ~mask
+    keys |= places
+    keys.view(float).sort()
+    keys &= mask
+    # The sort may rewrite the bits of a NaN.
+    return np.minimum(keys, places[-1], out=keys)
 
 
 def _quantile_place(size: int, p: float) -> tuple[int, float]:
@@ -164,7 +181,7 @@ def _judge(
     times: Cells,
     figures: Cells,
 ) -> None:
-    """Without the lagged `products`, a sequence that needs many of them gets an infinite time."""
+    """An infinite time asks for another call, with the exact `order` and all the lagged `products`."""
     code, (size,), (count,) = draws.start.code, halves.shape, draws.shape
     mean, sd, variance_of_squares = _moments(draws)
     _rank_normalise(halves, order, scores, sequences[_BULK], sequences[_FOLDED], reals, integers)
@@ -185,6 +202,9 @@ def _judge(
                 1, _autocorrelation_time(sequences[row], within, pooled, products[row])
             )
     ess = [real(size) / times[row] for row in range(_FOLDED)]
+    disorder = total(size - 1, lambda at: (reals[0, at] <= reals[0, at + 1]).select(0, 1))
+    with code.when(disorder.differs(0) | sd.differs(sd)):
+        times[_BULK] = math.inf
     rhat = code.intrinsic("maxnum", rhats[_BULK], rhats[_FOLDED])
     highest = draws[draws_order[count - 1]]
     judged = rhat, ess[_BULK], (ess[_BELOW] < ess[_ABOVE]).select(ess[_BELOW], ess[_ABOVE])

@@ -32,7 +32,7 @@ class Lanes:
     first: Value
     mask: Value
 
-    def __add__(self, offset: Value) -> Lanes:
+    def __add__(self, offset: Value | int) -> Lanes:
         return replace(self, first=self.first + offset)
 
     def only(self, chosen: Value) -> Lanes:
