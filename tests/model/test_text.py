@@ -204,3 +204,23 @@ def test_any_arithmetic_prints_back_and_fits_or_is_refused(text):
 def test_one_equals_sign_in_a_condition_suggests_two():
     with pytest.raises(th.ModelError, match="write '=='"):
         th.fit({"g": ["a", "b"] * 5, "y": range(10)}, "y ~ normal", where="g = a")
+
+
+@pytest.mark.parametrize("right", ["normal", "x"])
+@pytest.mark.parametrize("name", ["peak (m3/s)", "annual peak", "log(flow)"])
+def test_a_whole_left_side_needs_no_backticks(name, right):
+    data = {name: [1.0, 2.0, 4.0, 9.0], "x": [0, 1, 3, 4]}
+    assert th.fit(data, f"{name} ~ {right}").params == th.fit(data, f"`{name}` ~ {right}").params
+
+
+def test_a_left_side_in_other_columns_stays_a_formula():
+    data = {"log(y)": [5.0, 6.0, 9.0], "y": np.exp([1.0, 2.0, 6.0])}
+    assert th.fit(data, "log(y) ~ normal").params["loc"] == pytest.approx(3)
+
+
+@pytest.mark.parametrize(
+    ("model", "family"), [("y ~ x", "logistic"), ("y ~ x", "logit"), ("y ~ x", "probit"), ("y ~ logistic(b*x)", None)]
+)
+def test_logistic_regression_under_a_wrong_name_points_to_bernoulli(model, family):
+    with pytest.raises(th.Error, match='family="bernoulli"'):
+        th.fit({"y": [0, 1, 0, 1, 1], "x": [1, 2, 3, 4, 5]}, model, **({"family": family} if family else {}))

@@ -79,6 +79,8 @@ class Law:
     cost: ClassVar[int] = 1
     # True for a continuous law with a point mass at zero.
     atom_at_zero: bool = False
+    # What a user who gives this law a response of zeros and ones has surely meant instead.
+    for_yes_or_no: ClassVar[str] = ""
     # False for a density with no finite integral, which can only be a prior.
     proper: bool = True
     # Whether the lower and the upper end of the support can be observed.

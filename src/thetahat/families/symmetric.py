@@ -131,6 +131,7 @@ class Logistic(Symmetric):
     """Distribution function 1 / (1 + exp(-z)), with z = (x - loc)/scale."""
 
     name = "logistic"
+    for_yes_or_no = 'for logistic regression use family="bernoulli", or write y ~ bernoulli(logistic(a + b*x))'
     unimodal = True
     tail_limits = (
         Limit("loc", -math.inf, "exponential"),

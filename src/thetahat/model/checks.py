@@ -84,6 +84,10 @@ def _support_faults(model: Model, observation: Observation) -> Iterator[Fault]:
     lower, upper = model.column(response.lower), model.column(response.upper)
     if law.discrete:
         yield np.floor(lower) < lower, subject, "not whole", f", but {law.name} counts whole numbers"
+    if law.for_yes_or_no:
+        binary = (lower == 0) | (lower == 1)
+        advice = f", but {law.name} is a continuous distribution; {law.for_yes_or_no}"
+        yield binary & binary.all(1, keepdims=True), subject, "0 or 1", advice
     for end, is_lower, included in _fixed_ends(law):
         bound = evaluate(end, model.values).reshape(-1, model.rows if end.axis else 1)
         nearest = upper if is_lower else lower

@@ -118,6 +118,8 @@ def _regressed(law: Node, link: str | None, predictor: str) -> Call:
         return replace(call, args=(*call.args[:place], inner, *call.args[place + 1 :]))
     if call.name in WRAPPERS:
         raise ModelError(f"family={show(call)!r} has no one place for the formula; put linear(...) in the model's text")
+    if call.name in LINKS:
+        raise ModelError(f'{call.name} is a link, not a family; write, say, family="bernoulli", link="{call.name}"')
     family = find_family(call.name)
     family = FAMILIES[family.by_mean or family.name]
     given = match_arguments(call, tuple(argument.name for argument in family.arguments), tuple(family.alternatives))

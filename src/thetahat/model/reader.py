@@ -31,6 +31,7 @@ from thetahat.model.syntax import (
     quote,
     show,
     statements,
+    tokens,
 )
 
 
@@ -50,11 +51,18 @@ def _interpret(wording: Wording, columns: tuple[tuple[str, str], ...], facts: Sl
     return reader.finish()
 
 
+def _with_column_quoted(line: Statement, columns: dict[str, str]) -> Statement:
+    """A left side such as `peak (m3/s)` needs no backticks, unless it could also be a formula in other columns."""
+    whole = line.kind == "~" and line.left in columns and not any(word in columns for _, word, _ in tokens(line.left))
+    return replace(line, left=quote(line.left)) if whole else line
+
+
 class _Reader:
     def __init__(self, wording: Wording, columns: dict[str, str], facts: SlopeFacts, numbered: frozenset[str]) -> None:
         self.wording = wording
+        lines = (_with_column_quoted(line, columns) for line in statements(wording.text))
         self.statements, self.predictors = expand(
-            [*statements(wording.text), *(Statement("=", quote(k), repr(v)) for k, v in wording.fixed)],
+            [*lines, *(Statement("=", quote(k), repr(v)) for k, v in wording.fixed)],
             columns,
             family=wording.family,
             link=wording.link,
