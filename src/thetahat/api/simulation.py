@@ -87,7 +87,8 @@ def _bind(table: Table, request: Request, given: Mapping[str, float]) -> Model:
     blueprint = blueprint_for(table, replace(request.wording(started=tuple(given)), estimating=False))
     table, _ = usable_rows(table, blueprint, RowOptions())
     memory = Memory()
-    return Model(blueprint, table, memory, read_inputs(blueprint.inputs, table, memory))
+    values = read_inputs(blueprint.inputs, table, memory)
+    return Model(blueprint.suited_to(values), table, memory, values)
 
 
 def _draw(

@@ -134,7 +134,7 @@ class Stacks:
         values |= {column_leaf(name): self._columns[name][rows[:, None]] for name in self.blueprint.columns}
         if self.job.rows.counts:
             values[COUNTS] = self._columns[self.job.rows.counts][rows[:, None]]
-        return Model(self.blueprint, self.table.take(rows[0]), Memory(), values)
+        return Model(self.blueprint.suited_to(values), self.table.take(rows[0]), Memory(), values)
 
     def stacks(self) -> Iterator[Array]:
         """Every series once, in sets that can be solved as one batch."""

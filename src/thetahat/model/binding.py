@@ -55,7 +55,7 @@ def bind(table: Table, wording: Wording, options: RowOptions) -> Model:
     values = read_inputs(blueprint.inputs, table, memory)
     if options.counts:
         values[COUNTS] = table.numbers(options.counts)[None, None]
-    model = Model(blueprint, table, memory, values, tuple(notes), exceedances)
+    model = Model(blueprint.suited_to(values), table, memory, values, tuple(notes), exceedances)
     if blueprint.dynamics:
         from thetahat.model.dynamic.rows import with_notes
 

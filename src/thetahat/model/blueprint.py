@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, reduce
 
-from thetahat.algebra.expr import Expr
+from thetahat.algebra.expr import DATA, Expr, Values, leaves
+from thetahat.algebra.limits import at_zero
 from thetahat.families.base import Law
 from thetahat.model.dynamic.description import Dynamics
 from thetahat.model.inputs import Input
@@ -81,6 +82,22 @@ class Blueprint:
     def is_plain(self) -> bool:
         """Whether the rows are a sample from one law, with no covariate."""
         return len(self.observations) == 1 and not any(expr.axis for expr in expressions_in(self.observations[0].law))
+
+    @cached_property
+    def _singular_columns(self) -> list[Expr]:
+        exprs = [expr for each in self.observations for expr in expressions_in(each.law) if expr.axis]
+        return [x for x in leaves(exprs, DATA) if x.axis and any(at_zero(expr, x) is not expr for expr in exprs)]
+
+    def suited_to(self, values: Values) -> Blueprint:
+        """With limits taken where a column is zero. That costs time in every row, so only such data get it."""
+        zeroed = [x for x in self._singular_columns if x in values and not values[x].all()]
+        return reduce(_with_limits, zeroed, self)
+
+
+@lru_cache(maxsize=256)
+def _with_limits(blueprint: Blueprint, x: Expr) -> Blueprint:
+    observations = (replace(each, law=each.law.mapped(lambda e: at_zero(e, x))) for each in blueprint.observations)
+    return replace(blueprint, observations=tuple(observations))
 
 
 @lru_cache(maxsize=1024)
