@@ -86,3 +86,42 @@ def test_where_chooses_along_the_axis():
 def test_a_wrong_shape_is_named(data, axis, words):
     with pytest.raises(th.Error, match=words):
         th.fit(data, "normal", axis=axis)
+
+
+@pytest.mark.parametrize("model", ["y ~ normal(mu, err)", "normal(mu, err)"])
+@pytest.mark.parametrize("as_coordinate", [False, True])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_value_for_each_series_is_data_and_no_parameter(model, as_coordinate, lazy):
+    data = xr.Dataset({"y": (("t", "s"), maxima(25, 3)), "err": ("s", [1.0, 2, 3])})
+    data = data.set_coords("err") if as_coordinate else data
+    fits = th.fit(data.chunk(s=2) if lazy else data, model, axis="t")
+    assert list(fits.params) == ["mu"]
+    np.testing.assert_allclose(fits.se["mu"], np.array([1, 2, 3]) / 5, rtol=1e-6)
+
+
+def test_a_coordinate_on_the_whole_grid_is_a_covariate():
+    y, err = maxima(25, 3), np.linspace(1, 4, 75).reshape(3, 25)
+    data = xr.DataArray(y, {"err": (("s", "t"), err)}, ("t", "s"), "y")
+    found = th.fit(data, "y ~ normal(mu, err)", axis="t").params["mu"]
+    np.testing.assert_allclose(found, np.average(y.T, 1, err**-2), rtol=1e-8)
+
+
+def test_the_grid_is_that_of_the_variables_in_the_model():
+    others = {"time_bnds": (("time", "bnds"), maxima(30, 2)), "temp": (("time", "level", "station"), maxima(30, 4, 5))}
+    data = xr.Dataset(others | {"rain": (("time", "station"), maxima(30, 5))})
+    for fits in th.fit(data, "rain ~ normal", axis="time"), th.fit(data, "normal", column="rain", axis="time"):
+        np.testing.assert_allclose(fits.params["loc"], data["rain"].mean("time"))
+    with pytest.raises(th.DataError, match="one grid"):
+        th.fit(data[["time_bnds", "rain"]], "normal", axis="time")
+
+
+@pytest.mark.parametrize(
+    "change", [lambda data: data["y"].sort(axis=0), lambda data: np.negative(t := data["t"], out=t)]
+)
+def test_any_change_to_the_data_stops_queries_and_saving(change, tmp_path):
+    data = {"y": maxima(40, 3), "t": np.arange(40.0)}
+    fits = th.fit(data, "y ~ gumbel(loc=a + b*t)", axis=0)
+    change(data)
+    for use in lambda: fits.interval("b"), lambda: fits[0], lambda: fits.save(tmp_path / "fits.thetahat"):
+        with pytest.raises(th.DataError, match="changed since"):
+            use()

@@ -25,7 +25,7 @@ from thetahat.model.binding import bind, blueprint_for
 from thetahat.model.blueprint import Blueprint, Wording
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.description import is_dynamic
-from thetahat.model.syntax import statements
+from thetahat.model.syntax import statements, tokens
 from thetahat.results.fits import Fits
 
 # Unless the user says otherwise, posterior draws are kept if all the series' come to no more numbers than this.
@@ -38,6 +38,15 @@ def _group_columns(by: Any) -> tuple[str, ...]:
     if not names or len(names) > 16 or not all(isinstance(name, str) for name in names) or len({*names}) < len(names):
         raise ModelError('by must name a column, or several different ones, as in by="site" or by=["site", "season"]')
     return names
+
+
+def _mentioned(request: Request) -> set[str]:
+    """Every word that could name a column."""
+    wording, rows = request.wording(), request.rows
+    texts = filter(None, [request.text, rows.where, wording.family, *(prior for _, prior in wording.priors)])
+    words = {word.strip("`") for text in texts for _, word, _ in tokens(text)}
+    lefts = (line.left for line in statements(request.text))
+    return {*words, *lefts, *wording.reserved, *filter(None, [wording.column])}
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,9 @@ class Series:
             check_client(client)
         read = request.table
         if by is None:
-            return cls(from_grid(data, axis, read, client), True, client, keep_draws, {"axis": axis})
+            return cls(
+                from_grid(data, axis, _mentioned(request), read, client), True, client, keep_draws, {"axis": axis}
+            )
         columns = _group_columns(by)
         # A dynamic model must see where its rows are left out, so each series chooses its own.
         rows = replace(request.rows, where=None) if is_dynamic(statements(request.text)) else request.rows

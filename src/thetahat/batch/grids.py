@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Integral
@@ -33,6 +33,7 @@ class _Grid:
     dimensions: tuple[str, ...]
     ticks: dict[str, Any] = field(default_factory=dict)
     coordinates: Any = None
+    covariates: tuple[str, ...] = ()
 
 
 def is_lazy(data: Any) -> bool:
@@ -68,27 +69,39 @@ def _of_arrays(data: Any, axis: Any) -> _Grid:
     )
 
 
-def _of_xarray(data: Any, axis: Any) -> _Grid:
-    """Coordinates and variables that run along the axis alone are covariates."""
+def _of_xarray(data: Any, axis: Any, mentioned: Collection[str]) -> _Grid:
+    """The grid is that of the variables which the model names, and it may name any coordinate on that grid too."""
     variables = dict(data.data_vars) if hasattr(data, "data_vars") else {data.name or "x": data}
-    widest = max(variables.values(), key=lambda each: each.ndim, default=None)
-    if widest is None or widest.ndim < 2:
+    gridded = {name: each for name, each in variables.items() if each.ndim > 1}
+    if not gridded:
         raise DataError("axis= needs an array of two or more dimensions; for one series, leave it out")
-    if isinstance(axis, str) and axis not in widest.dims:
-        raise ModelError(unknown("dimension", axis, map(str, widest.dims)))
+    if isinstance(axis, str):
+        dimensions = dict.fromkeys(str(name) for each in gridded.values() for name in each.dims)
+        if not (gridded := {name: each for name, each in gridded.items() if axis in each.dims}):
+            raise ModelError(unknown("dimension", axis, dimensions))
+    gridded = {name: each for name, each in gridded.items() if str(name) in mentioned} or gridded
+    widest = max(gridded.values(), key=lambda each: each.ndim)
     axis = axis if isinstance(axis, str) else widest.dims[_place(axis, widest.ndim)]
     others = [each for each in widest.dims if each != axis]
+    everything = {**data.coords, **variables}
+    used = {name: each for name, each in everything.items() if name in gridded or str(name) in mentioned}
+    if apart := [name for name, each in used.items() if not set(each.dims) <= set(widest.dims)]:
+        raise DataError(
+            f"{apart[0]!r} has the dimensions {listing(used[apart[0]].dims)}, but {widest.name!r} has "
+            f"{listing(widest.dims)}; name only variables on one grid, as in '{widest.name} ~ normal'"
+        )
     return _Grid(
         {
-            str(name): each.broadcast_like(widest).transpose(*others, axis).data
-            for name, each in variables.items()
-            if axis in each.dims and each.ndim > 1 and set(each.dims) <= set(widest.dims)
+            str(name): each.variable.set_dims(dict(widest.sizes)).transpose(*others, axis).data
+            for name, each in used.items()
+            if each.dims != (axis,)
         },
-        {str(name): each.to_numpy() for name, each in {**data.coords, **variables}.items() if each.dims == (axis,)},
+        {str(name): each.to_numpy() for name, each in everything.items() if each.dims == (axis,)},
         str(axis),
         tuple(map(str, others)),
         {str(name): data.indexes[name] for name in others if name in data.indexes and data.indexes[name].is_unique},
         {name: each.variable for name, each in widest.coords.items() if axis not in each.dims},
+        tuple(str(name) for name in used if name not in gridded),
     )
 
 
@@ -110,10 +123,10 @@ def _promised(array: Any, lengths: tuple[int, ...]) -> Any:
     return whole.reshape(-1, array.shape[-1]).rechunk((lengths, -1)).to_delayed()[:, 0]
 
 
-def from_grid(data: Any, axis: Any, read: Read, client: Any) -> Source:
+def from_grid(data: Any, axis: Any, mentioned: Collection[str], read: Read, client: Any) -> Source:
     if hasattr(data, "columns"):
         raise DataError("axis= is for arrays; for the groups of a table use by=, or pass table.to_numpy()")
-    grid = _of_xarray(data, axis) if hasattr(data, "dims") else _of_arrays(data, axis)
+    grid = _of_xarray(data, axis, mentioned) if hasattr(data, "dims") else _of_arrays(data, axis)
     *outer, size = next(iter(grid.arrays.values())).shape
     if not (count := math.prod(outer)) * size > 0:
         raise DataError("the array is empty, or its size is unknown")
@@ -155,6 +168,6 @@ def from_grid(data: Any, axis: Any, read: Read, client: Any) -> Source:
         cut,
         sample,
         lambda i: f"index {i} along {grid.axis}",
-        tuple(grid.along),
+        (*grid.along, *grid.covariates),
         lazy=lazy,
     )

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 import threading
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.estimators import ESTIMATORS
@@ -19,7 +22,7 @@ from thetahat.model.binding import RowOptions
 from thetahat.model.blueprint import Wording
 from thetahat.tables import Table
 from thetahat.tables.cells import Notation
-from thetahat.tables.columns import Column
+from thetahat.tables.columns import Column, TypedColumn
 from thetahat.threads import serial_blas
 
 Locate = Callable[[int], str]
@@ -45,6 +48,14 @@ class Part:
     @classmethod
     def of(cls, table: Table, names: tuple[str, ...], sizes: Array, origins: Array, streams: Array) -> Part:
         return cls({name: table.column(name) for name in names}, sizes, origins, streams)
+
+    def fingerprint(self) -> int:
+        """Of every cell. The rows are read again for each query, and the user may have changed them meanwhile."""
+        found = 0
+        for column in self.columns.values():
+            cells = column.values if isinstance(column, TypedColumn) else column.levels()[0]
+            found = zlib.crc32(np.ascontiguousarray(cells).view(np.uint8), found)
+        return found
 
     def table(self, locate: Locate = "\0{}\0".format) -> Table:
         makers = {name: partial(self.columns.__getitem__, name) for name in self.columns}

@@ -40,6 +40,7 @@ def _level(record: Record) -> Any:
 
 
 def _part_record(job: Job, part: Part, solved: Solved) -> Record:
+    solved.check_unchanged(part)
     stacks = Stacks(part, job)
     return {
         "sizes": part.sizes,

@@ -57,11 +57,18 @@ class Solved:
     detail: Array
     stack: Array
     kept: dict[int, Estimate]
+    # None where the rows came from a saved file, and are no one else's to change.
+    fingerprint: int | None = None
 
     @classmethod
-    def empty(cls, count: int) -> Solved:
+    def empty(cls, part: Part) -> Solved:
+        count = len(part.sizes)
         columns = {name: np.full(count, np.nan) for name in _FIGURES}
-        return cls(columns, [], np.zeros(count, np.int64), np.zeros(count, np.int64), {})
+        return cls(columns, [], np.zeros(count, np.int64), np.zeros(count, np.int64), {}, part.fingerprint())
+
+    def check_unchanged(self, part: Part) -> None:
+        if self.fingerprint is not None and part.fingerprint() != self.fingerprint:
+            raise DataError("the data have been changed since they were fitted; fit them again")
 
     def put(self, name: str, series: Array, rows: Any) -> None:
         rows = np.asarray(rows, dtype=float)
@@ -132,7 +139,7 @@ def run(stacks: Stacks, series: Array) -> tuple[Model, list[Estimate]]:
 
 def solve_part(job: Job, part: Part) -> Solved:
     with at_work(job.families):
-        stacks, solved = Stacks(part, job), Solved.empty(len(part.sizes))
+        stacks, solved = Stacks(part, job), Solved.empty(part)
         for series, outcome in (each for stack in stacks.stacks() for each in isolated(partial(run, stacks), stack)):
             solved.stack[series] = series[0]
             if isinstance(outcome, Error):
@@ -193,6 +200,7 @@ class Reopened:
     """A solved part with its rows at hand again."""
 
     def __init__(self, stacks: Stacks, solved: Solved) -> None:
+        solved.check_unchanged(stacks.part)
         self.stacks, self.solved = stacks, solved
         self._redrawn: dict[int, Estimate] = {}
 
@@ -209,8 +217,6 @@ class Reopened:
     def solutions(self, series: Array) -> tuple[Model, list[Solution]]:
         """Of series that ran in one stack and did not fail."""
         model = self.stacks.model(series)
-        if not np.allclose(checksum(model), self.solved.columns["checksum"][series], rtol=1e-12, atol=0):
-            raise DataError("the data have been changed since they were fitted; fit them again")
         estimates = list(map(self._estimate, series.tolist()))
         model = as_estimated(model, estimates[0])
         return model, solutions_of(self.stacks, series, model, estimates)

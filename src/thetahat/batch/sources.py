@@ -56,7 +56,8 @@ class Groups:
         for name, (codes, _) in zip(by, levels, strict=True):
             if (blank := codes[rows] < 0).any() and options.missing != "drop":
                 fault = some_rows(table.take(rows), blank, f"of {name!r}", "missing")
-                raise DataError(f'{fault}; to leave out the rows that belong to no group, use missing="drop"')
+                spelt = " (as NA, NaN and null are, outside a categorical column)" * (table.kind(name) == "text")
+                raise DataError(f'{fault}{spelt}; to leave out the rows that belong to no group, use missing="drop"')
             rows = rows[~blank]
         group = np.zeros(len(rows), np.int64)
         for codes, labels in levels:
