@@ -51,6 +51,14 @@ def test_only_a_nearly_normal_posterior_gets_the_close_proposal():
             assert_mean(draws < exact.ppf(p), p)
 
 
+def test_no_draw_lies_outside_the_support_without_warm_up():
+    y = stats.genextreme(0.4, 10, 3).rvs(400, random_state=np.random.default_rng(0))
+    for seed in range(20):
+        run = th.fit(y, "gev", method="mcmc", warmup=0, seed=seed).solution.estimate.run
+        assert np.isfinite(run.chains.statistics["lp"]).all()
+        assert run.warmup.size == 0
+
+
 def test_a_funnel_goes_to_nuts():
     rng = np.random.default_rng(0)
     design, y = rng.normal(size=(10, 6)), rng.normal(size=10)

@@ -134,7 +134,7 @@ def _draw(
         stretch, pick = wide.select(wide_scale, 1) * (real(own_df) / chi_square).sqrt(), Variable(random.uniform())
         # A point is left with the last component whose share of the unit interval begins below its pick.
         for k in each(components):
-            own = lanes.only((pick.get() > 0) & (weight[k] > 0))
+            own = lanes.only(k.equals(0) | ((pick.get() > 0) & (weight[k] > 0)))
             pick.add(-weight[k])
             with own.mask.code.when(own.mask.any()):
                 for i in each(dimension):

@@ -14,6 +14,8 @@ from thetahat.samplers.base import Chains, Plan
 from thetahat.samplers.importance import log_mean_exp
 from thetahat.samplers.independence.pilot import Recipe, end_to_end
 
+# The least, in kept draws. With the ratio bounded, the start's influence has fallen below 1e-5 by then.
+WARMUP = 50
 # A proposal this near the target needs no thinning. Beyond, the ratio seen often understates the true one.
 _CLOSE = 3
 # Thin further while more of the kept draws than this repeat the one before.
@@ -76,11 +78,12 @@ class Offers:
             return None
         points, log_p = (end_to_end([part[i] for part in self.parts]) for i in (0, 1))
         ratio, draws = math.exp(min(log_ratio, 700)), points.take(kept, axis=1).transpose(1, 2, 0)
+        warmup = WARMUP if self.plan.warmup is None else self.plan.warmup
         trouble = f"the posterior reaches {ratio:.3g} times the fitted proposal, so its tails would be missed"
         return Chains(
             "independence",
             draws[:, -self.plan.draws :],
-            draws[:, : -self.plan.draws],
+            draws[:, -self.plan.draws - warmup : -self.plan.draws],
             acceptance,
             {"lp": log_p.take(kept[:, -self.plan.draws :])},
             {"thinning": self.batches, "largest_ratio": ratio},

@@ -10,14 +10,12 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.samplers.base import Chains, Plan
 from thetahat.samplers.importance import log_densities
-from thetahat.samplers.independence.chain import Offers
+from thetahat.samplers.independence.chain import WARMUP, Offers
 from thetahat.samplers.independence.pilot import DEAR, Pilot, Recipe, adapt, fits_closely, near_normal, recipe_for
 from thetahat.samplers.modes import Modes, find_modes
 from thetahat.samplers.t_mixture import TMixture
 from thetahat.target.base import Target
 
-# In kept draws. With the ratio bounded, the start's influence has fallen below 1e-5 by then.
-_WARMUP = 50
 # Where one evaluation visits fewer rows than these, a second and a third batch cost less than they gain.
 _CHEAP = (200, 5)
 
@@ -25,7 +23,7 @@ _CHEAP = (200, 5)
 def _complete(target: Target, proposal: TMixture, runs: list[Offers], batches: int) -> list[Chains]:
     """Begin with so many batches, and add one at a time for the series that need more."""
     plan, wide_share = runs[0].plan, runs[0].recipe.wide_share
-    batch = plan.chains * (plan.draws + (_WARMUP if plan.warmup is None else plan.warmup))
+    batch = plan.chains * (plan.draws + max(plan.warmup or 0, WARMUP))
     found: dict[Offers, Chains] = {}
     waiting = runs
     while waiting:
