@@ -22,6 +22,7 @@ from thetahat.model.squares import Squares, squares_of
 from thetahat.solvers.marquardt import Solution, approach, minimise_squares
 from thetahat.solvers.triangle import RANK_TOLERANCE, scaled_svd, triangular_factor
 from thetahat.starts.guess import starts_of
+from thetahat.starts.search import PRECISION
 
 _SD = data("residual sd")
 # Residuals below this share of the response are rounding error.
@@ -109,7 +110,11 @@ class Regression:
         own = self._from(np.tile(given, (model.series, 1, 1)) if starts is None else starts)
         if not options.thorough or self._is_final(own):
             return own, never
-        rival = self._from(starts_of(model)[:, :, self.places])
+        starts = starts_of(model)[:, :, self.places]
+        gap = np.square(np.vecdot(own.factor, starts[:, :1] - own.point[:, None])).sum(1)
+        if (self._stationary(own) & (gap < 10 * PRECISION**2 * own.sum_of_squares)).all():
+            return own, never
+        rival = self._from(starts)
         margin = 1e-7 * rival.sum_of_squares + np.sqrt(self.noise * rival.sum_of_squares) + self.noise
         margin = np.where(self._stationary(own), margin, -margin)
         better = rival.sum_of_squares < own.sum_of_squares - margin
@@ -141,9 +146,9 @@ class Regression:
         if starts.shape[1] > 1:
             if self.model.rows >= _ENOUGH_TO_JUDGE and self._is_final(first := self._from(starts[:, :1])):
                 return first
-            rough = minimise_squares(self.residuals, starts[0], iterations=12, tolerance=1e-4)
+            rough = minimise_squares(self.residuals, starts[0], iterations=12, tolerance=PRECISION, quorum=1)
             squares = rough.sum_of_squares
-            starts = rough.point[None, [(squares <= (1 + 1e-6) * squares.min() + self.noise).argmax()]]
+            starts = rough.point[None, [(squares <= (1 + 2 * PRECISION**2) * squares.min() + self.noise).argmax()]]
         if self.model.rows < _ENOUGH_TO_JUDGE:
             return minimise_squares(self.residuals, starts[0])
         one_error, linear = self.size[0] ** -0.5, np.zeros(len(self.model.names), dtype=bool)

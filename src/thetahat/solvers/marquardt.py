@@ -24,12 +24,19 @@ class Solution:
 
 
 def minimise_squares(
-    residuals: Residuals, start: Array, *, iterations: int = 300, tolerance: float = 1e-9, enough: float = 0
+    residuals: Residuals,
+    start: Array,
+    *,
+    iterations: int = 300,
+    tolerance: float = 1e-9,
+    enough: float = 0,
+    quorum: int = 0,
 ) -> Solution:
     """`residuals(points, problems)` gives shapes (problems, rows) and, for the Jacobian, (problems, unknowns, rows).
 
     A problem ends when a full Gauss-Newton step would change its residuals by under `tolerance` of their length,
-    when their sum of squares is `enough`, or when rounding leaves no step that lowers them.
+    when their sum of squares is `enough`, or when rounding leaves no step that lowers them. With a `quorum` the
+    starts are rivals for one problem, and all end once that many have ended at the lowest sum that any has reached.
     """
 
     def factored(points: Array, problems: Array) -> tuple[Array, Array, Array]:
@@ -46,7 +53,12 @@ def minimise_squares(
         stuck = squares == np.inf
         for remaining in reversed(range(iterations + 1)):
             done = stuck | (reachable <= tolerance**2 * squares) | (squares <= enough) | (not remaining)
-            if done.any():
+            if np.count_nonzero(done):
+                if quorum:
+                    ended.sum_of_squares[active] = squares
+                    agreeing = ended.sum_of_squares < (1 + 10 * tolerance**2) * ended.sum_of_squares.min()
+                    agreeing[active] &= done
+                    done |= np.count_nonzero(agreeing) >= quorum
                 finished = active[done]
                 ended.point[finished], ended.sum_of_squares[finished] = point[done], squares[done]
                 ended.factor[finished], ended.reachable[finished] = factor[done, :-1, :-1], reachable[done]

@@ -1,6 +1,7 @@
 """Linear least squares by QR, which keeps the digits that the normal equations lose."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -26,8 +27,14 @@ def triangular_factor(columns: Array | Sequence[Array], last: Array | None = Non
     factor = np.zeros((series, width, width))
     for block in _blocks(parts, series, width, width):
         block[:, :, :width] = factor.swapaxes(1, 2)
-        factor = np.asarray(np.linalg.qr(block.swapaxes(1, 2), mode="r"))
+        # The mode "r" spends longer on making its mask than a small matrix takes to factor.
+        factor = np.linalg.qr(block.swapaxes(1, 2), mode="raw")[0][:, :, :width].swapaxes(1, 2) * _upper(width)
     return factor
+
+
+@lru_cache(maxsize=16)
+def _upper(width: int) -> Array:
+    return np.tri(width, dtype=bool).T
 
 
 def _blocks(parts: list[Array], series: int, width: int, margin: int) -> Iterator[Array]:
@@ -71,9 +78,14 @@ def scaled_svd(factor: Array, norms: Array | None = None) -> tuple[Array, Array,
 def solve_linear(columns: Array | Sequence[Array], target: Array) -> tuple[Array, Array]:
     """The coefficients that bring the columns nearest to the target, and the sum of squares that is left."""
     factor = triangular_factor(columns, target)
-    left, singular, directions = scaled_svd(factor[:, :-1, :-1])
-    projected = (factor[:, None, :-1, -1] @ left)[:, 0]
-    kept = singular > RANK_TOLERANCE * singular[:, :1]
-    coefficients = (np.where(kept, projected / np.where(kept, singular, 1), 0)[:, None] @ directions)[:, 0]
-    remaining = factor[:, -1, -1] ** 2 + np.where(kept, 0, projected**2).sum(1)
-    return coefficients, np.where(np.isfinite(factor).all((1, 2)), remaining, np.inf)
+    square, pulled, finite = factor[:, :-1, :-1], factor[:, :-1, -1:], np.isfinite(factor).all((1, 2))
+    # With columns of unit length, the least singular value is over half the determinant.
+    plain = np.abs((square.diagonal(0, 1, 2) / (np.hypot.reduce(square, axis=1) + 1e-290)).prod(1)) > 1e-10
+    coefficients = np.linalg.solve(np.where(plain[:, None, None], square, _upper(square.shape[1])), pulled)[:, :, 0]
+    remaining = np.where(finite, factor[:, -1, -1] ** 2, np.inf)
+    if (weak := np.flatnonzero(finite & ~plain)).size:
+        left, singular, directions = scaled_svd(square[weak])
+        projected, kept = (pulled[weak].swapaxes(1, 2) @ left)[:, 0], singular > RANK_TOLERANCE * singular[:, :1]
+        coefficients[weak] = ((projected / np.where(kept, singular, np.inf))[:, None] @ directions)[:, 0]
+        remaining[weak] += np.where(kept, 0, projected**2).sum(1)
+    return coefficients, remaining

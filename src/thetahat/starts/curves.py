@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from thetahat.starts.search import Curve, Symmetries, search, symmetries
 class Found:
     values: dict[Expr, Array]
     curved: bool
-    symmetries: Symmetries = field(default_factory=Symmetries)
+    symmetries: Callable[[], Symmetries] = Symmetries
 
 
 def peeled(expr: Expr, target: Array, unknowns: Mapping[Expr, Array], values: Values) -> tuple[Expr, Array]:
@@ -68,7 +68,7 @@ def fit_expression(
     # Earlier arguments may have left several candidates for one series; the search goes on from their best.
     each_series = [search(curve.one_series(i), priors, domains, twins) for i in range(series)]
     best = {s: np.concatenate([found[s][:1] for found in each_series]) for s in unknowns}
-    images = Symmetries() if twins or priors.keys() & unknowns.keys() else symmetries(curve.one_series(0), best)
+    images = Symmetries if twins or priors.keys() & unknowns.keys() else lambda: symmetries(curve.one_series(0), best)
     return Found(each_series[0] if series == 1 else best, True, images)
 
 

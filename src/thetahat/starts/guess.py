@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby
@@ -57,7 +58,9 @@ def guess(model: Model, given: dict[str, float] | None = None) -> Guess:
         guesser = _Guesser(model, wanted)
         starts = guesser.run()
         spread, identified = spreads(model, starts, guesser.units, [p.symbol for p in guesser.by_level])
-        return Guess(starts, spread, guesser.curved, identified, guesser.symmetries)
+        return Guess(
+            starts, spread, guesser.curved, identified, sum((find() for find in guesser.symmetries), Symmetries())
+        )
 
 
 def starts_of(model: Model, given: dict[str, float] | None = None) -> Array:
@@ -114,7 +117,7 @@ class _Guesser:
         # Effects with no fixed centre. In a curve they start at one common value, which is sought with the rest.
         self.uncentred: list[Expr] = []
         self.curved = False
-        self.symmetries = Symmetries()
+        self.symmetries: list[Callable[[], Symmetries]] = []
         self.priors = {p.symbol: p.prior for p in model.blueprint.parameters if p.prior and has_fixed_prior(p)}
         self.by_level = [p for p in model.blueprint.parameters if p.latent or self._width(p.symbol) > _MOST_COLUMNS]
         for unknown, part in model.slices.items():
@@ -249,7 +252,7 @@ class _Guesser:
                 s: found.values.pop(one).repeat(self._width(s), 2) for s, one in common.items()
             } | found.values
             self.curved |= found.curved
-            self.symmetries += found.symmetries
+            self.symmetries.append(found.symmetries)
         else:
             self.curved |= not any(s in by_level for s in inside) and is_curved(expr, inside)
         if expr.axis == ROWS and not set(by_level).isdisjoint(inside):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations, permutations
 
 import numpy as np
@@ -19,13 +20,13 @@ from thetahat.model.jacobian import direction_of, value_and_slopes
 from thetahat.solvers.lattice import unit_points
 from thetahat.solvers.marquardt import minimise_squares
 from thetahat.solvers.triangle import solve_linear, triangular_factor
-from thetahat.starts.trials import Trials, trials_for
+from thetahat.starts.trials import Trials, is_phase, trials_for
 
 _KEPT = 6
 # A search reads at most this many rows, and tries about this many cells at a time.
 _ROWS, _CELLS = 600, 2**17
 _SCAN = 96
-_ROUNDS = 4
+_ROUNDS, PRECISION = 4, 1e-3
 # Sums of squares tie within this share of each other, or of the target's own.
 _AS_GOOD, _TIE, _EXACT = 2e-3, 1e-5, 1e-28
 
@@ -61,7 +62,7 @@ class Curve:
     linear: list[Expr]
     weights: Array | None
 
-    @property
+    @cached_property
     def searched(self) -> list[Expr]:
         return [each for each in self.neutral if each not in self.linear]
 
@@ -110,7 +111,7 @@ class Curve:
         best = points[np.argsort(squares, kind="stable")[:count]]
         return np.repeat(best, [self.neutral[each].shape[2] for each in self.searched], axis=1)
 
-    def refined(self, points: Array, iterations: int) -> tuple[Array, Array]:
+    def refined(self, points: Array, quorum: int) -> tuple[Array, Array]:
         """Levenberg-Marquardt in the searched unknowns alone, with Kaufman's (1975) Jacobian."""
         searched, skipped = self.searched, sum(self.neutral[each].shape[2] for each in self.linear)
 
@@ -122,7 +123,7 @@ class Curve:
             factor[:, -1, -1] = np.hypot(factor[:, -1, -1], np.hypot.reduce(factor[:, :skipped, -1], axis=1, initial=0))
             return factor[:, skipped:, -1], factor[:, skipped:, skipped:-1].swapaxes(1, 2)
 
-        solution = minimise_squares(projected, points, iterations=iterations, tolerance=1e-3)
+        solution = minimise_squares(projected, points, iterations=25, tolerance=PRECISION, quorum=quorum)
         return solution.point, solution.sum_of_squares
 
 
@@ -135,28 +136,35 @@ def search(
     trials = [trials_for(curve.expr, s, ones, curve.target, domains[s], priors.get(s)) for s in searched]
     widths = [curve.neutral[each].shape[2] for each in searched]
     lower, upper = np.repeat([(domains[each].lower, domains[each].upper) for each in searched], widths, axis=0).T
+    turning = (
+        np.repeat([s not in priors and is_phase(curve.expr, s) for s in searched], widths)
+        & np.isinf(lower)
+        & np.isinf(upper)
+    )
 
-    def refined(starts: Array) -> tuple[Array, Array]:
-        points, squares = curve.refined(starts, 25)
-        outside = ((points <= lower) | (points >= upper)).any(1)
-        points[outside] = starts[outside]
-        if outside.any():
-            squares[outside] = curve.solved(unpack(starts[outside], curve.neutral, searched))[1]
+    def refined(starts: Array, quorum: int) -> tuple[Array, Array]:
+        points, squares = curve.refined(starts, quorum)
+        # A leap of many cycles leaves a phase with few digits, and its rounding would pass for a better fit.
+        wound, outside = turning & (np.abs(points) > np.pi), ((points <= lower) | (points >= upper)).any(1)
+        if (changed := outside | wound.any(1)).any():
+            points = np.where(outside[:, None], starts, np.where(wound, (points + np.pi) % (2 * np.pi) - np.pi, points))
+            squares[changed] = curve.solved(unpack(points[changed], curve.neutral, searched))[1]
         return points, squares
 
-    size = len(searched)
+    size, terms = len(searched), _terms(curve)
     spread = _redrawn(np.zeros(size), range(size), trials, min(_SCAN * 3 ** (size - 1), 1024))
-    points, squares = refined(curve.best_of(spread, min(6 * size, 24)))
-    terms = _terms(curve)
+    # The first to end below all others leads the first round. They go on in it, beside its own starts.
+    points, squares = refined(curve.best_of(spread, min(6 * size, 24)), int(size > 1))
     moves = sorted({*combinations(range(size), 1), *(pair for term in terms for pair in combinations(term, 2))})
-    for _ in range(_ROUNDS * (size > 1)):
+    for turn in range(_ROUNDS * (size > 1)):
         leader = np.array([x.mean() for x in unpack(points[[squares.argmin()]], curve.neutral, searched).values()])
         starts = [curve.best_of(_redrawn(leader, move, trials, _SCAN * len(move)), len(move)) for move in moves]
         # A sign is hard to change by small steps, and seldom looks good before the others have followed.
         leaps = [*(leader * (1 - 2 * np.eye(size))), *_splits(leader, terms)]
-        starts.append(np.repeat(leaps, widths, axis=1))
-        before, (new_points, new_squares) = squares.min(), refined(np.concatenate(starts))
-        points, squares = np.concatenate([points, new_points]), np.concatenate([squares, new_squares])
+        ended = len(points) * (turn > 0)
+        pool = np.concatenate([points[ended:], *starts, np.repeat(leaps, widths, axis=1)])
+        before, (new_points, new_squares) = squares.min(), refined(pool, len(pool) // 2)
+        points, squares = np.concatenate([points[:ended], new_points]), np.concatenate([squares[:ended], new_squares])
         if not squares.min() < (1 - 1e-3) * before:
             break
     laws = [priors.get(each) for each, width in zip(searched, widths, strict=True) for _ in range(width)]

@@ -11,6 +11,7 @@ from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import (
     DATA,
+    ONE,
     SYMBOL,
     Expr,
     Op,
@@ -117,6 +118,13 @@ def _knots(expr: Expr, unknown: Expr, values: Values) -> Array:
     offset, slope = evaluate_all((gap, derivative(gap, unknown)), {**values, unknown: np.zeros((1, 1, 1))})
     places = np.unique(-offset / slope)
     return np.asarray(places[1:] + places[:-1]) / 2
+
+
+@lru_cache(maxsize=512)
+def is_phase(expr: Expr, unknown: Expr) -> bool:
+    """Whether the unknown is only ever added to an angle."""
+    waves = {p for p in ordered([expr]) if p.op in (sin, cos) and derivative(p.args[0], unknown) in (ONE, -ONE)}
+    return unknown not in ordered([expr], stop=waves.__contains__)
 
 
 def _frequencies(expr: Expr, unknown: Expr, values: Values) -> Array | None:
