@@ -5,6 +5,7 @@ import numpy as np
 from thetahat.arrays import Array
 
 _CONSIDERED = 192
+_BETTER = np.tri(_CONSIDERED, k=-1, dtype=bool)
 
 
 def basin_leaders(points: Array, values: Array, count: int) -> Array:
@@ -14,13 +15,16 @@ def basin_leaders(points: Array, values: Array, count: int) -> Array:
     """
     order = np.argsort(-values, kind="stable")[: max(np.isfinite(values).sum(), 1)]
     # Ranks put every coordinate on one scale, whatever its units and tails.
-    places = points.argsort(0).argsort(0).astype(float)
+    places = np.empty(points.shape)
+    np.put_along_axis(places, points.argsort(0), np.arange(len(points))[:, None], 0)
     chosen: dict[int, None] = {}
     for pool, wanted in ((order[:_CONSIDERED], count - count // 2), (order[:: -(-len(order) // _CONSIDERED)], count)):
-        products = places[pool] @ places[pool].T
-        squares = products.diagonal()[:, None] + products.diagonal() - 2 * products
-        isolation = np.where(np.tri(len(pool), k=-1, dtype=bool), squares, np.inf).min(1)
-        for index in pool[np.argsort(-isolation, kind="stable")].tolist():
+        own = places[pool]
+        lengths = np.vecdot(own, own)
+        squares = own @ (-2 * own.T)
+        squares += lengths
+        isolation = lengths + squares.min(1, where=_BETTER[: len(pool), : len(pool)], initial=np.inf)
+        for index in pool[np.argsort(-isolation, kind="stable")[: 2 * count]].tolist():
             if len(chosen) < wanted:
                 chosen[index] = None
     return np.resize(list(chosen), count)

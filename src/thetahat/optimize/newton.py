@@ -181,10 +181,10 @@ def climb(
             factor /= np.abs(factor * (bounded[:, None] / _LONGEST_AXIS)).max(1, initial=1, keepdims=True)
 
             in_scale = (curvature[:, 0] > 1e-3) & (curvature[:, -1] < 1e3)
-            small = (promise < tolerance) & seen
-            quiet = (quiet + 1) * small
             # Beside a bent ridge with a level crest, the curvature is a mirage that fades as the crest is neared.
             firm = in_scale & (curvature[:, 0] > 0.1)
+            small = (promise < np.where(firm, tolerance, min(tolerance, TOLERANCE))) & seen
+            quiet = (quiet + 1) * small
             done, moved = small & (firm | (quiet > 2)), point
             if np.count_nonzero(done) < len(done):
                 stride = np.abs(step[:, bounded]).max(1, initial=0)

@@ -56,9 +56,9 @@ def rival_starts(target: Target, climbs: int) -> Array:
     return np.concatenate([target.starts, np.take_along_axis(points, chosen[:, :, None], 1)], axis=1)
 
 
-def search(target: Target, climbs: int = 16, *, patient: bool = True) -> Peaks:
+def search(target: Target, climbs: int = 16, *, patient: bool = True, tolerance: float = TOLERANCE) -> Peaks:
     """Every peak that the rival starts reach, with leading axes (series, climbs). `patient` gives the leader longer."""
-    peaks = climb_from(target, rival_starts(target, climbs), _RIVAL_ITERATIONS)
+    peaks = climb_from(target, rival_starts(target, climbs), _RIVAL_ITERATIONS, tolerance=tolerance)
     for leader in (np.zeros(len(peaks.value), int), peaks.value.argmax(1)) if patient else ():
         resume(target, peaks, np.arange(peaks.value.shape[1]) == leader[:, None])
     return peaks
@@ -75,19 +75,19 @@ def resume(target: Target, peaks: Peaks, chosen: Array, iterations: int = 200) -
 
 
 def find_peaks(target: Target, climbs: int = 16, tolerance: float = TOLERANCE) -> Peaks:
-    """One climb, to that tolerance, where it is known to be enough and ends well, and otherwise a search."""
+    """One climb where it is known to be enough and ends well, and otherwise a search."""
     if target.unimodal:
         peaks = climb_once(target, 200, tolerance)
         if peaks.regular.all() or len(target.starts) > 1:
             return peaks
-    return _with_annealing(target, search(target, climbs))
+    return _with_annealing(target, search(target, climbs, tolerance=tolerance), max(_SAME_HEIGHT, tolerance / 4))
 
 
-def _with_annealing(target: Target, peaks: Peaks) -> Peaks:
+def _with_annealing(target: Target, peaks: Peaks, same: float) -> Peaks:
     """Further peaks for the series whose climbs show that many were missed. The seeds are fixed, as the starts are."""
     heights = np.where(peaks.regular, peaks.value, np.nan)
     # The share of climbs that are alone at their height estimates that of the basins not yet seen (Good 1953).
-    lone = (np.abs(heights[:, None] - heights[:, :, None]) < _SAME_HEIGHT).sum(2) == 1
+    lone = (np.abs(heights[:, None] - heights[:, :, None]) < same).sum(2) == 1
     rugged = np.flatnonzero(lone.sum(1) >= _MANY_LONE_PEAKS)
     for seed in range(_MOST_ANNEALINGS if is_affordable(target) else 0):
         if not rugged.size:
@@ -96,7 +96,7 @@ def _with_annealing(target: Target, peaks: Peaks) -> Peaks:
         found = climb_from(own, summits(own, seed))
         peaks = peaks.beside(_padded(found, rugged, peaks))
         # A series is done once a fresh search has ended at the best peak of those before it.
-        rugged = rugged[np.abs(found.value.max(1) - before) > _SAME_HEIGHT]
+        rugged = rugged[np.abs(found.value.max(1) - before) > same]
     return peaks
 
 
