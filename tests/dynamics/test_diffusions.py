@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from dynamics.checks import assert_gradient_matches_differences, assert_recovers, bound, loglik
-from scipy import optimize, stats
+from scipy import interpolate, linalg, optimize, stats
 
 import thetahat as th
 
@@ -53,9 +53,40 @@ def test_the_square_root_process_has_its_exact_law(x, s):
     assert loglik(bound({"t": t, "x": x}, CIR), params) == pytest.approx(exact, rel=1e-10)
 
 
-def test_rows_too_far_apart_for_the_series_are_named():
+def test_more_hops_bring_the_density_as_near_as_they_must(x):
+    exact = cir_law(x[:-1], 8 * np.diff(t), **TRUTH).logpdf(x[1:]).sum()
+    errors = [abs(loglik(bound({"t": 8 * t, "x": x}, DISGUISED, level), TRUTH) - exact) for level in (0, 3)]
+    assert errors[1] < 0.02 < errors[0] / 10
+    assert_gradient_matches_differences(bound({"t": 8 * t, "x": x}, DISGUISED, 2), TRUTH, rtol=1e-3)
+
+
+def test_rows_too_far_apart_for_the_finest_hops_are_named():
+    text = "d(x) = (a*sin(8*x) - x)*d(t) + d(W); initial(x) = 0"
+    data = th.simulate(text, {"a": 6}, data={"t": np.arange(200) * 2.0}, seed=1)
     with pytest.raises(th.FitError, match="too far apart"):
-        th.fit({"t": 16 * t, "x": cir_path(16 * t)}, DISGUISED)
+        th.fit(data, text, start={"a": 6})
+
+
+def test_a_corner_in_the_drift_does_not_bias_the_estimate_unseen():
+    """The series knows nothing of a corner, so its own terms cannot show its error."""
+    text = "d(x) = -(a*max(x, 0) + min(x, 0)/2)*d(t) + d(W); initial(x) = 0"
+    path = th.simulate(text, {"a": 3}, data={"t": np.arange(300.0)}, seed=1)["x"].to_numpy()
+    # The generator on a fine grid, whose exponential is the transition matrix.
+    grid, gap = np.linspace(-5, 3, 401, retstep=True)
+    tilt = np.exp(-gap * np.maximum(3 * (grid[1:] - gap / 2), (grid[1:] - gap / 2) / 2))
+    rates = (np.diag(tilt, 1) + np.diag(1 / tilt, -1)) / (2 * gap**2)
+    logs = np.log(linalg.expm(rates - np.diag(rates.sum(1))) / gap + 1e-300)
+    exact = interpolate.RectBivariateSpline(grid, grid, logs).ev(path[:-1], path[1:]).sum()
+    coarse, finer, fine = (loglik(bound({"t": np.arange(300.0), "x": path}, text, k), {"a": 3}) for k in (0, 1, 4))
+    assert abs(finer - coarse) > abs(exact - coarse) / 3 > 5 * abs(exact - fine)
+
+
+def test_the_mean_of_a_row_far_from_the_last_is_simulated():
+    times = 8 * t[:200]
+    x = cir_path(times)
+    fit = th.fit({"t": times, "x": x}, DISGUISED, seed=1)
+    law = cir_law(x[:-1], np.diff(times), **fit.params)
+    assert (np.abs(fit.predict()["estimate"][1:] - law.mean()) < 4.5 * law.std() / np.sqrt(2000)).all()
 
 
 def test_the_series_is_far_nearer_an_exact_transition_than_euler_is(x):
@@ -66,7 +97,7 @@ def test_the_series_is_far_nearer_an_exact_transition_than_euler_is(x):
     assert error < abs(euler - exact) / 100
 
 
-@pytest.mark.parametrize("stretch", [1, 4])
+@pytest.mark.parametrize("stretch", [1, 4, 8])
 def test_the_estimate_is_that_of_the_exact_likelihood(stretch):
     times = stretch * t
     x = cir_path(times)
@@ -118,6 +149,7 @@ def test_a_forecast_has_the_exact_band(x):
         (OU.replace("d(t)", "d(whole)"), "the same 'whole'"),
         (OU.replace("*d(W)", ""), "drift"),
         (OU.replace("(m - x)", "(m*t - x)"), "cannot use 't'"),
+        (OU.replace("(m - x)", "where(x > m, -1, 1)"), "min, max or logistic"),
         (OU.replace("d(x)", "d(u)"), "x and t are columns"),
     ],
 )

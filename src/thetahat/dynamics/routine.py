@@ -5,14 +5,14 @@ from __future__ import annotations
 import ctypes
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from thetahat.algebra.axes import AxisOp
-from thetahat.algebra.expr import Expr
+from thetahat.algebra.expr import Expr, node
 from thetahat.arrays import Array
 from thetahat.dynamics.program import Count, Memory, Program
 from thetahat.kernel.compiled import machine
@@ -111,3 +111,37 @@ def column_op(name: str, column: int, **derivatives: Any) -> AxisOp:
     op = AxisOp(name, lambda joint, *_: joint[:, :, column], **derivatives)
     AXIS_OPS[op] = Source(read)
     return op
+
+
+_slope_op = cache(partial(column_op, "sensitivity"))
+
+
+class Solver:
+    """A routine with first derivatives. `write(moving, code)` prints one that follows its `width` columns with as
+    many slopes in each input that `moving` lists. Only the `felt` inputs have any."""
+
+    def __init__(
+        self,
+        width: int,
+        write: Callable[[tuple[int, ...], Routine], None],
+        felt: Collection[int],
+        in_lanes: bool = False,
+    ) -> None:
+        self._width, self._write, self._felt, self._in_lanes = width, write, felt, in_lanes
+        self._joint = cache(self._new_joint)
+        self._columns = [column_op("solution", i, partials=partial(self._partials, i)) for i in range(width)]
+
+    def __call__(self, leading: Sequence[Expr], inputs: Sequence[Expr]) -> list[Expr]:
+        axis = next((each.axis for each in (*leading, *inputs) if each.axis), "")
+        joint = node(self._joint(()), (*leading, *inputs), axis)
+        return [node(op, (joint, *inputs), axis) for op in self._columns]
+
+    def _new_joint(self, moving: tuple[int, ...]) -> AxisOp:
+        width, plain = self._width * (1 + len(moving)), self._joint(()) if moving else None
+        return joint_op("solver", width, partial(self._write, moving), includes=plain, in_lanes=self._in_lanes)
+
+    def _partials(self, column: int, _: Expr, joint: Expr, *inputs: Expr) -> tuple[Expr | None, ...]:
+        moving = tuple(k for k, each in enumerate(inputs) if each.varying and k in self._felt)
+        fuller = node(self._joint(moving), joint.args, joint.axis)
+        slopes = {k: node(_slope_op(i * self._width + column), (fuller,), joint.axis) for i, k in enumerate(moving, 1)}
+        return None, *map(slopes.get, range(len(inputs)))

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cache, cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any
 
 from thetahat.algebra.axes import AxisOp
 from thetahat.algebra.derivative import directional
-from thetahat.algebra.expr import CONSTANT, ONE, Expr, data, equal, negative, node, ordered, substitute, symbol
+from thetahat.algebra.expr import CONSTANT, ONE, Expr, data, equal, negative, ordered, substitute, symbol
 from thetahat.dynamics.pulses import longest_step
-from thetahat.dynamics.routine import Routine, column_op, joint_op
+from thetahat.dynamics.routine import Routine, Solver
 from thetahat.dynamics.solver.layout import AT_A_ROW, Layout, position_of_past
 from thetahat.dynamics.templates import outer_parts, reaching, slot
 
@@ -90,10 +90,7 @@ def solve(
     templates: dict[str, Any] = {name: substitute(getattr(equations, name), inside) for name in _FORMULAS}
     templates |= {name: tuple(slots[expr] for expr in getattr(equations, name)) for name in _MOMENTS}
     system = _system(replace(equations, **templates), tuple(bool(x.axis) and not x.varying for x in inputs))
-    args, axis = (*leading, *inputs), leading[0].axis
-    joint = node(system.joint(()), args, axis)
-    found = {each: node(op, (joint, *inputs), axis) for each, op in zip(equations.states, system.columns, strict=True)}
-    return found, inputs
+    return dict(zip(equations.states, system.solver(leading, inputs), strict=True)), inputs
 
 
 def is_solution(expr: Expr) -> bool:
@@ -107,24 +104,9 @@ class _System:
         self.equations, self.slots = equations, [slot(k) for k in range(len(by_row))]
         self.changing = tuple(k for k, may in enumerate(by_row) if may)
         self.width = len(equations.states)
-        self.joint = cache(self._joint)
-        self.columns = [column_op("solution", i, partials=partial(self._partials, i)) for i in range(self.width)]
-        formulas = [expr for name in (*_FORMULAS, "breaks", "delays") for expr in getattr(equations, name)]
-        self._felt = reaching(formulas, self.slots.__contains__)
-
-    def _joint(self, moving: tuple[int, ...]) -> AxisOp:
-        width, plain = self.width * (1 + len(moving)), self.joint(()) if moving else None
-        in_lanes = not (self.equations.edges or self.equations.delays)
-        return joint_op("solver", width, partial(self._write, moving), includes=plain, in_lanes=in_lanes)
-
-    def _partials(self, column: int, _: Expr, joint: Expr, *inputs: Expr) -> tuple[Expr | None, ...]:
-        moving = tuple(k for k, each in enumerate(inputs) if each.varying and self.slots[k] in self._felt)
-        fuller = node(self.joint(moving), joint.args, joint.axis)
-        slopes = {
-            k: node(_sensitivity(block * self.width + column), (fuller,), joint.axis)
-            for block, k in enumerate(moving, 1)
-        }
-        return None, *map(slopes.get, range(len(inputs)))
+        used = set(ordered(expr for name in (*_FORMULAS, "breaks", "delays") for expr in getattr(equations, name)))
+        felt = [k for k, each in enumerate(self.slots) if each in used]
+        self.solver = Solver(self.width, self._write, felt, in_lanes=not (equations.edges or equations.delays))
 
     def _places(self, moving: tuple[int, ...]) -> tuple[dict[Expr, tuple[int, int]], list[dict[Expr, Expr]]]:
         """Where each placeholder is read, as (0, position in y) or (1, position among those known), and for each block
@@ -183,4 +165,3 @@ class _System:
 
 
 _system = lru_cache(maxsize=None)(_System)
-_sensitivity = cache(partial(column_op, "sensitivity"))

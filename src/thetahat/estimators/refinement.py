@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from thetahat import progress
 from thetahat.algebra.derivative import gradient
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import ZERO
@@ -84,24 +85,40 @@ def _about_first_spread(model: Model, estimate: Estimate) -> list[str]:
     return []
 
 
+def _again(finer: Model, estimator: Estimator, options: Options, coarse: Estimate) -> Estimate:
+    """A maximum that has been verified against its rivals needs only to be followed, which is far cheaper."""
+    if coarse.status != "failed" and coarse.run is None:
+        options = replace(options, start=dict(zip(finer.names, coarse.point.tolist(), strict=True)))
+    if coarse.status != "ok" or coarse.run is not None or finer.blueprint.has_latent:
+        return estimator.run(finer, options)[0]
+    (followed,) = estimator.run(finer, replace(options, thorough=False))
+    return replace(
+        followed, notes=followed.notes or coarse.notes, diagnostics=coarse.diagnostics | followed.diagnostics
+    )
+
+
 def refined(model: Model, estimator: Estimator, options: Options, estimate: Estimate) -> tuple[Model, Estimate]:
     """The estimate on the first discretisation that is fine enough, and the model with that discretisation."""
     accuracy = next((each for each in model.blueprint.inputs if isinstance(each, Accuracy)), None)
     if accuracy is None:
         return model, replace(estimate, notes=(*estimate.notes, *_about_first_spread(model, estimate)))
-    last, shift = len(accuracy.levels) - 2, 0.0
-    for level in range(last + 1):
-        finer, failed = refined_to(model, level + 1), estimate.status == "failed"
-        if failed and not last:
-            return model, estimate.failing(f"{estimate.notes[0]}. It may be that {accuracy.advice}")
-        # The solver's own noise can hide a maximum, which one finer level then shows.
+    level, last = 0, len(accuracy.levels) - 2
+
+    def shift_at(level: int) -> float:
+        return _shift(refined_to(model, level), refined_to(model, level + 1), estimate)
+
+    while True:
+        failed = estimate.status == "failed"
+        # A coarse solution can hide a maximum, which one finer level then shows.
         if failed and (level or estimate.run is not None):
-            return model, estimate
-        if not failed and ((shift := _shift(model, finer, estimate)) <= _NEGLIGIBLE or level == last):
+            doubt = "" if accuracy.is_near_rounding else f". It may be that {accuracy.advice}"
+            return model, replace(estimate, notes=(estimate.notes[0] + doubt, *estimate.notes[1:]))
+        if not failed and ((shift := shift_at(level)) <= _NEGLIGIBLE or level == last):
             break
-        near = not failed and estimate.run is None
-        start = dict(zip(model.names, estimate.point.tolist(), strict=True)) if near else options.start
-        model, (estimate,) = finer, estimator.run(finer, replace(options, start=start))
+        with progress.notice("Refining the discretisation"):
+            level = next((each for each in range(level + 1, last) if failed or shift_at(each) <= _NEGLIGIBLE), last)
+            model = refined_to(model, level)
+            estimate = _again(model, estimator, options, estimate)
     diagnostics = {**estimate.diagnostics, "refinement": level, "discretisation_shift": shift}
     message = f"{accuracy.subject} may have moved this estimate by {shift:.2g} standard errors; {accuracy.advice}"
     # An exact fit has no standard errors worth the name to measure by.

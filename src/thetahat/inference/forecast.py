@@ -29,7 +29,7 @@ from thetahat.model.inputs import column_leaf, read_inputs
 from thetahat.tables import Table, as_table
 
 # A band rests on this many parameter vectors, each with as many paths as fit in about this many cells.
-_VECTORS, _DRAWN_VECTORS, _CELLS = 500, 2000, 4_000_000
+_FEW_VECTORS, _VECTORS, _DRAWN_VECTORS, _CELLS = 250, 500, 2000, 4_000_000
 _FEWEST_PATHS, _ALL_PATHS = 4, 20_000
 _MOST_STEPS = 10_000
 # The share of the largest prediction that a grid may get wrong.
@@ -212,10 +212,18 @@ def _vectors(solution: Solution, draws: Array | None, rng: np.random.Generator) 
 def one_step(solution: Solution, draws: Array | None, whole: Model, law: Law, kind: str, level: float) -> Array:
     """The columns of `forecast` for rows whose past is known, under a law that has moments and draws but no tails."""
     rng = np.random.default_rng([solution.options.seed, 4])
-    values = whole.at(_vectors(solution, draws, rng))
-    means = evaluate(law.moments()[0], values)
-    spread = means if kind == "mean" else numeric.draw(law, rng, (len(means), _FEWEST_PATHS, whole.rows), values)
-    estimate = means.mean(0) if draws is not None else whole.evaluate(law.moments()[:1], solution.point)[0]
+    vectors = _vectors(solution, draws, rng)
+    values, centre = whole.at(vectors), solution.point if draws is None else np.median(vectors, axis=0, keepdims=True)
+    means, (central,) = evaluate(law.moments()[0], values), whole.evaluate(law.moments()[:1], centre)
+    if np.isnan(means).any():
+        # The rows are too far apart for the law's own formula. Shared shocks leave only the parameters to differ.
+        some = whole.at(vectors[:: max(len(vectors) // _FEW_VECTORS, 1)])
+        means = numeric.draw(law, rng, (1, _FEWEST_PATHS, whole.rows), some).mean(1, keepdims=True)
+        central = numeric.draw(law, rng, (1, _DRAWN_VECTORS, whole.rows), whole.at(centre)).mean(1, keepdims=True)
+        means += central - means.mean(0)
+    paths = (len(vectors), -(-_DRAWN_VECTORS // len(vectors)), whole.rows)
+    spread = means if kind == "mean" else numeric.draw(law, rng, paths, values)
+    estimate = central if draws is None else means.mean(0)
     return _columns(estimate.ravel(), spread.reshape(-1, whole.rows), level, False)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import Expr, ordered
 from thetahat.arrays import Array
-from thetahat.dynamics.diffusion import LAST_TERM
+from thetahat.dynamics.bridge import HOPS
 from thetahat.dynamics.system import NODES, TOLERANCE, is_solution
 from thetahat.errors import DataError, ModelError
 from thetahat.model.bound import Model
@@ -94,11 +94,11 @@ OF_FIELDS = Accuracy(
     "the finest grid's error",
     "the solution has a jump or a sharp front, so smooth its initial value or narrow its boundaries",
 )
-# An asymptotic series cannot be refined at will. Its last term bounds its error.
 OF_DIFFUSIONS = Accuracy(
-    (((LAST_TERM, 1),), ((LAST_TERM, 0),)),
-    "the series for the transition density",
-    "the rows are too far apart in time for this diffusion, or come too near to where its noise vanishes",
+    tuple(((HOPS, 2**level),) for level in range(6)),
+    "the error in the transition density",
+    "the rows are too far apart in time for this diffusion, come too near to where its noise vanishes, or cross a "
+    "sharp corner in its drift",
 )
 
 

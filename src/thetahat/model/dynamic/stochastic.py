@@ -3,11 +3,28 @@
 from __future__ import annotations
 
 from thetahat.algebra.derivative import derivative
-from thetahat.algebra.expr import DATA, SYMBOL, ZERO, Expr, divide, leaves, multiply, ordered, substitute, symbol, where
-from thetahat.dynamics.diffusion import LEVEL, Diffusion, transition
+from thetahat.algebra.expr import (
+    DATA,
+    SYMBOL,
+    ZERO,
+    Expr,
+    divide,
+    equal,
+    leaves,
+    less,
+    less_equal,
+    multiply,
+    ordered,
+    substitute,
+    symbol,
+    where,
+)
+from thetahat.dynamics.diffusion import Diffusion, transition
 from thetahat.dynamics.recursion import has_neighbour, lag
+from thetahat.dynamics.short_span import LEVEL
 from thetahat.errors import ModelError
 from thetahat.model.dynamic.calculus import calls_in, differential
+from thetahat.model.dynamic.clauses import has
 from thetahat.model.dynamic.conditions import OF_DIFFUSIONS
 from thetahat.model.dynamic.order import Neighbours
 from thetahat.model.dynamic.variances import operands
@@ -40,6 +57,11 @@ class StochasticEquation:
         tangled = {_STEP, _NOISE} & set(ordered([drift, diffusion]))
         if len(noises) != 1 or tangled or not _is_zero(substitute([change], {_STEP: ZERO, _NOISE: ZERO})[0]):
             raise ModelError(f"write d({quote(column)}) = drift*d({quote(time)}) + diffusion*d(W), not {show(right)!r}")
+        if any(part.op in (less, less_equal, equal) and has(part, [LEVEL]) for part in ordered([change])):
+            raise ModelError(
+                f"a condition on {column!r} could make its drift or its diffusion jump, and no transition density is "
+                "known then; use min, max or logistic"
+            )
         (self.noise,) = noises
         times, self.drivers = scope.expression(Name(time)), set(leaves([change], DATA))
         if times in self.drivers:
