@@ -11,8 +11,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from thetahat.arrays import Array
 from thetahat.estimators import ESTIMATORS
 from thetahat.estimators.base import Estimator, Options
@@ -54,7 +52,7 @@ class Part:
         found = 0
         for column in self.columns.values():
             cells = column.values if isinstance(column, TypedColumn) else column.levels()[0]
-            found = zlib.crc32(np.ascontiguousarray(cells).view(np.uint8), found)
+            found = zlib.crc32(cells.tobytes(), found)
         return found
 
     def table(self, locate: Locate = "\0{}\0".format) -> Table:
