@@ -9,7 +9,7 @@ from thetahat.errors import ModelError
 from thetahat.inference.paths import draw_paths
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.order import BEFORE, EARLIER
-from thetahat.model.inputs import read_inputs
+from thetahat.model.dynamic.rows import on_other_rows
 from thetahat.tables import Table, as_table
 
 # With no start given, a series runs this long beforehand, at its first row's covariates, to forget an arbitrary one.
@@ -34,7 +34,7 @@ def draw_series(model: Model, parameters: Array, given: Table | None, rng: np.ra
         rows = np.concatenate([np.flatnonzero(model.values[EARLIER] == 0).repeat(_WARM_UP), rows])
         starts = dict.fromkeys(columns, np.full(table.n_rows, _ARBITRARY))
     table = (table.with_columns(as_table(starts)) if starts else table).take(rows)
-    whole = Model(model.blueprint, table, model.memory, read_inputs(model.blueprint.inputs, table, model.memory))
+    whole = on_other_rows(model, table)
     blank, found = whole.values[BEFORE][0, 0] >= dynamics.depth, {}
     drawn = draw_paths(whole, parameters, blank, rng)
     for column, each in zip(columns, model.blueprint.observations, strict=True):

@@ -25,7 +25,8 @@ from thetahat.model.domains import domains
 from thetahat.model.dynamic.conditions import OF_FIELDS, refined_to, settled
 from thetahat.model.dynamic.description import PLACE_IN_SERIES, REFINEMENT, Dynamics
 from thetahat.model.dynamic.order import BEFORE, ORDER, series_codes
-from thetahat.model.inputs import column_leaf, read_inputs
+from thetahat.model.dynamic.rows import on_other_rows
+from thetahat.model.inputs import column_leaf
 from thetahat.tables import Table, as_table
 
 # A band rests on this many parameter vectors, each with as many paths as fit in about this many cells.
@@ -155,7 +156,7 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
         for name, gaps in empty.items()
     }
     table = table.with_columns(as_table(filled)) if filled else table
-    whole = Model(model.blueprint, table, model.memory, read_inputs(model.blueprint.inputs, table, model.memory))
+    whole = on_other_rows(model, table)
     asked = np.arange(table.n_rows) >= history.n_rows
     blank = np.any(list(empty.values()), axis=0) & asked & dynamics.feeds_back
     before, time = whole.values[BEFORE][0, 0], dynamics.time

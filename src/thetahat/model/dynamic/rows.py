@@ -11,12 +11,17 @@ from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.dynamic.description import PLACE_IN_SERIES, Dynamics
 from thetahat.model.dynamic.order import BEFORE, EARLIER, ORDER, numbered, seen_leaf, series_codes
+from thetahat.model.inputs import read_inputs
 from thetahat.tables import Table
 
 _CLOCKS = "t", "time", "timestamp", "year"
 _PARTS_OF_A_YEAR = {"quarter", "season", "month", "week", "day", "date"}
 # Where more of the steps than this are long, the rows are irregular by design.
 _FEW = 0.1
+
+
+def on_other_rows(model: Model, table: Table) -> Model:
+    return Model(model.blueprint, table, model.memory, read_inputs(model.blueprint.inputs, table, model.memory))
 
 
 def before_choosing(
