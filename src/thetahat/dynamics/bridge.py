@@ -24,6 +24,8 @@ HOPS = data("hops of a transition")
 # The teeth are this many of one hop's standard deviations apart, and reach this many of the bridge's to either side.
 _GAP, _REACH = 0.9, 4.5
 _FLOW_STEPS = 4
+# The last hop needs no teeth, and may be this much narrower, on a log scale.
+_SLACK = 1.5
 _LEADING = 4
 
 
@@ -136,7 +138,7 @@ class _Bridge:
             source = self.before + i * self.size
             value, *slopes = self._values(self.hop, {START: source[0], END: tooth[0], SPAN: span})
             # A hop that takes more than all the mass is too narrow for the teeth, or beyond the series.
-            usable = (value + width < 0) | self.count.equals(1)
+            usable = value + width < is_end.select(_SLACK, 0)
             value += source[1]
             usable, rises = usable & (abs(value) < math.inf), value > top.get()
             ratio = maths.exp(-abs(value - top.get()))

@@ -12,7 +12,7 @@ from thetahat.kernel.curvature import with_curvature
 from thetahat.model.arguments import check_in_range
 from thetahat.model.bound import Model
 from thetahat.model.likelihood import Likelihood, log_likelihood
-from thetahat.optimize.search import ROUGHLY, climb_once
+from thetahat.optimize.search import ROUGHLY, find_peaks
 from thetahat.starts.guess import Guess, guess, starts_of
 from thetahat.starts.information import check_identified
 from thetahat.starts.priors import Priors, priors_of
@@ -21,7 +21,7 @@ from thetahat.target.of_model import Job, posterior, ranges_of, target_of, with_
 
 # What a climb costs, in evaluations for each parameter, with a gradient counted as three values.
 _CLIMB = 40
-_HEAD = 3000
+_HEAD, _CLEAR = 3000, 20
 # Anything but a plain family is climbed from about this many starts.
 _RIVALS = 16
 # A compiled kernel keeps its own copy of the data, which for a design of this many numbers is not worth its speed.
@@ -56,21 +56,24 @@ def climbing(model: Model, options: Options) -> Job:
 def objective_target(model: Model, objective: Likelihood, options: Options) -> Target:
     """An objective that ignores the priors, over the parameters' own ranges."""
     ranges, found = ranges_of(model.blueprint), checked_guess(model, options)
-    if model.blueprint.dynamics and options.thorough and not found.curved and model.rows > 4 * _HEAD:
-        found = _from_first_rows(model, found, options)
-    return _curved(target_of(model, objective, ranges, found, climbing(model, options)), objective)
+    target = _curved(target_of(model, objective, ranges, found, climbing(model, options)), objective)
+    dynamics = model.blueprint.dynamics
+    if dynamics and dynamics.feeds_back and options.thorough and model.series == 1 and model.rows > 4 * _HEAD:
+        return _from_first_rows(model, target, found, options)
+    return target
 
 
-def _from_first_rows(model: Model, found: Guess, options: Options) -> Guess:
-    """A recursion's start is rough, and the early steps from it need few of the rows."""
+def _from_first_rows(model: Model, target: Target, found: Guess, options: Options) -> Target:
+    """The first rows of a long series serve for the search, if they leave one peak clear of the rest."""
     from thetahat.model.dynamic.rows import on_other_rows
 
-    if model.series > 1:
-        return found
     head = on_other_rows(model, model.table.take(np.arange(_HEAD)))
-    target = target_of(head, log_likelihood(head), ranges_of(head.blueprint), found, climbing(head, options))
-    peak = climb_once(target, _CLIMB, ROUGHLY)
-    return replace(found, starts=target.coordinates.natural(peak.point)) if peak.regular.all() else found
+    short = target_of(head, log_likelihood(head), ranges_of(head.blueprint), found, climbing(head, options))
+    peaks = find_peaks(short, tolerance=ROUGHLY)
+    best, heights = peaks.value.argmax(), peaks.value[0]
+    if not peaks.regular[0, best] or ((heights < heights[best] - 1) & (heights > heights[best] - _CLEAR)).any():
+        return target
+    return replace(target, starts=peaks.point[:, [best]], unimodal=True)
 
 
 def _curved(target: Target, objective: Likelihood) -> Target:

@@ -12,7 +12,6 @@ from functools import lru_cache
 
 import numpy as np
 
-from thetahat.algebra.axes import length
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import SYMBOL, Expr, leaves, ordered, substitute, symbol
@@ -21,8 +20,9 @@ from thetahat.dynamics.system import TOLERANCE
 from thetahat.families.base import Law
 from thetahat.model.blueprint import Blueprint, expressions_in
 from thetahat.model.bound import Model
-from thetahat.model.dynamic.order import EARLIER, ORDER
-from thetahat.model.inputs import ROWS, as_scalar
+from thetahat.model.dynamic.conditions import OF_FIELDS
+from thetahat.model.dynamic.order import EARLIER, ORDER, of_some_rows
+from thetahat.model.inputs import as_scalar, column_leaf
 from thetahat.model.jacobian import direction_of
 from thetahat.model.likelihood import log_likelihood
 from thetahat.solvers.lattice import unit_points
@@ -42,12 +42,13 @@ _ROUNDS = (
 )
 # A good fit leaves at most this share of the variance.
 _GOOD = 0.15
-_SCREENED, _SCREENED_ROWS = 24, 1500
+_SCREENED = 24
+_FIRST_ROWS, _TIMES, _FIELD_TIMES, _SERIES = 1500, 150, 25, 32
 _ROUGH_TOLERANCE = 1e-4
 # A parameter moves by factors while it is above this share of its size, and can pass through zero below that.
 _LINEAR_BELOW = 0.01
 _SAME = 2e-3
-_KEPT = 3
+_KEPT, _UNLIKELY = 3, 15
 # A direction in which the fit changes this many times less than in the steepest is a valley.
 _SHARP = 20
 # With this many rows for each parameter, a regular maximum of a variance recursion is taken to have no rival.
@@ -76,20 +77,44 @@ def dynamic_starts(model: Model, known: Mapping[Expr, Array], priors: Mapping[Ex
         each = [dynamic_starts(model.select(np.array([i])), own, priors) for i, own in enumerate(ones)]
         values = {s: np.concatenate([found.values[s][:1] for found in each]) for s in each[0].values}
         return Started(values, all(found.alone for found in each))
-    means, others, direct = _lines(model)
+    rough = _thinned(model)
+    means, others, direct = _lines(rough)
     found: dict[Expr, Array] = {}
     alone = False
     if sought := _sought(model, means, known):
-        found, alone = _Squares(Trials(model, sought, means, {**known}, priors), means).search()
+        found, alone = _Squares(Trials(rough, sought, means, {**known}, priors), means).search()
         if len(found[sought[0]]) > 1:
-            found = ranked(model, means, known, found)
+            found = ranked(model, _lines(model)[0], known, found)
     if _sought(model, others, {**known, **found}):
         given = direct | {**known} | {each: x[:1] for each, x in found.items()}
         sought = tuple(each for each in model.blueprint.symbols if each not in given)
-        best = _screened(Trials(model, sought, others, given, priors)) if sought else {}
-        alone = not found and model.sizes[0] >= _PLENTY * len(model.names)
+        best = _screened(Trials(rough, sought, others, given, priors)) if sought else {}
+        alone = (alone or not found) and model.sizes[0] >= _PLENTY * len(model.names)
         found = {each: x for each, x in (given | best).items() if each not in known}
     return Started(found, alone)
+
+
+def _thinned(model: Model) -> Model:
+    """The rows that serve for trials: the first of a recursion, and for equations those of some series and times."""
+    dynamics = model.blueprint.dynamics
+    assert dynamics is not None
+    if not dynamics.time:
+        return of_some_rows(model, np.arange(model.rows) < _FIRST_ROWS) if model.rows > _FIRST_ROWS else model
+    order, times = model.values[ORDER][0, 0], model.values[column_leaf(dynamics.time)][0, 0]
+    firsts, kept = model.values[EARLIER][0, 0] == 0, np.ones(model.rows, dtype=bool)
+    if not dynamics.needs_history:
+        # A field's work goes by its times, each of which may have many rows.
+        kept = _among_a_few(times, _FIELD_TIMES if OF_FIELDS in model.blueprint.inputs else _TIMES) | firsts
+    if not dynamics.has_lags and not any(each.symbol.axis and not each.latent for each in model.blueprint.parameters):
+        kept[order] &= _among_a_few(np.cumsum(firsts[order]), _SERIES)
+    return model if kept.all() else of_some_rows(model, kept)
+
+
+def _among_a_few(labels: Array, count: int) -> Array:
+    """One of the distinct labels from each of `count` stretches, at no regular step that a cycle could hide behind."""
+    distinct = np.unique(labels)
+    chosen = (np.arange(count) + unit_points(count, 1)[:, 0]) * len(distinct) / count
+    return np.isin(labels, distinct[chosen.astype(int)] if len(distinct) > 2 * count else distinct)
 
 
 def _misfit(model: Model, errors: Array, weights: Array) -> tuple[float, float, float]:
@@ -152,11 +177,7 @@ def _lines(model: Model) -> tuple[list[Line], list[Line], dict[Expr, Array]]:
 
 def _screened(trials: Trials) -> dict[Expr, Array]:
     """The likeliest of some trials. More are made only while none is possible."""
-    model = trials.model
-    if model.rows > _SCREENED_ROWS and not trials.time:
-        first = {leaf: x[..., :_SCREENED_ROWS] for leaf, x in model.values.items() if leaf.axis == ROWS}
-        model = model.with_values(first | {length(ROWS): as_scalar(_SCREENED_ROWS)})
-    likelihood = log_likelihood(model)
+    likelihood = log_likelihood(trials.model)
     for count in (_SCREENED, 20 * _SCREENED):
         points = trials.points(unit_points(count, 2 + len(trials.sought)))
         values = np.fmax(evaluate(likelihood.expr, trials.values | likelihood.values | trials.named(points)), -np.inf)
@@ -270,6 +291,8 @@ class _Squares:
                 break
         order = squares.argsort(kind="stable")
         distinct = order[np.append(True, np.diff(squares[order]) > _SAME * squares[order][1:])]
-        close = distinct[squares[distinct] <= 2 * squares.min()][:_KEPT] if squares.min() < np.inf else order[:1]
+        # An error in a recursion is noise, so its sum of squares says how unlikely a rival is.
+        worst = 2 if self.trials.time else np.exp(2 * _UNLIKELY / np.count_nonzero(self.weights))
+        close = distinct[squares[distinct] <= worst * squares.min()][:_KEPT] if squares.min() < np.inf else order[:1]
         close = [*close, *twin_of(points, squares, order[0], np.where(self.sized, self.scale, np.inf))]
-        return self.trials.named(points[close]), alone and len(close) == 1
+        return self.trials.named(points[close]), (alone or not self.trials.time) and len(close) == 1

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thetahat.algebra.axes import length
 from thetahat.algebra.expr import Expr, data
 from thetahat.arrays import Array
 from thetahat.dynamics.recursion import neighbour, rows_beside
 from thetahat.errors import DataError
-from thetahat.model.bound import COUNTS
+from thetahat.model.bound import COUNTS, Model
 from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES
-from thetahat.model.inputs import ROWS, Memory, column_leaf
+from thetahat.model.inputs import ROWS, Memory, as_scalar, column_leaf
 from thetahat.tables import Table, as_table
 
 # How many rows of its run come before each row, and after it.
@@ -38,6 +39,16 @@ def _in_rows(order: Array, ordered: Array) -> Array:
     found = np.empty_like(ordered)
     found[order] = ordered
     return found[None, None]
+
+
+def of_some_rows(model: Model, kept: Array) -> Model:
+    """For a rough evaluation. Lags stay right only if the `kept` rows are the first."""
+    order = model.values[ORDER][0, 0]
+    series = np.cumsum(model.values[EARLIER][0, 0, order] == 0)[kept[order]]
+    order = (np.cumsum(kept) - 1)[order[kept[order]]]
+    values = {leaf: x[..., kept] for leaf, x in model.values.items() if leaf.axis == ROWS}
+    values |= {ORDER: order[None, None], EARLIER: _in_rows(order, _count_from(np.diff(series, prepend=0) != 0))}
+    return model.with_values(values | {length(ROWS): as_scalar(len(order))})
 
 
 def numbered(table: Table, series: str | None) -> Table:
