@@ -214,3 +214,17 @@ def test_default_priors_keep_like_terms_in_order():
     assert "lower=k" in fit.model
     for name in "akbm":
         assert abs(fit.params[name] - best.params[name]) < 0.5 * best.se[name]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_phase_stays_within_a_cycle(seed):
+    rng, x = np.random.default_rng(seed), np.linspace(0, 1, 30)
+    truth = np.array([2, rng.uniform(6, 11), 1, 1, rng.uniform(13, 18), 2])
+
+    def waves(x, a, w, p, b, v, q):
+        return a * np.sin(w * x + p) + b * np.sin(v * x + q)
+
+    y = waves(x, *truth) + 0.2 * rng.normal(size=30)
+    fit = th.fit({"x": x, "y": y}, "y ~ normal(a*sin(w*x + p) + b*sin(v*x + q), sd)")
+    assert max(abs(fit.params["p"]), abs(fit.params["q"])) < np.pi + 0.1
+    assert fit.params["sd"] ** 2 * 30 == pytest.approx(least_squares(waves, x, y, truth), rel=1e-6)

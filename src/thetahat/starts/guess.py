@@ -12,7 +12,6 @@ import numpy as np
 from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, leaves, substitute, symbol
 from thetahat.arrays import Array
-from thetahat.families import numeric
 from thetahat.families.base import Argument, Law
 from thetahat.families.sample import Sample
 from thetahat.model.blueprint import Blueprint, Parameter, expressions_in
@@ -24,6 +23,7 @@ from thetahat.starts.curves import fit_expression, is_curved
 from thetahat.starts.information import spreads
 from thetahat.starts.levels import correlations_of, fit_correlation, fit_levels, loadings_of
 from thetahat.starts.search import Symmetries
+from thetahat.starts.trials import quantiles
 from thetahat.starts.working import argument_unit, driver, without_trend, working_response
 
 # An indexed parameter with more levels than this is started level by level, with no design matrix.
@@ -101,11 +101,6 @@ def has_fixed_prior(parameter: Parameter) -> bool:
     )
 
 
-@lru_cache(maxsize=1024)
-def _median(prior: Law) -> float:
-    return float(numeric.quantile(prior, np.array(0.5), {}).item())
-
-
 class _Guesser:
     """`known` has shape (batch, 1, width) for each parameter: a batch of series, or of candidates for one series."""
 
@@ -134,7 +129,7 @@ class _Guesser:
             lower, upper = max(lower, ends[0]), min(upper, ends[1])
         value = _middle(lower, upper)
         if unknown in self.priors:
-            median = _median(self.priors[unknown])
+            median = quantiles(self.priors[unknown], np.array(0.5)).item()
             value = median if lower < median < upper else value
         return np.full((1, 1, self._width(unknown)), value, dtype=float)
 
@@ -161,7 +156,11 @@ class _Guesser:
                 self.known[parameter.symbol] = self._neutral(parameter.symbol, parameter.prior)
         self.curved &= not alone
         batch = max(model.series, *map(len, self.known.values()))
-        starts = np.concatenate([np.broadcast_to(self.known[s], (batch, 1, self._width(s))) for s in model.slices], 2)
+        # Two arguments may have left different numbers of candidates.
+        parts = [self.known[s][np.arange(batch) % len(self.known[s])] for s in model.slices]
+        starts = np.concatenate(
+            [np.broadcast_to(x, (batch, 1, self._width(s))) for s, x in zip(model.slices, parts, strict=True)], 2
+        )
         if self.wanted is not None:
             starts = np.where(np.isnan(self.wanted), starts, self.wanted)
         return starts.reshape(model.series, -1, len(model.names))

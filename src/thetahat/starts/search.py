@@ -13,16 +13,15 @@ from thetahat.algebra.axes import GATHER, MATVEC, AxisOp
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.expr import SYMBOL, Expr, Values, leaves, ordered
 from thetahat.arrays import Array, spans
-from thetahat.families import numeric
 from thetahat.families.base import Law
 from thetahat.model.domains import Domain
 from thetahat.model.jacobian import direction_of, value_and_slopes
 from thetahat.solvers.lattice import unit_points
 from thetahat.solvers.marquardt import minimise_squares
 from thetahat.solvers.triangle import solve_linear, triangular_factor
-from thetahat.starts.trials import Trials, is_phase, trials_for
+from thetahat.starts.trials import Trials, is_phase, is_walled, quantiles, trials_for
 
-_KEPT = 6
+_KEPT, _UNREFINED = 6, 3
 # A search reads at most this many rows, and tries about this many cells at a time.
 _ROWS, _CELLS = 600, 2**17
 _SCAN = 96
@@ -65,6 +64,10 @@ class Curve:
     @cached_property
     def searched(self) -> list[Expr]:
         return [each for each in self.neutral if each not in self.linear]
+
+    @cached_property
+    def widths(self) -> list[int]:
+        return [self.neutral[each].shape[2] for each in self.searched]
 
     def one_series(self, i: int) -> Curve:
         """That series, and of many rows an irregular sample, in which no frequency has an alias."""
@@ -109,43 +112,53 @@ class Curve:
         step = max(_CELLS // self.target.shape[1], 1)
         squares = np.concatenate([self.solved(self.at(points[i : i + step]))[1] for i in range(0, len(points), step)])
         best = points[np.argsort(squares, kind="stable")[:count]]
-        return np.repeat(best, [self.neutral[each].shape[2] for each in self.searched], axis=1)
+        return np.repeat(best, self.widths, axis=1)
 
     def refined(self, points: Array, quorum: int) -> tuple[Array, Array]:
-        """Levenberg-Marquardt in the searched unknowns alone, with Kaufman's (1975) Jacobian."""
-        searched, skipped = self.searched, sum(self.neutral[each].shape[2] for each in self.linear)
+        """Levenberg-Marquardt in the searched unknowns alone, with Kaufman's (1975) Jacobian.
 
-        def projected(points: Array, _: Array) -> tuple[Array, Array]:
-            at = unpack(points, self.neutral, searched)
+        Those that are walled in by zero move on a scale that never reaches it, as most plain steps would cross it.
+        """
+        searched, skipped = self.searched, sum(self.neutral[each].shape[2] for each in self.linear)
+        walled = np.repeat([is_walled(self.expr, s) for s in searched], self.widths)
+
+        def after(steps: Array, starts: Array) -> Array:
+            return np.where(walled, starts * np.exp(np.arcsinh(steps)), steps)
+
+        def projected(steps: Array, active: Array) -> tuple[Array, Array]:
+            at = unpack(moved := after(steps, points[active]), self.neutral, searched)
             residual, slopes = self.residuals(self.solved(at)[0] if skipped else at, [*self.linear, *searched])
             factor = triangular_factor(slopes, residual)
             # Columns that rounding cannot tell apart leave part of the residual in the rows that are dropped.
             factor[:, -1, -1] = np.hypot(factor[:, -1, -1], np.hypot.reduce(factor[:, :skipped, -1], axis=1, initial=0))
-            return factor[:, skipped:, -1], factor[:, skipped:, skipped:-1].swapaxes(1, 2)
+            stretch = np.where(walled, moved / np.hypot(1, steps), 1)
+            return factor[:, skipped:, -1], factor[:, skipped:, skipped:-1].mT * stretch[:, :, None]
 
-        solution = minimise_squares(projected, points, iterations=25, tolerance=PRECISION, quorum=quorum)
-        return solution.point, solution.sum_of_squares
+        solution = minimise_squares(projected, points * ~walled, iterations=25, tolerance=PRECISION, quorum=quorum)
+        squares, reachable, best = solution.sum_of_squares, solution.reachable, solution.sum_of_squares.min()
+        # One that was stopped on its last steps to the best is no optimum of its own.
+        arriving = np.abs(squares - reachable - best) < np.minimum(reachable / 2, _AS_GOOD * squares)
+        return after(solution.point, points), np.where(arriving, squares.clip(0, (1 + _TIE / 2) * best), squares)
 
 
 def search(
     curve: Curve, priors: Mapping[Expr, Law], domains: Mapping[Expr, Domain], twins: bool = False
 ) -> dict[Expr, Array]:
-    """The best few optima of one series. From the best of an even spread, it redraws one or two unknowns at a time."""
-    searched = curve.searched
+    """The best few optima of one series. From the best of an even spread, it redraws one or two unknowns at a time.
+
+    A round ends once half of its starts have arrived at one optimum, and no other has passed it.
+    """
+    searched, widths = curve.searched, curve.widths
     ones = {**curve.values, **{each: np.ones_like(x) for each, x in curve.neutral.items()}}
     trials = [trials_for(curve.expr, s, ones, curve.target, domains[s], priors.get(s)) for s in searched]
-    widths = [curve.neutral[each].shape[2] for each in searched]
     lower, upper = np.repeat([(domains[each].lower, domains[each].upper) for each in searched], widths, axis=0).T
-    turning = (
-        np.repeat([s not in priors and is_phase(curve.expr, s) for s in searched], widths)
-        & np.isinf(lower)
-        & np.isinf(upper)
-    )
+    free = [each not in priors and domains[each] == Domain() for each in searched]
+    phases = np.repeat(np.logical_and(free, [is_phase(curve.expr, each) for each in searched]), widths)
 
     def refined(starts: Array, quorum: int) -> tuple[Array, Array]:
         points, squares = curve.refined(starts, quorum)
         # A leap of many cycles leaves a phase with few digits, and its rounding would pass for a better fit.
-        wound, outside = turning & (np.abs(points) > np.pi), ((points <= lower) | (points >= upper)).any(1)
+        wound, outside = phases & (np.abs(points) > np.pi), ((points <= lower) | (points >= upper)).any(1)
         if (changed := outside | wound.any(1)).any():
             points = np.where(outside[:, None], starts, np.where(wound, (points + np.pi) % (2 * np.pi) - np.pi, points))
             squares[changed] = curve.solved(unpack(points[changed], curve.neutral, searched))[1]
@@ -153,8 +166,9 @@ def search(
 
     size, terms = len(searched), _terms(curve)
     spread = _redrawn(np.zeros(size), range(size), trials, min(_SCAN * 3 ** (size - 1), 1024))
-    # The first to end below all others leads the first round. They go on in it, beside its own starts.
-    points, squares = refined(curve.best_of(spread, min(6 * size, 24)), int(size > 1))
+    scanned = curve.best_of(spread, min(6 * size, 24))
+    # The first to end below all others leads the first round, in which the rest go on beside its own starts.
+    points, squares = refined(scanned, int(size > 1))
     moves = sorted({*combinations(range(size), 1), *(pair for term in terms for pair in combinations(term, 2))})
     for turn in range(_ROUNDS * (size > 1)):
         leader = np.array([x.mean() for x in unpack(points[[squares.argmin()]], curve.neutral, searched).values()])
@@ -172,6 +186,9 @@ def search(
     points = points[[kept[0], *twin_of(points, squares, kept[0])] if twins else kept]
     if len(laws) == size and not priors.keys() & curve.neutral.keys():
         points[0] = _tidied(curve, points[0], terms)
+    if size > 1 and not twins:
+        # Outliers can draw every least square to a step or a spike, from which no other likelihood can be climbed.
+        points = np.concatenate([points, scanned[:_UNREFINED]])
     return curve.solved(unpack(points, curve.neutral, searched))[0]
 
 
@@ -256,7 +273,7 @@ def _ranked(points: Array, squares: Array, priors: list[Law | None]) -> list[int
     unlikely = np.zeros(len(points), dtype=bool)
     for column, prior in zip(points.T, priors, strict=True):
         if prior is not None:
-            first, last = numeric.quantile(prior, np.array([1e-9, 1 - 1e-9]), {})
+            first, last = quantiles(prior, np.array([1e-9, 1 - 1e-9]))
             unlikely |= (column < first) | (column > last)
     first, *others = np.lexsort((squares, unlikely)).tolist()
     kept, best = [first], int(squares.argmin())

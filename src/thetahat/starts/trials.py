@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from thetahat.algebra.axes import GATHER
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import (
@@ -18,13 +19,20 @@ from thetahat.algebra.expr import (
     Values,
     absolute,
     add,
+    divide,
     leaves,
     less,
     less_equal,
+    log,
     maximum,
     minimum,
+    multiply,
+    negative,
     ordered,
+    power,
+    sqrt,
     subtract,
+    where,
 )
 from thetahat.algebra.functions import cos, sin
 from thetahat.arrays import Array
@@ -56,9 +64,7 @@ class Trials:
         """One value for each pair of numbers in (0, 1)."""
         if self.prior is None:
             return self._from_data(fraction, choice)
-        return np.where(
-            choice < 0.5, numeric.quantile(self.prior, fraction, {}), self._from_data(fraction, 2 * choice % 1)
-        )
+        return np.where(choice < 0.5, quantiles(self.prior, fraction), self._from_data(fraction, 2 * choice % 1))
 
     def _from_data(self, fraction: Array, choice: Array) -> Array:
         lower, upper = self.domain.lower, self.domain.upper
@@ -66,12 +72,22 @@ class Trials:
             return lower + (upper - lower) * fraction
         if self.periodic is not None:
             return self.periodic[(len(self.periodic) ** fraction).astype(int) - 1]
-        negative = fraction < _NEGATIVE
-        within = np.where(negative, fraction / _NEGATIVE, (fraction - _NEGATIVE) / (1 - _NEGATIVE))
-        magnitude = np.where(negative, -1, 1) * 10 ** (_DECADES * (2 * within - 1))
+        below = fraction < _NEGATIVE
+        within = np.where(below, fraction / _NEGATIVE, (fraction - _NEGATIVE) / (1 - _NEGATIVE))
+        magnitude = np.where(below, -1, 1) * 10 ** (_DECADES * (2 * within - 1))
         options = [magnitude * unit for unit in self.units] + [a + (b - a) * fraction for a, b in self.spans]
         trials = np.array(options)[(choice * len(options)).astype(int), np.arange(len(choice))]
         return lower + np.abs(trials) if np.isfinite(lower) else trials
+
+
+def quantiles(prior: Law, shares: Array) -> Array:
+    """Every fit of a model asks for the same ones, and a truncated law must search for them."""
+    return _quantiles(prior, shares.tobytes()).reshape(shares.shape)
+
+
+@lru_cache(maxsize=1024)
+def _quantiles(prior: Law, shares: bytes) -> Array:
+    return numeric.quantile(prior, np.frombuffer(shares), {})
 
 
 @lru_cache(maxsize=512)
@@ -121,6 +137,13 @@ def _knots(expr: Expr, unknown: Expr, values: Values) -> Array:
 
 
 @lru_cache(maxsize=512)
+def is_walled(expr: Expr, unknown: Expr) -> bool:
+    """Whether the curve is undefined once the unknown changes its sign, as (c/x)^h is in c."""
+    bases = [part.args[0] for part in ordered([expr]) if part.op in (log, sqrt, power)]
+    return unknown in ordered(bases, stop=lambda part: part.op not in (multiply, divide, negative, where, GATHER))
+
+
+@lru_cache(maxsize=512)
 def is_phase(expr: Expr, unknown: Expr) -> bool:
     """Whether the unknown is only ever added to an angle."""
     waves = {p for p in ordered([expr]) if p.op in (sin, cos) and derivative(p.args[0], unknown) in (ONE, -ONE)}
@@ -133,9 +156,9 @@ def _frequencies(expr: Expr, unknown: Expr, values: Values) -> Array | None:
         if part.op in (sin, cos) and part.axis and not unknown.axis and unknown in leaves([part], SYMBOL):
             phases = evaluate(part.args[0], {**values, unknown: np.array([1.0, 2.0]).reshape(1, 2, 1)})[0]
             once, twice = np.ptp(phases, axis=1)
-            power = np.log2(twice / once)
-            if np.isclose(abs(power), 1):
+            degree = np.log2(twice / once)
+            if np.isclose(abs(degree), 1):
                 gaps = np.diff(np.unique(phases[0]))
                 cycles = np.arange(1, min(2 * once / np.median(gaps), _MOST_FREQUENCIES) + 1) / 4
-                return np.asarray((2 * np.pi * cycles / once) ** np.round(power))
+                return np.asarray((2 * np.pi * cycles / once) ** np.round(degree))
     return None

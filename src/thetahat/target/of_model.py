@@ -37,6 +37,7 @@ from thetahat.model.jacobian import linear_in
 from thetahat.model.likelihood import Likelihood
 from thetahat.starts.guess import Guess, has_fixed_prior
 from thetahat.starts.priors import Prior, Priors
+from thetahat.starts.trials import quantiles
 from thetahat.target.base import Source, Target
 from thetahat.target.centring import multiplier_of
 from thetahat.target.coordinates import Coordinates, Range
@@ -156,17 +157,9 @@ def _explore(model: Model, coordinates: Coordinates, start: Array, spread: Array
         assert parameter.prior is not None
         part = model.slices[parameter.symbol]
         # A vague prior is a poor guide, so every other point stays near the start.
-        natural[:, ::2, part] = _quantiles(parameter.prior, unit[::2, part].tobytes()).reshape(
-            -1, part.stop - part.start
-        )
+        natural[:, ::2, part] = quantiles(parameter.prior, unit[::2, part])
     points = coordinates.unconstrained(natural)
     return np.where(np.isfinite(points), points, around)
-
-
-@lru_cache(maxsize=256)
-def _quantiles(law: Law, shares: bytes) -> Array:
-    """Every fit of a model asks for the same ones, and a truncated law must search for them."""
-    return numeric.quantile(law, np.frombuffer(shares), {})
 
 
 @lru_cache(maxsize=1024)
