@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import curve_fit
+from scipy.optimize import curve_fit, differential_evolution
 from timing import case, milliseconds
 from workloads import workload
 
@@ -44,6 +44,41 @@ def curve(n):
 
 for n in (1000, 10_000, 100_000):
     case(f"curve, {n:,} rows", "curve_fit", 2)(partial(curve, n))
+
+
+# The text, the true values, the ends of x, and the sd.
+EVERYDAY = {
+    "Michaelis-Menten": ("top*x/(half + x)", {"top": 200, "half": 0.6}, (0.05, 4), 5),
+    "decay": ("a*exp(-k*x) + c", {"a": 5, "k": 0.4, "c": 2}, (0, 10), 0.2),
+    "four-parameter logistic": ("c + a/(1 + (half/x)**h)", {"c": 5, "a": 90, "half": 3, "h": 1.3}, (0.1, 30), 4),
+    "Gompertz": ("a*exp(-b*exp(-k*x))", {"a": 100, "b": 5, "k": 0.3}, (0, 20), 3),
+    "Gaussian peak": ("a*exp(-((x - m)/w)**2) + c", {"a": 10, "m": 42, "w": 7, "c": 1}, (20, 70), 0.5),
+    "power law": ("a*x**b", {"a": 2, "b": 0.75}, (1, 50), 1),
+}
+
+
+@np.errstate(all="ignore")
+def everyday_curve(name, started):
+    """With no start, SciPy is told that each value lies between a tenth and ten times the truth."""
+    text, truth, ends, sd = EVERYDAY[name]
+    function, x = eval(f"lambda x, {', '.join(truth)}: {text}", {"exp": np.exp}), np.linspace(*ends, 30)
+    y = np.random.default_rng(0).normal(function(x, **truth), sd)
+    start = {key: 1.1 * value for key, value in truth.items()} if started else None
+
+    def searched():
+        bounds = [(value / 10, value * 10) for value in truth.values()]
+        options = {"polish": False, "vectorized": True, "updating": "deferred", "seed": 0}
+        return differential_evolution(lambda p: np.square(function(x[:, None], *p).T - y).sum(1), bounds, **options).x
+
+    ours = milliseconds(lambda: th.fit({"x": x, "y": y}, f"y ~ normal({text})", method="least_squares", start=start))
+    return ours, milliseconds(lambda: curve_fit(function, x, y, list(start.values()) if start else searched()))
+
+
+for name in EVERYDAY:
+    case(f"{name}, 30 rows, good start", "curve_fit", 2)(partial(everyday_curve, name, True))
+    case(f"{name}, 30 rows, no start", "differential_evolution, then curve_fit", 2)(
+        partial(everyday_curve, name, False)
+    )
 
 
 @case("negative binomial GLM with a factor, 100,000 rows", "statsmodels", 2)
