@@ -133,6 +133,14 @@ def test_simulated_parameters_are_recovered(text, truth):
     assert_recovers(text, truth, data={"t": t, "w": np.sin(t)})
 
 
+def test_a_free_power_of_the_level_is_fitted_to_a_long_series_without_refinement():
+    """The comb's own error adds up over the rows, and the series once made peaks of its own far from the data."""
+    times = np.arange(15_000) / 12
+    fit = th.fit({"t": times, "x": cir_path(times)}, CIR.replace("sqrt(x)", "x^g"))
+    assert abs(fit.params["g"] - 0.5) < 4 * fit.se["g"]
+    assert fit.diagnostics["refinement"] == 0
+
+
 def test_a_forecast_has_the_exact_band(x):
     fit = th.fit({"t": t, "x": x}, CIR, seed=1)
     law = cir_law(x[-1], 0.1, **fit.params)

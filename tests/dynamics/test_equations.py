@@ -172,6 +172,24 @@ def test_gradients_match_differences(text, params, data):
     assert_gradient_matches_differences(model, {"sd": 1} | params, rtol=3e-5)
 
 
+def test_a_solution_does_not_depend_on_its_neighbours_in_the_lanes():
+    """Stiff, mild and exploding points share registers, with series of several lengths."""
+    text = "d(u)/d(t) = -k*(u - cos(t)) + g*u^2; initial(u) = 1; dose(u, at) = 1" + SEEN
+    model = bound({"t": t, "y": t, "unit": np.minimum(np.arange(48) % 7, 2)}, text, series="unit")
+    rng = np.random.default_rng(0)
+    columns = {"k": 10 ** rng.uniform(-1, 6, 21), "g": rng.uniform(0, 2, 21), "at": rng.uniform(0, 12, 21)}
+    points = np.stack([columns.get(name, np.ones(21)) for name in model.names], axis=1)[None]
+    mean = [model.blueprint.observations[0].law.loc]
+    (together,) = model.evaluate(mean, points)
+    assert 0 < np.isnan(together).any(2).sum() < 21
+    np.testing.assert_array_equal(together[0], [model.evaluate(mean, points[:, [i]])[0][0, 0] for i in range(21)])
+
+
+def test_a_dose_that_depends_on_its_estimated_time_has_the_right_slope():
+    text = DECAY + "; dose(u, late) = t^2"
+    assert_gradient_matches_differences(bound({"t": t, "y": t}, text, 2), {"k": 0.3, "u0": 1, "late": 2.1, "sd": 1})
+
+
 def test_a_solution_that_blows_up_is_a_rejected_point():
     model = bound({"t": t, "y": t}, "d(u)/d(t) = k*u^2; initial(u) = 1" + SEEN)
     assert loglik(model, {"k": 0.5, "sd": 1}) == -np.inf

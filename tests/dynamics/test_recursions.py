@@ -185,3 +185,10 @@ def test_compare_sets_the_methods_that_apply_side_by_side(y):
 def test_slips_are_named(y, text, options, message):
     with pytest.raises(th.Error, match=message):
         th.fit({"y": y, "unit": 1 + np.arange(300) % 2}, text, **options)
+
+
+def test_a_short_arma_is_fitted_where_its_filter_is_stable():
+    """This sample was once fitted with theta = -1.38."""
+    text = "y ~ normal(m, sd); m = c + phi*lag(y) + second*lag(y, 2) + theta*lag(e); e = y - m"
+    data = th.simulate(text, {"c": 1, "phi": 0.4, "second": 0.2, "theta": 0.4, "sd": 1}, n=60, seed=13)
+    assert abs(th.fit(data, text).params["theta"]) < 1

@@ -22,7 +22,7 @@ from thetahat.kernel.compiled.code import INTEGER, REAL, Value, Variable
 
 HOPS = data("hops of a transition")
 # The teeth are this many of one hop's standard deviations apart, and reach this many of the bridge's to either side.
-_GAP, _REACH = 0.9, 4.5
+_GAP, _REACH = 0.8, 4.5
 _FLOW_STEPS = 4
 # The last hop needs no teeth, and may be this much narrower, on a log scale.
 _SLACK = 1.5

@@ -147,6 +147,17 @@ def unfolded(expr: Expr) -> Expr:
     return substitute([recursion.formulas[state]], recursion.meanings(expr.args[1:]))[0]
 
 
+def echo(expr: Expr, rows: int) -> Expr:
+    """What is left in a state of a unit change in all the states of the first rows."""
+    recursion, state = _OWNERS[expr.op]
+    moves = {past(*link): symbol(f"move of {past(*link)}") for link in recursion.links}
+    meanings = recursion.meanings(expr.args[1:]) | {move: old for old, move in moves.items()}
+    formulas = substitute(directional(recursion.formulas, moves), meanings)
+    return recur([where(has_neighbour(rows, expr.axis), each, 1) for each in formulas], recursion.links, expr.axis)[
+        state
+    ]
+
+
 def _tangent(expr: Expr, tangents: tuple[Expr, ...]) -> Expr:
     recursion, state = _OWNERS[expr.op]
     moves = {past(*link): symbol(f"move of {past(*link)}") for link in recursion.links}

@@ -33,6 +33,7 @@ from thetahat.tables import Table, as_table
 _FEW_VECTORS, _VECTORS, _DRAWN_VECTORS, _CELLS = 250, 500, 2000, 4_000_000
 _FEWEST_PATHS, _ALL_PATHS = 4, 20_000
 _MOST_STEPS = 10_000
+_FEW_LOST = 0.02
 # The share of the largest prediction that a grid may get wrong.
 _GRID_ERROR = 1e-3
 
@@ -216,7 +217,10 @@ def one_step(solution: Solution, draws: Array | None, whole: Model, law: Law, ki
     vectors = _vectors(solution, draws, rng)
     values, centre = whole.at(vectors), solution.point if draws is None else np.median(vectors, axis=0, keepdims=True)
     means, (central,) = evaluate(law.moments()[0], values), whole.evaluate(law.moments()[:1], centre)
-    if np.isnan(means).any():
+    lost = np.maximum(np.isnan(means).mean(0), np.isnan(central[0])) * (whole.values[BEFORE][0] > 0)
+    if lost.max() < _FEW_LOST:
+        means = np.where(np.isnan(means), central, means)
+    else:
         # The rows are too far apart for the law's own formula. Shared shocks leave only the parameters to differ.
         some = whole.at(vectors[:: max(len(vectors) // _FEW_VECTORS, 1)])
         means = numeric.draw(law, rng, (1, _FEWEST_PATHS, whole.rows), some).mean(1, keepdims=True)

@@ -12,10 +12,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from thetahat.algebra.axes import is_in_lanes
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import SYMBOL, Expr, leaves, ordered, substitute, symbol
 from thetahat.arrays import Array
+from thetahat.dynamics.recursion import echo, is_recursion
 from thetahat.dynamics.system import TOLERANCE
 from thetahat.families.base import Law
 from thetahat.model.blueprint import Blueprint, expressions_in
@@ -35,7 +37,7 @@ from thetahat.starts.working import driver, working_response
 # For each round of the search: how many points it tries, how many it refines in each of the two ways, and the shares
 # of the rows through which it leads those that it refines on the early ones.
 _ROUNDS = (
-    (128, 8, (0.35,)),
+    (96, 8, (0.35,)),
     (256, 8, (0.15, 0.4)),
     (512, 10, (0.06, 0.12, 0.25, 0.5)),
     (1024, 16, (0.1, 0.2, 0.35, 0.6)),
@@ -48,6 +50,7 @@ _ROUGH_TOLERANCE = 1e-4
 # A parameter moves by factors while it is above this share of its size, and can pass through zero below that.
 _LINEAR_BELOW = 0.01
 _SAME = 2e-3
+_LASTING, _SPURNED = 2, 100
 _KEPT, _UNLIKELY = 3, 15
 # A direction in which the fit changes this many times less than in the steepest is a valley.
 _SHARP = 20
@@ -209,6 +212,10 @@ class _Squares:
             for s, width in zip(self.unknowns, trials.widths, strict=True)
             if s.axis
         }
+        dynamics = trials.model.blueprint.dynamics
+        assert dynamics is not None
+        filters = filter(is_recursion, ordered(self.exprs)) if dynamics.feeds_back else ()
+        self.echoes = [left for each in filters if (left := echo(each, max(dynamics.depth, 1))).varying]
         self.target = np.concatenate([line.target for line in lines])
         self.weights = np.concatenate([line.weights for line in lines])
         self.sized = np.repeat(~trials.logarithmic & bool(trials.time), trials.widths)
@@ -247,7 +254,11 @@ class _Squares:
         lower, upper = np.repeat([self.trials.lower, self.trials.upper], self.trials.widths, axis=1)
         start = np.where(self.sized, np.arcsinh(points / self.scale), points)
         solution = minimise_squares(residuals, start, iterations=iterations, tolerance=0.02)
-        return self._natural(solution.point), solution.sum_of_squares
+        points, squares = self._natural(solution.point), solution.sum_of_squares
+        for left in evaluate_all(self.echoes, self._at(points)):
+            # A filter that never forgets its start can cancel much of the noise, in a valley too thin to mean anything.
+            squares = np.where(np.abs(left[:, 0, -1]) > _LASTING, _SPURNED * squares, squares)
+        return points, squares
 
     def _early(self, share: float) -> Array:
         """The first rows of each series, but enough of them for the parameters."""
@@ -279,7 +290,10 @@ class _Squares:
         unit, done = unit_points(sum(each[0] for each in _ROUNDS), 2 + len(self.unknowns)), 0
         points, squares = np.empty((0, len(self.scale))), np.empty(0)
         good = _GOOD * np.count_nonzero(self.weights) if self.trials.time else np.inf
-        for count, refined, shares in _ROUNDS:
+        # Points in the lanes of one solver cost little more than one alone.
+        dear = self.trials.time and not any(map(is_in_lanes, self.exprs))
+        for count, most, shares in _ROUNDS:
+            refined = 3 if dear and not done else most
             found = [self._round(self.trials.points(unit[done : done + count]), refined, shares)]
             before, done, least = squares.min(initial=np.inf), done + count, found[0][1].min()
             if least < good and len(starts := self._along_valley(found[0][0][found[0][1].argmin()])):
