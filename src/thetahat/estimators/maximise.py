@@ -34,7 +34,9 @@ def maximise(
     plan = Plan(model, target, rugged)
     peaks = without_mirages(model, target, plan.first()) if options.thorough else plan.single()
     series, alone = np.arange(len(peaks.value)), peaks.value.shape[1] == 1
-    leaders = (slice(None), 0) if alone else (series, np.where(peaks.regular, peaks.value, -np.inf).argmax(1))
+    # Of mirror images, rounding should not choose: the earlier start does.
+    heights = np.where(peaks.regular, peaks.value, -np.inf)
+    leaders = (slice(None), 0) if alone else (series, (heights >= heights.max(1, keepdims=True) - 1e-7).argmax(1))
     best = peaks.map(itemgetter(leaders))
     clear = best.regular & (best.value >= peaks.value.max(1) - TIE) if options.thorough else best.settled
     natural, covariance = on_natural_scale(target, best.point, best.factor)

@@ -303,6 +303,10 @@ class _Squares:
             alone = bool(self.trials.time) and _is_noise(*misfit)
             if alone or (abs(least / before - 1) < _SAME and before < good):
                 break
+        if not self.trials.time:
+            # A moving average fits as well with the reciprocal of its weight, and the smaller is the usual one.
+            ties = np.flatnonzero(squares <= (1 + _SAME / 10) * squares.min())
+            squares[ties[np.abs(points[ties]).prod(1).argmin()]] = (1 - 1e-9) * squares.min()
         order = squares.argsort(kind="stable")
         distinct = order[np.append(True, np.diff(squares[order]) > _SAME * squares[order][1:])]
         # An error in a recursion is noise, so its sum of squares says how unlikely a rival is.
