@@ -44,15 +44,17 @@ def maximise(
     estimates = [
         Estimate(*row, diagnostics=diagnostics) for row in zip(natural, covariance, best.value.tolist(), strict=True)
     ]
-    for i in np.flatnonzero(clear) if model.blueprint.dynamics and model.blueprint.dynamics.time and not alone else ():
-        rivals = target.select(series[i : i + 1]).coordinates.natural(peaks.point[i, peaks.regular[i]][None])[0]
-        estimates[i] = noting_twin(estimates[i], target.names, rivals, best.value[i] - peaks.value[i, peaks.regular[i]])
     for i in np.flatnonzero(~clear):
         if not options.thorough:
             estimates[i] = estimates[i].failing("no maximum was reached")
             continue
         own = Plan(model.select(series[i : i + 1]), target.select(series[i : i + 1]), rugged)
         estimates[i] = _judged(own, peaks.map(itemgetter([i])), objective)
+    for i in series if model.blueprint.dynamics and model.blueprint.dynamics.time and not alone else ():
+        if estimates[i].status != "failed":
+            ended = peaks.regular[i] if clear[i] else peaks.settled[i]
+            rivals = target.select(series[i : i + 1]).coordinates.natural(peaks.point[i, ended][None])[0]
+            estimates[i] = noting_twin(estimates[i], target.names, rivals, peaks.value[i].max() - peaks.value[i, ended])
     return estimates
 
 

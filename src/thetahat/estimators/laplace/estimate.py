@@ -106,6 +106,12 @@ class Integrated:
         return self.target.log_density(self.target.coordinates.unconstrained(parameters[:, None, self.places]))[:, 0]
 
     def maximise(self, options: Options, objective: str) -> list[Estimate]:
+        solved = self.marginals[0].integrand.steps and self.model.series == 1
+        if solved and not np.isfinite(self.target.log_density(self.target.starts)).any():
+            raise NotApplicableError(
+                "Laplace's method finds no smooth peak in the group effects, as happens when each subject has its own "
+                "time of a dose or a switch among its rows, or when no start meets a 'require'; use method=\"mcmc\""
+            )
         found = maximise(self.outer, self.target, options, objective)
         with np.errstate(all="ignore"):
             return [self._with_effects(each, i, options.thorough) for i, each in enumerate(found)]
