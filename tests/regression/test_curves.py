@@ -228,3 +228,21 @@ def test_a_phase_stays_within_a_cycle(seed):
     fit = th.fit({"x": x, "y": y}, "y ~ normal(a*sin(w*x + p) + b*sin(v*x + q), sd)")
     assert max(abs(fit.params["p"]), abs(fit.params["q"])) < np.pi + 0.1
     assert fit.params["sd"] ** 2 * 30 == pytest.approx(least_squares(waves, x, y, truth), rel=1e-6)
+
+
+ROBUST = {
+    "a*x/(k + x)": lambda x, a=3, k=2: a * x / (k + x),
+    "a*exp(-((x - m)/w)^2)": lambda x, a=3, m=4, w=1.5: a * np.exp(-(((x - m) / w) ** 2)),
+    "a*sin(w*x + p)": lambda x, a=2, w=1.7, p=0.5: a * np.sin(w * x + p),
+}
+
+
+@pytest.mark.parametrize("curve", ROBUST)
+@pytest.mark.parametrize("size", [3, 30, 1000])
+@pytest.mark.parametrize("seed", range(3))
+def test_outliers_do_not_lead_a_heavy_tailed_curve_to_another_maximum(curve, size, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 10, 60)
+    errors = 0.05 * rng.standard_t(3, 60) + size * rng.normal(1, 1, 60) * (np.arange(60) < 8)
+    fit = th.fit({"x": x, "y": ROBUST[curve](x) + errors}, f"y ~ student_t(df=3, loc={curve}, scale=s)")
+    assert fit.loglik > max(stats.t.logpdf(errors, 3, 0, scale).sum() for scale in np.geomspace(0.01, 3, 50))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from thetahat.arrays import Array
 from thetahat.families.base import Law
 from thetahat.model.domains import Domain
 from thetahat.model.jacobian import linear_in
+from thetahat.starts.outliers import despite_outliers
 from thetahat.starts.search import Curve, Symmetries, search, symmetries
 
 
@@ -48,10 +50,11 @@ def fit_expression(
     priors: Mapping[Expr, Law],
     domains: Mapping[Expr, Domain],
     twins: bool = False,
+    robust: bool = False,
 ) -> Found:
     """`unknowns` holds a neutral value of each parameter to be fitted; `target` has shape (series, rows or 1).
 
-    With `twins`, the only rival is one that fits as well as the best.
+    With `twins`, the only rival is one that fits as well as the best. `robust` allows for outliers.
     """
     expr, target = peeled(expr, target, unknowns, values)
     if not expr.axis:
@@ -66,7 +69,10 @@ def fit_expression(
         return Found({s: np.where(x == 0, unknowns[s], x) for s, x in found.items()}, False)
     series = max([len(target), *(len(values[leaf]) for leaf in leaves([expr], DATA))])
     # Earlier arguments may have left several candidates for one series; the search goes on from their best.
-    each_series = [search(curve.one_series(i), priors, domains, twins) for i in range(series)]
+    plain = partial(search, priors=priors, domains=domains, twins=twins)
+    each_series = [
+        despite_outliers(one, plain) if robust else plain(one) for one in map(curve.one_series, range(series))
+    ]
     best = {s: np.concatenate([found[s][:1] for found in each_series]) for s in unknowns}
     images = Symmetries if twins or priors.keys() & unknowns.keys() else lambda: symmetries(curve.one_series(0), best)
     return Found(each_series[0] if series == 1 else best, True, images)

@@ -141,7 +141,10 @@ class _Guesser:
         )
         self.known |= {p.symbol: self._neutral(p.symbol, p.prior) for p in provisional}
         self.uncentred = [p.symbol for p in provisional if not p.prior or p.prior.in_role("location", p.symbol).varying]
-        loadings = {p: [s for s in loadings_of(model.blueprint, p.symbol) if s not in self.known] for p in provisional}
+        # What multiplies an effect that starts at a common value is fitted along with that value.
+        alike = len({p.symbol.axis for p in provisional}) == 1
+        centred = [p for p in provisional if not (alike and p.latent and p.symbol in self.uncentred)]
+        loadings = {p: [s for s in loadings_of(model.blueprint, p.symbol) if s not in self.known] for p in centred}
         self.known |= {s: np.ones((1, 1, self._width(s))) for each in loadings.values() for s in each}
         alone = self._start_dynamics(provisional)
         for observation in model.blueprint.observations:
@@ -211,7 +214,8 @@ class _Guesser:
         leading = driver(law)
         if leading is not None:
             expr, target = slots[leading][1], working_response(law, leading, guesses, sample, self.model.values)
-            self._fit(expr, target, sample, by_level, units[leading])
+            robust = slots[leading][0].role == "location" and law.normalised(ZERO) is None
+            self._fit(expr, target, sample, by_level, units[leading], robust)
             rest = without_trend(law, leading, guesses, sample, evaluate(expr, self._values())[: len(sample.n), 0])
             guesses = [_usable(value, argument) for (argument, _), value in zip(slots, law.guess(rest), strict=True)]
         for i, ((argument, expr), value) in enumerate(zip(slots, guesses, strict=True)):
@@ -233,7 +237,9 @@ class _Guesser:
         self.uncentred = [s for s in self.uncentred if s not in effects]
         return {s: symbol(f"every {s}") for s in effects}
 
-    def _fit(self, expr: Expr, target: Array, sample: Sample, by_level: list[Expr], unit: Array) -> None:
+    def _fit(
+        self, expr: Expr, target: Array, sample: Sample, by_level: list[Expr], unit: Array, robust: bool = False
+    ) -> None:
         """`unit` is the doubt that one row leaves in the target."""
         inside = leaves([expr], SYMBOL)
         unknowns = {s: self._neutral(s, None) for s in inside if s not in self.known}
@@ -245,7 +251,15 @@ class _Guesser:
                 substitute([expr], common),
             )
             found = fit_expression(
-                pooled, target, unknowns, self._values(), sample.counts, self.priors, ranges, bool(common)
+                pooled,
+                target,
+                unknowns,
+                self._values(),
+                sample.counts,
+                self.priors,
+                ranges,
+                bool(common),
+                robust and not common,
             )
             self.known |= {
                 s: found.values.pop(one).repeat(self._width(s), 2) for s, one in common.items()

@@ -11,6 +11,7 @@ from thetahat.algebra.expr import DATA, Expr, Values, data, leaves
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Family, Law
 from thetahat.families.sample import Sample
+from thetahat.families.symmetric import Symmetric
 
 # Each count is pulled this far towards the mean, so that a zero has a logarithm and a logit.
 _SHRINKAGE = 0.15
@@ -84,7 +85,9 @@ def working_response(law: Law, position: int, guesses: list[Array], sample: Samp
     """For each row, the value of the argument that would put the law's centre on that row."""
     argument, usual = law.slots()[position][0], guesses[position][:, None]
     if argument.role == "location":
-        return _linked(law, argument, sample).deviations + usual
+        linked = _linked(law, argument, sample)
+        # A heavy tail can put the mean anywhere, and a symmetric law needs no allowance for its skew.
+        return linked.values if isinstance(law, Symmetric) else linked.deviations + usual
     mean, power = _mean_and_power(law, position, guesses, values)
     ratio = np.nan_to_num(sample.values / mean, nan=1)
     ratio = (1 - _SHRINKAGE) * ratio + _SHRINKAGE if law.discrete else ratio
