@@ -9,9 +9,11 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.algebra.axes import AxisOp
+from thetahat.algebra.derivative import derivative
 from thetahat.algebra.expr import (
     CONSTANT,
     INFINITY,
+    ONE,
     Expr,
     Op,
     absolute,
@@ -25,7 +27,9 @@ from thetahat.algebra.expr import (
     ordered,
     power,
     sqrt,
+    substitute,
     subtract,
+    symbol,
     where,
 )
 
@@ -62,6 +66,17 @@ def _held_if_infinite(expr: Expr) -> Expr:
     return where(_is_infinite(expr), _held(expr), expr)
 
 
+def _ratio_of_slopes(top: Expr, bottom: Expr, unbounded: set[Expr]) -> tuple[Expr, Expr, Expr] | None:
+    """For a quotient such as u/(1 + u): the part u, and the slopes in it whose ratio is the limit if u is infinite."""
+    above = set(ordered([top]))
+    for shared in (part for part in reversed(ordered([bottom])) if part in above and part in unbounded):
+        stand_in = symbol("an infinite part")
+        slopes = [derivative(each, stand_in, ONE) for each in substitute([top, bottom], {shared: stand_in})]
+        if not any(part is stand_in or part in unbounded for part in ordered(slopes)):
+            return shared, slopes[0], slopes[1]
+    return None
+
+
 def at_zero(root: Expr, x: Expr) -> Expr:
     """The same expression, fit for rows where the column x is zero. It is `root` itself if that already was."""
     new: dict[Expr, Expr] = {}
@@ -82,6 +97,8 @@ def at_zero(root: Expr, x: Expr) -> Expr:
         if op is power and _degree(old[0], x) < 0:
             # The derivative in the exponent has a logarithm of its own, which must be held too.
             new[expr] = exp(_held_if_infinite(args[1] * log(args[0])))
+        if op is divide and (found := _ratio_of_slopes(old[0], old[1], unbounded)):
+            new[expr] = where(_is_infinite(new[found[0]]), found[1] / found[2], new[expr])
         if op is multiply and any(_degree(a, x) > 0 and _is_logarithmic(b, x) for a, b in (old, old[::-1])):
             new[expr] = where(equal(x, 0), 0, new[expr])
         elif _may_be_infinite(expr, x) or not unbounded.isdisjoint(old):
