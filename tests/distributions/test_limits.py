@@ -158,3 +158,12 @@ def test_one_vast_value_suits_a_heavy_tail_and_warns_of_nothing():
     assert th.fit(x, "pareto").params["shape"] == pytest.approx(1 / np.log(x / x.min()).mean())
     with pytest.raises(th.FitError):
         th.fit(x, "normal")
+
+
+@pytest.mark.parametrize("skew", [0.04, 0.1, -0.04])
+def test_rounding_on_the_ridge_to_a_lognormal_is_no_maximum(skew):
+    # Tails a little lighter than the lognormal's put the best Johnson SU at that limit.
+    x = 50 + np.expm1(skew * stats.norm.ppf(np.linspace(0.002, 0.998, 1000))) / skew
+    fit = th.fit(x, "johnson_su")
+    assert (fit.status, fit.params["scale"]) == ("boundary", 0)
+    assert fit.loglik == pytest.approx(th.fit(x * np.sign(skew), "lognormal3").loglik, abs=1e-4)

@@ -39,12 +39,17 @@ def on_natural_scale(target: Target, points: Array, factors: Array) -> tuple[Arr
 
 
 def without_mirages(model: Model, target: Target, peaks: Peaks) -> Peaks:
-    """Far out in a truncated tail, density and normaliser cancel, and rounding can pass for a maximum on the ridge."""
+    """On the level ridge to a limit, rounding can pass for a maximum. One far out must be confirmed by a walk."""
     law = model.blueprint.observations[0].law
-    if not isinstance(law, Truncated) or len(target.names) > len(law.slots()):
+    if len(target.names) > len(law.slots()) or not (isinstance(law, Truncated) or limits_of(law)):
         return peaks
     moved = peaks.point - target.starts[:, :1]
-    far = peaks.regular & (np.abs(moved) > _MIRAGE * _units(model, target)[:, None]).any(2)
+    if isinstance(law, Truncated):
+        # Density and normaliser cancel there, and a walk would meet nothing but rounding.
+        far = peaks.regular & (np.abs(moved) > _MIRAGE * _units(model, target)[:, None]).any(2)
+    else:
+        far = peaks.regular & (np.abs(moved[..., target.coordinates.bounded]) > _FAR).any(2)
+        peaks = replace(peaks, settled=peaks.settled & ~far)
     return replace(peaks, regular=peaks.regular & ~far, drift=np.where(far[:, :, None], moved, peaks.drift))
 
 
