@@ -131,6 +131,14 @@ def test_an_effect_that_changes_within_a_series_cannot_be_integrated_through_a_l
         th.fit(data, AR.replace("[id]", "[t]"), series="id", method="mle")
 
 
+def test_a_dose_time_for_each_subject_among_its_rows_is_left_to_mcmc():
+    text = """d(g)/d(t) = -1.5*g; d(b)/d(t) = 1.5*g - b/10; initial(g) = 0; initial(b) = 0; dose(g, late[id]) = 3
+        y ~ normal(b, sd); late[id] ~ lognormal(m, s)"""
+    data = th.simulate(text, {"m": -0.7, "s": 0.4, "sd": 0.1}, data=design(TIMES, 100), series="id", seed=1)
+    with pytest.raises(th.Error, match="mcmc"):
+        th.fit(data, text, series="id", method="mle")
+
+
 def test_compare_has_every_method_that_applies(decays):
     table = th.compare(decays, DECAY, series="id", seed=1)
     assert list(table) == ["mle", "map", "mcmc"]
@@ -148,12 +156,13 @@ def test_fixed_parameters_for_each_subject_work_with_every_method(decays):
         assert abs(table[method].params["k[0]"] - own) < 0.2 * table[method].se["k[0]"]
 
 
-def test_the_better_of_two_modes_that_tie_without_the_effects_is_found():
-    text = ORAL.replace("v[id]", "v") + EFFECTS.rpartition(";")[0]
+@pytest.mark.parametrize("curve", [ORAL, CLOSED], ids=["equations", "closed form"])
+def test_the_better_of_two_modes_that_tie_without_the_effects_is_found(curve):
+    text, series = curve.replace("v[id]", "v") + EFFECTS.rpartition(";")[0], "id" if curve is ORAL else None
     truth = {name: KINETICS[name] for name in ("mka", "ska", "mcl", "scl", "sd")} | {"v": 32}
     for seed in range(3):
-        data = th.simulate(text, truth, data=design(TIMES, 20), series="id", seed=seed)
-        assert th.fit(data, text, series="id", method="mle").params["v"] == pytest.approx(32, rel=0.1)
+        data = th.simulate(text, truth, data=design(TIMES, 20), series=series, seed=seed)
+        assert th.fit(data, text, series=series, method="mle").params["v"] == pytest.approx(32, rel=0.1)
 
 
 def test_mirrored_modes_are_named():
@@ -161,6 +170,9 @@ def test_mirrored_modes_are_named():
     truth = {"ka": 1.5, "ke": 0.1, "sd": 0.4, "mv": 3.4, "sv": 0.2}
     data = th.simulate(text, truth, data=design(TIMES, 4), series="id", seed=1)
     assert "equally well" in th.fit(data, text, series="id", method="mle").notes[0]
+    alike = th.fit(data[:10].merge(data[["id"]][::10], "cross", suffixes=("0", "")), text, series="id", method="mle")
+    assert alike.status == "boundary"
+    assert any("equally well" in note for note in alike.notes)
     fit = th.fit(data, text, series="id", seed=1, priors=dict.fromkeys(("ka", "ke"), "lognormal(-1, 2)"))
     assert any("separate modes" in note for note in fit.notes)
     assert 0.05 < (fit.draws["ka"] > fit.draws["ke"]).mean() < 0.95

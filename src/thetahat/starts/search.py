@@ -156,7 +156,7 @@ def search(
     phases = np.repeat(np.logical_and(free, [is_phase(curve.expr, each) for each in searched]), widths)
 
     def refined(starts: Array, quorum: int) -> tuple[Array, Array]:
-        points, squares = curve.refined(starts, quorum)
+        points, squares = curve.refined(starts, len(starts) if twins else quorum)
         # A leap of many cycles leaves a phase with few digits, and its rounding would pass for a better fit.
         wound, outside = phases & (np.abs(points) > np.pi), ((points <= lower) | (points >= upper)).any(1)
         if (changed := outside | wound.any(1)).any():
@@ -166,7 +166,7 @@ def search(
 
     size, terms = len(searched), _terms(curve)
     spread = _redrawn(np.zeros(size), range(size), trials, min(_SCAN * 3 ** (size - 1), 1024))
-    scanned = curve.best_of(spread, min(6 * size, 24))
+    scanned = curve.best_of(spread, 48 if twins else min(6 * size, 24))
     # The first to end below all others leads the first round, in which the rest go on beside its own starts.
     points, squares = refined(scanned, int(size > 1))
     moves = sorted({*combinations(range(size), 1), *(pair for term in terms for pair in combinations(term, 2))})
