@@ -134,8 +134,8 @@ def test_an_effect_that_changes_within_a_series_cannot_be_integrated_through_a_l
 def test_a_dose_time_for_each_subject_among_its_rows_is_left_to_mcmc():
     text = """d(g)/d(t) = -1.5*g; d(b)/d(t) = 1.5*g - b/10; initial(g) = 0; initial(b) = 0; dose(g, late[id]) = 3
         y ~ normal(b, sd); late[id] ~ lognormal(m, s)"""
-    data = th.simulate(text, {"m": -0.7, "s": 0.4, "sd": 0.1}, data=design(TIMES, 100), series="id", seed=1)
-    with pytest.raises(th.Error, match="mcmc"):
+    data = th.simulate(text, {"m": -0.7, "s": 0.4, "sd": 0.1}, data=design(TIMES, 25), series="id", seed=1)
+    with pytest.raises(th.Error, match="no smooth peak"):
         th.fit(data, text, series="id", method="mle")
 
 

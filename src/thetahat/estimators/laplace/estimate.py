@@ -31,6 +31,10 @@ _MOST_EFFECTS = 15_000
 # What one marginal evaluation costs, in passes over the rows.
 _PASSES = 20
 _PROBE = 1e-3
+_CORNERED = (
+    "Laplace's method finds no smooth peak in the group effects, as happens when each subject has its own time of a "
+    'dose or a switch among its rows; use method="mcmc"'
+)
 # In series shorter than this a lag can stand in for the effects, which gives a rival maximum where they vanish.
 _SHORT = 60
 
@@ -106,12 +110,6 @@ class Integrated:
         return self.target.log_density(self.target.coordinates.unconstrained(parameters[:, None, self.places]))[:, 0]
 
     def maximise(self, options: Options, objective: str) -> list[Estimate]:
-        solved = self.marginals[0].integrand.steps and self.model.series == 1
-        if solved and not np.isfinite(self.target.log_density(self.target.starts)).any():
-            raise NotApplicableError(
-                "Laplace's method finds no smooth peak in the group effects, as happens when each subject has its own "
-                "time of a dose or a switch among its rows, or when no start meets a 'require'; use method=\"mcmc\""
-            )
         found = maximise(self.outer, self.target, options, objective)
         with np.errstate(all="ignore"):
             return [self._with_effects(each, i, options.thorough) for i, each in enumerate(found)]
@@ -119,6 +117,8 @@ class Integrated:
     def _with_effects(self, found: Estimate, series: int, with_covariance: bool) -> Estimate:
         """The effects' covariance is the conditional one, and what they inherit from the doubt in the others."""
         marginal, coordinates = self.marginals[series], self.target.coordinates.select(np.array([series]))
+        if marginal.is_hopeless:
+            return Estimate(np.full(len(self.model.names), np.nan)).failing(_CORNERED)
         with_covariance &= found.status != "failed"
         assert found.covariance is not None
         axes = _axes(np.nan_to_num(found.covariance, posinf=0, neginf=0))[: len(self.places) * with_covariance]

@@ -29,6 +29,8 @@ _NEARLY = 1e-9
 _CELLS = 2**16
 # A fall this small in the joint log-density may be the solver's own error.
 _SOLVER_NOISE = 1e-4
+# Near a smooth mode few steps need shortening. This many cuts mean a corner, and this many corners end the search.
+_MOST_CUTS, _MOST_CORNERS = 12, 30
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,16 @@ class Marginal:
             if self._lay_out(sizes, positions, axis):
                 break
         self.step = max(_CELLS // max(map(len, self.indices)), 1)
+        self.corners = 0
         self.anchors, self.recent = np.zeros((1, 1)), np.zeros((1, self.size))
         for index in (i for each, i in zip(integrand.look_ups, self.indices, strict=True) if each.carried):
             order = values[ORDER][0, 0]
             if len(index) < len(order) or np.diff(index[order])[values[EARLIER][0, 0, order[1:]] > 0].any():
                 raise NotApplicableError(TANGLED)
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.corners > _MOST_CORNERS
 
     def start_at(self, points: Array, natural: Values) -> None:
         """Begin from the `natural` effects where they are likelier than zeros, and choose any steps for differences."""
@@ -149,7 +156,7 @@ class Marginal:
             effects[~np.isfinite(value)] = 0
             value, slope, entries = self._local(points, effects)
         settled, lost = np.zeros(len(points), dtype=bool), ~np.isfinite(value)
-        slack = _SOLVER_NOISE if self.integrand.steps else 0
+        slack, cuts = _SOLVER_NOISE if self.integrand.steps else 0, np.zeros(len(points))
         for _ in range(_ITERATIONS):
             inverse = Inverse(self.pattern, entries)
             concave = ~np.isnan(inverse.log_determinant)
@@ -170,7 +177,9 @@ class Marginal:
                 if not fell.any():
                     break
                 step[fell] *= 0.3
-            effects, lost, (value, slope, entries) = effects + step, lost | fell, trial
+                cuts += fell & concave & (decrement < self.size) & (slack > 0)
+            effects, lost, (value, slope, entries) = effects + step, lost | fell | (cuts > _MOST_CUTS), trial
+        self.corners += int((cuts > _MOST_CUTS).sum())
         marginal = value + (self.size * np.log(2 * np.pi) - inverse.log_determinant) / 2
         marginal = np.where(settled & ~lost, np.fmax(marginal, -np.inf), -np.inf)
         for anchor in set(nearest[marginal > -np.inf].tolist()):
@@ -194,9 +203,9 @@ class Marginal:
 
     def evaluate(self, points: Array, with_gradient: bool) -> tuple[Array, Array]:
         """`points` has shape (points, dimension)."""
-        value, slopes = np.empty(len(points)), np.zeros_like(points)
+        value, slopes = np.full(len(points), -np.inf), np.zeros_like(points)
         with np.errstate(all="ignore"):
-            for first in range(0, len(points), self.step):
+            for first in range(0, 0 if self.is_hopeless else len(points), self.step):
                 some = slice(first, first + self.step)
                 mode = self.mode(points[some])
                 value[some] = mode.value
