@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from algebra.graphs import INDEX, MATRIX, ROWS, UNKNOWNS, X, make_graph, make_values
-from numba import types
 
 from thetahat.algebra.axes import AxisOp, gather, length, matvec, sum_over
 from thetahat.algebra.expr import Op, data, exp, node, softplus, symbol
@@ -20,7 +19,7 @@ from thetahat.kernel.compiled.axis_ops import AXIS_OPS, Pass
 from thetahat.kernel.compiled.cache import cached
 from thetahat.kernel.compiled.callback import callback_native
 from thetahat.kernel.compiled.calling import call_native
-from thetahat.kernel.compiled.code import INTEGER
+from thetahat.kernel.compiled.code import Variable
 from thetahat.kernel.compiled.kernel import CompiledKernel, can_compile
 from thetahat.kernel.compiled.printer import print_module
 from thetahat.kernel.numpy_kernel import NumpyKernel
@@ -147,19 +146,12 @@ def test_only_operations_that_the_unknowns_enter_need_a_compiled_version():
     assert not can_compile(Op("outer", None, lambda _, x: (python_only(x),), exp)(a), (a,))
 
 
-@cached(types.int64(types.CPointer(types.float64), types.CPointer(types.float64), types.int64))
-def running_total(source, target, size):
-    total = 0.0
-    for i in range(size):
-        total += source[i]
-        target[i] = total
-    return 0
-
-
 def test_a_new_row_input_is_one_entry(monkeypatch):
     def write(frame, expr):
-        function = frame.pointer(lambda _: running_total.address()).name
-        frame.code.call(function, INTEGER, 1, frame.array(expr.args[0]), frame.result(expr), frame.length(expr.axis))
+        total, result = Variable(frame.code.literal(0)), frame.result(expr)
+        with frame.code.loop(0, frame.length(expr.axis)) as i:
+            total.add(frame.array(expr.args[0]).load(i))
+            result.store(total.get(), i)
 
     op = AxisOp("running_total", lambda x: np.cumsum(x, -1))
     monkeypatch.setitem(AXIS_OPS, op, Pass(write))

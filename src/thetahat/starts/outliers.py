@@ -1,4 +1,4 @@
-"""Starts for a curve whose errors may have heavy tails, where a few rows would draw least squares to another optimum."""
+"""Starts for a curve with heavy-tailed errors, where a few rows would draw least squares to another optimum."""
 
 from __future__ import annotations
 

@@ -116,11 +116,6 @@ class Cached:
     def __call__(self, *args: Any) -> Any:
         return (self._dispatcher or self._compiled())(*args)
 
-    def address(self) -> int:
-        """Its address as a C function, by which a kernel calls it. It must take only numbers and pointers."""
-        (result,) = self._compiled().overloads.values()
-        return int(result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name))
-
 
 def cached(signature: Any) -> Callable[[Callable[..., Any]], Cached]:
     """Compile a function with Numba at its first call, for one signature, or load it from an earlier run.
