@@ -12,7 +12,17 @@ import os
 import subprocess
 import sys
 
-GROUPS = ("posteriors", "samplers", "kernels", "distributions", "regression", "dynamics", "batches", "answers", "processes")
+GROUPS = (
+    "posteriors",
+    "samplers",
+    "kernels",
+    "distributions",
+    "regression",
+    "dynamics",
+    "batches",
+    "answers",
+    "processes",
+)
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
