@@ -142,3 +142,36 @@ def test_rows_with_only_a_dose_leave_each_subject_its_own_start():
     start = dict(zip(model.names, checked_guess(model, Options(seed=1)).starts[0, 0], strict=True))
     np.testing.assert_allclose([start[f"ke[{i}]"] for i in range(4)], ke, rtol=0.1)
     assert start["sd"] < 0.1
+
+
+def test_a_history_may_end_at_the_first_row_of_each_series():
+    since = np.tile(np.linspace(0, 2, 9), 2)
+    data = {"t": since + np.repeat([100, 7], 9), "id": np.repeat([0, 1], 9)}
+    by_steps = 1 - since + np.maximum(since - 1, 0) ** 2 / 2
+    for delay, params in ("1", {"a": 1}), ("tau", {"a": 1, "tau": 1}):
+        text = f"d(u)/d(t) = -a*u(t - {delay}); history(u, t) = 1; y ~ normal(u, 1)"
+        np.testing.assert_allclose(solution(text, params, data, series="id"), by_steps, atol=1e-5)
+
+
+def test_a_prediction_starts_at_the_first_fitted_row_and_not_at_its_own():
+    since = np.tile(np.arange(6), 2)
+    data = {"t": since + np.repeat([100, 103], 6), "id": np.repeat(["a", "b"], 6)}
+    data["y"] = 6 * np.exp(-0.3 * since) + 0.01 * np.cos(np.arange(12))
+    fit = th.fit(data, "d(u)/d(t) = -k*u; initial(u, t) = u0; y ~ normal(u, sd)", series="id")
+    new = {"t": [105, 105, 50, 51], "id": ["a", "b", "new", "new"]}
+    for rows, spans in (new, [5, 2, 0, 1]), (1, [6, 6]):
+        truth = fit.params["u0"] * np.exp(-fit.params["k"] * np.array(spans))
+        np.testing.assert_allclose(fit.predict(rows)["estimate"], truth, rtol=1e-5)
+    with pytest.raises(th.DataError, match="before the first fitted row at 103"):
+        fit.predict({"t": [101], "id": "b"})
+
+
+def test_later_doses_add_to_the_fitted_ones_and_a_new_series_needs_its_own():
+    t = np.arange(6)
+    data = {"t": t, "id": ["a"] * 6, "amount": [10] + [np.nan] * 5, "y": 10 * np.exp(-0.1 * t) + 0.01 * np.cos(t)}
+    fit = th.fit(data, DECAY + "dose(u) = amount; y ~ normal(u, sd)", series="id")
+    found = fit.predict({"t": [8, 9, 8, 9], "id": ["a", "a", "new", "new"], "amount": [4, None] * 2})["estimate"]
+    left = np.exp(-fit.params["k"])
+    np.testing.assert_allclose(found, [10 * left**8 + 4, 10 * left**9 + 4 * left, 4, 4 * left], rtol=1e-5)
+    with pytest.raises(th.DataError, match="never saw 'new' in 'id', so the new data need 'amount'"):
+        fit.predict({"t": [1], "id": "new"})

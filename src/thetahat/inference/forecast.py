@@ -15,6 +15,7 @@ from thetahat.errors import DataError, ModelError, listing
 from thetahat.families import numeric
 from thetahat.families.base import Law
 from thetahat.inference import uncertainty
+from thetahat.inference.concrete import detach
 from thetahat.inference.covariates import as_rows
 from thetahat.inference.new_levels import find_new_levels, with_new_levels
 from thetahat.inference.paths import draw_paths
@@ -30,7 +31,7 @@ from thetahat.model.inputs import column_leaf
 from thetahat.tables import Table, as_table
 
 # A band rests on this many parameter vectors, each with as many paths as fit in about this many cells.
-_FEW_VECTORS, _VECTORS, _DRAWN_VECTORS, _CELLS = 250, 500, 2000, 4_000_000
+_VECTORS, _DRAWN_VECTORS, _CELLS = 500, 2000, 4_000_000
 _FEWEST_PATHS, _ALL_PATHS = 4, 20_000
 _MOST_STEPS = 10_000
 _FEW_LOST = 0.02
@@ -112,8 +113,6 @@ def _carried(model: Model, new: Table, name: str) -> Array:
     found = np.empty(new.n_rows, cells.dtype)
     for label in set(labels):
         own, some = order[old[order] == label], labels == label
-        if not own.size:
-            raise DataError(f"the fit never saw {str(label)!r} in {dynamics.series!r}, so the new data need {name!r}")
         if name in dynamics.interpolated:
             found[some] = np.interp(wanted[some], times[own], cells[own])
         else:
@@ -121,11 +120,42 @@ def _carried(model: Model, new: Table, name: str) -> Array:
     return found
 
 
+def _continued(model: Model, new: Table, brings_past: bool) -> Array:
+    """The fitted rows of the series that the new rows continue.
+
+    Doses or forcing that begin where a series ended are its future, and not the whole past of another.
+    """
+    dynamics = _dynamics(model)
+    labels, codes = np.unique(np.append(_labels(model, model.table), _labels(model, new)), return_inverse=True)
+    old, later = codes[: model.table.n_rows], codes[model.table.n_rows :]
+    goes_on = np.isin(np.arange(len(labels)), later) & dynamics.needs_history
+    if dynamics.feeds_back or not dynamics.time:
+        return np.flatnonzero(goes_on[old] & (not brings_past))
+    times, wanted = model.table.numbers(dynamics.time), new.numbers(dynamics.time)
+    first, last = np.full(len(labels), np.inf), np.full(len(labels), -np.inf)
+    np.minimum.at(first, old, times)
+    np.maximum.at(last, old, times)
+    if brings_past:
+        goes_on[later[wanted < last[later]]] = False
+    is_fitted = np.isfinite(first[later])
+    for row in np.flatnonzero(~is_fitted & bool(dynamics.held and not brings_past))[:1]:
+        raise DataError(
+            f"the fit never saw {str(labels[later[row]])!r} in {dynamics.series!r}, so the new data need "
+            f"{listing(map(repr, dynamics.held))}"
+        )
+    for row in np.flatnonzero(is_fitted & goes_on[later] & (wanted < first[later]) & dynamics.starts_at_first_row)[:1]:
+        raise DataError(
+            f"in the new data, {dynamics.time!r} is {wanted[row]:g} at {new.locate(row)}, before the first fitted row "
+            f"at {first[later[row]]:g}, where the equations start"
+        )
+    return np.flatnonzero(goes_on[old])
+
+
 def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
     """The model on the new rows and whatever history they need, and three masks: the rows asked for, those that
     must be drawn, and those that have enough of a past.
 
-    New data that bring their own past, as the response or as the doses and forcing, stand alone.
+    New data that bring their own past, as the response or as doses and forcing from the start, stand alone.
     """
     dynamics = _dynamics(model)
     if new_data is None:
@@ -138,17 +168,17 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
     new = _new_rows(model, new_data)
     responses = _responses(model)
     own_past = responses if dynamics.feeds_back else dynamics.held
-    stands_alone = not set(own_past).isdisjoint(new.names) if own_past else not dynamics.has_lags
-    optional = [*responses, *(() if stands_alone else dynamics.held)]
+    brings_past = not set(own_past).isdisjoint(new.names)
+    optional = [*responses, *(() if brings_past else dynamics.held)]
     if lacking := [name for name in model.blueprint.columns if name not in (*new.names, *optional)]:
         raise DataError(f"the new data lack {listing(map(repr, lacking))}; give a table with a row for each prediction")
+    fitted = _continued(model, new, brings_past)
     absent = {name: np.full(new.n_rows, np.nan) for name in optional if name not in new.names}
     absent |= {name: _carried(model, new, name) for name in absent if name not in (*responses, *dynamics.blank)}
     for name in (name for name in model.blueprint.columns if name not in (*absent, *responses, *dynamics.blank)):
         numeric = name in _numeric_columns(model)
         if (unusable := ~np.isfinite(new.numbers(name)) if numeric else new.levels(name)[0] < 0).any():
             raise DataError(f"in the new data, {some_rows(new, unusable, f'of {name!r}', 'missing or infinite')}")
-    fitted = np.flatnonzero(np.isin(_labels(model, model.table), _labels(model, new)) & (not stands_alone))
     history = model.table.take(fitted)
     table = _joined(model, new, history, absent)
     empty = {name: np.isnan(table.numbers(name)) for name in responses}
@@ -218,14 +248,17 @@ def one_step(solution: Solution, draws: Array | None, whole: Model, law: Law, ki
     values, centre = whole.at(vectors), solution.point if draws is None else np.median(vectors, axis=0, keepdims=True)
     means, (central,) = evaluate(law.moments()[0], values), whole.evaluate(law.moments()[:1], centre)
     lost = np.maximum(np.isnan(means).mean(0), np.isnan(central[0])) * (whole.values[BEFORE][0] > 0)
-    if lost.max() < _FEW_LOST:
-        means = np.where(np.isnan(means), central, means)
-    else:
-        # The rows are too far apart for the law's own formula. Shared shocks leave only the parameters to differ.
-        some = whole.at(vectors[:: max(len(vectors) // _FEW_VECTORS, 1)])
-        means = numeric.draw(law, rng, (1, _FEWEST_PATHS, whole.rows), some).mean(1, keepdims=True)
-        central = numeric.draw(law, rng, (1, _DRAWN_VECTORS, whole.rows), whole.at(centre)).mean(1, keepdims=True)
-        means += central - means.mean(0)
+    means, central = np.where(np.isnan(means), central, means), central.copy()
+    if (far := np.flatnonzero(lost >= _FEW_LOST)).size:
+        # These rows follow too late for the law's own formula. Shared shocks leave only the parameters to differ.
+        def drawn_means(points: Array, paths: int) -> Array:
+            plain, leaves = detach(law)
+            pairs = zip(leaves.items(), whole.evaluate(leaves, points), strict=True)
+            given = {leaf: x[..., far] if expr.axis else x for (expr, leaf), x in pairs}
+            return numeric.draw(plain, rng, (1, paths, len(far)), given).mean(1, keepdims=True)
+
+        rough, central[..., far] = drawn_means(vectors, _FEWEST_PATHS), drawn_means(centre, _DRAWN_VECTORS)
+        means[..., far] = rough + central[..., far] - rough.mean(0)
     paths = (len(vectors), -(-_DRAWN_VECTORS // len(vectors)), whole.rows)
     spread = means if kind == "mean" else numeric.draw(law, rng, paths, values)
     estimate = central if draws is None else means.mean(0)

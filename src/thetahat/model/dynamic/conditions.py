@@ -14,7 +14,7 @@ from thetahat.dynamics.system import NODES, TOLERANCE, is_solution
 from thetahat.errors import DataError, ModelError
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.description import REFINEMENT
-from thetahat.model.dynamic.order import EARLIER, ORDER
+from thetahat.model.dynamic.order import ORDER, first_rows
 from thetahat.model.inputs import Memory, as_scalar, column_leaf
 from thetahat.tables import Table
 
@@ -122,10 +122,8 @@ class Conditions:
     leaves = (ORDER,)
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
-        order, times = values[ORDER][0, 0], values[column_leaf(self.time)][0, 0]
-        first = np.empty_like(order)
-        first[order] = order[np.arange(len(order)) - values[EARLIER][0, 0, order]]
-        origins = np.broadcast_to(evaluate(self.origin, values), (1, 1, len(order)))[0, 0, first]
+        first, times = first_rows(values), values[column_leaf(self.time)][0, 0]
+        origins = np.broadcast_to(evaluate(self.origin, values), (1, 1, len(times)))[0, 0, first]
         for row in np.flatnonzero(times < origins)[:1]:
             raise DataError(
                 f"{self.time!r} is {times[row]:g} at {table.locate(row)}, before the equations start at "

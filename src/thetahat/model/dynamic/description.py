@@ -43,6 +43,7 @@ class Dynamics:
     dosed: tuple[tuple[str, ...], ...] = ()
     held: tuple[str, ...] = ()
     interpolated: tuple[str, ...] = ()
+    starts_at_first_row: bool = False
     # The work of one row, in rows of a usual family.
     cost: int = 1
     positive: tuple[Expr, ...] = ()
@@ -53,7 +54,7 @@ class Dynamics:
     @property
     def needs_history(self) -> bool:
         """Whether a row's law depends on more than its own cells."""
-        return self.has_lags or self.feeds_back or bool(self.held)
+        return self.has_lags or self.feeds_back or self.starts_at_first_row or bool(self.held)
 
 
 def called(text: str) -> set[str]:

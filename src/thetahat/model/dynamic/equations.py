@@ -14,7 +14,7 @@ from thetahat.model.dynamic.calculus import calls_in, quotients_joined
 from thetahat.model.dynamic.clauses import Clauses, has
 from thetahat.model.dynamic.conditions import OF_EQUATIONS, OF_FIELDS, Conditions
 from thetahat.model.dynamic.events import Events
-from thetahat.model.dynamic.order import EARLIER, ORDER, Neighbours
+from thetahat.model.dynamic.order import EARLIER, ORDER, FirstTime, Neighbours
 from thetahat.model.dynamic.space import Boundaries, slope_in_space
 from thetahat.model.inputs import ROWS, column_leaf
 from thetahat.model.scope import Scope
@@ -38,6 +38,10 @@ class DifferentialEquations:
         self._origin = scope.expression(next(iter(stated))) if stated else ZERO
         if len(stated) > 1 or self._origin.varying:
             raise ModelError("the equations start at one time, which is a number or a column")
+        self.starts_at_first_row = column_leaf(time) in ordered([self._origin])
+        if self.starts_at_first_row:
+            scope.inputs.setdefault(FirstTime(time))
+            (self._origin,) = substitute([self._origin], {column_leaf(time): FirstTime.leaf})
 
         outer = scope.forms
         inner = {"d": lambda _, node: slope_in_space(clauses, node), "interpolate": self._interpolated}
@@ -133,7 +137,8 @@ class DifferentialEquations:
         scope.inputs.setdefault(conditions)
         scope.inputs.setdefault(OF_FIELDS if ends else OF_EQUATIONS)
         self.cost = 1000 if ends else 30
-        changing = set(filter(by_row, ordered(running))) - {times, *leaves([self._origin], DATA)}
+        past = [*running, *equations.starts] if self.starts_at_first_row else running
+        changing = set(filter(by_row, ordered(past))) - {times, *leaves([self._origin], DATA)}
         self.held = [c for each in scope.inputs if getattr(each, "leaf", None) in changing for c in each.columns]
         self.before_solving = {value: placeholder for placeholder, value in solved.items()}
         meanings = dict.fromkeys(self._clauses.states, ONLY_INSIDE) | solved | {TIME: times, PLACE: field[1]}

@@ -102,6 +102,25 @@ class Order:
             )
 
 
+def first_rows(values: dict[Expr, Array]) -> Array:
+    """For each row, the first of its series."""
+    order = values[ORDER][0, 0]
+    return _in_rows(order, order[np.arange(len(order)) - values[EARLIER][0, 0, order]])[0, 0]
+
+
+@dataclass(frozen=True)
+class FirstTime:
+    """The time at which each row's series begins."""
+
+    time: str
+    columns: tuple[str, ...] = ()
+    needs: tuple[Expr, ...] = Order.leaves
+    leaf = data("first time of the series", ROWS)
+
+    def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
+        values[self.leaf] = table.numbers(self.time)[first_rows(values)][None, None]
+
+
 @dataclass(frozen=True)
 class Neighbours:
     """The row `steps` before each, and the one as many after."""

@@ -155,6 +155,7 @@ class DynamicReader:
                 *(x for each in observations for x in positive_weights(each.law)),
             ),
             interpolated=tuple(equations.interpolated) if equations else (),
+            starts_at_first_row=equations.starts_at_first_row if equations else False,
             cost=equations.cost if equations else 1,
             firsts=self.firsts,
             units=tuple(x for part in (self.lags, equations) if part for x in part.units),
