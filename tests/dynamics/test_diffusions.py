@@ -164,3 +164,15 @@ def test_a_forecast_has_the_exact_band(x):
 def test_slips_are_named(x, text, message):
     with pytest.raises(th.Error, match=message):
         th.fit({"t": t, "x": x, "whole": t.round()}, text)
+
+
+@pytest.mark.parametrize(("text", "rows", "bands"), [(DISGUISED, 60, 2), (CIR, 1100, 0)])
+def test_the_plot_has_the_mean_of_each_step(text, rows, bands):
+    times = np.arange(rows) / 10
+    data = th.simulate(CIR, TRUTH, data={"t": times}, seed=1)
+    fit = th.fit(data, text)
+    (ax,) = fit.plot().axes
+    (curve,) = [line for line in ax.lines if line.get_linestyle() == "-"]
+    truth = cir_law(data["x"].to_numpy()[:-1], 0.1, **fit.params).mean()
+    np.testing.assert_allclose(curve.get_ydata(), truth, rtol=1e-3)
+    assert len(ax.collections) == bands

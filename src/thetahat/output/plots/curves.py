@@ -31,8 +31,14 @@ _MOST_ROWS_BY_DRAWS = 1000
 _MARKERS = "osD^vPX*"
 
 
+def has_bands(subject: Subject) -> bool:
+    """A step of a diffusion has no distribution function, but `predict` finds its band from draws."""
+    lines = subject.model.blueprint.observations
+    return all(each.law.has_tails or (each.law.moments() and looks_back(Observed(subject, each))) for each in lines)
+
+
 def has_curve(subject: Subject) -> bool:
-    return not subject.is_sample and all(each.law.has_tails for each in subject.model.blueprint.observations)
+    return not subject.is_sample and has_bands(subject)
 
 
 def _views(subject: Subject, x: str | None, by: str | None, at: At, response: str | None) -> list[View]:
@@ -196,19 +202,22 @@ def _predicted(view: View, kind: str, level: float) -> list[list[Array]]:
 def _curve_panel(view: View, level: float, ax: Axes) -> None:
     observed, subject = view.observed, view.observed.subject
     entries, alone = _scatter(view, ax, adjust=True), view.by is None
-    means, lower, upper = _predicted(view, "mean", level)
+    fitted = Candidate("", subject.solution, subject.solution.point, {})
+    # Bands that are simulated row by row would take long for many rows, and be too dense to read.
+    banded = observed.observation.law.has_tails or subject.model.rows <= _MOST_ROWS_BY_DRAWS
+    means, lower, upper = _predicted(view, "mean", level) if banded else (_means(view, fitted), [], [])
     name = "fitted mean" + ", given earlier rows" * looks_back(observed)
     if not np.isfinite(np.concatenate(means)).any():
-        means, name = _means(view, Candidate("", subject.solution, subject.solution.point, {})), "fitted median"
+        means, name = _means(view, fitted), "fitted median"
     for number, mean in enumerate(means):
         line = _line(view, ax, number, mean, style.FITTED | {"color": _colour(view, number)})
         entries += [(line, name)] * alone
-        if len(means) <= _MOST_BANDED and np.isfinite(lower[number]).any():
+        if banded and len(means) <= _MOST_BANDED and np.isfinite(lower[number]).any():
             band = _band(view, ax, number, lower[number], upper[number], 0.3 if alone else 0.18)
             entries += [(band, f"{percent(level)} for the mean")] * (number == 0)
     # A new observation would need its own error bar or number of trials, and that of a yes or no says nothing.
     unsized = observed.known("scale") is None and observed.known("known") is None
-    if alone and unsized and observed.observation.law.has_tails and not (observed.discrete and observed.range[1] <= 1):
+    if banded and alone and unsized and not (observed.discrete and observed.range[1] <= 1):
         _, (lower_end,), (upper_end,) = _predicted(view, "observation", level)
         entries.append((_band(view, ax, 0, lower_end, upper_end, 0.11), f"{percent(level)} for a new observation"))
     if np.isfinite(subject.true_point).any():

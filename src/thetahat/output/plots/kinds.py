@@ -26,13 +26,14 @@ _DRAWS, _PLAIN = 'draws from method="mcmc"', "one sample with no covariates"
 _ONE_LAW, _TAILS = "one sample with no covariates, or their values in at=", "a law with a distribution function"
 _EXACT, _COVARIATE = "data with no censoring, and no truncation by a column", "a covariate"
 _CONTINUOUS, _PRIORS, _SEVERAL = "a continuous law", "a method that uses priors", "two parameters or more"
-_DATA = "a model with data"
+_DATA, _BANDS = "a model with data", "a law with a distribution function, or a stochastic equation"
 _NEEDS: dict[str, Callable[[Subject, Any], bool]] = {
     _DATA: lambda subject, _: bool(_laws(subject)),
     _DRAWS: lambda subject, _: subject.solution.draws is not None,
     _PLAIN: lambda subject, _: subject.is_sample,
     _ONE_LAW: lambda subject, at: subject.is_sample or (bool(at) and len(_laws(subject)) == 1),
     _TAILS: lambda subject, _: all(law.has_tails for law in _laws(subject)),
+    _BANDS: lambda subject, _: curves.has_bands(subject),
     _EXACT: lambda subject, _: Observed.only(subject).is_complete,
     _COVARIATE: lambda subject, _: not subject.is_sample,
     _CONTINUOUS: lambda subject, _: not any(law.discrete for law in _laws(subject)),
@@ -72,7 +73,7 @@ KINDS = {
     "probability": Kind(quantiles.probability, (_PLAIN, _TAILS, _CONTINUOUS)),
     "return_level": Kind(quantiles.return_level, (_ONE_LAW, _TAILS, _CONTINUOUS)),
     "data": Kind(_data, (_DATA,)),
-    "curve": Kind(curves.curve, (_DATA, _COVARIATE, _TAILS)),
+    "curve": Kind(curves.curve, (_DATA, _COVARIATE, _BANDS)),
     "residuals": Kind(residuals.residuals, (_DATA, _TAILS)),
     "coefficients": Kind(coefficients),
     "loglik": Kind(loglik, (_DATA,)),
