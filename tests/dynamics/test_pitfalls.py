@@ -8,6 +8,7 @@ from scipy.special import erfc
 import thetahat as th
 from thetahat.estimators.base import Options
 from thetahat.estimators.setup import checked_guess
+from thetahat.starts.dynamic import dynamic_starts
 
 EXACT = "; y ~ normal(u, 1e-12)"
 DECAY = "d(u)/d(t) = -k*u; initial(u) = 0; "
@@ -175,3 +176,12 @@ def test_later_doses_add_to_the_fitted_ones_and_a_new_series_needs_its_own():
     np.testing.assert_allclose(found, [10 * left**8 + 4, 10 * left**9 + 4 * left, 4, 4 * left], rtol=1e-5)
     with pytest.raises(th.DataError, match="never saw 'new' in 'id', so the new data need 'amount'"):
         fit.predict({"t": [1], "id": "new"})
+
+
+def test_series_whose_rates_lie_decades_apart_each_start_near_their_own():
+    spans = np.array([3, 300, 10, 30, 1000, 2])
+    t, ids = np.outer(spans, np.linspace(0.1, 1, 10)).ravel(), np.arange(60) // 10
+    data = {"t": t, "id": ids, "y": 10 * np.exp(-4 * t / spans[ids]) + 0.05 * np.cos(np.arange(60))}
+    model = bound(data, "d(u)/d(t) = -k[id]*u; initial(u) = 10; y ~ normal(u, sd)", series="id")
+    (rates,) = (x[0, 0] for x in dynamic_starts(model, {}, {}).values.values())
+    assert np.abs(np.log(rates * spans / 4)).max() < np.log(3)

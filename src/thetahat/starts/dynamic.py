@@ -29,7 +29,7 @@ from thetahat.model.jacobian import direction_of
 from thetahat.model.likelihood import log_likelihood
 from thetahat.solvers.lattice import unit_points
 from thetahat.solvers.marquardt import minimise_squares
-from thetahat.starts.dynamic_levels import ranked
+from thetahat.starts.dynamic_levels import ranked, spread
 from thetahat.starts.dynamic_trials import Line, Trials, formula_coefficients
 from thetahat.starts.search import twin_of
 from thetahat.starts.working import driver, working_response
@@ -88,6 +88,8 @@ def dynamic_starts(model: Model, known: Mapping[Expr, Array], priors: Mapping[Ex
         found, alone = _Squares(Trials(rough, sought, means, {**known}, priors), means).search()
         if len(found[sought[0]]) > 1:
             found = ranked(model, _lines(model)[0], known, found)
+        if not alone:
+            found = spread(model, _lines(model)[0], known, found)
     if _sought(model, others, {**known, **found}):
         given = direct | {**known} | {each: x[:1] for each, x in found.items()}
         sought = tuple(each for each in model.blueprint.symbols if each not in given)

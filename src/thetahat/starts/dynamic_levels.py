@@ -1,4 +1,4 @@
-"""Rank the starts of equations whose parameters differ by level.
+"""Rank and spread the starts of equations whose parameters differ by level.
 
 They were sought with one value for all the levels, at which two can tie, as when absorption and elimination swap.
 Only one of those may fit once each level has its own value, and a sampler does not cross from the other.
@@ -11,15 +11,42 @@ from itertools import groupby
 
 import numpy as np
 
-from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves
+from thetahat.algebra.axes import GATHER
+from thetahat.algebra.evaluate import evaluate, evaluate_all
+from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves, ordered
 from thetahat.arrays import Array
 from thetahat.model.bound import Model
 from thetahat.model.domains import domains
+from thetahat.model.inputs import ROWS
 from thetahat.starts.dynamic_trials import Line, formula_coefficients
 from thetahat.starts.levels import fit_levels
 
 _STEPS = 3
+# A level leaves the common value for one of these multiples, if that divides its sum of squares by `_GAIN`.
+_MULTIPLES, _GAIN = 3.0 ** np.arange(-5, 6), 4
+
+
+def spread(model: Model, lines: list[Line], known: Mapping[Expr, Array], found: dict[Expr, Array]) -> dict[Expr, Array]:
+    """A rate that is far too fast for a level leaves its likelihood flat, so no climb would find the right size."""
+    assert model.blueprint.dynamics is not None
+    if not model.blueprint.dynamics.time:
+        return found
+    exprs, found = tuple(line.expr for line in lines), dict(found)
+    free = {each.symbol for each in model.blueprint.parameters if not each.latent} - formula_coefficients(exprs)
+    look_ups = [part.args for part in ordered(exprs) if part.op is GATHER and part.axis == ROWS]
+    for each, index in (pair for pair in look_ups if pair[0] in free & found.keys()):
+        values = {**model.values, **{s: x[:1] for s, x in {**known, **found}.items()}}
+        if not set(leaves(exprs, SYMBOL)) <= values.keys():
+            break
+        tried, domain = values[each] * _MULTIPLES[:, None, None], domains(model.blueprint, True)[each]
+        pairs = zip(evaluate_all(exprs, values | {each: tried}), lines, strict=True)
+        errors = sum(np.where(line.weights > 0, (x[:, 0] - line.target) * line.weights, 0) ** 2 for x, line in pairs)
+        squares = np.array([np.bincount(values[index][0, 0], row, tried.shape[2]) for row in np.asarray(errors)])
+        squares[_MULTIPLES == 1] /= _GAIN
+        squares[np.isnan(squares) | (tried[:, 0] <= domain.lower) | (tried[:, 0] >= domain.upper)] = np.inf
+        factors = np.where(squares.min(0) < squares[_MULTIPLES == 1], _MULTIPLES[squares.argmin(0)], 1)
+        found[each] = np.concatenate([values[each] * factors, found[each][1:]])
+    return found
 
 
 def ranked(model: Model, lines: list[Line], known: Mapping[Expr, Array], found: dict[Expr, Array]) -> dict[Expr, Array]:
