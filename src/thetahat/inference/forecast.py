@@ -128,6 +128,12 @@ def _continued(model: Model, new: Table, brings_past: bool) -> Array:
     dynamics = _dynamics(model)
     labels, codes = np.unique(np.append(_labels(model, model.table), _labels(model, new)), return_inverse=True)
     old, later = codes[: model.table.n_rows], codes[model.table.n_rows :]
+    is_fitted = np.isin(later, old)
+    for row in np.flatnonzero(~is_fitted & bool(dynamics.held and not brings_past))[:1]:
+        raise DataError(
+            f"the fit never saw {str(labels[later[row]])!r} in {dynamics.series!r}, so the new data need "
+            f"{listing(map(repr, dynamics.held))}"
+        )
     goes_on = np.isin(np.arange(len(labels)), later) & dynamics.needs_history
     if dynamics.feeds_back or not dynamics.time:
         return np.flatnonzero(goes_on[old] & (not brings_past))
@@ -137,12 +143,6 @@ def _continued(model: Model, new: Table, brings_past: bool) -> Array:
     np.maximum.at(last, old, times)
     if brings_past:
         goes_on[later[wanted < last[later]]] = False
-    is_fitted = np.isfinite(first[later])
-    for row in np.flatnonzero(~is_fitted & bool(dynamics.held and not brings_past))[:1]:
-        raise DataError(
-            f"the fit never saw {str(labels[later[row]])!r} in {dynamics.series!r}, so the new data need "
-            f"{listing(map(repr, dynamics.held))}"
-        )
     for row in np.flatnonzero(is_fitted & goes_on[later] & (wanted < first[later]) & dynamics.starts_at_first_row)[:1]:
         raise DataError(
             f"in the new data, {dynamics.time!r} is {wanted[row]:g} at {new.locate(row)}, before the first fitted row "
