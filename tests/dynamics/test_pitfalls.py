@@ -185,3 +185,13 @@ def test_series_whose_rates_lie_decades_apart_each_start_near_their_own():
     model = bound(data, "d(u)/d(t) = -k[id]*u; initial(u) = 10; y ~ normal(u, sd)", series="id")
     (rates,) = (x[0, 0] for x in dynamic_starts(model, {}, {}).values.values())
     assert np.abs(np.log(rates * spans / 4)).max() < np.log(3)
+
+
+@pytest.mark.parametrize("method", ["mle", "least_squares"])
+def test_swapped_rates_are_named_under_normal_errors_too(method):
+    t = np.array([0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24])
+    data = {"t": t, "y": 10 * (np.exp(-0.1 * t) - np.exp(-1.5 * t)) + 0.1 * np.cos(7 * t)}
+    text = "d(g)/d(t) = -ka*g; d(b)/d(t) = ka*g - ke*b; initial(g) = 320; initial(b) = 0; y ~ normal(b/V, sd)"
+    fit = th.fit(data, text, method=method)
+    assert noted(fit, f"equally well with ka = {fit.params['ke']:.4g}")
+    assert not th.fit(data, text.replace("V", "34"), method=method).notes

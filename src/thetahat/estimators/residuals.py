@@ -13,6 +13,7 @@ from thetahat.algebra.expr import DATA, ONE, SYMBOL, ZERO, Expr, data, leaves
 from thetahat.algebra.invert import solve
 from thetahat.arrays import Array
 from thetahat.estimators.base import Estimate, Options
+from thetahat.estimators.twins import noting_twin
 from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import Model
 from thetahat.model.inputs import ROWS
@@ -77,6 +78,8 @@ class Regression:
         self.places = model.places_of(form.coefficients)
         self.observed = [model.column(each.observed) for each in form.each]
         self.size = np.add.reduce([model.size_of(each) for each in model.blueprint.observations])
+        # The starts of the last search that had several.
+        self.rivals: Array | None = None
         self.noise: Array = _ROUNDING**2 * sum(np.vecdot(y, y) for y in self.observed) + np.zeros(model.series)
 
     def _whole(self, points: Array) -> Array:
@@ -144,6 +147,7 @@ class Regression:
         if self.model.series > 1:
             return minimise_squares(self.residuals, starts[:, 0])
         if starts.shape[1] > 1:
+            self.rivals = starts[0]
             if self.model.rows >= _ENOUGH_TO_JUDGE and self._is_final(first := self._from(starts[:, :1])):
                 return first
             rough = minimise_squares(self.residuals, starts[0], iterations=12, tolerance=PRECISION, quorum=1)
@@ -177,6 +181,16 @@ class Regression:
         errors = (self.model.evaluate([self.form.each[0].fitted], parameters)[0][0] - self.observed[0])[0]
         errors = errors if (x[1:] >= x[:-1]).all() else errors[x.argsort()]
         return bool(abs(errors[1:] @ errors[:-1]) * np.sqrt(len(x)) <= 3 * (errors @ errors))
+
+    def with_any_twin(self, estimate: Estimate) -> Estimate:
+        """Follow every start to its end, to name another set of values that fits as well."""
+        if self.rivals is None:
+            return estimate
+        ends, least = minimise_squares(self.residuals, self.rivals), estimate.diagnostics["sum_of_squares"]
+        points = np.tile(estimate.point, (len(ends.point), 1))
+        points[:, self.places] = ends.point
+        variance = least / self.size if self.form.spread else 1
+        return noting_twin(estimate, self.model.names, points, (ends.sum_of_squares - least) / (2 * variance))
 
     def linearised_at(self, parameters: Array) -> Solution:
         """For optima that another search has verified."""
@@ -243,6 +257,8 @@ def direct_estimates(model: Model, options: Options, *, unbiased: bool) -> list[
     with np.errstate(all="ignore"):
         solution, rescued = regression.solve(options)
         estimates = regression.estimates(solution, unbiased=unbiased)
+        if model.blueprint.dynamics and model.blueprint.dynamics.time:
+            estimates = [each and regression.with_any_twin(each) for each in estimates]
     note = "The start did not lead to the best fit, which a search from the data found."
     return [
         replace(each, notes=(*each.notes, note)) if each and moved else each
