@@ -23,7 +23,7 @@ from thetahat.kernel.compiled.procedure import Cells, Lanes, each, procedure, re
 
 _FEWEST_DRAWS = 4
 # Draws in a block of quantities: few enough for the working arrays to stay in the processor's cache.
-_BLOCK_SIZE = 2**15
+_BLOCK_SIZE = 2**16
 # Geyer's sum usually ends within a few lags. An FFT costs about as much as this many of them, taken one by one.
 _DIRECT_LAGS = 256
 _TAILS = (0.05, 0.95)

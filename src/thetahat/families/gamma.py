@@ -60,7 +60,7 @@ class Gamma(Positive):
         return self._log_kernel(x) - log(x)
 
     def mean_log_density(self, x: Expr, mean: Callable[[Expr], Expr]) -> Expr:
-        return self._log_kernel(mean(x)) + self.shape * mean_below_tangent(x, mean) - mean(log(x))
+        return self._log_kernel(mean(x)) + (self.shape - 1) * mean_below_tangent(x, mean) - log(mean(x))
 
     def log_cdf(self, x: Expr) -> Expr:
         return log_gamma_lower(self.shape, x / self.scale)
