@@ -54,15 +54,15 @@ import thetahat as th
 from batches import grid
 x, model = grid(int(sys.argv[1]))
 th.fit(x[:64], model.replace("y ~ ", ""), axis=1)
-peak, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+began = time.perf_counter()
 th.fit(x, model.replace("y ~ ", ""), axis=1, seed=1).table
-print((time.perf_counter() - began) * 1e3 / len(x), (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak) / 1e3)
+print((time.perf_counter() - began) * 1e3 / len(x), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)
 """
 
 
 @cache
 def time_and_memory(series):
-    """In a fresh process on Linux: the milliseconds for each series, and the megabytes that its peak rose by."""
+    """In a fresh process on Linux: the milliseconds for each series, and the megabytes of its peak."""
     command = [sys.executable, "-c", _LARGE_BATCH, str(series)]
     return list(map(float, subprocess.check_output(command, cwd=Path(__file__).parent).split()))
 
@@ -72,6 +72,6 @@ def growth():
     return time_and_memory(100_000)[0], time_and_memory(4000)[0]
 
 
-@case("memory for 100,000 posteriors, table included", "the limit", 1, "MB")
+@case("the whole process at 100,000 posteriors", "the limit", 1, "MB")
 def memory():
     return time_and_memory(100_000)[1], 1000
