@@ -49,14 +49,16 @@ def posteriors():
 
 
 _LARGE_BATCH = """
-import resource, sys, time
+import re, sys, time
 import thetahat as th
 from batches import grid
 x, model = grid(int(sys.argv[1]))
 th.fit(x[:64], model.replace("y ~ ", ""), axis=1)
 began = time.perf_counter()
 th.fit(x, model.replace("y ~ ", ""), axis=1, seed=1).table
-print((time.perf_counter() - began) * 1e3 / len(x), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)
+print((time.perf_counter() - began) * 1e3 / len(x))
+# getrusage would report the parent's peak, which a child inherits.
+print(int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]) * 1024 / 1e6)
 """
 
 
