@@ -1,172 +1,21 @@
-"""R-hat, effective sample sizes and Monte Carlo errors, for many quantities at once.
-
-The definitions are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), and the figures equal ArviZ's with
-two exceptions: a single chain gets the R-hat of its two halves, and only draws that are all equal count as constant,
-so that nothing depends on units. Draws have shape (..., chains, draws). Fewer than four a chain, or any NaN, give NaN.
-"""
+"""From one quantity's draws and their order to its figures, as a compiled procedure."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import lru_cache
 
-import numpy as np
-from scipy.special import betaincinv, ndtr, ndtri
-
-from thetahat.arrays import Array
 from thetahat.kernel.compiled import maths
 from thetahat.kernel.compiled.code import INTEGER, Value, Variable
 from thetahat.kernel.compiled.procedure import Cells, Lanes, each, procedure, real, summed, total, vectors
 
-_FEWEST_DRAWS = 4
-# Draws in a block of quantities: few enough for the working arrays to stay in the processor's cache.
-_BLOCK_SIZE = 2**16
 # Geyer's sum usually ends within a few lags. An FFT costs about as much as this many of them, taken one by one.
 _DIRECT_LAGS = 256
-_TAILS = (0.05, 0.95)
 # The sequences that are made from a quantity's draws. The last needs no effective size.
-_BULK, _BELOW, _ABOVE, _STANDARD, _SQUARED, _FOLDED = range(6)
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    """Each array has the leading shape of the draws. `rhat` is NaN where every draw is the same."""
-
-    mean: Array
-    sd: Array
-    rhat: Array
-    ess_bulk: Array
-    ess_tail: Array
-    mcse_mean: Array
-    mcse_sd: Array
-
-
-def diagnose(draws: Array, *, threads: int = 1) -> Diagnosis:
-    """Summarise and judge draws of shape (..., chains, draws). The number of `threads` does not affect the figures."""
-    return Diagnosis(*_in_blocks(_diagnose, draws, 7, threads))
-
-
-def mcse_quantile(draws: Array, p: float) -> Array:
-    """The Monte Carlo standard error of the `p` quantile."""
-
-    def errors(block: Array) -> Array:
-        ascending = np.sort(block.reshape(len(block), -1))
-        (index, share), size = _quantile_place(ascending.shape[1], p), ascending.shape[1]
-        cut = (1 - share) * ascending[:, index - 1] + share * ascending[:, index]
-        ess = Diagnosis(*_diagnose((block <= cut[:, None, None]).astype(float))).ess_bulk[:, None]
-        places = size * betaincinv(ess * p + 1, ess * (1 - p) + 1, ndtr([-1, 1])) - 1
-        rows, known = np.arange(len(block)), np.nan_to_num(places)
-        lower = ascending[rows, np.floor(known[:, 0]).clip(0).astype(int)]
-        upper = ascending[rows, np.ceil(known[:, 1]).astype(int)]
-        return np.where(np.isnan(ascending[:, -1]) | np.isnan(places[:, 0]), np.nan, (upper - lower) / 2)
-
-    return _in_blocks(errors, draws, 1)[0]
-
-
-def autocorrelation(draws: Array, lags: int) -> Array:
-    """Each chain's autocorrelation from lag 0 to `lags`, or as far as it reaches: shape (..., chains, lags + 1)."""
-    shifted = np.asarray(draws, dtype=float) - np.asarray(draws)[..., :1]
-    products = _lagged_products((shifted - shifted.mean(-1, keepdims=True))[..., None, :])
-    with np.errstate(invalid="ignore"):
-        return products[..., : lags + 1] / products[..., :1]
-
-
-def _in_blocks(compute: Callable[[Array], Array], draws: Array, count: int, threads: int = 1) -> list[Array]:
-    """Apply `compute` to blocks of shape (quantities, chains, draws), for `count` figures of each quantity."""
-    draws = np.asarray(draws)
-    leading = draws.shape[:-2]
-    draws = np.atleast_2d(draws)[None] if not leading else draws
-    results = np.empty((count, math.prod(leading)))
-    width = max(1, _BLOCK_SIZE // max(1, math.prod(draws.shape[-2:])))
-    firsts = range(0, results.shape[1], width)
-
-    @np.errstate(all="ignore")
-    def fill(first: int) -> None:
-        # Indexing copies one block, where reshaping a transposed array would copy all of it.
-        part = np.s_[first : min(first + width, results.shape[1])]
-        block = draws[part] if draws.ndim == 3 else draws[np.unravel_index(np.r_[part], leading)]
-        results[:, part] = compute(np.ascontiguousarray(block, dtype=float))
-
-    if threads > 1 and len(firsts) > 2:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, firsts))
-    else:
-        list(map(fill, firsts))
-    return [result.reshape(leading) for result in results]
-
-
-def _diagnose(block: Array) -> Array:
-    """A row for each field of `Diagnosis`."""
-    count, chains, length = block.shape
-    flat, figures = block.reshape(count, -1), np.full((count, 7), np.nan)
-    if length < _FEWEST_DRAWS:
-        figures[:, 0], figures[:, 1] = flat.mean(1), (flat - flat[:, :1]).std(1, ddof=1 * (flat.shape[1] > 1))
-        return figures.T
-    # Each chain counts as two, without the middle draw of an odd number.
-    halves = np.delete(block, length // 2, axis=2).reshape(count, -1) if length % 2 else flat
-    size = halves.shape[1]
-
-    def with_orders(some: slice, order_of: Callable[[Array], Array]) -> tuple[Array, ...]:
-        order = order_of(halves[some])
-        return flat[some], flat[some].argsort() if length % 2 else order, halves[some], order
-
-    sequences = np.empty((1, _FOLDED + 1, 2 * chains, length // 2))
-    work = np.empty((1, 2, size)), np.empty((1, 2, size), np.int64), np.empty((1, 2, 2 * chains + _FOLDED + 1))
-    fixed = _tail_places(flat.shape[1]), _score_table(size), sequences, *work
-    times = np.empty((count, _FOLDED))
-    _judge(*with_orders(slice(None), _likely_order), *fixed, np.empty((1, _FOLDED, 0)), times, figures)
-    for i in np.flatnonzero(np.isinf(times).any(1)):
-        # The first call only puts this quantity's sequences back in the work space.
-        own, results = with_orders(slice(i, i + 1), np.argsort), (times[:1], figures[i : i + 1])
-        _judge(*own, *fixed, np.zeros((1, _FOLDED, length)), *results)
-        _judge(*own, *fixed, _lagged_products(sequences[:, :_FOLDED]), *results)
-    return figures.T
-
-
-def _likely_order(rows: Array) -> Array:
-    """In half the time of an argsort: each draw's place replaces its last bits. Near ties may come out wrong."""
-    places = np.arange(rows.shape[1])
-    mask = 2 ** int(places[-1]).bit_length() - 1
-    keys = (rows - rows[:, :1]).view(np.int64)
-    keys &= ~mask
-    keys |= places
-    keys.view(float).sort()
-    keys &= mask
-    # The sort may rewrite the bits of a NaN.
-    return np.minimum(keys, places[-1], out=keys)
-
-
-def _quantile_place(size: int, p: float) -> tuple[int, float]:
-    """The upper of two neighbouring places, and its share. Rounded as in ArviZ 0.x, which decides where ties fall."""
-    place = size * p + (1 - p)
-    index = min(max(int(place), 1), size - 1)
-    return index, min(max(place - index, 0), 1)
-
-
-@lru_cache(maxsize=4)
-def _tail_places(size: int) -> Array:
-    return np.array([[_quantile_place(size, p) for p in _TAILS]])
-
-
-@lru_cache(maxsize=4)
-def _score_table(size: int) -> Array:
-    """Blom's normal scores at ranks 1, 1.5, 2 and so on: the mean rank of ties is a whole or a half."""
-    return ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))[None]
-
-
-def _lagged_products(centred: Array) -> Array:
-    """From (..., chains, draws), the sum over all chains of the products at every lag."""
-    length = centred.shape[-1]
-    padded = 2 << (length - 1).bit_length()
-    spectrum = np.fft.rfft(centred, padded)
-    return np.fft.irfft((spectrum.real**2 + spectrum.imag**2).sum(-2), padded)[..., :length]
+_BULK, _BELOW, _ABOVE, _STANDARD, _SQUARED, FOLDED = range(6)
 
 
 @procedure
-def _judge(
+def judge_draws(
     draws: Cells,
     draws_order: Cells,
     halves: Cells,
@@ -181,10 +30,14 @@ def _judge(
     times: Cells,
     figures: Cells,
 ) -> None:
-    """An infinite time asks for another call, with the exact `order` and all the lagged `products`."""
+    """Fill `figures` with the fields of a `Diagnosis`. `halves` are the `draws` of the split chains.
+
+    `sequences`, `reals`, `integers` and `small` are work space. An infinite element of `times` asks for another call,
+    with the exact `order` and all the lagged `products` of the sequences.
+    """
     code, (size,), (count,) = draws.start.code, halves.shape, draws.shape
     mean, sd, variance_of_squares = _moments(draws)
-    _rank_normalise(halves, order, scores, sequences[_BULK], sequences[_FOLDED], reals, integers)
+    _rank_normalise(halves, order, scores, sequences[_BULK], sequences[FOLDED], reals, integers)
     cuts = [_quantile(draws, draws_order, tail_places[tail]) for tail in range(2)]
     unit = (sd > 0).select(1 / sd, 1)
     # Chains lie end to end, so an index along the first reaches them all.
@@ -197,15 +50,15 @@ def _judge(
     for row in each(sequences.shape[0]):
         within, pooled = _centre(sequences[row], small[0])
         rhats[row] = (pooled / within).sqrt()
-        with code.when(row < _FOLDED):
+        with code.when(row < FOLDED):
             times[row] = pooled.equals(0).select(
                 1, _autocorrelation_time(sequences[row], within, pooled, products[row])
             )
-    ess = [real(size) / times[row] for row in range(_FOLDED)]
+    ess = [real(size) / times[row] for row in range(FOLDED)]
     disorder = total(size - 1, lambda at: (reals[0, at] <= reals[0, at + 1]).select(0, 1))
     with code.when(disorder.differs(0) | sd.differs(sd)):
         times[_BULK] = math.inf
-    rhat = code.intrinsic("maxnum", rhats[_BULK], rhats[_FOLDED])
+    rhat = code.intrinsic("maxnum", rhats[_BULK], rhats[FOLDED])
     highest = draws[draws_order[count - 1]]
     judged = rhat, ess[_BULK], (ess[_BELOW] < ess[_ABOVE]).select(ess[_BELOW], ess[_ABOVE])
     errors = sd / ess[_STANDARD].sqrt(), sd * (variance_of_squares / (4 * (1 - 1 / real(count)) * ess[_SQUARED])).sqrt()
