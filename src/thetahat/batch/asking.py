@@ -16,10 +16,9 @@ from thetahat.errors import Error
 from thetahat.inference import queries, uncertainty
 from thetahat.inference.answer import Answer, answer
 from thetahat.inference.covariates import At, read_at
+from thetahat.inference.interval import FIGURES
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
-
-COLUMNS = ("estimate", "se", "lower", "upper")
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Query:
             quantity, elements = queries.named(first, self.argument, self.at)
             quantities = [quantity]
         answers = [answer(model, solutions, each, self.level, self.kind) for each in quantities]
-        values = np.concatenate([np.stack([getattr(x, name) for name in COLUMNS], axis=2) for x in answers], axis=1)
+        values = np.concatenate([np.stack([getattr(x, name) for name in FIGURES], axis=2) for x in answers], axis=1)
         by_wald = [np.zeros(x.se.shape, bool) if x.by_wald is None else x.by_wald for x in answers]
         kinds = np.concatenate([np.where(flags, "wald", x.kind) for flags, x in zip(by_wald, answers, strict=True)], 1)
         unusual = ~np.isfinite(values).all((1, 2)) | np.concatenate(by_wald, axis=1).any(1) | (len(solutions) == 1)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.batch.asking import COLUMNS
 from thetahat.batch.batch import Answers, Batch
 from thetahat.batch.labels import Labels
 from thetahat.batch.solving import POSTERIOR_FIGURES, Detail
 from thetahat.errors import ModelError
+from thetahat.inference.interval import FIGURES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +77,7 @@ def errors(batch: Batch) -> dict[str, Array]:
 def answers_frame(labels: Labels, answers: Answers, level_name: str | None, elements: Any) -> pd.DataFrame:
     """A row for each series; or, if there is a `level_name`, for each of its elements."""
     count, width = answers.kinds.shape
-    columns = dict(zip(COLUMNS, answers.values.reshape(-1, len(COLUMNS)).T, strict=True))
+    columns = dict(zip(FIGURES, answers.values.reshape(-1, len(FIGURES)).T, strict=True))
     columns |= {"kind": answers.kinds.ravel(), "note": answers.notes.repeat(width)}
     if level_name is None:
         return frame(labels.index, columns)

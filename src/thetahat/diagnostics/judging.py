@@ -6,7 +6,7 @@ import math
 
 from thetahat.kernel.compiled import maths
 from thetahat.kernel.compiled.code import INTEGER, Value, Variable
-from thetahat.kernel.compiled.procedure import Cells, Lanes, each, procedure, real, summed, total, vectors
+from thetahat.kernel.compiled.procedure import Cells, Lanes, each, procedure, summed, total, vectors
 
 # Geyer's sum usually ends within a few lags. An FFT costs about as much as this many of them, taken one by one.
 _DIRECT_LAGS = 256
@@ -54,14 +54,17 @@ def judge_draws(
             times[row] = pooled.equals(0).select(
                 1, _autocorrelation_time(sequences[row], within, pooled, products[row])
             )
-    ess = [real(size) / times[row] for row in range(FOLDED)]
+    ess = [size.real() / times[row] for row in range(FOLDED)]
     disorder = total(size - 1, lambda at: (reals[0, at] <= reals[0, at + 1]).select(0, 1))
     with code.when(disorder.differs(0) | sd.differs(sd)):
         times[_BULK] = math.inf
     rhat = code.intrinsic("maxnum", rhats[_BULK], rhats[FOLDED])
     highest = draws[draws_order[count - 1]]
     judged = rhat, ess[_BULK], (ess[_BELOW] < ess[_ABOVE]).select(ess[_BELOW], ess[_ABOVE])
-    errors = sd / ess[_STANDARD].sqrt(), sd * (variance_of_squares / (4 * (1 - 1 / real(count)) * ess[_SQUARED])).sqrt()
+    errors = (
+        sd / ess[_STANDARD].sqrt(),
+        sd * (variance_of_squares / (4 * (1 - 1 / count.real()) * ess[_SQUARED])).sqrt(),
+    )
     for i, figure in enumerate((draws[0] + mean, sd, *judged, *errors)):
         figures[i] = highest.equals(highest).select(figure, math.nan)
 
@@ -72,11 +75,11 @@ def _moments(draws: Cells) -> tuple[Value, Value, Value]:
     Measured from the first draw, a constant is exactly zero and a large offset costs no digits.
     """
     (size,), first = draws.shape, draws[0]
-    mean = total(size, lambda at: draws[at] - first) / real(size)
-    sd = (total(size, lambda at: _square(draws[at] - first - mean)) / real(size - 1)).sqrt()
+    mean = total(size, lambda at: draws[at] - first) / size.real()
+    sd = (total(size, lambda at: _square(draws[at] - first - mean)) / (size - 1).real()).sqrt()
     unit = (sd > 0).select(1 / sd, 1)
-    excess = total(size, lambda at: _square(_square((draws[at] - first - mean) * unit))) / real(size)
-    excess -= _square(1 - 1 / real(size))
+    excess = total(size, lambda at: _square(_square((draws[at] - first - mean) * unit))) / size.real()
+    excess -= _square(1 - 1 / size.real())
     return mean, sd, (excess < 0).select(0, excess)
 
 
@@ -135,7 +138,7 @@ def _centre(sequence: Cells, means: Cells) -> tuple[Value, Value]:
     def squares(chain: Value) -> Value:
         own, first = sequence[chain], sequence[chain, 0]
         # From the first draw, so that the mean of a stuck chain leaves exactly nothing.
-        means[chain] = mean = first + total(length, lambda at: own[at] - first) / real(length)
+        means[chain] = mean = first + total(length, lambda at: own[at] - first) / length.real()
 
         def centred_square(at: Lanes) -> Value:
             own[at] = centred = own[at] - mean
@@ -143,10 +146,10 @@ def _centre(sequence: Cells, means: Cells) -> tuple[Value, Value]:
 
         return total(length, centred_square)
 
-    within = summed(chains, squares) / real(chains * (length - 1))
-    middle = summed(chains, lambda chain: means[chain] - means[0]) / real(chains)
-    between = summed(chains, lambda chain: _square(means[chain] - means[0] - middle)) / real(chains - 1)
-    return within, within * (1 - 1 / real(length)) + between
+    within = summed(chains, squares) / (chains * (length - 1)).real()
+    middle = summed(chains, lambda chain: means[chain] - means[0]) / chains.real()
+    between = summed(chains, lambda chain: _square(means[chain] - means[0] - middle)) / (chains - 1).real()
+    return within, within * (1 - 1 / length.real()) + between
 
 
 def _autocorrelation_time(centred: Cells, within: Value, pooled: Value, products: Cells) -> Value:
@@ -159,13 +162,13 @@ def _autocorrelation_time(centred: Cells, within: Value, pooled: Value, products
             product.set(products[lag])
         with code.when((lag > 0) & known.equals(0)):
             product.set(summed(chains, lambda c: total(length - lag, lambda at: centred[c, at] * centred[c, at + lag])))
-        return lag.equals(0).select(1, 1 - (within - product.get() / real(chains * length)) / pooled)
+        return lag.equals(0).select(1, 1 - (within - product.get() / (chains * length).real()) / pooled)
 
     pairs = code.intrinsic("smax", (length - 1) >> 1, 1)
     most = (known > 0).select(pairs, code.intrinsic("smin", pairs, _DIRECT_LAGS // 2))
     count, time = Variable(code.literal(0, INTEGER)), Variable(code.literal(-1))
     lowest, even, pair = (Variable(code.literal(x)) for x in (math.inf, 0, 0))
-    with code.as_long_as(lambda: (count.get() < most) & (lowest.get() > 0)):
+    with code.while_any(lambda: (count.get() < most) & (lowest.get() > 0)):
         time.add((count.get() > 0).select(2 * lowest.get(), 0))
         even.set(correlation(2 * count.get()))
         pair.set(even.get() + correlation(2 * count.get() + 1))
@@ -173,6 +176,6 @@ def _autocorrelation_time(centred: Cells, within: Value, pooled: Value, products
         count.add(1)
     # The even lag of the pair that ends the sum steadies the estimate for antithetic chains.
     time.add(((pair.get() >= 0) | (even.get() > 0) | pair.get().differs(pair.get())).select(even.get(), 0))
-    least = math.log(10) / maths.log(real(chains * length))
+    least = math.log(10) / maths.log((chains * length).real())
     unfinished = (lowest.get() > 0) & (count.get() < pairs)
     return unfinished.select(math.inf, (time.get() < least).select(least, time.get()))

@@ -69,7 +69,7 @@ class _Bridge:
         self.tooth = [level, fading, _runge_kutta(partial(along, absolute(diffusion)))]
         self.hops = code.argument(0, 0)(0)
         self.count = self.hops.convert("fptosi", INTEGER)
-        self.side = (code.intrinsic("sqrt", self.hops) * (_REACH / 2 / _GAP) + 0.9).convert("fptosi", INTEGER)
+        self.side = (self.hops.sqrt() * (_REACH / 2 / _GAP) + 0.9).convert("fptosi", INTEGER)
         self.before, self.after = (code.memory((2 * self.side + 1) * self.size, WIDTH) for _ in range(2))
         self.course, self.given = code.memory(self.count + 1, WIDTH), code.memory(_LEADING + inputs, WIDTH)
 
@@ -99,7 +99,7 @@ class _Bridge:
         for hop in code.each(self.count + 1, 1):
             self.after[0] = self.given[2]
             with code.when(hop < self.count):
-                self._lay_teeth(self.course[hop], _GAP * code.intrinsic("sqrt", span))
+                self._lay_teeth(self.course[hop], _GAP * span.sqrt())
             following = (hop < self.count).select(2 * self.side + 1, 1)
             for j in code.each(following):
                 self._arrive(self.after + j * self.size, teeth.get(), span, hop.equals(self.count))
@@ -118,12 +118,12 @@ class _Bridge:
                 course[hop + 1] = (abs(moved) < math.inf).select(moved, course[hop + 1])
         miss = (end - course[self.count]) / self.hops
         for hop in code.each(self.count, 1):
-            course[hop] += miss * hop.convert("sitofp", REAL)
+            course[hop] += miss * hop.real()
 
     def _lay_teeth(self, middle: Value, gap: Value) -> None:
         code = self.code
         for direction in code.each(2, -1, 2):
-            place, step = Variable(middle), gap * direction.convert("sitofp", REAL)
+            place, step = Variable(middle), gap * direction.real()
             for k in code.each(self.side + 1):
                 tooth = self.after + (self.side + direction * k) * self.size
                 tooth[0], tooth[1], moved = self._values(self.tooth, {START: place.get(), SPAN: step})
@@ -132,7 +132,7 @@ class _Bridge:
     def _arrive(self, tooth: Memory, count: Value, span: Value, is_end: Value) -> None:
         """Add up the hops to one tooth, in units of the largest so far. The end of the last one has no width."""
         code = self.code
-        width = self._values([self.noise], {LEVEL: tooth[0]})[0] + maths.log(_GAP * code.intrinsic("sqrt", span))
+        width = self._values([self.noise], {LEVEL: tooth[0]})[0] + maths.log(_GAP * span.sqrt())
         top, total, *sums = (Variable(code.literal(x, REAL, WIDTH)) for x in (-1e300, *[0] * (self.size - 1)))
         for i in code.each(count):
             source = self.before + i * self.size

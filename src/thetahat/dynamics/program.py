@@ -1,9 +1,8 @@
-"""What a printed routine needs beyond a kernel's code: loops that wait on a condition, arrays, and subroutines."""
+"""What a printed routine needs beyond a kernel's code: arrays and subroutines."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Code, Operand, Value
@@ -88,16 +87,6 @@ class Program(Code):
         """`for i in code.each(n)` writes its body once, as a loop."""
         with self.loop(start, self.integer(stop), step) as index:
             yield index
-
-    @contextmanager
-    def while_any(self, condition: Callable[[], Value]) -> Iterator[Value]:
-        """Repeat while the condition holds in some lane. The body is told in which."""
-        test, body, after = self._label(), self._label(), self._label()
-        self.write(f"br label %{test}\n{test}:")
-        holds = condition()
-        self.write(f"br {holds.any()}, label %{body}, label %{after}\n{body}:")
-        yield holds
-        self.write(f"br label %{test}\n{after}:")
 
     def memory(self, count: Count, lanes: int = 1, kind: str = REAL) -> Memory:
         """An array that lasts until the function returns. Ask for one whose size is a `Value` outside any loop."""

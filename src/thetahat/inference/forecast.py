@@ -209,7 +209,7 @@ def with_any_new_levels(solution: Solution, new_data: Any) -> tuple[Model, Array
         table = _new_rows(model, new_data)
         labels, new = find_new_levels(model, table)
         if new.any():
-            return with_new_levels(solution, labels, table, np.random.default_rng([solution.options.seed, 4]))
+            return with_new_levels(solution, labels, table)
     return model, solution.draws
 
 

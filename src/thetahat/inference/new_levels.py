@@ -73,10 +73,9 @@ def _mirrored_draws(solution: Solution, table: Table, rng: np.random.Generator) 
     return draws
 
 
-def with_new_levels(
-    solution: Solution, new: dict[str, tuple[str, ...]], table: Table, rng: np.random.Generator
-) -> tuple[Model, Array]:
+def with_new_levels(solution: Solution, new: dict[str, tuple[str, ...]], table: Table) -> tuple[Model, Array]:
     """The model with these levels added, and draws of its parameters. Mirrored pairs keep noise out of the mean."""
+    rng = np.random.default_rng([solution.options.seed, 4])
     old, known = solution.model, _mirrored_draws(solution, table, rng)
     labels = {axis: (*each, *new.get(axis, ())) for axis, each in old.memory.labels.items()}
     model = replace(old, memory=Memory(labels, dict(old.memory.state)))

@@ -24,7 +24,7 @@ from thetahat.inference.concrete import Concrete, X
 from thetahat.inference.covariates import as_rows, on_rows, read_rows, rows_stand_alone
 from thetahat.inference.expectation import expectation
 from thetahat.inference.fitted import Fitted, arguments_of, direction_of, response_name
-from thetahat.inference.interval import checked_level
+from thetahat.inference.interval import FIGURES, checked_level
 from thetahat.inference.new_levels import find_new_levels, with_new_levels
 from thetahat.inference.quantity import used_by
 from thetahat.inference.queries import expectation_of
@@ -36,7 +36,6 @@ from thetahat.progress import task
 from thetahat.tables import Table, as_table
 
 _KINDS = ("mean", "observation")
-_COLUMNS = ("estimate", "se", "lower", "upper")
 # A block of rows is evaluated at all its parameter vectors together, and holds about this many values.
 _BLOCK = 2**18
 _MEAN = data("predicted mean")
@@ -143,7 +142,7 @@ def _predict(solution: Solution, whole: Fitted, draws: Array | None, kind: str, 
     points = min(2 * len(solution.model.names), 4096) if draws is None else draws.shape[1]
     nearby = _nearby(solution) if draws is None else None
     step = max(_BLOCK // points, 1) if rows_stand_alone(exprs) else whole.rows
-    found = np.empty((len(_COLUMNS), whole.rows))
+    found = np.empty((len(FIGURES), whole.rows))
     with task("Predicting", whole.rows) as advance, np.errstate(all="ignore"):
         for first in range(0, whole.rows, step):
             some = slice(first, first + step)
@@ -154,7 +153,7 @@ def _predict(solution: Solution, whole: Fitted, draws: Array | None, kind: str, 
                 columns = _posterior(draws, fitted, kind, level, rng)
             found[:, some] = [np.broadcast_to(np.ravel(each), fitted.rows) for each in columns]
             advance(fitted.rows)
-    return np.broadcast_to(found, (len(_COLUMNS), rows))
+    return np.broadcast_to(found, (len(FIGURES), rows))
 
 
 def _fitted(model: Model, observation: Observation, table: Table | None) -> Fitted:
@@ -178,8 +177,8 @@ def _of_response(solution: Solution, observation: Observation, table: Table | No
     labels, new = ({}, np.zeros(1, bool)) if table is None else find_new_levels(model, table)
     if table is None or not new.any():
         return _predict(solution, _fitted(model, observation, table), solution.draws, kind, level)
-    wider, draws = with_new_levels(solution, labels, table.take(new), np.random.default_rng([solution.options.seed, 4]))
-    found = np.empty((len(_COLUMNS), table.n_rows))
+    wider, draws = with_new_levels(solution, labels, table.take(new))
+    found = np.empty((len(FIGURES), table.n_rows))
     for rows, each, points in ((new, wider, draws), (~new, model, solution.draws)):
         if rows.any():
             found[:, rows] = _predict(solution, _fitted(each, observation, table.take(rows)), points, kind, level)
@@ -194,7 +193,7 @@ def _with_history(solution: Solution, new_data: Any, kind: str, level: float) ->
     whole, asked, blank, possible = extended(model, new_data)
     ahead, parts = forecast(solution, draws, whole, blank, kind, level) if blank.any() else {}, {}
     for each in whole.blueprint.observations:
-        found = np.full((len(_COLUMNS), whole.rows), np.nan)
+        found = np.full((len(FIGURES), whole.rows), np.nan)
         if (asked & ~blank).any() and each.law.moments() and not each.law.has_tails:
             found[:, possible] = one_step(solution, draws, whole, each.law, kind, level)[:, possible]
         elif (asked & ~blank).any():
@@ -219,7 +218,7 @@ def predict(solution: Solution, new_data: Any = None, *, kind: str = "mean", lev
     else:
         table = None if new_data is None else as_rows(new_data)
         parts = {each: _of_response(solution, each, table, kind, level) for each in blueprint.observations}
-    columns = dict(zip(_COLUMNS, np.concatenate(list(parts.values()), axis=1), strict=True))
+    columns = dict(zip(FIGURES, np.concatenate(list(parts.values()), axis=1), strict=True))
     if len(parts) == 1:
         return as_table(columns)
     names = np.repeat([response_name(each) for each in parts], [part.shape[1] for part in parts.values()])

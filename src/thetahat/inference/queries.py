@@ -27,7 +27,7 @@ from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.inputs import ROWS
 
-_ARGUMENTS = {"quantile": "p", "return_level": "period", "cdf": "x", "sf": "x"}
+ARGUMENTS = {"quantile": "p", "return_level": "period", "cdf": "x", "sf": "x"}
 
 
 def of_parameters(solution: Solution, places: Array | None = None) -> Quantity:
@@ -74,7 +74,7 @@ def _answerer(solution: Solution, at: At) -> tuple[Solution, Callable[[Quantity,
     if given and model.blueprint.has_latent:
         labels, new = find_new_levels(model, table := as_rows(given))
         if new.any():
-            wider, draws = with_new_levels(solution, labels, table, np.random.default_rng([solution.options.seed, 4]))
+            wider, draws = with_new_levels(solution, labels, table)
             return replace(solution, model=wider), partial(over_population, solution, draws)
     return solution, partial(answer, model, [solution])
 
@@ -121,9 +121,7 @@ def _numbers(question: str, argument: Any) -> Array:
     except (TypeError, ValueError):
         numbers = np.array(np.nan)
     if not numbers.size or np.isnan(numbers).any() or isinstance(argument, str | bool):
-        raise ModelError(
-            f"in {question}: {_ARGUMENTS[question]} must be a number or an array of them, not {argument!r}"
-        )
+        raise ModelError(f"in {question}: {ARGUMENTS[question]} must be a number or an array of them, not {argument!r}")
     if question == "quantile" and (wrong := numbers[(numbers < 0) | (numbers > 1)]).size:
         raise ModelError(f"a quantile's p is a probability from 0 to 1, not {wrong[0]:g}")
     return numbers
@@ -189,8 +187,8 @@ def question_of(
     if question == "expect":
         quantity, fitted = _expect(model, argument, at)
         return quantity, (fitted.rows,) if fitted.rows > 1 else (), fitted.notes
-    if question not in _ARGUMENTS:
-        raise ModelError(unknown("question", question, [*_ARGUMENTS, "expect"]))
+    if question not in ARGUMENTS:
+        raise ModelError(unknown("question", question, [*ARGUMENTS, "expect"]))
     numbers, fitted = _numbers(question, argument), Fitted.of(model, at)
     if fitted.rows > 1:
         if numbers.size > 1 and numbers.shape != (fitted.rows,):
@@ -223,4 +221,4 @@ def ask(
         spelled = [f"{x:g}" for x in np.ravel(argument)[:7].astype(float)]
         text = ", ".join(spelled if len(spelled) < 7 else [*spelled[:6], "..."])
     found = replace(found, notes=(*found.notes, *notes))
-    return _shaped(f"{question}({text})", found, shape, level, {_ARGUMENTS.get(question, ""): argument}, at)
+    return _shaped(f"{question}({text})", found, shape, level, {ARGUMENTS.get(question, ""): argument}, at)

@@ -79,6 +79,10 @@ class Model:
         widths = (len(self.memory.labels[each.axis]) if each.axis else 1 for each in symbols)
         return dict(zip(symbols, spans(widths), strict=True))
 
+    def width(self, symbol: Expr) -> int:
+        """How many elements a parameter has."""
+        return self.slices[symbol].stop - self.slices[symbol].start
+
     def places_of(self, symbols: Iterable[Expr]) -> Array:
         """Where the elements of these parameters stand in a vector of all."""
         return np.array([i for each in symbols for i in range(self.slices[each].start, self.slices[each].stop)], int)

@@ -35,7 +35,7 @@ def reduced_regression(model: Model, observation: Observation, values: Leaves) -
 
 
 def _at_zero(model: Model) -> Leaves:
-    return dict(model.at(np.zeros((model.series, 1, len(model.names)))))
+    return model.at(np.zeros((model.series, 1, len(model.names))))
 
 
 def _plain(model: Model, squares: Squares, name: str, values: Leaves) -> tuple[Expr, int] | None:
@@ -122,7 +122,8 @@ def _by_cell(parts: list[Expr], firsts: Array, axis: str, values: Leaves) -> Seq
         evaluate(index, values)[0, 0, firsts], levels
     ):
         return substitute(parts, {each: each.args[0] for each in look_ups})
-    return [restrict(part, index_of(axis, firsts, values)) for part in parts]
+    chosen = index_of(axis, firsts, values)
+    return [restrict(part, chosen) for part in parts]
 
 
 def _project_out(columns: Array, cells: Array, count: int) -> Array:

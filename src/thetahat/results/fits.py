@@ -13,6 +13,7 @@ from thetahat.batch.asking import Query
 from thetahat.batch.batch import Batch
 from thetahat.errors import Error, FitError
 from thetahat.inference.interval import checked_level
+from thetahat.inference.queries import ARGUMENTS
 from thetahat.inference.solution import Solution
 from thetahat.results.fit import At, Fit
 from thetahat.results.portable import Portable
@@ -26,8 +27,6 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from thetahat.output.page import Page
-
-_ARGUMENTS = {"quantile": "p", "return_level": "period", "cdf": "x", "sf": "x"}
 
 
 class FailedFit(Fit):
@@ -152,8 +151,8 @@ class Fits(Portable, Mapping[Any, Fit]):
         name, elements = None, answers.elements
         if isinstance(elements[0], str):
             name = "parameter"
-        elif question in _ARGUMENTS and np.ndim(argument) and np.size(argument) == len(elements):
-            name, elements = _ARGUMENTS[question], np.ravel(argument).tolist()
+        elif question in ARGUMENTS and np.ndim(argument) and np.size(argument) == len(elements):
+            name, elements = ARGUMENTS[question], np.ravel(argument).tolist()
         elif len(elements) > 1:
             name = "at"
         table = tabulating.answers_frame(self.batch.labels, answers, name, elements)

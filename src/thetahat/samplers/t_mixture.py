@@ -21,7 +21,6 @@ from thetahat.kernel.compiled.procedure import (
     Lanes,
     each,
     procedure,
-    real,
     room,
     summed,
     total,
@@ -131,7 +130,7 @@ def _draw(
         wide = random.uniform() < wide_share
         own_df = wide.select(wide_df, df)
         chi_square = _chi_square(random, own_df, (df > wide_df).select(df, wide_df), noise[dimension, :])
-        stretch, pick = wide.select(wide_scale, 1) * (real(own_df) / chi_square).sqrt(), Variable(random.uniform())
+        stretch, pick = wide.select(wide_scale, 1) * (own_df.real() / chi_square).sqrt(), Variable(random.uniform())
         # A point is left with the last component whose share of the unit interval begins below its pick.
         for k in each(components):
             own = lanes.only(k.equals(0) | ((pick.get() > 0) & (weight[k] > 0)))
@@ -155,7 +154,7 @@ def _standardise(points: Cells, lanes: Lanes, centre: Cells, factor: Cells, into
 
 def _whole_power(base: Value, exponent: Value) -> Value:
     result, square, left = Variable(base.code.literal(1, REAL, WIDTH)), Variable(base), Variable(exponent)
-    with base.code.as_long_as(lambda: left.get() > 0):
+    with base.code.while_any(lambda: left.get() > 0):
         result.set(result.get() * (left.get() & 1).equals(1).select(square.get(), 1))
         square.set(square.get() * square.get())
         left.set(left.get() >> 1)
@@ -210,7 +209,7 @@ def _refit_component(
     pulls, shift = standard[dimension], root[dimension]
     for lanes in vectors(count):
         squares = _standardise(points, lanes, centre, factor, standard, lanes)
-        pulls[lanes] = shares[lanes] * (df + real(dimension)) / (df + squares)
+        pulls[lanes] = shares[lanes] * (df + dimension.real()) / (df + squares)
     mass, pull = (total(count, x.__getitem__) + 1e-100 for x in (shares, pulls))
     effective = mass * mass / (total(count, lambda at: shares[at] * shares[at]) + 1e-100)
     trust = effective / (effective + pseudo)

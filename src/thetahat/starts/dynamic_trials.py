@@ -12,12 +12,12 @@ from thetahat.algebra.axes import MATVEC
 from thetahat.algebra.expr import Expr, data, ordered
 from thetahat.algebra.invert import peel
 from thetahat.arrays import Array
-from thetahat.families import numeric
 from thetahat.families.base import Law
 from thetahat.model.bound import Model
 from thetahat.model.domains import domains
 from thetahat.model.inputs import ROWS, column_leaf
 from thetahat.starts.magnitudes import magnitudes
+from thetahat.starts.trials import quantiles
 
 _SHARES = np.linspace(0.01, 0.99, 50)
 
@@ -63,13 +63,10 @@ class Trials:
         self.spans = self._spans()
         self.logs = found.at_unit_time(self.values | targets) + self.by_time * self.spans.mean()
         self.formulas = formula_coefficients(tuple(line.expr for line in lines))
-        self.widths = [self._levels(each) if each in self.formulas else 1 for each in sought]
+        self.widths = [self.model.width(each) if each in self.formulas else 1 for each in sought]
         self.firsts = np.cumsum([0, *self.widths[:-1]])
         ranges = domains(model.blueprint, True)
         self.lower, self.upper = np.array([(ranges[each].lower, ranges[each].upper) for each in sought]).T
-
-    def _levels(self, unknown: Expr) -> int:
-        return self.model.slices[unknown].stop - self.model.slices[unknown].start
 
     def _spans(self) -> Array:
         """The logarithms of the shortest and the longest time in which the data could show a change."""
@@ -95,7 +92,7 @@ class Trials:
             trials = np.where(inside, trials, np.where(np.isfinite(between), between, np.abs(trials)))
         for i, each in enumerate(self.sought):
             if each in self.priors:
-                trials[::2, i] = np.interp(own[::2, i], _SHARES, _quantiles(self.priors[each]))
+                trials[::2, i] = np.interp(own[::2, i], _SHARES, quantiles(self.priors[each], _SHARES))
         points = np.zeros((len(unit), sum(self.widths)))
         points[:, self.firsts] = trials
         return points
@@ -105,12 +102,7 @@ class Trials:
 
     def named(self, points: Array) -> dict[Expr, Array]:
         pairs = zip(self.sought, self.parts(points), strict=True)
-        return {each: x.repeat(self._levels(each) // x.shape[2], axis=2) for each, x in pairs}
-
-
-@lru_cache(maxsize=256)
-def _quantiles(prior: Law) -> Array:
-    return numeric.quantile(prior, _SHARES, {})
+        return {each: x.repeat(self.model.width(each) // x.shape[2], axis=2) for each, x in pairs}
 
 
 @lru_cache(maxsize=256)

@@ -114,13 +114,12 @@ class _Guesser:
         self.curved = False
         self.symmetries: list[Callable[[], Symmetries]] = []
         self.priors = {p.symbol: p.prior for p in model.blueprint.parameters if p.prior and has_fixed_prior(p)}
-        self.by_level = [p for p in model.blueprint.parameters if p.latent or self._width(p.symbol) > _MOST_COLUMNS]
+        self.by_level = [
+            p for p in model.blueprint.parameters if p.latent or self.model.width(p.symbol) > _MOST_COLUMNS
+        ]
         for unknown, part in model.slices.items():
             if wanted is not None and not np.isnan(wanted[part]).any():
                 self.known[unknown] = wanted[None, None, part]
-
-    def _width(self, unknown: Expr) -> int:
-        return self.model.slices[unknown].stop - self.model.slices[unknown].start
 
     def _neutral(self, unknown: Expr, law: Law | None) -> Array:
         lower, upper = self.domains[unknown].lower, self.domains[unknown].upper
@@ -131,13 +130,13 @@ class _Guesser:
         if unknown in self.priors:
             median = quantiles(self.priors[unknown], np.array(0.5)).item()
             value = median if lower < median < upper else value
-        return np.full((1, 1, self._width(unknown)), value, dtype=float)
+        return np.full((1, 1, self.model.width(unknown)), value, dtype=float)
 
     def run(self) -> Array:
         model = self.model
         # The coarsest grouping goes first, or one nested in it would leave it nothing to explain.
         provisional = sorted(
-            (p for p in self.by_level if p.symbol not in self.known), key=lambda p: self._width(p.symbol)
+            (p for p in self.by_level if p.symbol not in self.known), key=lambda p: self.model.width(p.symbol)
         )
         self.known |= {p.symbol: self._neutral(p.symbol, p.prior) for p in provisional}
         self.uncentred = [p.symbol for p in provisional if not p.prior or p.prior.in_role("location", p.symbol).varying]
@@ -145,7 +144,7 @@ class _Guesser:
         alike = len({p.symbol.axis for p in provisional}) == 1
         centred = [p for p in provisional if not (alike and p.latent and p.symbol in self.uncentred)]
         loadings = {p: [s for s in loadings_of(model.blueprint, p.symbol) if s not in self.known] for p in centred}
-        self.known |= {s: np.ones((1, 1, self._width(s))) for each in loadings.values() for s in each}
+        self.known |= {s: np.ones((1, 1, self.model.width(s))) for each in loadings.values() for s in each}
         alone = self._start_dynamics(provisional)
         for observation in model.blueprint.observations:
             self._fit_law(observation.law, model.sample(observation), [p.symbol for p in provisional])
@@ -162,7 +161,7 @@ class _Guesser:
         # Two arguments may have left different numbers of candidates.
         parts = [self.known[s][np.arange(batch) % len(self.known[s])] for s in model.slices]
         starts = np.concatenate(
-            [np.broadcast_to(x, (batch, 1, self._width(s))) for s, x in zip(model.slices, parts, strict=True)], 2
+            [np.broadcast_to(x, (batch, 1, self.model.width(s))) for s, x in zip(model.slices, parts, strict=True)], 2
         )
         if self.wanted is not None:
             starts = np.where(np.isnan(self.wanted), starts, self.wanted)
@@ -262,7 +261,7 @@ class _Guesser:
                 robust and not common,
             )
             self.known |= {
-                s: found.values.pop(one).repeat(self._width(s), 2) for s, one in common.items()
+                s: found.values.pop(one).repeat(self.model.width(s), 2) for s, one in common.items()
             } | found.values
             self.curved |= found.curved
             self.symmetries.append(found.symmetries)

@@ -7,8 +7,8 @@ from thetahat.dynamics.routine import Routine
 from thetahat.dynamics.solver.explicit import combination
 from thetahat.dynamics.solver.layout import Layout
 from thetahat.dynamics.solver.problem import Problem, Reader, update
-from thetahat.kernel.compiled.code import INTEGER, REAL, Value, Variable
-from thetahat.kernel.compiled.maths import multiply_add
+from thetahat.kernel.compiled.code import INTEGER, Value, Variable
+from thetahat.kernel.compiled.maths import horner
 
 _MIDDLE = (
     -12715105075 / 11282082432,
@@ -33,7 +33,7 @@ class Delayed(Problem):
     def __init__(self, code: Routine, system: Layout) -> None:
         super().__init__(code, system, 1)
         self.record = 2 + _COEFFICIENTS * system.states * system.blocks
-        steps = self.most_steps(code.rows.convert("sitofp", REAL)).convert("fptosi", INTEGER) + 1
+        steps = self.most_steps(code.rows.real()).convert("fptosi", INTEGER) + 1
         self.store, self.marks = code.memory(steps * self.record), code.memory(len(system.delays) + 1, kind=INTEGER)
 
     def start(self, first_row: Reader) -> None:
@@ -62,16 +62,16 @@ class Delayed(Problem):
                 step = store + marks[k] * self.record
                 share = (then - step[0]) * step[1]
                 for i in code.each(size):
-                    found[i] = _horner(share, [step[i * _COEFFICIENTS + 2 + j] for j in range(_COEFFICIENTS)])
+                    found[i] = horner(share, [step[i * _COEFFICIENTS + 2 + j] for j in range(_COEFFICIENTS)])
                 for i in code.each(self.system.states * (self.system.blocks > 1)):
                     slopes = [j * step[i * _COEFFICIENTS + 2 + j] for j in range(1, _COEFFICIENTS)]
-                    found[i + size] = _horner(share, slopes) * step[1]
+                    found[i + size] = horner(share, slopes) * step[1]
 
     def _step_at(self, code: Program, then: Value, store: Memory, mark: Variable, last: Value) -> Value:
         with code.while_any(lambda: (mark.get() > 0) & (store[mark.get() * self.record] > then)):
             mark.set(mark.get() - 1)
         with code.while_any(lambda: (mark.get() < last) & (store[lesser(mark.get() + 1, last) * self.record] <= then)):
-            mark.set(mark.get() + 1)
+            mark.add(1)
         return mark.get()
 
     def remember(self, taken: Value, h: Value, slopes: list[Memory], new: Memory) -> None:
@@ -85,7 +85,3 @@ class Delayed(Problem):
                 powers = self.y[i], first, 3 * rise - 2 * first - last + bulge, first + last - 2 * (rise + bulge), bulge
                 for j, coefficient in enumerate(powers):
                     step[i * _COEFFICIENTS + 2 + j] = coefficient
-
-
-def _horner(x: Value, coefficients: list[Value]) -> Value:
-    return multiply_add(_horner(x, coefficients[1:]), x, coefficients[0]) if coefficients[1:] else coefficients[0]

@@ -14,7 +14,7 @@ from thetahat.dynamics.solver.field import Field
 from thetahat.dynamics.solver.implicit import Implicit
 from thetahat.dynamics.solver.layout import Layout
 from thetahat.dynamics.solver.problem import Problem, update
-from thetahat.kernel.compiled.code import INTEGER, REAL, Value, Variable
+from thetahat.kernel.compiled.code import INTEGER, Value, Variable
 
 
 class _Lanes:
@@ -45,7 +45,7 @@ class _Lanes:
                 with code.while_any(
                     lambda: (turn.get() <= last) & (earlier(self._row(point, lesser(turn.get(), last))) > 0)
                 ):
-                    turn.set(turn.get() + 1)
+                    turn.add(1)
                 self.points[lane], self.firsts[lane], self.counts[lane] = point, first, turn.get() - first
                 self.longest.set(greater(self.counts[lane], self.longest.get()))
                 self.filled.set(lane + 1)
@@ -112,7 +112,7 @@ class _Driver:
         lanes.move_to(0, problem.lanes)
         for k in self.code.each(self.system.inputs):
             problem.known[k] = lanes.argument(k + layout.LEADING)
-        problem.begin(lanes.argument, end, lanes.across(lambda lane: lanes.counts[lane].convert("sitofp", REAL)))
+        problem.begin(lanes.argument, end, lanes.across(lambda lane: lanes.counts[lane].real()))
         self.times[0] = problem.now.get()
         self.passed.set(problem.number(-math.inf))
         for method in self.methods:
@@ -146,7 +146,7 @@ class _Driver:
                 here = going.get() & problem.known[inputs[k]].equals(stop.get())
                 with code.when(here.any()):
                     self._shift(here, blocks[k], side.get(), 1)
-                    self._jump(here, k.convert("sitofp", REAL))
+                    self._jump(here, k.real())
                     self._shift(here, blocks[k], problem.number(1), -1)
                     # One switch may be listed twice, if it is written in two ways, and must count only once.
                     update(side, here & (blocks[k] > 0), 1)

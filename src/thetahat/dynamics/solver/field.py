@@ -28,13 +28,9 @@ def _runs(code: Program, count: Count) -> Iterator[Run]:
     return map(Run, code.each(count, 0, WIDTH))
 
 
-def _real(count: Value) -> Value:
-    return count.convert("sitofp", REAL)
-
-
 def _numbers(code: Program, run: Run) -> Value:
     """The positions in a run."""
-    return _real(run.first) + code.vector([code.literal(lane) for lane in range(WIDTH)])
+    return run.first.real() + code.lane_numbers(WIDTH).real()
 
 
 class _Grid:
@@ -50,9 +46,9 @@ class _Grid:
     def lay_out(self, left: Value, right: Value) -> None:
         code, nodes, x = self.code, self.nodes, self.places
         for j in code.each(nodes):
-            wave = maths.sin(math.pi / 2 * _real(j) / _real(nodes - 1))
+            wave = maths.sin(math.pi / 2 * j.real() / (nodes - 1).real())
             x[j] = left + (right - left) * wave * wave
-            self.weights[j] = _real(1 - 2 * (j & 1)) * (j.equals(0) | j.equals(nodes - 1)).select(0.5, 1)
+            self.weights[j] = (1 - 2 * (j & 1)).real() * (j.equals(0) | j.equals(nodes - 1)).select(0.5, 1)
         for i in code.each(nodes):
             first, second = self.matrix + i, self.matrix + (i + nodes)
             self._fill_row(first, i, lambda j: self.weights[j] / self.weights[i] / (x[i] - x[j]))
@@ -63,7 +59,7 @@ class _Grid:
         total = Variable(self.code.literal(0))
         for j in self.code.each(self.nodes):
             row[2 * self.nodes * j] = value = j.equals(i).select(0, element(j))
-            total.set(total.get() + value)
+            total.add(value)
         row[2 * self.nodes * i] = -total.get()
 
     def _condition(self, u: Memory, kind: int, side: int, wanted: Value) -> tuple[Value, Value, Value]:
@@ -138,7 +134,7 @@ class Field(Problem):
     def start(self, first_row: Reader) -> None:
         """y is the initial curves' Chebyshev series. Their values at the nodes would misplace a jump between two."""
         code, grid, nodes = self.code, self.grid, self.grid.nodes
-        left, right, samples = first_row(layout.LEFT), first_row(layout.RIGHT), _real(_SAMPLES * nodes)
+        left, right, samples = first_row(layout.LEFT), first_row(layout.RIGHT), (_SAMPLES * nodes).real()
         grid.lay_out(left, right)
         self.known[self.system.time] = self.now.get()
         for i in code.each(self.size):
@@ -157,7 +153,7 @@ class Field(Problem):
                 wave.set(following)
         for k in code.each(nodes):
             for run in self.along(nodes):
-                self.scratch[run] = maths.cos(math.pi * _real(k) * _numbers(code, run) / _real(nodes - 1))
+                self.scratch[run] = maths.cos(math.pi * k.real() * _numbers(code, run) / (nodes - 1).real())
             for curve in code.each(self.count):
                 term = code.fold(self.series[k + curve * nodes], operator.add) * (k > 0).select(2, 1) / samples
                 self.add_multiple(self.y + curve * nodes, term, self.scratch, nodes)
@@ -183,7 +179,7 @@ class Field(Problem):
     def _sum(self, terms: Callable[[Run], Value]) -> Value:
         total = Variable(self.code.literal(0, REAL, WIDTH))
         for run in self.along(self.nodes):
-            total.set(total.get() + terms(run))
+            total.add(terms(run))
         return self.code.fold(total.get(), operator.add)
 
 

@@ -11,7 +11,7 @@ import math
 from thetahat.dynamics.program import greater, lesser
 from thetahat.dynamics.solver.problem import Problem, update
 from thetahat.kernel.compiled import maths
-from thetahat.kernel.compiled.code import INTEGER, REAL, Value, Variable
+from thetahat.kernel.compiled.code import INTEGER, Value, Variable
 
 # Euler steps in each row of the table. It grows faster than 2, 3, 4, ... so that rounding is amplified less.
 _SUBSTEPS = 2, 3, 4, 5, 7, 9, 12, 16
@@ -79,7 +79,7 @@ class Implicit:
         self._invert(h)
         problem.copy(problem.y, self.z)
         for substep in self.code.each(count.convert("fptosi", INTEGER) + 1, 1):
-            time = problem.now.get() + substep.convert("sitofp", REAL) * h - problem.margin.get()
+            time = problem.now.get() + substep.real() * h - problem.margin.get()
             problem.rates(time, self.z, self.slopes, problem.system.blocks)
             for j in self.code.each(n):
                 for block in self.code.each(problem.system.blocks):
@@ -98,8 +98,8 @@ class Implicit:
         error = problem.variable(0)
         for j in self.code.each((row > 0).select(self.code.integer(problem.states), 0)):
             scaled = (table[j] - table[size + j]) / problem.allowed(j, table[j])
-            error.set(error.get() + scaled * scaled)
-        return error.get() / self.code.integer(problem.nodes).convert("sitofp", REAL)
+            error.add(scaled * scaled)
+        return error.get() / self.code.integer(problem.nodes).real()
 
     def _step(self, stepping: Value, step: Value, end: Value) -> None:
         """The next order is the one that promises the least work."""
@@ -108,7 +108,7 @@ class Implicit:
         error, best_rate, best_row, last_row, dearer = map(problem.variable, (math.inf, 0, 2, 0, 1))
         best_step = Variable(step / 5)
         with code.while_any(going.get) as lanes:
-            number = code.spread(row.get().convert("sitofp", REAL), problem.lanes)
+            number = code.spread(row.get().real(), problem.lanes)
             self._euler(step, self.substeps[row.get()])
             update(error, lanes, self._extend(row.get(), lanes))
             work.set(work.get() + self.substeps[row.get()] + 3)
@@ -120,7 +120,7 @@ class Implicit:
             update(last_row, lanes, number)
             update(dearer, lanes, 1 + (self.substeps[row.get() + 1] + 3) / work.get())
             going.set(finite & ((number < 2) | (error.get() > 1)) & (number < lesser(self.order.get() + 1, _ROWS - 1)))
-            row.set(row.get() + 1)
+            row.add(1)
 
         taken = problem.settle(stepping, error.get(), step, end)
         problem.copy(self.table, problem.y, taken)

@@ -38,7 +38,7 @@ class Problem:
         self.states = nodes * system.states
         self.size = self.states * system.blocks
         self.tolerance = code.argument(layout.TOLERANCE, 0)(0)
-        self._root = code.intrinsic("sqrt", self.tolerance)
+        self._root = self.tolerance.sqrt()
         self.known = self.memory(system.past(len(system.delays)))
         self.y, self.slopes, self.scratch = (self.memory(self.size) for _ in range(3))
         self.peaks = self.memory(self.states)
@@ -90,7 +90,7 @@ class Problem:
 
     def most_steps(self, rows: Value) -> Value:
         """A solution that needs more swings far faster than its rows could show, and is given up."""
-        steps = (40 + 4 * lesser(rows, 100)) / self.code.intrinsic("sqrt", self._root) + 20 * rows
+        steps = (40 + 4 * lesser(rows, 100)) / self._root.sqrt() + 20 * rows
         return steps * (4 if "pace" in self.system.formulas else 1)
 
     def begin(self, first_row: Reader, end: Value, rows: Value) -> None:

@@ -66,6 +66,10 @@ class Value:
     def convert(self, instruction: str, kind: str) -> Value:
         return self.code.emit(f"{instruction} {self} to {_type(kind, self.lanes)}", kind, self.lanes)
 
+    def real(self) -> Value:
+        """An integer as a real."""
+        return self.convert("sitofp", REAL)
+
     def shifted_down(self, bits: int) -> Value:
         """As `>>` does to an unsigned integer."""
         return self.code.binary("lshr", self, bits)
@@ -173,6 +177,9 @@ class Code:
             result = self.emit(f"insertelement {result}, {element}, i32 {lane}", result.kind, result.lanes)
         return result
 
+    def lane_numbers(self, lanes: int) -> Value:
+        return Value(self, f"<{', '.join(f'{INTEGER} {lane}' for lane in range(lanes))}>", INTEGER, lanes)
+
     def spread(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
             return value
@@ -225,12 +232,14 @@ class Code:
         self.write(f"br label %{after}\n{after}:")
 
     @contextmanager
-    def as_long_as(self, condition: Callable[[], Value]) -> Iterator[None]:
-        test = self._label()
+    def while_any(self, condition: Callable[[], Value]) -> Iterator[Value]:
+        """Repeat while the condition holds in some lane. The body is told in which."""
+        test, body, after = self._label(), self._label(), self._label()
         self.write(f"br label %{test}\n{test}:")
-        with self.when(condition()):
-            yield
-            self.write(f"br label %{test}\n{self._label()}:")
+        holds = condition()
+        self.write(f"br {holds.any()}, label %{body}, label %{after}\n{body}:")
+        yield holds
+        self.write(f"br label %{test}\n{after}:")
 
     @contextmanager
     def loop(self, start: Value | int, stop: Value, step: int = 1) -> Iterator[Value]:

@@ -89,6 +89,4 @@ class Rows:
     left: Value
 
     def mask(self, value: Value, padding: Operand) -> Value:
-        code = value.code
-        lanes = code.vector([code.literal(lane, INTEGER) for lane in range(LANES)])
-        return (lanes < self.left).select(value, padding)
+        return (value.code.lane_numbers(LANES) < self.left).select(value, padding)

@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 
-from thetahat.kernel.compiled.code import REAL, SHORT, Operand, Value, Variable, bits_of
+from thetahat.kernel.compiled.code import SHORT, Operand, Value, Variable, bits_of
 
 # log 2 in two parts. The first ends in 21 zero bits, so its product with any exponent is exact.
 _LOG_2 = 0.6931471803691238, 1.9082149292705877e-10
@@ -26,8 +26,8 @@ def exact_multiply_add(a: Value, b: Operand, c: Operand) -> Value:
     return a.code.intrinsic("fma", a, b, c)
 
 
-def _horner(x: Value, coefficients: Sequence[float]) -> Value:
-    total = x.code.literal(coefficients[-1], REAL, x.lanes)
+def horner(x: Value, coefficients: Sequence[Operand]) -> Value:
+    total = x.code.alike(x, coefficients[-1])[1]
     for coefficient in reversed(coefficients[:-1]):
         total = multiply_add(total, x, coefficient)
     return total
@@ -36,7 +36,7 @@ def _horner(x: Value, coefficients: Sequence[float]) -> Value:
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Even and odd terms apart: two short chains of dependent instructions finish sooner than one long one."""
     square = x * x
-    return multiply_add(_horner(square, coefficients[1::2]), x, _horner(square, coefficients[::2]))
+    return multiply_add(horner(square, coefficients[1::2]), x, horner(square, coefficients[::2]))
 
 
 def clamp(x: Value, lowest: float, highest: float) -> Value:
@@ -96,7 +96,7 @@ def _split_log(x: Value) -> tuple[Value, Value]:
 
 def _real(integer: Value) -> Value:
     # Most processors convert only 32-bit integers in vectors.
-    return integer.convert("trunc", SHORT).convert("sitofp", REAL)
+    return integer.convert("trunc", SHORT).real()
 
 
 def _log_parts(k: Value, f: Value) -> tuple[Value, Value]:

@@ -23,7 +23,7 @@ def _converged(op: Fraction, args: list[Value], wanted: Value) -> Value:
     def unfinished() -> Value:
         return (wanted & (abs(change.get()) > _CONVERGED * abs(total.get()))).any() & (m.get() < _MOST_TERMS)
 
-    with code.as_long_as(unfinished):
+    with code.while_any(unfinished):
         m.add(1)
         numerator, denominator = op.terms(m.get(), *args)
         carried = numerator * ratio.get()
@@ -57,7 +57,7 @@ def print_routine(op: Piecewise, is_known: Callable[[Op], bool], apply: Callable
 
     with code.loop(0, count, _WIDTH) as first:
         given = {leaf: cells.load(first + stride * i, _WIDTH) for i, leaf in enumerate(leaves)}
-        left = Variable((code.vector([code.literal(i, INTEGER) for i in range(_WIDTH)]) < count - first).select(1, 0))
+        left = Variable((code.lane_numbers(_WIDTH) < count - first).select(1, 0))
         for pieces in (op.quick, op.pieces):
             with code.when(left.get().differs(0).any()):
                 found = dict(given)

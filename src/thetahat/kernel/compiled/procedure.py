@@ -40,7 +40,7 @@ class Lanes:
 
     @property
     def positions(self) -> Value:
-        return self.first + _lane_numbers(self.first.code)
+        return self.first + self.first.code.lane_numbers(WIDTH)
 
 
 @dataclass(frozen=True)
@@ -81,14 +81,6 @@ def room(vectors: int) -> Array:
     return np.empty((1, vectors, WIDTH))
 
 
-def _lane_numbers(code: Code) -> Value:
-    return Value(code, f"<{', '.join(f'{INTEGER} {lane}' for lane in range(WIDTH))}>", INTEGER, WIDTH)
-
-
-def real(integer: Value) -> Value:
-    return integer.convert("sitofp", REAL)
-
-
 def each(stop: Value, step: int = 1, *, start: Value | int = 0) -> Iterator[Value]:
     """The body of a `for` over this becomes a loop."""
     with stop.code.loop(start, stop, step) as i:
@@ -97,7 +89,7 @@ def each(stop: Value, step: int = 1, *, start: Value | int = 0) -> Iterator[Valu
 
 def vectors(stop: Value) -> Iterator[Lanes]:
     for first in each(stop, WIDTH):
-        yield Lanes(first, _lane_numbers(stop.code) < stop - first)
+        yield Lanes(first, stop.code.lane_numbers(WIDTH) < stop - first)
 
 
 def summed(stop: Value, term: Callable[[Value], Value], lanes: int = 1, *, start: Value | int = 0) -> Value:
