@@ -23,7 +23,7 @@ def table(text, **options):
 
 
 def numbers(found):
-    return {name: found.numbers(name) for name in found.names if found.kind(name) in ("number", "boolean")}
+    return {name: found.numbers(name) for name in found.names if found.kind(name) not in ("text", "date")}
 
 
 READABLE = {

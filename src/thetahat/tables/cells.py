@@ -24,6 +24,11 @@ _DATE = re.compile(
     r"(?i)(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d){1,2}|\d{4}年\d\d?月\d\d?日"
     rf"|\d\d?[- ]{_MONTH}[- ](?:\d\d){{1,2}}|{_MONTH} \d\d?,? \d{{4}})(?:[ T]\d.*)?"
 )
+_LIMIT = re.compile(r"(?:(?P<below>[<＜]=?|=<|[≤⩽≦])|[>＞]=?|[≥⩾≧])\s*")
+_NONDETECT = re.compile(
+    r"(?i)[<>≤≥]=? ?[a-z][a-z. ]*|n\.? ?d\.?|bdl|blq|bql|blod|b?loq|lod|tntc|not detected|non-?detect|未检出"
+)
+_BAND = re.compile(r"\d[\d.,]* ?(?:[-–]|to) ?<?\d[\d.,]*|\d+ ?\+")
 _SPOILED = re.compile(r"[<>~≤≥≈]=? ?-?[\d.].*|-?\d*[.,]\d+[^\w\s]+|#[A-Z/0]+[!?]|#N/A")
 _DOUBTFUL = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -88,12 +93,30 @@ def parse_number(text: str, decimal: str) -> tuple[float, str] | None:
     return (value, unit) if math.isfinite(value) else None
 
 
+def split_limit(text: str) -> tuple[int, str]:
+    """The side on which the value lies (-1 for <0.5, 1 for >100, 0 if it is exact), and the rest of the text."""
+    match = _LIMIT.match(text)
+    return (-1 if match["below"] else 1, text[match.end() :]) if match else (0, text)
+
+
+def is_nondetect(text: str) -> bool:
+    """Whether it says that a value is censored without giving the limit, as <LOD or ND does."""
+    return _NONDETECT.fullmatch(text) is not None
+
+
+def is_band(text: str) -> bool:
+    """Whether it names a class of values, as 18-64 or 65+ does."""
+    return _BAND.fullmatch(text) is not None
+
+
 def is_number(text: str) -> bool:
+    """Whether it is a number under either decimal mark, exact or censored."""
+    text = split_limit(text)[1]
     return bool(parse_number(text, ".") or parse_number(text, ","))
 
 
 def is_spoiled_number(text: str) -> bool:
-    """Whether it stands for a number without being one, as <0.5, 1.2* or #DIV/0! does."""
+    """Whether it stands for a number without being one, as ~0.5, 1.2* or #DIV/0! does."""
     return _SPOILED.fullmatch(text) is not None
 
 
@@ -111,7 +134,7 @@ def decimal_marks(texts: Iterable[str]) -> set[str]:
     marks = set()
     for text in texts:
         if "." in text or "," in text:
-            point, comma = parse_number(text, "."), parse_number(text, ",")
+            point, comma = (parse_number(split_limit(text)[1], mark) for mark in ".,")
             if bool(point) != bool(comma):
                 marks.add("." if point else ",")
     return marks

@@ -14,12 +14,21 @@ from thetahat.arrays import Array
 from thetahat.tables import cells
 from thetahat.tables.cells import Notation
 
-Kind = Literal["number", "boolean", "text", "date"]
+Kind = Literal["number", "boolean", "text", "date", "censored"]
 Levels = tuple[Array, tuple[str, ...]]
 
 _CODE = re.compile(r"\|(?:0\d+|\d{16,})\|")
 _NARROW = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}  # Full-width forms to ASCII.
 _DATE_ADVICE = "is a date, not a number; convert the column first, for instance to years or to days from the start"
+_CENSORED = (
+    "is censored, and a column with censored values can only be the response of a model; "
+    "to use it in another way, replace such cells with numbers, or write C(...) for categories"
+)
+_NONDETECT = (
+    "is a censored value with no limit, and leaving it out would bias the fit; write the limit in the cell, as <0.5, "
+    "or give the two ends in columns and fit between(lower, upper). Use the option na only if it means not measured"
+)
+_MOST_BANDS = 8  # A survey's question seldom has more classes.
 
 
 class CellError(Exception):
@@ -36,6 +45,12 @@ class Column(Protocol):
     def levels(self) -> Levels: ...
     def take(self, rows: Array) -> "Column": ...
     def for_frame(self) -> Any: ...
+
+
+class CensoredColumn(Column, Protocol):
+    """What a column of kind "censored" adds."""
+
+    def bounds(self) -> tuple[Array, Array]: ...
 
 
 class TypedColumn:
@@ -95,7 +110,10 @@ def from_cells(texts: list[str], notation: Notation) -> Column:
 
 
 class _Reading(NamedTuple):
-    """What each distinct text means. `problems` maps the index of one that is no number to the reason."""
+    """What each distinct text means. `problems` maps the index of one that is no number to the reason.
+
+    The value of a censored cell is its limit.
+    """
 
     kind: Kind
     values: Array
@@ -121,10 +139,20 @@ class TextColumn:
         return "text" if self.categorical else self._reading.kind
 
     def numbers(self) -> Array:
-        rows = self._unread_rows()
-        if len(rows):
+        return self._values(self._reading.problems)
+
+    def bounds(self) -> tuple[Array, Array]:
+        problems = self._reading.problems
+        values = self._values({code: problem for code, problem in problems.items() if problem != _CENSORED})
+        sides = np.zeros(len(self.texts) + 1, np.int8)
+        sides[list(problems)] = [cells.split_limit(self.texts[code])[0] for code in problems]
+        sides = sides[self.codes]
+        return np.where(sides < 0, -np.inf, values), np.where(sides > 0, np.inf, values)
+
+    def _values(self, problems: dict[int, str]) -> Array:
+        if problems and len(rows := np.flatnonzero(np.isin(self.codes, list(problems)))):
             code = self.codes[rows[0]]
-            raise CellError(rows, self.texts[code], self._reading.problems[code])
+            raise CellError(rows, self.texts[code], problems[code])
         return np.append(self._reading.values, np.nan)[self.codes]
 
     def levels(self) -> Levels:
@@ -136,7 +164,8 @@ class TextColumn:
             codes, found = TypedColumn(self.numbers()).levels()
             return codes, tuple(next(self.texts[code] for code in used if truth[code] == int(bit)) for bit in found)
         if not self.categorical:
-            used = [code for code in used if not self._is_missing(self.texts[code], cells.MISSING)]
+            usual = cells.MISSING_NUMBER if self.kind == "censored" else cells.MISSING
+            used = [code for code in used if not self._is_missing(self.texts[code], usual)]
             used.sort(key=lambda code: cells.natural_key(self.texts[code]))
         # Texts that differ only in spacing, in width or in how an accent is stored are one level.
         index: dict[str, tuple[int, str]] = {}
@@ -169,7 +198,7 @@ class TextColumn:
             if self.kind == "boolean":
                 return TypedColumn(values == 1, np.isnan(values)).for_frame()
             return WrittenNumbers(values).for_frame()
-        if self.kind == "number":  # Kept as it was typed, so that using the column fails in the same way.
+        if self.kind in ("number", "censored"):  # Kept as it was typed, so that it is read again in the same way.
             return np.array([*(text or None for text in self.texts), None], dtype=object)[self.codes]
         codes, labels = self.levels()
         if self.categorical:
@@ -204,29 +233,45 @@ class TextColumn:
             values[list(present)] = [cells.TRUTH[text.casefold()] for text in present.values()]
             return _Reading("boolean", values, {})
         parsed, problems = _read_numbers(present, self.notation)
+        limits = [code for code in parsed if code in problems]
         values[list(parsed)] = list(parsed.values())
         values = without_sentinels(values, self.notation)
+        values[limits] = [parsed[code] for code in limits]  # With na=0.5, <0.5 is still a value.
         if not problems:
             return _Reading("number", values, {})
         counts = self._counts
         half = counts[list(present)].sum() / 2
         strays = [code for code in problems if not cells.is_number(present[code])]
+        nondetects = {code: _NONDETECT for code in strays if cells.is_nondetect(present[code])}
+        problems |= nondetects
         if parsed:  # However many results lie below a detection limit, they are no categories.
-            strays = [code for code in strays if not cells.is_spoiled_number(present[code])]
-        if counts[strays].sum() <= half:
-            return _Reading("number", values, problems)
+            strays = [code for code in strays if not (code in nondetects or cells.is_spoiled_number(present[code]))]
+        if counts[strays].sum() <= half and not _are_bands(list(present.values()), len(parsed) - len(limits)):
+            return _Reading("censored" if limits else "number", values, problems)
         dates = [code for code in problems if cells.is_date(present[code])]
         if counts[dates].sum() > half:
             return _Reading("date", values, problems | dict.fromkeys(dates, _DATE_ADVICE))
-        return _Reading("text", values, dict.fromkeys(problems, "is not a number: the column holds text"))
+        problems = dict.fromkeys(problems, "is not a number: the column holds text")
+        return _Reading("text", values, problems | (nondetects if len(nondetects) == len(present) else {}))
+
+
+def _are_bands(texts: list[str], exact: int) -> bool:
+    """Whether these distinct texts name classes, as <18, 18-64 and >65 do. `exact` of them are plain numbers."""
+    if exact > _MOST_BANDS:
+        return False
+    sides = {cells.split_limit(text)[0] for text in texts}
+    if bands := sum(map(cells.is_band, texts)):
+        return exact <= bands
+    return not exact and sides >= {-1, 1} and len(texts) <= _MOST_BANDS
 
 
 def _read_numbers(texts: dict[int, str], notation: Notation) -> tuple[dict[int, float], dict[int, str]]:
-    """Read texts under one decimal mark and one unit: the values, and the reasons for those that have none."""
+    """Read texts under one decimal mark and one unit: the values, and the reasons for those that are not exact."""
     if (plain := cells.plain_numbers(list(texts.values()), notation)) is not None:
         return dict(zip(texts, plain.tolist(), strict=True)), {}
+    split = {code: cells.split_limit(text) for code, text in texts.items()}
     readings = {
-        mark: {code: found for code, text in texts.items() if (found := cells.parse_number(text, mark))}
+        mark: {code: found for code, (_, text) in split.items() if (found := cells.parse_number(text, mark))}
         for mark in notation.decimal or ".,"
     }
     mark = max(readings, key=lambda mark: (len(readings[mark]), mark == notation.likely))
@@ -251,6 +296,8 @@ def _read_numbers(texts: dict[int, str], notation: Notation) -> tuple[dict[int, 
             problems[code] = "is not in the same unit as the rest of the column; write them all alike"
         else:
             values[code] = value
+            if split[code][0]:
+                problems[code] = _CENSORED
     return values, problems
 
 

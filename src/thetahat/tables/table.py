@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import DataError, unknown
 from thetahat.tables.cells import Notation
-from thetahat.tables.columns import CellError, Column, Kind, Levels, TextColumn, TypedColumn
+from thetahat.tables.columns import CellError, CensoredColumn, Column, Kind, Levels, TextColumn, TypedColumn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,7 +19,10 @@ NOTATION_ATTRIBUTE = "thetahat_notation"
 
 
 class Table:
-    """A column is converted when it is first used, so a fault in one that nobody uses is never raised."""
+    """A column is converted when it is first used, so a fault in one that nobody uses is never raised.
+
+    `notes` say what a reader of the result should know about how the source was read.
+    """
 
     def __init__(
         self,
@@ -28,7 +31,9 @@ class Table:
         locate: Callable[[int], str],
         notation: Notation,
         borrowed: bool = False,
+        notes: Iterable[str] = (),
     ) -> None:
+        self.notes = tuple(notes)
         self.names = tuple(columns)
         self.n_rows = n_rows
         self._makers = columns
@@ -49,14 +54,27 @@ class Table:
         try:
             return self.column(name).numbers()
         except CellError as error:
-            row, others = int(error.rows[0]), len(error.rows) - 1
-            text = error.text if len(error.text) <= 60 else error.text[:57] + "..."
-            message = f"{text!r} in column {name!r}, {self.locate(row)}, {error.problem}"
-            if others:
-                message += f" ({others} more in this column)"
-            elif " of " in self.locate(row) and row in (0, self.n_rows - 1):
-                message += "; the option skip leaves out a title, a row of units or a footer"
-            raise DataError(message) from None
+            raise self._located(name, error) from None
+
+    def bounds(self, name: str) -> tuple[Array, Array]:
+        """The lower and upper ends of each cell: equal if it is exact, infinite at an open end, NaN if missing."""
+        if self.kind(name) != "censored":
+            values = self.numbers(name)
+            return values, values
+        try:
+            return cast(CensoredColumn, self.column(name)).bounds()
+        except CellError as error:
+            raise self._located(name, error) from None
+
+    def _located(self, name: str, error: CellError) -> DataError:
+        row, others = int(error.rows[0]), len(error.rows) - 1
+        text = error.text if len(error.text) <= 60 else error.text[:57] + "..."
+        message = f"{text!r} in column {name!r}, {self.locate(row)}, {error.problem}"
+        if others:
+            message += f" ({others} more in this column)"
+        elif " of " in self.locate(row) and row in (0, self.n_rows - 1) and "censored" not in error.problem:
+            message += "; the option skip leaves out a title, a row of units or a footer"
+        return DataError(message)
 
     def levels(self, name: str) -> Levels:
         """A column as int64 codes, -1 for missing, into the labels that occur in it."""
@@ -83,18 +101,20 @@ class Table:
         rows = np.asarray(indices)
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
         columns = {name: partial(self._taken, name, rows) for name in self.names}
-        return Table(columns, len(rows), lambda row: self.locate(rows[row] % self.n_rows), self._notation)
+        return Table(
+            columns, len(rows), lambda row: self.locate(rows[row] % self.n_rows), self._notation, notes=self.notes
+        )
 
     def with_columns(self, other: "Table") -> "Table":
         """These rows with the columns of another table added, or put in place of those of the same name."""
         makers = {name: partial(table.column, name) for table in (self, other) for name in table.names}
-        return Table(makers, self.n_rows, self._locate, self._notation)
+        return Table(makers, self.n_rows, self._locate, self._notation, notes=dict.fromkeys(self.notes + other.notes))
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
 
         frame = pd.DataFrame({name: self.column(name).for_frame() for name in self.names})
-        if any(self.kind(name) == "number" and frame[name].dtype.kind == "O" for name in self.names):
+        if any(self.kind(name) in ("number", "censored") and frame[name].dtype.kind == "O" for name in self.names):
             # Numbers left as text must be read under the same rules if the frame comes back.
             frame.attrs[NOTATION_ATTRIBUTE] = asdict(self._notation) | {"na": sorted(self._notation.na)}
         return frame
