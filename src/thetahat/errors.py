@@ -1,12 +1,25 @@
 """The errors that users catch, and the phrases that their messages share."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
+# Controls, line breaks, and the marks that reverse the direction of the text after them.
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spell out the characters that would act on a terminal instead of showing, apart from those to `keep`."""
+    return _CONTROL.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
+
 
 class Error(Exception):
-    """Base of every error that thetahat raises on purpose."""
+    """Base of every error that thetahat raises on purpose. Its message is safe to print, whatever it quotes."""
+
+    def __str__(self) -> str:
+        # Terminals ignore a zero byte, with which a batch marks the rows that it will name later.
+        return printable(super().__str__(), keep="\n\0")
 
 
 class DataError(Error, ValueError):

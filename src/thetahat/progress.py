@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
+from thetahat.errors import printable
+
 _PATIENCE_SECONDS = 0.5
 _bar_shown = ContextVar("bar_shown", default=False)
 
@@ -24,7 +26,7 @@ def _bar(description: str, total: float | None) -> Iterator[Callable[[float], No
     token = _bar_shown.set(True)
     try:
         with Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
-            row = display.add_task(description, total=total)
+            row = display.add_task(printable(description), total=total)
             yield lambda done: display.update(row, completed=done)
     finally:
         _bar_shown.reset(token)

@@ -111,7 +111,7 @@ def test_a_density_with_no_finite_mass_is_an_error():
 
 
 def test_the_result_prints_summarises_plots_and_converts():
-    fit = th.sample(log_density, MEAN, names="abc", seed=0)
+    fit = th.sample(log_density, MEAN, names=["a", "b", "c"], seed=0)
     assert "independence" in repr(fit)
     assert list(fit.summary().index) == ["a", "b", "c"]
     assert fit.interval("b").lower == pytest.approx(-2 - 1.96 * math.hypot(0.9, 0.3), abs=0.25)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from thetahat.api.request import BATCH_KEYWORDS, Request, by_name
+from thetahat.api.request import BATCH_KEYWORDS, Request
 from thetahat.errors import DataError, Error, FitError, ModelError, NotApplicableError, listing
 from thetahat.estimators import CORE, ESTIMATORS, find_estimator
 from thetahat.estimators.base import Estimator
@@ -13,6 +13,7 @@ from thetahat.estimators.single import estimate_one
 from thetahat.inference.solution import Solution
 from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import Model
+from thetahat.options import checks_options
 from thetahat.results.comparison import Comparison
 from thetahat.results.fit import Fit
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from thetahat.results.fits import Fits
 
 
+@checks_options
 def fit(
     data: Any,
     model: Any,
@@ -89,6 +91,7 @@ def _fit_each(series: Series, request: Request, method: str | None) -> Fits:
     return outcome
 
 
+@checks_options
 def compare(
     data: Any,
     model: Any,
@@ -105,12 +108,11 @@ def compare(
     """
     batch = batch_keywords(options)
     request = Request.of(model, options)
-    names = [methods] if isinstance(methods, str) else methods
-    estimators = CORE if names is None else [find_estimator(name) for name in dict.fromkeys(names)]
+    estimators = CORE if methods is None else [find_estimator(name) for name in dict.fromkeys(methods)]
     if not estimators:
         raise ModelError(f"methods is empty; choose from {listing(ESTIMATORS, 'or')}")
     check_options(request, estimators)
-    known = {} if truth is None else by_name("truth", truth)
+    known = dict(truth or {})
     if batch:
         return _compare_each(many_series(data, request, batch), request, estimators, known)
     bound = request.bind(data)

@@ -22,6 +22,7 @@ from thetahat.inference.solution import Solution
 from thetahat.model.binding import bind
 from thetahat.model.bound import Exceedances, Model
 from thetahat.model.dynamic.description import PLACE_IN_SERIES
+from thetahat.options import checks_options
 from thetahat.output.archive import read_archive
 from thetahat.output.store import from_record, options_from
 from thetahat.results.comparison import Comparison
@@ -36,14 +37,13 @@ from thetahat.tables.cells import Notation
 from thetahat.tables.columns import CellError, Column, Kind, Levels, TypedColumn
 
 
+@checks_options
 def load(path: str | os.PathLike[str]) -> Any:
     """Open what `save` wrote. The result answers every query as the original did. Nothing in the file is executed.
 
     Raises:
         DataError: The file is missing, damaged, no saved result, or from a newer release.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise DataError(f"load needs the path of a saved result, not {type(path).__name__}")
     with read_archive(path) as contents:
         if contents["kind"] not in _READERS:
             raise DataError(f"it holds a {contents['kind']}, which this release does not know; upgrade thetahat")

@@ -23,6 +23,7 @@ from thetahat.inference.ranking import aicc, check_comparable
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.degeneracy import heavy_ties
+from thetahat.options import checks_options
 from thetahat.progress import task
 from thetahat.results.fit import Fit
 from thetahat.results.ranking import Ranking
@@ -36,6 +37,7 @@ _SMALL_COUNT, _FEW_VALUES = 30, 150
 _SLOT, _PILE = "...", 3
 
 
+@checks_options
 def rank(
     data: Any,
     families: Iterable[str] | Mapping[str, str] | None = None,
@@ -63,8 +65,6 @@ def rank(
     """
     if options.pop("method", None) not in (None, MLE.name):
         raise ModelError("rank compares maximum likelihoods, so it takes no other method; refit the best with fit")
-    if discrete not in (None, True, False) or not isinstance(response, str | None):
-        raise ModelError('discrete must be True or False, and response must be text, such as "survival(time, event)"')
     batch = batch_keywords(options)
     request = Request.of("normal", options)
     check_options(request, [MLE])
@@ -119,6 +119,7 @@ def _rank_each(series: Series, request: Request, families: Any, response: str | 
     return rankings
 
 
+@checks_options
 def lr_test(a: Any, b: Any) -> Any:
     """Test the smaller of two nested maximum-likelihood fits of the same data against the larger.
 
@@ -135,10 +136,8 @@ def lr_test(a: Any, b: Any) -> Any:
 
 
 def _named(families: Any) -> dict[str, str]:
-    if isinstance(families, str) or not isinstance(families, Iterable):
-        families = [families]
     pairs = list(families.items()) if isinstance(families, Mapping) else [(text, text) for text in families]
-    if not pairs or not all(isinstance(each, str) for pair in pairs for each in pair):
+    if not pairs:
         raise ModelError('families must list one or more families or model texts, such as ["gamma", "weibull"]')
     return {"; ".join(filter(None, map(str.strip, name.splitlines()))): text for name, text in pairs}
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import os
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
 from typing import Any
 
 from thetahat.errors import ModelError, unknown
@@ -16,6 +14,7 @@ from thetahat.kernel.cuda.device import check_job
 from thetahat.model.binding import RowOptions, bind
 from thetahat.model.blueprint import Blueprint, Wording
 from thetahat.model.bound import Model
+from thetahat.options import checked
 from thetahat.tables import READ_OPTIONS, Table, as_table
 
 _WORDING = ("priors", "fixed", "column", "threshold", "family", "link", "series")
@@ -33,25 +32,12 @@ _WHOLE = {
     "warmup": (0, 100_000_000),
     "threads": (1, 4096),
 }
-_TEXT = ("column", "family", "link", "series", "counts", "missing", "where", "backend", "search", "sampler")
 
 
-def whole_number(name: str, value: Any, least: int, most: int) -> int:
-    is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
-    if isinstance(value, bool) or not is_whole or not least <= value <= most:
+def in_range(name: str, value: int, least: int, most: int) -> int:
+    if not least <= value <= most:
         raise ModelError(f"{name} must be a whole number from {least:,} to {most:.3g}, not {value!r}")
-    return int(value)
-
-
-def finite_number(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or not math.isfinite(value):
-        raise ModelError(f"{name} must be a finite number, not {value!r}")
-    return float(value)
-
-
-def checked_seed(seed: Any) -> int:
-    """With no seed a fresh one is drawn, which the result records."""
-    return secrets.randbelow(2**31) if seed is None else whole_number("seed", seed, *_WHOLE["seed"])
+    return value
 
 
 def model_text(model: Any) -> str:
@@ -68,28 +54,13 @@ def model_text(model: Any) -> str:
     return model
 
 
-def by_name(option: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
-        raise ModelError(f"{option} must be a dict by parameter name, not {value!r}")
-    return dict(value)
-
-
 def _checked(name: str, value: Any) -> Any:
     if name not in KEYWORDS:
         raise ModelError(unknown("option", name, [*KEYWORDS, *(each for each in BATCH_KEYWORDS if each != name)]))
-    if name in _WHOLE:
-        return whole_number(name, value, *_WHOLE[name])
-    if name in _TEXT and not isinstance(value, str):
-        raise ModelError(f"{name} must be text, not {type(value).__name__}")
-    if name == "per_year" and not finite_number(name, value) > 0:
+    value = checked(name, value)
+    if name == "per_year" and not value > 0:
         raise ModelError(f"per_year must be positive, not {value!r}")
-    if name in ("threshold", "per_year"):
-        return finite_number(name, value)
-    if name == "fixed":
-        return {key: finite_number(f"the fixed value of {key}", x) for key, x in by_name(name, value).items()}
-    if name == "priors" and not all(isinstance(text, str) for text in by_name(name, value).values()):
-        raise ModelError('each prior must be text, as in priors={"a": "normal(0, 5)"}; to fix a value, use fixed=')
-    return by_name(name, value) if name in ("priors", "start") else value
+    return in_range(name, value, *_WHOLE[name]) if name in _WHOLE else value
 
 
 @dataclass(frozen=True)
@@ -101,12 +72,14 @@ class Request:
 
     @classmethod
     def of(cls, model: Any, keywords: Mapping[str, Any]) -> Request:
-        checked = {name: _checked(name, value) for name, value in keywords.items() if value is not None}
-        if (device := checked.pop("device", "cpu")) not in ("cpu", "gpu"):
+        given = {name: _checked(name, value) for name, value in keywords.items() if value is not None}
+        if (device := given.pop("device", "cpu")) not in ("cpu", "gpu"):
             raise ModelError(unknown("device", device, ["cpu", "gpu"]))
-        if device == "gpu" and checked.setdefault("backend", "gpu") != "gpu":
-            raise ModelError(f'device="gpu" has a back end of its own; leave out backend={checked["backend"]!r}')
-        return cls(model_text(model), {**checked, "seed": checked_seed(checked.get("seed"))})
+        if device == "gpu" and given.setdefault("backend", "gpu") != "gpu":
+            raise ModelError(f'device="gpu" has a back end of its own; leave out backend={given["backend"]!r}')
+        if "seed" not in given:
+            given["seed"] = secrets.randbelow(2**31)
+        return cls(model_text(model), given)
 
     def _some(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: value for name, value in self.keywords.items() if name in names}

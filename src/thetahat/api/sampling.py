@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.algebra.expr import constant, symbol
-from thetahat.api.request import Request, finite_number
+from thetahat.api.request import Request
 from thetahat.arrays import Array
 from thetahat.errors import FitError, ModelError, unknown
 from thetahat.estimators.mcmc import MCMC, check_plan, sample_target
@@ -19,6 +19,7 @@ from thetahat.inference.solution import Solution
 from thetahat.model.blueprint import Blueprint, Parameter, Wording
 from thetahat.model.bound import Model
 from thetahat.model.inputs import Memory
+from thetahat.options import FINITE, checked, checks_options
 from thetahat.results.fit import Fit
 from thetahat.tables import Table
 from thetahat.tables.cells import Notation
@@ -28,6 +29,7 @@ _OPTIONS = (*MCMC.options, "seed", "threads")
 _MOST_NOISE = 0.01
 
 
+@checks_options
 def sample(
     log_density: Callable[[Any], Any],
     start: Any,
@@ -56,15 +58,13 @@ def sample(
     """
     for name in options.keys() - _OPTIONS:
         raise ModelError(unknown("option", name, [*_OPTIONS, "gradient", "vectorized", "names", "bounds"]))
-    if not callable(log_density) or not (callable(gradient) or gradient in (None, True, False)):
-        raise ModelError("the log-density and its gradient must be functions; for model text, use fit")
     point, labels, shape = _read_start(start, names)
     text = f"# the log-density {getattr(log_density, '__name__', type(log_density).__name__)}"
     request = Request.of(text, {**options, "sampler": sampler})
     settings = replace(request.options, start=dict(zip(labels, point.tolist(), strict=True)))
     check_plan(settings, len(labels))
     coordinates = Coordinates(_ranges(labels, bounds), {})
-    function = UserFunction(log_density, gradient or None, bool(vectorized), shape)
+    function = UserFunction(log_density, gradient or None, vectorized, shape)
     target = function_target(function, coordinates, labels, point)
     if sampler == "auto" and np.ptp([target.log_density(target.starts) for _ in range(3)]) > _MOST_NOISE:
         raise ModelError(
@@ -106,7 +106,7 @@ def _read_start(start: Any, names: Iterable[str] | None) -> tuple[Array, tuple[s
 
 def _ranges(names: tuple[str, ...], bounds: Any) -> tuple[Range, ...]:
     if bounds is not None and not isinstance(bounds, Mapping):
-        pairs = [bounds] if len(names) == 1 and np.ndim(bounds) == 1 else list(bounds)
+        pairs = [bounds] if len(names) == 1 and len(bounds) == 2 else list(bounds)
         if len(pairs) != len(names):
             raise ModelError(f"bounds has {len(pairs)} entries for {len(names)} parameters")
         bounds = dict(zip(names, pairs, strict=True))
@@ -115,9 +115,12 @@ def _ranges(names: tuple[str, ...], bounds: Any) -> tuple[Range, ...]:
     ranges = []
     for name in names:
         pair = (bounds or {}).get(name)
-        if pair is not None and np.shape(pair) != (2,):
+        if pair is not None and np.shape(np.array(pair, dtype=object)) != (2,):
             raise ModelError(f"the bounds of {name} must be (lower, upper), not {pair!r}")
         ends = zip((None, None) if pair is None else pair, (-math.inf, math.inf), strict=True)
-        lower, upper = (far if end in (None, far) else finite_number(f"a bound of {name}", end) for end, far in ends)
+        lower, upper = (
+            far if end is None or np.array_equal(end, far) else checked(f"a bound of {name}", end, FINITE)
+            for end, far in ends
+        )
         ranges.append(Range(symbol(name), constant(lower), constant(upper)))
     return tuple(ranges)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.api.request import Request, by_name, whole_number
+from thetahat.api.request import Request, in_range
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, listing
+from thetahat.errors import ModelError, listing, unknown
 from thetahat.inference.predictive import draw_priors, draw_responses, response_names
 from thetahat.model.arguments import check_arguments
 from thetahat.model.binding import RowOptions, blueprint_for, usable_rows
@@ -19,12 +19,15 @@ from thetahat.model.dynamic.description import is_dynamic, stochastic_column
 from thetahat.model.inputs import Memory, read_inputs
 from thetahat.model.observation import CENSORING
 from thetahat.model.syntax import Call, Index, names_in, parse, statements
+from thetahat.options import checks_options
 from thetahat.starts.priors import Prior
-from thetahat.tables import Table, as_table
+from thetahat.tables import READ_OPTIONS, Table, as_table
 
 _MOST_ROWS = 500_000_000
+_OPTIONS = ("priors", "fixed", "family", "link", "series", *READ_OPTIONS)
 
 
+@checks_options
 def simulate(
     model: Any,
     params: Mapping[str, float] | None = None,
@@ -48,12 +51,17 @@ def simulate(
     Returns:
         An array for a bare family, and otherwise a pandas data frame of the covariates and the responses.
     """
+    for name in options.keys() - _OPTIONS:
+        if options[name] is not None:
+            raise ModelError(f"in simulate: {unknown('option', name, [*_OPTIONS, 'params', 'n', 'data', 'seed'])}")
     request = Request.of(model, {"seed": seed, **options})
-    given = by_name("params", {} if params is None else params)
+    given = dict(params or {})
     covariates = None if data is None else request.table(data)
+    if data is None and (unused := request.keywords.keys() & READ_OPTIONS):
+        raise ModelError(f"the option {min(unused)} applies only to a file of covariates, given as data=")
     if n is None and covariates is None:
         raise ModelError("give n=, the number of values to draw, or data=, the covariates to draw them at")
-    rows = covariates.n_rows if n is None and covariates else whole_number("n", n, 1, _MOST_ROWS)
+    rows = covariates.n_rows if n is None and covariates else in_range("n", n or 0, 1, _MOST_ROWS)
     if covariates is not None and rows != covariates.n_rows:
         raise ModelError(f"n={n}, but the data have {covariates.n_rows:,} rows; give one of them")
     lines = statements(request.text)

@@ -12,7 +12,7 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError
 from thetahat.inference.answer import choose_kind, quick_kind
 from thetahat.inference.expressions import coefficients
-from thetahat.inference.interval import FIGURES, checked_level, percent
+from thetahat.inference.interval import FIGURES, percent
 from thetahat.inference.queries import every_interval
 from thetahat.inference.regression import sandwich
 from thetahat.inference.solution import Solution
@@ -88,8 +88,7 @@ def summarise(
     solution: Solution, *, level: float = 0.95, kind: str | None = None, robust: bool = False, quick: bool = False
 ) -> Summary:
     """`quick` is for printing: it takes Wald intervals where the profile would keep the reader waiting."""
-    level = checked_level(level)
-    key = "summary", level, kind and choose_kind(solution, kind), bool(robust), quick
+    key = "summary", level, kind and choose_kind(solution, kind), robust, quick
     if key not in solution.memo:
         solution.memo[key] = _summarise(solution, level, kind, robust, quick)
     return solution.memo[key]

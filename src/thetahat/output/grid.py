@@ -8,16 +8,11 @@ from html import escape
 
 from rich.cells import cell_len
 
+from thetahat.errors import printable
+
 WIDTH = 100
 _GAP = "  "
-# Controls, line breaks, and the marks that reverse the direction of the text after them.
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NUMBER = re.compile(r"([-+<>(]*(?:\d[\d,]*|inf)|-|)((?:\.\d+)?(?:e[-+]\d+)?[%)*]?)")
-
-
-def printable(text: str) -> str:
-    """Spell out the characters that would act on a terminal instead of showing."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def escaped(text: str) -> str:

@@ -67,7 +67,7 @@ def candidates_of(subject: Subject, at: At = None) -> list[Candidate]:
 
 
 def checked_bins(bins: int | None) -> int | None:
-    if bins is not None and (not isinstance(bins, int | np.integer) or not 1 <= bins <= 100_000):
+    if bins is not None and not 1 <= bins <= 100_000:
         raise ModelError(f"bins must be a whole number from 1 to 100,000, not {bins!r}")
     return bins
 

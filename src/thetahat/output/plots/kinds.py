@@ -114,7 +114,7 @@ def overview(subject: Subject) -> Sheet:
 
 
 def sheet_of(subject: Subject, name: str | None, options: dict[str, Any]) -> Sheet:
-    if name is not None and (not isinstance(name, str) or name not in KINDS):
+    if name is not None and name not in KINDS:
         raise ModelError(unknown("kind of plot", name, KINDS))
     kind = Kind(overview) if name is None else KINDS[name]
     if need := kind.lacks(subject, options.get("at")):

@@ -166,7 +166,7 @@ def trace(subject: Subject, *, parameters: Names = None) -> Sheet:
 
 
 def acf(subject: Subject, *, parameters: Names = None, lags: int | None = None) -> Sheet:
-    if lags is not None and (not isinstance(lags, int | np.integer) or lags < 1):
+    if lags is not None and lags < 1:
         raise ModelError(f"lags must be a positive whole number, not {lags!r}")
     chains = Chains(subject, parameters, _MOST_PANELS)
     return _sheet(chains, chains.each(partial(_autocorrelation, lags)))

@@ -15,7 +15,7 @@ from thetahat.inference.solution import Solution
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.observation import Observation
 
-Names = str | Iterable[str] | None
+Names = Iterable[str] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +27,6 @@ class Subject:
 
     @classmethod
     def of(cls, solution: Solution, truth: Mapping[str, float] | None = None) -> Subject:
-        if truth is not None and not isinstance(truth, Mapping):
-            raise ModelError(f"truth must be a dict by parameter name, not {truth!r}")
         given, derived = dict(truth or {}), solution.names[len(solution.model.names) :]
         point = solution.model.vector({name: x for name, x in given.items() if name not in derived}, "truth=")
         implied = solution.reported(point[None, None])[0, 0, len(point) :]
@@ -79,7 +77,7 @@ class Subject:
             places = self.main
         else:
             places = []
-            for name in [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else wanted:
+            for name in wanted:
                 found = [i for i, each in enumerate(names) if each == name or each.startswith(f"{name}[")]
                 if not found:
                     raise ModelError(unknown("parameter", name, names))

@@ -16,7 +16,8 @@ import jinja2
 import matplotlib.style
 
 from thetahat import __version__
-from thetahat.output.grid import Grid, printable
+from thetahat.errors import printable
+from thetahat.output.grid import Grid
 from thetahat.output.plots.canvas import Panel, Sheet, detached
 from thetahat.progress import task
 from thetahat.tables.writing import atomic_path
@@ -81,7 +82,7 @@ def gallery(heading: str, sheets: Iterable[Sheet], asides: Sequence[str] = (), s
 
 def _as_shown(value: object) -> object:
     """Control characters are spelled out. Markup of our own making passes as it is."""
-    return "\n".join(map(printable, value.split("\n"))) if type(value) is str else value
+    return printable(value, keep="\n") if type(value) is str else value
 
 
 def write(
