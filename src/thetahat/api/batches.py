@@ -13,7 +13,6 @@ import numpy as np
 from thetahat.api.request import Request
 from thetahat.batch.batch import Batch
 from thetahat.batch.cluster import check_client
-from thetahat.batch.frames import from_dask_frame
 from thetahat.batch.grids import from_grid, is_lazy
 from thetahat.batch.parts import Job
 from thetahat.batch.sources import Source, from_table
@@ -24,7 +23,6 @@ from thetahat.estimators.mle import MLE
 from thetahat.model.binding import bind, blueprint_for
 from thetahat.model.blueprint import Blueprint, Wording
 from thetahat.model.bound import Model
-from thetahat.model.dynamic.description import is_dynamic
 from thetahat.model.syntax import statements, tokens
 from thetahat.results.fits import Fits
 
@@ -63,7 +61,7 @@ class Series:
     def of(cls, data: Any, request: Request, by: Any, axis: Any, client: Any, keep_draws: Any) -> Series:
         if (by is None) == (axis is None):
             raise ModelError("give either by=, for the groups of a table, or axis=, for the series of an array")
-        if keep_draws not in (None, True, False):
+        if not isinstance(keep_draws, bool | np.bool_ | None):
             raise ModelError(f"keep_draws must be True or False, not {keep_draws!r}")
         if client is not None:
             check_client(client)
@@ -73,14 +71,14 @@ class Series:
                 from_grid(data, axis, _mentioned(request), read, client), True, client, keep_draws, {"axis": axis}
             )
         columns = _group_columns(by)
-        # A dynamic model must see where its rows are left out, so each series chooses its own.
-        rows = replace(request.rows, where=None) if is_dynamic(statements(request.text)) else request.rows
         if is_lazy(data) and hasattr(data, "columns"):
+            from thetahat.batch.frames import from_dask_frame
+
             for name in {*columns} - {*map(str, data.columns)}:
                 raise DataError(unknown("column", name, map(str, data.columns)))
-            source = from_dask_frame(data, columns, rows, read, client)
+            source = from_dask_frame(data, columns, request.rows, read, client)
         else:
-            source = from_table(read(data), data, columns, rows)
+            source = from_table(read(data), data, columns, request.rows)
         return cls(source, False, client, keep_draws, {"by": list(columns)})
 
     def wording(self, request: Request) -> Wording:
@@ -89,14 +87,19 @@ class Series:
     def blueprint(self, request: Request) -> Blueprint:
         return blueprint_for(self.source.outline, self.wording(request))
 
+    def _counts_rows_left_out(self, request: Request) -> bool:
+        """Whether each series must apply `where` itself: to see the gaps in its lags, or the length of its record."""
+        needs_all = self.blueprint(request).dynamics or "threshold" in request.keywords
+        return bool(needs_all) and request.rows.where is not None
+
     def job(self, request: Request, estimator: Estimator) -> Job:
         """A table's source has applied `where` already. An array cannot help having gaps, so they are dropped."""
         request.check_device(self.blueprint(request))
         rows, options = request.rows, request.options
         if self.gridded:
             rows = replace(rows, missing=request.keywords.get("missing", "drop"))
-        else:
-            rows = rows if self.blueprint(request).dynamics else replace(rows, where=None)
+        elif not self._counts_rows_left_out(request):
+            rows = replace(rows, where=None)
         # Left to the size of a part, the choice of back end would show in the last digits.
         options = replace(options, backend="numba") if options.backend == "auto" else options
         keep = {None: _KEPT_NUMBERS / len(self.source.labels), True: math.inf, False: 0}[self.keep_draws]
@@ -105,6 +108,7 @@ class Series:
     def pooled(self, request: Request) -> Model:
         """The model on the rows of many series together, which shows what kind of data they are."""
         table, rows = self.source.sample(), replace(self.job(request, MLE).rows, missing="drop")
+        rows = rows if self.gridded else replace(rows, where=None)
         # One bad cell must not stop the others, so the longest stretch without one will do.
         tried = isolated(lambda some: bind(table.take(some), self.wording(request), rows), np.arange(table.n_rows))
         _, found = max(islice(tried, _STRETCHES), key=lambda each: isinstance(each[1], Model) * len(each[0]))
@@ -114,8 +118,11 @@ class Series:
 
     def fit(self, request: Request, estimator: Estimator) -> Fits | Error:
         """If no series at all has an estimate, the first one's error; or rather one that is not about its data."""
+        source = self.source
+        if source.before_where and self._counts_rows_left_out(request):
+            source = source.before_where()
         try:
-            batch = Batch.solve(self.source, self.job(request, estimator), self.client)
+            batch = Batch.solve(source, self.job(request, estimator), self.client)
         except NotApplicableError as refusal:
             return refusal
         if not batch.failed.all():

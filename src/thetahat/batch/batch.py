@@ -66,6 +66,14 @@ def _columns(source: Source, job: Job, blueprint: Blueprint) -> tuple[str, ...]:
     return tuple(name for name in known if name in used)
 
 
+def _about_records(years: Array, per_year: float) -> str:
+    span = " to ".join(dict.fromkeys(f"{end(years):,.4g}" for end in (np.nanmin, np.nanmax)))
+    return (
+        f"Each series was taken as a record of its own, of {span} years at {per_year:g} rows a year. If the series "
+        "split one record, as seasons or months do, per_year must count the rows that one series has in a year."
+    )
+
+
 def _stop_if_hopeless(outcomes: Counter[tuple[str, tuple[str, ...]]], solved: Solved) -> None:
     """Faults of the data are each series' own, and so is a want of identification."""
     for detail, count in zip(solved.details, np.bincount(solved.detail).tolist(), strict=True):
@@ -140,13 +148,13 @@ class Batch:
     solved: list[Solved]
     lines: tuple[str, ...]
     notes: tuple[str, ...]
-    memo: dict[int, Reopened] = field(default_factory=dict)
+    memo: dict[int, tuple[Reopened, Stacks]] = field(default_factory=dict)
 
     @classmethod
     def solve(cls, source: Source, job: Job, client: Any) -> Batch:
         blueprint = blueprint_for(source.outline, job.wording)
         members, threads = _members(source.sizes, job, blueprint), job.options.threads
-        make = source.cut(_columns(source, job, blueprint), members)
+        make = source.cut(_columns(source, job, blueprint), members, blueprint)
         processes = min(threads or cores(), room_for_processes()) if job.options.backend == "gpu" else threads
         parts = Parts(members, make, source.locate, source.lazy, client, processes)
         job = replace(job, options=replace(job.options, threads=1 if len(members) > 1 else threads))
@@ -167,6 +175,8 @@ class Batch:
             yield f"Left out {lost:,} of {sizes.sum():,} rows; n shows what each series kept."
         if len({detail.names for each in self.solved for detail in each.details if detail.names}) > 1:
             yield "The series differ in their levels, so some lack a parameter, or measure it from another baseline."
+        if self.job.rows.per_year and np.isfinite(years := self.figure("years")).any():
+            yield _about_records(years, self.job.rows.per_year)
         defaults = [p.name for p in blueprint.parameters if p.prior is None]
         if defaults and self.job.estimator.uses_priors:
             yield f"Each series has its own default priors for {listing(defaults)}, which its fit prints."
@@ -235,12 +245,13 @@ class Batch:
 
     def solution(self, position: int) -> Solution:
         number, series = (int(each[position]) for each in self._homes)
-        if (reopened := self.memo.get(number)) is None:
+        if (opened := self.memo.get(number)) is None:
             (part,) = self.parts.fetch(range(number, number + 1))
             self.memo.clear()
-            reopened = self.memo[number] = Reopened(Stacks(part, self.job, self.parts.locate), self.solved[number])
+            fitted, given = (Stacks(each, self.job, self.parts.locate) for each in (part, part.as_given()))
+            opened = self.memo[number] = Reopened(fitted, self.solved[number]), given
         with at_work():
-            return reopened.solutions(np.array([series]))[1][0]
+            return opened[0].solutions(np.array([series]), opened[1])[1][0]
 
     def example(self) -> Solution:
         return self.solution(int(self.failed.argmin()))
@@ -276,4 +287,7 @@ class Batch:
 
 
 def _located(detail: Detail, locate: Locate) -> Detail:
-    return detail._replace(notes=tuple(located(note, locate) for note in detail.notes)) if detail.notes else detail
+    if not (detail.notes or detail.remarks):
+        return detail
+    notes, remarks = (tuple(located(note, locate) for note in each) for each in (detail.notes, detail.remarks))
+    return detail._replace(notes=notes, remarks=remarks)

@@ -1,105 +1,289 @@
 """The groups of a Dask data frame. Only their labels and sizes, and a few rows, come to the client.
 
-The rows are shuffled into the very parts that a table in memory would give, so the partitions do not affect a result.
+Each computation of a frame may deal its rows to other partitions, in another order. So a row finds its series by its
+label, and its place in the series by its index and its values, and a part is the same whenever it is made.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from thetahat.arrays import Array
 from thetahat.batch import cluster
-from thetahat.batch.parts import Part, at_work
-from thetahat.batch.sources import Groups, Source, notes_on_rows
+from thetahat.batch.parts import Locate, Part, at_work, changed
+from thetahat.batch.sources import Groups, Source, chosen_rows, notes_on_rows, unlabelled
 from thetahat.errors import DataError
 from thetahat.model.binding import RowOptions
+from thetahat.model.blueprint import Blueprint
+from thetahat.model.syntax import names_in, parse
 from thetahat.tables import Table
+from thetahat.tables.cells import Notation
 
 Read = Callable[[Any], Table]
-_PART, _SERIES, _ROW = "thetahat part", "thetahat series", "thetahat row"
+_PART, _SERIES, _ROW, _INDEX, _ORDER, _HASH, _CHOSEN, _ALL = (
+    f"thetahat {name}" for name in ("part", "series", "row", "index", "order", "hash", "chosen", "all")
+)
 # So many rows, from all over the frame, show what kind each column is.
 _SAMPLE = 2000
+_NO_ORDER = (
+    "lags follow the order of the rows, but a Dask data frame loses that in a merge or a shuffle, and in this one "
+    "neither a sorted index nor any column rises from row to row within every series; "
+    'sort it by the time, as with frame.sort_values("date"), or fit frame.compute() if its order is right'
+)
 
 
 class _Survey(NamedTuple):
-    """Of one partition: a row for each group with its size, and how many rows there are before and after `where`."""
+    """Of one partition. `labels` has each label as written, with its first row and how many rows it has."""
 
-    labels: Any
-    sizes: Array
-    sample: Any
-    rows: int
-    chosen: int
-
-
-def _groups(read: Read, by: tuple[str, ...], options: RowOptions, number: int, frame: Any) -> Groups:
-    try:
-        with at_work():
-            return Groups.of(read(frame), by, options, whole=False)
-    except DataError as error:
-        raise DataError(f"in partition {number} of the data frame: {error}") from None
+    labels: pd.DataFrame
+    sample: pd.DataFrame
+    # A row for each text that `where` may name.
+    texts: pd.DataFrame
 
 
-def _survey(groups_of: Callable[[Any], Groups], by: tuple[str, ...], sampled: int, frame: Any) -> _Survey:
-    if not len(frame):
-        return _Survey(frame[list(by)], np.zeros(0, np.int64), frame, 0, 0)
-    groups = groups_of(frame)
-    sample = frame.iloc[groups.rows[:: max(len(groups.rows) // sampled, 1)]]
-    return _Survey(frame[list(by)].iloc[groups.firsts], np.bincount(groups.group), sample, len(frame), groups.chosen)
+def _chosen(read: Read, options: RowOptions, number: int, frame: pd.DataFrame) -> Array:
+    """Whether `where` chooses each row."""
+    chosen = np.full(len(frame), options.where is None)
+    if options.where is not None and len(frame):
+        try:
+            with at_work():
+                chosen[chosen_rows(read(frame), options, whole=False)] = True
+        except DataError as error:
+            raise DataError(f"in partition {number} of the data frame: {error}") from None
+    return chosen
+
+
+def _numbered(frame: pd.DataFrame, by: list[str]) -> Array:
+    """Number the distinct labels, missing ones too, in the order in which they occur."""
+    numbers = np.zeros(len(frame), np.int64)
+    for name in by:
+        codes, distinct = pd.factorize(frame[name], use_na_sentinel=False)
+        numbers = pd.factorize(numbers * len(distinct) + codes)[0]
+    return numbers
+
+
+def _tally(frame: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """The first row of each label, with the sums of its counts."""
+    numbers = _numbered(frame, by)
+    counts = {name: np.bincount(numbers, frame[name]).astype(np.int64) for name in (_CHOSEN, _ALL)}
+    return frame.iloc[np.unique(numbers, return_index=True)[1]].assign(**counts)
+
+
+def _survey(choose: Callable[[Any], Array], by: list[str], tested: list[str], sampled: int, frame: Any) -> _Survey:
+    chosen = choose(frame)
+    rows = np.flatnonzero(chosen)
+    labels = _tally(frame[by].assign(**{_ROW: np.arange(len(frame)), _CHOSEN: chosen, _ALL: 1}), by)
+    firsts = np.zeros(len(frame), bool)
+    for name in tested:
+        firsts |= frame[name].dtype.kind not in "iuf" and ~frame[name].duplicated().to_numpy()
+    return _Survey(labels, frame.iloc[rows[:: max(len(rows) // sampled, 1)]], frame[firsts])
+
+
+def _common_categories(frames: list[pd.DataFrame]) -> dict[str, Any]:
+    """One type for each categorical column. Categories that differ between the frames are pooled and sorted."""
+    types = {}
+    for name in frames[0].select_dtypes("category"):
+        first, *others = (each[name].astype("category").dtype for each in frames)
+        pooled = first.categories.append([each.categories for each in others]).astype("category").dtype
+        types[name] = first if all(first.categories.equals(each.categories) for each in others) else pooled
+    return types
+
+
+def _recoded(frame: pd.DataFrame, types: dict[str, Any]) -> pd.DataFrame:
+    """Unlike `astype`, this also puts the same categories in the same order."""
+    return frame.assign(
+        **{
+            name: frame[name].astype("category").cat.set_categories(each.categories, each.ordered)
+            for name, each in types.items()
+            if name in frame
+        }
+    )
+
+
+def _rising(frame: pd.DataFrame, series: Array, names: list[str]) -> list[str]:
+    """The columns that rise from each row of a series to its next."""
+    order = np.argsort(series, kind="stable")
+    within = np.diff(series[order]) == 0
+    earlier, later = (frame.iloc[rows[within]].reset_index(drop=True) for rows in (order[:-1], order[1:]))
+
+    def rises(name: str) -> bool:
+        try:
+            return bool((later[name] > earlier[name]).fillna(False).all())
+        except TypeError:
+            return False
+
+    return list(filter(rises, names))
+
+
+def _ends(keys: list[str], names: list[str], frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Each series' first and last rows in a partition, and the columns that rise between them."""
+    frame = frame.assign(**{_INDEX: frame.index}) if _INDEX in names else frame
+    series = pd.Series(_numbered(frame, keys))
+    ends = ~(series.duplicated() & series.duplicated(keep="last")).to_numpy()
+    return frame[ends], _rising(frame, series.to_numpy(), names)
 
 
 def _addressed(
-    groups_of: Callable[[Any], Groups], columns: list[str], first: int, parts: Array, places: Array, frame: Any
-) -> Any:
-    groups = groups_of(frame)
-    address = {_PART: parts[groups.group], _SERIES: places[groups.group], _ROW: first + groups.rows}
-    return frame[columns].iloc[groups.rows].reset_index(drop=True).assign(**address)
+    choose: Callable[[Any], Array] | None,
+    columns: list[str],
+    order: str | None,
+    first: int,
+    types: dict[str, Any],
+    addresses: pd.DataFrame,
+    frame: pd.DataFrame,
+) -> pd.DataFrame:
+    """The rows that are fitted, each with its part and series. `addresses` has those of every label."""
+    by = list(addresses.columns.drop([_PART, _SERIES]))
+    numbers = _numbered(pd.concat([addresses[by], _recoded(frame[by], types)]) if len(frame) else addresses, by)
+    if (numbers := numbers[len(addresses) :]).max(initial=0) >= len(addresses):
+        raise changed()
+    found = {name: addresses[name].to_numpy()[numbers] for name in (_PART, _SERIES)}
+    found[_ROW] = first + np.arange(len(frame))
+    found[_ORDER] = 0 if order is None else frame.index.array if order == _INDEX else frame[order].array
+    wanted = (found[_PART] >= 0) & (True if choose is None else choose(frame))
+    return _recoded(frame[columns], types).reset_index(drop=True).assign(**found)[wanted]
 
 
-def _part(read: Read, columns: tuple[str, ...], streams: Array, frame: Any) -> Part:
-    frame = frame.sort_values([_SERIES, _ROW])
-    return Part.of(read(frame), columns, np.bincount(frame[_SERIES]), frame[_ROW].to_numpy(), streams)
+def _part(read: Read, sizes: Array, streams: Array, has_lags: bool, sample: pd.DataFrame, frame: Any) -> Part:
+    """The `sample` is read along with the rows, so that a text means the same in every part."""
+    if not np.array_equal(np.bincount(frame[_SERIES], minlength=len(sizes)), sizes):
+        raise changed()
+    cells = pd.concat([frame[sample.columns], sample], ignore_index=True)
+    hashes = pd.util.hash_pandas_object(cells.iloc[: len(frame)], index=False).to_numpy()
+    keys = frame[[_SERIES, _ORDER, _ROW]].reset_index(drop=True).assign(**{_HASH: hashes})
+    keys = keys.sort_values([_SERIES, _ORDER, _HASH])
+    origins = keys[_ROW].to_numpy()
+    part = Part.of(read(cells).take(keys.index), tuple(sample.columns), sizes, origins, streams)
+    given = np.lexsort((origins, keys[_SERIES].to_numpy()))
+    return part if has_lags or (np.diff(given) > 0).all() else replace(part, given_order=given)
+
+
+@dataclass(frozen=True, eq=False)
+class _Frame:
+    """A surveyed frame. `labels` has a row for each label as written, and `series` gives its series, or -1."""
+
+    partitions: list[Any]
+    choosers: list[Callable[[Any], Array]]
+    firsts: Array
+    has_sorted_index: bool
+    by: list[str]
+    labels: pd.DataFrame
+    series: Array
+    streams: Array
+    sample: pd.DataFrame
+    types: dict[str, Any]
+    read: Read
+    client: Any
+
+    def sizes(self, whole_series: bool) -> Array:
+        counts = self.labels[_ALL if whole_series else _CHOSEN]
+        return np.bincount(self.series + 1, counts)[1:].astype(np.int64)
+
+    def _order_of_lags(self, series: str | None) -> str:
+        """The index or column that shows the rows to be in order now, and so can restore that order later."""
+        from dask import delayed
+
+        keys, names = [*self.by, *filter(None, [series])], [_INDEX] * self.has_sorted_index + list(self.sample)
+        found = dict(cluster.compute(self.client, [delayed(partial(_ends, keys, names))(x) for x in self.partitions]))
+        ends = pd.concat([_recoded(found[i][0], self.types) for i in sorted(found) if len(found[i][0])])
+        names = [name for name in names if all(name in rising for rows, rising in found.values() if len(rows))]
+        if not (names := _rising(ends, _numbered(ends, keys), names)):
+            raise DataError(_NO_ORDER)
+        return names[0]
+
+    def cut(
+        self, whole_series: bool, columns: tuple[str, ...], members: list[Array], blueprint: Blueprint
+    ) -> Callable[[int], Any]:
+        import dask.dataframe as dd
+        from dask import delayed
+
+        has_lags = bool(blueprint.dynamics and blueprint.dynamics.has_lags)
+        order = self._order_of_lags(blueprint.wording.series) if has_lags else _INDEX if self.has_sorted_index else None
+        # The last place is that of the labels that have no series.
+        parts, places = np.full((2, len(self.streams) + 1), -1)
+        for number, series in enumerate(members):
+            parts[series], places[series] = number, np.arange(len(series))
+        addresses = self.labels[self.by].assign(**{_PART: parts[self.series], _SERIES: places[self.series]})
+        shared = delayed(addresses, traverse=False)
+        addressers = [
+            partial(_addressed, None if whole_series else choose, list(columns), order, first, self.types)
+            for choose, first in zip(self.choosers, self.firsts, strict=False)
+        ]
+        addressed = [delayed(each)(shared, rows) for each, rows in zip(addressers, self.partitions, strict=True)]
+        meta = addressers[0](addresses, self.sample.iloc[:0])
+        # Of Dask's shuffles, only this one runs alike on every scheduler and can yield one part without the rest.
+        shuffled = dd.from_delayed(addressed, meta, verify_meta=False).set_index(
+            _PART, divisions=list(range(len(members) + 1)), shuffle_method="tasks"
+        )
+        sizes, sample = self.sizes(whole_series), delayed(self.sample[list(columns)], traverse=False)
+        return [
+            delayed(partial(_part, self.read, sizes[each], self.streams[each], has_lags))(sample, rows)
+            for each, rows in zip(members, shuffled.to_delayed(), strict=True)
+        ].__getitem__
+
+
+def _located(table: Table, rows: Array, locate: Locate) -> Table:
+    columns = {name: partial(table.column, name) for name in table.names}
+    return Table(columns, table.n_rows, lambda row: locate(rows[row]), Notation())
 
 
 def from_dask_frame(frame: Any, by: tuple[str, ...], options: RowOptions, read: Read, client: Any) -> Source:
-    import dask.dataframe as dd
-    import pandas as pd
     from dask import delayed
 
-    partitions = frame.rename(columns=str).to_delayed()
-    groupers = [partial(_groups, read, by, options, number) for number in range(len(partitions))]
-    sampled = -(-_SAMPLE // len(partitions))
-    tasks = [
-        delayed(partial(_survey, each, by, sampled))(rows) for each, rows in zip(groupers, partitions, strict=True)
-    ]
-    surveys = [survey for _, survey in sorted(cluster.compute(client, tasks), key=lambda pair: pair[0])]
-    seen, counts = pd.concat([each.labels for each in surveys]), np.concatenate([each.sizes for each in surveys])
-    if not len(seen):
-        raise DataError("the data frame has no rows that belong to a group")
-    sample, groups = read(pd.concat([each.sample for each in surveys])), Groups.of(read(seen), by, RowOptions())
-    labels, sizes = groups.labels(by, read(seen), seen), np.bincount(groups.group, counts).astype(np.int64)
-    series_in = np.split(groups.group, np.cumsum([len(each.sizes) for each in surveys])[:-1])
-    firsts = np.cumsum([0, *(each.rows for each in surveys)])
+    frame, names = frame.rename(columns=str), list(by)
+    partitions, sampled = frame.to_delayed(), -(-_SAMPLE // frame.npartitions)
+    choosers: list[Callable[[Any], Array]] = [partial(_chosen, read, options, i) for i in range(len(partitions))]
+    tested = [name for name in names_in(parse(options.where)) if name in frame.columns] if options.where else []
+    surveyors = (delayed(partial(_survey, each, names, tested, sampled)) for each in choosers)
+    found = dict(cluster.compute(client, [survey(rows) for survey, rows in zip(surveyors, partitions, strict=True)]))
+    firsts = np.cumsum([0, *(found[i].labels[_ALL].sum() for i in range(len(found)))])
+    if not (surveys := {i: found[i] for i in range(len(found)) if len(found[i].labels)}):
+        raise DataError("the data have no rows")
+    types = _common_categories([each.sample for each in surveys.values()])
 
-    def cut(columns: tuple[str, ...], members: list[Array]) -> Callable[[int], Any]:
-        parts, places = np.empty((2, len(labels)), np.int64)
-        for number, series in enumerate(members):
-            parts[series], places[series] = number, np.arange(len(series))
-        addressed = [
-            delayed(partial(_addressed, each, list(columns), first, parts[series], places[series]))(rows)
-            for each, first, series, rows in zip(groupers, firsts, series_in, partitions, strict=False)
-            if series.size
-        ]
-        meta = surveys[0].sample[list(columns)].iloc[:0].assign(**dict.fromkeys((_PART, _SERIES, _ROW), np.int64(0)))
-        # Of Dask's shuffles, only this one runs alike on every scheduler and can yield one part without the rest.
-        shuffled = dd.from_delayed(addressed, meta.reset_index(drop=True), verify_meta=False).set_index(
-            _PART, divisions=list(range(len(members) + 1)), shuffle_method="tasks"
-        )
-        pairs = zip(members, shuffled.to_delayed(), strict=True)
-        return [delayed(partial(_part, read, columns, labels.streams[each]))(rows) for each, rows in pairs].__getitem__
+    def joined(frames: Any) -> pd.DataFrame:
+        return pd.concat([_recoded(each, types) for each in frames])
 
-    notes = notes_on_rows(firsts[-1], sum(each.chosen for each in surveys), sizes.sum(), options.where)
-    return Source(labels, sizes, sample, cut, lambda: sample, lambda i: f"row {i + 1}", by, notes, True)
+    def locate(row: int) -> str:
+        return f"row {row + 1}" + ("" if frame.known_divisions else " in the order that Dask gave")
+
+    seen = _tally(joined(x.labels.assign(**{_ROW: x.labels[_ROW] + firsts[i]}) for i, x in surveys.items()), names)
+    counts = seen[_CHOSEN].to_numpy()
+    if not counts.any():
+        raise DataError(f"none of the {firsts[-1]:,} rows has {options.where}")
+    sample = joined(each.sample for each in surveys.values())
+    # No one partition can tell whether `where` names a label that does not exist.
+    chosen_rows(read(joined([sample, *(each.texts for each in surveys.values())])), options)
+    table = _located(read(seen[names]), seen[_ROW].to_numpy(), locate)
+    groups = Groups.of(table, by, np.flatnonzero(counts))
+    for name, blank in groups.blanks.items() if options.missing != "drop" else ():
+        fault = f"{counts[blank].sum():,} of {counts.sum():,} values of {name!r} are missing"
+        raise unlabelled(table, name, f"{fault} (the first in {table.locate(blank[0])})")
+    labels, outline = groups.labels(by, table, seen), read(sample)
+    surveyed = _Frame(
+        partitions,
+        choosers,
+        firsts,
+        frame.known_divisions,
+        names,
+        seen,
+        groups.of_row,
+        labels.streams,
+        sample,
+        types,
+        read,
+        client,
+    )
+    notes = notes_on_rows(firsts[-1], counts.sum(), surveyed.sizes(False).sum(), options.where)
+
+    def source(whole_series: bool) -> Source:
+        sizes, cut = surveyed.sizes(whole_series), partial(surveyed.cut, whole_series)
+        return Source(labels, sizes, outline, cut, lambda: outline, locate, by, notes, True)
+
+    return replace(source(False), before_where=partial(source, True))

@@ -17,6 +17,7 @@ from thetahat.batch.labels import Labels, hashed, streams_of
 from thetahat.batch.parts import Part
 from thetahat.batch.sources import Source
 from thetahat.errors import DataError, ModelError, listing, unknown
+from thetahat.model.blueprint import Blueprint
 from thetahat.tables import Table
 
 Read = Callable[[Any], Table]
@@ -140,7 +141,7 @@ def from_grid(data: Any, axis: Any, mentioned: Collection[str], read: Read, clie
     def blocks(names: list[str], series: Array) -> list[Array]:
         return [grid.arrays[name][tuple(each[series] for each in codes)] for name in names]
 
-    def cut(columns: tuple[str, ...], members: list[Array]) -> Callable[[int], Any]:
+    def cut(columns: tuple[str, ...], members: list[Array], _: Blueprint) -> Callable[[int], Any]:
         if not (names := [name for name in grid.arrays if name in columns]):
             raise ModelError(f"the model uses only {listing(map(repr, columns))}, which all the series share")
         table_of = partial(_table, read, names, {name: each for name, each in grid.along.items() if name in columns})

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from thetahat.arrays import Array
 from thetahat.batch import tabulating
 from thetahat.batch.batch import Batch
 from thetahat.errors import ModelError
@@ -15,26 +16,47 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+# Sums of the same values in two orders differ by less than this share of their magnitudes.
+_ROUNDING = 1e-12
+
+
+def _places(a: Batch, b: Batch) -> Array:
+    """Where each series of `a` lies in `b`, by its label; or -1."""
+    first, second = a.labels, b.labels
+    index = second.index
+    if len(first.names) > 1 and set(first.names) == set(second.names):
+        index = index.reorder_levels(list(first.names))
+    return index.get_indexer(first.index) if index.nlevels == first.index.nlevels else np.full(len(first), -1)
+
+
+def _same_data(a: Batch, b: Batch, places: Array) -> Array:
+    """A saved batch may lack the magnitudes."""
+    n, total, magnitude = (abs(a.figure(name) - b.figure(name)[places]) for name in ("n", "checksum", "magnitude"))
+    slack = _ROUNDING * np.fmax.reduce(
+        [abs(a.figure("checksum")), a.figure("magnitude"), b.figure("magnitude")[places]]
+    )
+    return (n == 0) & ~(total > slack) & ~(magnitude > slack)
+
+
 def likelihood_ratios(a: Batch, b: Batch) -> pd.DataFrame:
     """How the models nest is read from one series of each shape; the rest is arithmetic on the columns."""
-    if not a.labels.index.equals(b.labels.index):
+    if len(a.labels) != len(b.labels) or ((places := _places(a, b)) < 0).any():
         raise ModelError("the two fits have different series, so their likelihoods do not compare")
-    count, both = len(a.labels), ~a.failed & ~b.failed
-    same = (a.figure("n") == b.figure("n")) & np.isclose(a.figure("checksum"), b.figure("checksum"), 1e-12, 0)
+    count, both = len(a.labels), ~a.failed & ~b.failed[places]
+    same = _same_data(a, b, places)
     notes = np.where(both, "", "no fit").astype(object)
     notes[both & ~same] = "the two fits are not of the same data"
     if not (tested := both & same).any():
         raise ModelError("no series has two fits of the same data, so the likelihoods do not compare")
-    extra = np.subtract(*(each.described(lambda detail: detail.free_parameters, float) for each in (b, a)))
-    gain, (statistic, df, pvalue) = (
-        (b.figure("loglik") - a.figure("loglik")) * np.sign(extra),
-        np.full((3, count), np.nan),
-    )
+    fewer, more = (each.described(lambda detail: detail.free_parameters, float) for each in (a, b))
+    extra = more[places] - fewer
+    gain = (b.figure("loglik")[places] - a.figure("loglik")) * np.sign(extra)
+    statistic, df, pvalue = np.full((3, count), np.nan)
     refusals = []
     for step in np.unique(extra[tested]):
         series = np.flatnonzero(tested & (extra == step))
         try:
-            found = nesting(a.solution(series[0]), b.solution(series[0]))
+            found = nesting(a.solution(series[0]), b.solution(places[series[0]]))
         except ModelError as error:
             refusals.append(error)
             notes[series] = str(error)

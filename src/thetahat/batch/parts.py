@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from thetahat.arrays import Array
+from thetahat.errors import DataError
 from thetahat.estimators import ESTIMATORS
 from thetahat.estimators.base import Estimator, Options
 from thetahat.families import FAMILIES
@@ -34,26 +35,43 @@ def located(message: str, locate: Locate) -> str:
     return _MARKED.sub(lambda match: locate(int(match[1])), message)
 
 
+def changed() -> DataError:
+    return DataError("the data have been changed since they were fitted; fit them again")
+
+
 @dataclass(frozen=True)
 class Part:
-    """The series' rows lie one after another. `origins` numbers each row in the user's data."""
+    """The series' rows lie one after another. `origins` numbers each row in the user's data.
+
+    If the rows were sorted within their series, `given_order` puts them back as they came.
+    """
 
     columns: dict[str, Column]
     sizes: Array
     origins: Array
     streams: Array
+    given_order: Array | None = None
 
     @classmethod
     def of(cls, table: Table, names: tuple[str, ...], sizes: Array, origins: Array, streams: Array) -> Part:
         return cls({name: table.column(name) for name in names}, sizes, origins, streams)
 
     def fingerprint(self) -> int:
-        """Of every cell. The rows are read again for each query, and the user may have changed them meanwhile."""
-        found = 0
+        """A checksum of every cell. The rows are read again for each query, and may have changed meanwhile."""
+        found = zlib.crc32(self.sizes.tobytes())
         for column in self.columns.values():
-            cells = column.values if isinstance(column, TypedColumn) else column.levels()[0]
-            found = zlib.crc32(cells.tobytes(), found)
+            if isinstance(column, TypedColumn):
+                cells, more = column.values, b"" if column.missing is None else column.missing.tobytes()
+            else:
+                cells, labels = column.levels()
+                more = ascii(labels).encode()
+            found = zlib.crc32(more, zlib.crc32(cells.tobytes(), found))
         return found
+
+    def as_given(self) -> Part:
+        if (rows := self.given_order) is None:
+            return self
+        return Part.of(self.table().take(rows), tuple(self.columns), self.sizes, self.origins[rows], self.streams)
 
     def table(self, locate: Locate = "\0{}\0".format) -> Table:
         makers = {name: partial(self.columns.__getitem__, name) for name in self.columns}

@@ -45,6 +45,7 @@ def _part_record(job: Job, part: Part, solved: Solved) -> Record:
     return {
         "sizes": part.sizes,
         "streams": part.streams,
+        "given_order": part.given_order,
         "columns": columns_record(stacks.table, stacks.blueprint, part.columns),
         "results": solved.columns,
         "details": [detail._asdict() for detail in solved.details],
@@ -94,7 +95,8 @@ def batch_from(record: Record, read_column: Callable[[Record, int], Column]) -> 
         if any(len(array) != len(series) for array in arrays):
             raise ValueError("its columns differ in length")
         columns = {column["name"]: read_column(column, rows) for column in each["columns"]}
-        parts.append(Part(columns, each["sizes"], np.arange(first, first := first + rows), each["streams"]))
+        origins = np.arange(first, first := first + rows)
+        parts.append(Part(columns, each["sizes"], origins, each["streams"], each.get("given_order")))
         details = [from_record(Detail, detail) for detail in each["details"]]
         solved.append(Solved(results, details, each["detail"], each["stack"], {}))
     stored = Parts(record["members"], parts.__getitem__, lambda row: f"row {row + 1} of the saved data")

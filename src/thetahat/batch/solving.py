@@ -12,9 +12,9 @@ import numpy as np
 
 from thetahat.algebra.expr import DATA, leaves
 from thetahat.arrays import Array
-from thetahat.batch.parts import Job, Part, at_work
+from thetahat.batch.parts import Job, Part, at_work, changed
 from thetahat.batch.stacking import Stacks, isolated
-from thetahat.errors import DataError, Error
+from thetahat.errors import Error
 from thetahat.estimators.base import Estimate, Status, loglik_at
 from thetahat.estimators.single import as_estimated, estimate_one
 from thetahat.inference import uncertainty
@@ -22,14 +22,15 @@ from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.checks import check_data
 
-_FIGURES = ("n", "rows", "loglik", "checksum")
+_FIGURES = ("n", "rows", "loglik", "checksum", "magnitude")
 POSTERIOR_FIGURES = ("rhat", "ess_bulk", "ess_tail")
 
 
 class Detail(NamedTuple):
     """What is no column of numbers. Neighbours mostly share one. `error` names the class of a failure.
 
-    `names` are the parameters, of which there are `dimension`, and then the derived quantities.
+    `names` are the parameters, of which there are `dimension`, and then the derived quantities. `remarks` are
+    the model's notes on its rows.
     """
 
     status: Status
@@ -43,6 +44,7 @@ class Detail(NamedTuple):
     priors: tuple[tuple[str, str, bool], ...] = ()
     diagnostics: dict[str, Any] | None = None
     df: float | None = None
+    remarks: tuple[str, ...] = ()
 
 
 @dataclass
@@ -68,7 +70,7 @@ class Solved:
 
     def check_unchanged(self, part: Part) -> None:
         if self.fingerprint is not None and part.fingerprint() != self.fingerprint:
-            raise DataError("the data have been changed since they were fitted; fit them again")
+            raise changed()
 
     def put(self, name: str, series: Array, rows: Any) -> None:
         rows = np.asarray(rows, dtype=float)
@@ -106,11 +108,14 @@ class Solved:
         )
 
 
-def checksum(model: Model) -> Array:
-    """Tells whether two models are of the same responses, series by series."""
+def checksums(model: Model) -> dict[str, Array]:
+    """Sums that tell whether two models are of the same responses, series by series."""
     ends = [end for each in model.blueprint.observations for end in (each.response.lower, each.response.upper)]
     columns = [model.values[leaf] for leaf in leaves(ends, DATA) if leaf.axis]
-    return sum((np.nansum(each, axis=(1, 2)) for each in columns), np.zeros(model.series))
+    return {
+        name: sum((np.nansum(change(each), axis=(1, 2)) for each in columns), np.zeros(model.series))
+        for name, change in (("checksum", np.asarray), ("magnitude", np.abs))
+    }
 
 
 def solutions_of(stacks: Stacks, series: Array, model: Model, estimates: Iterable[Estimate]) -> list[Solution]:
@@ -151,11 +156,13 @@ def solve_part(job: Job, part: Part) -> Solved:
 
 
 def _record(solved: Solved, stacks: Stacks, series: Array, model: Model, estimates: list[Estimate]) -> None:
-    for name, value in (("n", model.sizes), ("rows", model.rows), ("checksum", checksum(model))):
+    for name, value in (("n", model.sizes), ("rows", model.rows), *checksums(model).items()):
         solved.columns[name][series] = value
+    if (peaks := model.exceedances) and peaks.per_year:
+        solved.put("years", series, [peaks.rows / peaks.per_year])
     (first,) = solutions_of(stacks, series[:1], model.select(np.zeros(1, int)), estimates[:1])
     shape = first.names, len(model.names), first.free_parameters
-    solved.describe(series, (_detail(each, shape) for each in estimates))
+    solved.describe(series, (_detail(each, shape, model.notes) for each in estimates))
     good = [i for i, each in enumerate(estimates) if each.status != "failed"]
     if not good:
         return
@@ -184,16 +191,17 @@ def _record(solved: Solved, stacks: Stacks, series: Array, model: Model, estimat
             solved.put("se", series[special], list(map(uncertainty.standard_errors, solutions)))
 
 
-def _detail(estimate: Estimate, shape: tuple[tuple[str, ...], int, float]) -> Detail:
+def _detail(estimate: Estimate, shape: tuple[tuple[str, ...], int, float], remarks: tuple[str, ...]) -> Detail:
     if estimate.status == "failed":
         return Detail("failed", estimate.notes[:1], "FitError")
     if estimate.run is not None:
-        return Detail(estimate.status, estimate.notes, "", *shape, diagnostics={"sampler": estimate.run.chains.sampler})
+        sampler = {"sampler": estimate.run.chains.sampler}
+        return Detail(estimate.status, estimate.notes, "", *shape, diagnostics=sampler, remarks=remarks)
     curved, known = (
         estimate.covariance is not None,
         (estimate.limits, estimate.priors, estimate.diagnostics, estimate.df),
     )
-    return Detail._make((estimate.status, estimate.notes, "", *shape, curved, *known))
+    return Detail._make((estimate.status, estimate.notes, "", *shape, curved, *known, remarks))
 
 
 class Reopened:
@@ -214,9 +222,9 @@ class Reopened:
             self._redrawn = dict(zip(stack.tolist(), run(self.stacks, stack)[1], strict=True))
         return solved.kept.get(series) or self._redrawn[series]
 
-    def solutions(self, series: Array) -> tuple[Model, list[Solution]]:
-        """Of series that ran in one stack and did not fail."""
-        model = self.stacks.model(series)
+    def solutions(self, series: Array, rows: Stacks | None = None) -> tuple[Model, list[Solution]]:
+        """Of series that ran in one stack and did not fail. `rows` may hold their rows in another order."""
+        model = (rows or self.stacks).model(series)
         estimates = list(map(self._estimate, series.tolist()))
         model = as_estimated(model, estimates[0])
         return model, solutions_of(self.stacks, series, model, estimates)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from thetahat.batch.labels import Labels, hashed, streams_of
 from thetahat.batch.parts import Locate, Part
 from thetahat.errors import DataError
 from thetahat.model.binding import RowOptions, rows_where
+from thetahat.model.blueprint import Blueprint
 from thetahat.model.checks import some_rows
 from thetahat.tables import Table
 
@@ -21,50 +23,60 @@ from thetahat.tables import Table
 class Source:
     """`sizes` counts each series' rows, and `reserved` names the columns that a bare family is not about.
 
-    `cut` takes the columns that are needed and the series of each part, and gives what makes a part from its number.
-    If the source is `lazy`, that makes Dask's promise of one. `sample` gives some or all of the rows, as one table.
+    `cut` takes the columns that are needed, the series of each part and the model, and gives what makes a part from its
+    number. If the source is `lazy`, that makes Dask's promise of one. `sample` gives some or all of the rows.
     `outline` costs nothing more to read, and shows the columns' kinds and levels, so that the model can be understood.
+    A source that has applied `where` has `before_where`, which gives the same series with all their rows.
     """
 
     labels: Labels
     sizes: Array
     outline: Table
-    cut: Callable[[tuple[str, ...], list[Array]], Callable[[int], Any]]
+    cut: Callable[[tuple[str, ...], list[Array], Blueprint], Callable[[int], Any]]
     sample: Callable[[], Table]
     locate: Locate
     reserved: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     lazy: bool = False
+    before_where: Callable[[], Source] | None = None
+
+
+def chosen_rows(table: Table, options: RowOptions, whole: bool = True) -> Array:
+    """The rows that `where` chooses. A table that is not `whole` may have none."""
+    return np.arange(table.n_rows) if options.where is None else rows_where(table, options.where, whole)
+
+
+def unlabelled(table: Table, name: str, fault: str) -> DataError:
+    spelt = " (as NA, NaN and null are, outside a categorical column)" * (table.kind(name) == "text")
+    return DataError(f'{fault}{spelt}; to leave out the rows that belong to no group, use missing="drop"')
 
 
 @dataclass(frozen=True)
 class Groups:
-    """`rows` are those that belong to a group, and `group` numbers theirs. `firsts` has one row of each group."""
+    """The groups that have a chosen row. `of_row` numbers the group of every row of the table, with -1 for none.
 
-    rows: Array
-    group: Array
+    `firsts` has one row of each group, and `blanks` the chosen rows that lack a label, by column.
+    """
+
+    of_row: Array
     firsts: Array
     spellings: list[tuple[str, ...]]
     codes: list[Array]
-    chosen: int
+    blanks: dict[str, Array]
 
     @classmethod
-    def of(cls, table: Table, by: Sequence[str], options: RowOptions, whole: bool = True) -> Groups:
-        """In the order of their labels. A table that is not `whole` may have no row that `where` chooses."""
-        rows = np.arange(table.n_rows) if options.where is None else rows_where(table, options.where, whole)
-        levels, chosen = [table.levels(name) for name in by], len(rows)
-        for name, (codes, _) in zip(by, levels, strict=True):
-            if (blank := codes[rows] < 0).any() and options.missing != "drop":
-                fault = some_rows(table.take(rows), blank, f"of {name!r}", "missing")
-                spelt = " (as NA, NaN and null are, outside a categorical column)" * (table.kind(name) == "text")
-                raise DataError(f'{fault}{spelt}; to leave out the rows that belong to no group, use missing="drop"')
-            rows = rows[~blank]
-        group = np.zeros(len(rows), np.int64)
-        for codes, labels in levels:
-            group = _renumbered(group * len(labels) + codes[rows])
-        firsts = np.empty(group.max(initial=-1) + 1, np.int64)
-        firsts[group] = rows
-        return cls(rows, group, firsts, [each[1] for each in levels], [each[0][firsts] for each in levels], chosen)
+    def of(cls, table: Table, by: Sequence[str], rows: Array) -> Groups:
+        """In the order of their labels. `rows` are the chosen ones."""
+        levels, blanks, keys = [table.levels(name) for name in by], {}, np.zeros(table.n_rows, np.int64)
+        for name, (codes, labels) in zip(by, levels, strict=True):
+            if (blank := codes[rows] < 0).any():
+                blanks[name], rows = rows[blank], rows[~blank]
+            keys = _renumbered(keys * (len(labels) + 1) + (codes + 1))
+        firsts = np.full(keys.max() + 1, -1)
+        firsts[keys[rows]] = rows
+        of_key = np.where(firsts >= 0, (firsts >= 0).cumsum() - 1, -1)
+        firsts = firsts[firsts >= 0]
+        return cls(of_key[keys], firsts, [each[1] for each in levels], [each[0][firsts] for each in levels], blanks)
 
     def labels(self, by: Sequence[str], table: Table, data: Any) -> Labels:
         if not self.firsts.size:
@@ -104,18 +116,28 @@ def notes_on_rows(total: int, chosen: int, grouped: int, where: str | None) -> t
 
 
 def from_table(table: Table, data: Any, by: tuple[str, ...], options: RowOptions) -> Source:
-    groups = Groups.of(table, by, options)
-    labels, sizes = groups.labels(by, table, data), np.bincount(groups.group)
-    order, starts = groups.rows[np.argsort(groups.group, kind="stable")], sizes.cumsum() - sizes
+    chosen = chosen_rows(table, options)
+    groups = Groups.of(table, by, chosen)
+    for name, blank in groups.blanks.items() if options.missing != "drop" else ():
+        raise unlabelled(table, name, some_rows(table.take(chosen), np.isin(chosen, blank), f"of {name!r}", "missing"))
+    labels, grouped = groups.labels(by, table, data), len(chosen) - sum(map(len, groups.blanks.values()))
+    notes = (*table.notes, *notes_on_rows(table.n_rows, len(chosen), grouped, options.where))
 
-    def cut(columns: tuple[str, ...], members: list[Array]) -> Callable[[int], Part]:
-        def part(number: int) -> Part:
+    def source(among: Array) -> Source:
+        group = groups.of_row[among]
+        counts = np.bincount(group + 1)
+        order, sizes = among[np.argsort(group, kind="stable")[counts[0] :]], counts[1:]
+        starts = sizes.cumsum() - sizes
+
+        def part(columns: tuple[str, ...], members: list[Array], number: int) -> Part:
             series = members[number]
             own = sizes[series]
             rows = order[np.repeat(starts[series] - (own.cumsum() - own), own) + np.arange(own.sum())]
             return Part.of(table.take(rows), columns, own, rows, labels.streams[series])
 
-        return part
+        def cut(columns: tuple[str, ...], members: list[Array], _: Blueprint) -> Callable[[int], Part]:
+            return partial(part, columns, members)
 
-    notes = notes_on_rows(table.n_rows, groups.chosen, len(groups.rows), options.where)
-    return Source(labels, sizes, table, cut, lambda: table.take(order), table.locate, by, notes)
+        return Source(labels, sizes, table, cut, lambda: table.take(order), table.locate, by, notes)
+
+    return replace(source(chosen), before_where=lambda: source(np.arange(table.n_rows)))

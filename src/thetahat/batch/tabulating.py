@@ -48,6 +48,10 @@ def reason(detail: Detail) -> str:
     return "" if detail.status == "ok" else "".join(detail.notes[:1])
 
 
+def note(detail: Detail) -> str:
+    return " ".join((*detail.notes[detail.status != "ok" :], *detail.remarks))
+
+
 def sizes(batch: Batch) -> Array:
     n = batch.figure("n")
     return n if (n % 1).any() else n.astype(np.int64)
@@ -56,13 +60,15 @@ def sizes(batch: Batch) -> Array:
 def figures(batch: Batch) -> dict[str, Array]:
     """The columns after the estimates and their errors."""
     found = {"n": sizes(batch), "loglik": batch.figure("loglik")}
+    if np.isfinite(years := batch.figure("years")).any():
+        found["years"] = years
     if batch.job.samples:
         found |= {name: batch.figure(name) for name in POSTERIOR_FIGURES}
         found["sampler"] = batch.described(lambda detail: (detail.diagnostics or {}).get("sampler", ""))
     return found | {
         "status": batch.described(lambda detail: detail.status),
         "reason": batch.described(reason),
-        "note": batch.described(lambda detail: " ".join(detail.notes[detail.status != "ok" :])),
+        "note": batch.described(note),
     }
 
 

@@ -83,16 +83,33 @@ def _measured(model: Model) -> list[tuple[str, Array, Array]]:
     return sorted(found, key=lambda each: np.nansum(each[1]))
 
 
+def _in_order(measured: list[tuple[str, Array, Array]]) -> list[tuple[str, Array, Array]]:
+    found = []
+    for text, *columns in measured:
+        values, masses = (each.ravel() for each in np.broadcast_arrays(*columns))
+        order = np.lexsort((masses, values))
+        found.append((text, values[order], masses[order]))
+    return found
+
+
+def _agree(first: list[tuple[str, Array, Array]], second: list[tuple[str, Array, Array]]) -> bool:
+    return len(first) == len(second) and all(
+        np.array_equal(a[1], b[1], equal_nan=True) for a, b in zip(first, second, strict=True)
+    )
+
+
 def check_comparable(models: Mapping[str, Model]) -> None:
     """Likelihoods compare only if they are of the same values, and are densities or probabilities alike."""
     (first, model), *others = models.items()
-    expected = _measured(model)
+    measured = _measured(model)
     for name, other in others:
-        found = _measured(other)
-        same_size = len(found) == len(expected) and other.rows == model.rows and other.sizes[0] == model.sizes[0]
-        if not same_size or not all(
-            np.array_equal(a[1], b[1], equal_nan=True) for a, b in zip(expected, found, strict=True)
+        expected, found = measured, _measured(other)
+        # The order of independent rows has no bearing on a likelihood.
+        if not _agree(expected, found) and not any(
+            x.blueprint.dynamics and x.blueprint.dynamics.has_lags for x in (model, other)
         ):
+            expected, found = _in_order(expected), _in_order(found)
+        if other.rows != model.rows or other.sizes[0] != model.sizes[0] or not _agree(expected, found):
             raise ModelError(
                 f"{first} and {name} are not fits of the same data ({model.sizes[0]:g} values of "
                 f"{expected[0][0]!r}, and {other.sizes[0]:g} of {found[0][0]!r}), so their likelihoods do not compare"
