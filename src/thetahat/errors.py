@@ -18,8 +18,7 @@ class Error(Exception):
     """Base of every error that thetahat raises on purpose. Its message is safe to print, whatever it quotes."""
 
     def __str__(self) -> str:
-        # Terminals ignore a zero byte, with which a batch marks the rows that it will name later.
-        return printable(super().__str__(), keep="\n\0")
+        return printable(super().__str__(), keep="\n")
 
 
 class DataError(Error, ValueError):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -31,11 +30,10 @@ _KEPT_NUMBERS = 2e7
 _STRETCHES = 200
 
 
-def _group_columns(by: Any) -> tuple[str, ...]:
-    names = tuple(by) if isinstance(by, Iterable) and not isinstance(by, str) else (by,)
-    if not names or len(names) > 16 or not all(isinstance(name, str) for name in names) or len({*names}) < len(names):
+def _group_columns(by: list[str]) -> tuple[str, ...]:
+    if not 0 < len({*by}) == len(by) <= 16:
         raise ModelError('by must name a column, or several different ones, as in by="site" or by=["site", "season"]')
-    return names
+    return tuple(by)
 
 
 def _mentioned(request: Request) -> set[str]:
@@ -61,8 +59,6 @@ class Series:
     def of(cls, data: Any, request: Request, by: Any, axis: Any, client: Any, keep_draws: Any) -> Series:
         if (by is None) == (axis is None):
             raise ModelError("give either by=, for the groups of a table, or axis=, for the series of an array")
-        if not isinstance(keep_draws, bool | np.bool_ | None):
-            raise ModelError(f"keep_draws must be True or False, not {keep_draws!r}")
         if client is not None:
             check_client(client)
         read = request.table

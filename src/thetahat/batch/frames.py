@@ -45,6 +45,7 @@ class _Survey(NamedTuple):
     sample: pd.DataFrame
     # A row for each text that `where` may name.
     texts: pd.DataFrame
+    has_unique_index: bool
 
 
 def _chosen(read: Read, options: RowOptions, number: int, frame: pd.DataFrame) -> Array:
@@ -82,7 +83,7 @@ def _survey(choose: Callable[[Any], Array], by: list[str], tested: list[str], sa
     firsts = np.zeros(len(frame), bool)
     for name in tested:
         firsts |= frame[name].dtype.kind not in "iuf" and ~frame[name].duplicated().to_numpy()
-    return _Survey(labels, frame.iloc[rows[:: max(len(rows) // sampled, 1)]], frame[firsts])
+    return _Survey(labels, frame.iloc[rows[:: max(len(rows) // sampled, 1)]], frame[firsts], frame.index.is_unique)
 
 
 def _common_categories(frames: list[pd.DataFrame]) -> dict[str, Any]:
@@ -150,7 +151,9 @@ def _addressed(
     return _recoded(frame[columns], types).reset_index(drop=True).assign(**found)[wanted]
 
 
-def _part(read: Read, sizes: Array, streams: Array, has_lags: bool, sample: pd.DataFrame, frame: Any) -> Part:
+def _part(
+    read: Read, sizes: Array, streams: Array, has_lags: bool, settled: bool, sample: pd.DataFrame, frame: Any
+) -> Part:
     """The `sample` is read along with the rows, so that a text means the same in every part."""
     if not np.array_equal(np.bincount(frame[_SERIES], minlength=len(sizes)), sizes):
         raise changed()
@@ -160,18 +163,22 @@ def _part(read: Read, sizes: Array, streams: Array, has_lags: bool, sample: pd.D
     keys = keys.sort_values([_SERIES, _ORDER, _HASH])
     origins = keys[_ROW].to_numpy()
     part = Part.of(read(cells).take(keys.index), tuple(sample.columns), sizes, origins, streams)
-    given = np.lexsort((origins, keys[_SERIES].to_numpy()))
+    part, given = replace(part, settled=settled), np.lexsort((origins, keys[_SERIES].to_numpy()))
     return part if has_lags or (np.diff(given) > 0).all() else replace(part, given_order=given)
 
 
 @dataclass(frozen=True, eq=False)
 class _Frame:
-    """A surveyed frame. `labels` has a row for each label as written, and `series` gives its series, or -1."""
+    """A surveyed frame. `labels` has a row for each label as written, and `series` gives its series, or -1.
+
+    The order of the rows is `settled` if the index is sorted and has no ties.
+    """
 
     partitions: list[Any]
     choosers: list[Callable[[Any], Array]]
     firsts: Array
     has_sorted_index: bool
+    settled: bool
     by: list[str]
     labels: pd.DataFrame
     series: Array
@@ -223,7 +230,7 @@ class _Frame:
         )
         sizes, sample = self.sizes(whole_series), delayed(self.sample[list(columns)], traverse=False)
         return [
-            delayed(partial(_part, self.read, sizes[each], self.streams[each], has_lags))(sample, rows)
+            delayed(partial(_part, self.read, sizes[each], self.streams[each], has_lags, self.settled))(sample, rows)
             for each, rows in zip(members, shuffled.to_delayed(), strict=True)
         ].__getitem__
 
@@ -246,12 +253,13 @@ def from_dask_frame(frame: Any, by: tuple[str, ...], options: RowOptions, read: 
     if not (surveys := {i: found[i] for i in range(len(found)) if len(found[i].labels)}):
         raise DataError("the data have no rows")
     types = _common_categories([each.sample for each in surveys.values()])
+    settled = frame.known_divisions and all(each.has_unique_index for each in surveys.values())
 
     def joined(frames: Any) -> pd.DataFrame:
         return pd.concat([_recoded(each, types) for each in frames])
 
     def locate(row: int) -> str:
-        return f"row {row + 1}" + ("" if frame.known_divisions else " in the order that Dask gave")
+        return f"row {row + 1}" + ("" if settled else " in the order that Dask gave")
 
     seen = _tally(joined(x.labels.assign(**{_ROW: x.labels[_ROW] + firsts[i]}) for i, x in surveys.items()), names)
     counts = seen[_CHOSEN].to_numpy()
@@ -271,6 +279,7 @@ def from_dask_frame(frame: Any, by: tuple[str, ...], options: RowOptions, read: 
         choosers,
         firsts,
         frame.known_divisions,
+        settled,
         names,
         seen,
         groups.of_row,

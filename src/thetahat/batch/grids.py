@@ -42,7 +42,7 @@ def is_lazy(data: Any) -> bool:
 
 
 def _place(axis: Any, count: int) -> int:
-    if isinstance(axis, bool) or not isinstance(axis, Integral) or not -count <= int(axis) < count:
+    if not isinstance(axis, Integral) or not -count <= int(axis) < count:
         raise ModelError(
             f"the data have {count} dimensions, so axis must be from {-count} to {count - 1}, not {axis!r}"
         )

@@ -7,9 +7,11 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import DataError
@@ -25,8 +27,9 @@ from thetahat.tables.columns import Column, TypedColumn
 from thetahat.threads import serial_blas
 
 Locate = Callable[[int], str]
-# A worker cannot say where a row lies in the user's file, so its messages carry the row's number between these marks.
-_MARKED = re.compile("\0([0-9]+)\0")
+# A worker cannot say where a row lies in the user's file, so its messages carry the row's number between two marks.
+# Unicode reserves this one for a program's own use.
+_MARKED = re.compile("\ufdd0([0-9]+)\ufdd0")
 # The expression graph and the compiler belong to the process, and Dask's workers may have several threads.
 _ONE_AT_A_TIME = threading.RLock()
 
@@ -43,7 +46,8 @@ def changed() -> DataError:
 class Part:
     """The series' rows lie one after another. `origins` numbers each row in the user's data.
 
-    If the rows were sorted within their series, `given_order` puts them back as they came.
+    If the rows were sorted within their series, `given_order` puts them back as they came. The `origins` are not
+    `settled` if another reading of the data might give others.
     """
 
     columns: dict[str, Column]
@@ -51,6 +55,7 @@ class Part:
     origins: Array
     streams: Array
     given_order: Array | None = None
+    settled: bool = True
 
     @classmethod
     def of(cls, table: Table, names: tuple[str, ...], sizes: Array, origins: Array, streams: Array) -> Part:
@@ -68,12 +73,18 @@ class Part:
             found = zlib.crc32(more, zlib.crc32(cells.tobytes(), found))
         return found
 
+    @property
+    def places(self) -> Array:
+        """Each row's place in the record, which shows the gaps in its series. If that is unknown, there are none."""
+        return self.origins if self.settled else np.arange(len(self.origins))
+
     def as_given(self) -> Part:
         if (rows := self.given_order) is None:
             return self
-        return Part.of(self.table().take(rows), tuple(self.columns), self.sizes, self.origins[rows], self.streams)
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return replace(self, columns=columns, origins=self.origins[rows], given_order=None)
 
-    def table(self, locate: Locate = "\0{}\0".format) -> Table:
+    def table(self, locate: Locate = "\ufdd0{}\ufdd0".format) -> Table:
         makers = {name: partial(self.columns.__getitem__, name) for name in self.columns}
         return Table(makers, len(self.origins), lambda row: locate(self.origins[row]), Notation())
 

@@ -46,6 +46,7 @@ def _part_record(job: Job, part: Part, solved: Solved) -> Record:
         "sizes": part.sizes,
         "streams": part.streams,
         "given_order": part.given_order,
+        "places": part.places if job.rows.per_year else None,
         "columns": columns_record(stacks.table, stacks.blueprint, part.columns),
         "results": solved.columns,
         "details": [detail._asdict() for detail in solved.details],
@@ -96,6 +97,7 @@ def batch_from(record: Record, read_column: Callable[[Record, int], Column]) -> 
             raise ValueError("its columns differ in length")
         columns = {column["name"]: read_column(column, rows) for column in each["columns"]}
         origins = np.arange(first, first := first + rows)
+        origins = origins if each.get("places") is None else each["places"].reshape(rows)
         parts.append(Part(columns, each["sizes"], origins, each["streams"], each.get("given_order")))
         details = [from_record(Detail, detail) for detail in each["details"]]
         solved.append(Solved(results, details, each["detail"], each["stack"], {}))

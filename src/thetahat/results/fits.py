@@ -12,7 +12,6 @@ from thetahat.batch import tabulating
 from thetahat.batch.asking import Query
 from thetahat.batch.batch import Batch
 from thetahat.errors import Error, FitError
-from thetahat.inference.interval import checked_level
 from thetahat.inference.queries import ARGUMENTS
 from thetahat.inference.solution import Solution
 from thetahat.results.fit import At, Fit
@@ -147,7 +146,7 @@ class Fits(Portable, Mapping[Any, Fit]):
         return {label: batch.detail(i).notes[0] for label, i in zip(batch.labels.index[failed], failed, strict=True)}
 
     def _query(self, question: str, argument: Any, level: float, kind: str | None, at: At) -> pd.DataFrame:
-        answers = self.batch.ask("Querying", Query(question, argument, checked_level(level), kind, at))
+        answers = self.batch.ask("Querying", Query(question, argument, level, kind, at))
         name, elements = None, answers.elements
         if isinstance(elements[0], str):
             name = "parameter"

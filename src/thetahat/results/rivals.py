@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partialmethod
+from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -19,7 +19,7 @@ from thetahat.errors import Error
 from thetahat.inference.ranking import Standing, aicc, standings
 from thetahat.inference.solution import Solution
 from thetahat.results.comparison import Comparison
-from thetahat.results.fit import Fit
+from thetahat.results.fit import At, Fit
 from thetahat.results.fits import Fits
 from thetahat.results.portable import Portable
 from thetahat.results.ranking import Ranking, standing_row
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
     import pandas as pd
     from matplotlib.figure import Figure
+    from numpy.typing import ArrayLike
 
     from thetahat.output.page import Page
     from thetahat.output.plots.canvas import Sheet
@@ -83,11 +84,24 @@ class _Rivals(Portable, Mapping[Any, Result]):
         levels += [table.index.get_level_values(i) for i in range(keys, table.index.nlevels)]
         return table.set_axis(pd.MultiIndex.from_arrays(levels))
 
-    quantile = partialmethod(_ask, "quantile")
-    return_level = partialmethod(_ask, "return_level")
-    cdf = partialmethod(_ask, "cdf")
-    sf = partialmethod(_ask, "sf")
-    expect = partialmethod(_ask, "expect")
+    def quantile(self, p: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> pd.DataFrame:
+        return self._ask("quantile", p, level=level, kind=kind, at=at)
+
+    def return_level(
+        self, period: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None
+    ) -> pd.DataFrame:
+        return self._ask("return_level", period, level=level, kind=kind, at=at)
+
+    def cdf(self, x: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> pd.DataFrame:
+        return self._ask("cdf", x, level=level, kind=kind, at=at)
+
+    def sf(self, x: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> pd.DataFrame:
+        return self._ask("sf", x, level=level, kind=kind, at=at)
+
+    def expect(
+        self, expression: str = "x", *, level: float = 0.95, kind: str | None = None, at: At = None
+    ) -> pd.DataFrame:
+        return self._ask("expect", expression, level=level, kind=kind, at=at)
 
     def _saved(self, kind: str, path: str | PathLike[str], **more: Any) -> Path:
         from thetahat.batch.saving import batch_record
