@@ -112,7 +112,7 @@ def test_the_twin_of_an_oral_dose_is_named_and_its_blank_row_is_harmless():
 @pytest.mark.parametrize(
     ("columns", "words"),
     [
-        ({"year": np.r_[1900:1930, 1950:1980]}, "skips ahead at row 31"),
+        ({"year": np.r_[1900:1930, 1950:1980]}, "skips ahead at row 31, so lags start afresh"),
         ({"year": np.arange(60) // 3, "firm": np.arange(60) % 3}, "give series="),
         ({"year": np.arange(60) // 12, "month": np.arange(60) % 12}, None),
     ],

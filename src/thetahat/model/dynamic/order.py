@@ -18,6 +18,8 @@ from thetahat.tables import Table, as_table
 
 # How many rows of its run come before each row, and after it.
 BEFORE, AFTER = rows_beside(1, ROWS), rows_beside(-1, ROWS)
+# A column that is added when rows are put in the order of their dates: where each stood before.
+ROW_AS_GIVEN = "row as it was given"
 
 
 def seen_leaf(column: str) -> Expr:
@@ -49,6 +51,17 @@ def of_some_rows(model: Model, kept: Array) -> Model:
     values = {leaf: x[..., kept] for leaf, x in model.values.items() if leaf.axis == ROWS}
     values |= {ORDER: order[None, None], EARLIER: _in_rows(order, _count_from(np.diff(series, prepend=0) != 0))}
     return model.with_values(values | {length(ROWS): as_scalar(len(order))})
+
+
+def in_given_order(model: Model) -> Array | slice:
+    """The index that puts the model's rows back in the user's order."""
+    return model.table.numbers(ROW_AS_GIVEN).argsort() if ROW_AS_GIVEN in model.table.names else slice(None)
+
+
+def with_runs(table: Table, order: Array, breaks: Array) -> Table:
+    """With places by which lags start afresh after each marked step between the rows in this `order`."""
+    places = np.cumsum(np.append(0, 1 + breaks))
+    return table.with_columns(as_table({PLACE_IN_SERIES: _in_rows(order, places).ravel()}))
 
 
 def numbered(table: Table, series: str | None) -> Table:

@@ -9,15 +9,24 @@ import numpy as np
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import COUNTS, Model
+from thetahat.model.dynamic.clock import Clock, clocks_of
 from thetahat.model.dynamic.description import PLACE_IN_SERIES, Dynamics
-from thetahat.model.dynamic.order import BEFORE, EARLIER, ORDER, numbered, seen_leaf, series_codes
-from thetahat.model.inputs import read_inputs
-from thetahat.tables import Table
+from thetahat.model.dynamic.order import (
+    BEFORE,
+    EARLIER,
+    ORDER,
+    ROW_AS_GIVEN,
+    numbered,
+    seen_leaf,
+    series_codes,
+    with_runs,
+)
+from thetahat.model.inputs import Memory, read_inputs
+from thetahat.tables import Table, as_table
 
+# A column with one of these names should never go back or repeat. One such as `month` may well go round.
 _CLOCKS = "t", "time", "timestamp", "year"
 _PARTS_OF_A_YEAR = {"quarter", "season", "month", "week", "day", "date"}
-# Where more of the steps than this are long, the rows are irregular by design.
-_FEW = 0.1
 
 
 def on_other_rows(model: Model, table: Table) -> Model:
@@ -39,10 +48,15 @@ def before_choosing(
 
 
 def with_notes(model: Model, whole: Table) -> Model:
-    """Say what became of the rows of the `whole` table. It raises if none is left to count."""
-    dynamics, values, notes = model.blueprint.dynamics, model.values, []
+    """The model with lags that follow its clock, and notes on the `whole` table's rows. It raises if none counts."""
+    dynamics, notes = model.blueprint.dynamics, []
     assert dynamics is not None
-    runs, series = (int((values[leaf] == 0).sum()) for leaf in (BEFORE, EARLIER))
+    runs, series = (int((model.values[leaf] == 0).sum()) for leaf in (BEFORE, EARLIER))
+    lost_inputs = dynamics.held and _skips_rows(model.table, whole, dynamics.series)
+    # Saved rows come with their runs, and must keep the likelihood that they had.
+    if dynamics.has_lags and PLACE_IN_SERIES not in model.blueprint.wording.reserved:
+        model, notes = _by_the_clock(model, whole, is_free=not dynamics.time)
+    values = model.values
     if COUNTS in values and not values[COUNTS].any():
         advice = "; if the rows interleave several series, name their column with series=" if runs > series else ""
         raise DataError(f"no row can be fitted: each lacks its response, or the {dynamics.depth} before it{advice}")
@@ -55,10 +69,8 @@ def with_notes(model: Model, whole: Table) -> Model:
             if not seen.any():
                 raise DataError(f"every value of {column!r} is missing")
             notes.append(f"{column!r} is missing in {int((seen == 0).sum()):,} rows, which still drive the equations.")
-    if dynamics.has_lags:
-        notes += _about_clocks(model)[:1]
     notes += _about_doses(model, dynamics)
-    if dynamics.held and _skips_rows(model.table, whole, dynamics.series):
+    if lost_inputs:
         notes.append(f"The rows left out took their {listing(map(repr, dynamics.held))} out of the equations too.")
     return replace(model, notes=(*model.notes, *notes))
 
@@ -80,37 +92,79 @@ def _about_doses(model: Model, dynamics: Dynamics) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def _about_clocks(model: Model) -> list[str]:
-    """A column that seems to be the time should rise evenly within a series. Prices often come newest first."""
-    table, order, notes = model.table, model.values[ORDER][0, 0], []
-    for name in table.names:
-        if table.kind(name) == "date":
-            codes, labels = table.levels(name)
-            times = np.append(np.argsort(np.argsort(labels)), np.nan)[codes]
-        elif name.casefold() in _CLOCKS and table.kind(name) == "number":
-            try:
-                times = table.numbers(name)
-            except DataError:
-                continue
-        else:
-            continue
-        steps = np.diff(times[order])
-        within, in_run = (model.values[leaf][0, 0, order[1:]] > 0 for leaf in (EARLIER, BEFORE))
+def _on_own_rows(model: Model, table: Table) -> Model:
+    """The model with this table in place of its own, and nothing remembered of that."""
+    memory = Memory()
+    return replace(model, table=table, memory=memory, values=read_inputs(model.blueprint.inputs, table, memory))
+
+
+def _in_order_of(model: Model, clock: Clock) -> Model | None:
+    """The model with its rows sorted by their dates, if these fall throughout, or prove regular once sorted."""
+    is_calendar = clock.reading.is_date or clock.name.casefold() == "year"
+    if not is_calendar or np.isnan(clock.times).any():
+        return None
+    order, falls = model.values[ORDER][0, 0], (clock.steps[clock.within] < 0).all()
+    by_time = np.lexsort((clock.times, np.cumsum(np.append(True, ~clock.within))))
+    tidy = replace(clock, times=clock.times[by_time], in_run=clock.within)
+    if not tidy.rises or not (falls or tidy.is_regular):
+        return None
+    rows, breaks = order[by_time], falls & ~clock.in_run[np.minimum(by_time[1:], len(order) - 2)]
+    table = model.table.take(rows).with_columns(as_table({ROW_AS_GIVEN: rows}))
+    return _on_own_rows(model, with_runs(table, np.arange(len(rows)), breaks))
+
+
+def _by_the_clock(model: Model, whole: Table, is_free: bool) -> tuple[Model, list[str]]:
+    """Where a column clearly is the time, lags follow it and start afresh after its gaps. Any doubt gets a note.
+
+    The lags of a model with equations are not `is_free`: they may well span a longer step, as new cases do.
+    """
+    clocks, notes = clocks_of(model), []
+    whole.keep(name for each in clocks for name in each.reading.columns)
+    for clock in clocks if is_free and not any(each.named and each.rises for each in clocks) else ():
+        if tidy := _in_order_of(model, clock):
+            model, clocks = tidy, clocks_of(tidy)
+            notes.append(f"{clock.name!r} does not rise along the rows, so lags follow it, and not their order.")
+            break
+    order, gaps = model.values[ORDER][0, 0], np.zeros(model.rows - 1, bool)
+    clear = [each for each in clocks if is_free and each.named and each.is_regular and not each.skips_by_rule]
+    for clock in clear:
+        own = (clock.skips | (clock.in_run & (clock.steps < 0) & clock.reading.is_date)) & ~gaps
+        if own.any():
+            where = model.table.locate(order[own.argmax() + 1])
+            which = f"each of its {own.sum():,} gaps" if own.sum() > 1 else "that gap"
+            notes.append(f"{clock.name!r} skips ahead at {where}, so lags start afresh after {which}.")
+        gaps |= own
+    doubts = [_doubt(model, each, each in clear) for each in clocks if each.named or not clear]
+    if gaps.any():
+        model = _on_own_rows(model, with_runs(model.table, order, gaps | ~clocks[0].in_run))
+    return model, notes + [*filter(None, doubts)][:1]
+
+
+def _doubt(model: Model, clock: Clock, is_followed: bool) -> str | None:
+    """A note on a column that seems to be the time, if lags may be at odds with it."""
+    table, name, steps = model.table, clock.name, clock.steps[clock.within]
+    if not clock.rises:
         # A year stays the same over its months.
-        repeats = name.casefold() != "year" or _PARTS_OF_A_YEAR.isdisjoint(map(str.casefold, table.names))
-        if (within & ((steps < 0) | ((steps == 0) & repeats))).any():
-            notes.append(
+        has_parts = name.casefold() == "year" and not _PARTS_OF_A_YEAR.isdisjoint(map(str.casefold, table.names))
+        must_rise = clock.reading.is_date or name.casefold() in _CLOCKS
+        if must_rise and ((steps < 0).any() or clock.reading.is_date or not has_parts):
+            return (
                 f"Lags follow the order of the rows, but {name!r} does not rise along it; sort the rows, or give "
                 "series=."
             )
-        elif in_run.any() and (usual := np.median(steps[in_run])) > 0:
-            skips = np.flatnonzero(in_run & (steps > 1.5 * usual))
-            if 0 < len(skips) <= _FEW * in_run.sum():
-                notes.append(
-                    f"Lags count rows, but {name!r} skips ahead at {table.locate(order[skips[0] + 1])}. To start them "
-                    'afresh after a gap, add an empty row there, with missing="drop".'
-                )
-    return notes
+        return None
+    if not clock.is_regular:
+        return f"Lags count rows, but the steps of {name!r} are uneven, with gaps." if clock.in_run.sum() > 1 else None
+    if clock.skips.any() and not is_followed:
+        return (
+            f"Lags count rows, but {name!r} skips ahead at "
+            f"{table.locate(model.values[ORDER][0, 0, clock.skips.argmax() + 1])}. To start them afresh after a gap, "
+            'add an empty row there, with missing="drop".'
+        )
+    if clock.breaks.any():
+        closures = "holidays" if clock.step >= 1 else "nights"
+        return f"Lags count working time in {name!r}, so they reach across {closures} ({clock.breaks.sum():,} here)."
+    return None
 
 
 def _skips_rows(table: Table, whole: Table, series: str | None) -> bool:

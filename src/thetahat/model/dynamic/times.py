@@ -1,0 +1,105 @@
+"""Find the columns that may tell the time, and read them as numbers. A date becomes days since 1970."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.arrays import Array
+from thetahat.errors import DataError
+from thetahat.tables import Table
+
+_UNITS = "second", "minute", "hour", "day", "week", "month", "quarter", "year", "step", "period", "wave"
+_TIME_WORDS = {"t", "time", "timestamp", "date", "datetime", "yr", *_UNITS, *(f"{each}s" for each in _UNITS)}
+# Text that starts as a date does, or names a month or a quarter: 2020-01, 2020Q1, Jan 2020.
+_PERIOD = re.compile(r"\d{4}([-/]\d\d|-?Q[1-4])\b.*|[A-Z][a-z]{2,8}[ -]\d{4}")
+_AS_ISO = {"[年月]": "-", "日": ""} | {f"-?Q{k + 1}": f"-{3 * k + 1:02}" for k in range(4)}
+_DAY = np.timedelta64(1, "D")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to read the time from these columns: as plain numbers, or as dates with the day or the month first."""
+
+    columns: tuple[str, ...]
+    is_date: bool
+    day_first: bool = False
+
+    def of(self, table: Table) -> Array:
+        """Each row's time, or NaN where there is none."""
+        name = self.columns[0]
+        try:
+            if not self.is_date:
+                return table.numbers(name)
+            if len(self.columns) > 1:
+                year, part, *day = map(table.numbers, self.columns)
+                return _days(year, 3 * part - 2 if self.columns[1].casefold() == "quarter" else part, *day)
+            if table.kind(name) == "number":
+                return _packed_days(table.numbers(name))
+        except DataError:
+            return np.full(table.n_rows, np.nan)
+        values = getattr(table.column(name), "values", None)
+        if values is not None and values.dtype.kind in "mM":
+            return (
+                values.astype("datetime64[us]") - np.datetime64(0, "D") if values.dtype.kind == "M" else values
+            ) / _DAY
+        codes, labels = table.levels(name)
+        return np.append(_written_days(labels, self.day_first), np.nan)[codes]
+
+
+def _days(year: Array, month: Array, day: Array | int = 1) -> Array:
+    valid = (year % 1 == 0) & (np.abs(year) < 1e4) & np.isin(month, range(1, 13)) & np.isin(day, range(1, 32))
+    months = np.where(valid, 12 * (year - 1970) + month - 1, 0).astype(np.int64).astype("datetime64[M]")
+    return np.where(valid, months.astype("datetime64[D]").astype(np.int64) + day - 1, np.nan)
+
+
+def _packed_days(numbers: Array) -> Array:
+    """Dates written as 20200131, or months as 202001."""
+    full = np.where(np.isfinite(numbers), np.where(numbers < 1e6, 100 * numbers + 1, numbers), 0)
+    return np.where(full > 1e7, _days(full // 10_000, full // 100 % 100, full % 100), np.nan)
+
+
+def _written_days(labels: tuple[str, ...], day_first: bool) -> Array:
+    import pandas as pd
+
+    texts = pd.Series(labels, dtype=object)
+    how: dict[str, object] = {"dayfirst": day_first}
+    if labels and labels[0][:4].isdigit():
+        texts, how = texts.replace(_AS_ISO, regex=True), {"format": "mixed"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # They say how pandas guessed the format.
+        dates = pd.to_datetime(texts, utc=True, errors="coerce", **how)
+    return (dates.dt.tz_localize(None).to_numpy() - np.datetime64(0, "D")) / _DAY
+
+
+def _holds_dates(table: Table, name: str) -> bool:
+    if table.kind(name) != "text" or not table.n_rows:
+        return table.kind(name) == "date"
+    return any(map(_PERIOD.fullmatch, table.take([0]).levels(name)[1]))
+
+
+def clock_columns(table: Table) -> list[str]:
+    """The columns that hold dates, or numbers under a name such as `t`, `Year` or `time_s`."""
+    return [
+        name
+        for name in table.names
+        if _holds_dates(table, name)
+        or (table.kind(name) == "number" and not _TIME_WORDS.isdisjoint(re.findall("[a-z]+", name.casefold())))
+    ]
+
+
+def readings(table: Table, name: str) -> list[Reading]:
+    """The ways in which a column may give the time, alone or with the parts of a date beside it. Likelier ones lead."""
+    if table.kind(name) != "number":
+        first = table.take([0]).levels(name)[1]
+        is_ambiguous = bool(first and re.match(r"\d\d?[-/.]\d", first[0]))
+        return [Reading((name,), True, day_first) for day_first in (False, True)[: 1 + is_ambiguous]]
+    found, named = [Reading((name,), False)], {each.casefold(): each for each in table.names}
+    if name.casefold() == "year":
+        parts = [each for each in (("month", "day"), ("month",), ("quarter",)) if named.keys() >= {*each}]
+        return [Reading((name, *(named[part] for part in each)), True) for each in parts[:1]] + found
+    packed = Reading((name,), True)
+    return [packed, *found] if np.isfinite(packed.of(table.take([0]))).all() else found
