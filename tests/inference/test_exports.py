@@ -68,3 +68,28 @@ def test_errors_name_what_is_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "arviz", None)
     with pytest.raises(ImportError, match=r"pip install .*\[arviz\]"):
         th.fit(X, "gamma", method="mcmc", seed=0).to_arviz()
+
+
+@pytest.mark.parametrize(
+    ("column", "group", "mean", "sd"),
+    [
+        ("flow m3/s", "site/plot", "m", "sd"),
+        ("draw", "chain", "energy", "draw_"),
+        ("observation", "sample", "lp", "chain"),
+        ("y", "draw", "observation", "sample"),
+        ("a/b", "observation", "a_b", "sd"),
+    ],
+)
+def test_any_name_reaches_arviz(column, group, mean, sd):
+    arviz = pytest.importorskip("arviz")
+    data = {column: X, group: np.tile(["a/b", "draw"], 40)}
+    text = f"`{column}` ~ normal({mean}[`{group}`], {sd})"
+    fit = th.fit(data, text, sampler="nuts", draws=100, warmup=100, seed=0)
+    found = fit.to_arviz()
+    posterior = {each.attrs["long_name"]: each for each in found["posterior"].data_vars.values()}
+    assert (posterior[sd].values == fit.draws[sd]).all()
+    assert (posterior[mean].sel({posterior[mean].dims[2]: "a/b"}).values == fit.draws[f"{mean}[a/b]"]).all()
+    (observed,) = found["observed_data"].data_vars.values()
+    assert (observed.values == X).all() and observed.attrs["long_name"] == column
+    assert len(arviz.summary(found)) == 3 and len(arviz.extract(found).data_vars) == 2
+    assert fit.loo().pareto_k.size == len(X)

@@ -11,6 +11,7 @@ from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.inference.concrete import X
 from thetahat.inference.covariates import on_rows, rows_stand_alone
+from thetahat.inference.lines import shares_a_column
 from thetahat.inference.predictive import draw_responses
 from thetahat.inference.solution import Solution
 from thetahat.model.blueprint import expressions_in
@@ -35,7 +36,7 @@ class Replicates:
 
 def _can_simulate(model: Model) -> bool:
     """Whether the rows are all that the model would give: censoring comes from a process that it does not describe."""
-    return all(
+    return not shares_a_column(model.blueprint.observations) and all(
         each.law.has_tails and not each.response.censored and each.response.to_column(X) is not None
         for each in model.blueprint.observations
     )

@@ -10,14 +10,14 @@ import numpy as np
 
 from thetahat.algebra.axes import length
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import DATA, INFINITY, MINUS_INFINITY, ZERO, Expr, leaves, substitute, where
+from thetahat.algebra.expr import DATA, INFINITY, MINUS_INFINITY, ZERO, Expr, Values, leaves, substitute, where
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, listing, unknown
 from thetahat.families import support
 from thetahat.families.base import Law
 from thetahat.families.wrappers import Density
 from thetahat.inference.concrete import Concrete, X
 from thetahat.inference.covariates import At, checked_at, read_at
+from thetahat.inference.lines import choose_line
 from thetahat.inference.solution import Solution
 from thetahat.model.blueprint import expressions_in
 from thetahat.model.bound import Model
@@ -32,25 +32,19 @@ def arguments_of(law: Law) -> list[Expr]:
     return [law.log_density(X)] if isinstance(law, Density) else list(expressions_in(law))
 
 
-def response_name(observation: Observation) -> str:
-    return observation.response.column or observation.response.text
+def undefined_share(law: Law, values: Values) -> Array:
+    """For each row, the share of the parameter vectors at which an argument of the law is NaN or beyond its range."""
+    slots, undefined = list(law.slots()), np.zeros((1, 1, 1), bool)
+    for (argument, _), x in zip(slots, evaluate_all([expr for _, expr in slots], values), strict=True):
+        undefined = undefined | ~((x >= argument.lower) & (x <= argument.upper))
+    return undefined.mean((0, 1))
 
 
 def choose_response(model: Model, at: At) -> tuple[Observation, dict[str, object]]:
     """The line that a question is about, and the covariates in `at`."""
-    observations, given = model.blueprint.observations, checked_at(at)
-    by_name = {name: each for each in observations for name in (response_name(each), each.response.text)}
-    if RESPONSE in given and (len(observations) > 1 or RESPONSE not in model.blueprint.columns):
-        name = str(given.pop(RESPONSE))
-        if name not in by_name:
-            raise ModelError(f"in at=: {unknown('response', name, by_name)}")
-        return by_name[name], given
-    if len(observations) > 1:
-        names = [response_name(each) for each in observations]
-        raise ModelError(
-            f'the model has the responses {listing(map(repr, names))}; name one, as in at={{"response": "{names[0]}"}}'
-        )
-    return observations[0], given
+    lines, given = model.blueprint.observations, checked_at(at)
+    is_covariate = len(lines) == 1 and RESPONSE in model.blueprint.columns
+    return choose_line(lines, None if is_covariate else given.pop(RESPONSE, None), 'at={"response": %s}'), given
 
 
 def direction_of(model: Model, observation: Observation) -> int:

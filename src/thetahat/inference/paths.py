@@ -18,6 +18,7 @@ from thetahat.dynamics.templates import reaching
 from thetahat.errors import NotApplicableError
 from thetahat.families import numeric
 from thetahat.families.base import Law
+from thetahat.inference.lines import check_one_line_each
 from thetahat.model.blueprint import expressions_in
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.order import BEFORE
@@ -88,6 +89,7 @@ def draw_paths(
 ) -> dict[Expr, Array]:
     """Each response in the `blank` rows, with shape (parameter vectors, paths, rows). The other rows are kept."""
     observations = model.blueprint.observations
+    check_one_line_each(observations)
     if any(each.response.leaf is None or each.response.to_column(_DRAWN) is None for each in observations):
         raise NotApplicableError(
             "to draw a response that feeds back, the left side must be one column or its transform"

@@ -23,13 +23,15 @@ from thetahat.inference.answer import along_range, critical_value, sample_ends
 from thetahat.inference.concrete import Concrete, X
 from thetahat.inference.covariates import as_rows, on_rows, read_rows, rows_stand_alone
 from thetahat.inference.expectation import expectation
-from thetahat.inference.fitted import Fitted, arguments_of, direction_of, response_name
+from thetahat.inference.fitted import Fitted, arguments_of, direction_of
 from thetahat.inference.interval import FIGURES, checked_level
+from thetahat.inference.lines import line_names
 from thetahat.inference.new_levels import find_new_levels, with_new_levels
 from thetahat.inference.quantity import used_by
 from thetahat.inference.queries import expectation_of
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
+from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.inputs import ROWS
 from thetahat.model.observation import Observation
 from thetahat.progress import task
@@ -71,7 +73,7 @@ class _PlugIn:
         return function(self.concrete), unit * np.sqrt(np.maximum(sum(each**2 for each in shares) + mixed, 0))
 
 
-def _variance(concrete: Concrete, fitted: Fitted, mean: Array) -> Array:
+def variance_of(concrete: Concrete, fitted: Fitted, mean: Array) -> Array:
     moments = concrete.law.moments()
     if len(moments) > 1 and not fitted.direction:
         return np.fmin(concrete.evaluate(moments[1:2])[0], np.inf)
@@ -107,7 +109,7 @@ def _classical(solution: Solution, fitted: Fitted, nearby: Array, kind: str, lev
     mean, se = plug_in(lambda concrete: expectation(concrete.law, fitted.to_column, concrete.values))
     if kind == "mean":
         return [mean, se, along_range(mean, -reach * se, fitted.range), along_range(mean, reach * se, fitted.range)]
-    spread = np.sqrt(se**2 + _variance(plug_in.concrete, fitted, mean))
+    spread = np.sqrt(se**2 + variance_of(plug_in.concrete, fitted, mean))
     return [mean, spread, *_observation_ends(plug_in, fitted, reach, solution.estimate.df is not None)]
 
 
@@ -185,13 +187,13 @@ def _of_response(solution: Solution, observation: Observation, table: Table | No
     return found
 
 
-def _with_history(solution: Solution, new_data: Any, kind: str, level: float) -> dict[Observation, Array]:
+def _with_history(solution: Solution, new_data: Any, kind: str, level: float) -> list[Array]:
     """A row whose past is known is predicted as any other. One after an unknown response is a forecast."""
     from thetahat.inference.forecast import extended, forecast, one_step, with_any_new_levels
 
     model, draws = with_any_new_levels(solution, new_data)
     whole, asked, blank, possible = extended(model, new_data)
-    ahead, parts = forecast(solution, draws, whole, blank, kind, level) if blank.any() else {}, {}
+    ahead, parts = forecast(solution, draws, whole, blank, kind, level) if blank.any() else {}, []
     for each in whole.blueprint.observations:
         found = np.full((len(FIGURES), whole.rows), np.nan)
         if (asked & ~blank).any() and each.law.moments() and not each.law.has_tails:
@@ -200,12 +202,17 @@ def _with_history(solution: Solution, new_data: Any, kind: str, level: float) ->
             every_row = _predict(solution, _fitted(whole, each, None), draws, kind, level)
             found[:, possible] = every_row[:, possible]
         found[:, blank] = ahead.get(each.response.leaf, np.nan)
-        parts[each] = found[:, asked]
+        parts.append(found[:, asked])
     return parts
 
 
-def predict(solution: Solution, new_data: Any = None, *, kind: str = "mean", level: float = 0.95) -> Table:
-    """By Wald's method, or from the posterior. With several responses, all the rows of one follow those of another."""
+def predict(
+    solution: Solution, new_data: Any = None, *, kind: str = "mean", level: float = 0.95, as_given: bool = False
+) -> Table:
+    """By Wald's method, or from the posterior. With several responses, all the rows of one follow those of another.
+
+    The fitted rows come in the model's order, or `as_given` by the user.
+    """
     if kind not in _KINDS:
         raise ModelError(unknown("kind of prediction:", kind, _KINDS))
     blueprint, level = solution.model.blueprint, checked_level(level)
@@ -217,9 +224,11 @@ def predict(solution: Solution, new_data: Any = None, *, kind: str = "mean", lev
         parts = _with_history(solution, new_data, kind, level)
     else:
         table = None if new_data is None else as_rows(new_data)
-        parts = {each: _of_response(solution, each, table, kind, level) for each in blueprint.observations}
-    columns = dict(zip(FIGURES, np.concatenate(list(parts.values()), axis=1), strict=True))
+        parts = [_of_response(solution, each, table, kind, level) for each in blueprint.observations]
+    if as_given and new_data is None:
+        parts = [part[:, in_given_order(solution.model)] for part in parts]
+    columns = dict(zip(FIGURES, np.concatenate(parts, axis=1), strict=True))
     if len(parts) == 1:
         return as_table(columns)
-    names = np.repeat([response_name(each) for each in parts], [part.shape[1] for part in parts.values()])
+    names = np.repeat(line_names(blueprint.observations), [part.shape[1] for part in parts])
     return as_table({"response": names, **columns})

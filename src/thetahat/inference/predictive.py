@@ -9,10 +9,12 @@ from thetahat.algebra.expr import DATA, SYMBOL, Expr, data, leaves
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, unknown
 from thetahat.families import numeric
+from thetahat.inference.lines import check_one_line_each
 from thetahat.inference.solution import Solution
 from thetahat.model.blueprint import expressions_in
 from thetahat.model.bound import Model
 from thetahat.model.domains import domains
+from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.inputs import ROWS
 from thetahat.starts.guess import guess
 from thetahat.starts.priors import Prior, priors_of
@@ -34,6 +36,7 @@ def draw_responses(model: Model, parameters: Array, rng: np.random.Generator) ->
         return redraw(model, parameters, rng)
     values, drawn = model.at(parameters), {}
     waiting = list(model.blueprint.observations)
+    check_one_line_each(waiting)
     while waiting:
         pending = {each.response.leaf for each in waiting}
         ready = [o for o in waiting if not (pending - {o.response.leaf}) & set(leaves(expressions_in(o.law), DATA))]
@@ -95,8 +98,13 @@ def response_names(model: Model) -> dict[Expr, str]:
     return {each.value: each.text for each in responses} | {r.leaf: r.column for r in responses if r.leaf and r.column}
 
 
-def replicate(solution: Solution, kind: str, count: int, seed: int | None = None) -> dict[str, Array]:
-    """Data sets of shape (count, rows) by response. A point estimate stands in for a posterior that it lacks."""
+def replicate(
+    solution: Solution, kind: str, count: int, seed: int | None = None, *, as_given: bool = False
+) -> dict[str, Array]:
+    """Data sets of shape (count, rows) by response. A point estimate stands in for a posterior that it lacks.
+
+    The rows are in the model's order, or `as_given` by the user.
+    """
     model = solution.model
     if not isinstance(count, int) or count < 1 or count * model.rows > _MOST_VALUES:
         raise ModelError(f"draws must be a whole number from 1 to {_MOST_VALUES // model.rows:,.0f}, not {count!r}")
@@ -108,5 +116,5 @@ def replicate(solution: Solution, kind: str, count: int, seed: int | None = None
         raise ModelError(unknown("kind of predictive draw:", kind, ["posterior", "prior"]))
     else:
         parameters = solution.some_points(count)
-    names = response_names(model)
-    return {names[key]: sample[:, 0] for key, sample in draw_responses(model, parameters, rng).items()}
+    names, rows = response_names(model), in_given_order(model) if as_given else slice(None)
+    return {names[key]: sample[:, 0, rows] for key, sample in draw_responses(model, parameters, rng).items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,19 @@ import numpy as np
 from thetahat.algebra.evaluate import evaluate
 from thetahat.arrays import Array
 from thetahat.errors import Error, NotApplicableError, to_install
-from thetahat.inference.fitted import response_name
+from thetahat.inference.lines import line_names
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import COUNTS, Model
+from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.likelihood import pointwise_log_likelihood
 from thetahat.model.observation import Observation
 from thetahat.progress import task
 
-_ROW = "observation"
+_ROW, _DRAWS = "observation", ("chain", "draw")
+# ArviZ stacks chains and draws under the last two names.
+_RESERVED = (*_DRAWS, "sample", "__sample__")
+# Each variable's axes and values, by name.
+_Group = dict[str, tuple[tuple[str, ...], Array]]
 _BLOCK, _MOST_VALUES = 2**16, 2**28
 
 
@@ -32,13 +38,14 @@ def _arviz() -> Any:
     return arviz
 
 
-def _variables(solution: Solution, chains: Array) -> dict[str, Array]:
+def _variables(solution: Solution, chains: Array) -> _Group:
     """Each parameter and derived quantity, with shape (chains, draws), and its levels last if it has any."""
     model, found, first = solution.model, {}, 0
     flat = solution.reported(chains.reshape(1, -1, chains.shape[2])).reshape(*chains.shape[:2], -1)
     for name, axis in _axes(model).items():
         width = len(model.element_names(name, axis))
-        found[name] = (flat[:, :, first : first + width] if axis else flat[:, :, first]).copy()
+        values = flat[:, :, first : first + width] if axis else flat[:, :, first]
+        found[name] = (*_DRAWS, *filter(None, [axis])), values.copy()
         first += width
     return found
 
@@ -59,7 +66,8 @@ def _observations(model: Model) -> Array:
     counts = model.values[COUNTS].ravel() if model.counts else np.ones(model.rows)
     if (counts % 1).any():
         raise NotApplicableError("the counts are not whole numbers, so there are no single observations to leave out")
-    return np.repeat(np.arange(model.rows), counts.astype(int))
+    rows = np.arange(model.rows)[in_given_order(model)]
+    return np.repeat(rows, counts[rows].astype(int))
 
 
 def _pointwise(model: Model, observation: Observation, chains: Array) -> Array:
@@ -82,14 +90,57 @@ def _fits_in_memory(solution: Solution) -> bool:
     return solution.n * len(solution.model.blueprint.observations) * _chains(solution)[:, :, 0].size <= _MOST_VALUES
 
 
-def _about_data(solution: Solution) -> dict[str, dict[str, Array]]:
+def _about_data(solution: Solution) -> dict[str, _Group]:
     model, observations = solution.model, solution.model.blueprint.observations
-    rows = _observations(model) if model.counts else slice(None)
-    columns = {response_name(each): each.response.leaf or each.response.value for each in observations}
+    rows = _observations(model) if model.counts else in_given_order(model)
+    lines = dict(zip(line_names(observations), observations, strict=True))
     return {
-        "observed_data": {name: model.column(expr)[0, rows].copy() for name, expr in columns.items()},
-        "log_likelihood": {response_name(o): _pointwise(model, o, _chains(solution))[:, :, rows] for o in observations},
+        "observed_data": {
+            name: ((_ROW,), model.column(each.response.leaf or each.response.value)[0, rows].copy())
+            for name, each in lines.items()
+        },
+        "log_likelihood": {
+            name: ((*_DRAWS, _ROW), _pointwise(model, each, _chains(solution))[:, :, rows])
+            for name, each in lines.items()
+        },
     }
+
+
+def _distinct(names: Iterable[str], taken: set[str]) -> list[str]:
+    """The names, changed only where xarray or netCDF could not hold them. They are added to those `taken`.
+
+    A slash parts the groups of a file, so it becomes an underscore, and a name that is taken gains one.
+    """
+    names, found = list(names), []
+    for name in names:
+        new = name.replace("/", "_")
+        while new in taken or (new != name and new in names):
+            new += "_"
+        taken.add(new)
+        found.append(new)
+    return found
+
+
+def _datasets(model: Model, groups: dict[str, _Group]) -> dict[str, Any]:
+    """A dataset for each group. A variable keeps its name before a dimension does, and has it as its `long_name`."""
+    import xarray
+
+    taken, axes = set(_RESERVED), list(dict.fromkeys(filter(None, _axes(model).values())))
+    variables = list(dict.fromkeys(name for group in groups.values() for name in group))
+    names = dict(zip(variables, _distinct(variables, taken), strict=True))
+    dimensions = dict(zip([*axes, _ROW], _distinct([*map(_dimension, axes), _ROW], taken), strict=True))
+    dimensions |= {each: each for each in _DRAWS}
+
+    def dataset(group: _Group) -> Any:
+        sizes = {axis: size for own, values in group.values() for axis, size in zip(own, values.shape, strict=True)}
+        labels = {axis: list(model.memory.labels[axis]) if axis in axes else np.arange(n) for axis, n in sizes.items()}
+        arrays = {
+            names[name]: ([dimensions[axis] for axis in own], values, {"long_name": name})
+            for name, (own, values) in group.items()
+        }
+        return xarray.Dataset(arrays, {dimensions[axis]: each for axis, each in labels.items()})
+
+    return {name: dataset(group) for name, group in groups.items() if group}
 
 
 def to_arviz(solution: Solution) -> Any:
@@ -99,20 +150,14 @@ def to_arviz(solution: Solution) -> Any:
     groups = {"posterior": _variables(solution, chains)}
     if run.warmup.size:
         groups["warmup_posterior"] = _variables(solution, run.warmup)
-    if run.chains.statistics:
-        groups["sample_stats"] = {name: values.copy() for name, values in run.chains.statistics.items()}
+    groups["sample_stats"] = {name: (_DRAWS, values.copy()) for name, values in run.chains.statistics.items()}
     if _fits_in_memory(solution) and not (model.counts and (model.values[COUNTS] % 1).any()):
         groups |= _about_data(solution)
-    axes = {name: axis for name, axis in _axes(model).items() if axis}
-    settings = {
-        "coords": {_dimension(axis): list(model.memory.labels[axis]) for axis in axes.values()},
-        "dims": {name: [_dimension(axis)] for name, axis in axes.items()}
-        | {name: [_ROW] for name in groups.get("observed_data", ())},
-        "save_warmup": True,
-    }
     if arviz.__version__.startswith("0."):
-        return arviz.from_dict(**groups, **settings)
-    return arviz.from_dict(groups, **settings)
+        return arviz.InferenceData(**_datasets(model, groups))
+    from xarray import DataTree
+
+    return DataTree.from_dict(_datasets(model, groups))
 
 
 def loo(solution: Solution) -> Any:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,9 +16,15 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError
 from thetahat.families.base import Family
 from thetahat.inference.covariates import At
-from thetahat.inference.fitted import Fitted
+from thetahat.inference.expectation import expectation
+from thetahat.inference.fitted import Fitted, undefined_share
+from thetahat.inference.predict import variance_of
 from thetahat.inference.solution import Solution
 from thetahat.model.laws import scipy_twin
+
+# SciPy's family must match at these probabilities, to more digits than any estimate has. None is a round share, which
+# could fall on a step of a discrete distribution.
+_PROBES, _TOLERANCE = np.array([[[1.1e-6, 0.0113, 0.2317, 0.5113, 0.7717, 0.9891, 1 - 1.1e-6]]]), 1e-6
 
 
 def _twin(fitted: Fitted, point: Array) -> Any:
@@ -36,8 +44,15 @@ def _twin(fitted: Fitted, point: Array) -> Any:
     return getattr(stats, name)(**keywords)
 
 
+def _moments(fitted: Fitted, point: Array) -> tuple[float, float]:
+    """The mean and the variance, in the column's units."""
+    concrete = fitted.concrete(point)
+    mean = expectation(concrete.law, fitted.to_column, concrete.values)
+    return mean.item(), variance_of(concrete, fitted, mean).item()
+
+
 def _adapter(fitted: Fitted, point: Array) -> Any:
-    """A distribution of SciPy's generic class, which takes its density, tails and quantiles from the law."""
+    """A distribution of SciPy's generic class, which takes its density, tails, quantiles and moments from the law."""
     from scipy import stats
 
     def method(function: Callable[[Array, Array], Array]) -> Callable[[Any, Array], Array]:
@@ -49,17 +64,48 @@ def _adapter(fitted: Fitted, point: Array) -> Any:
         "_sf": partial(fitted.tail, upper=True),
         "_ppf": fitted.quantile,
     }
+    methods: dict[str, Any] = {name: method(function) for name, function in functions.items()}
+    methods["_stats"] = lambda _: (*_moments(fitted, point), None, None)
     base = stats.rv_discrete if fitted.law.discrete else stats.rv_continuous
     lower, upper = fitted.quantile(point, np.array([[[0.0, 1.0]]])).ravel()
-    generic = type(fitted.law.name, (base,), {name: method(function) for name, function in functions.items()})
-    return generic(a=lower, b=upper, name=fitted.law.name)()
+    return type(fitted.law.name, (base,), methods)(a=lower, b=upper, name=fitted.law.name)()
+
+
+def _agrees(frozen: Any, fitted: Fitted, point: Array) -> bool:
+    """Whether SciPy's quantiles, tails, density and moments are the law's own. Near a limit its forms lose digits."""
+    x = fitted.quantile(point, _PROBES)
+    lower, upper = (fitted.tail(point, x, side) for side in (False, True))
+    density, spread = frozen.pmf if fitted.law.discrete else frozen.pdf, np.ptp(x[..., 2:-2])
+    # The tails come first, since SciPy's search for a quantile may never end where they are wrong.
+    if not np.allclose(
+        [frozen.cdf(x), frozen.sf(x), density(x)], [lower, upper, fitted.density(point, x)], _TOLERANCE, 0
+    ):
+        return False
+    if not np.allclose(frozen.ppf(_PROBES), x, _TOLERANCE, _TOLERANCE * spread):
+        return False
+    ours, theirs = np.array(_moments(fitted, point)), np.array(frozen.stats(), float)
+    close = np.isclose(theirs, ours, _TOLERANCE, _TOLERANCE * np.array([spread, 0]))
+    return bool(np.where(np.isfinite(ours), close, ~np.isfinite(theirs)).all())
 
 
 def to_scipy(solution: Solution, *, at: At = None) -> Any:
-    fitted = Fitted.of(solution.model, at)
+    """SciPy's own family where that gives the fit's answers, and otherwise its generic class."""
+    fitted, point = Fitted.of(solution.model, at), solution.point
     if fitted.rows > 1:
         raise ModelError("a frozen distribution is for one value of each covariate; give numbers in at=, not sequences")
     if fitted.law.atom_at_zero or not fitted.law.has_tails:
         lack = "a point mass beside a density" if fitted.law.atom_at_zero else "a density with no distribution function"
         raise NotApplicableError(f"scipy.stats has no twin for {fitted.law.name}(...), which is {lack}")
-    return _twin(fitted, solution.point) or _adapter(fitted, solution.point)
+    if undefined_share(fitted.law, fitted.values(point)).any():
+        raise ModelError(f"the fitted {fitted.law.name} does not exist there: an argument is outside its range")
+    # At a limit SciPy's arguments may be infinite, and it then warns or raises.
+    with np.errstate(all="ignore"), warnings.catch_warnings(), suppress(ArithmeticError, RuntimeError, ValueError):
+        warnings.simplefilter("ignore")
+        if (twin := _twin(fitted, point)) and _agrees(twin, fitted, point):
+            return twin
+    if fitted.law.discrete and (fitted.quantile(point, _PROBES) % 1).any():
+        raise NotApplicableError(
+            f"a discrete distribution of scipy.stats has whole values, but here {fitted.observation.response.text} is "
+            "the count; fit a column that holds the count itself"
+        )
+    return _adapter(fitted, point)
