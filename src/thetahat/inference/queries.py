@@ -138,6 +138,20 @@ def _non_exceedance(solution: Solution, fitted: Fitted, period: Array) -> Array:
     return p if peaks else fitted.law_probability(p)
 
 
+def _meaning(solution: Solution, question: str) -> tuple[str, ...]:
+    """A note on the period or the population that an answer is about, where an option has changed it."""
+    peaks, per_year = solution.model.exceedances, solution.per_year
+    years = f"Return periods are in years, of {per_year:g} rows each" if per_year else ""
+    if peaks is None:
+        return (f"{years}.",) if years and question == "return_level" else ()
+    above = f"above the threshold {peaks.threshold:g}"
+    if question != "return_level":
+        return (f"{question} is about only the values {above}, which are {100 * peaks.share:.3g}% of all values.",)
+    if years:
+        return (f"{years}, with {solution.rate_of_values:.3g} values a year {above}.",)
+    return (f"Return periods are in rows, counting all and not only those {above}; for years, give per_year=.",)
+
+
 def quantile_of(fitted: Fitted, p: Array) -> Quantity:
     """`p`, of shape (1 or series, 1, elements), is the law's own probability."""
     uses, sign = used_by(fitted.model, arguments_of(fitted.law)), fitted.direction or 1
@@ -184,9 +198,10 @@ def question_of(
     model: Model, solutions: list[Solution], question: str, argument: Any, at: At
 ) -> tuple[Quantity, tuple[int, ...], tuple[str, ...]]:
     """The quantity for all the series of `model`, the shape of one answer, and notes on its meaning."""
+    meaning = _meaning(solutions[0], question)
     if question == "expect":
         quantity, fitted = _expect(model, argument, at)
-        return quantity, (fitted.rows,) if fitted.rows > 1 else (), fitted.notes
+        return quantity, (fitted.rows,) if fitted.rows > 1 else (), (*fitted.notes, *meaning)
     if question not in ARGUMENTS:
         raise ModelError(unknown("question", question, [*ARGUMENTS, "expect"]))
     numbers, fitted = _numbers(question, argument), Fitted.of(model, at)
@@ -207,7 +222,7 @@ def question_of(
             (0, 1),
             separable=fitted.rows == 1,
         )
-    return quantity, numbers.shape, fitted.notes
+    return quantity, numbers.shape, (*fitted.notes, *meaning)
 
 
 def ask(
