@@ -122,6 +122,7 @@ _TYPES = {
         "start truth params": Type("a dict of finite numbers by parameter name", _by_name(_is_numeric), dict),
         "at": Type('a dict of covariates, as in at={"year": 2030}', _by_name(lambda x: not isinstance(x, Mapping))),
         "sample.start": Type("finite numbers, in a list or a dict", _either(_is_numeric, _by_name(_is_numeric))),
+        "table": Type("a table from these fits, such as fits.return_level(100)", lambda x: hasattr(x, "columns")),
         "log_density": Type("a function (for model text, use fit)", callable),
         "gradient": Type("a function, or True", _either(callable, _is_flag), lambda x: x if callable(x) else bool(x)),
         "bounds": Type(

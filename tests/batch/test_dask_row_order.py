@@ -124,3 +124,13 @@ def test_tests_and_rankings_match_series_by_label(frame):
     null, full = th.fit(frame, "flow ~ normal", by="gauge"), th.fit(frame, TREND, by="gauge")
     close(th.lr_test(null, th.fit(restless(backwards), TREND, by="gauge")), th.lr_test(null, full))
     close(*(th.rank(x, ["flow ~ normal", TREND], by="gauge").table for x in (restless(frame), frame)))
+
+
+def test_a_trough_stays_before_its_dose_or_the_fit_is_refused():
+    model = "d(u)/d(t) = -k*u; initial(u) = 5; dose(u) = amount; y ~ normal(u, sd)"
+    rows = pd.DataFrame({"t": np.repeat([1.0, 2, 3, 4], 2), "amount": np.tile([np.nan, 4], 4), "g": 1})
+    rows["y"] = [3.1, 7.0, 4.2, 8.4, 5.1, 8.9, 5.5, 9.6]
+    with pytest.raises(th.DataError, match="same 't' differ in 'amount'"):
+        th.fit(restless(rows), model, by="g")
+    fits = th.fit(restless(rows.assign(record=np.arange(8)), in_order=2), model, by="g")
+    assert fits[1].params == pytest.approx(th.fit(rows, model).params, rel=1e-5)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Hashable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from thetahat.batch.parts import Job, Locate, Part, at_work, located
 from thetahat.batch.solving import Detail, Reopened, Solved, solve_part
 from thetahat.batch.sources import Source
 from thetahat.batch.stacking import Stacks, can_stack
-from thetahat.errors import DataError, Error, listing, named_error, unknown
+from thetahat.errors import DataError, Error, listing, named_error, printable, unknown
 from thetahat.families.base import Family
 from thetahat.inference.solution import Solution
 from thetahat.kernel.cuda.device import room_for_processes
@@ -59,6 +59,10 @@ def _members(sizes: Array, job: Job, blueprint: Blueprint) -> list[Array]:
 def _columns(source: Source, job: Job, blueprint: Blueprint) -> tuple[str, ...]:
     chosen = () if job.rows.where is None else names_in(parse(job.rows.where))
     used, known = {*blueprint.columns, *chosen}, source.outline.names
+    if blueprint.dynamics and blueprint.dynamics.has_lags:
+        from thetahat.model.dynamic.times import clock_columns
+
+        used.update(clock_columns(source.outline))
     for name in filter(None, (job.rows.counts, job.wording.series)):
         if name not in known:
             raise DataError(unknown("column", name, known))
@@ -168,7 +172,7 @@ class Batch:
         priors = [f"{p.name} ~ {p.prior_text}" for p in blueprint.parameters if p.prior_text and not p.latent]
         lines = (*blueprint.lines, *priors * job.estimator.uses_priors)
         batch = cls(job, source.labels, parts, [solved[i] for i in range(len(members))], lines, source.notes)
-        return replace(batch, notes=(*source.notes, *batch._remarks(source.sizes, blueprint)))
+        return replace(batch, notes=tuple(map(printable, (*source.notes, *batch._remarks(source.sizes, blueprint)))))
 
     def _remarks(self, sizes: Array, blueprint: Blueprint) -> Iterator[str]:
         if lost := int(np.nansum(sizes - self.figure("rows"))):
@@ -280,9 +284,10 @@ class Batch:
         places = {x: i for i, x in enumerate(dict.fromkeys(x for _, reply in replies for x in reply.elements))}
         values = np.full((len(notes), len(places), replies[0][1].values.shape[2]), np.nan)
         kinds = np.full(values.shape[:2], "", dtype=object)
+        reword = cache(partial(located, locate=self.parts.locate))
         for positions, reply in replies:
             cells = np.ix_(positions, np.array([places[each] for each in reply.elements]))
-            values[cells], kinds[cells], notes[positions] = reply.values, reply.kinds, reply.notes
+            values[cells], kinds[cells], notes[positions] = reply.values, reply.kinds, list(map(reword, reply.notes))
         return Answers(list(places), values, kinds, notes)
 
 

@@ -17,25 +17,22 @@ import pandas as pd
 from thetahat.arrays import Array
 from thetahat.batch import cluster
 from thetahat.batch.parts import Locate, Part, at_work, changed
+from thetahat.batch.row_order import INDEX, LAGS_NEED_ORDER, ends_of_series, numbered, shown_order, tie_check
 from thetahat.batch.sources import Groups, Source, chosen_rows, notes_on_rows, unlabelled
 from thetahat.errors import DataError
 from thetahat.model.binding import RowOptions
 from thetahat.model.blueprint import Blueprint
+from thetahat.model.dynamic.description import Dynamics
 from thetahat.model.syntax import names_in, parse
 from thetahat.tables import Table
 from thetahat.tables.cells import Notation
 
 Read = Callable[[Any], Table]
-_PART, _SERIES, _ROW, _INDEX, _ORDER, _HASH, _CHOSEN, _ALL = (
-    f"thetahat {name}" for name in ("part", "series", "row", "index", "order", "hash", "chosen", "all")
+_PART, _SERIES, _ROW, _ORDER, _HASH, _CHOSEN, _ALL = (
+    f"thetahat {name}" for name in ("part", "series", "row", "order", "hash", "chosen", "all")
 )
 # So many rows, from all over the frame, show what kind each column is.
 _SAMPLE = 2000
-_NO_ORDER = (
-    "lags follow the order of the rows, but a Dask data frame loses that in a merge or a shuffle, and in this one "
-    "neither a sorted index nor any column rises from row to row within every series; "
-    'sort it by the time, as with frame.sort_values("date"), or fit frame.compute() if its order is right'
-)
 
 
 class _Survey(NamedTuple):
@@ -60,18 +57,9 @@ def _chosen(read: Read, options: RowOptions, number: int, frame: pd.DataFrame) -
     return chosen
 
 
-def _numbered(frame: pd.DataFrame, by: list[str]) -> Array:
-    """Number the distinct labels, missing ones too, in the order in which they occur."""
-    numbers = np.zeros(len(frame), np.int64)
-    for name in by:
-        codes, distinct = pd.factorize(frame[name], use_na_sentinel=False)
-        numbers = pd.factorize(numbers * len(distinct) + codes)[0]
-    return numbers
-
-
 def _tally(frame: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     """The first row of each label, with the sums of its counts."""
-    numbers = _numbered(frame, by)
+    numbers = numbered(frame, by)
     counts = {name: np.bincount(numbers, frame[name]).astype(np.int64) for name in (_CHOSEN, _ALL)}
     return frame.iloc[np.unique(numbers, return_index=True)[1]].assign(**counts)
 
@@ -107,29 +95,6 @@ def _recoded(frame: pd.DataFrame, types: dict[str, Any]) -> pd.DataFrame:
     )
 
 
-def _rising(frame: pd.DataFrame, series: Array, names: list[str]) -> list[str]:
-    """The columns that rise from each row of a series to its next."""
-    order = np.argsort(series, kind="stable")
-    within = np.diff(series[order]) == 0
-    earlier, later = (frame.iloc[rows[within]].reset_index(drop=True) for rows in (order[:-1], order[1:]))
-
-    def rises(name: str) -> bool:
-        try:
-            return bool((later[name] > earlier[name]).fillna(False).all())
-        except TypeError:
-            return False
-
-    return list(filter(rises, names))
-
-
-def _ends(keys: list[str], names: list[str], frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """Each series' first and last rows in a partition, and the columns that rise between them."""
-    frame = frame.assign(**{_INDEX: frame.index}) if _INDEX in names else frame
-    series = pd.Series(_numbered(frame, keys))
-    ends = ~(series.duplicated() & series.duplicated(keep="last")).to_numpy()
-    return frame[ends], _rising(frame, series.to_numpy(), names)
-
-
 def _addressed(
     choose: Callable[[Any], Array] | None,
     columns: list[str],
@@ -141,22 +106,30 @@ def _addressed(
 ) -> pd.DataFrame:
     """The rows that are fitted, each with its part and series. `addresses` has those of every label."""
     by = list(addresses.columns.drop([_PART, _SERIES]))
-    numbers = _numbered(pd.concat([addresses[by], _recoded(frame[by], types)]) if len(frame) else addresses, by)
+    numbers = numbered(pd.concat([addresses[by], _recoded(frame[by], types)]) if len(frame) else addresses, by)
     if (numbers := numbers[len(addresses) :]).max(initial=0) >= len(addresses):
         raise changed()
     found = {name: addresses[name].to_numpy()[numbers] for name in (_PART, _SERIES)}
     found[_ROW] = first + np.arange(len(frame))
-    found[_ORDER] = 0 if order is None else frame.index.array if order == _INDEX else frame[order].array
+    found[_ORDER] = 0 if order is None else frame.index.array if order == INDEX else frame[order].array
     wanted = (found[_PART] >= 0) & (True if choose is None else choose(frame))
     return _recoded(frame[columns], types).reset_index(drop=True).assign(**found)[wanted]
 
 
 def _part(
-    read: Read, sizes: Array, streams: Array, has_lags: bool, settled: bool, sample: pd.DataFrame, frame: Any
+    read: Read,
+    check: Callable[[Any], None],
+    has_history: bool,
+    settled: bool,
+    sizes: Array,
+    streams: Array,
+    sample: pd.DataFrame,
+    frame: pd.DataFrame,
 ) -> Part:
     """The `sample` is read along with the rows, so that a text means the same in every part."""
     if not np.array_equal(np.bincount(frame[_SERIES], minlength=len(sizes)), sizes):
         raise changed()
+    check(frame)
     cells = pd.concat([frame[sample.columns], sample], ignore_index=True)
     hashes = pd.util.hash_pandas_object(cells.iloc[: len(frame)], index=False).to_numpy()
     keys = frame[[_SERIES, _ORDER, _ROW]].reset_index(drop=True).assign(**{_HASH: hashes})
@@ -164,7 +137,7 @@ def _part(
     origins = keys[_ROW].to_numpy()
     part = Part.of(read(cells).take(keys.index), tuple(sample.columns), sizes, origins, streams)
     part, given = replace(part, settled=settled), np.lexsort((origins, keys[_SERIES].to_numpy()))
-    return part if has_lags or (np.diff(given) > 0).all() else replace(part, given_order=given)
+    return part if has_history or (np.diff(given) > 0).all() else replace(part, given_order=given)
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,17 +165,20 @@ class _Frame:
         counts = self.labels[_ALL if whole_series else _CHOSEN]
         return np.bincount(self.series + 1, counts)[1:].astype(np.int64)
 
-    def _order_of_lags(self, series: str | None) -> str:
-        """The index or column that shows the rows to be in order now, and so can restore that order later."""
+    def _order(self, dynamics: Dynamics | None) -> str | None:
+        """What the rows of a series are sorted by, before their values."""
         from dask import delayed
 
-        keys, names = [*self.by, *filter(None, [series])], [_INDEX] * self.has_sorted_index + list(self.sample)
-        found = dict(cluster.compute(self.client, [delayed(partial(_ends, keys, names))(x) for x in self.partitions]))
-        ends = pd.concat([_recoded(found[i][0], self.types) for i in sorted(found) if len(found[i][0])])
-        names = [name for name in names if all(name in rising for rows, rising in found.values() if len(rows))]
-        if not (names := _rising(ends, _numbered(ends, keys), names)):
-            raise DataError(_NO_ORDER)
-        return names[0]
+        index = INDEX if self.has_sorted_index else None
+        if not (dynamics and dynamics.needs_history):
+            return index
+        keys = [*self.by, *filter(None, [dynamics.series])]
+        ends_of = delayed(partial(ends_of_series, keys, [INDEX] * self.has_sorted_index + list(self.sample)))
+        found = dict(cluster.compute(self.client, list(map(ends_of, self.partitions))))
+        order = shown_order(keys, [found[i] for i in range(len(found))])
+        if order is None and dynamics.has_lags:
+            raise DataError(LAGS_NEED_ORDER)
+        return order or index
 
     def cut(
         self, whole_series: bool, columns: tuple[str, ...], members: list[Array], blueprint: Blueprint
@@ -210,8 +186,8 @@ class _Frame:
         import dask.dataframe as dd
         from dask import delayed
 
-        has_lags = bool(blueprint.dynamics and blueprint.dynamics.has_lags)
-        order = self._order_of_lags(blueprint.wording.series) if has_lags else _INDEX if self.has_sorted_index else None
+        dynamics = blueprint.dynamics
+        order = self._order(dynamics)
         # The last place is that of the labels that have no series.
         parts, places = np.full((2, len(self.streams) + 1), -1)
         for number, series in enumerate(members):
@@ -229,8 +205,10 @@ class _Frame:
             _PART, divisions=list(range(len(members) + 1)), shuffle_method="tasks"
         )
         sizes, sample = self.sizes(whole_series), delayed(self.sample[list(columns)], traverse=False)
+        has_history = bool(dynamics and dynamics.needs_history)
+        make = partial(_part, self.read, tie_check([_SERIES, _ORDER], dynamics), has_history, self.settled)
         return [
-            delayed(partial(_part, self.read, sizes[each], self.streams[each], has_lags, self.settled))(sample, rows)
+            delayed(partial(make, sizes[each], self.streams[each]))(sample, rows)
             for each, rows in zip(members, shuffled.to_delayed(), strict=True)
         ].__getitem__
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.errors import DataError
+from thetahat.errors import DataError, printable
 from thetahat.estimators import ESTIMATORS
 from thetahat.estimators.base import Estimator, Options
 from thetahat.families import FAMILIES
@@ -35,7 +35,8 @@ _ONE_AT_A_TIME = threading.RLock()
 
 
 def located(message: str, locate: Locate) -> str:
-    return _MARKED.sub(lambda match: locate(int(match[1])), message)
+    """A worker's message, with its rows named and safe to print."""
+    return printable(_MARKED.sub(lambda match: locate(int(match[1])), message), keep="\n")
 
 
 def changed() -> DataError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from thetahat.batch.stacking import Stacks
 from thetahat.estimators import find_estimator
 from thetahat.model.binding import RowOptions
 from thetahat.model.blueprint import Wording
+from thetahat.model.dynamic.description import PLACE_IN_SERIES
 from thetahat.output.store import columns_record, from_record, options_from, tupled
 from thetahat.tables.columns import Column
 
@@ -79,8 +80,12 @@ def batch_record(batch: Batch) -> Record:
 
 
 def batch_from(record: Record, read_column: Callable[[Record, int], Column]) -> Batch:
+    wording = from_record(Wording, record["wording"])
+    if "places" not in record["parts"][0]:
+        # The lags in such a file counted rows, whatever the dates were, and must go on doing so.
+        wording = replace(wording, reserved=(*wording.reserved, PLACE_IN_SERIES))
     settings = (
-        from_record(Wording, record["wording"]),
+        wording,
         from_record(RowOptions, record["rows"]),
         options_from(record["options"]),
     )
