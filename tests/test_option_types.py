@@ -15,7 +15,7 @@ VALUES = {"flag": True, "text": "0.9", "number": 2.5, "list": [[True], "a"], "di
 # Which of those values have the right type, for the options that take any of them.
 RIGHT = {
     "flag": "robust vectorized discrete keep_draws gof gradient",
-    "number": "threshold per_year p period x quantile return_level cdf sf proposal na start",
+    "number": "threshold per_year years p period x quantile return_level cdf sf proposal na start",
     "text": "path name expression expect na where names",
     "dict": "at",
 }

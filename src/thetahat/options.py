@@ -93,7 +93,7 @@ _TYPES = {
     for names, each in {
         "robust vectorized discrete keep_draws gof": Type("True or False", _is_flag, bool),
         "seed ddof bins chains draws warmup threads n resamples lags": Type("a whole number", _is_whole, int),
-        "threshold per_year": FINITE,
+        "threshold per_year years": FINITE,
         "level": _LEVEL,
         "p period x quantile return_level cdf sf": _NUMBERS,
         "span": _NUMBERS._replace(wanted="two numbers in rising order, such as (3, 7)"),

@@ -49,8 +49,8 @@ def fit(
         by: One or more columns. Each group of rows is fitted on its own.
         axis: The axis of an array, or the dimension of a DataArray, along which each series runs.
         seed: Fixes every random draw. By default a fresh one is drawn and kept as `Fit.seed`.
-        **options: For the model: `fixed`, `column`, `family`, `link`, `threshold`, `per_year`. For the rows:
-            `missing`, `where`. For a method: `ddof`, `bins`, `search`, `sampler`, `chains`, `draws`, `warmup`,
+        **options: For the model: `fixed`, `column`, `family`, `link`, `threshold`, `per_year`, `years`. For the
+            rows: `missing`, `where`. For a method: `ddof`, `bins`, `search`, `sampler`, `chains`, `draws`, `warmup`,
             `proposal`. For the machine: `backend`, `device`, `threads`. For many series: `client`, `keep_draws`.
             For a file: those of `read`.
 

@@ -22,7 +22,6 @@ from thetahat.inference.lr_test import likelihood_ratio
 from thetahat.inference.ranking import aicc, check_comparable
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
-from thetahat.model.degeneracy import heavy_ties
 from thetahat.options import checks_options
 from thetahat.progress import task
 from thetahat.results.fit import Fit
@@ -83,8 +82,6 @@ def rank(
     solutions = _solve_each(models, requests, errors)
     if not solutions:
         raise _nothing_fitted(errors)
-    first = next(iter(solutions.values())).model
-    notes += [*first.notes, *heavy_ties(first)]
     return Ranking(solutions, {name: str(error) for name, error in errors.items()}, notes)
 
 

@@ -58,8 +58,8 @@ def _checked(name: str, value: Any) -> Any:
     if name not in KEYWORDS:
         raise ModelError(unknown("option", name, [*KEYWORDS, *(each for each in BATCH_KEYWORDS if each != name)]))
     value = checked(name, value)
-    if name == "per_year" and not value > 0:
-        raise ModelError(f"per_year must be positive, not {value!r}")
+    if name in ("per_year", "years") and not value > 0:
+        raise ModelError(f"{name} must be positive, not {value!r}")
     return in_range(name, value, *_WHOLE[name]) if name in _WHOLE else value
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from thetahat.estimators.base import Estimate, Estimator, Options
+from thetahat.estimators.chance import with_chance_gains
 from thetahat.estimators.kinks import maximise_past_corners
 from thetahat.estimators.laplace.estimate import Integrated
 from thetahat.estimators.residuals import direct_estimates
@@ -27,7 +28,8 @@ def estimate(model: Model, options: Options) -> list[Estimate]:
             model, Integrated.of(model, checked_guess(model, options)).maximise(options, "likelihood")
         )
     direct = [None] * model.series if model.blueprint.is_plain else direct_estimates(model, options, unbiased=False)
-    return refusing_separation(model, completed(model, options, direct))
+    found = refusing_separation(model, completed(model, options, direct))
+    return with_chance_gains(model, found) if options.thorough else found
 
 
 def completed(model: Model, options: Options, direct: Sequence[Estimate | None]) -> list[Estimate]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.errors import ModelError
+from thetahat.errors import ModelError, printable
+from thetahat.estimators.chance import CHANCE_GAIN
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.likelihood import is_monotone
@@ -21,11 +23,15 @@ _SAME, _IDENTICAL = 1e-3, 1e-8
 
 @dataclass(frozen=True)
 class Standing:
-    """`same_as` names a candidate that this one equals, or has turned into at its limit. It then has no weight."""
+    """`same_as` names a candidate that this one equals, or has turned into at its limit. It then has no weight.
+
+    `penalty` is added to AICc in `delta`, the weight and the order, for a fit whose optimum rests on a few values.
+    """
 
     name: str
     solution: Solution
     aicc: float
+    penalty: float
     delta: float
     weight: float
     same_as: str | None
@@ -46,13 +52,32 @@ def aicc(solution: Solution) -> float:
 
 def standings(solutions: Mapping[str, Solution]) -> list[Standing]:
     """Best first."""
-    scores = {name: aicc(each) for name, each in solutions.items()}
-    names = sorted(scores, key=scores.__getitem__)
-    twins = {name: _simpler_twin(solutions[name], {other: solutions[other] for other in names}) for name in names}
+    penalties = {name: 2 * (each.estimate.diagnostics or {}).get(CHANCE_GAIN, 0.0) for name, each in solutions.items()}
+    scores = {name: aicc(each) + penalties[name] for name, each in solutions.items()}
+    ordered = {name: solutions[name] for name in sorted(scores, key=scores.__getitem__)}
+    twins = {name: _simpler_twin(each, ordered) for name, each in ordered.items()}
+    # A fit may escape the penalty of the simpler one that it equals, but must not pass it.
+    scores = {name: max(scores[name], scores[twin or name]) for name, twin in twins.items()}
+    names = sorted(ordered, key=lambda name: (scores[name], bool(twins[name])))
     deltas = {name: scores[name] - scores[names[0]] for name in names}
     odds = {name: 0.0 if twins[name] else math.exp(-deltas[name] / 2) for name in names}
     total = sum(odds.values())
-    return [Standing(n, solutions[n], scores[n], deltas[n], odds[n] / total, twins[n]) for n in names]
+    return [
+        Standing(n, ordered[n], aicc(ordered[n]), penalties[n], deltas[n], odds[n] / total, twins[n]) for n in names
+    ]
+
+
+def notes_of(solutions: Mapping[str, Solution], general: Sequence[str] = ()) -> tuple[str, ...]:
+    """The general notes, then each distinct note of the fits once, after the names of its fits unless all have it."""
+    sources = defaultdict(list)
+    for name, each in solutions.items():
+        for note in each.notes:
+            sources[note].append(name)
+    own = (
+        note if len(names) == len(solutions) or note in general else f"({', '.join(names)}) {note}"
+        for note, names in sources.items()
+    )
+    return tuple(map(printable, dict.fromkeys([*general, *own])))
 
 
 def _simpler_twin(solution: Solution, rivals: Mapping[str, Solution]) -> str | None:

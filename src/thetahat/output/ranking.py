@@ -8,16 +8,23 @@ from thetahat.inference.ranking import standings
 from thetahat.inference.solution import Solution
 from thetahat.output.grid import Grid
 
+_PENALTY = (
+    "The penalty is added to AICc where a fit rests on a few values, as an end of the support or a narrow component "
+    "does, since chance alone could gain so much."
+)
+
 
 def ranking_grid(outcomes: Mapping[str, Solution | str], notes: Sequence[str] = ()) -> Grid:
     """An outcome that is text is the reason for a failure."""
     ranked = standings({name: each for name, each in outcomes.items() if isinstance(each, Solution)})
+    penalised = any(each.penalty for each in ranked)
     rows = [
         [
             each.name,
             f"{each.solution.free_parameters:g}",
             f"{each.solution.loglik:.2f}",
             f"{each.aicc:.2f}",
+            *[f"{each.penalty:.2f}" if each.penalty else ""] * penalised,
             f"{each.delta:.2f}",
             "-" if each.same_as else f"{each.weight:.3f}",
             each.remark,
@@ -28,7 +35,7 @@ def ranking_grid(outcomes: Mapping[str, Solution | str], notes: Sequence[str] = 
     best = ranked[0].solution
     return Grid(
         f"Fits of {best.model.blueprint.observations[0].response.text} by AICc, best first (n = {best.n:,})",
-        ["family", "parameters", "loglik", "AICc", "delta", "weight", ""],
+        ["family", "parameters", "loglik", "AICc", *["penalty"] * penalised, "delta", "weight", ""],
         rows,
-        notes,
+        [*[_PENALTY] * penalised, *notes],
     )

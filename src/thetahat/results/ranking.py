@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from thetahat.errors import unknown
-from thetahat.inference.ranking import Standing, standings
+from thetahat.errors import printable, unknown
+from thetahat.inference.ranking import Standing, notes_of, standings
 from thetahat.inference.solution import Solution
 from thetahat.results.fit import Fit
 from thetahat.results.portable import Portable
@@ -32,7 +33,7 @@ class Ranking(Portable, Sequence[Fit]):
         self.solutions = MappingProxyType({each.name: each.solution for each in self._standings})
         self.names = tuple(self.solutions)
         self.failures = MappingProxyType(dict(failures))
-        self.notes = tuple(notes)
+        self._general_notes = tuple(notes)
         self._outcomes: dict[str, Solution | str] = {**self.solutions, **self.failures}
         self._fits = tuple(map(Fit, self.solutions.values()))
 
@@ -50,6 +51,11 @@ class Ranking(Portable, Sequence[Fit]):
 
     def __contains__(self, item: object) -> bool:
         return item in self.names or item in self._fits
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What holds for the whole ranking, and then the candidates' own notes, each after the names that have it."""
+        return notes_of(self.solutions, self._general_notes)
 
     @property
     def best(self) -> Fit:
@@ -83,11 +89,14 @@ class Ranking(Portable, Sequence[Fit]):
         """Write every fit and the data that they used to one file, which `thetahat.load` reads."""
         from thetahat.output.store import save_outcomes
 
-        return save_outcomes("ranking", self._outcomes.items(), path, notes=self.notes)
+        return save_outcomes("ranking", self._outcomes.items(), path, notes=self._general_notes)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        rows = [{**standing_row(each), "params": fit.params} for each, fit in zip(self._standings, self, strict=True)]
+        rows = [
+            {**standing_row(each), "params": fit.params, "notes": list(fit.notes)}
+            for each, fit in zip(self._standings, self, strict=True)
+        ]
         return {
             "best": self.names[0],
             "n": self.best.n,
@@ -115,10 +124,11 @@ def standing_row(standing: Standing) -> dict[str, Any]:
         "parameters": solution.free_parameters,
         "loglik": solution.loglik,
         "aicc": standing.aicc,
+        "penalty": standing.penalty,
         "delta": standing.delta,
         "weight": standing.weight,
         "aic": solution.aic,
         "bic": solution.bic,
         "status": solution.estimate.status,
-        "note": standing.remark,
+        "note": printable(". ".join(filter(None, [standing.remark, " ".join(solution.estimate.notes)]))),
     }
