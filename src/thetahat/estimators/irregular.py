@@ -28,6 +28,7 @@ TIE = 1e-6
 _WORTH_TELLING = 1e-4
 # How many undecided climbs, the highest first, get the dear treatments. No two of them take the same course.
 _PURSUED = 2
+_REMEASURE = 8
 _SPACINGS = 'method="spacings"'
 
 
@@ -216,9 +217,26 @@ class Judge:
                 found.append((law.name, limit, min(inside, key=names.index)))
         return found
 
+    def _limiting_axes(self, peak: Peaks, running: Array) -> tuple[Array, Array]:
+        """The fewest of the running coordinates that must be held to leave a regular maximum, and the axes there.
+
+        Parameters that run off together keep a finite combination, such as a Gompertz's shape/scale, which is a
+        parameter of the limiting model. Holding them all would take it for known.
+        """
+        held, bounded = np.zeros_like(running), self.target.coordinates.bounded
+        # A log scale is held first, since the others then follow it in the straightest line.
+        for place in sorted(np.flatnonzero(running), key=lambda i: (not bounded[i], -abs(peak.drift[i])))[:-1]:
+            held[place] = True
+            axes = np.where(held[:, None], 0, holding(peak.factor, held)[:, held.sum() :])
+            rest = climb(self.target.kernel, peak.point[None], axes[None], bounded, _REMEASURE).map(itemgetter(0))
+            if rest.regular and (np.abs(rest.point - peak.point) < _RUNNING * self.unit).all():
+                return held, rest.factor
+        return running, holding(peak.factor, running)
+
     def _limit(self, peak: Peaks, running: Array) -> Estimate:
         heading = self._heading(peak, running)
-        estimate = self._estimate(peak.point, holding(peak.factor, running), peak.value)
+        held, factor = self._limiting_axes(peak, running)
+        estimate = self._estimate(peak.point, factor, peak.value)
         declared = self._declared(heading)
         if not declared and not np.isfinite(list(heading.values())).all():
             return estimate.failing(self._no_maximum(heading, "keeps rising"))
@@ -234,7 +252,7 @@ class Judge:
         else:
             note = f"The best fit is a limit, with {where}, the end of the range."
         assert estimate.covariance is not None
-        covariance = np.where(running | running[:, None], np.nan, estimate.covariance)
+        covariance = np.where(held | held[:, None], np.nan, estimate.covariance)
         return replace(estimate, covariance=covariance, status="boundary", notes=(note,), limits=heading)
 
     def _no_maximum(self, heading: dict[str, float], verb: str) -> str:

@@ -10,6 +10,7 @@ from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Estimate, Options
 from thetahat.estimators.climbs import Plan
 from thetahat.estimators.irregular import TIE, Judge, on_natural_scale, without_mirages
+from thetahat.estimators.optima import with_optima
 from thetahat.estimators.twins import noting_twin
 from thetahat.model.bound import Model
 from thetahat.model.degeneracy import has_jumps
@@ -44,6 +45,8 @@ def maximise(
     estimates = [
         Estimate(*row, diagnostics=diagnostics) for row in zip(natural, covariance, best.value.tolist(), strict=True)
     ]
+    for i in () if alone else np.flatnonzero(clear).tolist():
+        estimates[i] = _with_optima(estimates[i], target.one_series(i), peaks.map(itemgetter(i)))
     for i in np.flatnonzero(~clear):
         if not options.thorough:
             estimates[i] = estimates[i].failing("no maximum was reached")
@@ -63,5 +66,15 @@ def _judged(plan: Plan, first: Peaks, objective: str) -> Estimate:
     judge = Judge(plan.model, plan.target, objective, plan.rugged)
     for found in plan.widening(first):
         if (estimate := judge.best(found.map(itemgetter(0)))).status != "failed":
-            break
+            return _with_optima(estimate, plan.target, found.map(itemgetter(0)))
     return estimate
+
+
+@np.errstate(all="ignore")
+def _with_optima(estimate: Estimate, target: Target, peaks: Peaks) -> Estimate:
+    """For one series. An optimisation that ended above the estimate, at no smooth optimum, is on a degenerate spike."""
+    assert estimate.loglik is not None
+    shortfalls = estimate.loglik - peaks.value
+    shortfalls[~(peaks.regular | (peaks.settled & (shortfalls > 0)))] = np.inf
+    points = target.coordinates.natural(peaks.point[None])[0]
+    return with_optima(estimate, target.names, points, shortfalls, peaks.regular)

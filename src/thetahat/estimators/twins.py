@@ -9,6 +9,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.errors import listing
 from thetahat.estimators.base import Estimate
+from thetahat.estimators.optima import with_optima
 
 # A twin is at most this much lower in log-likelihood, and differs in some parameter by this many standard errors.
 _AS_HIGH, _APART = 0.01, 2
@@ -17,6 +18,8 @@ _MOST_SHOWN = 6
 
 def noting_twin(estimate: Estimate, names: tuple[str, ...], points: Array, shortfalls: Array) -> Estimate:
     """`points` are the peaks that the search reached, and `shortfalls` say how far each is below the estimate's."""
+    if "other_optima" not in estimate.diagnostics:
+        estimate = with_optima(estimate, names, points, shortfalls)
     assert estimate.covariance is not None
     for point in points[shortfalls < _AS_HIGH]:
         apart = np.abs(point - estimate.point) > _APART * np.sqrt(estimate.covariance.diagonal())

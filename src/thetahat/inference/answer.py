@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 from scipy import special
 
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, NotApplicableError, unknown
+from thetahat.errors import ModelError, NotApplicableError, listing, unknown
 from thetahat.inference import uncertainty
 from thetahat.inference.bootstrap import replicates
 from thetahat.inference.interval import KINDS, checked_level
 from thetahat.inference.quantity import Quantity
 from thetahat.inference.solution import Solution
+from thetahat.inference.uncertainty import along_range
 from thetahat.model.bound import Model
 
 _POSTERIOR = ("equal_tailed", "hdi")
 _INTEGRATED = "Group effects are integrated out of the profile, so whatever depends on one has a Wald interval."
 _NEW_LEVEL = "A level that the fit never saw is drawn from the population of such levels; the estimate is their mean."
 _POLE = "A divisor may well be zero, so an end is infinite, and large values of the other sign fit the data too."
+_UNDEFINED = "This mean is undefined wherever NaN is shown, as a Cauchy's is: its integral has no value, finite or not."
+_MOST_NAMED = 6
 _DOUBTFUL = (
     "The profile could not be followed to every end. Such an end is the furthest point reached, or Wald's if that is "
     'further, and may fall short; check it with kind="bootstrap" or with mcmc.'
@@ -29,7 +34,10 @@ _DOUBTFUL = (
 
 @dataclass(frozen=True)
 class Answer:
-    """Arrays of shape (series, elements). `by_wald` marks the elements that a profile could not reach."""
+    """Arrays of shape (series, elements). `by_wald` marks the elements that a profile could not reach.
+
+    `about` lists the series that a note concerns, for the notes that do not concern them all.
+    """
 
     estimate: Array
     se: Array
@@ -38,6 +46,11 @@ class Answer:
     kind: str
     notes: tuple[str, ...] = ()
     by_wald: Array | None = None
+    about: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    def noting(self, about: Mapping[str, Sequence[int]]) -> Answer:
+        about = {note: series for note, series in about.items() if len(series)}
+        return replace(self, notes=(*self.notes, *about), about={**self.about, **about}) if about else self
 
 
 def choose_kind(solution: Solution, kind: str | None) -> str:
@@ -76,22 +89,6 @@ def critical_value(solution: Solution, level: float) -> float:
     return -float(special.ndtri(tail) if df is None else special.stdtrit(df, tail))
 
 
-def along_range(centre: Array, step: Array, span: tuple[Array | float, Array | float]) -> Array:
-    """`centre` moved by `step` on the log or logit scale that keeps it inside the span."""
-    lower, upper = span
-    with np.errstate(all="ignore"):
-        if np.isinf(lower).all() and np.isinf(upper).all():
-            return centre + step
-        below, above = centre - lower, upper - centre
-        both = lower + (below + above) * special.expit(np.log(below / above) + step / below + step / above)
-        moved = np.select(
-            [np.isinf(below) & np.isinf(above), np.isinf(above), np.isinf(below)],
-            [centre + step, lower + below * np.exp(step / below), upper - above * np.exp(-step / above)],
-            both,
-        )
-        return np.where((below > 0) & (above > 0), moved, np.clip(centre + step, lower, upper))
-
-
 def _order_statistics(ordered: Array, shares: Array | float) -> Array:
     """Quantiles of columns that are sorted, each at its own share. Infinite values stay infinite, and NaN spreads."""
     position = np.clip(np.nan_to_num(shares * (len(ordered) + 1) - 1), 0, len(ordered) - 1) + np.zeros(ordered.shape[1])
@@ -117,7 +114,12 @@ def sample_ends(values: Array, level: float, kind: str = "equal_tailed") -> tupl
 def _bootstrap_ends(values: Array, estimate: Array, level: float) -> tuple[Array, Array]:
     """Efron's bias-corrected percentiles, which no rising transform of the quantity alters."""
     below = ((values < estimate).sum(0) + (values <= estimate).sum(0) + 1) / (2 * len(values) + 2)
-    bias, z, ordered = special.ndtri(below), special.ndtri((1 + level) / 2), np.sort(values.T).T
+    # Refits that tie with an infinite estimate say nothing about its bias.
+    bias, z, ordered = (
+        np.where(np.isinf(estimate), 0, special.ndtri(below)),
+        special.ndtri((1 + level) / 2),
+        np.sort(values.T).T,
+    )
     lower, upper = (_order_statistics(ordered, special.ndtr(2 * bias + reach)) for reach in (-z, z))
     return lower, upper
 
@@ -134,6 +136,9 @@ def _from_points(
     if kind == "wald":
         reach = critical_value(solution, level) * uncertainty.spread_of(values)
         ends = [along_range(centre[None, None], sign * reach, quantity.range)[0, 0] for sign in (-1, 1)]
+        if (infinite := np.isinf(values).any(0)).any():
+            # Infinite values have no spread to measure, but their share still places the ends.
+            ends = list(np.where(infinite, sample_ends(values, level), ends))
     else:
         ends = list(_bootstrap_ends(values, centre, level) if kind == "bootstrap" else sample_ends(values, level, kind))
     return np.array([estimate, se, *map(quantity.finish, ends)])
@@ -168,7 +173,13 @@ def _by_wald(solutions: Sequence[Solution], quantity: Quantity, points: Array, c
     se = uncertainty.wald_errors(quantity, points, matrices[0][None] if len(matrices) == 1 else np.array(matrices))
     reach = np.array([critical_value(each, level) for each in solutions])[:, None] * se
     lower, upper = (along_range(centre[:, None], sign * reach[:, None], quantity.range)[:, 0] for sign in (-1, 1))
-    return Answer(centre, se, lower, upper, "wald")
+    return Answer(centre, np.where(np.isinf(centre) & quantity.may_diverge, np.inf, se), lower, upper, "wald")
+
+
+def _past_divergence(solutions: Sequence[Solution], quantity: Quantity, wald: Answer, level: float) -> Answer:
+    points = [uncertainty.wald_extremes(each, quantity.uses, critical_value(each, level)) for each in solutions]
+    lower, upper = uncertainty.with_divergence(wald.estimate, wald.lower, wald.upper, quantity(np.concatenate(points)))
+    return replace(wald, lower=lower, upper=upper)
 
 
 def answer(
@@ -193,8 +204,12 @@ def answer(
         found = _by_wald(solutions, quantity, points, centre, level)
         if kind == "profile":
             found = _profiled(model, solutions, quantity, level, found, patient)
+        elif quantity.may_diverge:
+            found = _past_divergence(solutions, quantity, found, level)
         estimate, lower, upper = map(quantity.finish, (found.estimate, found.lower, found.upper))
         found = replace(found, estimate=estimate, lower=lower, upper=upper)
+    if quantity.may_diverge:
+        found = found.noting({_UNDEFINED: np.flatnonzero(np.isnan(found.estimate).any(1)).tolist()})
     if at_limit and found.kind != "profile" and first.estimator.target and np.isnan(found.se).any():
         return replace(found, notes=(*found.notes, 'What rests on a limit has an interval only of kind="profile".'))
     return found
@@ -203,13 +218,35 @@ def answer(
 def _profiled(
     model: Model, solutions: Sequence[Solution], quantity: Quantity, level: float, wald: Answer, patient: bool
 ) -> Answer:
-    from thetahat.inference.profile import profile_ends
+    from thetahat.inference.profile import profile
 
-    ends, doubtful, poles, outside = profile_ends(model, solutions, quantity, wald.estimate, level, patient)
-    marked = (_INTEGRATED, outside), (_DOUBTFUL, doubtful), (_POLE, poles)
-    notes = tuple(note for note, marks in marked if marks.any())
-    by_wald = outside | np.isnan(ends).all(2)
-    doubtful |= by_wald[:, :, None]
+    found = profile(model, solutions, quantity, wald.estimate, level, patient)
+    marked = (_INTEGRATED, found.outside[:, :, None]), (_DOUBTFUL, found.doubtful), (_POLE, found.poles)
+    about = {note: np.flatnonzero(marks.any((1, 2))).tolist() for note, marks in marked}
+    for i, gaps in groupby(found.gaps, itemgetter(0)):
+        about.setdefault(_gaps_note(model, quantity, [gap[1:] for gap in gaps]), []).append(i)
+    # The fit of a differential equation has named its equivalent optimum already.
+    for i, point in () if model.blueprint.dynamics and model.blueprint.dynamics.time else found.equivalents.items():
+        about.setdefault(_equivalent_note(solutions[i], point), []).append(i)
+    ends, by_wald = found.ends, found.outside | np.isnan(found.ends).all(2)
+    doubtful = found.doubtful | by_wald[:, :, None]
     lower = np.where(doubtful[:, :, 0], np.fmin(wald.lower, ends[:, :, 0]), ends[:, :, 0])
     upper = np.where(doubtful[:, :, 1], np.fmax(wald.upper, ends[:, :, 1]), ends[:, :, 1])
-    return Answer(wald.estimate, wald.se, lower, upper, "wald" if by_wald.all() else "profile", notes, by_wald)
+    kind = "wald" if by_wald.all() and found.outside.any() | found.doubtful.any() else "profile"
+    return Answer(wald.estimate, wald.se, lower, upper, kind, by_wald=by_wald & ~np.isnan(wald.estimate)).noting(about)
+
+
+def _gaps_note(model: Model, quantity: Quantity, gaps: list[tuple[int, float, float]]) -> str:
+    stretches = []
+    for k, first, last in gaps:
+        name = "" if quantity.places is None else f"{model.names[quantity.places[k]]} "
+        row = f" in row {k + 1}" if quantity.size > 1 and not name else ""
+        stretches.append(f"{name}from {first:.4g} to {last:.4g}{row}")
+    listed = listing(stretches, most=_MOST_NAMED)
+    return f"Another optimum fits nearly as well. The interval spans both, and has gaps that do not fit: {listed}."
+
+
+def _equivalent_note(solution: Solution, point: Array) -> str:
+    moved = np.abs(point - solution.estimate.point) > np.sqrt(uncertainty.covariance(solution).diagonal())
+    values = listing((f"{solution.model.names[i]} = {point[i]:.4g}" for i in np.flatnonzero(moved)), most=_MOST_NAMED)
+    return f"The very same fit has {values}, which the interval leaves out. Choose between them with a 'require' line."

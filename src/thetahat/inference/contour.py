@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal, cast
+from typing import Literal
 
 import numpy as np
 
@@ -23,15 +23,19 @@ from thetahat.optimize.newton import measure
 _STEP = 5e-3
 _TOLERANCE = 2e-6
 _LADDERS = np.array([1.0]), 0.45 ** np.arange(1.0, 9.0)
-# The longest step in standard errors; and on a log or logit scale, the longest step and the longest axis.
-_RADIUS, _LONGEST_STEP, _LONGEST_AXIS = 4.0, 2.5, 4.0
+# The longest step in standard errors; and on a log or logit scale, the longest step and the longest axis. Those two
+# grow with the distance walked beyond `_NEAR`, since with few failures a scale's end lies hundreds of log units out.
+_RADIUS, _LONGEST_STEP, _LONGEST_AXIS, _NEAR = 4.0, 2.5, 4.0, 8.0
+# A profile has levelled off if, at its present rate, it would reach the floor only e^100 times further out. One that
+# does reach it falls by at least about 0.1 for each factor of e, and one that nears a limit by ever less.
+_LEVEL = 1e-2
 # With more parameters than this, the curvature at the peak is tried first, which saves all gradients but one.
 FEW = 6
 Gait = Literal["chord", "careful", "bold"]
 _STEPS, _ROUNDS = {"chord": 10, "careful": 60, "bold": 150}, 100
 _BOLD_RADIUS = 1e4
-# What `follow` gives for a function that passes through infinity within the region, as a ratio may.
-PAST_POLE = -np.inf
+# In multiples of `far`: on a log scale, nearly the end of floating point.
+_CLOUD_FAR = 20
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,8 @@ class Problems:
     """Arrays have a row a problem. `function` takes points, of shape (problems, points, dimension), and `labels`.
 
     `axes` has columns one standard error long, and `probe` is the share of them over which curvature is measured.
-    `gradient` is given where the function is linear. A point further than `far` from `start` has left for good.
+    `gradient` is given where the function is linear. Further than `far` from `start`, a level profile is taken
+    to stay level.
     """
 
     kernel: Kernel
@@ -60,8 +65,31 @@ class Problems:
             self, kernel=self.kernel.select(rows), gradient=gradient, axes=axes_at(self.axes, rows), **arrays
         )
 
-    def has_left(self, point: Array, share: float = 1.0) -> Array:
-        return (np.abs(point - self.start) > share * self.far).any(1)
+    def distance(self, point: Array) -> Array:
+        """How far each point is from its start, as a share of `far`."""
+        return (np.abs(point - self.start) / self.far).max(1)
+
+
+@dataclass(frozen=True)
+class Ends:
+    """Each problem's greatest value, infinite if there is none, and the last point of the search for it.
+
+    A value that is not `sure` is only the greatest seen. `pole` marks a function that passes through infinity within
+    the region, as a ratio may.
+    """
+
+    value: Array
+    point: Array
+    sure: Array
+    pole: Array
+
+    def put(self, rows: Array, other: Ends) -> None:
+        for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
+            mine[rows] = theirs
+
+    @classmethod
+    def unknown(cls, start: Array) -> Ends:
+        return cls(np.full(len(start), np.nan), start.copy(), *np.zeros((2, len(start)), dtype=bool))
 
 
 def axes_at(axes: Array, rows: Array) -> Array:
@@ -150,22 +178,34 @@ def _advance(kernel: Kernel, point: Array, path: tuple[Array, Array], model: tup
     return moved
 
 
-def _rescaled(axes: Array, curvature: Array, bounded: Array) -> Array:
+def _rescaled(axes: Array, curvature: Array, per_unit: Array) -> Array:
     sizes, rotation = np.linalg.eigh(curvature)
     axes = axes @ rotation / np.sqrt(np.abs(sizes).clip(0.02))[:, None]
-    return axes / np.maximum(np.abs(axes[:, bounded]).max(1, initial=0, keepdims=True) / _LONGEST_AXIS, 1)
+    return axes / np.maximum(np.abs(axes * per_unit[:, :, None]).max(1, keepdims=True) / _LONGEST_AXIS, 1)
 
 
-def follow(problems: Problems, gait: Gait) -> Array:
-    """Each problem's greatest value: infinite if there is none, and NaN where the search broke down.
+def _has_pole(problems: Problems, point: Array) -> Array:
+    """Whether the function falls through infinity on the way to `point`: its steepest fall grows when seen closer."""
+    first, last, rows, falls = problems.start, point, np.arange(len(point)), []
+    for _ in range(4):
+        points = first[:, None] + np.linspace(0, 1, 17)[:, None] * (last - first)[:, None]
+        changes = np.fmin(np.diff(problems.function(points, problems.labels)), 0)
+        steepest = changes.argmin(1)
+        first, last = points[rows, steepest], points[rows, steepest + 1]
+        falls.append(-changes[rows, steepest])
+    return np.asarray(falls[-1] > 2 * falls[0])
+
+
+def follow(problems: Problems, gait: Gait) -> Ends:
+    """Walk to each problem's greatest value, which is NaN where the walk broke down.
 
     A `chord` walk keeps the curvature of the peak, and a `careful` one measures it at every step. Neither gets far
     on a thin ridge that curves, so a `bold` one strides off the ridge along its tangent, and then climbs back.
     """
-    ends, chord, bold = np.full(len(problems.start), np.nan), gait == "chord", gait == "bold"
-    active: Array = np.arange(len(ends))
+    ends, chord, bold = Ends.unknown(problems.start), gait == "chord", gait == "bold"
+    active: Array = np.arange(len(problems.start))
     point, axes, size = problems.start, problems.axes, problems.start.shape[1]
-    origin = first_length = previous = last_height = cast(Array, ends.copy())
+    origin = first_length = previous = last_height = last_distance = ends.value.copy()
     radius = _BOLD_RADIUS if bold else _RADIUS
     for iteration in range(_STEPS[gait]):
         if chord:
@@ -191,62 +231,74 @@ def follow(problems: Problems, gait: Gait) -> Array:
 
         inside, tolerance = value >= problems.floor, _TOLERANCE + 1e-14 * np.abs(value)
         arrived = (np.abs(height) < 10 * tolerance) & (gain < tolerance) & crest & ~broken
+        distance, clear, growth = problems.distance(point), inside & (height > 0.01), level - previous
+        is_level = clear & (np.abs(height - last_height) < _LEVEL * height * np.log(distance / last_distance))
+        growing, has_left = growth > 0.01 * np.abs(level - origin), is_level & (distance > 1)
         # The function has stopped growing although the likelihood would let the walk go on.
-        saturated = (not bold) & inside & (height > 0.01) & (np.abs(level - previous) < 1e-8 * np.abs(level - origin))
-        growing = (height > 0.01) & (level - previous > 0.01 * np.abs(level - origin))
-        unbounded = inside & ((level == np.inf) | (growing & problems.has_left(point)))
-        # A walk that only ever aims uphill is below its start once it has stepped across a pole.
-        crossed = (inside | arrived) & (level < origin - 1e-3 * first_length)
-        outcomes = [PAST_POLE, level + length * advance, level, np.inf]
-        found = np.select([crossed, arrived, saturated, unbounded], outcomes, np.nan)
+        saturated = (not bold) & clear & (np.abs(growth) < 1e-8 * np.abs(level - origin))
+        unbounded = (inside & (level == np.inf)) | (growing & has_left)
+        # A walk that only ever aims uphill is below its start if it has stepped across a pole, or merely stumbled.
+        below = level < origin - 1e-3 * first_length
+        if (crossed := below & (inside | arrived)).any():
+            crossed[crossed] = _has_pole(problems.take(np.flatnonzero(crossed)), point[crossed])
+        outcomes = [np.inf, np.nan, level + length * advance, level, np.inf]
+        found = np.select([crossed, below, arrived, saturated, unbounded], outcomes, np.nan)
         # Rounding ends a long walk along a level ridge before `far` does. Unless more is learnt, the end is open.
-        coasting = growing & (np.abs(height - last_height) < 2e-3 * height) & problems.has_left(point, 0.2)
-        ends[active] = np.where(np.isnan(found), np.where(coasting | (ends[active] == np.inf), np.inf, np.nan), found)
+        is_open = (growing & is_level & (distance > 0.2)) | (ends.value[active] == np.inf)
+        value_so_far = np.where(np.isnan(found) & is_open, np.inf, found)
+        ends.put(active, Ends(value_so_far, point, ~np.isnan(value_so_far), crossed))
         if not (going := np.isnan(found) & ~broken).any():
             break
 
         striding = bold & (gain < 1e-2)
         step = to_ridge + (advance * striding if bold else advance)[:, None] * ridge
-        reach = np.abs(_apply(axes, step)[:, problems.bounded]).max(1, initial=0) / _LONGEST_STEP
+        per_unit = problems.bounded / np.maximum(np.abs(point - problems.start) / _NEAR, 1)
+        reach = np.abs(_apply(axes, step) * per_unit).max(1) / _LONGEST_STEP
         step /= np.maximum(np.maximum(reach, np.sqrt(_dot(step, step)) / radius), 1)[:, None]
         swerve = 0 * step if bend is None else -0.5 * _dot(step, _apply(bend, step))[:, None] * normal
+        if bend is not None and not bold:
+            # A parabola follows a level set only while it turns by less than about half a right angle.
+            share = 1 / np.maximum(2 * np.sqrt(_dot(swerve, swerve) / _dot(step, step)), 1)[:, None]
+            step, swerve = step * np.fmin(share, 1), swerve * np.fmin(share, 1) ** 2
         least = np.where(striding, value - radius**2, value)
         model = least, _dot(slope, step), _dot(step, step if curvature is None else _apply(curvature, step))
         point = _advance(problems.kernel, point, (_apply(axes, step), _apply(axes, swerve)), model)
-        axes, previous = axes if hessian is None else _rescaled(axes, hessian, problems.bounded), level
+        axes, previous = axes if hessian is None else _rescaled(axes, hessian, per_unit), level
         going &= np.isfinite(point).all(1) & ((problems.probe < 0.1) | (iteration < _STEPS["chord"]))
         if not going.any():
             break
         if not going.all():
             rows = np.flatnonzero(going)
             problems, axes = problems.take(rows), axes_at(axes, rows)
-            active, point, origin, first_length, previous, height = (
-                each[rows] for each in (active, point, origin, first_length, previous, height)
+            active, point, origin, first_length, previous, height, distance = (
+                each[rows] for each in (active, point, origin, first_length, previous, height, distance)
             )
-        last_height = height
+        last_height, last_distance = height, distance
     return ends
 
 
-def enclose(problems: Problems) -> tuple[Array, Array]:
-    """The greatest values reached without derivatives, and which are sure: a cloud can collapse, so two must agree."""
+def enclose(problems: Problems) -> Ends:
+    """Search without derivatives. A cloud can collapse, so a value is sure only if two agree on it."""
     origin = problems.function(problems.start[:, None], problems.labels)[:, 0]
-    (first, ended), (second, also_ended) = _drift(problems, origin, 0), _drift(problems, origin, 1)
-    agree = (first == second) | (np.abs(first - second) < 0.01 * _distance(np.minimum(first, second), origin))
-    return np.fmax(first, second), agree & ended & also_ended
+    ends, other = _drift(problems, origin, 0), _drift(problems, origin, 1)
+    first, second = ends.value, other.value
+    agree = (first == second) | (np.abs(first - second) < 0.01 * _progress(np.minimum(first, second), origin))
+    point = np.where((second > first)[:, None], other.point, ends.point)
+    return Ends(np.fmax(first, second), point, agree & ends.sure & other.sure, ends.pole)
 
 
-def _distance(level: Array, origin: Array) -> Array:
+def _progress(level: Array, origin: Array) -> Array:
     """How far the function has come, as a scale for its tolerances."""
     size = np.abs(np.nan_to_num(level, posinf=0, neginf=0))
     return np.where(np.isfinite(level - origin), np.abs(level - origin) + 1e-10 * size, size)
 
 
-def _drift(problems: Problems, origin: Array, seed: int) -> tuple[Array, Array]:
+def _drift(problems: Problems, origin: Array, seed: int) -> Ends:
     """A cloud of points moves to its best members and takes their shape, as in the CMA evolution strategy."""
     count, size = problems.start.shape
-    ends, active, rng = np.full(count, np.nan), np.arange(count), np.random.default_rng(seed)
+    ends, active, rng = Ends.unknown(problems.start), np.arange(count), np.random.default_rng(seed)
     centre, axes, population = problems.start, problems.axes, 32 * (size + 1)
-    best, ended = origin, np.zeros(count, dtype=bool)
+    best = origin
     for iteration in range(_ROUNDS * (size + 1)):
         noise = rng.standard_normal((population, size))
         points = centre[:, None] + noise @ axes.swapaxes(1, 2)
@@ -260,13 +312,16 @@ def _drift(problems: Problems, origin: Array, seed: int) -> tuple[Array, Array]:
         best, last_best = np.fmax(best, levels[:, 0]), best
         centre = centre + _apply(axes, elite.mean(1))
         axes = axes @ np.linalg.cholesky(0.7 * elite.swapaxes(1, 2) @ elite / elite.shape[1] + 0.3 * np.eye(size))
-        scale = _distance(best, origin)
+        scale = _progress(best, origin)
         settled = (levels[:, -1] >= best - 1e-5 * scale) & (iteration > 8)
-        unbounded = (best == np.inf) | (problems.has_left(centre) & (best - last_best > 0.01 * scale))
-        ends[active], ended[active] = np.where(unbounded, np.inf, best), settled | unbounded
+        # A cloud cannot tell whether the profile is level. Far out, it may also have been stopped by overflow.
+        distance = problems.distance(centre)
+        unbounded = (best == np.inf) | ((distance > _CLOUD_FAR) & (best - last_best > 0.01 * scale))
+        sure, leader = unbounded | (settled & (distance < 1)), points[np.arange(len(points)), order[:, 0]]
+        ends.put(active, Ends(np.where(unbounded, np.inf, best), leader, sure, ends.pole[active]))
         if not (rows := np.flatnonzero(~settled & ~unbounded)).size:
             break
         if len(rows) < len(active):
             problems = problems.take(rows)
             active, centre, axes, origin, best = (each[rows] for each in (active, centre, axes, origin, best))
-    return ends, ended
+    return ends

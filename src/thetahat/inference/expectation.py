@@ -2,8 +2,8 @@
 
 Gauss-Legendre panels lie along a variable that is linear near the median and logarithmic in the tails, and in the
 distance to a finite end of the support. Every kink of the function is made the edge of a panel. What lies beyond the
-last panel is taken to fall as a power, which is also how an infinite mean is recognised. The rule is the same for
-nearby arguments, so differences of the result are smooth.
+last panel is taken to fall as a power. The mean is infinite if it does not fall there, or rises again near the end of
+floating point. The rule is the same for nearby arguments, so differences of the result are smooth.
 """
 
 from __future__ import annotations
@@ -35,8 +35,9 @@ from thetahat.algebra.expr import data as data_leaf
 from thetahat.arrays import Array
 from thetahat.families import support
 from thetahat.families.base import Law
-from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated
+from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated, limits_of
 from thetahat.inference.concrete import Concrete, X, detach
+from thetahat.inference.magnitude import sign_and_log
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 _OUTWARD = np.array([0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4.25, 5.25, 6.5, 8.5, 12, 18, 28, 45, 75, 120])
@@ -46,6 +47,9 @@ _REACH = 115.0
 _LOG_TINY = -745.0
 _TERMS = 64 * 2 ** np.arange(6)
 _SETS = 128
+_REMOTE = np.array([1e250, 1e300])
+# A fit at a limit stops with an argument such as df beyond this. The tail that is left is no part of the answer.
+_AT_LIMIT = 1e4
 
 
 @lru_cache(maxsize=256)
@@ -130,9 +134,35 @@ def _roots(concrete: Concrete, scale: _Scale, margin: Expr, edges: Array) -> Arr
 
 
 def _terms(concrete: Concrete, integrand: Expr, x: Array, log_density: Array) -> Array:
-    """Where the density underflows, a function that overflows counts for nothing."""
+    """The function times the density, by logarithms where one overflows or the other underflows."""
     (value,) = concrete.evaluate([integrand], x)
-    return np.where(log_density > _LOG_TINY, value * np.exp(log_density), 0)
+    terms, seen = value * np.exp(log_density), log_density > _LOG_TINY
+    if (extreme := (np.isinf(value) | (~seen & (np.abs(value) > 1e250))) & (log_density > -np.inf)).any():
+        sign, size = concrete.evaluate(sign_and_log(integrand), x)
+        known = extreme & (size < np.inf) & (seen | ~_is_at_limit(concrete))
+        terms, seen = np.where(known, sign * np.exp(size + log_density), terms), seen | known
+    return np.where(seen, terms, 0)
+
+
+def _is_at_limit(concrete: Concrete) -> Array:
+    found = np.zeros(concrete.shape, dtype=bool)
+    for family, limit in limits_of(concrete.law):
+        if np.isinf(limit.value):
+            (value,) = concrete.evaluate([expr for argument, expr in family.slots() if argument.name == limit.argument])
+            found |= value * np.sign(limit.value) > _AT_LIMIT
+    return found
+
+
+def _remote_tails(concrete: Concrete, integrand: Expr) -> Array:
+    """Infinite, with its sign, where the integrand rises again far beyond the panels; otherwise zero.
+
+    So exp(x) does under a Weibull whose shape is just below 1, long after the density has underflowed.
+    """
+    x = np.concatenate([-_REMOTE, _REMOTE])
+    sign, size = concrete.evaluate(sign_and_log(integrand), x)
+    logs = size + concrete.at(support.log_density, x) + np.log(np.abs(x)) + np.zeros(concrete.shape)
+    rising = (logs[:, 1::2] > np.maximum(logs[:, ::2], 0)) & (logs[:, 1::2] < np.inf) & ~_is_at_limit(concrete)
+    return np.where(rising, (sign + 0 * x)[..., 1::2] * np.inf, 0).sum(1)
 
 
 def _integral(concrete: Concrete, integrand: Expr, scale: _Scale) -> Array:
@@ -209,10 +239,9 @@ def _mean(concrete: Concrete, integrand: Expr) -> Array:
         return under(law.law, kept) / value(exp(law.log_kept()))
     lower, upper = (end + rows for end in concrete.evaluate(law.support()))
     if law.discrete:
-        return _sum(concrete, integrand, upper)
-    return _integral(
-        concrete, integrand, _Scale(concrete, lower, upper, concrete.quantile(np.array([0.25, 0.5, 0.75])))
-    )
+        return _sum(concrete, integrand, upper) + _remote_tails(concrete, integrand)
+    scale = _Scale(concrete, lower, upper, concrete.quantile(np.array([0.25, 0.5, 0.75])))
+    return _integral(concrete, integrand, scale) + _remote_tails(concrete, integrand)
 
 
 def expectation(law: Law, integrand: Expr, values: Values) -> Array:

@@ -40,7 +40,8 @@ class Quantity:
     `argument` has shape (1 or series, 1, elements). A `separable` function gives an element from its argument alone.
     `uses` marks the parameters that matter, and `range` holds the quantity whatever they are. `places` is set where
     the elements are parameters themselves. `finish` is a rising map from the function's values to the answer's.
-    `at_limits` says that the function may be given infinite parameters.
+    `at_limits` says that the function may be given infinite parameters, and `may_diverge` that it is an integral, which
+    can be infinite at finite ones.
     """
 
     function: Callable[[Array, Array], Array]
@@ -51,6 +52,7 @@ class Quantity:
     places: Array | None = None
     finish: Callable[[Array], Array] = np.asarray
     at_limits: bool = False
+    may_diverge: bool = False
 
     @property
     def size(self) -> int:

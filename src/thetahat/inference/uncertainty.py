@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
+from scipy import special
 
 from thetahat.arrays import Array
 from thetahat.inference.bootstrap import replicates
-from thetahat.inference.quantity import Quantity, derived
+from thetahat.inference.quantity import Quantity, derived, of_parameters
 from thetahat.inference.solution import Solution
 
 # The delta method's step, in standard errors.
 STEP = 1e-3
+# Three times as far as a 95% Wald interval reaches, which leaves room for a skewed profile.
+_NEARBY = 6.0
 
 
 def variation(solution: Solution) -> Array | None:
@@ -28,6 +33,19 @@ def at_limit(solution: Solution) -> Array:
 
 
 def covariance(solution: Solution) -> Array:
+    """The covariance of the parameters, with NaN for those at a limit."""
+    matrix = limiting_covariance(solution)
+    if not solution.estimate.limits:
+        return matrix
+    held = at_limit(solution)
+    return np.where(held | held[:, None], np.nan, matrix)
+
+
+def limiting_covariance(solution: Solution) -> Array:
+    """The covariance about `solution.point`, for the delta method on what the limiting model predicts.
+
+    Where several parameters reach a limit together, their ratio or sum is a parameter of that model, and has variance.
+    """
     points = variation(solution)
     if points is None:
         assert solution.estimate.covariance is not None
@@ -84,6 +102,49 @@ def wald_errors(quantity: Quantity, points: Array, covariances: Array) -> Array:
         return np.sqrt(variances[:, quantity.places])
     slopes = delta_slopes(quantity(delta_points(points, covariances, quantity.uses)))
     return np.where(touches(quantity, np.isnan(variances)), np.nan, length_along(slopes, 1))
+
+
+def along_range(centre: Array, step: Array, span: tuple[Array | float, Array | float]) -> Array:
+    """`centre` moved by `step` on the log or logit scale that keeps it inside the span."""
+    lower, upper = span
+    with np.errstate(all="ignore"):
+        if np.isinf(lower).all() and np.isinf(upper).all():
+            return centre + step
+        below, above = centre - lower, upper - centre
+        both = lower + (below + above) * special.expit(np.log(below / above) + step / below + step / above)
+        moved = np.select(
+            [np.isinf(below) & np.isinf(above), np.isinf(above), np.isinf(below)],
+            [centre + step, lower + below * np.exp(step / below), upper - above * np.exp(-step / above)],
+            both,
+        )
+        return np.where((below > 0) & (above > 0), moved, np.clip(centre + step, lower, upper))
+
+
+def wald_extremes(solution: Solution, uses: Array, reach: float) -> Array:
+    """The parameters when each one in use is `reach` standard errors out, and the others follow it as they covary.
+
+    Of shape (1, points, dimension): first every lower end, then every upper one.
+    """
+    matrix, lower, upper = np.nan_to_num(covariance(solution)), *of_parameters(solution.model, False).range
+    rows = matrix[uses]
+    steps = reach * rows / np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))[uses, None]
+    return along_range(solution.point, np.concatenate([-steps, steps])[None], (lower, upper))
+
+
+def diverges_nearby(solutions: Sequence[Solution], quantity: Quantity) -> bool:
+    """Whether the quantity is infinite at an estimate, or within `_NEARBY` standard errors of one."""
+    points = [np.concatenate([each.point, wald_extremes(each, quantity.uses, _NEARBY)], 1) for each in solutions]
+    return bool(np.isinf(quantity(np.concatenate(points))).any())
+
+
+def with_divergence(estimate: Array, lower: Array, upper: Array, extremes: Array) -> tuple[Array, Array]:
+    """Wald ends for a mean, given its values at the `wald_extremes` along the second axis.
+
+    An end is infinite if one of those is. An infinite estimate has no slope, and takes the least and greatest of them.
+    """
+    least, most = (each.reduce(np.concatenate([estimate[:, None], extremes], 1), 1) for each in (np.fmin, np.fmax))
+    diverged = np.isinf(estimate)
+    return np.where(diverged | (least == -np.inf), least, lower), np.where(diverged | (most == np.inf), most, upper)
 
 
 def spread_of(values: Array) -> Array:
