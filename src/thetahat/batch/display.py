@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from itertools import islice
+from typing import cast
 
 import numpy as np
 
@@ -11,13 +15,15 @@ from thetahat.arrays import Array
 from thetahat.batch import tabulating
 from thetahat.batch.batch import Batch
 from thetahat.batch.labels import Labels
+from thetahat.batch.solving import Detail
 from thetahat.errors import listing
 from thetahat.inference.ranking import Standing
 from thetahat.output import numbers
 from thetahat.output.grid import Grid
 from thetahat.output.page import Page
 
-_ENDS, _MOST_NAMES, _MOST_REASONS = 6, 8, 3
+_ENDS, _MOST_NAMES, _MOST_REASONS, _MOST_NOTES = 6, 8, 3, 6
+_FIGURE = re.compile(r"-?\d[\d,.e+-]*")
 
 
 def shown(count: int) -> list[int]:
@@ -43,6 +49,24 @@ def _reasons(batch: Batch, status: str, statuses: Array) -> Iterable[str]:
         yield f"{len(series) - _MOST_REASONS:,} more are marked {status}; the table gives each reason."
 
 
+def _digest(labels: Labels, notes: Iterable[tuple[int, str]]) -> list[str]:
+    """The first example of each kind of note, from pairs of a series and a note. Notes of a kind differ in figures."""
+    kinds: dict[str, tuple[int, str, set[int]]] = {}
+    kind_of = cache(partial(_FIGURE.sub, ""))
+    for i, note in notes:
+        kinds.setdefault(kind_of(note), (i, note, set()))[2].add(i)
+    lines = [
+        f"{labels.text(i)}: {note}" + f" Likewise in {len(series) - 1:,} more." * (len(series) > 1)
+        for i, note, series in islice(kinds.values(), _MOST_NOTES)
+    ]
+    return lines + ["The table has further notes."] * (len(kinds) > _MOST_NOTES)
+
+
+def _noted(batch: Batch, prefix: str = "") -> Iterator[tuple[int, str]]:
+    own = batch.described(tabulating.notes)
+    return ((i, prefix + note) for i in np.flatnonzero(own.astype(bool)).tolist() for note in own[i])
+
+
 def batch_page(batch: Batch) -> Page:
     """Errors that would take a bootstrap are not shown."""
     figures, names, series = tabulating.figures(batch), batch.names[:_MOST_NAMES], shown(len(batch.labels))
@@ -65,8 +89,7 @@ def batch_page(batch: Batch) -> Page:
         mixing = f"largest R-hat {numbers.fixed(np.nanmax(figures['rhat']), 3)}, least ESS {numbers.count(ess)}"
         facts.append(f"Samplers: {tally(filter(None, figures['sampler']))}; {mixing}; seed {batch.job.options.seed}.")
     notes = [note for status in ("failed", "unconverged", "boundary") for note in _reasons(batch, status, statuses)]
-    if noted := np.count_nonzero(figures["note"] != ""):
-        notes.append(f"The table has a note on {noted:,} series.")
+    notes += _digest(batch.labels, _noted(batch))
     return Page(
         f"{len(statuses):,} fits by {batch.job.method}: {tally(statuses)}",
         batch.lines,
@@ -88,6 +111,8 @@ def methods_page(batches: Mapping[str, Batch], truth: Mapping[str, float], notes
     if truth:
         rows.append(["truth", *(numbers.number(truth.get(name, np.nan)) for name in names), ""])
     grid = Grid("", ["method", *names, "status"], rows, ["Medians over the series. The table has a row for each."])
+    own = (each for method, batch in batches.items() for each in _noted(batch, f"({method}) "))
+    notes = [*_digest(fullest.labels, own), *notes]
     return Page(f"Estimates of {len(fullest.labels):,} series by {listing(batches)}", fullest.lines, grid, (), notes)
 
 
@@ -99,6 +124,13 @@ def standings_page(
         cells = [cell for each in leaders for cell in (each.name, numbers.fixed(each.weight, 3))]
         return [*cells, "", ""][:4] if cells else [reason(i)]
 
+    # The notes of the best candidates come first, since the answers are theirs.
+    ranked = sorted((place, i, each) for i, own in enumerate(standings) for place, each in enumerate(own))
+    pairs = ((i, f"({x.name}) {note}") for _, i, x in ranked for note in x.solution.estimate.notes)
+    best = (
+        (i, note) for i, own in enumerate(standings) if own for note in cast(Detail, own[0].solution.estimate).remarks
+    )
+    notes = [*_digest(labels, best), *_digest(labels, pairs), *notes]
     winners = tally(own[0].name if own else "with no fit" for own in standings)
     grid = abridged(labels, ["best", "weight", "second", "weight"], row)
     return Page(f"Rankings of {len(labels):,} series by AICc", (), grid, [f"Best: {winners}."], notes)

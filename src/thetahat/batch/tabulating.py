@@ -48,8 +48,9 @@ def reason(detail: Detail) -> str:
     return "" if detail.status == "ok" else "".join(detail.notes[:1])
 
 
-def note(detail: Detail) -> str:
-    return " ".join((*detail.notes[detail.status != "ok" :], *detail.remarks))
+def notes(detail: Detail) -> tuple[str, ...]:
+    """A series' notes, apart from its `reason`."""
+    return (*detail.notes[detail.status != "ok" :], *detail.remarks)
 
 
 def sizes(batch: Batch) -> Array:
@@ -68,7 +69,7 @@ def figures(batch: Batch) -> dict[str, Array]:
     return found | {
         "status": batch.described(lambda detail: detail.status),
         "reason": batch.described(reason),
-        "note": batch.described(note),
+        "note": batch.described(lambda detail: " ".join(notes(detail))),
     }
 
 
