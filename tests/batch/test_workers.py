@@ -153,6 +153,8 @@ def test_a_chunked_array_is_fitted_where_it_lies(client, monkeypatch):
 
 def test_a_worker_killed_mid_run_changes_nothing(frame, expected, client, monkeypatch):
     victim, judge, parts = min(client.run(os.getpid).values()), batch._stop_if_hopeless, []
+    rows = frame[frame["gauge"] < "g11"].dropna()
+    earlier = th.fit(dd.from_pandas(rows, 3).shuffle("year"), "flow ~ normal", by="gauge", client=client)
 
     def kill_after_the_first_part(*arguments):
         parts.append(judge(*arguments))
@@ -162,6 +164,8 @@ def test_a_worker_killed_mid_run_changes_nothing(frame, expected, client, monkey
     monkeypatch.setattr(batch, "_stop_if_hopeless", kill_after_the_first_part)
     same(th.fit(frame, "flow ~ gev", by="gauge", client=client, **OPTIONS).table, expected.table)
     assert len(parts) >= 4
+    medians = earlier.quantile(0.5, kind="wald")["estimate"]
+    assert medians.to_dict() == pytest.approx(rows.groupby("gauge")["flow"].mean().to_dict())
 
 
 def test_a_missing_dask_names_the_extra(frame, monkeypatch):

@@ -62,9 +62,11 @@ def _digest(labels: Labels, notes: Iterable[tuple[int, str]]) -> list[str]:
     return lines + ["The table has further notes."] * (len(kinds) > _MOST_NOTES)
 
 
-def _noted(batch: Batch, prefix: str = "") -> Iterator[tuple[int, str]]:
+def _noted(batch: Batch, source: str = "") -> Iterator[tuple[int, str]]:
+    """The estimator's notes name their `source`. Those on the rows hold for any."""
     own = batch.described(tabulating.notes)
-    return ((i, prefix + note) for i in np.flatnonzero(own.astype(bool)).tolist() for note in own[i])
+    for i in np.flatnonzero(own.astype(bool)).tolist():
+        yield from ((i, note if note in batch.detail(i).remarks else source + note) for note in own[i])
 
 
 def batch_page(batch: Batch) -> Page:

@@ -131,9 +131,10 @@ def _part(
         raise changed()
     check(frame)
     cells = pd.concat([frame[sample.columns], sample], ignore_index=True)
-    hashes = pd.util.hash_pandas_object(cells.iloc[: len(frame)], index=False).to_numpy()
-    keys = frame[[_SERIES, _ORDER, _ROW]].reset_index(drop=True).assign(**{_HASH: hashes})
-    keys = keys.sort_values([_SERIES, _ORDER, _HASH])
+    keys = frame[[_SERIES, _ORDER, _ROW]].reset_index(drop=True)
+    if not settled:
+        keys[_HASH] = pd.util.hash_pandas_object(cells.iloc[: len(frame)], index=False)
+    keys = keys.sort_values([_SERIES, _ROW] if settled else [_SERIES, _ORDER, _HASH])
     origins = keys[_ROW].to_numpy()
     part = Part.of(read(cells).take(keys.index), tuple(sample.columns), sizes, origins, streams)
     part, given = replace(part, settled=settled), np.lexsort((origins, keys[_SERIES].to_numpy()))
