@@ -75,6 +75,30 @@ class _LabelledColumn:
         return np.array([*self.labels, None], dtype=object)[self.codes] if self.values is None else self.values
 
 
+@dataclass(frozen=True)
+class _CensoredColumn:
+    lower: Array
+    upper: Array
+    kind: Kind = "censored"
+
+    def bounds(self) -> tuple[Array, Array]:
+        return self.lower, self.upper
+
+    def numbers(self) -> Array:
+        if (rows := np.flatnonzero(self.lower < self.upper)).size:
+            raise CellError(rows, "a limit", "is censored, so it can only be a response")
+        return self.lower
+
+    def levels(self) -> Levels:
+        return TypedColumn(self.for_frame()).levels()
+
+    def take(self, rows: Array) -> Column:
+        return _CensoredColumn(self.lower[rows], self.upper[rows])
+
+    def for_frame(self) -> Any:
+        return np.where(np.isfinite(self.lower), self.lower, self.upper)
+
+
 def _shaped(values: Any, *shape: int, dtype: type = float) -> Array:
     array: Array = np.asarray(values, dtype=dtype)
     if array.shape != shape:
@@ -83,6 +107,8 @@ def _shaped(values: Any, *shape: int, dtype: type = float) -> Array:
 
 
 def _column(record: dict[str, Any], rows: int) -> Column:
+    if record["kind"] == "censored":
+        return _CensoredColumn(_shaped(record["lower"], rows), _shaped(record["upper"], rows))
     if "codes" not in record:
         return TypedColumn(_shaped(record["numbers"], rows))
     values = _shaped(record["numbers"], rows) if "numbers" in record else None
@@ -90,14 +116,15 @@ def _column(record: dict[str, Any], rows: int) -> Column:
     return _LabelledColumn(record["kind"], codes, tuple(record["labels"]), values)
 
 
-def _model(record: dict[str, Any]) -> Model:
+def _model(record: dict[str, Any], call: dict[str, Any]) -> Model:
     if record["data"] is None:
         return model_of_function(record["text"], tuple(record["names"]))
     rows = record["data"]["rows"]
     columns = {each["name"]: partial(_column, each, rows) for each in record["data"]["columns"]}
     table = Table(columns, rows, lambda row: f"row {row + 1} of the saved data", Notation())
     request = Request.of(record["text"], record["keywords"])
-    model = bind(table, request.wording(reserved=(PLACE_IN_SERIES,), started=tuple(record["names"])), request.rows)
+    wording = request.wording(reserved=(PLACE_IN_SERIES,), started=tuple(record["names"]))
+    model = bind(table, replace(wording, edition=record.get("edition", 1)), request.rows)
     if model.names != tuple(record["names"]):
         raise ValueError("its parameters are not those of its model")
     if level := record.get("refinement"):
@@ -110,7 +137,8 @@ def _model(record: dict[str, Any]) -> Model:
         raise DataError("its model and data no longer give the likelihood that was saved with them; fit them again")
     # The rows were chosen before they were saved, so the facts about those left out come from the file.
     exceedances = record["exceedances"] and from_record(Exceedances, record["exceedances"])
-    return replace(model, notes=tuple(record["notes"]), exceedances=exceedances)
+    per_year = record.get("per_year", call.get("per_year"))
+    return replace(model, notes=tuple(record["notes"]), exceedances=exceedances, per_year=per_year)
 
 
 def _run(record: dict[str, Any], dimension: int) -> Run:
@@ -143,7 +171,8 @@ def _outcome(record: dict[str, Any], models: list[Model]) -> Fit | Error:
 
 
 def _outcomes(contents: dict[str, Any]) -> dict[Any, Fit | Error]:
-    models = [_model(record) for record in contents["models"]]
+    call: dict[str, Any] = next((each["call"] for each in contents["fits"] if "call" in each), {})
+    models = [_model(record, call) for record in contents["models"]]
     outcomes = {record["label"]: _outcome(record, models) for record in contents["fits"]}
     if not any(isinstance(each, Fit) for each in outcomes.values()):
         raise ValueError("it holds no fit")

@@ -13,10 +13,11 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError, listing, unknown
 from thetahat.inference.predictive import draw_priors, draw_responses, response_names
 from thetahat.model.arguments import check_arguments
-from thetahat.model.binding import RowOptions, blueprint_for, usable_rows
+from thetahat.model.binding import blueprint_for
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.description import is_dynamic, stochastic_column
 from thetahat.model.inputs import Memory, read_inputs
+from thetahat.model.missing import Gaps
 from thetahat.model.observation import CENSORING
 from thetahat.model.syntax import Call, Index, names_in, parse, statements
 from thetahat.options import checks_options
@@ -93,7 +94,7 @@ def _responses(text: str, given: Mapping[str, float]) -> list[str]:
 
 def _bind(table: Table, request: Request, given: Mapping[str, float]) -> Model:
     blueprint = blueprint_for(table, replace(request.wording(started=tuple(given)), estimating=False))
-    table, _ = usable_rows(table, blueprint, RowOptions())
+    table = Gaps(table, blueprint).table
     memory = Memory()
     values = read_inputs(blueprint.inputs, table, memory)
     return Model(blueprint.suited_to(values), table, memory, values)

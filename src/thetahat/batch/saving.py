@@ -80,7 +80,7 @@ def batch_record(batch: Batch) -> Record:
 
 
 def batch_from(record: Record, read_column: Callable[[Record, int], Column]) -> Batch:
-    wording = from_record(Wording, record["wording"])
+    wording = from_record(Wording, {"edition": 1, **record["wording"]})
     if "places" not in record["parts"][0]:
         # The lags in such a file counted rows, whatever the dates were, and must go on doing so.
         wording = replace(wording, reserved=(*wording.reserved, PLACE_IN_SERIES))

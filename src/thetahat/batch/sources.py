@@ -13,9 +13,10 @@ from thetahat.arrays import Array
 from thetahat.batch.labels import Labels, hashed, streams_of
 from thetahat.batch.parts import Locate, Part
 from thetahat.errors import DataError
-from thetahat.model.binding import RowOptions, rows_where
+from thetahat.model.binding import RowOptions
 from thetahat.model.blueprint import Blueprint
 from thetahat.model.checks import some_rows
+from thetahat.model.selection import rows_where
 from thetahat.tables import Table
 
 
@@ -43,7 +44,11 @@ class Source:
 
 def chosen_rows(table: Table, options: RowOptions, whole: bool = True) -> Array:
     """The rows that `where` chooses. A table that is not `whole` may have none."""
-    return np.arange(table.n_rows) if options.where is None else rows_where(table, options.where, whole)
+    return (
+        np.arange(table.n_rows)
+        if options.where is None
+        else rows_where(table, options.where, options.missing, whole)[0]
+    )
 
 
 def unlabelled(table: Table, name: str, fault: str) -> DataError:

@@ -14,11 +14,12 @@ from thetahat.batch.parts import Job, Locate, Part
 from thetahat.errors import Error, FitError
 from thetahat.estimators.base import unfit_series
 from thetahat.inference.covariates import rows_stand_alone
-from thetahat.model.binding import bind, blueprint_for, rows_where
+from thetahat.model.binding import bind, blueprint_for
 from thetahat.model.blueprint import Blueprint, expressions_in
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.checks import faults
 from thetahat.model.inputs import ROWS, Memory, Numbers, as_scalar, column_leaf
+from thetahat.model.selection import Condition
 from thetahat.starts.guess import guess
 from thetahat.tables.columns import CellError, Column
 from thetahat.target.of_model import led_by_data
@@ -89,7 +90,7 @@ class Stacks:
         if len(series) > 1:
             return self._stacked(series)
         rows = self._starts[series[0]] + np.arange(self.part.sizes[series[0]])
-        return bind(self.table.take(rows), self.job.wording, self.job.rows)
+        return bind(self.table.take(rows), self.job.wording, self.job.rows, self.part.places[rows])
 
     @cached_property
     def _columns(self) -> dict[str, Array]:
@@ -102,20 +103,21 @@ class Stacks:
     @cached_property
     def _sifted(self) -> tuple[Array, Array]:
         """Which rows count, and which would stop a single fit."""
-        options, chosen = self.job.rows, np.ones(self.table.n_rows, dtype=bool)
+        options, truth = self.job.rows, np.ones(self.table.n_rows)
         if options.where is not None:
-            chosen = np.isin(np.arange(len(chosen)), rows_where(self.table, options.where, whole=False))
-        faulty, lost = np.zeros((2, len(chosen)), dtype=bool)
+            truth = Condition(self.table, options.where, whole=False).truth()
+        faulty, lost = np.zeros((2, len(truth)), dtype=bool)
         gaps = {column for each in self.blueprint.observations for column in each.response.gaps}
         for numbers in (each for name, each in self._columns.items() if name not in gaps):
             faulty |= np.isinf(numbers)
             lost |= np.isnan(numbers)
-        if options.missing != "drop":
-            faulty |= lost
+        # A row that lacks one of several responses still counts for the others.
+        if options.missing != "drop" or len(self.blueprint.observations) > 1:
+            faulty |= lost | (truth == 0.5)
         if options.counts:
             faulty |= self._columns[options.counts] < 0
             lost |= self._columns[options.counts] == 0
-        return chosen & ~lost, chosen & faulty
+        return (truth == 1) & ~lost, (truth > 0) & faulty
 
     @cached_property
     def usable_rows(self) -> Array:
@@ -139,7 +141,7 @@ class Stacks:
     def stacks(self) -> Iterator[Array]:
         """Every series once, in sets that can be solved as one batch."""
         alone = np.ones(len(self.part.sizes), dtype=bool)
-        if can_stack(self.blueprint):
+        if can_stack(self.blueprint) and not (self.job.rows.per_year or self.job.rows.years):
             for series, kinds in (each for run in self._by_length() for each in isolated(self._kinds, run)):
                 if not isinstance(kinds, Error):
                     series, kinds = series[kinds >= 0], kinds[kinds >= 0]

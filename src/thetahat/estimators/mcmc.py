@@ -140,7 +140,7 @@ def estimate(model: Model, options: Options) -> list[Estimate]:
     # Even a small posterior is compiled: its sampler needs the compiler anyway, and an escalation costs far more.
     target = _target(model, guess, priors, Job(math.inf, options.backend))
     if options.start and options.sampler != "auto":
-        check_start(target, model.vector(options.start, "start="))
+        check_start(target, model.start(options.start))
     pairs = zip(sample_target(target, options), priors.describe_each(model), strict=True)
     return [
         replace(

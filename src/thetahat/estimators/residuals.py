@@ -16,6 +16,7 @@ from thetahat.estimators.base import Estimate, Options
 from thetahat.estimators.twins import noting_twin
 from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import Model
+from thetahat.model.domains import unsigned
 from thetahat.model.inputs import ROWS
 from thetahat.model.jacobian import linear_in, value_and_slopes
 from thetahat.model.likelihood import left_side_jacobian
@@ -104,7 +105,7 @@ class Regression:
     def solve(self, options: Options) -> tuple[Solution, Array]:
         """The least squares of each series, and whether that is a better optimum than the user's start led to."""
         model, never = self.model, np.zeros(self.model.series, dtype=bool)
-        given = model.vector(options.start or {}, "start=")[self.places]
+        given = model.start(options.start)[self.places]
         if self.form.is_linear:
             return self._linear(), never
         if not options.start:
@@ -256,6 +257,10 @@ def direct_estimates(model: Model, options: Options, *, unbiased: bool) -> list[
     regression = Regression(model, form)
     with np.errstate(all="ignore"):
         solution, rescued = regression.solve(options)
+        # The descent knows no bounds, and may have crossed to a mirror image.
+        mirrored = np.isin(regression.places, model.places_of(unsigned(model.blueprint, False))) & (solution.point < 0)
+        signs = np.where(mirrored, -1, 1)
+        solution = replace(solution, point=solution.point * signs, factor=solution.factor * signs[:, None])
         estimates = regression.estimates(solution, unbiased=unbiased)
         if model.blueprint.dynamics and model.blueprint.dynamics.time:
             estimates = [each and regression.with_any_twin(each) for each in estimates]

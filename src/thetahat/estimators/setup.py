@@ -34,7 +34,7 @@ def checked_guess(model: Model, options: Options, with_priors: bool = False) -> 
         one = guess(model.select(np.array([0])), options.start)
         return replace(one, starts=one.starts.repeat(model.series, 0), spread=one.spread.repeat(model.series, 0))
     if options.thorough and options.start:
-        check_in_range(model, model.vector(options.start, "start="))
+        check_in_range(model, model.start(options.start))
     found = guess(model, options.start)
     if options.thorough and options.start and (found.curved or not model.blueprint.is_plain) and model.series == 1:
         # The user's start stays first, and those from the data may still rescue it.

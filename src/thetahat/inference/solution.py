@@ -50,7 +50,7 @@ class Solution:
     @property
     def per_year(self) -> float | None:
         peaks = self.model.exceedances
-        return peaks.per_year if peaks else self.call.get("per_year")
+        return peaks.per_year if peaks else self.model.per_year
 
     @property
     def rate_of_values(self) -> float:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.algebra.evaluate import evaluate
+from thetahat.algebra.evaluate import evaluate_all
+from thetahat.algebra.expr import Values
 from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, listing, unknown
 from thetahat.model.blueprint import Blueprint, Wording
 from thetahat.model.bound import COUNTS, Exceedances, Model
 from thetahat.model.checks import check_data, some_rows
 from thetahat.model.formula_slopes import slope_facts
-from thetahat.model.inputs import Memory, Numbers, read_inputs
+from thetahat.model.inputs import Memory, read_inputs
+from thetahat.model.missing import Gaps
 from thetahat.model.reader import interpret
-from thetahat.model.scope import Scope
-from thetahat.model.syntax import parse
+from thetahat.model.record import record_years
+from thetahat.model.selection import column_kinds, rows_where
 from thetahat.tables import Table
 
 
@@ -26,14 +29,13 @@ class RowOptions:
     missing: str = "error"
     where: str | None = None
     per_year: float | None = None
+    years: float | None = None
 
     def __post_init__(self) -> None:
         if self.missing not in ("error", "drop"):
             raise ModelError(unknown("way to treat missing values:", self.missing, ["error", "drop"]))
-
-
-def column_kinds(table: Table) -> tuple[tuple[str, str], ...]:
-    return tuple((name, table.kind(name)) for name in table.names)
+        if self.per_year and self.years:
+            raise ModelError("per_year= and years= both set the length of the record; give one of them")
 
 
 def blueprint_for(table: Table, wording: Wording) -> Blueprint:
@@ -41,21 +43,43 @@ def blueprint_for(table: Table, wording: Wording) -> Blueprint:
     return interpret(wording, column_kinds(table), slope_facts(table, wording.text, named))
 
 
-def bind(table: Table, wording: Wording, options: RowOptions) -> Model:
+def bind(table: Table, wording: Wording, options: RowOptions, places: Array | None = None) -> Model:
+    """`places` numbers the rows in the user's data, if they are one group of those."""
     blueprint = blueprint_for(table, wording)
     table.keep([*blueprint.columns, *filter(None, [options.counts])])
-    whole = table
-    table, notes = usable_rows(table, blueprint, options)
+    whole, notes, blank = table, list(table.notes), set[str]()
+    if blueprint.dynamics:
+        from thetahat.model.dynamic.rows import before_choosing
+
+        table, blank = before_choosing(table, blueprint, options.counts, options.where, options.missing)
+    if options.where is not None:
+        chosen, undecided = rows_where(table, options.where, options.missing, whole=places is None)
+        if not chosen.size:
+            raise DataError(f"none of the {table.n_rows:,} rows has {options.where}")
+        notes.append(f"{len(chosen):,} of {table.n_rows:,} rows have {options.where}.")
+        notes += [f"In {undecided:,} of the others, a value that would tell is missing."] * bool(undecided)
+        table = table.take(chosen)
+    per_year, years = None, options.years
+    if options.per_year:
+        years = record_years(whole, blueprint, options.where, options.per_year, options.counts, places)
+    if years:
+        per_year = float(np.nansum(table.numbers(options.counts)) if options.counts else table.n_rows) / years
+        notes.append(f"Return levels take the record to span {years:,.4g} years.")
+    gaps = Gaps(table, blueprint, options.missing, options.counts, blank)
+    table, notes = gaps.table, notes + gaps.notes
     exceedances = None
     if wording.threshold is not None:
-        table, exceedances = _above(table, blueprint, options, wording.threshold)
+        table, exceedances = _above(table, blueprint, options.counts, wording.threshold, per_year)
         notes.append(f"{table.n_rows:,} rows lie above the threshold {wording.threshold:g}.")
-    blueprint = blueprint if table is whole else blueprint_for(table, wording)
-    memory = Memory()
-    values = read_inputs(blueprint.inputs, table, memory)
+    blueprint, memory = blueprint if table is whole else blueprint_for(table, wording), Memory()
+    if gaps.seen:
+        blueprint = blueprint.partly_seen
+    values = read_inputs(blueprint.inputs, gaps.filled(table), memory)
+    values |= {each.seen: seen[None, None] for each, seen in zip(blueprint.observations, gaps.seen, strict=False)}
     if options.counts:
         values[COUNTS] = table.numbers(options.counts)[None, None]
-    model = Model(blueprint.suited_to(values), table, memory, values, tuple(notes), exceedances)
+    notes += _about_limits(blueprint, values)
+    model = Model(blueprint.suited_to(values), table, memory, values, tuple(notes), exceedances, per_year)
     if blueprint.dynamics:
         from thetahat.model.dynamic.rows import with_notes
 
@@ -64,91 +88,26 @@ def bind(table: Table, wording: Wording, options: RowOptions) -> Model:
     return model
 
 
-def usable_rows(table: Table, blueprint: Blueprint, options: RowOptions) -> tuple[Table, list[str]]:
-    """The rows that `where`, `missing` and `counts` leave, and a note on each loss."""
-    notes = []
-    blank: set[str] = set()
-    if blueprint.dynamics:
-        from thetahat.model.dynamic.rows import before_choosing
-
-        table, blank = before_choosing(table, blueprint, options.counts, options.where, options.missing)
-    if options.where is not None:
-        chosen = rows_where(table, options.where)
-        notes.append(f"{len(chosen):,} of {table.n_rows:,} rows have {options.where}.")
-        table = table.take(chosen)
-    gaps = {column for each in blueprint.observations for column in each.response.gaps}
-    numeric = {each.column for each in blueprint.inputs if isinstance(each, Numbers)} | {options.counts}
-    lost: Array | None = None
-    for column in (*blueprint.columns, *filter(None, [options.counts])):
-        empty = None if column in gaps else _empty_cells(table, column, column in numeric)
-        empty = None if column in blank else empty
-        if empty is not None and options.missing == "error":
-            raise DataError(
-                f'{some_rows(table, empty, f"of {column!r}", "missing")}; to leave such rows out, use missing="drop"'
-            )
-        if empty is not None:
-            lost = empty if lost is None else lost | empty
-    if lost is not None:
-        if lost.all():
-            raise DataError("every row has a missing value, so no data are left")
-        notes.append(f"Left out {lost.sum():,} of {table.n_rows:,} rows for missing values.")
-        table = table.take(~lost)
-    if options.counts:
-        counts = table.numbers(options.counts)
-        if (negative := counts < 0).any():
-            raise DataError(
-                f"counts are frequencies, but {some_rows(table, negative, f'of {options.counts!r}', 'negative')}"
-            )
-        if not counts.any():
-            raise DataError(f"every count in {options.counts!r} is zero, so there are no data")
-        table = table if counts.all() else table.take(counts > 0)
-    return table, notes
+def _about_limits(blueprint: Blueprint, values: Values) -> Iterator[str]:
+    for response in (each.response for each in blueprint.observations):
+        if response.side is not None and (sides := values[response.side]).any():
+            counts = {"below": (sides < 0).sum(), "above": (sides > 0).sum()}
+            which = listing(f"{count:,} {word} a limit" for word, count in counts.items() if count)
+            yield f"Cells of {response.column!r} with < or > were fitted as censored: {which}."
 
 
-def _empty_cells(table: Table, column: str, numeric: bool) -> Array | None:
-    if not numeric and table.kind(column) != "number":
-        empty = table.levels(column)[0] < 0
-    elif np.isfinite(numbers := _numbers_if_any(table, column, numeric)).all():
-        return None
-    elif (infinite := np.isinf(numbers)).any():
-        raise DataError(some_rows(table, infinite, f"of {column!r}", "infinite"))
-    else:
-        empty = np.isnan(numbers)
-    return empty if empty.any() else None
-
-
-def _numbers_if_any(table: Table, column: str, required: bool) -> Array:
-    """A column that only labels groups may mix numbers with words."""
-    try:
-        return table.numbers(column)
-    except DataError:
-        if required:
-            raise
-        return np.where(table.levels(column)[0] < 0, np.nan, 0.0)
-
-
-def rows_where(table: Table, condition: str, whole: bool = True) -> Array:
-    """A table that is not the `whole` of the data may lack a label that the condition names, or any row at all."""
-    scope = Scope(dict(column_kinds(table)))
-    test = scope.expression(parse(condition))
-    for name in scope.symbols:
-        raise ModelError(
-            f'in where=: {unknown("column", name, table.names)} Text goes in quotes, as in site == "north".'
-        )
-    memory = Memory(state={} if whole else dict.fromkeys(scope.inputs, True))
-    holds = np.broadcast_to(evaluate(test, read_inputs(tuple(scope.inputs), table, memory)), (1, 1, table.n_rows))
-    chosen = np.flatnonzero(np.nan_to_num(holds))
-    if whole and not chosen.size:
-        raise DataError(f"none of the {table.n_rows:,} rows has {condition}")
-    return chosen
-
-
-def _above(table: Table, blueprint: Blueprint, options: RowOptions, threshold: float) -> tuple[Table, Exceedances]:
-    responses = [each.response for each in blueprint.observations]
-    if len(responses) > 1:
-        raise ModelError(f"a threshold applies to one response, not to {listing(each.text for each in responses)}")
-    excess = evaluate(responses[0].value, read_inputs(blueprint.inputs, table, Memory()))[0, 0]
+def _above(
+    table: Table, blueprint: Blueprint, counts: str | None, threshold: float, per_year: float | None
+) -> tuple[Table, Exceedances]:
+    response, *others = (each.response for each in blueprint.observations)
+    if others:
+        raise ModelError(f"a threshold applies to one response, not to {listing(x.text for x in (response, *others))}")
+    ends = evaluate_all((response.value, response.lower), read_inputs(blueprint.inputs, table, Memory()))
+    excess, least = (end[0, 0] for end in ends)
     if not (above := excess > 0).any():
         raise DataError(f"no value lies above the threshold {threshold:g}; the largest is {excess.max() + threshold:g}")
-    counts = table.numbers(options.counts) if options.counts else np.ones(table.n_rows)
-    return table.take(above), Exceedances(threshold, counts[above].sum() / counts.sum(), counts.sum(), options.per_year)
+    if (unsure := above & ~(least > 0)).any():
+        fault = some_rows(table, unsure, f"of {response.column!r}", "censored below a limit above the threshold")
+        raise DataError(f"{fault}, so they may or may not be peaks; raise the threshold")
+    weights: Array = table.numbers(counts) if counts else np.ones(table.n_rows)
+    return table.take(above), Exceedances(threshold, weights[above].sum() / weights.sum(), weights.sum(), per_year)

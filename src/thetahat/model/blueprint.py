@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, reduce
 
-from thetahat.algebra.expr import DATA, Expr, Values, leaves
+from thetahat.algebra.expr import DATA, Expr, Values, data, leaves
 from thetahat.algebra.limits import at_zero
 from thetahat.families.base import Law
 from thetahat.model.dynamic.description import Dynamics
-from thetahat.model.inputs import Input
+from thetahat.model.inputs import ROWS, Input, inputs_behind
 from thetahat.model.observation import Observation
 
 
 @dataclass(frozen=True)
 class Wording:
-    """The model as the user gave it. `reserved` columns are for counts or groups; `started` parameters have starts."""
+    """The model as the user gave it. `reserved` columns are for counts or groups; `started` parameters have starts.
+
+    `edition` is that of the rules for reading it. A saved result keeps its own, since its estimates rest on them. In
+    edition 1 a family's name may be a parameter, a squared one has either sign, and a row needs every column.
+    """
 
     text: str
     priors: tuple[tuple[str, str], ...] = ()
@@ -28,6 +33,7 @@ class Wording:
     reserved: tuple[str, ...] = ()
     started: tuple[str, ...] = ()
     estimating: bool = True
+    edition: int = 2
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,20 @@ class Blueprint:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(column for each in self.inputs for column in each.columns))
+
+    def columns_in(self, exprs: Iterable[Expr]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(column for each in inputs_behind(exprs, self.inputs) for column in each.columns))
+
+    def columns_of(self, observation: Observation) -> tuple[str, ...]:
+        """The columns that one line about the data reads, on either side."""
+        response = observation.response
+        return self.columns_in([response.lower, response.upper, *expressions_in(observation.law)])
+
+    @cached_property
+    def partly_seen(self) -> Blueprint:
+        """The same model, with a leaf for each line that marks the rows which count for it."""
+        lines = (replace(each, seen=data(f"rows of line {i}", ROWS)) for i, each in enumerate(self.observations))
+        return replace(self, observations=tuple(lines))
 
     @cached_property
     def symbols(self) -> tuple[Expr, ...]:

@@ -14,6 +14,7 @@ from thetahat.arrays import Array, spans
 from thetahat.errors import ModelError, unknown
 from thetahat.families.sample import Sample
 from thetahat.model.blueprint import Blueprint
+from thetahat.model.domains import unsigned
 from thetahat.model.inputs import ROWS, Memory
 from thetahat.model.observation import Observation
 from thetahat.tables import Table
@@ -35,7 +36,8 @@ class Exceedances:
 class Model:
     """`values` holds each data leaf, for one series or a batch; `table` has the rows that they came from.
 
-    A vector of parameters, of shape (series, points, dimension), lists them as `names` does.
+    A vector of parameters, of shape (series, points, dimension), lists them as `names` does. `per_year` is how many of
+    the rows that `where=` chose make a year.
     """
 
     blueprint: Blueprint
@@ -44,6 +46,7 @@ class Model:
     values: dict[Expr, Array]
     notes: tuple[str, ...] = ()
     exceedances: Exceedances | None = None
+    per_year: float | None = None
 
     @property
     def counts(self) -> Expr | None:
@@ -103,6 +106,13 @@ class Model:
                 vector[whole.get(name) or places[name]] = np.asarray_chkfinite(given[name], dtype=float)
             except (TypeError, ValueError):
                 raise ModelError(f"in {option}: {name!r} needs a finite number, not {given[name]!r}") from None
+        return vector
+
+    def start(self, given: dict[str, float] | None) -> Array:
+        """The user's start as a vector, without any sign that changes nothing."""
+        vector = self.vector(given or {}, "start=")
+        for each in unsigned(self.blueprint, True) if given else ():
+            vector[self.slices[each]] = np.abs(vector[self.slices[each]])
         return vector
 
     def derived(self, parameters: Array) -> dict[str, Array]:

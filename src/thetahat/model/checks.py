@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, SYMBOL, Expr, constant, ordered, where
+from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ONE, SYMBOL, Expr, constant, ordered, where
 from thetahat.arrays import Array
 from thetahat.errors import DataError, listing
 from thetahat.families.base import Law
@@ -36,7 +36,10 @@ def some_rows(table: Table, faulty: Array, subject: str, fault: str) -> str:
 def faults(model: Model) -> list[Fault]:
     """Each kind of fault that occurs."""
     checks = _response_faults, _support_faults, _size_faults, _argument_faults
-    found = (fault for each in model.blueprint.observations for check in checks for fault in check(model, each))
+    found = []
+    for line in model.blueprint.observations:
+        for cells, subject, fault, advice in (each for check in checks for each in check(model, line)):
+            found.append((cells if line.seen is ONE else cells & (model.column(line.seen) > 0), subject, fault, advice))
     return [fault for fault in found if fault[0].any()]
 
 
@@ -61,7 +64,12 @@ def _response_faults(model: Model, observation: Observation) -> Iterator[Fault]:
         endless = ~np.isfinite(lower) & ~np.isfinite(upper)
         yield endless, subject, "open at both ends", ", which says nothing; remove such rows"
         return
-    yield ~np.isfinite(lower), subject, "not a finite number", _UNDEFINED
+    yield ~np.isfinite(model.column(response.value)), subject, "not a finite number", _UNDEFINED
+    if response.side is not None and response.slope is not None:
+        slopes = model.column(response.slope)
+        turning = (slopes.min(1, keepdims=True) <= 0) & (slopes.max(1, keepdims=True) >= 0)
+        advice = ", but the transform does not keep or reverse their order"
+        yield turning & (model.column(response.side) != 0), subject, "censored", advice
     if response.event is not None:
         event = model.column(response.event)
         yield (event != 0) & (event != 1), "of the event", "neither 1 (a failure) nor 0 (censored)", ""

@@ -23,7 +23,7 @@ def degenerate(model: Model) -> dict[int, str]:
     """Series that have too little variety for any estimate from the data alone, with the reason."""
     blueprint, reasons = model.blueprint, {}
     size = len(model.names) if not blueprint.has_latent else 0
-    observed = model.sizes * len(blueprint.observations)
+    observed = sum(map(model.size_of, blueprint.observations), np.zeros(model.series))
     for i in (observed < size).nonzero()[0].tolist():
         reasons[i] = f"{observed[i]:g} observations are too few for {size} parameters ({listing(model.names)})"
     for observation in blueprint.observations:

@@ -14,6 +14,7 @@ from thetahat.algebra.expr import (
     ONE,
     SYMBOL,
     Expr,
+    absolute,
     divide,
     equal,
     exp,
@@ -27,6 +28,8 @@ from thetahat.algebra.expr import (
     sqrt,
     where,
 )
+from thetahat.algebra.functions import cos
+from thetahat.algebra.parity import is_even
 from thetahat.families import support
 from thetahat.families.base import Argument, Law
 from thetahat.families.wrappers import Truncated, ZeroInflated
@@ -83,6 +86,24 @@ def _positive_core(expr: Expr) -> Expr | None:
 
 
 @lru_cache(maxsize=256)
+def unsigned(blueprint: Blueprint, with_priors: bool) -> tuple[Expr, ...]:
+    """The parameters whose sign changes nothing, as in `sqrt(v + tau^2)`. They are taken to be positive."""
+    if blueprint.wording.edition == 1:
+        return ()
+    exprs = [expr for each in blueprint.observations for expr in expressions_in(each.law)]
+    exprs += [each.holds for each in blueprint.requirements]
+    lopsided = set()
+    for each in blueprint.parameters:
+        if each.prior is not None and (with_priors or each.latent):
+            exprs += [each.prior.log_density(each.symbol), *each.prior.support()]
+            lopsided |= set() if each.prior.support()[0] is -each.prior.support()[1] else {each.symbol}
+    # Anything that is even in a parameter holds its square, its size or its cosine.
+    folding = [x for x in ordered(exprs) if x.op in (absolute, cos) or (x.op is multiply and x.args[0] is x.args[1])]
+    candidates = {each.symbol for each in blueprint.parameters if not each.latent} - lopsided
+    return tuple(each for each in leaves(folding, SYMBOL) if each in candidates and is_even(exprs, each))
+
+
+@lru_cache(maxsize=256)
 def domains(blueprint: Blueprint, with_priors: bool) -> dict[Expr, Domain]:
     found = dict.fromkeys(blueprint.symbols, Domain())
 
@@ -103,6 +124,8 @@ def domains(blueprint: Blueprint, with_priors: bool) -> dict[Expr, Domain]:
             if expr.op in (log, sqrt):
                 narrow(_positive_core(expr.args[0]), 0, math.inf)
                 narrow(_correlation(expr), -1, 1)
+    for unknown in unsigned(blueprint, with_priors):
+        narrow(unknown, 0, math.inf)
     for effect in blueprint.parameters:
         if effect.latent and effect.prior and all(end.op is CONSTANT for end in effect.prior.support()):
             narrow(effect.symbol, *(end.label for end in effect.prior.support()))

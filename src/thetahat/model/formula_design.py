@@ -48,6 +48,10 @@ class Design:
         return data(f"column {label} of {self.name}", ROWS)
 
     @property
+    def leaves(self) -> tuple[Expr, ...]:
+        return tuple(map(self.leaf_apart, self.apart))
+
+    @property
     def is_simple(self) -> bool:
         """Whether it is a sum of main effects, which needs none of formulaic's rules, nor its time."""
         coded = any(factor.axis for factor in self.factors)

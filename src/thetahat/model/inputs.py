@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from thetahat.algebra.axes import length
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import DATA, Expr, data, node
+from thetahat.algebra.expr import DATA, Expr, data, leaves, node
 from thetahat.arrays import Array
 from thetahat.errors import DataError, listing, unknown
 from thetahat.tables import Table
@@ -64,6 +65,24 @@ class Numbers(_OfColumn):
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         values[self.leaf] = table.numbers(self.column)[None, None]
+
+
+@dataclass(frozen=True)
+class Limits(Numbers):
+    """A column with cells such as `<0.5`. Its `side` is -1 where the value lies below the number, and 1 above it."""
+
+    @property
+    def side(self) -> Expr:
+        return data(f"censored side of {self.column}", ROWS)
+
+    @property
+    def leaves(self) -> tuple[Expr, Expr]:
+        return self.leaf, self.side
+
+    def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
+        lower, upper = table.bounds(self.column)
+        side = (upper == np.inf) * 1.0 - (lower == -np.inf)
+        values[self.leaf], values[self.side] = np.where(side < 0, upper, lower)[None, None], side[None, None]
 
 
 @dataclass(frozen=True)
@@ -156,6 +175,24 @@ class PerLevel(_OfColumn):
                     f"uses changes within a level, at {table.locate(int(differs[0]))}"
                 )
         values[self.leaf] = memory.state[self]
+
+
+def inputs_behind(exprs: Iterable[Expr], inputs: Sequence[Input]) -> tuple[Input, ...]:
+    """The inputs along the rows that these expressions need, and those that they are made from."""
+    needed, found = {leaf for leaf in leaves(exprs, DATA) if leaf.axis == ROWS}, []
+    for each in reversed(inputs):
+        if not needed.isdisjoint([getattr(each, "leaf", None), *getattr(each, "leaves", ())]):
+            found.append(each)
+            needed.update(leaf for leaf in leaves(_mentioned(each), DATA) if leaf.axis == ROWS)
+    return tuple(reversed(found))
+
+
+def _mentioned(part: object) -> list[Expr]:
+    if is_dataclass(part):
+        part = tuple(getattr(part, field.name) for field in fields(part))
+    if isinstance(part, tuple):
+        return [expr for each in part for expr in _mentioned(each)]
+    return [part] if isinstance(part, Expr) else []
 
 
 def read_inputs(inputs: tuple[Input, ...], table: Table, memory: Memory) -> dict[Expr, Array]:

@@ -62,6 +62,7 @@ class LawReader:
     spoken_of: set[str] = field(default_factory=set)
     left_out: Counter[str] = field(default_factory=Counter)
     implicit: set[str] = field(default_factory=set)
+    weights: set[str] = field(default_factory=set)
     orderings: list[Node] = field(default_factory=list)
 
     def read(self, node: Node, x: Expr) -> tuple[Law, Node]:
@@ -86,6 +87,7 @@ class LawReader:
         if call.name == "truncated":
             return self._truncated(given, x)
         weight, weight_node = self._argument(names[0], given.get(names[0]))
+        self.weights.add(show(weight_node))
         laws, nodes = zip(*(self.read(given[name], x) for name in names[1:]), strict=True)
         if call.name == "zero_inflated":
             return ZeroInflated(weight, laws[0]), Call(call.name, (weight_node, *nodes))

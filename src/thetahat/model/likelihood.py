@@ -86,7 +86,7 @@ def _kinds(observation: Observation) -> dict[str, tuple[Expr, Expr]]:
     if observation.response.event is None:
         kinds["left-censored"] = has_upper > has_lower, support.log_cdf(law, upper)
         kinds["interval-censored"] = has_lower & has_upper & (lower < upper), support.log_mass(law, below, upper)
-    return {kind: (rows, term + allowed) for kind, (rows, term) in kinds.items()}
+    return {kind: (rows * observation.seen, term + allowed) for kind, (rows, term) in kinds.items()}
 
 
 def is_monotone(model: Model, observation: Observation) -> bool:
@@ -95,7 +95,9 @@ def is_monotone(model: Model, observation: Observation) -> bool:
     if slope is None or observation.law.discrete:
         return False
     slopes = model.column(slope)
-    slopes = slopes[~np.isnan(slopes)] if observation.response.gaps else slopes
+    if observation.response.gaps:
+        # An open end is an empty cell, or one that the transform sends to infinity, as the logarithm does zero.
+        slopes = slopes[np.isfinite(model.column(observation.response.lower))]
     return bool(np.isfinite(slopes).all() and ((slopes > 0).all() or (slopes < 0).all()))
 
 

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from thetahat.algebra.derivative import derivative
-from thetahat.algebra.expr import DATA, INFINITY, MINUS_INFINITY, ONE, Expr, equal, leaves, substitute, symbol, where
+from thetahat.algebra.expr import (
+    DATA,
+    INFINITY,
+    MINUS_INFINITY,
+    ONE,
+    ZERO,
+    Expr,
+    equal,
+    leaves,
+    substitute,
+    symbol,
+    where,
+)
+from thetahat.algebra.functions import floor
 from thetahat.algebra.invert import solve
-from thetahat.errors import ModelError
+from thetahat.errors import DataError, ModelError
 from thetahat.families.base import Law
 from thetahat.families.wrappers import Truncated
-from thetahat.model.inputs import ROWS, Numbers
+from thetahat.model.inputs import ROWS, Limits, Numbers
 from thetahat.model.laws import match_arguments
 from thetahat.model.scope import Scope
-from thetahat.model.syntax import Call, Node, show
+from thetahat.model.syntax import Call, Node, names_in, show
 
 CENSORING = {"survival": ("time", "event"), "between": ("lower", "upper")}
 _ANY = symbol("any value", ROWS)
@@ -25,6 +38,7 @@ class Response:
     """The left side. An exact value has `lower is upper`; otherwise it lies between them, and NaN is an open end.
 
     `column` is the one column that `value` is made of, if there is only one. `gaps` may have empty cells.
+    `side` is that of a column with cells such as `<0.5`.
     """
 
     text: str
@@ -34,6 +48,7 @@ class Response:
     column: str | None
     event: Expr | None = None
     gaps: tuple[str, ...] = ()
+    side: Expr | None = None
 
     @property
     def censored(self) -> bool:
@@ -93,8 +108,10 @@ def read_response(node: Node, scope: Scope) -> Response:
         return columns[0] if len(columns) == len(leaves([expr], DATA)) == 1 else None
 
     if not isinstance(node, Call) or node.name not in CENSORING:
-        value = side(node)
-        return Response(show(node), value, value, value, sole_column(value))
+        scope.censored = tuple(name for name in names_in(node) if scope.columns.get(name) == "censored")
+        value, censored, scope.censored = side(node), scope.censored, ()
+        response = Response(show(node), value, value, value, sole_column(value))
+        return _with_limits(response, Limits(censored[0])) if censored else response
     names = CENSORING[node.name]
     given = match_arguments(node, names)
     if len(given) < len(names):
@@ -104,3 +121,24 @@ def read_response(node: Node, scope: Scope) -> Response:
         return Response(show(node), first, first, where(equal(second, 1), first, INFINITY), sole_column(first), second)
     gaps = (*columns_in(first), *columns_in(second))
     return Response(show(node), first, first, second, sole_column(first), gaps=gaps)
+
+
+def _with_limits(response: Response, cells: Limits) -> Response:
+    """The response of a column with cells such as `<0.5`. A falling transform turns their open ends about."""
+    if response.column != cells.column or response.slope is ZERO:
+        raise DataError(
+            f"column {cells.column!r} has censored cells, so the left side must be that column or a transform that "
+            f"keeps or reverses its order, unlike {response.text!r}"
+        )
+    side = cells.side if response.slope is None else cells.side * response.slope
+    lower, upper = where(side < 0, MINUS_INFINITY, response.value), where(side > 0, INFINITY, response.value)
+    return replace(response, lower=lower, upper=upper, side=cells.side)
+
+
+def in_whole_numbers(response: Response) -> Response:
+    """For counts, `<5` is at most 4. The table gives such a limit as the nearest number below 5."""
+    if response.side is None:
+        return response
+    exact = equal(response.side, 0)
+    lower, upper = -floor(-response.lower), floor(response.upper)
+    return replace(response, lower=where(exact, response.value, lower), upper=where(exact, response.value, upper))

@@ -14,7 +14,7 @@ from thetahat.model.formula import expand
 from thetahat.model.formula_slopes import SlopeFacts
 from thetahat.model.inputs import ROWS, Codes
 from thetahat.model.laws import WRAPPERS, LawReader, is_law
-from thetahat.model.observation import Observation, read_response
+from thetahat.model.observation import Observation, in_whole_numbers, read_response
 from thetahat.model.scope import CONSTANTS, FUNCTIONS, Scope
 from thetahat.model.slips import check_spelling
 from thetahat.model.syntax import (
@@ -153,7 +153,7 @@ class _Reader:
                 raise DataError(unknown("column", column, columns))
             return Name(column)
         candidates = [name for name in columns if name not in self.wording.reserved]
-        numeric = [name for name in candidates if columns[name] in ("number", "boolean")]
+        numeric = [name for name in candidates if columns[name] in ("number", "boolean", "censored")]
         if len(numeric) == 1 or len(candidates) == 1:
             return Name((numeric or candidates)[0])
         if not numeric:
@@ -185,7 +185,7 @@ class _Reader:
         if self.wording.threshold is not None:
             left = Operation(("-",), (left, parse(repr(self.wording.threshold))))
         response = read_response(left, self.scope)
-        if any(response == each.response for each in self.observations):
+        if any(response.text == each.response.text or response == each.response for each in self.observations):
             raise ModelError(f"{response.text!r} stands on the left of two lines")
         law, shown = self.laws.read(self._law_tree(right), response.value)
         if self.wording.estimating and not any(expr.varying for expr in expressions_in(law)):
@@ -197,7 +197,7 @@ class _Reader:
             raise ModelError(f"censored data need a distribution function, which {show(shown)!r} does not have")
         if not law.proper:
             raise ModelError(f"{show(shown)!r} can only be a prior")
-        self.observations.append(Observation(response, law))
+        self.observations.append(Observation(in_whole_numbers(response) if law.discrete else response, law))
         self.lines.append(f"{response.text} ~ {show(shown)}")
 
     def _law_tree(self, right: str) -> Node:
@@ -241,6 +241,14 @@ class _Reader:
             raise ModelError(f"'require {show(tree)}' has no parameter in it; to choose rows, use where=")
         return Requirement(show(tree), holds)
 
+    def _check_family_names(self, parameters: set[str]) -> None:
+        """A family's name where a value belongs is a mistake, but `beta` and `gamma` are also Greek letters."""
+        for name in sorted(parameters & {*FAMILIES, *WRAPPERS} - ({"beta", "gamma"} - self.laws.weights)):
+            advice = "give that parameter another name. For a prior, write a line such as 'mu ~ normal(0, 5)'"
+            if name in self.laws.weights:
+                advice = "for three components, nest two mixtures, as in mixture(normal, mixture(normal, normal))"
+            raise ModelError(f"{name!r} is a family, but it stands where a weight or a value belongs; {advice}")
+
     def finish(self) -> Blueprint:
         scope = self.scope
         estimated, inputs = dict(scope.symbols), scope.inputs
@@ -255,6 +263,8 @@ class _Reader:
         for name in scope.symbols.keys() - estimated.keys():
             raise ModelError(f"{name!r} affects no data, so it cannot be estimated: {unknown('name', name, estimated)}")
         explained = {*self.priors, *self.wording.started, *self.laws.implicit}
+        if self.wording.edition > 1:
+            self._check_family_names(estimated.keys() - explained)
         used = {column for each in inputs for column in each.columns}
         check_spelling(
             [name for name in estimated if name not in explained], [c for c in scope.columns if c not in used]

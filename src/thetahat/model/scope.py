@@ -16,7 +16,7 @@ from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather
 from thetahat.algebra.expr import AxisError, Expr, constant, equal, log, ordered, substitute, symbol
 from thetahat.algebra.special import lgamma, log_ndtr
 from thetahat.errors import ModelError, unknown
-from thetahat.model.inputs import CROSSED, ROWS, Codes, Indicator, Input, Level, Numbers, PerLevel, levels_axis
+from thetahat.model.inputs import CROSSED, ROWS, Codes, Indicator, Input, Level, Limits, Numbers, PerLevel, levels_axis
 from thetahat.model.syntax import (
     COMPARISONS,
     MAX_NESTING,
@@ -75,7 +75,7 @@ class Scope:
     """What has been named so far. `columns` maps each column of the data to its kind.
 
     `forms` reads the calls that are no plain functions, by name; the entry "linear" reads a formula.
-    `states` are the names that differential equations define.
+    `states` are the names that differential equations define. Only the `censored` columns may hold cells such as <0.5.
     """
 
     columns: Mapping[str, str]
@@ -86,6 +86,7 @@ class Scope:
     index_columns: dict[str, str] = field(default_factory=dict)
     defined: dict[str, Expr] = field(default_factory=dict)
     states: dict[str, Expr] = field(default_factory=dict)
+    censored: tuple[str, ...] = ()
     _defining: list[str] = field(default_factory=list)
 
     def use(self, source: LeafInput) -> Expr:
@@ -148,7 +149,7 @@ class Scope:
                     f"column {name!r} holds text, so it cannot enter arithmetic; use it as an index, u[{quote(name)}], "
                     f'or in a comparison, ({quote(name)} == "label")'
                 )
-            return self.use(Numbers(name))
+            return self.use(Limits(name) if name in self.censored else Numbers(name))
         return constant(CONSTANTS[name]) if name in CONSTANTS else self.parameter(name)
 
     def definition(self, name: str) -> Expr:

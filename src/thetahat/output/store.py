@@ -28,7 +28,7 @@ from thetahat.tables import Table
 _INLINE = 256
 # The keywords that give the saved rows their meaning: all but those that have done their work by choosing the rows,
 # and the fields that binding fills in for itself.
-_LEFT_OUT = ("text", "reserved", "started", "estimating", "where", "per_year")
+_LEFT_OUT = ("text", "reserved", "started", "estimating", "edition", "where", "per_year", "years")
 _MODEL_KEYWORDS = [each.name for each in (*fields(Wording), *fields(RowOptions)) if each.name not in _LEFT_OUT]
 
 
@@ -43,6 +43,8 @@ def _could_be_labels(numbers: Array) -> bool:
 
 def _column(table: Table, name: str, may_label: bool) -> dict[str, Any]:
     record: dict[str, Any] = {"name": name, "kind": table.kind(name)}
+    if record["kind"] == "censored":
+        return record | dict(zip(("lower", "upper"), table.bounds(name), strict=True))
     with suppress(DataError):
         record["numbers"] = table.numbers(name)
     numbers = record.get("numbers")
@@ -75,11 +77,13 @@ def _model(solution: Solution) -> dict[str, Any]:
     return {
         "text": wording.text,
         "keywords": keywords,
+        "edition": wording.edition,
         "as_read": model.blueprint.lines,
         "names": model.names,
         "notes": model.notes,
         "refinement": model.memory.state.get(REFINEMENT, 0),
         "exceedances": model.exceedances and asdict(model.exceedances),
+        "per_year": model.per_year,
         "data": _data(model, given["counts"]) if has_data else None,
         "check": _check(model, solution.estimate.point) if has_data else None,
     }

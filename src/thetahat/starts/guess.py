@@ -51,7 +51,7 @@ def _is_direct(blueprint: Blueprint) -> bool:
 
 
 def guess(model: Model, given: dict[str, float] | None = None) -> Guess:
-    wanted = model.vector(given, "start=") if given else None
+    wanted = model.start(given) if given else None
     with np.errstate(all="ignore"):
         if _is_direct(model.blueprint):
             return _direct(model, wanted)
@@ -66,7 +66,7 @@ def guess(model: Model, given: dict[str, float] | None = None) -> Guess:
 def starts_of(model: Model, given: dict[str, float] | None = None) -> Array:
     """The `starts` of a guess, without the cost of the rest."""
     with np.errstate(all="ignore"):
-        return _Guesser(model, model.vector(given, "start=") if given else None).run()
+        return _Guesser(model, model.start(given) if given else None).run()
 
 
 def _direct(model: Model, wanted: Array | None) -> Guess:

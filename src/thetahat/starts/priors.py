@@ -17,7 +17,7 @@ from thetahat.families.wrappers import Truncated
 from thetahat.model.arguments import check_priors
 from thetahat.model.blueprint import Blueprint, Parameter, expressions_in
 from thetahat.model.bound import Model
-from thetahat.model.domains import Domain, domains
+from thetahat.model.domains import Domain, domains, unsigned
 from thetahat.model.laws import LawReader
 from thetahat.model.likelihood import log_likelihood
 from thetahat.model.scope import Scope
@@ -132,6 +132,13 @@ def _vague_factors(model: Model, guess: Guess) -> frozenset[Expr]:
     return frozenset(found)
 
 
+def _is_folded(unknown: Expr, domain: Domain, blueprint: Blueprint, symmetries: Symmetries) -> bool:
+    """Whether the parameter is positive only by convention, so that zero is as plausible as for any other."""
+    if unknown in unsigned(blueprint, True):
+        return domain == Domain(lower=0)
+    return unknown in symmetries.mirrored and domain == Domain()
+
+
 def _default(parameter: Parameter, domain: Domain, blueprint: Blueprint, symmetries: Symmetries, vague: bool) -> Prior:
     unknown = parameter.symbol
     if domain.prior is not None:
@@ -139,7 +146,7 @@ def _default(parameter: Parameter, domain: Domain, blueprint: Blueprint, symmetr
         return Prior(parameter, law, show(tree), True)
     if np.isfinite(domain.lower) and np.isfinite(domain.upper):
         law = FAMILIES["uniform"](domain.lower, domain.upper)
-    elif unknown in symmetries.mirrored and domain == Domain():
+    elif _is_folded(unknown, domain, blueprint, symmetries):
         law = FAMILIES["halfnormal"](_width(unknown))
     elif domain.lower < 0 and not vague:
         law = FAMILIES["normal"](_centre(unknown), _width(unknown))
@@ -179,9 +186,7 @@ def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
                     # So wide a lognormal peaks far below its median, and would drag the mode there.
                     centre = centre + width**2
             else:
-                centre, width = (
-                    start,
-                    _WIDTH * (np.maximum(spread, start) if unknown in guess.symmetries.mirrored else spread),
-                )
+                folded = unknown in (*guess.symmetries.mirrored, *unsigned(model.blueprint, True))
+                centre, width = start, _WIDTH * (np.maximum(spread, start) if folded else spread)
             values[_centre(unknown)], values[_width(unknown)] = centre, width
     return Priors(each, values)

@@ -12,6 +12,7 @@ import numpy as np
 from thetahat.algebra.axes import GATHER, MATVEC, AxisOp
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.expr import SYMBOL, Expr, Values, leaves, ordered
+from thetahat.algebra.parity import is_even
 from thetahat.arrays import Array, spans
 from thetahat.families.base import Law
 from thetahat.model.domains import Domain
@@ -153,10 +154,12 @@ def search(
     trials = [trials_for(curve.expr, s, ones, curve.target, domains[s], priors.get(s)) for s in searched]
     lower, upper = np.repeat([(domains[each].lower, domains[each].upper) for each in searched], widths, axis=0).T
     free = [each not in priors and domains[each] == Domain() for each in searched]
+    unsigned = np.repeat([is_even([curve.expr], each) for each in searched], widths) & (lower == 0)
     phases = np.repeat(np.logical_and(free, [is_phase(curve.expr, each) for each in searched]), widths)
 
     def refined(starts: Array, quorum: int) -> tuple[Array, Array]:
         points, squares = curve.refined(starts, len(starts) if twins else quorum)
+        points = np.where(unsigned, np.abs(points), points)
         # A leap of many cycles leaves a phase with few digits, and its rounding would pass for a better fit.
         wound, outside = phases & (np.abs(points) > np.pi), ((points <= lower) | (points >= upper)).any(1)
         if (changed := outside | wound.any(1)).any():

@@ -128,7 +128,7 @@ class Observed:
         Truncated data say nothing of what no row could have shown, so the fitted law supplies that probability.
         """
         (lower, upper), weights = self.bounds, self.weights
-        if self.discrete and self.observation.response.gaps:
+        if self.discrete and self.observation.response.event is None:
             lower = np.where(self.exact, lower, lower - 0.5)
         if self._windows is None:
             return empirical.estimate(lower, upper, weights)
