@@ -26,13 +26,14 @@ class Options:
     """The user's keywords. Resampling turns `thorough` off: it starts at a verified estimate and drops failures.
 
     `streams` keys the random numbers of each series, so that they do not depend on its place in a batch.
+    `equal_widths` holds resamples to the kind of histogram that the fit chose.
     """
 
     seed: int
     start: dict[str, float] | None = None
     backend: str = "auto"
     ddof: int = 1
-    bins: int = 200
+    bins: int | None = None
     search: str = "auto"
     sampler: str = "auto"
     chains: int = 4
@@ -41,6 +42,7 @@ class Options:
     proposal: Any = None
     threads: int | None = None
     thorough: bool = True
+    equal_widths: bool | None = None
     streams: tuple[int, ...] = (0,)
 
 

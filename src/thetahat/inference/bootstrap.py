@@ -86,6 +86,7 @@ def refit(solution: Solution, batch: Model) -> Array:
     start = dict(zip(solution.model.names, solution.estimate.point.tolist(), strict=True))
     # A search that starts at a limit finds no slope there, and never comes back.
     options = replace(solution.options, thorough=False, start=None if solution.estimate.limits else start)
+    options = replace(options, equal_widths=solution.estimate.diagnostics.get("equal_widths"))
     with np.errstate(all="ignore"):
         found = solution.estimator.run(batch, options)
     points = np.array([each.point for each in found])

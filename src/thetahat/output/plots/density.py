@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from thetahat.errors import ModelError, NotApplicableError
 from thetahat.estimators import histogram as least_squares
 from thetahat.inference import fitted
 from thetahat.inference.solution import Solution
+from thetahat.output import numbers
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.empirical import Steps
@@ -177,11 +178,38 @@ def histogram(subject: Subject, *, bins: int | None = None, response: str | None
     return Sheet([partial(density_panel, Observed(subject, each), [], checked_bins(bins)) for each in lines])
 
 
-def frequencies_panel(observed: Observed, candidates: Sequence[Candidate], bins: int, ax: Axes) -> None:
+def _unequal_frequencies(
+    observed: Observed, candidates: Sequence[Candidate], histogram: least_squares.Histogram, ax: Axes
+) -> None:
+    """The outer bins have no end, so each bin is drawn at its number and the axis is marked with the edges."""
+    shares = histogram.shares[0, histogram.shares[0] > 0]
+    cuts = observed.in_units(histogram.edges[0, 1 : len(shares)])
+    if len(cuts) > 1 and cuts[0] > cuts[-1]:
+        cuts, shares = cuts[::-1], shares[::-1]
+    x = np.arange(len(shares)) + 0.5
+    entries = [(style.bars(ax, np.arange(len(shares) + 1.0), shares), "bin frequency")]
+    for each in candidates:
+        probabilities = np.diff(each.cdf(cuts), prepend=0, append=1)
+        entries.append((style.line(ax, x, probabilities, each.style, {"marker": "o", "markersize": 3}), each.name))
+    marked = style.evenly(len(cuts), 6)
+    ax.set_xticks(
+        marked + 1, numbers.rounded(cuts[marked].tolist(), cuts[marked].tolist(), np.diff(cuts[marked]).tolist())
+    )
+    ax.set_ylim(0, 1.3 * ax.get_ylim()[1])
+    note = f"{len(shares)} bins of about equal frequency, drawn equally wide"
+    style.label(ax, observed.name, "relative frequency, probability", note=note)
+    style.legend(ax, entries)
+
+
+def frequencies_panel(observed: Observed, candidates: Sequence[Candidate], bins: int | None, ax: Axes) -> None:
     """The very bins and probabilities that `least_squares` matches."""
     model, observation = observed.subject.model, observed.observation
-    (centres,), (shares,), (width,) = least_squares.histogram(model.sample(observation), bins, observed.discrete)
-    x, edges = observed.in_units(centres), observed.in_units(np.r_[centres - width / 2, centres[-1] + width / 2])
+    sample, options = model.sample(observation), replace(observed.subject.solution.options, bins=bins)
+    if not least_squares.has_equal_widths(model, options)[0]:
+        _unequal_frequencies(observed, candidates, least_squares.equal_frequencies(sample, len(model.names)), ax)
+        return
+    (cuts,), (shares,) = least_squares.equal_widths(sample, bins, observed.discrete)
+    x, edges = observed.in_units((cuts[:-1] + cuts[1:]) / 2), observed.in_units(cuts)
     widths = 1 if observed.discrete else abs(np.diff(edges))
     entries = [(style.dots(ax, x, shares, crowd=len(x) // 2), "bin frequency")]
     entries += [(ax.plot(x, each.density(x) * widths, **each.style)[0], each.name) for each in candidates]
