@@ -225,13 +225,19 @@ class Judge:
         """
         held, bounded = np.zeros_like(running), self.target.coordinates.bounded
         # A log scale is held first, since the others then follow it in the straightest line.
-        for place in sorted(np.flatnonzero(running), key=lambda i: (not bounded[i], -abs(peak.drift[i])))[:-1]:
+        for place in sorted(np.flatnonzero(running), key=lambda i: (not bounded[i], -abs(peak.drift[i]))):
             held[place] = True
-            axes = np.where(held[:, None], 0, holding(peak.factor, held)[:, held.sum() :])
-            rest = climb(self.target.kernel, peak.point[None], axes[None], bounded, _REMEASURE).map(itemgetter(0))
-            if rest.regular and (np.abs(rest.point - peak.point) < _RUNNING * self.unit).all():
-                return held, rest.factor
+            if (axes := self._axes_beside(peak.point, peak.factor, held)) is not None:
+                return held, axes
         return running, holding(peak.factor, running)
+
+    def _axes_beside(self, point: Array, factor: Array, held: Array) -> Array | None:
+        """Axes one standard error long while some coordinates are held, if that leaves a regular maximum here."""
+        if held.all():
+            return None
+        axes = np.where(held[:, None], 0, holding(factor, held)[:, held.sum() :])
+        rest = climb(self.target.kernel, point[None], axes[None], self.target.coordinates.bounded, _REMEASURE)
+        return rest.factor[0] if rest.regular[0] and (np.abs(rest.point - point) < _RUNNING * self.unit).all() else None
 
     def _limit(self, peak: Peaks, running: Array) -> Estimate:
         heading = self._heading(peak, running)
@@ -299,24 +305,37 @@ class Judge:
         factor, measured = broad_factor(self.target, point)
         estimate = self._estimate(point, factor, value)
         if active := self._active_requirements(point):
-            note = f"The best fit lies on the edge of 'require {active[0]}', where standard errors do not apply."
-            return replace(estimate, covariance=np.full_like(factor, np.nan), status="boundary", notes=(note,))
+            return self._on_edge(point, value, active)
         if measured and self._is_highest(point, factor, value):
             note = f"The {self.objective} is not quadratic at its maximum, so the errors rest on its mean curvature."
             return replace(estimate, notes=(note,))
         return None
+
+    def _on_edge(self, point: Array, value: float, active: dict[str, Array]) -> Estimate:
+        """Where each active requirement pins one parameter, the others have the errors of the model with those fixed."""
+        held, axes = np.any(list(active.values()), axis=0), None
+        if all(each.sum() == 1 for each in active.values()):
+            axes = self._axes_beside(point, np.diag(self.target.spread[0]), held)
+        estimate = self._estimate(point, np.full((len(point), 1), np.nan) if axes is None else axes, value)
+        assert estimate.covariance is not None
+        pinned = "" if axes is None else " to " + listing(self.model.names[i] for i in np.flatnonzero(held))
+        note = f"The best fit lies on the edge of 'require {next(iter(active))}', where standard errors do not apply{pinned}."
+        covariance = np.where(held | held[:, None], np.nan, estimate.covariance)
+        return replace(estimate, covariance=covariance, status="boundary", notes=(note,))
 
     def _is_highest(self, point: Array, factor: Array, value: float) -> bool:
         """Whether the value falls on every side, and by as little as a kink would let it: a spike falls by more."""
         around = self.target.log_density((point + np.concatenate([factor.T, -factor.T]))[None])
         return bool(((value - around > 0.02) & (value - around < 3)).all())
 
-    def _active_requirements(self, point: Array) -> list[str]:
+    def _active_requirements(self, point: Array) -> dict[str, Array]:
+        """The requirements that a small step would break, each with the coordinates in which it would."""
         nudges = 1e-4 * self.target.spread[0] * np.concatenate([np.eye(len(point)), -np.eye(len(point))])
         nearby = self.target.coordinates.natural((point + nudges)[None])
         requirements = self.model.blueprint.requirements
         holds = self.model.evaluate([each.holds for each in requirements], nearby)
-        return [each.text for each, held in zip(requirements, holds, strict=True) if not held.all()]
+        broken = [~each[0].all(1).reshape(2, -1).all(0) for each in holds]
+        return {each.text: steps for each, steps in zip(requirements, broken, strict=True) if steps.any()}
 
 
 def _ends(law: Law) -> tuple[Expr, ...]:

@@ -206,6 +206,7 @@ def follow(problems: Problems, gait: Gait) -> Ends:
     active: Array = np.arange(len(problems.start))
     point, axes, size = problems.start, problems.axes, problems.start.shape[1]
     origin = first_length = previous = last_height = last_distance = ends.value.copy()
+    was_steady = np.zeros(len(point), dtype=bool)
     radius = _BOLD_RADIUS if bold else _RADIUS
     for iteration in range(_STEPS[gait]):
         if chord:
@@ -232,7 +233,9 @@ def follow(problems: Problems, gait: Gait) -> Ends:
         inside, tolerance = value >= problems.floor, _TOLERANCE + 1e-14 * np.abs(value)
         arrived = (np.abs(height) < 10 * tolerance) & (gain < tolerance) & crest & ~broken
         distance, clear, growth = problems.distance(point), inside & (height > 0.01), level - previous
-        is_level = clear & (np.abs(height - last_height) < _LEVEL * height * np.log(distance / last_distance))
+        # Two heights may agree by chance, so the profile must be level over two steps in a row.
+        steady = clear & (np.abs(height - last_height) < _LEVEL * height * np.log(distance / last_distance))
+        is_level = steady & was_steady
         growing, has_left = growth > 0.01 * np.abs(level - origin), is_level & (distance > 1)
         # The function has stopped growing although the likelihood would let the walk go on.
         saturated = (not bold) & clear & (np.abs(growth) < 1e-8 * np.abs(level - origin))
@@ -270,10 +273,10 @@ def follow(problems: Problems, gait: Gait) -> Ends:
         if not going.all():
             rows = np.flatnonzero(going)
             problems, axes = problems.take(rows), axes_at(axes, rows)
-            active, point, origin, first_length, previous, height, distance = (
-                each[rows] for each in (active, point, origin, first_length, previous, height, distance)
+            active, point, origin, first_length, previous, height, distance, steady = (
+                each[rows] for each in (active, point, origin, first_length, previous, height, distance, steady)
             )
-        last_height, last_distance = height, distance
+        last_height, last_distance, was_steady = height, distance, steady
     return ends
 
 
