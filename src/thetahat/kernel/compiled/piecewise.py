@@ -8,8 +8,9 @@ from collections.abc import Callable
 from thetahat.algebra.expr import CONSTANT, Expr, Op, ordered, spell_out
 from thetahat.algebra.piecewise import Fraction, Piecewise, placeholders
 from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Code, Value, Variable
+from thetahat.kernel.compiled.data import LANES
 
-_WIDTH = 16
+_WIDTH = min(LANES, 16)
 _MOST_TERMS, _CONVERGED = 5000, 1e-15
 
 
