@@ -16,10 +16,10 @@ from thetahat.algebra.axes import AxisOp, gather, length, matvec, sum_over
 from thetahat.algebra.expr import Op, data, exp, node, softplus, symbol
 from thetahat.kernel.compiled import kernel as compiled
 from thetahat.kernel.compiled.axis_ops import AXIS_OPS, Pass
-from thetahat.kernel.compiled.cache import cached
 from thetahat.kernel.compiled.callback import callback_native
 from thetahat.kernel.compiled.calling import call_native
 from thetahat.kernel.compiled.code import Variable
+from thetahat.kernel.compiled.jit import cached
 from thetahat.kernel.compiled.kernel import CompiledKernel, can_compile
 from thetahat.kernel.compiled.printer import print_module
 from thetahat.kernel.numpy_kernel import NumpyKernel

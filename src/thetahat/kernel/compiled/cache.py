@@ -1,24 +1,19 @@
 """The one owner of compiled code on disk.
 
-Numba's own cache serves stale code after a helper changes, and raises on a damaged file or an unwritable folder. Here
-an entry is named by a hash of all that it depends on, carries a checksum and is written atomically, so the worst that
-a cache can do is to be missed.
+An entry is named by a hash of all that it depends on, carries a checksum and is written atomically, so the worst that
+the cache can do is to be missed. That also lets any process delete any entry at any time.
 """
 
 from __future__ import annotations
 
 import hashlib
-import inspect
 import os
-import pickle
+import re
 import sys
-import threading
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, update_wrapper
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import llvmlite
 import numpy as np
@@ -26,9 +21,13 @@ import platformdirs
 import scipy
 from llvmlite import binding
 
-from thetahat import progress
-
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+# Room for thousands of models, whose kernels take 5 to 50 kB.
+MOST_BYTES = 100_000_000
+# An entry, or the draft of one.
+_OURS = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{32})?")
+# What this process may still write to each folder before it adds up the files there.
+_allowance: dict[Path, int] = {}
 
 
 def _hash(*parts: object) -> str:
@@ -36,7 +35,7 @@ def _hash(*parts: object) -> str:
 
 
 @cache
-def _source_hash(folder: Path) -> str:
+def source_hash(folder: Path) -> str:
     return _hash(*(path.read_bytes() for path in sorted(folder.glob("*.py"))))
 
 
@@ -49,15 +48,18 @@ def processor() -> tuple[str, str]:
 def _path(key: tuple[object, ...]) -> Path:
     root = os.environ.get("THETAHAT_CACHE_DIR") or platformdirs.user_cache_dir("thetahat", appauthor=False)
     versions = sys.version, llvmlite.__version__, np.__version__, scipy.__version__
-    return Path(root, _hash(_source_hash(Path(__file__).parent), versions, processor()), _hash(*key))
+    return Path(root, "thetahat-compiled", _hash(source_hash(Path(__file__).parent), versions, processor(), *key))
 
 
 def load(*key: object) -> bytes | None:
     """What was stored under `key`, if it is still there and intact."""
+    path = _path(key)
     try:
-        stored = _path(key).read_bytes()
+        stored = path.read_bytes()
     except OSError:
         return None
+    with suppress(OSError):
+        os.utime(path)  # Many file systems keep no time of access.
     checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
     return content if checksum == hashlib.sha256(content).digest() else None
 
@@ -69,58 +71,29 @@ def store(content: bytes, *key: object) -> None:
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
-            draft.write_bytes(hashlib.sha256(content).digest() + content)
+            size = draft.write_bytes(hashlib.sha256(content).digest() + content)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+        left = _allowance.get(path.parent, 0) - size
+        _allowance[path.parent] = left if left >= 0 else _trim(path.parent)
 
 
-def _dispatcher(function: Callable[..., Any], signature: Any) -> Any:
-    import numba
-    from numba.core import compiler, compiler_lock, serialize
+def _trim(folder: Path) -> int:
+    """Delete the least recently used entries, and return the bytes that may be added before the next look.
 
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
-    source = _source_hash(Path(inspect.getfile(function)).parent)
-    context = dispatcher.targetctx
-    settings = numba.__version__, context.codegen().magic_tuple(), numba.config.BOUNDSCHECK
-    key = function.__module__, function.__qualname__, str(signature), source, settings
-    if (stored := load(*key)) is not None:
-        with compiler_lock.global_compiler_lock:
-            context.refresh()
-            result = compiler.CompileResult._rebuild(context, *pickle.loads(stored))
-            context.insert_user_function(result.entry_point, result.fndesc, [result.library])
-            dispatcher.add_overload(result)
-    else:
-        with progress.notice(f"Compiling {function.__name__.strip('_').replace('_', ' ')} (first use only)"):
-            dispatcher.compile(signature)
-        (result,) = dispatcher.overloads.values()
-        # Code that holds an address of this process would crash the next one.
-        if not result.library.has_dynamic_globals:
-            store(serialize.dumps(result._reduce()), *key)
-    dispatcher.disable_compile()
-    return dispatcher
-
-
-class Cached:
-    def __init__(self, function: Callable[..., Any], signature: Any) -> None:
-        update_wrapper(self, function)
-        self._recipe, self._lock = (function, signature), threading.Lock()
-        self._dispatcher: Any = None
-
-    def _compiled(self) -> Any:
-        with self._lock:
-            if self._dispatcher is None:
-                self._dispatcher = _dispatcher(*self._recipe)
-        return self._dispatcher
-
-    def __call__(self, *args: Any) -> Any:
-        return (self._dispatcher or self._compiled())(*args)
-
-
-def cached(signature: Any) -> Callable[[Callable[..., Any]], Cached]:
-    """Compile a function with Numba at its first call, for one signature, or load it from an earlier run.
-
-    It runs without the GIL, and divides as NumPy does. Call it from Python only. Its helpers are plain `numba.njit`
-    functions, from its own folder or this one: a change anywhere else goes unnoticed.
+    Listing a full cache takes as long as compiling a kernel, so a tenth is kept free, in shares for ten processes.
     """
-    return lambda function: Cached(function, signature)
+    entries = []
+    with os.scandir(folder) as listing:
+        for entry in listing:
+            with suppress(OSError):
+                if _OURS.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                    entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > 0.9 * MOST_BYTES:
+            with suppress(OSError):  # Another process came first or, on Windows, is reading it.
+                os.unlink(path)
+    return MOST_BYTES // 100

@@ -15,8 +15,8 @@ import numpy as np
 from numba import typeof, types
 
 from thetahat.arrays import Array
-from thetahat.kernel.compiled.cache import cached
 from thetahat.kernel.compiled.calling import call_native
+from thetahat.kernel.compiled.jit import cached
 from thetahat.samplers.gibbs import forms
 from thetahat.samplers.gibbs.forms import BLOCK, GAMMA, NORMAL, SLICE
 from thetahat.samplers.nuts.integrator import scalar

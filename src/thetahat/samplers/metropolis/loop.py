@@ -5,8 +5,8 @@ from typing import Any
 from numba import types
 
 from thetahat.arrays import Array
-from thetahat.kernel.compiled.cache import cached
 from thetahat.kernel.compiled.calling import call_native
+from thetahat.kernel.compiled.jit import cached
 
 _VECTOR, _MATRIX, _STACK = types.float64[::1], types.float64[:, ::1], types.float64[:, :, ::1]
 

@@ -14,7 +14,7 @@ import numpy as np
 from numba import typeof, types
 
 from thetahat.arrays import Array
-from thetahat.kernel.compiled.cache import cached
+from thetahat.kernel.compiled.jit import cached
 from thetahat.samplers.nuts.integrator import (
     DIRECT,
     DIVERGED,
