@@ -1,14 +1,18 @@
 """What only a whole process shows: imports, pipes, encodings and signals."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
+import click
 import pytest
 
 import thetahat as th
+from thetahat.cli import main
 
 COMMAND = [sys.executable, "-m", "thetahat"]
 
@@ -42,11 +46,39 @@ def test_a_closed_pipe_is_quiet_and_costs_no_file(folder):
     assert (folder / "fit.csv").exists()
 
 
+def test_pipes_get_utf8_whatever_the_code_page(folder):
+    """Windows gives a pipe a code page such as this one."""
+    data = "site,y\n" + "".join(f"{site},{y}\n" for site in ("Zürich", "北京") for y in (1, 2, 4))
+    settings = {"input": data.encode(), "capture_output": True, "env": os.environ | {"PYTHONIOENCODING": "cp1252"}}
+    table = subprocess.run([*COMMAND, "fit", "-", "y ~ normal", "--by", "site", "-o", "-"], **settings).stdout
+    assert [line.split(",")[0] for line in table.decode().split("\n")] == ["site", "Zürich", "北京", ""]
+    assert b"\r" not in table
+    assert "流量" in subprocess.run([*COMMAND, "families", "流量"], **settings).stderr.decode()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_an_ascii_terminal_gets_escapes(folder):
     data, environment = "流量\n1\n2\n4\n".encode(), os.environ | {"PYTHONIOENCODING": "ascii"}
-    done = subprocess.run([*COMMAND, "fit", "-", "normal"], input=data, capture_output=True, env=environment)
-    assert (done.returncode, done.stderr) == (0, b"")
-    assert rb"\u6d41\u91cf ~ normal" in done.stdout
+    screen, terminal = os.openpty()
+    subprocess.run([*COMMAND, "fit", "-", "normal"], input=data, stdout=terminal, env=environment, check=True)
+    assert rb"\u6d41\u91cf ~ normal" in os.read(screen, 4096)
+    os.close(screen)
+    os.close(terminal)
+
+
+def test_writing_a_figure_starts_no_window_toolkit(folder, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "tkagg")
+    _, modules = imports("fit", "sample.csv", "gamma", "--plot", "fit.svg", "--plot-kind", "qq")
+    assert (folder / "fit.svg").exists() and "tkinter" not in modules
+
+
+def test_arguments_are_not_expanded_on_windows(folder, monkeypatch, capsys):
+    (folder / "x+100+x").touch()
+    monkeypatch.setattr(click.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(sys, "argv", ["thetahat", "fit", "sample.csv", "normal", "--expect", "x*x", "--json"])
+    main(standalone_mode=False)
+    (answer,) = json.loads(capsys.readouterr().out)["queries"]
+    assert answer["argument"] == "x*x"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

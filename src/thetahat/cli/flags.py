@@ -65,7 +65,7 @@ model_argument = together(
     flag("Model", "--model-file", "FILE", "Read the model from a file, or from standard input with -."),
 )
 wording = together(
-    flag("Model", "--prior --priors priors", '"NAME ~ LAW"', 'A prior, such as "a ~ normal(0, 5)".', values.priors),
+    flag("Model", "--prior --priors priors", '"NAME ~ FAMILY"', 'A prior, such as "a ~ normal(0, 5)".', values.priors),
     by_name("Model", "--fixed", "Hold a parameter at a value."),
     flag("Model", "--family", "NAME", "The family of a formula's response. [default: normal]"),
     flag("Model", "--link", "NAME", "The link of a formula, in place of the family's usual one."),
@@ -110,7 +110,7 @@ machine = together(
 estimating = together(
     searching,
     whole("Method", "--ddof", "For moments: 1 divides by n - 1, and 0 by n. [default: 1]"),
-    whole("Method", "--bins", "For least_squares: the bins of the histogram. [default: 200]"),
+    whole("Method", "--bins", "For least_squares: the bins of the histogram. [default: by the sample]"),
     flag(
         "Sampling",
         "--sampler",
@@ -131,7 +131,7 @@ batches = together(
 truth = by_name("Output", "--truth", "A known value, to show in a plot or a comparison.")
 _PREDICTED = ("mean", "observation")
 questions = together(
-    flag("Queries", "--quantile", "P", "The value that the law stays below with probability P.", values.numbers),
+    flag("Queries", "--quantile", "P", "The value with probability P at or below it.", values.numbers),
     flag("Queries", "--return-level", "PERIOD", "The value exceeded once in this period.", values.numbers),
     flag("Queries", "--cdf", "X", "The probability of a value at or below X.", values.numbers),
     flag("Queries", "--sf", "X", "The probability of a value above X.", values.numbers),

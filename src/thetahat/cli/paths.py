@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ class Destination(click.Path):
         text = str(super().convert(os.path.expanduser(value), param, ctx))
         if text == "-" and self.allow_dash:
             return text
-        if text in ("", "-") or text.endswith(os.sep):
+        if text == "-" or not os.path.basename(text):
             self.fail(f"{text!r} is not the name of a file", param, ctx)
         if os.path.exists(text) and not os.path.isfile(text):  # A pipe or a device.
             return text
@@ -41,11 +42,12 @@ class Destination(click.Path):
 
 def _identity(path: str | os.PathLike[str]) -> object:
     """The same for every name of one file, and for standard input that is redirected from it."""
-    try:
-        found = os.stat(sys.stdin.fileno() if path == "-" else os.path.expanduser(path))
-    except (OSError, ValueError, AttributeError):
-        return os.path.realpath(path)
-    return found.st_dev, found.st_ino
+    path = os.path.expanduser(path)
+    with suppress(OSError, ValueError, AttributeError):
+        found = os.stat(sys.stdin.fileno() if path == "-" else path)
+        if found.st_ino:  # On Windows it is 0 for pipes, devices and the files of some network drives.
+            return found.st_dev, found.st_ino
+    return os.path.normcase(os.path.realpath(path))
 
 
 def keep_apart(inputs: Iterable[str | os.PathLike[str] | None], outputs: Iterable[str | None]) -> None:
@@ -68,7 +70,8 @@ def model_source(argument: str | None, file: str | None) -> str | None:
         raise click.UsageError("give the model either as MODEL, such as gamma, or with --model-file")
     if argument is None or argument in FAMILIES:
         return file
-    exists = os.path.exists(argument) and not os.path.isdir(argument)
+    path = os.path.expanduser(argument)
+    exists = os.path.exists(path) and not os.path.isdir(path)
     return argument if argument == "-" or exists or re.fullmatch(r"[\w./\\:-]*\.[A-Za-z]+", argument) else None
 
 

@@ -1,5 +1,6 @@
 """Standard output, standard error and the exit status."""
 
+import errno
 import io
 import logging
 import os
@@ -12,7 +13,7 @@ from typing import Any, TextIO
 import click
 
 from thetahat.cli.spelling import as_flags
-from thetahat.errors import DataError, Error, FitError, ModelError
+from thetahat.errors import DataError, Error, FitError, ModelError, printable
 
 _STATUS = {DataError: 3, ModelError: 4, FitError: 5, Error: 1}
 _INTERRUPTED = 130
@@ -25,12 +26,14 @@ class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def main(self, *arguments: Any, **settings: Any) -> Any:
+        _prepare_streams()
+        # On Windows, Click would take the `*` of a model for a pattern of file names, and expand `~`, `$X` and `%X%`.
+        return super().main(*arguments, **settings, windows_expand_args=False)
+
     def invoke(self, ctx: click.Context) -> Any:
-        for name in ("stdout", "stderr"):
-            if getattr(sys, name) is None:  # The shell closed it.
-                setattr(sys, name, io.StringIO())
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
+        # Figures only go to files, and Matplotlib's usual choice would start a window toolkit.
+        os.environ["MPLBACKEND"] = "agg"
         # It would tell every pipe and log about its font cache, and about a home folder that is read-only.
         logging.getLogger("matplotlib").setLevel(logging.ERROR)
         try:
@@ -38,6 +41,9 @@ class Commands(click.Group):
         except Error as error:
             _complain(f"Error: {as_flags(str(error))}")
             ctx.exit(next(status for kind, status in _STATUS.items() if isinstance(error, kind)))
+        except click.ClickException as error:
+            error.message = printable(error.message, keep="\n")
+            raise
         except MemoryError:
             _complain("Error: out of memory; try fewer rows, draws or chains")
             ctx.exit(1)
@@ -46,10 +52,20 @@ class Commands(click.Group):
             ctx.exit(_INTERRUPTED)
 
 
-def _complain(message: str) -> None:
-    from thetahat.output.grid import printable
+def _prepare_streams() -> None:
+    """Pipes and files get the same bytes everywhere. Windows would give them a legacy code page and its own newline."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # The shell closed it.
+            setattr(sys, name, io.StringIO())
+        elif isinstance(stream, io.TextIOWrapper):
+            if not stream.isatty():
+                stream.reconfigure(encoding="utf-8", newline="\n")
+            stream.reconfigure(errors="backslashreplace")
 
-    click.echo("\n".join(map(printable, message.split("\n"))), err=True)
+
+def _complain(message: str) -> None:
+    click.echo(printable(message, keep="\n"), err=True)
 
 
 @contextmanager
@@ -60,7 +76,7 @@ def results() -> Iterator[TextIO]:
         sys.stdout.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # The second is Windows's word for a closed pipe.
             raise DataError(f"cannot write to standard output: {error.strerror}") from None
 
 

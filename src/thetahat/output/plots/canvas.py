@@ -11,10 +11,10 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from matplotlib import get_backend
-from matplotlib._pylab_helpers import Gcf
 from matplotlib.axes import Axes
 from matplotlib.backends import BackendFilter, backend_registry
 from matplotlib.figure import Figure
@@ -30,6 +30,8 @@ _FORMATS = ("png", "svg", "pdf")
 _ALONE, _ABOVE = (5.6, 3.9), 3.3
 # Matplotlib warns at 20 open figures.
 _MOST_WINDOWS = 16
+# The figures that we gave to pyplot, by their numbers there, oldest first. It may have closed some since.
+_given: WeakValueDictionary[int, Figure] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -97,17 +99,25 @@ def _is_interactive(backend: str) -> bool:
     return backend.lower() not in backend_registry.list_builtin(BackendFilter.NON_INTERACTIVE)
 
 
-def _held_by_pyplot(size: tuple[float, float]) -> Figure:
+def _held_by_pyplot(sheet: Sheet) -> Figure:
     """A figure for `plt.show()` and `plt.savefig()`. Pyplot lets go of our older ones, which stay usable."""
     from matplotlib import pyplot
 
     backend = get_backend()
     # A notebook closes its figures itself, after showing them.
     if not _is_inline(backend):
-        ours = [each.canvas.figure for each in Gcf.get_all_fig_managers() if isinstance(each.canvas.figure, Plot)]
+        ours = [each for number, each in _given.items() if pyplot.fignum_exists(number)]
         for old in ours[: 1 - _MOST_WINDOWS] if _is_interactive(backend) else ours:
             pyplot.close(old)
-    return pyplot.figure(figsize=size, layout="constrained", FigureClass=Plot)
+    figure = pyplot.figure(figsize=sheet.size, layout="constrained", FigureClass=Plot)
+    _given.pop(figure.number, None)
+    _given[figure.number] = figure
+    try:
+        return _fill(figure, sheet)
+    except BaseException:
+        # A notebook would show the half-drawn figure.
+        pyplot.close(figure)
+        raise
 
 
 def detached(sheet: Sheet) -> Figure:
@@ -122,18 +132,13 @@ def draw(sheet: Sheet, ax: Any = None) -> Figure:
     # Window systems work only on the main thread.
     if threading.current_thread() is not threading.main_thread():
         return detached(sheet)
-    return _fill(_held_by_pyplot(sheet.size), sheet)
+    return _held_by_pyplot(sheet)
 
 
 def _fill(figure: Figure, sheet: Sheet) -> Figure:
-    try:
-        for place, panel in sheet.places(figure.add_gridspec):
-            dress(ax := figure.add_subplot(place))
-            panel(ax)
-    except BaseException:
-        # A notebook would show the half-drawn figure.
-        Gcf.destroy_fig(figure)
-        raise
+    for place, panel in sheet.places(figure.add_gridspec):
+        dress(ax := figure.add_subplot(place))
+        panel(ax)
     if sheet.caption:
         figure.supxlabel(sheet.caption, color=GREY, **plain(sheet.caption, 8))
     return figure
