@@ -11,11 +11,12 @@ from thetahat.algebra.expr import SYMBOL, Expr, leaves
 from thetahat.arrays import Array
 from thetahat.errors import end_text, listing
 from thetahat.estimators.base import Estimate
+from thetahat.estimators.limiting import axes_beside, limiting_axes
 from thetahat.families.base import Law, Limit
 from thetahat.families.wrappers import Truncated, ZeroInflated, limits_of
 from thetahat.model.bound import Model
 from thetahat.model.degeneracy import heavy_ties, hides_spread, too_coarse
-from thetahat.optimize.newton import Peaks, climb, full_axes, holding
+from thetahat.optimize.newton import Peaks, climb, full_axes
 from thetahat.optimize.ridge import follow, is_summit
 from thetahat.optimize.rough import broad_factor, polish
 from thetahat.target.base import Target
@@ -28,7 +29,6 @@ TIE = 1e-6
 _WORTH_TELLING = 1e-4
 # How many undecided climbs, the highest first, get the dear treatments. No two of them take the same course.
 _PURSUED = 2
-_REMEASURE = 8
 _SPACINGS = 'method="spacings"'
 
 
@@ -217,31 +217,11 @@ class Judge:
                 found.append((law.name, limit, min(inside, key=names.index)))
         return found
 
-    def _limiting_axes(self, peak: Peaks, running: Array) -> tuple[Array, Array]:
-        """The fewest of the running coordinates that must be held to leave a regular maximum, and the axes there.
-
-        Parameters that run off together keep a finite combination, such as a Gompertz's shape/scale, which is a
-        parameter of the limiting model. Holding them all would take it for known.
-        """
-        held, bounded = np.zeros_like(running), self.target.coordinates.bounded
-        # A log scale is held first, since the others then follow it in the straightest line.
-        for place in sorted(np.flatnonzero(running), key=lambda i: (not bounded[i], -abs(peak.drift[i]))):
-            held[place] = True
-            if (axes := self._axes_beside(peak.point, peak.factor, held)) is not None:
-                return held, axes
-        return running, holding(peak.factor, running)
-
-    def _axes_beside(self, point: Array, factor: Array, held: Array) -> Array | None:
-        """Axes one standard error long while some coordinates are held, if that leaves a regular maximum here."""
-        if held.all():
-            return None
-        axes = np.where(held[:, None], 0, holding(factor, held)[:, held.sum() :])
-        rest = climb(self.target.kernel, point[None], axes[None], self.target.coordinates.bounded, _REMEASURE)
-        return rest.factor[0] if rest.regular[0] and (np.abs(rest.point - point) < _RUNNING * self.unit).all() else None
-
     def _limit(self, peak: Peaks, running: Array) -> Estimate:
         heading = self._heading(peak, running)
-        held, factor = self._limiting_axes(peak, running)
+        # A log scale is held first, since the others then follow it in the straightest line.
+        order = np.lexsort((-np.abs(peak.drift), ~self.target.coordinates.bounded))
+        factor, blank = limiting_axes(self.target, peak.point, peak.factor, order[running[order]])
         estimate = self._estimate(peak.point, factor, peak.value)
         declared = self._declared(heading)
         if not declared and not np.isfinite(list(heading.values())).all():
@@ -258,7 +238,7 @@ class Judge:
         else:
             note = f"The best fit is a limit, with {where}, the end of the range."
         assert estimate.covariance is not None
-        covariance = np.where(held | held[:, None], np.nan, estimate.covariance)
+        covariance = np.where(blank | blank[:, None], np.nan, estimate.covariance)
         return replace(estimate, covariance=covariance, status="boundary", notes=(note,), limits=heading)
 
     def _no_maximum(self, heading: dict[str, float], verb: str) -> str:
@@ -313,12 +293,12 @@ class Judge:
 
     def _on_edge(self, point: Array, value: float, active: dict[str, Array]) -> Estimate:
         """Where each active requirement pins one parameter, the others have the errors of the model with those fixed."""
-        held, axes = np.any(list(active.values()), axis=0), None
-        if all(each.sum() == 1 for each in active.values()):
-            axes = self._axes_beside(point, np.diag(self.target.spread[0]), held)
-        estimate = self._estimate(point, np.full((len(point), 1), np.nan) if axes is None else axes, value)
+        held = np.any(list(active.values()), axis=0)
+        axes, strict = axes_beside(self.target, point, np.diag(self.target.spread[0]), held)
+        held |= not (strict and all(each.sum() == 1 for each in active.values()))
+        estimate = self._estimate(point, axes, value)
         assert estimate.covariance is not None
-        pinned = "" if axes is None else " to " + listing(self.model.names[i] for i in np.flatnonzero(held))
+        pinned = "" if held.all() else " to " + listing(self.model.names[i] for i in np.flatnonzero(held))
         note = f"The best fit lies on the edge of 'require {next(iter(active))}', where standard errors do not apply{pinned}."
         covariance = np.where(held | held[:, None], np.nan, estimate.covariance)
         return replace(estimate, covariance=covariance, status="boundary", notes=(note,))

@@ -14,7 +14,7 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, listing, unknown
 from thetahat.inference import uncertainty
 from thetahat.inference.bootstrap import replicates
-from thetahat.inference.interval import KINDS, checked_level
+from thetahat.inference.interval import KINDS
 from thetahat.inference.quantity import Quantity
 from thetahat.inference.solution import Solution
 from thetahat.inference.uncertainty import along_range
@@ -148,7 +148,7 @@ def over_population(solution: Solution, draws: Array, quantity: Quantity, level:
     """For a level that the fit never saw, from draws that include its group effects."""
     if (kind := str(kind or "equal_tailed").replace("-", "_")) not in _POSTERIOR:
         raise NotApplicableError('a new level has an interval from draws; leave the kind out, or use kind="hdi"')
-    found = _from_points(solution, quantity(draws)[0], None, quantity, checked_level(level), kind)
+    found = _from_points(solution, quantity(draws)[0], None, quantity, level, kind)
     estimate, se, lower, upper = found[:, None]
     return Answer(estimate, se, lower, upper, kind, (_NEW_LEVEL,))
 
@@ -192,7 +192,7 @@ def answer(
 ) -> Answer:
     """`model` holds the data of all the solutions, a series each. One that is not `patient` skips slow searches."""
     first = solutions[0]
-    level, kind = checked_level(level), choose_kind(first, kind)
+    kind = choose_kind(first, kind)
     points = np.array([each.estimate.point for each in solutions])[:, None]
     centre, at_limit = quantity(points)[:, 0], any(each.estimate.limits for each in solutions)
     if quantity.at_limits and at_limit:
@@ -209,7 +209,8 @@ def answer(
         estimate, lower, upper = map(quantity.finish, (found.estimate, found.lower, found.upper))
         found = replace(found, estimate=estimate, lower=lower, upper=upper)
     if quantity.may_diverge:
-        found = found.noting({_UNDEFINED: np.flatnonzero(np.isnan(found.estimate).any(1)).tolist()})
+        undefined = np.isnan(found.estimate) | (np.isnan(found.lower) & (not at_limit))
+        found = found.noting({_UNDEFINED: np.flatnonzero(undefined.any(1)).tolist()})
     if at_limit and found.kind != "profile" and first.estimator.target and np.isnan(found.se).any():
         return replace(found, notes=(*found.notes, 'What rests on a limit has an interval only of kind="profile".'))
     return found
@@ -238,7 +239,8 @@ def _profiled(
 
 def _gaps_note(model: Model, quantity: Quantity, gaps: list[tuple[int, float, float]]) -> str:
     stretches = []
-    for k, first, last in gaps:
+    for k, *ends in gaps:
+        first, last = quantity.finish(np.array(ends))
         name = "" if quantity.places is None else f"{model.names[quantity.places[k]]} "
         row = f" in row {k + 1}" if quantity.size > 1 and not name else ""
         stretches.append(f"{name}from {first:.4g} to {last:.4g}{row}")

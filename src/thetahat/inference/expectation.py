@@ -139,8 +139,11 @@ def _terms(concrete: Concrete, integrand: Expr, x: Array, log_density: Array) ->
     terms, seen = value * np.exp(log_density), log_density > _LOG_TINY
     if (extreme := (np.isinf(value) | (~seen & (np.abs(value) > 1e250))) & (log_density > -np.inf)).any():
         sign, size = concrete.evaluate(sign_and_log(integrand), x)
-        known = extreme & (size < np.inf) & (seen | ~_is_at_limit(concrete))
-        terms, seen = np.where(known, sign * np.exp(size + log_density), terms), seen | known
+        logs, limiting = size + log_density, ~seen & _is_at_limit(concrete)
+        # Just past underflow a law at its limit is still the limiting one, whose mean is infinite if terms are large.
+        logs = np.where(limiting, np.where((logs > 0) & (log_density > 4 * _LOG_TINY), np.inf, -np.inf), logs)
+        known = extreme & (size < np.inf)
+        terms, seen = np.where(known, sign * np.exp(logs), terms), seen | known
     return np.where(seen, terms, 0)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from thetahat.errors import ModelError, unknown
+from thetahat.errors import ModelError, printable, unknown
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,6 +55,9 @@ class Interval:
     notes: tuple[str, ...] = ()
     given: Mapping[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "notes", tuple(map(printable, self.notes)))
+
     def __iter__(self) -> Iterator[Any]:
         return iter((self.lower, self.upper))
 
@@ -80,7 +83,7 @@ class Interval:
         title, lines = label(self.level, self.kind), self._lines()
         if np.ndim(self.estimate):
             return _block(f"{self.name}, {title}s", lines, np.size(self.estimate), self.notes)
-        return "\n".join([f"{self.name} = {lines[0]}, {title}", *self.notes])
+        return "\n".join(map(printable, [f"{self.name} = {lines[0]}, {title}", *self.notes]))
 
 
 class Intervals(Mapping[str, Interval]):
@@ -136,13 +139,14 @@ class Intervals(Mapping[str, Interval]):
 
 
 def _beside(names: list[str], lines: list[str]) -> list[str]:
+    names = list(map(printable, names))
     width = max(map(len, names), default=0)
     return [f"{name:<{width}}  {line}" for name, line in zip(names, lines, strict=True)]
 
 
 def _block(title: str, lines: list[str], total: int, notes: tuple[str, ...]) -> str:
     rest = [f"and {total - len(lines):,} more"] if total > len(lines) else []
-    return "\n".join([f"{title}:", *(f"  {line}" for line in (*lines, *rest)), *notes])
+    return "\n".join(map(printable, [f"{title}:", *(f"  {line}" for line in (*lines, *rest)), *notes]))
 
 
 def _spell(estimate: float, se: float, lower: float, upper: float) -> str:

@@ -132,7 +132,9 @@ def wald_extremes(solution: Solution, uses: Array, reach: float) -> Array:
 
 
 def diverges_nearby(solutions: Sequence[Solution], quantity: Quantity) -> bool:
-    """Whether the quantity is infinite at an estimate, or within `_NEARBY` standard errors of one."""
+    """Whether the quantity is infinite at an estimate or within `_NEARBY` standard errors, or may be off a limit."""
+    if any(each.estimate.limits for each in solutions):
+        return True
     points = [np.concatenate([each.point, wald_extremes(each, quantity.uses, _NEARBY)], 1) for each in solutions]
     return bool(np.isinf(quantity(np.concatenate(points))).any())
 
