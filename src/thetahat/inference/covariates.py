@@ -3,45 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 
 from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, length
-from thetahat.algebra.expr import DATA, Expr, leaves, ordered
+from thetahat.algebra.expr import Expr, ordered
 from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, NotApplicableError, listing, unknown
 from thetahat.model.bound import Model
 from thetahat.model.checks import some_rows
-from thetahat.model.formula_design import Design
-from thetahat.model.inputs import ROWS, Codes, Input, as_scalar, levels_axis, read_inputs
+from thetahat.model.inputs import ROWS, Codes, as_scalar, inputs_behind, levels_axis, read_inputs
 from thetahat.tables import Table, as_table
 
 At = Mapping[str, Any] | None
 
 
-def _inputs_of(model: Model, exprs: Iterable[Expr]) -> tuple[Input, ...]:
-    """The inputs along the rows that these expressions need, and those that they are made from."""
-    needed, found = {leaf for leaf in leaves(exprs, DATA) if leaf.axis == ROWS}, []
-    for each in reversed(model.blueprint.inputs):
-        apart = map(each.leaf_apart, each.apart) if isinstance(each, Design) else ()
-        if not needed.isdisjoint([getattr(each, "leaf", None), *apart, *getattr(each, "leaves", ())]):
-            found.append(each)
-            needed.update(leaf for leaf in leaves(_mentioned(each), DATA) if leaf.axis == ROWS)
-    return tuple(reversed(found))
-
-
-def _mentioned(part: object) -> list[Expr]:
-    if is_dataclass(part):
-        part = tuple(getattr(part, field.name) for field in fields(part))
-    if isinstance(part, tuple):
-        return [expr for each in part for expr in _mentioned(each)]
-    return [part] if isinstance(part, Expr) else []
-
-
 def columns_of(model: Model, exprs: Iterable[Expr]) -> list[str]:
-    return list(dict.fromkeys(column for each in _inputs_of(model, exprs) for column in each.columns))
+    return list(model.blueprint.columns_in(exprs))
 
 
 def _refuse_history(model: Model, exprs: list[Expr]) -> None:
@@ -74,7 +53,7 @@ def read_rows(model: Model, exprs: list[Expr], table: Table) -> dict[Expr, Array
     # A factor's slopes are indicators, which would take a level that the fit never saw for the first.
     factors = [each for each in model.blueprint.inputs if isinstance(each, Codes) and each.column in columns]
     read_inputs(tuple(factors), table, model.memory)
-    return kept | read_inputs(_inputs_of(model, exprs), table, model.memory)
+    return kept | read_inputs(inputs_behind(exprs, model.blueprint.inputs), table, model.memory)
 
 
 def read_at(model: Model, exprs: Iterable[Expr], at: At) -> dict[Expr, Array]:

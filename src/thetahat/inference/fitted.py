@@ -10,7 +10,7 @@ import numpy as np
 
 from thetahat.algebra.axes import length
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import DATA, INFINITY, MINUS_INFINITY, ZERO, Expr, Values, leaves, substitute, where
+from thetahat.algebra.expr import DATA, INFINITY, MINUS_INFINITY, ZERO, Expr, leaves, substitute, where
 from thetahat.arrays import Array
 from thetahat.families import support
 from thetahat.families.base import Law
@@ -30,14 +30,6 @@ RESPONSE = "response"
 def arguments_of(law: Law) -> list[Expr]:
     """The expressions that say which law it is. A user's density also mentions the response, which is left out."""
     return [law.log_density(X)] if isinstance(law, Density) else list(expressions_in(law))
-
-
-def undefined_share(law: Law, values: Values) -> Array:
-    """For each row, the share of the parameter vectors at which an argument of the law is NaN or beyond its range."""
-    slots, undefined = list(law.slots()), np.zeros((1, 1, 1), bool)
-    for (argument, _), x in zip(slots, evaluate_all([expr for _, expr in slots], values), strict=True):
-        undefined = undefined | ~((x >= argument.lower) & (x <= argument.upper))
-    return undefined.mean((0, 1))
 
 
 def choose_response(model: Model, at: At) -> tuple[Observation, dict[str, object]]:

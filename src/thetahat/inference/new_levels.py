@@ -66,7 +66,7 @@ def _mirrored_draws(solution: Solution, table: Table, rng: np.random.Generator) 
     if solution.draws is not None:
         return np.concatenate([solution.draws] * 2, axis=1)
     places, draws = np.flatnonzero(_met_by(solution.model, table)), solution.point.repeat(2 * _DRAWS, axis=1)
-    axes = uncertainty.axes_of(uncertainty.covariance(solution)[places[:, None], places][None])
+    axes = uncertainty.axes_of(uncertainty.limiting_covariance(solution)[places[:, None], places][None])
     steps = rng.standard_normal((_DRAWS, len(places))) @ axes
     span = of_parameters(solution.model, solution.estimator.uses_priors, places).range
     draws[:, :, places] = along_range(solution.point[:, :, places], np.concatenate([steps, -steps], axis=1), span)

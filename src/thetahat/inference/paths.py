@@ -19,6 +19,7 @@ from thetahat.errors import NotApplicableError
 from thetahat.families import numeric
 from thetahat.families.base import Law
 from thetahat.inference.lines import check_one_line_each
+from thetahat.inference.undefined import check_defined
 from thetahat.model.blueprint import expressions_in
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.order import BEFORE
@@ -85,9 +86,18 @@ def _draw(
 
 
 def draw_paths(
-    model: Model, parameters: Array, blank: Array, rng: np.random.Generator, paths: int = 1, common: bool = False
+    model: Model,
+    parameters: Array,
+    blank: Array,
+    rng: np.random.Generator,
+    paths: int = 1,
+    common: bool = False,
+    strict: bool = False,
 ) -> dict[Expr, Array]:
-    """Each response in the `blank` rows, with shape (parameter vectors, paths, rows). The other rows are kept."""
+    """Each response in the `blank` rows, with shape (parameter vectors, paths, rows). The other rows are kept.
+
+    If `strict`, it raises `UndefinedError` at the first step where some path has no distribution.
+    """
     observations = model.blueprint.observations
     check_one_line_each(observations)
     if any(each.response.leaf is None or each.response.to_column(_DRAWN) is None for each in observations):
@@ -128,6 +138,8 @@ def draw_paths(
             for lagged, leaf in step.lags.items():
                 now[leaf] = held[lagged.args[0]][..., place[values[lagged.args[1]][0, 0, some]]]
             for response, law in laws.items():
+                if strict:
+                    check_defined(law, now, some, blank)
                 sample = _draw(law, rng, (*shape, len(some)), now, common)
                 if response.leaf is not response.value:
                     sample = evaluate(response.to_column(_DRAWN) or _DRAWN, {_DRAWN: sample})

@@ -21,7 +21,7 @@ from thetahat.families.base import Family
 from thetahat.inference import uncertainty
 from thetahat.inference.answer import along_range, critical_value, sample_ends
 from thetahat.inference.concrete import Concrete, X
-from thetahat.inference.covariates import as_rows, on_rows, read_rows, rows_stand_alone
+from thetahat.inference.covariates import as_rows, columns_of, on_rows, read_rows, rows_stand_alone
 from thetahat.inference.expectation import expectation
 from thetahat.inference.fitted import Fitted, arguments_of, direction_of
 from thetahat.inference.interval import FIGURES, checked_level
@@ -30,6 +30,16 @@ from thetahat.inference.new_levels import find_new_levels, with_new_levels
 from thetahat.inference.quantity import used_by
 from thetahat.inference.queries import expectation_of
 from thetahat.inference.solution import Solution
+from thetahat.inference.undefined import (
+    EXPLODES,
+    UNSOLVED,
+    UndefinedError,
+    check_defined,
+    describe,
+    faults,
+    solved_states,
+    within_range,
+)
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.inputs import ROWS
@@ -108,14 +118,39 @@ def _classical(solution: Solution, fitted: Fitted, nearby: Array, kind: str, lev
     plug_in, reach = _PlugIn(fitted, solution.point, nearby), critical_value(solution, level)
     mean, se = plug_in(lambda concrete: expectation(concrete.law, fitted.to_column, concrete.values))
     if kind == "mean":
-        return [mean, se, along_range(mean, -reach * se, fitted.range), along_range(mean, reach * se, fitted.range)]
+        ends = along_range(mean, -reach * se, fitted.range), along_range(mean, reach * se, fitted.range)
+        return [mean, np.where(np.isinf(mean), np.inf, se), *_with_infinite_ends(solution, fitted, mean, ends, reach)]
     spread = np.sqrt(se**2 + variance_of(plug_in.concrete, fitted, mean))
-    return [mean, spread, *_observation_ends(plug_in, fitted, reach, solution.estimate.df is not None)]
+    lower, upper = _observation_ends(plug_in, fitted, reach, solution.estimate.df is not None)
+    return [mean, spread, *_with_infinite_ends(solution, fitted, mean, (lower, upper), reach, of_mean=False)]
+
+
+def _with_infinite_ends(
+    solution: Solution, fitted: Fitted, mean: Array, ends: tuple[Array, Array], reach: float, of_mean: bool = True
+) -> tuple[Array, Array]:
+    """An end is infinite where, within the parameters' own intervals, the mean diverges or the solution blows up."""
+    law = fitted.law
+    # Tails turn heavy only by a shape, or by a scale when a transform is undone.
+    roles = ("shape", "scale")[: of_mean * (1 + abs(fitted.direction))]
+    exprs = [*solved_states(law), *(x for each, x in law.slots() if each.role in roles)]
+    if not (uses := used_by(solution.model, exprs, fitted.covariates)).any():
+        return ends
+    points = uncertainty.wald_extremes(solution, uses, reach)
+    extremes = expectation_of(fitted, X)(points)
+    if solved_states(law) and (unsolved := faults(law, fitted.values(points)).get(UNSOLVED)) is not None:
+        # The solution runs away from where the opposite extreme puts it.
+        away = np.sign(mean - np.roll(extremes, extremes.shape[1] // 2, axis=1))
+        extremes = np.where(unsolved, away * np.inf, extremes if of_mean else mean)
+    elif not of_mean:
+        return ends
+    centre, lower, upper = (np.broadcast_to(x, (1, 1, fitted.rows))[:, 0] for x in (mean, *ends))
+    lower, upper = uncertainty.with_divergence(centre, lower, upper, extremes)
+    return np.maximum(lower, fitted.range[0]), np.minimum(upper, fitted.range[1])
 
 
 def _nearby(solution: Solution) -> Callable[[Fitted], Array]:
     """The delta method's points for a block of rows. Most blocks use the same parameters as the one before."""
-    covariance = uncertainty.covariance(solution)
+    covariance = uncertainty.limiting_covariance(solution)
 
     @lru_cache(maxsize=1)
     def moving(uses: bytes) -> Array:
@@ -135,7 +170,10 @@ def _posterior(draws: Array, fitted: Fitted, kind: str, level: float, rng: np.ra
     return [means.mean(0), uncertainty.spread_of(values), lower, upper]
 
 
-def _predict(solution: Solution, whole: Fitted, draws: Array | None, kind: str, level: float) -> Array:
+def _predict(
+    solution: Solution, whole: Fitted, draws: Array | None, kind: str, level: float, checked: Array | None = None
+) -> Array:
+    """The figures of each row. It raises `UndefinedError` if the model has no distribution at a `checked` one."""
     rng = np.random.default_rng([solution.options.seed, 3])
     exprs, rows = arguments_of(whole.law), whole.rows
     if not any(expr.axis == ROWS for expr in exprs):
@@ -144,11 +182,18 @@ def _predict(solution: Solution, whole: Fitted, draws: Array | None, kind: str, 
     points = min(2 * len(solution.model.names), 4096) if draws is None else draws.shape[1]
     nearby = _nearby(solution) if draws is None else None
     step = max(_BLOCK // points, 1) if rows_stand_alone(exprs) else whole.rows
-    found = np.empty((len(FIGURES), whole.rows))
+    found, line = (
+        np.empty((len(FIGURES), whole.rows)),
+        replace(whole.observation, law=within_range(whole.observation.law)),
+    )
     with task("Predicting", whole.rows) as advance, np.errstate(all="ignore"):
         for first in range(0, whole.rows, step):
             some = slice(first, first + step)
             fitted = whole if step >= whole.rows else replace(whole, covariates=on_rows(whole.covariates, some))
+            if checked is not None:
+                places = np.arange(rows)[some if whole.rows == rows else slice(None)]
+                check_defined(fitted.law, fitted.values(solution.point if draws is None else draws), places, checked)
+            fitted = replace(fitted, observation=line)
             if nearby:
                 columns = _classical(solution, fitted, nearby(fitted), kind, level)
             elif draws is not None:
@@ -173,58 +218,96 @@ def _for_mean(model: Model, observation: Observation) -> Observation:
     return replace(observation, law=law.mapped(lambda expr: ONE if expr in idle else expr))
 
 
-def _of_response(solution: Solution, observation: Observation, table: Table | None, kind: str, level: float) -> Array:
+def _of_response(
+    solution: Solution, observation: Observation, table: Table | None, kind: str, level: float, strict: bool
+) -> Array:
     model = solution.model
     observation = _for_mean(model, observation) if kind == "mean" else observation
-    labels, new = ({}, np.zeros(1, bool)) if table is None else find_new_levels(model, table)
-    if table is None or not new.any():
-        return _predict(solution, _fitted(model, observation, table), solution.draws, kind, level)
-    wider, draws = with_new_levels(solution, labels, table.take(new))
+    if table is None:
+        found = _predict(solution, _fitted(model, observation, None), solution.draws, kind, level)
+        # A row that counts only for other lines may have stand-ins for this one's covariates.
+        for name in columns_of(model, arguments_of(observation.population)) if observation.seen is not ONE else ():
+            found = np.where(model.table.levels(name)[0] < 0, np.nan, found)
+        return found
+    labels, new = find_new_levels(model, table)
+    parts = [(~new, model, solution.draws)]
+    if new.any():
+        parts.append((new, *with_new_levels(solution, labels, table.take(new))))
     found = np.empty((len(FIGURES), table.n_rows))
-    for rows, each, points in ((new, wider, draws), (~new, model, solution.draws)):
-        if rows.any():
-            found[:, rows] = _predict(solution, _fitted(each, observation, table.take(rows)), points, kind, level)
+    for rows, each, draws in (part for part in parts if part[0].any()):
+        some = table if rows.all() else table.take(rows)
+        try:
+            checked = np.ones(some.n_rows, bool) if strict else None
+            found[:, rows] = _predict(solution, _fitted(each, observation, some), draws, kind, level, checked)
+        except UndefinedError as error:
+            raise _located(error, each, solution.point if draws is None else draws, some, some) from None
     return found
 
 
-def _with_history(solution: Solution, new_data: Any, kind: str, level: float) -> list[Array]:
+def _located(error: UndefinedError, model: Model, points: Array, table: Table, new_data: Any) -> ModelError:
+    if model.blueprint.dynamics:
+        from thetahat.inference.continuation import located
+
+        return located(error, model, points, table, new_data)
+    row = int(np.flatnonzero(error.shares)[0])
+    return error.at(row, f"at {table.locate(row)} of the new data ({describe(table, row, model.blueprint.columns)})")
+
+
+def _with_history(solution: Solution, new_data: Any, kind: str, level: float, strict: bool) -> list[Array]:
     """A row whose past is known is predicted as any other. One after an unknown response is a forecast."""
-    from thetahat.inference.forecast import extended, forecast, one_step, with_any_new_levels
+    from thetahat.inference.continuation import extended, with_any_new_levels
+    from thetahat.inference.forecast import forecast, one_step
 
     model, draws = with_any_new_levels(solution, new_data)
     whole, asked, blank, possible = extended(model, new_data)
-    ahead, parts = forecast(solution, draws, whole, blank, kind, level) if blank.any() else {}, []
-    for each in whole.blueprint.observations:
-        found = np.full((len(FIGURES), whole.rows), np.nan)
-        if (asked & ~blank).any() and each.law.moments() and not each.law.has_tails:
-            found[:, possible] = one_step(solution, draws, whole, each.law, kind, level)[:, possible]
-        elif (asked & ~blank).any():
-            every_row = _predict(solution, _fitted(whole, each, None), draws, kind, level)
-            found[:, possible] = every_row[:, possible]
-        found[:, blank] = ahead.get(each.response.leaf, np.nan)
-        parts.append(found[:, asked])
+    checked = np.isin(np.arange(whole.rows), asked) & possible & ~blank if strict and new_data is not None else None
+    try:
+        ahead, parts = (
+            forecast(solution, draws, whole, blank, possible & ~blank, kind, level) if blank.any() else {},
+            [],
+        )
+        for each in whole.blueprint.observations:
+            found = np.full((len(FIGURES), whole.rows), np.nan)
+            if not blank[asked].all() and each.law.moments() and not each.law.has_tails:
+                found[:, possible] = one_step(solution, draws, whole, each.law, kind, level)[:, possible]
+                if checked is not None and (lost := checked & np.isnan(found).any(0)).any():
+                    raise UndefinedError(EXPLODES, 1.0 * lost)
+            elif not blank[asked].all():
+                every_row = _predict(solution, _fitted(whole, each, None), draws, kind, level, checked)
+                found[:, possible] = every_row[:, possible]
+            found[:, blank] = ahead.get(each.response.leaf, np.nan)
+            parts.append(found[:, asked])
+    except UndefinedError as error:
+        raise _located(error, model, solution.point if draws is None else draws, whole.table, new_data) from None
     return parts
 
 
 def predict(
-    solution: Solution, new_data: Any = None, *, kind: str = "mean", level: float = 0.95, as_given: bool = False
+    solution: Solution,
+    new_data: Any = None,
+    *,
+    kind: str = "mean",
+    level: float = 0.95,
+    as_given: bool = False,
+    strict: bool = True,
 ) -> Table:
     """By Wald's method, or from the posterior. With several responses, all the rows of one follow those of another.
 
-    The fitted rows come in the model's order, or `as_given` by the user.
+    The fitted rows come in the model's order, or `as_given` by the user. If not `strict`, a new row where
+    the model is undefined raises no error.
     """
     if kind not in _KINDS:
         raise ModelError(unknown("kind of prediction:", kind, _KINDS))
     blueprint, level = solution.model.blueprint, checked_level(level)
     if blueprint.dynamics:
-        from thetahat.inference.forecast import on_a_settled_grid
+        from thetahat.inference.continuation import on_a_settled_grid
 
         solution = on_a_settled_grid(solution, new_data)
     if blueprint.dynamics and (blueprint.dynamics.needs_history or isinstance(new_data, Integral)):
-        parts = _with_history(solution, new_data, kind, level)
+        parts = _with_history(solution, new_data, kind, level, strict)
     else:
         table = None if new_data is None else as_rows(new_data)
-        parts = [_of_response(solution, each, table, kind, level) for each in blueprint.observations]
+        parts = [_of_response(solution, each, table, kind, level, strict) for each in blueprint.observations]
     if as_given and new_data is None:
         parts = [part[:, in_given_order(solution.model)] for part in parts]
     columns = dict(zip(FIGURES, np.concatenate(parts, axis=1), strict=True))

@@ -16,7 +16,7 @@ from thetahat.errors import ModelError, listing, unknown
 from thetahat.inference import quantity as quantities
 from thetahat.inference.answer import Answer, answer, over_population
 from thetahat.inference.concrete import X
-from thetahat.inference.covariates import At, as_rows, checked_at, read_at
+from thetahat.inference.covariates import At, as_rows, checked_at, columns_of, read_at
 from thetahat.inference.expectation import expectation
 from thetahat.inference.expressions import coefficients, read_expression
 from thetahat.inference.fitted import Fitted, arguments_of, choose_response
@@ -24,6 +24,7 @@ from thetahat.inference.interval import Interval, Intervals
 from thetahat.inference.new_levels import find_new_levels, with_new_levels
 from thetahat.inference.quantity import Quantity, used_by
 from thetahat.inference.solution import Solution
+from thetahat.inference.undefined import UndefinedError, check_defined, describe
 from thetahat.model.bound import Model
 from thetahat.model.inputs import ROWS
 
@@ -67,16 +68,18 @@ def _shaped(name: str, found: Answer, shape: tuple[int, ...], level: float, *giv
     return Interval(name, estimate, se, lower, upper, level, found.kind, found.notes, varying)
 
 
-def _answerer(solution: Solution, at: At) -> tuple[Solution, Callable[[Quantity, float, str | None], Answer]]:
-    """The solution, with any level in `at` that is new to it added to its model, and the way to answer about it."""
+def _answerer(
+    solution: Solution, at: At
+) -> tuple[Solution, Array | None, Callable[[Quantity, float, str | None], Answer]]:
+    """The solution with any new level in `at` added to its model, any draws for that, and the way to answer."""
     model = solution.model
     given = {name: x for name, x in checked_at(at).items() if name in model.blueprint.columns}
     if given and model.blueprint.has_latent:
         labels, new = find_new_levels(model, table := as_rows(given))
         if new.any():
             wider, draws = with_new_levels(solution, labels, table)
-            return replace(solution, model=wider), partial(over_population, solution, draws)
-    return solution, partial(answer, model, [solution])
+            return replace(solution, model=wider), draws, partial(over_population, solution, draws)
+    return solution, None, partial(answer, model, [solution])
 
 
 def named(solution: Solution, name: str, at: At) -> tuple[Quantity, list[str] | None]:
@@ -107,7 +110,7 @@ def interval(
     if name is None:
         read_at(solution.model, [], at)
         return every_interval(solution, level, kind)
-    solution, respond = _answerer(solution, at)
+    solution, _, respond = _answerer(solution, at)
     quantity, labels = named(solution, name, at)
     found = respond(quantity, level, kind)
     if labels is not None:
@@ -182,6 +185,7 @@ def expectation_of(fitted: Fitted, expr: Expr) -> Quantity:
         np.zeros((1, 1, fitted.rows)),
         used_by(fitted.model, [expr, *arguments_of(fitted.law)]),
         fitted.range if expr is X else (-np.inf, np.inf),
+        may_diverge=True,
     )
 
 
@@ -194,17 +198,36 @@ def _expect(model: Model, text: Any, at: At) -> tuple[Quantity, Fitted]:
     return expectation_of(fitted, expr), fitted
 
 
+def _check_defined(fitted: Fitted, solutions: list[Solution], draws: Array | None, at: At) -> None:
+    """Refuse covariates at which the fitted model has no distribution."""
+    columns = columns_of(fitted.model, arguments_of(fitted.law))
+    if not columns:
+        return
+    if draws is None:
+        draws = np.concatenate([each.point if each.draws is None else each.draws for each in solutions], axis=1)
+    try:
+        check_defined(fitted.law, fitted.values(draws), np.arange(fitted.rows), np.ones(fitted.rows, bool))
+    except UndefinedError as error:
+        row, table = int(np.flatnonzero(error.shares)[0]), as_rows({name: checked_at(at)[name] for name in columns})
+        raise error.at(row, f"at {describe(table, min(row, table.n_rows - 1), columns)}") from None
+
+
 def question_of(
-    model: Model, solutions: list[Solution], question: str, argument: Any, at: At
+    model: Model, solutions: list[Solution], question: str, argument: Any, at: At, draws: Array | None = None
 ) -> tuple[Quantity, tuple[int, ...], tuple[str, ...]]:
-    """The quantity for all the series of `model`, the shape of one answer, and notes on its meaning."""
+    """The quantity for all the series of `model`, the shape of one answer, and notes on its meaning.
+
+    `draws` stand in for the solution's own parameters, where the model has new levels.
+    """
     meaning = _meaning(solutions[0], question)
     if question == "expect":
         quantity, fitted = _expect(model, argument, at)
+        _check_defined(fitted, solutions, draws, at)
         return quantity, (fitted.rows,) if fitted.rows > 1 else (), (*fitted.notes, *meaning)
     if question not in ARGUMENTS:
         raise ModelError(unknown("question", question, [*ARGUMENTS, "expect"]))
     numbers, fitted = _numbers(question, argument), Fitted.of(model, at)
+    _check_defined(fitted, solutions, draws, at)
     if fitted.rows > 1:
         if numbers.size > 1 and numbers.shape != (fitted.rows,):
             raise ModelError(f"at= has {fitted.rows} rows, so give one value or {fitted.rows}, not {numbers.size}")
@@ -229,8 +252,8 @@ def ask(
     solution: Solution, question: str, argument: Any, *, level: float = 0.95, kind: str | None = None, at: At = None
 ) -> Interval:
     """`question` is quantile, return_level, cdf, sf or expect."""
-    solution, respond = _answerer(solution, at)
-    quantity, shape, notes = question_of(solution.model, [solution], question, argument, at)
+    solution, draws, respond = _answerer(solution, at)
+    quantity, shape, notes = question_of(solution.model, [solution], question, argument, at, draws)
     found, text = respond(quantity, level, kind), argument
     if question != "expect":
         spelled = [f"{x:g}" for x in np.ravel(argument)[:7].astype(float)]

@@ -90,15 +90,17 @@ def _fits_in_memory(solution: Solution) -> bool:
     return solution.n * len(solution.model.blueprint.observations) * _chains(solution)[:, :, 0].size <= _MOST_VALUES
 
 
+def _observed(model: Model, line: Observation) -> Array:
+    """The response, with NaN in the rows that count only for other lines."""
+    return np.where(model.column(line.seen), model.column(line.response.leaf or line.response.value), np.nan)[0]
+
+
 def _about_data(solution: Solution) -> dict[str, _Group]:
     model, observations = solution.model, solution.model.blueprint.observations
     rows = _observations(model) if model.counts else in_given_order(model)
     lines = dict(zip(line_names(observations), observations, strict=True))
     return {
-        "observed_data": {
-            name: ((_ROW,), model.column(each.response.leaf or each.response.value)[0, rows].copy())
-            for name, each in lines.items()
-        },
+        "observed_data": {name: ((_ROW,), _observed(model, each)[rows]) for name, each in lines.items()},
         "log_likelihood": {
             name: ((*_DRAWS, _ROW), _pointwise(model, each, _chains(solution))[:, :, rows])
             for name, each in lines.items()

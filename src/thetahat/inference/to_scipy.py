@@ -17,9 +17,10 @@ from thetahat.errors import ModelError, NotApplicableError
 from thetahat.families.base import Family
 from thetahat.inference.covariates import At
 from thetahat.inference.expectation import expectation
-from thetahat.inference.fitted import Fitted, undefined_share
+from thetahat.inference.fitted import Fitted
 from thetahat.inference.predict import variance_of
 from thetahat.inference.solution import Solution
+from thetahat.inference.undefined import faults
 from thetahat.model.laws import scipy_twin
 
 # SciPy's family must match at these probabilities, to more digits than any estimate has. None is a round share, which
@@ -96,8 +97,8 @@ def to_scipy(solution: Solution, *, at: At = None) -> Any:
     if fitted.law.atom_at_zero or not fitted.law.has_tails:
         lack = "a point mass beside a density" if fitted.law.atom_at_zero else "a density with no distribution function"
         raise NotApplicableError(f"scipy.stats has no twin for {fitted.law.name}(...), which is {lack}")
-    if undefined_share(fitted.law, fitted.values(point)).any():
-        raise ModelError(f"the fitted {fitted.law.name} does not exist there: an argument is outside its range")
+    for reason in faults(fitted.law, fitted.values(point)):
+        raise ModelError(f"the fitted distribution does not exist: {reason}")
     # At a limit SciPy's arguments may be infinite, and it then warns or raises.
     with np.errstate(all="ignore"), warnings.catch_warnings(), suppress(ArithmeticError, RuntimeError, ValueError):
         warnings.simplefilter("ignore")

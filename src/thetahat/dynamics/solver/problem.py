@@ -20,6 +20,8 @@ from thetahat.kernel.compiled.code import FLAG, REAL, Code, Operand, Value, Vari
 Reader = Callable[[int], Value]
 # The share of a series within which the search for pulses stops narrowing its steps.
 _BRIEFEST = 1e-11
+# Steps within this factor of the shortest come only at a jump in the rates, at a rise from zero, or at a pole.
+_BRIEF = 1e4
 
 
 def values_of(code: Code, system: Layout, formulas: Iterable[Expr], y: Reader, known: Reader) -> list[Value]:
@@ -44,7 +46,7 @@ class Problem:
         self.peaks = self.memory(self.states)
         self.now, self.step, self.steps_left, self.largest = (self.variable(0) for _ in range(4))
         self.shortest, self.longest, self.margin, self._briefest = (self.variable(0) for _ in range(4))
-        self.fresh = self.variable(1, FLAG)
+        self.fresh, self._settled = self.variable(1, FLAG), self.variable(0)
 
     def memory(self, count: Count) -> Memory:
         return self.code.memory(count, self.lanes)
@@ -109,6 +111,7 @@ class Problem:
             self.margin.set(1e-15 * greater(abs(origin), abs(end)))
         self.start(first_row)
         self.largest.set(self.number(0))
+        self._settled.set(self.number(0))
         for i in self.along(self.states):
             self.peaks[i] = 0
         self.fresh.set(self.number(1, FLAG))
@@ -147,8 +150,11 @@ class Problem:
 
     def settle(self, going: Value, error: Value, h: Value, end: Value) -> Value:
         """Which lanes take their step, given its squared error. One that fails at the shortest is lost."""
-        shortest = h <= self.shortest.get()
-        taken = going & ((error <= 1) | (shortest & (error < math.inf)))
+        shortest, largest = h <= self.shortest.get(), self.largest.get()
+        # A state that has doubled within the briefest steps is at a pole, and a forced step would carry it through.
+        update(self._settled, h > _BRIEF * self.shortest.get(), largest)
+        bounded = (largest <= 2 * self._settled.get()) | self._settled.get().equals(0)
+        taken = going & ((error <= 1) | (shortest & bounded & (error < math.inf)))
         update(self.steps_left, going & shortest & (taken ^ 1), 0)
         update(self.now, taken, end)
         return taken

@@ -14,6 +14,7 @@ from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES
 from thetahat.model.dynamic.order import BEFORE, ROW_AS_GIVEN
 from thetahat.model.dynamic.times import Reading, clock_columns, readings
 from thetahat.model.inputs import column_leaf
+from thetahat.tables import Table
 
 # Steps within this share of the usual one equal it: months of 28 to 31 days, a day of 23 hours, rounded decimals.
 _JITTER = 0.25
@@ -87,10 +88,6 @@ class Clock:
         by_part = (np.bincount(parts, minlength=round(per_day)) > 0) | (np.ptp(days) < _PASSES)
         return None if by_day.all() and by_part.all() else np.outer(by_day, by_part)
 
-    @property
-    def has_calendar(self) -> bool:
-        return self._open is not None
-
     def ticks(self, times: Array) -> Array:
         """Times in steps, counting none while the calendar is closed. A time at which it is closed gets NaN."""
         if self._open is None:
@@ -123,22 +120,29 @@ class Clock:
         errors = np.abs(self._hops[self.in_run] - 1)
         return _JITTER if self.reading.is_date else float(np.clip(2 * errors[errors <= _JITTER].max(), 0.05, _JITTER))
 
+    def _breaks_in(self, times: Array, spanned: Array) -> Array:
+        if self._open is None:
+            return np.zeros(len(spanned), bool)
+        hops, per_day = np.diff(self.ticks(times)), self._open.sum(1).max()
+        lost = np.rint(hops) - 1
+        short = spanned & (lost < (_LONGEST_HOLIDAY + 1) * per_day)
+        if self._open.shape[1] > 1:
+            return short & (np.diff(times) / self.step > hops + 0.5)
+        holidays = short & (lost > 0)
+        return holidays & (lost[holidays].sum() <= max(_FEW * spanned.sum(), _LONGEST_HOLIDAY))
+
+    def skips_in(self, times: Array, spanned: Array) -> Array:
+        """Which of the `spanned` steps between these times pass over at least one time."""
+        return spanned & (np.diff(self.ticks(times)) > 1.5) & ~self._breaks_in(times, spanned)
+
     @cached_property
     def breaks(self) -> Array:
         """The steps that pass a night or a holiday, in a calendar that has such closures."""
-        if self._open is None:
-            return np.zeros(len(self.steps), bool)
-        lost, per_day = np.rint(self._hops) - 1, self._open.sum(1).max()
-        short = self.in_run & (lost <= (_LONGEST_HOLIDAY + 0.9) * per_day)
-        if self._open.shape[1] > 1:
-            return short & (self.steps / self.step > self._hops + 0.5)
-        holidays = short & (lost > 0)
-        return holidays & (lost[holidays].sum() <= max(_FEW * self.in_run.sum(), _LONGEST_HOLIDAY))
+        return self._breaks_in(self.times, self.in_run)
 
     @cached_property
     def skips(self) -> Array:
-        """The steps that pass over at least one time."""
-        return self.in_run & (self._hops > 1.5) & ~self.breaks
+        return self.skips_in(self.times, self.in_run)
 
     @cached_property
     def skips_by_rule(self) -> bool:
@@ -162,18 +166,26 @@ def _knows_the_steps(model: Model, clock: Clock) -> bool:
     return any(each[0] > 0 and np.allclose(each, each[0], 0.01, 0) for each in ratios)
 
 
+def best_clock(table: Table, name: str, order: Array, within: Array, in_run: Array) -> Clock | None:
+    """A column that is named as a time, read in the way that makes its steps most even."""
+    ways = [Clock(each, True, each.of(table)[order], within, in_run) for each in readings(table, name)]
+    return max(
+        (each for each in ways if np.isfinite(each.times).mean() > 1 - _FEW),
+        key=lambda each: each.evenness,
+        default=None,
+    )
+
+
 def clocks_of(model: Model) -> list[Clock]:
     """The columns that may be the time by which lags count: those named so, and any other that rises regularly."""
     table, order, blueprint = model.table, model.values[ORDER][0, 0], model.blueprint
     within, in_run = (model.values[leaf][0, 0, order[1:]] > 0 for leaf in (EARLIER, BEFORE))
     others = {PLACE_IN_SERIES, ROW_AS_GIVEN, blueprint.wording.series}
     others |= {each.response.column for each in blueprint.observations}
-    named, found, head = clock_columns(table), [], table.take(order[:100])
+    named, found, head = clock_columns(table), list[Clock](), table.take(order[:100])
     for name in (name for name in table.names if name not in others):
         if name in named:
-            ways = [Clock(each, True, each.of(table)[order], within, in_run) for each in readings(table, name)]
-            ways = [each for each in ways if np.isfinite(each.times).mean() > 1 - _FEW]
-            found += sorted(ways, key=lambda each: -each.evenness)[:1]
+            found += filter(None, [best_clock(table, name, order, within, in_run)])
         elif table.kind(name) == "number" and in_run.sum() >= _FEWEST_STEPS:
             reading = Reading((name,), False)
             # The first rows rule out nearly every column.

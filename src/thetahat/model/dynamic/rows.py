@@ -49,12 +49,13 @@ def before_choosing(
 
 def with_notes(model: Model, whole: Table) -> Model:
     """The model with lags that follow its clock, and notes on the `whole` table's rows. It raises if none counts."""
-    dynamics, notes = model.blueprint.dynamics, []
+    dynamics, notes = model.blueprint.dynamics, list[str]()
     assert dynamics is not None
     runs, series = (int((model.values[leaf] == 0).sum()) for leaf in (BEFORE, EARLIER))
     lost_inputs = dynamics.held and _skips_rows(model.table, whole, dynamics.series)
-    # Saved rows come with their runs, and must keep the likelihood that they had.
-    if dynamics.has_lags and PLACE_IN_SERIES not in model.blueprint.wording.reserved:
+    # Saved rows come with their runs, or from before clocks were read, and must keep the likelihood that they had.
+    wording = model.blueprint.wording
+    if dynamics.has_lags and wording.edition > 1 and PLACE_IN_SERIES not in wording.reserved:
         model, notes = _by_the_clock(model, whole, is_free=not dynamics.time)
     values = model.values
     if COUNTS in values and not values[COUNTS].any():

@@ -100,6 +100,7 @@ def readings(table: Table, name: str) -> list[Reading]:
     found, named = [Reading((name,), False)], {each.casefold(): each for each in table.names}
     if name.casefold() == "year":
         parts = [each for each in (("month", "day"), ("month",), ("quarter",)) if named.keys() >= {*each}]
-        return [Reading((name, *(named[part] for part in each)), True) for each in parts[:1]] + found
+        joined = [Reading((name, *(named[part] for part in each)), True) for each in parts[:1]]
+        return [each for each in joined if np.isfinite(each.of(table)).all()] + found
     packed = Reading((name,), True)
     return [packed, *found] if np.isfinite(packed.of(table.take([0]))).all() else found
