@@ -35,11 +35,14 @@ Question = Callable[[Model, list[Solution]], Reply]
 
 
 def _notes(solutions: list[Solution], answers: list[Answer], unusual: Array) -> list[list[str]]:
-    """An answer pools its notes. Those of a bootstrap belong to its series, and the rest to the `unusual` ones."""
-    pooled = dict.fromkeys(note for each in answers for note in each.notes)
+    """Each series' notes, from the pooled ones. A note that does not say which it is about goes to the `unusual`."""
     own = [list(each.memo["bootstrap"].notes) if "bootstrap" in each.memo else [] for each in solutions]
-    rest = [note for note in pooled if not any(note in each for each in own)]
-    return [each + rest * bool(flag) for each, flag in zip(own, unusual, strict=True)]
+    for note, series in (pair for each in answers for pair in each.about.items()):
+        for i in series:
+            own[i].append(note)
+    placed = {note for each in own for note in each}
+    rest = [note for each in answers for note in each.notes if note not in placed]
+    return [list(dict.fromkeys(each + rest * bool(flag))) for each, flag in zip(own, unusual, strict=True)]
 
 
 @dataclass(frozen=True)
