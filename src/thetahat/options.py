@@ -99,6 +99,7 @@ _TYPES = {
         "span": _NUMBERS._replace(wanted="two numbers in rising order, such as (3, 7)"),
         "method column family link series counts missing where backend device search sampler response": _TEXT,
         "kind interval predict_kind paper plot.x": _TEXT,
+        "plot.response": Type("a response, or the number of its line", _either(_is_text, _is_whole)),
         "plot.by": _TEXT._replace(wanted="the name of one covariate"),
         "name": _TEXT._replace(wanted='the name of a parameter or an expression, such as "a/b"'),
         "expression": _TEXT._replace(wanted='an expression in x as text, such as "min(x, 1e6)"'),

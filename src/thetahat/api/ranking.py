@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.algebra.expr import ZERO, symbol
 from thetahat.api.fitting import batch_keywords, check_options, many_series, solve
 from thetahat.api.request import Request
-from thetahat.errors import DataError, Error, FitError, ModelError, NotApplicableError, listing
+from thetahat.errors import DataError, Error, FitError, ModelError, NotApplicableError, listing, printable
 from thetahat.estimators.mle import MLE
 from thetahat.families import FAMILIES
 from thetahat.families.base import Family
@@ -103,7 +103,7 @@ def _rank_each(series: Series, request: Request, families: Any, response: str | 
     if not fits:
         raise _nothing_fitted(errors)
     if families is not None:
-        notes += [f"({name}) {error}" for name, error in errors.items()]
+        notes += [printable(f"({name}) {error}") for name, error in errors.items()]
         fitted = int(np.sum([each.batch.failed for each in fits.values()], axis=0).argmin())
         check_comparable(
             {name: x.batch.solution(fitted).model for name, x in fits.items() if not x.batch.failed[fitted]}

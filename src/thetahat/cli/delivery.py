@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import thetahat as th
 from thetahat.cli import terminal
 from thetahat.cli.paths import keep_apart
-from thetahat.cli.questions import Questions
 from thetahat.cli.spelling import as_flags
-from thetahat.errors import listing, unknown
+from thetahat.errors import listing, printable, unknown
+from thetahat.results.questions import Questions
+
+_MOST_GROUPS = 40
 
 
 def _taken(keywords: dict[str, Any], kind: Any) -> dict[str, Any]:
     return {field.name: keywords.pop(field.name) for field in fields(kind) if field.name in keywords}
 
 
+def _was_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
+
+
 def send_table(frame: Any, path: str) -> None:
     from thetahat.tables import write_table
 
     if path == "-":
+        write_table(frame, text := io.StringIO())
         with terminal.results() as stream:
-            write_table(frame, stream)
+            # A pipe may end at a terminal too.
+            stream.write(printable(text.getvalue(), keep="\n\t"))
     else:
         write_table(frame, path)
         terminal.mention(f"Wrote {path}")
@@ -51,17 +61,42 @@ class Delivery:
         keep_apart([*inputs, rows], [keywords[name] for name in ("output", "report", "plot", "save")])
         notation = {name: keywords[name] for name in ("decimal", "encoding", "na")}
         new_data = None if rows is None else th.read(rows, **notation)
+        keywords["level"] = keywords["level"] if _was_given("level") else None
         self = cls(Questions(**_taken(keywords, Questions), new_data=new_data), **_taken(keywords, cls))
         if self.as_json and self.output == "-":
             raise click.UsageError("--json and --output - both want standard output; choose one")
-        if self.truth and not self.plot and click.get_current_context().info_name != "compare":
-            raise click.UsageError("--truth needs --plot FILE; `thetahat compare` shows it in a table")
+        if self.truth and not (self.plot or self.report) and click.get_current_context().info_name != "compare":
+            raise click.UsageError("--truth needs --plot FILE or --report FILE; `thetahat compare` shows it in a table")
         if self.plot_kind is not None:
             self._check_plot_kind()
         if keywords.get("by"):
             self.check_groups()
-        self.questions.check()
+        self._check_questions()
         return self
+
+    def _check_questions(self) -> None:
+        """Refuse a flag whose answer would go nowhere."""
+        asked = self.questions
+        if asked.at and not (asked.queries or self.report or self._plot_options().get("at")):
+            raise click.UsageError("--at needs a query, such as --quantile 0.5, or a plot or report to draw it in")
+        if asked.new_data is None and _was_given("predict_kind"):
+            raise click.UsageError("--predict-kind needs --predict FILE")
+        if self.output == "-" and not self.report and (asked.gof or (asked.queries and asked.new_data is not None)):
+            raise click.UsageError(
+                "--output - prints one table, with no room for --gof or for queries beside --predict"
+            )
+
+    def _plot_options(self) -> dict[str, Any]:
+        """The query flags that the plot of one fit takes."""
+        if self.plot is None or self.plot_kind == "estimates":
+            return {}
+        from thetahat.output.plots import taken_by
+
+        asked = self.questions
+        # A query holds every covariate, which would leave none for a curve to run along.
+        at = None if asked.queries and self.plot_kind == "curve" else asked.combinations
+        options = {"level": asked.level, "interval": asked.interval, "at": at}
+        return taken_by(self.plot_kind, {name: value for name, value in options.items() if value})
 
     def _check_plot_kind(self) -> None:
         from thetahat.output.plots import KINDS
@@ -89,12 +124,12 @@ class Delivery:
         if self.as_json:
             terminal.say_json(answers.added_to(self._record(result)))
         elif as_text:
-            for block in answers.blocks(terminal.width(), with_predictions=not self.output):
-                terminal.say(f"\n{block}")
+            for grid in answers.grids(_MOST_GROUPS, 0 if self.output else None):
+                terminal.say(f"\n{grid.reworded(as_flags).text(terminal.width())}")
         if self.output:
             send_table(answers.table(result), self.output)
         if self.report:
-            terminal.mention(f"Wrote {result.report(self.report)}")
+            terminal.mention(f"Wrote {result._write_report(self.report, answers.for_report(self.truth))}")
         if self.plot:
             self._draw(result, self.plot)
 
@@ -102,7 +137,7 @@ class Delivery:
         from thetahat.output.text import fit_page
 
         if isinstance(result, th.Fit):
-            page = fit_page(result.solution, level=self.questions.level, kind=self.questions.interval)
+            page = fit_page(result.solution, **self.questions.settings)
         else:
             page = result.page() if hasattr(result, "page") else result.grid()
         return page.reworded(as_flags).text(terminal.width())
@@ -110,8 +145,9 @@ class Delivery:
     def _record(self, result: Any) -> dict[str, Any]:
         from thetahat.output.records import fit_record
 
-        level, kind = self.questions.level, self.questions.interval
-        return fit_record(result.solution, level=level, kind=kind) if isinstance(result, th.Fit) else result.to_dict()
+        return (
+            fit_record(result.solution, **self.questions.settings) if isinstance(result, th.Fit) else result.to_dict()
+        )
 
     def _draw(self, result: Any, path: str) -> None:
         from thetahat.output.plots import save_figure
@@ -122,4 +158,8 @@ class Delivery:
         if chosen and isinstance(result, th.Rankings):
             raise click.UsageError("--truth has no place in a plot of rankings")
         subject = result.best if chosen and isinstance(result, th.Ranking) else result
+        if isinstance(subject, th.Fit):
+            chosen |= self._plot_options()
+        elif isinstance(subject, th.Comparison):
+            chosen |= {"level": self.questions.settings["level"], "interval": self.questions.interval}
         terminal.mention(f"Wrote {save_figure(subject.plot(**chosen), path)}")

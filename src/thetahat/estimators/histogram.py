@@ -113,7 +113,7 @@ def estimate(model: Model, options: Options) -> list[Estimate]:
         raise ModelError(f"bins={options.bins} is too few for {len(model.names)} parameters")
     if not law.discrete and (sample.min == sample.max).any():
         raise NotApplicableError("the data are constant, so they have no histogram")
-    equal, found = has_equal_widths(model, options), {}
+    equal, found = has_equal_widths(model, options), dict[int, Estimate]()
     for kind in np.unique(equal).tolist():
         series = np.flatnonzero(equal == kind)
         alike = model if len(series) == len(equal) else model.select(series)

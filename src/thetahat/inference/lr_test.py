@@ -11,7 +11,7 @@ from scipy.special import chdtrc
 
 from thetahat.algebra.evaluate import evaluate
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, NotApplicableError
+from thetahat.errors import ModelError, NotApplicableError, printable
 from thetahat.families.base import Family, Law
 from thetahat.families.wrappers import Mixture, ZeroInflated
 from thetahat.inference.ranking import check_comparable
@@ -43,7 +43,7 @@ class LikelihoodRatio:
             f"null:         {self.null}",
             f"alternative:  {self.alternative}",
         ]
-        return "\n".join([*lines, *self.notes])
+        return printable("\n".join([*lines, *self.notes]), keep="\n")
 
 
 @dataclass(frozen=True)

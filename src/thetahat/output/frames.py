@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from thetahat.inference.gof import GoodnessOfFit
 
-_MOST_ANSWERS = 40
+_MOST_NOTES = 40
 
 
 def intervals_grid(title: str, intervals: Mapping[str, Interval]) -> Grid:
@@ -39,19 +39,25 @@ def row_names(frame: pd.DataFrame) -> list[str]:
     return [" / ".join(map(str, each)) if isinstance(each, tuple) else str(each) for each in frame.index]
 
 
-def frame_grid(title: str, frame: pd.DataFrame) -> Grid:
-    """The rows of a frame with no named index are numbered from 1."""
-    named = any(frame.index.names)
-    names = row_names(frame) if named else map(str, range(1, len(frame) + 1))
-    rows = [estimate_row(name, row) for name, row in zip(names, frame.to_dict("records"), strict=True)]
-    return Grid(title, [" / ".join(map(str, frame.index.names)) if named else "row", *map(str, frame.columns)], rows)
+def _more_rows(frame: pd.DataFrame, shown: pd.DataFrame) -> list[str]:
+    return [f"And {len(frame) - len(shown):,} more rows; --output writes them all."] * (len(shown) < len(frame))
 
 
-def answers_grid(title: str, frame: pd.DataFrame, level: float) -> Grid:
+def frame_grid(title: str, frame: pd.DataFrame, most: int | None = None) -> Grid:
+    """The first rows of a frame, which are numbered from 1 if its index has no name."""
+    named, shown = any(frame.index.names), frame.iloc[:most]
+    names = row_names(shown) if named else map(str, range(1, len(shown) + 1))
+    rows = [estimate_row(name, row) for name, row in zip(names, shown.to_dict("records"), strict=True)]
+    header = [" / ".join(map(str, frame.index.names)) if named else "row", *map(str, frame.columns)]
+    return Grid(title, header, rows, [*frame.attrs.get("notes", ()), *_more_rows(frame, shown)])
+
+
+def answers_grid(title: str, frame: pd.DataFrame, level: float, most: int) -> Grid:
     """The first of a batch's answers, whose last columns are the kind and the note. Every note goes below."""
-    shown, notes = frame.iloc[:_MOST_ANSWERS], frame.iloc[:, -1]
+    shown, notes = frame.iloc[:most], frame.iloc[:, -1]
     kinds = [kind and label(level, kind, noun="") for kind in shown.iloc[:, -2]]
-    footnotes = [f"And {len(frame) - len(shown):,} more rows; --output writes them all."] * (len(shown) < len(frame))
-    for note in notes[notes != ""].unique()[:_MOST_ANSWERS]:
-        footnotes.append(f"{listing(row_names(frame[notes == note]), most=4)}: {note}")
+    footnotes = _more_rows(frame, shown)
+    for note in notes[notes != ""].unique()[:_MOST_NOTES]:
+        about = frame[notes == note]
+        footnotes.append(note if len(about) == len(frame) else f"{listing(row_names(about), most=4)}: {note}")
     return replace(frame_grid(title, shown.iloc[:, :-2].assign(interval=kinds)), footnotes=footnotes)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from thetahat.errors import Error, NotApplicableError
 from thetahat.inference.solution import Solution
 from thetahat.results.fit import Fit
-from thetahat.results.portable import Portable
+from thetahat.results.reportable import Reportable
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -20,13 +20,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from thetahat.output.page import Page
+    from thetahat.output.report import Asked
 
 
 def _status(error: Error) -> str:
     return "not_applicable" if isinstance(error, NotApplicableError) else "failed"
 
 
-class Comparison(Portable, Mapping[str, Fit]):
+class Comparison(Reportable, Mapping[str, Fit]):
     """A mapping from method to `Fit`. `failures` holds the error of each method that failed or does not apply."""
 
     def __init__(self, outcomes: Mapping[str, Fit | Error], truth: Mapping[str, float]) -> None:
@@ -73,18 +74,27 @@ class Comparison(Portable, Mapping[str, Fit]):
     def table(self) -> pd.DataFrame:
         return self.summary()
 
-    def plot(self, kind: str | None = None, *, truth: Mapping[str, float] | None = None, ax: Any = None) -> Figure:
+    def plot(
+        self,
+        kind: str | None = None,
+        *,
+        truth: Mapping[str, float] | None = None,
+        ax: Any = None,
+        level: float = 0.95,
+        interval: str | None = None,
+    ) -> Figure:
         """A Matplotlib figure with every method in it; with no kind, the overview that suits the model."""
         from thetahat.output.plots import plot_comparison
 
         solutions = {name: fit.solution for name, fit in self.items()}
-        return plot_comparison(solutions, kind, truth=dict(self.truth) if truth is None else truth, ax=ax)
+        return plot_comparison(
+            solutions, kind, truth=dict(self.truth) if truth is None else truth, ax=ax, level=level, interval=interval
+        )
 
-    def report(self, path: str | PathLike[str]) -> Path:
-        """Write one self-contained HTML page about the comparison."""
+    def _write_report(self, path: str | PathLike[str], asked: Asked) -> Path:
         from thetahat.output.report import report_comparison
 
-        return report_comparison(self._outcomes(), dict(self.truth), path)
+        return report_comparison(self._outcomes(), dict(asked.truth or self.truth), path, asked)
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write every fit and the data that they used to one file, which `thetahat.load` reads."""

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.errors import NotApplicableError
+from thetahat.errors import NotApplicableError, printable
 from thetahat.inference import uncertainty
 from thetahat.inference.solution import Solution
-from thetahat.results.portable import Portable
+from thetahat.results.reportable import Reportable
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -24,12 +24,13 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from thetahat.inference.interval import Interval
+    from thetahat.output.report import Asked
 
 At = Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Portable):
+class Fit(Reportable):
     """An estimate with its uncertainty, the same for every method. It never changes: each dict is a fresh copy."""
 
     solution: Solution
@@ -46,7 +47,7 @@ class Fit(Portable):
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader should know: rows left out, a limit that was reached, a chain that is too short."""
-        return self.solution.notes
+        return tuple(map(printable, self.solution.notes))
 
     @property
     def model(self) -> str:
@@ -162,7 +163,7 @@ class Fit(Portable):
         """For each row, the mean or a new observation, with its interval. By default, for the fitted rows."""
         from thetahat.inference.predict import predict
 
-        return predict(self._of_data, new_data, kind=kind, level=level).to_frame()
+        return predict(self._of_data, new_data, kind=kind, level=level, as_given=True).to_frame()
 
     def gof(self, *, resamples: int = 999) -> Any:
         """Tests of fit, with p-values calibrated by refitting samples from the fitted law."""
@@ -175,7 +176,7 @@ class Fit(Portable):
         """Replicated data, draws × rows for each response, with parameters from the "posterior" or the "prior"."""
         from thetahat.inference.predictive import replicate
 
-        return replicate(self._of_data, kind, draws, seed)
+        return replicate(self._of_data, kind, draws, seed, as_given=True)
 
     def loo(self) -> Any:
         """Leave-one-out cross-validation by Pareto-smoothed importance sampling, through ArviZ."""
@@ -203,11 +204,10 @@ class Fit(Portable):
 
         return plot_fit(self.solution, kind, truth=truth, ax=ax, **options)
 
-    def report(self, path: str | PathLike[str]) -> Path:
-        """Write one self-contained HTML page about the fit."""
+    def _write_report(self, path: str | PathLike[str], asked: Asked) -> Path:
         from thetahat.output.report import report_fit
 
-        return report_fit(self.solution, path)
+        return report_fit(self.solution, path, asked)
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write the fit and the data that it used to one file, which `thetahat.load` reads."""

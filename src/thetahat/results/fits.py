@@ -15,7 +15,7 @@ from thetahat.errors import Error, FitError
 from thetahat.inference.queries import ARGUMENTS
 from thetahat.inference.solution import Solution
 from thetahat.results.fit import At, Fit
-from thetahat.results.portable import Portable
+from thetahat.results.reportable import Reportable
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from thetahat.output.page import Page
+    from thetahat.output.report import Asked
 
 
 class FailedFit(Fit):
@@ -70,7 +71,7 @@ class FailedFit(Fit):
         return f"<p>{escaped(repr(self))}</p>"
 
 
-class Fits(Portable, Mapping[Any, Fit]):
+class Fits(Reportable, Mapping[Any, Fit]):
     """A mapping from each series' label to its `Fit`, which is built when it is asked for.
 
     The queries are those of a `Fit`. Each gives a data frame of `estimate`, `se`, `lower`, `upper`, `kind` and `note`,
@@ -211,11 +212,10 @@ class Fits(Portable, Mapping[Any, Fit]):
 
         return write_archive({"kind": "batch", **batch_record(self.batch)}, path)
 
-    def report(self, path: str | PathLike[str]) -> Path:
-        """Write one self-contained HTML page about the batch."""
+    def _write_report(self, path: str | PathLike[str], asked: Asked) -> Path:
         from thetahat.output.report import report_batch
 
-        return report_batch(self.page().heading, self.table, self.batch.example(), path)
+        return report_batch(self.page().heading, self.table, self.batch.example(), self.notes, path, asked)
 
     def plot(self, kind: None = None, *, truth: Mapping[str, float] | None = None, ax: Any = None) -> Figure:
         """Each parameter across the series. For the other kinds, plot one series: `fits[label].plot(kind)`."""

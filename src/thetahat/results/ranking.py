@@ -11,7 +11,7 @@ from thetahat.errors import printable, unknown
 from thetahat.inference.ranking import Standing, notes_of, standings
 from thetahat.inference.solution import Solution
 from thetahat.results.fit import Fit
-from thetahat.results.portable import Portable
+from thetahat.results.reportable import Reportable
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -21,9 +21,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from thetahat.output.grid import Grid
+    from thetahat.output.report import Asked
 
 
-class Ranking(Portable, Sequence[Fit]):
+class Ranking(Reportable, Sequence[Fit]):
     """The fits, best first by AICc, by place or by name. `failures` holds the reason for each that gave none."""
 
     def __init__(
@@ -32,7 +33,7 @@ class Ranking(Portable, Sequence[Fit]):
         self._standings = standings(solutions)
         self.solutions = MappingProxyType({each.name: each.solution for each in self._standings})
         self.names = tuple(self.solutions)
-        self.failures = MappingProxyType(dict(failures))
+        self.failures = MappingProxyType({name: printable(reason) for name, reason in failures.items()})
         self._general_notes = tuple(notes)
         self._outcomes: dict[str, Solution | str] = {**self.solutions, **self.failures}
         self._fits = tuple(map(Fit, self.solutions.values()))
@@ -79,11 +80,10 @@ class Ranking(Portable, Sequence[Fit]):
 
         return plot_ranking({each.name: each.solution for each in self._standings if not each.same_as}, ax)
 
-    def report(self, path: str | PathLike[str]) -> Path:
-        """Write one self-contained HTML page about the ranking."""
+    def _write_report(self, path: str | PathLike[str], asked: Asked) -> Path:
         from thetahat.output.report import report_ranking
 
-        return report_ranking(self._outcomes, path, self.notes)
+        return report_ranking(self._outcomes, path, self.notes, asked)
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write every fit and the data that they used to one file, which `thetahat.load` reads."""

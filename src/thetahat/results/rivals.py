@@ -21,8 +21,8 @@ from thetahat.inference.solution import Solution
 from thetahat.results.comparison import Comparison
 from thetahat.results.fit import At, Fit
 from thetahat.results.fits import Fits
-from thetahat.results.portable import Portable
 from thetahat.results.ranking import Ranking, standing_row
+from thetahat.results.reportable import Reportable
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -34,11 +34,12 @@ if TYPE_CHECKING:
 
     from thetahat.output.page import Page
     from thetahat.output.plots.canvas import Sheet
+    from thetahat.output.report import Asked
 
 Result = TypeVar("Result")
 
 
-class _Rivals(Portable, Mapping[Any, Result]):
+class _Rivals(Reportable, Mapping[Any, Result]):
     """A mapping from each series that some rival could fit to its result. `fits` has each rival's `Fits` by name.
 
     The queries are those of `Fits`. Every method of a comparison answers them, and each series' best candidate.
@@ -184,6 +185,12 @@ class Comparisons(_Rivals[Comparison]):
     def _answering(self) -> list[tuple[int, str]]:
         return [(position, name) for position in range(len(self._labels)) for name in self.fits]
 
+    def interval(
+        self, name: str | None = None, *, level: float = 0.95, kind: str | None = None, at: At = None
+    ) -> pd.DataFrame:
+        """Each method's interval of every parameter, or of one parameter or expression in them."""
+        return self._ask("interval", name, level=level, kind=kind, at=at)
+
     def _sheet(self, truth: Mapping[str, float] | None = None) -> Sheet:
         from thetahat.output.plots.groups import methods_sheet
 
@@ -195,11 +202,10 @@ class Comparisons(_Rivals[Comparison]):
 
         return plot_groups(self._sheet(truth), kind, ax)
 
-    def report(self, path: str | PathLike[str]) -> Path:
-        """Write one self-contained HTML page about the comparisons."""
+    def _write_report(self, path: str | PathLike[str], asked: Asked) -> Path:
         from thetahat.output.report import report_comparisons
 
-        return report_comparisons(self.page(), self.table, self._sheet(), self._examples, path)
+        return report_comparisons(self.page(), self.table, self._sheet(asked.truth), self._examples, path, asked)
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write every fit and the rows that they used to one file, which `thetahat.load` reads."""
@@ -303,11 +309,10 @@ class Rankings(_Rivals[Ranking]):
 
         return plot_groups(self._sheet(), kind, ax)
 
-    def report(self, path: str | PathLike[str]) -> Path:
-        """Write one self-contained HTML page about the rankings."""
+    def _write_report(self, path: str | PathLike[str], asked: Asked) -> Path:
         from thetahat.output.report import report_rankings
 
-        return report_rankings(self.page(), self.best, self._sheet(), self._examples, path)
+        return report_rankings(self.page(), self.best, self._sheet(), self._examples, path, asked)
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write every fit and the rows that they used to one file, which `thetahat.load` reads."""

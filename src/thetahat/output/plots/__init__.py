@@ -11,10 +11,10 @@ from thetahat.errors import NotApplicableError
 from thetahat.inference.solution import Solution
 from thetahat.output.plots.canvas import Sheet, draw, save_figure
 from thetahat.output.plots.comparison import comparison_sheet, ranking_sheet
-from thetahat.output.plots.kinds import KINDS, sheet_of
+from thetahat.output.plots.kinds import KINDS, sheet_of, taken_by
 from thetahat.output.plots.subject import Subject
 
-__all__ = ["KINDS", "plot_comparison", "plot_fit", "plot_groups", "plot_ranking", "save_figure"]
+__all__ = ["KINDS", "plot_comparison", "plot_fit", "plot_groups", "plot_ranking", "save_figure", "taken_by"]
 
 Truth = Mapping[str, float] | None
 
@@ -27,10 +27,16 @@ def plot_fit(
 
 
 def plot_comparison(
-    solutions: Mapping[str, Solution], kind: str | None = None, *, truth: Truth = None, ax: Any = None
+    solutions: Mapping[str, Solution],
+    kind: str | None = None,
+    *,
+    truth: Truth,
+    ax: Any,
+    level: float,
+    interval: str | None,
 ) -> Figure:
     """Every method's density or curve over the data, above each parameter's estimates and intervals."""
-    return draw(comparison_sheet(solutions, kind, truth), ax)
+    return draw(comparison_sheet(solutions, kind, truth, level, interval), ax)
 
 
 def plot_ranking(solutions: Mapping[str, Solution], ax: Any = None) -> Figure:

@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from thetahat.errors import ModelError, listing
+from thetahat.inference.interval import percent
 from thetahat.inference.ranking import standings
 from thetahat.inference.solution import Solution
 from thetahat.inference.summary import Summary, summarise
@@ -47,10 +48,16 @@ def _estimates(summaries: Mapping[str, Summary], name: str, truth: float, ax: Ax
         method: [each.columns[key][each.names.index(name)] if name in each.names else np.nan for key in _FIGURES]
         for method, each in summaries.items()
     }
-    rivals_panel(rows, name, truth, "95% intervals", ax)
+    rivals_panel(rows, name, truth, f"{percent(next(iter(summaries.values())).level)} intervals", ax)
 
 
-def comparison_sheet(solutions: Mapping[str, Solution], kind: str | None, truth: Mapping[str, float] | None) -> Sheet:
+def comparison_sheet(
+    solutions: Mapping[str, Solution],
+    kind: str | None,
+    truth: Mapping[str, float] | None,
+    level: float = 0.95,
+    interval: str | None = None,
+) -> Sheet:
     subject = Subject.of(next(iter(solutions.values())), truth)
     observed = Observed.only(subject)
     candidates = [*_candidates(solutions), *density.true_candidate(subject)]
@@ -72,7 +79,10 @@ def comparison_sheet(solutions: Mapping[str, Solution], kind: str | None, truth:
             f"a comparison of this model has no plot {kind!r}; choose from {listing([*kinds, 'estimates'], 'or')}"
         )
     places, caption = subject.choose(None, _MOST_PARAMETERS)
-    summaries = {method: summarise(each, quick=True) for method, each in solutions.items()}
+    summaries = {
+        method: summarise(each, level=level, kind=interval, quick=interval is None)
+        for method, each in solutions.items()
+    }
     panels = [partial(_estimates, summaries, subject.solution.names[place], subject.truth[place]) for place in places]
     columns = 2 if len(panels) in (1, 2, 4) else 3
     above = [] if kind else kinds.get("cdf" if observed.steps.name else "density") or kinds.get("curve", [])

@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
-from thetahat.inference.covariates import checked_at, columns_of
+from thetahat.inference.covariates import columns_of
 from thetahat.inference.fitted import arguments_of
 from thetahat.model.inputs import Codes, Indicator, levels_axis
 from thetahat.output.plots.observed import Observed
@@ -83,8 +83,16 @@ class View:
     held: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, observed: Observed, x: str | None, by: str | None, at: Mapping[str, Any] | None = None) -> View:
-        names, given, model = covariates_of(observed), checked_at(at), observed.subject.model
+    def of(
+        cls,
+        observed: Observed,
+        x: str | None,
+        by: str | None,
+        at: Mapping[str, Any] | None = None,
+        coloured: bool = True,
+    ) -> View:
+        """`at` has one value for each of its covariates. If `coloured`, one with few values may stand in for `by`."""
+        names, given, model = covariates_of(observed), dict(at or {}), observed.subject.model
         time = model.blueprint.dynamics.time if model.blueprint.dynamics else None
         x = time if x is None and time in names and time not in (by, *given) else x
         if looks_back(observed) or not names:
@@ -94,10 +102,10 @@ class View:
         for name in (x, by, *given):
             if name is not None and name not in names:
                 raise ModelError(unknown("covariate", name, names))
-        if any(np.ndim(value) for value in given.values()):
-            raise ModelError("in a plot, at= takes one value for each covariate; by= draws a curve for each level")
         if x is not None and x == by:
             raise ModelError(f"{x!r} cannot be both x= and by=")
+        for name in given.keys() & {x, by}:
+            raise ModelError(f"{name!r} cannot be held by at= while it is x= or by=")
         columns = {name: Covariate.of(observed, name, name == by) for name in names}
         # Nested groups occur only in certain combinations, so all are held as they are in the first row.
         nested = {
@@ -113,12 +121,12 @@ class View:
             return cls(observed, None)
         # A number makes a better axis than a factor, or than a flag.
         x = x or min(free, key=lambda each: (bool(each.labels), each.few is not None and len(each.few) <= 2)).name
-        if by is None:
+        if by is None and coloured:
             groups = (
                 each for each in free if each.name != x and each.few is not None and 1 < len(each.few) <= model.rows / 3
             )
             by = next((each.name for each in groups), None)
-        elif columns[by].few is None:
+        elif by is not None and columns[by].few is None:
             raise ModelError(f"by= gives a colour to each of up to {_MOST_COLOURS} values, but {by!r} has more")
         held = {
             name: given.get(name, each.cell(each.values[0]) if name in nested else _usual(observed, each))

@@ -20,7 +20,7 @@ from thetahat.inference.uncertainty import covariance
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Panel, Sheet
 from thetahat.output.plots.covariates import View, covariates_of, looks_back
-from thetahat.output.plots.density import At, Candidate, held_at
+from thetahat.output.plots.density import At, Candidate, held_at, settings_of, true_candidate
 from thetahat.output.plots.observed import Observed, centre
 from thetahat.output.plots.subject import Subject
 from thetahat.output.plots.ticks import logarithmic, logarithmic_from_zero
@@ -41,11 +41,13 @@ def has_curve(subject: Subject) -> bool:
     return not subject.is_sample and has_bands(subject)
 
 
-def _views(subject: Subject, x: str | None, by: str | None, at: At, response: str | None) -> list[View]:
+def _views(
+    subject: Subject, x: str | None, by: str | None, at: At, response: str | None, coloured: bool = True
+) -> list[View]:
     lines = [Observed(subject, each) for each in subject.observations(response)]
     with_covariates = [each for each in lines if covariates_of(each)] or lines
     using_x = [each for each in with_covariates if x in covariates_of(each)] or with_covariates
-    return [View.of(each, x, by, at) for each in using_x]
+    return [View.of(each, x, by, at, coloured) for each in using_x]
 
 
 def _colour(view: View, number: int) -> str:
@@ -160,9 +162,9 @@ def _line(view: View, ax: Axes, number: int, y: Array, look: dict[str, Any]) -> 
     )
 
 
-def _band(view: View, ax: Axes, number: int, lower: Array, upper: Array, alpha: float) -> Any:
+def _band(view: View, ax: Axes, number: int, lower: Array, upper: Array, alpha: float, colour: str = "") -> Any:
     x = view.grids[number]
-    look: style.Look = {**style.BAND, "color": _colour(view, number), "alpha": alpha}
+    look: style.Look = {**style.BAND, "color": colour or _colour(view, number), "alpha": alpha}
     if view.x is not None and view.x.labels:
         return ax.bar(x + _offset(view, number), upper - lower, 0.55 / len(view.groups), lower, **look)
     x, lower, upper = _broken(x, lower, upper)
@@ -195,7 +197,10 @@ def _predicted(view: View, kind: str, level: float) -> list[list[Array]]:
         # Every row at every draw would take long, and with so many rows the posterior is close to normal.
         normal = replace(solution.estimate, run=None, covariance=covariance(solution))
         solution = replace(solution, estimate=normal, memo={})
-    found, lines = predict(solution, view.table, kind=kind, level=level), len(solution.model.blueprint.observations)
+    found, lines = (
+        predict(solution, view.table, kind=kind, level=level, strict=False),
+        len(solution.model.blueprint.observations),
+    )
     return [_split(view, found.numbers(key).reshape(lines, -1)[own]) for key in ("estimate", "lower", "upper")]
 
 
@@ -227,6 +232,23 @@ def _curve_panel(view: View, level: float, ax: Axes) -> None:
     _finish(view, ax, entries)
 
 
+def _settings_panel(views: Sequence[View], names: Sequence[str], level: float, ax: Axes) -> None:
+    """A curve for each setting of the covariates, over the data as they are."""
+    first, subject = views[0], views[0].observed.subject
+    entries, bands, truths = _scatter(first, ax, adjust=False), [], []
+    for number, (view, name) in enumerate(zip(views, names, strict=True)):
+        (mean,), (lower,), (upper,) = _predicted(view, "mean", level)
+        if not np.isfinite(mean).any():
+            (mean,), name = _means(view, Candidate("", subject.solution, subject.solution.point, {})), f"{name}, median"
+        entries.append((_line(view, ax, 0, mean, look := style.series(number)), name))
+        if len(views) <= _MOST_BANDED and np.isfinite(lower).any():
+            bands.append((_band(view, ax, 0, lower, upper, 0.18, look["color"]), f"{percent(level)} for the mean"))
+        truths += [(_line(view, ax, 0, _means(view, each)[0], each.style), "true") for each in true_candidate(subject)]
+    held = {name: x for name, x in (first.held or {}).items() if all((view.held or {})[name] == x for view in views)}
+    style.label(ax, ax.get_xlabel(), ax.get_ylabel(), note=held_at(held))
+    _finish(first, ax, [*entries, *bands[:1], *truths])
+
+
 def _rivals_panel(view: View, candidates: Sequence[Candidate], ax: Axes) -> None:
     entries = _scatter(view, ax, adjust=True)
     for each in candidates:
@@ -244,7 +266,12 @@ def curve(
     response: str | None = None,
     level: float = 0.95,
 ) -> Sheet:
-    return Sheet([partial(_curve_panel, view, level) for view in _views(subject, x, by, at, response)])
+    names, settings = zip(*settings_of(at)[1], strict=True)
+    views = [_views(subject, x, by, each, response, coloured=len(names) == 1) for each in settings]
+    if len(names) == 1 or by is not None:
+        # The colours are taken, so each setting has its own panel.
+        return Sheet([partial(_curve_panel, view, level) for own in views for view in own])
+    return Sheet([partial(_settings_panel, own, names, level) for own in zip(*views, strict=True)])
 
 
 def rival_curves(subject: Subject, candidates: Sequence[Candidate]) -> list[Panel]:

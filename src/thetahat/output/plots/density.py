@@ -26,7 +26,7 @@ from thetahat.output.plots.subject import Subject
 from thetahat.output.plots.ticks import RoundTicks, logarithmic
 
 At = Mapping[str, Any] | None
-_MOST_COUNT_BARS = 80
+_MOST_COUNT_BARS, _MOST_CURVES = 80, 16
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,29 @@ def true_candidate(subject: Subject, at: At = None) -> list[Candidate]:
 def candidates_of(subject: Subject, at: At = None) -> list[Candidate]:
     solution = subject.solution
     return [Candidate("fitted", solution, solution.point, style.FITTED, at), *true_candidate(subject, at)]
+
+
+def settings_of(at: At) -> tuple[dict[str, Any], list[tuple[str, dict[str, Any]]]]:
+    """The covariates that have one value, and for each curve its name and the values of all the covariates.
+
+    As in a query, lists pair up element by element. The name is empty if there is one curve.
+    """
+    lists = {name: list(x) if np.ndim(x) else [x] for name, x in (at or {}).items()}
+    count = max(map(len, lists.values()), default=1)
+    if not {len(x) for x in lists.values()} <= {1, count} or not 0 < count <= _MOST_CURVES:
+        raise ModelError(f"at= takes one value for each covariate, or lists of one length, up to {_MOST_CURVES}")
+    held = {name: x[0] for name, x in lists.items() if len(x) == 1}
+    varied = [{name: x[i] for name, x in lists.items() if name not in held} for i in range(count)]
+    return held, [(", ".join(_pairs(each)), held | each) for each in varied]
+
+
+def candidates_at(subject: Subject, at: At) -> list[Candidate]:
+    """A fitted curve for each setting of the covariates, and then the true ones."""
+    settings, solution = settings_of(at)[1], subject.solution
+    if len(settings) == 1:
+        return candidates_of(subject, settings[0][1])
+    fitted = [Candidate(name, solution, solution.point, style.series(i), own) for i, (name, own) in enumerate(settings)]
+    return [*fitted, *(each for _, own in settings for each in true_candidate(subject, own))]
 
 
 def checked_bins(bins: int | None) -> int | None:
@@ -147,29 +170,35 @@ def density_panel(observed: Observed, candidates: Sequence[Candidate], bins: int
         style.legend(ax, entries)
 
 
-def _law_panel(observed: Observed, candidates: Sequence[Candidate], ax: Axes) -> None:
+def _law_panel(observed: Observed, candidates: Sequence[Candidate], note: str, ax: Axes) -> None:
     """The law at given covariates. The rows had others, so they are not drawn."""
     tails = observed.observation.law.has_tails
-    low, high = candidates[0].quantile(np.array([0.001, 0.995])).tolist() if tails else observed.usual_range
-    x = np.linspace(low, high, 400)
+    ends = [each.quantile(np.array([0.001, 0.995])) for each in candidates] if tails else [observed.usual_range]
+    x = np.unique([np.linspace(low, high, 400) for low, high in [*ends, (np.min(ends), np.max(ends))]])
     x = np.unique(x.round()) if observed.discrete else x
     marks = {"marker": "o", "markersize": 3.5} if len(x) <= _MOST_COUNT_BARS else {}
     style.legend(ax, [(style.line(ax, x, each.density(x), each.style, marks), each.name) for each in candidates])
     ax.set_ylim(0)
-    style.label(ax, observed.name, "probability" if observed.discrete else "density", note=held_at(candidates[0].at))
+    style.label(ax, observed.name, "probability" if observed.discrete else "density", note=note)
+
+
+def _pairs(at: At) -> list[str]:
+    return [f"{shorten(name, 20)} = {shorten(style.spelled(value), 20)}" for name, value in (at or {}).items()]
 
 
 def held_at(at: At) -> str:
-    pairs = [f"{shorten(name, 20)} = {shorten(style.spelled(value), 20)}" for name, value in (at or {}).items()]
+    pairs = _pairs(at)
     if len(pairs) > 3 or sum(map(len, pairs)) > 48:
         return f"at fixed values of {len(pairs)} covariates"
     return f"at {', '.join(pairs)}" if pairs else ""
 
 
 def density(subject: Subject, *, bins: int | None = None, at: At = None) -> Sheet:
-    observed, candidates = Observed.only(subject), candidates_of(subject, at)
+    observed, candidates = Observed.only(subject), candidates_at(subject, at)
     if not subject.is_sample and at:
-        return Sheet([partial(_law_panel, observed, candidates)])
+        if bins is not None:
+            raise ModelError("bins= does not go with at=, since the rows had other covariates and are not drawn")
+        return Sheet([partial(_law_panel, observed, candidates, held_at(settings_of(at)[0]))])
     return Sheet([partial(density_panel, observed, candidates, checked_bins(bins))])
 
 
@@ -191,7 +220,7 @@ def _unequal_frequencies(
     for each in candidates:
         probabilities = np.diff(each.cdf(cuts), prepend=0, append=1)
         entries.append((style.line(ax, x, probabilities, each.style, {"marker": "o", "markersize": 3}), each.name))
-    marked = style.evenly(len(cuts), 6)
+    marked = style.evenly(len(cuts), 5)
     ax.set_xticks(
         marked + 1, numbers.rounded(cuts[marked].tolist(), cuts[marked].tolist(), np.diff(cuts[marked]).tolist())
     )

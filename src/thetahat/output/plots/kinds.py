@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from thetahat.errors import ModelError, NotApplicableError, listing, unknown
+from thetahat.inference.lines import shares_a_column
 from thetahat.output.plots import check, curves, density, posterior, quantiles, residuals
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.coefficients import coefficients
@@ -27,6 +28,7 @@ _ONE_LAW, _TAILS = "one sample with no covariates, or their values in at=", "a l
 _EXACT, _COVARIATE = "data with no censoring, and no truncation by a column", "a covariate"
 _CONTINUOUS, _PRIORS, _SEVERAL = "a continuous law", "a method that uses priors", "two parameters or more"
 _DATA, _BANDS = "a model with data", "a law with a distribution function, or a stochastic equation"
+_OWN_COLUMNS = "one line for each column"
 _NEEDS: dict[str, Callable[[Subject, Any], bool]] = {
     _DATA: lambda subject, _: bool(_laws(subject)),
     _DRAWS: lambda subject, _: subject.solution.draws is not None,
@@ -38,6 +40,7 @@ _NEEDS: dict[str, Callable[[Subject, Any], bool]] = {
     _COVARIATE: lambda subject, _: not subject.is_sample,
     _CONTINUOUS: lambda subject, _: not any(law.discrete for law in _laws(subject)),
     _PRIORS: lambda subject, _: subject.solution.estimator.uses_priors,
+    _OWN_COLUMNS: lambda subject, _: not shares_a_column(subject.model.blueprint.observations),
     _SEVERAL: lambda subject, _: len(subject.solution.names) > 1,
 }
 
@@ -81,8 +84,8 @@ KINDS = {
     "acf": Kind(posterior.acf, (_DRAWS,)),
     "posterior": Kind(posterior.posterior, (_DRAWS,)),
     "pairs": Kind(posterior.pairs, (_DRAWS, _SEVERAL)),
-    "check": Kind(check.check, (_DATA, _TAILS)),
-    "prior_check": Kind(check.prior_check, (_DATA, _TAILS, _PRIORS)),
+    "check": Kind(check.check, (_DATA, _TAILS, _OWN_COLUMNS)),
+    "prior_check": Kind(check.prior_check, (_DATA, _TAILS, _OWN_COLUMNS, _PRIORS)),
 }
 
 
@@ -90,7 +93,16 @@ def applicable(subject: Subject) -> list[str]:
     return [name for name, kind in KINDS.items() if kind.lacks(subject) is None]
 
 
-def against_data(subject: Subject) -> Sheet:
+def _options_of(name: str | None) -> list[str]:
+    return list(inspect.signature(overview if name is None else KINDS[name].build).parameters)[1:]
+
+
+def taken_by(name: str | None, options: dict[str, Any]) -> dict[str, Any]:
+    """Those of the options that a kind of plot has."""
+    return {key: value for key, value in options.items() if key in _options_of(name)}
+
+
+def against_data(subject: Subject, level: float) -> Sheet:
     """The plots that best show whether the model suits the data."""
     kinds = applicable(subject)
     if subject.is_sample and "frequencies" in kinds:
@@ -99,15 +111,17 @@ def against_data(subject: Subject) -> Sheet:
         wanted = ["cdf", "probability"]
     else:
         wanted = ["curve", "residuals" if len(_laws(subject)) == 1 or "curve" not in kinds else ""]
-    sheets = [KINDS[name].build(subject) for name in wanted if name in kinds] or [_data(subject)]
+    sheets = [sheet_of(subject, name, taken_by(name, {"level": level})) for name in wanted if name in kinds] or [
+        _data(subject)
+    ]
     panels = [panel for sheet in sheets for panel in sheet.panels]
     return Sheet(panels, 3, (3.7, 3.3)) if len(panels) == 3 else Sheet(panels)
 
 
-def overview(subject: Subject) -> Sheet:
+def overview(subject: Subject, *, level: float = 0.95) -> Sheet:
     if not _laws(subject):
         return posterior.histograms_over_traces(subject)
-    sheet = against_data(subject)
+    sheet = against_data(subject, level)
     if subject.solution.draws is None:
         return sheet
     return replace(posterior.histograms_over_traces(subject), above=list(filter(None, sheet.panels))[:2])
@@ -121,7 +135,7 @@ def sheet_of(subject: Subject, name: str | None, options: dict[str, Any]) -> She
         raise NotApplicableError(
             f"the {name} plot needs {need}; this fit has {listing(applicable(subject), most=len(KINDS))}"
         )
-    known = list(inspect.signature(kind.build).parameters)[1:]
+    known = _options_of(name)
     # One name or several: both spellings are natural.
     twins = {"parameter": "parameters", "parameters": "parameter"}
     options = {twins[key] if twins.get(key) in known else key: value for key, value in options.items()}

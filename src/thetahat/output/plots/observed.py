@@ -14,6 +14,7 @@ from thetahat.families.wrappers import Truncated
 from thetahat.inference.concrete import X
 from thetahat.inference.covariates import on_rows, rows_stand_alone
 from thetahat.inference.fitted import Fitted, arguments_of, cdf, direction_of
+from thetahat.inference.lines import line_names, shares_a_column
 from thetahat.inference.queries import expectation_of
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
@@ -46,7 +47,8 @@ class Observed:
 
     @property
     def name(self) -> str:
-        return name_of(self.observation)
+        lines = self.subject.model.blueprint.observations
+        return line_names(lines)[self.place] if shares_a_column(lines) else name_of(self.observation)
 
     @property
     def place(self) -> int:

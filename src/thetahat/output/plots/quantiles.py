@@ -18,7 +18,7 @@ from thetahat.inference.answer import quick_kind
 from thetahat.inference.interval import label
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet
-from thetahat.output.plots.density import At, Candidate, candidates_of, held_at
+from thetahat.output.plots.density import At, Candidate, candidates_at, candidates_of, held_at, settings_of
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.subject import Subject
 from thetahat.output.plots.ticks import logarithmic
@@ -166,33 +166,40 @@ def tail_panel(observed: Observed, candidates: Sequence[Candidate], ax: Axes) ->
     style.legend(ax, entries, "lower left")
 
 
-def _levels_panel(subject: Subject, level: float, interval: str | None, at: At, ax: Axes) -> None:
-    solution, observed, peaks = subject.solution, Observed.only(subject), subject.model.exceedances
+def _levels_panel(subject: Subject, level: float, interval: str | None, at: At, reach: float, ax: Axes) -> None:
+    solution, observed, (held, settings) = subject.solution, Observed.only(subject), settings_of(at)
     rate = solution.rate_of_values
-    longest = 10 ** np.ceil(np.log10(max(3 * solution.n / rate, 100)))
+    longest = 10 ** np.ceil(np.log10(max(3 * solution.n / rate, 100, min(reach, 1e12))))
     periods, entries = np.geomspace(1.1 / rate, longest, 24), []
     if subject.is_sample:
         x, p = positions(observed)
         shown = 1 / (1 - p) >= 1.1
         entries.append((style.dots(ax, 1 / (rate * (1 - p[shown])), x[shown]), observed.label))
     smooth = np.geomspace(periods[0], longest, 200)
-    for each in candidates_of(subject, at):
+    for each in candidates_at(subject, at):
         entries.append((ax.plot(smooth, each.quantile(1 - 1 / (rate * smooth)), **each.style)[0], each.name))
     low, high = ax.get_ylim()
-    kind = interval or quick_kind(solution, len(periods) // 4)  # A picture is worth a longer wait than a table.
-    band = queries.ask(solution, "return_level", periods, level=level, kind=kind, at=at)
-    area = ax.fill_between(periods, band.lower, band.upper, **style.BAND)
-    entries.append((area, label(level, band.kind)))
+    # A picture is worth a longer wait than a table.
+    kind = interval or quick_kind(solution, len(settings) * len(periods) // 4)
+    for number, (_, own) in enumerate(settings):
+        band = queries.ask(solution, "return_level", periods, level=level, kind=kind, at=own)
+        area = ax.fill_between(periods, band.lower, band.upper, **style.BAND | {"color": style.series(number)["color"]})
+        entries += [(area, label(level, band.kind))] * (number == 0)
     if observed.spans_decades and low + 0.046 * (high - low) > 0:
         logarithmic(ax, "y", *style.padded(observed.range[0], max(high, np.nanmax(band.estimate) * 3), log=True))
     else:
         # The far end of the band can be too high for the data to stay in sight.
         ax.set_ylim(max(ax.get_ylim()[0], low - 0.2 * (high - low)), min(ax.get_ylim()[1], 2 * high - low))
     logarithmic(ax, "x", periods[0] / 1.1, longest)
-    unit = " (years)" if solution.per_year else " (rows)" if peaks else ""
-    style.label(ax, f"return period{unit}", observed.name, note=held_at(at))
+    unit = "years" if solution.per_year else "rows, counting all" if subject.model.exceedances else "rows"
+    style.label(ax, f"return period ({unit})", observed.name, note=held_at(held))
     style.legend(ax, entries, "upper left")
 
 
+def levels_sheet(subject: Subject, level: float, interval: str | None, at: At, reach: float = 0) -> Sheet:
+    """The return levels, up to a period of at least `reach`."""
+    return Sheet([partial(_levels_panel, subject, level, interval, at, reach)])
+
+
 def return_level(subject: Subject, *, level: float = 0.95, interval: str | None = None, at: At = None) -> Sheet:
-    return Sheet([partial(_levels_panel, subject, level, interval, at)])
+    return levels_sheet(subject, level, interval, at)

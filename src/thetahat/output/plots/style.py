@@ -71,6 +71,8 @@ def legend(
     """Each entry is an artist and its name. The names go in afterwards, or one that starts with `_` would be lost."""
     if not entries:
         return
+    # The true curves of several settings share one look and one name.
+    entries = [each for i, each in enumerate(entries) if each[1] != "true" or i == 0 or entries[i - 1][1] != "true"]
     box = ax.legend(
         [artist for artist, _ in entries],
         ["name"] * len(entries),

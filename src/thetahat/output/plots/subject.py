@@ -11,6 +11,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.inference.fitted import arguments_of
+from thetahat.inference.lines import choose_line
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.observation import Observation
@@ -89,10 +90,8 @@ class Subject:
 
     def observations(self, response: str | None) -> list[Observation]:
         """All lines about the data, or the one about the named response."""
-        lines = {name_of(each): each for each in self.model.blueprint.observations}
-        if response is not None and response not in lines:
-            raise ModelError(unknown("response", response, lines))
-        return list(self.model.blueprint.observations) if response is None else [lines[response]]
+        lines = self.model.blueprint.observations
+        return list(lines) if response is None else [choose_line(lines, response, "response=%s")]
 
 
 def name_of(observation: Observation) -> str:

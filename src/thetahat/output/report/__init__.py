@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from thetahat.errors import listing
+from thetahat.errors import ModelError, listing
 from thetahat.estimators import CORE
 from thetahat.inference.ranking import standings
 from thetahat.inference.solution import Solution
 from thetahat.output.grid import Grid
 from thetahat.output.page import Page
-from thetahat.output.plots import groups, posterior
+from thetahat.output.plots import groups, posterior, quantiles
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.comparison import comparison_sheet, ranking_sheet
-from thetahat.output.plots.kinds import KINDS, against_data, applicable
+from thetahat.output.plots.kinds import KINDS, against_data, applicable, sheet_of, taken_by
 from thetahat.output.plots.lettering import shorten
 from thetahat.output.plots.subject import Subject, name_of
 from thetahat.output.ranking import ranking_grid
 from thetahat.output.report import batch, verdict
+from thetahat.output.report.batch import MOST_ROWS
 from thetahat.output.report.document import Finding, Section, gallery, write
 from thetahat.output.report.recipe import recipe
 from thetahat.output.text import comparison_page, fit_page, size_text
@@ -29,11 +30,57 @@ from thetahat.output.text import comparison_page, fit_page, size_text
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["report_batch", "report_comparison", "report_comparisons", "report_fit", "report_ranking", "report_rankings"]
+__all__ = [
+    "MOST_ROWS",
+    "Asked",
+    "report_batch",
+    "report_comparison",
+    "report_comparisons",
+    "report_fit",
+    "report_ranking",
+    "report_rankings",
+]
 
 Outcomes = Mapping[str, Solution | str]
 Destination = str | PathLike[str]
 _MOST_CHAINS_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What the reader asked for. `grids` are the answers, and `at` has the covariates' values to draw curves at."""
+
+    level: float
+    kind: str | None
+    grids: Sequence[Grid]
+    at: Mapping[str, Any]
+    longest_period: float | None
+    has_queries: bool
+    has_tests: bool
+    truth: Mapping[str, float] | None
+
+    @property
+    def plot_options(self) -> dict[str, Any]:
+        return {"level": self.level, "interval": self.kind}
+
+
+def _answer_sheets(asked: Asked, subject: Subject) -> Iterator[Sheet]:
+    if asked.longest_period and not KINDS["return_level"].lacks(subject, asked.at):
+        yield quantiles.levels_sheet(subject, asked.level, asked.kind, asked.at, asked.longest_period)
+    if asked.at:
+        yield sheet_of(subject, "density", {"at": asked.at})
+
+
+def _answers(asked: Asked, subject: Subject | None = None) -> list[Section]:
+    """The tables of answers, with the subject's return levels and its density at the given covariates."""
+    try:
+        section = gallery("Answers", [] if subject is None else list(_answer_sheets(asked, subject)))
+    except ModelError:
+        # A query can be answered at more settings than a plot can show, and for new groups.
+        if not asked.has_queries:
+            raise
+        section = Section("Answers")
+    return [replace(section, grids=asked.grids)] if section.pictures or asked.grids else []
 
 
 def _responses(solution: Solution) -> str:
@@ -48,20 +95,22 @@ def _estimates(page: Page, model: str = "Model", estimates: str = "Estimates") -
     return [Section(model, page.model), Section(estimates, grids=[page.grid], notes=page.notes, asides=page.facts)]
 
 
-def _tables(grids: Sequence[Grid], heading: str) -> list[Section]:
-    return [Section(heading, grids=grids)] if grids else []
+def _tests(grids: Sequence[Grid], heading: str, asked: Asked) -> list[Section]:
+    """Tests that were asked for stand among the answers."""
+    return [Section(heading, grids=grids)] if grids and not asked.has_tests else []
 
 
-def _sheets(subject: Subject) -> list[Sheet]:
+def _sheets(subject: Subject, asked: Asked) -> list[Sheet]:
     kinds = applicable(subject)
     if subject.is_sample:
-        in_years = "per_year" in subject.solution.call
+        in_years = subject.solution.per_year and not asked.longest_period
         whole = "frequencies" in kinds and "probability" in kinds
         more = ["cdf", "return_level" if in_years else "probability"] if whole else []
     else:
         indexed = any(name.endswith("]") for name in subject.solution.names)
         more = ["qq", *["coefficients"] * indexed]
-    return [against_data(subject), *(KINDS[name].build(subject) for name in more if name in kinds)]
+    others = (sheet_of(subject, name, taken_by(name, asked.plot_options)) for name in more if name in kinds)
+    return [against_data(subject, asked.level), *others]
 
 
 def _chains(subject: Subject) -> list[Section]:
@@ -74,25 +123,26 @@ def _chains(subject: Subject) -> list[Section]:
     return [gallery(heading, [build(subject, parameters=names)], [cut], small=True) for heading, build in builders]
 
 
-def report_fit(solution: Solution, path: Destination) -> Path:
-    page, subject = fit_page(solution), Subject.of(solution)
+def report_fit(solution: Solution, path: Destination, asked: Asked) -> Path:
+    page, subject = fit_page(solution, level=asked.level, kind=asked.kind), Subject.of(solution, asked.truth)
     findings, sections = [verdict.convergence(solution)], _estimates(page)
     if not solution.model.blueprint.observations:
         call = recipe("sample", None, solution.call)
         return write(path, "Draws from a log-density", page.heading, findings, [*sections, *_chains(subject), call])
     if solution.estimate.status != "failed":
-        finding, grids = verdict.suitability(subject)
+        finding, grids = verdict.suitability(subject, asked.has_tests)
         findings += [finding, *verdict.priors(solution)]
-        sections += [gallery("The fit and the data", _sheets(subject)), *_tables(grids, "Tests of fit")]
+        sections += [*_answers(asked, subject), gallery("The fit and the data", _sheets(subject, asked))]
+        sections += _tests(grids, "Tests of fit", asked)
     call = recipe("fit", solution.model.blueprint.wording.text, {"method": solution.estimator.name, **solution.call})
     return write(path, f"Fit of {_responses(solution)}", page.heading, findings, [*sections, *_chains(subject), call])
 
 
-def report_comparison(outcomes: Outcomes, truth: Mapping[str, float], path: Destination) -> Path:
+def report_comparison(outcomes: Outcomes, truth: Mapping[str, float], path: Destination, asked: Asked) -> Path:
     solved, page = _solved(outcomes), comparison_page(outcomes, truth)
     method = "mle" if "mle" in solved else next(iter(solved))
-    first, sheet = solved[method], comparison_sheet(solved, None, truth)
-    finding, grids = verdict.suitability(Subject.of(first))
+    first, sheet = solved[method], comparison_sheet(solved, None, truth, asked.level, asked.kind)
+    finding, grids = verdict.suitability(Subject.of(first), asked.has_tests)
     fullest = max(solved.values(), key=lambda each: len(each.estimate.priors))
     findings = [
         *verdict.convergence_of_all(outcomes),
@@ -104,9 +154,13 @@ def report_comparison(outcomes: Outcomes, truth: Mapping[str, float], path: Dest
     keywords = {**methods, **({"truth": truth} if truth else {}), **first.call}
     sections = [
         *_estimates(page),
+        *(
+            replace(each, asides=[f"The plots show the fit by {method}."] * bool(each.pictures))
+            for each in _answers(asked, Subject.of(first, truth))
+        ),
         gallery("The estimates side by side", [replace(sheet, above=())], small=True),
         *([gallery("The fits and the data", [Sheet(sheet.above), *tails])] if sheet.above else []),
-        *_tables(grids, "Tests of fit"),
+        *_tests(grids, "Tests of fit", asked),
         *(section for each in solved.values() for section in _chains(Subject.of(each, truth))),
         recipe("compare", first.model.blueprint.wording.text, keywords),
     ]
@@ -118,16 +172,19 @@ def _ranking_recipe(solved: Mapping[str, Solution], best: Solution) -> Section:
     return recipe("rank", list(texts) if list(texts) == list(texts.values()) else texts, best.call)
 
 
-def report_ranking(outcomes: Outcomes, path: Destination, notes: Sequence[str] = ()) -> Path:
+def report_ranking(outcomes: Outcomes, path: Destination, notes: Sequence[str], asked: Asked) -> Path:
     solved = _solved(outcomes)
     ranked = standings(solved)
     best = next(each.solution for each in ranked if not each.same_as)
-    finding, grids = verdict.suitability(Subject.of(best))
+    finding, grids = verdict.suitability(Subject.of(best), asked.has_tests)
     sections = [
         gallery("The best candidates and the data", [ranking_sheet(solved)]),
         Section("Ranking", grids=[replace(ranking_grid(outcomes), title="")], notes=notes),
-        *_estimates(fit_page(best), "The best model", "Its estimates"),
-        *_tables(grids, "Tests of its fit"),
+        *_estimates(
+            replace(fit_page(best, level=asked.level, kind=asked.kind), notes=()), "The best model", "Its estimates"
+        ),
+        *_answers(asked, Subject.of(best, asked.truth)),
+        *_tests(grids, "Tests of its fit", asked),
         _ranking_recipe(solved, best),
     ]
     subtitle = f"{len(solved)} fitted by maximum likelihood and ranked by AICc, {size_text(best)}"
@@ -136,22 +193,27 @@ def report_ranking(outcomes: Outcomes, path: Destination, notes: Sequence[str] =
     return write(path, f"Candidates for {_responses(best)}", subtitle, findings, sections)
 
 
-def _of_groups(table: pd.DataFrame, sheet: Sheet, heading: str) -> list[Section]:
+def _of_groups(
+    table: pd.DataFrame, sheet: Sheet, heading: str, asked: Asked, notes: Sequence[str] = ()
+) -> list[Section]:
     remarks = batch.remarks(table)
     return [
         gallery("Across the groups", [sheet], small=len(sheet.panels) > 1),
-        *([Section("Remarks", asides=remarks)] if remarks else []),
+        *([Section("Remarks", asides=remarks, notes=notes)] if remarks or notes else []),
+        *_answers(asked),
         Section(heading, grids=[batch.grid(table)]),
     ]
 
 
-def report_batch(title: str, table: pd.DataFrame, example: Solution, path: Destination) -> Path:
+def report_batch(
+    title: str, table: pd.DataFrame, example: Solution, notes: Sequence[str], path: Destination, asked: Asked
+) -> Path:
     """`table` has a row for each group: the estimates, and `status`, `reason` and `note`."""
     given = [f"{name} ~ {text}" for name, text, is_default in example.estimate.priors if not is_default]
-    sheet = groups.estimates_sheet(table, [name for name in example.names if name in table])
+    sheet = groups.estimates_sheet(table, [name for name in example.names if name in table], asked.truth)
     sections = [
         Section("Model", [*example.model.blueprint.lines, *given]),
-        *_of_groups(table, sheet, "Estimates"),
+        *_of_groups(table, sheet, "Estimates", asked, notes),
         recipe("fit", example.model.blueprint.wording.text, {"method": example.estimator.name, **example.call}),
     ]
     findings = [*batch.findings(table, "groups"), *verdict.priors(example)]
@@ -159,21 +221,21 @@ def report_batch(title: str, table: pd.DataFrame, example: Solution, path: Desti
 
 
 def report_comparisons(
-    page: Page, table: pd.DataFrame, sheet: Sheet, examples: Mapping[str, Solution], path: Destination
+    page: Page, table: pd.DataFrame, sheet: Sheet, examples: Mapping[str, Solution], path: Destination, asked: Asked
 ) -> Path:
     """`table` has a row for each group and method, and `examples` one group's fit by each method."""
     fullest = max(examples.values(), key=lambda each: len(each.estimate.priors))
     call = recipe("compare", fullest.model.blueprint.wording.text, {"methods": list(examples), **fullest.call})
-    sections = [*_estimates(page, estimates="Summary"), *_of_groups(table, sheet, "Estimates"), call]
+    sections = [*_estimates(page, estimates="Summary"), *_of_groups(table, sheet, "Estimates", asked), call]
     findings = [*batch.findings(table, "pairs of group and method"), *verdict.priors(fullest)]
     return write(path, f"Methods compared for {_responses(fullest)} by group", page.heading, findings, sections)
 
 
 def report_rankings(
-    page: Page, best: pd.DataFrame, sheet: Sheet, examples: Mapping[str, Solution], path: Destination
+    page: Page, best: pd.DataFrame, sheet: Sheet, examples: Mapping[str, Solution], path: Destination, asked: Asked
 ) -> Path:
     """`best` has a row for each group, and `examples` one group's fit of each candidate."""
     first = next(iter(examples.values()))
-    sections = [*_of_groups(best, sheet, "The best candidate of each group"), _ranking_recipe(examples, first)]
+    sections = [*_of_groups(best, sheet, "The best candidate of each group", asked), _ranking_recipe(examples, first)]
     findings = [Finding("neutral", page.facts[0], " ".join(page.notes)), *batch.findings(best, "groups")]
     return write(path, f"Candidates for {_responses(first)} by group", page.heading, findings, sections)

@@ -16,7 +16,7 @@ from thetahat.output.report.document import Finding
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_ROWS, _MOST_REMARKS = 1000, 50
+MOST_ROWS, _MOST_REMARKS = 1000, 50
 
 
 def _ours(table: pd.DataFrame, name: str) -> list[str]:
@@ -54,9 +54,9 @@ def findings(table: pd.DataFrame, noun: str) -> list[Finding]:
 
 
 def grid(table: pd.DataFrame) -> Grid:
-    shown = table.iloc[:_MOST_ROWS].drop(columns=[*_ours(table, "reason"), *_ours(table, "note")])
+    shown = table.iloc[:MOST_ROWS].drop(columns=[*_ours(table, "reason"), *_ours(table, "note")])
     rows = list(zip(row_names(shown), *(_cells(shown, name) for name in shown), strict=True))
-    cut = [f"These are the first {_MOST_ROWS:,} of {len(table):,} rows."] * (len(table) > _MOST_ROWS)
+    cut = [f"These are the first {MOST_ROWS:,} of {len(table):,} rows."] * (len(table) > MOST_ROWS)
     return Grid("", [" / ".join(map(str, table.index.names)), *shown], rows, cut)
 
 

@@ -131,9 +131,11 @@ def _from_residuals(subject: Subject) -> Finding:
     )
 
 
-def _tests(subject: Subject) -> GoodnessOfFit | None:
+def _tests(subject: Subject, insist: bool) -> GoodnessOfFit | None:
     """The tests by resampling, if they apply and are quick. Size decides, not a clock, so a report can be remade."""
     solution, lines = subject.solution, subject.model.blueprint.observations
+    if insist:
+        return goodness_of_fit(solution)
     work = solution.n * len(subject.model.names)
     if work > _MOST_WORK or not rows_stand_alone(expr for each in lines for expr in arguments_of(each.law)):
         return None
@@ -143,9 +145,9 @@ def _tests(subject: Subject) -> GoodnessOfFit | None:
         return None
 
 
-def suitability(subject: Subject) -> tuple[Finding, list[Grid]]:
-    """Whether the model suits the data, and the table of tests if there is one."""
-    if (tests := _tests(subject)) is None:
+def suitability(subject: Subject, insist: bool = False) -> tuple[Finding, list[Grid]]:
+    """Whether the model suits the data, and the table of tests if there is one. `insist` runs them at any size."""
+    if (tests := _tests(subject, insist)) is None:
         return _from_residuals(subject), []
     # One test is chosen beforehand, since the smallest of several p-values is too small.
     p, grids = tests["ad"].pvalue, [replace(gof_grid(tests), title="")]
@@ -168,4 +170,4 @@ def from_ranking(ranked: Sequence[Standing]) -> Finding:
     if close := [each.name for each in others if each.delta < _CLOSE]:
         detail = f"{share} The data can hardly tell it from {listing(close, 'or', most=5)}."
         return Finding("neutral", f"The best candidate is {best.name}, but not clearly.", detail)
-    return Finding("neutral", f"The best candidate is {best.name}.", share if others else "It has no rival.")
+    return Finding("neutral", f"The best candidate is {best.name}.", share if others else "It is the only one.")

@@ -1,0 +1,215 @@
+"""The questions that the command line or a report asks of any result, and their answers as tables or JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import thetahat as th
+from thetahat.errors import ModelError
+
+if TYPE_CHECKING:
+    from thetahat.output.grid import Grid
+    from thetahat.output.report import Asked
+
+_QUERIES = ("quantile", "return_level", "cdf", "sf", "expect")
+_FIGURES = ("estimate", "se", "lower", "upper")
+_MOST_PARAMETERS = 40
+
+
+class Query(NamedTuple):
+    """`at` has the covariates that differ from one query to the next."""
+
+    name: str
+    argument: float | str
+    at: tuple[tuple[str, Any], ...] = ()
+
+    def __str__(self) -> str:
+        if self.name == "interval":
+            return str(self.argument)
+        return f"{self.name}({', '.join([_spelled(self.argument), *(f'{key}={_spelled(x)}' for key, x in self.at)])})"
+
+
+def _spelled(value: Any) -> str:
+    return format(value, ".15g") if isinstance(value, float) else str(value)
+
+
+@dataclass(frozen=True)
+class Questions:
+    """`level` and `interval`, the kind of interval, are None unless the user chose them."""
+
+    quantile: Sequence[float]
+    return_level: Sequence[float]
+    cdf: Sequence[float]
+    sf: Sequence[float]
+    expect: Sequence[str]
+    at: Mapping[str, Sequence[Any]]
+    level: float | None
+    interval: str | None
+    gof: bool
+    new_data: Any
+    predict_kind: str
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The keywords `level` and `kind` of every call that gives an interval."""
+        return {"level": self.level or 0.95, "kind": self.interval}
+
+    @property
+    def held(self) -> dict[str, Any]:
+        return {name: values[0] for name, values in self.at.items() if len(values) == 1}
+
+    @property
+    def combinations(self) -> dict[str, Any]:
+        """Every combination of the covariates' values, as the `at` of a plot."""
+        varied = {name: values for name, values in self.at.items() if len(values) > 1}
+        return self.held | dict(zip(varied, zip(*product(*varied.values()), strict=True), strict=True))
+
+    @property
+    def queries(self) -> list[Query]:
+        """Each is asked at every combination of the covariates' values."""
+        varied = [[(name, value) for value in values] for name, values in self.at.items() if len(values) > 1]
+        return [Query(name, x, at) for name in _QUERIES for x in getattr(self, name) for at in product(*varied)]
+
+    def where(self, query: Query) -> dict[str, Any] | None:
+        return None if query.name == "interval" else self.held | dict(query.at) or None
+
+    def _intervals_of_parameters(self, subject: Any) -> list[Query]:
+        """Only a single fit's table has intervals, so for any other result a chosen level or kind asks for them."""
+        if isinstance(subject, th.Rankings):
+            raise ModelError("the groups' best candidates share no parameters, so level= and kind= need a query")
+        names = (next(iter(subject.fits.values())) if isinstance(subject, th.Comparisons) else subject).params
+        return [Query("interval", name) for name in list(names)[:_MOST_PARAMETERS]]
+
+    def answers(self, result: Any) -> Answers:
+        """Every method of a comparison answers, and the best of a ranking."""
+        if isinstance(result, th.Comparison):
+            subjects = dict(result)
+        else:
+            subjects = {"": result.best if isinstance(result, th.Ranking) else result}
+        found, queries = Answers(self, best=result.names[0] if isinstance(result, th.Ranking) else ""), self.queries
+        first = next(iter(subjects.values()))
+        if not isinstance(first, th.Fit) and (self.gof or self.new_data is not None or (self.at and not queries)):
+            raise ModelError("tests of fit, predictions and at= without a query are for one group; take that first")
+        if (self.level or self.interval) and not (queries or isinstance(result, th.Fit)):
+            queries = self._intervals_of_parameters(first)
+        for query, (method, subject) in product(queries, subjects.items()):
+            answer = getattr(subject, query.name)(query.argument, **self.settings, at=self.where(query))
+            (found.intervals if isinstance(subject, th.Fit) else found.frames)[method, query] = answer
+        for method, subject in subjects.items():
+            if self.gof:
+                found.tests[method] = subject.gof()
+            if self.new_data is not None:
+                found.predictions[method] = self._predictions(subject)
+        return found
+
+    def _predictions(self, fit: th.Fit) -> Any:
+        """Each beside the row that it is for. With several responses, the rows repeat."""
+        frame = fit.predict(self.new_data, self.predict_kind, level=self.settings["level"])
+        rows = self.new_data.iloc[frame.index % len(self.new_data)].reset_index(drop=True)
+        joined = rows.rename(columns={name: f"{name}_given" for name in frame.columns}).join(frame)
+        joined.attrs = frame.attrs
+        return joined
+
+
+def _rows(frame: Any) -> list[dict[str, Any]]:
+    return (frame.reset_index() if any(frame.index.names) else frame).to_dict("records")
+
+
+def _with_period(grid: Grid, has_return_levels: bool) -> Grid:
+    """Say what a return period counts. The answers' own notes do that where it is not simply rows."""
+    if not has_return_levels or any("Return periods" in note for note in grid.footnotes):
+        return grid
+    return replace(grid, footnotes=[*grid.footnotes, "Return periods are in rows, so in years for annual maxima."])
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Each is keyed by its method, which is empty outside a comparison. `frames` holds a batch's answers.
+
+    `best` names the candidate that answers for a ranking.
+    """
+
+    questions: Questions
+    best: str
+    intervals: dict[tuple[str, Query], Any] = field(default_factory=dict)
+    frames: dict[tuple[str, Query], Any] = field(default_factory=dict)
+    tests: dict[str, Any] = field(default_factory=dict)
+    predictions: dict[str, Any] = field(default_factory=dict)
+
+    def grids(self, most_groups: int, most_predictions: int | None) -> Iterator[Grid]:
+        """The answers as tables, with at most so many rows for each query by group and for the predictions."""
+        from thetahat.inference.interval import percent
+        from thetahat.output.frames import answers_grid, frame_grid, gof_grid, intervals_grid
+
+        asked, level = self.questions, self.questions.settings["level"]
+        at = ", ".join(f"{name} = {_spelled(value)}" for name, value in asked.held.items() if asked.queries)
+        if self.intervals:
+            labelled = {f"{query} {method}".strip(): answer for (method, query), answer in self.intervals.items()}
+            title = " ".join(filter(None, [self.best and f"From the best fit, {self.best}.", at and f"At {at}:"]))
+            yield _with_period(intervals_grid(title, labelled), bool(asked.return_level))
+        for (_, query), frame in self.frames.items():
+            grid = answers_grid(f"{query}{at and f' at {at}'}", frame, level, most_groups)
+            yield _with_period(grid, query.name == "return_level")
+        for method, tests in self.tests.items():
+            grid = gof_grid(tests)
+            yield replace(grid, title=f"{method and f'{method}: '}{grid.title}")
+        for method, frame in self.predictions.items() if most_predictions != 0 else ():
+            title = f"Predicted {asked.predict_kind}{method and f' by {method}'}, with {percent(level)} intervals"
+            yield frame_grid(title, frame, most_predictions)
+
+    def for_report(self, truth: Mapping[str, float] | None) -> Asked:
+        from thetahat.output.report import MOST_ROWS, Asked
+
+        asked = self.questions
+        return Asked(
+            **asked.settings,
+            grids=list(self.grids(MOST_ROWS, MOST_ROWS)),
+            at=asked.combinations,
+            longest_period=max(asked.return_level, default=None),
+            has_queries=bool(asked.queries),
+            has_tests=asked.gof,
+            truth=truth,
+        )
+
+    def added_to(self, record: dict[str, Any]) -> dict[str, Any]:
+        def of(method: str) -> dict[str, Any]:
+            return record[method] if method else record
+
+        for (method, query), answer in (self.intervals | self.frames).items():
+            if self.frames:
+                figures = {"groups": _rows(answer)}
+            else:
+                figures = {key: getattr(answer, key) for key in (*_FIGURES, "level", "kind", "notes")}
+            asked = {"query": query.name, "argument": query.argument, "at": self.questions.where(query)}
+            of(method).setdefault("queries", []).append(asked | figures)
+        for method, tests in self.tests.items():
+            of(method)["gof"] = tests.to_dict()
+        for method, frame in self.predictions.items():
+            of(method)["predictions"] = _rows(frame)
+        return record
+
+    def table(self, result: Any) -> Any:
+        """What --output writes: the predictions if there are any, and otherwise the result's table and the answers."""
+        import pandas as pd
+
+        from thetahat.inference.interval import percent
+
+        if self.predictions:
+            if "" in self.predictions:
+                return self.predictions[""]
+            return pd.concat(self.predictions, names=["method", "row"]).droplevel("row")
+        if not isinstance(result, th.Fit):
+            answers = [frame.add_prefix(f"{query}_") for (_, query), frame in self.frames.items()]
+            table = result.table.join(answers) if answers else result.table
+            for (method, query), answer in self.intervals.items():
+                for key in _FIGURES:
+                    table.loc[method or self.best, f"{query}_{key}"] = getattr(answer, key)
+            return table
+        summary = result.summary(**self.questions.settings)
+        for (_, query), answer in self.intervals.items():
+            cells = [*(getattr(answer, key) for key in _FIGURES), f"{percent(answer.level)} {answer.kind}"]
+            summary.loc[str(query), [*_FIGURES, "interval"]] = cells
+        return summary
