@@ -136,7 +136,9 @@ _TYPES = {
         "decimal encoding": _TEXT._replace(error=DataError),
         "sheet": Type("the name of a worksheet, or its position", _either(_is_text, _is_whole), error=DataError),
         "skip": Type("a whole number or a list of line numbers from 1", _one_or_many(_is_whole), error=DataError),
-        "na": Type("text, a number or a list of them", _one_or_many(_either(_is_text, _is_real)), error=DataError),
+        "na not_na": Type(
+            "text, a number or a list of them", _one_or_many(_either(_is_text, _is_real)), error=DataError
+        ),
     }.items()
     for name in names.split()
 }

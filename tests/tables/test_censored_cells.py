@@ -2,7 +2,7 @@ import io
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from thetahat.errors import DataError
 from thetahat.tables import as_table
@@ -13,8 +13,9 @@ ENDS = np.tile([[-np.inf, 1.25, 100, np.nan, -np.inf, 7], [0.5, 1.25, np.inf, np
 
 def check(table):
     assert table.kind("y") == table.take([1]).kind("y") == "censored"
-    assert_array_equal(table.bounds("y"), ENDS)
-    assert_array_equal(table.take([2, 1]).bounds("y"), ENDS[:, [2, 1]])
+    assert_allclose(table.bounds("y"), ENDS, rtol=1e-15)
+    assert table.bounds("y")[1][0] < table.bounds("y")[1][4] == 0.5  # For counts, <5 is not <=5.
+    assert_allclose(table.take([2, 1]).bounds("y"), ENDS[:, [2, 1]])
     assert table.take([1]).numbers("y") == 1.25
     with pytest.raises(DataError, match=r"'<0\.5' in column 'y'.*censored.*response"):
         table.numbers("y")
@@ -32,7 +33,7 @@ def test_limits_in_memory(from_memory):
 
 @pytest.mark.parametrize("text", ["y\n≤0,5\n<0,5\n2,25", "g;y\na;≤0,5\nb;<0,5\nc;2,25"])
 def test_limits_with_decimal_commas(text):
-    assert as_table(io.StringIO(text)).bounds("y")[1].tolist() == [0.5, 0.5, 2.25]
+    assert_allclose(as_table(io.StringIO(text)).bounds("y")[1], [0.5, 0.5, 2.25])
 
 
 @pytest.mark.parametrize("bands", [["<18", "18-64", ">65"], ["<65", ">=65"], ["0", "0", "1-5", ">5"]])

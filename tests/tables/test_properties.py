@@ -78,7 +78,7 @@ def test_numbers_are_read_exactly_or_refused(rows, delimiter, decimal):
     )
 
     def read_back(**options):
-        table = as_table(io.StringIO(stream.getvalue()), **options)
+        table = as_table(io.StringIO(stream.getvalue()), not_na=[x for row in rows for x in row], **options)
         return list(zip(*(table.numbers(name).tolist() for name in names), strict=True))
 
     assert read_back(decimal=decimal) == rows

@@ -2,20 +2,29 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache, cached_property
 
 import numpy as np
 
 from thetahat.arrays import Array
 
-MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "-nan", "null", "nat", "#n/a", "<na>", "\\n"})
+NULL = frozenset({"", "#n/a", "<na>", "\\n"})
+# Among labels these are ambiguous: NA is also Namibia, and null a hypothesis.
+MISSING = NULL | {"na", "n/a", "n.a.", "nan", "-nan", "null", "nat"}
 # These can be real categories, such as a treatment of "none", so they are missing only among numbers.
 MISSING_NUMBER = MISSING | {"none", "missing", ".", "..", "-", "--", "–", "—", "?", "缺失"}
-TRUTH = dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero", "是"), 1.0) | dict.fromkeys(
-    ("false", "f", "no", "n", "falsch", "faux", "falso", "否"), 0.0
-)
+UNCALCULATED = "#FORMULA!"  # Stands for a workbook's formula that has no saved value.
+
+# The words for true and for false that belong together.
+_TRUTH_PAIRS = [
+    ({"true", "t"}, {"false", "f"}),
+    ({"yes", "y"}, {"no", "n"}),
+    *(({yes}, {no}) for yes, no in [("wahr", "falsch"), ("vrai", "faux"), ("verdadero", "falso"), ("是", "否")]),
+]
+TRUTH = frozenset(word for yes, no in _TRUTH_PAIRS for word in yes | no)
 
 _PLAIN_SYMBOLS = str.maketrans("−–－＋．％￥’\u00a0\u202f\u2009", "---+.%¥'   ")
 _CURRENCY = r"(?:(?:US|R|A|C|HK)?\$|[€£¥₹₩₽元]|USD|EUR|GBP|CHF|CNY)"
@@ -30,6 +39,8 @@ _NONDETECT = re.compile(
 )
 _BAND = re.compile(r"\d[\d.,]* ?(?:[-–]|to) ?<?\d[\d.,]*|\d+ ?\+")
 _SPOILED = re.compile(r"[<>~≤≥≈]=? ?-?[\d.].*|-?\d*[.,]\d+[^\w\s]+|#[A-Z/0]+[!?]|#N/A")
+_SIMPLE = re.compile(r"-?\d{1,15}(?:[.,]\d+)?")
+_ONE_DIGIT = str.maketrans("23456789", "1" * 8)
 _DOUBTFUL = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -41,6 +52,16 @@ class Notation:
     likely: str | None = "."  # The decimal mark of the rest of the source; None if it could be either.
     commas_group: bool = False  # The rest of the source has decimal points, so 1,234 is a whole number.
     na: frozenset[str] = frozenset()
+    not_na: frozenset[str] = frozenset()
+    typed: bool = False  # The source has nulls and numbers of its own, so its strings are meant as text.
+    trusted: bool = False  # No number is suspected of being a code for a missing value.
+
+    def is_label(self, text: str) -> bool:
+        """Whether a text such as NA or none is surely a label when it stands among labels."""
+        if text in self.na or text.casefold() in NULL:
+            return False
+        is_printed_null = text in ("nan", "NaN", "NaT")  # As str() leaves them.
+        return text in self.not_na or text.casefold() not in MISSING or (self.typed and not is_printed_null)
 
     @property
     def mark(self) -> str | None:
@@ -99,6 +120,33 @@ def split_limit(text: str) -> tuple[int, str]:
     return (-1 if match["below"] else 1, text[match.end() :]) if match else (0, text)
 
 
+def ends_of_limit(text: str, limit: float) -> tuple[float, float]:
+    """Return the least and the greatest value that a censored cell allows. <5 excludes 5, which matters for counts."""
+    side, rest = split_limit(text)
+    is_strict = text.removesuffix(rest).strip() in "<>＜＞"
+    end = math.nextafter(limit, side * math.inf) if is_strict else limit
+    return (-math.inf, end) if side < 0 else (end, math.inf)
+
+
+def truth_values(texts: Collection[str]) -> list[float]:
+    """Return 0 or 1 for each text if all are words of one pair, such as yes and no; otherwise nothing."""
+    words = [text.casefold() for text in texts] if len(texts) <= 20 else []
+    for yes, no in _TRUTH_PAIRS:
+        if words and set(words) <= yes | no:
+            # A lone letter, such as F for female, is no truth value until its opposite appears.
+            is_lone = len(set(words)) == 1 == len(words[0])
+            return [] if is_lone else [float(word in yes) for word in words]
+    return []
+
+
+def respelled(label: str, known: Collection[str]) -> str:
+    """Return the label, or if it is unknown the only known one with its value: 0.50 finds the level 0.5."""
+    if label in known or not (number := parse_number(label, ".")) or re.fullmatch(r"0\d+|-?\d{16,}", label):
+        return label
+    equal = [each for each in known if parse_number(each, ".") == number and not re.match(r"0\d", each)]
+    return equal[0] if len(equal) == 1 else label
+
+
 def is_nondetect(text: str) -> bool:
     """Whether it says that a value is censored without giving the limit, as <LOD or ND does."""
     return _NONDETECT.fullmatch(text) is not None
@@ -111,6 +159,8 @@ def is_band(text: str) -> bool:
 
 def is_number(text: str) -> bool:
     """Whether it is a number under either decimal mark, exact or censored."""
+    if _SIMPLE.fullmatch(text):
+        return True
     text = split_limit(text)[1]
     return bool(parse_number(text, ".") or parse_number(text, ","))
 
@@ -124,15 +174,10 @@ def is_date(text: str) -> bool:
     return _DATE.fullmatch(text) is not None
 
 
-def is_code(text: str) -> bool:
-    """Whether these digits are an identifier that a float would spoil, as 007 or an 18-digit key."""
-    return text.isdigit() and (len(text) > 15 or (len(text) > 1 and text[0] == "0"))
-
-
 def decimal_marks(texts: Iterable[str]) -> set[str]:
     """The decimal marks that these cells prove: 1,25 proves the comma, while 1,250 proves nothing."""
     marks = set()
-    for text in texts:
+    for text in set("\0".join(texts).translate(_ONE_DIGIT).split("\0")):  # Cells of one form prove the same.
         if "." in text or "," in text:
             point, comma = (parse_number(split_limit(text)[1], mark) for mark in ".,")
             if bool(point) != bool(comma):
@@ -146,7 +191,10 @@ def spell(value: object, decimal: str | None = None) -> str:
         return ""
     if isinstance(value, str):
         return value.strip()
-    text = str(value)
+    if (text := str(value)) in ("nan", "NaN", "NaT"):
+        return ""
+    if isinstance(value, Decimal) and "." in (text := f"{value:f}"):
+        text = text.rstrip("0").removesuffix(".")
     if not isinstance(value, float) and not parse_number(text, "."):
         return text
     text = text + "0" if _DOUBTFUL.fullmatch(text) else text.removesuffix(".0")

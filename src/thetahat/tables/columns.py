@@ -1,11 +1,10 @@
 """One column of a table: an array of a known type, or text that is interpreted when it is first used."""
 
-import re
-from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import cache, cached_property, partial
 from itertools import compress
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Protocol, cast
 from unicodedata import normalize
 
 import numpy as np
@@ -13,26 +12,17 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.tables import cells
 from thetahat.tables.cells import Notation
+from thetahat.tables.reading import CENSORED, DATE_ADVICE, Reading, has_identifiers, must_keep_spelling, read_texts
+from thetahat.tables.reading import Kind as Kind
+from thetahat.tables.sentinels import advice_on, find_sentinels, is_named_missing, spelling_of
 
-Kind = Literal["number", "boolean", "text", "date", "censored"]
 Levels = tuple[Array, tuple[str, ...]]
 
-_CODE = re.compile(r"\|(?:0\d+|\d{16,})\|")
 _NARROW = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}  # Full-width forms to ASCII.
-_DATE_ADVICE = "is a date, not a number; convert the column first, for instance to years or to days from the start"
-_CENSORED = (
-    "is censored, and a column with censored values can only be the response of a model; "
-    "to use it in another way, replace such cells with numbers, or write C(...) for categories"
-)
-_NONDETECT = (
-    "is a censored value with no limit, and leaving it out would bias the fit; write the limit in the cell, as <0.5, "
-    "or give the two ends in columns and fit between(lower, upper). Use the option na only if it means not measured"
-)
-_MOST_BANDS = 8  # A survey's question seldom has more classes.
 
 
 class CellError(Exception):
-    """Some cells are no numbers. The table, which knows where its rows came from, turns this into a DataError."""
+    """Some cells cannot be used. The table, which knows where its rows came from, turns this into a DataError."""
 
     def __init__(self, rows: Array, text: str, problem: str) -> None:
         self.rows, self.text, self.problem = rows, text, problem
@@ -54,9 +44,19 @@ class CensoredColumn(Column, Protocol):
 
 
 class TypedColumn:
-    """Numbers, truth values or dates in a NumPy array."""
+    """Numbers, truth values or dates in a NumPy array.
 
-    def __init__(self, values: Array, missing: Array | None = None) -> None:
+    Numbers that come from the user have a `notation`, and are checked for codes such as -9999. The whole column
+    settles which values are codes, and its subsets inherit the answer.
+    """
+
+    def __init__(self, values: Array, missing: Array | None = None, notation: Notation | None = None) -> None:
+        self._notation = notation if values.dtype.kind in "iuf" else None
+        if self._notation and (named := is_named_missing(values, self._notation)) is not None:
+            if values.dtype.kind == "f":
+                values = np.where(named, np.nan, values)
+            else:  # A float would spoil a wide integer.
+                missing = named if missing is None else named | missing
         self.values = values
         self.missing = missing if missing is not None and missing.any() else None
 
@@ -67,9 +67,12 @@ class TypedColumn:
 
     def numbers(self) -> Array:
         if self.kind == "date" and len(self.values):
-            raise CellError(np.arange(len(self.values)), str(self.values[0]), _DATE_ADVICE)
+            raise CellError(np.arange(len(self.values)), str(self.values[0]), DATE_ADVICE)
         values = self.values.astype(np.float64, copy=False)
-        return values if self.missing is None else np.where(self.missing, np.nan, values)
+        values = values if self.missing is None else np.where(self.missing, np.nan, values)
+        if self._sentinels and len(rows := np.flatnonzero(np.isin(values, self._sentinels))):
+            raise CellError(rows, spelling_of(code := float(values[rows[0]])), advice_on(code))
+        return values
 
     def levels(self) -> Levels:
         present = ~np.isnan(self.values) if self.missing is None else ~(np.isnan(self.values) | self.missing)
@@ -83,41 +86,99 @@ class TypedColumn:
         return codes, tuple(map(str, distinct))
 
     def take(self, rows: Array) -> Column:
-        return type(self)(self.values[rows], None if self.missing is None else self.missing[rows])
+        return self._subset(rows)
 
     def for_frame(self) -> Any:
-        return self.values if self.missing is None else np.ma.array(self.values, mask=self.missing).tolist()
+        if self.missing is None:
+            return self.values
+        if self.values.dtype.kind in "iu" and max(-int(self.values.min()), int(self.values.max())) > 2**53:
+            import pandas as pd
+
+            return pd.arrays.IntegerArray(self.values, self.missing)
+        return np.ma.array(self.values, mask=self.missing).tolist()
+
+    def copied(self) -> Column:
+        """Return this column with arrays of its own."""
+        own = copy(self)
+        own.values, own.missing = self.values.copy(), None if self.missing is None else self.missing.copy()
+        return own
+
+    def _subset(self, rows: Array) -> Any:
+        taken = type(self)(self.values[rows], None if self.missing is None else self.missing[rows])
+        taken._sentinels = self._sentinels
+        return taken
+
+    @cached_property
+    def _sentinels(self) -> tuple[float, ...]:
+        if self._notation is None:
+            return ()
+        return find_sentinels(self.values if self.missing is None else self.values[~self.missing], self._notation)
 
 
 class WrittenNumbers(TypedColumn):
-    """Numbers that were read from text."""
+    """Plain numbers that were read from text. Their spellings are studied only if they are used as labels."""
+
+    # The cells as text, if their values would make poor labels. Without `surely`, only if they resemble labels.
+    _spelled: Callable[[bool], Column | None] = staticmethod(lambda surely: None)
+    _is_subset = False
+    depends_on_notation = True
+
+    @classmethod
+    def of(cls, values: Array, notation: Notation, as_text: Callable[[], "TextColumn"]) -> "WrittenNumbers":
+        column = cls(values, None, notation)
+        values = column.values
+
+        @cache
+        def spelled(surely: bool) -> Column | None:
+            if not surely:
+                return spelled(True) if _resemble_labels(values) else None
+            text = as_text()
+            distinct = np.full(len(text.texts) + 1, np.nan)
+            distinct[text.codes] = values
+            return text if must_keep_spelling(text.texts, distinct) else None
+
+        column._spelled = spelled
+        return column
+
+    def levels(self) -> Levels:
+        text = self._spelled(True)
+        return text.levels() if text else super().levels()
+
+    def take(self, rows: Array) -> Column:
+        taken, spelled = self._subset(rows), self._spelled
+        taken._spelled, taken._is_subset = lambda surely: (text := spelled(surely)) and text.take(rows), True
+        return cast(Column, taken)
 
     def for_frame(self) -> Any:
-        """Whole numbers as integers, as pandas would have read them."""
-        whole = all(((x == np.rint(x)) & (np.abs(x) < 2**53)).all() for x in (self.values[:100], self.values))
-        return self.values.astype(np.int64) if whole else self.values
+        text = self._spelled(self._is_subset)
+        return text.for_frame() if text else _whole_as_integers(self.values)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker gets the spellings only where they matter."""
+        return vars(self) | {"_spelled": dict.fromkeys((False, True), self._spelled(False)).get}
+
+
+def _resemble_labels(values: Array) -> bool:
+    """Whether values are few or often repeated. Measurements typed as 5 and 5.0 should reach a frame as numbers."""
+    head = values[:100_000]
+    return len(np.unique(head)) <= max(20, min(len(head) / 2, 10_000))
+
+
+def _whole_as_integers(values: Array) -> Array:
+    """Return whole numbers as integers, as pandas would have read them."""
+    whole = all(((x == np.rint(x)) & (np.abs(x) < 2**53)).all() for x in (values[:100], values))
+    return values.astype(np.int64) if whole else values
 
 
 def from_cells(texts: list[str], notation: Notation) -> Column:
     """A column of a file. Plain numbers, the usual case, are spared the study of each spelling."""
     given = ~np.fromiter(map(notation.missing_spellings.__contains__, texts), bool)
     present = texts if given.all() else list(compress(texts, given.tolist()))
-    if (plain := cells.plain_numbers(present, notation)) is None or _CODE.search(f"|{'|'.join(present)}|"):
+    if not present or (plain := cells.plain_numbers(present, notation)) is None or has_identifiers(present):
         return TextColumn.of(texts, notation)
     values = np.full(len(texts), np.nan)
     values[given] = plain
-    return WrittenNumbers(without_sentinels(values, notation))
-
-
-class _Reading(NamedTuple):
-    """What each distinct text means. `problems` maps the index of one that is no number to the reason.
-
-    The value of a censored cell is its limit.
-    """
-
-    kind: Kind
-    values: Array
-    problems: dict[int, str]
+    return WrittenNumbers.of(values, notation, partial(TextColumn.of, texts, notation))
 
 
 class TextColumn:
@@ -125,6 +186,8 @@ class TextColumn:
 
     The code -1 is a missing cell. A categorical keeps the order of its texts and is always of kind "text".
     """
+
+    _is_subset = False
 
     def __init__(self, codes: Array, texts: Sequence[str], notation: Notation, categorical: bool = False) -> None:
         self.codes, self.texts, self.notation, self.categorical = codes, texts, notation, categorical
@@ -139,34 +202,36 @@ class TextColumn:
         return "text" if self.categorical else self._reading.kind
 
     def numbers(self) -> Array:
-        return self._values(self._reading.problems)
+        self._refuse(self._sentinel_advice() | self._reading.problems)
+        return self.readable_numbers()
+
+    def readable_numbers(self) -> Array:
+        """Return the values, with NaN for a cell that is no number and the limit for one that is censored."""
+        return np.append(self._reading.values, np.nan)[self.codes]
 
     def bounds(self) -> tuple[Array, Array]:
         problems = self._reading.problems
-        values = self._values({code: problem for code, problem in problems.items() if problem != _CENSORED})
-        sides = np.zeros(len(self.texts) + 1, np.int8)
-        sides[list(problems)] = [cells.split_limit(self.texts[code])[0] for code in problems]
-        sides = sides[self.codes]
-        return np.where(sides < 0, -np.inf, values), np.where(sides > 0, np.inf, values)
+        self._refuse(self._sentinel_advice() | {code: why for code, why in problems.items() if why != CENSORED})
+        ends = np.tile(np.append(self._reading.values, np.nan), (2, 1))
+        for code in (code for code in problems if problems[code] == CENSORED):
+            ends[:, code] = cells.ends_of_limit(self.texts[code], ends[0, code])
+        return ends[0, self.codes], ends[1, self.codes]
 
-    def _values(self, problems: dict[int, str]) -> Array:
-        if problems and len(rows := np.flatnonzero(np.isin(self.codes, list(problems)))):
-            code = self.codes[rows[0]]
-            raise CellError(rows, self.texts[code], problems[code])
-        return np.append(self._reading.values, np.nan)[self.codes]
+    def check_labels(self) -> None:
+        """Refuse cells that may be no labels, such as NA."""
+        self._refuse({} if self.categorical else self._reading.doubts)
 
     def levels(self) -> Levels:
-        if self.kind == "number" and self._is_quantity():
-            return TypedColumn(self.numbers()).levels()
         used = np.flatnonzero(self._counts).tolist()
-        if self.kind == "boolean":
-            truth = self._reading.values
-            codes, found = TypedColumn(self.numbers()).levels()
-            return codes, tuple(next(self.texts[code] for code in used if truth[code] == int(bit)) for bit in found)
-        if not self.categorical:
-            usual = cells.MISSING_NUMBER if self.kind == "censored" else cells.MISSING
-            used = [code for code in used if not self._is_missing(self.texts[code], usual)]
-            used.sort(key=lambda code: cells.natural_key(self.texts[code]))
+        if self.categorical:
+            used = [code for code in used if self.texts[code] not in self.notation.na]
+        elif self._reading.verbatim:
+            kind, values, missing = self._reading[:3]
+            used = sorted(compress(used, ~missing[used]), key=lambda code: cells.natural_key(self.texts[code]))
+            if kind != "text":
+                used = np.array(used, int)[np.argsort(values[used], kind="stable")].tolist()
+        else:
+            return TypedColumn(self.readable_numbers()).levels()
         # Texts that differ only in spacing, in width or in how an accent is stored are one level.
         index: dict[str, tuple[int, str]] = {}
         recode = np.full(len(self.texts) + 1, -1, dtype=np.int64)
@@ -176,44 +241,52 @@ class TextColumn:
         return recode[self.codes], tuple(label for _, label in index.values())
 
     def take(self, rows: Array) -> Column:
-        if len(rows) < len(self.texts):
-            return self._with_own_texts(rows)
-        taken = TextColumn(self.codes[rows], self.texts, self.notation, self.categorical)
-        taken._reading = self._reading  # The whole column settles the kind and the decimal mark, not the subset.
-        return taken
-
-    def _with_own_texts(self, rows: Array) -> Column:
-        """A few rows need not carry every text of a long column."""
-        used, codes = np.unique(np.append(self.codes[rows], -1), return_inverse=True)
-        kept, (kind, values, problems) = used[1:].tolist(), self._reading
-        taken = TextColumn(codes[:-1] - 1, [self.texts[code] for code in kept], self.notation, self.categorical)
-        taken._reading = _Reading(kind, values[used[1:]], {i: problems[x] for i, x in enumerate(kept) if x in problems})
+        codes, texts, reading = self.codes[rows], self.texts, self._reading
+        if len(rows) < len(texts):  # A few rows need not carry every text of a long column.
+            used, codes = np.unique(np.append(codes, -1), return_inverse=True)
+            codes, texts, reading = codes[:-1] - 1, [texts[code] for code in used[1:]], reading.of_texts(used[1:])
+        taken = TextColumn(codes, texts, self.notation, self.categorical)
+        taken._reading, taken._sentinels, taken._is_subset = reading, self._sentinels, True
         return taken
 
     def for_frame(self) -> Any:
         import pandas as pd
 
-        if self.kind in ("number", "boolean") and self._is_quantity():
-            values = self.numbers()
-            if self.kind == "boolean":
-                return TypedColumn(values == 1, np.isnan(values)).for_frame()
-            return WrittenNumbers(values).for_frame()
-        if self.kind in ("number", "censored"):  # Kept as it was typed, so that it is read again in the same way.
-            return np.array([*(text or None for text in self.texts), None], dtype=object)[self.codes]
+        kind, reading = self.kind, self._reading
+        if kind == "boolean" and len(self.levels()[1]) == len(
+            np.unique(reading.values[self._counts * ~reading.missing > 0])
+        ):
+            return TypedColumn((values := self.readable_numbers()) == 1, np.isnan(values)).for_frame()
+        if kind == "number" and not reading.problems:
+            values = self.readable_numbers()
+            if not (reading.verbatim and (self._is_subset or has_identifiers(self.texts) or _resemble_labels(values))):
+                return _whole_as_integers(values)
+        if kind in ("number", "censored"):  # Kept as it was typed, so that it is read again in the same way.
+            texts = [None if missing else text for text, missing in zip(self.texts, reading.missing, strict=True)]
+            return np.array([*texts, None], dtype=object)[self.codes]
         codes, labels = self.levels()
         if self.categorical:
             return pd.Categorical.from_codes(codes, labels)
         return pd.Series([*labels, None]).array.take(codes)
 
-    def _unread_rows(self) -> Array:
-        problems = list(self._reading.problems)
-        return np.flatnonzero(np.isin(self.codes, problems) if problems else [])
+    @property
+    def depends_on_notation(self) -> bool:
+        """Whether its texts might be read in another way if they came back in a data frame."""
+        return not self.categorical and (self.kind in ("number", "censored") or bool(self._reading.doubts))
 
-    def _is_quantity(self) -> bool:
-        return not len(self._unread_rows()) and not any(map(cells.is_code, self.texts))
+    def _refuse(self, reasons: dict[int, str]) -> None:
+        if reasons and len(rows := np.flatnonzero(np.isin(self.codes, list(reasons)))):
+            code = self.codes[rows[0]]
+            raise CellError(rows, self.texts[code], reasons[code])
 
-    def _is_missing(self, text: str, usual: frozenset[str]) -> bool:
-        return text in self.notation.na or text.casefold() in usual
+    def _sentinel_advice(self) -> dict[int, str]:
+        values, limits = self._reading.values, self._reading.problems
+        codes = np.flatnonzero(np.isin(values, self._sentinels)).tolist() if self._sentinels else []
+        return {code: advice_on(float(values[code])) for code in codes if code not in limits}
+
+    @cached_property
+    def _sentinels(self) -> tuple[float, ...]:
+        return find_sentinels(self.readable_numbers(), self.notation) if self.kind in ("number", "censored") else ()
 
     @cached_property
     def _counts(self) -> Array:
@@ -222,97 +295,8 @@ class TextColumn:
         return counts[:-1]
 
     @cached_property
-    def _reading(self) -> _Reading:
-        values = np.full(len(self.texts), np.nan)
-        present = {
-            code: text for code, text in enumerate(self.texts) if not self._is_missing(text, cells.MISSING_NUMBER)
-        }
-        words = {text.casefold() for text in present.values()}
-        # A lone letter, such as F for female, is no truth value until its opposite appears.
-        if words and words <= cells.TRUTH.keys() and (len(words) > 1 or len(min(words)) > 1):
-            values[list(present)] = [cells.TRUTH[text.casefold()] for text in present.values()]
-            return _Reading("boolean", values, {})
-        parsed, problems = _read_numbers(present, self.notation)
-        limits = [code for code in parsed if code in problems]
-        values[list(parsed)] = list(parsed.values())
-        values = without_sentinels(values, self.notation)
-        values[limits] = [parsed[code] for code in limits]  # With na=0.5, <0.5 is still a value.
-        if not problems:
-            return _Reading("number", values, {})
-        counts = self._counts
-        half = counts[list(present)].sum() / 2
-        strays = [code for code in problems if not cells.is_number(present[code])]
-        nondetects = {code: _NONDETECT for code in strays if cells.is_nondetect(present[code])}
-        problems |= nondetects
-        if parsed:  # However many results lie below a detection limit, they are no categories.
-            strays = [code for code in strays if not (code in nondetects or cells.is_spoiled_number(present[code]))]
-        if counts[strays].sum() <= half and not _are_bands(list(present.values()), len(parsed) - len(limits)):
-            return _Reading("censored" if limits else "number", values, problems)
-        dates = [code for code in problems if cells.is_date(present[code])]
-        if counts[dates].sum() > half:
-            return _Reading("date", values, problems | dict.fromkeys(dates, _DATE_ADVICE))
-        problems = dict.fromkeys(problems, "is not a number: the column holds text")
-        return _Reading("text", values, problems | (nondetects if len(nondetects) == len(present) else {}))
-
-
-def _are_bands(texts: list[str], exact: int) -> bool:
-    """Whether these distinct texts name classes, as <18, 18-64 and >65 do. `exact` of them are plain numbers."""
-    if exact > _MOST_BANDS:
-        return False
-    sides = {cells.split_limit(text)[0] for text in texts}
-    if bands := sum(map(cells.is_band, texts)):
-        return exact <= bands
-    return not exact and sides >= {-1, 1} and len(texts) <= _MOST_BANDS
-
-
-def _read_numbers(texts: dict[int, str], notation: Notation) -> tuple[dict[int, float], dict[int, str]]:
-    """Read texts under one decimal mark and one unit: the values, and the reasons for those that are not exact."""
-    if (plain := cells.plain_numbers(list(texts.values()), notation)) is not None:
-        return dict(zip(texts, plain.tolist(), strict=True)), {}
-    split = {code: cells.split_limit(text) for code, text in texts.items()}
-    readings = {
-        mark: {code: found for code, (_, text) in split.items() if (found := cells.parse_number(text, mark))}
-        for mark in notation.decimal or ".,"
-    }
-    mark = max(readings, key=lambda mark: (len(readings[mark]), mark == notation.likely))
-    chosen, rival = readings[mark], readings.get("," if mark == "." else ".", {})
-    undecided = rival.keys() == chosen.keys()
-    units = Counter(unit for _, unit in chosen.values())
-    # A bare amount among dollars is in dollars, but a bare 5 among percentages could be 5% or 500%.
-    usual = max(units, key=lambda unit: (bool(unit) or "%" in units, units[unit]), default="")
-    values, problems = {}, {}
-    for code, text in texts.items():
-        value, unit = chosen.get(code, (None, ""))
-        if value is None and cells.is_number(text):
-            problems[code] = f"is not a number with the decimal mark {mark!r}; correct it, or set the option decimal"
-        elif value is None:
-            problems[code] = "is not a number; correct it, or name it in the option na if it marks a missing value"
-        elif undecided and rival[code][0] != value and not _is_settled(text, notation):
-            problems[code] = (
-                f"could be {readings['.'][code][0]:g} (decimal='.') or {readings[','][code][0]:g} (decimal=','); "
-                "set the option decimal"
-            )
-        elif unit != usual and (unit or usual == "%"):
-            problems[code] = "is not in the same unit as the rest of the column; write them all alike"
-        else:
-            values[code] = value
-            if split[code][0]:
-                problems[code] = _CENSORED
-    return values, problems
-
-
-def _is_settled(text: str, notation: Notation) -> bool:
-    """Whether the rest of the source decides a cell like 1,234 or 1.234."""
-    if notation.likely == ".":
-        return "," not in text or notation.commas_group
-    return notation.likely == ","
-
-
-def without_sentinels(values: Array, notation: Notation) -> Array:
-    """Blank the numbers, such as -999, that the user named as missing, however the source spells them."""
-    found = [cells.parse_number(text, ".") or cells.parse_number(text, ",") for text in notation.na]
-    sentinels = [number[0] for number in found if number]
-    return np.where(np.isin(values, sentinels), np.nan, values) if sentinels else values
+    def _reading(self) -> Reading:
+        return read_texts(self.texts, self._counts, self.notation)
 
 
 def _factorize(values: Array) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from thetahat.tables.cells import Notation, is_number
 from thetahat.tables.rows import SAMPLE_ROWS, Row, Source
 
 ONE_COLUMN = "\x1f"  # A delimiter that text does not use.
-_HEAD_LETTERS = 1_000_000
+HEAD_BYTES = 1_000_000  # Within which a file shows its layout.
 _DECLARED = re.compile(r'"?sep=([\t;|, ])"?[\r\n]')
 
 
@@ -59,9 +59,17 @@ def find_dialect(text: str, source: Source, notation: Notation) -> tuple[str, So
     csv.Sniffer cannot do this: it takes decimal commas for delimiters and finds one in every single column.
     """
     declared = _DECLARED.match(text)
-    delimiter = declared[1] if declared else _find_delimiter(text[:_HEAD_LETTERS], source, notation)
+    delimiter = declared[1] if declared else _find_delimiter(text, source, notation)
     likely = None if delimiter == ";" else "."  # Semicolons come from lands where 1.234 may be over a thousand.
     return delimiter, replace(source, spaced=delimiter == " "), replace(notation, likely=likely)
+
+
+def quotes_its_labels(head: str) -> bool:
+    """Whether names and labels are in quotes and nothing else is, as R writes them. A bare NA is then missing."""
+    header, _, rows = head[:5000].rpartition("\n")[0].partition("\n")
+    if not (header.startswith('"') and header.rstrip().endswith('"') and '"' in rows):
+        return False
+    return not re.search(r"[^\W\d]", re.sub(r'"[^"]*"|NaN?|NA|TRUE|FALSE|Inf|\de[-+]', "", rows))
 
 
 def _find_delimiter(head: str, source: Source, notation: Notation) -> str:

@@ -1,24 +1,22 @@
 """Open a file or a stream and read it according to what it holds, whatever its name."""
 
 import gzip
-import mmap
 import os
 import sys
 import zlib
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from thetahat.errors import DataError
 from thetahat.tables.cells import Notation
-from thetahat.tables.delimited import find_dialect, split_rows
+from thetahat.tables.delimited import HEAD_BYTES, find_dialect, quotes_its_labels, split_rows
 from thetahat.tables.layout import from_rows
 from thetahat.tables.memory import from_object
 from thetahat.tables.rows import FORMATS, Source, collect
-from thetahat.tables.table import Table
+from thetahat.tables.table import ENCODING_ADVICE, Table
 from thetahat.tables.workbook import from_workbook
 
 _BULK_BYTES = 50_000  # Below this, Arrow's parser saves too little to be worth importing.
@@ -35,25 +33,32 @@ def from_file(
         data = _unzipped(data, name)
     source = Source(name, _checked_skip(skip))
     if data[:4] == b"PK\x03\x04":
-        return from_workbook(data[:], sheet, source, notation)
+        return from_workbook(data, sheet, source, notation)
     if sheet is not None:
         raise DataError(f"the option sheet applies only to an xlsx workbook, which {name} is not")
     if data[:4] == data[-4:] == b"PAR1":
-        return _from_parquet(data[:], source, notation)
+        return _from_parquet(data, source, notation)
 
-    data = _as_utf8(data, encoding, name)
+    data, notes = _as_utf8(data, encoding, name)
+    return _from_text(data.removesuffix(b"\x1a"), replace(source, notes=notes), notation)
+
+
+def _from_text(data: bytes, source: Source, notation: Notation) -> Table:
+    """The size of a file decides only which parser splits its lines into cells."""
+    head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1 or None] if len(data) > HEAD_BYTES else data
+    delimiter, source, notation = find_dialect(text := head.decode(), source, notation)
+    if "NA" not in notation.not_na and quotes_its_labels(text) and data.find(b'"NA"') < 0:
+        notation = replace(notation, na=notation.na | {"NA"})
     if len(data) > _BULK_BYTES:
         from thetahat.tables.bulk import read_bulk
 
-        if table := read_bulk(data, source, notation):
+        if table := read_bulk(data, text, delimiter, source, notation):
             return table
-    text = str(data, "utf-8").removesuffix("\x1a")
-    delimiter, source, notation = find_dialect(text, source, notation)
-    rows = collect(split_rows(text, delimiter, source), name, text.count("\n"))
+    rows = collect(split_rows(data.decode(), delimiter, source), source.name, data.count(b"\n"))
     return from_rows(rows, source, notation)
 
 
-def _contents(path: Any) -> tuple[str, bytes | mmap.mmap | str]:
+def _contents(path: Any) -> tuple[str, bytes | str]:
     if path == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise DataError("nothing is piped to standard input; pipe a table in, or give the path of a file")
@@ -62,7 +67,7 @@ def _contents(path: Any) -> tuple[str, bytes | mmap.mmap | str]:
     label = path if is_path else getattr(path, "name", None)
     name = os.path.basename(label) if isinstance(label, str | os.PathLike) else "the input"
     try:
-        return name, _read_bytes(Path(path).expanduser()) if is_path else path.read()
+        return name, Path(path).expanduser().read_bytes() if is_path else path.read()
     except FileNotFoundError:
         raise DataError(f"there is no file {os.fspath(path)!r}") from None
     except IsADirectoryError:
@@ -71,13 +76,7 @@ def _contents(path: Any) -> tuple[str, bytes | mmap.mmap | str]:
         raise DataError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _read_bytes(path: Path) -> bytes | mmap.mmap:
-    with path.open("rb") as stream:
-        is_large = path.stat().st_size > _BULK_BYTES
-        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if is_large else stream.read()
-
-
-def _unzipped(data: bytes | mmap.mmap, name: str) -> bytes:
+def _unzipped(data: bytes, name: str) -> bytes:
     try:
         return gzip.decompress(data)
     except (OSError, EOFError, zlib.error) as error:
@@ -95,20 +94,27 @@ def _checked_skip(skip: Any) -> int | frozenset[int] | None:
     return frozenset(map(int, lines))
 
 
-def _as_utf8(data: bytes | mmap.mmap, encoding: str | None, name: str) -> bytes | mmap.mmap:
-    if encoding or np.frombuffer(data, np.uint8).max(initial=0) > 127:  # ASCII is UTF-8 already.
-        data = _decoded(data[:], encoding, name).lstrip("\ufeff").encode(errors="replace")
+def _as_utf8(data: bytes, encoding: str | None, name: str) -> tuple[bytes, tuple[str, ...]]:
+    """Return the text in UTF-8, with a note if its encoding is a guess."""
+    used = "utf_8"
+    if encoding or not data.isascii():  # ASCII is UTF-8 already.
+        text, used = _decoded(data, encoding, name)
+        data = text.lstrip("\ufeff").encode(errors="replace")
     if data.find(b"\0", 0, 2**20) >= 0:
         raise DataError(f"{name} is not {FORMATS}: it holds zero bytes. If it is UTF-16, set encoding='utf-16-le'")
-    return data
+    is_known = encoding or used.startswith("utf")
+    return data, () if is_known else (f"{name} is not Unicode, and was read as {used}; {ENCODING_ADVICE}.",)
 
 
-def _decoded(data: bytes, encoding: str | None, name: str) -> str:
+def _decoded(data: bytes, encoding: str | None, name: str) -> tuple[str, str]:
     from charset_normalizer import from_bytes
 
     try:
+        if encoding:
+            return data.decode(encoding), encoding
         # One character is too few for the library to judge by looks, which would garble a UTF-8 name such as ΔT.
-        return data.decode(encoding) if encoding else str(from_bytes(data, 1, 1, cp_isolation=_ENCODINGS)[0])
+        found = from_bytes(data, 1, 1, cp_isolation=_ENCODINGS)[0]
+        return str(found), found.encoding
     except IndexError:
         raise DataError(f"{name} is not {FORMATS}; if it is text, set the option encoding") from None
     except (LookupError, TypeError):

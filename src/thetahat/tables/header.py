@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
+from typing import NamedTuple
 
 from thetahat.errors import DataError
 from thetahat.tables import cells
@@ -11,10 +12,21 @@ from thetahat.tables.cells import Notation
 from thetahat.tables.rows import SAMPLE_ROWS, Row, Source
 
 _UNIT = (
-    r"(?:[kMcdmµμun]?(?:[mgsLlVAWJNKM]|Pa|Hz|Wh|mol|bar)|%|°[CF]?|℃|[$€£]|deg ?[CF]?|USD|EUR|cfs|ft|in|lbs?|ha|ppm|ppb"
-    r"|psi|sec|min|h|hr|yr|(?:hour|day|year|unit|count)s?)(?:\^?-?[1-3²³])?"
+    r"(?:[kMcdmµμun]?(?:[mgsLlVAWJNKM]|Pa|Hz|Wh|mol|bar)|hPa|%|°[CF]?|℃|[$€£]|[Dd]eg(?:rees?)?[ _]?[CF]?|USD|EUR|cfs|ft"
+    r"|in|lbs?|ha|ppm|ppb|psi|sec|min|h|hr|d|yr|UTC|(?i:hour|day|year|unit|count|second|minute|met(?:er|re)|volt)s?)"
+    r"(?:\^?-?[1-3²³])?"
 )
-_UNITS = re.compile(rf"\(\D.*\)|\[.*\]|-*|{_UNIT}(?:[/·* ]{_UNIT})*")
+_UNITS = re.compile(rf"\(\D.*\)|\[.*\]|[-:]*|{_UNIT}(?:[/·* ]{_UNIT})*|[^\W\d]{{1,8}}\^?\d?/{_UNIT}|1/{_UNIT}")
+_FORMAT = re.compile(
+    r"\d+[a-zA-Z]|%[-\d.]*[a-z]|[AIFE]\d+\.\d+|<?(?:string|text|int|integer|float|double|dbl|chr)\d*>?"
+)
+_MOST_UNIT_ROWS = 4
+
+
+class Heading(NamedTuple):
+    names: list[str]  # Empty if there is no header.
+    units: list[Row]
+    data: list[Row]  # The first rows.
 
 
 class _Shape:
@@ -26,6 +38,7 @@ class _Shape:
         self.width = max(len(row.cells) for row in rows)
         self.filled = max(row.filled for row in rows)
         self.typed = [at for at in range(self.width) if self._is_typed([row.cell(at) for row in rows])]
+        self.dated = [at for at in self.typed if cells.is_date(rows[-1].cell(at))]
 
     def is_value(self, cell: str) -> bool:
         if cell.casefold() in cells.TRUTH:
@@ -43,10 +56,30 @@ class _Shape:
         has_decimals = any("." in cell and cells.is_number(cell) for cell in row.cells)
         return len(self.typed) > 1 and self.words(row) == 1 and (has_decimals or self.is_value(row.cells[0]))
 
-    def is_units(self, row: Row) -> bool:
-        if self.words(row):
-            return all(_UNITS.fullmatch(row.cell(at)) for at in self.typed)
-        return self.width > 1 and not "".join(row.cells).strip("-")
+    def is_units(self, row: Row, below: Sequence[Row], follows_units: bool) -> bool:
+        """Whether a row describes the columns: no cell is like those below it, and bad cells would not explain it."""
+        typed = [cell for at in self.typed if not self._is_missing(cell := row.cell(at))]
+        words = {cell for cell in typed if not self.is_value(cell) or len(cell) == 1 == cell.isalpha()}
+        if not words:
+            return self.width > 1 and not "".join(row.cells).strip("-:")
+        units = {word for word in words if _UNITS.fullmatch(word)}
+        values = set(typed) - words - ({"1"} if len(units) > 1 else set())  # A pure number has the unit 1.
+        if values or any(map(cells.is_nondetect, words)):
+            return False
+        data = [other for other in below if any(self.is_value(other.cell(at)) for at in self.typed)]
+        for at, cell in enumerate(row.cells):
+            form = _form(cell)
+            if cell and at not in self.typed and any(_form(other.cell(at)) == form for other in data):
+                return False
+            if cell in words and any(other.cell(at) == cell for other in data):
+                return False
+        if len(row.cells) > 1 and (row.cells[0].startswith("#") or all(map(_FORMAT.fullmatch, row.cells))):
+            return True
+        if len(typed) == 1 and row.filled > 1 and re.fullmatch("[A-Z]", typed[0]):  # M may mean missing.
+            return False
+        undated = any(not row.cell(at) or row.cell(at) in words for at in self.dated)
+        # A row of data may have lost its values, but hardly in three ways at once, or with its date as well.
+        return bool(units) + len(words) + undated >= 3 or units == words or (follows_units and not row.cells[0])
 
     def _is_missing(self, cell: str) -> bool:
         return cell.casefold() in cells.MISSING_NUMBER or cell in self.na
@@ -56,8 +89,11 @@ class _Shape:
         return bool(present) and 2 * sum(map(self.is_value, present)) >= len(present)
 
 
-def find_header(rows: Sequence[Row], source: Source, notation: Notation) -> tuple[list[str], list[Row]]:
-    """The header's cells, or none, and the first rows of data."""
+def _form(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)
+
+
+def find_header(rows: Sequence[Row], source: Source, notation: Notation) -> Heading:
     head = list(islice((row for row in rows if row.is_data(len(row.cells))), SAMPLE_ROWS))
     if not any(row.filled for row in head):
         raise DataError(f"{source.name} holds no data")
@@ -65,9 +101,9 @@ def find_header(rows: Sequence[Row], source: Source, notation: Notation) -> tupl
     start = next((index for index, row in enumerate(head) if shape.fits(row)), len(head))
     above, data = head[:start], head[start:]
     if len(data) > 1 and all(row.filled < data[0].filled for row in above) and _is_numbered_header(data, source):
-        return data[0].cells, data[1:]
+        return Heading(data[0].cells, [], data[1:])
     if not any(row.filled for row in above):
-        return _commented_header(rows, head[0]), head
+        return Heading(_commented_header(rows, head, shape), [], head)
 
     gaps = [row.line for row in rows[: rows.index(above[-1])] if not row.filled] if data else []
 
@@ -81,16 +117,22 @@ def find_header(rows: Sequence[Row], source: Source, notation: Notation) -> tupl
 
     best = max(range(start), key=merit)
     header, below = head[best], head[best + 1 :]
-    if source.spaced and below and len(below[0].cells) == len(header.cells) + 1 and is_counter(below):
-        return ["", *header.cells], below  # R gives its row names no heading.
+    if source.spaced and below and len(below[0].cells) == len(header.cells) + 1 and _is_counter(below):
+        return Heading(["", *header.cells], [], below)  # R gives its row names no heading.
     if header.filled == 1 < shape.filled and header.cells[0] and data:  # Only a title.
-        return _commented_header(rows, data[0]), data
+        return Heading(_commented_header(rows, data, shape), [], data)
     if shape.fits_but_for_a_word(header):
-        return [], head[best:]
-    return header.cells, below[1:] if len(below) > 1 and shape.is_units(below[0]) else below
+        return Heading([], [], head[best:])
+    count = 0
+    while count < min(_MOST_UNIT_ROWS, len(below) - 1) and shape.is_units(below[count], below[count + 1 :], count > 0):
+        count += 1
+    first, *names = header.cells
+    if count and below[0].cell(0).startswith("#"):  # The mark begins each line of the heading, not the first name.
+        first = first.removeprefix("#")
+    return Heading([first, *names], below[:count], below[count:])
 
 
-def is_counter(rows: Sequence[Row]) -> bool:
+def _is_counter(rows: Sequence[Row]) -> bool:
     """Whether the first column only numbers the rows."""
     return any(all(row.cells[0] == str(count) for count, row in enumerate(rows, origin)) for origin in (0, 1))
 
@@ -107,7 +149,7 @@ def _is_numbered_header(rows: Sequence[Row], source: Source) -> bool:
     if 1800 < first < 2200:
         return len(names) > 1 and not any(len(cell) == 4 and 1800 < int(cell) < 2200 for cell in whole)
     if first == 0 and not row.cells[0]:
-        return is_counter(below)
+        return _is_counter(below)
     if first == 0 and not (labelled or whole) and len(below) >= 5 and source.skip is None:
         raise DataError(
             f"{source.locate(row.line)}, {', '.join(names)!r}, could be data or the header that pandas writes; "
@@ -116,11 +158,18 @@ def _is_numbered_header(rows: Sequence[Row], source: Source) -> bool:
     return False
 
 
-def _commented_header(rows: Sequence[Row], first: Row) -> list[str]:
-    """The names in a comment just above the data, as numpy.savetxt writes them; or none."""
-    above = rows[: rows.index(first)][-1:]
-    if not above or not above[0].cell(0).startswith("#"):
-        return []
-    names = [name for cell in above[0].cells if (name := cell.lstrip("# "))]
-    fits = len(set(names)) == len(names) == len(first.cells) and not any(map(cells.is_number, names))
+def _commented_header(rows: Sequence[Row], data: Sequence[Row], shape: _Shape) -> list[str]:
+    """The names in a comment just above the data, as numpy.savetxt writes them, or above their units; or none."""
+    comments: list[Row] = []
+    for row in rows[: rows.index(data[0])][:-3:-1]:
+        names = [name for cell in row.cells if (name := cell.lstrip("# "))]
+        if not row.cell(0).startswith("#") or len(names) != len(data[0].cells):
+            break
+        comments.append(Row(row.line, names))
+    units = [sum(bool(_UNITS.fullmatch(cell)) for cell in row.cells) for row in comments]
+    # A letter such as m or h is as likely a name, so the lower line must be mostly units.
+    if len(comments) == 2 and units[1] < units[0] > shape.width / 2:
+        comments.pop(0)
+    names = comments[0].cells if comments else []
+    fits = names and len(set(names)) == len(names) and not any(map(cells.is_number, names))
     return names if fits and (len(names) > 1 or " " not in names[0]) else []

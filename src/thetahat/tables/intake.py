@@ -1,10 +1,11 @@
-"""The two ways in: `as_table` for the library and `read` for its users."""
+"""The ways in: `as_table` for the library and `read` for its users."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from thetahat.errors import DataError, unknown
+from thetahat.options import checks_options
 from thetahat.tables.cells import Notation
 from thetahat.tables.memory import from_object
 from thetahat.tables.table import Table
@@ -12,7 +13,7 @@ from thetahat.tables.table import Table
 if TYPE_CHECKING:
     import pandas as pd
 
-READ_OPTIONS = ("sheet", "skip", "decimal", "encoding", "na")
+READ_OPTIONS = ("sheet", "skip", "decimal", "encoding", "na", "not_na")
 _USUAL = Notation()
 
 
@@ -24,7 +25,9 @@ def as_table(data: Any, **read_options: Any) -> Table:
             raise DataError(unknown("option", name, READ_OPTIONS))
     if isinstance(data, Table):
         return data
-    notation = _notation(options.pop("decimal", None), options.pop("na", ())) if options else _USUAL
+    notation = (
+        _notation(options.pop("decimal", None), options.pop("na", ()), options.pop("not_na", ())) if options else _USUAL
+    )
     if isinstance(data, str | os.PathLike) or callable(getattr(data, "read", None)):
         from thetahat.tables.files import from_file
 
@@ -34,6 +37,12 @@ def as_table(data: Any, **read_options: Any) -> Table:
     return from_object(data, notation)
 
 
+def trusted_table(columns: Mapping[Any, Any]) -> Table:
+    """A table of values that were computed, checked before, or typed into a question: none is taken for a code."""
+    return from_object(columns, Notation(trusted=True, not_na=frozenset({"nan", "NaN", "NaT"})))
+
+
+@checks_options
 def read(
     path: Any,
     *,
@@ -42,6 +51,7 @@ def read(
     decimal: str | None = None,
     encoding: str | None = None,
     na: str | float | Iterable[str | float] | None = None,
+    not_na: str | float | Iterable[str | float] | None = None,
 ) -> "pd.DataFrame":
     """Read CSV, TSV, whitespace-separated text, xlsx or Parquet from a path, an open file or "-" (standard input).
 
@@ -52,14 +62,20 @@ def read(
     decimal: "." or ",".
     encoding: the text encoding, such as "cp1252" or "gbk".
     na: further spellings of a missing value, such as -999 or ["n.d.", "lost"].
+    not_na: labels such as "NA", and numbers such as -999, that look like missing values and are data.
 
     A cell that cannot be read as the number it should be stays as text, and is an error when its column is used.
     """
-    return as_table(path, sheet=sheet, skip=skip, decimal=decimal, encoding=encoding, na=na).to_frame()
+    return as_table(path, sheet=sheet, skip=skip, decimal=decimal, encoding=encoding, na=na, not_na=not_na).to_frame()
 
 
-def _notation(decimal: str | None, na: Any) -> Notation:
+def _notation(decimal: str | None, na: Any, not_na: Any) -> Notation:
     if decimal not in (None, ".", ","):
         raise DataError(f"decimal must be '.' or ',', not {decimal!r}")
-    spellings = na if isinstance(na, Iterable) and not isinstance(na, str) else [na]
-    return Notation(decimal=decimal, na=frozenset(str(text).strip() for text in spellings))
+    missing, kept = (
+        frozenset(str(text).strip() for text in (x if isinstance(x, Iterable) and not isinstance(x, str) else [x]))
+        for x in (na, not_na)
+    )
+    if both := missing & kept:
+        raise DataError(f"{min(both)!r} is in both na and not_na; leave it out of one")
+    return Notation(decimal=decimal, na=missing, not_na=kept)

@@ -1,87 +1,145 @@
-"""Make a table from the rows of a text file or a sheet."""
+"""Make a table from the rows of a text file or a sheet. Every rule here holds for files of any size."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from itertools import takewhile
+from functools import partial
+from itertools import compress, takewhile
+from typing import NamedTuple
 from unicodedata import normalize
 
-from thetahat.errors import DataError
+import numpy as np
+
+from thetahat.arrays import Array
+from thetahat.errors import DataError, listing
 from thetahat.tables.cells import Notation, decimal_marks
-from thetahat.tables.columns import Column, from_cells
-from thetahat.tables.footer import refuse_labelled_total, summary_in_last_row, without_footer
-from thetahat.tables.header import find_header, is_counter
+from thetahat.tables.columns import Column, TextColumn, TypedColumn, from_cells
+from thetahat.tables.header import find_header
 from thetahat.tables.memory import check_distinct
-from thetahat.tables.rows import Row, Source
+from thetahat.tables.rows import SAMPLE_ROWS, Row, Source, without_footer
+from thetahat.tables.summaries import find_summaries, summary_in_last_row
 from thetahat.tables.table import Table
+
+
+class Body(NamedTuple):
+    """The rows under the header, split into cells by Python or by Arrow."""
+
+    n_rows: int
+    column: Callable[[int, Array | None], Column]  # At a position, in the rows of a mask or in all.
+    line: Callable[[int], int]  # On which a row starts.
+    below: int  # How many rows under these were left out.
+
+    def without(self, dropped: Iterable[int]) -> "Body":
+        mask = np.ones(self.n_rows, bool)
+        mask[list(dropped)] = False
+        rows = np.flatnonzero(mask)
+        below = self.below + self.n_rows - 1 - int(rows[-1])
+        return Body(len(rows), lambda at, _: self.column(at, mask), lambda row: self.line(int(rows[row])), below)
 
 
 @dataclass(frozen=True)
 class Layout:
-    columns: dict[str, int]  # Name to position.
+    header: list[str]  # Empty if there is none.
     width: int
     first_line: int  # Of the data.
     notation: Notation
+    source: Source
 
-    def body(self, rows: Iterable[Row]) -> list[Row]:
+    def rows_of_body(self, rows: Iterable[Row]) -> list[Row]:
         below = (row for row in rows if row.line >= self.first_line)
         # The first letter settles nearly every row.
         return [row for row in below if (row.cells and row.cells[0][:1] not in "#") or row.is_data(self.width)]
 
-    def table(
-        self, read: Callable[[int], Column], n_rows: int, locate: Callable[[int], str], source: Source, below: int
-    ) -> Table:
-        """`read` gives the column at a position. `below` counts the rows under the data that were left out."""
-        read = cache(read)
+    def table(self, body: Body) -> Table:
+        source, notes = self.source, self.source.notes
+        columns = [body.column(at, None) for at in range(self.width)]
+        if source.skip != 0 and (summaries := self._summary_rows(columns, body)):
+            named = [f"{summaries[row]!r} ({source.unit} {body.line(row)})" for row in sorted(summaries)]
+            notes += (f"Left out of {source.name} as summaries of other rows: {listing(named, most=6)}.",)
+            # The cells are read anew, since a summary must have no say in a column's kind or decimal mark.
+            body = body.without(summaries)
+            columns = [body.column(at, None) for at in range(self.width)]
+        kept = self._named(columns)
 
         def column(name: str) -> Column:
-            found = read(self.columns[name])
-            if source.skip != 0 and (summary := summary_in_last_row(found, map(read, self.columns.values()))):
+            if source.skip != 0 and (summary := summary_in_last_row(kept[name], kept.values())):
                 raise DataError(
-                    f"the last value of column {name!r}, {locate(n_rows - 1)}, is the {summary} of those above it; "
-                    f"set skip={-below - 1} if the row is a summary, or skip=0 if it is data"
+                    f"the last value of column {name!r}, {source.locate(body.line(body.n_rows - 1))}, is the {summary} "
+                    f"of those above it; set skip={-body.below - 1} if the row is a summary, or skip=0 if it is data"
                 )
-            return found
+            return kept[name]
 
-        return Table({name: partial(column, name) for name in self.columns}, n_rows, locate, self.notation)
+        makers = {name: partial(column, name) for name in kept}
+        return Table(makers, body.n_rows, lambda row: source.locate(body.line(row)), self.notation, notes=notes)
+
+    def _summary_rows(self, columns: list[Column], body: Body) -> dict[int, str]:
+        """Return the rows that are surely summaries, with their labels. One that is in doubt is an error."""
+        certain, doubtful = find_summaries(columns, body.n_rows)
+        if not doubtful:
+            return certain
+        first, rows, skip = min(doubtful), sorted(certain | doubtful), self.source.skip
+        given = range(1, skip + 1) if isinstance(skip, int) else skip or ()
+        if not given and rows[0] == body.n_rows - len(rows):
+            advice = f"skip={-body.below - len(rows)}"
+        else:
+            lines = sorted([*given, *map(body.line, rows[:100])])
+            advice = f"skip={lines}" + " and so on" * (len(rows) > 100 or bool(self.source.footer_rows))
+        raise DataError(
+            f"{self.source.locate(body.line(first))}, {doubtful[first]!r}, looks like a summary of other rows; "
+            f"leave such rows out with {advice}, or set skip=0 or change the label if it is data"
+        )
+
+    def _named(self, columns: list[Column]) -> dict[str, Column]:
+        """Name the columns, leaving out unnamed ones that are empty or only count the rows."""
+        labels = [normalize("NFC", " ".join(label.split())) for label in self.header] or [""] * self.width
+        kept = [at for at, x in enumerate(columns) if labels[at] or not isinstance(x, TextColumn) or any(x.texts)]
+        if self.header and not labels[0] and _counts_rows(columns[0]):
+            kept.remove(0)
+        if not kept:
+            raise DataError(f"{self.source.name} holds no data")
+        names = [labels[at] or (f"x{count}" if len(kept) > 1 else "x") for count, at in enumerate(kept, 1)]
+        check_distinct(names)
+        return {name: columns[at] for name, at in zip(names, kept, strict=True)}
+
+
+def _counts_rows(column: Column) -> bool:
+    if not isinstance(column, TypedColumn):
+        return False
+    head = column.values[:SAMPLE_ROWS]
+    return head[0] in (0, 1) and bool((head == head[0] + np.arange(len(head))).all())
 
 
 def from_rows(all_rows: Sequence[Row], source: Source, notation: Notation) -> Table:
     rows = without_footer(all_rows, source)
     layout = find_layout(rows, source, notation)
-    body = layout.body(rows)
+    body = layout.rows_of_body(rows)
     if not body:
         raise DataError(f"{source.name} holds no data")
     for row in body:
         if len(row.cells) != layout.width:
             _even_out(row, layout.width, source)
     below = sum(not row.is_blank for row in takewhile(lambda row: row is not body[-1], reversed(all_rows)))
-    refuse_labelled_total(body, source, below)
 
-    def column(position: int) -> Column:
-        return from_cells([row.cells[position] for row in body], layout.notation)
+    def column(position: int, mask: Array | None) -> Column:
+        chosen = body if mask is None else compress(body, mask)
+        return from_cells([row.cells[position] for row in chosen], layout.notation)
 
-    return layout.table(column, len(body), lambda row: source.locate(body[row].line), source, below)
+    return layout.table(Body(len(body), column, lambda row: body[row].line, below))
 
 
 def find_layout(rows: Sequence[Row], source: Source, notation: Notation) -> Layout:
-    header, sample = find_header(rows, source, notation)
+    header, units, sample = find_header(rows, source, notation)
     if not sample:
         raise DataError(f"{source.name} has a header and no rows")
-    width = len(header) or max(len(row.cells) for row in sample)
-    labels = [normalize("NFC", " ".join(label.split())) for label in header] or [""] * width
-    data = rows[rows.index(sample[0]) :]
-    kept = [at for at in range(width) if labels[at] or any(row.cell(at) for row in data)]
-    if header and not header[0] and is_counter(sample):
-        kept.remove(0)
-    if not kept:
-        raise DataError(f"{source.name} holds no data")
-    names = [labels[at] or (f"x{count}" if len(kept) > 1 else "x") for count, at in enumerate(kept, 1)]
-    check_distinct(names)
+    notes = tuple(
+        f"Left out {source.locate(row.line)} as units or formats: {listing(filter(None, row.cells), most=4)}."
+        for row in units
+        if "".join(row.cells).strip("-:")
+    )
     marks = decimal_marks(cell for row in sample[:100] for cell in row.cells)
     if len(marks) == 1:
         notation = replace(notation, likely=min(marks), commas_group="." in marks)
-    return Layout(dict(zip(names, kept, strict=True)), width, sample[0].line, notation)
+    width = len(header) or max(len(row.cells) for row in sample)
+    return Layout(header, width, sample[0].line, notation, replace(source, notes=source.notes + notes))
 
 
 def _even_out(row: Row, width: int, source: Source) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,17 +10,21 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.tables.cells import Notation, natural_key, spell
-from thetahat.tables.columns import Column, TextColumn, TypedColumn, without_sentinels
-from thetahat.tables.table import NOTATION_ATTRIBUTE, Table
+from thetahat.tables.columns import Column, TextColumn, TypedColumn
+from thetahat.tables.table import NOTATION_ATTRIBUTE, NOTES_ATTRIBUTE, Table
 
 
 def from_object(data: Any, notation: Notation, where: str = "") -> Table:
     if isinstance(data, Iterator | ValuesView):
         data = list(data)
-    if kept := getattr(data, "attrs", {}).get(NOTATION_ATTRIBUTE):
-        decimal, na = notation.decimal or kept["decimal"], notation.na.union(kept["na"])
-        notation = Notation(decimal, kept["likely"], kept["commas_group"], na)
+    attributes = getattr(data, "attrs", {})
+    kept = attributes.get(NOTATION_ATTRIBUTE, {"typed": True, "trusted": notation.trusted})
+    na, not_na = notation.na.union(kept.get("na", ())), notation.not_na.union(kept.get("not_na", ()))
+    settled = {"decimal": notation.decimal or kept.get("decimal"), "na": na - notation.not_na, "not_na": not_na}
+    notation = Notation(**kept | settled)
     named = [(str(name), _sized(str(name), values)) for name, values in _named_columns(data)]
+    index = {name: values for name, values in _named_index(data) if name not in dict(named)}
+    named = [*index.items(), *named]
     check_distinct([name for name, _ in named])
     if not named:
         raise DataError("the data have no columns")
@@ -35,6 +40,8 @@ def from_object(data: Any, notation: Notation, where: str = "") -> Table:
         lambda row: f"row {row + 1}{where}",
         notation,
         borrowed=True,
+        notes=attributes.get(NOTES_ATTRIBUTE, ()),
+        index=tuple(index),
     )
 
 
@@ -65,6 +72,18 @@ def _named_columns(data: Any) -> Iterable[tuple[object, Any]]:
         return _frame_columns(data)
     name = getattr(data, "name", None)
     return [(name if isinstance(name, str) and name else "x", data)]
+
+
+def _named_index(data: Any) -> list[tuple[str, Any]]:
+    """The named levels of a pandas index. Arrow holds them as columns, but a range only in its metadata."""
+    if hasattr(data, "iloc") and hasattr(data, "columns"):
+        names = enumerate(getattr(data.index, "names", ()))
+        return [(str(name), data.index.get_level_values(at)) for at, name in names if name is not None]
+    if _library(data) != "pyarrow" or not hasattr(data, "schema"):
+        return []
+    kept = (data.schema.pandas_metadata or {}).get("index_columns", ())
+    ranges = {x["name"]: range(x["start"], x["stop"], x["step"]) for x in kept if isinstance(x, dict) and x["name"]}
+    return [(str(name), np.arange(x.start, x.stop, x.step)) for name, x in ranges.items() if len(x) == data.num_rows]
 
 
 def _frame_columns(data: Any) -> Iterable[tuple[object, Any]]:
@@ -127,14 +146,20 @@ def _array_column(name: str, values: Any, notation: Notation) -> Column:
     letter = array.dtype.kind
     if letter == "c":
         raise DataError(f"column {name!r} holds complex numbers; take their real part or their modulus")
+    # In a list, one float or NaN would turn wide integers into floats, and so merge identifiers.
+    if letter == "f" and isinstance(values, list | tuple) and (np.abs(array) >= 2**53).any():
+        letter = "O" if any(isinstance(item, int | np.integer) for item in values) else letter
     if letter in "biufmM":
-        return TypedColumn(without_sentinels(array, notation) if letter in "iuf" else array, missing)
+        return TypedColumn(array, missing, notation)
     # NumPy turns the numbers of a mixed list into text, which would lose the fact that they were numbers.
     items = values if isinstance(values, list | tuple) and np.ndim(values[0]) == 0 else array.tolist()
     if missing is not None:
         items = [None if absent else item for item, absent in zip(items, missing, strict=True)]
-    if set(map(type, items)) <= {float, np.float64, type(None)}:
-        return TypedColumn(without_sentinels(np.array(items, dtype=np.float64), notation))
+    types = set(map(type, items))
+    if types <= {float, np.float64, type(None)}:
+        return TypedColumn(np.array(items, dtype=np.float64), None, notation)
+    if not any(issubclass(each, str | bytes) for each in types):  # The spellings are ours, so they mean nothing.
+        notation = replace(notation, typed=False)
     texts = [
         spell(item.decode(errors="replace") if isinstance(item, bytes) else item, notation.decimal) for item in items
     ]
@@ -146,9 +171,16 @@ def _pandas_column(name: str, values: Any, notation: Notation) -> Column:
     array = getattr(values, "array", values)
     if hasattr(array, "categories"):
         return _categorical(array.codes, array.categories, notation)
+    if hasattr(array.dtype, "pyarrow_dtype"):
+        return arrow_column(name, array.__arrow_array__(), notation)
+    if getattr(array.dtype, "tz", None):
+        local = array.tz_localize(None)
+        # When clocks go back, an hour comes twice, and only text can tell the two apart.
+        if (local.tz_localize(array.dtype.tz, ambiguous="NaT").isna() == local.isna()).all():
+            return TypedColumn(np.asarray(local))
     if array.dtype.kind in "biuf" and hasattr(array.dtype, "numpy_dtype"):
         filled = array.to_numpy(dtype=array.dtype.numpy_dtype, na_value=array.dtype.numpy_dtype.type(0))
-        return TypedColumn(without_sentinels(filled, notation), np.asarray(array.isna()))
+        return TypedColumn(filled, np.asarray(array.isna()), notation)
     codes, distinct = array.factorize()
     return TextColumn(codes, [spell(item, notation.decimal) for item in distinct], notation)
 
@@ -158,6 +190,8 @@ def _polars_column(name: str, values: Any, notation: Notation) -> Column:
 
     if values.dtype == pl.Object:
         return _array_column(name, values.to_list(), notation)
+    if str(values.dtype) in ("Int128", "UInt128"):  # Arrow has no such type.
+        values = values.cast(pl.String)
     if values.dtype == pl.Categorical:  # Unlike an Enum, it has no order of its own.
         values = values.cast(pl.Enum(sorted(values.drop_nulls().unique().to_list(), key=natural_key)))
     return arrow_column(name, values.to_arrow(), notation)
@@ -166,19 +200,22 @@ def _polars_column(name: str, values: Any, notation: Notation) -> Column:
 def arrow_column(name: str, values: Any, notation: Notation) -> Column:
     from pyarrow import types
 
-    from thetahat.tables.arrow import to_array, to_codes
+    from thetahat.tables.arrow import from_strings, to_array, to_codes, to_text
 
     kind = values.type
     if types.is_dictionary(kind):
         return _categorical(*to_codes(values), notation)
     if types.is_floating(kind):
-        return TypedColumn(without_sentinels(to_array(values, np.float64, np.nan)[0], notation))
+        return TypedColumn(to_array(values, np.float64, np.nan)[0], None, notation)
     if types.is_integer(kind):
         whole, missing = to_array(values, np.int64 if types.is_signed_integer(kind) else np.uint64, 0)
-        return TypedColumn(without_sentinels(whole, notation), missing)
+        return TypedColumn(whole, missing, notation)
+    if types.is_decimal(kind):  # By way of text, which keeps wide identifiers and rounds correctly.
+        return from_strings(values.cast("string"), replace(notation, decimal=".", typed=False))
+    if types.is_timestamp(kind) and kind.tz:
+        return _pandas_column(name, values.to_pandas(), notation)
     if types.is_string(kind) or types.is_large_string(kind):
-        codes, distinct = to_codes(values)
-        return TextColumn(codes, [text.strip() for text in distinct], notation)
+        return to_text(values, notation)
     is_date = types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind)
     return _array_column(name, values.to_numpy(zero_copy_only=False) if is_date else values.to_pylist(), notation)
 

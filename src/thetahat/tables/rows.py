@@ -1,7 +1,7 @@
 """The rows of a text file or a sheet, before anything is known about which of them are data."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -12,7 +12,6 @@ from thetahat.tables import cells
 SAMPLE_ROWS = 200
 FORMATS = "CSV, TSV, whitespace-separated text, xlsx or Parquet"
 
-_TOTAL = re.compile(r"(?i)(?:(?:grand |sub)?totals?|sum|summe|gesamt|mean|average|合计|总计|平均值?):?")
 _NOTE = re.compile(r"(?i)(?:sources?|notes?|generated|exported|end of|注|来源)\W.*|[©*].* .*|\(\d+ rows?\b.*")
 
 
@@ -33,18 +32,13 @@ class Row(NamedTuple):
 
     @property
     def is_content(self) -> bool:
-        return any(self.cells) and not self.is_comment(len(self.cells))
+        return any(self.cells) and (self.cells[0][:1] != "#" or not self.is_comment(len(self.cells)))
 
     @property
     def is_note(self) -> bool:
         """Whether it reads like a footnote, such as "Source: ..."."""
         is_label = self.cell(0).isalpha() and cells.is_number(self.cell(1))
         return bool(_NOTE.fullmatch(" ".join(self.cells).strip())) and not is_label
-
-    @property
-    def total_label(self) -> str | None:
-        first = next(filter(None, self.cells), "")
-        return first if _TOTAL.fullmatch(first) and self.filled > 1 else None
 
     def is_data(self, width: int) -> bool:
         return not (self.is_blank or self.is_comment(width))
@@ -65,6 +59,7 @@ class Source:
     skip: int | frozenset[int] | None = None
     unit: str = "line"
     spaced: bool = False  # Spaces separate the cells, so none can be empty.
+    notes: tuple[str, ...] = ()
 
     def locate(self, line: int) -> str:
         return f"{self.unit} {line} of {self.name}"
@@ -84,3 +79,18 @@ def collect(rows: Iterator[Row], name: str, total: int | None = None) -> list[Ro
             collected += batch
             advance(len(batch))
     return collected
+
+
+def without_footer(rows: Sequence[Row], source: Source) -> Sequence[Row]:
+    """Drop the last rows if the user says so, and then any footnotes that are set apart from the data."""
+    if source.footer_rows:
+        filled = [index for index, row in enumerate(rows) if not row.is_blank]
+        rows = rows[: filled[-source.footer_rows]] if source.footer_rows < len(filled) else []
+    end = len(rows)
+    while end > 2:
+        row, above = rows[end - 1], rows[end - 2]
+        set_apart = above.is_blank or above.is_note or row.filled < above.filled or ":" in row.cell(0)
+        if not (row.is_blank or (row.is_note and set_apart and (row.filled == 1 or source.spaced or above.is_blank))):
+            break
+        end -= 1
+    return rows[:end]

@@ -1,8 +1,10 @@
 """Write a data frame as CSV or Parquet."""
 
 import os
+import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -38,7 +40,10 @@ def write_table(frame: "pd.DataFrame", path_or_stream: str | os.PathLike[str] | 
 
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a path with the same suffix to write to. It takes the place of `path` only if the block ends well."""
+    """Yield a path with the same suffix to write to. It takes the place of `path` only if the block ends well.
+
+    A file that is replaced keeps its permissions, and a symbolic link keeps pointing to it.
+    """
     given = Path(path).expanduser()
     try:
         if given.exists() and not given.is_file():  # A pipe or a device must be written to, not replaced.
@@ -46,8 +51,12 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
             return
         final = given.resolve()
         draft = final.with_name(f".thetahat-{os.urandom(6).hex()}{given.suffix}")
+        replaces = final.exists()
+        draft.touch(0o600 if replaces else 0o666, exist_ok=False)
         try:
             yield draft
+            if replaces:
+                _copy_permissions(final, draft)
             draft.replace(final)
         finally:
             draft.unlink(missing_ok=True)
@@ -55,6 +64,21 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise
     except OSError as error:
         raise DataError(f"cannot write {given}: {error.strerror or error}") from None
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Copy the owner, mode and access list. If the group cannot be kept, the new one gets no access."""
+    status, written = old.stat(), new.stat()
+    for owner in (status.st_uid, -1) if hasattr(os, "chown") else ():
+        with suppress(OSError):  # Only root can give a file away.
+            os.chown(new, owner, status.st_gid)
+            break
+    with suppress(PermissionError):  # Some file systems have no modes.
+        if new.stat().st_gid == status.st_gid:
+            shutil.copystat(old, new)
+            os.utime(new, ns=(written.st_atime_ns, written.st_mtime_ns))
+        else:
+            new.chmod(stat.S_IMODE(status.st_mode) & ~stat.S_IRWXG)
 
 
 def _write_text(frame: "pd.DataFrame", stream: IO[Any], separator: str) -> None:

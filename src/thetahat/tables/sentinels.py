@@ -1,0 +1,107 @@
+"""Numbers such as -9999 that stand for a missing value: those that the user named, and those that only look so."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from thetahat.arrays import Array
+from thetahat.tables.cells import Notation, parse_number
+
+_CODE = re.compile(
+    r"""
+      -?9\.9e\+01 | -?9\.9{2,9}e\+(?!00)\d+ | -9\.9{2,9}e\+00                # 99, 99.9, 9990, -9.99e8, -9.99
+    | -?(?:7\.77+ | 8\.88+ | 9\.9{1,8}[78])e\+0[2-9] | -9\.9925e\+02         # 888, 9998, and -999.25 in well logs
+    | -?3\.276[78]e\+04 | 6\.5535e\+04 | -?2\.14748364[78]e\+09 | 4\.294967295e\+09  # The ends of integer types
+    | -?1e\+(?:1[5-9] | [2-9]\d | \d{3}) | -?\d(?:\.\d\d?)?e\+3\d              # 1e20, -3.4e38
+    | -?(?:9\.9692\d*e\+36 | (?:3\.4028|1\.7014)\d*e\+38 | 1\.7976\d*e\+308)  # netCDF's fill, and the ends of floats
+    """,
+    re.VERBOSE,
+)
+_TAIL = 20  # The largest values that show how heavy a tail is.
+
+
+def named_numbers(texts: Iterable[str]) -> list[float]:
+    """Return the numbers among these texts, each also as single precision would hold it."""
+    found = (parse_number(text, ".") or parse_number(text, ",") for text in texts)
+    values = [number[0] for number in found if number]
+    return values + [float(np.float32(x)) for x in values if (x % 1 or abs(x) > 2**53) and abs(x) < 3.4028236e38]
+
+
+def is_named_missing(values: Array, notation: Notation) -> Array | None:
+    """Return the mask of the values that the option na names, however the source spells them."""
+    named = named_numbers(notation.na) if notation.na else []
+    return np.isin(values, named) if named else None
+
+
+def find_sentinels(values: Array, notation: Notation) -> tuple[float, ...]:
+    """Return the extreme values that look like codes and lie too far from the others to be data."""
+    if notation.trusted or not len(values) or not any(_looks_like_code(x) or abs(x) == np.inf for x in _ends(values)):
+        return ()
+    rest = values[np.isfinite(values)].astype(np.float64)
+    codes: list[float] = []
+    while len(rest) and (found := [x for x in dict.fromkeys(_ends(rest)) if _looks_like_code(x)]):
+        if len(codes) > 10:  # So many are measurements of a huge size.
+            return ()
+        codes += found
+        rest = rest[~np.isin(rest, found)]
+    kept = named_numbers(notation.not_na)
+    return tuple(x for x in codes if len(rest) and x not in kept and _is_far(x, rest, int((values == x).sum())))
+
+
+def advice_on(code: float) -> str:
+    text = spelling_of(code)
+    return (
+        "is far from the other values and looks like a code for a missing value; "
+        f"set na={text} if it is one, or not_na={text} if it is data"
+    )
+
+
+def spelling_of(code: float) -> str:
+    return repr(_as_typed(code)).removesuffix(".0")
+
+
+def _ends(values: Array) -> tuple[float, float]:
+    return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+
+
+def _as_typed(value: float) -> float:
+    """Undo the rounding of single precision, which holds -99.99 as -99.98999786."""
+    single = np.float32(value) if (value % 1 or abs(value) > 2**53) and abs(value) < 3.4028236e38 else None
+    return float(str(single)) if single is not None and float(single) == value else value
+
+
+def _looks_like_code(value: float) -> bool:
+    if not (value <= -9.98 or value >= 99) or abs(value) == np.inf:
+        return False
+    return bool(_CODE.fullmatch(np.format_float_scientific(_as_typed(value), trim="-")))
+
+
+def _is_far(code: float, rest: Array, count: int) -> bool:
+    """Whether a Pareto tail, the heaviest in common use, would seldom reach from the rest to this value."""
+    if code < 0:
+        code, rest = -code, -rest
+        centres = [0.0, float(np.median(rest))]
+    else:
+        centres = [float(np.median(rest))] if code > 2 * rest.max() else []
+    # Each further digit makes a datum ten times less likely to hit the code, and so does a repeat, at the least.
+    digits = len(spelling_of(code).replace(".", ""))
+    rare = min(0.01 * 5 ** max(digits - 3, 0) * min(count, 4), 0.5)
+    return any(_chance_of_reaching(code - centre, rest - centre) < rare for centre in centres)
+
+
+def _chance_of_reaching(distance: float, others: Array) -> float:
+    """The predictive chance of so long a step beyond the largest value, with the tail index of Hill (1975)."""
+    beyond = others[others > 0]
+    if not len(beyond):
+        return 0.0 if distance > 0 and len(others) > 2 else 1.0
+    size = min(_TAIL + 1, len(beyond))
+    logs = np.log(np.sort(np.partition(beyond, -size)[-size:]))
+    step, spacings = np.log(max(distance, 1e-300)) - logs[-1], (logs - logs[0]).sum()
+    if step < np.log(2):
+        return 1.0
+    with_unit_index = float(np.exp(-step))  # A few values cannot show their tail; few data have one heavier than this.
+    if size < 3 or not spacings:
+        return with_unit_index if size < 3 else 0.0
+    fitted = float((1 + step / spacings) ** (1 - size))
+    return fitted if size > _TAIL else min(fitted, with_unit_index)

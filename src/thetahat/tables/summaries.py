@@ -1,0 +1,340 @@
+"""Find the rows that summarise others, such as totals and means. A label raises the question and the numbers answer."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, cached_property
+from itertools import count, takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from thetahat.arrays import Array
+from thetahat.tables.columns import Column, TextColumn, TypedColumn
+
+_LEAST_TERMS = 5  # Among fewer small counts, the last is too often the sum of the others by chance.
+_COINCIDENCE = 1e-4  # A row of data may pass for a summary this often, on its numbers alone.
+# And this often if it also has the label of one, which few rows of data do: one such as Mean, or one such as Max.
+_WITH_A_PLAIN_LABEL, _WITH_ANY_LABEL = 0.02, 0.001
+_NO_EVIDENCE = 0.2  # As when a 0 or a 1 is the rounded mean of others.
+_LONGEST_RUN = 10  # Of summary rows; pandas' describe() gives eight.
+_DIGITS = re.compile(r"\d+")
+_TRIED = 9  # Rows that decide whether a repeated label is a level.
+
+
+def _deviations(values: Array) -> Array:
+    return np.array([values.std(), values.std(ddof=1)])
+
+
+# For each statistic: its values, the words that seldom mean anything else, and those that often do.
+_STATISTICS: dict[str, tuple[Callable[[Array], Any], str, str]] = {
+    "sum": (
+        np.sum,
+        "(?:grand |sub[- ]?|sous-)?tota(?:ls?|le|al|ux)|sum|(?:gesamt|zwischen)?summe|(?:ins)?gesamt|somme|итого|всего"
+        "|[合总總小共][计計]|합계",
+        "suma|soma|somma|summa|som|all|overall|razem|toplam|σ",
+    ),
+    "mean": (
+        np.mean,
+        "means?|averages?|avg|mittelwert|durchschnitt|moyenne|promedio|gemiddelde|среднее|平均[值値]?|均值",
+        "m[eé]dia|mittel|medel|ave?|all|overall",
+    ),
+    "median": (np.median, "m[eé]dian[ae]?|медиана|中位数|中央値", "med"),
+    "sd": (
+        _deviations,
+        r"(?:standard|std?\.?)[ _]?dev(?:iation)?|standardabweichung|[eé]cart[- ]type|desviaci[oó]n \w+"
+        "|[标標][准準]偏?差",
+        r"s\.?d|std|stabw|σ",
+    ),
+    "se": (lambda x: _deviations(x) / np.sqrt(len(x)), r"(?:standard|std\.?)[ _]?err(?:or)?", r"s\.?e|sem"),
+    "variance": (lambda x: _deviations(x) ** 2, "varian(?:ce|z|za)|方差", "var"),
+    "count": (len, "sample size", "n|count|number|obs|anzahl|nombre|effectif|recuento|计数|个数|样本[数量]"),
+    "min": (np.min, "最小[值値]", "m[ií]n(?:imum|imo)?|lowest|минимум"),
+    "max": (np.max, "最大[值値]", "m[aá]x(?:imum|imo)?|highest|максимум"),
+    "range": (np.ptp, "spannweite", "range|[eé]tendue"),
+}
+
+
+@cache
+def _pattern(words: str) -> re.Pattern[str]:
+    """One of the words at either end of a label, as in "Site A total" and "Mean (n = 12)"."""
+    letter = r"[^\W\d_\u2e80-\ud7ff]"  # Chinese and Japanese have no spaces between words.
+    return re.compile(rf"^\W*(?:{words})(?!{letter}|\d)\W*|\W*(?<!{letter})(?:{words})\W*$")
+
+
+_ANY_WORD = "|".join(words for _, *both in _STATISTICS.values() for words in both)
+
+
+class _Label(NamedTuple):
+    text: str
+    rows: Array
+    column: TextColumn
+    statistics: list[str]
+    is_plain: bool  # It seldom means anything but a summary.
+    group: str  # The rest of the text: "site a" in "Site A total".
+
+    @property
+    def is_out_of_place(self) -> bool:
+        return not self.group and self.column.kind in ("number", "date")
+
+
+class _Match(NamedTuple):
+    chance: float  # That a row of data would agree as well.
+    is_full: bool  # Every number of the row agrees.
+    block: Array  # The rows that it summarises.
+
+
+class Summaries(NamedTuple):
+    """The label of each row that is surely a summary, and of each that may be one."""
+
+    certain: dict[int, str]
+    doubtful: dict[int, str]
+
+
+def find_summaries(columns: Sequence[Column], n_rows: int) -> Summaries:
+    labels = [label for column in columns if isinstance(column, TextColumn) for label in _labels(column)]
+    numbers = [x for x in map(_readable, columns if labels else ()) if x is not None and np.isfinite(x).any()]
+    found = Summaries({}, {})
+    # A label that proves to be data changes the numbers of the others, so they are judged again. Those at the edges
+    # of the table, which are the likeliest summaries, are given up last.
+    for spares_edges in (True, False, False):
+        if not labels or not numbers:
+            return Summaries({}, {})
+        split = _Split(labels, columns, numbers, n_rows)
+        if len(split.data) < 2:
+            return Summaries({}, {})
+        found = split.judge(labels)
+        kept = found.certain.keys() | found.doubtful.keys()
+        labels = [
+            x for x in labels if x.rows[0] in kept or (spares_edges and len(x.rows) == 1 and split.at_edge(x.rows[0]))
+        ]
+    return found
+
+
+def _labels(column: TextColumn) -> Iterator[_Label]:
+    # A million numbered labels have one form.
+    forms = set(_DIGITS.sub("0", "\0".join(column.texts).casefold()).split("\0"))
+    if not (worded := {form for form in forms if len(form) <= 60 and _pattern(_ANY_WORD).search(form)}):
+        return
+    folded = [text.casefold() for text in column.texts]
+    suspects = [code for code, text in enumerate(folded) if _DIGITS.sub("0", text) in worded]
+    rows = np.flatnonzero(np.isin(column.codes, suspects))
+    counts = np.bincount(column.codes[rows], minlength=len(folded))[suspects]
+    if counts.min(initial=len(column.codes)) > max(len(column.codes) / 3, 1):
+        return
+    rows, levels = rows[np.argsort(column.codes[rows], kind="stable")], set(folded)
+    for code, own in zip(suspects, np.split(rows, counts.cumsum()[:-1]), strict=True):
+        if not 0 < len(own) <= max(len(column.codes) / 3, 1):  # Each summary needs two rows of data.
+            continue
+        text = folded[code]
+        names = [name for name, (_, *words) in _STATISTICS.items() if _pattern("|".join(words)).search(text)]
+        _, plain, other = _STATISTICS[names[0]]
+        group = re.sub(r"^(?:for|of) |^n ?= ?\d+\W*$", "", _pattern(f"{plain}|{other}").sub("", text, 1))
+        word = _pattern(plain).search(text)
+        is_plain = bool(word and (not group or group in levels or (names[0] == "sum" and word.start())))
+        yield _Label(column.texts[code], own, column, names, is_plain, group)
+
+
+def _readable(column: Column) -> Array | None:
+    if isinstance(column, TextColumn):
+        return column.readable_numbers()
+    return column.values if isinstance(column, TypedColumn) else None
+
+
+class _Split:
+    """The rows that bear no suspect label, as blocks of neighbours, against which the others are judged."""
+
+    def __init__(self, labels: list[_Label], columns: Sequence[Column], numbers: list[Array], n_rows: int) -> None:
+        self.columns, self.numbers = [x for x in columns if isinstance(x, TextColumn)], numbers
+        self.is_data = np.ones(n_rows, bool)
+        self.is_data[np.concatenate([label.rows for label in labels])] = False
+        self.data = np.flatnonzero(self.is_data)
+        self.starts, self.stops = np.flatnonzero(np.diff(self.is_data, prepend=False, append=False)).reshape(-1, 2).T
+        self._of_all_rows: dict[tuple[int, str], Any] = {}
+
+    def at_edge(self, row: int) -> bool:
+        return not self.data[0] < row < self.data[-1]
+
+    def judge(self, labels: list[_Label]) -> Summaries:
+        found, blocks, weak = Summaries({}, {}), {}, {}
+        for label in labels:
+            if len(label.rows) > 1 and self._is_level(label):
+                continue
+            for row in label.rows.tolist():
+                match = self._match(label, row)
+                if match and self._is_certain(label, row, match):
+                    found.certain[row], blocks[row] = label.text, match.block
+                elif len(label.rows) > 1 or self._is_suspect(label, row, match):
+                    found.doubtful[row] = label.text
+                if match and match.is_full:
+                    weak[row] = label.text, match.chance
+        for row in weak.keys() - found.certain.keys():  # Summaries come in runs, as Min and Max do.
+            text, run = weak[row][0], [row]
+            for step in (-1, 1):
+                run += takewhile(lambda other: other in weak or other in blocks, count(row + step, step))
+            chance = np.prod([weak[other][1] for other in run if other in weak])
+            if len(run) > 1 and (chance < _WITH_ANY_LABEL or not blocks.keys().isdisjoint(run)):
+                found.certain[row] = text
+            elif len(run) > 1 and chance < _WITH_A_PLAIN_LABEL:
+                found.doubtful[row] = text
+        found.doubtful.update(self._strays(found.certain, blocks, labels[0].column))
+        return Summaries(found.certain, {row: x for row, x in found.doubtful.items() if row not in found.certain})
+
+    def _is_certain(self, label: _Label, row: int, match: _Match) -> bool:
+        if not match.is_full:
+            return match.chance < (_WITH_ANY_LABEL if label.is_plain else _COINCIDENCE)
+        if label.is_plain:
+            return len(label.rows) > 1 or match.chance < (_NO_EVIDENCE if self.at_edge(row) else _WITH_A_PLAIN_LABEL)
+        return len(label.rows) > 1 or match.chance < _WITH_ANY_LABEL
+
+    def _is_suspect(self, label: _Label, row: int, match: _Match | None) -> bool:
+        chance = match.chance if match else 1.0
+        if self.at_edge(row):
+            return label.is_plain or label.is_out_of_place or bool(match and match.is_full and chance < _NO_EVIDENCE)
+        return label.is_plain and (chance < _NO_EVIDENCE or self._stands_out(label, row))
+
+    def _is_level(self, label: _Label) -> bool:
+        rows = label.rows[np.unique(np.linspace(0, len(label.rows) - 1, _TRIED).astype(int))].tolist()
+        matches = [self._match(label, row) for row in rows]
+        chances = [x.chance for x in matches if x and (x.is_full or "sum" in label.statistics)]
+        if 2 * len(chances) > len(rows) and np.prod(chances) < (
+            _WITH_A_PLAIN_LABEL if label.is_plain else _WITH_ANY_LABEL
+        ):
+            return False
+        return not (label.is_plain and all(self._stands_out(label, row) for row in rows))
+
+    def _stands_out(self, label: _Label, row: int) -> bool:
+        """Whether a row whose numbers do not agree is still unlike data, as a total that is out of date."""
+        if label.is_out_of_place or re.search("(?i)sub|grand", label.text):
+            return True
+        return "sum" in label.statistics and any(
+            x[row] > top > 0 for x, top in zip(self.numbers, self._tops, strict=True)
+        )
+
+    @cached_property
+    def _tops(self) -> list[float]:
+        return [1.5 * np.fmax.reduce(x[self.data]) for x in self.numbers]
+
+    def _strays(self, certain: dict[int, str], blocks: dict[int, Array], column: TextColumn) -> dict[int, str]:
+        """A few rows just below a summary of the rows above, which no other accounts for: "Skewness" or "25%"."""
+        closing = [row for row, block in blocks.items() if block[-1] < row]
+        covered = np.zeros(len(self.is_data), bool)
+        for block in blocks.values():
+            covered[block] = covered[block] | (block is not self.data or len(closing) == len(blocks) == 1)
+        first = min(closing, default=len(covered))
+        strays: dict[int, str] = {}
+        for start, stop in zip(self.starts.tolist(), self.stops.tolist(), strict=True):
+            if start > first and start - 1 in certain and stop - start <= _LONGEST_RUN and not covered[start]:
+                strays |= {row: column.texts[column.codes[row]] for row in range(start, stop)}
+        return strays
+
+    def _neighbours(self, row: int) -> list[Array]:
+        below = int(np.searchsorted(self.starts, row))
+        return [np.arange(self.starts[at], self.stops[at]) for at in (below - 1, below) if 0 <= at < len(self.starts)]
+
+    def _blocks(self, label: _Label, row: int) -> Iterator[Array]:
+        """What a row might summarise: the block above or below it, all the data, or the rows of its own group."""
+        yield from (block for block in self._neighbours(row) if len(block) < len(self.data))
+        yield self.data
+        if self.at_edge(row):
+            own = [code for code, text in enumerate(label.column.texts) if text.casefold() == label.group]
+            yield np.flatnonzero(self.is_data & np.isin(label.column.codes, own))
+            yield from (np.flatnonzero(self.is_data & (x.codes == x.codes[row])) for x in self.columns)
+
+    def _match(self, label: _Label, row: int) -> _Match | None:
+        """The first block with which all the row's numbers agree, or else the one with which some agree best."""
+        best = None
+        for block in self._blocks(label, row):
+            for name in (name for name in label.statistics if len(block) >= (2 if name == "sum" else 3)):
+                chances = list(self._chances(name, row, block))
+                if agreeing := [chance for chance in chances if chance is not None]:
+                    match = _Match(float(np.prod(agreeing)), None not in chances, block)
+                    if match.is_full:
+                        return match
+                    best = match if best is None or match.chance < best.chance else best
+        return best
+
+    def _chances(self, name: str, row: int, block: Array) -> Iterator[float | None]:
+        for at, column in enumerate(self.numbers):
+            if np.isfinite(value := float(column[row])):
+                known = self._of_all_rows if block is self.data else {}
+                if (at, name) not in known:
+                    values = column[block]
+                    known[at, name] = _Sample.of(values[np.isfinite(values)], name)
+                # A number that the whole block shares, such as its year, says nothing.
+                if (sample := known[at, name]) and (sample.spread or value != sample.mean):
+                    yield sample.chance_of(value)
+
+
+class _Sample(NamedTuple):
+    """Some numbers, with the values of one statistic of them."""
+
+    values: Array
+    name: str
+    targets: Array
+    mean: float
+    spread: float
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, values: Array, name: str) -> "_Sample | None":
+        if len(values) < 2:
+            return None
+        spread = values.std() if np.ptp(values) else 0.0
+        return cls(values, name, _STATISTICS[name][0](values), values.mean() if spread else values[0], spread)
+
+    @np.errstate(all="ignore")
+    def chance_of(self, value: float) -> float | None:
+        """Return how likely a datum is to match the statistic to all its digits, or None if this value does not."""
+        slack = 10.0 ** -_decimals(value) / 2 + 1e-9 * abs(value)
+        # A spreadsheet adds the values before it rounds them.
+        if not np.min(np.abs(self.targets - value)) <= slack + 1e-3 * abs(value) * (self.name == "sum"):
+            return None
+        distance = np.fmax(self.spread, 5 * abs(value - self.mean) - 4 * self.spread)  # Few data lie far out.
+        return float(np.fmin(np.fmax(slack / distance, (self.values == value).mean()), 1))
+
+
+def _decimals(value: float) -> int:
+    return len(np.format_float_positional(value).partition(".")[2])
+
+
+def summary_in_last_row(column: Column, every_column: Iterable[Column]) -> str | None:
+    """The word "sum" or "mean", if the column's last value is that of the others and chance cannot explain it."""
+    if (values := _numbers(column)) is None:
+        return None
+    if _ends_in_its_sum(values):
+        return "sum"
+    if _chance_of_its_mean(values) is None:
+        return None
+    chances = [_chance_of_its_mean(each) for each in map(_numbers, every_column) if each is not None]
+    return "mean" if None not in chances and np.prod(np.array(chances)) < _COINCIDENCE else None
+
+
+def _numbers(column: Column) -> Array | None:
+    values = _readable(column) if column.kind == "number" else None
+    return values if values is not None and len(values) > _LEAST_TERMS and np.isfinite(values[-1]) else None
+
+
+def _ends_in_its_sum(values: Array) -> bool:
+    last, above = values[-1], values[:-1]
+    # The nearest rows settle nearly every file, with no pass over a long column.
+    if any((np.abs(rows) >= abs(last) / 2).any() for rows in (above[-50:], above)):
+        return False
+    terms = above[np.abs(above) > 0]
+    # A spreadsheet adds the values before it rounds them.
+    return len(terms) >= _LEAST_TERMS and abs((terms / last).sum() - 1) < 1e-3
+
+
+@np.errstate(all="ignore")
+def _chance_of_its_mean(values: Array) -> float | None:
+    """How likely a datum is to match the mean of the others to all its digits; None if the last value does not."""
+    last, above = values[-1], values[:-1]
+    if np.isnan(total := above.sum()):
+        above = above[~np.isnan(above)]
+        total = above.sum()
+    decimals = _decimals(last)
+    slack = 10.0**-decimals / 2 + 1e-9 * abs(last)
+    if len(above) < _LEAST_TERMS or not abs(last - total / len(above)) <= slack:
+        return None
+    if decimals and (above.round(decimals - 1) == above).all():  # It has a digit that no other value has.
+        return 0.1 ** len(above)
+    return float(np.fmin(max(slack / above.std(), (above == last).mean()), 1))
