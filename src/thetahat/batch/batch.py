@@ -70,11 +70,11 @@ def _columns(source: Source, job: Job, blueprint: Blueprint) -> tuple[str, ...]:
     return tuple(name for name in known if name in used)
 
 
-def _about_records(years: Array, per_year: float) -> str:
+def _about_records(years: Array) -> str:
     span = " to ".join(dict.fromkeys(f"{end(years):,.4g}" for end in (np.nanmin, np.nanmax)))
     return (
-        f"Each series was taken as a record of its own, of {span} years at {per_year:g} rows a year. If the series "
-        "split one record, as seasons or months do, per_year must count the rows that one series has in a year."
+        f"By per_year, each series has {span} years of data. If the series split one longer record, as seasons or "
+        "kinds of storm do, give its length with years= in place of per_year."
     )
 
 
@@ -180,7 +180,7 @@ class Batch:
         if len({detail.names for each in self.solved for detail in each.details if detail.names}) > 1:
             yield "The series differ in their levels, so some lack a parameter, or measure it from another baseline."
         if self.job.rows.per_year and np.isfinite(years := self.figure("years")).any():
-            yield _about_records(years, self.job.rows.per_year)
+            yield _about_records(years)
         defaults = [p.name for p in blueprint.parameters if p.prior is None]
         if defaults and self.job.estimator.uses_priors:
             yield f"Each series has its own default priors for {listing(defaults)}, which its fit prints."

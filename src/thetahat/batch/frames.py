@@ -22,7 +22,6 @@ from thetahat.batch.sources import Groups, Source, chosen_rows, notes_on_rows, u
 from thetahat.errors import DataError
 from thetahat.model.binding import RowOptions
 from thetahat.model.blueprint import Blueprint
-from thetahat.model.dynamic.description import Dynamics
 from thetahat.model.syntax import names_in, parse
 from thetahat.tables import Table
 from thetahat.tables.cells import Notation
@@ -121,12 +120,16 @@ def _part(
     check: Callable[[Any], None],
     has_history: bool,
     settled: bool,
+    may_settle: bool,
     sizes: Array,
     streams: Array,
     sample: pd.DataFrame,
     frame: pd.DataFrame,
 ) -> Part:
-    """The `sample` is read along with the rows, so that a text means the same in every part."""
+    """The `sample` is read along with the rows, so that a text means the same in every part.
+
+    With `may_settle`, rows that come in their order are taken to come in the frame's own.
+    """
     if not np.array_equal(np.bincount(frame[_SERIES], minlength=len(sizes)), sizes):
         raise changed()
     check(frame)
@@ -137,15 +140,18 @@ def _part(
     keys = keys.sort_values([_SERIES, _ROW] if settled else [_SERIES, _ORDER, _HASH])
     origins = keys[_ROW].to_numpy()
     part = Part.of(read(cells).take(keys.index), tuple(sample.columns), sizes, origins, streams)
-    part, given = replace(part, settled=settled), np.lexsort((origins, keys[_SERIES].to_numpy()))
-    return part if has_history or (np.diff(given) > 0).all() else replace(part, given_order=given)
+    given = np.lexsort((origins, keys[_SERIES].to_numpy()))
+    in_order = bool((np.diff(given) > 0).all())
+    part = replace(part, settled=settled or (may_settle and in_order))
+    return part if has_history or in_order else replace(part, given_order=given)
 
 
 @dataclass(frozen=True, eq=False)
 class _Frame:
     """A surveyed frame. `labels` has a row for each label as written, and `series` gives its series, or -1.
 
-    The order of the rows is `settled` if the index is sorted and has no ties.
+    The order of the rows is `settled` if the index is sorted and has no ties. Otherwise the length of a record
+    `needs_places` for them, which some column must vouch for.
     """
 
     partitions: list[Any]
@@ -153,6 +159,7 @@ class _Frame:
     firsts: Array
     has_sorted_index: bool
     settled: bool
+    needs_places: bool
     by: list[str]
     labels: pd.DataFrame
     series: Array
@@ -166,20 +173,13 @@ class _Frame:
         counts = self.labels[_ALL if whole_series else _CHOSEN]
         return np.bincount(self.series + 1, counts)[1:].astype(np.int64)
 
-    def _order(self, dynamics: Dynamics | None) -> str | None:
-        """What the rows of a series are sorted by, before their values."""
+    def _shown_order(self, series: str | None) -> str | None:
         from dask import delayed
 
-        index = INDEX if self.has_sorted_index else None
-        if not (dynamics and dynamics.needs_history):
-            return index
-        keys = [*self.by, *filter(None, [dynamics.series])]
+        keys = [*self.by, *filter(None, [series])]
         ends_of = delayed(partial(ends_of_series, keys, [INDEX] * self.has_sorted_index + list(self.sample)))
         found = dict(cluster.compute(self.client, list(map(ends_of, self.partitions))))
-        order = shown_order(keys, [found[i] for i in range(len(found))])
-        if order is None and dynamics.has_lags:
-            raise DataError(LAGS_NEED_ORDER)
-        return order or index
+        return shown_order(keys, [found[i] for i in range(len(found))])
 
     def cut(
         self, whole_series: bool, columns: tuple[str, ...], members: list[Array], blueprint: Blueprint
@@ -188,7 +188,11 @@ class _Frame:
         from dask import delayed
 
         dynamics = blueprint.dynamics
-        order = self._order(dynamics)
+        has_history = bool(dynamics and dynamics.needs_history)
+        shown = self._shown_order(blueprint.wording.series) if has_history or self.needs_places else None
+        if shown is None and dynamics and dynamics.has_lags:
+            raise DataError(LAGS_NEED_ORDER)
+        order = shown or (INDEX if self.has_sorted_index else None)
         # The last place is that of the labels that have no series.
         parts, places = np.full((2, len(self.streams) + 1), -1)
         for number, series in enumerate(members):
@@ -206,8 +210,8 @@ class _Frame:
             _PART, divisions=list(range(len(members) + 1)), shuffle_method="tasks"
         )
         sizes, sample = self.sizes(whole_series), delayed(self.sample[list(columns)], traverse=False)
-        has_history = bool(dynamics and dynamics.needs_history)
-        make = partial(_part, self.read, tie_check([_SERIES, _ORDER], dynamics), has_history, self.settled)
+        check, may_settle = tie_check([_SERIES, _ORDER], dynamics), self.needs_places and shown is not None
+        make = partial(_part, self.read, check, has_history, self.settled, may_settle)
         return [
             delayed(partial(make, sizes[each], self.streams[each]))(sample, rows)
             for each, rows in zip(members, shuffled.to_delayed(), strict=True)
@@ -259,6 +263,7 @@ def from_dask_frame(frame: Any, by: tuple[str, ...], options: RowOptions, read: 
         firsts,
         frame.known_divisions,
         settled,
+        bool(options.per_year) and not settled,
         names,
         seen,
         groups.of_row,

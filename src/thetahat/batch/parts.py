@@ -64,7 +64,7 @@ class Part:
 
     def fingerprint(self) -> int:
         """A checksum of every cell. The rows are read again for each query, and may have changed meanwhile."""
-        found = zlib.crc32(self.sizes.tobytes())
+        found = zlib.crc32(self.sizes.tobytes(), self.settled)
         for column in self.columns.values():
             if isinstance(column, TypedColumn):
                 cells, more = column.values, b"" if column.missing is None else column.missing.tobytes()

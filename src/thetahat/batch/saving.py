@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -14,14 +14,16 @@ from thetahat.batch.labels import Labels
 from thetahat.batch.parts import Job, Part
 from thetahat.batch.solving import Detail, Solved
 from thetahat.batch.stacking import Stacks
+from thetahat.errors import DataError
 from thetahat.estimators import find_estimator
 from thetahat.model.binding import RowOptions
 from thetahat.model.blueprint import Wording
-from thetahat.model.dynamic.description import PLACE_IN_SERIES
+from thetahat.model.selection import Condition
 from thetahat.output.store import columns_record, from_record, options_from, tupled
 from thetahat.tables.columns import Column
 
 Record = dict[str, Any]
+_BLANKS = {"numbers": np.nan, "lower": np.nan, "upper": np.nan, "codes": -1}
 
 
 def _level_record(level: Any) -> Record:
@@ -40,6 +42,25 @@ def _level(record: Record) -> Any:
     return pd.Index(record["values"], dtype=record["type"])
 
 
+def _column_record(stacks: Stacks, solved: Solved, name: str) -> Record:
+    """Where a bad cell would spoil the column for every series, the rows that are not in use are left blank."""
+    table, where = stacks.table, stacks.job.rows.where
+    try:
+        if table.kind(name) in ("number", "censored"):
+            table.bounds(name)
+    except DataError:
+        used = np.array([each.status != "failed" for each in solved.details])[solved.detail].repeat(stacks.part.sizes)
+        if where is not None and name not in (condition := Condition(table, where, whole=False)).empty:
+            used &= condition.truth() == 1
+    else:
+        return columns_record(table, stacks.blueprint, [name])[0]
+    (record,) = columns_record(table.take(used), stacks.blueprint, [name])
+    for key in record.keys() & _BLANKS.keys():
+        cells, record[key] = record[key], np.full(table.n_rows, _BLANKS[key])
+        record[key][used] = cells
+    return record
+
+
 def _part_record(job: Job, part: Part, solved: Solved) -> Record:
     solved.check_unchanged(part)
     stacks = Stacks(part, job)
@@ -48,7 +69,7 @@ def _part_record(job: Job, part: Part, solved: Solved) -> Record:
         "streams": part.streams,
         "given_order": part.given_order,
         "places": part.places if job.rows.per_year else None,
-        "columns": columns_record(stacks.table, stacks.blueprint, part.columns),
+        "columns": [_column_record(stacks, solved, name) for name in part.columns],
         "results": solved.columns,
         "details": [detail._asdict() for detail in solved.details],
         "detail": solved.detail,
@@ -80,12 +101,8 @@ def batch_record(batch: Batch) -> Record:
 
 
 def batch_from(record: Record, read_column: Callable[[Record, int], Column]) -> Batch:
-    wording = from_record(Wording, {"edition": 1, **record["wording"]})
-    if "places" not in record["parts"][0]:
-        # The lags in such a file counted rows, whatever the dates were, and must go on doing so.
-        wording = replace(wording, reserved=(*wording.reserved, PLACE_IN_SERIES))
     settings = (
-        wording,
+        from_record(Wording, {"edition": 1, **record["wording"]}),
         from_record(RowOptions, record["rows"]),
         options_from(record["options"]),
     )
@@ -103,7 +120,8 @@ def batch_from(record: Record, read_column: Callable[[Record, int], Column]) -> 
         columns = {column["name"]: read_column(column, rows) for column in each["columns"]}
         origins = np.arange(first, first := first + rows)
         origins = origins if each.get("places") is None else each["places"].reshape(rows)
-        parts.append(Part(columns, each["sizes"], origins, each["streams"], each.get("given_order")))
+        order = each.get("given_order")
+        parts.append(Part(columns, each["sizes"], origins, each["streams"], order, settled=order is None))
         details = [from_record(Detail, detail) for detail in each["details"]]
         solved.append(Solved(results, details, each["detail"], each["stack"], {}))
     stored = Parts(record["members"], parts.__getitem__, lambda row: f"row {row + 1} of the saved data")

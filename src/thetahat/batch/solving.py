@@ -158,8 +158,10 @@ def solve_part(job: Job, part: Part) -> Solved:
 def _record(solved: Solved, stacks: Stacks, series: Array, model: Model, estimates: list[Estimate]) -> None:
     for name, value in (("n", model.sizes), ("rows", model.rows), *checksums(model).items()):
         solved.columns[name][series] = value
-    if (peaks := model.exceedances) and peaks.per_year:
-        solved.put("years", series, [peaks.rows / peaks.per_year])
+    if model.per_year:
+        solved.put(
+            "years", series, [(model.exceedances.rows if model.exceedances else model.sizes[0]) / model.per_year]
+        )
     (first,) = solutions_of(stacks, series[:1], model.select(np.zeros(1, int)), estimates[:1])
     shape = first.names, len(model.names), first.free_parameters
     solved.describe(series, (_detail(each, shape, model.notes) for each in estimates))
