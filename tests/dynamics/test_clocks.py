@@ -17,6 +17,7 @@ CLOCKS = {
     "day first": {"when": DAYS.strftime("%d/%m/%Y")},
     "month first": {"when": DAYS.strftime("%m/%d/%Y")},
     "month named": {"when": DAYS.strftime("%d %b %Y")},
+    "categories": {"when": pd.Categorical(DAYS.strftime("%d/%m/%Y"))},
     "date objects": {"when": DAYS.date},
     "zoned days": {"when": DAYS.tz_localize("Europe/London")},
     "zoned hours": {"when": HOURS},
@@ -92,3 +93,9 @@ def test_a_model_that_allows_for_the_step_keeps_its_rows(span):
     t = np.flatnonzero(KEPT)
     fit, *_ = fitted({"y": Y[KEPT], "t": t, "apart": np.diff(t, prepend=-1)}, f"y ~ normal(exp(-k*{span})*lag(y), sd)")
     assert fit.n == len(t) - 1
+
+
+def test_numbers_that_follow_trading_days_make_no_gaps():
+    days = pd.bdate_range("2021-01-01", periods=203).delete([11, 50, 120])
+    for columns in ({"date": days, "day": days.day}, {"day": days.day}, {"day": days.day_of_year}):
+        assert fitted({"y": Y, **columns})[0].n == 199

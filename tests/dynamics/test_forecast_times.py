@@ -23,6 +23,7 @@ def test_ten_steps_ahead_have_the_ten_step_mean_and_spread():
     assert found["estimate"].tolist() == pytest.approx([means[10], c + a * Y[49] + b * 50, means[3], means[10]])
     spread = np.hypot(sd * np.sqrt((a ** (2 * np.arange(10))).sum()), fit.predict({"t": [209]})["se"][0])
     assert found["se"][0] == pytest.approx(spread, rel=0.04)
+    np.testing.assert_allclose(fit.predict({"t": [7, 3]}), fit.predict().iloc[[7, 3]])
     assert fit.predict(10)["estimate"].tolist() == pytest.approx(means[1:])
 
 

@@ -136,6 +136,11 @@ def _with_infinite_ends(
     if not (uses := used_by(solution.model, exprs, fitted.covariates)).any():
         return ends
     points = uncertainty.wald_extremes(solution, uses, reach)
+    if np.isfinite(mean).all() and not any(expr.axis for expr in exprs) and rows_stand_alone(arguments_of(law)):
+        # All rows have the same tails, so one shows whether any diverges.
+        one = replace(fitted, covariates=on_rows(fitted.covariates, slice(1)))
+        if np.isfinite(expectation_of(one, X)(points)).all():
+            return ends
     extremes = expectation_of(fitted, X)(points)
     if solved_states(law) and (unsolved := faults(law, fitted.values(points)).get(UNSOLVED)) is not None:
         # The solution runs away from where the opposite extreme puts it.

@@ -45,7 +45,7 @@ def _rows_by_series(labels: Array) -> dict[object, Array]:
 
 def _is_counter(model: Model, clock: Clock) -> bool:
     """Whether a clock is a column of the model whose later values follow from its step."""
-    return clock.is_regular and clock.rises and not clock.reading.is_date and column_leaf(clock.name) in model.values
+    return clock.counts_steps and not clock.reading.is_date and column_leaf(clock.name) in model.values
 
 
 def further_times(model: Model, lasts: Array, ahead: Array) -> dict[str, Array]:
@@ -78,7 +78,7 @@ class _Timeline:
         exact = self.new_ticks[:, rows] - start[:, None]
         steps, tolerances = np.rint(exact), np.array([[each.tolerance] for each in self.clocks])
         for clock, k in np.argwhere(~(np.abs(exact - steps) <= tolerances))[:1]:
-            step = f"{self.clocks[clock].step:.6g}{' days' * self.clocks[clock].reading.is_date}"
+            step = f"{self.clocks[clock].step:.6g}{' day(s)' * self.clocks[clock].reading.is_date}"
             raise self.refuse(rows[k], f"which is none of the times at which the series steps, by {step}", clock)
         for clock, k in np.argwhere((steps != steps[0]) & (steps[0] > 0))[:1]:
             other = f"{steps[0, k]:.0f} by {self.clocks[0].name!r}"
@@ -181,8 +181,9 @@ def on_steps(model: Model, new: Table, brings_past: bool) -> tuple[Table, Array]
     A negative position counts back from the end of the fitted rows. With no time to go by, the rows stay as they are.
     """
     given = [each for each in clocks_of(model) if {*each.reading.columns} <= {*new.names}]
-    clocks = sorted((each for each in given if each.is_regular and each.rises), key=lambda each: not each.named)
-    clocks = [each for each in clocks if not each.skips_by_rule]
+    clocks = sorted(
+        (each for each in given if each.counts_steps), key=lambda each: (not each.reading.is_date, not each.named)
+    )
     if not clocks:
         for clock in given:
             _check_next_rows(model, new, clock, brings_past)

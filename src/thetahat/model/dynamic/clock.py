@@ -146,11 +146,16 @@ class Clock:
 
     @cached_property
     def skips_by_rule(self) -> bool:
-        """Whether plain numbers skip alike at equal distances, as 2020.4, 2021.1 or the minutes 1059, 1100 do."""
-        ends = self.times[:-1][self.skips]
-        if self.reading.is_date or len(ends := np.unique(ends)) < _PASSES:
+        """Whether plain numbers mostly skip at equal distances, as 2020.4, 2021.1 or the numbers of trading days do."""
+        if self.reading.is_date or len(ends := np.unique(self.times[:-1][self.skips])) < _PASSES:
             return False
-        return bool(np.ptp(np.diff(ends) / self.step) < _JITTER and np.ptp(self._hops[self.skips]) < _JITTER)
+        distances = np.rint(np.diff(ends) / self.step)
+        return bool((distances == np.median(distances)).mean() > 0.5)
+
+    @property
+    def counts_steps(self) -> bool:
+        """Whether a later time tells how many steps ahead it lies."""
+        return self.is_regular and self.rises and not self.skips_by_rule
 
 
 def _knows_the_steps(model: Model, clock: Clock) -> bool:

@@ -127,7 +127,11 @@ def _by_the_clock(model: Model, whole: Table, is_free: bool) -> tuple[Model, lis
             notes.append(f"{clock.name!r} does not rise along the rows, so lags follow it, and not their order.")
             break
     order, gaps = model.values[ORDER][0, 0], np.zeros(model.rows - 1, bool)
-    clear = [each for each in clocks if is_free and each.named and each.is_regular and not each.skips_by_rule]
+    # Beside dates, a number such as the day of the year adds nothing, and knows no calendar.
+    if any(each.reading.is_date and each.is_regular for each in clocks):
+        clocks = [each for each in clocks if each.reading.is_date]
+    regular = [each for each in clocks if is_free and each.named and each.is_regular]
+    clear = [each for each in regular if each.reading.is_date or each.counts_steps]
     for clock in clear:
         own = (clock.skips | (clock.in_run & (clock.steps < 0) & clock.reading.is_date)) & ~gaps
         if own.any():

@@ -11,6 +11,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.errors import DataError
 from thetahat.tables import Table
+from thetahat.tables.cells import is_date
 
 _UNITS = "second", "minute", "hour", "day", "week", "month", "quarter", "year", "step", "period", "wave"
 _TIME_WORDS = {"t", "time", "timestamp", "date", "datetime", "yr", *_UNITS, *(f"{each}s" for each in _UNITS)}
@@ -78,7 +79,7 @@ def _written_days(labels: tuple[str, ...], day_first: bool) -> Array:
 def _holds_dates(table: Table, name: str) -> bool:
     if table.kind(name) != "text" or not table.n_rows:
         return table.kind(name) == "date"
-    return any(map(_PERIOD.fullmatch, table.take([0]).levels(name)[1]))
+    return any(is_date(first) or _PERIOD.fullmatch(first) for first in table.take([0]).levels(name)[1])
 
 
 def clock_columns(table: Table) -> list[str]:
