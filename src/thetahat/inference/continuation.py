@@ -31,7 +31,7 @@ from thetahat.model.dynamic.description import PLACE_IN_SERIES, REFINEMENT, Dyna
 from thetahat.model.dynamic.order import BEFORE, ORDER, numbered, series_codes
 from thetahat.model.dynamic.rows import on_other_rows
 from thetahat.model.inputs import column_leaf
-from thetahat.tables import Table, as_table
+from thetahat.tables import Table, trusted_table
 
 # The share of the largest prediction that a grid may get wrong.
 _GRID_ERROR = 1e-3
@@ -63,7 +63,7 @@ def _new_rows(model: Model, new_data: Any) -> Table:
         gaps = np.diff(times[order])
         usual = np.median(gaps[gaps > 0]) if (gaps > 0).any() else 1
         columns[dynamics.time] = times[lasts] + usual * ahead
-    return as_table(columns or {"rows ahead": ahead})
+    return trusted_table(columns or {"rows ahead": ahead})
 
 
 def _joined(model: Model, new: Table, history: Table, absent: Mapping[str, Array]) -> Table:
@@ -74,14 +74,14 @@ def _joined(model: Model, new: Table, history: Table, absent: Mapping[str, Array
         columns[name] = np.concatenate([cells_of(model, history, name), later])
     if PLACE_IN_SERIES in history.names and history.n_rows:
         series = _dynamics(model).series
-        places, codes = history.numbers(PLACE_IN_SERIES), series_codes(as_table(columns), series)
+        places, codes = history.numbers(PLACE_IN_SERIES), series_codes(trusted_table(columns), series)
         nexts = np.zeros(codes.max() + 1)
         np.maximum.at(nexts, codes[: len(places)], places + 1)
         further = nexts[codes[len(places) :]] + numbered(new, series).numbers(PLACE_IN_SERIES)
         columns[PLACE_IN_SERIES] = np.append(places, further)
     elif PLACE_IN_SERIES in new.names:
         columns[PLACE_IN_SERIES] = new.numbers(PLACE_IN_SERIES)
-    return as_table(columns)
+    return trusted_table(columns)
 
 
 def _numeric_columns(model: Model) -> list[str]:
@@ -178,7 +178,7 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
         name: np.where(gaps, model.values[column_leaf(name)].flat[0], table.numbers(name))
         for name, gaps in empty.items()
     }
-    table = table.with_columns(as_table(filled)) if filled else table
+    table = table.with_columns(trusted_table(filled)) if filled else table
     whole = on_other_rows(model, table)
     is_new = np.arange(table.n_rows) >= history.n_rows
     asked = np.where(positions < 0, np.searchsorted(fitted, positions + model.rows), history.n_rows + positions)
@@ -200,7 +200,7 @@ def _last_solved(model: Model, points: Array, row: Table, time: str) -> float | 
     low, high = model.table.numbers(time).min(), row.numbers(time)[0]
     for _ in range(_SEARCHES if low < high else 0):
         grid = np.linspace(low, high, _TIMES)
-        whole, asked, *_ = extended(model, row.take([0] * _TIMES).with_columns(as_table({time: grid})))
+        whole, asked, *_ = extended(model, row.take([0] * _TIMES).with_columns(trusted_table({time: grid})))
         marks = [faults(each.law, whole.at(points)).get(UNSOLVED) for each in whole.blueprint.observations]
         failed = np.any([np.zeros(_TIMES), *(x[..., asked].any((0, 1)) for x in marks if x is not None)], axis=0)
         if not failed.argmax():
@@ -226,7 +226,7 @@ def located(error: UndefinedError, model: Model, points: Array, table: Table, ne
     ):
         # With no doses or forcing of its own, the row can be solved alone.
         one = table.take([row])
-        one = as_table(
+        one = trusted_table(
             {x: cells_of(model, one, x) for x in model.blueprint.columns if x in one.names and x not in dynamics.held}
         )
         if (last := _last_solved(model, points, one, dynamics.time)) is not None:

@@ -14,7 +14,7 @@ from thetahat.errors import DataError, ModelError, NotApplicableError, listing, 
 from thetahat.model.bound import Model
 from thetahat.model.checks import some_rows
 from thetahat.model.inputs import ROWS, Codes, as_scalar, inputs_behind, levels_axis, read_inputs
-from thetahat.tables import Table, as_table
+from thetahat.tables import Table, as_table, trusted_table
 
 At = Mapping[str, Any] | None
 
@@ -77,7 +77,7 @@ def as_rows(covariates: Any) -> Table:
         return as_table(covariates)
     cells = {name: x if np.ndim(x) else [x] for name, x in covariates.items()}
     rows = max(map(len, cells.values()), default=1)
-    return as_table({name: list(x) * rows if len(x) == 1 else x for name, x in cells.items()})
+    return trusted_table({name: list(x) * rows if len(x) == 1 else x for name, x in cells.items()})
 
 
 def checked_at(at: At) -> dict[str, Any]:

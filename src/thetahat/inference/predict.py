@@ -45,7 +45,7 @@ from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.inputs import ROWS
 from thetahat.model.observation import Observation
 from thetahat.progress import task
-from thetahat.tables import Table, as_table
+from thetahat.tables import Table, trusted_table
 
 _KINDS = ("mean", "observation")
 # A block of rows is evaluated at all its parameter vectors together, and holds about this many values.
@@ -317,6 +317,6 @@ def predict(
         parts = [part[:, in_given_order(solution.model)] for part in parts]
     columns = dict(zip(FIGURES, np.concatenate(parts, axis=1), strict=True))
     if len(parts) == 1:
-        return as_table(columns)
+        return trusted_table(columns)
     names = np.repeat(line_names(blueprint.observations), [part.shape[1] for part in parts])
-    return as_table({"response": names, **columns})
+    return trusted_table({"response": names, **columns})

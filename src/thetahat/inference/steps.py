@@ -14,7 +14,7 @@ from thetahat.model.dynamic.description import ORDER
 from thetahat.model.dynamic.order import with_runs
 from thetahat.model.dynamic.times import clock_columns
 from thetahat.model.inputs import column_leaf
-from thetahat.tables import Table, as_table
+from thetahat.tables import Table, trusted_table
 
 MOST_STEPS = 10_000
 
@@ -218,7 +218,7 @@ def on_steps(model: Model, new: Table, brings_past: bool) -> tuple[Table, Array]
     if not total:
         return table, positions
     moved = {each.name: table.numbers(each.name) + each.step * shift for each in clocks if _is_counter(model, each)}
-    table = table.with_columns(as_table(moved)) if moved else table
+    table = table.with_columns(trusted_table(moved)) if moved else table
     return with_runs(table, np.arange(total), np.concatenate(gaps)[1:]) if brings_past else table, positions
 
 

@@ -14,7 +14,7 @@ from thetahat.errors import DataError
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES
 from thetahat.model.inputs import ROWS, Memory, as_scalar, column_leaf
-from thetahat.tables import Table, as_table
+from thetahat.tables import Table, trusted_table
 
 # How many rows of its run come before each row, and after it.
 BEFORE, AFTER = rows_beside(1, ROWS), rows_beside(-1, ROWS)
@@ -61,7 +61,7 @@ def in_given_order(model: Model) -> Array | slice:
 def with_runs(table: Table, order: Array, breaks: Array) -> Table:
     """With places by which lags start afresh after each marked step between the rows in this `order`."""
     places = np.cumsum(np.append(0, 1 + breaks))
-    return table.with_columns(as_table({PLACE_IN_SERIES: _in_rows(order, places).ravel()}))
+    return table.with_columns(trusted_table({PLACE_IN_SERIES: _in_rows(order, places).ravel()}))
 
 
 def numbered(table: Table, series: str | None) -> Table:
@@ -71,7 +71,7 @@ def numbered(table: Table, series: str | None) -> Table:
     codes = series_codes(table, series)
     order = codes.argsort(kind="stable")
     places = _in_rows(order, _count_from(np.diff(codes[order], prepend=-2) != 0))
-    return table.with_columns(as_table({PLACE_IN_SERIES: places.ravel()}))
+    return table.with_columns(trusted_table({PLACE_IN_SERIES: places.ravel()}))
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from thetahat.model.dynamic.order import (
     with_runs,
 )
 from thetahat.model.inputs import Memory, read_inputs
-from thetahat.tables import Table, as_table
+from thetahat.tables import Table, trusted_table
 
 # A column with one of these names should never go back or repeat. One such as `month` may well go round.
 _CLOCKS = "t", "time", "timestamp", "year"
@@ -110,7 +110,7 @@ def _in_order_of(model: Model, clock: Clock) -> Model | None:
     if not tidy.rises or not (falls or tidy.is_regular):
         return None
     rows, breaks = order[by_time], falls & ~clock.in_run[np.minimum(by_time[1:], len(order) - 2)]
-    table = model.table.take(rows).with_columns(as_table({ROW_AS_GIVEN: rows}))
+    table = model.table.take(rows).with_columns(trusted_table({ROW_AS_GIVEN: rows}))
     return _on_own_rows(model, with_runs(table, np.arange(len(rows)), breaks))
 
 
