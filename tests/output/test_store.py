@@ -168,7 +168,7 @@ def test_peaks_over_a_threshold_of_format_1_still_open():
 
 
 def test_every_keyword_that_shapes_a_model_is_saved():
-    others = {*vars(Options(seed=0)), *READ_OPTIONS, "device", "where", "per_year"}
+    others = {*vars(Options(seed=0)), *READ_OPTIONS, "device", "where", "per_year", "years"}
     assert set(store._MODEL_KEYWORDS) == set(KEYWORDS) - others
 
 
