@@ -17,6 +17,7 @@ from thetahat.model.bound import Model
 from thetahat.model.formula_design import Design
 from thetahat.model.inputs import Codes, Memory, as_scalar, levels_axis
 from thetahat.tables import Table
+from thetahat.tables.cells import respelled
 
 _DRAWS = 4000
 
@@ -44,7 +45,7 @@ def find_new_levels(model: Model, table: Table) -> tuple[dict[str, tuple[str, ..
     for each in _groups(model, table):
         axis = levels_axis(each.column)
         (codes, labels), known = each.levels(table), set(model.memory.labels[axis])
-        new = np.array([*(label not in known for label in labels), False])[codes]
+        new = np.array([*(respelled(label, known) not in known for label in labels), False])[codes]
         found[axis], rows = tuple(labels[code] for code in np.unique(codes[new])), rows | new
     return found, rows
 
@@ -54,7 +55,10 @@ def _met_by(model: Model, table: Table) -> Array:
     met = np.ones(len(model.names), dtype=bool)
     for each in _groups(model, table):
         axis, (codes, labels) = levels_axis(each.column), each.levels(table)
-        present = np.isin(model.memory.labels[axis], np.array(labels)[codes[codes >= 0]])
+        known = set(model.memory.labels[axis])
+        present = np.isin(
+            model.memory.labels[axis], [respelled(labels[k], known) for k in np.unique(codes[codes >= 0])]
+        )
         for symbol, part in model.slices.items():
             if symbol.axis == axis:
                 met[part] = present
