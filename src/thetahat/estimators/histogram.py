@@ -88,11 +88,14 @@ def _resolves_equal_widths(sample: Sample, discrete: bool) -> Array:
     if not (large := sample.n >= _VALUES_A_BIN * _CLASSICAL_BINS).any():
         return large
     shares = equal_widths(sample, None, discrete).shares
-    # Rounded values fall unevenly into the bins, and a density that peaks at an end may have a pole there.
-    unrounded = np.count_nonzero(midranks(sample)[1], axis=1) > sample.n / 2
-    peaks_inside = shares.max(1) > np.maximum(shares[:, 0], shares[:, -1])
-    # The bias grows with the fullest bin, and must stay below the standard error. This allows a quarter at n = 1,000.
-    return large & unrounded & peaks_inside & (shares.max(1) < 8 / np.sqrt(sample.n))
+    fullest = shares.max(1)
+    # A density that peaks at an end may have a pole there. The bias grows with the fullest bin, and must stay below
+    # the standard error: the limit allows a quarter of the sample at n = 1,000.
+    smooth = large & (fullest > np.maximum(shares[:, 0], shares[:, -1])) & (fullest < 8 / np.sqrt(sample.n))
+    if not smooth.any():
+        return smooth
+    # Rounded values fall unevenly into the bins.
+    return smooth & (np.count_nonzero(np.diff(sample.sorted.values), axis=1) > sample.n / 2)
 
 
 def has_equal_widths(model: Model, options: Options) -> Array:

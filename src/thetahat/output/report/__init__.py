@@ -235,6 +235,8 @@ def report_rankings(
     page: Page, best: pd.DataFrame, sheet: Sheet, examples: Mapping[str, Solution], path: Destination, asked: Asked
 ) -> Path:
     """`best` has a row for each group, and `examples` one group's fit of each candidate."""
+    if asked.truth:
+        raise ModelError("truth= has no place in a report of rankings, which shows no parameters")
     first = next(iter(examples.values()))
     sections = [*_of_groups(best, sheet, "The best candidate of each group", asked), _ranking_recipe(examples, first)]
     findings = [Finding("neutral", page.facts[0], " ".join(page.notes)), *batch.findings(best, "groups")]
