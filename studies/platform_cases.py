@@ -45,7 +45,7 @@ def sites(rng):
 
 @case
 def point_estimates(rng):
-    fits = th.compare(rng.gumbel(100, 20, 200), "gev", methods=["moments", "lmoments", "mle", "map"])
+    fits = th.compare(rng.gumbel(100, 20, 200), "gev", methods=["moments", "lmoments", "mle", "map"], seed=1)
     level = fits["mle"].return_level(100)
     found = {end: (getattr(level, end), level.se / 100) for end in ("estimate", "lower", "upper")}
     return found | {key: value for method, fit in fits.items() for key, value in figures(fit, f"{method} ").items()}

@@ -78,6 +78,7 @@ rows = together(
     flag("Data", "--missing", "error|drop", "What to do about rows with a missing value. [default: error]"),
     flag("Data", "--threshold", "X", "Fit the excesses over this value.", type=float),
     flag("Data", "--per-year", "X", "Rows in a year, so that return periods are in years.", type=float),
+    flag("Data", "--years", "X", "Length of the record in years, in place of --per-year.", type=float),
 )
 notation = together(
     flag("File", "--decimal", ".|,", "The decimal mark."),

@@ -6,7 +6,7 @@ _RENAMED = {"priors": "prior", "params": "param", "kind": "interval", "client": 
 _KEYWORDS = (
     "at backend bins by chains column counts data ddof decimal device discrete draws encoding families family fixed "
     "keep_draws level link method methods missing n na per_year proposal response sampler search seed series sheet "
-    "skip start threads threshold truth warmup where"
+    "skip start threads threshold truth warmup where years"
 )
 _NAME = "|".join([*_RENAMED, *_KEYWORDS.split()])
 _QUOTED = r""" "[^"\n]*" | '[^'\n]*' """
