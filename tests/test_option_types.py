@@ -15,8 +15,8 @@ VALUES = {"flag": True, "text": "0.9", "number": 2.5, "list": [[True], "a"], "di
 # Which of those values have the right type, for the options that take any of them.
 RIGHT = {
     "flag": "robust vectorized discrete keep_draws gof gradient",
-    "number": "threshold per_year years p period x quantile return_level cdf sf proposal na start",
-    "text": "path name expression expect na where names",
+    "number": "threshold per_year years p period x quantile return_level cdf sf proposal na not_na start",
+    "text": "path name expression expect na not_na where names",
     "dict": "at",
 }
 NEEDED = {"path": "never.html", "p": 0.5, "period": 10, "x": 9.0}
@@ -51,6 +51,7 @@ def in_a_folder(tmp_path, monkeypatch):
         ("rank", {"data": "x.csv", "families": ["gumbel"]}, KEYWORDS + BATCH_KEYWORDS),
         ("simulate", {"model": "normal", "params": {"loc": 0, "scale": 1}, "n": 3}, KEYWORDS),
         ("sample", {"log_density": lambda x: -x * x, "start": 0.0}, KEYWORDS),
+        ("read", {"path": "x.csv"}, ()),
         ("load", {"path": "x.thetahat"}, ()),
         ("lr_test", {"a": 1, "b": 2}, ()),
     ],

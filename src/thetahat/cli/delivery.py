@@ -59,7 +59,7 @@ class Delivery:
             raise click.UsageError("--keep-draws needs --by COLUMN")
         rows = keywords.pop("predict")
         keep_apart([*inputs, rows], [keywords[name] for name in ("output", "report", "plot", "save")])
-        notation = {name: keywords[name] for name in ("decimal", "encoding", "na")}
+        notation = {name: keywords.get(name) for name in ("decimal", "encoding", "na", "not_na")}
         new_data = None if rows is None else th.read(rows, **notation)
         keywords["level"] = keywords["level"] if _was_given("level") else None
         self = cls(Questions(**_taken(keywords, Questions), new_data=new_data), **_taken(keywords, cls))
