@@ -1,5 +1,7 @@
 """A batch says and does what the single fits of its series do, in memory, on Dask and once it is saved."""
 
+from dataclasses import replace
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -91,3 +93,40 @@ def test_rankings_show_the_notes_of_their_candidates_with_safe_labels():
     assert f"\\x1b[31mred: (student_t) {note}" in " ".join(repr(rankings).split())
     with pytest.raises(th.ModelError, match="level must be a number"):
         rankings.quantile(0.5, level="0.9")
+
+
+@pytest.mark.parametrize("code", [99, 888, 999, -9999])
+def test_a_code_is_caught_although_another_series_is_larger(held, code, tmp_path):
+    flows = np.random.default_rng(0).gamma(9, [[1], [1], [300]], (3, 30))
+    flows[1, 4] = code
+    frame = pd.DataFrame({"g": np.repeat([0, 1, 2], 30), "flow": flows.ravel()})
+    for data, how in ((held(frame), {"by": "g"}), (flows, {"axis": 1})):
+        fits = th.fit(data, "normal", **how)
+        assert list(fits.failures) == [1]
+        assert f"na={code}" in fits.failures[1]
+        assert reloaded(fits, tmp_path)[0].quantile(0.5).estimate == pytest.approx(flows[0].mean())
+        dropped = th.fit(data, "normal", na=code, missing="drop", **how).params["loc"][1]
+        assert dropped == pytest.approx(np.delete(flows[1], 4).mean())
+        assert th.fit(data, "normal", not_na=code, **how).params["loc"][1] == pytest.approx(flows[1].mean())
+
+
+@pytest.mark.parametrize("labels", [["1.1", "1.10", "2"], ["F", "N", "T"]])
+def test_labels_stay_as_written(held, labels, tmp_path):
+    frame = pd.DataFrame({"plot": np.repeat(labels, 10), "y": np.arange(30.0)})
+    for data in (held(frame), held(frame).set_index("plot")):
+        fits = reloaded(th.fit(data, "normal", by="plot"), tmp_path)
+        assert fits.params["loc"].to_dict() == pytest.approx(dict(zip(labels, [4.5, 14.5, 24.5], strict=True)))
+
+
+def test_notes_on_the_file_are_the_whole_batchs(tmp_path):
+    (path := tmp_path / "flows.csv").write_text(gauges(2).replace("g1", "Saône").to_csv(index=False), "cp1252")
+    (note,) = th.fit(path, "flow ~ normal").notes
+    assert reloaded(th.fit(path, "flow ~ normal", by="gauge"), tmp_path).notes == (note,)
+
+
+def test_series_that_the_first_release_solved_together_keep_their_years():
+    frame = gauges(3, (30, 31)).sort_values("gauge")
+    expected = th.fit(frame, "flow ~ normal", by="gauge", per_year=2).return_level(10, kind="wald")["estimate"]
+    batch = th.fit(frame, "flow ~ normal", by="gauge").batch
+    old = th.Fits(replace(batch, job=replace(batch.job, rows=replace(batch.job.rows, per_year=2))))
+    assert list(old.return_level(10, kind="wald")["estimate"]) == pytest.approx(list(expected))

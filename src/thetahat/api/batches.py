@@ -16,7 +16,7 @@ from thetahat.batch.grids import from_grid, is_lazy
 from thetahat.batch.parts import Job
 from thetahat.batch.sources import Source, from_table
 from thetahat.batch.stacking import isolated
-from thetahat.errors import DataError, Error, ModelError, NotApplicableError, unknown
+from thetahat.errors import Error, ModelError, NotApplicableError
 from thetahat.estimators.base import Estimator
 from thetahat.estimators.mle import MLE
 from thetahat.model.binding import bind, blueprint_for
@@ -70,8 +70,6 @@ class Series:
         if is_lazy(data) and hasattr(data, "columns"):
             from thetahat.batch.frames import from_dask_frame
 
-            for name in {*columns} - {*map(str, data.columns)}:
-                raise DataError(unknown("column", name, map(str, data.columns)))
             source = from_dask_frame(data, columns, request.rows, read, client)
         else:
             source = from_table(read(data), data, columns, request.rows)

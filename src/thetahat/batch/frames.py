@@ -19,7 +19,7 @@ from thetahat.batch import cluster
 from thetahat.batch.parts import Locate, Part, at_work, changed
 from thetahat.batch.row_order import INDEX, LAGS_NEED_ORDER, ends_of_series, numbered, shown_order, tie_check
 from thetahat.batch.sources import Groups, Source, chosen_rows, notes_on_rows, unlabelled
-from thetahat.errors import DataError
+from thetahat.errors import DataError, unknown
 from thetahat.model.binding import RowOptions
 from thetahat.model.blueprint import Blueprint
 from thetahat.model.syntax import names_in, parse
@@ -223,10 +223,20 @@ def _located(table: Table, rows: Array, locate: Locate) -> Table:
     return Table(columns, table.n_rows, lambda row: locate(rows[row]), Notation())
 
 
+def _with_index(name: str, frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.assign(**{name: frame.index})
+
+
 def from_dask_frame(frame: Any, by: tuple[str, ...], options: RowOptions, read: Read, client: Any) -> Source:
     from dask import delayed
 
     frame, names = frame.rename(columns=str), list(by)
+    # A named index is a column too, but not one that a bare family is about.
+    index = tuple({str(frame.index.name)} - {*frame.columns}) if frame.index.name is not None else ()
+    for name in index:
+        frame = frame.map_partitions(partial(_with_index, name))
+    for name in {*by} - {*frame.columns}:
+        raise DataError(unknown("column", name, frame.columns))
     partitions, sampled = frame.to_delayed(), -(-_SAMPLE // frame.npartitions)
     choosers: list[Callable[[Any], Array]] = [partial(_chosen, read, options, i) for i in range(len(partitions))]
     tested = [name for name in names_in(parse(options.where)) if name in frame.columns] if options.where else []
@@ -255,7 +265,7 @@ def from_dask_frame(frame: Any, by: tuple[str, ...], options: RowOptions, read: 
     groups = Groups.of(table, by, np.flatnonzero(counts))
     for name, blank in groups.blanks.items() if options.missing != "drop" else ():
         fault = f"{counts[blank].sum():,} of {counts.sum():,} values of {name!r} are missing"
-        raise unlabelled(table, name, f"{fault} (the first in {table.locate(blank[0])})")
+        raise unlabelled(f"{fault} (the first in {table.locate(blank[0])})")
     labels, outline = groups.labels(by, table, seen), read(sample)
     surveyed = _Frame(
         partitions,
@@ -273,10 +283,10 @@ def from_dask_frame(frame: Any, by: tuple[str, ...], options: RowOptions, read: 
         read,
         client,
     )
-    notes = notes_on_rows(firsts[-1], counts.sum(), surveyed.sizes(False).sum(), options.where)
+    notes = (*outline.notes, *notes_on_rows(firsts[-1], counts.sum(), surveyed.sizes(False).sum(), options.where))
 
     def source(whole_series: bool) -> Source:
         sizes, cut = surveyed.sizes(whole_series), partial(surveyed.cut, whole_series)
-        return Source(labels, sizes, outline, cut, lambda: outline, locate, by, notes, True)
+        return Source(labels, sizes, outline, cut, lambda: outline, locate, (*by, *index), notes, True)
 
     return replace(source(False), before_where=partial(source, True))

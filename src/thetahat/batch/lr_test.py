@@ -30,12 +30,12 @@ def _places(a: Batch, b: Batch) -> Array:
 
 
 def _same_data(a: Batch, b: Batch, places: Array) -> Array:
-    """A saved batch may lack the magnitudes."""
-    n, total, magnitude = (abs(a.figure(name) - b.figure(name)[places]) for name in ("n", "checksum", "magnitude"))
-    slack = _ROUNDING * np.fmax.reduce(
-        [abs(a.figure("checksum")), a.figure("magnitude"), b.figure("magnitude")[places]]
-    )
-    return (n == 0) & ~(total > slack) & ~(magnitude > slack)
+    """A saved batch may lack the magnitudes, or have infinite sums. NaN then counts as agreement."""
+    first, second = (np.array([each.figure("checksum"), each.figure("magnitude")]) for each in (a, b))
+    second = second[:, places]
+    with np.errstate(invalid="ignore"):
+        differ = abs(first - second) > _ROUNDING * np.fmax.reduce(abs(np.concatenate([first, second])))
+    return (a.figure("n") == b.figure("n")[places]) & ~differ.any(0)
 
 
 def likelihood_ratios(a: Batch, b: Batch) -> pd.DataFrame:

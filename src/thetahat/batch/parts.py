@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.batch.codes import checked_by_series
 from thetahat.errors import DataError, printable
 from thetahat.estimators import ESTIMATORS
 from thetahat.estimators.base import Estimator, Options
@@ -60,7 +61,7 @@ class Part:
 
     @classmethod
     def of(cls, table: Table, names: tuple[str, ...], sizes: Array, origins: Array, streams: Array) -> Part:
-        return cls({name: table.column(name) for name in names}, sizes, origins, streams)
+        return cls({name: checked_by_series(table, name, sizes) for name in names}, sizes, origins, streams)
 
     def fingerprint(self) -> int:
         """A checksum of every cell. The rows are read again for each query, and may have changed meanwhile."""

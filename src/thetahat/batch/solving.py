@@ -111,9 +111,9 @@ class Solved:
 def checksums(model: Model) -> dict[str, Array]:
     """Sums that tell whether two models are of the same responses, series by series."""
     ends = [end for each in model.blueprint.observations for end in (each.response.lower, each.response.upper)]
-    columns = [model.values[leaf] for leaf in leaves(ends, DATA) if leaf.axis]
+    columns = [np.where(np.isfinite(x := model.values[leaf]), x, 0) for leaf in leaves(ends, DATA) if leaf.axis]
     return {
-        name: sum((np.nansum(change(each), axis=(1, 2)) for each in columns), np.zeros(model.series))
+        name: sum((change(each).sum((1, 2)) for each in columns), np.zeros(model.series))
         for name, change in (("checksum", np.asarray), ("magnitude", np.abs))
     }
 
@@ -229,4 +229,6 @@ class Reopened:
         model = (rows or self.stacks).model(series)
         estimates = list(map(self._estimate, series.tolist()))
         model = as_estimated(model, estimates[0])
+        if len(series) > 1:
+            model = replace(model, per_year=self.stacks.job.rows.per_year)
         return model, solutions_of(self.stacks, series, model, estimates)

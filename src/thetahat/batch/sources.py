@@ -51,9 +51,8 @@ def chosen_rows(table: Table, options: RowOptions, whole: bool = True) -> Array:
     )
 
 
-def unlabelled(table: Table, name: str, fault: str) -> DataError:
-    spelt = " (as NA, NaN and null are, outside a categorical column)" * (table.kind(name) == "text")
-    return DataError(f'{fault}{spelt}; to leave out the rows that belong to no group, use missing="drop"')
+def unlabelled(fault: str) -> DataError:
+    return DataError(f'{fault}; to leave out the rows that belong to no group, use missing="drop"')
 
 
 @dataclass(frozen=True)
@@ -124,7 +123,7 @@ def from_table(table: Table, data: Any, by: tuple[str, ...], options: RowOptions
     chosen = chosen_rows(table, options)
     groups = Groups.of(table, by, chosen)
     for name, blank in groups.blanks.items() if options.missing != "drop" else ():
-        raise unlabelled(table, name, some_rows(table.take(chosen), np.isin(chosen, blank), f"of {name!r}", "missing"))
+        raise unlabelled(some_rows(table.take(chosen), np.isin(chosen, blank), f"of {name!r}", "missing"))
     labels, grouped = groups.labels(by, table, data), len(chosen) - sum(map(len, groups.blanks.values()))
     notes = (*table.notes, *notes_on_rows(table.n_rows, len(chosen), grouped, options.where))
 

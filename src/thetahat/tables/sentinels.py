@@ -18,6 +18,7 @@ _CODE = re.compile(
     """,
     re.VERBOSE,
 )
+_LEADING_DIGITS = 21, 32, 42, 65, 77, 88, 99  # Those of the codes below 1e15.
 _TAIL = 20  # The largest values that show how heavy a tail is.
 
 
@@ -47,6 +48,13 @@ def find_sentinels(values: Array, notation: Notation) -> tuple[float, ...]:
         rest = rest[~np.isin(rest, found)]
     kept = named_numbers(notation.not_na)
     return tuple(x for x in codes if len(rest) and x not in kept and _is_far(x, rest, int((values == x).sum())))
+
+
+def may_be_codes(values: Array) -> Array:
+    """Return a mask that holds every value that looks like a code, and few others."""
+    sizes = np.clip(np.abs(np.nan_to_num(values, nan=1).astype(float)), 1, 1e15) * (1 + 1e-13)
+    leading = (sizes / 10 ** (np.floor(np.log10(sizes)) - 1)).astype(int)
+    return (sizes > 0.99e15) | (((values <= -9.98) | (values >= 99)) & np.isin(leading, _LEADING_DIGITS))
 
 
 def advice_on(code: float) -> str:

@@ -50,6 +50,10 @@ class Table:
         return f"Table({self.n_rows} rows; {', '.join(self.names)})"
 
     @property
+    def notation(self) -> Notation:
+        return self._notation
+
+    @property
     def advice_on_names(self) -> str:
         """What to add to an error about an unknown column: that the encoding was assumed, or nothing."""
         return "".join(f" ({note.removesuffix('.')})" for note in self.notes if ENCODING_ADVICE in note)
