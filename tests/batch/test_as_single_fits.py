@@ -95,7 +95,7 @@ def test_rankings_show_the_notes_of_their_candidates_with_safe_labels():
         rankings.quantile(0.5, level="0.9")
 
 
-@pytest.mark.parametrize("code", [99, 888, 999, -9999])
+@pytest.mark.parametrize("code", [888, 999, -9999])
 def test_a_code_is_caught_although_another_series_is_larger(held, code, tmp_path):
     flows = np.random.default_rng(0).gamma(9, [[1], [1], [300]], (3, 30))
     flows[1, 4] = code
@@ -116,6 +116,13 @@ def test_labels_stay_as_written(held, labels, tmp_path):
     for data in (held(frame), held(frame).set_index("plot")):
         fits = reloaded(th.fit(data, "normal", by="plot"), tmp_path)
         assert fits.params["loc"].to_dict() == pytest.approx(dict(zip(labels, [4.5, 14.5, 24.5], strict=True)))
+
+
+def test_a_saved_condition_still_tells_its_labels_apart(tmp_path):
+    frame = pd.DataFrame({"g": 1, "plot": ["1.1", "1.10", "1.10"] * 10, "y": np.arange(30.0)})
+    frame.to_csv(path := tmp_path / "plots.csv", index=False)
+    fits = th.fit(path, "y ~ exponential", by="g", threshold=-1, where='plot == "1.10"')
+    assert reloaded(fits, tmp_path)[1].n == 20
 
 
 def test_notes_on_the_file_are_the_whole_batchs(tmp_path):

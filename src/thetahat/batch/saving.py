@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,9 @@ from thetahat.errors import DataError
 from thetahat.estimators import find_estimator
 from thetahat.model.binding import RowOptions
 from thetahat.model.blueprint import Wording
-from thetahat.model.selection import Condition
+from thetahat.model.scope import Scope
+from thetahat.model.selection import Condition, column_kinds
+from thetahat.model.syntax import parse
 from thetahat.output.store import columns_record, from_record, options_from, tupled
 from thetahat.tables.columns import Column
 
@@ -44,7 +46,11 @@ def _level(record: Record) -> Any:
 
 def _column_record(stacks: Stacks, solved: Solved, name: str) -> Record:
     """Where a bad cell would spoil the column for every series, the rows that are not in use are left blank."""
-    table, where = stacks.table, stacks.job.rows.where
+    table, where, blueprint = stacks.table, stacks.job.rows.where, stacks.blueprint
+    if where is not None:
+        # A column that the condition reads as labels must keep their spelling too.
+        (scope := Scope(dict(column_kinds(table)))).expression(parse(where))
+        blueprint = replace(blueprint, inputs=(*blueprint.inputs, *scope.inputs))
     try:
         if table.kind(name) in ("number", "censored"):
             table.bounds(name)
@@ -53,8 +59,8 @@ def _column_record(stacks: Stacks, solved: Solved, name: str) -> Record:
         if where is not None and name not in (condition := Condition(table, where, whole=False)).empty:
             used &= condition.truth() == 1
     else:
-        return columns_record(table, stacks.blueprint, [name])[0]
-    (record,) = columns_record(table.take(used), stacks.blueprint, [name])
+        return columns_record(table, blueprint, [name])[0]
+    (record,) = columns_record(table.take(used), blueprint, [name])
     for key in record.keys() & _BLANKS.keys():
         cells, record[key] = record[key], np.full(table.n_rows, _BLANKS[key])
         record[key][used] = cells
