@@ -249,6 +249,8 @@ def test_control_characters_in_a_message_are_spelled_out(run):
         ('as in priors={"a": "normal(0, 5)"}', 'as in --prior "a ~ normal(0, 5)"'),
         ('with at={"year": ..., "soi": 0.5}', "with --at year=... --at soi=0.5"),
         ("chains must be a whole number", "--chains must be a whole number"),
+        ("set na=1e+20 if it is one, or not_na='NA'", "set --na 1e+20 if it is one, or --not-na NA"),
+        ("with skip=[3, 9], or skip=[3] alone", "with --skip 3,9, or --skip 3, alone"),
         ("use discrete=False.", "use --continuous."),
         ("y ~ binomial(n=10, p=logistic(a)) in 'seed=1' or u[level=2], as in n == 3", None),
     ],

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from thetahat.cli.paths import keep_apart
+
 
 def test_a_model_file_may_be_named_from_the_home_folder(folder, record, monkeypatch):
     (folder / "model.txt").write_text("flow ~ gumbel")
@@ -22,7 +24,7 @@ def test_a_piped_model_may_have_windows_newlines(record):
 def test_files_with_no_inode_numbers_are_told_apart_by_name(folder, run, monkeypatch):
     stat = os.stat
     monkeypatch.setattr(os, "stat", lambda *a, **k: os.stat_result([(found := stat(*a, **k))[0], 0, *found[2:]]))
-    run("fit sample.csv normal --output line.csv")
+    keep_apart(["sample.csv"], ["line.csv"])
     assert "is an input" in run("fit sample.csv normal --output ./sample.csv", status=2)
 
 

@@ -73,7 +73,7 @@ def test_writing_a_figure_starts_no_window_toolkit(folder, monkeypatch):
 
 
 def test_arguments_are_not_expanded_on_windows(folder, monkeypatch, capsys):
-    (folder / "x+100+x").touch()
+    (folder / "x+100+x").touch()  # As a pattern, x*x matches this name.
     monkeypatch.setattr(click.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
     monkeypatch.setattr(sys, "argv", ["thetahat", "fit", "sample.csv", "normal", "--expect", "x*x", "--json"])
     main(standalone_mode=False)

@@ -84,6 +84,7 @@ notation = together(
     flag("File", "--decimal", ".|,", "The decimal mark."),
     flag("File", "--encoding", "NAME", "The text encoding, such as cp1252 or gbk."),
     flag("File", "--na", "TEXT", "Another spelling of a missing value, such as -999.", values.one_or_more),
+    flag("File", "--not-na", "TEXT", "A label or number that looks missing and is data, as NA.", values.one_or_more),
 )
 reading = together(
     flag("File", "--sheet", "NAME", "The worksheet, by name or by position from 1."),

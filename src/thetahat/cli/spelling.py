@@ -5,16 +5,17 @@ import re
 _RENAMED = {"priors": "prior", "params": "param", "kind": "interval", "client": "scheduler"}
 _KEYWORDS = (
     "at backend bins by chains column counts data ddof decimal device discrete draws encoding families family fixed "
-    "keep_draws level link method methods missing n na per_year proposal response sampler search seed series sheet "
-    "skip start threads threshold truth warmup where years"
+    "keep_draws level link method methods missing n na not_na per_year proposal response sampler search seed series "
+    "sheet skip start threads threshold truth warmup where years"
 )
 _NAME = "|".join([*_RENAMED, *_KEYWORDS.split()])
 _QUOTED = r""" "[^"\n]*" | '[^'\n]*' """
+_NUMBERS = r"-?\d+ (?:\.\d+)? (?:e[-+]?\d+)? | \[ \d+ (?:,\ \d+)* \]"
 _MENTION = re.compile(
     rf"""
       \w+\( (?: [^()] | \([^()]*\) )* \)                 # Model text and quotations are the user's, and stay.
     | (?<![\w=]) (?: {_QUOTED} | `[^`\n]*` )
-    | (?<![\w\[.-]) (?P<name>{_NAME}) =(?!=) (?P<value> {_QUOTED} | \{{[^{{}}]*\}} | -?\d+(?:\.\d+)? | True | False )?
+    | (?<![\w\[.-]) (?P<name>{_NAME}) =(?!=) (?P<value> {_QUOTED} | \{{[^{{}}]*\}} | {_NUMBERS} | True | False )?
     | (?: (?<=option\ ) | (?<=\ in\ )(?=params\b) | ^(?=\w+\ must\ be\ ) ) (?P<bare>{_NAME}) \b(?!=)
     """,
     re.VERBOSE,
@@ -39,6 +40,8 @@ def _respelled(match: re.Match[str]) -> str:
         return "--continuous" if value == "False" else "--discrete"
     if value is None:
         return _flag(name)
+    if value.startswith("["):  # A comma makes a list of even one line number.
+        return f"{_flag(name)} {value[1:-1].replace(' ', '')}{'' if ',' in value else ','}"
     if not value.startswith("{"):
         return f"{_flag(name)} {_word(value)}"
     joint = " ~ " if name == "priors" else "="
