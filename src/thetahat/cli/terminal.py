@@ -41,9 +41,8 @@ class Commands(click.Group):
         except Error as error:
             _complain(f"Error: {as_flags(str(error))}")
             ctx.exit(next(status for kind, status in _STATUS.items() if isinstance(error, kind)))
-        except click.ClickException as error:
-            error.message = printable(error.message, keep="\n")
-            raise
+        except click.UsageError as error:
+            raise click.UsageError(printable(error.format_message(), keep="\n"), error.ctx) from None
         except MemoryError:
             _complain("Error: out of memory; try fewer rows, draws or chains")
             ctx.exit(1)

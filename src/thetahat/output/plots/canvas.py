@@ -31,7 +31,7 @@ _ALONE, _ABOVE = (5.6, 3.9), 3.3
 # Matplotlib warns at 20 open figures.
 _MOST_WINDOWS = 16
 # The figures that we gave to pyplot, by their numbers there, oldest first. It may have closed some since.
-_given: WeakValueDictionary[int, Figure] = WeakValueDictionary()
+_given: WeakValueDictionary[int | str, Figure] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
