@@ -20,6 +20,8 @@ WITH_UNITS = {
     "logger of one sensor": ('"TIMESTAMP","RECORD","y"\n"TS","RN",""\n"","","Smp"', f"{STAMP},0,2.5"),
     "spelled out": ("time,latitude,y\nUTC,degrees_north,PSU", "2020-01-01T00:00:00Z,51.5,2.5"),
     "one unknown": ("site,depth,y\n,m,NTU", "a,1,2.5"),
+    "all unknown": ("site,cells,y\n,cfu,NTU", "a,1,2.5"),
+    "types": ("id,x,y\ntext,numeric,numeric", "a,1,2.5"),
     "one column": ("y\ncells/mL", "2.5"),
 }
 

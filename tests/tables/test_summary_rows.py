@@ -68,6 +68,8 @@ IN_DOUBT = {
     "out of date between blocks": rows(A) + row("Total", 1000) + rows(B) + row("Total", 1100),
     "unknown statistics": rows(Y) + row("Mean", Y.mean()) + row("Skewness", 0.1) + row("CV", 0.2),
     "describe": rows(Y) + [list(pair) for pair in pd.Series(Y).describe().items()],
+    "a count between blocks": rows(A) + row("N", 24) + rows(B),
+    "a count of something else": rows(Y) + row("Count", 50),
     "text for a number": [*rows(Y), ["Mean", "50 ± 10"]],
 }
 

@@ -18,7 +18,8 @@ _UNIT = (
 )
 _UNITS = re.compile(rf"\(\D.*\)|\[.*\]|[-:]*|{_UNIT}(?:[/·* ]{_UNIT})*|[^\W\d]{{1,8}}\^?\d?/{_UNIT}|1/{_UNIT}")
 _FORMAT = re.compile(
-    r"\d+[a-zA-Z]|%[-\d.]*[a-z]|[AIFE]\d+\.\d+|<?(?:string|text|int|integer|float|double|dbl|chr)\d*>?"
+    r"\d+[a-zA-Z]|%[-\d.]*[a-z]|[AIFE]\d+\.\d+"
+    r"|<?(?i:str(?:ing)?|text|cha?r|character|date|int(?:eger)?|float|double|dbl|real|number|numeric)\d*>?"
 )
 _MOST_UNIT_ROWS = 4
 
@@ -77,9 +78,11 @@ class _Shape:
             return True
         if len(typed) == 1 and row.filled > 1 and re.fullmatch("[A-Z]", typed[0]):  # M may mean missing.
             return False
-        undated = any(not row.cell(at) or row.cell(at) in words for at in self.dated)
-        # A row of data may have lost its values, but hardly in three ways at once, or with its date as well.
-        return bool(units) + len(words) + undated >= 3 or units == words or (follows_units and not row.cells[0])
+        unnamed = any(row.cell(at) in words for at in self.dated) or (
+            not row.cells[0].strip("-") and all(other.cell(0) for other in data)
+        )
+        # A row of data may have lost its values, but hardly in three ways at once, or with its date or label as well.
+        return bool(units) + len(words) + unnamed >= 3 or units == words or (follows_units and not row.cells[0])
 
     def _is_missing(self, cell: str) -> bool:
         return cell.casefold() in cells.MISSING_NUMBER or cell in self.na

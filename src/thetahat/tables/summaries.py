@@ -47,9 +47,9 @@ _STATISTICS: dict[str, tuple[Callable[[Array], Any], str, str]] = {
     ),
     "se": (lambda x: _deviations(x) / np.sqrt(len(x)), r"(?:standard|std\.?)[ _]?err(?:or)?", r"s\.?e|sem"),
     "variance": (lambda x: _deviations(x) ** 2, "varian(?:ce|z|za)|方差", "var"),
-    "count": (len, "sample size", "n|count|number|obs|anzahl|nombre|effectif|recuento|计数|个数|样本[数量]"),
-    "min": (np.min, "最小[值値]", "m[ií]n(?:imum|imo)?|lowest|минимум"),
-    "max": (np.max, "最大[值値]", "m[aá]x(?:imum|imo)?|highest|максимум"),
+    "count": (len, "count|sample size|anzahl", "n|number|obs|nombre|effectif|recuento|计数|个数|样本[数量]"),
+    "min": (np.min, "minimum|минимум|最小[值値]", "m[ií]n(?:imo)?|lowest"),
+    "max": (np.max, "maximum|максимум|最大[值値]", "m[aá]x(?:imo)?|highest"),
     "range": (np.ptp, "spannweite", "range|[eé]tendue"),
 }
 
@@ -130,7 +130,7 @@ def _labels(column: TextColumn) -> Iterator[_Label]:
         _, plain, other = _STATISTICS[names[0]]
         group = re.sub(r"^(?:for|of) |^n ?= ?\d+\W*$", "", _pattern(f"{plain}|{other}").sub("", text, 1))
         word = _pattern(plain).search(text)
-        is_plain = bool(word and (not group or group in levels or (names[0] == "sum" and word.start())))
+        is_plain = bool(word and (not group or group in levels or (names[0] in ("sum", "mean") and word.start())))
         yield _Label(column.texts[code], own, column, names, is_plain, group)
 
 
@@ -174,7 +174,7 @@ class _Split:
             chance = np.prod([weak[other][1] for other in run if other in weak])
             if len(run) > 1 and (chance < _WITH_ANY_LABEL or not blocks.keys().isdisjoint(run)):
                 found.certain[row] = text
-            elif len(run) > 1 and chance < _WITH_A_PLAIN_LABEL:
+            elif len(run) > 1 and (chance < _WITH_A_PLAIN_LABEL or self.at_edge(row)):
                 found.doubtful[row] = text
         found.doubtful.update(self._strays(found.certain, blocks, labels[0].column))
         return Summaries(found.certain, {row: x for row, x in found.doubtful.items() if row not in found.certain})
@@ -187,10 +187,11 @@ class _Split:
         return len(label.rows) > 1 or match.chance < _WITH_ANY_LABEL
 
     def _is_suspect(self, label: _Label, row: int, match: _Match | None) -> bool:
-        chance = match.chance if match else 1.0
+        if match and match.chance < _NO_EVIDENCE and (match.is_full or label.is_plain):
+            return True
         if self.at_edge(row):
-            return label.is_plain or label.is_out_of_place or bool(match and match.is_full and chance < _NO_EVIDENCE)
-        return label.is_plain and (chance < _NO_EVIDENCE or self._stands_out(label, row))
+            return label.is_plain or label.is_out_of_place
+        return label.is_plain and self._stands_out(label, row)
 
     def _is_level(self, label: _Label) -> bool:
         rows = label.rows[np.unique(np.linspace(0, len(label.rows) - 1, _TRIED).astype(int))].tolist()
