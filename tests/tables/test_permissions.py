@@ -38,8 +38,9 @@ def test_a_new_file_follows_the_umask(tmp_path):
     assert mode_of(tmp_path / "new.csv") == 0o640
 
 
-def test_an_error_holds_no_file_open(tmp_path):
-    (path := tmp_path / "large.csv").write_text("x,y\n" + "1,2\n" * 20_000 + "1,2,3\n")
+@pytest.mark.parametrize("ending", ["1,2,3\n", "Total,2\n"])
+def test_an_error_holds_no_file_open(tmp_path, ending):
+    (path := tmp_path / "large.csv").write_text("x,y\n" + "1,2\n" * 20_000 + ending)
     before = len(os.listdir("/dev/fd"))
     with pytest.raises(DataError) as caught:
         as_table(path)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from mmap import mmap
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,15 @@ from thetahat.tables.columns import Column
 from thetahat.tables.delimited import HEAD_BYTES, first_rows, split_rows
 from thetahat.tables.layout import Body, Layout, find_layout
 from thetahat.tables.rows import Source, without_footer
-from thetahat.tables.table import Table
 
 _TAIL_LINES, _FEWEST_ROWS = 150, 20
 _COMMENT = re.compile(rb'\n *#(?:[ #][^"\n]*)?(?=\r?\n)')
 
 
-def read_bulk(data: bytes, head: str, delimiter: str, source: Source, notation: Notation) -> Table | None:
-    """The table in UTF-8 text; or None if it has what only Python's parser can judge, such as a row too long."""
+def split_bulk(
+    data: bytes | mmap, head: str, delimiter: str, source: Source, notation: Notation
+) -> tuple[Layout, Body] | None:
+    """Split UTF-8 text, or return None if only Python's parser can judge it. The result does not hold on to `data`."""
     rows = first_rows(head, delimiter, source)
     if sum(row.is_content for row in rows) < _FEWEST_ROWS or re.search("\r[^\r\n]", head):
         return None
@@ -65,10 +67,12 @@ def read_bulk(data: bytes, head: str, delimiter: str, source: Source, notation: 
             strings = strings.filter(pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits]))
         return from_strings(strings, layout.notation)
 
-    return layout.table(Body(found.num_rows, column, _lines_of_rows(body, found.num_rows, delimiter, layout), below))
+    return layout, Body(found.num_rows, column, _lines_of_rows(body, found.num_rows, delimiter, layout), below)
 
 
-def _end_of_body(data: bytes, start: int, delimiter: str, layout: Layout, source: Source) -> tuple[int | None, int]:
+def _end_of_body(
+    data: bytes | mmap, start: int, delimiter: str, layout: Layout, source: Source
+) -> tuple[int | None, int]:
     """Where the last row of data ends, if that is plain to see, and how many rows are left out below it."""
     lines = data[max(start, len(data) - HEAD_BYTES) :].split(b"\n")[1:][-_TAIL_LINES:]
     rows = first_rows(b"\n".join(lines).decode(), delimiter, Source(source.name))
@@ -84,10 +88,11 @@ def _lines_of_rows(body: memoryview, count: int, delimiter: str, layout: Layout)
     """The line on which a row starts."""
     if _count(body, "\n") == count - 1:
         return lambda row: layout.first_line + row
+    text = bytes(body)
 
     @cache
     def lines() -> list[int]:
-        return [row.line for row in split_rows(str(body, "utf-8"), delimiter, Source("")) if row.is_data(layout.width)]
+        return [row.line for row in split_rows(text.decode(), delimiter, Source("")) if row.is_data(layout.width)]
 
     return lambda row: layout.first_line - 1 + lines()[row]
 

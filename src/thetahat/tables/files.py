@@ -1,14 +1,19 @@
 """Open a file or a stream and read it according to what it holds, whatever its name."""
 
 import gzip
+import mmap
 import os
 import sys
+import time
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.tables.cells import Notation
@@ -19,6 +24,8 @@ from thetahat.tables.rows import FORMATS, Source, collect
 from thetahat.tables.table import ENCODING_ADVICE, Table
 from thetahat.tables.workbook import from_workbook
 
+Bytes = bytes | mmap.mmap
+
 _BULK_BYTES = 50_000  # Below this, Arrow's parser saves too little to be worth importing.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb2312", "cp1252"]  # GB2312 is the everyday part of GBK.
 
@@ -27,38 +34,59 @@ def from_file(
     path: Any, notation: Notation, sheet: str | int | None = None, skip: Any = None, encoding: str | None = None
 ) -> Table:
     name, data = _contents(path)
+    try:
+        return _from_contents(data, name, notation, sheet, skip, encoding)
+    finally:
+        if isinstance(data, mmap.mmap):
+            _close(data)
+
+
+def _close(mapped: mmap.mmap) -> None:
+    """Release the file now: an error's traceback would keep it open, and Windows could not then delete it."""
+    for _ in range(200):
+        with suppress(BufferError):
+            return mapped.close()
+        time.sleep(0.0002)  # One of Arrow's threads is about to let go of it.
+    return None
+
+
+def _from_contents(
+    data: Bytes | str, name: str, notation: Notation, sheet: str | int | None, skip: Any, encoding: str | None
+) -> Table:
     if isinstance(data, str):
         data, encoding = data.encode("utf-8", "replace"), "utf-8"
     if data[:2] == b"\x1f\x8b":
         data = _unzipped(data, name)
     source = Source(name, _checked_skip(skip))
     if data[:4] == b"PK\x03\x04":
-        return from_workbook(data, sheet, source, notation)
+        return from_workbook(data[:], sheet, source, notation)
     if sheet is not None:
         raise DataError(f"the option sheet applies only to an xlsx workbook, which {name} is not")
     if data[:4] == data[-4:] == b"PAR1":
-        return _from_parquet(data, source, notation)
+        return _from_parquet(data[:], source, notation)
 
     data, notes = _as_utf8(data, encoding, name)
-    return _from_text(data.removesuffix(b"\x1a"), replace(source, notes=notes), notation)
+    return _from_text(data[:-1] if data[-1:] == b"\x1a" else data, replace(source, notes=notes), notation)
 
 
-def _from_text(data: bytes, source: Source, notation: Notation) -> Table:
+def _from_text(data: Bytes, source: Source, notation: Notation) -> Table:
     """The size of a file decides only which parser splits its lines into cells."""
-    head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1 or None] if len(data) > HEAD_BYTES else data
+    head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1 or None] if len(data) > HEAD_BYTES else data[:]
     delimiter, source, notation = find_dialect(text := head.decode(), source, notation)
     if "NA" not in notation.not_na and quotes_its_labels(text) and data.find(b'"NA"') < 0:
         notation = replace(notation, na=notation.na | {"NA"})
     if len(data) > _BULK_BYTES:
-        from thetahat.tables.bulk import read_bulk
+        from thetahat.tables.bulk import split_bulk
 
-        if table := read_bulk(data, text, delimiter, source, notation):
-            return table
-    rows = collect(split_rows(data.decode(), delimiter, source), source.name, data.count(b"\n"))
+        if found := split_bulk(data, text, delimiter, source, notation):
+            layout, body = found
+            return layout.table(body)
+    text = str(data, "utf-8")
+    rows = collect(split_rows(text, delimiter, source), source.name, text.count("\n"))
     return from_rows(rows, source, notation)
 
 
-def _contents(path: Any) -> tuple[str, bytes | str]:
+def _contents(path: Any) -> tuple[str, Bytes | str]:
     if path == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise DataError("nothing is piped to standard input; pipe a table in, or give the path of a file")
@@ -67,7 +95,7 @@ def _contents(path: Any) -> tuple[str, bytes | str]:
     label = path if is_path else getattr(path, "name", None)
     name = os.path.basename(label) if isinstance(label, str | os.PathLike) else "the input"
     try:
-        return name, Path(path).expanduser().read_bytes() if is_path else path.read()
+        return name, _read_bytes(Path(path).expanduser()) if is_path else path.read()
     except FileNotFoundError:
         raise DataError(f"there is no file {os.fspath(path)!r}") from None
     except IsADirectoryError:
@@ -76,7 +104,13 @@ def _contents(path: Any) -> tuple[str, bytes | str]:
         raise DataError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _unzipped(data: bytes, name: str) -> bytes:
+def _read_bytes(path: Path) -> Bytes:
+    with path.open("rb") as stream:
+        is_large = path.stat().st_size > _BULK_BYTES
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if is_large else stream.read()
+
+
+def _unzipped(data: Bytes, name: str) -> bytes:
     try:
         return gzip.decompress(data)
     except (OSError, EOFError, zlib.error) as error:
@@ -94,11 +128,11 @@ def _checked_skip(skip: Any) -> int | frozenset[int] | None:
     return frozenset(map(int, lines))
 
 
-def _as_utf8(data: bytes, encoding: str | None, name: str) -> tuple[bytes, tuple[str, ...]]:
+def _as_utf8(data: Bytes, encoding: str | None, name: str) -> tuple[Bytes, tuple[str, ...]]:
     """Return the text in UTF-8, with a note if its encoding is a guess."""
     used = "utf_8"
-    if encoding or not data.isascii():  # ASCII is UTF-8 already.
-        text, used = _decoded(data, encoding, name)
+    if encoding or np.frombuffer(data, np.uint8).max(initial=0) > 127:  # ASCII is UTF-8 already.
+        text, used = _decoded(data[:], encoding, name)
         data = text.lstrip("\ufeff").encode(errors="replace")
     if data.find(b"\0", 0, 2**20) >= 0:
         raise DataError(f"{name} is not {FORMATS}: it holds zero bytes. If it is UTF-16, set encoding='utf-16-le'")

@@ -184,7 +184,7 @@ class _Split:
             return match.chance < (_WITH_ANY_LABEL if label.is_plain else _COINCIDENCE)
         if label.is_plain:
             return len(label.rows) > 1 or match.chance < (_NO_EVIDENCE if self.at_edge(row) else _WITH_A_PLAIN_LABEL)
-        return len(label.rows) > 1 or match.chance < _WITH_ANY_LABEL
+        return match.chance < (_WITH_A_PLAIN_LABEL if len(label.rows) > 1 else _WITH_ANY_LABEL)
 
     def _is_suspect(self, label: _Label, row: int, match: _Match | None) -> bool:
         if match and match.chance < _NO_EVIDENCE and (match.is_full or label.is_plain):
@@ -263,7 +263,9 @@ class _Split:
                     known[at, name] = _Sample.of(values[np.isfinite(values)], name)
                 # A number that the whole block shares, such as its year, says nothing.
                 if (sample := known[at, name]) and (sample.spread or value != sample.mean):
-                    yield sample.chance_of(value)
+                    chance = sample.chance_of(value)
+                    # A small block hides how common the value is.
+                    yield chance and max(chance, float((column[self.data[:1000]] == value).mean()))
 
 
 class _Sample(NamedTuple):
