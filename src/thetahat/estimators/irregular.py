@@ -25,6 +25,8 @@ from thetahat.target.base import Target
 _RUNNING, _FAR, _MIRAGE = 1.5, 4, 3e3
 # Near this on a log scale, a climb is stopped by the range of floating point and not by the objective.
 _UNDERFLOW = 600
+# An axis this long on a log scale may have met the optimiser's cap, which is 10.
+_WIDE = 9
 TIE = 1e-6
 _WORTH_TELLING = 1e-4
 # How many undecided climbs, the highest first, get the dear treatments. No two of them take the same course.
@@ -37,6 +39,23 @@ def on_natural_scale(target: Target, points: Array, factors: Array) -> tuple[Arr
     with np.errstate(all="ignore"):
         axes = target.coordinates.slopes(points[:, None]).swapaxes(1, 2) * factors
         return target.coordinates.natural(points[:, None])[:, 0], axes @ axes.swapaxes(1, 2)
+
+
+def in_full(target: Target, peaks: Peaks) -> Peaks:
+    """Measure wide optima again, a series each, without the optimiser's cap on the length of an axis on a log scale.
+
+    With few failures, the log of a scale has a standard error of tens or hundreds, and still a strict maximum.
+    """
+    bounded = target.coordinates.bounded
+    wide = np.flatnonzero(peaks.settled & (np.abs(peaks.factor[:, bounded]) > _WIDE).any((1, 2)))
+    if not wide.size:
+        return peaks
+    again = climb(target.kernel.select(wide), peaks.point[wide], peaks.factor[wide], np.zeros_like(bounded), 6)
+    strict = again.regular & (np.abs(again.factor[:, bounded]) < _UNDERFLOW).all((1, 2))
+    found = peaks.map(np.copy)
+    for whole, part in zip(vars(found).values(), vars(again).values(), strict=True):
+        whole[wide[strict]] = part[strict]
+    return found
 
 
 def without_mirages(model: Model, target: Target, peaks: Peaks) -> Peaks:
@@ -82,6 +101,8 @@ class Judge:
                 elif failures:
                     continue
             estimate = self._verdict(peak)
+            if estimate.status != "boundary" and (full := self._in_full(peak)).regular:
+                estimate = self._verdict(peak := full)
             if estimate.status == "failed" and (away := self._towards_limit(peak)):
                 estimate = self._verdict(peak := away)
             if estimate.status == "ok" and (level := self._level_in(peak, peaks)):
@@ -97,6 +118,9 @@ class Judge:
                 break
         reason, *rest = failures[0].notes
         return replace(failures[0], notes=(". ".join([reason, *heavy_ties(self.model)]), *rest))
+
+    def _in_full(self, peak: Peaks) -> Peaks:
+        return in_full(self.target, peak.map(lambda x: np.asarray(x)[None])).map(itemgetter(0))
 
     def _towards_limit(self, peak: Peaks) -> Peaks | None:
         """On the plateau of a limit the last drift is rounding, but the way from the best guess still leads there."""
@@ -292,14 +316,15 @@ class Judge:
         return None
 
     def _on_edge(self, point: Array, value: float, active: dict[str, Array]) -> Estimate:
-        """Where each active requirement pins one parameter, the others have the errors of the model with those fixed."""
+        """If each active requirement pins one parameter, the others have the errors of a model with those fixed."""
         held = np.any(list(active.values()), axis=0)
         axes, strict = axes_beside(self.target, point, np.diag(self.target.spread[0]), held)
         held |= not (strict and all(each.sum() == 1 for each in active.values()))
         estimate = self._estimate(point, axes, value)
         assert estimate.covariance is not None
         pinned = "" if held.all() else " to " + listing(self.model.names[i] for i in np.flatnonzero(held))
-        note = f"The best fit lies on the edge of 'require {next(iter(active))}', where standard errors do not apply{pinned}."
+        edge = f"the edge of 'require {next(iter(active))}'"
+        note = f"The best fit lies on {edge}, where standard errors do not apply{pinned}."
         covariance = np.where(held | held[:, None], np.nan, estimate.covariance)
         return replace(estimate, covariance=covariance, status="boundary", notes=(note,))
 

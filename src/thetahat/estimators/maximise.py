@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Estimate, Options
 from thetahat.estimators.climbs import Plan
-from thetahat.estimators.irregular import TIE, Judge, on_natural_scale, without_mirages
+from thetahat.estimators.irregular import TIE, Judge, in_full, on_natural_scale, without_mirages
 from thetahat.estimators.optima import with_optima
 from thetahat.estimators.twins import noting_twin
 from thetahat.model.bound import Model
@@ -40,7 +41,8 @@ def maximise(
     leaders = (slice(None), 0) if alone else (series, (heights >= heights.max(1, keepdims=True) - 1e-7).argmax(1))
     best = peaks.map(itemgetter(leaders))
     clear = best.regular & (best.value >= peaks.value.max(1) - TIE) if options.thorough else best.settled
-    natural, covariance = on_natural_scale(target, best.point, best.factor)
+    measured = in_full(target, replace(best, settled=best.regular))
+    natural, covariance = on_natural_scale(target, measured.point, measured.factor)
     diagnostics = {"starts": peaks.value.shape[1]}
     estimates = [
         Estimate(*row, diagnostics=diagnostics) for row in zip(natural, covariance, best.value.tolist(), strict=True)

@@ -93,6 +93,8 @@ def _unbounded(values: Array, lower: Array, upper: Array) -> Array:
     """The values on the log or logit scale of their range, where a walk can tell 1e-3 from 1e-30."""
     if np.isinf(lower).all() and np.isinf(upper).all():
         return values
+    if not lower.any() and np.isinf(upper).all():
+        return np.log(values)
     below, above = (
         np.where(np.isinf(end), 0, np.log(np.where(gap < _ROUNDING * np.abs(end), 0, gap)))
         for end, gap in ((lower, values - lower), (upper, upper - values))
