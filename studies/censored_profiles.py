@@ -167,7 +167,7 @@ def study(samples, seed, families=tuple(FAMILIES), report=print):
             if not fitted:
                 continue
             table = pd.concat([group[k].table().assign(lot=k) for k in fitted])
-            together = th.fit(table, group[0].model(), by="lot")
+            together = th.fit(table, group[0].model(), by="lot", threads=1)
             for ask, held, extremes in questions(group[0], unit):
                 frame = ask(together)
                 for (k, (fit, best)), (_, row) in zip(fitted.items(), frame.iterrows(), strict=True):

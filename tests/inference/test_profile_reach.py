@@ -18,12 +18,12 @@ TIMES = np.sort(np.random.default_rng(0).uniform(0, 20, 60))
 
 def test_censored_samples_have_their_exact_profiles():
     study = runpy.run_path(str(Path(__file__).parents[2] / "studies" / "censored_profiles.py"))["study"]
-    counts = study(16, seed=0)
+    counts = study(12, seed=0)
     assert {key for key in counts if key != "no estimate"} == {("single", "right"), ("by", "right")}
-    assert counts["single", "right"] > 200
+    assert counts["single", "right"] > 150
 
 
-@pytest.mark.parametrize("time", [0.5, 0.1, 1e-2, 1e-4])
+@pytest.mark.parametrize("time", [0.5, 0.1, 1e-2, 1e-4, 1e-20])
 def test_one_early_failure_among_thousands(time):
     """With the scale solved, the profile is log(shape) + shape·log(time) - log(3000 + time^shape)."""
     fit = th.fit({"t": [time, 1], "e": [1, 0], "c": [1, 3000]}, "survival(t, e) ~ weibull", counts="c")

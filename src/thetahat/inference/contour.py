@@ -16,6 +16,7 @@ from typing import Literal
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.inference.trend import Trend
 from thetahat.kernel.base import Kernel
 from thetahat.optimize.newton import measure
 
@@ -26,9 +27,8 @@ _LADDERS = np.array([1.0]), 0.45 ** np.arange(1.0, 9.0)
 # The longest step in standard errors; and on a log or logit scale, the longest step and the longest axis. Those two
 # grow with the distance walked beyond `_NEAR`, since with few failures a scale's end lies hundreds of log units out.
 _RADIUS, _LONGEST_STEP, _LONGEST_AXIS, _NEAR = 4.0, 2.5, 4.0, 8.0
-# A profile has levelled off if, at its present rate, it would reach the floor only e^100 times further out. One that
-# does reach it falls by at least about 0.1 for each factor of e, and one that nears a limit by ever less.
-_LEVEL = 1e-2
+# Further below the ridge than this, the height that is foretold for it is too rough to show a trend.
+_NEAR_RIDGE = 0.3
 # With more parameters than this, the curvature at the peak is tried first, which saves all gradients but one.
 FEW = 6
 Gait = Literal["chord", "careful", "bold"]
@@ -205,8 +205,9 @@ def follow(problems: Problems, gait: Gait) -> Ends:
     ends, chord, bold = Ends.unknown(problems.start), gait == "chord", gait == "bold"
     active: Array = np.arange(len(problems.start))
     point, axes, size = problems.start, problems.axes, problems.start.shape[1]
-    origin = first_length = previous = last_height = last_distance = ends.value.copy()
-    was_steady = np.zeros(len(point), dtype=bool)
+    origin = first_length = previous = ends.value.copy()
+    # A function may yet be nearing a finite limit, so it must be seen further out than a coordinate.
+    trend, least_distance = Trend(len(point)), 0.2 if problems.gradient is None else 0.1
     radius = _BOLD_RADIUS if bold else _RADIUS
     for iteration in range(_STEPS[gait]):
         if chord:
@@ -232,14 +233,11 @@ def follow(problems: Problems, gait: Gait) -> Ends:
 
         inside, tolerance = value >= problems.floor, _TOLERANCE + 1e-14 * np.abs(value)
         arrived = (np.abs(height) < 10 * tolerance) & (gain < tolerance) & crest & ~broken
-        distance, clear, growth = problems.distance(point), inside & (height > 0.01), level - previous
-        # Two heights may agree by chance, so the profile must be level over two steps in a row.
-        steady = clear & (np.abs(height - last_height) < _LEVEL * height * np.log(distance / last_distance))
-        is_level = steady & was_steady
-        growing, has_left = growth > 0.01 * np.abs(level - origin), is_level & (distance > 1)
+        clear, growth, distance = inside & (height > 0.01), level - previous, problems.distance(point)
+        trend.observe(active, clear & (gain < _NEAR_RIDGE), distance, height, level - origin)
         # The function has stopped growing although the likelihood would let the walk go on.
         saturated = (not bold) & clear & (np.abs(growth) < 1e-8 * np.abs(level - origin))
-        unbounded = (inside & (level == np.inf)) | (growing & has_left)
+        unbounded = (inside & (level == np.inf)) | ((trend.runs[active] > 1) & (distance > 1))
         # A walk that only ever aims uphill is below its start if it has stepped across a pole, or merely stumbled.
         below = level < origin - 1e-3 * first_length
         if (crossed := below & (inside | arrived)).any():
@@ -247,7 +245,7 @@ def follow(problems: Problems, gait: Gait) -> Ends:
         outcomes = [np.inf, np.nan, level + length * advance, level, np.inf]
         found = np.select([crossed, below, arrived, saturated, unbounded], outcomes, np.nan)
         # Rounding ends a long walk along a level ridge before `far` does. Unless more is learnt, the end is open.
-        is_open = (growing & is_level & (distance > 0.2)) | (ends.value[active] == np.inf)
+        is_open = (trend.runs[active] > 0) & (trend.distance[active] > least_distance)
         value_so_far = np.where(np.isnan(found) & is_open, np.inf, found)
         ends.put(active, Ends(value_so_far, point, ~np.isnan(value_so_far), crossed))
         if not (going := np.isnan(found) & ~broken).any():
@@ -273,10 +271,9 @@ def follow(problems: Problems, gait: Gait) -> Ends:
         if not going.all():
             rows = np.flatnonzero(going)
             problems, axes = problems.take(rows), axes_at(axes, rows)
-            active, point, origin, first_length, previous, height, distance, steady = (
-                each[rows] for each in (active, point, origin, first_length, previous, height, distance, steady)
+            active, point, origin, first_length, previous = (
+                each[rows] for each in (active, point, origin, first_length, previous)
             )
-        last_height, last_distance, was_steady = height, distance, steady
     return ends
 
 

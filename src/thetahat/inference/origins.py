@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.estimators.irregular import in_full
 from thetahat.inference import uncertainty
 from thetahat.inference.optima import optima_of, same_fit
 from thetahat.inference.solution import Solution
@@ -82,11 +83,16 @@ def at_estimates(model: Model, solutions: Sequence[Solution]) -> Origins:
     slopes = target.coordinates.slopes(start)
     covariances = np.array([uncertainty.covariance(each)[places[:, None], places] for each in solutions])
     rough = uncertainty.axes_of(covariances / slopes / slopes.swapaxes(1, 2)).swapaxes(1, 2)
-    plain = np.array([each.estimate.status == "ok" for each in solutions]) & np.isfinite(covariances).all((1, 2))
+    plain = np.array([each.estimate.status == "ok" for each in solutions])
+    # The variance of a scale beyond 1e154 overflows.
+    known = plain & np.isfinite(covariances).all((1, 2))
     # The covariance has lost the narrowest directions of a badly conditioned fit, which the climb finds again.
     rough = rough + 1e-8 * np.hypot.reduce(rough, axis=2)[:, :, None] * np.eye(len(places))
-    rough[~plain] = (target.spread[:, :, None] * np.eye(len(places)))[~plain]
-    peaks = climb_from(target, start, 3, rough).map(lambda x: x[:, 0])
+    spread = np.where(plain[:, None] & target.coordinates.bounded, 1, target.spread)
+    rough[~known] = (spread[:, :, None] * np.eye(len(places)))[~known]
+    peaks = in_full(
+        target, climb_from(target, start, 3 if (known == plain).all() else 20, rough).map(lambda x: x[:, 0])
+    )
     smooth, start = plain & peaks.regular, start[:, 0]
     peak = np.where(smooth, peaks.value, target.log_density(start[:, None])[:, 0])
     axes = np.where(smooth[:, None, None], peaks.factor, rough)

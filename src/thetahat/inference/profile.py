@@ -20,8 +20,9 @@ from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.progress import task
 
-# Further than this from the estimate, in log units or in standard errors, a profile that is level stays level.
-_FAR_LOGS, _FAR_ERRORS = 32.0, 1e9
+# Further than this from the estimate, in log units or in standard errors, a profile that is level stays level. On a log
+# scale it must be both, since any profile looks level within a fraction of a standard error.
+_FAR_LOGS, _FAR_LOG_ERRORS, _FAR_ERRORS = 32.0, 5.0, 1e9
 _FINE_PROBE, _BROAD_PROBE = 2e-3, 0.5
 # The rows that gradients may visit in about a third of a second, and the fixed cost of one in the same units.
 _QUICK_ROWS, _OVERHEAD_ROWS = 1e7, 20
@@ -72,8 +73,8 @@ def _drops(solutions: Sequence[Solution], origins: Origins, quantity: Quantity, 
     return np.where(regular, special.ndtri((1 + level) / 2) ** 2 / 2, -math.log1p(-level))
 
 
-def _solve(problems: contour.Problems, smooth: Array, patient: bool) -> contour.Ends:
-    """Try each way in turn, from the cheapest, on the problems that are left."""
+def _solve(problems: contour.Problems, smooth: Array, patient: bool, last: bool) -> contour.Ends:
+    """Try each way in turn, from the cheapest, on the problems that are left. The cloud is for a `last` attempt."""
     ends, size = contour.Ends.unknown(problems.start), problems.start.shape[1]
     affordable = patient or size <= 2 * contour.FEW
     gaits: dict[contour.Gait, Array | bool] = {
@@ -84,7 +85,7 @@ def _solve(problems: contour.Problems, smooth: Array, patient: bool) -> contour.
     for gait, suits in gaits.items():
         if (rows := np.flatnonzero(~ends.sure & suits)).size:
             ends.put(rows, contour.follow(problems if len(rows) == len(smooth) else problems.take(rows), gait))
-    if (rows := np.flatnonzero(~ends.sure)).size and size <= (_MOST_FOR_CLOUD if patient else 3):
+    if last and (rows := np.flatnonzero(~ends.sure)).size and size <= (_MOST_FOR_CLOUD if patient else 3):
         ends.put(rows, contour.enclose(problems.take(rows)))
     return ends
 
@@ -130,7 +131,9 @@ class _Walks:
         found[:, :, self.origins.places] = self.origins.target.coordinates.select(series).natural(points)
         return found
 
-    def run(self, rows: Array, elements: Array, sides: Array, starts: Array | None = None) -> contour.Ends:
+    def run(
+        self, rows: Array, elements: Array, sides: Array, starts: Array | None = None, last: bool = True
+    ) -> contour.Ends:
         """Walk from these origins, or from `starts` with their axes, to the lower (0) or upper (1) end of elements."""
         origins, coordinate, target = self.origins, self.coordinate, self.origins.target
         series, signs, size = origins.series[rows], 2.0 * sides - 1, len(origins.places)
@@ -144,7 +147,8 @@ class _Walks:
             return signs[labels, None] * _unbounded(values, lower[labels, None], upper[labels, None])
 
         bounded = target.coordinates.bounded
-        far = np.where(bounded, _FAR_LOGS, _FAR_ERRORS * uncertainty.length_along(origins.axes, 2))
+        se = uncertainty.length_along(origins.axes, 2)
+        far = np.where(bounded, np.maximum(_FAR_LOGS, _FAR_LOG_ERRORS * se * origins.smooth[:, None]), _FAR_ERRORS * se)
         step = max(min(_CHUNK // (size * size + 32 * size), int(10 * _QUICK_ROWS / (target.cost * size))), 2)
         ends = contour.Ends.unknown(starts)
         with task("Profile intervals", len(rows)) as advance:
@@ -165,7 +169,7 @@ class _Walks:
                     if coordinate is None
                     else signs[labels, None] * (coordinate[element, None] == np.arange(size)),
                 )
-                ends.put(labels, _solve(problems, origins.smooth[own], self.patient))
+                ends.put(labels, _solve(problems, origins.smooth[own], self.patient, last))
                 advance(len(labels))
         levels = signs * ends.value
         if coordinate is None:
@@ -194,6 +198,40 @@ def _outermost(model: Model, solutions: Sequence[Solution], walks: _Walks) -> tu
     return levels.max(1), points[np.arange(len(series))[:, None, None], levels.argmax(1)]
 
 
+def _parts(
+    model: Model, solutions: Sequence[Solution], walks: _Walks, values: Array, walked: Array
+) -> tuple[Array, Array, Array]:
+    """The ends around each origin, of shape (origins, elements, 2), and the marks of doubtful ones and of poles.
+
+    An infinite mean, or a probability that rounds to 0 or 1, has no slope to follow, and a walk may lose its way. Such
+    walks start again from the edge of the region, which also shows whether a mean diverges anywhere in it.
+    """
+    origins, quantity = walks.origins, walks.quantity
+    span, is_function = walks.span[origins.series], quantity.places is None
+    # A value at an end of its range is that end of its part.
+    parts = np.where(values[:, :, None] == span, span, np.nan)
+    wanted, (doubtful, poles) = np.isnan(parts) & walked[:, :, None], np.zeros((2, *parts.shape), dtype=bool)
+    flat = np.isinf(_unbounded(values, span[..., 0], span[..., 1]))[:, :, None] & is_function
+
+    def walk(chosen: Array, starts: Array | None = None, last: bool = True) -> None:
+        rows, elements, sides = np.nonzero(chosen)
+        if rows.size:
+            found = walks.run(rows, elements, sides, None if starts is None else starts[chosen], last)
+            parts[chosen], doubtful[chosen], poles[chosen] = found.value, ~found.sure, found.pole
+
+    may_restart = is_function & ~origins.kinked[:, None, None]
+    walk(wanted & ~flat & ~may_restart)
+    walk(wanted & ~flat & may_restart, last=False)
+    again = (wanted & flat) | (doubtful & may_restart)
+    if again.any() or (quantity.may_diverge and uncertainty.diverges_nearby(solutions, quantity)):
+        levels, points = _outermost(model, solutions, walks)
+        is_open, stays = wanted & (levels == np.inf), flat & (levels == -np.inf)
+        walk(again & ~is_open, np.where(stays[..., None], origins.start[:, None, None], points))
+        stays &= np.isnan(parts)
+        parts, doubtful = np.select([is_open, stays], [span, values[:, :, None]], parts), doubtful & ~is_open & ~stays
+    return parts, doubtful, poles
+
+
 def _gaps(parts: Array) -> list[tuple[float, float]]:
     """The stretches that lie between intervals, of shape (intervals, 2)."""
     lower, upper = parts[parts[:, 0].argsort()].T
@@ -220,23 +258,7 @@ def profile(
     fitting &= ~np.isnan(values)
     walked = fitting & ~origins.equivalent[:, None]
 
-    # A value at an end of its range is that end of its part.
-    parts = np.where(values[:, :, None] == walks.span[series], walks.span[series], np.nan)
-    wanted, (doubtful, poles) = np.isnan(parts) & walked[:, :, None], np.zeros((2, *parts.shape), dtype=bool)
-    starts = np.broadcast_to(origins.start[:, None, None], (*parts.shape, len(origins.places)))
-    span, stays = walks.span[series], np.zeros_like(wanted)
-    # An infinite mean, or a probability that rounds to 0 or 1, has no slope to follow.
-    flat = np.isinf(_unbounded(values, span[..., 0], span[..., 1]))[:, :, None] & (quantity.places is None)
-    if (flat & wanted).any() or (quantity.may_diverge and uncertainty.diverges_nearby(solutions, quantity)):
-        levels, points = _outermost(model, solutions, walks)
-        is_open, stays = wanted & (levels == np.inf), flat & (levels == -np.inf)
-        parts, wanted = np.where(is_open, span, parts), wanted & ~is_open
-        starts = np.where((flat & ~stays)[..., None], points, starts)
-    rows, elements, sides = place = np.nonzero(wanted)
-    found = walks.run(rows, elements, sides, starts[place])
-    parts[place], doubtful[place], poles[place] = found.value, ~found.sure, found.pole
-    stays &= np.isnan(parts)
-    parts, doubtful = np.where(stays, values[:, :, None], parts), doubtful & ~stays
+    parts, doubtful, poles = _parts(model, solutions, walks, values, walked)
     parts[:, :, 0], parts[:, :, 1] = np.minimum(parts[:, :, 0], values), np.maximum(parts[:, :, 1], values)
 
     ends, gaps, equivalents = parts[:count].copy(), [], {}
