@@ -111,3 +111,10 @@ def test_a_mixtures_second_optimum_keeps_the_estimates_labels():
     found = th.fit(x, "mixture(w, normal(m1, 1), normal(m2, 1))").interval(level=0.99)
     low, high = sorted([found["m1"], found["m2"]], key=float)
     assert low.lower < 0.5 < 2.5 < low.upper < 6 < high.lower < 9.5 < 11.5 < high.upper
+
+
+def test_a_sign_that_the_data_barely_tell():
+    y = 9 * TIMES + np.random.default_rng(3).normal(size=60)
+    found = th.fit({"t": TIMES, "y": y}, "y ~ normal(a^2*t + 0.001*a, 1)").interval("a")
+    reach = np.sqrt(2 * DROP / (TIMES @ TIMES)) / 6
+    assert tuple(found) == pytest.approx(np.array([-1, 1]) * (abs(found.estimate) + reach), abs=2e-4)

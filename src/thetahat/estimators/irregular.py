@@ -12,6 +12,7 @@ from thetahat.arrays import Array
 from thetahat.errors import end_text, listing
 from thetahat.estimators.base import Estimate
 from thetahat.estimators.limiting import axes_beside, limiting_axes
+from thetahat.estimators.wide import in_full
 from thetahat.families.base import Law, Limit
 from thetahat.families.wrappers import Truncated, ZeroInflated, limits_of
 from thetahat.model.bound import Model
@@ -25,8 +26,6 @@ from thetahat.target.base import Target
 _RUNNING, _FAR, _MIRAGE = 1.5, 4, 3e3
 # Near this on a log scale, a climb is stopped by the range of floating point and not by the objective.
 _UNDERFLOW = 600
-# An axis this long on a log scale may have met the optimiser's cap, which is 10.
-_WIDE = 9
 TIE = 1e-6
 _WORTH_TELLING = 1e-4
 # How many undecided climbs, the highest first, get the dear treatments. No two of them take the same course.
@@ -39,23 +38,6 @@ def on_natural_scale(target: Target, points: Array, factors: Array) -> tuple[Arr
     with np.errstate(all="ignore"):
         axes = target.coordinates.slopes(points[:, None]).swapaxes(1, 2) * factors
         return target.coordinates.natural(points[:, None])[:, 0], axes @ axes.swapaxes(1, 2)
-
-
-def in_full(target: Target, peaks: Peaks) -> Peaks:
-    """Measure wide optima again, a series each, without the optimiser's cap on the length of an axis on a log scale.
-
-    With few failures, the log of a scale has a standard error of tens or hundreds, and still a strict maximum.
-    """
-    bounded = target.coordinates.bounded
-    wide = np.flatnonzero(peaks.settled & (np.abs(peaks.factor[:, bounded]) > _WIDE).any((1, 2)))
-    if not wide.size:
-        return peaks
-    again = climb(target.kernel.select(wide), peaks.point[wide], peaks.factor[wide], np.zeros_like(bounded), 6)
-    strict = again.regular & (np.abs(again.factor[:, bounded]) < _UNDERFLOW).all((1, 2))
-    found = peaks.map(np.copy)
-    for whole, part in zip(vars(found).values(), vars(again).values(), strict=True):
-        whole[wide[strict]] = part[strict]
-    return found
 
 
 def without_mirages(model: Model, target: Target, peaks: Peaks) -> Peaks:

@@ -10,9 +10,10 @@ import numpy as np
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Estimate, Options
 from thetahat.estimators.climbs import Plan
-from thetahat.estimators.irregular import TIE, Judge, in_full, on_natural_scale, without_mirages
+from thetahat.estimators.irregular import TIE, Judge, on_natural_scale, without_mirages
 from thetahat.estimators.optima import with_optima
 from thetahat.estimators.twins import noting_twin
+from thetahat.estimators.wide import in_full
 from thetahat.model.bound import Model
 from thetahat.model.degeneracy import has_jumps
 from thetahat.optimize.annealing import prepared_for
@@ -47,8 +48,8 @@ def maximise(
     estimates = [
         Estimate(*row, diagnostics=diagnostics) for row in zip(natural, covariance, best.value.tolist(), strict=True)
     ]
-    for i in () if alone else np.flatnonzero(clear).tolist():
-        estimates[i] = _with_optima(estimates[i], target.one_series(i), peaks.map(itemgetter(i)))
+    for i in () if alone else np.flatnonzero(clear):
+        estimates[i] = _with_optima(estimates[i], target.one_series(int(i)), peaks.map(itemgetter(i)))
     for i in np.flatnonzero(~clear):
         if not options.thorough:
             estimates[i] = estimates[i].failing("no maximum was reached")

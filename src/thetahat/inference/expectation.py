@@ -37,7 +37,7 @@ from thetahat.families import support
 from thetahat.families.base import Law
 from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated, limits_of
 from thetahat.inference.concrete import Concrete, X, detach
-from thetahat.inference.magnitude import sign_and_log
+from thetahat.inference.magnitude import outgrows_powers, sign_and_log
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 _OUTWARD = np.array([0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4.25, 5.25, 6.5, 8.5, 12, 18, 28, 45, 75, 120])
@@ -161,6 +161,8 @@ def _remote_tails(concrete: Concrete, integrand: Expr) -> Array:
 
     So exp(x) does under a Weibull whose shape is just below 1, long after the density has underflowed.
     """
+    if not outgrows_powers(integrand, X):
+        return np.zeros(1)
     x = np.concatenate([-_REMOTE, _REMOTE])
     sign, size = concrete.evaluate(sign_and_log(integrand), x)
     logs = size + concrete.at(support.log_density, x) + np.log(np.abs(x)) + np.zeros(concrete.shape)

@@ -25,6 +25,13 @@ def _sum(first: Signed, second: Signed) -> Signed:
     return sign, where(top > MINUS_INFINITY, top + size, top)
 
 
+@lru_cache(maxsize=256)
+def outgrows_powers(expr: Expr, x: Expr) -> bool:
+    """Whether the leaf `x` stands in an exponent."""
+    exponents = [each.args[-1] for each in ops.ordered([expr]) if each.op in (ops.exp, expm1, ops.power)]
+    return x in ops.leaves(exponents, ops.DATA)
+
+
 @lru_cache(maxsize=1024)
 def sign_and_log(expr: Expr) -> Signed:
     """The sign, and the log of the absolute value. That of a function with no rule here overflows as it does."""

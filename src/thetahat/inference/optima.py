@@ -25,7 +25,7 @@ _SAME_FIT = 1e-3
 def optima_of(model: Model, solutions: Sequence[Solution]) -> list[Array]:
     """For each series, the parameters at each of its other optima, of shape (optima, dimension)."""
     lists = [each.estimate.diagnostics.get("other_optima") for each in solutions]
-    if missing := [i for i, each in enumerate(solutions) if lists[i] is None and _may_have_others(each)]:
+    if missing := [i for i, each in enumerate(solutions) if lists[i] is None and may_have_others(each)]:
         own = model if len(missing) == len(solutions) else model.select(np.array(missing))
         for i, found in zip(missing, _search(own, [solutions[i] for i in missing]), strict=True):
             lists[i] = found
@@ -33,8 +33,8 @@ def optima_of(model: Model, solutions: Sequence[Solution]) -> list[Array]:
     return [_as_points(each, found) if found else none for each, found in zip(solutions, lists, strict=True)]
 
 
-def _may_have_others(solution: Solution) -> bool:
-    """Whether a fit that kept no list may have other optima: a curve by least squares, or one from an older file."""
+def may_have_others(solution: Solution) -> bool:
+    """Whether the fit needed a search, or is of a curve, whose least squares keep no list of optima."""
     diagnostics, model = solution.estimate.diagnostics, solution.model
     if "sum_of_squares" not in diagnostics or model.blueprint.dynamics:
         return diagnostics.get("starts", 1) > 1

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.estimators.irregular import in_full
+from thetahat.estimators.wide import in_full
 from thetahat.inference import uncertainty
-from thetahat.inference.optima import optima_of, same_fit
+from thetahat.inference.optima import may_have_others, optima_of, same_fit
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.optimize.newton import measure
@@ -133,6 +133,7 @@ def with_others(origins: Origins, solutions: Sequence[Solution], optima: Sequenc
     start = target.coordinates.unconstrained(points[:, None, origins.places])
     peaks = climb_from(target, start, 8, origins.axes[series]).map(lambda x: x[:, 0])
     smooth, heights = peaks.regular, np.where(peaks.regular, peaks.value, target.log_density(start)[:, 0])
+    points[np.ix_(smooth, origins.places)] = target.coordinates.natural(peaks.point[:, None])[smooth, 0]
     equivalent = np.zeros(len(series), dtype=bool)
     for i in np.unique(series).tolist():
         own = series == i
@@ -152,10 +153,28 @@ def with_others(origins: Origins, solutions: Sequence[Solution], optima: Sequenc
     return Origins(origins.target, origins.places, **joined)
 
 
+def _mirror_images(origins: Origins) -> list[Array]:
+    """Each estimate with one sign changed, where a valley lies between. A search near the estimate may miss those."""
+    free = np.flatnonzero(~origins.target.coordinates.bounded)
+    zeroed = origins.start[:, None] * (free[:, None] != np.arange(len(origins.places)))
+    mirrored = 2 * zeroed - origins.start[:, None]
+    if not free.size:
+        return [np.empty((0, origins.parameters.shape[1]))] * len(origins.start)
+    between, beyond = np.split(origins.target.log_density(np.concatenate([zeroed, mirrored], axis=1)), 2, axis=1)
+    points = np.repeat(origins.parameters[:, None], len(free), axis=1)
+    points[:, :, origins.places] = origins.target.coordinates.natural(mirrored)
+    # The image must regain most of what the valley loses; a curve that merely levels off there does not.
+    promising = origins.height[:, None] - beyond < (origins.height[:, None] - between) / 2
+    return [each[chosen] for each, chosen in zip(points, promising & np.isfinite(beyond), strict=True)]
+
+
 def at_every_optimum(model: Model, solutions: Sequence[Solution]) -> Origins:
     if len(solutions) == 1 and "origins" in solutions[0].memo:
         return solutions[0].memo["origins"]
-    found = with_others(at_estimates(model, solutions), solutions, optima_of(model, solutions))
+    origins, optima = at_estimates(model, solutions), optima_of(model, solutions)
+    if any(map(may_have_others, solutions)):
+        optima = [np.concatenate(pair) for pair in zip(optima, _mirror_images(origins), strict=True)]
+    found = with_others(origins, solutions, optima)
     if len(solutions) == 1:
         solutions[0].memo["origins"] = found
     return found

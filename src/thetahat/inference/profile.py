@@ -189,8 +189,8 @@ def _outermost(model: Model, solutions: Sequence[Solution], walks: _Walks) -> tu
     places = origins.places[quantity.uses[origins.places]]
     floors = walks.floors.max(1, keepdims=True).repeat(len(places), 1)
     own = _Walks(origins, of_parameters(model, solutions[0].estimator.uses_priors, places), floors, walks.patient)
-    place = np.nonzero((origins.height[:, None] >= floors[series])[:, :, None].repeat(2, 2))
-    ends, points = own.run(*place), np.tile(origins.start[:, None, None], (1, len(places), 2, 1))
+    rows, elements, sides = place = np.nonzero((origins.height[:, None] >= floors[series])[:, :, None].repeat(2, 2))
+    ends, points = own.run(rows, elements, sides), np.tile(origins.start[:, None, None], (1, len(places), 2, 1))
     points[place] = np.where(np.isnan(ends.value)[:, None], points[place], ends.point)
     points, span = points.reshape(len(series), 2 * len(places), -1), walks.span[series, None]
     levels = _unbounded(quantity(walks.parameters(points, series), series), span[..., 0], span[..., 1])
