@@ -110,7 +110,7 @@ def test_censored_cells_by_group(tmp_path):
     assert th.load(fits.save(tmp_path / "fits.thetahat"))["b"].params == pytest.approx(fits["b"].params)
 
 
-@pytest.mark.parametrize(("cell", "most"), [("<=5", 5)])
+@pytest.mark.parametrize(("cell", "most"), [("<5", 4), ("<=5", 5)])
 def test_a_suppressed_count_excludes_its_limit(cell, most):
     counts = np.random.default_rng(6).poisson(6, 60)
     exact = counts[counts > most]
@@ -198,3 +198,17 @@ def test_months_share_one_record_and_stations_have_their_own(rain):
     assert levels.return_level(100)["estimate"].tolist() == pytest.approx(
         [level_by_hand(rain.rain[rain.rain > 20], 20)] * 3
     )
+
+
+def test_stations_listed_in_any_order_within_a_day_have_their_own_records(rain):
+    days = rain.iloc[:3000]
+    stations = pd.concat([days.assign(station=k) for k in "abcde"]).sample(frac=1, random_state=1)
+    fits = th.fit(stations.sort_index(kind="stable"), "rain ~ exponential", threshold=20, per_year=365, by="station")
+    right = level_by_hand(days.rain[days.rain > 20], 3000 / 365)
+    assert fits.return_level(100)["estimate"].tolist() == pytest.approx([right] * 5)
+
+
+def test_a_named_index_is_not_the_column_that_a_bare_family_means():
+    frame = pd.DataFrame({"y": Y, "x": Y % 3}, index=pd.RangeIndex(1980, 2020, name="year"))
+    assert th.fit(frame[["y"]], "normal").params["loc"] == pytest.approx(Y.mean())
+    assert list(th.fit(frame, "y ~ .").params) == ["coef[Intercept]", "coef[x]", "scale"]

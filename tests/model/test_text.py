@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import thetahat as th
-from thetahat.model.syntax import parse, show
+from thetahat.model.syntax.parser import parse
+from thetahat.model.syntax.tree import show
 
 rng = np.random.default_rng(0)
 X = np.linspace(1, 3, 40)

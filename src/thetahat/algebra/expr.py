@@ -25,7 +25,7 @@ SCALAR = ""
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
-    """An elementwise function. Calling it builds an expression.
+    """An elementwise function. Calling it builds an expression, or one for each element of an event.
 
     `partials(result, *args)` gives the derivative in each argument, or None where the function is flat in it.
     `definition(*args)` spells the function in simpler ones, for any back end that has no version of its own.
@@ -42,7 +42,12 @@ class Op:
     inverse: Op | None = None
 
     def __call__(self, *operands: Operand) -> Expr:
-        return _applied(self, *operands)
+        try:
+            return _applied(self, *operands)
+        except TypeError:
+            if not any(isinstance(each, np.ndarray) and each.dtype == object for each in operands):
+                raise
+        return np.frompyfunc(self, len(operands), 1)(*(np.asarray(each, dtype=object) for each in operands))
 
     def rebuild(self, old: Expr, args: tuple[Expr, ...]) -> Expr:
         """The node `old` with other arguments."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from thetahat.estimators.mle import MLE
 from thetahat.model.binding import bind, blueprint_for
 from thetahat.model.blueprint import Blueprint, Wording
 from thetahat.model.bound import Model
-from thetahat.model.syntax import statements, tokens
+from thetahat.model.syntax.parser import possible_columns
 from thetahat.results.fits import Fits
 
 # Unless the user says otherwise, posterior draws are kept if all the series' come to no more numbers than this.
@@ -40,9 +40,7 @@ def _mentioned(request: Request) -> set[str]:
     """Every word that could name a column."""
     wording, rows = request.wording(), request.rows
     texts = filter(None, [request.text, rows.where, wording.family, *(prior for _, prior in wording.priors)])
-    words = {word.strip("`") for text in texts for _, word, _ in tokens(text)}
-    lefts = (line.left for line in statements(request.text))
-    return {*words, *lefts, *wording.reserved, *filter(None, [wording.column])}
+    return {*chain(*map(possible_columns, texts)), *wording.reserved, *filter(None, [wording.column])}
 
 
 @dataclass(frozen=True)

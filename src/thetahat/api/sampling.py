@@ -82,7 +82,7 @@ def sample(
 def model_of_function(text: str, names: tuple[str, ...]) -> Model:
     """A model with parameters and no data."""
     blueprint = Blueprint(
-        Wording(text), (text,), (), tuple(Parameter(name, symbol(name)) for name in names), (), {}, ()
+        Wording(text), (text,), (), tuple(Parameter(name, symbol(name)) for name in names), (), {}, (), {}
     )
     return Model(blueprint, Table({}, 0, str, Notation()), Memory(), {})
 

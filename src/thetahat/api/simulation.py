@@ -19,7 +19,8 @@ from thetahat.model.dynamic.description import is_dynamic, stochastic_column
 from thetahat.model.inputs import Memory, read_inputs
 from thetahat.model.missing import Gaps
 from thetahat.model.observation import CENSORING
-from thetahat.model.syntax import Call, Index, names_in, parse, statements
+from thetahat.model.syntax.parser import statements
+from thetahat.model.syntax.tree import Call, Index, Statement, names_in, show
 from thetahat.options import checks_options
 from thetahat.starts.priors import Prior
 from thetahat.tables import READ_OPTIONS, Table, as_table
@@ -67,7 +68,7 @@ def simulate(
         raise ModelError(f"n={n}, but the data have {covariates.n_rows:,} rows; give one of them")
     lines = statements(request.text)
     bare = not is_dynamic(lines) and any(each.kind == "~" and not each.left for each in lines)
-    responses = ["x"] if bare else _responses(request.text, given)
+    responses = ["x"] if bare else _responses(lines, given)
     placeholders = as_table(dict.fromkeys(responses, np.ones(rows)))
     bound = _bind(placeholders if covariates is None or bare else covariates.with_columns(placeholders), request, given)
     drawn = _draw(bound, given, covariates, np.random.default_rng(request.options.seed))
@@ -76,25 +77,23 @@ def simulate(
     return (as_table(drawn) if covariates is None else covariates.with_columns(as_table(drawn))).to_frame()
 
 
-def _responses(text: str, given: Mapping[str, float]) -> list[str]:
+def _responses(lines: tuple[Statement, ...], given: Mapping[str, float]) -> list[str]:
     """The names on the left of a `~` that have no given value. With no values at all, a used fixed law is a prior."""
-    lines = statements(text)
     found = [name for line in lines if (name := stochastic_column(line))]
-    for line in lines:
-        if line.kind != "~" or isinstance(left := parse(line.left), Index):
-            continue
+    drawn = [(line.left, line.right) for line in lines if line.kind == "~" and line.left]
+    for left, right in (each for each in drawn if not isinstance(each[0], Index)):
         if isinstance(left, Call) and left.name in CENSORING:
-            raise ModelError(f"simulate draws uncensored values; put one column in place of {line.left!r}")
+            raise ModelError(f"simulate draws uncensored values; put one column in place of {show(left)!r}")
         name = next(iter(names_in(left)), "coef")
-        used = any(name in other.words() for other in lines if other is not line)
-        if name not in (*given, "coef") and not (used and not given and not names_in(parse(line.right))):
+        used = name in names_in(*(other.right for other in lines if other.right is not right))
+        if name not in (*given, "coef") and not (used and not given and not names_in(right)):
             found.append(name)
-    return found or [name for line in lines if line.kind == "~" for name in names_in(parse(line.left))[:1]][:1]
+    return found or names_in(*(left for left, _ in drawn))[:1]
 
 
 def _bind(table: Table, request: Request, given: Mapping[str, float]) -> Model:
     blueprint = blueprint_for(table, replace(request.wording(started=tuple(given)), estimating=False))
-    table = Gaps(table, blueprint).table
+    table = Gaps(table, blueprint, blank=blueprint.dynamics.blank if blueprint.dynamics else ()).table
     memory = Memory()
     values = read_inputs(blueprint.inputs, table, memory)
     return Model(blueprint.suited_to(values), table, memory, values)

@@ -25,7 +25,8 @@ from thetahat.inference.solution import Solution
 from thetahat.kernel.cuda.device import room_for_processes
 from thetahat.model.binding import blueprint_for
 from thetahat.model.blueprint import Blueprint
-from thetahat.model.syntax import names_in, parse
+from thetahat.model.syntax.parser import parse
+from thetahat.model.syntax.tree import names_in
 from thetahat.progress import task
 from thetahat.threads import cores
 

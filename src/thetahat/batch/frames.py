@@ -22,7 +22,8 @@ from thetahat.batch.sources import Groups, Source, chosen_rows, notes_on_rows, u
 from thetahat.errors import DataError, unknown
 from thetahat.model.binding import RowOptions
 from thetahat.model.blueprint import Blueprint
-from thetahat.model.syntax import names_in, parse
+from thetahat.model.syntax.parser import parse
+from thetahat.model.syntax.tree import names_in
 from thetahat.tables import Table
 from thetahat.tables.cells import Notation
 

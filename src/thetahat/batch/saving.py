@@ -20,7 +20,7 @@ from thetahat.model.binding import RowOptions
 from thetahat.model.blueprint import Wording
 from thetahat.model.scope import Scope
 from thetahat.model.selection import Condition, column_kinds
-from thetahat.model.syntax import parse
+from thetahat.model.syntax.parser import parse
 from thetahat.output.store import columns_record, from_record, options_from, tupled
 from thetahat.tables.columns import Column
 

@@ -12,7 +12,8 @@ from functools import cached_property, lru_cache
 
 from thetahat.algebra.axes import GATHER, AxisOp
 from thetahat.algebra.derivative import directional
-from thetahat.algebra.expr import ONE, ZERO, Expr, Op, data, node, ordered, substitute, symbol, where
+from thetahat.algebra.expr import ONE, ZERO, Expr, Op, node, ordered, substitute, symbol, where
+from thetahat.dynamics.neighbours import neighbour, rows_beside
 from thetahat.dynamics.routine import Routine, column_op, joint_op
 from thetahat.dynamics.templates import outer_parts, print_values, reaching, slot
 from thetahat.kernel.compiled.axis_ops import AXIS_OPS
@@ -30,18 +31,8 @@ LAG = _Lag("lag", GATHER.numpy, pullback=GATHER.pullback)
 AXIS_OPS[LAG] = AXIS_OPS[GATHER]
 
 
-def neighbour(steps: int, axis: str) -> Expr:
-    """The leaf with the index of the row `steps` earlier in the same run; later, if negative. Else the row's own."""
-    return data(f"row {steps} before", axis)
-
-
 def steps_of(lagged: Expr) -> int:
     return int(lagged.args[1].label.split()[1])
-
-
-def rows_beside(side: int, axis: str) -> Expr:
-    """The leaf that counts the rows of its run before each row; after it, if `side` is negative."""
-    return data("rows before" if side > 0 else "rows after", axis)
 
 
 def has_neighbour(steps: int, axis: str) -> Expr:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -16,48 +15,38 @@ from thetahat.model.bound import Model
 from thetahat.model.domains import domains
 from thetahat.model.inputs import ROWS, Level, levels_axis
 from thetahat.model.scope import Scope
-from thetahat.model.syntax import Index, Name, Node, Number, parse, quote, statements
-
-_ELEMENT = re.compile(r"`[^`]*`|[^\W\d][\w.]*\[(?:[^\[\]]|\[[^\[\]]*\])*\]")
-
-
-def _definitions(model: Model) -> dict[str, tuple[Name | Index, Node]]:
-    found: dict[str, tuple[Name | Index, Node]] = {}
-    for statement in statements("\n".join(model.blueprint.lines)):
-        if statement.kind == "=" and isinstance(left := parse(statement.left), Name | Index):
-            found[left.name] = left, parse(statement.right)
-    return found
+from thetahat.model.syntax.parser import parse
+from thetahat.model.syntax.tree import Index, Name, Node, Number, with_children
 
 
 def read_expression(model: Model, text: str, given: Mapping[str, Expr] | None = None) -> tuple[Expr, Model]:
     """The expression, and the model with any inputs that it adds. Elements go by their reported names, `u[north]`."""
     blueprint, values = model.blueprint, {}
+    whole = [*((each.name, each.symbol) for each in blueprint.parameters), *blueprint.derived.items()]
     known = {each.name: each.symbol for each in blueprint.parameters}
-    whole = known | blueprint.derived
     elements = {
         element: (expr, position)
-        for name, expr in whole.items()
+        for name, expr in whole
         if expr.axis
         for position, element in enumerate(model.element_names(name, expr.axis))
     }
-    fixed = {name: expr for name, expr in whole.items() if not expr.axis or name == text.strip()}
+    fixed = {name: expr for name, expr in whole if not expr.axis or name == text.strip()}
 
-    def spell(match: re.Match[str]) -> str:
-        name = match.group().strip("`")
-        if name not in elements:
-            return match.group()
-        expr, position = elements[name]
-        index = data(f"position {position}")
-        fixed[name], values[index] = gather(expr, index), np.full((1, 1, 1), position)
-        return quote(name)
+    def resolved(node: Node) -> Node:
+        name = f"{node.name}[{node.spelled}]" if isinstance(node, Index) else getattr(node, "name", "")
+        if isinstance(node, Name | Index) and name in elements:
+            expr, position = elements[name]
+            index = data(f"position {position}")
+            fixed[name], values[index] = gather(expr, index), np.full((1, 1, 1), position)
+        return Name(name) if isinstance(node, Name | Index) and name in fixed else with_children(node, resolved)
 
-    tree = parse(_ELEMENT.sub(spell, text))
+    tree = resolved(Name(text.strip()) if text.strip() in elements else parse(text))
     fixed |= given or {}
     scope = Scope({name: model.table.kind(name) for name in blueprint.columns}, symbols=dict(known))
-    scope.definitions = _definitions(model) | {name: (Name(name), Number(0)) for name in fixed}
+    scope.definitions = blueprint.definitions | {name: (Name(name), Number(0)) for name in fixed}
     scope.defined = fixed
     scope.index_columns = {
-        name: column for name, expr in whole.items() for column in blueprint.columns if expr.axis == levels_axis(column)
+        name: column for name, expr in whole for column in blueprint.columns if expr.axis == levels_axis(column)
     }
     expr = scope.expression(tree)
     for name in scope.symbols.keys() - known.keys():

@@ -14,7 +14,7 @@ from thetahat.inference.answer import along_range
 from thetahat.inference.quantity import of_parameters
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
-from thetahat.model.formula_design import Design
+from thetahat.model.formulas.design import Design
 from thetahat.model.inputs import Codes, Memory, as_scalar, levels_axis
 from thetahat.tables import Table
 from thetahat.tables.cells import respelled

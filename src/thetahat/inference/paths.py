@@ -23,7 +23,7 @@ from thetahat.inference.undefined import check_defined
 from thetahat.model.blueprint import expressions_in
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.order import BEFORE
-from thetahat.model.formula_design import Design
+from thetahat.model.formulas.design import Design, Single, label_in_advance
 from thetahat.model.inputs import ROWS, as_scalar
 from thetahat.model.observation import Response
 
@@ -36,9 +36,13 @@ def _out_of_designs(model: Model, responses: set[Expr], values: dict[Expr, Array
     exprs = [expr for each in model.blueprint.observations for expr in expressions_in(each.law)]
     for design in (each for each in model.blueprint.inputs if isinstance(each, Design)):
         fed = {f.label: f.value for f in design.factors if not responses.isdisjoint(leaves([f.value], DATA))}
-        if fed and not design.is_simple:
+        if not fed:
+            continue
+        if any(f.label in fed and label_in_advance(each) != f.label for each in design.products for f in each):
             raise NotApplicableError("to draw from a model with a lag in an interaction, write it out, as b*x*lag(y)")
-        changes |= {design.leaf_apart(label): value for label, value in fed.items() if label in design.apart}
+        if isinstance(design, Single):
+            changes[design.leaf] = fed.get(design.apart[0], design.leaf)
+            continue
         terms = {k: fed[label] for k, label in enumerate(model.memory.labels[design.axis]) if label in fed}
         rest = data(f"rest of {design.leaf}", ROWS)
         values[rest] = np.where(

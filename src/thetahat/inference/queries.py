@@ -90,6 +90,8 @@ def named(solution: Solution, name: str, at: At) -> tuple[Quantity, list[str] | 
     if name in model.names:
         read_at(model, [], at)
         return of_parameters(solution, np.array([model.names.index(name)])), None
+    if len(blocks := [each.symbol for each in model.blueprint.parameters if each.name == name]) > 1:
+        return of_parameters(solution, places := model.places_of(blocks)), [model.names[i] for i in places]
     if name in model.blueprint.columns and (terms := [x for x in model.names if f"[{name}[" in x or f"[{name}]" in x]):
         raise ModelError(f"{name!r} is a column; did you mean {listing(map(repr, terms), 'or', most=3)}?")
     expr, model = read_expression(model, name)

@@ -40,19 +40,22 @@ def _arviz() -> Any:
 
 def _variables(solution: Solution, chains: Array) -> _Group:
     """Each parameter and derived quantity, with shape (chains, draws), and its levels last if it has any."""
-    model, found, first = solution.model, {}, 0
+    found, first = {}, 0
     flat = solution.reported(chains.reshape(1, -1, chains.shape[2])).reshape(*chains.shape[:2], -1)
-    for name, axis in _axes(model).items():
-        width = len(model.element_names(name, axis))
-        values = flat[:, :, first : first + width] if axis else flat[:, :, first]
+    for name, (axis, labels) in _axes(solution.model).items():
+        values = flat[:, :, first : first + len(labels)] if axis else flat[:, :, first]
         found[name] = (*_DRAWS, *filter(None, [axis])), values.copy()
-        first += width
+        first += len(labels) or 1
     return found
 
 
-def _axes(model: Model) -> dict[str, str]:
-    own = {parameter.name: parameter.symbol.axis for parameter in model.blueprint.parameters}
-    return own | {name: expr.axis for name, expr in model.blueprint.derived.items()}
+def _axes(model: Model) -> dict[str, tuple[str, tuple[str, ...]]]:
+    """The axis and the labels of each variable. Blocks that share a name stand side by side, and make one."""
+    found: dict[str, tuple[str, tuple[str, ...]]] = {}
+    for name, expr in (*((x.name, x.symbol) for x in model.blueprint.parameters), *model.blueprint.derived.items()):
+        axis, labels = found.get(name, (expr.axis, ()))
+        found[name] = axis, labels + model.memory.labels.get(expr.axis, ())
+    return found
 
 
 def _dimension(axis: str) -> str:
@@ -127,7 +130,7 @@ def _datasets(model: Model, groups: dict[str, _Group]) -> dict[str, Any]:
     """A dataset for each group. A variable keeps its name before a dimension does, and has it as its `long_name`."""
     import xarray
 
-    taken, axes = set(_RESERVED), list(dict.fromkeys(filter(None, _axes(model).values())))
+    taken, axes = set(_RESERVED), {axis: labels for axis, labels in _axes(model).values() if axis}
     variables = list(dict.fromkeys(name for group in groups.values() for name in group))
     names = dict(zip(variables, _distinct(variables, taken), strict=True))
     dimensions = dict(zip([*axes, _ROW], _distinct([*map(_dimension, axes), _ROW], taken), strict=True))
@@ -135,7 +138,7 @@ def _datasets(model: Model, groups: dict[str, _Group]) -> dict[str, Any]:
 
     def dataset(group: _Group) -> Any:
         sizes = {axis: size for own, values in group.values() for axis, size in zip(own, values.shape, strict=True)}
-        labels = {axis: list(model.memory.labels[axis]) if axis in axes else np.arange(n) for axis, n in sizes.items()}
+        labels = {axis: list(axes[axis]) if axis in axes else np.arange(n) for axis, n in sizes.items()}
         arrays = {
             names[name]: ([dimensions[axis] for axis in own], values, {"long_name": name})
             for name, (own, values) in group.items()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,12 +14,12 @@ from thetahat.errors import DataError, ModelError, listing, unknown
 from thetahat.model.blueprint import Blueprint, Wording
 from thetahat.model.bound import COUNTS, Exceedances, Model
 from thetahat.model.checks import check_data, some_rows
-from thetahat.model.formula_slopes import slope_facts
+from thetahat.model.formulas.facts import facts_of
 from thetahat.model.inputs import Memory, read_inputs
 from thetahat.model.missing import Gaps
 from thetahat.model.reader import interpret
 from thetahat.model.record import record_years
-from thetahat.model.selection import column_kinds, rows_where
+from thetahat.model.selection import column_kinds, naming_encoding, rows_where
 from thetahat.tables import Table
 
 
@@ -39,8 +39,11 @@ class RowOptions:
 
 
 def blueprint_for(table: Table, wording: Wording) -> Blueprint:
-    named = [*(name for name, _ in (*wording.priors, *wording.fixed)), *wording.started]
-    return interpret(wording, column_kinds(table), slope_facts(table, wording.text, named))
+    columns = column_kinds(table)
+    if not set(table.index) <= set(wording.reserved):
+        wording = replace(wording, reserved=(*wording.reserved, *table.index))
+    with naming_encoding(table):
+        return interpret(wording, columns, facts_of(table, wording, columns))
 
 
 def bind(table: Table, wording: Wording, options: RowOptions, places: Array | None = None) -> Model:
@@ -74,7 +77,8 @@ def bind(table: Table, wording: Wording, options: RowOptions, places: Array | No
     blueprint, memory = blueprint if table is whole else blueprint_for(table, wording), Memory()
     if gaps.seen:
         blueprint = blueprint.partly_seen
-    values = read_inputs(blueprint.inputs, gaps.filled(table), memory)
+    with naming_encoding(table):
+        values = read_inputs(blueprint.inputs, gaps.filled(table), memory)
     values |= {each.seen: seen[None, None] for each, seen in zip(blueprint.observations, gaps.seen, strict=False)}
     if options.counts:
         values[COUNTS] = table.numbers(options.counts)[None, None]

@@ -12,6 +12,10 @@ from thetahat.families.base import Law
 from thetahat.model.dynamic.description import Dynamics
 from thetahat.model.inputs import ROWS, Input, inputs_behind
 from thetahat.model.observation import Observation
+from thetahat.model.syntax.tree import Index, Name, Node
+
+# Each column's name, with its kind.
+Kinds = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,8 @@ class Wording:
     """The model as the user gave it. `reserved` columns are for counts or groups; `started` parameters have starts.
 
     `edition` is that of the rules for reading it. A saved result keeps its own, since its estimates rest on them. In
-    edition 1 a family's name may be a parameter, a squared one has either sign, and a row needs every column.
+    edition 1 a family's name may be a parameter, a squared one has either sign, a row needs every column,
+    and lags count rows whatever the dates are.
     """
 
     text: str
@@ -66,6 +71,7 @@ class Blueprint:
     requirements: tuple[Requirement, ...]
     derived: dict[str, Expr]
     inputs: tuple[Input, ...]
+    definitions: dict[str, tuple[Name | Index, Node]]
     dynamics: Dynamics | None = None
 
     @cached_property

@@ -97,13 +97,13 @@ class Model:
     def vector(self, given: dict[str, float], option: str) -> Array:
         """The user's values by name as a vector, with NaN where there is none. `u` stands for every `u[level]`."""
         vector = np.full(len(self.names), np.nan)
-        places = {name: slice(i, i + 1) for i, name in enumerate(self.names)}
-        whole = {p.name: self.slices[p.symbol] for p in self.blueprint.parameters}
+        places = {name: i for i, name in enumerate(self.names)}
         for name in sorted(given, key=places.__contains__):
-            if name not in places and name not in whole:
+            whole = self.places_of(each.symbol for each in self.blueprint.parameters if each.name == name)
+            if name not in places and not whole.size:
                 raise ModelError(f"in {option}: {unknown('parameter', name, self.names)}")
             try:
-                vector[whole.get(name) or places[name]] = np.asarray_chkfinite(given[name], dtype=float)
+                vector[whole if whole.size else places[name]] = np.asarray_chkfinite(given[name], dtype=float)
             except (TypeError, ValueError):
                 raise ModelError(f"in {option}: {name!r} needs a finite number, not {given[name]!r}") from None
         return vector

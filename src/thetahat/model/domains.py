@@ -97,6 +97,12 @@ def unsigned(blueprint: Blueprint, with_priors: bool) -> tuple[Expr, ...]:
         if each.prior is not None and (with_priors or each.latent):
             exprs += [each.prior.log_density(each.symbol), *each.prior.support()]
             lopsided |= set() if each.prior.support()[0] is -each.prior.support()[1] else {each.symbol}
+    # A user's prior speaks for both signs, unless the parameter is part of a scale.
+    slots = [slot for each in blueprint.observations for slot in each.law.slots()]
+    elsewhere = leaves([expr for argument, expr in slots if argument.role != "scale"], SYMBOL)
+    lopsided |= {
+        each.symbol for each in blueprint.parameters if with_priors and each.prior and each.symbol in elsewhere
+    }
     # Anything that is even in a parameter holds its square, its size or its cosine.
     folding = [x for x in ordered(exprs) if x.op in (absolute, cos) or (x.op is multiply and x.args[0] is x.args[1])]
     candidates = {each.symbol for each in blueprint.parameters if not each.latent} - lopsided

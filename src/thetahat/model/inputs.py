@@ -14,6 +14,7 @@ from thetahat.algebra.expr import DATA, Expr, data, leaves, node
 from thetahat.arrays import Array
 from thetahat.errors import DataError, listing, unknown
 from thetahat.tables import Table
+from thetahat.tables.cells import respelled
 
 ROWS = "rows"
 # Joins the names of columns whose combinations are the levels. It is no plain colon, which a name may hold.
@@ -108,6 +109,7 @@ class Codes(_OfColumn):
             axis, tuple(label for label, seen in zip(labels, present, strict=True) if seen)
         )
         if known != labels:
+            labels = tuple(respelled(label, known) for label in labels)
             position = {label: i for i, label in enumerate(known)}
             unseen = [label for label, seen in zip(labels, present, strict=True) if seen and label not in position]
             if unseen:
@@ -129,10 +131,11 @@ class Indicator(_OfColumn):
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         codes, labels = table.levels(self.column)
-        if self not in memory.state and self.label not in labels:
-            raise DataError(unknown(f"value of {self.column!r}:", self.label, labels))
+        label = respelled(self.label, labels)
+        if self not in memory.state and label not in labels:
+            raise DataError(unknown(f"value of {self.column!r}:", label, labels))
         memory.state[self] = True
-        matches = codes == labels.index(self.label) if self.label in labels else np.zeros(len(codes))
+        matches = codes == labels.index(label) if label in labels else np.zeros(len(codes))
         values[self.leaf] = np.where(codes < 0, np.nan, matches)[None, None]
 
 
@@ -148,9 +151,9 @@ class Level(_OfColumn):
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         labels = memory.labels[levels_axis(self.column)]
-        if self.label not in labels:
-            raise DataError(unknown(f"level of {self.column!r}:", self.label, labels))
-        values[self.leaf] = np.full((1, 1, 1), labels.index(self.label))
+        if (label := respelled(self.label, labels)) not in labels:
+            raise DataError(unknown(f"level of {self.column!r}:", label, labels))
+        values[self.leaf] = np.full((1, 1, 1), labels.index(label))
 
 
 @dataclass(frozen=True)

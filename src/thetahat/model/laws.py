@@ -11,7 +11,8 @@ from thetahat.families import ALIASES, FAMILIES
 from thetahat.families.base import Family, Law
 from thetahat.families.wrappers import Density, Mixture, Truncated, ZeroInflated
 from thetahat.model.scope import Scope
-from thetahat.model.syntax import Call, Name, Node, Operation, parse, show
+from thetahat.model.syntax.parser import parse
+from thetahat.model.syntax.tree import Call, Name, Node, Operation, show
 
 WRAPPERS = {
     "truncated": ("family", "lower", "upper"),

@@ -27,7 +27,7 @@ from thetahat.families.wrappers import Truncated
 from thetahat.model.inputs import ROWS, Limits, Numbers
 from thetahat.model.laws import match_arguments
 from thetahat.model.scope import Scope
-from thetahat.model.syntax import Call, Node, names_in, show
+from thetahat.model.syntax.tree import Call, Node, names_in, show
 
 CENSORING = {"survival": ("time", "event"), "between": ("lower", "upper")}
 _ANY = symbol("any value", ROWS)

@@ -8,76 +8,67 @@ from functools import lru_cache
 from thetahat.algebra.expr import SYMBOL, leaves
 from thetahat.errors import DataError, ModelError, listing, unknown
 from thetahat.families import FAMILIES
-from thetahat.model.blueprint import Blueprint, Parameter, Requirement, Wording, expressions_in
+from thetahat.model.blueprint import Blueprint, Kinds, Parameter, Requirement, Wording, expressions_in
 from thetahat.model.dynamic.description import is_dynamic
-from thetahat.model.formula import expand
-from thetahat.model.formula_slopes import SlopeFacts
+from thetahat.model.formulas.groups import Facts
+from thetahat.model.formulas.lowering import lowered
+from thetahat.model.formulas.predictors import Predictors
 from thetahat.model.inputs import ROWS, Codes
 from thetahat.model.laws import WRAPPERS, LawReader, is_law
 from thetahat.model.observation import Observation, in_whole_numbers, read_response
 from thetahat.model.scope import CONSTANTS, FUNCTIONS, Scope
 from thetahat.model.slips import check_spelling
-from thetahat.model.syntax import (
+from thetahat.model.syntax.parser import parse
+from thetahat.model.syntax.tree import (
     Call,
     Index,
+    Linear,
     Name,
     Node,
     Operation,
     Statement,
+    as_node,
     excerpt,
     head,
     names_in,
-    parse,
     quote,
     show,
-    statements,
-    tokens,
+    walk,
 )
 
 
-def interpret(wording: Wording, columns: tuple[tuple[str, str], ...], facts: SlopeFacts) -> Blueprint:
-    """`columns` pairs each name with its kind."""
+def interpret(wording: Wording, columns: Kinds, facts: Facts) -> Blueprint:
     return _interpret(wording, columns, facts, frozenset(FAMILIES.values()))
 
 
 @lru_cache(maxsize=256)
-def _interpret(wording: Wording, columns: tuple[tuple[str, str], ...], facts: SlopeFacts, _: object) -> Blueprint:
+def _interpret(wording: Wording, columns: Kinds, facts: Facts, _: object) -> Blueprint:
     """The last argument puts the families in the key, since a user may register a name again."""
-    reader = _Reader(wording, dict(columns), facts, frozenset())
+    lines = lowered(wording, columns, facts)
+    reader = _Reader(wording, lines, dict(columns), facts, frozenset())
     reader.read_lines()
     if repeated := reader.repeated_arguments():
-        reader = _Reader(wording, dict(columns), facts, repeated)
+        reader = _Reader(wording, lines, dict(columns), facts, repeated)
         reader.read_lines()
     return reader.finish()
 
 
-def _with_column_quoted(line: Statement, columns: dict[str, str]) -> Statement:
-    """A left side such as `peak (m3/s)` needs no backticks, unless it could also be a formula in other columns."""
-    whole = line.kind == "~" and line.left in columns and not any(word in columns for _, word, _ in tokens(line.left))
-    return replace(line, left=quote(line.left)) if whole else line
-
-
 class _Reader:
-    def __init__(self, wording: Wording, columns: dict[str, str], facts: SlopeFacts, numbered: frozenset[str]) -> None:
-        self.wording = wording
-        lines = (_with_column_quoted(line, columns) for line in statements(wording.text))
-        self.statements, self.predictors = expand(
-            [*lines, *(Statement("=", quote(k), repr(v)) for k, v in wording.fixed)],
-            columns,
-            family=wording.family,
-            link=wording.link,
-            reserved=wording.reserved,
-            with_priors=[name for name, _ in wording.priors],
-            facts=facts,
-        )
+    def __init__(
+        self, wording: Wording, lines: list[Statement], columns: dict[str, str], facts: Facts, numbered: frozenset[str]
+    ) -> None:
+        self.wording, self.statements = wording, lines
+        nodes = list(walk(*(side for line in lines for side in line.sides)))
+        named = dict.fromkeys([*dict(wording.priors), *(each.name for each in nodes if isinstance(each, Name))])
+        self.predictors = Predictors(sum(isinstance(each, Linear) for each in nodes), tuple(named), facts.large)
         self.scope = Scope(columns, {"linear": self.predictors})
-        for column in (column for column, levels in facts if isinstance(levels, tuple)):
+        for column, _ in facts.levels:
             self.scope.use(Codes(column))
         self.laws = LawReader(self.scope, numbered)
         self.observations: list[Observation] = []
         self.lines: list[str] = []
         self.named_in_laws: set[str] = set()
-        self.prior_lines: dict[str, tuple[Node, str]] = {}
+        self.prior_lines: dict[str, tuple[Node, Node]] = {}
         self.priors: dict[str, Parameter] = {}
         self.dynamic = None
         if is_dynamic(self.statements):
@@ -97,21 +88,21 @@ class _Reader:
         self.observations += self.dynamic.read() if self.dynamic else []
         about_data = []
         for statement in self._of_kind("~"):
-            left = parse(statement.left) if statement.left else self._only_column(statement.right)
+            left = statement.left or self._only_column(statement.right)
             if self._is_parameter(left):
                 self._note_prior(left, statement.right)
             else:
                 about_data.append((left, statement.right))
         if not about_data and not self.observations:
             self._no_observation()
-        if len(about_data) == 1 and head(about_data[0][1]) == about_data[0][1]:
+        if len(about_data) == 1 and isinstance(about_data[0][1], Name):
             self.laws.spoken_of = {*self.prior_lines, *dict(self.wording.priors), *self.scope.definitions}
         for left, right in about_data:
             self._observe(left, right)
         for name, text in self.wording.priors:
             if name in self.scope.columns and name not in self.scope.symbols:
                 raise ModelError(f"{name!r} has a prior, but it is a column of the data; rename the parameter")
-            self._note_prior(Name(name) if name in self.scope.symbols else parse(name), text)
+            self._note_prior(Name(name) if name in self.scope.symbols else parse(name), parse(text))
         self.predictors.share_priors(self.prior_lines, self.scope)
         # A prior may bring parameters of its own, which may have priors too.
         while waiting := [name for name in self.scope.symbols if name in self.prior_lines and name not in self.priors]:
@@ -123,29 +114,28 @@ class _Reader:
         return frozenset(name for name, count in self.laws.left_out.items() if count > 1 or name in taken)
 
     def _define(self, statement: Statement) -> None:
-        left = parse(statement.left)
+        left, right = statement.sides
         if name := self.scope.scalar_name(left):
             left = Name(name)
         if not isinstance(left, Name | Index):
-            raise ModelError(f"{statement.left!r} cannot be defined; the left of '=' is a name, such as mu or mu[site]")
+            raise ModelError(f"{show(left)!r} cannot be defined; the left of '=' is a name, such as mu or mu[site]")
         if left.name in self.scope.columns:
             raise ModelError(
                 f"{left.name!r} is a column, so it cannot be defined with '='. To fit it, write "
-                f"{excerpt(f'{statement.left} ~ normal({statement.right}, sd)')}"
+                f"{excerpt(f'{show(left)} ~ normal({show(right)}, sd)')}"
             )
         if left.name in self.scope.definitions:
             raise ModelError(f"{left.name!r} is defined twice")
-        if head(statement.right) in FAMILIES.keys() - FUNCTIONS and statement.right.endswith(")"):
-            raise ModelError(f"a distribution follows '~', not '=': write {statement.left} ~ {statement.right}")
+        if isinstance(right, Call) and right.name in FAMILIES.keys() - FUNCTIONS:
+            raise ModelError(f"a distribution follows '~', not '=': write {show(left)} ~ {show(right)}")
         if isinstance(left, Index):
             self.scope.index_columns[left.name] = self.scope.index_column(left)
-        self.scope.definitions[left.name] = left, parse(statement.right)
+        self.scope.definitions[left.name] = left, right
 
-    def _only_column(self, right: str) -> Name:
+    def _only_column(self, right: Node) -> Name:
         if not is_law(head(right)):
             if name := head(right):
                 raise ModelError(unknown("family", name, [*FAMILIES, *WRAPPERS]))
-            parse(right)
             raise ModelError(f"{excerpt(right)} is no statement; write a family, or a line like 'y ~ normal(a*x, sd)'")
         columns, column = self.scope.columns, self.wording.column
         if column is not None:
@@ -160,7 +150,7 @@ class _Reader:
             raise DataError(f"the data have no numeric column; they have {listing(map(repr, columns))}")
         raise ModelError(
             f"the data have {len(numeric)} numeric columns, {listing(map(repr, numeric))}; say which one follows the "
-            f"family, as in {excerpt(f'{quote(numeric[-1])} ~ {right}')}"
+            f"family, as in {excerpt(f'{quote(numeric[-1])} ~ {show(right)}')}"
         )
 
     def _is_parameter(self, left: Node) -> bool:
@@ -173,7 +163,7 @@ class _Reader:
             raise ModelError("the model has no line about the data, such as 'y ~ normal(mu, sd)'")
         raise ModelError(f"no column stands on the left of a '~': {unknown('column', first, self.scope.columns)}")
 
-    def _observe(self, left: Node, right: str) -> None:
+    def _observe(self, left: Node, right: Node) -> None:
         for name in names_in(left):
             if name not in (*self.scope.columns, *self.scope.definitions, *CONSTANTS):
                 raise ModelError(f"in the left side {show(left)!r}: {unknown('column', name, self.scope.columns)}")
@@ -183,11 +173,12 @@ class _Reader:
                 f'outcome, write ({quote(left.name)} == "label") on the left'
             )
         if self.wording.threshold is not None:
-            left = Operation(("-",), (left, parse(repr(self.wording.threshold))))
+            left = Operation(("-",), (left, as_node(self.wording.threshold)))
         response = read_response(left, self.scope)
         if any(response.text == each.response.text or response == each.response for each in self.observations):
             raise ModelError(f"{response.text!r} stands on the left of two lines")
-        law, shown = self.laws.read(self._law_tree(right), response.value)
+        self.named_in_laws.update(names_in(right) if isinstance(right, Call) else ())
+        law, shown = self.laws.read(right, response.value)
         if self.wording.estimating and not any(expr.varying for expr in expressions_in(law)):
             raise ModelError(
                 f"'{response.text} ~ {show(shown)}' has no parameter to estimate. If it is a prior, rename the "
@@ -200,12 +191,7 @@ class _Reader:
         self.observations.append(Observation(in_whole_numbers(response) if law.discrete else response, law))
         self.lines.append(f"{response.text} ~ {show(shown)}")
 
-    def _law_tree(self, right: str) -> Node:
-        tree = parse(right)
-        self.named_in_laws.update(names_in(tree) if isinstance(tree, Call) else ())
-        return tree
-
-    def _note_prior(self, left: Node, right: str) -> None:
+    def _note_prior(self, left: Node, right: Node) -> None:
         name = self.scope.scalar_name(left) or (left.name if isinstance(left, Index) else None)
         if name is None:
             raise ModelError(f"a prior belongs to a parameter, not to {show(left)!r}")
@@ -218,7 +204,7 @@ class _Reader:
         unknown_symbol = self.scope.symbols[name]
         indexed = isinstance(left, Index) and self.scope.scalar_name(left) is None
         implicit_before = set(self.laws.implicit)
-        law, shown = self.laws.read(parse(right), self.scope.expression(left) if indexed else unknown_symbol)
+        law, shown = self.laws.read(right, self.scope.expression(left) if indexed else unknown_symbol)
         if isinstance(left, Index) and indexed:
             law = law.mapped(lambda expr: self.scope.per_level(expr, left))
         elif self.laws.implicit != implicit_before:
@@ -229,13 +215,15 @@ class _Reader:
             raise ModelError(f"the prior of {name!r} is discrete, but every parameter is continuous")
         if any(unknown_symbol in leaves([expr], SYMBOL) for _, expr in law.slots()):
             raise ModelError(f"the prior of {name!r} depends on {name!r} itself")
-        self.priors[name] = Parameter(name, unknown_symbol, law, show(shown), latent=indexed and law.proper)
+        self.priors[name] = Parameter(
+            self.scope.names[unknown_symbol], unknown_symbol, law, show(shown), latent=indexed and law.proper
+        )
         if indexed and law.proper:
             self.lines.append(f"{show(left)} ~ {show(shown)}")
 
     def _requirement(self, tree: Node) -> Requirement:
         holds = self.scope.expression(tree)
-        if not isinstance(tree, Operation) or not set(tree.operators) <= {"<", "<=", ">", ">=", "and", "or"}:
+        if not isinstance(tree, Operation) or not set(tree.operators) <= {"<", "<=", ">", ">=", "and", "or", "|"}:
             raise ModelError(f"'require {show(tree)}' needs an inequality; to tie parameters, define one with '='")
         if not holds.varying:
             raise ModelError(f"'require {show(tree)}' has no parameter in it; to choose rows, use where=")
@@ -257,7 +245,7 @@ class _Reader:
             raise ModelError(f"{name!r} has a distribution, but it is no column and no line uses it: {hint}")
         for name in dict(self.wording.fixed).keys() - scope.defined.keys():
             raise ModelError(f"in fixed=: {unknown('parameter', name, estimated)}")
-        trees = [*(parse(statement.right) for statement in self._of_kind("require")), *self.laws.orderings]
+        trees = [*(statement.right for statement in self._of_kind("require")), *self.laws.orderings]
         requirements = tuple(map(self._requirement, trees))
         definitions = {name: scope.definition(name) for name in scope.definitions}
         for name in scope.symbols.keys() - estimated.keys():
@@ -279,9 +267,10 @@ class _Reader:
             replace(self.wording, started=()),
             (*self.lines, *shown, *(f"require {each.text}" for each in requirements)),
             tuple(self.observations),
-            tuple(self.priors.get(name) or Parameter(name, each) for name, each in estimated.items()),
+            tuple(self.priors.get(name) or Parameter(scope.names[each], each) for name, each in estimated.items()),
             requirements,
             {name: expr for name, expr in definitions.items() if expr.varying and expr.axis != ROWS},
             tuple(inputs),
+            scope.definitions,
             dynamics,
         )

@@ -18,8 +18,10 @@ _AMBIGUOUS = (
     "one record, such as the storms of one kind, give its length with years= in place of per_year; if they are a "
     "record of their own, sort the rows so that they stand together"
 )
-# The change from one gap between rows to the next, over the mean gap, when an eighth of the rows is lost at random.
-_EVEN = 0.25
+# Stretches of this many rows even out the order of stations within a day.
+_STRETCH = 16
+# The relative change in length between stretches, times the root of their rows, if an eighth is lost at random.
+_EVEN = 0.4
 # A season is absent a year later at most this share as often as rows that were chosen at random would be.
 _RECURRING = 0.25
 
@@ -51,7 +53,8 @@ def _years_spanned(rows: Array, per_year: float) -> float:
     times = np.rint((rows - rows[0]) / stride)
     if _is_season(times, per_year):
         return float(len(np.unique(times // per_year)))
-    even = np.abs(np.diff(gaps)).sum() < _EVEN * gaps.sum()
+    lengths = np.diff(rows[:: (step := int(np.clip(len(rows) // 8, 1, _STRETCH)))])
+    even = np.abs(np.diff(lengths)).sum() * np.sqrt(step) < _EVEN * lengths.sum()
     yearlong_stretches = np.count_nonzero(gaps > stride) <= years + 1
     whole_years = years > 0.5 and abs(years - round(years)) * per_year <= 1
     if not (even or yearlong_stretches or whole_years):

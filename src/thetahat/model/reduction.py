@@ -10,7 +10,8 @@ import numpy as np
 from thetahat.algebra.axes import GATHER, AxisOp, length, matvec, sum_over
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, data, leaves, ordered, substitute, symbol
+from thetahat.algebra.events import event
+from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, Operand, data, leaves, ordered, substitute, symbol
 from thetahat.arrays import Array, spans
 from thetahat.kernel.base import widths
 from thetahat.model.bound import Model
@@ -51,12 +52,17 @@ def _squares_of_factor(factor: Array, coefficients: Sequence[Expr], axis: str, v
         values[length(axis)] = as_scalar(factor.shape[1])
         return sum_over(axis, _combination(factor.swapaxes(1, 2), coefficients, axis, axis, values) ** 2)
     # So short an axis is slow for NumPy, so the triangle is written out.
-    terms, total = [*coefficients, ONE], ZERO
-    for i in range(len(terms)):
-        entries = {j: data(f"entry {i}, {j} of {axis}") for j in range(i, len(terms))}
-        values |= {entry: factor[:, i, j, None, None] for j, entry in entries.items()}
-        total += sum((entry * terms[j] for j, entry in entries.items()), ZERO) ** 2
-    return total
+    triangle = np.zeros((len(coefficients) + 1,) * 2, dtype=object)
+    for i, j in zip(*np.triu_indices(len(triangle)), strict=True):
+        triangle[i, j] = data(f"entry {i}, {j} of {axis}")
+        values[triangle[i, j]] = factor[:, i, j, None, None]
+    return _sum_of_squares(tuple(map(tuple, triangle)), tuple(coefficients))
+
+
+@lru_cache(maxsize=256)
+def _sum_of_squares(triangle: tuple[tuple[Operand, ...], ...], coefficients: tuple[Expr, ...]) -> Expr:
+    residuals = event(triangle) @ event([*coefficients, 1])
+    return residuals @ residuals
 
 
 def _combination(columns: Array, coefficients: Sequence[Expr], name: str, axis: str, values: Leaves) -> Expr:

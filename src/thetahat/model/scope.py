@@ -17,17 +17,18 @@ from thetahat.algebra.expr import AxisError, Expr, constant, equal, log, ordered
 from thetahat.algebra.special import lgamma, log_ndtr
 from thetahat.errors import ModelError, unknown
 from thetahat.model.inputs import CROSSED, ROWS, Codes, Indicator, Input, Level, Limits, Numbers, PerLevel, levels_axis
-from thetahat.model.syntax import (
+from thetahat.model.syntax.parser import MAX_NESTING
+from thetahat.model.syntax.tree import (
     COMPARISONS,
-    MAX_NESTING,
     Call,
-    Formula,
     Index,
+    Linear,
     Name,
     Node,
     Number,
     Operation,
     Text,
+    excerpt,
     quote,
     show,
 )
@@ -60,7 +61,7 @@ CONSTANTS = {"pi": math.pi, "inf": math.inf}
 _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "^": operator.pow,
     "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": equal,
-    "!=": lambda a, b: 1 - equal(a, b), "and": operator.and_, "or": operator.or_,
+    "!=": lambda a, b: 1 - equal(a, b), "and": operator.and_, "or": operator.or_, "|": operator.or_,
 }  # fmt: skip
 _PREFIX: dict[str, Callable[[Expr], Expr]] = {"-": operator.neg, "+": lambda x: x, "not": lambda x: equal(x, 0)}
 
@@ -83,6 +84,7 @@ class Scope:
     definitions: dict[str, tuple[Name | Index, Node]] = field(default_factory=dict)
     inputs: dict[Input, None] = field(default_factory=dict)
     symbols: dict[str, Expr] = field(default_factory=dict)
+    names: dict[Expr, str] = field(default_factory=dict)
     index_columns: dict[str, str] = field(default_factory=dict)
     defined: dict[str, Expr] = field(default_factory=dict)
     states: dict[str, Expr] = field(default_factory=dict)
@@ -93,10 +95,12 @@ class Scope:
         self.inputs.setdefault(source)
         return source.leaf
 
-    def parameter(self, name: str, axis: str = "") -> Expr:
-        found = self.symbols.setdefault(name, symbol(name, axis))
+    def parameter(self, key: str, axis: str = "", name: str | None = None) -> Expr:
+        """The parameter's symbol. Several blocks of coefficients, each under its own key, may share a `name`."""
+        found = self.symbols.setdefault(key, symbol(key, axis))
+        self.names[found] = name or key
         if found.axis != axis:
-            raise ModelError(f"{name!r} is written with one index in one place, and with another or none elsewhere")
+            raise ModelError(f"{key!r} is written with one index in one place, and with another or none elsewhere")
         return found
 
     def expression(self, node: Node) -> Expr:
@@ -113,18 +117,18 @@ class Scope:
                 return self._name(name)
             case Index():
                 return self._index(node)
-            case Formula() if "linear" in self.forms:
+            case Linear() if "linear" in self.forms:
                 return self.forms["linear"](self, node)
             case Call(name) if name in self.forms:
                 return self.forms[name](self, node)
             case Call():
                 return self._call(node)
-            case Operation(operators, operands) if len(operators) == len(operands):
+            case Operation(operators, operands) if node.is_prefix:
                 return _PREFIX[operators[0]](self.expression(operands[0]))
             case Operation(operators, operands) if operators[0] in COMPARISONS:
                 tests = [self._comparison(op, *pair) for op, pair in zip(operators, pairwise(operands), strict=True)]
                 return reduce(operator.and_, tests)
-            case Operation(operators, operands):
+            case Operation(operators, operands) if set(operators) <= _BINARY.keys():
                 total = self.expression(operands[0])
                 for op, operand in zip(operators, operands[1:], strict=True):
                     total = _BINARY[op](total, self.expression(operand))
@@ -133,7 +137,7 @@ class Scope:
                 raise ModelError(
                     f"the text {show(node)} can only be compared with a column; quote names in `backticks`"
                 )
-        raise ModelError(f"{show(node)!r} cannot stand here")
+        raise ModelError(f"cannot read {excerpt(node)} outside a formula; put an unusual column name in `backticks`")
 
     def _name(self, name: str) -> Expr:
         if name in self.states:
@@ -168,7 +172,7 @@ class Scope:
 
     def index_column(self, node: Index) -> str:
         if not isinstance(node.index, Name):
-            raise ModelError(f"the index in {show(node)!r} must be a column")
+            raise ModelError(f"the index in {node.name}[{node.spelled}] must be a column")
         if node.index.name not in self.columns:
             if self.columns.keys() >= set(node.index.name.split(":")):
                 return node.index.name.replace(":", CROSSED)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import reduce
 
 import numpy as np
@@ -13,7 +14,8 @@ from thetahat.errors import DataError, ModelError, unknown
 from thetahat.model.checks import some_rows
 from thetahat.model.inputs import Memory, Numbers, read_inputs
 from thetahat.model.scope import Scope
-from thetahat.model.syntax import Node, Operation, names_in, parse
+from thetahat.model.syntax.parser import parse
+from thetahat.model.syntax.tree import Node, Operation, names_in
 from thetahat.tables import Table
 
 DROP_ADVICE = 'to leave such rows out, use missing="drop"'
@@ -21,6 +23,17 @@ DROP_ADVICE = 'to leave such rows out, use missing="drop"'
 
 def column_kinds(table: Table) -> tuple[tuple[str, str], ...]:
     return tuple((name, table.kind(name)) for name in table.names)
+
+
+@contextmanager
+def naming_encoding(table: Table) -> Iterator[None]:
+    """Add the encoding that was assumed to any error, since a wrong one makes a column or a label unknown."""
+    try:
+        yield
+    except (DataError, ModelError) as error:
+        if table.advice_on_names in str(error):
+            raise
+        raise type(error)(error.args[0] + table.advice_on_names) from None
 
 
 def empty_cells(table: Table, column: str, as_numbers: bool) -> Array:
@@ -55,7 +68,7 @@ class Condition:
             match node:
                 case Operation(("not",), (operand,)):
                     return 1 - of(operand)
-                case Operation(("and" | "or" as word, *_), operands):
+                case Operation(("and" | "or" | "|" as word, *_), operands):
                     return reduce(np.minimum if word == "and" else np.maximum, map(of, operands))
             found = (np.nan_to_num(evaluate(self._scope.expression(node), self._values)) != 0) + np.zeros(self._rows)
             for name in self.empty.keys() & names_in(node):
@@ -67,7 +80,8 @@ class Condition:
 
 def rows_where(table: Table, text: str, missing: str, whole: bool = True) -> tuple[Array, int]:
     """The rows where the condition holds, and the number where an empty cell leaves it undecided."""
-    condition = Condition(table, text, whole)
+    with naming_encoding(table):
+        condition = Condition(table, text, whole)
     truth = condition.truth()
     undecided = truth == 0.5
     for column, empty in condition.empty.items() if missing != "drop" else ():

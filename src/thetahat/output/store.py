@@ -18,7 +18,8 @@ from thetahat.inference.solution import Solution
 from thetahat.model.binding import RowOptions
 from thetahat.model.blueprint import Blueprint, Wording
 from thetahat.model.bound import Model
-from thetahat.model.dynamic.description import PLACE_IN_SERIES, REFINEMENT
+from thetahat.model.dynamic.clock import timing_columns
+from thetahat.model.dynamic.description import REFINEMENT
 from thetahat.model.inputs import Numbers
 from thetahat.output.archive import write_archive
 from thetahat.samplers.verdict import Run
@@ -60,7 +61,7 @@ def columns_record(table: Table, blueprint: Blueprint, used: Container[str | Non
 
 def _data(model: Model, counts: str | None) -> dict[str, Any]:
     """The rows that were fitted, in the columns that the model used."""
-    used = {*model.blueprint.columns, model.blueprint.wording.series, counts, PLACE_IN_SERIES}
+    used = {*model.blueprint.columns, model.blueprint.wording.series, counts, *timing_columns(model)}
     return {"rows": model.table.n_rows, "columns": columns_record(model.table, model.blueprint, used)}
 
 

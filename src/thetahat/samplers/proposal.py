@@ -14,7 +14,8 @@ from thetahat.families import support
 from thetahat.families.base import Law
 from thetahat.model.laws import LawReader
 from thetahat.model.scope import Scope
-from thetahat.model.syntax import Number, parse
+from thetahat.model.syntax.parser import parse
+from thetahat.model.syntax.tree import Number
 
 CURRENT, OFFERED = symbol("current"), data("offered value")
 Move = float | Law | Callable[..., Any]

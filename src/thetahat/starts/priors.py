@@ -21,7 +21,8 @@ from thetahat.model.domains import Domain, domains, unsigned
 from thetahat.model.laws import LawReader
 from thetahat.model.likelihood import log_likelihood
 from thetahat.model.scope import Scope
-from thetahat.model.syntax import parse, quote, show
+from thetahat.model.syntax.parser import parse
+from thetahat.model.syntax.tree import quote, show
 from thetahat.starts.guess import Guess
 from thetahat.starts.search import Symmetries
 
@@ -86,7 +87,7 @@ class Priors:
                 if isinstance(prior.law, Truncated):
                     text = f"truncated({text}, lower={quote(prior.law.lower.label)})"
                 lines.append((name, text, True))
-        return lines
+        return list(dict.fromkeys(lines))
 
 
 def _untruncated(law: Law) -> Law:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from thetahat.model.syntax import Call, Name, Node, Operation, children
+from thetahat.model.syntax.tree import Call, Name, Node, Operation, children
 
 
 def differential(node: Node) -> Node | None:
@@ -43,8 +43,3 @@ def derivative_of(node: Node) -> tuple[str, str] | None:
         case Call("d", (Name(above), Name(below)), ()):
             return above, below
     return None
-
-
-def calls_in(node: Node) -> list[Call]:
-    own = [node] if isinstance(node, Call) else []
-    return own + [call for child in children(node) for call in calls_in(child)]

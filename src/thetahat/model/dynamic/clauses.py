@@ -11,7 +11,7 @@ from thetahat.errors import ModelError
 from thetahat.model.dynamic.calculus import derivative_of, quotients_joined
 from thetahat.model.inputs import Numbers
 from thetahat.model.scope import Scope
-from thetahat.model.syntax import Call, Name, Node, quote, show
+from thetahat.model.syntax.tree import Call, Name, Node, quote, show
 
 # Each kind of line, with the numbers of arguments that it takes and an example.
 CLAUSES = {

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 from thetahat.algebra.expr import Expr, data
 from thetahat.model.inputs import ROWS
-from thetahat.model.syntax import Call, Name, Statement, parse, tokens
+from thetahat.model.syntax.tree import Call, Name, Statement, calls_in
 
 # The calls that make a model dynamic.
 WORDS = ("lag", "d", "initial")
@@ -57,18 +56,13 @@ class Dynamics:
         return self.has_lags or self.feeds_back or self.starts_at_first_row or bool(self.held)
 
 
-def called(text: str) -> set[str]:
-    words = [word for kind, word, _ in tokens(text) if kind != "space"]
-    return {word for word, following in pairwise(words) if following == "("}
-
-
 def stochastic_column(line: Statement) -> str | None:
     """The x of `d(x) = ...`."""
-    match parse(line.left) if line.kind == "=" and called(line.left) else None:
-        case Call("d", (Name(name),)):
+    match line:
+        case Statement("=", Call("d", (Name(name),))):
             return name
     return None
 
 
 def is_dynamic(lines: Iterable[Statement]) -> bool:
-    return any(not called(f"{line.left} ; {line.right}").isdisjoint(WORDS) for line in lines)
+    return any(call.name in WORDS for line in lines for call in calls_in(*line.sides))

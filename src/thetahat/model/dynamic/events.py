@@ -11,7 +11,7 @@ from thetahat.dynamics.system import EVENT, PLACE, TIME, at_time, state
 from thetahat.errors import ModelError
 from thetahat.model.dynamic.clauses import Clauses, has
 from thetahat.model.inputs import column_leaf
-from thetahat.model.syntax import Call, show
+from thetahat.model.syntax.tree import Call, show
 
 
 class Events:

@@ -9,13 +9,12 @@ from graphlib import CycleError, TopologicalSorter
 from thetahat.algebra.expr import CONSTANT, Expr, ordered, substitute, where
 from thetahat.dynamics.recursion import LAG, has_neighbour, is_recursion, lag, past, recur, steps_of
 from thetahat.errors import ModelError, listing
-from thetahat.model.dynamic.calculus import calls_in
 from thetahat.model.dynamic.order import BEFORE, Neighbours
-from thetahat.model.formula_design import Design
+from thetahat.model.formulas.design import Design
 from thetahat.model.inputs import ROWS
 from thetahat.model.laws import match_arguments
 from thetahat.model.scope import Scope
-from thetahat.model.syntax import Call, Name, Node, Number, Operation, names_in, quote, show
+from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, calls_in, names_in, quote, show
 
 _LONGEST = 1_000_000
 
@@ -90,9 +89,7 @@ class Lags:
         """How many rows back the expressions reach. A definition with a start of its own needs none."""
         exprs, depths = list(exprs), {each: steps for each, (_, steps) in self.pasts.items()}
         for design in (each for each in scope.inputs if isinstance(each, Design)):
-            factors = [factor.value for factor in design.factors]
-            leaves = [design.leaf, *map(design.leaf_apart, design.apart)]
-            depths |= dict.fromkeys(leaves, _deepest(factors, dict(depths)))
+            depths[design.leaf] = _deepest([factor.value for factor in design.factors], dict(depths))
         return _deepest(exprs, depths)
 
     def solve(self, initials: Mapping[str, Node], scope: Scope) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.algebra.axes import length
 from thetahat.algebra.expr import Expr, data
 from thetahat.arrays import Array
-from thetahat.dynamics.recursion import neighbour, rows_beside
+from thetahat.dynamics.neighbours import neighbour, rows_beside
 from thetahat.errors import DataError
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES

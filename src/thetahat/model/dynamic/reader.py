@@ -9,16 +9,16 @@ from thetahat.algebra.expr import CONSTANT, DATA, ONE, Expr, leaves, ordered
 from thetahat.errors import DataError, ModelError, listing, unknown
 from thetahat.model.dynamic.calculus import derivative_of, differential, quotients_joined
 from thetahat.model.dynamic.clauses import CLAUSES, subject_of
-from thetahat.model.dynamic.description import Dynamics, called
+from thetahat.model.dynamic.description import Dynamics
 from thetahat.model.dynamic.equations import ONLY_INSIDE, DifferentialEquations
 from thetahat.model.dynamic.lags import Lags, with_residuals
 from thetahat.model.dynamic.order import Counted, Order, seen_leaf
 from thetahat.model.dynamic.stochastic import StochasticEquation, differentials
 from thetahat.model.dynamic.variances import positive_weights
-from thetahat.model.formula_design import Design
+from thetahat.model.formulas.design import Design
 from thetahat.model.observation import Observation
 from thetahat.model.scope import Scope
-from thetahat.model.syntax import Call, Name, Node, Statement, parse, quote, show
+from thetahat.model.syntax.tree import Call, Name, Node, Statement, calls_in, quote, show
 
 
 class DynamicReader:
@@ -33,8 +33,8 @@ class DynamicReader:
         self.clauses: list[tuple[Call, Node]] = []
         self.times: set[str] = set()
         for statement in statements:
-            if statement.kind == "=" and called(statement.left):
-                self._sort(parse(statement.left), parse(statement.right))
+            if statement.kind == "=" and statement.left and calls_in(statement.left):
+                self._sort(statement.left, statement.right)
             else:
                 self.others.append(statement)
         if len(self.times) > 1:
@@ -44,7 +44,7 @@ class DynamicReader:
         if series is not None and series not in scope.columns:
             raise DataError(f"in series=: {unknown('column', series, scope.columns)}")
         self.time = next(iter(self.times), None)
-        self.has_lags = any("lag" in called(f"{each.left} ; {each.right}") for each in statements)
+        self.has_lags = any(call.name == "lag" for each in statements for call in calls_in(*each.sides))
         if self.has_lags and self.changes:
             raise ModelError("a stochastic equation cannot be mixed with lags: its past is the row before")
         scope.forms = {**scope.forms, "lag": self.lags}

@@ -11,7 +11,7 @@ from thetahat.errors import ModelError
 from thetahat.model.dynamic.calculus import derivative_of
 from thetahat.model.dynamic.clauses import CLAUSES, Clauses, has
 from thetahat.model.inputs import column_leaf
-from thetahat.model.syntax import Call, Node, show
+from thetahat.model.syntax.tree import Call, Node, show
 
 _EXAMPLE = CLAUSES["boundary"][1]
 

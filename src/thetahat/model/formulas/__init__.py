@@ -1,0 +1,1 @@
+"""Wilkinson formulas, lowered to ordinary statements and design matrices."""

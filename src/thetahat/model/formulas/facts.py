@@ -1,0 +1,49 @@
+"""Look up in the data what the lowering of a model's formulas depends on."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from thetahat.model.blueprint import Kinds, Wording
+from thetahat.model.formulas.groups import CENTRED, Facts, is_group_effect, slope_terms
+from thetahat.model.formulas.lowering import formulas_in, with_families
+from thetahat.model.formulas.terms import categorical_column, summands
+from thetahat.model.syntax.tree import Name, names_in, walk
+from thetahat.tables import Table
+
+# A slope's column is centred when its mean is this many standard deviations from zero.
+_FAR = 10
+# Up to this many levels, a kernel multiplies a factor's indicator columns about as fast as it looks its codes up.
+_FEW_LEVELS = 16
+
+
+@lru_cache(maxsize=256)
+def _columns_of_note(wording: Wording, columns: Kinds) -> tuple[list[str], list[str], list[str]]:
+    """The factors among the fixed terms, the factors among the slopes, and the slopes that may be centred."""
+    lines, kinds = with_families(wording, columns), dict(columns)
+    parts = [part for formula in formulas_in(lines) for _, part in summands(formula)]
+    fixed = walk(*(part for part in parts if not is_group_effect(part)))
+    slopes = [factor for part in filter(is_group_effect, parts) for term in slope_terms(part) for factor in term]
+    factors, by_group = ({categorical_column(each, columns) for each in some} for some in (fixed, slopes))
+    # Nothing is centred if the user speaks of the parameters that this would replace.
+    spoken = [*names_in(*(side for line in lines for side in line.sides)), *dict(wording.priors), *wording.started]
+    stems = [name.partition("[")[0] for name in spoken] if slopes else []
+    uncentred = any(name.startswith(("sd_", "corr_", "partial_corr_")) or name.endswith("_effect") for name in stems)
+    may_centre = not uncentred or any(CENTRED in name for name in stems)
+    numbers = [name for name, kind in columns if kind == "number" and may_centre and Name(name) in slopes]
+    return [name for name in kinds if name in factors], [name for name in kinds if name in by_group], numbers
+
+
+def facts_of(table: Table, wording: Wording, columns: Kinds) -> Facts:
+    factors, by_group, numbers = _columns_of_note(wording, columns)
+    centres = {}
+    for name in numbers:
+        values = table.numbers(name)
+        values = values[np.isfinite(values)]
+        if values.size and 0 < _FAR * values.std() < abs(values.mean()):
+            centres[name] = round(float(values.mean()), -math.floor(math.log10(values.std())))
+    levels = tuple((name, table.levels(name)[1]) for name in by_group)
+    return Facts(levels, tuple(centres.items()), tuple(x for x in factors if len(table.levels(x)[1]) > _FEW_LEVELS))

@@ -1,0 +1,55 @@
+"""Put a formula's predictor into its family, through a link."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from thetahat.errors import ModelError, unknown
+from thetahat.families import FAMILIES
+from thetahat.model.laws import WRAPPERS, find_family, match_arguments
+from thetahat.model.syntax.tree import Call, Name, Node, Number, show
+
+# The inverse of each link.
+LINKS: dict[str, Callable[[Node], Node]] = {
+    "identity": lambda x: x,
+    "log": lambda x: Call("exp", (x,)),
+    "logit": lambda x: Call("logistic", (x,)),
+    "probit": lambda x: Call("normal_cdf", (x,)),
+    "cloglog": lambda x: -Call("expm1", (-Call("exp", (x,)),)),
+    "inverse": lambda x: 1 / x,
+    "sqrt": lambda x: x**2,
+}
+_USUAL = {(0.0, math.inf): "log", (0.0, 1.0): "logit"}
+
+
+def regressed(law: Node, link: str | None, predictor: Node) -> Call:
+    """The distribution with the predictor in the argument that carries its mean or its scale."""
+    if not isinstance(law, Name | Call):
+        raise ModelError(f'family= takes a family, such as "poisson" or "binomial(n=trials)", not {show(law)!r}')
+    call = law if isinstance(law, Call) else Call(law.name)
+    if call.name in ("truncated", "zero_inflated") and call.args:
+        place = 0 if call.name == "truncated" else len(call.args) - 1
+        inner = regressed(call.args[place], link, predictor)
+        return replace(call, args=(*call.args[:place], inner, *call.args[place + 1 :]), spelled="")
+    if call.name in WRAPPERS:
+        raise ModelError(f"family={show(call)!r} has no one place for the formula; put linear(...) in the model's text")
+    if call.name in LINKS:
+        raise ModelError(f'{call.name} is a link, not a family; write, say, family="bernoulli", link="{call.name}"')
+    family = find_family(call.name)
+    family = FAMILIES[family.by_mean or family.name]
+    given = match_arguments(call, tuple(argument.name for argument in family.arguments), tuple(family.alternatives))
+    free = [argument for argument in family.arguments if argument.role != "known"]
+    if not free:
+        raise ModelError(f"{family.name} has no argument that a formula could fill")
+    moved = next((argument for argument in free if argument.role != "shape"), free[0])
+    if moved.name in given:
+        raise ModelError(f"the formula fills {family.name}'s {moved.name}, so family={show(call)!r} cannot give it too")
+    link = link or _USUAL.get((moved.lower, moved.upper), "identity")
+    if link not in LINKS:
+        raise ModelError(unknown("link", link, LINKS))
+    # The link acts on a scale, whose reciprocal is a rate.
+    given[moved.name] = LINKS[link](predictor) if moved.power == 1 else 1 / LINKS[link](predictor)
+    trials: dict[str, Node] = {argument.name: Number(1.0) for argument in family.arguments if argument.role == "known"}
+    return Call(family.name, (), tuple({**trials, **given}.items()))

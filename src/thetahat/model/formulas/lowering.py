@@ -1,0 +1,140 @@
+"""Lower Wilkinson formulas to ordinary statements, so that one reader serves both.
+
+`y ~ x + offset(e) + (1 | g)` under `family="poisson"` becomes `y ~ poisson(rate=exp(linear(x) + e + g_effect[g]))`
+and `g_effect[g] ~ normal(0, sd_g)`.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from functools import lru_cache
+
+from thetahat.errors import ModelError, unknown
+from thetahat.families import FAMILIES
+from thetahat.model.blueprint import Kinds, Wording
+from thetahat.model.formulas.groups import Facts, Groups, is_group_effect
+from thetahat.model.formulas.links import regressed
+from thetahat.model.formulas.terms import SPECIAL, arithmetic, expand, label_of, refuse_foreign, summands
+from thetahat.model.laws import WRAPPERS, is_law
+from thetahat.model.scope import FUNCTIONS
+from thetahat.model.syntax.parser import parse, statements
+from thetahat.model.syntax.tree import (
+    Call,
+    Dot,
+    Index,
+    Linear,
+    Name,
+    Node,
+    Number,
+    Operation,
+    Statement,
+    as_node,
+    calls_in,
+    excerpt,
+    head,
+    names_in,
+    show,
+    with_children,
+)
+
+_COEFFICIENTS = re.compile(r"coef\d*")
+
+
+@lru_cache(maxsize=256)
+def with_families(wording: Wording, columns: Kinds) -> tuple[Statement, ...]:
+    """The model's statements, in which each formula has become `linear(...)` inside its family."""
+    lines = [*statements(wording.text, tuple(dict(columns)))]
+    lines += [Statement("=", Name(name), as_node(value)) for name, value in wording.fixed]
+    known, family, link = _known(lines, columns), wording.family, wording.link
+    about_data = [
+        x for x in lines if x.kind == "~" and not (isinstance(x.left, Name | Index) and x.left.name not in known)
+    ]
+    formulas = [line for line in about_data if line.left and _is_formula(line.right, known, family is not None)]
+    for line in about_data if (family or link) and not formulas else ():
+        if is_law(head(line.right)):
+            raise ModelError(
+                f"{'family' if family else 'link'}= is for a formula such as 'y ~ x1 + x2', but "
+                f"{excerpt(line.right)} names its own family; give one or the other"
+            )
+    return tuple(_with_family(line, wording, columns) if line in formulas else line for line in lines)
+
+
+def _known(lines: list[Statement] | tuple[Statement, ...], columns: Kinds) -> set[str]:
+    return {*dict(columns), *(line.left.name for line in lines if line.kind == "=" and isinstance(line.left, Name))}
+
+
+def _is_formula(right: Node, known: set[str], has_family: bool) -> bool:
+    name, bare = head(right), isinstance(right, Name)
+    if name is None or (bare and name in known and (has_family or name not in FAMILIES)):
+        return True
+    if is_law(name):
+        return False
+    if name.removeprefix("np.") not in (*FUNCTIONS, *SPECIAL, "linear", "lag"):
+        refuse_foreign(right)
+        raise ModelError(
+            unknown("family or column" if bare else "family", name, [*FAMILIES, *WRAPPERS, *sorted(known) * bare])
+        )
+    return True
+
+
+def _with_family(line: Statement, wording: Wording, columns: Kinds) -> Statement:
+    family = parse(wording.family or "normal")
+    refuse_foreign(line.sides[0])
+    taken = {*wording.reserved, *names_in(*line.sides, *[family] * isinstance(family, Call))}
+    others = tuple(Name(name) for name, _ in columns if name not in taken)
+
+    def without_dot(node: Node) -> Node:
+        if isinstance(node, Dot) and others:
+            return Operation(("+",) * (len(others) - 1), others, True) if others[1:] else others[0]
+        return with_children(node, without_dot)
+
+    formula = without_dot(line.right)
+    predictor = formula if isinstance(formula, Call) and formula.name == "linear" else Call("linear", (formula,))
+    return replace(line, right=regressed(family, wording.link, predictor))
+
+
+def formulas_in(lines: tuple[Statement, ...]) -> list[Node]:
+    return [each for line in lines for call in calls_in(line.right) if call.name == "linear" for each in call.args]
+
+
+def lowered(wording: Wording, columns: Kinds, facts: Facts) -> list[Statement]:
+    """The statements with no formula left but `Linear` nodes of fixed terms."""
+    lines = with_families(wording, columns)
+    if not formulas_in(lines):
+        return list(lines)
+    groups = Groups(columns, sorted(_known(lines, columns)), facts)
+
+    def lower(node: Node) -> Node:
+        match node:
+            case Index(name) if _COEFFICIENTS.fullmatch(name):
+                return Name(f"{name}[{label_of(node.spelled)}]")
+            case Call("linear", (formula,), ()):
+                return _predictor(formula, groups)
+        return with_children(node, lower)
+
+    found = [replace(line, left=line.left and lower(line.left), right=lower(line.right)) for line in lines]
+    # The user's own line about an effect takes the place of the normal one.
+    own = [line.left for line in found if line.kind == "~"]
+    return found + [line for line in groups.statements if line.left not in own]
+
+
+def _predictor(formula: Node, groups: Groups) -> Node:
+    """The fixed terms, plus the offsets and the group effects."""
+    fixed: Node | None = None
+    others: list[Node] = []
+    groups.begin_formula()
+    for sign, part in summands(formula):
+        if sign == "+" and is_group_effect(part):
+            others += groups.summands(part)
+        elif sign == "+" and isinstance(part, Call) and part.name == "offset" and len(part.args) == 1:
+            others.append(arithmetic(part.args[0], formula, groups.known))
+        elif fixed is None:
+            fixed = part if sign == "+" else -part
+        else:
+            fixed = fixed + part if sign == "+" else fixed - part
+    terms = expand(fixed := fixed or Number(1))
+    if not terms and not others:
+        raise ModelError(f"the formula {excerpt(formula)} has no term")
+    first, *rest = [Linear(show(fixed, spelled=True), terms)] * bool(terms) + others
+    return sum(rest, first)

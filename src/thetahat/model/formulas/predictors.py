@@ -1,0 +1,115 @@
+"""Read `linear(...)` as an expression: its columns times their coefficients."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
+from typing import Any
+
+from thetahat.algebra.axes import gather, matvec
+from thetahat.algebra.expr import ZERO, Expr
+from thetahat.errors import ModelError, listing
+from thetahat.model.formulas.design import Coded, Design, Factor, Product, Single, label_in_advance
+from thetahat.model.formulas.terms import BASES, arithmetic, categorical_column, codings, name_of, reference_of
+from thetahat.model.inputs import ROWS, Codes, levels_axis
+from thetahat.model.scope import Scope
+from thetahat.model.syntax.tree import Call, Linear, Node, Number, show
+
+COEFFICIENTS = "coef"
+
+
+def _factor(node: Node, reduced: bool, formula: str, scope: Scope) -> Factor:
+    tree, label = arithmetic(node, formula, [*scope.columns, *scope.definitions]), name_of(node)
+    if (column := categorical_column(node, scope.columns.items())) and column in scope.columns:
+        label = f"C({column})" if isinstance(node, Call) else label
+        return Factor(label, scope.use(Codes(column)), levels_axis(column), reduced, reference_of(node))
+    if not isinstance(tree, Call) or tree.name not in ("C", "I", *BASES):
+        return Factor(label, _numbers(tree, scope))
+    if tree.name not in BASES or not tree.args:
+        raise ModelError(f"{label!r} needs the name of a column, as in {tree.name}(x)")
+    return Factor(label, _numbers(tree.args[0], scope), basis=(tree.name, _basis_options(tree)))
+
+
+def _numbers(tree: Node, scope: Scope) -> Expr:
+    value = scope.expression(tree)
+    if value.varying or value.axis != ROWS:
+        raise ModelError(f"the term {show(tree)!r} of a formula must be made of columns, with no parameter")
+    return value
+
+
+def _basis_options(call: Call) -> tuple[tuple[str, Any], ...]:
+    names = BASES[call.name]
+    given = {**dict(zip(names, call.args[1:], strict=False)), **dict(call.keywords)}
+    numbers = {
+        key: int(node.value)
+        for key, node in given.items()
+        if key in names and isinstance(node, Number) and node.value.is_integer() and 1 <= node.value <= 1000
+    }
+    if len(numbers) != len(call.args) + len(call.keywords) - 1 or (names and names[0] not in numbers):
+        wanted = names and f"a column and whole numbers for {listing(names)}, as in {call.name}(x, {names[0]}=4)"
+        raise ModelError(f"cannot read {show(call)!r}; {call.name} takes {wanted or 'one column'}")
+    # These splines would otherwise add up to the intercept.
+    return (*numbers.items(), *[("constraints", "center")] * (call.name in ("cr", "cc")))
+
+
+def _around_vector(labels: list[str | None], singled: list[str]) -> tuple[list[str], list[str]]:
+    """The columns to stand apart before the vector of coefficients and after it, so that all keep their order."""
+    cuts = [-1, *(i for i, label in enumerate(labels) if label in singled), len(labels)]
+    runs = [(first + 1, last) for first, last in pairwise(cuts)]
+    kept = [run for run in runs if None in labels[slice(*run)]] or [max(runs, key=lambda run: run[1] - run[0])]
+    return [*filter(None, labels[: kept[0][0]])], [*filter(None, labels[kept[-1][1] :])]
+
+
+@dataclass
+class Predictors:
+    """Reads each of a model's `count` formulas. `named` has the coefficients that the model names one by one.
+
+    The `large` factors stay as codes.
+    """
+
+    count: int
+    named: tuple[str, ...]
+    large: tuple[str, ...]
+    vectors: list[str] = field(default_factory=list)
+
+    def __call__(self, scope: Scope, node: Node) -> Expr:
+        if not isinstance(node, Linear):
+            raise ModelError(f"linear takes one formula, as in linear(x + z), unlike {show(node)!r}")
+        vector = f"{COEFFICIENTS}{len(self.vectors) + 1}" if self.count > 1 else COEFFICIENTS
+        self.vectors.append(vector)
+        coded = codings(node.terms, lambda each: bool(categorical_column(each, scope.columns.items())), node.text)
+        products = tuple(tuple(_factor(*each, node.text, scope) for each in coding) for coding in coded)
+        singled = [each[len(vector) + 1 : -1] for each in self.named if each.startswith(f"{vector}[")]
+        before, after = _around_vector(list(map(label_in_advance, products)), singled)
+        apart = tuple(dict.fromkeys([*before, *(each for each in singled if each not in after), *after]))
+
+        def alone(label: str) -> Expr:
+            name, own = f"{vector}[{label}]", tuple(each for each in products if label_in_advance(each) == label)
+            column = scope.use(Single(f"{vector} {apart.index(label)}", own or products, (label,), vector=vector))
+            return (scope.definition(name) if name in scope.definitions else scope.parameter(name)) * column
+
+        total = sum(map(alone, before), ZERO)
+        together = (each for each in products if label_in_advance(each) not in apart)
+        for k, (large, run) in enumerate(groupby(together, lambda each: self._is_large(each) and each)):
+            design = (Coded if large else Design)(f"{vector}[part {k}]" if k else vector, tuple(run), apart)
+            columns, coefficients = scope.use(design), scope.parameter(design.key, design.axis, name=vector)
+            total += (
+                gather(coefficients, design.codes) * columns
+                if isinstance(design, Coded)
+                else matvec(coefficients, columns)
+            )
+        return sum(map(alone, apart[len(before) :]), total)
+
+    def _is_large(self, factors: Product) -> bool:
+        large = [levels_axis(column) for column in self.large]
+        return any(each.axis in large for each in factors) and not any(x.basis for x in factors)
+
+    def share_priors(self, priors: dict[str, tuple[Node, Node]], scope: Scope) -> None:
+        """Give a prior on `coef` to each coefficient that has none of its own."""
+        for vector in self.vectors:
+            if shared := priors.get(vector) or priors.get(COEFFICIENTS):
+                for name in scope.symbols:
+                    if name.partition("[")[0] == vector:
+                        priors.setdefault(name, shared)
+        for name in {*self.vectors, COEFFICIENTS} - scope.symbols.keys() if self.vectors else ():
+            priors.pop(name, None)
