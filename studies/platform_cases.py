@@ -4,13 +4,13 @@ A case returns its findings by name. Each is text, which must be the same everyw
 """
 
 import json
-import math
 import os
 import subprocess
 import sys
 import time
 import traceback
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -107,11 +107,18 @@ def batch_on_worker_processes(rng):
     from thetahat.batch import workers
 
     # Under emulation a worker is so slow to start that the batch would be over first.
-    workers._pool(1).submit(int).result()
-    workers._WORTH_STARTING = 0
+    pool, sent = workers._pool(1), []
+    pool.submit(int).result()
+
+    def submit(task, submit=pool.submit):
+        sent.append((task, future := submit(task)))
+        return future
+
     data = {"gauge": np.repeat(np.arange(12_000), 25), "flow": rng.gumbel(100, 20, 300_000)}
-    table = th.fit(data, "flow ~ gumbel", by="gauge", threads=2).table
-    assert math.isfinite(workers._last_shared), "no worker took part"
+    with patch.object(pool, "submit", submit), patch.object(workers, "_WORTH_STARTING", 0):
+        table = th.fit(data, "flow ~ gumbel", by="gauge", threads=2).table
+    # The batch would quietly do a failed worker's task itself. Here that failure is raised.
+    assert [future.result() for task, future in sent if task is not int], f"no worker took part: {sent}"
     return {
         f"{name}[{row}]": (table[name].iloc[row], 1e-3) for name in ("loc", "scale") for row in range(0, 12_000, 40)
     }
