@@ -3,6 +3,7 @@
 A case returns its findings by name. Each is text, which must be the same everywhere, or a number with its tolerance.
 """
 
+import faulthandler
 import json
 import os
 import subprocess
@@ -106,6 +107,12 @@ def differential_equation(rng):
 def batch_on_worker_processes(rng):
     from thetahat.batch import workers
 
+    if sys.platform == "win32":
+        from multiprocessing.connection import PipeConnection
+
+        # Under Wine, a pool that wakes its thread with an empty message may hang. So does the standard library's.
+        PipeConnection.send_bytes = lambda self, message, send=PipeConnection.send_bytes: send(self, message or b" ")
+
     # Under emulation a worker is so slow to start that the batch would be over first.
     pool, sent = workers._pool(1), []
     pool.submit(int).result()
@@ -187,6 +194,7 @@ def command_line_draws_into_a_closed_pipe(rng):
 if __name__ == "__main__":
     for name in sys.argv[1:] or CASES:
         began = time.monotonic()
+        faulthandler.dump_traceback_later(1800, exit=True)  # A case that hangs ends the process, and shows where.
         try:
             outcome = {"found": CASES[name](np.random.default_rng(1))}
         except Exception:
