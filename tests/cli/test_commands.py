@@ -1,4 +1,5 @@
 import io
+import os
 import re
 import shlex
 from pathlib import Path
@@ -220,7 +221,8 @@ def test_each_failure_has_its_status_and_a_message(run, command, status, message
 
 def test_the_input_is_never_overwritten(run, folder):
     before = (folder / "sample.csv").read_bytes()
-    (folder / "link.csv").symlink_to("sample.csv")
+    # On Windows only an administrator may make a symbolic link.
+    (os.link if os.name == "nt" else os.symlink)("sample.csv", "link.csv")
     for command in ("fit sample.csv gamma -o ./sample.csv", "rank sample.csv --save link.csv"):
         assert "is an input" in run(command, 2)
     assert "is an input" in run("simulate 'y ~ normal(flow, 1)' --data sample.csv -o link.csv", 2)

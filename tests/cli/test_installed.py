@@ -9,6 +9,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 import thetahat
 
 PACKAGE = Path(thetahat.__file__).parent
@@ -54,6 +56,7 @@ def at_once(count, home, *flags):
     return [json.loads(output) for output, _ in outputs]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="HOME does not move the cache")
 def test_the_state_of_the_home_folder_changes_nothing(folder):
     first, *others = at_once(4, folder / "home")
     assert first["status"] == "ok" and others == [first] * 3
