@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from mmap import mmap
 from typing import Any
 
@@ -12,21 +13,32 @@ import pyarrow as pa
 from pyarrow import csv
 
 from thetahat.arrays import Array
-from thetahat.tables.arrow import from_strings
-from thetahat.tables.cells import Notation
-from thetahat.tables.columns import Column
+from thetahat.tables.arrow import to_array, to_text
+from thetahat.tables.cells import Notation, plain_numbers
+from thetahat.tables.columns import Column, TextColumn, WrittenNumbers
 from thetahat.tables.delimited import HEAD_BYTES, first_rows, split_rows
 from thetahat.tables.layout import Body, Layout, find_layout
+from thetahat.tables.reading import are_identifiers
 from thetahat.tables.rows import Source, without_footer
+from thetahat.tables.summaries import LOOSE_LABEL
 
+Bytes = bytes | mmap
+Reopen = Callable[[], AbstractContextManager[Bytes | None]]
+
+_LABELS = pa.dictionary(pa.int32(), pa.string())
+_LONGEST_NUMBER_LABEL = 8  # Longer numbers that repeat, as among many zeros, are likelier to be measurements.
+_FEW_TEXTS = 20_000  # Python reads so many in less time than it takes to import Arrow's functions.
 _TAIL_LINES, _FEWEST_ROWS = 150, 20
 _COMMENT = re.compile(rb'\n *#(?:[ #][^"\n]*)?(?=\r?\n)')
 
 
 def split_bulk(
-    data: bytes | mmap, head: str, delimiter: str, source: Source, notation: Notation
+    data: Bytes, reopen: Reopen, head: str, delimiter: str, source: Source, notation: Notation
 ) -> tuple[Layout, Body] | None:
-    """Split UTF-8 text, or return None if only Python's parser can judge it. The result does not hold on to `data`."""
+    """Split UTF-8 text, or return None if only Python's parser can judge it.
+
+    Measurements are parsed straight to numbers. If they are then used as labels, `reopen` gives the text again.
+    """
     rows = first_rows(head, delimiter, source)
     if sum(row.is_content for row in rows) < _FEWEST_ROWS or re.search("\r[^\r\n]", head):
         return None
@@ -43,37 +55,68 @@ def split_bulk(
     quoted = data.find(b'"', start, end) >= 0
     is_aligned = source.spaced and bool(re.search(rb"  |\t|\n | \r?\n", data[start : start + HEAD_BYTES]))
     is_ragged = len(widths) > 1 and not (quoted or source.spaced)
-    body = memoryview(data)[start:end]
-    if data.find(b"#", start, end) >= 0:
-        # Lines are emptied rather than removed, so that each keeps its number.
-        body = memoryview(_COMMENT.sub(b"\n", body))
-        if re.search(rb"\n *#(?!N/A)", body):
-            return None
-    if is_aligned:
-        body = memoryview(b"\n".join(b" ".join(line.split()) for line in bytes(body).splitlines()))
-    elif is_ragged:  # The last cells of some rows were left off.
-        mark, gaps = delimiter.encode(), layout.width - 1
-        body = memoryview(b"\n".join(x and x + mark * (gaps - x.count(mark)) for x in bytes(body).splitlines()))
-    if quoted and (_count(body, '"') % 2 or (f'{delimiter} "' in head and not source.spaced)):
+    options = csv.ParseOptions(delimiter=delimiter, newlines_in_values=quoted)
+
+    def tidied(text: Bytes) -> memoryview | None:
+        body = memoryview(text)[start:end]
+        if text.find(b"#", start, end) >= 0:
+            body = memoryview(
+                _COMMENT.sub(b"\n", body)
+            )  # Emptied rather than removed, so that lines keep their numbers.
+            if re.search(rb"\n *#(?!N/A)", body):
+                return None
+        if is_aligned:
+            return memoryview(b"\n".join(b" ".join(line.split()) for line in bytes(body).splitlines()))
+        if is_ragged:  # The last cells of some rows were left off.
+            mark, gaps = delimiter.encode(), layout.width - 1
+            return memoryview(b"\n".join(x and x + mark * (gaps - x.count(mark)) for x in bytes(body).splitlines()))
+        return body
+
+    body = tidied(data)
+    if body is None or (quoted and (_count(body, '"') % 2 or (f'{delimiter} "' in head and not source.spaced))):
         return None
-    found = _parse(body, layout.width, csv.ParseOptions(delimiter=delimiter, newlines_in_values=quoted))
-    if found is None or _has_blank_rows(found, body, delimiter):
+    types = {str(at): _type_for([row.cell(at) for row in sample], layout.notation) for at in range(layout.width)}
+    if (found := _parse(body, layout, types, options)) is None or _has_blank_rows(found, body, delimiter):
         return None
+
+    def as_text(position: int, mask: Array | None) -> TextColumn | None:
+        with reopen() as text:
+            again = text and _parse(tidied(text), layout, {str(position): pa.string()}, options)
+        return to_text(_rows_of(again[0], mask), layout.notation) if again else None
 
     def column(position: int, mask: Array | None) -> Column:
-        strings = found[position]
-        if mask is not None:
-            bits = pa.py_buffer(np.packbits(mask, bitorder="little"))
-            strings = strings.filter(pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits]))
-        return from_strings(strings, layout.notation)
+        cells, text = _rows_of(found[position], mask), partial(as_text, position, mask)
+        if pa.types.is_primitive(cells.type):
+            return WrittenNumbers(to_array(cells, np.float64, np.nan)[0], layout.notation, text)
+        return to_text(cells, layout.notation).simplified(text)
 
-    return layout, Body(found.num_rows, column, _lines_of_rows(body, found.num_rows, delimiter, layout), below)
+    lines = _lines_of_rows(body, found.num_rows, delimiter, layout)
+    return layout, Body(found.num_rows, column, lambda at: _may_hold_summaries(found[at]), lines, below)
 
 
-def _end_of_body(
-    data: bytes | mmap, start: int, delimiter: str, layout: Layout, source: Source
-) -> tuple[int | None, int]:
-    """Where the last row of data ends, if that is plain to see, and how many rows are left out below it."""
+def _rows_of(cells: Any, mask: Array | None) -> Any:
+    """Return the cells in a mask. A dictionary is decoded, so that it forgets the texts of the other rows."""
+    if mask is None:
+        return cells
+    bits = pa.py_buffer(np.packbits(mask, bitorder="little"))
+    cells = cells.filter(pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits]))
+    return cells.cast(pa.string()) if cells.type == _LABELS else cells
+
+
+def _may_hold_summaries(cells: Any) -> bool:
+    """Whether some cell may be a word such as Total, or the last is empty. Unique texts are searched in Arrow."""
+    if pa.types.is_primitive(cells.type):
+        return False
+    texts = [x for x in _texts(cells) if np.frombuffer(x.buffers()[2], np.uint8).max(initial=0) >= ord("A")]
+    if not cells[-1].as_py().strip() or sum(map(len, texts)) < _FEW_TEXTS:
+        return bool(texts)
+    from pyarrow import compute
+
+    return any(compute.match_substring_regex(x, LOOSE_LABEL, ignore_case=True).true_count for x in texts)
+
+
+def _end_of_body(data: Bytes, start: int, delimiter: str, layout: Layout, source: Source) -> tuple[int | None, int]:
+    """Return where the last row of data ends, if that is plain to see, and how many rows are left out below it."""
     lines = data[max(start, len(data) - HEAD_BYTES) :].split(b"\n")[1:][-_TAIL_LINES:]
     rows = first_rows(b"\n".join(lines).decode(), delimiter, Source(source.name))
     body = replace(layout, first_line=1).rows_of_body(without_footer(rows, source))
@@ -85,7 +128,7 @@ def _end_of_body(
 
 
 def _lines_of_rows(body: memoryview, count: int, delimiter: str, layout: Layout) -> Callable[[int], int]:
-    """The line on which a row starts."""
+    """Return a function that gives the line on which a row starts."""
     if _count(body, "\n") == count - 1:
         return lambda row: layout.first_line + row
     text = bytes(body)
@@ -102,14 +145,47 @@ def _count(body: memoryview, character: str) -> int:
     return sum(int(np.count_nonzero(codes[at : at + step] == ord(character))) for at in range(0, len(codes), step))
 
 
-def _parse(body: memoryview, width: int, parse: Any) -> Any:
-    """An Arrow table of the cells as text, which the rules for every file then interpret."""
-    types = dict.fromkeys(map(str, range(width)), pa.string())
-    convert = csv.ConvertOptions(column_types=types, check_utf8=False)
-    try:
-        return csv.read_csv(pa.BufferReader(body), csv.ReadOptions(column_names=list(types)), parse, convert)
-    except pa.ArrowInvalid:
-        return None
+def _type_for(sample: list[str], notation: Notation) -> Any:
+    """Return the type in which Arrow should hold a column. It refuses later cells that a numeric type cannot take."""
+    present = [cell for cell in sample if cell not in notation.missing_spellings]
+    is_plain = plain_numbers(present, notation) is not None
+    if 2 * len(set(present)) <= len(present) and not (is_plain and max(map(len, present)) > _LONGEST_NUMBER_LABEL):
+        return _LABELS
+    if not is_plain or are_identifiers(present):
+        return pa.string()
+    return _number_type(notation)
+
+
+def _parse(body: memoryview | None, layout: Layout, types: dict[str, Any], options: Any) -> Any:
+    """Return an Arrow table of these columns. A numeric one that proves to hold something else is read as text."""
+    names = csv.ReadOptions(column_names=list(map(str, range(layout.width))))
+    nulls, mark = list(layout.notation.missing_spellings), layout.notation.mark or "."
+    while True:
+        convert = csv.ConvertOptions(
+            column_types=types, include_columns=list(types), null_values=nulls, decimal_point=mark, check_utf8=False
+        )
+        try:
+            found = csv.read_csv(pa.BufferReader(body), names, options, convert)
+        except pa.ArrowInvalid as error:
+            culprit = re.match(r"In CSV column #(\d+)", str(error))
+            if not (culprit and pa.types.is_primitive(types[culprit[1]])):
+                return None
+            types[culprit[1]] = pa.string()
+            continue
+        # If only the first rows of a column repeat, it may hold measurements after all.
+        most = max(found.num_rows / 4, _FEW_TEXTS)
+        if not (varied := [x for x in types if types[x] == _LABELS and sum(map(len, _texts(found[x]))) > most]):
+            return found
+        types |= dict.fromkeys(varied, _number_type(layout.notation))
+
+
+def _number_type(notation: Notation) -> Any:
+    return pa.float64() if notation.mark else pa.int64()
+
+
+def _texts(cells: Any) -> list[Any]:
+    """Return arrays of strings that hold every text of a column."""
+    return [x.dictionary if cells.type == _LABELS else x for x in cells.chunks]
 
 
 def _has_blank_rows(found: Any, body: memoryview, delimiter: str) -> bool:
@@ -119,8 +195,11 @@ def _has_blank_rows(found: Any, body: memoryview, delimiter: str) -> bool:
     return re.search(b"\n[ \t" + re.escape(delimiter.encode()) + rb"]+\r?\n", body) is not None
 
 
-def _is_filled(strings: Any) -> bool:
-    """Whether every cell starts with a visible character."""
+def _is_filled(cells: Any) -> bool:
+    """Whether every cell is a number or starts with a visible character."""
+    if pa.types.is_primitive(cells.type):
+        return not cells.null_count
+    strings = cells.dictionary if cells.type == _LABELS else cells
     _, ends, letters = strings.buffers()
     offsets = np.frombuffer(ends, np.int32)[strings.offset :][: len(strings) + 1]
     return bool((offsets[1:] > offsets[:-1]).all() and (np.frombuffer(letters, np.uint8).take(offsets[:-1]) > 32).all())

@@ -1,10 +1,9 @@
 """One column of a table: an array of a known type, or text that is interpreted when it is first used."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from functools import cache, cached_property, partial
 from itertools import compress
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, Self
 from unicodedata import normalize
 
 import numpy as np
@@ -12,11 +11,13 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.tables import cells
 from thetahat.tables.cells import Notation
-from thetahat.tables.reading import CENSORED, DATE_ADVICE, Reading, has_identifiers, must_keep_spelling, read_texts
+from thetahat.tables.reading import CENSORED, DATE_ADVICE, Reading, must_keep_spelling, read_texts, resemble_labels
 from thetahat.tables.reading import Kind as Kind
+from thetahat.tables.rows import SAMPLE_ROWS
 from thetahat.tables.sentinels import advice_on, find_sentinels, is_named_missing, spelling_of
 
 Levels = tuple[Array, tuple[str, ...]]
+AsText = Callable[[], "TextColumn | None"]
 
 _NARROW = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}  # Full-width forms to ASCII.
 
@@ -43,12 +44,25 @@ class CensoredColumn(Column, Protocol):
     def bounds(self) -> tuple[Array, Array]: ...
 
 
-class TypedColumn:
-    """Numbers, truth values or dates in a NumPy array.
+class _Checked:
+    """A column that refuses codes such as -9999. The whole column settles which they are, for its subsets too."""
 
-    Numbers that come from the user have a `notation`, and are checked for codes such as -9999. The whole column
-    settles which values are codes, and its subsets inherit the answer.
-    """
+    _sentinels: tuple[float, ...]
+
+    def trusting(self) -> Self:
+        """Return this column with every code taken at face value."""
+        same = self._copy()
+        same._sentinels = ()
+        return same
+
+    def _copy(self) -> Self:
+        same = object.__new__(type(self))  # copy() would go by way of __getstate__.
+        vars(same).update(vars(self))
+        return same
+
+
+class TypedColumn(_Checked):
+    """Numbers, truth values or dates in a NumPy array. Only those with a `notation` are checked for codes."""
 
     def __init__(self, values: Array, missing: Array | None = None, notation: Notation | None = None) -> None:
         self._notation = notation if values.dtype.kind in "iuf" else None
@@ -85,9 +99,6 @@ class TypedColumn:
             return codes, tuple(str(value).removesuffix(".0") for value in distinct + 0)  # Adding 0 clears a -0.
         return codes, tuple(map(str, distinct))
 
-    def take(self, rows: Array) -> Column:
-        return self._subset(rows)
-
     def for_frame(self) -> Any:
         if self.missing is None:
             return self.values
@@ -99,13 +110,14 @@ class TypedColumn:
 
     def copied(self) -> Column:
         """Return this column with arrays of its own."""
-        own = copy(self)
+        own = self._copy()
         own.values, own.missing = self.values.copy(), None if self.missing is None else self.missing.copy()
         return own
 
-    def _subset(self, rows: Array) -> Any:
-        taken = type(self)(self.values[rows], None if self.missing is None else self.missing[rows])
-        taken._sentinels = self._sentinels
+    def take(self, rows: Array) -> Self:
+        taken = self._copy()
+        taken.values, taken._sentinels, taken._notation = self.values[rows], self._sentinels, None
+        taken.missing = gaps if self.missing is not None and (gaps := self.missing[rows]).any() else None
         return taken
 
     @cached_property
@@ -116,52 +128,45 @@ class TypedColumn:
 
 
 class WrittenNumbers(TypedColumn):
-    """Plain numbers that were read from text. Their spellings are studied only if they are used as labels."""
+    """Numbers that were read from text. The text is fetched again, if it can be, only when they are used as labels."""
 
-    # The cells as text, if their values would make poor labels. Without `surely`, only if they resemble labels.
-    _spelled: Callable[[bool], Column | None] = staticmethod(lambda surely: None)
     _is_subset = False
     depends_on_notation = True
 
-    @classmethod
-    def of(cls, values: Array, notation: Notation, as_text: Callable[[], "TextColumn"]) -> "WrittenNumbers":
-        column = cls(values, None, notation)
-        values = column.values
+    def __init__(self, values: Array, notation: Notation, as_text: AsText, may_clash: bool = True) -> None:
+        super().__init__(values, None, notation)
+        whole, as_text = self.values, cache(as_text)
 
-        @cache
-        def spelled(surely: bool) -> Column | None:
-            if not surely:
-                return spelled(True) if _resemble_labels(values) else None
-            text = as_text()
+        def spelled() -> TextColumn | None:
+            if not (may_clash and (text := as_text())):
+                return None
             distinct = np.full(len(text.texts) + 1, np.nan)
-            distinct[text.codes] = values
+            distinct[text.codes] = whole
             return text if must_keep_spelling(text.texts, distinct) else None
 
-        column._spelled = spelled
-        return column
+        self.as_text: AsText = as_text
+        self._spelled: AsText = cache(spelled)  # The text, if the values would make poor labels.
 
     def levels(self) -> Levels:
-        text = self._spelled(True)
-        return text.levels() if text else super().levels()
+        return text.levels() if (text := self._spelled()) else super().levels()
 
-    def take(self, rows: Array) -> Column:
-        taken, spelled = self._subset(rows), self._spelled
-        taken._spelled, taken._is_subset = lambda surely: (text := spelled(surely)) and text.take(rows), True
-        return cast(Column, taken)
+    def take(self, rows: Array) -> Self:
+        taken = super().take(rows)
+        taken.as_text, taken._spelled = (partial(_text_in, x, rows) for x in (self.as_text, self._spelled))
+        taken._is_subset = True
+        return taken
 
     def for_frame(self) -> Any:
-        text = self._spelled(self._is_subset)
+        text = self._is_subset and self._spelled()
         return text.for_frame() if text else _whole_as_integers(self.values)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker gets the spellings only where they matter."""
-        return vars(self) | {"_spelled": dict.fromkeys((False, True), self._spelled(False)).get}
+        """Leave the source behind. A column that resembles labels and has a clash is a TextColumn instead."""
+        return vars(self) | dict.fromkeys(("as_text", "_spelled"), type(None))
 
 
-def _resemble_labels(values: Array) -> bool:
-    """Whether values are few or often repeated. Measurements typed as 5 and 5.0 should reach a frame as numbers."""
-    head = values[:100_000]
-    return len(np.unique(head)) <= max(20, min(len(head) / 2, 10_000))
+def _text_in(as_text: AsText, rows: Array) -> "TextColumn | None":
+    return text.take(rows) if (text := as_text()) else None
 
 
 def _whole_as_integers(values: Array) -> Array:
@@ -171,17 +176,18 @@ def _whole_as_integers(values: Array) -> Array:
 
 
 def from_cells(texts: list[str], notation: Notation) -> Column:
-    """A column of a file. Plain numbers, the usual case, are spared the study of each spelling."""
+    """Return a column of a file. Plain measurements, the usual case, are spared the study of each spelling."""
+    as_text = partial(TextColumn.of, texts, notation)
     given = ~np.fromiter(map(notation.missing_spellings.__contains__, texts), bool)
     present = texts if given.all() else list(compress(texts, given.tolist()))
-    if not present or (plain := cells.plain_numbers(present, notation)) is None or has_identifiers(present):
-        return TextColumn.of(texts, notation)
+    if resemble_labels(present) or (plain := cells.plain_numbers(present, notation)) is None:
+        return as_text().simplified(as_text)
     values = np.full(len(texts), np.nan)
     values[given] = plain
-    return WrittenNumbers.of(values, notation, partial(TextColumn.of, texts, notation))
+    return WrittenNumbers(values, notation, as_text)
 
 
-class TextColumn:
+class TextColumn(_Checked):
     """Cells as codes into their distinct texts, so that each spelling is interpreted once.
 
     The code -1 is a missing cell. A categorical keeps the order of its texts and is always of kind "text".
@@ -200,6 +206,18 @@ class TextColumn:
     @property
     def kind(self) -> Kind:
         return "text" if self.categorical else self._reading.kind
+
+    def simplified(self, as_text: AsText) -> Column:
+        """Return the bare values if every cell is a number or missing, and each value has one spelling."""
+        if self._reading.verbatim or self._reading.missing.all():
+            return self
+        return WrittenNumbers(self.readable_numbers(), self.notation, as_text, may_clash=False)
+
+    def as_written(self) -> "TextColumn":
+        """Return this column with its texts as its labels, even if their values would serve."""
+        same = self._copy()
+        same._reading = self._reading._replace(verbatim=True)
+        return same
 
     def numbers(self) -> Array:
         self._refuse(self._sentinel_advice() | self._reading.problems)
@@ -240,7 +258,7 @@ class TextColumn:
             recode[code] = index.setdefault(" ".join(label.translate(_NARROW).split()), (len(index), label))[0]
         return recode[self.codes], tuple(label for _, label in index.values())
 
-    def take(self, rows: Array) -> Column:
+    def take(self, rows: Array) -> "TextColumn":
         codes, texts, reading = self.codes[rows], self.texts, self._reading
         if len(rows) < len(texts):  # A few rows need not carry every text of a long column.
             used, codes = np.unique(np.append(codes, -1), return_inverse=True)
@@ -253,14 +271,13 @@ class TextColumn:
         import pandas as pd
 
         kind, reading = self.kind, self._reading
-        if kind == "boolean" and len(self.levels()[1]) == len(
-            np.unique(reading.values[self._counts * ~reading.missing > 0])
-        ):
+        values = reading.values[self._counts * ~reading.missing > 0]
+        if kind == "boolean" and len(self.levels()[1]) == len(np.unique(values)):
             return TypedColumn((values := self.readable_numbers()) == 1, np.isnan(values)).for_frame()
         if kind == "number" and not reading.problems:
-            values = self.readable_numbers()
-            if not (reading.verbatim and (self._is_subset or has_identifiers(self.texts) or _resemble_labels(values))):
-                return _whole_as_integers(values)
+            head = (self.texts[code] for code in self.codes[:SAMPLE_ROWS] if code >= 0 and not reading.missing[code])
+            if not (reading.verbatim and (self._is_subset or resemble_labels(list(head)))):
+                return _whole_as_integers(self.readable_numbers())
         if kind in ("number", "censored"):  # Kept as it was typed, so that it is read again in the same way.
             texts = [None if missing else text for text, missing in zip(self.texts, reading.missing, strict=True)]
             return np.array([*texts, None], dtype=object)[self.codes]
@@ -290,9 +307,10 @@ class TextColumn:
 
     @cached_property
     def _counts(self) -> Array:
-        counts = np.zeros(len(self.texts) + 1, dtype=np.int64)
-        np.add.at(counts, self.codes, 1)
-        return counts[:-1]
+        counts, step = np.zeros(len(self.texts) + 1, np.int64), max(2**16, len(self.texts))
+        for start in range(0, len(self.codes), step):  # In blocks, since bincount copies its input.
+            counts += np.bincount(self.codes[start : start + step] + 1, minlength=len(counts))
+        return counts[1:]
 
     @cached_property
     def _reading(self) -> Reading:
@@ -300,7 +318,7 @@ class TextColumn:
 
 
 def _factorize(values: Array) -> tuple[Array, Array]:
-    """The sorted distinct values and each value's index among them, without a sort for small whole numbers."""
+    """Return the sorted distinct values and each value's index among them. Small whole numbers need no sort."""
     if len(values) > 1000 and values.dtype.kind in "if" and -1 <= values.min() <= values.max() < 4 * len(values):
         slots = values.astype(np.int64)
         if (slots == values).all():

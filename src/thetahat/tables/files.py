@@ -6,9 +6,10 @@ import os
 import sys
 import time
 import zlib
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -33,25 +34,44 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb2312", "cp1252"]  # GB2312 is the 
 def from_file(
     path: Any, notation: Notation, sheet: str | int | None = None, skip: Any = None, encoding: str | None = None
 ) -> Table:
+    """Return the table in a file or a stream. The file is closed afterwards, even after an error."""
     name, data = _contents(path)
+    if not isinstance(data, mmap.mmap):
+        return _from_contents(data, None, name, notation, sheet, skip, encoding)
+    path = Path(path).expanduser().absolute()
+    with _closing(data):
+        return _from_contents(data, partial(_reopened, path, _stamp(path)), name, notation, sheet, skip, encoding)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _reopened(path: Path, stamp: tuple[int, ...]) -> AbstractContextManager[Bytes | None]:
+    """Return the contents again, or None if the file has since been changed or removed."""
+    with suppress(OSError):
+        if _stamp(path) == stamp:
+            return _closing(_read_bytes(path))
+    return nullcontext()
+
+
+@contextmanager
+def _closing(data: Bytes) -> Iterator[Bytes]:
+    """Release the file at once: an error's traceback would keep it open, and Windows could not then delete it."""
     try:
-        return _from_contents(data, name, notation, sheet, skip, encoding)
+        yield data
     finally:
-        if isinstance(data, mmap.mmap):
-            _close(data)
-
-
-def _close(mapped: mmap.mmap) -> None:
-    """Release the file now: an error's traceback would keep it open, and Windows could not then delete it."""
-    for _ in range(200):
-        with suppress(BufferError):
-            return mapped.close()
-        time.sleep(0.0002)  # One of Arrow's threads is about to let go of it.
-    return None
+        for _ in range(200):
+            with suppress(BufferError):
+                if isinstance(data, mmap.mmap):
+                    data.close()
+                break
+            time.sleep(0.0002)  # One of Arrow's threads is about to let go of it.
 
 
 def _from_contents(
-    data: Bytes | str, name: str, notation: Notation, sheet: str | int | None, skip: Any, encoding: str | None
+    data: Bytes | str, reopen: Any, name: str, notation: Notation, sheet: Any, skip: Any, encoding: str | None
 ) -> Table:
     if isinstance(data, str):
         data, encoding = data.encode("utf-8", "replace"), "utf-8"
@@ -66,11 +86,8 @@ def _from_contents(
         return _from_parquet(data[:], source, notation)
 
     data, notes = _as_utf8(data, encoding, name)
-    return _from_text(data[:-1] if data[-1:] == b"\x1a" else data, replace(source, notes=notes), notation)
-
-
-def _from_text(data: Bytes, source: Source, notation: Notation) -> Table:
-    """The size of a file decides only which parser splits its lines into cells."""
+    data, source = data[:-1] if data[-1:] == b"\x1a" else data, replace(source, notes=notes)
+    # The size of a file decides only which parser splits its lines into cells.
     head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1 or None] if len(data) > HEAD_BYTES else data[:]
     delimiter, source, notation = find_dialect(text := head.decode(), source, notation)
     if "NA" not in notation.not_na and quotes_its_labels(text) and data.find(b'"NA"') < 0:
@@ -78,7 +95,8 @@ def _from_text(data: Bytes, source: Source, notation: Notation) -> Table:
     if len(data) > _BULK_BYTES:
         from thetahat.tables.bulk import split_bulk
 
-        if found := split_bulk(data, text, delimiter, source, notation):
+        reopen = reopen if isinstance(data, mmap.mmap) else partial(nullcontext, data)
+        if found := split_bulk(data, reopen, text, delimiter, source, notation):
             layout, body = found
             return layout.table(body)
     text = str(data, "utf-8")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import compress, takewhile
 from typing import NamedTuple
 from unicodedata import normalize
@@ -25,6 +25,7 @@ class Body(NamedTuple):
 
     n_rows: int
     column: Callable[[int, Array | None], Column]  # At a position, in the rows of a mask or in all.
+    may_hold_summaries: Callable[[int], bool]  # Of a position: a quick test, which spares a large file's columns.
     line: Callable[[int], int]  # On which a row starts.
     below: int  # How many rows under these were left out.
 
@@ -33,7 +34,12 @@ class Body(NamedTuple):
         mask[list(dropped)] = False
         rows = np.flatnonzero(mask)
         below = self.below + self.n_rows - 1 - int(rows[-1])
-        return Body(len(rows), lambda at, _: self.column(at, mask), lambda row: self.line(int(rows[row])), below)
+        return self._replace(
+            n_rows=len(rows),
+            column=lambda at, _: self.column(at, mask),
+            line=lambda x: self.line(rows.item(x)),
+            below=below,
+        )
 
 
 @dataclass(frozen=True)
@@ -51,29 +57,30 @@ class Layout:
 
     def table(self, body: Body) -> Table:
         source, notes = self.source, self.source.notes
-        columns = [body.column(at, None) for at in range(self.width)]
-        if source.skip != 0 and (summaries := self._summary_rows(columns, body)):
+        read = cache(lambda at: body.column(at, None))
+        if source.skip != 0 and (summaries := self._summary_rows(read, body)):
             named = [f"{summaries[row]!r} ({source.unit} {body.line(row)})" for row in sorted(summaries)]
             notes += (f"Left out of {source.name} as summaries of other rows: {listing(named, most=6)}.",)
             # The cells are read anew, since a summary must have no say in a column's kind or decimal mark.
             body = body.without(summaries)
-            columns = [body.column(at, None) for at in range(self.width)]
-        kept = self._named(columns)
+            read.cache_clear()
+        kept = self._named(read)
 
         def column(name: str) -> Column:
-            if source.skip != 0 and (summary := summary_in_last_row(kept[name], kept.values())):
+            if source.skip != 0 and (summary := summary_in_last_row(read(kept[name]), map(read, kept.values()))):
                 raise DataError(
                     f"the last value of column {name!r}, {source.locate(body.line(body.n_rows - 1))}, is the {summary} "
                     f"of those above it; set skip={-body.below - 1} if the row is a summary, or skip=0 if it is data"
                 )
-            return kept[name]
+            return read(kept[name])
 
         makers = {name: partial(column, name) for name in kept}
         return Table(makers, body.n_rows, lambda row: source.locate(body.line(row)), self.notation, notes=notes)
 
-    def _summary_rows(self, columns: list[Column], body: Body) -> dict[int, str]:
+    def _summary_rows(self, read: Callable[[int], Column], body: Body) -> dict[int, str]:
         """Return the rows that are surely summaries, with their labels. One that is in doubt is an error."""
-        certain, doubtful = find_summaries(columns, body.n_rows)
+        worded = map(read, filter(body.may_hold_summaries, range(self.width)))
+        certain, doubtful = find_summaries(worded, map(read, range(self.width)), body.n_rows)
         if not doubtful:
             return certain
         first, rows, skip = min(doubtful), sorted(certain | doubtful), self.source.skip
@@ -88,17 +95,17 @@ class Layout:
             f"leave such rows out with {advice}, or set skip=0 or change the label if it is data"
         )
 
-    def _named(self, columns: list[Column]) -> dict[str, Column]:
-        """Name the columns, leaving out unnamed ones that are empty or only count the rows."""
+    def _named(self, read: Callable[[int], Column]) -> dict[str, int]:
+        """Return the position of each name, leaving out unnamed columns that are empty or only count the rows."""
         labels = [normalize("NFC", " ".join(label.split())) for label in self.header] or [""] * self.width
-        kept = [at for at, x in enumerate(columns) if labels[at] or not isinstance(x, TextColumn) or any(x.texts)]
-        if self.header and not labels[0] and _counts_rows(columns[0]):
+        kept = [at for at, x in enumerate(labels) if x or not isinstance(y := read(at), TextColumn) or any(y.texts)]
+        if self.header and not labels[0] and _counts_rows(read(0)):
             kept.remove(0)
         if not kept:
             raise DataError(f"{self.source.name} holds no data")
         names = [labels[at] or (f"x{count}" if len(kept) > 1 else "x") for count, at in enumerate(kept, 1)]
         check_distinct(names)
-        return {name: columns[at] for name, at in zip(names, kept, strict=True)}
+        return dict(zip(names, kept, strict=True))
 
 
 def _counts_rows(column: Column) -> bool:
@@ -123,7 +130,7 @@ def from_rows(all_rows: Sequence[Row], source: Source, notation: Notation) -> Ta
         chosen = body if mask is None else compress(body, mask)
         return from_cells([row.cells[position] for row in chosen], layout.notation)
 
-    return layout.table(Body(len(body), column, lambda row: body[row].line, below))
+    return layout.table(Body(len(body), column, lambda _: True, lambda row: body[row].line, below))
 
 
 def find_layout(rows: Sequence[Row], source: Source, notation: Notation) -> Layout:

@@ -10,7 +10,7 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.tables.cells import Notation, natural_key, spell
-from thetahat.tables.columns import Column, TextColumn, TypedColumn
+from thetahat.tables.columns import Column, TextColumn, TypedColumn, WrittenNumbers
 from thetahat.tables.table import NOTATION_ATTRIBUTE, NOTES_ATTRIBUTE, Table
 
 
@@ -127,7 +127,7 @@ def _column(name: str, values: Any, notation: Notation) -> Column:
     if library == "polars":
         return _polars_column(name, values, notation)
     if library == "pyarrow":
-        return arrow_column(name, values, notation)
+        return _arrow_column(name, values, notation)
     if library == "pandas" and not isinstance(values.dtype, np.dtype):
         return _pandas_column(name, values, notation)
     return _array_column(name, values, notation)
@@ -172,7 +172,7 @@ def _pandas_column(name: str, values: Any, notation: Notation) -> Column:
     if hasattr(array, "categories"):
         return _categorical(array.codes, array.categories, notation)
     if hasattr(array.dtype, "pyarrow_dtype"):
-        return arrow_column(name, array.__arrow_array__(), notation)
+        return _arrow_column(name, array.__arrow_array__(), notation)
     if getattr(array.dtype, "tz", None):
         local = array.tz_localize(None)
         # When clocks go back, an hour comes twice, and only text can tell the two apart.
@@ -194,24 +194,28 @@ def _polars_column(name: str, values: Any, notation: Notation) -> Column:
         values = values.cast(pl.String)
     if values.dtype == pl.Categorical:  # Unlike an Enum, it has no order of its own.
         values = values.cast(pl.Enum(sorted(values.drop_nulls().unique().to_list(), key=natural_key)))
-    return arrow_column(name, values.to_arrow(), notation)
+    return _arrow_column(name, values.to_arrow(), notation)
 
 
-def arrow_column(name: str, values: Any, notation: Notation) -> Column:
+def _arrow_column(name: str, values: Any, notation: Notation) -> Column:
     from pyarrow import types
 
-    from thetahat.tables.arrow import from_strings, to_array, to_codes, to_text
+    from thetahat.tables.arrow import to_array, to_codes, to_text
 
     kind = values.type
     if types.is_dictionary(kind):
         return _categorical(*to_codes(values), notation)
     if types.is_floating(kind):
-        return TypedColumn(to_array(values, np.float64, np.nan)[0], None, notation)
+        floats = to_array(values, np.float32 if types.is_float32(kind) else np.float64, np.nan)[0]
+        return TypedColumn(floats, None, notation)
     if types.is_integer(kind):
         whole, missing = to_array(values, np.int64 if types.is_signed_integer(kind) else np.uint64, 0)
         return TypedColumn(whole, missing, notation)
     if types.is_decimal(kind):  # By way of text, which keeps wide identifiers and rounds correctly.
-        return from_strings(values.cast("string"), replace(notation, decimal=".", typed=False))
+        strings, notation = values.cast("string"), replace(notation, decimal=".", typed=False)
+        if kind.scale == 0 and np.nanmax(abs(to_array(strings, np.float64, 0)[0])) >= 2**53:
+            return to_text(strings, notation)
+        return WrittenNumbers(to_array(strings, np.float64, np.nan)[0], notation, type(None))
     if types.is_timestamp(kind) and kind.tz:
         return _pandas_column(name, values.to_pandas(), notation)
     if types.is_string(kind) or types.is_large_string(kind):

@@ -10,6 +10,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.tables import cells
 from thetahat.tables.cells import Notation
+from thetahat.tables.rows import SAMPLE_ROWS
 from thetahat.tables.sentinels import is_named_missing
 
 Kind = Literal["number", "boolean", "text", "date", "censored"]
@@ -25,7 +26,8 @@ _NONDETECT = (
 )
 _UNCALCULATED = "stands for a formula with no saved value; open the workbook in a spreadsheet program and save it again"
 _MOST_BANDS = 8  # A survey's question seldom has more classes.
-_IDENTIFIER = re.compile(r"\|(?:0\d+|-?\d{16,})\|")
+_IDENTIFIER = re.compile(r"\|(?:0\d+|-?\d{16,})\|")  # 007, or a key with more digits than a float holds.
+_FIRST, _TENTH = re.compile(r"\.\d\|"), re.compile(r"\.[1-9]\d*0\|")
 
 
 class Reading(NamedTuple):
@@ -47,15 +49,23 @@ class Reading(NamedTuple):
         return Reading(self.kind, self.values[kept], self.missing[kept], problems, doubts, self.verbatim)
 
 
-def has_identifiers(texts: Sequence[str]) -> bool:
-    """Whether some digits are an identifier that a float would spoil, as 007 or an 18-digit key."""
-    return _IDENTIFIER.search(f"|{'|'.join(texts)}|") is not None
+def resemble_labels(texts: Sequence[str]) -> bool:
+    """Whether the first cells may be labels. Measurements typed as 5 and 5.0 should reach a data frame as numbers."""
+    head = texts[:SAMPLE_ROWS]
+    return len(set(head)) <= max(20, len(head) / 2) or are_identifiers(head)
+
+
+def are_identifiers(texts: Sequence[str]) -> bool:
+    """Whether some digits name things: 007, a very long key, or a numbering that has 1.9 and 1.10 but no 1.05."""
+    joined = f"|{'|'.join(texts)}|"
+    is_numbering = _TENTH.search(joined) and _FIRST.search(joined) and not re.search(r"\.0\d", joined)
+    return bool(is_numbering or _IDENTIFIER.search(joined))
 
 
 def must_keep_spelling(texts: Sequence[str], values: Array) -> bool:
     """Whether the values of these distinct texts would make poor labels, as with 1.1 and 1.10, or 007."""
     present = np.sort(values[~(np.isnan(values) | (np.signbit(values) & (values == 0)))])  # Rounding leaves -0.0.
-    return bool((present[1:] == present[:-1]).any()) or has_identifiers(texts)
+    return bool((present[1:] == present[:-1]).any()) or bool(_IDENTIFIER.search(f"|{'|'.join(texts)}|"))
 
 
 def read_texts(texts: Sequence[str], counts: Array, notation: Notation) -> Reading:

@@ -41,7 +41,7 @@ _STATISTICS: dict[str, tuple[Callable[[Array], Any], str, str]] = {
     "median": (np.median, "m[eé]dian[ae]?|медиана|中位数|中央値", "med"),
     "sd": (
         _deviations,
-        r"(?:standard|std?\.?)[ _]?dev(?:iation)?|standardabweichung|[eé]cart[- ]type|desviaci[oó]n \w+"
+        r"(?:standard|std?\.?)[ _]?dev(?:iation)?|standardabweichung|[eé]cart[- ]type|desviaci[oó]n \S+"
         "|[标標][准準]偏?差",
         r"s\.?d|std|stabw|σ",
     ),
@@ -62,6 +62,8 @@ def _pattern(words: str) -> re.Pattern[str]:
 
 
 _ANY_WORD = "|".join(words for _, *both in _STATISTICS.values() for words in both)
+# In Arrow's syntax, which has no look-arounds: it finds at least the labels that `_pattern` does.
+LOOSE_LABEL = rf"^\W*(?:{_ANY_WORD})(?:[^a-z0-9]|$)|(?:^|[^a-z])(?:{_ANY_WORD})\W*$"
 
 
 class _Label(NamedTuple):
@@ -90,9 +92,11 @@ class Summaries(NamedTuple):
     doubtful: dict[int, str]
 
 
-def find_summaries(columns: Sequence[Column], n_rows: int) -> Summaries:
-    labels = [label for column in columns if isinstance(column, TextColumn) for label in _labels(column)]
-    numbers = [x for x in map(_readable, columns if labels else ()) if x is not None and np.isfinite(x).any()]
+def find_summaries(worded: Iterable[Column], every_column: Iterable[Column], n_rows: int) -> Summaries:
+    """Return the rows that summarise others. Only the `worded` columns may hold their labels."""
+    labels = [label for column in worded if isinstance(column, TextColumn) for label in _labels(column)]
+    columns = list(every_column) if labels else []
+    numbers = [x for x in map(_readable, columns) if x is not None and np.isfinite(x).any()]
     found = Summaries({}, {})
     # A label that proves to be data changes the numbers of the others, so they are judged again. Those at the edges
     # of the table, which are the likeliest summaries, are given up last.

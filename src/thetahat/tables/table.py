@@ -1,20 +1,30 @@
 """Named columns of equal length that remember where their rows came from."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import DataError, unknown
 from thetahat.tables.cells import Notation
-from thetahat.tables.columns import CellError, CensoredColumn, Column, Kind, Levels, TextColumn, TypedColumn
+from thetahat.tables.columns import (
+    CellError,
+    CensoredColumn,
+    Column,
+    Kind,
+    Levels,
+    TextColumn,
+    TypedColumn,
+    WrittenNumbers,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
 
+T = TypeVar("T")
 NOTATION_ATTRIBUTE, NOTES_ATTRIBUTE = "thetahat_notation", "thetahat_notes"
 ENCODING_ADVICE = "if names or labels look wrong, set the option encoding"
 
@@ -42,64 +52,57 @@ class Table:
         self.n_rows = n_rows
         self._makers = columns
         self._made: dict[str, Column] = {}
+        self._levels: dict[str, Levels] = {}
         self._locate = locate
-        self._notation = notation
+        self.notation = notation
         self._borrowed = borrowed
 
     def __repr__(self) -> str:
         return f"Table({self.n_rows} rows; {', '.join(self.names)})"
 
     @property
-    def notation(self) -> Notation:
-        return self._notation
-
-    @property
     def advice_on_names(self) -> str:
-        """What to add to an error about an unknown column: that the encoding was assumed, or nothing."""
+        """Return what to add to an error about an unknown column: that the encoding was assumed, or nothing."""
         return "".join(f" ({note.removesuffix('.')})" for note in self.notes if ENCODING_ADVICE in note)
 
     def kind(self, name: str) -> Kind:
-        """What a column mostly holds: a stray word does not turn numbers into text."""
+        """Return what a column mostly holds: a stray word does not turn numbers into text."""
         return self.column(name).kind
 
     def numbers(self, name: str) -> Array:
-        """A column as float64, with NaN for missing and 0 or 1 for truth values. It may be the user's own array."""
-        try:
-            return self.column(name).numbers()
-        except CellError as error:
-            raise self._located(name, error) from None
+        """Return a column as float64, with NaN for missing and 0 or 1 for truth. It may be the user's own array."""
+        return self._located(name, self.column(name).numbers)
 
     def bounds(self, name: str) -> tuple[Array, Array]:
-        """The lower and upper ends of each cell: equal if it is exact, infinite at an open end, NaN if missing."""
-        if self.kind(name) != "censored":
-            values = self.numbers(name)
-            return values, values
-        try:
-            return cast(CensoredColumn, self.column(name)).bounds()
-        except CellError as error:
-            raise self._located(name, error) from None
-
-    def _located(self, name: str, error: CellError) -> DataError:
-        row, others = int(error.rows[0]), len(error.rows) - 1
-        text = error.text if len(error.text) <= 60 else error.text[:57] + "..."
-        message = f"{text!r} in column {name!r}, {self.locate(row)}, {error.problem}"
-        if others:
-            message += f" ({others} more in this column)"
-        elif " of " in self.locate(row) and row in (0, self.n_rows - 1) and error.problem.startswith("is not"):
-            message += "; the option skip leaves out a title, a row of units or a footer"
-        return DataError(message)
+        """Return the two ends of each cell: equal if it is exact, infinite at an open end, NaN if missing."""
+        if self.kind(name) == "censored":
+            return self._located(name, cast(CensoredColumn, self.column(name)).bounds)
+        return (values := self.numbers(name)), values
 
     def levels(self, name: str) -> Levels:
-        """A column as int64 codes, -1 for missing, into the labels that occur in it."""
-        try:
+        """Return a column as int64 codes, -1 for missing, into the labels that occur in it. Do not write to them."""
+        if name not in self._levels:
             if isinstance(column := self.column(name), TextColumn):
-                column.check_labels()
+                self._located(name, column.check_labels)
+            self._levels[name] = column.levels()
+        return self._levels[name]
+
+    def _located(self, name: str, read: Callable[[], T]) -> T:
+        """Return what `read` does, or raise an error that says where its first bad cell is."""
+        try:
+            return read()
         except CellError as error:
-            raise self._located(name, error) from None
-        return column.levels()
+            row, others = int(error.rows[0]), len(error.rows) - 1
+            text = error.text if len(error.text) <= 60 else error.text[:57] + "..."
+            message = f"{text!r} in column {name!r}, {self.locate(row)}, {error.problem}"
+            if others:
+                message += f" ({others} more in this column)"
+            elif " of " in self.locate(row) and row in (0, self.n_rows - 1) and error.problem.startswith("is not"):
+                message += "; the option skip leaves out a title, a row of units or a footer"
+            raise DataError(message) from None
 
     def locate(self, row_index: int) -> str:
-        """Where the user would find this row, such as "line 9 of flows.csv"."""
+        """Return where the user would find this row, such as "line 9 of flows.csv"."""
         return self._locate(int(row_index))
 
     def holds_strings(self, name: str) -> bool:
@@ -113,21 +116,39 @@ class Table:
                 self._made[name] = column.copied()
 
     def take(self, indices: Any) -> "Table":
-        """The rows at these indices, or where this mask is true."""
+        """Return the rows at these indices, or where this mask is true."""
         rows = np.asarray(indices)
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
-        columns = {name: partial(self._taken, name, rows) for name in self.names}
+        return self._changed(self.names, lambda column: column.take(rows), rows)
+
+    def trusting(self) -> "Table":
+        """Return these rows with codes such as -9999 at face value, so that a condition can leave them out."""
+        return self._changed(self.names, lambda x: x.trusting() if isinstance(x, TypedColumn | TextColumn) else x)
+
+    def as_written(self, names: Collection[str]) -> "Table":
+        """Return these rows with the labels of these columns as the file spells them: 1.10 even where it has no 1.1."""
+
+        def spelled(column: Column) -> Column:
+            text = column.as_text() if isinstance(column, WrittenNumbers) else column
+            return text.as_written() if isinstance(text, TextColumn) else column
+
+        return self._changed(names, spelled)
+
+    def _changed(self, names: Collection[str], change: Callable[[Column], Column], rows: Any = None) -> "Table":
+        def column(name: str) -> Column:
+            return change(self.column(name)) if name in names else self.column(name)
 
         def locate(row: int) -> str:
-            return self.locate(rows[row] % self.n_rows)
+            return self.locate(row if rows is None else rows[row] % self.n_rows)
 
-        return Table(columns, len(rows), locate, self._notation, notes=self.notes, index=self.index)
+        makers, n_rows = {x: partial(column, x) for x in self.names}, self.n_rows if rows is None else len(rows)
+        return Table(makers, n_rows, locate, self.notation, notes=self.notes, index=self.index)
 
     def with_columns(self, other: "Table") -> "Table":
-        """These rows with the columns of another table added, or put in place of those of the same name."""
+        """Return these rows with the columns of another table added, or put in place of those of the same name."""
         makers = {name: partial(table.column, name) for table in (self, other) for name in table.names}
         notes = dict.fromkeys(self.notes + other.notes)
-        return Table(makers, self.n_rows, self._locate, self._notation, notes=notes, index=self.index)
+        return Table(makers, self.n_rows, self._locate, self.notation, notes=notes, index=self.index)
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
@@ -135,9 +156,9 @@ class Table:
         frame = pd.DataFrame({name: self.column(name).for_frame() for name in self.names})
         as_text = (self.column(name) for name in self.names if frame[name].dtype.kind == "O")
         # What is left as text must be read under the same rules if the frame comes back.
-        if self._notation.not_na or any(getattr(column, "depends_on_notation", False) for column in as_text):
-            marks = {"na": sorted(self._notation.na), "not_na": sorted(self._notation.not_na)}
-            frame.attrs[NOTATION_ATTRIBUTE] = asdict(self._notation) | marks
+        if self.notation.not_na or any(getattr(column, "depends_on_notation", False) for column in as_text):
+            marks = {"na": sorted(self.notation.na), "not_na": sorted(self.notation.not_na)}
+            frame.attrs[NOTATION_ATTRIBUTE] = asdict(self.notation) | marks
         if self.notes:
             frame.attrs[NOTES_ATTRIBUTE] = list(self.notes)
         return frame
@@ -148,6 +169,3 @@ class Table:
                 raise DataError(unknown("column", name, self.names) + self.advice_on_names)
             self._made[name] = self._makers[name]()
         return self._made[name]
-
-    def _taken(self, name: str, rows: Array) -> Column:
-        return self.column(name).take(rows)
