@@ -22,6 +22,9 @@ WITH_UNITS = {
     "one unknown": ("site,depth,y\n,m,NTU", "a,1,2.5"),
     "all unknown": ("site,cells,y\n,cfu,NTU", "a,1,2.5"),
     "types": ("id,x,y\ntext,numeric,numeric", "a,1,2.5"),
+    "one word and no label": ("site,y\n,furlongs", "a,2.5"),
+    "one word and no date": ("day,y\nyyyy-mm-dd,furlongs", "2020-01-01,2.5"),
+    "questions": ('id,y\nResponse,How tall are you?\n{"ImportId":"_id"},{"ImportId":"QID1"}', "R_1,2.5"),
     "one column": ("y\ncells/mL", "2.5"),
 }
 

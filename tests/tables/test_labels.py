@@ -89,3 +89,27 @@ def test_quotes_as_r_writes_them_show_that_na_is_missing():
 def test_a_null_that_became_a_string_is_not_taken_for_a_label():
     with pytest.raises(DataError, match="could be a label"):
         as_table(pd.Series(["a", "nan"], name="g")).levels("g")
+
+
+def test_a_numbering_that_never_repeats_reaches_a_frame_as_written(from_file):
+    cells = [f"{block}.{plot}" for block in range(1, 9) for plot in range(1, 13)]
+    assert labels_of(from_file([["g", "y"], *([cell, 1.5] for cell in cells)])) == cells
+
+
+def test_new_rows_can_be_labelled_as_written():
+    table = as_table(io.StringIO("g,y\n1.10,2\n1.2,3"))
+    assert labels_of(table.as_written(["g"]).take([0])) == labels_of(table.take([0]).as_written(["g"])) == ["1.10"]
+
+
+def test_a_large_file_is_read_again_for_labels_that_pass_for_measurements(tmp_path):
+    cells = [*map(str, range(20_000)), "007"]
+    (path := tmp_path / "ids.csv").write_text("g,y\n" + "".join(f"{cell},1\n" for cell in cells))
+    table, stale = as_table(path), as_table(path)
+    assert labels_of(table) == cells
+    path.write_text("g,y\n" + "".join(f"{cell},10\n" for cell in cells[::-1]))
+    assert labels_of(stale)[:-1] == cells[:-1]  # It does not take them from another file.
+    assert table.levels("g") is table.levels("g")
+
+
+def test_sodium_is_a_label(from_file):
+    assert labels_of(from_file([["g", "y"], *[["Na", 1], ["K", 2]] * 15]))[:2] == ["Na", "K"]

@@ -90,3 +90,35 @@ def test_labels_and_unused_columns_are_not_checked():
 def test_a_code_that_was_kept_is_kept_in_a_saved_result(tmp_path):
     th.fit(np.r_[WARM, -9999], "normal", not_na=-9999).save(tmp_path / "kept.thetahat")
     assert th.load(tmp_path / "kept.thetahat").n == 201
+
+
+@pytest.mark.parametrize(
+    ("others", "codes"),
+    [
+        (np.linspace(18, 89, 24).round(), [999]),
+        (np.linspace(-11, 21, 24), [-99.99]),
+        ([1, 2, 3, 4, 5] * 10, [77, 88, 99]),
+        ([1, 2, 3, 4, 5] * 10, [98, 99]),
+        (WARM, [-7999]),
+        ([9.99, 19.99, 49.99] * 9, [9999]),
+    ],
+)
+def test_codes_in_small_samples_and_behind_other_codes(others, codes):
+    with pytest.raises(DataError, match="looks like a code"):
+        as_table(np.r_[others, codes]).numbers("x")
+
+
+@pytest.mark.parametrize(
+    "values", [[9.99, 29.99, 99.99] * 30, [19, 29, 39, 49, 99] * 30, 10.0 ** np.arange(24), [2e15, 5e15, 1e18] * 30]
+)
+def test_prices_and_powers_of_ten_are_data(values):
+    assert_array_equal(as_table(values).numbers("x"), values)
+
+
+@pytest.mark.parametrize("extra", [[], ["1,000.5"]])
+def test_a_condition_may_see_codes_that_other_uses_refuse(from_file, extra):
+    table = from_file([["y", "g"], *([y, "a"] for y in [-9999, *WARM.tolist(), *extra])], decimal=".")
+    kept = table.trusting().numbers("y") != -9999
+    assert_array_equal(table.take(kept).numbers("y")[:200], WARM)
+    with pytest.raises(DataError, match="looks like a code"):
+        table.numbers("y")

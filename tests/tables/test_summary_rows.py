@@ -30,6 +30,8 @@ LEFT_OUT = {
     "above blocks": row("Summe", A.sum()) + rows(A) + row("Summe", B.sum()) + rows(B),
     "named": rows(A, "A") + row("Site A total", A.sum()) + rows(B, "B") + row("Site B total", B.sum()),
     "groups at the end": rows(A, "A") + rows(B, "B") + row("A mean", A.mean()) + row("B mean", B.mean()),
+    "unlabelled": rows(Y) + row("", Y.mean()) + row("", Y.std(ddof=1)),
+    "a laboratory's": rows(Y) + row("%RSD", 100 * Y.std(ddof=1) / Y.mean()),
     "in Chinese": rows(Y) + row("合计", Y.sum()) + row("平均值", Y.mean()),
     "among years": [[1950 + n, y] for n, y in enumerate(Y.tolist())] + row("Average", Y.mean()),
     "below a person": rows(Y[:-1]) + row("Max", Y[-1]) + row("Total", Y.sum()),
@@ -46,6 +48,7 @@ def test_summaries_are_left_out_with_a_note(body, from_file):
 DATA = {
     "people": row("Max", Y[0]) + rows(Y[1:20]) + row("Max Weber", Y[20]) + rows(Y[21:-1]) + row("Min", Y[-1]),
     "states": rows(Y[:-2]) + row("ND", Y[-2]) + row("SD", Y[-1]),
+    "lost labels": rows(Y[:-2]) + row("", Y[-2]) + row("", Y[-1]),
     "a company": rows(Y[:20]) + row("Total", Y[20]) + rows(Y[21:]),
     "an analyte": rows(Y[:-1]) + row("Total nitrogen", Y[-1]),
     **{
@@ -66,6 +69,7 @@ def test_levels_that_are_named_like_summaries_stay(body, from_file):
 IN_DOUBT = {
     "out of date": rows(Y) + row("Total", 1234),
     "out of date between blocks": rows(A) + row("Total", 1000) + rows(B) + row("Total", 1100),
+    "a percentile": rows(Y) + row("95th percentile", np.quantile(Y, 0.95)),
     "unknown statistics": rows(Y) + row("Mean", Y.mean()) + row("Skewness", 0.1) + row("CV", 0.2),
     "describe": rows(Y) + [list(pair) for pair in pd.Series(Y).describe().items()],
     "a count between blocks": rows(A) + row("N", 24) + rows(B),
@@ -81,6 +85,11 @@ def test_a_row_in_doubt_is_refused_with_the_skip_that_mends_it(body, from_file):
     skip = literal_eval(re.search(r"skip=(-\d+|\[.*?\])", str(caught.value))[1])
     assert_array_equal(from_file([["site", "y"], *body], skip=skip).numbers("y"), Y)
     assert from_file([["site", "y"], *body], skip=0).n_rows == len(body)
+
+
+def test_a_total_is_found_among_many_unique_labels():
+    text = "id,y\n" + "".join(f"s{n},{n % 7}\n" for n in range(35_000))
+    assert as_table(io.StringIO(text + "GRAND TOTAL,105000\n")).n_rows == 35_000
 
 
 def test_rows_keep_their_lines_and_a_counter_stays_hidden():

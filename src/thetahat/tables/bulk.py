@@ -28,7 +28,7 @@ Reopen = Callable[[], AbstractContextManager[Bytes | None]]
 _LABELS = pa.dictionary(pa.int32(), pa.string())
 _LONGEST_NUMBER_LABEL = 8  # Longer numbers that repeat, as among many zeros, are likelier to be measurements.
 _FEW_TEXTS = 20_000  # Python reads so many in less time than it takes to import Arrow's functions.
-_TAIL_LINES, _FEWEST_ROWS = 150, 20
+_TAIL_LINES, _FEWEST_ROWS = 150, 20  # With fewer rows of data at either end, Python's parser judges the whole file.
 _COMMENT = re.compile(rb'\n *#(?:[ #][^"\n]*)?(?=\r?\n)')
 
 

@@ -61,7 +61,8 @@ class Notation:
         if text in self.na or text.casefold() in NULL:
             return False
         is_printed_null = text in ("nan", "NaN", "NaT")  # As str() leaves them.
-        return text in self.not_na or text.casefold() not in MISSING or (self.typed and not is_printed_null)
+        is_word = text.casefold() not in MISSING or text in ("Na", "Nan", "Nat")  # Sodium, and two names.
+        return text in self.not_na or is_word or (self.typed and not is_printed_null)
 
     @property
     def mark(self) -> str | None:
@@ -74,7 +75,7 @@ class Notation:
 
 
 def plain_numbers(texts: Sequence[str], notation: Notation) -> Array | None:
-    """The values, if every text has only digits, a sign, the expected decimal mark and an exponent."""
+    """Return the values, if every text has only digits, a sign, the expected decimal mark and an exponent."""
     joined = "|".join(texts)
     if joined.encode(errors="replace").translate(None, f"|+-0123456789eE{notation.mark or ''}".encode()):
         return None
@@ -97,7 +98,7 @@ def _number_pattern(decimal: str) -> re.Pattern[str]:
 
 
 def parse_number(text: str, decimal: str) -> tuple[float, str] | None:
-    """The value and its unit (a currency, "%" or nothing), or None if the text is no number with this decimal mark."""
+    """Return the value and its unit (a currency, "%" or nothing), or None if it is no number with this mark."""
     text = text.translate(_PLAIN_SYMBOLS)
     if text.lower().lstrip("+-") in ("inf", "infinity", "∞"):
         return (-math.inf if text[0] == "-" else math.inf), ""
@@ -115,7 +116,7 @@ def parse_number(text: str, decimal: str) -> tuple[float, str] | None:
 
 
 def split_limit(text: str) -> tuple[int, str]:
-    """The side on which the value lies (-1 for <0.5, 1 for >100, 0 if it is exact), and the rest of the text."""
+    """Return the side on which the value lies (-1 for <0.5, 1 for >100, 0 if exact), and the rest of the text."""
     match = _LIMIT.match(text)
     return (-1 if match["below"] else 1, text[match.end() :]) if match else (0, text)
 
@@ -175,7 +176,7 @@ def is_date(text: str) -> bool:
 
 
 def decimal_marks(texts: Iterable[str]) -> set[str]:
-    """The decimal marks that these cells prove: 1,25 proves the comma, while 1,250 proves nothing."""
+    """Return the decimal marks that these cells prove: 1,25 proves the comma, while 1,250 proves nothing."""
     marks = set()
     for text in set("\0".join(texts).translate(_ONE_DIGIT).split("\0")):  # Cells of one form prove the same.
         if "." in text or "," in text:
@@ -202,6 +203,6 @@ def spell(value: object, decimal: str | None = None) -> str:
 
 
 def natural_key(label: str) -> tuple[list[str | tuple[int, str]], str]:
-    """Sort "site2" before "site10"."""
+    """Return a key that sorts "site2" before "site10"."""
     parts = re.split(r"0*([0-9]+)", label.casefold())
     return [(len(part), part) if index % 2 else part for index, part in enumerate(parts)], label

@@ -47,7 +47,9 @@ class CensoredColumn(Column, Protocol):
 class _Checked:
     """A column that refuses codes such as -9999. The whole column settles which they are, for its subsets too."""
 
-    _sentinels: tuple[float, ...]
+    @cached_property
+    def _sentinels(self) -> tuple[float, ...]:
+        return ()
 
     def trusting(self) -> Self:
         """Return this column with every code taken at face value."""

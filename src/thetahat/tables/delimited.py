@@ -19,7 +19,7 @@ _DECLARED = re.compile(r'"?sep=([\t;|, ])"?[\r\n]')
 
 
 def split_rows(text: str, delimiter: str, source: Source) -> Iterator[Row]:
-    """The rows that the user has not skipped, each with the line on which it starts."""
+    """Yield the rows that the user has not skipped, each with the line on which it starts."""
     numbered = enumerate(io.StringIO(text.replace("\r\r\n", "\n"), newline=None), 1)
     keeps_all, declaration = not source.skip, bool(_DECLARED.match(text))
     lines: Iterator[str] = (
@@ -42,7 +42,7 @@ def split_rows(text: str, delimiter: str, source: Source) -> Iterator[Row]:
 
 
 def first_rows(head: str, delimiter: str, source: Source) -> list[Row]:
-    """Rows from the start of a text, which may have been cut inside quotes or be split on the wrong delimiter."""
+    """Return the first rows of a text, which may have been cut inside quotes or be split on the wrong delimiter."""
     rows, count = [], 0
     with suppress(DataError):
         for row in split_rows(head, delimiter, source):
@@ -54,7 +54,7 @@ def first_rows(head: str, delimiter: str, source: Source) -> list[Row]:
 
 
 def find_dialect(text: str, source: Source, notation: Notation) -> tuple[str, Source, Notation]:
-    """The delimiter, with what it implies about the source and its decimal mark.
+    """Return the delimiter, with what it implies about the source and its decimal mark.
 
     csv.Sniffer cannot do this: it takes decimal commas for delimiters and finds one in every single column.
     """
@@ -94,7 +94,7 @@ def _find_delimiter(head: str, source: Source, notation: Notation) -> str:
 
 
 def _support(rows: list[Row]) -> int:
-    """How many rows split into the usual number of cells, if most of the lower ones split at all."""
+    """Return how many rows split into the usual number of cells, if most of the lower ones split at all."""
     widths = [len(row.cells) for row in rows[len(rows) // 2 :] if len(row.cells) > 1]
     if 4 * len(widths) < len(rows) or not widths:
         return 0
@@ -103,7 +103,7 @@ def _support(rows: list[Row]) -> int:
 
 
 def _delimiter_among_digits(lines: list[Row], by_comma: list[Row], source: Source, notation: Notation) -> str:
-    """Most lines read as one number; but 12 345 and 1,5 could each be two."""
+    """Return the delimiter when most lines read as one number, though 12 345 and 1,5 could each be two."""
     numeric = [row for row in lines if is_number(row.cells[0])]
     start = lines.index(numeric[0])
     header = lines[start - 1] if start else None

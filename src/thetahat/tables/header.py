@@ -13,7 +13,8 @@ from thetahat.tables.rows import SAMPLE_ROWS, Row, Source
 
 _UNIT = (
     r"(?:[kMcdmµμun]?(?:[mgsLlVAWJNKM]|Pa|Hz|Wh|mol|bar)|hPa|%|°[CF]?|℃|[$€£]|[Dd]eg(?:rees?)?[ _]?[CF]?|USD|EUR|cfs|ft"
-    r"|in|lbs?|ha|ppm|ppb|psi|sec|min|h|hr|d|yr|UTC|(?i:hour|day|year|unit|count|second|minute|met(?:er|re)|volt)s?)"
+    r"|in|lbs?|ha|ppm|ppb|psi|sec|min|h|hr|d|yr|UTC|[NF][TN]U|pH|dB|Bq|au|wt\.? ?%"
+    r"|(?i:psu|ppt|cfu|mpn|cumecs?|rpm|mph|knots?|kts?|rad|atm|mmHg|k?cal|mi|nmi|acres?|tonnes?)|(?i:hour|day|year|unit|count|second|minute|met(?:er|re)|volt)s?)"
     r"(?:\^?-?[1-3²³])?"
 )
 _UNITS = re.compile(rf"\(\D.*\)|\[.*\]|[-:]*|{_UNIT}(?:[/·* ]{_UNIT})*|[^\W\d]{{1,8}}\^?\d?/{_UNIT}|1/{_UNIT}")
@@ -21,7 +22,7 @@ _FORMAT = re.compile(
     r"\d+[a-zA-Z]|%[-\d.]*[a-z]|[AIFE]\d+\.\d+"
     r"|<?(?i:str(?:ing)?|text|cha?r|character|date|int(?:eger)?|float|double|dbl|real|number|numeric)\d*>?"
 )
-_MOST_UNIT_ROWS = 4
+_MOST_UNIT_ROWS = 4  # Twice what a logger writes.
 
 
 class Heading(NamedTuple):
@@ -47,7 +48,7 @@ class _Shape:
         return cells.is_number(cell) or cells.is_date(cell) or cells.is_spoiled_number(cell)
 
     def words(self, row: Row) -> int:
-        """How many cells are out of place in the columns of numbers, dates and truth values."""
+        """Return how many cells are out of place in the columns of numbers, dates and truth values."""
         return sum(not (self.is_value(cell) or self._is_missing(cell)) for cell in map(row.cell, self.typed))
 
     def fits(self, row: Row) -> bool:
@@ -78,11 +79,15 @@ class _Shape:
             return True
         if len(typed) == 1 and row.filled > 1 and re.fullmatch("[A-Z]", typed[0]):  # M may mean missing.
             return False
-        unnamed = any(row.cell(at) in words for at in self.dated) or (
-            not row.cells[0].strip("-") and all(other.cell(0) for other in data)
-        )
+        is_unlabelled = re.fullmatch(r"(?i)-*|units?", row.cells[0]) and all(other.cell(0) for other in data)
         # A row of data may have lost its values, but hardly in three ways at once, or with its date or label as well.
-        return bool(units) + len(words) + unnamed >= 3 or units == words or (follows_units and not row.cells[0])
+        if any(row.cell(at) in words for at in self.dated) or (is_unlabelled and (0 not in self.typed or self.dated)):
+            return True
+        return (
+            bool(units) + len(words) + bool(is_unlabelled) >= 3
+            or units == words
+            or (follows_units and not row.cells[0])
+        )
 
     def _is_missing(self, cell: str) -> bool:
         return cell.casefold() in cells.MISSING_NUMBER or cell in self.na
@@ -111,7 +116,7 @@ def find_header(rows: Sequence[Row], source: Source, notation: Notation) -> Head
     gaps = [row.line for row in rows[: rows.index(above[-1])] if not row.filled] if data else []
 
     def merit(index: int) -> tuple[int, ...]:
-        """The header is the fullest row; of equals, the first that is not set apart or worded as a title."""
+        """Rank the rows: the fullest is the header; of equals, the first that is not set apart or worded as a title."""
         row = head[index]
         filled = min(row.filled + (row.filled and not row.cells[0]), shape.width)
         is_prose = len(shape.typed) == shape.width and (len(row.cells[0].split()) > 2 or row.cells[0].endswith(":"))
@@ -129,6 +134,9 @@ def find_header(rows: Sequence[Row], source: Source, notation: Notation) -> Head
     count = 0
     while count < min(_MOST_UNIT_ROWS, len(below) - 1) and shape.is_units(below[count], below[count + 1 :], count > 0):
         count += 1
+    # A survey's export has its questions between the names and a row of their keys, in braces.
+    if not count and len(below) > 2 and below[1].cell(0)[:1] == "{" and shape.words(below[0]) == len(shape.typed) > 0:
+        count = 2
     first, *names = header.cells
     if count and below[0].cell(0).startswith("#"):  # The mark begins each line of the heading, not the first name.
         first = first.removeprefix("#")
@@ -162,7 +170,7 @@ def _is_numbered_header(rows: Sequence[Row], source: Source) -> bool:
 
 
 def _commented_header(rows: Sequence[Row], data: Sequence[Row], shape: _Shape) -> list[str]:
-    """The names in a comment just above the data, as numpy.savetxt writes them, or above their units; or none."""
+    """Return any names in a comment just above the data, as numpy.savetxt writes them, or above their units."""
     comments: list[Row] = []
     for row in rows[: rows.index(data[0])][:-3:-1]:
         names = [name for cell in row.cells if (name := cell.lstrip("# "))]

@@ -18,7 +18,7 @@ _USUAL = Notation()
 
 
 def as_table(data: Any, **read_options: Any) -> Table:
-    """A table from a sequence, array, dict, list of dicts, data frame, path, open file, or "-" for standard input."""
+    """Return a table from a sequence, array, dict, list of dicts, frame, path, open file, or "-" (standard input)."""
     options = {name: value for name, value in read_options.items() if value is not None}
     for name in options:
         if name not in READ_OPTIONS:
@@ -38,7 +38,7 @@ def as_table(data: Any, **read_options: Any) -> Table:
 
 
 def trusted_table(columns: Mapping[Any, Any]) -> Table:
-    """A table of values that were computed, checked before, or typed into a question: none is taken for a code."""
+    """Return a table of computed, checked or typed-in values, none of which is taken for a code."""
     return from_object(columns, Notation(trusted=True, not_na=frozenset({"nan", "NaN", "NaT"})))
 
 

@@ -75,7 +75,7 @@ def _named_columns(data: Any) -> Iterable[tuple[object, Any]]:
 
 
 def _named_index(data: Any) -> list[tuple[str, Any]]:
-    """The named levels of a pandas index. Arrow holds them as columns, but a range only in its metadata."""
+    """Return the named levels of a pandas index. Arrow holds them as columns, but a range only in its metadata."""
     if hasattr(data, "iloc") and hasattr(data, "columns"):
         names = enumerate(getattr(data.index, "names", ()))
         return [(str(name), data.index.get_level_values(at)) for at, name in names if name is not None]
@@ -167,7 +167,7 @@ def _array_column(name: str, values: Any, notation: Notation) -> Column:
 
 
 def _pandas_column(name: str, values: Any, notation: Notation) -> Column:
-    """A column with one of pandas' own types: categorical, nullable, text, or dates in a time zone."""
+    """Return a column with one of pandas' own types: categorical, nullable, text, or dates in a time zone."""
     array = getattr(values, "array", values)
     if hasattr(array, "categories"):
         return _categorical(array.codes, array.categories, notation)

@@ -31,7 +31,7 @@ _FIRST, _TENTH = re.compile(r"\.\d\|"), re.compile(r"\.[1-9]\d*0\|")
 
 
 class Reading(NamedTuple):
-    """The arrays have an entry for each text, and the dicts a reason under the index of each text that they refuse."""
+    """The meaning of each distinct text. The dicts give a reason under the index of each text that they refuse."""
 
     kind: Kind
     values: Array  # That of a censored cell is its limit.

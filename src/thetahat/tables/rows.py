@@ -9,7 +9,7 @@ from typing import NamedTuple
 from thetahat.progress import task
 from thetahat.tables import cells
 
-SAMPLE_ROWS = 200
+SAMPLE_ROWS = 200  # The first rows, which show a file's layout and what its columns hold.
 FORMATS = "CSV, TSV, whitespace-separated text, xlsx or Parquet"
 
 _NOTE = re.compile(r"(?i)(?:sources?|notes?|generated|exported|end of|注|来源)\W.*|[©*].* .*|\(\d+ rows?\b.*")

@@ -10,15 +10,18 @@ from thetahat.tables.cells import Notation, parse_number
 
 _CODE = re.compile(
     r"""
-      -?9\.9e\+01 | -?9\.9{2,9}e\+(?!00)\d+ | -9\.9{2,9}e\+00                # 99, 99.9, 9990, -9.99e8, -9.99
-    | -?(?:7\.77+ | 8\.88+ | 9\.9{1,8}[78])e\+0[2-9] | -9\.9925e\+02         # 888, 9998, and -999.25 in well logs
+      -?(?:9\.9{1,9} | 7\.7+ | 8\.8+ | 6\.6+)e\+(?!00)\d+ | -9\.9{2,9}e\+00           # 99, 99.9, 9990, 88, -666, -9.99
+    | -?9\.(?:9{0,8}[78] | 9{1,8}[56])e\+0[1-9] | -?[67]\.999e\+03                    # 98 and 9997; 6999 in loggers
+    | -9\.9925e\+02                                                                   # In well logs
     | -?3\.276[78]e\+04 | 6\.5535e\+04 | -?2\.14748364[78]e\+09 | 4\.294967295e\+09  # The ends of integer types
     | -?1e\+(?:1[5-9] | [2-9]\d | 100 | 30\d) | -?\d(?:\.\d\d?)?e\+3\d              # 1e20, -3.4e38
     | -?(?:9\.9692\d*e\+36 | (?:3\.4028|1\.7014)\d*e\+38 | 1\.7976\d*e\+308)  # netCDF's fill, and the ends of floats
     """,
     re.VERBOSE,
 )
-_LEADING_DIGITS = 21, 32, 42, 65, 77, 88, 99  # Those of the codes below 1e15.
+_LEADING_DIGITS = 21, 32, 42, 65, 66, 69, 77, 79, 88, 97, 98, 99  # Those of the codes below 1e15.
+# Fill values start here. Densities and counts of molecules reach as far, but not in one leap of this factor.
+_FILL, _FILL_GAP = 1e15, 1e6
 _TAIL = 20  # The largest values that show how heavy a tail is.
 
 
@@ -46,15 +49,27 @@ def find_sentinels(values: Array, notation: Notation) -> tuple[float, ...]:
             return ()
         codes += found
         rest = rest[~np.isin(rest, found)]
-    kept = named_numbers(notation.not_na)
-    return tuple(x for x in codes if len(rest) and x not in kept and _is_far(x, rest, int((values == x).sum())))
+    if not len(rest):
+        return ()
+    top, kept = np.abs(rest).max(), named_numbers(notation.not_na)
+    if _end_in_nine(rest):  # So do prices, and the next one up a list is seldom ten times the last.
+        codes = [x for x in codes if not 0 < x < 10 * top]
+    if any(_FILL <= abs(x) < _FILL_GAP * top for x in codes):
+        codes = [x for x in codes if abs(x) < _FILL]
+    return tuple(x for x in codes if x not in kept and _is_far(x, rest, int((values == x).sum())))
+
+
+def _end_in_nine(values: Array) -> bool:
+    """Whether over three in four of the distinct values end in 9, where chance would give one in ten."""
+    distinct = np.unique(values[:200]).tolist()
+    return 4 * sum(spelling_of(x).endswith("9") for x in distinct) > 3 * len(distinct)
 
 
 def may_be_codes(values: Array) -> Array:
     """Return a mask that holds every value that looks like a code, and few others."""
     sizes = np.clip(np.abs(np.nan_to_num(values, nan=1).astype(float)), 1, 1e15) * (1 + 1e-13)
     leading = (sizes / 10 ** (np.floor(np.log10(sizes)) - 1)).astype(int)
-    return (sizes > 0.99e15) | (((values <= -9.98) | (values >= 99)) & np.isin(leading, _LEADING_DIGITS))
+    return (sizes > 0.99e15) | (((values <= -9.98) | (values >= 66)) & np.isin(leading, _LEADING_DIGITS))
 
 
 def advice_on(code: float) -> str:
@@ -80,36 +95,36 @@ def _as_typed(value: float) -> float:
 
 
 def _looks_like_code(value: float) -> bool:
-    if not (value <= -9.98 or value >= 99) or abs(value) == np.inf:
+    if not (value <= -9.98 or value >= 66) or abs(value) == np.inf:
         return False
     return bool(_CODE.fullmatch(np.format_float_scientific(_as_typed(value), trim="-")))
 
 
 def _is_far(code: float, rest: Array, count: int) -> bool:
     """Whether a Pareto tail, the heaviest in common use, would seldom reach from the rest to this value."""
-    if code < 0:
-        code, rest = -code, -rest
-        centres = [0.0, float(np.median(rest))]
-    else:
-        centres = [float(np.median(rest))] if code > 2 * rest.max() else []
-    # Each further digit makes a datum ten times less likely to hit the code, and so does a repeat, at the least.
-    digits = len(spelling_of(code).replace(".", ""))
-    rare = min(0.01 * 5 ** max(digits - 3, 0) * min(count, 4), 0.5)
-    return any(_chance_of_reaching(code - centre, rest - centre) < rare for centre in centres)
+    # The level is 1%. Each digit past three makes a datum less likely to hit a code, and so does each repeat. So does a
+    # negative fraction such as -99.99, which is no price. A lone 77 or -98 is a code far less often than 99 is.
+    digits = len(spelling_of(abs(code)).replace(".", "")) + (code < 0 and code % 1 != 0)
+    is_weak = abs(code) < 99 and code % 1 == 0 and count == 1
+    level = 0.001 if is_weak else min(0.01 * 5 ** max(digits - 3, 0) * min(count, 4), 0.5)
+    size, rest = abs(code), rest * np.sign(code)
+    if code > 0 and size <= 2 * rest.max():
+        return False
+    # The tail may start from the median or from zero, so that the only negative value is far.
+    centres = [float(np.median(rest))] if is_weak else [float(np.median(rest)), 0.0]
+    return any(_chance_of_reaching(size - centre, rest - centre) < level for centre in centres)
 
 
 def _chance_of_reaching(distance: float, others: Array) -> float:
-    """The predictive chance of so long a step beyond the largest value, with the tail index of Hill (1975)."""
+    """Return the predictive chance of so long a step beyond the largest value, with the tail index of Hill (1975)."""
     beyond = others[others > 0]
     if not len(beyond):
         return 0.0 if distance > 0 and len(others) > 2 else 1.0
-    size = min(_TAIL + 1, len(beyond))
+    size = min(_TAIL + 1, max(len(beyond) // 2, min(len(beyond), 5)))  # The lower half is no part of a tail.
     logs = np.log(np.sort(np.partition(beyond, -size)[-size:]))
     step, spacings = np.log(max(distance, 1e-300)) - logs[-1], (logs - logs[0]).sum()
-    if step < np.log(2):
+    if step < np.log(2):  # No value is far unless it doubles the last.
         return 1.0
     with_unit_index = float(np.exp(-step))  # A few values cannot show their tail; few data have one heavier than this.
-    if size < 3 or not spacings:
-        return with_unit_index if size < 3 else 0.0
-    fitted = float((1 + step / spacings) ** (1 - size))
+    fitted = 1.0 if size < 3 else float((1 + step / spacings) ** (1 - size)) if spacings else 0.0
     return fitted if size > _TAIL else min(fitted, with_unit_index)

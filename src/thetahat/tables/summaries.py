@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import count, takewhile
+from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ _WITH_A_PLAIN_LABEL, _WITH_ANY_LABEL = 0.02, 0.001
 _NO_EVIDENCE = 0.2  # As when a 0 or a 1 is the rounded mean of others.
 _LONGEST_RUN = 10  # Of summary rows; pandas' describe() gives eight.
 _DIGITS = re.compile(r"\d+")
-_TRIED = 9  # Rows that decide whether a repeated label is a level.
+_TRIED = 9  # Rows that decide whether a repeated label is a level. So many agree by chance far under the levels above.
 
 
 def _deviations(values: Array) -> Array:
@@ -31,7 +32,7 @@ _STATISTICS: dict[str, tuple[Callable[[Array], Any], str, str]] = {
         np.sum,
         "(?:grand |sub[- ]?|sous-)?tota(?:ls?|le|al|ux)|sum|(?:gesamt|zwischen)?summe|(?:ins)?gesamt|somme|итого|всего"
         "|[合总總小共][计計]|합계",
-        "suma|soma|somma|summa|som|all|overall|razem|toplam|σ",
+        "suma|soma|somma|summa|som|all|overall|world|razem|toplam|σ",
     ),
     "mean": (
         np.mean,
@@ -51,12 +52,19 @@ _STATISTICS: dict[str, tuple[Callable[[Array], Any], str, str]] = {
     "min": (np.min, "minimum|минимум|最小[值値]", "m[ií]n(?:imo)?|lowest"),
     "max": (np.max, "maximum|максимум|最大[值値]", "m[aá]x(?:imo)?|highest"),
     "range": (np.ptp, "spannweite", "range|[eé]tendue"),
+    "cv": (lambda x: np.outer([1, 100], _deviations(x) / x.mean()), "coefficient of variation", r"c\.?v|rsd"),
+    # These cannot be checked, so such a row at the edge of the data is in doubt.
+    "other": (
+        lambda x: np.nan,
+        r"(?:\S+ )?(?:percentile|quartile)|skewness|kurtosis|(?:detection|reporting) limit|lo[dq]|mdl",
+        "iqr",
+    ),
 }
 
 
 @cache
 def _pattern(words: str) -> re.Pattern[str]:
-    """One of the words at either end of a label, as in "Site A total" and "Mean (n = 12)"."""
+    """Return a pattern for one of the words at either end of a label, as in "Site A total" and "Mean (n = 12)"."""
     letter = r"[^\W\d_\u2e80-\ud7ff]"  # Chinese and Japanese have no spaces between words.
     return re.compile(rf"^\W*(?:{words})(?!{letter}|\d)\W*|\W*(?<!{letter})(?:{words})\W*$")
 
@@ -73,6 +81,11 @@ class _Label(NamedTuple):
     statistics: list[str]
     is_plain: bool  # It seldom means anything but a summary.
     group: str  # The rest of the text: "site a" in "Site A total".
+
+    @property
+    def level(self) -> float:
+        """How often a row of data with this label may pass for a summary."""
+        return _WITH_A_PLAIN_LABEL if self.is_plain else _WITH_ANY_LABEL
 
     @property
     def is_out_of_place(self) -> bool:
@@ -97,14 +110,10 @@ def find_summaries(worded: Iterable[Column], every_column: Iterable[Column], n_r
     labels = [label for column in worded if isinstance(column, TextColumn) for label in _labels(column)]
     columns = list(every_column) if labels else []
     numbers = [x for x in map(_readable, columns) if x is not None and np.isfinite(x).any()]
-    found = Summaries({}, {})
     # A label that proves to be data changes the numbers of the others, so they are judged again. Those at the edges
     # of the table, which are the likeliest summaries, are given up last.
     for spares_edges in (True, False, False):
-        if not labels or not numbers:
-            return Summaries({}, {})
-        split = _Split(labels, columns, numbers, n_rows)
-        if len(split.data) < 2:
+        if not (labels and numbers) or len((split := _Split(labels, columns, numbers, n_rows)).data) < 2:
             return Summaries({}, {})
         found = split.judge(labels)
         kept = found.certain.keys() | found.doubtful.keys()
@@ -115,6 +124,11 @@ def find_summaries(worded: Iterable[Column], every_column: Iterable[Column], n_r
 
 
 def _labels(column: TextColumn) -> Iterator[_Label]:
+    """Yield the labels that may mark summaries, and the lack of one in the last few rows alone."""
+    if len(column.codes) > 2 * _LEAST_TERMS and column.texts[column.codes[-1]] == "":
+        rows = np.flatnonzero(column.codes == column.codes[-1])
+        if rows[0] == len(column.codes) - len(rows) and 1 < len(rows) < min(_LONGEST_RUN, rows[0] / 2):
+            yield _Label("", rows, column, ["sum", "mean", "sd", "se"], False, "-")
     # A million numbered labels have one form.
     forms = set(_DIGITS.sub("0", "\0".join(column.texts).casefold()).split("\0"))
     if not (worded := {form for form in forms if len(form) <= 60 and _pattern(_ANY_WORD).search(form)}):
@@ -200,10 +214,9 @@ class _Split:
     def _is_level(self, label: _Label) -> bool:
         rows = label.rows[np.unique(np.linspace(0, len(label.rows) - 1, _TRIED).astype(int))].tolist()
         matches = [self._match(label, row) for row in rows]
-        chances = [x.chance for x in matches if x and (x.is_full or "sum" in label.statistics)]
-        if 2 * len(chances) > len(rows) and np.prod(chances) < (
-            _WITH_A_PLAIN_LABEL if label.is_plain else _WITH_ANY_LABEL
-        ):
+        # Each row was tried against three blocks, which triples its chance.
+        chances = [min(3 * x.chance, 1) for x in matches if x and (x.is_full or "sum" in label.statistics)]
+        if 2 * len(chances) > len(rows) and np.prod(chances) * comb(len(rows), len(chances)) < label.level:
             return False
         return not (label.is_plain and all(self._stands_out(label, row) for row in rows))
 
@@ -217,10 +230,11 @@ class _Split:
 
     @cached_property
     def _tops(self) -> list[float]:
+        """Halfway from each column's largest value to the sum of two such."""
         return [1.5 * np.fmax.reduce(x[self.data]) for x in self.numbers]
 
     def _strays(self, certain: dict[int, str], blocks: dict[int, Array], column: TextColumn) -> dict[int, str]:
-        """A few rows just below a summary of the rows above, which no other accounts for: "Skewness" or "25%"."""
+        """Return a few rows just below a closing summary that none accounts for: "Skewness" or "25%"."""
         closing = [row for row, block in blocks.items() if block[-1] < row]
         covered = np.zeros(len(self.is_data), bool)
         for block in blocks.values():
@@ -237,7 +251,7 @@ class _Split:
         return [np.arange(self.starts[at], self.stops[at]) for at in (below - 1, below) if 0 <= at < len(self.starts)]
 
     def _blocks(self, label: _Label, row: int) -> Iterator[Array]:
-        """What a row might summarise: the block above or below it, all the data, or the rows of its own group."""
+        """Yield what a row might summarise: the block above or below it, all the data, or the rows of its own group."""
         yield from (block for block in self._neighbours(row) if len(block) < len(self.data))
         yield self.data
         if self.at_edge(row):
@@ -246,7 +260,7 @@ class _Split:
             yield from (np.flatnonzero(self.is_data & (x.codes == x.codes[row])) for x in self.columns)
 
     def _match(self, label: _Label, row: int) -> _Match | None:
-        """The first block with which all the row's numbers agree, or else the one with which some agree best."""
+        """Return the first block with which all the row's numbers agree, or else the one with which some agree best."""
         best = None
         for block in self._blocks(label, row):
             for name in (name for name in label.statistics if len(block) >= (2 if name == "sum" else 3)):
@@ -305,7 +319,7 @@ def _decimals(value: float) -> int:
 
 
 def summary_in_last_row(column: Column, every_column: Iterable[Column]) -> str | None:
-    """The word "sum" or "mean", if the column's last value is that of the others and chance cannot explain it."""
+    """Return "sum" or "mean" if the column's last value is that of the others and chance cannot explain it."""
     if (values := _numbers(column)) is None:
         return None
     if _ends_in_its_sum(values):
@@ -333,7 +347,7 @@ def _ends_in_its_sum(values: Array) -> bool:
 
 @np.errstate(all="ignore")
 def _chance_of_its_mean(values: Array) -> float | None:
-    """How likely a datum is to match the mean of the others to all its digits; None if the last value does not."""
+    """Return how likely a datum is to match the others' mean to all its digits; None if the last value does not."""
     last, above = values[-1], values[:-1]
     if np.isnan(total := above.sum()):
         above = above[~np.isnan(above)]

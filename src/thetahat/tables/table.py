@@ -30,7 +30,7 @@ ENCODING_ADVICE = "if names or labels look wrong, set the option encoding"
 
 
 class Table:
-    """A column is converted when it is first used, so a fault in one that nobody uses is never raised.
+    """Named columns, each converted when it is first used, so that a fault in an unused one is never raised.
 
     `notes` say what a reader of the result should know about how the source was read. `index` names the columns
     that were a data frame's index, which a model should use only when it names them.

@@ -97,7 +97,7 @@ def _spread_merged(rows: list[Row], ranges: Iterable[Any]) -> None:
 
 
 def _choose_sheet(pages: list[Any], sheet: str | int | None, name: str) -> Any:
-    """The sheet that the user named, or else the only one that holds numbers."""
+    """Return the sheet that the user named, or else the only one that holds numbers."""
     by_title = {page.title: page for page in pages}
     if sheet is not None:
         by_position = {str(position): page for position, page in enumerate(pages, 1)}
