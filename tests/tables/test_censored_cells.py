@@ -48,3 +48,8 @@ def test_bands_are_text(bands):
 def test_a_nondetect_needs_its_limit(cell, count):
     with pytest.raises(DataError, match=r"censored.*between"):
         as_table(["1.5", "<1", *[cell] * count]).bounds("x")
+
+
+def test_a_nondetect_in_the_last_row_is_no_summary(from_file):
+    table = from_file([["x", "y"], *([n + 0.5, n] for n in range(30)), [7.5, "<LOD"]])
+    assert len(table.numbers("x")) == 31

@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.tables.cells import is_nondetect
 from thetahat.tables.columns import Column, TextColumn, TypedColumn
+
+Summaries = tuple[dict[int, str], dict[int, str]]
 
 _LEAST_TERMS = 5  # Among fewer small counts, the last is too often the sum of the others by chance.
 _COINCIDENCE = 1e-4  # A row of data may pass for a summary this often, on its numbers alone.
@@ -54,11 +57,7 @@ _STATISTICS: dict[str, tuple[Callable[[Array], Any], str, str]] = {
     "range": (np.ptp, "spannweite", "range|[eé]tendue"),
     "cv": (lambda x: np.outer([1, 100], _deviations(x) / x.mean()), "coefficient of variation", r"c\.?v|rsd"),
     # These cannot be checked, so such a row at the edge of the data is in doubt.
-    "other": (
-        lambda x: np.nan,
-        r"(?:\S+ )?(?:percentile|quartile)|skewness|kurtosis|(?:detection|reporting) limit|lo[dq]|mdl",
-        "iqr",
-    ),
+    "other": (lambda x: np.nan, r"\d\S* (?:percent|quart)ile|skewness|kurtosis|detection limit|lo[dq]", "iqr"),
 }
 
 
@@ -98,15 +97,8 @@ class _Match(NamedTuple):
     block: Array  # The rows that it summarises.
 
 
-class Summaries(NamedTuple):
-    """The label of each row that is surely a summary, and of each that may be one."""
-
-    certain: dict[int, str]
-    doubtful: dict[int, str]
-
-
 def find_summaries(worded: Iterable[Column], every_column: Iterable[Column], n_rows: int) -> Summaries:
-    """Return the rows that summarise others. Only the `worded` columns may hold their labels."""
+    """Return the labels of the rows that are surely summaries, and of those in doubt. They lie in `worded` columns."""
     labels = [label for column in worded if isinstance(column, TextColumn) for label in _labels(column)]
     columns = list(every_column) if labels else []
     numbers = [x for x in map(_readable, columns) if x is not None and np.isfinite(x).any()]
@@ -114,9 +106,9 @@ def find_summaries(worded: Iterable[Column], every_column: Iterable[Column], n_r
     # of the table, which are the likeliest summaries, are given up last.
     for spares_edges in (True, False, False):
         if not (labels and numbers) or len((split := _Split(labels, columns, numbers, n_rows)).data) < 2:
-            return Summaries({}, {})
+            return {}, {}
         found = split.judge(labels)
-        kept = found.certain.keys() | found.doubtful.keys()
+        kept = found[0] | found[1]
         labels = [
             x for x in labels if x.rows[0] in kept or (spares_edges and len(x.rows) == 1 and split.at_edge(x.rows[0]))
         ]
@@ -136,14 +128,14 @@ def _labels(column: TextColumn) -> Iterator[_Label]:
     folded = [text.casefold() for text in column.texts]
     suspects = [code for code, text in enumerate(folded) if _DIGITS.sub("0", text) in worded]
     rows = np.flatnonzero(np.isin(column.codes, suspects))
-    counts = np.bincount(column.codes[rows], minlength=len(folded))[suspects]
-    if counts.min(initial=len(column.codes)) > max(len(column.codes) / 3, 1):
+    counts, most = np.bincount(column.codes[rows], minlength=len(folded))[suspects], max(len(column.codes) / 3, 1)
+    if counts.min() > most:  # Each summary needs two rows of data.
         return
     rows, levels = rows[np.argsort(column.codes[rows], kind="stable")], set(folded)
     for code, own in zip(suspects, np.split(rows, counts.cumsum()[:-1]), strict=True):
-        if not 0 < len(own) <= max(len(column.codes) / 3, 1):  # Each summary needs two rows of data.
+        is_value = is_nondetect(text := folded[code]) and (column.kind != "text" or not text.isalpha())  # As <LOD is.
+        if is_value or not 0 < len(own) <= most:
             continue
-        text = folded[code]
         names = [name for name, (_, *words) in _STATISTICS.items() if _pattern("|".join(words)).search(text)]
         _, plain, other = _STATISTICS[names[0]]
         group = re.sub(r"^(?:for|of) |^n ?= ?\d+\W*$", "", _pattern(f"{plain}|{other}").sub("", text, 1))
@@ -173,29 +165,29 @@ class _Split:
         return not self.data[0] < row < self.data[-1]
 
     def judge(self, labels: list[_Label]) -> Summaries:
-        found, blocks, weak = Summaries({}, {}), {}, {}
+        certain, doubtful, blocks, weak = {}, {}, {}, {}
         for label in labels:
             if len(label.rows) > 1 and self._is_level(label):
                 continue
             for row in label.rows.tolist():
                 match = self._match(label, row)
                 if match and self._is_certain(label, row, match):
-                    found.certain[row], blocks[row] = label.text, match.block
+                    certain[row], blocks[row] = label.text, match.block
                 elif len(label.rows) > 1 or self._is_suspect(label, row, match):
-                    found.doubtful[row] = label.text
+                    doubtful[row] = label.text
                 if match and match.is_full:
                     weak[row] = label.text, match.chance
-        for row in weak.keys() - found.certain.keys():  # Summaries come in runs, as Min and Max do.
+        for row in weak.keys() - certain.keys():  # Summaries come in runs, as Min and Max do.
             text, run = weak[row][0], [row]
             for step in (-1, 1):
                 run += takewhile(lambda other: other in weak or other in blocks, count(row + step, step))
             chance = np.prod([weak[other][1] for other in run if other in weak])
             if len(run) > 1 and (chance < _WITH_ANY_LABEL or not blocks.keys().isdisjoint(run)):
-                found.certain[row] = text
+                certain[row] = text
             elif len(run) > 1 and (chance < _WITH_A_PLAIN_LABEL or self.at_edge(row)):
-                found.doubtful[row] = text
-        found.doubtful.update(self._strays(found.certain, blocks, labels[0].column))
-        return Summaries(found.certain, {row: x for row, x in found.doubtful.items() if row not in found.certain})
+                doubtful[row] = text
+        doubtful |= self._strays(certain, blocks, labels[0].column)
+        return certain, {row: text for row, text in doubtful.items() if row not in certain}
 
     def _is_certain(self, label: _Label, row: int, match: _Match) -> bool:
         if not match.is_full:
@@ -246,13 +238,11 @@ class _Split:
                 strays |= {row: column.texts[column.codes[row]] for row in range(start, stop)}
         return strays
 
-    def _neighbours(self, row: int) -> list[Array]:
-        below = int(np.searchsorted(self.starts, row))
-        return [np.arange(self.starts[at], self.stops[at]) for at in (below - 1, below) if 0 <= at < len(self.starts)]
-
     def _blocks(self, label: _Label, row: int) -> Iterator[Array]:
         """Yield what a row might summarise: the block above or below it, all the data, or the rows of its own group."""
-        yield from (block for block in self._neighbours(row) if len(block) < len(self.data))
+        below = int(np.searchsorted(self.starts, row))
+        if len(self.starts) > 1:
+            yield from map(np.arange, *(ends[max(below - 1, 0) : below + 1] for ends in (self.starts, self.stops)))
         yield self.data
         if self.at_edge(row):
             own = [code for code, text in enumerate(label.column.texts) if text.casefold() == label.group]
@@ -264,7 +254,7 @@ class _Split:
         best = None
         for block in self._blocks(label, row):
             for name in (name for name in label.statistics if len(block) >= (2 if name == "sum" else 3)):
-                chances = list(self._chances(name, row, block))
+                chances = self._chances(name, row, block)
                 if agreeing := [chance for chance in chances if chance is not None]:
                     match = _Match(float(np.prod(agreeing)), None not in chances, block)
                     if match.is_full:
@@ -272,46 +262,31 @@ class _Split:
                     best = match if best is None or match.chance < best.chance else best
         return best
 
-    def _chances(self, name: str, row: int, block: Array) -> Iterator[float | None]:
+    @np.errstate(all="ignore")
+    def _chances(self, name: str, row: int, block: Array) -> list[float | None]:
+        """Return, for each number of a row, the chance that a datum would match as well; None if it differs."""
+        chances: list[float | None] = []
         for at, column in enumerate(self.numbers):
-            if np.isfinite(value := float(column[row])):
-                known = self._of_all_rows if block is self.data else {}
-                if (at, name) not in known:
-                    values = column[block]
-                    known[at, name] = _Sample.of(values[np.isfinite(values)], name)
-                # A number that the whole block shares, such as its year, says nothing.
-                if (sample := known[at, name]) and (sample.spread or value != sample.mean):
-                    chance = sample.chance_of(value)
-                    # A small block hides how common the value is.
-                    yield chance and max(chance, float((column[self.data[:1000]] == value).mean()))
+            known, value = self._of_all_rows if block is self.data else {}, float(column[row])
+            if (at, name) not in known and np.isfinite(value):
+                x = (x := column[block])[np.isfinite(x)]
+                known[at, name] = len(x) > 1 and (x, _STATISTICS[name][0](x), x.mean(), np.ptp(x) and x.std())
+            if not (np.isfinite(value) and known[at, name]):
+                continue
+            x, targets, mean, spread = known[at, name]
+            # A spreadsheet adds the values before it rounds them.
+            agrees = np.min(np.abs(targets - value)) <= _slack(value) + 1e-3 * abs(value) * (name == "sum")
+            if spread or value != x[0]:  # A number that the whole block shares, such as its year, says nothing.
+                distance = np.fmax(spread, 5 * abs(value - mean) - 4 * spread)  # Few data lie far out.
+                # A small block hides how common the value is.
+                share = agrees and max((x == value).mean(), (column[self.data[:1000]] == value).mean())
+                chances.append(float(np.fmin(np.fmax(_slack(value) / distance, share), 1)) if agrees else None)
+        return chances
 
 
-class _Sample(NamedTuple):
-    """Some numbers, with the values of one statistic of them."""
-
-    values: Array
-    name: str
-    targets: Array
-    mean: float
-    spread: float
-
-    @classmethod
-    @np.errstate(all="ignore")
-    def of(cls, values: Array, name: str) -> "_Sample | None":
-        if len(values) < 2:
-            return None
-        spread = values.std() if np.ptp(values) else 0.0
-        return cls(values, name, _STATISTICS[name][0](values), values.mean() if spread else values[0], spread)
-
-    @np.errstate(all="ignore")
-    def chance_of(self, value: float) -> float | None:
-        """Return how likely a datum is to match the statistic to all its digits, or None if this value does not."""
-        slack = 10.0 ** -_decimals(value) / 2 + 1e-9 * abs(value)
-        # A spreadsheet adds the values before it rounds them.
-        if not np.min(np.abs(self.targets - value)) <= slack + 1e-3 * abs(value) * (self.name == "sum"):
-            return None
-        distance = np.fmax(self.spread, 5 * abs(value - self.mean) - 4 * self.spread)  # Few data lie far out.
-        return float(np.fmin(np.fmax(slack / distance, (self.values == value).mean()), 1))
+def _slack(value: float) -> float:
+    """Return how far a number may be from the one that was rounded to give it."""
+    return 10.0 ** -_decimals(value) / 2 + 1e-9 * abs(value)
 
 
 def _decimals(value: float) -> int:
@@ -324,7 +299,7 @@ def summary_in_last_row(column: Column, every_column: Iterable[Column]) -> str |
         return None
     if _ends_in_its_sum(values):
         return "sum"
-    if _chance_of_its_mean(values) is None:
+    if _chance_of_its_mean(values) is None:  # This spares a pass over the other columns.
         return None
     chances = [_chance_of_its_mean(each) for each in map(_numbers, every_column) if each is not None]
     return "mean" if None not in chances and np.prod(np.array(chances)) < _COINCIDENCE else None
@@ -352,8 +327,7 @@ def _chance_of_its_mean(values: Array) -> float | None:
     if np.isnan(total := above.sum()):
         above = above[~np.isnan(above)]
         total = above.sum()
-    decimals = _decimals(last)
-    slack = 10.0**-decimals / 2 + 1e-9 * abs(last)
+    decimals, slack = _decimals(last), _slack(last)
     if len(above) < _LEAST_TERMS or not abs(last - total / len(above)) <= slack:
         return None
     if decimals and (above.round(decimals - 1) == above).all():  # It has a digit that no other value has.
