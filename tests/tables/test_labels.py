@@ -113,3 +113,13 @@ def test_a_large_file_is_read_again_for_labels_that_pass_for_measurements(tmp_pa
 
 def test_sodium_is_a_label(from_file):
     assert labels_of(from_file([["g", "y"], *[["Na", 1], ["K", 2]] * 15]))[:2] == ["Na", "K"]
+
+
+def test_many_distinct_texts_are_read_as_few_are():
+    ids, stamps = [f"s{n}" for n in range(6000)], list(pd.date_range("2020", periods=6000, freq="h").astype(str))
+    table = as_table({"g": [*ids, "nan"], "t": [*stamps, None]})
+    assert (table.kind("g"), table.kind("t")) == ("text", "date")
+    assert labels_of(table, "t") == [*stamps, None]
+    assert labels_of(as_table({"g": ids}, na="s12"))[11:14] == ["s11", None, "s13"]
+    with pytest.raises(DataError, match=r"'nan' in column 'g', row 6001"):
+        table.levels("g")

@@ -175,10 +175,15 @@ def is_date(text: str) -> bool:
     return _DATE.fullmatch(text) is not None
 
 
+def forms_of(texts: Iterable[str]) -> list[str]:
+    """Return the texts with 1 for each digit but 0. Those of one form are all numbers, or all dates, or neither."""
+    return "\0".join(texts).translate(_ONE_DIGIT).split("\0")
+
+
 def decimal_marks(texts: Iterable[str]) -> set[str]:
     """Return the decimal marks that these cells prove: 1,25 proves the comma, while 1,250 proves nothing."""
     marks = set()
-    for text in set("\0".join(texts).translate(_ONE_DIGIT).split("\0")):  # Cells of one form prove the same.
+    for text in set(forms_of(texts)):
         if "." in text or "," in text:
             point, comma = (parse_number(split_limit(text)[1], mark) for mark in ".,")
             if bool(point) != bool(comma):

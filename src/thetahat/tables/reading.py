@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ _NONDETECT = (
     "or give the two ends in columns and fit between(lower, upper). Use the option na only if it means not measured"
 )
 _UNCALCULATED = "stands for a formula with no saved value; open the workbook in a spreadsheet program and save it again"
+_MANY_TEXTS = 5000  # It decides only the speed.
 _MOST_BANDS = 8  # A survey's question seldom has more classes.
 _IDENTIFIER = re.compile(r"\|(?:0\d+|-?\d{16,})\|")  # 007, or a key with more digits than a float holds.
 _FIRST, _TENTH = re.compile(r"\.\d\|"), re.compile(r"\.[1-9]\d*0\|")
@@ -70,6 +72,8 @@ def must_keep_spelling(texts: Sequence[str], values: Array) -> bool:
 
 def read_texts(texts: Sequence[str], counts: Array, notation: Notation) -> Reading:
     """Interpret a column from its distinct texts and how often each occurs."""
+    if len(texts) > _MANY_TEXTS and (reading := _read_by_form(texts, counts, notation)):
+        return reading
     values = np.full(len(texts), np.nan)
     absent = [text in notation.na or text.casefold() in cells.MISSING_NUMBER for text in texts]
     present = {code: text for code, text in enumerate(texts) if not absent[code]}
@@ -98,6 +102,17 @@ def read_texts(texts: Sequence[str], counts: Array, notation: Notation) -> Readi
     verbatim = kind != "number" or notation.typed or bool(problems) or must_keep_spelling(texts, values)
     uncalculated = {code: reason for code, reason in doubts.items() if reason == _UNCALCULATED}
     return Reading(kind, values, missing, problems | uncalculated, doubts, verbatim)
+
+
+def _read_by_form(texts: Sequence[str], counts: Array, notation: Notation) -> Reading | None:
+    """Return the reading of texts that hold no numbers. A million dates or identifiers differ only in their digits."""
+    index: dict[str, int] = {}
+    forms = np.array([index.setdefault(form, len(index)) for form in cells.forms_of(texts)])
+    if len(index) > _MANY_TEXTS or len(forms) != len(texts) or any(map(cells.is_number, index)):
+        return None
+    if any(re.search(r"\d", text) for text in notation.na.intersection(chain(texts, index))):
+        return None
+    return read_texts(list(index), np.bincount(forms, counts), notation).of_texts(forms)
 
 
 def _kind_of(
