@@ -50,6 +50,7 @@ def test_letters_of_different_pairs_are_no_truth_values():
 def test_numbers_that_do_not_clash_are_labelled_by_value(from_file):
     assert from_file([["g", "y"], *[["10.00", 1], ["0.50", 2]] * 15]).levels("g")[1] == ("0.5", "10")
     assert respelled("0.50", ["0.5", "10"]) == "0.5"
+    assert respelled("0,50", ["0.5", "10"]) == respelled("50%", ["0.5", "10"]) == "0.5"
     assert respelled("1.100", ["1.1", "1.10"]) == "1.100"
 
 

@@ -142,9 +142,11 @@ def truth_values(texts: Collection[str]) -> list[float]:
 
 def respelled(label: str, known: Collection[str]) -> str:
     """Return the label, or if it is unknown the only known one with its value: 0.50 finds the level 0.5."""
-    if label in known or not (number := parse_number(label, ".")) or re.fullmatch(r"0\d+|-?\d{16,}", label):
+    if label in known or re.fullmatch(r"0\d+|-?\d{16,}", label):
         return label
-    equal = [each for each in known if parse_number(each, ".") == number and not re.match(r"0\d", each)]
+    values = {number[0] for mark in ("." if "," not in label else ".,") if (number := parse_number(label, mark))}
+    numbers = ((each, parse_number(each, ".")) for each in known if values and not re.match(r"0\d", each))
+    equal = [each for each, number in numbers if number and number[0] in values]
     return equal[0] if len(equal) == 1 else label
 
 

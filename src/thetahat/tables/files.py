@@ -150,8 +150,9 @@ def _as_utf8(data: Bytes, encoding: str | None, name: str) -> tuple[Bytes, tuple
     """Return the text in UTF-8, with a note if its encoding is a guess."""
     used = "utf_8"
     if encoding or np.frombuffer(data, np.uint8).max(initial=0) > 127:  # ASCII is UTF-8 already.
-        text, used = _decoded(data[:], encoding, name)
-        data = text.lstrip("\ufeff").encode(errors="replace")
+        text, used = _decoded(given := data[:], encoding, name)
+        recoded = text.lstrip("\ufeff").encode(errors="replace")
+        data = data if recoded == given else recoded  # The table would have to keep a copy.
     if data.find(b"\0", 0, 2**20) >= 0:
         raise DataError(f"{name} is not {FORMATS}: it holds zero bytes. If it is UTF-16, set encoding='utf-16-le'")
     is_known = encoding or used.startswith("utf")
