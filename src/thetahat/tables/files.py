@@ -90,7 +90,7 @@ def _from_contents(
     # The size of a file decides only which parser splits its lines into cells.
     head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1 or None] if len(data) > HEAD_BYTES else data[:]
     delimiter, source, notation = find_dialect(text := head.decode(), source, notation)
-    if "NA" not in notation.not_na and quotes_its_labels(text) and data.find(b'"NA"') < 0:
+    if "NA" not in notation.not_na and quotes_its_labels(text) and not _has_quoted_na(data):
         notation = replace(notation, na=notation.na | {"NA"})
     if len(data) > _BULK_BYTES:
         from thetahat.tables.bulk import split_bulk
@@ -102,6 +102,11 @@ def _from_contents(
     text = str(data, "utf-8")
     rows = collect(split_rows(text, delimiter, source), source.name, text.count("\n"))
     return from_rows(rows, source, notation)
+
+
+def _has_quoted_na(data: Bytes) -> bool:
+    start = data.find(b'"NA')  # A search skips ahead by its last byte, and quotes are everywhere.
+    return start >= 0 and data.find(b'"NA"', start) >= 0
 
 
 def _contents(path: Any) -> tuple[str, Bytes | str]:
