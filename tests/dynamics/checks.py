@@ -22,7 +22,7 @@ def solution(text, params, data, refinement=0, **options):
 
 def loglik(model, params):
     likelihood = log_likelihood(model)
-    kernel = make_kernel(likelihood.expr, model.blueprint.symbols, likelihood.values, 0, "numpy")
+    kernel = make_kernel(likelihood.expr, model.structure.symbols, likelihood.values, 0, "numpy")
     return kernel.value(model.vector(params, "")[None, None]).item()
 
 
@@ -33,7 +33,7 @@ def assert_gradient_matches_differences(model, params, rtol=1e-5):
     points = np.concatenate([[point], point + steps, point - steps])[None]
     found = []
     for backend in ("numpy", "numba"):
-        kernel = make_kernel(likelihood.expr, model.blueprint.symbols, likelihood.values, 0, backend)
+        kernel = make_kernel(likelihood.expr, model.structure.symbols, likelihood.values, 0, backend)
         (values,), (gradients,) = kernel.value_and_gradient(points)
         np.testing.assert_allclose(kernel.value(points)[0], values, rtol=1e-8)
         differences = np.subtract(*values[1:].reshape(2, -1)) / 2e-4

@@ -81,7 +81,7 @@ class Series:
 
     def _counts_rows_left_out(self, request: Request) -> bool:
         """Whether each series must apply `where` itself: to see the gaps in its lags, or the length of its record."""
-        needs_all = self.blueprint(request).dynamics or request.keywords.keys() & {"threshold", "per_year"}
+        needs_all = self.blueprint(request).dynamics.is_ordered or request.keywords.keys() & {"threshold", "per_year"}
         return bool(needs_all) and request.rows.where is not None
 
     def job(self, request: Request, estimator: Estimator) -> Job:

@@ -20,7 +20,6 @@ _ARBITRARY = 0.5
 def draw_series(model: Model, parameters: Array, given: Table | None, rng: np.random.Generator) -> dict[str, Array]:
     """Each response by name. It starts as in the `given` data, or at its `initial`, or after a warm-up."""
     dynamics, table, starts = model.blueprint.dynamics, model.table, {}
-    assert dynamics is not None
     columns = [each.response.column or "" for each in model.blueprint.observations]
     for column in columns:
         if column in dynamics.firsts:

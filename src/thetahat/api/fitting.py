@@ -148,7 +148,7 @@ def _compare_each(series: Series, request: Request, estimators: Iterable[Estimat
 
 
 def _estimator(method: str | None, blueprint: Blueprint, request: Request) -> Estimator:
-    sampling = blueprint.has_priors or any(name in request.keywords for name in ESTIMATORS["mcmc"].options)
+    sampling = blueprint.structure.has_priors or any(name in request.keywords for name in ESTIMATORS["mcmc"].options)
     estimator = find_estimator(("mcmc" if sampling else "mle") if method is None else method)
     check_options(request, [estimator])
     return estimator

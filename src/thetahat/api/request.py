@@ -112,4 +112,4 @@ class Request:
 
     def check_device(self, blueprint: Blueprint) -> None:
         if self.keywords.get("backend") == "gpu":
-            check_job(grouped=blueprint.has_latent, dynamic=bool(blueprint.dynamics))
+            check_job(grouped=bool(blueprint.structure.effects), dynamic=blueprint.dynamics.is_ordered)

@@ -19,11 +19,12 @@ from thetahat.inference.solution import Solution
 from thetahat.model.blueprint import Blueprint, Parameter, Wording
 from thetahat.model.bound import Model
 from thetahat.model.inputs import Memory
+from thetahat.model.structure.bijectors import Range
 from thetahat.options import FINITE, checked, checks_options
 from thetahat.results.fit import Fit
 from thetahat.tables import Table
 from thetahat.tables.cells import Notation
-from thetahat.target.coordinates import Coordinates, Range
+from thetahat.target.coordinates import Coordinates
 
 _OPTIONS = (*MCMC.options, "seed", "threads")
 _MOST_NOISE = 0.01
@@ -82,7 +83,7 @@ def sample(
 def model_of_function(text: str, names: tuple[str, ...]) -> Model:
     """A model with parameters and no data."""
     blueprint = Blueprint(
-        Wording(text), (text,), (), tuple(Parameter(name, symbol(name)) for name in names), (), {}, (), {}
+        Wording(text), (text,), (), tuple(Parameter(symbol(name), name=name) for name in names), (), {}, ()
     )
     return Model(blueprint, Table({}, 0, str, Notation()), Memory(), {})
 

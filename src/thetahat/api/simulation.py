@@ -93,7 +93,7 @@ def _responses(lines: tuple[Statement, ...], given: Mapping[str, float]) -> list
 
 def _bind(table: Table, request: Request, given: Mapping[str, float]) -> Model:
     blueprint = blueprint_for(table, replace(request.wording(started=tuple(given)), estimating=False))
-    table = Gaps(table, blueprint, blank=blueprint.dynamics.blank if blueprint.dynamics else ()).table
+    table = Gaps(table, blueprint, blank=blueprint.dynamics.blank).table
     memory = Memory()
     values = read_inputs(blueprint.inputs, table, memory)
     return Model(blueprint.suited_to(values), table, memory, values)
@@ -117,11 +117,11 @@ def _draw(
         raise ModelError(f"no value for {listing(lacking)}: give each in params, or as a column of data=")
     priors = tuple(Prior(p, p.prior, p.prior_text, False) for p in parameters if p.prior is not None)
     values = draw_priors(model, priors, vector[None, None], rng, {})
-    if model.blueprint.dynamics and model.blueprint.dynamics.feeds_back:
+    if model.blueprint.dynamics.feeds_back:
         from thetahat.api.dynamic_simulation import draw_series
 
         return draw_series(model, values, covariates, rng)
-    if model.blueprint.dynamics:
+    if model.blueprint.dynamics.is_ordered:
         from thetahat.model.dynamic.conditions import settled
 
         model = settled(model, values)

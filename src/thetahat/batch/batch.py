@@ -39,7 +39,7 @@ _ENOUGH_REFUSALS = 16
 def _members(sizes: Array, job: Job, blueprint: Blueprint) -> list[Array]:
     """The series of each part, with those of one length together. Neither cores nor workers have a say in it."""
     # A plain sample is so quick that small parts would waste time, but a curve or a mixture may be slow.
-    quick = blueprint.is_plain and isinstance(blueprint.observations[0].law, Family)
+    quick = blueprint.structure.is_plain and isinstance(blueprint.observations[0].law, Family)
     if not can_stack(blueprint):
         fewest, most = 1, 256
     elif job.samples:
@@ -60,7 +60,7 @@ def _members(sizes: Array, job: Job, blueprint: Blueprint) -> list[Array]:
 def _columns(source: Source, job: Job, blueprint: Blueprint) -> tuple[str, ...]:
     chosen = () if job.rows.where is None else names_in(parse(job.rows.where))
     used, known = {*blueprint.columns, *chosen}, source.outline.names
-    if blueprint.dynamics and blueprint.dynamics.has_lags:
+    if blueprint.dynamics.has_lags:
         from thetahat.model.dynamic.times import clock_columns
 
         used.update(clock_columns(source.outline))

@@ -189,9 +189,9 @@ class _Frame:
         from dask import delayed
 
         dynamics = blueprint.dynamics
-        has_history = bool(dynamics and dynamics.needs_history)
+        has_history = dynamics.needs_history
         shown = self._shown_order(blueprint.wording.series) if has_history or self.needs_places else None
-        if shown is None and dynamics and dynamics.has_lags:
+        if shown is None and dynamics.has_lags:
             raise DataError(LAGS_NEED_ORDER)
         order = shown or (INDEX if self.has_sorted_index else None)
         # The last place is that of the labels that have no series.

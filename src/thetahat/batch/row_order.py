@@ -61,9 +61,9 @@ def shown_order(keys: list[str], partitions: Sequence[Ends]) -> str | None:
     return next(iter(_rising(ends, numbered(ends, keys), names)), None)
 
 
-def tie_check(keys: list[str], dynamics: Dynamics | None) -> Callable[[pd.DataFrame], None]:
+def tie_check(keys: list[str], dynamics: Dynamics) -> Callable[[pd.DataFrame], None]:
     """Rows of one time reach an equation in their order, so `keys` must part those whose doses or inputs differ."""
-    if dynamics is None:
+    if not dynamics.is_ordered:
         return partial(_check_ties, keys, [])
     keys = [*keys, *filter(None, [dynamics.series, dynamics.time])]
     return partial(_check_ties, keys, sorted({*dynamics.held, *dynamics.blank} - {*keys}))

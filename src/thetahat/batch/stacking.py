@@ -13,12 +13,13 @@ from thetahat.arrays import Array
 from thetahat.batch.parts import Job, Locate, Part
 from thetahat.errors import Error, FitError
 from thetahat.estimators.base import unfit_series
+from thetahat.families.base import expressions_in
 from thetahat.inference.covariates import rows_stand_alone
 from thetahat.model.binding import bind, blueprint_for
-from thetahat.model.blueprint import Blueprint, expressions_in
+from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.checks import faults
-from thetahat.model.inputs import ROWS, Memory, Numbers, as_scalar, column_leaf
+from thetahat.model.inputs import ROWS, Memory, Numbers, as_scalar
 from thetahat.model.selection import Condition
 from thetahat.starts.guess import guess
 from thetahat.tables.columns import CellError, Column
@@ -37,7 +38,7 @@ def can_stack(blueprint: Blueprint) -> bool:
     observations = blueprint.observations
     return (
         all(type(each) is Numbers for each in blueprint.inputs)
-        and blueprint.dynamics is None
+        and not blueprint.dynamics.is_ordered
         and blueprint.wording.threshold is None
         and not any(each.response.gaps for each in observations)
         and rows_stand_alone(expr for each in observations for expr in expressions_in(each.law))
@@ -133,7 +134,9 @@ class Stacks:
         kept, firsts, sizes = self._kept
         rows = kept[firsts[series, None] + np.arange(sizes[series[0]])]
         values = {length(ROWS): as_scalar(rows.shape[1])}
-        values |= {column_leaf(name): self._columns[name][rows[:, None]] for name in self.blueprint.columns}
+        values |= {
+            self.blueprint.slots.leaf(name): self._columns[name][rows[:, None]] for name in self.blueprint.columns
+        }
         if self.job.rows.counts:
             values[COUNTS] = self._columns[self.job.rows.counts][rows[:, None]]
         return Model(self.blueprint.suited_to(values), self.table.take(rows[0]), Memory(), values)

@@ -95,7 +95,7 @@ def unfit_series(model: Model, estimator: Estimator) -> dict[int, str]:
 def plain_sample(model: Model, method: str) -> Observation:
     """The one observation of a model that has no covariate and no censoring."""
     observation = model.blueprint.observations[0]
-    if not model.blueprint.is_plain:
+    if not model.structure.is_plain:
         raise NotApplicableError(f"{method} needs one sample from one distribution, with no covariates")
     if observation.response.censored:
         raise NotApplicableError(f"{method} cannot use censored data; mle, map and mcmc can")

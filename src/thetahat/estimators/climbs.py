@@ -8,14 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
 from thetahat.algebra.expr import SYMBOL
 from thetahat.arrays import Array
 from thetahat.families.base import Family
-from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import Model
 from thetahat.optimize.newton import Peaks
 from thetahat.optimize.search import climb_from, climb_once, find_peaks, resume, search
@@ -31,7 +29,7 @@ class Plan:
 
     def __init__(self, model: Model, target: Target, rugged: bool) -> None:
         self.model, self.target, self.rugged = model, target, rugged
-        self.family = None if rugged or target.starts.shape[1] > 1 else _sole_family(model.blueprint)
+        self.family = None if rugged or target.starts.shape[1] > 1 else model.structure.family
 
     def single(self, iterations: int = _SHORT_CLIMB) -> Peaks:
         if self.family:
@@ -96,13 +94,3 @@ class Plan:
                 start = target.coordinates.unconstrained(natural[:, None].astype(float))
                 starts.append(np.where(np.isfinite(start), start, target.starts[:, :1]))
         return replace(target, starts=np.concatenate(starts, axis=1))
-
-
-@lru_cache(maxsize=256)
-def _sole_family(blueprint: Blueprint) -> Family | None:
-    """The family, if the rows are a plain sample from one whose arguments are the parameters, with no prior given."""
-    law = blueprint.observations[0].law
-    if not blueprint.is_plain or not isinstance(law, Family) or blueprint.has_priors or blueprint.requirements:
-        return None
-    may_fix = not law.follows_clusters
-    return law if all(expr.op is SYMBOL or (may_fix and not expr.varying) for expr in law.parts()) else None

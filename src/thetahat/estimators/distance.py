@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
-from thetahat.algebra.expr import Expr, constant
+from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Estimate, Options, plain_sample, with_support_checked
@@ -15,19 +14,10 @@ from thetahat.estimators.maximise import maximise
 from thetahat.estimators.setup import checked_guess, climbing
 from thetahat.families.base import Law
 from thetahat.families.sample import Sample
-from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import Model
-from thetahat.model.domains import domains, legal
-from thetahat.model.likelihood import Likelihood, constraints
-from thetahat.target.coordinates import Range
-from thetahat.target.of_model import ranges_of, target_of
-
-
-@lru_cache(maxsize=256)
-def own_ranges(blueprint: Blueprint) -> tuple[Range, ...]:
-    """The parameters' ranges, without the bounds that the data would set on an end of the support."""
-    found = domains(blueprint, False)
-    return tuple(Range(each, constant(found[each].lower), constant(found[each].upper)) for each in blueprint.symbols)
+from thetahat.model.likelihood import Likelihood
+from thetahat.model.structure.domains import legal
+from thetahat.target.of_model import target_of
 
 
 def law_and_sample(model: Model, method: str) -> tuple[Law, Sample]:
@@ -75,9 +65,9 @@ def best_agreement(
     `maximise`. The bootstrap gives the errors.
     """
     blueprint = model.blueprint
-    total = agreement + legal(blueprint.observations[0].law) + constraints(blueprint)
+    total = agreement + legal(blueprint.observations[0].law) + blueprint.structure.restriction
     objective = Likelihood(total, {**model.values, **inputs}, max(each.shape[2] for each in inputs.values()))
-    ranges = ranges_of(blueprint) if covers else own_ranges(blueprint)
+    ranges = blueprint.structure.bijectors() if covers else blueprint.structure.free_bijectors
     target = target_of(model, objective, ranges, checked_guess(model, options), climbing(model, options))
     estimates = [
         replace(each, covariance=None, loglik=None, diagnostics={"objective": each.loglik})

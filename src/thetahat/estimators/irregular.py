@@ -217,7 +217,7 @@ class Judge:
         found, names = [], list(heading)
         for law, limit in (pair for each in self.model.blueprint.observations for pair in limits_of(each.law)):
             expr = next(expr for argument, expr in law.slots() if argument.name == limit.argument)
-            inside = [each.label for each in leaves([expr], SYMBOL)]
+            inside = list(map(self.model.blueprint.name_of, leaves([expr], SYMBOL)))
             ends = [heading.get(name) for name in inside]
             if not expr.axis and (limit.value in ends if expr.op is SYMBOL else None not in ends and ends):
                 found.append((law.name, limit, min(inside, key=names.index)))
@@ -251,7 +251,7 @@ class Judge:
         first, blueprint = next(iter(heading)), self.model.blueprint
         where = listing(f"{name} goes to {end_text(end)}" for name, end in heading.items())
         advice = f"Fix {first}, or give it a prior"
-        if any(each.law.discrete for each in blueprint.observations) and not blueprint.is_plain:
+        if any(each.law.discrete for each in blueprint.observations) and not blueprint.structure.is_plain:
             advice = f"The outcomes are separated by what {first} multiplies; remove that term, or give {first} a prior"
         elif any(hides_spread(self.model, each.response) for each in blueprint.observations):
             advice = f"The pattern of censoring leaves {first} open, as when no unit outlasts the failures. {advice}"
@@ -263,9 +263,9 @@ class Judge:
     def _why_not(self, peak: Peaks) -> str:
         far = np.abs(peak.drift) > _FAR * self.unit
         if self._touches_data(peak):
-            bare = [end.label for end in self.moving_ends if end.op is SYMBOL]
+            bare = [self.model.blueprint.name_of(end) for end in self.moving_ends if end.op is SYMBOL]
             blueprint = self.model.blueprint
-            spaced = blueprint.is_plain and not blueprint.observations[0].response.censored
+            spaced = blueprint.structure.is_plain and not blueprint.observations[0].response.censored
             return (
                 f"no estimate exists: the {self.objective} has no interior maximum, and is unbounded or greatest where "
                 f"{bare[0] if bare else 'an end of the support'} meets the data. Fix {bare[0] if bare else 'the shape'}"

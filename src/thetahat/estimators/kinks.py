@@ -45,7 +45,7 @@ def corners_of(objective: Expr) -> tuple[Expr, ...]:
 def maximise_past_corners(model: Model, target: Target, options: Options, objective: str) -> list[Estimate]:
     """Like `maximise`, which still gets the models with no corner, and the series that this cannot settle."""
     assert target.source is not None
-    if model.blueprint.is_plain or options.search != "auto" or not corners_of(target.source.expr):
+    if model.structure.is_plain or options.search != "auto" or not corners_of(target.source.expr):
         return maximise(model, target, options, objective)
     with np.errstate(all="ignore"):
         points, axes, verified = _followed(model, target)
@@ -95,7 +95,7 @@ def _estimate(model: Model, target: Target, point: Array, axes: Array, objective
     likelihood, rest, scores = log_likelihood(model).expr, source.expr, np.zeros((1, len(point)))
     if corners_of(likelihood):
         term = sum((pointwise_log_likelihood(model, each) for each in model.blueprint.observations), ZERO)
-        slopes = value_and_jacobian(term, model.blueprint.symbols, values)[1] * np.sqrt(values.get(COUNTS, 1.0))
+        slopes = value_and_jacobian(term, model.structure.symbols, values)[1] * np.sqrt(values.get(COUNTS, 1.0))
         rest, scores = rest - likelihood, triangular_factor(slopes)[0] * coordinates.slopes(point[None, None])[0]
     frozen = {each: data(f"height of corner {i}", each.axis) for i, each in enumerate(corners_of(source.expr))}
     values |= zip(frozen.values(), evaluate_all(frozen, values), strict=True)

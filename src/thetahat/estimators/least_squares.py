@@ -7,14 +7,14 @@ import numpy as np
 from thetahat.errors import NotApplicableError
 from thetahat.estimators import histogram, mle
 from thetahat.estimators.base import Estimate, Estimator, Options
-from thetahat.estimators.residuals import Regression, direct_estimates, form_of
+from thetahat.estimators.residuals import Regression, direct_estimates
 from thetahat.model.bound import Model
 
 
 def estimate(model: Model, options: Options) -> list[Estimate]:
-    if model.blueprint.is_plain:
+    if model.structure.is_plain:
         return histogram.estimate(model, options)
-    form = form_of(model.blueprint, model.counts)
+    form = model.structure.residual_form(model.counts)
     if form is None:
         raise NotApplicableError(
             "least_squares needs normal errors whose sd is known up to one factor, with no censoring and no group "

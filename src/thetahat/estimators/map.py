@@ -13,13 +13,13 @@ from thetahat.target.base import Target
 
 
 def _target(model: Model, options: Options) -> Target:
-    if model.blueprint.has_latent:
+    if model.structure.effects:
         return Integrated.of(model, *guess_and_priors(model, options, for_mode=True)).target
     return mode_target(model, options)[0]
 
 
 def estimate(model: Model, options: Options) -> list[Estimate]:
-    if model.blueprint.has_latent:
+    if model.structure.effects:
         found, priors = guess_and_priors(model, options, for_mode=True)
         modes = Integrated.of(model, found, priors).maximise(options, "posterior density")
         logliks = Integrated.of(model, found).at(np.array([mode.point for mode in modes]))

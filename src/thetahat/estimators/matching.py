@@ -11,7 +11,6 @@ from thetahat.algebra.expr import SYMBOL, Expr
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError, listing
 from thetahat.estimators.base import Estimate, Options, with_support_checked
-from thetahat.estimators.distance import own_ranges
 from thetahat.estimators.setup import checked_guess
 from thetahat.families.base import Family
 from thetahat.families.sample import Sample
@@ -46,7 +45,7 @@ def side_by_side(model: Model, declared: tuple[Expr, ...], parameters: Array) ->
 def match(model: Model, sample: Sample, statistics: Statistics, options: Options) -> list[Estimate]:
     """Match the first statistics that tell the parameters apart. The support is checked only afterwards."""
     found, law = checked_guess(model, options), model.blueprint.observations[0].law
-    coordinates = Coordinates(own_ranges(model.blueprint), {})
+    coordinates = Coordinates(model.structure.free_bijectors, {})
     steps = _STEP * np.where(coordinates.bounded, 1, found.spread)
     with np.errstate(all="ignore"):
         starts = _starts(model, sample, found.starts[:, 0])

@@ -56,7 +56,7 @@ def maximise(
             continue
         own = Plan(model.select(series[i : i + 1]), target.select(series[i : i + 1]), rugged)
         estimates[i] = _judged(own, peaks.map(itemgetter([i])), objective)
-    for i in series if model.blueprint.dynamics and model.blueprint.dynamics.time and not alone else ():
+    for i in series if model.blueprint.dynamics.time and not alone else ():
         if estimates[i].status != "failed":
             ended = peaks.regular[i] if clear[i] else peaks.settled[i]
             rivals = target.select(series[i : i + 1]).coordinates.natural(peaks.point[i, ended][None])[0]

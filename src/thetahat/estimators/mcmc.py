@@ -23,11 +23,11 @@ from thetahat.samplers.improper import improper_tail
 from thetahat.samplers.registry import SAMPLERS
 from thetahat.samplers.starting import check_start
 from thetahat.samplers.verdict import Run, judge
-from thetahat.starts.guess import Guess, has_fixed_prior
+from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
 from thetahat.target.base import Target
 from thetahat.target.centring import centred_ranges, data_shares
-from thetahat.target.of_model import Job, is_rugged, posterior, ranges_of, target_of, with_priors
+from thetahat.target.of_model import Job, is_rugged, posterior, target_of, with_priors
 
 _MOST_BYTES = 16e9
 # The error of the sd, in units of a normal posterior's, beyond which a few draws make up most of the variance.
@@ -118,8 +118,8 @@ def _summarise(run: Run, names: tuple[str, ...], options: Options) -> Estimate:
 
 
 def _target(model: Model, guess: Guess, priors: Priors, job: Job) -> Target:
-    likelihood, plain = log_likelihood(model), ranges_of(model.blueprint, priors.each)
-    objective, ranges = posterior(likelihood, priors), centred_ranges(model.blueprint, plain)
+    likelihood, plain = log_likelihood(model), model.structure.bijectors(priors.laws)
+    objective, ranges = posterior(likelihood, priors), centred_ranges(model.structure, plain)
     parts = [model.slices[prior.parameter.symbol] for prior in priors.each if not prior.law.proper]
     improper = tuple(i for part in parts for i in range(part.start, part.stop))
 
@@ -127,10 +127,10 @@ def _target(model: Model, guess: Guess, priors: Priors, job: Job) -> Target:
         in_full = replace(objective, values={**objective.values, **shares})
         return replace(target_of(model, in_full, ranges, guess, job, jacobian=True), improper=improper)
 
-    shares = data_shares(model, likelihood, plain, guess) if model.blueprint.has_latent else {}
+    shares = data_shares(model, likelihood, plain, guess) if model.structure.effects else {}
     extremes = [{leaf: np.full_like(share, end) for leaf, share in shares.items()} for end in (0, 1) if shares]
-    recast, rugged = tuple(partial(centred, x) for x in extremes), partial(is_rugged, model, guess, plain)
-    hierarchical = any(each.latent and not has_fixed_prior(each) for each in model.blueprint.parameters)
+    recast, rugged = tuple(partial(centred, x) for x in extremes), partial(is_rugged, model, guess)
+    hierarchical = any(each.latent and not each.has_fixed_prior for each in model.blueprint.parameters)
     return replace(with_priors(centred(shares), model, guess), recast=recast, hierarchical=hierarchical, rugged=rugged)
 
 

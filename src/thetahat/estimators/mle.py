@@ -17,17 +17,17 @@ from thetahat.target.base import Target
 
 
 def target(model: Model, options: Options) -> Target:
-    if model.blueprint.has_latent:
+    if model.structure.effects:
         return Integrated.of(model, checked_guess(model, options)).target
     return objective_target(model, log_likelihood(model), options)
 
 
 def estimate(model: Model, options: Options) -> list[Estimate]:
-    if model.blueprint.has_latent:
+    if model.structure.effects:
         return refusing_separation(
             model, Integrated.of(model, checked_guess(model, options)).maximise(options, "likelihood")
         )
-    direct = [None] * model.series if model.blueprint.is_plain else direct_estimates(model, options, unbiased=False)
+    direct = [None] * model.series if model.structure.is_plain else direct_estimates(model, options, unbiased=False)
     found = refusing_separation(model, completed(model, options, direct))
     return with_chance_gains(model, found) if options.thorough else found
 

@@ -50,7 +50,7 @@ def _about_fit(model: Model, estimate: Estimate) -> tuple[str, ...]:
 
 
 def _scores(model: Model, points: Array) -> Array:
-    likelihood, symbols = log_likelihood(model), model.blueprint.symbols
+    likelihood, symbols = log_likelihood(model), model.structure.symbols
     slopes = evaluate_all(gradient(likelihood.expr, symbols), {**likelihood.values, **model.at(points[None])})
     scores = np.empty(points.shape)
     for each, slope in zip(symbols, slopes, strict=True):
@@ -73,7 +73,7 @@ def _shift(coarse: Model, fine: Model, estimate: Estimate) -> float:
 def _about_first_spread(model: Model, estimate: Estimate) -> list[str]:
     """A recursive variance that starts in the wrong units bends its weights, so as to forget that start sooner."""
     dynamics = model.blueprint.dynamics
-    if estimate.status == "failed" or dynamics is None or not dynamics.before_solving:
+    if estimate.status == "failed" or not dynamics.before_solving:
         return []
     scales = [each.law.in_role("scale", ZERO) for each in model.blueprint.observations]
     for scale in model.evaluate([each for each in scales if each.axis], estimate.point[None, None]):
@@ -89,7 +89,7 @@ def _again(finer: Model, estimator: Estimator, options: Options, coarse: Estimat
     """A maximum that has been verified against its rivals needs only to be followed, which is far cheaper."""
     if coarse.status != "failed" and coarse.run is None:
         options = replace(options, start=dict(zip(finer.names, coarse.point.tolist(), strict=True)))
-    if coarse.status != "ok" or coarse.run is not None or finer.blueprint.has_latent:
+    if coarse.status != "ok" or coarse.run is not None or finer.structure.effects:
         return estimator.run(finer, options)[0]
     (followed,) = estimator.run(finer, replace(options, thorough=False))
     return replace(

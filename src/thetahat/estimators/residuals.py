@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import replace
 
 import numpy as np
 
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import DATA, ONE, SYMBOL, ZERO, Expr, data, leaves
-from thetahat.algebra.invert import solve
+from thetahat.algebra.expr import DATA, ONE, leaves
 from thetahat.arrays import Array
 from thetahat.estimators.base import Estimate, Options
 from thetahat.estimators.twins import noting_twin
-from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import Model
-from thetahat.model.domains import unsigned
 from thetahat.model.inputs import ROWS
-from thetahat.model.jacobian import linear_in, value_and_slopes
+from thetahat.model.jacobian import value_and_slopes
 from thetahat.model.likelihood import left_side_jacobian
-from thetahat.model.squares import Squares, squares_of
+from thetahat.model.structure.residuals import RESIDUAL_SD, ResidualForm
 from thetahat.solvers.marquardt import Solution, approach, minimise_squares
 from thetahat.solvers.triangle import RANK_TOLERANCE, scaled_svd, triangular_factor
 from thetahat.starts.guess import starts_of
 from thetahat.starts.search import PRECISION
 
-_SD = data("residual sd")
 # Residuals below this share of the response are rounding error.
 _ROUNDING = 8 * np.finfo(float).eps
 # From this many rows, residuals with no pattern show that no other optimum is worth a search.
@@ -36,45 +31,10 @@ _PRECISION, _LAST_STEP = 5e-4, 0.5
 _PROBE = 1e-3
 
 
-@dataclass(frozen=True)
-class Form:
-    """The responses share one `scale`. If it is not known, `spread` is its parameter, and `from_sd` gives that."""
-
-    each: tuple[Squares, ...]
-    coefficients: tuple[Expr, ...]
-    scale: Expr
-    spread: Expr | None
-    from_sd: Expr | None
-
-    @property
-    def is_linear(self) -> bool:
-        return all(each.is_linear for each in self.each)
-
-    @cached_property
-    def linear(self) -> list[Expr]:
-        """The coefficients that could be solved for if the others were known."""
-        return linear_in(sum((each.fitted for each in self.each), ZERO), self.coefficients)
-
-
-@lru_cache(maxsize=256)
-def form_of(blueprint: Blueprint, counts: Expr | None) -> Form | None:
-    found = [squares_of(observation, counts) for observation in blueprint.observations]
-    each = tuple(filter(None, found))
-    if blueprint.has_latent or len(each) < len(found) or len({squares.scale for squares in each}) > 1:
-        return None
-    scale = each[0].scale
-    spread = next(iter(leaves([scale], SYMBOL)), None)
-    from_sd = spread and solve(scale, spread, _SD)
-    coefficients = tuple(s for s in blueprint.symbols if any(s in squares.coefficients for squares in each))
-    if len(coefficients) + bool(from_sd) < len(blueprint.symbols):
-        return None
-    return Form(each, coefficients, scale, spread, from_sd)
-
-
 class Regression:
     """A batch of series. A point holds the coefficients alone, which stand at `places` among the parameters."""
 
-    def __init__(self, model: Model, form: Form) -> None:
+    def __init__(self, model: Model, form: ResidualForm) -> None:
         self.model, self.form = model, form
         self.places = model.places_of(form.coefficients)
         self.observed = [model.column(each.observed) for each in form.each]
@@ -171,7 +131,7 @@ class Regression:
         if self.model.series > 1 or not self._stationary(solution)[0]:
             return False
         parameters = self._whole(solution.point)[None]
-        if self.model.blueprint.dynamics:
+        if self.model.blueprint.dynamics.is_ordered:
             from thetahat.starts.dynamic import leaves_only_noise
 
             return leaves_only_noise(self.model, parameters)
@@ -227,7 +187,7 @@ class Regression:
             place, slope = model.slices[form.spread].start, derivative(form.scale, form.spread)
             # An exact fit has no sd, but what is computed from the estimate needs one that is positive.
             floored = np.maximum(sd, np.sqrt(self.noise / self.size) / 8 + 1e-150)
-            points[:, place] = evaluate(form.from_sd, {**model.values, _SD: floored[:, None, None]}).ravel()
+            points[:, place] = evaluate(form.from_sd, {**model.values, RESIDUAL_SD: floored[:, None, None]}).ravel()
         peaks, slopes = (np.ravel(x) for x in evaluate_all((peak, slope), model.at(points[:, None])))
         if form.spread:
             covariance[:, place, place] = np.square(sd / slopes) / (2 * divisor)
@@ -251,18 +211,18 @@ class Regression:
 
 def direct_estimates(model: Model, options: Options, *, unbiased: bool) -> list[Estimate | None]:
     """None for each series that this cannot settle, which the general search must then fit or explain."""
-    form = form_of(model.blueprint, model.counts)
+    form = model.structure.residual_form(model.counts)
     if form is None or model.blueprint.requirements or options.search != "auto":
         return [None] * model.series
     regression = Regression(model, form)
     with np.errstate(all="ignore"):
         solution, rescued = regression.solve(options)
         # The descent knows no bounds, and may have crossed to a mirror image.
-        mirrored = np.isin(regression.places, model.places_of(unsigned(model.blueprint, False))) & (solution.point < 0)
+        mirrored = np.isin(regression.places, model.places_of(model.structure.unsigned(False))) & (solution.point < 0)
         signs = np.where(mirrored, -1, 1)
         solution = replace(solution, point=solution.point * signs, factor=solution.factor * signs[:, None])
         estimates = regression.estimates(solution, unbiased=unbiased)
-        if model.blueprint.dynamics and model.blueprint.dynamics.time:
+        if model.blueprint.dynamics.time:
             estimates = [each and regression.with_any_twin(each) for each in estimates]
     note = "The start did not lead to the best fit, which a search from the data found."
     return [

@@ -13,11 +13,11 @@ import numpy as np
 from thetahat.algebra.expr import SYMBOL, Expr, exp, leaves, logistic, ordered
 from thetahat.errors import listing
 from thetahat.estimators.base import Estimate
-from thetahat.model.blueprint import Blueprint, expressions_in
+from thetahat.families.base import expressions_in
 from thetahat.model.bound import Model
-from thetahat.model.domains import domains
 from thetahat.model.jacobian import value_and_slopes
 from thetahat.model.likelihood import pointwise_log_likelihood
+from thetahat.model.structure import Structure
 from thetahat.solvers.triangle import triangular_factor
 from thetahat.starts.information import idle_places
 
@@ -26,24 +26,23 @@ _CERTAIN = 1e-6
 
 
 @lru_cache(maxsize=256)
-def _at_risk(blueprint: Blueprint) -> tuple[Expr, list[Expr]] | None:
+def _at_risk(structure: Structure) -> tuple[Expr, list[Expr]] | None:
     """The one linked argument that varies by row, and the unbounded parameters that enter nothing else."""
-    (observation, *others), found = blueprint.observations, domains(blueprint, False)
+    (observation, *others), found = structure.observations, structure.domains(False)
     exprs = [expr for expr in expressions_in(observation.law) if expr.varying]
     by_row = [expr for expr in exprs if expr.axis]
     if others or len(by_row) != 1 or not (observation.law.discrete or observation.response.censored):
         return None
     if observation.law.discrete and not any(part.op in (exp, logistic) for part in ordered(by_row)):
         return None
-    effects = [p for p in blueprint.parameters if p.latent and p.prior is not None]
-    elsewhere = [*(e for e in exprs if not e.axis), *(e for p in effects if p.prior for e in expressions_in(p.prior))]
-    held = {*leaves(elsewhere, SYMBOL), *(p.symbol for p in effects)}
+    elsewhere = [*(expr for expr in exprs if not expr.axis), *structure.effect_arguments]
+    held = {*leaves(elsewhere, SYMBOL), *structure.roles}
     unknowns = [s for s in leaves(by_row, SYMBOL) if s not in held and found[s].upper == np.inf == -found[s].lower]
-    return (by_row[0], unknowns) if unknowns and not blueprint.requirements else None
+    return (by_row[0], unknowns) if unknowns and not structure.requirements else None
 
 
 def refusing_separation(model: Model, estimates: list[Estimate]) -> list[Estimate]:
-    risk = _at_risk(model.blueprint)
+    risk = _at_risk(model.structure)
     if risk is None:
         return estimates
     points = np.array([each.point for each in estimates])[:, None]

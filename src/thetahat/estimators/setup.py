@@ -17,7 +17,7 @@ from thetahat.starts.guess import Guess, guess, starts_of
 from thetahat.starts.information import check_identified
 from thetahat.starts.priors import Priors, priors_of
 from thetahat.target.base import Target
-from thetahat.target.of_model import Job, posterior, ranges_of, target_of, with_priors
+from thetahat.target.of_model import Job, posterior, target_of, with_priors
 
 # What a climb costs, in evaluations for each parameter, with a gradient counted as three values.
 _CLIMB = 40
@@ -36,7 +36,7 @@ def checked_guess(model: Model, options: Options, with_priors: bool = False) -> 
     if options.thorough and options.start:
         check_in_range(model, model.start(options.start))
     found = guess(model, options.start)
-    if options.thorough and options.start and (found.curved or not model.blueprint.is_plain) and model.series == 1:
+    if options.thorough and options.start and (found.curved or not model.structure.is_plain) and model.series == 1:
         # The user's start stays first, and those from the data may still rescue it.
         found = replace(found, starts=np.concatenate([found.starts, starts_of(model)], axis=1))
     if options.thorough and not found.identified:
@@ -55,10 +55,10 @@ def climbing(model: Model, options: Options) -> Job:
 
 def objective_target(model: Model, objective: Likelihood, options: Options) -> Target:
     """An objective that ignores the priors, over the parameters' own ranges."""
-    ranges, found = ranges_of(model.blueprint), checked_guess(model, options)
+    ranges, found = model.structure.bijectors(), checked_guess(model, options)
     target = _curved(target_of(model, objective, ranges, found, climbing(model, options)), objective)
     dynamics = model.blueprint.dynamics
-    if dynamics and dynamics.feeds_back and options.thorough and model.series == 1 and model.rows > 4 * _HEAD:
+    if dynamics.feeds_back and options.thorough and model.series == 1 and model.rows > 4 * _HEAD:
         return _from_first_rows(model, target, found, options)
     return target
 
@@ -68,7 +68,7 @@ def _from_first_rows(model: Model, target: Target, found: Guess, options: Option
     from thetahat.model.dynamic.rows import on_other_rows
 
     head = on_other_rows(model, model.table.take(np.arange(_HEAD)))
-    short = target_of(head, log_likelihood(head), ranges_of(head.blueprint), found, climbing(head, options))
+    short = target_of(head, log_likelihood(head), head.structure.bijectors(), found, climbing(head, options))
     peaks = find_peaks(short, tolerance=ROUGHLY)
     best, heights = peaks.value.argmax(), peaks.value[0]
     if not peaks.regular[0, best] or ((heights < heights[best] - 1) & (heights > heights[best] - _CLEAR)).any():
@@ -90,6 +90,6 @@ def guess_and_priors(model: Model, options: Options, *, for_mode: bool = False) 
 def mode_target(model: Model, options: Options) -> tuple[Target, Priors]:
     """The posterior density of the parameters themselves, with no Jacobian."""
     found, priors = guess_and_priors(model, options, for_mode=True)
-    objective, ranges = posterior(log_likelihood(model), priors), ranges_of(model.blueprint, priors.each)
+    objective, ranges = posterior(log_likelihood(model), priors), model.structure.bijectors(priors.laws)
     target = with_priors(target_of(model, objective, ranges, found, climbing(model, options)), model, found)
     return _curved(target, objective), priors

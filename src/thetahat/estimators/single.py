@@ -12,7 +12,7 @@ def estimate_one(model: Model, estimator: Estimator, options: Options) -> tuple[
     for reason in unfit_series(model, estimator).values():
         raise DataError(reason)
     (estimate,) = estimator.run(model, options)
-    if not model.blueprint.dynamics:
+    if not model.blueprint.dynamics.is_ordered:
         return model, estimate
     from thetahat.estimators.refinement import refined
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, ClassVar, Literal, overload
 
 import numpy as np
@@ -175,6 +176,19 @@ class Law:
 
     def __hash__(self) -> int:
         return hash((type(self), self.parts()))
+
+
+@lru_cache(maxsize=1024)
+def expressions_in(law: Law) -> tuple[Expr, ...]:
+    """Every expression in a distribution: its arguments, and any bounds or density of its own."""
+    found: list[Expr] = []
+
+    def note(expr: Expr) -> Expr:
+        found.append(expr)
+        return expr
+
+    law.mapped(note)
+    return tuple(found)
 
 
 class Family(Law):

@@ -22,9 +22,10 @@ from thetahat.arrays import Array
 from thetahat.errors import FitError, ModelError
 from thetahat.functions.walls import fixed_walls, nearest_walls
 from thetahat.kernel.base import Kernel, Native
+from thetahat.model.structure.bijectors import Range
 from thetahat.optimize.newton import climb
 from thetahat.target.base import Target
-from thetahat.target.coordinates import Coordinates, Range
+from thetahat.target.coordinates import Coordinates
 
 # Differences span this share of the distance over which the log-density changes by one.
 _STEP = 2e-3

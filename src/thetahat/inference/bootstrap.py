@@ -9,12 +9,12 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
+from thetahat.families.base import expressions_in
 from thetahat.inference.concrete import X
 from thetahat.inference.covariates import on_rows, rows_stand_alone
 from thetahat.inference.lines import shares_a_column
 from thetahat.inference.predictive import draw_responses
 from thetahat.inference.solution import Solution
-from thetahat.model.blueprint import expressions_in
 from thetahat.model.bound import COUNTS, Model
 from thetahat.progress import task
 
@@ -61,11 +61,11 @@ def _unfolded(model: Model) -> Model:
 
 
 def _draw(model: Model, point: Array, count: int, rng: np.random.Generator) -> Model:
-    if model.blueprint.has_latent:
+    if model.structure.effects:
         raise NotApplicableError('a model with group effects has no bootstrap here; use kind="profile", or mcmc')
-    if model.blueprint.dynamics and any(each.response.censored for each in model.blueprint.observations):
+    if model.blueprint.dynamics.is_ordered and any(each.response.censored for each in model.blueprint.observations):
         raise NotApplicableError('censored rows that depend on each other have no bootstrap; use kind="profile"')
-    if model.blueprint.dynamics or (model.counts is None and _can_simulate(model)):
+    if model.blueprint.dynamics.is_ordered or (model.counts is None and _can_simulate(model)):
         return model.with_values(draw_responses(model, np.repeat(point[None, None], count, axis=0), rng))
     if model.counts is None:
         cells = rng.integers(model.rows, size=(count, model.rows)) + model.rows * np.arange(count)[:, None]

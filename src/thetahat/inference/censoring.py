@@ -26,7 +26,7 @@ _LOWER, _UPPER = data("lower ends", ROWS), data("upper ends", ROWS)
 @lru_cache(maxsize=256)
 def _between(blueprint: Blueprint) -> Blueprint:
     (observation,) = blueprint.observations
-    response = Response(observation.response.text, _LOWER, _LOWER, _UPPER, None)
+    response = Response(observation.response.text, _LOWER, _LOWER, _UPPER)
     return replace(blueprint, observations=(replace(observation, response=response),))
 
 

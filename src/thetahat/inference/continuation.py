@@ -27,10 +27,9 @@ from thetahat.inference.undefined import UNSOLVED, UndefinedError, describe, fau
 from thetahat.model.bound import Model
 from thetahat.model.checks import some_rows
 from thetahat.model.dynamic.conditions import OF_FIELDS, refined_to, settled
-from thetahat.model.dynamic.description import PLACE_IN_SERIES, REFINEMENT, Dynamics
+from thetahat.model.dynamic.description import PLACE_IN_SERIES, REFINEMENT
 from thetahat.model.dynamic.order import BEFORE, ORDER, numbered, series_codes
 from thetahat.model.dynamic.rows import on_other_rows
-from thetahat.model.inputs import column_leaf
 from thetahat.tables import Table, trusted_table
 
 # The share of the largest prediction that a grid may get wrong.
@@ -39,16 +38,11 @@ _GRID_ERROR = 1e-3
 _SEARCHES, _TIMES = 10, 33
 
 
-def _dynamics(model: Model) -> Dynamics:
-    assert model.blueprint.dynamics is not None
-    return model.blueprint.dynamics
-
-
 def _new_rows(model: Model, new_data: Any) -> Table:
     """A number asks for that many further rows of each series, at the usual step in time."""
     if not isinstance(new_data, Integral):
         return as_rows(new_data)
-    dynamics, table, steps = _dynamics(model), model.table, int(new_data)
+    dynamics, table, steps = model.blueprint.dynamics, model.table, int(new_data)
     if not 1 <= steps <= MOST_STEPS:
         raise ModelError(f"a forecast has from 1 to {MOST_STEPS:,} steps, not {steps:,}")
     order = model.values[ORDER][0, 0]
@@ -73,7 +67,7 @@ def _joined(model: Model, new: Table, history: Table, absent: Mapping[str, Array
         later = absent[name] if name in absent else cells_of(model, new, name)
         columns[name] = np.concatenate([cells_of(model, history, name), later])
     if PLACE_IN_SERIES in history.names and history.n_rows:
-        series = _dynamics(model).series
+        series = model.blueprint.dynamics.series
         places, codes = history.numbers(PLACE_IN_SERIES), series_codes(trusted_table(columns), series)
         nexts = np.zeros(codes.max() + 1)
         np.maximum.at(nexts, codes[: len(places)], places + 1)
@@ -85,12 +79,12 @@ def _joined(model: Model, new: Table, history: Table, absent: Mapping[str, Array
 
 
 def _numeric_columns(model: Model) -> list[str]:
-    return [name for name in model.blueprint.columns if column_leaf(name) in model.values]
+    return [name for name in model.blueprint.columns if model.blueprint.slots.leaf(name) in model.values]
 
 
 def _carried(model: Model, new: Table, name: str) -> Array:
     """For each new row, the value that the equations give a column at its time, from the fitted rows of its series."""
-    dynamics, table, order = _dynamics(model), model.table, model.values[ORDER][0, 0]
+    dynamics, table, order = model.blueprint.dynamics, model.table, model.values[ORDER][0, 0]
     old, labels = series_labels(model, table), series_labels(model, new)
     times, wanted = (each.numbers(dynamics.time or "") for each in (table, new))
     cells = cells_of(model, table, name)
@@ -109,7 +103,7 @@ def _continued(model: Model, new: Table, brings_past: bool) -> Array:
 
     Doses or forcing that begin where a series ended are its future, and not the whole past of another.
     """
-    dynamics = _dynamics(model)
+    dynamics = model.blueprint.dynamics
     labels, codes = np.unique(
         np.append(series_labels(model, model.table), series_labels(model, new)), return_inverse=True
     )
@@ -143,7 +137,7 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
 
     New data that bring their own past, as the response or as doses and forcing from the start, stand alone.
     """
-    dynamics = _dynamics(model)
+    dynamics = model.blueprint.dynamics
     if new_data is None:
         return (
             model,
@@ -175,7 +169,7 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
     table = _joined(model, new, history, absent)
     empty = {name: np.isnan(table.numbers(name)) for name in responses}
     filled = {
-        name: np.where(gaps, model.values[column_leaf(name)].flat[0], table.numbers(name))
+        name: np.where(gaps, model.values[model.blueprint.slots.leaf(name)].flat[0], table.numbers(name))
         for name, gaps in empty.items()
     }
     table = table.with_columns(trusted_table(filled)) if filled else table
@@ -213,7 +207,7 @@ def _last_solved(model: Model, points: Array, row: Table, time: str) -> float | 
 
 def located(error: UndefinedError, model: Model, points: Array, table: Table, new_data: Any) -> ModelError:
     """The error for the earliest row of the table that has no answer."""
-    dynamics, rows = _dynamics(model), np.flatnonzero(error.shares)
+    dynamics, rows = model.blueprint.dynamics, np.flatnonzero(error.shares)
     row = rows[table.numbers(dynamics.time)[rows].argmin()] if dynamics.time else rows[0]
     place, more = f"at {describe(table, row, filter(None, (dynamics.time, dynamics.series)))}", ""
     if not dynamics.time:
@@ -239,7 +233,7 @@ def located(error: UndefinedError, model: Model, points: Array, table: Table, ne
 def with_any_new_levels(solution: Solution, new_data: Any) -> tuple[Model, Array | None]:
     """The model with the levels that the new data add, and the draws of its parameters, where it has any."""
     model = solution.model
-    if new_data is not None and model.blueprint.has_latent:
+    if new_data is not None and model.structure.effects:
         table = _new_rows(model, new_data)
         labels, new = find_new_levels(model, table)
         if new.any():

@@ -13,7 +13,7 @@ from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, NotApplicableError, listing, unknown
 from thetahat.model.bound import Model
 from thetahat.model.checks import some_rows
-from thetahat.model.inputs import ROWS, Codes, as_scalar, inputs_behind, levels_axis, read_inputs
+from thetahat.model.inputs import ROWS, Codes, as_scalar, inputs_behind, read_inputs
 from thetahat.tables import Table, as_table, trusted_table
 
 At = Mapping[str, Any] | None
@@ -24,14 +24,14 @@ def columns_of(model: Model, exprs: Iterable[Expr]) -> list[str]:
 
 
 def _refuse_history(model: Model, exprs: list[Expr]) -> None:
-    if model.blueprint.dynamics and model.blueprint.dynamics.needs_history and not rows_stand_alone(exprs):
+    if model.blueprint.dynamics.needs_history and not rows_stand_alone(exprs):
         raise NotApplicableError("in this model a row depends on those before it; ask predict for the rows you want")
 
 
 def _about_groups(model: Model, absent: list[str]) -> str:
     grouped = {each.symbol.axis for each in model.blueprint.parameters if each.latent}
     hint = ". For a group that the fit has not seen, give any new label"
-    return hint * any(levels_axis(column) in grouped for column in absent)
+    return hint * any(model.blueprint.slots.axis(column) in grouped for column in absent)
 
 
 def read_rows(model: Model, exprs: list[Expr], table: Table) -> dict[Expr, Array]:
@@ -44,7 +44,7 @@ def read_rows(model: Model, exprs: list[Expr], table: Table) -> dict[Expr, Array
             + _about_groups(model, absent)
         )
     for column in columns:
-        is_label = levels_axis(column) in model.memory.labels
+        is_label = model.blueprint.slots.axis(column) in model.memory.labels
         numeric = not is_label and model.table.kind(column) == "number" == table.kind(column)
         unusable = ~np.isfinite(table.numbers(column)) if numeric else table.levels(column)[0] < 0
         if unusable.any():

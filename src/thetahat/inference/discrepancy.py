@@ -26,7 +26,7 @@ class Discrepancy:
 
     def __init__(self, model: Model, point: Array, seed: int) -> None:
         self.rng, self.notes = np.random.default_rng([seed, 4]), []
-        law, plain = model.blueprint.observations[0].law, model.blueprint.is_plain
+        law, plain = model.blueprint.observations[0].law, model.structure.is_plain
         censored = model.blueprint.observations[0].response.censored
         has_cells = plain and law.discrete and not censored
         self.tops = _cell_tops(law, model.at(point), model.rows) if has_cells else np.empty(0)
@@ -75,9 +75,9 @@ class Discrepancy:
         if support.just_below(law, _X) is _X:
             (u,) = _cdf(law, [_X], x, values)
             return u, u, u
-        x = np.sort(x) if model.blueprint.is_plain else x
+        x = np.sort(x) if model.structure.is_plain else x
         before, through = _cdf(law, [support.just_below(law, _X), _X], x, values)
-        if model.blueprint.is_plain:
+        if model.structure.is_plain:
             return before, through, before + (through - before) * _spread_over_ties(x)
         # Dunn and Smyth's (1996) randomised residuals.
         u = before + (through - before) * self.rng.random(before.shape)

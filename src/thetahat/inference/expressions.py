@@ -12,8 +12,7 @@ from thetahat.algebra.expr import SYMBOL, Expr, data, leaves
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.model.bound import Model
-from thetahat.model.domains import domains
-from thetahat.model.inputs import ROWS, Level, levels_axis
+from thetahat.model.inputs import ROWS, Level, Slots
 from thetahat.model.scope import Scope
 from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import Index, Name, Node, Number, with_children
@@ -42,11 +41,16 @@ def read_expression(model: Model, text: str, given: Mapping[str, Expr] | None = 
 
     tree = resolved(Name(text.strip()) if text.strip() in elements else parse(text))
     fixed |= given or {}
-    scope = Scope({name: model.table.kind(name) for name in blueprint.columns}, symbols=dict(known))
+    scope = Scope(
+        {name: model.table.kind(name) for name in blueprint.columns}, symbols=dict(known), slots=Slots(blueprint.slots)
+    )
     scope.definitions = blueprint.definitions | {name: (Name(name), Number(0)) for name in fixed}
     scope.defined = fixed
     scope.index_columns = {
-        name: column for name, expr in whole for column in blueprint.columns if expr.axis == levels_axis(column)
+        name: column
+        for name, expr in whole
+        for column in blueprint.columns
+        if expr.axis == blueprint.slots.axis(column)
     }
     expr = scope.expression(tree)
     for name in scope.symbols.keys() - known.keys():
@@ -61,7 +65,7 @@ def read_expression(model: Model, text: str, given: Mapping[str, Expr] | None = 
 
 def coefficients(model: Model) -> Array:
     """Which parameters say how the law changes from row to row. Scales, shapes and group effects are not among them."""
-    roles, found = domains(model.blueprint, False), np.zeros(len(model.names), dtype=bool)
+    roles, found = model.structure.domains(False), np.zeros(len(model.names), dtype=bool)
     varying = [
         split_factor(expr)[1] if argument.role == "scale" else expr
         for observation in model.blueprint.observations

@@ -13,13 +13,12 @@ from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import DATA, INFINITY, MINUS_INFINITY, ZERO, Expr, leaves, substitute, where
 from thetahat.arrays import Array
 from thetahat.families import support
-from thetahat.families.base import Law
+from thetahat.families.base import Law, expressions_in
 from thetahat.families.wrappers import Density
 from thetahat.inference.concrete import Concrete, X
 from thetahat.inference.covariates import At, checked_at, read_at
 from thetahat.inference.lines import choose_line
 from thetahat.inference.solution import Solution
-from thetahat.model.blueprint import expressions_in
 from thetahat.model.bound import Model
 from thetahat.model.inputs import ROWS
 from thetahat.model.observation import Observation

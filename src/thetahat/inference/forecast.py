@@ -16,9 +16,7 @@ from thetahat.inference.paths import draw_paths
 from thetahat.inference.solution import Solution
 from thetahat.inference.undefined import EXPLODES, UndefinedError, faults
 from thetahat.model.bound import Model
-from thetahat.model.domains import domains
 from thetahat.model.dynamic.order import BEFORE
-from thetahat.model.inputs import column_leaf
 
 # A band rests on this many parameter vectors, each with as many paths as fit in about this many cells.
 _VECTORS, _DRAWN_VECTORS, _CELLS = 500, 2000, 4_000_000
@@ -39,7 +37,7 @@ def _vectors(solution: Solution, draws: Array | None, rng: np.random.Generator) 
         solution.point + (shocks @ uncertainty.axes_of(uncertainty.limiting_covariance(solution)[None])[0])[:, None]
     )
     legal = np.ones(len(points), dtype=bool)
-    for each, span in domains(model.blueprint, False).items():
+    for each, span in model.structure.domains(False).items():
         legal &= ((points >= span.lower) & (points <= span.upper))[..., model.slices[each]].all((1, 2))
     for holds in model.evaluate([each.holds for each in model.blueprint.requirements], points):
         legal &= holds.all((1, 2))
@@ -135,7 +133,7 @@ def _from_paths(
     alike = simulated(vectors, True) if kind == "mean" or are_draws else rough
     apart, found = simulated(vectors, False) if kind != "mean" else {}, {}
     for observation in whole.blueprint.observations:
-        leaf = column_leaf(observation.response.column or "")
+        leaf = observation.response.leaf or observation.response.value
         central = exact[leaf].mean((0, 1))
         means = alike[leaf].mean(1) - rough[leaf].mean((0, 1)) + central
         values = means if kind == "mean" else apart[leaf].reshape(-1, len(central))

@@ -105,14 +105,14 @@ def _tested(solution: Solution, resamples: int) -> GoodnessOfFit:
 def _one_row_each(model: Model) -> Model:
     blueprint = model.blueprint
     for observation in blueprint.observations:
-        if observation.response.censored and (len(blueprint.observations) > 1 or blueprint.dynamics):
+        if observation.response.censored and (len(blueprint.observations) > 1 or blueprint.dynamics.is_ordered):
             raise NotApplicableError(
                 "censored data can be tested only as independent rows of one response; judge the fit by "
                 'plot("residuals"), or against other models by rank or lr_test'
             )
         if not observation.law.has_tails:
             raise NotApplicableError(f"these tests need a distribution function, which {observation.law.name} lacks")
-    if model.counts is not None and not blueprint.dynamics:
+    if model.counts is not None and not blueprint.dynamics.is_ordered:
         counts = model.values[COUNTS].ravel()
         if (counts % 1).any() or counts.sum() > _MOST_OBSERVATIONS:
             raise NotApplicableError(
@@ -126,9 +126,9 @@ def _one_row_each(model: Model) -> Model:
 
 def _to_judge(solution: Solution) -> tuple[Solution, list[str]]:
     """A posterior cannot be refitted a thousand times, so its model is judged at the maximum of the likelihood."""
-    if solution.draws is None and not solution.model.blueprint.has_latent:
+    if solution.draws is None and not solution.model.structure.effects:
         return solution, []
-    if not solution.model.blueprint.has_latent:
+    if not solution.model.structure.effects:
         options = replace(solution.options, start=None)
         with suppress(Error):
             (estimate,) = MLE.run(solution.model, options)

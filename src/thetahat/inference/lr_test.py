@@ -106,7 +106,7 @@ def _maximises_likelihood(solution: Solution) -> bool:
     if solution.estimator.name != "least_squares":
         return solution.estimator.name == "mle"
     blueprint = solution.model.blueprint
-    return not blueprint.is_plain and all(
+    return not blueprint.structure.is_plain and all(
         each.law.normalised(each.response.value) is each.response.value for each in blueprint.observations
     )
 

@@ -15,7 +15,7 @@ from thetahat.inference.quantity import of_parameters
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.formulas.design import Design
-from thetahat.model.inputs import Codes, Memory, as_scalar, levels_axis
+from thetahat.model.inputs import Codes, Memory, as_scalar
 from thetahat.tables import Table
 from thetahat.tables.cells import respelled
 
@@ -32,18 +32,14 @@ def _has_population(model: Model, axis: str) -> bool:
 
 def _groups(model: Model, table: Table) -> list[Codes]:
     found = [each for each in model.blueprint.inputs if isinstance(each, Codes)]
-    return [
-        each
-        for each in found
-        if set(each.columns) <= set(table.names) and _has_population(model, levels_axis(each.column))
-    ]
+    return [each for each in found if set(each.columns) <= set(table.names) and _has_population(model, each.axis)]
 
 
 def find_new_levels(model: Model, table: Table) -> tuple[dict[str, tuple[str, ...]], Array]:
     """The new labels along each axis that has a population, and which rows have one."""
     found, rows = {}, np.zeros(table.n_rows, dtype=bool)
     for each in _groups(model, table):
-        axis = levels_axis(each.column)
+        axis = each.axis
         (codes, labels), known = each.levels(table), set(model.memory.labels[axis])
         new = np.array([*(respelled(label, known) not in known for label in labels), False])[codes]
         found[axis], rows = tuple(labels[code] for code in np.unique(codes[new])), rows | new
@@ -54,7 +50,7 @@ def _met_by(model: Model, table: Table) -> Array:
     """All the parameters, less the levels that these rows do not have."""
     met = np.ones(len(model.names), dtype=bool)
     for each in _groups(model, table):
-        axis, (codes, labels) = levels_axis(each.column), each.levels(table)
+        axis, (codes, labels) = each.axis, each.levels(table)
         known = set(model.memory.labels[axis])
         present = np.isin(
             model.memory.labels[axis], [respelled(labels[k], known) for k in np.unique(codes[codes >= 0])]

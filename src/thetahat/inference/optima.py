@@ -10,7 +10,6 @@ import numpy as np
 from thetahat.algebra.expr import SYMBOL, Expr
 from thetahat.arrays import Array
 from thetahat.estimators.optima import other_optima
-from thetahat.estimators.residuals import form_of
 from thetahat.families.base import Law
 from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated
 from thetahat.inference.solution import Solution
@@ -36,9 +35,9 @@ def optima_of(model: Model, solutions: Sequence[Solution]) -> list[Array]:
 def may_have_others(solution: Solution) -> bool:
     """Whether the fit needed a search, or is of a curve, whose least squares keep no list of optima."""
     diagnostics, model = solution.estimate.diagnostics, solution.model
-    if "sum_of_squares" not in diagnostics or model.blueprint.dynamics:
+    if "sum_of_squares" not in diagnostics or model.blueprint.dynamics.is_ordered:
         return diagnostics.get("starts", 1) > 1
-    form = form_of(model.blueprint, model.counts)
+    form = model.structure.residual_form(model.counts)
     return form is not None and not form.is_linear
 
 

@@ -118,7 +118,7 @@ def at_estimates(model: Model, solutions: Sequence[Solution]) -> Origins:
 def _equivalent(solution: Solution, points: Array, heights: Array) -> Array:
     """Which of a series' optima, the estimate first, repeat one that lies nearer to the estimate."""
     same = np.abs(heights - heights[:, None]) < _SAME_HEIGHT
-    if same.sum() > len(same) and not solution.model.blueprint.has_latent:
+    if same.sum() > len(same) and not solution.model.structure.effects:
         same &= same_fit(solution.model, points)
     se = np.sqrt(uncertainty.covariance(solution).diagonal())
     rank = np.nansum(np.square((points - points[0]) / se), axis=1).argsort(stable=True).argsort()

@@ -17,10 +17,9 @@ from thetahat.dynamics.system import is_solution
 from thetahat.dynamics.templates import reaching
 from thetahat.errors import NotApplicableError
 from thetahat.families import numeric
-from thetahat.families.base import Law
+from thetahat.families.base import Law, expressions_in
 from thetahat.inference.lines import check_one_line_each
 from thetahat.inference.undefined import check_defined
-from thetahat.model.blueprint import expressions_in
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.order import BEFORE
 from thetahat.model.formulas.design import Design, Single, label_in_advance
@@ -156,7 +155,6 @@ def draw_paths(
 
 def redraw(model: Model, parameters: Array, rng: np.random.Generator) -> dict[Expr, Array]:
     """New data sets that keep the rows which are conditioned on."""
-    assert model.blueprint.dynamics is not None
     blank, whole = model.values[BEFORE][0, 0] >= model.blueprint.dynamics.depth, {}
     for leaf, drawn in draw_paths(model, parameters, blank, rng).items():
         whole[leaf] = np.repeat(model.values[leaf], len(parameters), axis=0)

@@ -250,7 +250,7 @@ def _of_response(
 
 
 def _located(error: UndefinedError, model: Model, points: Array, table: Table, new_data: Any) -> ModelError:
-    if model.blueprint.dynamics:
+    if model.blueprint.dynamics.is_ordered:
         from thetahat.inference.continuation import located
 
         return located(error, model, points, table, new_data)
@@ -304,11 +304,11 @@ def predict(
     if kind not in _KINDS:
         raise ModelError(unknown("kind of prediction:", kind, _KINDS))
     blueprint, level = solution.model.blueprint, checked_level(level)
-    if blueprint.dynamics:
+    if blueprint.dynamics.is_ordered:
         from thetahat.inference.continuation import on_a_settled_grid
 
         solution = on_a_settled_grid(solution, new_data)
-    if blueprint.dynamics and (blueprint.dynamics.needs_history or isinstance(new_data, Integral)):
+    if blueprint.dynamics.needs_history or isinstance(new_data, Integral):
         parts = _with_history(solution, new_data, kind, level, strict)
     else:
         table = None if new_data is None else as_rows(new_data)

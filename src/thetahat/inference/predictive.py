@@ -9,11 +9,10 @@ from thetahat.algebra.expr import DATA, SYMBOL, Expr, data, leaves
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, unknown
 from thetahat.families import numeric
+from thetahat.families.base import expressions_in
 from thetahat.inference.lines import check_one_line_each
 from thetahat.inference.solution import Solution
-from thetahat.model.blueprint import expressions_in
 from thetahat.model.bound import Model
-from thetahat.model.domains import domains
 from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.inputs import ROWS
 from thetahat.starts.guess import guess
@@ -30,7 +29,7 @@ def draw_responses(model: Model, parameters: Array, rng: np.random.Generator) ->
     Each response comes back in its column's units and uncensored; one that cannot be put back into a column is
     keyed by its own expression. A response that is another line's covariate is drawn first.
     """
-    if model.blueprint.dynamics and model.blueprint.dynamics.feeds_back:
+    if model.blueprint.dynamics.feeds_back:
         from thetahat.inference.paths import redraw
 
         return redraw(model, parameters, rng)
@@ -58,7 +57,7 @@ def draw_priors(
 ) -> Array:
     """Fill the NaN elements of `parameters` from their priors, within their ranges and every `require`."""
     missing, filled = np.isnan(parameters), parameters.copy()
-    ranges, redraw = domains(model.blueprint, True), np.ones(len(parameters), dtype=bool)
+    ranges, redraw = model.structure.domains(True), np.ones(len(parameters), dtype=bool)
     for _ in range(_MOST_REDRAWS):
         trial = np.where(missing, np.nan, filled)[redraw]
         legal = np.ones(len(trial), dtype=bool)

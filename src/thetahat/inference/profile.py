@@ -52,7 +52,7 @@ def is_quick(solution: Solution, count: int) -> bool:
     """Whether so many profile intervals take no longer than a reader would wait. No clock decides it."""
     model = solution.model
     size, ends = len(model.names), 2 * count
-    if model.blueprint.has_latent or size > 60 or model.rows * size > _QUICK_ROWS / 5:
+    if model.structure.effects or size > 60 or model.rows * size > _QUICK_ROWS / 5:
         return False
     gradients = 5 * (2 * size + 1) if size <= contour.FEW else 8 * (1 + size / 20)
     return ends * gradients * (at_estimates(model, [solution]).target.cost + _OVERHEAD_ROWS) < _QUICK_ROWS

@@ -27,7 +27,7 @@ from thetahat.algebra.expr import (
 )
 from thetahat.arrays import Array
 from thetahat.model.bound import Model
-from thetahat.model.domains import domains, sole_symbol
+from thetahat.model.structure.domains import sole_symbol
 
 # Points are evaluated in blocks that hold about this many results.
 _BLOCK = 2**18
@@ -94,7 +94,7 @@ def used_by(model: Model, exprs: list[Expr], values: Values | None = None) -> Ar
 
 def parameter_ranges(model: Model, with_priors: bool) -> dict[Expr, tuple[float, float]]:
     """The constant ends of each parameter's range."""
-    found, ranges = domains(model.blueprint, with_priors), {}
+    found, ranges = model.structure.domains(with_priors), {}
     for parameter in model.blueprint.parameters:
         lower, upper = found[parameter.symbol].lower, found[parameter.symbol].upper
         if with_priors and parameter.prior is not None:

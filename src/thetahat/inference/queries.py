@@ -74,7 +74,7 @@ def _answerer(
     """The solution with any new level in `at` added to its model, any draws for that, and the way to answer."""
     model = solution.model
     given = {name: x for name, x in checked_at(at).items() if name in model.blueprint.columns}
-    if given and model.blueprint.has_latent:
+    if given and model.structure.effects:
         labels, new = find_new_levels(model, table := as_rows(given))
         if new.any():
             wider, draws = with_new_levels(solution, labels, table)

@@ -29,7 +29,7 @@ def sandwich(solution: Solution) -> tuple[Array, str]:
     """Huber and White's covariance, and its usual name: HC1 for least squares, and HC0 for a likelihood."""
     model, bread, df = solution.model, solution.estimate.covariance, solution.estimate.df
     scored = solution.estimator.target is not None or (solution.estimator.interval == "wald" and bread is not None)
-    if bread is None or not scored or model.blueprint.has_latent:
+    if bread is None or not scored or model.structure.effects:
         raise NotApplicableError(
             "robust standard errors need mle, map or the least squares of a regression, with no group effects"
         )
@@ -38,7 +38,7 @@ def sandwich(solution: Solution) -> tuple[Array, str]:
     step = max(_BLOCK // len(bread), 1) if rows_stand_alone([term]) else model.rows
     for first in range(0, model.rows, step):
         some = on_rows(values, slice(first, first + step))
-        influence = np.nan_to_num(bread) @ value_and_jacobian(term, model.blueprint.symbols, some)[1][0]
+        influence = np.nan_to_num(bread) @ value_and_jacobian(term, model.structure.symbols, some)[1][0]
         meat += (influence * some[COUNTS][0] if model.counts else influence) @ influence.T
     meat[np.isnan(bread)] = np.nan
     return (meat, "HC0") if df is None else (meat * solution.n / df, "HC1")
@@ -110,7 +110,7 @@ def statistics(solution: Solution) -> dict[str, float]:
     """Those of r_squared, adj_r_squared, chi2_per_df, deviance and df_residual that apply."""
     blueprint, count = solution.model.blueprint, int(coefficients(solution.model).sum())
     observation = blueprint.observations[0]
-    if not count or len(blueprint.observations) > 1 or blueprint.has_latent or observation.response.censored:
+    if not count or len(blueprint.observations) > 1 or blueprint.structure.effects or observation.response.censored:
         return {}
     if "statistics" not in solution.memo:
         law, y, df = observation.law, observation.response.value, solution.n - count

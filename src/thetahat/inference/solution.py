@@ -80,7 +80,7 @@ class Solution:
     @property
     def free_parameters(self) -> float:
         """How many parameters the information criteria count; NaN if `loglik` is conditional on group effects."""
-        if self.model.blueprint.has_latent and self.estimate.run is not None:
+        if self.model.structure.effects and self.estimate.run is not None:
             return math.nan
         parts = [self.model.slices[p.symbol] for p in self.model.blueprint.parameters if not p.latent]
         return sum(part.stop - part.start for part in parts)

@@ -13,7 +13,6 @@ from thetahat.model.dynamic.clock import Clock, best_clock, clocks_of
 from thetahat.model.dynamic.description import ORDER
 from thetahat.model.dynamic.order import with_runs
 from thetahat.model.dynamic.times import clock_columns
-from thetahat.model.inputs import column_leaf
 from thetahat.tables import Table, trusted_table
 
 MOST_STEPS = 10_000
@@ -21,7 +20,7 @@ MOST_STEPS = 10_000
 
 def cells_of(model: Model, table: Table, name: str) -> Array:
     """A column as the model reads it: numbers, or else labels with None for an empty cell."""
-    if name != model.blueprint.wording.series and column_leaf(name) in model.values:
+    if name != model.blueprint.wording.series and model.blueprint.slots.leaf(name) in model.values:
         return table.numbers(name)
     codes, labels = table.levels(name)
     return np.array([*labels, None], dtype=object)[codes]
@@ -45,7 +44,7 @@ def _rows_by_series(labels: Array) -> dict[object, Array]:
 
 def _is_counter(model: Model, clock: Clock) -> bool:
     """Whether a clock is a column of the model whose later values follow from its step."""
-    return clock.counts_steps and not clock.reading.is_date and column_leaf(clock.name) in model.values
+    return clock.counts_steps and not clock.reading.is_date and model.blueprint.slots.leaf(clock.name) in model.values
 
 
 def further_times(model: Model, lasts: Array, ahead: Array) -> dict[str, Array]:

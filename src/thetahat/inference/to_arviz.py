@@ -58,10 +58,11 @@ def _axes(model: Model) -> dict[str, tuple[str, tuple[str, ...]]]:
     return found
 
 
-def _dimension(axis: str) -> str:
+def _dimension(model: Model, axis: str) -> str:
     """The levels of `site` are the dimension `site`, and the terms of `coef` the dimension `coef_term`."""
-    kind, _, name = axis.partition(" of ")
-    return name if kind == "levels" else f"{name}_{kind.removesuffix('s')}"
+    slots = model.blueprint.slots
+    terms = (f"{name}_term" for name, (own, _) in _axes(model).items() if own == axis)
+    return next((column for column in slots if slots.axis(column) == axis), None) or next(terms)
 
 
 def _observations(model: Model) -> Array:
@@ -133,7 +134,9 @@ def _datasets(model: Model, groups: dict[str, _Group]) -> dict[str, Any]:
     taken, axes = set(_RESERVED), {axis: labels for axis, labels in _axes(model).values() if axis}
     variables = list(dict.fromkeys(name for group in groups.values() for name in group))
     names = dict(zip(variables, _distinct(variables, taken), strict=True))
-    dimensions = dict(zip([*axes, _ROW], _distinct([*map(_dimension, axes), _ROW], taken), strict=True))
+    dimensions = dict(
+        zip([*axes, _ROW], _distinct([*(_dimension(model, axis) for axis in axes), _ROW], taken), strict=True)
+    )
     dimensions |= {each: each for each in _DRAWS}
 
     def dataset(group: _Group) -> Any:

@@ -11,8 +11,7 @@ from thetahat.algebra.expr import Expr, Values, maximum, minimum, ordered
 from thetahat.arrays import Array
 from thetahat.dynamics.system import is_solution
 from thetahat.errors import ModelError
-from thetahat.families.base import Law
-from thetahat.model.blueprint import expressions_in
+from thetahat.families.base import Law, expressions_in
 from thetahat.tables import Table
 
 EXPLODES = "the series explodes"

@@ -8,10 +8,8 @@ from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import DATA, INFINITY, MINUS_INFINITY, Values, leaves
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
-from thetahat.families.base import Argument, Law
-from thetahat.model.blueprint import expressions_in
+from thetahat.families.base import Argument, Law, expressions_in
 from thetahat.model.bound import Model
-from thetahat.model.domains import domains
 
 
 def check_constants(law: Law, model: Model, where: str = "") -> None:
@@ -47,7 +45,7 @@ def check_priors(model: Model) -> None:
 
 def check_in_range(model: Model, start: Array) -> None:
     """Refuse a start, NaN where there is none, that the argument which a parameter fills could never take."""
-    for unknown, domain in domains(model.blueprint, False).items():
+    for unknown, domain in model.structure.domains(False).items():
         part = model.slices[unknown]
         for name, value in zip(model.names[part], start[part], strict=True):
             if value < domain.lower or value > domain.upper:

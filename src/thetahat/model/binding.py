@@ -51,7 +51,7 @@ def bind(table: Table, wording: Wording, options: RowOptions, places: Array | No
     blueprint = blueprint_for(table, wording)
     table.keep([*blueprint.columns, *filter(None, [options.counts])])
     whole, notes, blank = table, list(table.notes), set[str]()
-    if blueprint.dynamics:
+    if blueprint.dynamics.is_ordered:
         from thetahat.model.dynamic.rows import before_choosing
 
         table, blank = before_choosing(table, blueprint, options.counts, options.where, options.missing)
@@ -84,7 +84,7 @@ def bind(table: Table, wording: Wording, options: RowOptions, places: Array | No
         values[COUNTS] = table.numbers(options.counts)[None, None]
     notes += _about_limits(blueprint, values)
     model = Model(blueprint.suited_to(values), table, memory, values, tuple(notes), exceedances, per_year)
-    if blueprint.dynamics:
+    if blueprint.dynamics.is_ordered:
         from thetahat.model.dynamic.rows import with_notes
 
         model = with_notes(model, whole)

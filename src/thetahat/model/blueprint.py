@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
 
-from thetahat.algebra.expr import DATA, Expr, Values, data, leaves
+from thetahat.algebra.expr import Expr, Values, data
 from thetahat.algebra.limits import at_zero
-from thetahat.families.base import Law
+from thetahat.families.base import expressions_in
 from thetahat.model.dynamic.description import Dynamics
-from thetahat.model.inputs import ROWS, Input, inputs_behind
+from thetahat.model.inputs import ROWS, Input, Slots, inputs_behind
 from thetahat.model.observation import Observation
+from thetahat.model.structure import Structure, structure_of
+from thetahat.model.structure.declaration import Block
 from thetahat.model.syntax.tree import Index, Name, Node
 
 # Each column's name, with its kind.
@@ -41,15 +43,12 @@ class Wording:
     edition: int = 2
 
 
-@dataclass(frozen=True)
-class Parameter:
-    """One unknown, or one for each element of its symbol's axis. A `latent` one is a group effect."""
+@dataclass(frozen=True, kw_only=True)
+class Parameter(Block):
+    """A block with its name, and its prior as the model prints it."""
 
     name: str
-    symbol: Expr
-    prior: Law | None = None
     prior_text: str | None = None
-    latent: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,10 @@ class Requirement:
 
 @dataclass(frozen=True, eq=False)
 class Blueprint:
-    """`lines` are the model as it was read, without the priors of the parameters that are not latent."""
+    """`lines` are the model as it was read, without the priors of the parameters that are not latent.
+
+    Its expressions number the columns and the parameters, so that their names never enter a cache.
+    """
 
     wording: Wording
     lines: tuple[str, ...]
@@ -71,8 +73,22 @@ class Blueprint:
     requirements: tuple[Requirement, ...]
     derived: dict[str, Expr]
     inputs: tuple[Input, ...]
-    definitions: dict[str, tuple[Name | Index, Node]]
-    dynamics: Dynamics | None = None
+    definitions: dict[str, tuple[Name | Index, Node]] = field(default_factory=dict)
+    slots: Slots = field(default_factory=Slots)
+    dynamics: Dynamics = field(default_factory=Dynamics)
+
+    @cached_property
+    def structure(self) -> Structure:
+        return structure_of(
+            tuple(replace(each, response=each.response.unnamed) for each in self.observations),
+            tuple(Block(each.symbol, each.prior, each.latent) for each in self.parameters),
+            tuple(each.holds for each in self.requirements),
+            self.dynamics.positive,
+            self.wording.edition == 1,
+        )
+
+    def name_of(self, symbol: Expr) -> str:
+        return next(each.name for each in self.parameters if each.symbol is symbol)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -92,31 +108,9 @@ class Blueprint:
         lines = (replace(each, seen=data(f"rows of line {i}", ROWS)) for i, each in enumerate(self.observations))
         return replace(self, observations=tuple(lines))
 
-    @cached_property
-    def symbols(self) -> tuple[Expr, ...]:
-        return tuple(parameter.symbol for parameter in self.parameters)
-
-    @cached_property
-    def has_priors(self) -> bool:
-        return any(parameter.prior is not None for parameter in self.parameters)
-
-    @cached_property
-    def has_latent(self) -> bool:
-        return any(parameter.latent for parameter in self.parameters)
-
-    @cached_property
-    def is_plain(self) -> bool:
-        """Whether the rows are a sample from one law, with no covariate."""
-        return len(self.observations) == 1 and not any(expr.axis for expr in expressions_in(self.observations[0].law))
-
-    @cached_property
-    def _singular_columns(self) -> list[Expr]:
-        exprs = [expr for each in self.observations for expr in expressions_in(each.law) if expr.axis]
-        return [x for x in leaves(exprs, DATA) if x.axis and any(at_zero(expr, x) is not expr for expr in exprs)]
-
     def suited_to(self, values: Values) -> Blueprint:
         """With limits taken where a column is zero. That costs time in every row, so only such data get it."""
-        zeroed = [x for x in self._singular_columns if x in values and not values[x].all()]
+        zeroed = [x for x in self.structure.singular_columns if x in values and not values[x].all()]
         return reduce(_with_limits, zeroed, self)
 
 
@@ -124,15 +118,3 @@ class Blueprint:
 def _with_limits(blueprint: Blueprint, x: Expr) -> Blueprint:
     observations = (replace(each, law=each.law.mapped(lambda e: at_zero(e, x))) for each in blueprint.observations)
     return replace(blueprint, observations=tuple(observations))
-
-
-@lru_cache(maxsize=1024)
-def expressions_in(law: Law) -> tuple[Expr, ...]:
-    found: list[Expr] = []
-
-    def note(expr: Expr) -> Expr:
-        found.append(expr)
-        return expr
-
-    law.mapped(note)
-    return tuple(found)

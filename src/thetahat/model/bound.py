@@ -14,9 +14,9 @@ from thetahat.arrays import Array, spans
 from thetahat.errors import ModelError, unknown
 from thetahat.families.sample import Sample
 from thetahat.model.blueprint import Blueprint
-from thetahat.model.domains import unsigned
 from thetahat.model.inputs import ROWS, Memory
 from thetahat.model.observation import Observation
+from thetahat.model.structure import Structure
 from thetahat.tables import Table
 
 COUNTS = data("counts", ROWS)
@@ -49,6 +49,10 @@ class Model:
     per_year: float | None = None
 
     @property
+    def structure(self) -> Structure:
+        return self.blueprint.structure
+
+    @property
     def counts(self) -> Expr | None:
         return COUNTS if COUNTS in self.values else None
 
@@ -78,7 +82,7 @@ class Model:
 
     @cached_property
     def slices(self) -> dict[Expr, slice]:
-        symbols = self.blueprint.symbols
+        symbols = self.blueprint.structure.symbols
         widths = (len(self.memory.labels[each.axis]) if each.axis else 1 for each in symbols)
         return dict(zip(symbols, spans(widths), strict=True))
 
@@ -111,7 +115,7 @@ class Model:
     def start(self, given: dict[str, float] | None) -> Array:
         """The user's start as a vector, without any sign that changes nothing."""
         vector = self.vector(given or {}, "start=")
-        for each in unsigned(self.blueprint, True) if given else ():
+        for each in self.blueprint.structure.unsigned(True) if given else ():
             vector[self.slices[each]] = np.abs(vector[self.slices[each]])
         return vector
 

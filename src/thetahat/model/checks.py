@@ -11,10 +11,9 @@ from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ONE, SYMBOL, Expr, constant, ordered, where
 from thetahat.arrays import Array
 from thetahat.errors import DataError, listing
-from thetahat.families.base import Law
+from thetahat.families.base import Law, expressions_in
 from thetahat.families.wrappers import Truncated
 from thetahat.model.arguments import check_constants
-from thetahat.model.blueprint import expressions_in
 from thetahat.model.bound import Model
 from thetahat.model.observation import Observation
 from thetahat.tables import Table

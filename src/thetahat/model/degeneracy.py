@@ -22,7 +22,7 @@ _FEWEST_IN_COMPONENT = 5.5
 def degenerate(model: Model) -> dict[int, str]:
     """Series that have too little variety for any estimate from the data alone, with the reason."""
     blueprint, reasons = model.blueprint, {}
-    size = len(model.names) if not blueprint.has_latent else 0
+    size = len(model.names) if not blueprint.structure.effects else 0
     observed = sum(map(model.size_of, blueprint.observations), np.zeros(model.series))
     for i in (observed < size).nonzero()[0].tolist():
         reasons[i] = f"{observed[i]:g} observations are too few for {size} parameters ({listing(model.names)})"
@@ -58,7 +58,11 @@ def _share_a_value(lower: Array, upper: Array) -> bool:
 def too_coarse(model: Model) -> str | None:
     """Why a sample of intervals that all meet has no smooth maximum: a law can shrink onto their common point."""
     blueprint, response = model.blueprint, model.blueprint.observations[0].response
-    if not (response.censored and blueprint.is_plain) or blueprint.has_priors or len(model.names) < 2:
+    if (
+        not (response.censored and blueprint.structure.is_plain)
+        or blueprint.structure.has_priors
+        or len(model.names) < 2
+    ):
         return None
     lower, upper = model.column(response.lower), model.column(response.upper)
     if (lower == upper).any() or not _share_a_value(lower, upper):
@@ -110,7 +114,7 @@ def thin_components(model: Model, point: Array) -> list[str]:
 
 def heavy_ties(model: Model) -> list[str]:
     """A note, if a sample from a continuous law is so coarsely rounded that treating it as exact may mislead."""
-    if not model.blueprint.is_plain:
+    if not model.structure.is_plain:
         return []
     observation = model.blueprint.observations[0]
     law, response = observation.law, observation.response

@@ -37,12 +37,19 @@ class Input(Protocol):
         """Add this input's leaves to `values`, which holds those of the inputs before it."""
 
 
-def levels_axis(column: str) -> str:
-    return f"levels of {column}"
+class Slots(dict[str, int]):
+    """Each column's number, in the order in which the model first uses it. Leaves and axes go by that number."""
 
+    def __missing__(self, column: str) -> int:
+        return self.setdefault(column, len(self))
 
-def column_leaf(column: str) -> Expr:
-    return data(f"column {column}", ROWS)
+    def leaf(self, column: str) -> Expr:
+        """The leaf of a column's numbers, which no expression has if the model does not use them."""
+        return Numbers(column, self.get(column, -1)).leaf
+
+    def axis(self, column: str) -> str:
+        """The axis along a column's levels."""
+        return Codes(column, self.get(column, -1)).axis
 
 
 def as_scalar(value: float) -> Array:
@@ -52,6 +59,11 @@ def as_scalar(value: float) -> Array:
 @dataclass(frozen=True)
 class _OfColumn:
     column: str
+    slot: int
+
+    @property
+    def axis(self) -> str:
+        return f"levels of column {self.slot}"
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -62,7 +74,7 @@ class _OfColumn:
 class Numbers(_OfColumn):
     @property
     def leaf(self) -> Expr:
-        return column_leaf(self.column)
+        return data(f"column {self.slot}", ROWS)
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         values[self.leaf] = table.numbers(self.column)[None, None]
@@ -74,7 +86,7 @@ class Limits(Numbers):
 
     @property
     def side(self) -> Expr:
-        return data(f"censored side of {self.column}", ROWS)
+        return data(f"censored side of column {self.slot}", ROWS)
 
     @property
     def leaves(self) -> tuple[Expr, Expr]:
@@ -92,7 +104,7 @@ class Codes(_OfColumn):
 
     @property
     def leaf(self) -> Expr:
-        return data(f"codes of {self.column}", ROWS)
+        return data(f"codes of column {self.slot}", ROWS)
 
     def levels(self, table: Table) -> tuple[Array, tuple[str, ...]]:
         (codes, labels), *others = map(table.levels, self.columns)
@@ -104,9 +116,8 @@ class Codes(_OfColumn):
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         codes, labels = self.levels(table)
         present = np.bincount(codes, minlength=len(labels)) > 0
-        axis = levels_axis(self.column)
         known = memory.labels.setdefault(
-            axis, tuple(label for label, seen in zip(labels, present, strict=True) if seen)
+            self.axis, tuple(label for label, seen in zip(labels, present, strict=True) if seen)
         )
         if known != labels:
             labels = tuple(respelled(label, known) for label in labels)
@@ -116,7 +127,7 @@ class Codes(_OfColumn):
                 raise DataError(f"the fit never saw {listing(map(repr, unseen))} in {self.column!r}")
             codes = np.array([position.get(label, -1) for label in labels])[codes]
         values[self.leaf] = codes[None, None]
-        values[length(axis)] = as_scalar(len(known))
+        values[length(self.axis)] = as_scalar(len(known))
 
 
 @dataclass(frozen=True)
@@ -127,7 +138,7 @@ class Indicator(_OfColumn):
 
     @property
     def leaf(self) -> Expr:
-        return data(f"{self.column} is {self.label}", ROWS)
+        return data(f"column {self.slot} is {self.label}", ROWS)
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         codes, labels = table.levels(self.column)
@@ -147,10 +158,10 @@ class Level(_OfColumn):
 
     @property
     def leaf(self) -> Expr:
-        return data(f"position of {self.label} in {self.column}")
+        return data(f"position of {self.label} in column {self.slot}")
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
-        labels = memory.labels[levels_axis(self.column)]
+        labels = memory.labels[self.axis]
         if (label := respelled(self.label, labels)) not in labels:
             raise DataError(unknown(f"level of {self.column!r}:", label, labels))
         values[self.leaf] = np.full((1, 1, 1), labels.index(label))
@@ -165,11 +176,11 @@ class PerLevel(_OfColumn):
 
     @property
     def leaf(self) -> Expr:
-        return node(DATA, (), levels_axis(self.column), self.source)
+        return node(DATA, (), self.axis, self.source)
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         if self not in memory.state:
-            by_row, codes = evaluate(self.source, values), values[Codes(self.column).leaf][0, 0]
+            by_row, codes = evaluate(self.source, values), values[Codes(self.column, self.slot).leaf][0, 0]
             memory.state[self] = by_row[..., np.unique(codes, return_index=True)[1]]
             differs = np.flatnonzero((memory.state[self][..., codes] != by_row).any((0, 1)))
             if differs.size:

@@ -13,15 +13,14 @@ from thetahat.algebra.expr import INFINITY, ONE, ZERO, Expr, absolute, data, equ
 from thetahat.algebra.functions import guard
 from thetahat.arrays import Array
 from thetahat.families import support
-from thetahat.families.base import Law
+from thetahat.families.base import Law, expressions_in
 from thetahat.families.wrappers import Truncated
-from thetahat.model.blueprint import Blueprint, expressions_in
 from thetahat.model.bound import COUNTS, Model
-from thetahat.model.domains import legal
 from thetahat.model.inputs import ROWS
 from thetahat.model.observation import Observation
 from thetahat.model.pooling import cell_log_density, index_of, pooled_log_density, repeated_rows, restrict
 from thetahat.model.reduction import reduced_regression
+from thetahat.model.structure.domains import legal
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Likelihood:
 
 
 def log_likelihood(model: Model) -> Likelihood:
-    values, total, cost = dict(model.values), constraints(model.blueprint), 1
+    values, total, cost = dict(model.values), model.structure.restriction, 1
     for number, observation in enumerate(model.blueprint.observations):
         jacobian = _log_jacobian(model, observation)
         for kind, (rows, term) in _kinds(observation).items():
@@ -46,7 +45,7 @@ def log_likelihood(model: Model) -> Likelihood:
                 total += block.exact(observation, term) if exact else block.total(term, repeats_likely=True)
                 total += block.plain_total(jacobian) if exact and jacobian is not ZERO else ZERO
                 cost += block.visited * observation.law.cost
-    return Likelihood(total, values, cost * (model.blueprint.dynamics.cost if model.blueprint.dynamics else 1))
+    return Likelihood(total, values, cost * model.blueprint.dynamics.cost)
 
 
 def left_side_jacobian(model: Model) -> Expr:
@@ -61,12 +60,6 @@ def pointwise_log_likelihood(model: Model, observation: Observation) -> Expr:
     for kind, (rows, term) in _kinds(observation).items():
         total += where(rows, term + _log_jacobian(model, observation) if kind == "exact" else term, 0)
     return total
-
-
-@lru_cache(maxsize=256)
-def constraints(blueprint: Blueprint) -> Expr:
-    """Minus infinity where a `require` line fails."""
-    return sum((sum_terms(each.holds.axis, guard(each.holds)) for each in blueprint.requirements), ZERO)
 
 
 @lru_cache(maxsize=256)
@@ -162,7 +155,7 @@ class _Block:
             self.visited += dear
             return whole + bounds
         if self.rows is None:
-            if reduced := reduced_regression(self.model, observation, self.values):
+            if reduced := reduced_regression(self.model, observation, self.name, self.values):
                 total, self.visited = reduced
                 return total
             cells = data(f"cell of {self.name}", ROWS)

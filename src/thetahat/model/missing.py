@@ -52,7 +52,7 @@ class Gaps:
 
     def _drop(self, blueprint: Blueprint) -> None:
         # A dynamic model marks its own blank responses, and needs every other column in every row.
-        together = blueprint.dynamics or blueprint.wording.edition == 1
+        together = blueprint.dynamics.is_ordered or blueprint.wording.edition == 1
         own = [() if together else blueprint.columns_of(each) for each in blueprint.observations]
         shared, total = self._empty.keys() - {column for columns in own for column in columns}, self.table.n_rows
         lacking = [[self._empty[column] for column in self._empty.keys() & {*shared, *columns}] for columns in own]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from thetahat.algebra.derivative import derivative
@@ -37,26 +37,28 @@ _ANY = symbol("any value", ROWS)
 class Response:
     """The left side. An exact value has `lower is upper`; otherwise it lies between them, and NaN is an open end.
 
-    `column` is the one column that `value` is made of, if there is only one. `gaps` may have empty cells.
+    `column` is the one column that `value` is made of, if there is only one, and `leaf` has its numbers.
+    `gaps` may have empty cells.
     `side` is that of a column with cells such as `<0.5`.
     """
 
-    text: str
+    text: str = field(compare=False)
     value: Expr
     lower: Expr
     upper: Expr
-    column: str | None
+    column: str | None = field(default=None, compare=False)
+    leaf: Expr | None = None
     event: Expr | None = None
-    gaps: tuple[str, ...] = ()
+    gaps: tuple[str, ...] = field(default=(), compare=False)
     side: Expr | None = None
+
+    @property
+    def unnamed(self) -> Response:
+        return replace(self, text="", column=None, gaps=())
 
     @property
     def censored(self) -> bool:
         return self.lower is not self.upper
-
-    @property
-    def leaf(self) -> Expr | None:
-        return Numbers(self.column).leaf if self.column else None
 
     def of(self, x: Expr) -> Expr:
         """The left side, where the column has the value x."""
@@ -103,24 +105,26 @@ def read_response(node: Node, scope: Scope) -> Response:
             raise ModelError(f"the left side {show(node)!r} must be made of columns and numbers, with no parameter")
         return value
 
-    def sole_column(expr: Expr) -> str | None:
-        columns = columns_in(expr)
-        return columns[0] if len(columns) == len(leaves([expr], DATA)) == 1 else None
+    def sole_column(expr: Expr) -> tuple[str | None, Expr | None]:
+        columns, used = columns_in(expr), leaves([expr], DATA)
+        return (columns[0], used[0]) if len(columns) == len(used) == 1 else (None, None)
 
     if not isinstance(node, Call) or node.name not in CENSORING:
         scope.censored = tuple(name for name in names_in(node) if scope.columns.get(name) == "censored")
         value, censored, scope.censored = side(node), scope.censored, ()
-        response = Response(show(node), value, value, value, sole_column(value))
-        return _with_limits(response, Limits(censored[0])) if censored else response
+        response = Response(show(node), value, value, value, *sole_column(value))
+        return _with_limits(response, Limits(censored[0], scope.slots[censored[0]])) if censored else response
     names = CENSORING[node.name]
     given = match_arguments(node, names)
     if len(given) < len(names):
         raise ModelError(f"write {node.name}({', '.join(names)}), not {show(node)!r}")
     first, second = (side(given[name]) for name in names)
     if node.name == "survival":
-        return Response(show(node), first, first, where(equal(second, 1), first, INFINITY), sole_column(first), second)
+        return Response(
+            show(node), first, first, where(equal(second, 1), first, INFINITY), *sole_column(first), event=second
+        )
     gaps = (*columns_in(first), *columns_in(second))
-    return Response(show(node), first, first, second, sole_column(first), gaps=gaps)
+    return Response(show(node), first, first, second, *sole_column(first), gaps=gaps)
 
 
 def _with_limits(response: Response, cells: Limits) -> Response:

@@ -8,12 +8,13 @@ from functools import lru_cache
 from thetahat.algebra.expr import SYMBOL, leaves
 from thetahat.errors import DataError, ModelError, listing, unknown
 from thetahat.families import FAMILIES
-from thetahat.model.blueprint import Blueprint, Kinds, Parameter, Requirement, Wording, expressions_in
-from thetahat.model.dynamic.description import is_dynamic
+from thetahat.families.base import expressions_in
+from thetahat.model.blueprint import Blueprint, Kinds, Parameter, Requirement, Wording
+from thetahat.model.dynamic.description import Dynamics, is_dynamic
 from thetahat.model.formulas.groups import Facts
 from thetahat.model.formulas.lowering import lowered
 from thetahat.model.formulas.predictors import Predictors
-from thetahat.model.inputs import ROWS, Codes
+from thetahat.model.inputs import ROWS
 from thetahat.model.laws import WRAPPERS, LawReader, is_law
 from thetahat.model.observation import Observation, in_whole_numbers, read_response
 from thetahat.model.scope import CONSTANTS, FUNCTIONS, Scope
@@ -63,7 +64,7 @@ class _Reader:
         self.predictors = Predictors(sum(isinstance(each, Linear) for each in nodes), tuple(named), facts.large)
         self.scope = Scope(columns, {"linear": self.predictors})
         for column, _ in facts.levels:
-            self.scope.use(Codes(column))
+            self.scope.codes(column)
         self.laws = LawReader(self.scope, numbered)
         self.observations: list[Observation] = []
         self.lines: list[str] = []
@@ -175,7 +176,7 @@ class _Reader:
         if self.wording.threshold is not None:
             left = Operation(("-",), (left, as_node(self.wording.threshold)))
         response = read_response(left, self.scope)
-        if any(response.text == each.response.text or response == each.response for each in self.observations):
+        if any(response.text == each.response.text for each in self.observations):
             raise ModelError(f"{response.text!r} stands on the left of two lines")
         self.named_in_laws.update(names_in(right) if isinstance(right, Call) else ())
         law, shown = self.laws.read(right, response.value)
@@ -216,7 +217,7 @@ class _Reader:
         if any(unknown_symbol in leaves([expr], SYMBOL) for _, expr in law.slots()):
             raise ModelError(f"the prior of {name!r} depends on {name!r} itself")
         self.priors[name] = Parameter(
-            self.scope.names[unknown_symbol], unknown_symbol, law, show(shown), latent=indexed and law.proper
+            unknown_symbol, law, indexed and law.proper, name=self.scope.names[unknown_symbol], prior_text=show(shown)
         )
         if indexed and law.proper:
             self.lines.append(f"{show(left)} ~ {show(shown)}")
@@ -258,7 +259,7 @@ class _Reader:
             [name for name in estimated if name not in explained], [c for c in scope.columns if c not in used]
         )
         shown = [f"{show(left)} = {show(right)}" for left, right in scope.definitions.values()]
-        dynamics = None
+        dynamics = Dynamics()
         if self.dynamic:
             arguments = [expr for each in self.observations for expr in expressions_in(each.law)]
             dynamics, self.observations = self.dynamic.finish(self.observations, arguments)
@@ -267,10 +268,11 @@ class _Reader:
             replace(self.wording, started=()),
             (*self.lines, *shown, *(f"require {each.text}" for each in requirements)),
             tuple(self.observations),
-            tuple(self.priors.get(name) or Parameter(scope.names[each], each) for name, each in estimated.items()),
+            tuple(self.priors.get(name) or Parameter(each, name=scope.names[each]) for name, each in estimated.items()),
             requirements,
             {name: expr for name, expr in definitions.items() if expr.varying and expr.axis != ROWS},
             tuple(inputs),
             scope.definitions,
+            scope.slots,
             dynamics,
         )

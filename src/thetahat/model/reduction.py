@@ -19,7 +19,7 @@ from thetahat.model.inputs import ROWS, as_scalar
 from thetahat.model.jacobian import linear_in, value_and_slopes
 from thetahat.model.observation import Observation
 from thetahat.model.pooling import index_of, repeated_rows, restrict
-from thetahat.model.squares import Squares, squares_of
+from thetahat.model.structure.residuals import Squares, squares_of
 from thetahat.solvers.triangle import triangular_factor
 
 _MOST_UNROLLED = 4
@@ -27,11 +27,11 @@ _MOST_UNROLLED = 4
 Leaves = dict[Expr, Array]
 
 
-def reduced_regression(model: Model, observation: Observation, values: Leaves) -> tuple[Expr, int] | None:
+def reduced_regression(model: Model, observation: Observation, name: str, values: Leaves) -> tuple[Expr, int] | None:
     """The log-likelihood and the rows that it still visits, if the model is of this kind. New leaves go in `values`."""
     if (squares := squares_of(observation, model.counts)) is None:
         return None
-    found = (_with_groups if model.blueprint.has_latent else _plain)(model, squares, observation.response.text, values)
+    found = (_with_groups if model.structure.effects else _plain)(model, squares, name, values)
     return found and (squares.peak - 0.5 * found[0] / squares.scale**2, found[1])
 
 

@@ -16,7 +16,7 @@ from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather
 from thetahat.algebra.expr import AxisError, Expr, constant, equal, log, ordered, substitute, symbol
 from thetahat.algebra.special import lgamma, log_ndtr
 from thetahat.errors import ModelError, unknown
-from thetahat.model.inputs import CROSSED, ROWS, Codes, Indicator, Input, Level, Limits, Numbers, PerLevel, levels_axis
+from thetahat.model.inputs import CROSSED, ROWS, Codes, Indicator, Input, Level, Limits, Numbers, PerLevel, Slots
 from thetahat.model.syntax.parser import MAX_NESTING
 from thetahat.model.syntax.tree import (
     COMPARISONS,
@@ -88,6 +88,7 @@ class Scope:
     index_columns: dict[str, str] = field(default_factory=dict)
     defined: dict[str, Expr] = field(default_factory=dict)
     states: dict[str, Expr] = field(default_factory=dict)
+    slots: Slots = field(default_factory=Slots)
     censored: tuple[str, ...] = ()
     _defining: list[str] = field(default_factory=list)
 
@@ -95,9 +96,12 @@ class Scope:
         self.inputs.setdefault(source)
         return source.leaf
 
+    def codes(self, column: str) -> Expr:
+        return self.use(Codes(column, self.slots[column]))
+
     def parameter(self, key: str, axis: str = "", name: str | None = None) -> Expr:
         """The parameter's symbol. Several blocks of coefficients, each under its own key, may share a `name`."""
-        found = self.symbols.setdefault(key, symbol(key, axis))
+        found = self.symbols.setdefault(key, symbol(f"parameter {len(self.symbols)}", axis))
         self.names[found] = name or key
         if found.axis != axis:
             raise ModelError(f"{key!r} is written with one index in one place, and with another or none elsewhere")
@@ -153,7 +157,7 @@ class Scope:
                     f"column {name!r} holds text, so it cannot enter arithmetic; use it as an index, u[{quote(name)}], "
                     f'or in a comparison, ({quote(name)} == "label")'
                 )
-            return self.use(Limits(name) if name in self.censored else Numbers(name))
+            return self.use((Limits if name in self.censored else Numbers)(name, self.slots[name]))
         return constant(CONSTANTS[name]) if name in CONSTANTS else self.parameter(name)
 
     def definition(self, name: str) -> Expr:
@@ -192,13 +196,17 @@ class Scope:
             raise ModelError(f"{node.name!r} is a column, so it takes no index in {show(node)!r}")
         one_level = isinstance(node.index, Text | Number) and node.name in self.index_columns
         column = self.index_columns[node.name] if one_level else self.index_column(node)
-        position = self.use(Codes(column))
+        position = self.codes(column)
         if one_level:
-            position = self.use(Level(column, node.index.value if isinstance(node.index, Text) else show(node.index)))
+            position = self.use(
+                Level(
+                    column, self.slots[column], node.index.value if isinstance(node.index, Text) else show(node.index)
+                )
+            )
         if self.index_columns.setdefault(node.name, column) != column:
             raise ModelError(f"{node.name!r} is indexed by both {self.index_columns[node.name]!r} and {column!r}")
         if node.name not in self.definitions:
-            return gather(self.parameter(node.name, levels_axis(column)), position)
+            return gather(self.parameter(node.name, self.slots.axis(column)), position)
         if isinstance(self.definitions[node.name][0], Name):
             raise ModelError(f"{node.name!r} is defined without an index, so {show(node)!r} has no meaning")
         return gather(self.definition(node.name), position)
@@ -206,13 +214,13 @@ class Scope:
     def per_level(self, by_row: Expr, left: Index) -> Expr:
         """An expression along the rows that is constant within each level, as one along the levels."""
         column = self.index_column(left)
-        codes = self.use(Codes(column))
+        codes = self.codes(column)
         moved = {}
         for expr in ordered([by_row], stop=lambda e: e.axis != ROWS or not e.varying or e.args[1:] == (codes,)):
             if expr.op is GATHER and expr.args[1] is codes:
                 moved[expr] = expr.args[0]
             elif expr.axis == ROWS and not expr.varying:
-                moved[expr] = self.use(PerLevel(column, expr, show(left)))
+                moved[expr] = self.use(PerLevel(column, self.slots[column], expr, show(left)))
             elif expr.axis == ROWS and isinstance(expr.op, AxisOp) and expr.op not in (GATHER, MATVEC):
                 raise ModelError(f"{show(left)} cannot use a value that evolves along the rows")
         return substitute([by_row], moved)[0]
@@ -222,7 +230,7 @@ class Scope:
             if isinstance(label, Text) and isinstance(column, Name) and op in ("==", "!="):
                 if column.name not in self.columns:
                     raise ModelError(unknown("column", column.name, self.columns))
-                matches = self.use(Indicator(column.name, label.value))
+                matches = self.use(Indicator(column.name, self.slots[column.name], label.value))
                 return matches if op == "==" else 1 - matches
         return _BINARY[op](self.expression(left), self.expression(right))
 

@@ -59,7 +59,11 @@ class Condition:
             )
         inputs = tuple(self._scope.inputs)
         self._values = read_inputs(inputs, table, Memory(state={} if whole else dict.fromkeys(inputs, True)))
-        self.empty = {name: empty_cells(table, name, Numbers(name) in inputs) for x in inputs for name in x.columns}
+        self.empty = {
+            name: empty_cells(table, name, Numbers(name, self._scope.slots[name]) in inputs)
+            for x in inputs
+            for name in x.columns
+        }
 
     def truth(self, ignored: Collection[str] = ()) -> Array:
         """1 in the rows where it holds, 0 where it fails, and 1/2 where an empty or `ignored` cell leaves it open."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,17 +13,16 @@ from thetahat.algebra.expr import DATA, SYMBOL, Expr, Values, data, leaves
 from thetahat.algebra.invert import peel
 from thetahat.arrays import Array
 from thetahat.families.base import Law
-from thetahat.model.domains import Domain
 from thetahat.model.jacobian import linear_in
+from thetahat.model.structure.domains import Domain
 from thetahat.starts.outliers import despite_outliers
-from thetahat.starts.search import Curve, Symmetries, search, symmetries
+from thetahat.starts.search import Curve, search
 
 
 @dataclass(frozen=True)
 class Found:
     values: dict[Expr, Array]
     curved: bool
-    symmetries: Callable[[], Symmetries] = Symmetries
 
 
 def peeled(expr: Expr, target: Array, unknowns: Mapping[Expr, Array], values: Values) -> tuple[Expr, Array]:
@@ -74,8 +73,7 @@ def fit_expression(
         despite_outliers(one, plain) if robust else plain(one) for one in map(curve.one_series, range(series))
     ]
     best = {s: np.concatenate([found[s][:1] for found in each_series]) for s in unknowns}
-    images = Symmetries if twins or priors.keys() & unknowns.keys() else lambda: symmetries(curve.one_series(0), best)
-    return Found(each_series[0] if series == 1 else best, True, images)
+    return Found(each_series[0] if series == 1 else best, True)
 
 
 def is_curved(expr: Expr, unknowns: list[Expr]) -> bool:

@@ -19,12 +19,12 @@ from thetahat.algebra.expr import SYMBOL, Expr, leaves, ordered, substitute, sym
 from thetahat.arrays import Array
 from thetahat.dynamics.recursion import echo, is_recursion
 from thetahat.dynamics.system import TOLERANCE
-from thetahat.families.base import Law
-from thetahat.model.blueprint import Blueprint, expressions_in
+from thetahat.families.base import Law, expressions_in
+from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.conditions import OF_FIELDS
 from thetahat.model.dynamic.order import EARLIER, ORDER, of_some_rows
-from thetahat.model.inputs import as_scalar, column_leaf
+from thetahat.model.inputs import as_scalar
 from thetahat.model.jacobian import direction_of
 from thetahat.model.likelihood import log_likelihood
 from thetahat.solvers.lattice import unit_points
@@ -69,7 +69,6 @@ class Started:
 @lru_cache(maxsize=1024)
 def _evolving(blueprint: Blueprint, expr: Expr) -> list[Expr]:
     """The parameters of an expression, if it holds a state."""
-    assert blueprint.dynamics is not None
     return leaves([expr], SYMBOL) if not blueprint.dynamics.before_solving.keys().isdisjoint(ordered([expr])) else []
 
 
@@ -92,7 +91,7 @@ def dynamic_starts(model: Model, known: Mapping[Expr, Array], priors: Mapping[Ex
             found = spread(model, _lines(model)[0], known, found)
     if _sought(model, others, {**known, **found}):
         given = direct | {**known} | {each: x[:1] for each, x in found.items()}
-        sought = tuple(each for each in model.blueprint.symbols if each not in given)
+        sought = tuple(each for each in model.structure.symbols if each not in given)
         best = _screened(Trials(rough, sought, others, given, priors)) if sought else {}
         alone = (alone or not found) and model.sizes[0] >= _PLENTY * len(model.names)
         found = {each: x for each, x in (given | best).items() if each not in known}
@@ -102,10 +101,9 @@ def dynamic_starts(model: Model, known: Mapping[Expr, Array], priors: Mapping[Ex
 def _thinned(model: Model) -> Model:
     """The rows that serve for trials: the first of a recursion, and for equations those of some series and times."""
     dynamics = model.blueprint.dynamics
-    assert dynamics is not None
     if not dynamics.time:
         return of_some_rows(model, np.arange(model.rows) < _FIRST_ROWS) if model.rows > _FIRST_ROWS else model
-    order, times = model.values[ORDER][0, 0], model.values[column_leaf(dynamics.time)][0, 0]
+    order, times = model.values[ORDER][0, 0], model.values[model.blueprint.slots.leaf(dynamics.time)][0, 0]
     firsts, kept = model.values[EARLIER][0, 0] == 0, np.ones(model.rows, dtype=bool)
     if not dynamics.needs_history:
         # A field's work goes by its times, each of which may have many rows.
@@ -132,7 +130,6 @@ def _misfit(model: Model, errors: Array, weights: Array) -> tuple[float, float, 
 
 def _misfit_at(model: Model, parameters: Array) -> tuple[float, float, float]:
     """NaN unless equations give the mean."""
-    assert model.blueprint.dynamics is not None
     with np.errstate(all="ignore"):
         if model.blueprint.dynamics.has_lags or model.blueprint.dynamics.feeds_back or not (lines := _lines(model)[0]):
             return np.nan, np.nan, np.nan
@@ -157,7 +154,7 @@ def misses_the_pattern(model: Model, parameters: Array) -> bool:
 
 def _sought(model: Model, lines: list[Line], known: Mapping[Expr, Array]) -> tuple[Expr, ...]:
     inside = {each for line in lines for each in _evolving(model.blueprint, line.expr)}
-    return tuple(each for each in model.blueprint.symbols if each in inside and each not in known)
+    return tuple(each for each in model.structure.symbols if each in inside and each not in known)
 
 
 def _lines(model: Model) -> tuple[list[Line], list[Line], dict[Expr, Array]]:
@@ -215,7 +212,6 @@ class _Squares:
             if s.axis
         }
         dynamics = trials.model.blueprint.dynamics
-        assert dynamics is not None
         filters = filter(is_recursion, ordered(self.exprs)) if dynamics.feeds_back else ()
         self.echoes = [left for each in filters if (left := echo(each, max(dynamics.depth, 1))).varying]
         self.target = np.concatenate([line.target for line in lines])

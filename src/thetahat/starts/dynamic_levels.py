@@ -16,7 +16,6 @@ from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves, ordered
 from thetahat.arrays import Array
 from thetahat.model.bound import Model
-from thetahat.model.domains import domains
 from thetahat.model.inputs import ROWS
 from thetahat.starts.dynamic_trials import Line, formula_coefficients
 from thetahat.starts.levels import fit_levels
@@ -28,7 +27,6 @@ _MULTIPLES, _GAIN = 3.0 ** np.arange(-5, 6), 4
 
 def spread(model: Model, lines: list[Line], known: Mapping[Expr, Array], found: dict[Expr, Array]) -> dict[Expr, Array]:
     """A rate that is far too fast for a level leaves its likelihood flat, so no climb would find the right size."""
-    assert model.blueprint.dynamics is not None
     if not model.blueprint.dynamics.time:
         return found
     exprs, found = tuple(line.expr for line in lines), dict(found)
@@ -38,7 +36,7 @@ def spread(model: Model, lines: list[Line], known: Mapping[Expr, Array], found: 
         values = {**model.values, **{s: x[:1] for s, x in {**known, **found}.items()}}
         if not set(leaves(exprs, SYMBOL)) <= values.keys():
             break
-        tried, domain = values[each] * _MULTIPLES[:, None, None], domains(model.blueprint, True)[each]
+        tried, domain = values[each] * _MULTIPLES[:, None, None], model.structure.domains(True)[each]
         pairs = zip(evaluate_all(exprs, values | {each: tried}), lines, strict=True)
         errors = sum(np.where(line.weights > 0, (x[:, 0] - line.target) * line.weights, 0) ** 2 for x, line in pairs)
         squares = np.array([np.bincount(values[index][0, 0], row, tried.shape[2]) for row in np.asarray(errors)])
@@ -73,7 +71,7 @@ def _rank(model: Model, lines: list[Line], values: dict[Expr, Array]) -> tuple[i
     centred = _centres(model, values) | values
     rules = [each.holds for each in model.blueprint.requirements if set(leaves([each.holds], SYMBOL)) <= centred.keys()]
     broken = sum(not evaluate(rule, centred).all() for rule in rules)
-    ranges, squares = domains(model.blueprint, True), 0.0
+    ranges, squares = model.structure.domains(True), 0.0
     for line in (line for line in lines if set(leaves([line.expr], SYMBOL)) <= values.keys()):
         indexed = [s for s in leaves([line.expr], SYMBOL) if s.axis and s not in formula_coefficients((line.expr,))]
         target = np.where(line.weights > 0, line.target, np.nan)[None]

@@ -14,8 +14,7 @@ from thetahat.algebra.invert import peel
 from thetahat.arrays import Array
 from thetahat.families.base import Law
 from thetahat.model.bound import Model
-from thetahat.model.domains import domains
-from thetahat.model.inputs import ROWS, column_leaf
+from thetahat.model.inputs import ROWS
 from thetahat.starts.magnitudes import magnitudes
 from thetahat.starts.trials import quantiles
 
@@ -53,7 +52,6 @@ class Trials:
         known: dict[Expr, Array],
         priors: Mapping[Expr, Law],
     ) -> None:
-        assert model.blueprint.dynamics is not None
         self.model, self.sought, self.priors, self.time = model, sought, priors, model.blueprint.dynamics.time
         self.values = {**model.values, **{each: x[:1] for each, x in known.items()}}
         anchors = tuple(_anchor(line.expr, i) for i, line in enumerate(lines))
@@ -65,12 +63,12 @@ class Trials:
         self.formulas = formula_coefficients(tuple(line.expr for line in lines))
         self.widths = [self.model.width(each) if each in self.formulas else 1 for each in sought]
         self.firsts = np.cumsum([0, *self.widths[:-1]])
-        ranges = domains(model.blueprint, True)
+        ranges = model.structure.domains(True)
         self.lower, self.upper = np.array([(ranges[each].lower, ranges[each].upper) for each in sought]).T
 
     def _spans(self) -> Array:
         """The logarithms of the shortest and the longest time in which the data could show a change."""
-        times = np.unique(self.values[column_leaf(self.time)]) if self.time else np.zeros(1)
+        times = np.unique(self.values[self.model.blueprint.slots.leaf(self.time)]) if self.time else np.zeros(1)
         if len(times) < 2:
             return np.log([abs(times[0]) or 1.0] * 2)
         span = times[-1] - times[0]

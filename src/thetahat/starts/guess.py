@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -12,17 +10,16 @@ import numpy as np
 from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, leaves, substitute, symbol
 from thetahat.arrays import Array
-from thetahat.families.base import Argument, Law
+from thetahat.families.base import Argument, Law, expressions_in
 from thetahat.families.sample import Sample
-from thetahat.model.blueprint import Blueprint, Parameter, expressions_in
+from thetahat.model.blueprint import Parameter
 from thetahat.model.bound import Model
-from thetahat.model.domains import domains
 from thetahat.model.inputs import ROWS
+from thetahat.model.structure.symmetries import standardised
 from thetahat.solvers.lattice import unit_points
 from thetahat.starts.curves import fit_expression, is_curved
 from thetahat.starts.information import spreads
-from thetahat.starts.levels import correlations_of, fit_correlation, fit_levels, loadings_of
-from thetahat.starts.search import Symmetries
+from thetahat.starts.levels import fit_correlation, fit_levels
 from thetahat.starts.trials import quantiles
 from thetahat.starts.working import argument_unit, driver, without_trend, working_response
 
@@ -40,27 +37,17 @@ class Guess:
     spread: Array
     curved: bool = False
     identified: bool = False
-    symmetries: Symmetries = field(default_factory=Symmetries)
-
-
-@lru_cache(maxsize=256)
-def _is_direct(blueprint: Blueprint) -> bool:
-    """Whether every parameter is, by itself, just one argument of a family."""
-    filled = [expr for each in blueprint.observations for _, expr in each.law.slots() if expr.varying]
-    return sorted(map(id, filled)) == sorted(map(id, blueprint.symbols))
 
 
 def guess(model: Model, given: dict[str, float] | None = None) -> Guess:
     wanted = model.start(given) if given else None
     with np.errstate(all="ignore"):
-        if _is_direct(model.blueprint):
+        if model.structure.is_direct:
             return _direct(model, wanted)
         guesser = _Guesser(model, wanted)
         starts = guesser.run()
         spread, identified = spreads(model, starts, guesser.units, [p.symbol for p in guesser.by_level])
-        return Guess(
-            starts, spread, guesser.curved, identified, sum((find() for find in guesser.symmetries), Symmetries())
-        )
+        return Guess(starts, spread, guesser.curved, identified)
 
 
 def starts_of(model: Model, given: dict[str, float] | None = None) -> Array:
@@ -93,33 +80,25 @@ def _middle(lower: float, upper: float) -> float:
     return upper - 1 if np.isfinite(upper) else 0
 
 
-def has_fixed_prior(parameter: Parameter) -> bool:
-    """Whether the prior can be drawn from by itself."""
-    law = parameter.prior
-    return (
-        law is not None and law.proper and law.has_tails and not any(e.varying or e.axis for e in expressions_in(law))
-    )
-
-
 class _Guesser:
     """`known` has shape (batch, 1, width) for each parameter: a batch of series, or of candidates for one series."""
 
     def __init__(self, model: Model, wanted: Array | None) -> None:
         self.model, self.wanted = model, wanted
-        self.domains = domains(model.blueprint, True)
+        self.domains = model.structure.domains(True)
         self.known: dict[Expr, Array] = {}
         self.units: list[tuple[Argument, Expr, Array]] = []
         # Effects with no fixed centre. In a curve they start at one common value, which is sought with the rest.
         self.uncentred: list[Expr] = []
         self.curved = False
-        self.symmetries: list[Callable[[], Symmetries]] = []
-        self.priors = {p.symbol: p.prior for p in model.blueprint.parameters if p.prior and has_fixed_prior(p)}
+        self.priors = {p.symbol: p.prior for p in model.blueprint.parameters if p.prior and p.has_fixed_prior}
         self.by_level = [
             p for p in model.blueprint.parameters if p.latent or self.model.width(p.symbol) > _MOST_COLUMNS
         ]
         for unknown, part in model.slices.items():
             if wanted is not None and not np.isnan(wanted[part]).any():
                 self.known[unknown] = wanted[None, None, part]
+        self.given = set(self.known)
 
     def _neutral(self, unknown: Expr, law: Law | None) -> Array:
         lower, upper = self.domains[unknown].lower, self.domains[unknown].upper
@@ -143,7 +122,8 @@ class _Guesser:
         # What multiplies an effect that starts at a common value is fitted along with that value.
         alike = len({p.symbol.axis for p in provisional}) == 1
         centred = [p for p in provisional if not (alike and p.latent and p.symbol in self.uncentred)]
-        loadings = {p: [s for s in loadings_of(model.blueprint, p.symbol) if s not in self.known] for p in centred}
+        roles = model.structure.roles
+        loadings = {p: [s for s in roles[p.symbol].loadings if s not in self.known] for p in centred if p.latent}
         self.known |= {s: np.ones((1, 1, self.model.width(s))) for each in loadings.values() for s in each}
         alone = self._start_dynamics(provisional)
         for observation in model.blueprint.observations:
@@ -159,7 +139,10 @@ class _Guesser:
         self.curved &= not alone
         batch = max(model.series, *map(len, self.known.values()))
         # Two arguments may have left different numbers of candidates.
-        parts = [self.known[s][np.arange(batch) % len(self.known[s])] for s in model.slices]
+        found = {s: self.known[s][np.arange(batch) % len(self.known[s])] for s in model.slices}
+        # A start from the user decides between equivalent optima.
+        symmetries = [each for each in model.structure.symmetries if self.given.isdisjoint(each.change)]
+        parts = list(standardised(found, symmetries).values())
         starts = np.concatenate(
             [np.broadcast_to(x, (batch, 1, self.model.width(s))) for s, x in zip(model.slices, parts, strict=True)], 2
         )
@@ -169,7 +152,7 @@ class _Guesser:
 
     def _start_dynamics(self, provisional: list[Parameter]) -> bool:
         """Whether the start that it found needs no rival."""
-        if self.model.blueprint.dynamics is None or not self.model.blueprint.dynamics.before_solving:
+        if not self.model.blueprint.dynamics.before_solving:
             return False
         from thetahat.starts.dynamic import dynamic_starts
 
@@ -185,7 +168,7 @@ class _Guesser:
         """The scales are fitted with any correlations at zero, and then each correlation in turn."""
         mean, sample = law.in_role("location", ZERO), Sample(self.known[effect][:, 0])
         unknowns = [s for s in leaves([mean], SYMBOL) if s not in self.known]
-        waiting = [s for s in unknowns if s in correlations_of(self.model.blueprint)]
+        waiting = [s for s in unknowns if s in self.model.structure.correlations]
         self.known |= {each: self._neutral(each, None) for each in waiting}
         self._fit_law(law.mapped(lambda e: ZERO if e is mean else e) if waiting else law, sample, [], of_levels=True)
         self.known |= {s: self._neutral(s, None) for s in unknowns if s not in self.known}
@@ -194,7 +177,7 @@ class _Guesser:
 
     def _standardise(self, effect: Parameter, loadings: list[Expr]) -> None:
         """In `tau*z[g]` with a fixed prior on z, move the effects' spread to tau, which carries the units."""
-        if effect.prior is None or not has_fixed_prior(effect) or self.domains[effect.symbol].lower > -np.inf:
+        if effect.prior is None or not effect.has_fixed_prior or self.domains[effect.symbol].lower > -np.inf:
             return
         ratio = self.known[effect.symbol].std(2, keepdims=True) / evaluate(effect.prior.in_role("scale", ONE), {})
         ratio = np.where(ratio > 0, ratio, 1)
@@ -264,7 +247,6 @@ class _Guesser:
                 s: found.values.pop(one).repeat(self.model.width(s), 2) for s, one in common.items()
             } | found.values
             self.curved |= found.curved
-            self.symmetries.append(found.symmetries)
         else:
             self.curved |= not any(s in by_level for s in inside) and is_curved(expr, inside)
         if expr.axis == ROWS and not set(by_level).isdisjoint(inside):

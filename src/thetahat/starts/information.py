@@ -9,11 +9,10 @@ from thetahat.algebra.expr import ONE, SYMBOL, Expr, leaves, log
 from thetahat.algebra.functions import logit
 from thetahat.arrays import Array
 from thetahat.errors import UnidentifiedError, listing
-from thetahat.families.base import Argument
-from thetahat.model.blueprint import expressions_in
+from thetahat.families.base import Argument, expressions_in
 from thetahat.model.bound import Model
 from thetahat.model.jacobian import compared_in, value_and_slopes
-from thetahat.model.squares import squares_of
+from thetahat.model.structure.residuals import squares_of
 from thetahat.solvers.lattice import unit_points
 from thetahat.solvers.triangle import RANK_TOLERANCE, scaled_svd, triangular_factor
 
@@ -70,7 +69,7 @@ def idle_places(model: Model, factor: Array, unknowns: list[Expr]) -> Array:
 
 def _check_groups(model: Model, exempt: list[Expr]) -> None:
     """With one row for each level, an effect is just more noise in a normal mean, and unseen in a yes or no."""
-    if not model.blueprint.has_latent or len(model.blueprint.observations) > 1:
+    if not model.structure.effects or len(model.blueprint.observations) > 1:
         return
     (observation,) = model.blueprint.observations
     squares = squares_of(observation, model.counts)
@@ -79,8 +78,10 @@ def _check_groups(model: Model, exempt: list[Expr]) -> None:
             continue
         if effect.prior is None or effect.prior.normalised(effect.symbol) is not effect.symbol:
             continue
-        own = [s.label for s in leaves([effect.prior.slots()[1][1]], SYMBOL) if s not in exempt]
-        noise = [s.label for s in leaves([squares.scale], SYMBOL) if s not in exempt] if squares else []
+        own = [model.blueprint.name_of(s) for s in leaves([effect.prior.slots()[1][1]], SYMBOL) if s not in exempt]
+        noise = (
+            [model.blueprint.name_of(s) for s in leaves([squares.scale], SYMBOL) if s not in exempt] if squares else []
+        )
         if own and noise and squares and derivative(squares.fitted, effect.symbol) is ONE:
             raise UnidentifiedError(
                 f"the data cannot identify {listing([*noise, *own])} separately: each level of {effect.name} "
@@ -129,7 +130,7 @@ def check_identified(model: Model, starts: Array, spread: Array, exempt: list[Ex
                 return
             doubtful = doubtful[weak]
     names = [model.names[i] for i in idle_places(model, factor[weak[0]], unknowns)]
-    if steps := [each.label for each in compared_in(exprs) if each.label in names]:
+    if steps := [name for name in map(blueprint.name_of, compared_in(exprs)) if name in names]:
         raise UnidentifiedError(
             f"the data cannot identify {listing(steps)}: a value that is only compared fits equally well anywhere "
             f"between two rows. Smooth the step, as in logistic((x - {steps[0]})/width), or give it a prior"

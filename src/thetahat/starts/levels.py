@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import lru_cache
-from itertools import permutations
 
 import numpy as np
 
@@ -14,21 +12,16 @@ from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import (
     INFINITY,
     SYMBOL,
-    ZERO,
     Expr,
     Values,
     absolute,
-    add,
     data,
     leaves,
-    multiply,
     ordered,
-    subtract,
     where,
 )
 from thetahat.arrays import Array
-from thetahat.model.blueprint import Blueprint, Parameter, expressions_in
-from thetahat.model.domains import Domain, domains, sole_symbol
+from thetahat.model.structure.domains import Domain
 from thetahat.solvers.lattice import unit_points
 from thetahat.starts.curves import peeled
 
@@ -76,43 +69,3 @@ def fit_correlation(mean: Expr, effect: Expr, correlation: Expr, values: Values)
     slope = slope - slope.mean(2, keepdims=True)
     found = (slope * residual).sum(2, keepdims=True) / np.square(slope).sum(2, keepdims=True)
     return np.asarray(np.nan_to_num(found).clip(-1 + 1e-12, 1 - 1e-12))
-
-
-@lru_cache(maxsize=256)
-def loadings_of(blueprint: Blueprint, effect: Expr) -> list[Expr]:
-    """The parameters that multiply a group effect. They cannot be fitted while it is still zero."""
-    latent = [p.symbol for p in blueprint.parameters if p.latent]
-    loadings = (sole_symbol(factor) for factor in _factors_of(blueprint, effect))
-    return list(dict.fromkeys(s for s in loadings if s and s not in latent))
-
-
-def crossed_products(blueprint: Blueprint) -> list[tuple[Parameter, Parameter]]:
-    """Each effect that takes its scale from one of another grouping, as an ability does from a discrimination."""
-    effects = [p for p in blueprint.parameters if p.latent]
-    discrete = any(each.law.discrete for each in blueprint.observations)
-    return [
-        (effect, other)
-        for effect, other in permutations(effects, 2)
-        if effect.symbol.axis != other.symbol.axis
-        and not (effect.prior and effect.prior.support()[0] is ZERO)
-        and (discrete or (effect.prior and not any(expr.varying for expr in expressions_in(effect.prior))))
-        and other.symbol in leaves(_factors_of(blueprint, effect.symbol), SYMBOL)
-    ]
-
-
-def _factors_of(blueprint: Blueprint, effect: Expr) -> list[Expr]:
-    parts = ordered(expr for each in blueprint.observations for expr in expressions_in(each.law))
-    pairs = [pair for part in parts if part.op is multiply for pair in (part.args, part.args[::-1])]
-    return [factor for factor, rest in pairs if _is_sum(rest, effect)]
-
-
-def _is_sum(expr: Expr, effect: Expr) -> bool:
-    """Whether the effect is the expression, or one of its summands."""
-    return sole_symbol(expr) is effect or (expr.op in (add, subtract) and any(_is_sum(x, effect) for x in expr.args))
-
-
-@lru_cache(maxsize=256)
-def correlations_of(blueprint: Blueprint) -> frozenset[Expr]:
-    """The correlations between group effects."""
-    found = domains(blueprint, True) if blueprint.has_latent else {}
-    return frozenset(s for s, domain in found.items() if (domain.lower, domain.upper) == (-1, 1))

@@ -63,9 +63,8 @@ def _bare_term(expr: Expr, sought: tuple[Expr, ...]) -> Expr | None:
 @lru_cache(maxsize=256)
 def magnitudes(blueprint: Blueprint, sought: tuple[Expr, ...], anchors: tuple[tuple[Expr, Expr], ...]) -> Magnitudes:
     """`anchors` pairs expressions in the parameters with data that they should match."""
-    assert blueprint.dynamics is not None
     groups, states = [*blueprint.dynamics.units, *anchors], blueprint.dynamics.before_solving
-    roots, known = [expr for group in groups for expr in group], set(blueprint.symbols) - set(sought)
+    roots, known = [expr for group in groups for expr in group], set(blueprint.structure.symbols) - set(sought)
     unknown = reaching(roots, lambda expr: expr in states or (expr.op is SYMBOL and expr not in known))
     ratios: list[Size] = []
     logarithmic = set()

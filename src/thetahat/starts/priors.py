@@ -9,22 +9,22 @@ from itertools import compress
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import INFINITY, SYMBOL, Expr, data, divide, exp, leaves, multiply, ordered, power
+from thetahat.algebra.expr import INFINITY, Expr, data
 from thetahat.arrays import Array
 from thetahat.families import FAMILIES
 from thetahat.families.base import Law
 from thetahat.families.wrappers import Truncated
 from thetahat.model.arguments import check_priors
-from thetahat.model.blueprint import Blueprint, Parameter, expressions_in
+from thetahat.model.blueprint import Parameter
 from thetahat.model.bound import Model
-from thetahat.model.domains import Domain, domains, unsigned
 from thetahat.model.laws import LawReader
 from thetahat.model.likelihood import log_likelihood
 from thetahat.model.scope import Scope
+from thetahat.model.structure import Structure
+from thetahat.model.structure.domains import Domain
 from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import quote, show
 from thetahat.starts.guess import Guess
-from thetahat.starts.search import Symmetries
 
 # A default prior carries about a hundredth of the information in one observation.
 _WIDTH = 10
@@ -49,6 +49,10 @@ class Prior:
 class Priors:
     each: tuple[Prior, ...]
     values: dict[Expr, Array]
+
+    @property
+    def laws(self) -> tuple[Law, ...]:
+        return tuple(each.law for each in self.each)
 
     def pressing(self, model: Model, series: int, draws: Array) -> list[str]:
         """The parameters whose posterior reaches so far into a default prior that the prior shapes it."""
@@ -85,7 +89,7 @@ class Priors:
                 ]
                 text = f"{_untruncated(prior.law).name}({', '.join(f'{k}={v:.4g}' for k, v in numbers)})"
                 if isinstance(prior.law, Truncated):
-                    text = f"truncated({text}, lower={quote(prior.law.lower.label)})"
+                    text = f"truncated({text}, lower={quote(model.blueprint.name_of(prior.law.lower))})"
                 lines.append((name, text, True))
         return list(dict.fromkeys(lines))
 
@@ -102,27 +106,10 @@ def _width(unknown: Expr) -> Expr:
     return data(f"prior width of {unknown.label}", unknown.axis)
 
 
-@lru_cache(maxsize=256)
-def spreads_groups(blueprint: Blueprint) -> frozenset[Expr]:
-    """The parameters that enter the prior of a group effect."""
-    laws = [p.prior for p in blueprint.parameters if p.prior is not None and p.latent]
-    return frozenset(leaves([expr for law in laws for expr in expressions_in(law)], SYMBOL))
-
-
-@lru_cache(maxsize=256)
-def _factors(blueprint: Blueprint) -> set[Expr]:
-    """What multiplies an exponential or a power law. Such a factor may be in doubt by many powers of ten."""
-    parts = ordered(expr for each in blueprint.observations for expr in expressions_in(each.law))
-    products = (part.args for part in parts if part.op in (multiply, divide))
-    return {
-        a for pair in products for a, b in (pair, pair[::-1]) if b.op is exp or (b.op is power and b.args[1].varying)
-    }
-
-
 def _vague_factors(model: Model, guess: Guess) -> frozenset[Expr]:
     """Factors that are surely positive, yet in doubt by more than their size, as a is in a*exp(b*year)."""
     found, best = set(), guess.starts[:, :1]
-    for unknown in _factors(model.blueprint).intersection(model.slices):
+    for unknown in model.structure.amplitudes.intersection(model.slices):
         part = model.slices[unknown]
         doubt = guess.spread[:, None, part] / np.sqrt(model.sizes)[:, None, None]
         if ((best[..., part] > 0) & (doubt > best[..., part])).all():
@@ -133,48 +120,48 @@ def _vague_factors(model: Model, guess: Guess) -> frozenset[Expr]:
     return frozenset(found)
 
 
-def _is_folded(unknown: Expr, domain: Domain, blueprint: Blueprint, symmetries: Symmetries) -> bool:
+def _is_folded(unknown: Expr, structure: Structure) -> bool:
     """Whether the parameter is positive only by convention, so that zero is as plausible as for any other."""
-    if unknown in unsigned(blueprint, True):
-        return domain == Domain(lower=0)
-    return unknown in symmetries.mirrored and domain == Domain()
+    if unknown in structure.unsigned(True):
+        return structure.domains(True)[unknown] == Domain(lower=0)
+    mirrored = any(each.key is unknown and not each.lesser for each in structure.symmetries)
+    return mirrored and structure.domains(True)[unknown] == Domain()
 
 
-def _default(parameter: Parameter, domain: Domain, blueprint: Blueprint, symmetries: Symmetries, vague: bool) -> Prior:
-    unknown = parameter.symbol
+@lru_cache(maxsize=1024)
+def _default(unknown: Expr, structure: Structure, vague: bool) -> tuple[Law, str | None]:
+    """The default prior, and its text if no argument comes from the data."""
+    domain = structure.domains(True)[unknown]
     if domain.prior is not None:
         law, tree = LawReader(Scope({}), frozenset()).read(parse(domain.prior), unknown)
-        return Prior(parameter, law, show(tree), True)
+        return law, show(tree)
     if np.isfinite(domain.lower) and np.isfinite(domain.upper):
         law = FAMILIES["uniform"](domain.lower, domain.upper)
-    elif _is_folded(unknown, domain, blueprint, symmetries):
+    elif _is_folded(unknown, structure):
         law = FAMILIES["halfnormal"](_width(unknown))
     elif domain.lower < 0 and not vague:
         law = FAMILIES["normal"](_centre(unknown), _width(unknown))
-    elif unknown in spreads_groups(blueprint) and domain.role in ("scale", None):
+    elif unknown in structure.group_parameters and domain.role in ("scale", None):
         # Groups may well not differ at all, so their scale's prior reaches zero.
         law = FAMILIES["halfnormal"](_width(unknown))
     else:
-        law = FAMILIES["lognormal"](_centre(unknown), _width(unknown) if unknown in _factors(blueprint) else _LOG_WIDTH)
-    lesser = dict(symmetries.above).get(unknown)
-    return Prior(parameter, law if lesser is None else Truncated(law, lesser, INFINITY), None, True)
-
-
-@lru_cache(maxsize=256)
-def _each(blueprint: Blueprint, symmetries: Symmetries, vague: frozenset[Expr]) -> tuple[Prior, ...]:
-    found = domains(blueprint, True)
-    return tuple(
-        _default(p, found[p.symbol], blueprint, symmetries, p.symbol in vague)
-        if p.prior is None
-        else Prior(p, p.prior, p.prior_text, False)
-        for p in blueprint.parameters
-    )
+        law = FAMILIES["lognormal"](
+            _centre(unknown), _width(unknown) if unknown in structure.amplitudes else _LOG_WIDTH
+        )
+    lesser = [each.lesser for each in structure.symmetries if each.key is unknown and each.lesser]
+    return Truncated(law, lesser[-1], INFINITY) if lesser else law, None
 
 
 def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
     """`guess` must come from the data alone, so that the user's start does not move the posterior."""
     check_priors(model)
-    each, values = _each(model.blueprint, guess.symmetries, _vague_factors(model, guess)), {}
+    vague, values = _vague_factors(model, guess), {}
+    each = tuple(
+        Prior(p, p.prior, p.prior_text, False)
+        if p.prior
+        else Prior(p, *_default(p.symbol, model.structure, p.symbol in vague), True)
+        for p in model.blueprint.parameters
+    )
     for prior in each:
         if prior.text is None:
             unknown = prior.parameter.symbol
@@ -183,11 +170,11 @@ def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
             if getattr(_untruncated(prior.law), "link", None) == "log":
                 size = np.abs(start) + np.finfo(float).tiny
                 centre, width = np.log(size), _LOG_WIDTH * np.minimum(spread, _MOST_DOUBT * size).clip(size) / size
-                if for_mode and unknown in _factors(model.blueprint):
+                if for_mode and unknown in model.structure.amplitudes:
                     # So wide a lognormal peaks far below its median, and would drag the mode there.
                     centre = centre + width**2
             else:
-                folded = unknown in (*guess.symmetries.mirrored, *unsigned(model.blueprint, True))
+                folded = _is_folded(unknown, model.structure)
                 centre, width = start, _WIDTH * (np.maximum(spread, start) if folded else spread)
             values[_centre(unknown)], values[_width(unknown)] = centre, width
     return Priors(each, values)

@@ -12,11 +12,11 @@ import numpy as np
 from thetahat.algebra.axes import GATHER, MATVEC, AxisOp
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.expr import SYMBOL, Expr, Values, leaves, ordered
-from thetahat.algebra.parity import is_even
+from thetahat.algebra.identity import is_invariant
 from thetahat.arrays import Array, spans
 from thetahat.families.base import Law
-from thetahat.model.domains import Domain
 from thetahat.model.jacobian import direction_of, value_and_slopes
+from thetahat.model.structure.domains import Domain
 from thetahat.solvers.lattice import unit_points
 from thetahat.solvers.marquardt import minimise_squares
 from thetahat.solvers.triangle import solve_linear, triangular_factor
@@ -27,23 +27,8 @@ _KEPT, _UNREFINED = 6, 3
 _ROWS, _CELLS = 600, 2**17
 _SCAN = 96
 _ROUNDS, PRECISION = 4, 1e-3
-# Sums of squares tie within this share of each other, or of the target's own.
-_AS_GOOD, _TIE, _EXACT = 2e-3, 1e-5, 1e-28
-
-
-@dataclass(frozen=True)
-class Symmetries:
-    """Changes that leave a curve as it was, whose images a posterior would average.
-
-    A `mirrored` parameter may change its sign, as a peak's width may. `above` pairs the parameters of like terms that
-    may change places, the greater first.
-    """
-
-    mirrored: tuple[Expr, ...] = ()
-    above: tuple[tuple[Expr, Expr], ...] = ()
-
-    def __add__(self, other: Symmetries) -> Symmetries:
-        return Symmetries(self.mirrored + other.mirrored, self.above + other.above)
+# Sums of squares tie within this share of each other.
+_AS_GOOD, _TIE = 2e-3, 1e-5
 
 
 def unpack(points: Array, like: Mapping[Expr, Array], unknowns: Sequence[Expr]) -> dict[Expr, Array]:
@@ -99,11 +84,6 @@ class Curve:
         coefficients, squares = solve_linear(slopes, -residual)
         return {**at, **unpack(coefficients, self.neutral, self.linear)}, squares
 
-    def ties(self, at: Mapping[Expr, Array], other: Mapping[Expr, Array]) -> bool:
-        """Whether the other values of the searched unknowns fit one series no worse."""
-        before, after = (self.solved(each)[1][0] for each in (at, other))
-        return bool(after <= (1 + _TIE) * before + _EXACT * np.square(self.target).sum())
-
     def at(self, points: Array) -> dict[Expr, Array]:
         """`points` has one number for each searched unknown, which all its elements take."""
         return {each: points[:, i, None, None] + 0 * self.neutral[each] for i, each in enumerate(self.searched)}
@@ -154,7 +134,7 @@ def search(
     trials = [trials_for(curve.expr, s, ones, curve.target, domains[s], priors.get(s)) for s in searched]
     lower, upper = np.repeat([(domains[each].lower, domains[each].upper) for each in searched], widths, axis=0).T
     free = [each not in priors and domains[each] == Domain() for each in searched]
-    unsigned = np.repeat([is_even([curve.expr], each) for each in searched], widths) & (lower == 0)
+    unsigned = np.repeat([is_invariant([curve.expr], {each: (-1, each)}) for each in searched], widths) & (lower == 0)
     phases = np.repeat(np.logical_and(free, [is_phase(curve.expr, each) for each in searched]), widths)
 
     def refined(starts: Array, quorum: int) -> tuple[Array, Array]:
@@ -187,8 +167,6 @@ def search(
     laws = [priors.get(each) for each, width in zip(searched, widths, strict=True) for _ in range(width)]
     kept = _ranked(points, squares, laws)
     points = points[[kept[0], *twin_of(points, squares, kept[0])] if twins else kept]
-    if len(laws) == size and not priors.keys() & curve.neutral.keys():
-        points[0] = _tidied(curve, points[0], terms)
     if size > 1 and not twins:
         # Outliers can draw every least square to a step or a spike, from which no other likelihood can be climbed.
         points = np.concatenate([points, scanned[:_UNREFINED]])
@@ -228,37 +206,6 @@ def _splits(point: Array, terms: list[list[int]]) -> Iterator[Array]:
                 halves[:, parting] += np.array([-0.4, 0.4]) * point[kept[measure]]
                 split[moved], split[kept] = halves
                 yield split
-
-
-def _tidied(curve: Curve, point: Array, terms: list[list[int]]) -> Array:
-    """Of the optima that tie by symmetry, the one with positive widths and like terms in ascending order."""
-
-    def if_tied(other: Array) -> Array:
-        return other if curve.ties(curve.at(point[None]), curve.at(other[None])) else point
-
-    for i in np.flatnonzero(point < 0):
-        point = if_tied(np.where(np.arange(len(point)) == i, -point, point))
-    for first, second in combinations(terms, 2):
-        if _alike(first, second) and point[first[0]] > point[second[0]]:
-            swapped = point.copy()
-            swapped[first + second] = point[second + first]
-            point = if_tied(swapped)
-    return point
-
-
-def symmetries(curve: Curve, best: dict[Expr, Array]) -> Symmetries:
-    """Those that the first series shows at its best fit, if that of every series keeps to the same image."""
-    searched, at = curve.searched, {each: x[:1] for each, x in best.items()}
-    if any(each.axis for each in searched):
-        return Symmetries()
-    mirrored = [s for s in searched if (best[s] > 0).all() and curve.ties(at, {**at, s: -at[s]})]
-    above = {}
-    for first, second in combinations(_terms(curve), 2):
-        if _alike(first, second) and (best[searched[first[0]]] < best[searched[second[0]]]).all():
-            swapped = {searched[i]: at[searched[j]] for i, j in zip(first + second, second + first, strict=True)}
-            if curve.ties(at, {**at, **swapped}):
-                above[searched[second[0]]] = searched[first[0]]
-    return Symmetries(tuple(mirrored), tuple(above.items()))
 
 
 def _alike(first: list[int], second: list[int]) -> bool:

@@ -38,8 +38,8 @@ from thetahat.algebra.functions import cos, sin
 from thetahat.arrays import Array
 from thetahat.families import numeric
 from thetahat.families.base import Law
-from thetahat.model.domains import Domain
 from thetahat.model.jacobian import linear_in
+from thetahat.model.structure.domains import Domain
 
 # Magnitudes are tried over this many powers of ten either side of a unit, and this share of them is negative.
 _DECADES, _NEGATIVE = 1.8, 0.3

@@ -25,26 +25,26 @@ from thetahat.algebra.expr import (
     data,
     leaves,
     log,
-    multiply,
     ordered,
     sqrt,
     where,
 )
 from thetahat.arrays import Array
 from thetahat.families.base import Family
-from thetahat.model.blueprint import Blueprint, Parameter, expressions_in
 from thetahat.model.bound import Model
-from thetahat.model.domains import larger, smaller, sole_symbol
 from thetahat.model.likelihood import Likelihood
+from thetahat.model.structure import Structure
+from thetahat.model.structure.bijectors import Range
+from thetahat.model.structure.declaration import Block
+from thetahat.model.structure.domains import larger, smaller
 from thetahat.starts.guess import Guess
-from thetahat.target.coordinates import Range
 
 
 def share_leaf(unknown: Expr) -> Expr:
     return data(f"centring of {unknown.label}", unknown.axis)
 
 
-def _location_and_scale(parameter: Parameter, span: Range) -> tuple[Expr, Expr] | None:
+def _location_and_scale(parameter: Block, span: Range) -> tuple[Expr, Expr] | None:
     """On the scale of the effect's coordinate, which is the log for a positive one and the logit for a share."""
     law = parameter.prior
     if not parameter.latent or not isinstance(law, Family):
@@ -72,7 +72,7 @@ def _slope(span: Range, value: Expr) -> Expr:
     return ONE if span.lower is not ZERO else value if span.upper is INFINITY else value * (1 - value)
 
 
-def _following(parameter: Parameter, span: Range, taken: list[Range]) -> Range:
+def _following(parameter: Block, span: Range, taken: list[Range]) -> Range:
     """A prior whose ends move with other parameters has no walls once the coordinate moves with them."""
     ends = (MINUS_INFINITY, INFINITY) if parameter.prior is None else parameter.prior.support()
     if not any(end.varying for end in ends):
@@ -86,25 +86,13 @@ def _following(parameter: Parameter, span: Range, taken: list[Range]) -> Range:
     return replace(span, within=(larger(span.lower, ends[0]), smaller(span.upper, ends[1])))
 
 
-def multiplier_of(blueprint: Blueprint, unknown: Expr, ranges: tuple[Range, ...]) -> Expr:
-    """The tau of `tau*z[g]`, where the user has written the non-centred form by hand."""
-    positive = [each.symbol for each in ranges if each.lower is ZERO and not each.symbol.axis]
-    exprs = [expr for each in blueprint.observations for expr in expressions_in(each.law)]
-    for expr in ordered(exprs):
-        if expr.op is multiply:
-            for factor, other in (expr.args, expr.args[::-1]):
-                if factor.op is SYMBOL and factor in positive and sole_symbol(other) is unknown:
-                    return factor
-    return ONE
-
-
 @lru_cache(maxsize=256)
-def centred_ranges(blueprint: Blueprint, ranges: tuple[Range, ...]) -> tuple[Range, ...]:
+def centred_ranges(structure: Structure, ranges: tuple[Range, ...]) -> tuple[Range, ...]:
     found: list[Range] = []
-    for parameter, span in zip(blueprint.parameters, ranges, strict=True):
+    for parameter, span in zip(structure.blocks, ranges, strict=True):
         if frame := _location_and_scale(parameter, span):
             share, (location, scale) = share_leaf(span.symbol), frame
-            multiplier = multiplier_of(blueprint, span.symbol, ranges) if span.lower is MINUS_INFINITY else ONE
+            multiplier = structure.roles[span.symbol].multiplier if span.lower is MINUS_INFINITY else ONE
             log_stretch = (1 - share) * log(scale) - share * log(multiplier)
             found.append(replace(span, shift=(1 - share) * location, log_stretch=log_stretch))
         else:

@@ -19,50 +19,11 @@ from thetahat.algebra.expr import (
     Values,
     exp,
     leaves,
-    log,
-    logistic,
     substitute,
-    symbol,
 )
 from thetahat.arrays import Array, spans
 from thetahat.kernel.base import widths
-
-
-@dataclass(frozen=True)
-class Range:
-    """A parameter and the ends that confine it, which depend on the data at most.
-
-    Its value, log or logit is `shift + exp(log_stretch)·coordinate`, where both may depend on other parameters.
-    So may the ends `within`, which then take the place of the fixed ones in that log or logit.
-    """
-
-    symbol: Expr
-    lower: Expr = MINUS_INFINITY
-    upper: Expr = INFINITY
-    shift: Expr = ZERO
-    log_stretch: Expr = ZERO
-    within: tuple[Expr, Expr] | None = None
-
-    @property
-    def coordinate(self) -> Expr:
-        return symbol(f"coordinate of {self.symbol.label}", self.symbol.axis)
-
-    def maps(self) -> tuple[Expr, Expr, Expr]:
-        """The parameter from its coordinate, the coordinate from the parameter, and the log of the first's slope."""
-        stretch = exp(self.log_stretch)
-        forward, inverse, log_slope = self._confined(self.shift + stretch * self.coordinate)
-        return forward, (inverse - self.shift) / stretch, log_slope + self.log_stretch
-
-    def _confined(self, z: Expr) -> tuple[Expr, Expr, Expr]:
-        value, (lower, upper) = self.symbol, self.within or (self.lower, self.upper)
-        if lower is MINUS_INFINITY and upper is INFINITY:
-            return z, value, ZERO
-        if upper is INFINITY:
-            return lower + exp(z), log(value - lower), z
-        if lower is MINUS_INFINITY:
-            return upper - exp(-z), -log(upper - value), -z
-        log_slope = log(upper - lower) + log(logistic(z)) + log(logistic(-z))
-        return lower + (upper - lower) * logistic(z), log(value - lower) - log(upper - value), log_slope
+from thetahat.model.structure.bijectors import Range
 
 
 @dataclass(frozen=True)

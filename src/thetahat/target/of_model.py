@@ -10,37 +10,24 @@ from scipy.special import ndtri
 
 from thetahat.algebra.axes import sum_terms
 from thetahat.algebra.expr import (
-    INFINITY,
-    MINUS_INFINITY,
-    ONE,
-    SYMBOL,
     ZERO,
     Expr,
-    constant,
-    divide,
-    exp,
-    leaves,
-    logistic,
-    sqrt,
-    substitute,
 )
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
 from thetahat.families import numeric, support
-from thetahat.families.base import Family, Law
+from thetahat.families.base import Law
 from thetahat.families.wrappers import Mixture
 from thetahat.kernel.choice import make_kernel, make_native
-from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import Model
-from thetahat.model.domains import domains, larger, legal, smaller
-from thetahat.model.jacobian import linear_in
 from thetahat.model.likelihood import Likelihood
-from thetahat.starts.guess import Guess, has_fixed_prior
-from thetahat.starts.priors import Prior, Priors
+from thetahat.model.structure.bijectors import Range
+from thetahat.model.structure.domains import legal
+from thetahat.starts.guess import Guess
+from thetahat.starts.priors import Priors
 from thetahat.starts.trials import quantiles
 from thetahat.target.base import Source, Target
-from thetahat.target.centring import multiplier_of
-from thetahat.target.coordinates import Coordinates, Range
+from thetahat.target.coordinates import Coordinates
 
 _FEW = 20
 
@@ -53,19 +40,6 @@ class Job:
     backend: str = "auto"
 
 
-@lru_cache(maxsize=256)
-def ranges_of(blueprint: Blueprint, priors: tuple[Prior, ...] = ()) -> tuple[Range, ...]:
-    found, ranges = domains(blueprint, bool(priors)), []
-    laws = {prior.parameter.symbol: prior.law for prior in priors}
-    for parameter in blueprint.parameters:
-        domain, law = found[parameter.symbol], laws.get(parameter.symbol, parameter.prior if parameter.latent else None)
-        lower, upper = larger(constant(domain.lower), domain.floor), smaller(constant(domain.upper), domain.ceiling)
-        first, last = (MINUS_INFINITY, INFINITY) if law is None else law.support()
-        lower, upper = lower if first.varying else larger(lower, first), upper if last.varying else smaller(upper, last)
-        ranges.append(Range(parameter.symbol, lower, upper))
-    return tuple(ranges)
-
-
 def log_prior_of(unknown: Expr, law: Law) -> Expr:
     moving = any(end.varying for end in law.support())
     return sum_terms(
@@ -74,14 +48,16 @@ def log_prior_of(unknown: Expr, law: Law) -> Expr:
 
 
 @lru_cache(maxsize=256)
-def _log_prior(priors: tuple[Prior, ...]) -> Expr:
-    return sum((log_prior_of(prior.parameter.symbol, prior.law) for prior in priors), ZERO)
+def _log_prior(priors: tuple[tuple[Expr, Law], ...]) -> Expr:
+    return sum((log_prior_of(*each) for each in priors), ZERO)
 
 
 def posterior(likelihood: Likelihood, priors: Priors) -> Likelihood:
     """The log-posterior on the natural scale, up to a constant."""
     return Likelihood(
-        likelihood.expr + _log_prior(priors.each), {**likelihood.values, **priors.values}, likelihood.cost
+        likelihood.expr + _log_prior(tuple((x.parameter.symbol, x.law) for x in priors.each)),
+        {**likelihood.values, **priors.values},
+        likelihood.cost,
     )
 
 
@@ -110,28 +86,10 @@ def target_of(
         partial(make_native, scalar, unknowns, objective.values, job.backend),
         partial(_explore, model, coordinates, starts[:, :1], spread),
         objective.cost,
-        not guess.curved and _has_one_mode(model.blueprint, False),
+        not guess.curved and model.structure.has_one_mode(False),
         source=Source(objective.expr, objective.values, job.backend, np.arange(model.series)),
-        dear=bool(model.blueprint.dynamics),
+        dear=model.blueprint.dynamics.is_ordered,
     )
-
-
-@lru_cache(maxsize=256)
-def _has_one_mode(blueprint: Blueprint, with_priors: bool) -> bool:
-    def holds(law: Law) -> bool:
-        all_free = not with_priors and all(expr.op is SYMBOL for _, expr in law.slots())
-        return isinstance(law, Family) and law.unimodal and (all_free or not law.follows_clusters)
-
-    laws = [each.law for each in blueprint.observations]
-    return all(map(holds, laws)) and (not with_priors or all(_is_linear(e) for law in laws for _, e in law.slots()))
-
-
-def _is_linear(expr: Expr) -> bool:
-    """Whether an argument is linear in the parameters, under a link. A square, say, gives each mode a twin."""
-    while expr.op in (exp, logistic, sqrt) or (expr.op is divide and expr.args[0] is ONE):
-        expr = expr.args[-1]
-    inside = leaves([expr], SYMBOL)
-    return linear_in(expr, inside) == inside
 
 
 def _inside(model: Model, coordinates: Coordinates, guess: Guess) -> Array:
@@ -149,7 +107,7 @@ def _inside(model: Model, coordinates: Coordinates, guess: Guess) -> Array:
 def _explore(model: Model, coordinates: Coordinates, start: Array, spread: Array, unit: Array) -> Array:
     """Points from each prior that the user gave, and around the start for the other parameters."""
     around = start + spread[:, None] * ndtri(unit)
-    given = [p for p in model.blueprint.parameters if p.prior is not None and has_fixed_prior(p) and not p.latent]
+    given = [p for p in model.blueprint.parameters if p.prior is not None and p.has_fixed_prior and not p.latent]
     if not given:
         return around
     natural = coordinates.natural(around)
@@ -168,23 +126,13 @@ def _bulk(law: Law) -> tuple[float, float]:
     return lower, upper
 
 
-@lru_cache(maxsize=256)
-def _is_curved(blueprint: Blueprint, ranges: tuple[Range, ...]) -> bool:
-    """Whether the data or the group effects follow a mixture, or are not linear but for the tau of `tau*z[g]`."""
-    effects = [each for each in blueprint.parameters if each.latent and each.prior is not None]
-    laws = [*(each.law for each in blueprint.observations), *(each.prior for each in effects if each.prior)]
-    scales = {multiplier_of(blueprint, each.symbol, ranges): ONE for each in effects}
-    exprs = substitute([expr for law in laws for _, expr in law.slots()], scales)
-    return any(isinstance(law, Mixture) for law in laws) or not all(map(_is_linear, exprs))
-
-
-def is_rugged(model: Model, guess: Guess, ranges: tuple[Range, ...]) -> bool:
+def is_rugged(model: Model, guess: Guess) -> bool:
     """Whether there is cause to suspect several modes, in a model too large to be searched as a matter of course."""
-    if _is_curved(model.blueprint, ranges):
+    if not model.structure.is_linear:
         return True
     for parameter in model.blueprint.parameters:
         law = parameter.prior
-        if law is not None and law.proper and not parameter.latent and has_fixed_prior(parameter):
+        if law is not None and law.proper and not parameter.latent and parameter.has_fixed_prior:
             lower, upper = (np.inf, -np.inf) if isinstance(law, Mixture) else _bulk(law)
             start = guess.starts[:, 0, model.slices[parameter.symbol]]
             if ((start < lower) | (start > upper)).any():
@@ -198,13 +146,13 @@ def led_by_data(model: Model, guess: Guess) -> Array:
     for parameter in model.blueprint.parameters:
         if parameter.prior is not None and parameter.prior.proper and led.any():
             start = guess.starts[:, 0, model.slices[parameter.symbol]]
-            simple = has_fixed_prior(parameter) and not isinstance(parameter.prior, Mixture)
+            simple = parameter.has_fixed_prior and not isinstance(parameter.prior, Mixture)
             lower, upper = _bulk(parameter.prior) if simple else (np.inf, -np.inf)
             led &= ((lower <= start) & (start <= upper)).all(1)
     return led
 
 
 def with_priors(target: Target, model: Model, guess: Guess) -> Target:
-    if target.unimodal and _has_one_mode(model.blueprint, True) and led_by_data(model, guess).all():
+    if target.unimodal and model.structure.has_one_mode(True) and led_by_data(model, guess).all():
         return target
     return replace(target, unimodal=False)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import SYMBOL, ZERO, leaves
 from thetahat.arrays import Array
-from thetahat.errors import NotApplicableError, listing
+from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Estimate, Options
 from thetahat.estimators.kinks import corners_of
 from thetahat.estimators.laplace.integrand import integrand_of
@@ -21,10 +20,9 @@ from thetahat.model.bound import Model
 from thetahat.model.dynamic.description import EARLIER
 from thetahat.model.likelihood import Likelihood, log_likelihood
 from thetahat.starts.guess import Guess
-from thetahat.starts.levels import correlations_of, crossed_products
 from thetahat.starts.priors import Priors
 from thetahat.target.base import Target
-from thetahat.target.of_model import Job, posterior, ranges_of, target_of
+from thetahat.target.of_model import Job, posterior, target_of
 
 # The covariance of all the parameters is a dense matrix, of 1.8 GB at this size.
 _MOST_EFFECTS = 15_000
@@ -39,15 +37,14 @@ _CORNERED = (
 _SHORT = 60
 
 
-@lru_cache(maxsize=64)
 def _without_effects(blueprint: Blueprint) -> Blueprint:
     effects = {p.symbol: p.name for p in blueprint.parameters if p.latent}
-    if restricted := [effects[s] for s in leaves([r.holds for r in blueprint.requirements], SYMBOL) if s in effects]:
-        raise NotApplicableError(f"'require' restricts {listing(restricted)}, which only mcmc can then integrate out")
-    for effect, loading in crossed_products(blueprint):
+    for each in effects.keys() & leaves(blueprint.structure.requirements, SYMBOL):
+        raise NotApplicableError(f"'require' restricts {effects[each]}, which only mcmc can then integrate out")
+    for effect, loading in ((x, other) for x, role in blueprint.structure.roles.items() for other in role.scaled_by):
         raise NotApplicableError(
-            f"the group effects {loading.name} and {effect.name} multiply each other, and Laplace's method is then "
-            'badly biased; use method="mcmc", or leave out the distribution of the one with fewer levels'
+            f"the group effects {effects[loading]} and {effects[effect]} multiply each other, and Laplace's method is "
+            'then badly biased; use method="mcmc", or leave out the distribution of the one with fewer levels'
         )
     if len(effects) == len(blueprint.parameters):
         raise NotApplicableError("every parameter is a group effect, so none is left to maximise over; use mcmc")
@@ -78,12 +75,12 @@ class Integrated:
             raise NotApplicableError(
                 'group effects cannot be integrated out of a likelihood with corners; use method="mcmc"'
             )
-        ranges = tuple(r for r in ranges_of(model.blueprint, priors.each if priors else ()) if r.symbol in outer.slices)
+        ranges = tuple(r for r in model.structure.bijectors(priors.laws if priors else ()) if r.symbol in outer.slices)
         if priors is not None:
             objective = posterior(
                 objective, replace(priors, each=tuple(p for p in priors.each if not p.parameter.latent))
             )
-        integrand = integrand_of(objective.expr, model.blueprint, ranges)
+        integrand = integrand_of(objective.expr, model.structure, ranges)
         start = replace(guess, starts=guess.starts[:, :, places], spread=guess.spread[:, places])
         blank = target_of(
             outer, Likelihood(ZERO, objective.values, _PASSES * objective.cost), ranges, start, Job(0, "numpy")
@@ -96,12 +93,12 @@ class Integrated:
             )
             for i in range(model.series)
         )
-        if model.blueprint.dynamics and not integrand.is_quadratic:
+        if model.blueprint.dynamics.is_ordered and not integrand.is_quadratic:
             for i, marginal in enumerate(marginals):
                 natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}
                 marginal.start_at(blank.starts[i], natural)
         target = replace(blank, kernel=MarginalKernel(marginals), explore=None, source=None)
-        if model.blueprint.dynamics and model.blueprint.dynamics.has_lags and model.values[EARLIER].mean() < _SHORT / 2:
+        if model.blueprint.dynamics.has_lags and model.values[EARLIER].mean() < _SHORT / 2:
             target = replace(target, explore=blank.explore, unimodal=False)
         return cls(model, outer, places, target, marginals)
 
@@ -143,7 +140,7 @@ class Integrated:
         notes = (*found.notes, note)
         if found.status == "failed":
             advice = [found.notes[0]]
-            advice += ["Centring the column of a slope may help"] * bool(correlations_of(self.model.blueprint))
+            advice += ["Centring the column of a slope may help"] * bool(self.model.structure.correlations)
             advice += ["The approximation may be at fault; mcmc needs none"] * (not marginal.integrand.is_quadratic)
             notes = (". ".join(advice), *notes[1:])
         return replace(found, point=whole[0], covariance=covariance, notes=notes)

@@ -18,10 +18,11 @@ from thetahat.algebra.special import HALF_LOG_TAU
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.laplace.series import Solutions, Step, keeps_to_its_series
 from thetahat.kernel.base import hoisted
-from thetahat.model.blueprint import Blueprint
-from thetahat.model.domains import legal
-from thetahat.target.coordinates import Coordinates, Range
-from thetahat.target.of_model import log_prior_of, ranges_of
+from thetahat.model.structure import Structure
+from thetahat.model.structure.bijectors import Range
+from thetahat.model.structure.domains import legal
+from thetahat.target.coordinates import Coordinates
+from thetahat.target.of_model import log_prior_of
 
 TANGLED = (
     "group effects cannot be integrated out where a row depends on one named level, or on earlier rows that have other "
@@ -83,10 +84,10 @@ class _Effects:
     standard: frozenset[Expr]
 
 
-def _standardised(blueprint: Blueprint) -> _Effects:
+def _standardised(structure: Structure) -> _Effects:
     """A standard normal coordinate stays regular as its scale goes to zero, and does not change the approximation."""
     coordinates, natural, total, standard = {}, {}, ZERO, set()
-    for parameter, span in zip(blueprint.parameters, ranges_of(blueprint), strict=True):
+    for parameter, span in zip(structure.blocks, structure.bijectors(), strict=True):
         law, effect, z = parameter.prior, parameter.symbol, span.coordinate
         if not parameter.latent or law is None:
             continue
@@ -170,9 +171,9 @@ def _slopes_and_bends(joint: Expr, solutions: Solutions) -> tuple[tuple[Expr, ..
 
 
 @lru_cache(maxsize=64)
-def integrand_of(objective: Expr, blueprint: Blueprint, ranges: tuple[Range, ...]) -> Integrand:
+def integrand_of(objective: Expr, structure: Structure, ranges: tuple[Range, ...]) -> Integrand:
     """`objective` is conditional on the effects, and `ranges` are those of the other parameters."""
-    effects = _standardised(blueprint)
+    effects = _standardised(structure)
     coordinates, cutter, forward = Coordinates(ranges, {}), _Cutter(tuple(effects.coordinates)), effects.natural
     parameters = coordinates.maps.unknowns
     exprs = substitute(

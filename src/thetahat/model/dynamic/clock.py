@@ -13,7 +13,6 @@ from thetahat.model.bound import Model
 from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES
 from thetahat.model.dynamic.order import BEFORE, ROW_AS_GIVEN
 from thetahat.model.dynamic.times import Reading, clock_columns, readings
-from thetahat.model.inputs import column_leaf
 from thetahat.tables import Table
 
 # Steps within this share of the usual one equal it: months of 28 to 31 days, a day of 23 hours, rounded decimals.
@@ -166,7 +165,7 @@ def _knows_the_steps(model: Model, clock: Clock) -> bool:
     steps, rows = clock.steps[clock.in_run], model.values[ORDER][0, 0, 1:][clock.in_run]
     if not clock.rises or not steps.size or not np.ptp(steps) > _JITTER * steps.min():
         return False
-    columns = [model.values.get(column_leaf(each)) for each in model.blueprint.columns]
+    columns = [model.values.get(model.blueprint.slots.leaf(each)) for each in model.blueprint.columns]
     ratios = [x[0, 0, rows] / steps for x in columns if x is not None]
     return any(each[0] > 0 and np.allclose(each, each[0], 0.01, 0) for each in ratios)
 
@@ -205,7 +204,7 @@ def clocks_of(model: Model) -> list[Clock]:
 
 def timing_columns(model: Model) -> set[str]:
     """The columns, besides the model's own, that a saved fit needs for its lags and its forecasts."""
-    has_lags = model.blueprint.dynamics and model.blueprint.dynamics.has_lags
+    has_lags = model.blueprint.dynamics.has_lags
     return {
         PLACE_IN_SERIES,
         ROW_AS_GIVEN,

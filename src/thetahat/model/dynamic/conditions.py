@@ -15,7 +15,7 @@ from thetahat.errors import DataError, ModelError
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.description import REFINEMENT
 from thetahat.model.dynamic.order import ORDER, first_rows
-from thetahat.model.inputs import Memory, as_scalar, column_leaf
+from thetahat.model.inputs import Memory, as_scalar
 from thetahat.tables import Table
 
 # Data that begin this many times their own span after zero are not counted from zero: years, for one.
@@ -122,7 +122,7 @@ class Conditions:
     leaves = (ORDER,)
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
-        first, times = first_rows(values), values[column_leaf(self.time)][0, 0]
+        first, times = first_rows(values), table.numbers(self.time)
         origins = np.broadcast_to(evaluate(self.origin, values), (1, 1, len(times)))[0, 0, first]
         for row in np.flatnonzero(times < origins)[:1]:
             raise DataError(
@@ -141,7 +141,7 @@ class Conditions:
                 )
         self._check_events(table, values, origins)
         if self.space:
-            self._check_places(table, values, *self.space)
+            self._check_places(table, *self.space)
 
     def _check_events(self, table: Table, values: dict[Expr, Array], origins: Array) -> None:
         for moment in self.moments:
@@ -153,7 +153,7 @@ class Conditions:
                 )
         # In amount*weight, the emptiest column says which rows have an event.
         for columns in self.amounts:
-            empty = np.array([np.isnan(values[column_leaf(name)][0, 0]) for name in columns])
+            empty = np.array([np.isnan(table.numbers(name)) for name in columns])
             lead = int(empty.sum(1).argmax())
             for k, row in np.argwhere(empty & ~empty[lead])[:1]:
                 raise DataError(f"{columns[k]!r} is missing at {table.locate(row)}, which has {columns[lead]!r}")
@@ -166,8 +166,8 @@ class Conditions:
             )
 
     @staticmethod
-    def _check_places(table: Table, values: dict[Expr, Array], column: str, first: float, last: float) -> None:
-        places = values[column_leaf(column)][0, 0]
+    def _check_places(table: Table, column: str, first: float, last: float) -> None:
+        places = table.numbers(column)
         if first == last:
             first, last = (first, np.inf) if places.mean() > first else (-np.inf, last)
         for row in np.flatnonzero((places < first) | (places > last))[:1]:

@@ -21,7 +21,9 @@ ORDER, EARLIER = data("rows in order", ROWS), data("rows earlier in the series",
 
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """`depth` rows at the start of each run are conditioned on.
+    """How a row depends on others; by default, not at all. If it does, the rows are a sequence and `is_ordered`.
+
+    `depth` rows at the start of each run are conditioned on.
 
     An empty cell in a `blank` column is no event. One in an `unobserved` column is missing, but keeps its row.
 
@@ -31,11 +33,12 @@ class Dynamics:
     each solved state stands for.
     """
 
-    series: str | None
-    time: str | None
-    has_lags: bool
-    depth: int
-    feeds_back: bool
+    is_ordered: bool = False
+    series: str | None = None
+    time: str | None = None
+    has_lags: bool = False
+    depth: int = 0
+    feeds_back: bool = False
     unobserved: tuple[str, ...] = ()
     blank: tuple[str, ...] = ()
     # The columns of each dose that is given in rows.

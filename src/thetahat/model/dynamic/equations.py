@@ -16,7 +16,7 @@ from thetahat.model.dynamic.conditions import OF_EQUATIONS, OF_FIELDS, Condition
 from thetahat.model.dynamic.events import Events
 from thetahat.model.dynamic.order import EARLIER, ORDER, FirstTime, Neighbours
 from thetahat.model.dynamic.space import Boundaries, slope_in_space
-from thetahat.model.inputs import ROWS, column_leaf
+from thetahat.model.inputs import ROWS
 from thetahat.model.scope import Scope
 from thetahat.model.syntax.tree import Call, Name, Node, calls_in, children, quote, show
 
@@ -38,10 +38,10 @@ class DifferentialEquations:
         self._origin = scope.expression(next(iter(stated))) if stated else ZERO
         if len(stated) > 1 or self._origin.varying:
             raise ModelError("the equations start at one time, which is a number or a column")
-        self.starts_at_first_row = column_leaf(time) in ordered([self._origin])
+        self.starts_at_first_row = scope.slots.leaf(time) in ordered([self._origin])
         if self.starts_at_first_row:
             scope.inputs.setdefault(FirstTime(time))
-            (self._origin,) = substitute([self._origin], {column_leaf(time): FirstTime.leaf})
+            (self._origin,) = substitute([self._origin], {scope.slots.leaf(time): FirstTime.leaf})
 
         outer = scope.forms
         inner = {"d": lambda _, node: slope_in_space(clauses, node), "interpolate": self._interpolated}
@@ -110,12 +110,12 @@ class DifferentialEquations:
             raise ModelError(f"interpolate takes one column, unlike {show(node)!r}")
         scope.inputs.setdefault(Neighbours(1))
         self.interpolated += self._clauses.columns_in([value])
-        now = column_leaf(self._time)
+        now = self._scope.slots.leaf(self._time)
         gap = lag(now, -1, ROWS) - now
         return value + where(gap > 0, (lag(value, -1, ROWS) - value) / gap, 0) * where(now > TIME, 0, TIME - now)
 
     def _solve(self, equations: Equations, ends: Boundaries | None, events: Events, origin_is_stated: bool) -> None:
-        scope, times = self._scope, column_leaf(self._time)
+        scope, times = self._scope, self._scope.slots.leaf(self._time)
         running = [*equations.rates, *equations.jumps, *equations.edges, *equations.breaks]
         moving = [
             part for part in ordered([*running, *equations.starts]) if part.varying and isinstance(part.op, AxisOp)

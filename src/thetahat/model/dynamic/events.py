@@ -10,7 +10,6 @@ from thetahat.dynamics.solver import layout
 from thetahat.dynamics.system import EVENT, PLACE, TIME, at_time, state
 from thetahat.errors import ModelError
 from thetahat.model.dynamic.clauses import Clauses, has
-from thetahat.model.inputs import column_leaf
 from thetahat.model.syntax.tree import Call, show
 
 
@@ -76,5 +75,5 @@ class Events:
             raise ModelError(f"{show(left)} needs a column, with an amount in each row that has one; or give its time")
         self.amounts.append(tuple(columns))
         self.dosed += [tuple(columns)] * (left.name == "dose")
-        total = sum(map(column_leaf, columns), ZERO)
+        total = sum(map(self._clauses.scope.slots.leaf, columns), ZERO)
         return equal(EVENT, layout.AT_A_ROW) & equal(total, total)

@@ -13,7 +13,7 @@ from thetahat.dynamics.neighbours import neighbour, rows_beside
 from thetahat.errors import DataError
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES
-from thetahat.model.inputs import ROWS, Memory, as_scalar, column_leaf
+from thetahat.model.inputs import ROWS, Memory, as_scalar
 from thetahat.tables import Table, trusted_table
 
 # How many rows of its run come before each row, and after it.
@@ -22,9 +22,9 @@ BEFORE, AFTER = rows_beside(1, ROWS), rows_beside(-1, ROWS)
 ROW_AS_GIVEN = "row as it was given"
 
 
-def seen_leaf(column: str) -> Expr:
+def seen_leaf(column: Expr) -> Expr:
     """1 where the column is observed."""
-    return data(f"{column} is observed", ROWS)
+    return data(f"{column.label} is observed", ROWS)
 
 
 def series_codes(table: Table, series: str | None) -> Array:
@@ -161,17 +161,17 @@ class Counted:
     """
 
     depth: int
-    responses: tuple[str, ...]
+    responses: tuple[Expr, ...]
     columns: tuple[str, ...] = ()
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         observed = np.zeros((1, 1, table.n_rows), dtype=bool) | (not self.responses)
         for column in self.responses:
-            cells = values[column_leaf(column)]
+            cells = values[column]
             seen = ~np.isnan(cells)
             values[seen_leaf(column)], observed = seen.astype(float), observed | seen
             if seen.any() and not seen.all():
-                values[column_leaf(column)] = np.where(seen, cells, np.sort(cells[seen])[seen.sum() // 2])
+                values[column] = np.where(seen, cells, np.sort(cells[seen])[seen.sum() // 2])
         counted = observed & (values[BEFORE] >= self.depth)
         if not counted.all():
             values[COUNTS] = counted.astype(float)

@@ -137,9 +137,10 @@ class DynamicReader:
         ]
         blank = tuple(filter(None, (each.column for each in spare)))
         blank = blank if len(blank) == len(observations) else ()
-        scope.inputs.setdefault(Counted(depth, blank))
+        scope.inputs.setdefault(Counted(depth, tuple(map(scope.slots.leaf, blank))))
         several = len(set(blank)) > 1
         dynamics = Dynamics(
+            True,
             self.series,
             self.time,
             self.has_lags,
@@ -162,5 +163,5 @@ class DynamicReader:
             before_solving=self.lags.before_solving | (equations.before_solving if equations else {}),
         )
         return dynamics, [
-            replace(each, seen=seen_leaf(each.response.column or "") if several else ONE) for each in observations
+            replace(each, seen=seen_leaf(each.response.leaf or ONE) if several else ONE) for each in observations
         ]

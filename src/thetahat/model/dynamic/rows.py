@@ -38,7 +38,6 @@ def before_choosing(
 ) -> tuple[Table, set[str]]:
     """The table, numbered if rows may be lost from it, and the columns whose empty cells leave their rows in place."""
     dynamics = blueprint.dynamics
-    assert dynamics is not None
     if counts:
         raise ModelError("counts= says that rows repeat, which those of a dynamic model cannot do")
     may_lose_rows = where is not None or missing == "drop" or blueprint.wording.threshold is not None
@@ -50,7 +49,6 @@ def before_choosing(
 def with_notes(model: Model, whole: Table) -> Model:
     """The model with lags that follow its clock, and notes on the `whole` table's rows. It raises if none counts."""
     dynamics, notes = model.blueprint.dynamics, list[str]()
-    assert dynamics is not None
     runs, series = (int((model.values[leaf] == 0).sum()) for leaf in (BEFORE, EARLIER))
     lost_inputs = dynamics.held and _skips_rows(model.table, whole, dynamics.series)
     # Saved rows come with their runs, or from before clocks were read, and must keep the likelihood that they had.
@@ -66,7 +64,11 @@ def with_notes(model: Model, whole: Table) -> Model:
     if conditioned := int((values[BEFORE] < dynamics.depth).sum()):
         notes.append(f"Conditioned on {conditioned:,} of {model.rows:,} rows, which have too few before them.")
     for column in dict.fromkeys(each.response.column for each in model.blueprint.observations):
-        if column and (seen := values.get(seen_leaf(column))) is not None and not seen.all():
+        if (
+            column
+            and (seen := values.get(seen_leaf(model.blueprint.slots.leaf(column)))) is not None
+            and not seen.all()
+        ):
             if not seen.any():
                 raise DataError(f"every value of {column!r} is missing")
             notes.append(f"{column!r} is missing in {int((seen == 0).sum()):,} rows, which still drive the equations.")

@@ -10,7 +10,6 @@ from thetahat.dynamics.system import NODES, PLACE, state
 from thetahat.errors import ModelError
 from thetahat.model.dynamic.calculus import derivative_of
 from thetahat.model.dynamic.clauses import CLAUSES, Clauses, has
-from thetahat.model.inputs import column_leaf
 from thetahat.model.syntax.tree import Call, Node, show
 
 _EXAMPLE = CLAUSES["boundary"][1]
@@ -50,7 +49,8 @@ class Boundaries:
             for end in (*self.ends, None)[:2]:
                 self._add(clauses, i, end or 0, own.get(end))
             clauses.units += [(state(i, k), state(i, k + 1) * PLACE) for k in (0, 1)]
-        clauses.units.append((PLACE, column_leaf(column) - self.ends[0]))
+        self._places = clauses.scope.slots.leaf(column)
+        clauses.units.append((PLACE, self._places - self.ends[0]))
 
     def _add(self, clauses: Clauses, number: int, end: float, line: tuple[Call, Node] | None) -> None:
         order = int(line is not None and derivative_of(line[0].args[0]) is not None)
@@ -64,6 +64,6 @@ class Boundaries:
     @property
     def arguments(self) -> list[Expr]:
         """Those of the solver that describe a field."""
-        places, near = column_leaf(self.column), constant(self.ends[0])
+        places, near = self._places, constant(self.ends[0])
         farthest = where(largest(places) > near, largest(places), smallest(places))
         return [NODES, places, near, constant(self.ends[1]) if self.ends[1:] else farthest]

@@ -28,7 +28,7 @@ from thetahat.model.dynamic.clauses import has
 from thetahat.model.dynamic.conditions import OF_DIFFUSIONS
 from thetahat.model.dynamic.order import Neighbours
 from thetahat.model.dynamic.variances import operands
-from thetahat.model.inputs import ROWS, column_leaf
+from thetahat.model.inputs import ROWS
 from thetahat.model.observation import Observation, read_response
 from thetahat.model.scope import Scope
 from thetahat.model.syntax.tree import Name, Node, calls_in, quote, show
@@ -71,7 +71,7 @@ class StochasticEquation:
             )
         scope.inputs.setdefault(Neighbours(1))
         span = where(has_neighbour(1, ROWS), times - lag(times, 1, ROWS), 1)
-        law = transition(lag(drift, 1, ROWS), lag(diffusion, 1, ROWS), lag(column_leaf(column), 1, ROWS), span)
+        law = transition(lag(drift, 1, ROWS), lag(diffusion, 1, ROWS), lag(response.value, 1, ROWS), span)
         if type(law) is Diffusion:
             scope.inputs.setdefault(OF_DIFFUSIONS)
         self.observation = Observation(response, law)

@@ -11,7 +11,7 @@ from thetahat.algebra.expr import ZERO, Expr
 from thetahat.errors import ModelError, listing
 from thetahat.model.formulas.design import Coded, Design, Factor, Product, Single, label_in_advance
 from thetahat.model.formulas.terms import BASES, arithmetic, categorical_column, codings, name_of, reference_of
-from thetahat.model.inputs import ROWS, Codes, levels_axis
+from thetahat.model.inputs import ROWS
 from thetahat.model.scope import Scope
 from thetahat.model.syntax.tree import Call, Linear, Node, Number, show
 
@@ -22,7 +22,7 @@ def _factor(node: Node, reduced: bool, formula: str, scope: Scope) -> Factor:
     tree, label = arithmetic(node, formula, [*scope.columns, *scope.definitions]), name_of(node)
     if (column := categorical_column(node, scope.columns.items())) and column in scope.columns:
         label = f"C({column})" if isinstance(node, Call) else label
-        return Factor(label, scope.use(Codes(column)), levels_axis(column), reduced, reference_of(node))
+        return Factor(label, scope.codes(column), scope.slots.axis(column), reduced, reference_of(node))
     if not isinstance(tree, Call) or tree.name not in ("C", "I", *BASES):
         return Factor(label, _numbers(tree, scope))
     if tree.name not in BASES or not tree.args:
@@ -90,7 +90,7 @@ class Predictors:
 
         total = sum(map(alone, before), ZERO)
         together = (each for each in products if label_in_advance(each) not in apart)
-        for k, (large, run) in enumerate(groupby(together, lambda each: self._is_large(each) and each)):
+        for k, (large, run) in enumerate(groupby(together, lambda each: self._is_large(each, scope) and each)):
             design = (Coded if large else Design)(f"{vector}[part {k}]" if k else vector, tuple(run), apart)
             columns, coefficients = scope.use(design), scope.parameter(design.key, design.axis, name=vector)
             total += (
@@ -100,8 +100,8 @@ class Predictors:
             )
         return sum(map(alone, apart[len(before) :]), total)
 
-    def _is_large(self, factors: Product) -> bool:
-        large = [levels_axis(column) for column in self.large]
+    def _is_large(self, factors: Product, scope: Scope) -> bool:
+        large = [scope.slots.axis(column) for column in self.large]
         return any(each.axis in large for each in factors) and not any(x.basis for x in factors)
 
     def share_priors(self, priors: dict[str, tuple[Node, Node]], scope: Scope) -> None:

@@ -13,7 +13,7 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.inference.covariates import columns_of
 from thetahat.inference.fitted import arguments_of
-from thetahat.model.inputs import Codes, Indicator, levels_axis
+from thetahat.model.inputs import Codes, Indicator
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.style import COLOURS
 from thetahat.tables import Table, as_table
@@ -32,7 +32,7 @@ def covariates_of(observed: Observed) -> list[str]:
 def looks_back(observed: Observed) -> bool:
     """Whether a row depends on those before it, so that only the fitted rows have a curve."""
     dynamics = observed.subject.model.blueprint.dynamics
-    return dynamics is not None and dynamics.needs_history
+    return dynamics.needs_history
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class View:
     ) -> View:
         """`at` has one value for each of its covariates. If `coloured`, one with few values may stand in for `by`."""
         names, given, model = covariates_of(observed), dict(at or {}), observed.subject.model
-        time = model.blueprint.dynamics.time if model.blueprint.dynamics else None
+        time = model.blueprint.dynamics.time
         x = time if x is None and time in names and time not in (by, *given) else x
         if looks_back(observed) or not names:
             if by is not None or given:
@@ -207,7 +207,7 @@ def _usual(observed: Observed, covariate: Covariate) -> Any:
         median, spread = float(np.quantile(covariate.values, 0.5, method="lower")), np.ptp(covariate.values)
         rounder = round(median, 2 - int(np.floor(np.log10(spread or 1))))
         return rounder if covariate.values.min() <= rounder <= covariate.values.max() else median
-    axis = levels_axis(covariate.name)
+    axis = model.blueprint.slots.axis(covariate.name)
     effects = [point[model.slices[p.symbol]] for p in model.blueprint.parameters if p.latent and p.symbol.axis == axis]
     if not effects:
         return covariate.cell(int(np.bincount(covariate.values).argmax()))

@@ -11,7 +11,6 @@ from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import SYMBOL, leaves
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
-from thetahat.model.domains import domains
 from thetahat.model.likelihood import log_likelihood
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet
@@ -30,7 +29,7 @@ class Section:
         self.point = np.where(np.isnan(subject.true_point), subject.solution.point, subject.true_point)
         model = subject.model
         symbol = next(each for each, part in model.slices.items() if part.start <= place < part.stop)
-        self.domain = domains(model.blueprint, False)[symbol]
+        self.domain = model.structure.domains(False)[symbol]
 
     def __call__(self, x: Array) -> Array:
         points = np.repeat(self.point, len(x), axis=1)

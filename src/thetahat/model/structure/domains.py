@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 from thetahat.algebra.axes import GATHER, largest, smallest
 from thetahat.algebra.expr import (
@@ -14,7 +13,6 @@ from thetahat.algebra.expr import (
     ONE,
     SYMBOL,
     Expr,
-    absolute,
     divide,
     equal,
     exp,
@@ -28,12 +26,10 @@ from thetahat.algebra.expr import (
     sqrt,
     where,
 )
-from thetahat.algebra.functions import cos
-from thetahat.algebra.parity import is_even
 from thetahat.families import support
-from thetahat.families.base import Argument, Law
+from thetahat.families.base import Argument, Law, expressions_in
 from thetahat.families.wrappers import Truncated, ZeroInflated
-from thetahat.model.blueprint import Blueprint, expressions_in
+from thetahat.model.structure.declaration import Declaration
 
 
 @dataclass(frozen=True)
@@ -85,33 +81,8 @@ def _positive_core(expr: Expr) -> Expr | None:
     return sole_symbol(expr)
 
 
-@lru_cache(maxsize=256)
-def unsigned(blueprint: Blueprint, with_priors: bool) -> tuple[Expr, ...]:
-    """The parameters whose sign changes nothing, as in `sqrt(v + tau^2)`. They are taken to be positive."""
-    if blueprint.wording.edition == 1:
-        return ()
-    exprs = [expr for each in blueprint.observations for expr in expressions_in(each.law)]
-    exprs += [each.holds for each in blueprint.requirements]
-    lopsided = set()
-    for each in blueprint.parameters:
-        if each.prior is not None and (with_priors or each.latent):
-            exprs += [each.prior.log_density(each.symbol), *each.prior.support()]
-            lopsided |= set() if each.prior.support()[0] is -each.prior.support()[1] else {each.symbol}
-    # A user's prior speaks for both signs, unless the parameter is part of a scale.
-    slots = [slot for each in blueprint.observations for slot in each.law.slots()]
-    elsewhere = leaves([expr for argument, expr in slots if argument.role != "scale"], SYMBOL)
-    lopsided |= {
-        each.symbol for each in blueprint.parameters if with_priors and each.prior and each.symbol in elsewhere
-    }
-    # Anything that is even in a parameter holds its square, its size or its cosine.
-    folding = [x for x in ordered(exprs) if x.op in (absolute, cos) or (x.op is multiply and x.args[0] is x.args[1])]
-    candidates = {each.symbol for each in blueprint.parameters if not each.latent} - lopsided
-    return tuple(each for each in leaves(folding, SYMBOL) if each in candidates and is_even(exprs, each))
-
-
-@lru_cache(maxsize=256)
-def domains(blueprint: Blueprint, with_priors: bool) -> dict[Expr, Domain]:
-    found = dict.fromkeys(blueprint.symbols, Domain())
+def domains_of(model: Declaration, unsigned: tuple[Expr, ...], with_priors: bool) -> dict[Expr, Domain]:
+    found = dict.fromkeys(model.symbols, Domain())
 
     def narrow(unknown: Expr | None, lower: float, upper: float, argument: Argument | None = None) -> None:
         if unknown is not None:
@@ -119,8 +90,8 @@ def domains(blueprint: Blueprint, with_priors: bool) -> dict[Expr, Domain]:
             role, prior = (old.role, old.prior) if old.role or not argument else (argument.role, argument.prior)
             found[unknown] = Domain(max(old.lower, lower), min(old.upper, upper), role, prior)
 
-    laws = [each.law for each in blueprint.observations]
-    laws += [p.prior for p in blueprint.parameters if p.prior is not None and (with_priors or p.latent)]
+    laws = [each.law for each in model.observations]
+    laws += [p.prior for p in model.blocks if p.prior is not None and (with_priors or p.latent)]
     for law in laws:
         for argument, expr in law.slots():
             narrow(sole_symbol(expr), argument.lower, argument.upper, argument)
@@ -130,14 +101,14 @@ def domains(blueprint: Blueprint, with_priors: bool) -> dict[Expr, Domain]:
             if expr.op in (log, sqrt):
                 narrow(_positive_core(expr.args[0]), 0, math.inf)
                 narrow(_correlation(expr), -1, 1)
-    for unknown in unsigned(blueprint, with_priors):
+    for unknown in unsigned:
         narrow(unknown, 0, math.inf)
-    for effect in blueprint.parameters:
+    for effect in model.blocks:
         if effect.latent and effect.prior and all(end.op is CONSTANT for end in effect.prior.support()):
             narrow(effect.symbol, *(end.label for end in effect.prior.support()))
-    for expr in blueprint.dynamics.positive if blueprint.dynamics else ():
+    for expr in model.positive:
         narrow(sole_symbol(expr), 0, math.inf)
-    for observation in blueprint.observations:
+    for observation in model.observations:
         # A parameter that is an end of the support cannot pass the data.
         (first, last), response = _moving_ends(observation.law), observation.response
         counted = 1 - equal(response.value, 0) if observation.law.atom_at_zero else ONE

@@ -1,0 +1,161 @@
+"""What follows from a model's form, whatever its columns and parameters are called.
+
+Later stages read these facts and do not search the graph for them. Models that differ only in their names share one
+`Structure`, and so everything that is cached on it.
+"""
+
+from __future__ import annotations
+
+from functools import cache, cached_property, lru_cache
+from typing import Any
+
+from thetahat.algebra.axes import sum_terms
+from thetahat.algebra.expr import (
+    DATA,
+    ONE,
+    SYMBOL,
+    ZERO,
+    Expr,
+    constant,
+    divide,
+    exp,
+    leaves,
+    logistic,
+    multiply,
+    ordered,
+    power,
+    sqrt,
+    substitute,
+)
+from thetahat.algebra.functions import guard
+from thetahat.algebra.limits import at_zero
+from thetahat.families.base import Family, Law
+from thetahat.families.wrappers import Mixture
+from thetahat.model.jacobian import linear_in
+from thetahat.model.structure.bijectors import Range, bijector_of
+from thetahat.model.structure.declaration import Declaration
+from thetahat.model.structure.domains import Domain, domains_of
+from thetahat.model.structure.effects import Role, role_of
+from thetahat.model.structure.residuals import ResidualForm, residual_form_of
+from thetahat.model.structure.symmetries import Symmetry, symmetries, unsigned
+
+
+def _is_linear(expr: Expr) -> bool:
+    """Whether an argument is linear in the parameters, under a link."""
+    while expr.op in (exp, logistic, sqrt) or (expr.op is divide and expr.args[0] is ONE):
+        expr = expr.args[-1]
+    inside = leaves([expr], SYMBOL)
+    return linear_in(expr, inside) == inside
+
+
+class Structure(Declaration):
+    """`with_priors` says whether the priors of the parameters that are not group effects take part."""
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        for method in ("unsigned", "domains", "bijectors", "residual_form", "has_one_mode"):
+            vars(self)[method] = cache(getattr(self, method))
+
+    def unsigned(self, with_priors: bool) -> tuple[Expr, ...]:
+        return unsigned(self, with_priors)
+
+    def domains(self, with_priors: bool) -> dict[Expr, Domain]:
+        return domains_of(self, self.unsigned(with_priors), with_priors)
+
+    def bijectors(self, priors: tuple[Law, ...] = ()) -> tuple[Range, ...]:
+        """One for each block. `priors` has one for each block too, if a method uses them."""
+        laws = priors or [block.prior if block.latent else None for block in self.blocks]
+        return tuple(map(bijector_of, self.symbols, self.domains(bool(priors)).values(), laws))
+
+    @cached_property
+    def free_bijectors(self) -> tuple[Range, ...]:
+        """The bijectors without the bounds that the data would set on an end of the support."""
+        return tuple(Range(each, constant(x.lower), constant(x.upper)) for each, x in self.domains(False).items())
+
+    @cached_property
+    def restriction(self) -> Expr:
+        """Minus infinity where a `require` line fails."""
+        return sum((sum_terms(each.axis, guard(each)) for each in self.requirements), ZERO)
+
+    def residual_form(self, counts: Expr | None) -> ResidualForm | None:
+        return residual_form_of(self, counts)
+
+    @cached_property
+    def symmetries(self) -> tuple[Symmetry, ...]:
+        return symmetries(self)
+
+    @cached_property
+    def roles(self) -> dict[Expr, Role]:
+        return {each.symbol: role_of(each, self, self.domains(True)) for each in self.effects}
+
+    @cached_property
+    def group_parameters(self) -> frozenset[Expr]:
+        """The parameters that enter the distribution of a group effect."""
+        return frozenset(leaves(self.effect_arguments, SYMBOL))
+
+    @cached_property
+    def correlations(self) -> frozenset[Expr]:
+        """The correlations between group effects."""
+        return frozenset(
+            x for x, domain in self.domains(True).items() if self.effects and domain.lower == -1 == -domain.upper
+        )
+
+    @cached_property
+    def amplitudes(self) -> frozenset[Expr]:
+        """What multiplies an exponential or a power law. Such a factor may be in doubt by many powers of ten."""
+        pairs = [
+            x for part in ordered(self.arguments) if part.op in (multiply, divide) for x in (part.args, part.args[::-1])
+        ]
+        return frozenset(a for a, b in pairs if b.op is exp or (b.op is power and b.args[1].varying))
+
+    @cached_property
+    def singular_columns(self) -> list[Expr]:
+        """The columns at whose zeros an argument has only a limit, as a dose-response curve does."""
+        exprs = [expr for expr in self.arguments if expr.axis]
+        return [x for x in leaves(exprs, DATA) if x.axis and any(at_zero(expr, x) is not expr for expr in exprs)]
+
+    @cached_property
+    def has_priors(self) -> bool:
+        return any(block.prior is not None for block in self.blocks)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the rows are a sample from one distribution, with no covariate."""
+        return len(self.observations) == 1 and not any(expr.axis for expr in self.arguments)
+
+    @cached_property
+    def is_direct(self) -> bool:
+        """Whether every parameter is, by itself, just one argument of a family."""
+        filled = [expr for each in self.observations for _, expr in each.law.slots() if expr.varying]
+        return sorted(map(id, filled)) == sorted(map(id, self.symbols))
+
+    @cached_property
+    def family(self) -> Family | None:
+        """The family, if the rows are a plain sample from one whose arguments are the parameters, with no prior."""
+        law = self.observations[0].law
+        if not self.is_plain or not isinstance(law, Family) or self.has_priors or self.requirements:
+            return None
+        may_fix = not law.follows_clusters
+        return law if all(expr.op is SYMBOL or (may_fix and not expr.varying) for expr in law.parts()) else None
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """Whether there is no mixture, and every argument is linear under a link, but for the tau of `tau*z[g]`."""
+        laws = [*(each.law for each in self.observations), *(each.prior for each in self.effects if each.prior)]
+        scales = dict.fromkeys((each.multiplier for each in self.roles.values()), ONE)
+        exprs = substitute([expr for law in laws for _, expr in law.slots()], scales)
+        return not any(isinstance(law, Mixture) for law in laws) and all(map(_is_linear, exprs))
+
+    def has_one_mode(self, with_priors: bool) -> bool:
+        """Whether each family is known to have one maximum; with priors, also under a linear predictor."""
+
+        def holds(law: Law) -> bool:
+            all_free = not with_priors and all(expr.op is SYMBOL for _, expr in law.slots())
+            return isinstance(law, Family) and law.unimodal and (all_free or not law.follows_clusters)
+
+        laws = [each.law for each in self.observations]
+        return all(map(holds, laws)) and (not with_priors or all(_is_linear(x) for law in laws for _, x in law.slots()))
+
+
+# Equal parts give the very same structure.
+structure_of = lru_cache(maxsize=256)(Structure)

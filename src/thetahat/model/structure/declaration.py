@@ -1,0 +1,54 @@
+"""A model with no names in it: all that its structure is worked out from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from thetahat.algebra.expr import Expr
+from thetahat.families.base import Law, expressions_in
+from thetahat.model.observation import Observation
+
+
+@dataclass(frozen=True)
+class Block:
+    """One unknown, or one for each element of its symbol's axis. A `latent` one is a group effect."""
+
+    symbol: Expr
+    prior: Law | None = None
+    latent: bool = False
+
+    @property
+    def has_fixed_prior(self) -> bool:
+        """Whether the prior can be drawn from by itself."""
+        law = self.prior
+        return bool(law and law.proper and law.has_tails and not any(x.varying or x.axis for x in expressions_in(law)))
+
+
+@dataclass(frozen=True, eq=False)
+class Declaration:
+    """`requirements` must be true, and `positive` expressions above zero. If `signed`, no sign is a convention."""
+
+    observations: tuple[Observation, ...]
+    blocks: tuple[Block, ...]
+    requirements: tuple[Expr, ...]
+    positive: tuple[Expr, ...]
+    signed: bool
+
+    @cached_property
+    def symbols(self) -> tuple[Expr, ...]:
+        return tuple(block.symbol for block in self.blocks)
+
+    @cached_property
+    def effects(self) -> tuple[Block, ...]:
+        return tuple(block for block in self.blocks if block.latent)
+
+    @cached_property
+    def arguments(self) -> tuple[Expr, ...]:
+        """Every expression in the distributions of the data."""
+        return tuple(expr for each in self.observations for expr in expressions_in(each.law))
+
+    @cached_property
+    def effect_arguments(self) -> tuple[Expr, ...]:
+        """Every expression in the distributions of the group effects."""
+        return tuple(expr for each in self.effects if each.prior for expr in expressions_in(each.prior))

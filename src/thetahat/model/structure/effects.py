@@ -1,0 +1,48 @@
+"""How group effects enter a model: what multiplies each, and which of them multiply each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, add, leaves, multiply, ordered, subtract
+from thetahat.families.base import expressions_in
+from thetahat.model.structure.declaration import Block, Declaration
+from thetahat.model.structure.domains import Domain, sole_symbol
+
+
+@dataclass(frozen=True)
+class Role:
+    """How one group effect enters the data's distributions.
+
+    Its `loadings` are the plain parameters that multiply it, and `multiplier` is the tau of `tau*z[g]`, where the user
+    has written the non-centred form. It takes its scale from the effects in `scaled_by`, which belong to another
+    grouping, as an ability does from a discrimination.
+    """
+
+    loadings: tuple[Expr, ...]
+    multiplier: Expr
+    scaled_by: tuple[Expr, ...]
+
+
+def _is_summand(effect: Expr, expr: Expr) -> bool:
+    return sole_symbol(expr) is effect or (
+        expr.op in (add, subtract) and any(_is_summand(effect, x) for x in expr.args)
+    )
+
+
+def role_of(effect: Block, model: Declaration, domains: Mapping[Expr, Domain]) -> Role:
+    assert effect.prior is not None
+    products = [pair for x in ordered(model.arguments) if x.op is multiply for pair in (x.args, x.args[::-1])]
+    factors = [factor for factor, rest in products if _is_summand(effect.symbol, rest)]
+    effects = [each.symbol for each in model.effects]
+    direct = (factor for factor, rest in products if factor.op is SYMBOL and sole_symbol(rest) is effect.symbol)
+    has_own_scale = any(expr.varying for expr in expressions_in(effect.prior))
+    borrows = effect.prior.support()[0] is not ZERO and (
+        any(x.law.discrete for x in model.observations) or not has_own_scale
+    )
+    return Role(
+        tuple(dict.fromkeys(each for each in map(sole_symbol, factors) if each and each not in effects)),
+        next((each for each in direct if not each.axis and domains[each].lower == 0), ONE),
+        tuple(x for x in effects if borrows and x.axis != effect.symbol.axis and x in leaves(factors, SYMBOL)),
+    )

@@ -1,0 +1,114 @@
+"""Changes of the parameters that leave a model as it was, and the image that stands for all."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import chain, combinations, product
+
+import numpy as np
+
+from thetahat.algebra.axes import GATHER
+from thetahat.algebra.derivative import derivative
+from thetahat.algebra.expr import SYMBOL, Expr, absolute, add, leaves, multiply, ordered, subtract
+from thetahat.algebra.functions import cos
+from thetahat.algebra.identity import Change, is_invariant
+from thetahat.arrays import Array
+from thetahat.families.base import Law
+from thetahat.model.jacobian import linear_in
+from thetahat.model.structure.declaration import Declaration
+
+# Signs are tried in every combination of at most this many linear coefficients.
+_MOST_SIGNS = 4
+
+
+@dataclass(frozen=True)
+class Symmetry:
+    """In the standard image `key` is positive, as a width is; or if two terms change places, it exceeds `lesser`."""
+
+    change: Change
+    key: Expr
+    lesser: Expr | None = None
+
+
+def _expressions(model: Declaration, with_priors: bool) -> list[Expr]:
+    priors = [(x.prior, x.symbol) for x in model.blocks if x.prior and (with_priors or x.latent)]
+    densities = (expr for law, each in priors for expr in (law.log_density(each), *law.support()))
+    return [*model.arguments, *model.requirements, *densities]
+
+
+def unsigned(model: Declaration, with_priors: bool) -> tuple[Expr, ...]:
+    """The parameters whose sign changes nothing, as in `sqrt(v + tau^2)`. They are taken to be positive."""
+    exprs = _expressions(model, with_priors)
+    parts = ordered(exprs)
+    # Anything that is even in a parameter holds its square, its size or its cosine.
+    folding = leaves(
+        [x for x in parts if x.op in (absolute, cos) or (x.op is multiply and len({*x.args}) == 1)], SYMBOL
+    )
+    slots = [slot for each in model.observations for slot in each.law.slots()]
+    outside_scales = leaves([expr for argument, expr in slots if argument.role != "scale"], SYMBOL)
+
+    def may_fold(prior: Law | None, each: Expr) -> bool:
+        # A user's prior speaks for both signs, unless the parameter is part of a scale.
+        if with_priors and prior and (each in outside_scales or prior.support()[0] is not -prior.support()[1]):
+            return False
+        # Two levels that meet in one row can change their signs only together.
+        return len({x.args[1] for x in parts if x.op is GATHER and each in leaves([x], SYMBOL)}) <= 1
+
+    free = [x.symbol for x in model.blocks if x.symbol in folding and not x.latent and may_fold(x.prior, x.symbol)]
+    return () if model.signed else tuple(each for each in free if is_invariant(exprs, {each: (-1, each)}))
+
+
+def symmetries(model: Declaration) -> tuple[Symmetry, ...]:
+    """The sign changes and the exchanges of like terms in a curve, among parameters that have no prior."""
+    exprs = _expressions(model, True)
+    curves = [expr for expr in model.arguments if expr.axis and expr.varying]
+    free = [x.symbol for x in model.blocks if not x.prior and not x.symbol.axis and x.symbol in leaves(curves, SYMBOL)]
+    candidates = chain(_sign_changes(curves, free), _exchanges(curves, free))
+    return tuple({(x.key, x.lesser): x for x in candidates if is_invariant(exprs, x.change)}.values())
+
+
+def _terms(curves: list[Expr]) -> list[list[Expr]]:
+    """The summands of each longest sum."""
+
+    def summands(expr: Expr) -> list[Expr]:
+        return [term for arg in expr.args for term in summands(arg)] if expr.op in (add, subtract) else [expr]
+
+    sums = [expr for expr in ordered(curves) if expr.op in (add, subtract) and expr.axis and expr.varying]
+    inner = {arg for expr in sums for arg in expr.args}
+    return [summands(expr) for expr in sums if expr not in inner]
+
+
+def _sign_changes(curves: list[Expr], free: list[Expr]) -> Iterator[Symmetry]:
+    for curve in curves:
+        linear = linear_in(curve, free)
+        for key in (each for each in free if each not in linear and each in leaves([curve], SYMBOL)):
+            partners = [each for each in linear if key in leaves([derivative(curve, each)], SYMBOL)][:_MOST_SIGNS]
+            for signs in product((1, -1), repeat=len(partners)):
+                yield Symmetry(
+                    {key: (-1, key)} | {x: (s, x) for x, s in zip(partners, signs, strict=True) if s < 0}, key
+                )
+
+
+def _exchanges(curves: list[Expr], free: list[Expr]) -> Iterator[Symmetry]:
+    for terms in _terms(curves):
+        inside = [leaves([term], SYMBOL) for term in terms]
+        own = [[x for x in free if x in each and sum(x in other for other in inside) == 1] for each in inside]
+        linear = [linear_in(term, each) for term, each in zip(terms, own, strict=True)]
+        shapes = [(first, [x for x in each if x not in first]) for first, each in zip(linear, own, strict=True)]
+        for (sizes, first), (others, second) in combinations((each for each in shapes if each[1]), 2):
+            for sign in (1, -1) if (len(sizes), len(first)) == (len(others), len(second)) else ():
+                pairs = [
+                    *zip(sizes, others, [sign] * len(sizes), strict=True),
+                    *zip(first, second, [1] * len(first), strict=True),
+                ]
+                yield Symmetry({a: (s, b) for x, y, s in pairs for a, b in ((x, y), (y, x))}, second[0], first[0])
+
+
+def standardised(values: dict[Expr, Array], symmetries: Collection[Symmetry]) -> dict[Expr, Array]:
+    """The image of the parameters' values with positive widths, and with like terms in ascending order."""
+    for each in symmetries:
+        if np.any(wrong := values[each.key] < (values[each.lesser] if each.lesser else 0)):
+            moved = {x: np.where(wrong, sign * values[other], values[x]) for x, (sign, other) in each.change.items()}
+            values = values | moved
+    return values
