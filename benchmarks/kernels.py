@@ -14,7 +14,9 @@ def step_time(name, n, backend, points):
     data, text = workload(name, n=n)
     request = Request.of(text, {"backend": backend})
     target, _ = mode_target(request.bind(data), request.options)
-    around = target.starts[:, :1] + target.spread * np.random.default_rng(0).normal(0, 0.1, (points, target.dimension))
+    around = target.proposer.starts[:, :1] + target.proposer.spread * np.random.default_rng(0).normal(
+        0, 0.1, (points, target.dimension)
+    )
     return milliseconds(lambda: [target.with_gradient(around) for _ in range(10)]) / 10
 
 

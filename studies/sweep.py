@@ -140,14 +140,14 @@ def rival(x, text, truth, rng, starts):
     slots = zip(model.blueprint.observations[0].law.slots(), truth, strict=False)
     request = Request.of(text, {"backend": "numpy", "start": {e.label: v for (_, e), v in slots if e.op is SYMBOL}})
     target = objective_target(model, log_likelihood(model), request.options)
-    axes, size = np.diag(target.spread[0]), target.dimension
+    axes, size = np.diag(target.proposer.spread[0]), target.dimension
 
     def loss(point):
         return -target.log_density(point[None, None])[0, 0]
 
     ends = []
     for k in range(starts):
-        point = target.starts[0, 0] + 3 * k * axes @ rng.standard_normal(size)
+        point = target.proposer.starts[0, 0] + 3 * k * axes @ rng.standard_normal(size)
         if not np.isfinite(loss(point)):
             continue
         for _ in range(2):

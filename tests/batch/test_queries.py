@@ -31,7 +31,7 @@ def test_a_series_draws_by_its_label_and_not_by_its_place():
 
 def test_draws_that_were_not_kept_come_back_the_same():
     kept, redrawn = (th.fit(maxima(9, 30), "gev", axis=1, priors=PRIORS, seed=2, keep_draws=x) for x in (True, False))
-    assert not any(each.kept for each in redrawn.batch.solved)
+    assert not any(each.runs for each in redrawn.batch.solved)
     np.testing.assert_array_equal(redrawn[7].draws["shape"], kept[7].draws["shape"])
     assert redrawn[7].params == redrawn.params.loc[7].to_dict()
     pd.testing.assert_frame_equal(redrawn.return_level(100), kept.return_level(100), check_exact=True)

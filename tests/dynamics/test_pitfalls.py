@@ -140,7 +140,7 @@ def test_rows_with_only_a_dose_leave_each_subject_its_own_start():
     data = {"t": t, "subject": subject, "amount": np.where(t, np.nan, 100), "y": y}
     text = ORAL.replace("ke*", "ke[subject]*") + "; ke[subject] ~ lognormal(typical, spread)"
     model = bound(data, text, series="subject", missing="drop")
-    start = dict(zip(model.names, checked_guess(model, Options(seed=1)).starts[0, 0], strict=True))
+    start = dict(zip(model.names, checked_guess(model, Options(seed=1), False).starts[0, 0], strict=True))
     np.testing.assert_allclose([start[f"ke[{i}]"] for i in range(4)], ke, rtol=0.1)
     assert start["sd"] < 0.1
 

@@ -8,6 +8,7 @@ from scipy import optimize, special, stats
 import thetahat as th
 from thetahat.estimators import mle
 from thetahat.estimators.base import Options
+from thetahat.estimators.strategies import SEARCH
 
 TIMES = [0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24]
 ORAL = """d(g)/d(t) = -ka[id]*g; d(b)/d(t) = ka[id]*g - cl[id]/v[id]*b; initial(g) = 320; initial(b) = 0
@@ -110,8 +111,8 @@ def test_the_marginal_gradient_matches_differences_with_effects_inside_and_outsi
     text = DECAY.replace("normal(u,", "normal(u*exp(w[t]),") + "; w[t] ~ normal(0, sw)"
     data = design([0.0, 1, 2, 4, 8], 6) | {"amount": np.tile([10, *[np.nan] * 4], 6)}
     data = th.simulate(text, {"m": -1.5, "s": 0.4, "sd": 0.3, "sw": 0.2}, data=data, series="id", seed=1)
-    target = mle.target(bound(data, text, series="id"), Options(seed=1))
-    point, steps = target.starts[:, :1], 1e-3 * np.eye(4)
+    target = mle.target(bound(data, text, series="id"), Options(seed=1), SEARCH)
+    point, steps = target.proposer.starts[:, :1], 1e-3 * np.eye(4)
     differences = (target.log_density(point + steps) - target.log_density(point - steps)) / 2e-3
     np.testing.assert_allclose(target.with_gradient(point)[1][0], differences, atol=1e-3)
 

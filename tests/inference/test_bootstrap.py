@@ -58,9 +58,9 @@ def test_a_slow_rate_is_noticed():
 def test_failed_refits_are_reported(kept, phrase):
     solution = th.fit(np.random.default_rng(5).normal(size=30), "normal", method="moments", seed=0).solution
 
-    def run(model, options):
-        found = solution.estimator.run(model, options)
-        return [each if i < kept * len(found) else each.failing("no") for i, each in enumerate(found)]
+    def solve(*args):
+        found = solution.estimator.solve(*args)
+        return found.from_rows(each if i < kept * len(found) else each.failing("no") for i, each in enumerate(found))
 
-    found = th.Fit(replace(solution, estimator=replace(solution.estimator, run=run), memo={})).interval("loc")
+    found = th.Fit(replace(solution, estimator=replace(solution.estimator, solve=solve), memo={})).interval("loc")
     assert phrase in found.notes[0] and np.isnan(found.lower) == (kept < 0.5)

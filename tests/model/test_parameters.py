@@ -68,3 +68,15 @@ def test_a_width_is_positive_from_any_start(shape):
 def test_a_sign_that_matters_stays_free():
     data = th.simulate("y ~ normal(b*x + b^2, 0.1)", {"b": -2}, data={"x": np.linspace(0, 5, 30)}, seed=3)
     assert th.fit(data, "y ~ normal(b*x + b^2, sd)").params["b"] == pytest.approx(-2, abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_an_interval_lets_a_squared_parameter_leave_zero(seed):
+    data = {name: x[:4] for name, x in studies(seed, 0).items()}
+    taus = np.linspace(0, 3, 3001)[:, None]
+
+    def height(mu):
+        return stats.norm.logpdf(data["y"], mu, np.sqrt(data["v"] + taus**2)).sum(1).max()
+
+    fit = th.fit(data, "y ~ normal(mu, sqrt(v + tau^2))")
+    assert [fit.loglik - height(end) for end in fit.interval("mu")] == pytest.approx([1.9207] * 2, abs=1e-3)

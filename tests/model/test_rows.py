@@ -212,3 +212,19 @@ def test_a_named_index_is_not_the_column_that_a_bare_family_means():
     frame = pd.DataFrame({"y": Y, "x": Y % 3}, index=pd.RangeIndex(1980, 2020, name="year"))
     assert th.fit(frame[["y"]], "normal").params["loc"] == pytest.approx(Y.mean())
     assert list(th.fit(frame, "y ~ .").params) == ["coef[Intercept]", "coef[x]", "scale"]
+
+
+def test_a_test_of_fit_sees_only_the_rows_that_each_response_has():
+    data = two_experiments()
+    fit = th.fit(data, "u ~ normal(b*x, sd); v ~ normal(a + b*z, sd)", missing="drop", seed=1)
+    b, sd, a = (fit.params[name] for name in ("b", "sd", "a"))
+    residuals = pd.concat([data.u - b * data.x, data.v - a - b * data.z]).dropna() / sd
+    assert next(iter(fit.gof(resamples=19).values())).statistic == pytest.approx(
+        stats.kstest(residuals, "norm").statistic
+    )
+
+
+@pytest.mark.parametrize("cell", [">5", "<7"])
+def test_a_cell_that_may_or_may_not_be_a_peak_is_refused(cell):
+    with pytest.raises(th.DataError, match="across the threshold"):
+        th.fit([cell, "7", "8", "9", "6.5", "11", "2"], "exponential", threshold=6)

@@ -60,3 +60,30 @@ def test_a_formula_with_too_many_terms_is_refused(operator):
     data = {f"f{i}": ["a", "b"] * 25 for i in range(22)}
     with pytest.raises(th.ModelError, match="more than 10,000 terms"):
         th.fit(data | {"y": np.arange(50.0)}, f"y ~ {operator.join(data)}")
+
+
+@pytest.mark.parametrize(
+    ("formula", "terms"),
+    [
+        ("x + -1", ["x"]),
+        ("x + z + -z", ["Intercept", "x"]),
+        ("(x - 1) + z", ["Intercept", "x", "z"]),
+        ("-1 + x - -z", ["x", "z"]),
+    ],
+)
+def test_signs_add_and_remove_terms(formula, terms):
+    assert list(th.fit(DATA, f"y ~ {formula}").params)[:-1] == [f"coef[{term}]" for term in terms]
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"), [("x - offset(z)", "term of its own"), (". - BIG", "did you mean 'big'")]
+)
+def test_what_a_formula_removes_is_checked_too(formula, message):
+    with pytest.raises(th.ModelError, match=message):
+        th.fit(DATA, f"y ~ {formula}")
+
+
+def test_a_product_with_too_many_levels_is_refused():
+    data = {f"f{i}": [f"L{k}" for k in RNG.permutation(50)] for i in range(5)}
+    with pytest.raises(th.DataError, match="too many"):
+        th.fit(data | {"y": np.arange(50.0)}, "y ~ 0 + f0:f1:f2:f3:f4")

@@ -11,6 +11,7 @@ from scipy import optimize, special, stats
 import thetahat as th
 from thetahat.api.request import Request
 from thetahat.estimators.mle import MLE
+from thetahat.estimators.strategies import SEARCH
 
 
 @pytest.fixture(scope="module")
@@ -127,8 +128,8 @@ def test_a_logistic_mixed_model_is_near_quadrature():
 )
 def test_the_marginal_gradient_is_exact(data, model, family):
     request = Request.of(model, {"family": family})
-    target = MLE.target(request.bind(data), request.options)
-    point = target.starts[:, :1] + 0.05
+    target = MLE.target(request.bind(data), request.options, SEARCH)
+    point = target.proposer.starts[:, :1] + 0.05
     steps = 1e-4 * np.eye(target.dimension)
     differences = (target.log_density(point + steps) - target.log_density(point - steps)) / 2e-4
     assert_allclose(target.with_gradient(point)[1][0], differences, rtol=1e-5, atol=1e-5)

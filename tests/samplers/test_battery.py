@@ -4,9 +4,9 @@ import pytest
 from samplers.exact import BINOMIAL, NORMAL, POISSON, PROBLEMS, REGRESSION
 
 from thetahat.algebra.expr import ZERO
-from thetahat.estimators import mcmc
 from thetahat.samplers.metropolis import offers
 from thetahat.samplers.registry import SAMPLERS
+from thetahat.target import of_model
 from thetahat.target.of_model import target_of
 
 
@@ -50,5 +50,5 @@ def test_the_battery_fails_without_the_hastings_correction(sampler, monkeypatch)
 
 @pytest.mark.parametrize("name", ["normal", "poisson", "binomial", "regression"])
 def test_the_battery_fails_without_the_jacobian(name, monkeypatch):
-    monkeypatch.setattr(mcmc, "target_of", lambda *args, jacobian: target_of(*args))
+    monkeypatch.setattr(of_model, "target_of", lambda *args: target_of(*args[:-1]))
     assert any("mean" in miss for miss in PROBLEMS[name].misses(PROBLEMS[name].fit(sampler="independence")))

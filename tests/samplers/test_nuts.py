@@ -25,7 +25,7 @@ from thetahat.kernel.base import Native
 from thetahat.kernel.compiled.callback import callback_native
 from thetahat.samplers.base import Plan
 from thetahat.samplers.nuts import runner, sample
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior, Proposer
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -49,7 +49,7 @@ def target_of(function, dimension, data=(), start=0.0, spread=1.0):
     rest = gradient.ctypes.data, native.reals.ctypes.data, native.integers.ctypes.data, None
     kernel = SimpleNamespace(value=lambda x: np.array([[call(p.ctypes.data, *rest) for p in x[0]]]), keep=gradient)
     starts, spreads = np.full((1, 1, dimension), start), np.full((1, dimension), spread)
-    return Target(kernel, None, ("x",) * dimension, starts, spreads, lambda: native)
+    return Posterior(kernel, None, ("x",) * dimension, Proposer(starts, spreads), native=lambda: native)
 
 
 def assert_quantiles(draws, quantiles, least_ess=400):

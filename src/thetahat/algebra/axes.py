@@ -132,7 +132,7 @@ def scatter(expr: Expr, index: Expr, axis: str) -> Expr:
 
 
 def matvec(coefficients: Expr, matrix: Expr) -> Expr:
-    """A linear predictor. `matrix` is a leaf along the rows whose value has shape (1, coefficients, rows)."""
+    """A linear predictor. `matrix` is a leaf along the rows whose value has shape (series, coefficients, rows)."""
     factor, rest = (ONE, coefficients) if coefficients.axis else (coefficients, ONE)
     return factor * node(MATVEC, (rest, matrix), matrix.axis)
 
@@ -149,11 +149,11 @@ def _scatter(values: Array, index: Array, size: Array) -> Array:
 
 
 def _matvec(coefficients: Array, matrix: Array) -> Array:
-    return coefficients @ matrix[0] if np.ndim(coefficients) else coefficients * matrix.sum(1, keepdims=True)
+    return coefficients @ matrix if np.ndim(coefficients) else coefficients * matrix.sum(1, keepdims=True)
 
 
 def _vecmat(values: Array, matrix: Array) -> Array:
-    return np.broadcast_to(values, np.broadcast_shapes(np.shape(values), (1, 1, matrix.shape[2]))) @ matrix[0].T
+    return np.broadcast_to(values, np.broadcast_shapes(np.shape(values), (1, 1, matrix.shape[2]))) @ matrix.mT
 
 
 def _pull_matvec(adjoint: Expr, coefficients: Expr, matrix: Expr) -> Expr:

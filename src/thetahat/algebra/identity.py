@@ -1,4 +1,4 @@
-"""Whether expressions stay the same when unknowns change their signs or places.
+"""Whether expressions stay the same when unknowns are replaced by others.
 
 Each is evaluated at an arbitrary point in the integers modulo a large prime. Arithmetic is exact there, and any other
 function stands for itself, so equal values prove an identity (Schwartz 1980), whatever the order of sums and products.
@@ -18,8 +18,8 @@ _PRIME = 2**61 - 1
 _EVEN, _ODD = (ops.absolute, cos), (sin, tan, tanh, arctan, GATHER)
 _COMMUTING = (ops.minimum, ops.maximum, ops.equal, ops.both, ops.either)
 
-# For each unknown that changes: the sign and the unknown whose value it takes.
-Change = Mapping[Expr, tuple[int, Expr]]
+# What takes the place of each unknown that changes.
+Change = Mapping[Expr, Expr]
 
 
 def _arbitrary(*key: object) -> int:
@@ -34,6 +34,11 @@ def _applied(expr: Expr, args: list[int]) -> int:
         return first * (last if op is ops.multiply else pow(last, -1, _PRIME))
     if op is ops.where:
         return last + _arbitrary(op, first) * (args[1] - last)
+    if op in (ops.exp, ops.power, ops.logistic):
+        # A change of sign in the exponent gives the reciprocal.
+        size = _arbitrary(op is ops.power and first, min(last, _PRIME - last))
+        power = pow(size, -1 if 2 * last > _PRIME else 1, _PRIME)
+        return power * pow(1 + power, -1, _PRIME) if op is ops.logistic else power
     if op in _EVEN or op in _ODD:
         sign = -1 if op in _ODD and 2 * first > _PRIME else 1
         return sign * _arbitrary(op, min(first, _PRIME - first), *args[1:])
@@ -41,7 +46,7 @@ def _applied(expr: Expr, args: list[int]) -> int:
 
 
 def _values(exprs: Sequence[Expr], change: Change) -> list[int]:
-    found = {each: sign * _arbitrary(other) % _PRIME for each, (sign, other) in change.items()}
+    found = dict(zip(change, _values(list(change.values()), {}), strict=True)) if change else {}
     for expr in ordered(exprs, stop=lambda expr: not expr.varying):
         if expr.op is CONSTANT and math.isfinite(expr.label):
             above, below = expr.label.as_integer_ratio()

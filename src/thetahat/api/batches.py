@@ -17,8 +17,8 @@ from thetahat.batch.parts import Job
 from thetahat.batch.sources import Source, from_table
 from thetahat.batch.stacking import isolated
 from thetahat.errors import Error, ModelError, NotApplicableError
-from thetahat.estimators.base import Estimator
 from thetahat.estimators.mle import MLE
+from thetahat.estimators.strategies import Estimator
 from thetahat.model.binding import bind, blueprint_for
 from thetahat.model.blueprint import Blueprint, Wording
 from thetahat.model.bound import Model
@@ -119,7 +119,7 @@ class Series:
             return refusal
         if not batch.failed.all():
             return Fits(batch)
-        first = int(batch.described(lambda detail: detail.error != "DataError", bool).argmax())
+        first = int(batch.estimates.described(lambda detail: detail.error != "DataError", bool).argmax())
         error = batch.error(first)
         assert error is not None
         return type(error)(f"no series could be fitted; for {batch.labels.text(first)}: {error}")

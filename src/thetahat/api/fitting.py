@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from thetahat.api.request import BATCH_KEYWORDS, Request
 from thetahat.errors import DataError, Error, FitError, ModelError, NotApplicableError, listing
 from thetahat.estimators import CORE, ESTIMATORS, find_estimator
-from thetahat.estimators.base import Estimator
 from thetahat.estimators.single import estimate_one
+from thetahat.estimators.strategies import Estimator
 from thetahat.inference.solution import Solution
 from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import Model

@@ -17,7 +17,8 @@ from thetahat.batch.saving import batch_from
 from thetahat.diagnostics import diagnose
 from thetahat.errors import DataError, Error, named_error
 from thetahat.estimators import find_estimator
-from thetahat.estimators.base import Estimate, loglik_at
+from thetahat.estimators.base import loglik_at
+from thetahat.estimators.estimates import Estimate
 from thetahat.inference.solution import Solution
 from thetahat.model.binding import bind
 from thetahat.model.bound import Exceedances, Model

@@ -176,7 +176,7 @@ def _solve_each(
         for name, model in models.items():
             try:
                 solution = solve(model, MLE, requests[name]).solution
-                if math.isinf(aicc(solution)):
+                if math.isinf(aicc(solution.aic, solution.free_parameters, solution.n)):
                     raise DataError(f"AICc needs {solution.free_parameters + 2:g} observations, not {solution.n:g}")
                 solutions[name] = solution
             except (FitError, NotApplicableError, DataError) as error:

@@ -19,7 +19,7 @@ from thetahat.tables import READ_OPTIONS, Table, as_table
 
 _WORDING = ("priors", "fixed", "column", "threshold", "family", "link", "series")
 _ROWS = tuple(field.name for field in fields(RowOptions))
-_METHOD = tuple(field.name for field in fields(Options) if field.name not in ("thorough", "equal_widths", "streams"))
+_METHOD = tuple(field.name for field in fields(Options) if field.name not in ("equal_widths", "streams"))
 BATCH_KEYWORDS = ("by", "axis", "client", "keep_draws")
 KEYWORDS = (*_WORDING, *_ROWS, *_METHOD, *READ_OPTIONS, "device")
 # The least and the most of each whole-number option.

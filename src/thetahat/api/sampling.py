@@ -67,7 +67,7 @@ def sample(
     coordinates = Coordinates(_ranges(labels, bounds), {})
     function = UserFunction(log_density, gradient or None, vectorized, shape)
     target = function_target(function, coordinates, labels, point)
-    if sampler == "auto" and np.ptp([target.log_density(target.starts) for _ in range(3)]) > _MOST_NOISE:
+    if sampler == "auto" and np.ptp([target.log_density(target.proposer.starts) for _ in range(3)]) > _MOST_NOISE:
         raise ModelError(
             "the log-density gives different values at the same point; fix its random numbers, or use "
             'sampler="metropolis" if it is the log of an unbiased estimate'

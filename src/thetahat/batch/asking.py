@@ -86,7 +86,7 @@ def ask_part(job: Job, solved: Solved, question: Question, part: Part) -> list[t
     """The replies of the series that have a fit."""
     with at_work(job.families):
         reopened = Reopened(Stacks(part, job), solved)
-        fitted = np.flatnonzero(np.array([each.status != "failed" for each in solved.details])[solved.detail])
+        fitted = np.flatnonzero(~solved.having("failed"))
 
         def reply(series: Array) -> Reply:
             return question(*reopened.solutions(series))

@@ -16,10 +16,11 @@ from thetahat.batch import cluster, workers
 from thetahat.batch.asking import Question, Reply, ask_part, standard_errors
 from thetahat.batch.labels import Labels
 from thetahat.batch.parts import Job, Locate, Part, at_work, located
-from thetahat.batch.solving import Detail, Reopened, Solved, solve_part
+from thetahat.batch.solving import Reopened, Solved, solve_part
 from thetahat.batch.sources import Source
 from thetahat.batch.stacking import Stacks, can_stack
 from thetahat.errors import DataError, Error, listing, named_error, printable, unknown
+from thetahat.estimators.estimates import Detail, Estimates
 from thetahat.families.base import Family
 from thetahat.inference.solution import Solution
 from thetahat.kernel.cuda.device import room_for_processes
@@ -40,7 +41,7 @@ def _members(sizes: Array, job: Job, blueprint: Blueprint) -> list[Array]:
     """The series of each part, with those of one length together. Neither cores nor workers have a say in it."""
     # A plain sample is so quick that small parts would waste time, but a curve or a mixture may be slow.
     quick = blueprint.structure.is_plain and isinstance(blueprint.observations[0].law, Family)
-    if not can_stack(blueprint):
+    if not can_stack(blueprint, job):
         fewest, most = 1, 256
     elif job.samples:
         fewest, most = 32 if quick else 8, 256
@@ -167,7 +168,7 @@ class Batch:
         outcomes: Counter[tuple[str, tuple[str, ...]]] = Counter()
         with closing(parts.each("Fitting", lambda _: partial(solve_part, job))) as results:
             for number, each in results:
-                each.details[:] = [_located(detail, source.locate) for detail in each.details]
+                each.revise(partial(_located, locate=source.locate))
                 solved[number] = each
                 _stop_if_hopeless(outcomes, each)
         priors = [f"{p.name} ~ {p.prior_text}" for p in blueprint.parameters if p.prior_text and not p.latent]
@@ -176,50 +177,47 @@ class Batch:
         return replace(batch, notes=tuple(map(printable, (*source.notes, *batch._remarks(source.sizes, blueprint)))))
 
     def _remarks(self, sizes: Array, blueprint: Blueprint) -> Iterator[str]:
-        if lost := int(np.nansum(sizes - self.figure("rows"))):
+        if lost := int(np.nansum(sizes - self.estimates.column("rows"))):
             yield f"Left out {lost:,} of {sizes.sum():,} rows; n shows what each series kept."
         if len({detail.names for each in self.solved for detail in each.details if detail.names}) > 1:
             yield "The series differ in their levels, so some lack a parameter, or measure it from another baseline."
-        if self.job.rows.per_year and np.isfinite(years := self.figure("years")).any():
+        if self.job.rows.per_year and np.isfinite(years := self.estimates.column("years")).any():
             yield _about_records(years)
         defaults = [p.name for p in blueprint.parameters if p.prior is None]
         if defaults and self.job.estimator.uses_priors:
             yield f"Each series has its own default priors for {listing(defaults)}, which its fit prints."
 
-    def _in_order(self, pieces: list[Array]) -> Array:
-        return np.concatenate(pieces)[self._ranks]
+    @cached_property
+    def estimates(self) -> Estimates:
+        """The rows of all the parts, in the order of the labels, without the columns that only a part can use."""
+        found = Estimates.blank(len(self.labels))
+        for series, each in zip(self.parts.members, self.solved, strict=True):
+            columns = {name: x for name, x in each.columns.items() if name not in ("point", "covariance")}
+            found.merge(series, Estimates(columns, each.details, each.detail))
+        return found
 
     @cached_property
-    def _ranks(self) -> Array:
-        return np.argsort(np.concatenate(self.parts.members))
-
-    @cached_property
-    def _homes(self) -> tuple[Array, Array]:
+    def _homes(self) -> Array:
         """Each series' part, and its position there."""
-        counts = list(map(len, self.parts.members))
-        return np.repeat(np.arange(len(counts)), counts)[self._ranks], self._in_order(list(map(np.arange, counts)))
+        homes = np.empty((len(self.labels), 2), np.int64)
+        for number, series in enumerate(self.parts.members):
+            homes[series, 0], homes[series, 1] = number, np.arange(len(series))
+        return homes
 
     def detail(self, position: int) -> Detail:
-        return self.solved[self._homes[0][position]].of(self._homes[1][position])
+        return self.estimates.details[self.estimates.detail[position]]
 
     def size(self, position: int) -> float:
-        n = float(self.solved[self._homes[0][position]].columns["n"][self._homes[1][position]])
+        n = float(self.estimates.columns["n"][position])
         return int(n) if n.is_integer() else n
 
     def error(self, position: int) -> Error | None:
         detail = self.detail(position)
         return named_error(detail.error, detail.notes[0]) if detail.error else None
 
-    def figure(self, name: str) -> Array:
-        return self._in_order([each.columns.get(name, np.full(len(each.detail), np.nan)) for each in self.solved])
-
-    def described(self, fact: Callable[[Detail], Any], dtype: type = object) -> Array:
-        """One fact from the detail of each series."""
-        return self._in_order([np.fromiter(map(fact, each.details), dtype)[each.detail] for each in self.solved])
-
     @cached_property
     def failed(self) -> Array:
-        return self.described(lambda detail: detail.status == "failed", bool)
+        return self.estimates.having("failed")
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -230,10 +228,13 @@ class Batch:
     def by_name(self, column: str) -> Array:
         """Of shape (series, names)."""
         found, places = np.full((len(self.labels), len(self.names)), np.nan), {x: i for i, x in enumerate(self.names)}
-        for series, each in zip(self.parts.members, self.solved, strict=True):
-            for names in {detail.names for detail in each.details if detail.names and column in each.columns}:
-                own = np.array([detail.names == names for detail in each.details])[each.detail]
-                found[np.ix_(series[own], [places[name] for name in names])] = each.columns[column][own, : len(names)]
+        for names in {
+            detail.names for detail in self.estimates.details if detail.names and column in self.estimates.columns
+        }:
+            own = np.array([detail.names == names for detail in self.estimates.details])[self.estimates.detail]
+            found[np.ix_(own, np.array([places[name] for name in names]))] = self.estimates.columns[column][
+                own, : len(names)
+            ]
         return found
 
     @cached_property
@@ -249,7 +250,7 @@ class Batch:
         return answers.values[:, [answers.elements.index(name) for name in self.names], 0]
 
     def solution(self, position: int) -> Solution:
-        number, series = (int(each[position]) for each in self._homes)
+        number, series = self._homes[position].tolist()
         if (opened := self.memo.get(number)) is None:
             (part,) = self.parts.fetch(range(number, number + 1))
             self.memo.clear()

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import islice
-from typing import cast
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from thetahat.arrays import Array
 from thetahat.batch import tabulating
 from thetahat.batch.batch import Batch
 from thetahat.batch.labels import Labels
-from thetahat.batch.solving import Detail
 from thetahat.errors import listing
 from thetahat.inference.ranking import Standing
 from thetahat.output import numbers
@@ -64,7 +62,7 @@ def _digest(labels: Labels, notes: Iterable[tuple[int, str]]) -> list[str]:
 
 def _noted(batch: Batch, source: str = "") -> Iterator[tuple[int, str]]:
     """The estimator's notes name their `source`. Those on the rows hold for any."""
-    own = batch.described(tabulating.notes)
+    own = batch.estimates.described(tabulating.notes)
     for i in np.flatnonzero(own.astype(bool)).tolist():
         yield from ((i, note if note in batch.detail(i).remarks else source + note) for note in own[i])
 
@@ -109,7 +107,9 @@ def methods_page(batches: Mapping[str, Batch], truth: Mapping[str, float], notes
     for method, batch in batches.items():
         estimates = tabulating.estimates(batch)
         medians = [np.nanmedian(estimates[name]) if name in estimates else np.nan for name in names]
-        rows.append([method, *map(numbers.number, medians), tally(batch.described(lambda detail: detail.status))])
+        rows.append(
+            [method, *map(numbers.number, medians), tally(batch.estimates.described(lambda detail: detail.status))]
+        )
     if truth:
         rows.append(["truth", *(numbers.number(truth.get(name, np.nan)) for name in names), ""])
     grid = Grid("", ["method", *names, "status"], rows, ["Medians over the series. The table has a row for each."])
@@ -128,10 +128,8 @@ def standings_page(
 
     # The notes of the best candidates come first, since the answers are theirs.
     ranked = sorted((place, i, each) for i, own in enumerate(standings) for place, each in enumerate(own))
-    pairs = ((i, f"({x.name}) {note}") for _, i, x in ranked for note in x.solution.estimate.notes)
-    best = (
-        (i, note) for i, own in enumerate(standings) if own for note in cast(Detail, own[0].solution.estimate).remarks
-    )
+    pairs = ((i, f"({x.name}) {note}") for _, i, x in ranked for note in x.detail.notes)
+    best = ((i, note) for i, own in enumerate(standings) if own for note in own[0].detail.remarks)
     notes = [*_digest(labels, best), *_digest(labels, pairs), *notes]
     winners = tally(own[0].name if own else "with no fit" for own in standings)
     grid = abridged(labels, ["best", "weight", "second", "weight"], row)

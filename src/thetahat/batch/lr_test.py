@@ -31,11 +31,13 @@ def _places(a: Batch, b: Batch) -> Array:
 
 def _same_data(a: Batch, b: Batch, places: Array) -> Array:
     """A saved batch may lack the magnitudes, or have infinite sums. NaN then counts as agreement."""
-    first, second = (np.array([each.figure("checksum"), each.figure("magnitude")]) for each in (a, b))
+    first, second = (
+        np.array([each.estimates.column("checksum"), each.estimates.column("magnitude")]) for each in (a, b)
+    )
     second = second[:, places]
     with np.errstate(invalid="ignore"):
         differ = abs(first - second) > _ROUNDING * np.fmax.reduce(abs(np.concatenate([first, second])))
-    return (a.figure("n") == b.figure("n")[places]) & ~differ.any(0)
+    return (a.estimates.column("n") == b.estimates.column("n")[places]) & ~differ.any(0)
 
 
 def likelihood_ratios(a: Batch, b: Batch) -> pd.DataFrame:
@@ -48,9 +50,9 @@ def likelihood_ratios(a: Batch, b: Batch) -> pd.DataFrame:
     notes[both & ~same] = "the two fits are not of the same data"
     if not (tested := both & same).any():
         raise ModelError("no series has two fits of the same data, so the likelihoods do not compare")
-    fewer, more = (each.described(lambda detail: detail.free_parameters, float) for each in (a, b))
+    fewer, more = (each.estimates.described(lambda detail: detail.free_parameters, float) for each in (a, b))
     extra = more[places] - fewer
-    gain = (b.figure("loglik")[places] - a.figure("loglik")) * np.sign(extra)
+    gain = (b.estimates.column("loglik")[places] - a.estimates.column("loglik")) * np.sign(extra)
     statistic, df, pvalue = np.full((3, count), np.nan)
     refusals = []
     for step in np.unique(extra[tested]):

@@ -17,7 +17,8 @@ from thetahat.arrays import Array
 from thetahat.batch.codes import checked_by_series
 from thetahat.errors import DataError, printable
 from thetahat.estimators import ESTIMATORS
-from thetahat.estimators.base import Estimator, Options
+from thetahat.estimators.base import Options
+from thetahat.estimators.strategies import Estimator
 from thetahat.families import FAMILIES
 from thetahat.families.base import Family
 from thetahat.model.binding import RowOptions

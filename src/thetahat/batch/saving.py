@@ -12,10 +12,11 @@ import numpy as np
 from thetahat.batch.batch import Batch, Parts
 from thetahat.batch.labels import Labels
 from thetahat.batch.parts import Job, Part
-from thetahat.batch.solving import Detail, Solved
+from thetahat.batch.solving import Solved
 from thetahat.batch.stacking import Stacks
 from thetahat.errors import DataError
 from thetahat.estimators import find_estimator
+from thetahat.estimators.estimates import Detail
 from thetahat.model.binding import RowOptions
 from thetahat.model.blueprint import Wording
 from thetahat.model.scope import Scope
@@ -55,7 +56,7 @@ def _column_record(stacks: Stacks, solved: Solved, name: str) -> Record:
         if table.kind(name) in ("number", "censored"):
             table.bounds(name)
     except DataError:
-        used = np.array([each.status != "failed" for each in solved.details])[solved.detail].repeat(stacks.part.sizes)
+        used = (~solved.having("failed")).repeat(stacks.part.sizes)
         if where is not None and name not in (condition := Condition(table, where, whole=False)).empty:
             used &= condition.truth() == 1
     else:
@@ -129,6 +130,6 @@ def batch_from(record: Record, read_column: Callable[[Record, int], Column]) -> 
         order = each.get("given_order")
         parts.append(Part(columns, each["sizes"], origins, each["streams"], order, settled=order is None))
         details = [from_record(Detail, detail) for detail in each["details"]]
-        solved.append(Solved(results, details, each["detail"], each["stack"], {}))
+        solved.append(Solved(results, details, each["detail"], stack=each["stack"]))
     stored = Parts(record["members"], parts.__getitem__, lambda row: f"row {row + 1} of the saved data")
     return Batch(job, labels, stored, solved, tuple(record["lines"]), tuple(record["notes"]))

@@ -4,26 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from thetahat.algebra.axes import length
+from thetahat.algebra.axes import MATVEC, AxisOp, length
+from thetahat.algebra.expr import ordered
 from thetahat.arrays import Array
 from thetahat.batch.parts import Job, Locate, Part
 from thetahat.errors import Error, FitError
-from thetahat.estimators.base import unfit_series
-from thetahat.families.base import expressions_in
-from thetahat.inference.covariates import rows_stand_alone
 from thetahat.model.binding import bind, blueprint_for
 from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.checks import faults
-from thetahat.model.inputs import ROWS, Memory, Numbers, as_scalar
+from thetahat.model.inputs import ROWS, Memory, as_scalar, read_inputs
 from thetahat.model.selection import Condition
-from thetahat.starts.guess import guess
 from thetahat.tables.columns import CellError, Column
-from thetahat.target.of_model import led_by_data
 
 Found = TypeVar("Found")
 
@@ -33,15 +29,15 @@ _SERIES, _VALUES, _DRAWS = 1024, 2**17, 2**17
 _OF_ONE_SERIES = (Error, ArithmeticError, ValueError)
 
 
-def can_stack(blueprint: Blueprint) -> bool:
-    """Whether a series is nothing but its numeric columns, and has the same parameters as every other."""
-    observations = blueprint.observations
+def can_stack(blueprint: Blueprint, job: Job) -> bool:
+    """Whether a series is nothing but its own rows of each input, and has the same parameters as every other."""
+    operations = {expr.op for expr in ordered(blueprint.structure.arguments) if isinstance(expr.op, AxisOp)}
+    # A kernel's look-ups are the same for all series, and on a GPU so are its matrices.
     return (
-        all(type(each) is Numbers for each in blueprint.inputs)
-        and not blueprint.dynamics.is_ordered
-        and blueprint.wording.threshold is None
-        and not any(each.response.gaps for each in observations)
-        and rows_stand_alone(expr for each in observations for expr in expressions_in(each.law))
+        all(getattr(each, "is_row_wise", False) for each in blueprint.inputs)
+        and operations <= (set() if job.options.backend == "gpu" else {MATVEC})
+        and not (blueprint.wording.threshold is not None or job.rows.per_year or job.rows.years)
+        and not any(each.response.gaps for each in blueprint.observations)
     )
 
 
@@ -68,7 +64,9 @@ def _equal_runs(keys: Array) -> list[Array]:
 
 
 def _numbers(column: Column, rows: int) -> Array:
-    """A cell that is no number becomes infinite, which sends its series to the checks of a single fit."""
+    """Zeros for labels, and infinity for a cell that is no number, which sends its series to a fit of its own."""
+    if column.kind in ("text", "date", "censored"):
+        return np.where(column.levels()[0] < 0, np.nan, 0)
     try:
         return column.numbers()
     except CellError as error:
@@ -95,10 +93,7 @@ class Stacks:
 
     @cached_property
     def _columns(self) -> dict[str, Array]:
-        names = (
-            *(x.column for x in self.blueprint.inputs if type(x) is Numbers),
-            *filter(None, [self.job.rows.counts]),
-        )
+        names = (*self.blueprint.columns, *filter(None, [self.job.rows.counts]))
         return {name: _numbers(self.part.columns[name], self.table.n_rows) for name in names}
 
     @cached_property
@@ -108,8 +103,7 @@ class Stacks:
         if options.where is not None:
             truth = Condition(self.table, options.where, whole=False).truth()
         faulty, lost = np.zeros((2, len(truth)), dtype=bool)
-        gaps = {column for each in self.blueprint.observations for column in each.response.gaps}
-        for numbers in (each for name, each in self._columns.items() if name not in gaps):
+        for numbers in self._columns.values():
             faulty |= np.isinf(numbers)
             lost |= np.isnan(numbers)
         # A row that lacks one of several responses still counts for the others.
@@ -125,26 +119,41 @@ class Stacks:
         return np.add.reduceat(self._sifted[0], self._starts, dtype=np.int64)
 
     @cached_property
-    def _kept(self) -> tuple[Array, Array, Array]:
-        """The rows that count; and for each series the first of them and their number, which is 0 if one is faulty."""
-        (kept, faulty), sizes = self._sifted, self.usable_rows
-        return np.flatnonzero(kept), sizes.cumsum() - sizes, sizes * ~np.logical_or.reduceat(faulty, self._starts)
+    def _sizes(self) -> Array:
+        """The number of rows that count in each series, which is 0 if one is faulty."""
+        return self.usable_rows * ~np.logical_or.reduceat(self._sifted[1], self._starts)
+
+    @cached_property
+    def _together(self) -> Model:
+        """The model on the rows of all the sound series, one after another."""
+        kept, memory = self._sifted[0] & (self._sizes > 0).repeat(self.part.sizes), Memory()
+        table = self.table if kept.all() else self.table.take(kept)
+        values = read_inputs(self.blueprint.inputs, table, memory)
+        if self.job.rows.counts:
+            values[COUNTS] = table.numbers(self.job.rows.counts)[None, None]
+        return Model(self.blueprint, table, memory, values)
 
     def _stacked(self, series: Array) -> Model:
-        kept, firsts, sizes = self._kept
-        rows = kept[firsts[series, None] + np.arange(sizes[series[0]])]
-        values = {length(ROWS): as_scalar(rows.shape[1])}
-        values |= {
-            self.blueprint.slots.leaf(name): self._columns[name][rows[:, None]] for name in self.blueprint.columns
+        whole, sizes = self._together, self._sizes
+        rows = (sizes.cumsum() - sizes)[series, None] + np.arange(sizes[series[0]])
+        values = {
+            leaf: np.ascontiguousarray(x[0][:, rows].swapaxes(0, 1)) if leaf.axis == ROWS else x
+            for leaf, x in whole.values.items()
         }
-        if self.job.rows.counts:
-            values[COUNTS] = self._columns[self.job.rows.counts][rows[:, None]]
-        return Model(self.blueprint.suited_to(values), self.table.take(rows[0]), Memory(), values)
+        values[length(ROWS)] = as_scalar(rows.shape[1])
+        return Model(self.blueprint.suited_to(values), whole.table.take(rows[0]), whole.memory, values)
+
+    @cached_property
+    def _is_stackable(self) -> bool:
+        try:
+            return can_stack(self.blueprint, self.job) and bool(self._sizes.any()) and self._together.rows > 0
+        except Error:
+            return False
 
     def stacks(self) -> Iterator[Array]:
         """Every series once, in sets that can be solved as one batch."""
         alone = np.ones(len(self.part.sizes), dtype=bool)
-        if can_stack(self.blueprint) and not (self.job.rows.per_year or self.job.rows.years):
+        if self._is_stackable:
             for series, kinds in (each for run in self._by_length() for each in isolated(self._kinds, run)):
                 if not isinstance(kinds, Error):
                     series, kinds = series[kinds >= 0], kinds[kinds >= 0]
@@ -153,7 +162,7 @@ class Stacks:
         yield from np.flatnonzero(alone)[:, None]
 
     def _by_length(self) -> Iterator[Array]:
-        sizes, options = self._kept[2], self.job.options
+        sizes, options = self._sizes, self.job.options
         most = _DRAWS // (options.chains * options.draws) if self.job.samples else _SERIES
         for same in _equal_runs(sizes):
             if size := sizes[same[0]]:
@@ -168,26 +177,11 @@ class Stacks:
         with np.errstate(all="ignore"):
             for cells, *_ in faults(model):
                 sound &= ~cells.any(-1)
-            sound[list(unfit_series(model, self.job.estimator))] = False
+            sound[list(self.job.estimator.unfit_series(model))] = False
+            for each in self.blueprint.inputs:
+                sound &= each.is_complete(model.values, model.memory) if hasattr(each, "is_complete") else True
             if sound.any():
-                kinds[sound] = self._routes(model if sound.all() else model.select(np.flatnonzero(sound)))
+                kinds[sound] = self.job.estimator.stacks(
+                    model if sound.all() else model.select(np.flatnonzero(sound)), self.job.options
+                )
         return kinds
-
-    def _routes(self, model: Model) -> Array:
-        """Whatever an estimator decides for a whole batch must hold for each series in it."""
-        start, estimator = self.job.options.start, self.job.estimator
-        # A curve's rival starts are found for one series at a time.
-        if guess(model.select(np.zeros(1, int)), start).curved:
-            return np.full(model.series, -1)
-        traits: list[Any] = [np.zeros(model.series)]
-        if estimator.uses_priors:
-            traits.append(led_by_data(model, guess(model, start)))
-        for each in self.blueprint.observations:
-            if each.response.slope is not None:
-                slopes = model.column(each.response.slope)
-                traits.append(np.isfinite(slopes).all(1) * (1 * (slopes > 0).all(1) - (slopes < 0).all(1)))
-            if each.law.discrete and "bins" in estimator.options:
-                traits.append(np.ptp(model.column(each.response.value), axis=1))
-        if len(traits) == 1:
-            return np.zeros(model.series, int)
-        return np.unique(np.stack(np.broadcast_arrays(*traits)), axis=1, return_inverse=True)[1].ravel()

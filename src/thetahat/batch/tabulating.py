@@ -10,9 +10,10 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.batch.batch import Answers, Batch
 from thetahat.batch.labels import Labels
-from thetahat.batch.solving import POSTERIOR_FIGURES, Detail
 from thetahat.errors import ModelError
+from thetahat.estimators.estimates import Detail
 from thetahat.inference.interval import FIGURES
+from thetahat.inference.record import POSTERIOR_FIGURES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,22 +55,22 @@ def notes(detail: Detail) -> tuple[str, ...]:
 
 
 def sizes(batch: Batch) -> Array:
-    n = batch.figure("n")
+    n = batch.estimates.column("n")
     return n if (n % 1).any() else n.astype(np.int64)
 
 
 def figures(batch: Batch) -> dict[str, Array]:
     """The columns after the estimates and their errors."""
-    found = {"n": sizes(batch), "loglik": batch.figure("loglik")}
-    if np.isfinite(years := batch.figure("years")).any():
+    found = {"n": sizes(batch), "loglik": batch.estimates.column("loglik")}
+    if np.isfinite(years := batch.estimates.column("years")).any():
         found["years"] = years
     if batch.job.samples:
-        found |= {name: batch.figure(name) for name in POSTERIOR_FIGURES}
-        found["sampler"] = batch.described(lambda detail: (detail.diagnostics or {}).get("sampler", ""))
+        found |= {name: batch.estimates.column(name) for name in POSTERIOR_FIGURES}
+        found["sampler"] = batch.estimates.described(lambda detail: (detail.diagnostics or {}).get("sampler", ""))
     return found | {
-        "status": batch.described(lambda detail: detail.status),
-        "reason": batch.described(reason),
-        "note": batch.described(lambda detail: " ".join(notes(detail))),
+        "status": batch.estimates.described(lambda detail: detail.status),
+        "reason": batch.estimates.described(reason),
+        "note": batch.estimates.described(lambda detail: " ".join(notes(detail))),
     }
 
 

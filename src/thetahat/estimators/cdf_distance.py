@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from thetahat.algebra.axes import length, sum_over
 from thetahat.algebra.expr import data, exp
-from thetahat.estimators.base import Estimate, Estimator, Options
+from thetahat.estimators.base import Options, check_support
 from thetahat.estimators.distance import best_agreement, law_and_sample, midranks
+from thetahat.estimators.estimates import DIAGNOSTIC, Estimates
+from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.families import support
 from thetahat.model.bound import Model
 from thetahat.model.inputs import as_scalar
@@ -18,7 +18,7 @@ _X, _COUNTS, _SHARES = (data(name, _AXIS) for name in ("sorted values", "sorted 
 _PRECISION = 10
 
 
-def estimate(model: Model, options: Options) -> list[Estimate]:
+def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     law, sample = law_and_sample(model, "cdf_distance")
     values, counts, ranks = midranks(sample)
     # Where the law has a step, its middle is what a midrank estimates.
@@ -28,12 +28,12 @@ def estimate(model: Model, options: Options) -> list[Estimate]:
     squares = sum_over(_AXIS, _COUNTS * (share - _SHARES) ** 2)
     inputs = {_X: values[:, None], _COUNTS: counts[:, None], _SHARES: (ranks / sample.n[:, None])[:, None]}
     inputs[length(_AXIS)] = as_scalar(values.shape[1])
-    found = best_agreement(
-        model, -0.5 * _PRECISION * squares, inputs, options, "fit to the distribution function", covers=False
-    )
-    return [
-        replace(each, diagnostics={"sum_of_squares": -2 * each.diagnostics["objective"] / _PRECISION}) for each in found
-    ]
+    name = "fit to the distribution function"
+    found, best = best_agreement(model, -0.5 * _PRECISION * squares, inputs, options, strategy, name, covers=False)
+    found.columns[f"{DIAGNOSTIC}sum_of_squares"] = -2 * best / _PRECISION
+    return found
 
 
-CDF_DISTANCE = Estimator("cdf_distance", "minimum Cramér-von Mises distance", estimate, "bootstrap")
+CDF_DISTANCE = Estimator(
+    "cdf_distance", "minimum Cramér-von Mises distance", estimate, "bootstrap", check=check_support
+)

@@ -7,13 +7,11 @@ George's risk inflation criterion, 1994).
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from thetahat.algebra.expr import ONE, Expr, data, log
 from thetahat.arrays import Array
-from thetahat.estimators.base import Estimate
+from thetahat.estimators.estimates import DIAGNOSTIC, Estimates
 from thetahat.families import support
 from thetahat.families.base import Law
 from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated
@@ -28,22 +26,19 @@ _CLIFF = 5.0
 _STEP = data("step beyond a value")
 
 
-def with_chance_gains(model: Model, estimates: list[Estimate]) -> list[Estimate]:
+def add_chance_gains(model: Model, estimates: Estimates) -> None:
     """Record the gain among the diagnostics of each estimate that has one. A regular fit costs nothing here."""
     lines = [each for each in model.blueprint.observations if not each.law.discrete]
     mixtures = [each for each in lines if len(_components(each.law)) > 1]
-    at_limit = np.array([each.status == "boundary" for each in estimates])
+    at_limit = estimates.having("boundary")
     if not (mixtures or (lines and at_limit.any())):
-        return estimates
-    points = np.array([each.point for each in estimates])[:, None]
+        return
+    points = estimates.columns["point"][:, None]
     with np.errstate(all="ignore"):
         gains = sum(_of_components(model, each, points) for each in mixtures) + np.zeros(len(estimates))
         if at_limit.any():
             gains += at_limit * np.log(model.sizes) * sum(_ends_on_values(model, each, points) for each in lines)
-    return [
-        replace(each, diagnostics=each.diagnostics | {CHANCE_GAIN: gain}) if gain > 0 else each
-        for each, gain in zip(estimates, gains.tolist(), strict=True)
-    ]
+    estimates.columns[DIAGNOSTIC + CHANCE_GAIN] = np.where(gains > 0, gains, np.nan)
 
 
 def _components(law: Law, share: Expr = ONE) -> list[tuple[Expr, Law]]:

@@ -7,7 +7,6 @@ is large, and a short search if it is small. Any other model gets the general se
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -25,22 +24,22 @@ _SHORT_CLIMB, _FIRST_LOOK = 60, 12
 
 
 class Plan:
-    """For a family, unsettled climbs are left for the judge to finish. `rugged` is as for `maximise`."""
+    """For a family, unsettled climbs are left for the judge to finish."""
 
-    def __init__(self, model: Model, target: Target, rugged: bool) -> None:
-        self.model, self.target, self.rugged = model, target, rugged
-        self.family = None if rugged or target.starts.shape[1] > 1 else model.structure.family
+    def __init__(self, model: Model, target: Target) -> None:
+        self.model, self.target = model, target
+        self.family = None if target.proposer.spiky or target.proposer.starts.shape[1] > 1 else model.structure.family
 
     def single(self, iterations: int = _SHORT_CLIMB) -> Peaks:
         if self.family:
             return climb_once(self.target, iterations)
-        return climb_from(self.target, self.target.starts[:, :1], iterations)
+        return climb_from(self.target, self.target.proposer.starts[:, :1], iterations)
 
     def first(self) -> Peaks:
         """Enough, if the highest of them ends at a smooth maximum."""
         if self.family is None:
-            return search(self.target) if self.rugged else find_peaks(self._with_declared_starts())
-        trusted = self.target.unimodal or (self.family.trusted_start and self.model.rows > _TINY_SAMPLE)
+            return search(self.target) if self.target.proposer.spiky else find_peaks(self._with_declared_starts())
+        trusted = self.target.proposer.suffices or (self.family.trusted_start and self.model.rows > _TINY_SAMPLE)
         # A climb that is slow on the way to a limit is on a bent ridge, which the judge follows in far fewer steps.
         iterations = 2 * _FIRST_LOOK if self.family.limits else _SHORT_CLIMB
         return (None if trusted else self._rivals()) or self.single(iterations)
@@ -57,7 +56,7 @@ class Plan:
 
     def _has_no_rival(self) -> bool:
         """Whether even a limit or a kink is the one maximum. An end that a shape moves has a spike of its own."""
-        if self.family is None or not self.target.unimodal or self.family.follows_clusters:
+        if self.family is None or not self.target.proposer.suffices or self.family.follows_clusters:
             return False
         return all(end.op is SYMBOL or not end.varying for end in self.family.support())
 
@@ -66,7 +65,7 @@ class Plan:
         target, sizes = self._with_declared_starts(), self.model.sizes
         if sizes.min() <= _SMALL_SAMPLE:
             return search(target, 12, patient=False)
-        if (starts := target.starts).shape[1] > 1:
+        if (starts := target.proposer.starts).shape[1] > 1:
             values = target.log_density(starts)
             # The starts take censored values for exact ones, so they may then be further from their peaks.
             rough = self.model.blueprint.observations[0].response.censored
@@ -86,11 +85,11 @@ class Plan:
         slots = [expr for _, expr in observation.law.slots()]
         if len(target.names) != len(model.names) or not set(slots) >= set(model.slices):
             return target
-        starts: list[Array] = [target.starts]
+        starts: list[Array] = [target.proposer.starts]
         with np.errstate(all="ignore"):
             for values in observation.law.rival_guesses(model.sample(observation)):
                 given = dict(zip(slots, values, strict=True))
                 natural = np.stack([np.broadcast_to(given[each], model.series) for each in model.slices], axis=1)
                 start = target.coordinates.unconstrained(natural[:, None].astype(float))
-                starts.append(np.where(np.isfinite(start), start, target.starts[:, :1]))
-        return replace(target, starts=np.concatenate(starts, axis=1))
+                starts.append(np.where(np.isfinite(start), start, target.proposer.starts[:, :1]))
+        return target.proposing(starts=np.concatenate(starts, axis=1))

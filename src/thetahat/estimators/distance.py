@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
-from thetahat.estimators.base import Estimate, Options, plain_sample, with_support_checked
-from thetahat.estimators.maximise import maximise
-from thetahat.estimators.setup import checked_guess, climbing
+from thetahat.estimators.base import Options, plain_sample
+from thetahat.estimators.estimates import Estimates
+from thetahat.estimators.setup import climbing
+from thetahat.estimators.strategies import Strategy
 from thetahat.families.base import Law
 from thetahat.families.sample import Sample
 from thetahat.model.bound import Model
@@ -54,23 +53,23 @@ def best_agreement(
     agreement: Expr,
     inputs: dict[Expr, Array],
     options: Options,
+    strategy: Strategy,
     name: str,
     *,
     covers: bool = True,
-    rugged: bool = False,
-) -> list[Estimate]:
-    """Maximise `agreement`, which should fall by about a half in one standard error. Its best value is `objective`.
+    spiky: bool = False,
+) -> tuple[Estimates, Array]:
+    """Maximise `agreement`, which should fall by about a half in one standard error, and give its best values too.
 
-    With `covers`, a parameter that is an end of the support stays outside the data. `rugged` is as for
-    `maximise`. The bootstrap gives the errors.
+    With `covers`, a parameter that is an end of the support stays outside the data. `spiky` is as for `Proposer`.
+    The bootstrap gives the errors.
     """
     blueprint = model.blueprint
     total = agreement + legal(blueprint.observations[0].law) + blueprint.structure.restriction
     objective = Likelihood(total, {**model.values, **inputs}, max(each.shape[2] for each in inputs.values()))
     ranges = blueprint.structure.bijectors() if covers else blueprint.structure.free_bijectors
-    target = target_of(model, objective, ranges, checked_guess(model, options), climbing(model, options))
-    estimates = [
-        replace(each, covariance=None, loglik=None, diagnostics={"objective": each.loglik})
-        for each in maximise(model, target, options, name, rugged=rugged)
-    ]
-    return with_support_checked(model, estimates, options)
+    target = target_of(model, objective, ranges, strategy.guess(model, options, False), climbing(model, options))
+    found = strategy.maximise(model, target.proposing(spiky=spiky), options, name)
+    found.revise(lambda detail: detail._replace(has_covariance=False, diagnostics=None))
+    del found.columns["covariance"]
+    return found, found.columns.pop("loglik")

@@ -7,7 +7,6 @@ resolves equal widths gets them. Any other gets bins of equal frequency, and the
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +15,10 @@ from thetahat.algebra.axes import length, sum_over
 from thetahat.algebra.expr import data, exp, where
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError
-from thetahat.estimators.base import Estimate, Options, plain_sample
+from thetahat.estimators.base import Options, plain_sample
 from thetahat.estimators.distance import best_agreement, midranks
+from thetahat.estimators.estimates import DIAGNOSTIC, Estimates
+from thetahat.estimators.strategies import Strategy
 from thetahat.families import support
 from thetahat.families.sample import Sample
 from thetahat.model.bound import Model
@@ -107,7 +108,7 @@ def has_equal_widths(model: Model, options: Options) -> Array:
     return np.full(model.series, given)
 
 
-def estimate(model: Model, options: Options) -> list[Estimate]:
+def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     observation = plain_sample(model, "least_squares")
     law, sample = observation.law, model.sample(observation)
     if law.atom_at_zero:
@@ -116,15 +117,16 @@ def estimate(model: Model, options: Options) -> list[Estimate]:
         raise ModelError(f"bins={options.bins} is too few for {len(model.names)} parameters")
     if not law.discrete and (sample.min == sample.max).any():
         raise NotApplicableError("the data are constant, so they have no histogram")
-    equal, found = has_equal_widths(model, options), dict[int, Estimate]()
+    equal, found = has_equal_widths(model, options), Estimates.blank(model.series)
     for kind in np.unique(equal).tolist():
         series = np.flatnonzero(equal == kind)
-        alike = model if len(series) == len(equal) else model.select(series)
-        found |= dict(zip(series.tolist(), _fitted(alike, options, kind), strict=True))
-    return [found[i] for i in range(len(equal))]
+        found.merge(
+            series, _fitted(model if len(series) == len(equal) else model.select(series), options, strategy, kind)
+        )
+    return found
 
 
-def _fitted(model: Model, options: Options, equal: bool) -> list[Estimate]:
+def _fitted(model: Model, options: Options, strategy: Strategy, equal: bool) -> Estimates:
     observation = model.blueprint.observations[0]
     law, sample = observation.law, model.sample(observation)
     if equal:
@@ -146,16 +148,8 @@ def _fitted(model: Model, options: Options, equal: bool) -> list[Estimate]:
     inputs = {leaf: each[:, None].astype(float) for leaf, each in columns.items()}
     inputs[length(_BINS)] = as_scalar(shares.shape[1])
     agreement = -0.5 * _PRECISION * sum_over(_BINS, (probability - _SHARES) ** 2)
-    found = best_agreement(model, agreement, inputs, options, "fit to the histogram", rugged=equal)
-    bins = np.count_nonzero(lower < upper, axis=1)
-    return [
-        replace(
-            each,
-            diagnostics={
-                "bins": count,
-                "equal_widths": equal,
-                "sum_of_squares": -2 * each.diagnostics["objective"] / own,
-            },
-        )
-        for each, count, own in zip(found, bins.tolist(), precision.tolist(), strict=True)
-    ]
+    found, best = best_agreement(model, agreement, inputs, options, strategy, "fit to the histogram", spiky=equal)
+    found.columns[f"{DIAGNOSTIC}sum_of_squares"] = -2 * best / precision
+    found.columns[f"{DIAGNOSTIC}bins"] = np.count_nonzero(lower < upper, axis=1) + 0.0
+    found.revise(lambda detail: detail._replace(diagnostics={"equal_widths": equal}))
+    return found

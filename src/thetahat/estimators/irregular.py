@@ -10,7 +10,7 @@ import numpy as np
 from thetahat.algebra.expr import SYMBOL, Expr, leaves
 from thetahat.arrays import Array
 from thetahat.errors import end_text, listing
-from thetahat.estimators.base import Estimate
+from thetahat.estimators.estimates import Estimate
 from thetahat.estimators.limiting import axes_beside, limiting_axes
 from thetahat.estimators.wide import in_full
 from thetahat.families.base import Law, Limit
@@ -45,7 +45,7 @@ def without_mirages(model: Model, target: Target, peaks: Peaks) -> Peaks:
     law = model.blueprint.observations[0].law
     if len(target.names) > len(law.slots()) or not (isinstance(law, Truncated) or limits_of(law)):
         return peaks
-    moved = peaks.point - target.starts[:, :1]
+    moved = peaks.point - target.proposer.starts[:, :1]
     if isinstance(law, Truncated):
         # Density and normaliser cancel there, and a walk would meet nothing but rounding.
         far = peaks.regular & (np.abs(moved) > _MIRAGE * _units(model, target)[:, None]).any(2)
@@ -56,14 +56,14 @@ def without_mirages(model: Model, target: Target, peaks: Peaks) -> Peaks:
 
 
 def _units(model: Model, target: Target) -> Array:
-    return np.where(target.coordinates.bounded, 1, target.spread * np.sqrt(model.sizes)[:, None])
+    return np.where(target.coordinates.bounded, 1, target.proposer.spread * np.sqrt(model.sizes)[:, None])
 
 
 class Judge:
-    """A `rugged` objective has degenerate spikes that level off, which a likelihood does only at a true limit."""
+    """Classifies the local optimisations of one series, and takes the undecided ones further."""
 
-    def __init__(self, model: Model, target: Target, objective: str, rugged: bool = False) -> None:
-        self.model, self.target, self.objective, self.rugged = model, target, objective, rugged
+    def __init__(self, model: Model, target: Target, objective: str) -> None:
+        self.model, self.target, self.objective = model, target, objective
         self.unit = _units(model, target)[0]
         self.moving_ends = [end for each in model.blueprint.observations for end in _ends(each.law) if end.varying]
 
@@ -95,7 +95,12 @@ class Judge:
             if estimate.status != "failed":
                 return replace(self._with_caveat(estimate, failures), diagnostics={"starts": len(peaks.value)})
             failures.append(estimate)
-            if not self.rugged and peak.settled and self._running(peak).any() and not self._touches_data(peak):
+            if (
+                not self.target.proposer.spiky
+                and peak.settled
+                and self._running(peak).any()
+                and not self._touches_data(peak)
+            ):
                 # The value has a finite supremum that no estimate attains, so a lower peak is not the answer.
                 break
         reason, *rest = failures[0].notes
@@ -106,7 +111,7 @@ class Judge:
 
     def _towards_limit(self, peak: Peaks) -> Peaks | None:
         """On the plateau of a limit the last drift is rounding, but the way from the best guess still leads there."""
-        moved = peak.point - self.target.starts[0, 0]
+        moved = peak.point - self.target.proposer.starts[0, 0]
         away = replace(peak, drift=np.where(np.abs(moved) > _FAR * self.unit, moved, 0))
         return away if self._declared(self._heading(away, away.drift != 0)) and not self._touches_data(peak) else None
 
@@ -127,14 +132,16 @@ class Judge:
 
     def _is_decided(self, peak: Peaks) -> bool:
         # A climb that began on the plateau of a limit may drift back towards the best guess, which means nothing.
-        outwards = self._running(peak) & (np.sign(peak.drift) == np.sign(peak.point - self.target.starts[0, 0]))
+        outwards = self._running(peak) & (
+            np.sign(peak.drift) == np.sign(peak.point - self.target.proposer.starts[0, 0])
+        )
         return bool(peak.regular or not np.isfinite(peak.value) or (peak.settled and outwards.any()))
 
     def _pursue(self, peak: Peaks) -> Peaks:
         """Take an undecided climb further: along its ridge, where that leads towards a limit of the family."""
         walked = np.zeros(len(peak.point), dtype=bool)
         while not self._is_decided(peak):
-            away = replace(peak, drift=peak.point - self.target.starts[0, 0])
+            away = replace(peak, drift=peak.point - self.target.proposer.starts[0, 0])
             leading = [self.model.names.index(name) for _, _, name in self._declared(self._heading(away, ~walked))]
             if not leading:
                 break
@@ -177,7 +184,7 @@ class Judge:
 
     def _summit_in_tail(self, peak: Peaks) -> Estimate | None:
         """A truncated law can have a maximum so far out and so flat that the last steps to it look like a limit's."""
-        moved = np.abs(peak.point - self.target.starts[0, 0])
+        moved = np.abs(peak.point - self.target.proposer.starts[0, 0])
         far = np.flatnonzero(self.target.coordinates.bounded & (moved > _RUNNING))
         if not far.size or not any(isinstance(each.law, Truncated) for each in self.model.blueprint.observations):
             return None
@@ -186,7 +193,7 @@ class Judge:
 
     def _out_of_range(self, peak: Peaks) -> Estimate | None:
         """A limit that only a truncated law has, on the way to which a scale leaves the range of floating point."""
-        away = replace(peak, drift=peak.point - self.target.starts[0, 0])
+        away = replace(peak, drift=peak.point - self.target.proposer.starts[0, 0])
         running = self._running(away)
         if not any(limit.in_tail for _, limit, _ in self._declared(self._heading(away, running))):
             return None
@@ -300,7 +307,7 @@ class Judge:
     def _on_edge(self, point: Array, value: float, active: dict[str, Array]) -> Estimate:
         """If each active requirement pins one parameter, the others have the errors of a model with those fixed."""
         held = np.any(list(active.values()), axis=0)
-        axes, strict = axes_beside(self.target, point, np.diag(self.target.spread[0]), held)
+        axes, strict = axes_beside(self.target, point, np.diag(self.target.proposer.spread[0]), held)
         held |= not (strict and all(each.sum() == 1 for each in active.values()))
         estimate = self._estimate(point, axes, value)
         assert estimate.covariance is not None
@@ -317,7 +324,7 @@ class Judge:
 
     def _active_requirements(self, point: Array) -> dict[str, Array]:
         """The requirements that a small step would break, each with the coordinates in which it would."""
-        nudges = 1e-4 * self.target.spread[0] * np.concatenate([np.eye(len(point)), -np.eye(len(point))])
+        nudges = 1e-4 * self.target.proposer.spread[0] * np.concatenate([np.eye(len(point)), -np.eye(len(point))])
         nearby = self.target.coordinates.natural((point + nudges)[None])
         requirements = self.model.blueprint.requirements
         holds = self.model.evaluate([each.holds for each in requirements], nearby)

@@ -7,15 +7,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import lru_cache
+from itertools import starmap
 
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import ZERO, Expr, absolute, data, ordered, sqrt, substitute, symbol
 from thetahat.arrays import Array
-from thetahat.estimators.base import Estimate, Options
+from thetahat.estimators.base import Options
+from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.irregular import on_natural_scale
-from thetahat.estimators.maximise import maximise
+from thetahat.estimators.strategies import Strategy
 from thetahat.kernel.choice import make_kernel
 from thetahat.kernel.curvature import with_curvature
 from thetahat.model.bound import COUNTS, Model
@@ -42,32 +44,36 @@ def corners_of(objective: Expr) -> tuple[Expr, ...]:
     return tuple(each for each, free in pairs if linear_in(substitute([objective], {each: free})[0], [free]))
 
 
-def maximise_past_corners(model: Model, target: Target, options: Options, objective: str) -> list[Estimate]:
-    """Like `maximise`, which still gets the models with no corner, and the series that this cannot settle."""
-    assert target.source is not None
-    if model.structure.is_plain or options.search != "auto" or not corners_of(target.source.expr):
-        return maximise(model, target, options, objective)
+def maximise_past_corners(
+    model: Model, target: Target, options: Options, objective: str, strategy: Strategy
+) -> Estimates:
+    """Like the strategy's `maximise`, which still gets the smooth models, and the series that this cannot settle."""
+    assert target.expression is not None
+    if model.structure.is_plain or options.search != "auto" or not corners_of(target.expression.expr):
+        return strategy.maximise(model, target, options, objective)
     with np.errstate(all="ignore"):
         points, axes, verified = _followed(model, target)
-    estimates = []
-    for i, alone in enumerate(target.each_series()):
+
+    def of_series(i: int, alone: Target) -> Estimate:
         own = model.select(np.array([i]))
-        if verified[i]:
-            estimates.append(_estimate(own, alone, points[i], axes[i], objective))
-        else:
-            estimates += maximise(own, alone, options, objective)
-    return estimates
+        return (
+            _estimate(own, alone, points[i], axes[i], objective)
+            if verified[i]
+            else strategy.maximise(own, alone, options, objective)[0]
+        )
+
+    return Estimates.from_rows(starmap(of_series, enumerate(target.each_series())))
 
 
 def _followed(model: Model, target: Target) -> tuple[Array, Array, Array]:
     """Each series' maximum, the axes of the broadest rounding, and whether every climb ended well."""
-    source, coordinates = target.source, target.coordinates
+    source, coordinates = target.expression, target.coordinates
     assert source is not None
     corners, unknowns = corners_of(source.expr), coordinates.maps.unknowns
     widths = [data(f"width of corner {i}") for i in range(len(corners))]
     rounded = {each: sqrt(each.args[0] * each.args[0] + w * w) for each, w in zip(corners, widths, strict=True)}
     scalar = coordinates.rewrite(substitute([source.expr], rounded)[0])
-    near = coordinates.natural(target.starts[:, :1] + target.spread[:, None] * np.array([[-1], [1]]))
+    near = coordinates.natural(target.proposer.starts[:, :1] + target.proposer.spread[:, None] * np.array([[-1], [1]]))
     sizes = [x.mean((1, 2), keepdims=True) for x in evaluate_all(corners, {**source.values, **model.at(near)})]
 
     def rounded_by(share: float) -> Target:
@@ -88,7 +94,7 @@ def _followed(model: Model, target: Target) -> tuple[Array, Array, Array]:
 
 def _estimate(model: Model, target: Target, point: Array, axes: Array, objective: str) -> Estimate:
     """A corner has no curvature. The spread of the scores stands in for that of the rows, and a prior's adds none."""
-    source, coordinates = target.source, target.coordinates
+    source, coordinates = target.expression, target.coordinates
     assert source is not None
     values = {leaf: x[source.series] if len(x) > 1 else x for leaf, x in source.values.items()}
     values |= model.at(coordinates.natural(point[None, None]))

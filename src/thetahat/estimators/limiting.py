@@ -66,7 +66,7 @@ def limiting_axes(target: Target, point: Array, factor: Array, running: Array) -
 def _rests_on_data(target: Target, point: Array, axes: Array) -> Array:
     """The coordinates that become an end of the support, as a Burr's scale does when it turns into a Pareto."""
     # Such an error shrinks to nothing at the limit, so one of the usual size needs no test.
-    steps = np.diag(_errors(axes) * ~(_errors(axes) > 1e-2 * target.spread[0]))
+    steps = np.diag(_errors(axes) * ~(_errors(axes) > 1e-2 * target.proposer.spread[0]))
     values = target.log_density((point + np.concatenate([0 * steps[:1], steps, -steps]))[None])[0]
     falls = np.abs(values[0] - values[1:]).reshape(2, -1)
     return np.asarray(falls.max(0) > _LOPSIDED * falls.min(0))

@@ -7,16 +7,18 @@ from scipy.special import eval_sh_legendre
 
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
-from thetahat.estimators.base import Estimate, Estimator, Options
+from thetahat.estimators.base import Options, check_support
 from thetahat.estimators.distance import law_and_sample
+from thetahat.estimators.estimates import Estimates
 from thetahat.estimators.matching import Statistics, match, side_by_side
 from thetahat.estimators.quadrature import Quadrature
+from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.model.bound import Model
 
 _NAMES = ("mean", "L-scale", "L-skewness", "L-kurtosis")
 
 
-def estimate(model: Model, options: Options) -> list[Estimate]:
+def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     law, sample = law_and_sample(model, "lmoments")
     if law.discrete or law.atom_at_zero:
         raise NotApplicableError(f"lmoments need a continuous law, and {law.name} has point masses; use moments or mle")
@@ -34,7 +36,7 @@ def estimate(model: Model, options: Options) -> list[Estimate]:
         l1, l2, l3, l4 = sample.lmoments
         return np.stack([l1, l2, l3 / l2, l4 / l2], axis=1)
 
-    return match(model, sample, Statistics(_NAMES, of_law, wanted), options)
+    return match(model, sample, Statistics(_NAMES, of_law, wanted), strategy.guess(model, options, False))
 
 
-LMOMENTS = Estimator("lmoments", "L-moments", estimate, "bootstrap")
+LMOMENTS = Estimator("lmoments", "L-moments", estimate, "bootstrap", check=check_support)

@@ -2,35 +2,62 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from thetahat.estimators.base import Estimate, Estimator, Options, loglik_at
+from thetahat.arrays import Array
+from thetahat.estimators.base import Options, loglik_at
+from thetahat.estimators.estimates import Estimates
 from thetahat.estimators.kinks import maximise_past_corners
 from thetahat.estimators.laplace.estimate import Integrated
-from thetahat.estimators.setup import guess_and_priors, mode_target
+from thetahat.estimators.setup import objective_target, priors_for
+from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.model.bound import Model
+from thetahat.model.likelihood import log_likelihood
+from thetahat.starts.guess import Guess, guess
+from thetahat.starts.priors import Priors
 from thetahat.target.base import Target
+from thetahat.target.of_model import led_by_data, posterior, with_priors
 
 
-def _target(model: Model, options: Options) -> Target:
+def _density(model: Model, found: Guess, priors: Priors, options: Options) -> Target:
+    objective = posterior(log_likelihood(model), priors)
+    return with_priors(objective_target(model, objective, found, options, priors.laws), model, found)
+
+
+def _target(model: Model, options: Options, strategy: Strategy) -> Target:
+    priors = priors_for(model, found := strategy.guess(model, options, True), options, for_mode=True)
+    return (
+        Integrated.of(model, found, priors).target
+        if model.structure.effects
+        else _density(model, found, priors, options)
+    )
+
+
+def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
+    priors = priors_for(model, found := strategy.guess(model, options, True), options, for_mode=True)
     if model.structure.effects:
-        return Integrated.of(model, *guess_and_priors(model, options, for_mode=True)).target
-    return mode_target(model, options)[0]
-
-
-def estimate(model: Model, options: Options) -> list[Estimate]:
-    if model.structure.effects:
-        found, priors = guess_and_priors(model, options, for_mode=True)
         modes = Integrated.of(model, found, priors).maximise(options, "posterior density")
-        logliks = Integrated.of(model, found).at(np.array([mode.point for mode in modes]))
+        logliks = Integrated.of(model, found).at(modes.columns["point"])
     else:
-        target, priors = mode_target(model, options)
-        modes = maximise_past_corners(model, target, options, "posterior density")
-        logliks = loglik_at(model, np.array([mode.point for mode in modes]))
-    return [
+        modes = maximise_past_corners(
+            model, _density(model, found, priors, options), options, "posterior density", strategy
+        )
+        logliks = loglik_at(model, modes.columns["point"])
+    return Estimates.from_rows(
         replace(mode, loglik=loglik, priors=described, diagnostics={**mode.diagnostics, "log_posterior": mode.loglik})
         for mode, loglik, described in zip(modes, logliks.tolist(), priors.describe_each(model), strict=True)
-    ]
+    )
 
 
-MAP = Estimator("map", "maximum a posteriori", estimate, "profile", ("search",), uses_priors=True, target=_target)
+def prior_traits(model: Model, options: Options) -> Array:
+    return led_by_data(model, guess(model, options.start))
+
+
+MAP = Estimator(
+    "map",
+    "maximum a posteriori",
+    estimate,
+    "profile",
+    ("search",),
+    uses_priors=True,
+    target=_target,
+    traits=prior_traits,
+)

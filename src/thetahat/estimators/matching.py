@@ -10,16 +10,17 @@ import numpy as np
 from thetahat.algebra.expr import SYMBOL, Expr
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError, listing
-from thetahat.estimators.base import Estimate, Options, with_support_checked
-from thetahat.estimators.setup import checked_guess
+from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.families.base import Family
 from thetahat.families.sample import Sample
 from thetahat.model.bound import Model
 from thetahat.optimize.newton import stencil
 from thetahat.solvers.marquardt import minimise_squares
+from thetahat.starts.guess import Guess
 from thetahat.target.coordinates import Coordinates
 
-_SOLVED = 1e-7
+# Equations this close count as solved, and the iteration ends at a sum of squares that is a millionth of that squared.
+_SOLVED, _EXACT = 1e-7, 1e-20
 _STEP = 1e-5
 
 
@@ -42,9 +43,9 @@ def side_by_side(model: Model, declared: tuple[Expr, ...], parameters: Array) ->
     return np.concatenate(np.broadcast_arrays(parameters[..., :1], *model.evaluate(declared, parameters))[1:], axis=2)
 
 
-def match(model: Model, sample: Sample, statistics: Statistics, options: Options) -> list[Estimate]:
+def match(model: Model, sample: Sample, statistics: Statistics, found: Guess) -> Estimates:
     """Match the first statistics that tell the parameters apart. The support is checked only afterwards."""
-    found, law = checked_guess(model, options), model.blueprint.observations[0].law
+    law = model.blueprint.observations[0].law
     coordinates = Coordinates(model.structure.free_bijectors, {})
     steps = _STEP * np.where(coordinates.bounded, 1, found.spread)
     with np.errstate(all="ignore"):
@@ -86,11 +87,10 @@ def match(model: Model, sample: Sample, statistics: Statistics, options: Options
             values, slopes = around(at, waiting[problems])
             return values[:, chosen] - goal[waiting[problems]], slopes[:, :, chosen]
 
-        iterations, enough = (80, 1e-26) if options.thorough else (60, _SOLVED**2 / 2)
         for start in starts:
             if waiting.size:
                 begin = coordinates.unconstrained(start[waiting, None])[:, 0]
-                solution = minimise_squares(residuals, begin, iterations=iterations, enough=enough)
+                solution = minimise_squares(residuals, begin, iterations=80, enough=_EXACT)
                 points[waiting] = coordinates.natural(solution.point[:, None])[:, 0]
                 waiting = waiting[~(solution.sum_of_squares < _SOLVED**2)]
 
@@ -98,13 +98,13 @@ def match(model: Model, sample: Sample, statistics: Statistics, options: Options
         asked = listing(f"{statistics.names[order]} {wanted[i, order]:.4g}" for order in chosen)
         return Estimate(points[i]).failing(f"no {law.name}{among} has the sample's {asked}; use mle, or another family")
 
-    estimates = [Estimate(point) for point in points]
+    estimates = Estimates.of(points)
     for requirement in model.blueprint.requirements:
-        for i in np.flatnonzero(model.evaluate([requirement.holds], points[:, None])[0] == 0):
-            estimates[i] = failure(int(i), f" with {requirement.text}")
-    for i in waiting:
+        for i in np.flatnonzero(model.evaluate([requirement.holds], points[:, None])[0] == 0).tolist():
+            estimates[i] = failure(i, f" with {requirement.text}")
+    for i in waiting.tolist():
         estimates[i] = failure(i, " that the model allows")
-    return with_support_checked(model, estimates, options)
+    return estimates
 
 
 def _shifts(bounded: Array) -> list[Array]:

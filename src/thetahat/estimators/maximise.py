@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import compress
 from operator import itemgetter
 
 import numpy as np
 
-from thetahat.errors import NotApplicableError
-from thetahat.estimators.base import Estimate, Options
+from thetahat.errors import NotApplicableError, listing
+from thetahat.estimators.base import Options
 from thetahat.estimators.climbs import Plan
+from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.irregular import TIE, Judge, on_natural_scale, without_mirages
 from thetahat.estimators.optima import with_optima
 from thetahat.estimators.twins import noting_twin
@@ -20,43 +22,55 @@ from thetahat.optimize.annealing import prepared_for
 from thetahat.optimize.newton import Peaks
 from thetahat.target.base import Target
 
+# The optimiser ends within this many standard errors of a maximum, so a folded parameter that close is at zero.
+_ZERO = 1e-4
 
-def maximise(
-    model: Model, target: Target, options: Options, objective: str = "likelihood", *, rugged: bool = False
-) -> list[Estimate]:
-    """Each estimate's `loglik` is the target's value, and its covariance the inverse curvature.
 
-    A `rugged` objective may have rival optima where the likelihood would not, and always gets the full search.
-    """
+def _estimates(target: Target, best: Peaks, starts: int) -> Estimates:
+    measured = in_full(target, replace(best, settled=best.regular))
+    natural, covariance = on_natural_scale(target, measured.point, measured.factor)
+    found = Estimates.of(natural, covariance, best.value.copy(), diagnostics={"starts": starts})
+    if target.coordinates.folded.any():
+        at_zero = target.coordinates.folded & (np.square(natural) < _ZERO**2 * covariance.diagonal(0, 1, 2))
+        for i in np.flatnonzero(at_zero.any(1)).tolist():
+            limits = dict.fromkeys(compress(target.names, at_zero[i]), 0.0)
+            note = f"The best fit is a limit, with {listing(f'{name} at 0' for name in limits)}, the end of the range."
+            known = np.where(at_zero[i] | at_zero[i, :, None], np.nan, covariance[i])
+            found[i] = replace(found[i], covariance=known, status="boundary", notes=(note,), limits=limits)
+    return found
+
+
+def local_maxima(model: Model, target: Target, options: Options, objective: str) -> Estimates:
+    """The maximum that each series' best guess leads to."""
+    best = Plan(model, target).single().map(itemgetter((slice(None), 0)))
+    estimates = _estimates(target, best, 1)
+    for i in np.flatnonzero(~best.settled).tolist():
+        estimates[i] = estimates[i].failing("no maximum was reached")
+    return estimates
+
+
+def maximise(model: Model, target: Target, options: Options, objective: str) -> Estimates:
+    """Each series' verified maximum. Its `loglik` is the target's value, and its covariance the inverse Hessian."""
     if any(has_jumps(each.law) for each in model.blueprint.observations):
         raise NotApplicableError(
             "an end of a mixture component's support is a parameter, so there is a maximum at nearly every value and "
             'the best cannot be verified; fix that end, or use method="mcmc"'
         )
-    target = prepared_for(options.search, target, options.seed) if options.thorough else target
-    plan = Plan(model, target, rugged)
-    peaks = without_mirages(model, target, plan.first()) if options.thorough else plan.single()
+    target = prepared_for(options.search, target, options.seed)
+    peaks = without_mirages(model, target, Plan(model, target).first())
     series, alone = np.arange(len(peaks.value)), peaks.value.shape[1] == 1
     # Of mirror images, rounding should not choose: the earlier start does.
     heights = np.where(peaks.regular, peaks.value, -np.inf)
     leaders = (slice(None), 0) if alone else (series, (heights >= heights.max(1, keepdims=True) - 1e-7).argmax(1))
     best = peaks.map(itemgetter(leaders))
-    clear = best.regular & (best.value >= peaks.value.max(1) - TIE) if options.thorough else best.settled
-    measured = in_full(target, replace(best, settled=best.regular))
-    natural, covariance = on_natural_scale(target, measured.point, measured.factor)
-    diagnostics = {"starts": peaks.value.shape[1]}
-    estimates = [
-        Estimate(*row, diagnostics=diagnostics) for row in zip(natural, covariance, best.value.tolist(), strict=True)
-    ]
-    for i in () if alone else np.flatnonzero(clear):
-        estimates[i] = _with_optima(estimates[i], target.one_series(int(i)), peaks.map(itemgetter(i)))
-    for i in np.flatnonzero(~clear):
-        if not options.thorough:
-            estimates[i] = estimates[i].failing("no maximum was reached")
-            continue
-        own = Plan(model.select(series[i : i + 1]), target.select(series[i : i + 1]), rugged)
+    clear = best.regular & (best.value >= peaks.value.max(1) - TIE)
+    estimates = _estimates(target, best, peaks.value.shape[1])
+    for i in () if alone else np.flatnonzero(clear).tolist():
+        estimates[i] = _with_optima(estimates[i], target.one_series(i), peaks.map(itemgetter(i)))
+    for i in np.flatnonzero(~clear).tolist():
+        own = Plan(model.select(series[i : i + 1]), target.select(series[i : i + 1]))
         estimates[i] = _judged(own, peaks.map(itemgetter([i])), objective)
-    for i in series if model.blueprint.dynamics.time and not alone else ():
+    for i in series.tolist() if model.blueprint.dynamics.time and not alone else ():
         if estimates[i].status != "failed":
             ended = peaks.regular[i] if clear[i] else peaks.settled[i]
             rivals = target.select(series[i : i + 1]).coordinates.natural(peaks.point[i, ended][None])[0]
@@ -66,7 +80,7 @@ def maximise(
 
 @np.errstate(all="ignore")
 def _judged(plan: Plan, first: Peaks, objective: str) -> Estimate:
-    judge = Judge(plan.model, plan.target, objective, plan.rugged)
+    judge = Judge(plan.model, plan.target, objective)
     for found in plan.widening(first):
         if (estimate := judge.best(found.map(itemgetter(0)))).status != "failed":
             return _with_optima(estimate, plan.target, found.map(itemgetter(0)))

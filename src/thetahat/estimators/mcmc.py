@@ -13,21 +13,24 @@ from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
 from thetahat.diagnostics import Diagnosis, diagnose
 from thetahat.errors import ModelError, listing, unknown
-from thetahat.estimators.base import Estimate, Estimator, Options
-from thetahat.estimators.setup import guess_and_priors
+from thetahat.estimators.base import Options
+from thetahat.estimators.estimates import Estimate, Estimates
+from thetahat.estimators.map import prior_traits
+from thetahat.estimators.setup import priors_for
+from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.model.bound import Model
 from thetahat.model.likelihood import log_likelihood
 from thetahat.samplers import auto
 from thetahat.samplers.base import Plan
 from thetahat.samplers.improper import improper_tail
 from thetahat.samplers.registry import SAMPLERS
-from thetahat.samplers.starting import check_start
+from thetahat.samplers.starting import check_start, unsearchable
 from thetahat.samplers.verdict import Run, judge
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 from thetahat.target.centring import centred_ranges, data_shares
-from thetahat.target.of_model import Job, is_rugged, posterior, target_of, with_priors
+from thetahat.target.of_model import Job, may_be_multimodal, posterior, posterior_of, with_priors
 
 _MOST_BYTES = 16e9
 # The error of the sd, in units of a normal posterior's, beyond which a few draws make up most of the variance.
@@ -46,16 +49,16 @@ def check_plan(options: Options, dimension: int) -> None:
         )
 
 
-def sample_target(target: Target, options: Options) -> list[Estimate]:
+def sample_target(target: Posterior, options: Options) -> list[Estimate]:
     plan = Plan(options.seed, options.chains, options.draws, options.warmup, options.proposal, threads=options.threads)
     plan = replace(plan, from_start=bool(options.start) and options.sampler != "auto")
-    count = len(target.starts)
+    count = target.series
     plans = [plan.branch(key) for key in (options.streams if len(options.streams) == count else range(count))]
     found = {}
     # Only a model is probed at absurd distances: a user's function may not be defined there.
-    if target.improper and target.source is not None:
+    if target.improper and target.expression is not None:
         # A scale that vanishes shows its plateau only in the non-centred form.
-        for i, each in enumerate((target.recast[0]() if target.recast else target).each_series()):
+        for i, each in enumerate((target.centrings[0]() if target.centrings else target).each_series()):
             if reason := improper_tail(each):
                 found[i] = Estimate(np.full(target.dimension, np.nan)).failing(reason)
     proper = [i for i in range(len(plans)) if i not in found]
@@ -66,7 +69,7 @@ def sample_target(target: Target, options: Options) -> list[Estimate]:
     return [found[i] for i in range(len(found))]
 
 
-def _by_name(target: Target, plans: list[Plan], options: Options) -> list[Run]:
+def _by_name(target: Posterior, plans: list[Plan], options: Options) -> list[Run]:
     # Chains on their way in from a distant start look like chains that run away.
     pairs = zip((replace(target, improper=()) if plans[0].from_start else target).each_series(), plans, strict=True)
     return [judge(each, SAMPLERS[options.sampler](each, plan)).after("chosen by name") for each, plan in pairs]
@@ -117,37 +120,38 @@ def _summarise(run: Run, names: tuple[str, ...], options: Options) -> Estimate:
     return estimate
 
 
-def _target(model: Model, guess: Guess, priors: Priors, job: Job) -> Target:
-    likelihood, plain = log_likelihood(model), model.structure.bijectors(priors.laws)
-    objective, ranges = posterior(likelihood, priors), centred_ranges(model.structure, plain)
-    parts = [model.slices[prior.parameter.symbol] for prior in priors.each if not prior.law.proper]
-    improper = tuple(i for part in parts for i in range(part.start, part.stop))
+def _posterior(model: Model, guess: Guess, priors: Priors, job: Job) -> Posterior:
+    likelihood, plain, structure = log_likelihood(model), model.structure.bijectors(priors.laws, True), model.structure
+    objective, ranges = posterior(likelihood, priors), centred_ranges(structure, plain)
+    improper = tuple(model.places_of(each.parameter.symbol for each in priors.each if not each.law.proper).tolist())
 
-    def centred(shares: dict[Expr, Array]) -> Target:
-        in_full = replace(objective, values={**objective.values, **shares})
-        return replace(target_of(model, in_full, ranges, guess, job, jacobian=True), improper=improper)
+    def centred(shares: dict[Expr, Array]) -> Posterior:
+        values = {**objective.values, **shares}
+        return posterior_of(model, replace(objective, values=values), ranges, guess, job, improper)
 
-    shares = data_shares(model, likelihood, plain, guess) if model.structure.effects else {}
+    shares = data_shares(model, likelihood, plain, guess) if structure.effects else {}
     extremes = [{leaf: np.full_like(share, end) for leaf, share in shares.items()} for end in (0, 1) if shares]
-    recast, rugged = tuple(partial(centred, x) for x in extremes), partial(is_rugged, model, guess)
-    hierarchical = any(each.latent and not each.has_fixed_prior for each in model.blueprint.parameters)
-    return replace(with_priors(centred(shares), model, guess), recast=recast, hierarchical=hierarchical, rugged=rugged)
+    has_funnel = bool(shares) or not all(each.has_fixed_prior for each in structure.effects)
+    target = replace(centred(shares), centrings=tuple(partial(centred, x) for x in extremes), has_funnel=has_funnel)
+    if unsearchable(target):
+        return target.proposing(suffices=not may_be_multimodal(model, guess))
+    return with_priors(target, model, guess)
 
 
-def estimate(model: Model, options: Options) -> list[Estimate]:
+def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     check_plan(options, len(model.names))
-    guess, priors = guess_and_priors(model, options)
+    priors = priors_for(model, guess := strategy.guess(model, options, True), options)
     # Even a small posterior is compiled: its sampler needs the compiler anyway, and an escalation costs far more.
-    target = _target(model, guess, priors, Job(math.inf, options.backend))
+    target = _posterior(model, guess, priors, Job(math.inf, options.backend))
     if options.start and options.sampler != "auto":
         check_start(target, model.start(options.start))
     pairs = zip(sample_target(target, options), priors.describe_each(model), strict=True)
-    return [
+    return Estimates.from_rows(
         replace(
             _with_derived(each, model, i), priors=described, notes=each.notes + _on_defaults(each, priors, model, i)
         )
         for i, (each, described) in enumerate(pairs)
-    ]
+    )
 
 
 def _on_defaults(estimate: Estimate, priors: Priors, model: Model, series: int) -> tuple[str, ...]:
@@ -167,4 +171,5 @@ MCMC = Estimator(
     "equal_tailed",
     ("sampler", "chains", "draws", "warmup", "proposal"),
     uses_priors=True,
+    traits=prior_traits,
 )

@@ -1,43 +1,48 @@
 """Maximum likelihood."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from thetahat.estimators.base import Estimate, Estimator, Options
-from thetahat.estimators.chance import with_chance_gains
+from thetahat.estimators.base import Options
+from thetahat.estimators.chance import add_chance_gains
+from thetahat.estimators.estimates import Estimates
 from thetahat.estimators.kinks import maximise_past_corners
 from thetahat.estimators.laplace.estimate import Integrated
 from thetahat.estimators.residuals import direct_estimates
-from thetahat.estimators.separation import refusing_separation
-from thetahat.estimators.setup import checked_guess, objective_target
+from thetahat.estimators.separation import refuse_separation
+from thetahat.estimators.setup import objective_target
+from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.model.bound import Model
 from thetahat.model.likelihood import log_likelihood
 from thetahat.target.base import Target
 
 
-def target(model: Model, options: Options) -> Target:
+def target(model: Model, options: Options, strategy: Strategy) -> Target:
+    found = strategy.guess(model, options, False)
     if model.structure.effects:
-        return Integrated.of(model, checked_guess(model, options)).target
-    return objective_target(model, log_likelihood(model), options)
+        return Integrated.of(model, found).target
+    return objective_target(model, log_likelihood(model), found, options)
 
 
-def estimate(model: Model, options: Options) -> list[Estimate]:
+def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     if model.structure.effects:
-        return refusing_separation(
-            model, Integrated.of(model, checked_guess(model, options)).maximise(options, "likelihood")
-        )
-    direct = [None] * model.series if model.structure.is_plain else direct_estimates(model, options, unbiased=False)
-    found = refusing_separation(model, completed(model, options, direct))
-    return with_chance_gains(model, found) if options.thorough else found
+        found = Integrated.of(model, strategy.guess(model, options, False)).maximise(options, "likelihood")
+    else:
+        found = direct_estimates(model, options, strategy.least_squares, unbiased=False)
+        found = completed(model, options, strategy, found)
+    refuse_separation(model, found)
+    return found
 
 
-def completed(model: Model, options: Options, direct: Sequence[Estimate | None]) -> list[Estimate]:
+def completed(model: Model, options: Options, strategy: Strategy, direct: Estimates) -> Estimates:
     """Fill the gaps by the general search, which also finds the reason where there is no estimate."""
-    gaps = np.flatnonzero([each is None for each in direct])
-    rest = model.select(gaps) if 0 < len(gaps) < model.series else model
-    found = iter(maximise_past_corners(rest, target(rest, options), options, "likelihood") if len(gaps) else ())
-    return [each or next(found) for each in direct]
+    if not (gaps := np.flatnonzero(direct.having("failed"))).size:
+        return direct
+    rest = model if len(gaps) == model.series else model.select(gaps)
+    found = maximise_past_corners(rest, target(rest, options, strategy), options, "likelihood", strategy)
+    if rest is model:
+        return found
+    direct.merge(gaps, found)
+    return direct
 
 
-MLE = Estimator("mle", "maximum likelihood", estimate, "profile", ("search",), target=target)
+MLE = Estimator("mle", "maximum likelihood", estimate, "profile", ("search",), check=add_chance_gains, target=target)

@@ -6,15 +6,17 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
-from thetahat.estimators.base import Estimate, Estimator, Options, plain_sample
+from thetahat.estimators.base import Options, check_support, plain_sample
+from thetahat.estimators.estimates import Estimates
 from thetahat.estimators.matching import Statistics, match, side_by_side
 from thetahat.estimators.quadrature import Quadrature
+from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.model.bound import Model
 
 _NAMES = ("mean", "variance", "skewness", "excess kurtosis")
 
 
-def estimate(model: Model, options: Options) -> list[Estimate]:
+def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     observation = plain_sample(model, "moments")
     law, sample = observation.law, model.sample(observation, options.ddof)
     declared, quadrature = law.moments(), Quadrature(law, model)
@@ -38,7 +40,7 @@ def estimate(model: Model, options: Options) -> list[Estimate]:
             columns[:, 1] = sample.average((sample.values - at_start[:, :1]) ** 2)
         return columns
 
-    return match(model, sample, Statistics(_NAMES, of_law, wanted), options)
+    return match(model, sample, Statistics(_NAMES, of_law, wanted), strategy.guess(model, options, False))
 
 
-MOMENTS = Estimator("moments", "moments", estimate, "bootstrap", ("ddof",))
+MOMENTS = Estimator("moments", "moments", estimate, "bootstrap", ("ddof",), check=check_support)

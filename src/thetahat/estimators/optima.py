@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.estimators.base import Estimate
+from thetahat.estimators.estimates import Estimate
 
 # An optimum further below the best than this is in no confidence set up to a level of 0.999999.
 _DEPTH = 12.0

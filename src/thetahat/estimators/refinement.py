@@ -11,7 +11,9 @@ from thetahat.algebra.derivative import gradient
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import ZERO
 from thetahat.arrays import Array
-from thetahat.estimators.base import Estimate, Estimator, Options, loglik_at
+from thetahat.estimators.base import Options, loglik_at
+from thetahat.estimators.estimates import Estimate
+from thetahat.estimators.strategies import Estimator
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.conditions import Accuracy, refined_to
 from thetahat.model.likelihood import log_likelihood
@@ -91,7 +93,7 @@ def _again(finer: Model, estimator: Estimator, options: Options, coarse: Estimat
         options = replace(options, start=dict(zip(finer.names, coarse.point.tolist(), strict=True)))
     if coarse.status != "ok" or coarse.run is not None or finer.structure.effects:
         return estimator.run(finer, options)[0]
-    (followed,) = estimator.run(finer, replace(options, thorough=False))
+    (followed,) = estimator.refit(finer, options)
     return replace(
         followed, notes=followed.notes or coarse.notes, diagnostics=coarse.diagnostics | followed.diagnostics
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,8 @@ from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import DATA, ONE, leaves
 from thetahat.arrays import Array
-from thetahat.estimators.base import Estimate, Options
+from thetahat.estimators.base import Options
+from thetahat.estimators.estimates import DIAGNOSTIC, Estimate, Estimates
 from thetahat.estimators.twins import noting_twin
 from thetahat.model.bound import Model
 from thetahat.model.inputs import ROWS
@@ -62,17 +64,19 @@ class Regression:
         blocks = zip(*(slopes for _, slopes in found), strict=True)
         return np.concatenate([errors for errors, _ in found], 1), [np.concatenate(parts, 2) for parts in blocks]
 
-    def solve(self, options: Options) -> tuple[Solution, Array]:
-        """The least squares of each series, and whether that is a better optimum than the user's start led to."""
+    def descend(self, options: Options) -> tuple[Solution, Array]:
+        """The least squares that the user's start leads to; if there is none, the best of each series."""
         model, never = self.model, np.zeros(self.model.series, dtype=bool)
-        given = model.start(options.start)[self.places]
         if self.form.is_linear:
             return self._linear(), never
-        if not options.start:
-            return self._from(starts_of(model)[:, :, self.places]), never
-        starts = starts_of(model, options.start)[:, :, self.places] if np.isnan(given).any() else None
-        own = self._from(np.tile(given, (model.series, 1, 1)) if starts is None else starts)
-        if not options.thorough or self._is_final(own):
+        if np.isnan(given := model.start(options.start)[self.places]).any():
+            return self._from(starts_of(model, options.start)[:, :, self.places]), never
+        return self._from(np.tile(given, (model.series, 1, 1))), never
+
+    def search(self, options: Options) -> tuple[Solution, Array]:
+        """The least squares of each series, and whether that is a better optimum than the user's start led to."""
+        model, (own, never) = self.model, self.descend(options)
+        if self.form.is_linear or not options.start or self._is_final(own):
             return own, never
         starts = starts_of(model)[:, :, self.places]
         gap = np.square(np.vecdot(own.factor, starts[:, :1] - own.point[:, None])).sum(1)
@@ -170,8 +174,8 @@ class Regression:
         values, rotation = np.linalg.eigh(np.eye(size) + np.nan_to_num((bend + bend.swapaxes(1, 2)) / 2))
         return np.asarray(axes @ rotation / np.sqrt(values)[:, None])
 
-    def estimates(self, solution: Solution, *, unbiased: bool) -> list[Estimate | None]:
-        """None for a series whose optimum is no regular one. If `unbiased`, the sd has divisor n - p."""
+    def estimates(self, solution: Solution, *, unbiased: bool) -> Estimates:
+        """A series whose optimum is no regular one has failed. If `unbiased`, the sd has divisor n - p."""
         model, form, squares = self.model, self.form, solution.sum_of_squares
         df = self.size - len(self.places)
         divisor, exact = df if unbiased else self.size, (squares <= self.noise) & (form.spread is not None)
@@ -198,34 +202,40 @@ class Regression:
         regular = self._stationary(solution) & (singular[:, -1] > RANK_TOLERANCE * singular[:, 0]) & (peaks > -np.inf)
         regular &= np.isfinite(covariance).all((1, 2))
 
-        def one(i: int) -> Estimate:
-            diagnostics = {"sum_of_squares": float(squares[i]), "df_residual": float(df[i])}
-            estimate = Estimate(points[i], covariance[i], float(loglik[i]), diagnostics=diagnostics)
-            if exact[i]:
-                note = "The model fits the data exactly, to rounding error, so the sd and the standard errors are zero."
-                estimate = replace(estimate, notes=(note,), status="ok" if unbiased else "boundary")
-            return replace(estimate, df=float(df[i])) if unbiased and form.spread else estimate
+        found = Estimates.of(points, covariance, loglik + np.zeros(model.series))
+        found.columns |= {f"{DIAGNOSTIC}sum_of_squares": squares.copy(), f"{DIAGNOSTIC}df_residual": df + 0.0}
+        found.columns |= {"df": df + 0.0} if unbiased and form.spread else {}
+        for i in np.flatnonzero(exact).tolist():
+            note = "The model fits the data exactly, to rounding error, so the sd and the standard errors are zero."
+            found[i] = replace(found[i], notes=(note,), status="ok" if unbiased else "boundary")
+        if not regular.all():
+            found.merge(np.flatnonzero(~regular), Estimates.blank(int((~regular).sum())))
+        return found
 
-        return [one(i) if regular[i] else None for i in range(model.series)]
 
-
-def direct_estimates(model: Model, options: Options, *, unbiased: bool) -> list[Estimate | None]:
-    """None for each series that this cannot settle, which the general search must then fit or explain."""
-    form = model.structure.residual_form(model.counts)
-    if form is None or model.blueprint.requirements or options.search != "auto":
-        return [None] * model.series
+def direct_estimates(
+    model: Model, options: Options, solve: Callable[[Regression, Options], tuple[Solution, Array]], *, unbiased: bool
+) -> Estimates:
+    """Each series that this cannot settle has failed, and the general search must then fit it or explain."""
+    structure = model.structure
+    form = None if structure.is_plain else structure.residual_form(model.counts)
+    if form is None or structure.requirements or options.search != "auto":
+        return Estimates.blank(model.series)
     regression = Regression(model, form)
     with np.errstate(all="ignore"):
-        solution, rescued = regression.solve(options)
+        solution, rescued = solve(regression, options)
         # The descent knows no bounds, and may have crossed to a mirror image.
-        mirrored = np.isin(regression.places, model.places_of(model.structure.unsigned(False))) & (solution.point < 0)
-        signs = np.where(mirrored, -1, 1)
+        mirrored = (
+            np.isin(regression.places, model.places_of(structure.unsigned(False)))
+            if structure.unsigned(False)
+            else False
+        )
+        signs = np.where(mirrored & (solution.point < 0), -1, 1)
         solution = replace(solution, point=solution.point * signs, factor=solution.factor * signs[:, None])
-        estimates = regression.estimates(solution, unbiased=unbiased)
-        if model.blueprint.dynamics.time:
-            estimates = [each and regression.with_any_twin(each) for each in estimates]
+        found = regression.estimates(solution, unbiased=unbiased)
+        if model.blueprint.dynamics.time and not found.having("failed").any():
+            found[0] = regression.with_any_twin(found[0])
     note = "The start did not lead to the best fit, which a search from the data found."
-    return [
-        replace(each, notes=(*each.notes, note)) if each and moved else each
-        for each, moved in zip(estimates, rescued, strict=True)
-    ]
+    for i in np.flatnonzero(rescued & ~found.having("failed")).tolist():
+        found[i] = replace(found[i], notes=(*found[i].notes, note))
+    return found

@@ -12,7 +12,7 @@ import numpy as np
 
 from thetahat.algebra.expr import SYMBOL, Expr, exp, leaves, logistic, ordered
 from thetahat.errors import listing
-from thetahat.estimators.base import Estimate
+from thetahat.estimators.estimates import Estimates
 from thetahat.families.base import expressions_in
 from thetahat.model.bound import Model
 from thetahat.model.jacobian import value_and_slopes
@@ -41,22 +41,21 @@ def _at_risk(structure: Structure) -> tuple[Expr, list[Expr]] | None:
     return (by_row[0], unknowns) if unknowns and not structure.requirements else None
 
 
-def refusing_separation(model: Model, estimates: list[Estimate]) -> list[Estimate]:
+def refuse_separation(model: Model, estimates: Estimates) -> None:
     risk = _at_risk(model.structure)
     if risk is None:
-        return estimates
-    points = np.array([each.point for each in estimates])[:, None]
+        return
+    points = estimates.columns["point"][:, None]
     (terms,) = model.evaluate([pointwise_log_likelihood(model, model.blueprint.observations[0])], points)
-    certain, checked = np.abs(terms) < _CERTAIN, list(estimates)
-    for i in np.flatnonzero(certain.any((1, 2))):
+    certain = np.abs(terms) < _CERTAIN
+    for i in np.flatnonzero(certain.any((1, 2))).tolist():
         slopes = value_and_slopes(*risk, model.select(np.array([i])).at(points[[i]]))[1]
         factor = triangular_factor([part[:, :, ~certain[i, 0]] for part in slopes])[0]
         if np.isfinite(factor).all() and (idle := idle_places(model, factor, risk[1])).size:
             names = [model.names[k] for k in idle]
-            checked[i] = replace(estimates[i], notes=(), covariance=np.full((points.shape[2],) * 2, np.nan)).failing(
+            estimates[i] = replace(estimates[i], notes=(), covariance=np.full((points.shape[2],) * 2, np.nan)).failing(
                 f"no estimate exists: the likelihood keeps rising as {listing(names)} "
                 f"{'grow' if names[1:] else 'grows'} without limit. The outcomes are separated by what "
                 f"{listing(names)} {'multiply' if names[1:] else 'multiplies'}, which predicts {certain[i].sum():,} of "
                 f"{model.rows:,} rows exactly; remove such a term, merge its level with another, or give it a prior"
             )
-    return checked

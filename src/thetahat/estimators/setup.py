@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.estimators.base import Options
-from thetahat.families.base import Family
+from thetahat.families.base import Family, Law
 from thetahat.kernel.curvature import with_curvature
 from thetahat.model.arguments import check_in_range
 from thetahat.model.bound import Model
@@ -17,7 +17,7 @@ from thetahat.starts.guess import Guess, guess, starts_of
 from thetahat.starts.information import check_identified
 from thetahat.starts.priors import Priors, priors_of
 from thetahat.target.base import Target
-from thetahat.target.of_model import Job, posterior, target_of, with_priors
+from thetahat.target.of_model import Job, target_of
 
 # What a climb costs, in evaluations for each parameter, with a gradient counted as three values.
 _CLIMB = 40
@@ -28,23 +28,29 @@ _RIVALS = 16
 _VAST = 2**24
 
 
-def checked_guess(model: Model, options: Options, with_priors: bool = False) -> Guess:
-    if not options.thorough and options.start and model.series > 1:
-        # Resamples share their start, and a rough spread.
-        one = guess(model.select(np.array([0])), options.start)
-        return replace(one, starts=one.starts.repeat(model.series, 0), spread=one.spread.repeat(model.series, 0))
-    if options.thorough and options.start:
+def checked_guess(model: Model, options: Options, with_priors: bool) -> Guess:
+    """The starts for a search, once it is clear that the data can tell the parameters apart."""
+    if options.start:
         check_in_range(model, model.start(options.start))
     found = guess(model, options.start)
-    if options.thorough and options.start and (found.curved or not model.structure.is_plain) and model.series == 1:
+    if options.start and (found.curved or not model.structure.is_plain) and model.series == 1:
         # The user's start stays first, and those from the data may still rescue it.
         found = replace(found, starts=np.concatenate([found.starts, starts_of(model)], axis=1))
-    if options.thorough and not found.identified:
-        exempt = [
-            p.symbol for p in model.blueprint.parameters if with_priors and p.prior is not None and p.prior.proper
-        ]
+    if not found.identified:
+        exempt = [x.symbol for x in model.structure.blocks if with_priors and x.prior is not None and x.prior.proper]
         check_identified(model, found.starts, found.spread, exempt)
-    return found
+    is_long = model.blueprint.dynamics.feeds_back and model.series == 1 and model.rows > 4 * _HEAD
+    return (
+        _from_first_rows(model, found, options) if is_long and not (with_priors or model.structure.effects) else found
+    )
+
+
+def shared_guess(model: Model, options: Options, with_priors: bool) -> Guess:
+    """The given start for every series, with the first one's rough spread."""
+    if not options.start or model.series == 1:
+        return guess(model, options.start)
+    one = guess(model.select(np.array([0])), options.start)
+    return replace(one, starts=one.starts.repeat(model.series, 0), spread=one.spread.repeat(model.series, 0))
 
 
 def climbing(model: Model, options: Options) -> Job:
@@ -53,18 +59,17 @@ def climbing(model: Model, options: Options) -> Job:
     return Job(climbs * _CLIMB * len(model.names), "numpy" if vast and options.backend == "auto" else options.backend)
 
 
-def objective_target(model: Model, objective: Likelihood, options: Options) -> Target:
-    """An objective that ignores the priors, over the parameters' own ranges."""
-    ranges, found = model.structure.bijectors(), checked_guess(model, options)
-    target = _curved(target_of(model, objective, ranges, found, climbing(model, options)), objective)
-    dynamics = model.blueprint.dynamics
-    if dynamics.feeds_back and options.thorough and model.series == 1 and model.rows > 4 * _HEAD:
-        return _from_first_rows(model, target, found, options)
-    return target
+def objective_target(
+    model: Model, objective: Likelihood, found: Guess, options: Options, priors: tuple[Law, ...] = ()
+) -> Target:
+    """An objective over the parameters' ranges, with its exact Hessian where that is cheap."""
+    target = target_of(model, objective, model.structure.bijectors(priors), found, climbing(model, options))
+    scalar, unknowns = target.coordinates.rewrite(objective.expr), target.coordinates.maps.unknowns
+    return replace(target, kernel=with_curvature(target.kernel, scalar, unknowns, objective.values))
 
 
-def _from_first_rows(model: Model, target: Target, found: Guess, options: Options) -> Target:
-    """The first rows of a long series serve for the search, if they leave one peak clear of the rest."""
+def _from_first_rows(model: Model, found: Guess, options: Options) -> Guess:
+    """The first rows of a long series serve for the search, if they leave one optimum clear of the rest."""
     from thetahat.model.dynamic.rows import on_other_rows
 
     head = on_other_rows(model, model.table.take(np.arange(_HEAD)))
@@ -72,24 +77,11 @@ def _from_first_rows(model: Model, target: Target, found: Guess, options: Option
     peaks = find_peaks(short, tolerance=ROUGHLY)
     best, heights = peaks.value.argmax(), peaks.value[0]
     if not peaks.regular[0, best] or ((heights < heights[best] - 1) & (heights > heights[best] - _CLEAR)).any():
-        return target
-    return replace(target, starts=peaks.point[:, [best]], unimodal=True)
+        return found
+    return replace(found, starts=short.coordinates.natural(peaks.point[:, [best]]), suffices=True)
 
 
-def _curved(target: Target, objective: Likelihood) -> Target:
-    scalar, unknowns = target.coordinates.rewrite(objective.expr), target.coordinates.maps.unknowns
-    return replace(target, kernel=with_curvature(target.kernel, scalar, unknowns, objective.values))
-
-
-def guess_and_priors(model: Model, options: Options, *, for_mode: bool = False) -> tuple[Guess, Priors]:
-    found = checked_guess(model, options, with_priors=True)
-    needs_defaults = options.start and any(p.prior is None for p in model.blueprint.parameters)
-    return found, priors_of(model, guess(model) if needs_defaults else found, for_mode=for_mode)
-
-
-def mode_target(model: Model, options: Options) -> tuple[Target, Priors]:
-    """The posterior density of the parameters themselves, with no Jacobian."""
-    found, priors = guess_and_priors(model, options, for_mode=True)
-    objective, ranges = posterior(log_likelihood(model), priors), model.structure.bijectors(priors.laws)
-    target = with_priors(target_of(model, objective, ranges, found, climbing(model, options)), model, found)
-    return _curved(target, objective), priors
+def priors_for(model: Model, found: Guess, options: Options, *, for_mode: bool = False) -> Priors:
+    """Default priors follow the data alone, so that the user's start does not move the posterior."""
+    needs_defaults = options.start and any(block.prior is None for block in model.structure.blocks)
+    return priors_of(model, guess(model) if needs_defaults else found, for_mode=for_mode)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from thetahat.errors import DataError
-from thetahat.estimators.base import Estimate, Estimator, Options, unfit_series
+from thetahat.estimators.base import Options
+from thetahat.estimators.estimates import Estimate
+from thetahat.estimators.strategies import Estimator
 from thetahat.model.bound import Model
 
 
 def estimate_one(model: Model, estimator: Estimator, options: Options) -> tuple[Model, Estimate]:
     """The model comes back too, because a dynamic one may have needed a finer discretisation."""
-    for reason in unfit_series(model, estimator).values():
+    for reason in estimator.unfit_series(model).values():
         raise DataError(reason)
     (estimate,) = estimator.run(model, options)
     if not model.blueprint.dynamics.is_ordered:

@@ -15,8 +15,10 @@ from thetahat.algebra.axes import length, sum_over
 from thetahat.algebra.expr import ZERO, Expr, data, log
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
-from thetahat.estimators.base import Estimate, Estimator, Options
+from thetahat.estimators.base import Options, check_support
 from thetahat.estimators.distance import best_agreement, law_and_sample, midranks, packed
+from thetahat.estimators.estimates import DIAGNOSTIC, Estimates
+from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.families import support
 from thetahat.families.base import Law
 from thetahat.model.bound import Model
@@ -39,7 +41,7 @@ def _log_product(law: Law, axis: str) -> Expr:
     return sum_over(axis, support.log_density(law, (left + right) / 2) + log(right - left), weights)
 
 
-def estimate(model: Model, options: Options) -> list[Estimate]:
+def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     law, sample = law_and_sample(model, "spacings")
     if law.discrete or law.atom_at_zero:
         raise NotApplicableError(f"spacings need a continuous law, and {law.name} has point masses; use mle")
@@ -56,7 +58,9 @@ def estimate(model: Model, options: Options) -> list[Estimate]:
             columns = [each[:, None] for each in packed(own, left, right)]
             inputs |= {length(axis): as_scalar(columns[0].shape[2]), **dict(zip(_leaves(axis), columns, strict=True))}
             total += _log_product(law, axis)
-    return best_agreement(model, total, inputs, options, "product of spacings")
+    found, best = best_agreement(model, total, inputs, options, strategy, "product of spacings")
+    found.columns[f"{DIAGNOSTIC}objective"] = best
+    return found
 
 
-SPACINGS = Estimator("spacings", "maximum product of spacings", estimate, "bootstrap")
+SPACINGS = Estimator("spacings", "maximum product of spacings", estimate, "bootstrap", check=check_support)

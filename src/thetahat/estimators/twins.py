@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import listing
-from thetahat.estimators.base import Estimate
+from thetahat.estimators.estimates import Estimate
 from thetahat.estimators.optima import with_optima
 
 # A twin is at most this much lower in log-likelihood, and differs in some parameter by this many standard errors.

@@ -24,7 +24,7 @@ from thetahat.functions.walls import fixed_walls, nearest_walls
 from thetahat.kernel.base import Kernel, Native
 from thetahat.model.structure.bijectors import Range
 from thetahat.optimize.newton import climb
-from thetahat.target.base import Target
+from thetahat.target.base import MOST_CURVED, Posterior, Proposer
 from thetahat.target.coordinates import Coordinates
 
 # Differences span this share of the distance over which the log-density changes by one.
@@ -249,7 +249,7 @@ def _explore(start: Array, scales: Array, box: Array, unit: Array) -> Array:
 
 def _confined(
     kernel: _FunctionKernel, start: Array, rough: Array, names: tuple[str, ...], draws: Array
-) -> Target | None:
+) -> Posterior | None:
     """The same function, with bounds at those of its walls that are fixed. None if there are none."""
     coordinates = kernel.coordinates
     walls = fixed_walls(kernel, start, rough, coordinates.unconstrained(draws.reshape(1, -1, len(names)))[0])
@@ -269,7 +269,9 @@ def _native(kernel: _FunctionKernel, dimension: int, series: Array | None = None
     return callback_native(kernel if kernel.confined or kernel.function.gradient else _PointKernel(kernel), dimension)
 
 
-def function_target(function: UserFunction, coordinates: Coordinates, names: tuple[str, ...], start: Array) -> Target:
+def function_target(
+    function: UserFunction, coordinates: Coordinates, names: tuple[str, ...], start: Array
+) -> Posterior:
     kernel, size = _FunctionKernel(function, coordinates), len(names)
     point = coordinates.unconstrained(start[None, None])[0, 0]
     for i in np.flatnonzero(~np.isfinite(point)):
@@ -289,18 +291,17 @@ def function_target(function: UserFunction, coordinates: Coordinates, names: tup
     box = walls.copy()
     lower, upper = kernel.ends
     box[:, np.isfinite(upper - lower)[0, 0]] = [[-_LOGIT_REACH], [_LOGIT_REACH]]
-    return Target(
+    explore = partial(_explore, point, np.where(coordinates.bounded, np.minimum(scales, 0.3), scales), box)
+    # A local optimisation by differences costs the square of the dimension in calls.
+    restarts = 16 if function.gradient or function.vectorized else int(np.clip(48 // size, 4, 16))
+    return Posterior(
         kernel,
         coordinates,
         names,
-        point[None, None],
-        scales[None],
-        partial(_native, kernel, size),
-        partial(_explore, point, np.where(coordinates.bounded, np.minimum(scales, 0.3), scales), box),
+        Proposer(point[None, None], scales[None], explore, size > MOST_CURVED, restarts),
         _ROWS_A_CALL / (20 if function.vectorized else 1),
+        _CALLBACK + _CALL * (2 if function.gradient or function.vectorized else 2 * size + 1),
+        native=partial(_native, kernel, size),
         improper=tuple(range(size)),
-        # A climb by differences costs the square of the dimension in calls.
-        climbs=16 if function.gradient or function.vectorized else int(np.clip(48 // size, 4, 16)),
         confined=partial(_confined, kernel, point, walls, names),
-        overhead=_CALLBACK + _CALL * (2 if function.gradient or function.vectorized else 2 * size + 1),
     )

@@ -85,13 +85,12 @@ def refit(solution: Solution, batch: Model) -> Array:
     """The same method's estimate for each series of the batch, and NaN where it fails."""
     start = dict(zip(solution.model.names, solution.estimate.point.tolist(), strict=True))
     # A search that starts at a limit finds no slope there, and never comes back.
-    options = replace(solution.options, thorough=False, start=None if solution.estimate.limits else start)
+    options = replace(solution.options, start=None if solution.estimate.limits else start)
     options = replace(options, equal_widths=solution.estimate.diagnostics.get("equal_widths"))
     with np.errstate(all="ignore"):
-        found = solution.estimator.run(batch, options)
-    points = np.array([each.point for each in found])
-    points[np.array([each.status == "failed" for each in found]) | ~np.isfinite(points).all(1)] = np.nan
-    return points
+        found = solution.estimator.refit(batch, options)
+    points = found.columns["point"]
+    return np.where((found.having("failed") | ~np.isfinite(points).all(1))[:, None], np.nan, points)
 
 
 def _refits(solution: Solution, model: Model, count: int, stage: int) -> Array:

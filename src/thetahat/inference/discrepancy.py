@@ -54,10 +54,10 @@ class Discrepancy:
         if (first := model.blueprint.observations[0]).response.censored:
             return np.where(failed[:, None], np.nan, _of_intervals(*_interval_ends(model, first, values)))
         parts = [self._transformed(model, each, values) for each in model.blueprint.observations]
-        if model.counts is not None:
-            # These only mark the first rows of a series, which later ones are conditioned on.
-            counted = model.values[model.counts].ravel() > 0
-            parts = [(before[:, counted], through[:, counted], u[:, counted]) for before, through, u in parts]
+        for i, each in enumerate(model.structure.observations):
+            # Counts here only mark the first rows of a series, which later ones are conditioned on.
+            if not (counted := model.column(each.seen * (model.counts or 1))[0] > 0).all():
+                parts[i] = parts[i][0][:, counted], parts[i][1][:, counted], parts[i][2][:, counted]
         before, through, u = (np.sort(np.concatenate(each, axis=1)) for each in zip(*parts, strict=True))
         n = u.shape[1]
         middles, u = (np.arange(n) + 0.5) / n, u.clip(_EDGE, 1 - _EDGE)

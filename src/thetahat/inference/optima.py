@@ -10,6 +10,7 @@ import numpy as np
 from thetahat.algebra.expr import SYMBOL, Expr
 from thetahat.arrays import Array
 from thetahat.estimators.optima import other_optima
+from thetahat.estimators.strategies import SEARCH
 from thetahat.families.base import Law
 from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated
 from thetahat.inference.solution import Solution
@@ -44,7 +45,7 @@ def may_have_others(solution: Solution) -> bool:
 def _search(model: Model, solutions: Sequence[Solution]) -> list[list[dict[str, float]]]:
     first = solutions[0]
     assert first.estimator.target is not None
-    target = first.estimator.target(model, first.options)
+    target = first.estimator.target(model, first.options, SEARCH)
     peaks, places = find_peaks(target), np.array([model.names.index(name) for name in target.names])
     best = np.array([each.estimate.point[places] for each in solutions])[:, None]
     shortfalls = target.log_density(target.coordinates.unconstrained(best)) - peaks.value

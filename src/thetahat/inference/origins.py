@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.estimators.strategies import FOLLOW
 from thetahat.estimators.wide import in_full
 from thetahat.inference import uncertainty
 from thetahat.inference.optima import may_have_others, optima_of, same_fit
@@ -50,15 +51,15 @@ def _target(model: Model, solutions: Sequence[Solution]) -> Target:
     # One estimate spares the search for a start, except at a limit, where a start is wanted.
     start = dict(zip(model.names, first.estimate.point.tolist(), strict=True))
     serves = len(solutions) == 1 and not first.estimate.limits
-    return first.estimator.target(model, replace(first.options, thorough=False, start=start if serves else None))
+    return first.estimator.target(model, replace(first.options, start=start if serves else None), FOLLOW)
 
 
 def _short_of_limit(target: Target, point: Array, outward: Array, peak: float) -> tuple[Array, Array]:
     """A start and its axes. At a limit the likelihood is flat to rounding, so walks start on the way there."""
-    first = target.starts[:, :1]
+    first = target.proposer.starts[:, :1]
     # The usual start may lead to a lesser maximum, so others lie towards the limit.
     for stretch in (0, 10, 100, 1000):
-        reach = np.where(target.coordinates.bounded, math.log1p(stretch), stretch * target.spread[0])
+        reach = np.where(target.coordinates.bounded, math.log1p(stretch), stretch * target.proposer.spread[0])
         reached, axes = first + (point - first).clip(-reach, reach), None
         for _ in range(_APPROACH_STEPS):
             step = climb_from(target, reached, 2, axes)
@@ -69,7 +70,7 @@ def _short_of_limit(target: Target, point: Array, outward: Array, peak: float) -
                 break
     trials = point - np.arange(0, 60, 0.5)[:, None] * outward
     falls = ~(target.log_density(trials[None])[0] > peak - _NEAR_PEAK)
-    return trials[max(int(falls.argmax()) - 1, 0)], np.diag(np.where(outward, 1, target.spread[0]))
+    return trials[max(int(falls.argmax()) - 1, 0)], np.diag(np.where(outward, 1, target.proposer.spread[0]))
 
 
 def at_estimates(model: Model, solutions: Sequence[Solution]) -> Origins:
@@ -88,7 +89,7 @@ def at_estimates(model: Model, solutions: Sequence[Solution]) -> Origins:
     known = plain & np.isfinite(covariances).all((1, 2))
     # The covariance has lost the narrowest directions of a badly conditioned fit, which the climb finds again.
     rough = rough + 1e-8 * np.hypot.reduce(rough, axis=2)[:, :, None] * np.eye(len(places))
-    spread = np.where(plain[:, None] & target.coordinates.bounded, 1, target.spread)
+    spread = np.where(plain[:, None] & target.coordinates.bounded, 1, target.proposer.spread)
     rough[~known] = (spread[:, :, None] * np.eye(len(places)))[~known]
     peaks = in_full(
         target, climb_from(target, start, 3 if (known == plain).all() else 20, rough).map(lambda x: x[:, 0])

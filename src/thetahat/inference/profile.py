@@ -175,7 +175,7 @@ class _Walks:
         if coordinate is None:
             return replace(ends, value=_bounded(levels, lower, upper))
         at, place = starts[:, None].copy(), (np.arange(len(rows)), 0, coordinate[elements])
-        at[place] = levels
+        levels = at[place] = np.where(target.coordinates.folded[place[2]], np.maximum(levels, 0), levels)
         natural = np.where(np.isinf(levels), levels, target.coordinates.select(series).natural(at)[place])
         return replace(ends, value=natural.clip(lower, upper))
 

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import takewhile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import starmap, takewhile
+from typing import Any
 
 import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, printable
 from thetahat.estimators.chance import CHANCE_GAIN
+from thetahat.estimators.estimates import DIAGNOSTIC, Detail, Estimates
+from thetahat.inference.record import of_solution
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.likelihood import is_monotone
@@ -23,48 +27,102 @@ _SAME, _IDENTICAL = 1e-3, 1e-8
 
 @dataclass(frozen=True)
 class Standing:
-    """`same_as` names a candidate that this one equals, or has turned into at its limit. It then has no weight.
+    """One candidate in one series. `same_as` names a candidate that it equals, or has turned into at its limit.
 
-    `penalty` is added to AICc in `delta`, the weight and the order, for a fit whose optimum rests on a few values.
+    Such a one has no weight. `penalty` is added to AICc in `delta`, the weight and the order, for a fit whose optimum
+    rests on a few values.
     """
 
     name: str
-    solution: Solution
-    aicc: float
+    detail: Detail
+    loglik: float
+    n: float
     penalty: float
-    delta: float
-    weight: float
-    same_as: str | None
+    delta: float = math.nan
+    weight: float = 0
+    same_as: str | None = None
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.detail.free_parameters - 2 * self.loglik
+
+    @property
+    def aicc(self) -> float:
+        return aicc(self.aic, self.detail.free_parameters, self.n)
 
     @property
     def remark(self) -> str:
         if self.same_as:
             return f"is {self.same_as} here"
-        limits = self.solution.estimate.limits
-        return f"{', '.join(limits) or 'fit'} at a limit" if self.solution.estimate.status == "boundary" else ""
+        return f"{', '.join(self.detail.limits or ()) or 'fit'} at a limit" if self.detail.status == "boundary" else ""
+
+    def row(self) -> dict[str, Any]:
+        """Its line in a table."""
+        return {
+            "family": self.name,
+            "parameters": self.detail.free_parameters,
+            "loglik": self.loglik,
+            "aicc": self.aicc,
+            "penalty": self.penalty,
+            "delta": self.delta,
+            "weight": self.weight,
+            "aic": self.aic,
+            "bic": math.log(self.n) * self.detail.free_parameters - 2 * self.loglik,
+            "status": self.detail.status,
+            "note": printable(". ".join(filter(None, [self.remark, " ".join(self.detail.notes)]))),
+        }
 
 
-def aicc(solution: Solution) -> float:
+def aicc(aic: float, parameters: float, n: float) -> float:
     """Hurvich and Tsai's (1989) correction of AIC for a small sample; infinite if there are too few rows for it."""
-    size, spare = solution.free_parameters, solution.n - solution.free_parameters - 1
-    return solution.aic + 2 * size * (size + 1) / spare if spare > 0 else math.inf
+    return aic + 2 * parameters * (parameters + 1) / (n - parameters - 1) if n > parameters + 1 else math.inf
+
+
+def standings_by_series(candidates: Mapping[str, Estimates]) -> list[list[Standing]]:
+    """For each series, the candidates that have an AICc there, best first."""
+
+    def entries(name: str, found: Estimates) -> Iterator[Standing]:
+        in_details = found.described(lambda detail: (detail.diagnostics or {}).get(CHANCE_GAIN, 0), float)
+        penalties = 2 * np.fmax(found.column(DIAGNOSTIC + CHANCE_GAIN), in_details)
+        columns = (
+            found.described(lambda detail: detail),
+            *(x.tolist() for x in (found.column("loglik"), found.column("n"), penalties)),
+        )
+        return map(partial(Standing, name), *columns)
+
+    by_series = zip(*starmap(entries, candidates.items()), strict=True)
+    return [_ordered([each for each in own if math.isfinite(each.aicc)]) for own in by_series]
 
 
 def standings(solutions: Mapping[str, Solution]) -> list[Standing]:
-    """Best first."""
-    penalties = {name: 2 * (each.estimate.diagnostics or {}).get(CHANCE_GAIN, 0.0) for name, each in solutions.items()}
-    scores = {name: aicc(each) + penalties[name] for name, each in solutions.items()}
-    ordered = {name: solutions[name] for name in sorted(scores, key=scores.__getitem__)}
-    twins = {name: _simpler_twin(each, ordered) for name, each in ordered.items()}
+    """Those of a single series."""
+    return standings_by_series({name: of_solution(each) for name, each in solutions.items()})[0]
+
+
+def _ordered(entries: list[Standing]) -> list[Standing]:
+    entries = sorted(entries, key=lambda each: each.aicc + each.penalty)
+    scores = {each.name: each.aicc + each.penalty for each in entries}
+    twins = {each.name: _simpler_equal(each, entries) for each in entries}
     # A fit may escape the penalty of the simpler one that it equals, but must not pass it.
     scores = {name: max(scores[name], scores[twin or name]) for name, twin in twins.items()}
-    names = sorted(ordered, key=lambda name: (scores[name], bool(twins[name])))
-    deltas = {name: scores[name] - scores[names[0]] for name in names}
-    odds = {name: 0.0 if twins[name] else math.exp(-deltas[name] / 2) for name in names}
+    entries.sort(key=lambda each: (scores[each.name], bool(twins[each.name])))
+    deltas = {name: score - scores[entries[0].name] for name, score in scores.items()}
+    odds = {name: 0.0 if twins[name] else math.exp(-delta / 2) for name, delta in deltas.items()}
     total = sum(odds.values())
-    return [
-        Standing(n, ordered[n], aicc(ordered[n]), penalties[n], deltas[n], odds[n] / total, twins[n]) for n in names
-    ]
+    return [replace(x, delta=deltas[x.name], weight=odds[x.name] / total, same_as=twins[x.name]) for x in entries]
+
+
+def _simpler_equal(own: Standing, entries: list[Standing]) -> str | None:
+    size = own.detail.free_parameters
+    if own.detail.status == "boundary":
+        return next(
+            (x.name for x in entries if abs(x.loglik - own.loglik) < _SAME and x.detail.free_parameters < size), None
+        )
+    # Two spellings of one distribution, such as a Lomax and a heavy generalised Pareto, must not take two shares.
+    earlier = takewhile(lambda each: each is not own, entries)
+    return next(
+        (x.name for x in earlier if abs(x.loglik - own.loglik) < _IDENTICAL and x.detail.free_parameters == size), None
+    )
 
 
 def notes_of(solutions: Mapping[str, Solution], general: Sequence[str] = ()) -> tuple[str, ...]:
@@ -78,19 +136,6 @@ def notes_of(solutions: Mapping[str, Solution], general: Sequence[str] = ()) -> 
         for note, names in sources.items()
     )
     return tuple(map(printable, dict.fromkeys([*general, *own])))
-
-
-def _simpler_twin(solution: Solution, rivals: Mapping[str, Solution]) -> str | None:
-    if solution.estimate.status != "boundary":
-        # Two spellings of one law, such as a Lomax and a heavy generalised Pareto, must not take two shares.
-        earlier = takewhile(lambda name: rivals[name] is not solution, rivals)
-        return next((name for name in earlier if _same_law(rivals[name], solution)), None)
-    level = (name for name, rival in rivals.items() if abs(rival.loglik - solution.loglik) < _SAME)
-    return next((name for name in level if rivals[name].free_parameters < solution.free_parameters), None)
-
-
-def _same_law(a: Solution, b: Solution) -> bool:
-    return abs(a.loglik - b.loglik) < _IDENTICAL and a.free_parameters == b.free_parameters
 
 
 def _measured(model: Model) -> list[tuple[str, Array, Array]]:

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.estimators.base import Estimate, Estimator, Options, loglik_at
+from thetahat.estimators.base import Options, loglik_at
+from thetahat.estimators.estimates import Estimate
+from thetahat.estimators.strategies import Estimator
 from thetahat.model.bound import Model
 from thetahat.model.degeneracy import heavy_ties, thin_components
 

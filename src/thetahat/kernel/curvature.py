@@ -8,10 +8,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
-from thetahat.algebra.axes import MATVEC, SUM, AxisOp, matvec
+from thetahat.algebra.axes import GATHER, MATVEC, SUM, AxisOp, sums_by_level
 from thetahat.algebra.derivative import derivative, gradient
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import SYMBOL, ZERO, Expr, Values, data, leaves, ordered, substitute, symbol
@@ -23,7 +24,10 @@ _CELLS = 2**16
 
 @dataclass(frozen=True)
 class _Program:
-    """An input is an unknown, alone or times a matrix. `outputs` are the value, their slopes, and `pairs`' bends."""
+    """An input is an unknown: alone, times a matrix, or looked up by codes.
+
+    `outputs` are the value, their slopes, and the second derivatives in `pairs`.
+    """
 
     inputs: tuple[tuple[Expr, Expr | None], ...]
     pairs: tuple[tuple[int, int], ...]
@@ -34,7 +38,9 @@ class _Program:
 @lru_cache(maxsize=128)
 def _program(scalar: Expr, unknowns: tuple[Expr, ...]) -> _Program | None:
     moving = [expr for expr in ordered([scalar]) if expr.varying and isinstance(expr.op, AxisOp) and expr.op is not SUM]
-    if not moving or any(expr.op is not MATVEC or expr.args[0].op is not SYMBOL for expr in moving):
+    if not moving or any(
+        expr.op not in (MATVEC, GATHER) or not expr.axis or expr.args[0].op is not SYMBOL for expr in moving
+    ):
         return None
     predictors = {expr: symbol(f"predictor {i}", expr.axis) for i, expr in enumerate(moving)}
     (cut,) = substitute([scalar], predictors)
@@ -52,7 +58,7 @@ def _program(scalar: Expr, unknowns: tuple[Expr, ...]) -> _Program | None:
         return None
     if any(inputs[b].axis not in ("", inputs[a].axis) for a, b in bends):
         return None
-    products = {each: matvec(*expr.args) for expr, each in predictors.items()}
+    products = {each: expr for expr, each in predictors.items()}
     outputs = substitute([cut, *slopes, *bends.values()], products)
     known = {expr: data(f"known part {i}", expr.axis) for i, expr in enumerate(hoisted(outputs)) if expr.args}
     sources = [(expr.args[0], known.get(expr.args[1], expr.args[1])) for expr in moving]
@@ -98,27 +104,59 @@ class CurvedKernel:
         return np.fmax(value.ravel(), -np.inf), slope, -(half + half.swapaxes(1, 2))
 
     def _summed(self, parts: list[Array], axes: Array, rows: int) -> tuple[Array, Array]:
-        """The design is turned to the axes before it is squared, which keeps the digits of an ill-conditioned one."""
+        """The gradient, and a matrix that adds up with its transpose to the Hessian, both along the axes."""
         inputs, (series, _, size) = self.program.inputs, axes.shape
-        own = [axes[:, self.slices[unknown]].swapaxes(1, 2) for unknown, _ in inputs]
-        slope, half = np.zeros((series, size)), np.zeros((series, size, size))
-        step = max(_CELLS // size, 1)
+        own = [axes[:, self.slices[unknown]].mT for unknown, _ in inputs]
+        sources = [None if leaf is None else self.values[leaf] for _, leaf in inputs]
+        # A design is turned to the axes before it is squared, which keeps the digits of an ill-conditioned one.
+        turns = [
+            np.linalg.qr(x) if source is not None and source.dtype.kind == "f" else None
+            for x, source in zip(own, sources, strict=True)
+        ]
+        outer = [x if turn is None else turn.Q for x, turn in zip(own, turns, strict=True)]
+        slopes, bends = [0.0] * len(inputs), [0.0] * len(self.program.pairs)
+        step = max(_CELLS // max((turn.R.shape[1] for turn in turns if turn), default=1), 1)
         for first in range(0, rows, step):
             some = slice(first, first + step)
-            turned = [x if m is None else x @ self.values[m][0, :, some] for x, (_, m) in zip(own, inputs, strict=True)]
+            columns = [
+                source if source is None else source[0, 0, some] if turn is None else turn.R @ source[..., some]
+                for source, turn in zip(sources, turns, strict=True)
+            ]
 
-            def weighted(a: int, weight: Array, some: slice = some, turned: list[Array] = turned) -> Array:
-                cut = inputs[a][1] is not None and weight.shape[-1:] > (1,)
-                return np.asarray(turned[a] * (weight[..., some] if cut else weight))
+            def total(a: int, b: int | None, weight: Array, some: slice = some, columns: list[Any] = columns) -> Any:
+                other, width = None if b is None else columns[b], 1 if b is None else own[b].shape[2]
+                if columns[a] is not None:
+                    return _cross(
+                        columns[a],
+                        weight[..., some] if weight.shape[-1:] > (1,) else weight,
+                        other,
+                        (own[a].shape[2], width),
+                    )
+                weights = (weight + np.zeros((series, 1, own[a].shape[2]))).mT * (not some.start)
+                return weights * np.eye(width) if b is not None and inputs[b][0].axis else weights
 
-            due = [first == 0 or matrix is not None for _, matrix in inputs]
-            for a in np.flatnonzero(due).tolist():
-                slope += weighted(a, parts[a]).sum(2)
-            for (a, b), weight in zip(self.program.pairs, parts[len(inputs) :], strict=True):
-                if due[a]:
-                    left = weighted(a, weight) if inputs[b][0].axis else weighted(a, weight).sum(2, keepdims=True)
-                    half += left @ turned[b].swapaxes(1, 2) / (1 + (a == b))
-        return slope, half
+            slopes = [x + total(a, None, parts[a]) for a, x in enumerate(slopes)]
+            bends = [
+                x + total(*pair, w) for x, pair, w in zip(bends, self.program.pairs, parts[len(inputs) :], strict=True)
+            ]
+        half = sum(
+            outer[a] @ x @ outer[b].mT / (1 + (a == b)) for (a, b), x in zip(self.program.pairs, bends, strict=True)
+        )
+        return np.sum([x @ slope for x, slope in zip(outer, slopes, strict=True)], axis=(0, 3)), half + np.zeros(
+            (series, size, size)
+        )
+
+
+def _cross(left: Array, weights: Array, right: Array | None, widths: tuple[int, int]) -> Array:
+    """The weighted sums of products of two sets of columns. One with one axis is codes, and None a column of ones."""
+    if left.ndim == 1 and right is not None and right.ndim == 1:
+        cells = sums_by_level(weights + np.zeros((1, 1, len(left))), left * widths[1] + right, widths[0] * widths[1])
+        return cells.reshape(-1, *widths)
+    if left.ndim == 1:
+        return sums_by_level(weights * (np.ones((1, 1, len(left))) if right is None else right), left, widths[0]).mT
+    if right is None:
+        return np.asarray((left * weights).sum(2, keepdims=True))
+    return _cross(right, weights, left, widths[::-1]).mT if right.ndim == 1 else np.asarray((left * weights) @ right.mT)
 
 
 def with_curvature(kernel: Kernel, scalar: Expr, unknowns: tuple[Expr, ...], values: Values) -> Kernel:

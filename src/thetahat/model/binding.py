@@ -106,12 +106,14 @@ def _above(
     response, *others = (each.response for each in blueprint.observations)
     if others:
         raise ModelError(f"a threshold applies to one response, not to {listing(x.text for x in (response, *others))}")
-    ends = evaluate_all((response.value, response.lower), read_inputs(blueprint.inputs, table, Memory()))
-    excess, least = (end[0, 0] for end in ends)
+    ends = evaluate_all(
+        (response.value, response.lower, response.upper), read_inputs(blueprint.inputs, table, Memory())
+    )
+    excess, least, most = (end[0, 0] for end in ends)
     if not (above := excess > 0).any():
         raise DataError(f"no value lies above the threshold {threshold:g}; the largest is {excess.max() + threshold:g}")
-    if (unsure := above & ~(least > 0)).any():
-        fault = some_rows(table, unsure, f"of {response.column!r}", "censored below a limit above the threshold")
-        raise DataError(f"{fault}, so they may or may not be peaks; raise the threshold")
+    if (unsure := (most > 0) & ~(least > 0)).any():
+        fault = some_rows(table, unsure, f"of {response.column!r}", "censored across the threshold")
+        raise DataError(f"{fault}, so they may or may not be peaks; move the threshold past their limits")
     weights: Array = table.numbers(counts) if counts else np.ones(table.n_rows)
     return table.take(above), Exceedances(threshold, weights[above].sum() / weights.sum(), weights.sum(), per_year)

@@ -76,6 +76,8 @@ class Blueprint:
     definitions: dict[str, tuple[Name | Index, Node]] = field(default_factory=dict)
     slots: Slots = field(default_factory=Slots)
     dynamics: Dynamics = field(default_factory=Dynamics)
+    # The model as it was written, if limits have been taken since.
+    written: Blueprint | None = None
 
     @cached_property
     def structure(self) -> Structure:
@@ -85,6 +87,7 @@ class Blueprint:
             tuple(each.holds for each in self.requirements),
             self.dynamics.positive,
             self.wording.edition == 1,
+            self.written and self.written.structure,
         )
 
     def name_of(self, symbol: Expr) -> str:
@@ -117,4 +120,4 @@ class Blueprint:
 @lru_cache(maxsize=256)
 def _with_limits(blueprint: Blueprint, x: Expr) -> Blueprint:
     observations = (replace(each, law=each.law.mapped(lambda e: at_zero(e, x))) for each in blueprint.observations)
-    return replace(blueprint, observations=tuple(observations))
+    return replace(blueprint, observations=tuple(observations), written=blueprint.written or blueprint)

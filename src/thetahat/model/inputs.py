@@ -30,6 +30,11 @@ class Memory:
 
 
 class Input(Protocol):
+    """One that `is_row_wise` reads each row without regard to the others, so a batch may read all its series at once.
+
+    It may add `is_complete`, to say which series would have been read the same way alone.
+    """
+
     @property
     def columns(self) -> tuple[str, ...]: ...
 
@@ -72,6 +77,8 @@ class _OfColumn:
 
 @dataclass(frozen=True)
 class Numbers(_OfColumn):
+    is_row_wise = True
+
     @property
     def leaf(self) -> Expr:
         return data(f"column {self.slot}", ROWS)
@@ -101,6 +108,12 @@ class Limits(Numbers):
 @dataclass(frozen=True)
 class Codes(_OfColumn):
     """Each row's position among the levels of a column."""
+
+    is_row_wise = True
+
+    def is_complete(self, values: dict[Expr, Array], memory: Memory) -> Array:
+        codes = np.sort(values[self.leaf][:, 0])
+        return np.count_nonzero(np.diff(codes), axis=1) + 1 == len(memory.labels[self.axis])
 
     @property
     def leaf(self) -> Expr:
@@ -135,6 +148,10 @@ class Indicator(_OfColumn):
     """1 in the rows where a column has this label."""
 
     label: str
+    is_row_wise = True
+
+    def is_complete(self, values: dict[Expr, Array], memory: Memory) -> Array:
+        return np.asarray(values[self.leaf].any((1, 2)))
 
     @property
     def leaf(self) -> Expr:

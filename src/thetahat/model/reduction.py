@@ -40,7 +40,7 @@ def _at_zero(model: Model) -> Leaves:
 
 
 def _plain(model: Model, squares: Squares, name: str, values: Leaves) -> tuple[Expr, int] | None:
-    if not squares.is_linear or (model.series > 1 and any(each.axis for each in squares.coefficients)):
+    if not squares.is_linear:
         return None
     offset, slopes = value_and_slopes(squares.fitted, squares.coefficients, _at_zero(model))
     factor = triangular_factor(slopes, offset - model.column(squares.observed))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -52,22 +51,26 @@ def prepared_for(search: str, target: Target, seed: int) -> Target:
     """The target as it is, or with the highest points that annealing finds among its starts."""
     if search not in SEARCHES:
         raise ModelError(unknown("search", search, SEARCHES))
-    if search == "auto" or target.explore is None:
+    if search == "auto" or target.proposer.explore is None:
         return target
-    return replace(target, starts=np.concatenate([target.starts, summits(target, seed)], axis=1), unimodal=False)
+    return target.proposing(
+        starts=np.concatenate([target.proposer.starts, summits(target, seed)], axis=1), suffices=False
+    )
 
 
 def is_affordable(target: Target) -> bool:
     """Whether annealing takes no more than seconds, so that it may be tried unasked."""
-    plain = target.explore is not None and not target.dear and not target.overhead
+    plain = target.proposer.explore is not None and not target.overhead
     return plain and _FEWEST_CHAINS * _STEPS * target.cost <= _ROW_BUDGET
 
 
 def summits(target: Target, seed: int) -> Array:
     """The highest points that annealing finds, of shape (series, climbs, dimension)."""
-    assert target.explore is not None
+    assert target.proposer.explore is not None
     chains = int(np.clip(_ROW_BUDGET / (_STEPS * target.cost), _FEWEST_CHAINS, 256))
-    starts = np.concatenate([target.starts, target.explore(unit_points(chains, target.dimension))], axis=1)
+    starts = np.concatenate(
+        [target.proposer.starts, target.proposer.explore(unit_points(chains, target.dimension))], axis=1
+    )
     lower, upper = starts.min(1, keepdims=True), starts.max(1, keepdims=True)
     span = upper - lower
 

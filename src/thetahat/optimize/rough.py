@@ -13,7 +13,7 @@ _ROUNDS = 25
 
 def broad_factor(target: Target, point: Array) -> tuple[Array, bool]:
     """Axes one standard error long, from secants that span them, and whether they could be measured in full."""
-    factor = np.diag(target.spread[0])
+    factor = np.diag(target.proposer.spread[0])
     with np.errstate(all="ignore"):
         for _ in range(_ROUNDS):
             values, _, bend, _ = measure(target.kernel, point[None], factor[None], 1.0)
@@ -31,19 +31,19 @@ def broad_factor(target: Target, point: Array) -> tuple[Array, bool]:
 def _is_corner(target: Target, point: Array, value: float) -> bool:
     """Whether no short step gains, as when the start was a closed form. Only a plane has so few directions to try."""
     angles = np.linspace(0, 2 * np.pi, 32, endpoint=False)
-    steps = 1e-4 * target.spread[0] * np.column_stack([np.cos(angles), np.sin(angles)])[:, : len(point)]
+    steps = 1e-4 * target.proposer.spread[0] * np.column_stack([np.cos(angles), np.sin(angles)])[:, : len(point)]
     return bool(target.log_density((point + steps)[None]).max() < value + 1e-10)
 
 
 def polish(target: Target, point: Array) -> tuple[Array, float]:
     """Nelder-Mead, restarted with a fresh simplex until it gains nothing."""
-    size, start = len(point), target.starts[0, 0]
+    size, start = len(point), target.proposer.starts[0, 0]
     value, at_start = target.log_density(np.array([[point, start]]))[0].tolist()
     # A climb wanders along a level top, of which a start in closed form is the conventional point.
     if unmoved := at_start >= value - 1e-10:
         point, value = start, at_start
     factor, measured = broad_factor(target, point)
-    factor = factor if measured else np.diag(target.spread[0])
+    factor = factor if measured else np.diag(target.proposer.spread[0])
     if measured and size <= 2 and unmoved and _is_corner(target, point, value):
         return point, value
     from scipy.optimize import minimize

@@ -20,7 +20,7 @@ _MANY_LONE_PEAKS, _MOST_ANNEALINGS, _SAME_HEIGHT = 8, 4, 1e-6
 
 
 def _rough_axes(target: Target) -> Array:
-    return np.where(np.eye(target.dimension), target.spread[:, None], 0)
+    return np.where(np.eye(target.dimension), target.proposer.spread[:, None], 0)
 
 
 def climb_from(
@@ -37,7 +37,7 @@ def climb_from(
 
 def climb_once(target: Target, iterations: int, tolerance: float = TOLERANCE) -> Peaks:
     """From a best guess that is known to be good."""
-    start, factor = target.starts[:, 0], _rough_axes(target)
+    start, factor = target.proposer.starts[:, 0], _rough_axes(target)
     # With sufficient statistics the guess is usually the answer. An exact curvature is cheaper than differences.
     if (target.cost > 1 or tolerance > TOLERANCE) and not hasattr(target.kernel, "curvature"):
         start, factor = approach(target.kernel, start, factor, target.coordinates.bounded, tolerance)
@@ -46,14 +46,14 @@ def climb_once(target: Target, iterations: int, tolerance: float = TOLERANCE) ->
 
 def rival_starts(target: Target, climbs: int) -> Array:
     """The target's own starts, then the points of an even spread that seem to lie in different basins."""
-    if target.explore is None:
-        return target.starts
+    if target.proposer.explore is None:
+        return target.proposer.starts
     count = int(np.clip(_ROW_BUDGET // target.cost, 128, 1024)) if climbs > 4 else 8 * climbs
-    points = target.explore(unit_points(count, target.dimension))
+    points = target.proposer.explore(unit_points(count, target.dimension))
     values = target.log_density(points)
     affordable = max(2, int(min(climbs, 100 * _ROW_BUDGET / (400 * target.cost * target.dimension))))
     chosen = np.array([basin_leaders(*each, affordable) for each in zip(points, values, strict=True)])
-    return np.concatenate([target.starts, np.take_along_axis(points, chosen[:, :, None], 1)], axis=1)
+    return np.concatenate([target.proposer.starts, np.take_along_axis(points, chosen[:, :, None], 1)], axis=1)
 
 
 def search(target: Target, climbs: int = 16, *, patient: bool = True, tolerance: float = TOLERANCE) -> Peaks:
@@ -74,13 +74,15 @@ def resume(target: Target, peaks: Peaks, chosen: Array, iterations: int = 200) -
             getattr(peaks, name)[place] = getattr(further, name)[:, 0]
 
 
-def find_peaks(target: Target, climbs: int = 16, tolerance: float = TOLERANCE) -> Peaks:
+def find_peaks(target: Target, tolerance: float = TOLERANCE) -> Peaks:
     """One climb where it is known to be enough and ends well, and otherwise a search."""
-    if target.unimodal:
+    if target.proposer.suffices:
         peaks = climb_once(target, 200, tolerance)
-        if peaks.regular.all() or len(target.starts) > 1:
+        if peaks.regular.all() or target.series > 1:
             return peaks
-    return _with_annealing(target, search(target, climbs, tolerance=tolerance), max(_SAME_HEIGHT, tolerance / 4))
+    return _with_annealing(
+        target, search(target, target.proposer.restarts, tolerance=tolerance), max(_SAME_HEIGHT, tolerance / 4)
+    )
 
 
 def _with_annealing(target: Target, peaks: Peaks, same: float) -> Peaks:

@@ -16,13 +16,13 @@ _PENALTY = (
 
 def ranking_grid(outcomes: Mapping[str, Solution | str], notes: Sequence[str] = ()) -> Grid:
     """An outcome that is text is the reason for a failure."""
-    ranked = standings({name: each for name, each in outcomes.items() if isinstance(each, Solution)})
+    ranked = standings(solutions := {name: each for name, each in outcomes.items() if isinstance(each, Solution)})
     penalised = any(each.penalty for each in ranked)
     rows = [
         [
             each.name,
-            f"{each.solution.free_parameters:g}",
-            f"{each.solution.loglik:.2f}",
+            f"{each.detail.free_parameters:g}",
+            f"{each.loglik:.2f}",
             f"{each.aicc:.2f}",
             *[f"{each.penalty:.2f}" if each.penalty else ""] * penalised,
             f"{each.delta:.2f}",
@@ -32,7 +32,7 @@ def ranking_grid(outcomes: Mapping[str, Solution | str], notes: Sequence[str] = 
         for each in ranked
     ]
     rows += [[name, f"failed: {reason}"] for name, reason in outcomes.items() if isinstance(reason, str)]
-    best = ranked[0].solution
+    best = solutions[ranked[0].name]
     return Grid(
         f"Fits of {best.model.blueprint.observations[0].response.text} by AICc, best first (n = {best.n:,})",
         ["family", "parameters", "loglik", "AICc", *["penalty"] * penalised, "delta", "weight", ""],

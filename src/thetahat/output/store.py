@@ -108,7 +108,7 @@ def _fit(solution: Solution) -> dict[str, Any]:
     return {
         "method": solution.estimator.name,
         "call": solution.call,
-        "options": {name: value for name, value in vars(solution.options).items() if name != "thorough"},
+        "options": vars(solution.options),
         "status": estimate.status,
         "point": _compact(estimate.point),
         "covariance": _compact(estimate.covariance),

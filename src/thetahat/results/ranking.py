@@ -31,7 +31,7 @@ class Ranking(Reportable, Sequence[Fit]):
         self, solutions: Mapping[str, Solution], failures: Mapping[str, str], notes: Sequence[str] = ()
     ) -> None:
         self._standings = standings(solutions)
-        self.solutions = MappingProxyType({each.name: each.solution for each in self._standings})
+        self.solutions = MappingProxyType({each.name: solutions[each.name] for each in self._standings})
         self.names = tuple(self.solutions)
         self.failures = MappingProxyType({name: printable(reason) for name, reason in failures.items()})
         self._general_notes = tuple(notes)
@@ -72,13 +72,13 @@ class Ranking(Reportable, Sequence[Fit]):
         """A row for each fit, best first."""
         import pandas as pd
 
-        return pd.DataFrame(map(standing_row, self._standings)).set_index("family")
+        return pd.DataFrame(map(Standing.row, self._standings)).set_index("family")
 
     def plot(self, ax: Any = None) -> Figure:
         """The data against the leading fits."""
         from thetahat.output.plots import plot_ranking
 
-        return plot_ranking({each.name: each.solution for each in self._standings if not each.same_as}, ax)
+        return plot_ranking({each.name: self.solutions[each.name] for each in self._standings if not each.same_as}, ax)
 
     def _write_report(self, path: str | PathLike[str], asked: Asked) -> Path:
         from thetahat.output.report import report_ranking
@@ -94,7 +94,7 @@ class Ranking(Reportable, Sequence[Fit]):
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         rows = [
-            {**standing_row(each), "params": fit.params, "notes": list(fit.notes)}
+            {**each.row(), "params": fit.params, "notes": list(fit.notes)}
             for each, fit in zip(self._standings, self, strict=True)
         ]
         return {
@@ -115,20 +115,3 @@ class Ranking(Reportable, Sequence[Fit]):
 
     def _repr_html_(self) -> str:
         return self.grid().html()
-
-
-def standing_row(standing: Standing) -> dict[str, Any]:
-    solution = standing.solution
-    return {
-        "family": standing.name,
-        "parameters": solution.free_parameters,
-        "loglik": solution.loglik,
-        "aicc": standing.aicc,
-        "penalty": standing.penalty,
-        "delta": standing.delta,
-        "weight": standing.weight,
-        "aic": solution.aic,
-        "bic": solution.bic,
-        "status": solution.estimate.status,
-        "note": printable(". ".join(filter(None, [standing.remark, " ".join(solution.estimate.notes)]))),
-    }

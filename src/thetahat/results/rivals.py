@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.batch import tabulating
-from thetahat.batch.solving import Detail
 from thetahat.errors import Error
-from thetahat.inference.ranking import Standing, aicc, standings
+from thetahat.inference.ranking import Standing, standings_by_series
 from thetahat.inference.solution import Solution
 from thetahat.results.comparison import Comparison
 from thetahat.results.fit import At, Fit
 from thetahat.results.fits import Fits
-from thetahat.results.ranking import Ranking, standing_row
+from thetahat.results.ranking import Ranking
 from thetahat.results.reportable import Reportable
 
 if TYPE_CHECKING:
@@ -213,19 +210,6 @@ class Comparisons(_Rivals[Comparison]):
         return self._saved("comparisons", path, methods=self.methods, refusals=refusals, truth=self.truth)
 
 
-@dataclass(slots=True)
-class _Score:
-    """As much of a `Solution` as a ranking reads."""
-
-    loglik: float
-    n: float
-    free_parameters: float
-    estimate: Detail
-
-    aic = Solution.aic
-    bic = Solution.bic
-
-
 class Rankings(_Rivals[Ranking]):
     """A `Ranking` for each series. With `chosen_by_user`, the table also lists the candidates that gave no fit."""
 
@@ -237,14 +221,7 @@ class Rankings(_Rivals[Ranking]):
 
     @cached_property
     def _standings(self) -> list[list[Standing]]:
-        scores: list[dict[str, Solution]] = [{} for _ in range(len(self._labels))]
-        for name, batch in self._batches.items():
-            columns = batch.figure("loglik").tolist(), batch.figure("n").tolist(), batch.described(lambda x: x)
-            for own, loglik, n, detail in zip(scores, *columns, strict=True):
-                score = cast(Solution, _Score(loglik, n, detail.free_parameters, detail))
-                if not detail.error and math.isfinite(aicc(score)):
-                    own[name] = score
-        return list(map(standings, scores))
+        return standings_by_series({name: each.estimates for name, each in self._batches.items()})
 
     @cached_property
     def _fitted(self) -> Array:
@@ -265,7 +242,7 @@ class Rankings(_Rivals[Ranking]):
     def _frame(self, rows: list[dict[str, Any]], index: pd.Index) -> pd.DataFrame:
         import pandas as pd
 
-        columns = list(standing_row(next(each for own in self._standings for each in own)))
+        columns = list(next(each for own in self._standings for each in own).row())
         table = pd.DataFrame(rows, columns=[name for name in columns if any(name in row for row in rows)])
         return tabulating.frame(index, {name: column.to_numpy() for name, column in table.items()})
 
@@ -278,7 +255,7 @@ class Rankings(_Rivals[Ranking]):
         series, rows = [], []
         for i, own in enumerate(self._standings):
             failed = [{"family": name, "status": "failed", "note": why} for name, why in self._failures_in(i).items()]
-            found = [*map(standing_row, own), *failed] or [self._none(i)]
+            found = [*map(Standing.row, own), *failed] or [self._none(i)]
             series += [i] * len(found)
             rows += found
         names = [row.pop("family") for row in rows]
@@ -287,7 +264,7 @@ class Rankings(_Rivals[Ranking]):
     @property
     def best(self) -> pd.DataFrame:
         """A row for each series: its best `family`, and that one's figures."""
-        rows = [standing_row(own[0]) if own else self._none(i) for i, own in enumerate(self._standings)]
+        rows = [own[0].row() if own else self._none(i) for i, own in enumerate(self._standings)]
         return self._frame(rows, self._labels.index)
 
     def page(self) -> Page:

@@ -1,1 +1,1 @@
-"""One sampler a file. Each takes a `Target` and a `Plan`, and returns `Chains`."""
+"""One sampler a file. Each takes a `Posterior` and a `Plan`, and returns `Chains`."""

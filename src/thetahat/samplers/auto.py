@@ -15,9 +15,9 @@ from thetahat.samplers.improper import improper_ridge
 from thetahat.samplers.modes import Modes, distinct_modes
 from thetahat.samplers.nuts.sampler import patience
 from thetahat.samplers.scouts import basins, modes_of, survey
-from thetahat.samplers.starting import MOST_CURVED, at_modes, starts_around, unsearchable
+from thetahat.samplers.starting import at_modes, starts_around, unsearchable
 from thetahat.samplers.verdict import Run, judge, judge_each
-from thetahat.target.base import Target
+from thetahat.target.base import MOST_CURVED, Posterior
 
 # This many optima suggest more that the search has missed.
 _MANY_OPTIMA = 4
@@ -37,13 +37,13 @@ _FASTEST = "independence, because it is the fastest and passed its guards"
 Attempts = Iterator[tuple[str, Run]]
 
 
-def sample_batch(target: Target, plans: Sequence[Plan]) -> list[Run]:
+def sample_batch(target: Posterior, plans: Sequence[Plan]) -> list[Run]:
     """A run for each series; one that still has `trouble` has been through every escalation."""
     if why := unsearchable(target):
         pairs = zip(target.each_series(), plans, strict=True)
         return [_first_sound(each, _without_search(each, plan, why)) for each, plan in pairs]
-    peaks = find_peaks(target, target.climbs, ROUGHLY)
-    if len(plans) > 1 and target.unimodal and not peaks.regular.all():
+    peaks = find_peaks(target, ROUGHLY)
+    if len(plans) > 1 and target.proposer.suffices and not peaks.regular.all():
         # A series whose one climb went wrong is owed the search that it would get alone.
         plain = np.flatnonzero(peaks.regular)
         runs = sample_batch(target.select(plain), [plans[i] for i in plain.tolist()]) if plain.size else []
@@ -66,7 +66,7 @@ def sample_batch(target: Target, plans: Sequence[Plan]) -> list[Run]:
     return list(map(settled, range(len(plans))))
 
 
-def _first_sound(target: Target, attempts: Attempts) -> Run:
+def _first_sound(target: Posterior, attempts: Attempts) -> Run:
     route: list[str] = []
     best = None
     for step, run in attempts:
@@ -82,7 +82,7 @@ def _first_sound(target: Target, attempts: Attempts) -> Run:
     return best.after(*route)
 
 
-def _attempts(target: Target, plan: Plan, modes: Modes, series: int, fast: Run | None) -> Attempts:
+def _attempts(target: Posterior, plan: Plan, modes: Modes, series: int, fast: Run | None) -> Attempts:
     if fast is not None:
         yield _FASTEST, fast
         if target.confined and (bounded := target.confined(fast.draws)):
@@ -91,7 +91,9 @@ def _attempts(target: Target, plan: Plan, modes: Modes, series: int, fast: Run |
             return
     modes = modes.select(np.array([series]))
     if fast is not None and fast.chains.suspects is not None:
-        starts = np.concatenate([modes.centre, fast.chains.suspects[None], rival_starts(target, 2 * target.climbs)], 1)
+        starts = np.concatenate(
+            [modes.centre, fast.chains.suspects[None], rival_starts(target, 2 * target.proposer.restarts)], 1
+        )
         modes = distinct_modes(target, climb_from(target, starts, 60))
     plans = at_modes(plan, modes)
     failed = []
@@ -113,7 +115,7 @@ def _attempts(target: Target, plan: Plan, modes: Modes, series: int, fast: Run |
         yield "tempered SMC", replace(run, trouble=run.trouble or _unvisited(target, run, failed))
 
 
-def _unvisited(target: Target, run: Run, others: list[Run]) -> str | None:
+def _unvisited(target: Posterior, run: Run, others: list[Run]) -> str | None:
     """Draws agree with each other however much they all miss. Failed runs that went there tell of it."""
     lowest, highest = run.draws.min((0, 1)), run.draws.max((0, 1))
     beyond = np.max([((each.draws < lowest) | (each.draws > highest)).mean((0, 1)) for each in others], axis=0)
@@ -122,13 +124,13 @@ def _unvisited(target: Target, run: Run, others: list[Run]) -> str | None:
     return f"{target.names[beyond.argmax()]} has a far tail or mode that could not be explored"
 
 
-def _by_tempering(target: Target, plan: Plan, modes: Modes, why: str) -> Attempts:
+def _by_tempering(target: Posterior, plan: Plan, modes: Modes, why: str) -> Attempts:
     yield f"tempered SMC, because {why}", judge(target, smc.sample_from(target, plan, modes, 1))
     yield "tempered SMC with more particles", judge(target, smc.sample_from(target, plan, modes, 4))
 
 
-def _without_search(target: Target, plan: Plan, why: str) -> Attempts:
-    plan, apart = survey(target, plan) if target.rugged() else (plan, None)
+def _without_search(target: Posterior, plan: Plan, why: str) -> Attempts:
+    plan, apart = (plan, None) if target.proposer.suffices else survey(target, plan)
     if apart is None:
         yield from _by_nuts(target, plan, why)
         return
@@ -144,25 +146,25 @@ def _without_search(target: Target, plan: Plan, why: str) -> Attempts:
     yield "NUTS from several modes", replace(run, trouble=trouble)
 
 
-def _by_nuts(target: Target, plan: Plan, why: str) -> Attempts:
-    run = _lengthened(target, plan, 0.8, _TRIAL_THINNING if target.recast else _MOST_THINNING)
+def _by_nuts(target: Posterior, plan: Plan, why: str) -> Attempts:
+    run = _lengthened(target, plan, 0.8, _TRIAL_THINNING if target.centrings else _MOST_THINNING)
     yield f"NUTS, because {why}", run
     # Chains that have found several modes must not pass on a later try by all landing in one.
     if len(apart := basins(run.draws, run.chains.statistics["lp"])) > 1:
         plan = replace(plan, starts=run.draws[apart, -1])
     best = target
-    for attempt, recast in enumerate(target.recast, 1):
+    for attempt, recast in enumerate(target.centrings, 1):
         other = _lengthened(form := recast(), plan.branch(attempt), 0.9, _TRIAL_THINNING)
         yield "NUTS with another centring", other
         best, run = (form, other) if other.least_ess > run.least_ess else (best, run)
     details = run.chains.details
     # Smaller steps cure divergences, and not slow mixing; but a centring has had only its short trial.
-    promising = target.recast and run.least_ess > _PROMISING
+    promising = target.centrings and run.least_ess > _PROMISING
     if details["divergences"] or details["gradients"] < patience(target) or promising:
-        yield "NUTS with smaller steps", _lengthened(best, plan.branch(len(target.recast) + 1), 0.97, _MOST_THINNING)
+        yield "NUTS with smaller steps", _lengthened(best, plan.branch(len(target.centrings) + 1), 0.97, _MOST_THINNING)
 
 
-def _lengthened(target: Target, plan: Plan, target_accept: float, most_thinning: int) -> Run:
+def _lengthened(target: Posterior, plan: Plan, target_accept: float, most_thinning: int) -> Run:
     """Run NUTS on, and thin it, for as long as that promises to bring enough effective draws."""
     total, run = plan.chains * plan.draws, None
     with closing(nuts.segments(target, plan, target_accept=target_accept)) as segments:

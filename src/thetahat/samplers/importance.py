@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat import progress
 from thetahat.arrays import Array
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 
 # Evaluate this many rows between reports of progress.
 _STRETCH = 5e7
@@ -17,7 +17,7 @@ def log_mean_exp(values: Array) -> Array:
     return top + np.log(np.exp(values - top[..., None]).sum(-1) / values.shape[-1])
 
 
-def log_densities(target: Target, points: Array) -> Array:
+def log_densities(target: Posterior, points: Array) -> Array:
     """Of points of shape (series, dimension, points), with progress shown if that takes long."""
     count, step = points.shape[2], max(64, int(_STRETCH // target.cost))
     if count <= step:

@@ -10,7 +10,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.errors import end_text
 from thetahat.optimize.newton import climb
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 
 # Two distances far beyond any posterior: in log units for a bounded parameter, and in its own spread for another.
 _LOG_DISTANCES = np.array([25.0, 50.0])
@@ -21,19 +21,19 @@ _STRIDES, _JUDGED = 12, 4
 _MOST_RIDGES, _LARGEST_RIDGE = 8, 100
 
 
-def _reason(target: Target, place: int, upward: bool) -> str:
-    end = target.coordinates.ends(target.starts[:, :1])[upward][0, 0, place]
+def _reason(target: Posterior, place: int, upward: bool) -> str:
+    end = target.coordinates.ends(target.proposer.starts[:, :1])[upward][0, 0, place]
     where = end_text(end)
     name = target.names[place]
     return f"the posterior is improper: it does not fall off as {name} goes to {where}. Give {name} a proper prior"
 
 
-def improper_tail(target: Target) -> str | None:
+def improper_tail(target: Posterior) -> str | None:
     """Why the density of one series is not integrable along a coordinate with no proper prior, if it is not."""
     places = np.array(target.improper[:_MOST_PROBED], dtype=int)
     bounded, count = target.coordinates.bounded[places], len(places)
-    reach = np.where(bounded[:, None], _LOG_DISTANCES, _DISTANCES * target.spread[0, places, None])
-    points = np.tile(target.starts[0, 0], (count, 2, 2, 1))
+    reach = np.where(bounded[:, None], _LOG_DISTANCES, _DISTANCES * target.proposer.spread[0, places, None])
+    points = np.tile(target.proposer.starts[0, 0], (count, 2, 2, 1))
     points[np.arange(count), :, :, places] += np.array([-1, 1])[:, None] * reach[:, None]
     near, far = np.moveaxis(target.log_density(points.reshape(1, -1, target.dimension)).reshape(count, 2, 2), 2, 0)
     # Along a straight coordinate the density must fall faster than 1/x.
@@ -43,12 +43,12 @@ def improper_tail(target: Target) -> str | None:
     return None
 
 
-def improper_ridge(target: Target, draws: Array) -> str | None:
+def improper_ridge(target: Posterior, draws: Array) -> str | None:
     """The same where other parameters must move too, as seen from beyond the farthest of some natural draws."""
     if target.dimension > _LARGEST_RIDGE:
         return None
     # A user's function need not be defined so far out, and then there is no verdict.
-    with np.errstate(all="ignore"), suppress(*([] if target.source else [ArithmeticError, ValueError])):
+    with np.errstate(all="ignore"), suppress(*([] if target.expression else [ArithmeticError, ValueError])):
         points = target.coordinates.unconstrained(draws.reshape(1, -1, target.dimension))[0]
         points = points[np.isfinite(points).all(1)]
         for place in target.improper[:_MOST_RIDGES] if len(points) else ():
@@ -58,13 +58,13 @@ def improper_ridge(target: Target, draws: Array) -> str | None:
     return None
 
 
-def _stays_level(target: Target, points: Array, place: int, side: int) -> bool:
+def _stays_level(target: Posterior, points: Array, place: int, side: int) -> bool:
     """Whether each stride outwards holds as much mass as the last, by Laplace's approximation over the rest."""
     bounded, middle = target.coordinates.bounded, np.median(points[:, place])
     point = before = points[(side * points[:, place]).argmax()]
-    distance = abs(point[place] - middle) + target.spread[0, place]
+    distance = abs(point[place] - middle) + target.proposer.spread[0, place]
     others = np.arange(target.dimension) != place
-    factor, masses = np.diag(np.minimum(points.std(0), target.spread[0]) + 1e-300)[None, :, others], []
+    factor, masses = np.diag(np.minimum(points.std(0), target.proposer.spread[0]) + 1e-300)[None, :, others], []
     for _ in range(_STRIDES):
         distance = distance + math.log(3) if bounded[place] else 3 * distance
         # The others may stay, or go on as they were going: on a log scale, in proportion, or in inverse proportion.
@@ -84,13 +84,15 @@ def _stays_level(target: Target, points: Array, place: int, side: int) -> bool:
     return masses[-1] > masses[-_JUDGED] - 0.03
 
 
-def runaway(target: Target, points: Array) -> str | None:
+def runaway(target: Posterior, points: Array) -> str | None:
     """The same, from chains that failed and have wandered absurdly far along such a coordinate."""
     places = np.array(target.improper, dtype=int)
     draws = points[..., places].reshape(points[..., 0].size, -1)
     reach = np.abs(draws - np.median(draws, axis=0)).max(0)
-    distance = np.where(target.coordinates.bounded[places], reach, np.log1p(reach / target.spread[0, places]) - 1)
+    distance = np.where(
+        target.coordinates.bounded[places], reach, np.log1p(reach / target.proposer.spread[0, places]) - 1
+    )
     if distance.max() < 12:
         return None
     worst = distance.argmax()
-    return _reason(target, places[worst], bool(draws[:, worst].mean() > target.starts[0, 0, places[worst]]))
+    return _reason(target, places[worst], bool(draws[:, worst].mean() > target.proposer.starts[0, 0, places[worst]]))

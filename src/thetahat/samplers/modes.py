@@ -11,7 +11,7 @@ from thetahat.arrays import Array
 from thetahat.optimize.newton import Peaks
 from thetahat.optimize.rough import broad_factor
 from thetahat.optimize.search import find_peaks
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 
 # A mode this many log units of mass below the best holds too little to matter.
 NEGLIGIBLE = 12
@@ -36,18 +36,18 @@ class Modes:
         return Modes(*(x[series] for x in (self.centre, self.factor, self.weight, self.optima, self.smooth)))
 
 
-def find_modes(target: Target) -> Modes:
-    return distinct_modes(target, find_peaks(target, target.climbs))
+def find_modes(target: Posterior) -> Modes:
+    return distinct_modes(target, find_peaks(target))
 
 
-def _is_summit(target: Target, point: Array, value: float, factor: Array) -> bool:
+def _is_summit(target: Posterior, point: Array, value: float, factor: Array) -> bool:
     """Whether a climb ended at a wall or a kink, and did not just run out of steps."""
-    steps = np.vstack([0.1 * factor.T, np.diag(0.01 * target.spread[0])])
+    steps = np.vstack([0.1 * factor.T, np.diag(0.01 * target.proposer.spread[0])])
     around = target.log_density(np.vstack([point + steps, point - steps])[None])
     return bool(around.min() == -np.inf or around.max() < value + 1e-3)
 
 
-def _rough_peaks(target: Target, peaks: Peaks) -> list[int]:
+def _rough_peaks(target: Posterior, peaks: Peaks) -> list[int]:
     """The climbs of one series that ended at a kink or a wall: the highest of all, and any beyond a valley."""
     points, values, regular = peaks.point, peaks.value, peaks.regular
     known, shares = np.flatnonzero(regular).tolist(), np.linspace(0, 1, 17)[1:-1, None]
@@ -65,7 +65,7 @@ def _rough_peaks(target: Target, peaks: Peaks) -> list[int]:
     return known[regular.sum() :]
 
 
-def distinct_modes(target: Target, peaks: Peaks) -> Modes:
+def distinct_modes(target: Posterior, peaks: Peaks) -> Modes:
     series, count = peaks.value.shape
     usable, factor = peaks.regular.copy(), peaks.factor.copy()
     smooth = np.asarray(usable.any(1))
@@ -75,7 +75,7 @@ def distinct_modes(target: Target, peaks: Peaks) -> Modes:
         alone = target.select(np.array([i]))
         for climb in _rough_peaks(alone, peaks.map(itemgetter(i))):
             axes, measured = broad_factor(alone, peaks.point[i, climb])
-            factor[i, climb], usable[i, climb] = axes if measured else np.diag(target.spread[i]), True
+            factor[i, climb], usable[i, climb] = axes if measured else np.diag(target.proposer.spread[i]), True
     usable[~usable.any(1), 0] = True
     factor[~usable] = np.eye(target.dimension)
     with np.errstate(all="ignore"):

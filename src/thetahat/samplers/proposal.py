@@ -23,7 +23,7 @@ Move = float | Law | Callable[..., Any]
 
 @lru_cache(maxsize=256)
 def _read(text: str) -> float | Law:
-    node, scope = parse(text), Scope({})
+    node, scope = parse(text), Scope({}, symbols={CURRENT.label: CURRENT})
     if isinstance(node, Number):
         return node.value
     law, _ = LawReader(scope, frozenset()).read(node, OFFERED)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from thetahat.samplers import gibbs, independence, metropolis, nuts, rejection, smc
 from thetahat.samplers.base import Chains, Plan
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 
-SAMPLERS: dict[str, Callable[[Target, Plan], Chains]] = {
+SAMPLERS: dict[str, Callable[[Posterior, Plan], Chains]] = {
     "independence": independence.sample,
     "nuts": nuts.sample,
     "metropolis": metropolis.sample,

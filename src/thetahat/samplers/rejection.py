@@ -27,7 +27,7 @@ from thetahat.samplers.importance import log_densities, log_mean_exp
 from thetahat.samplers.modes import distinct_modes
 from thetahat.samplers.proposal import OFFERED, moves_of
 from thetahat.samplers.t_mixture import Tails, TMixture
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 
 _MOST_PARAMETERS = 60
 _PILOTS, _PILOT_DRAWS, _PILOT_WIDE_SHARE, _WIDE_SHARE = 3, 2000, 0.5, 0.2
@@ -50,11 +50,11 @@ class Envelope(Protocol):
 class _Fitted:
     """A t at each mode, refitted to pilots. Its wide copy has Cauchy tails, which few posteriors outreach."""
 
-    def __init__(self, target: Target, rng: np.random.Generator) -> None:
-        modes = distinct_modes(target, find_peaks(target, target.climbs))
+    def __init__(self, target: Posterior, rng: np.random.Generator) -> None:
+        modes = distinct_modes(target, find_peaks(target))
         if not modes.smooth[0]:
             # The curvature at a wall says nothing of the spread.
-            modes = replace(modes, factor=np.broadcast_to(np.diag(target.spread[0]), modes.factor.shape))
+            modes = replace(modes, factor=np.broadcast_to(np.diag(target.proposer.spread[0]), modes.factor.shape))
         tails = Tails(max(5, 2 * target.dimension), 1, 2)
         self._mixture = TMixture.along(modes.centre, modes.factor, modes.weight, tails)
         for _ in range(_PILOTS):
@@ -74,7 +74,7 @@ class _Fitted:
 class _Given:
     """The user's independent families, on the natural scale."""
 
-    def __init__(self, target: Target, proposal: Any) -> None:
+    def __init__(self, target: Posterior, proposal: Any) -> None:
         self._coordinates, self._laws = target.coordinates, []
         for name, move in zip(target.names, moves_of(proposal, target.names), strict=True):
             if not isinstance(move, Law) or leaves([move.log_density(OFFERED)], SYMBOL):
@@ -95,7 +95,7 @@ class _Given:
         return total
 
 
-def _heights(target: Target, points: Array) -> Array:
+def _heights(target: Posterior, points: Array) -> Array:
     """A draw beyond a parameter's range has no coordinate, and the target is not asked about it."""
     inside, heights = np.isfinite(points).all(2), np.full(points.shape[:2], -np.inf)
     if inside.any():
@@ -103,12 +103,12 @@ def _heights(target: Target, points: Array) -> Array:
     return heights
 
 
-def _log_ratios(target: Target, envelope: Envelope, points: Array, floor: float = -math.inf) -> Array:
+def _log_ratios(target: Posterior, envelope: Envelope, points: Array, floor: float = -math.inf) -> Array:
     heights = _heights(target, points)
     return np.where(heights > floor, heights - envelope.log_density(points), -np.inf)
 
 
-def _place(target: Target, point: Array) -> str:
+def _place(target: Posterior, point: Array) -> str:
     natural = target.coordinates.natural(point[None, None])[0, 0]
     return listing(f"{name} = {value:.4g}" for name, value in zip(target.names, natural, strict=True))
 
@@ -121,7 +121,7 @@ def _highest(ratio: Callable[[Array], Array], points: Array, reach: Array, plan:
     return best[0, heights.argmax()], float(heights.max())
 
 
-def _bound(target: Target, envelope: Envelope, fitted: _Fitted, plan: Plan) -> tuple[float, float]:
+def _bound(target: Posterior, envelope: Envelope, fitted: _Fitted, plan: Plan) -> tuple[float, float]:
     """The log of c, and about the share of draws that it will accept."""
     rng = plan.rng(1)
     own, wide = envelope.draw(rng, _PILOT_DRAWS), fitted.draw(rng, _PILOT_DRAWS, _PILOT_WIDE_SHARE)
@@ -142,7 +142,7 @@ def _bound(target: Target, envelope: Envelope, fitted: _Fitted, plan: Plan) -> t
     return highest + _MARGIN, rate
 
 
-def sample(target: Target, plan: Plan) -> Chains:
+def sample(target: Posterior, plan: Plan) -> Chains:
     """Exact draws need no start and no warm-up. The chains are parts of one stream."""
     if target.dimension > _MOST_PARAMETERS:
         raise FitError(f'rejection would accept next to nothing with {target.dimension} parameters; use sampler="auto"')

@@ -17,7 +17,7 @@ from thetahat.samplers.base import Chains, Plan
 from thetahat.samplers.modes import NEGLIGIBLE, Modes
 from thetahat.samplers.nuts.sampler import patience, sample, scout
 from thetahat.solvers.lattice import unit_points
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 
 _FEWEST, _MOST = 3, 12
 _GRADIENTS_A_SCOUT = 10_000
@@ -41,11 +41,11 @@ def basins(points: Array, heights: Array) -> list[int]:
     return found
 
 
-def _starts(target: Target) -> Array:
+def _starts(target: Posterior) -> Array:
     """The target's own, and points that spread over the priors of all but the group effects."""
-    assert target.explore is not None
-    start, coordinates = target.starts[0, 0], target.coordinates
-    points = target.explore(unit_points(256, target.dimension))[0]
+    assert target.proposer.explore is not None
+    start, coordinates = target.proposer.starts[0, 0], target.coordinates
+    points = target.proposer.explore(unit_points(256, target.dimension))[0]
     single = np.array([part.start for part in coordinates.slices if part.stop - part.start == 1], dtype=int)
     points = np.where(np.isin(np.arange(target.dimension), single), points, start)
     count = int(np.clip(patience(target) / _GRADIENTS_A_SCOUT, _FEWEST, _MOST))
@@ -53,11 +53,11 @@ def _starts(target: Target) -> Array:
     # The other sign of a loading fits only with its effects reversed.
     for part in coordinates.slices:
         starts[1::2, part] = 2 * starts[1::2, part].mean(1, keepdims=True) - starts[1::2, part]
-    starts = np.vstack([starts, target.starts[0, 1:]])
+    starts = np.vstack([starts, target.proposer.starts[0, 1:]])
     return starts[np.isfinite(target.log_density(starts[None])[0])]
 
 
-def survey(target: Target, plan: Plan) -> tuple[Plan, Chains | None]:
+def survey(target: Posterior, plan: Plan) -> tuple[Plan, Chains | None]:
     """The plan with a start in each basin, and a chain in each if there are several which no chain can leave."""
     starts, found = _starts(target), []
     with progress.task("Looking for other modes", len(starts)) as advance:

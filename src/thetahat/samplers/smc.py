@@ -22,7 +22,7 @@ from thetahat.samplers.importance import log_densities
 from thetahat.samplers.modes import Modes, distinct_modes
 from thetahat.samplers.t_mixture import Tails, TMixture
 from thetahat.solvers.lattice import unit_points
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 
 _TAILS = Tails(5, 3, 3)
 _WIDE_SHARE = 0.15
@@ -54,13 +54,13 @@ class _Swarm:
         return self.points.reshape(1, len(self.points), -1)
 
 
-def _with_prior(target: Target, modes: Modes) -> TMixture:
+def _with_prior(target: Posterior, modes: Modes) -> TMixture:
     """Components at the modes, and one that spans the region which the search explores."""
-    if target.explore is None:
+    if target.proposer.explore is None:
         middle, width = modes.centre[0, 0], 10 * np.hypot.reduce(modes.factor[0, 0], axis=1)
     else:
         low, middle, high = np.quantile(
-            target.explore(unit_points(1024, target.dimension))[0], [0.05, 0.5, 0.95], axis=0
+            target.proposer.explore(unit_points(1024, target.dimension))[0], [0.05, 0.5, 0.95], axis=0
         )
         width = (high - low) / 3
     centre = np.concatenate([modes.centre[:, :_MOST_MODES], middle[None, None]], axis=1)
@@ -96,7 +96,7 @@ def _clusters(points: Array, count: int) -> Array:
 
 
 class _Sampler:
-    def __init__(self, target: Target, plan: Plan, modes: Modes, effort: int) -> None:
+    def __init__(self, target: Posterior, plan: Plan, modes: Modes, effort: int) -> None:
         self.target, self.axes, self.rng = target, modes.factor[0, 0], plan.rng(2, effort)
         self.reference = self.hops = _with_prior(self.target, modes)
         self.shape = plan.chains, max(plan.draws, _FEWEST_PARTICLES) * effort
@@ -194,7 +194,7 @@ class _Sampler:
         return modes.weight.shape[1]
 
 
-def sample_from(target: Target, plan: Plan, modes: Modes, effort: int = 1) -> Chains:
+def sample_from(target: Posterior, plan: Plan, modes: Modes, effort: int = 1) -> Chains:
     """`effort` multiplies the particles and the moves."""
     with np.errstate(all="ignore"), progress.task("Tempering", 1.2) as advance:
         sampler, beta, stages = _Sampler(target, plan, modes, effort), 0.0, 0
@@ -224,5 +224,5 @@ def sample_from(target: Target, plan: Plan, modes: Modes, effort: int = 1) -> Ch
     return Chains("smc", points, points[:, :0], acceptance, {"lp": sampler.swarm.log_p[:, kept]}, details, trouble)
 
 
-def sample(target: Target, plan: Plan) -> Chains:
+def sample(target: Posterior, plan: Plan) -> Chains:
     return sample_from(target, plan, distinct_modes(target, search(target)))

@@ -11,29 +11,26 @@ from thetahat.errors import FitError, ModelError
 from thetahat.optimize.search import rival_starts
 from thetahat.samplers.base import Plan
 from thetahat.samplers.modes import Modes, find_modes
-from thetahat.target.base import Target
-
-# Above this the curvature is dear to measure, and independent proposals are rarely accepted.
-MOST_CURVED = 60
+from thetahat.target.base import MOST_CURVED, Posterior
 
 
-def unsearchable(target: Target) -> str | None:
+def unsearchable(target: Posterior) -> str | None:
     """Why a search for the modes would not serve. With group effects the highest density can lie far from the mass."""
-    if target.recast or target.hierarchical:
+    if target.has_funnel:
         return "the model has group effects"
     return f"there are {target.dimension} parameters" if target.dimension > MOST_CURVED else None
 
 
-def dispersed(target: Target, plan: Plan) -> Array:
+def dispersed(target: Posterior, plan: Plan) -> Array:
     """A point for each chain: dispersed, but drawn in until it is not absurdly less likely than the centre."""
     if plan.starts is not None:
         return target.coordinates.unconstrained(plan.starts[None])[0, np.arange(plan.chains) % len(plan.starts)]
-    centre = target.starts[0, 0] if plan.from_start or plan.centre is None else plan.centre
+    centre = target.proposer.starts[0, 0] if plan.from_start or plan.centre is None else plan.centre
     if not plan.from_start and not np.isfinite(target.log_density(centre[None, None])).all():
-        rivals = rival_starts(target, target.climbs)
+        rivals = rival_starts(target, target.proposer.restarts)
         centre = rivals[0, target.log_density(rivals).argmax()]
     noise = plan.rng(0).uniform(-2, 2, (plan.chains, target.dimension))
-    offsets = noise * target.spread[0] if plan.factor is None else noise @ plan.factor.T
+    offsets = noise * target.proposer.spread[0] if plan.factor is None else noise @ plan.factor.T
     # The last row stays at the centre.
     offsets = np.vstack([offsets * (not plan.from_start), np.zeros(target.dimension)])
     for _ in range(50):
@@ -52,12 +49,12 @@ def dispersed(target: Target, plan: Plan) -> Array:
     return centre + offsets[:-1]
 
 
-def approximations(target: Target, plan: Plan) -> list[Plan]:
+def approximations(target: Posterior, plan: Plan) -> list[Plan]:
     """The plan with a `centre` and a `factor`: once for each mode that holds some mass, the heaviest first."""
     if plan.factor is not None:
         return [plan]
     if unsearchable(target):
-        return [replace(plan, centre=target.starts[0, 0])]
+        return [replace(plan, centre=target.proposer.starts[0, 0])]
     return at_modes(plan, find_modes(target))
 
 
@@ -66,22 +63,22 @@ def at_modes(plan: Plan, modes: Modes) -> list[Plan]:
     return [replace(plan, centre=c, factor=f if modes.smooth[0] else None) for c, f, weight in pairs if weight > 0]
 
 
-def starts_around(target: Target, plans: list[Plan]) -> Array:
+def starts_around(target: Posterior, plans: list[Plan]) -> Array:
     """The chains take the modes in turn, so that R-hat shows when they cannot travel between them."""
     chains = np.arange(plans[0].chains)
     return np.array([dispersed(target, plan) for plan in plans])[chains % len(plans), chains]
 
 
-def check_start(target: Target, wanted: Array) -> None:
+def check_start(target: Posterior, wanted: Array) -> None:
     """`wanted` is the user's start on the natural scale, with NaN where there is none."""
-    lower, upper = target.coordinates.ends(target.starts[:, :1])
+    lower, upper = target.coordinates.ends(target.proposer.starts[:, :1])
     for series, _, i in np.argwhere((wanted <= lower) | (wanted >= upper)):
         raise ModelError(
             f"the chains cannot start at {target.names[i]} = {wanted[i]:g}: its prior and its place in the model need "
             f"it above {lower[series, 0, i]:g} and below {upper[series, 0, i]:g}"
         )
     if any(each.within for each in target.coordinates.ranges):
-        reached = target.coordinates.natural(target.starts[:, :1])
+        reached = target.coordinates.natural(target.proposer.starts[:, :1])
         for *_, i in np.argwhere(np.abs(reached - wanted) > 1e-6 * np.abs(wanted) + 1e-9 * np.abs(reached).max()):
             raise ModelError(
                 f"the chains cannot start at {target.names[i]} = {wanted[i]:g}: it lies outside the range that its "

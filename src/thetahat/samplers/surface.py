@@ -13,7 +13,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.kernel.base import Kernel, Native
 from thetahat.kernel.choice import make_sequential
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 
 # A compiled loop returns to Python, where Ctrl-C is noticed, after visiting about this many rows.
 _ROWS_A_CALL = 10**7
@@ -40,7 +40,7 @@ class Surface:
     Only a target with a `source` can be had `with_gradient`.
     """
 
-    target: Target
+    target: Posterior
     natural: bool
     with_gradient: bool = False
 
@@ -58,7 +58,7 @@ class Surface:
     @cached_property
     def bounds(self) -> Array:
         """The lower and the upper ends, which are not included. The kernel means nothing beyond them."""
-        like = self.target.starts[:1, :1]
+        like = self.target.proposer.starts[:1, :1]
         ends = self.target.coordinates.ends(like) if self.natural else (like - math.inf, like + math.inf)
         return np.concatenate(ends)[:, 0]
 
@@ -68,7 +68,7 @@ class Surface:
 
     @cached_property
     def kernel(self) -> Kernel:
-        source, coordinates = self.target.source, self.target.coordinates
+        source, coordinates = self.target.expression, self.target.coordinates
         if source is None:
             stretched = self.natural and coordinates.bounded.any()
             return _ValueOnly(self._without_jacobian if stretched else self.target.log_density)

@@ -10,7 +10,7 @@ from thetahat.arrays import Array
 from thetahat.diagnostics import Diagnosis, diagnose
 from thetahat.samplers.base import Chains
 from thetahat.samplers.improper import runaway
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 from thetahat.threads import cores
 
 _LEAST_ESS = 400
@@ -46,7 +46,7 @@ class Run:
         return replace(self, route=(*steps, *self.route))
 
 
-def _natural(target: Target, points: Array) -> Array:
+def _natural(target: Posterior, points: Array) -> Array:
     """Many points are converted where they lie, in blocks, so that the draws are never held twice."""
     if points.size <= _BLOCK:
         return target.coordinates.natural(points.reshape(1, -1, target.dimension)).reshape(points.shape)
@@ -65,7 +65,7 @@ def _joined(earlier: Array, later: Array) -> Array:
     return earlier
 
 
-def judge(target: Target, chains: Chains, earlier: Run | None = None, threads: int | None = None) -> Run:
+def judge(target: Posterior, chains: Chains, earlier: Run | None = None, threads: int | None = None) -> Run:
     """This takes over the memory of `chains`, and that of the `earlier` run which they continue at half the density."""
     escape = runaway(target, chains.points) if target.improper else None
     draws, statistics = _natural(target, chains.points), chains.statistics
@@ -79,7 +79,7 @@ def judge(target: Target, chains: Chains, earlier: Run | None = None, threads: i
     )
 
 
-def judge_each(target: Target, runs: list[Chains]) -> list[Run]:
+def judge_each(target: Posterior, runs: list[Chains]) -> list[Run]:
     """The chains of every series of a batch, together where that is quicker."""
     if len(runs) == 1 or target.improper:
         return [judge(target.one_series(i), chains) for i, chains in enumerate(runs)]

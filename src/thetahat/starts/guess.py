@@ -29,14 +29,18 @@ _MOST_COLUMNS = 300
 
 @dataclass(frozen=True)
 class Guess:
-    """`starts` has shape (series, candidates, dimension), best first. `spread`, of shape (series, dimension), is the
-    standard deviation that a single observation would leave. `curved` says that rival optima are likely, and
-    `identified` that the parameters were seen to have effects of their own."""
+    """Starting values on the natural scale. `starts` has shape (series, candidates, dimension), best first.
+
+    `spread`, of shape (series, dimension), is the standard deviation that a single observation would leave. `curved`
+    says that other optima are likely, `identified` that each parameter was seen to have an effect of its own, and
+    `suffices` that a search has already been made.
+    """
 
     starts: Array
     spread: Array
     curved: bool = False
     identified: bool = False
+    suffices: bool = False
 
 
 def guess(model: Model, given: dict[str, float] | None = None) -> Guess:

@@ -134,7 +134,7 @@ def search(
     trials = [trials_for(curve.expr, s, ones, curve.target, domains[s], priors.get(s)) for s in searched]
     lower, upper = np.repeat([(domains[each].lower, domains[each].upper) for each in searched], widths, axis=0).T
     free = [each not in priors and domains[each] == Domain() for each in searched]
-    unsigned = np.repeat([is_invariant([curve.expr], {each: (-1, each)}) for each in searched], widths) & (lower == 0)
+    unsigned = np.repeat([is_invariant([curve.expr], {each: -each}) for each in searched], widths) & (lower == 0)
     phases = np.repeat(np.logical_and(free, [is_phase(curve.expr, each) for each in searched]), widths)
 
     def refined(starts: Array, quorum: int) -> tuple[Array, Array]:

@@ -1,10 +1,11 @@
-"""The target of an optimiser or a sampler."""
+"""A log-density over an unconstrained vector, and the proposer of its starts."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,11 +14,36 @@ from thetahat.arrays import Array
 from thetahat.kernel.base import Kernel, Native
 from thetahat.target.coordinates import Coordinates
 
+# Above this many parameters the Hessian is expensive to measure, and independent proposals are rarely accepted.
+MOST_CURVED = 60
 _FIRST = np.zeros(1, dtype=int)
 
 
 @dataclass(frozen=True)
-class Source:
+class Proposer:
+    """Where a search may start. `starts`, of shape (series, candidates, dimension), holds the best guess first.
+
+    `spread`, of shape (series, dimension), is a rough standard deviation of each coordinate, which may be off by
+    orders of magnitude. `explore` maps points of the unit cube, of shape (points, dimension), to points spread over the
+    prior, and `restarts` of those are worth a local optimisation. If the best guess `suffices`, they are needed only
+    where it fails. A `spiky` objective has degenerate spikes that level off, and always gets the full search.
+    """
+
+    starts: Array
+    spread: Array
+    explore: Callable[[Array], Array] | None = None
+    suffices: bool = False
+    restarts: int = 16
+    spiky: bool = False
+
+    def select(self, series: Array) -> Proposer:
+        explore = self.explore
+        chosen = explore and (lambda unit: explore(unit)[series])
+        return replace(self, starts=self.starts[series], spread=self.spread[series], explore=chosen)
+
+
+@dataclass(frozen=True)
+class Expression:
     """The log-density on the natural scale, as an expression in the parameters, for the series at `series`."""
 
     expr: Expr
@@ -28,42 +54,26 @@ class Source:
 
 @dataclass(frozen=True)
 class Target:
-    """A log-density over an unconstrained vector, for a batch of series. One fit is a batch of one.
+    """A log-density for a batch of series, which is all that an optimiser sees. One fit is a batch of one.
 
-    `starts`, of shape (series, candidates, dimension), holds the best guess first. `spread`, of shape
-    (series, dimension), is a rough standard deviation of each coordinate, which may be off by orders of magnitude.
-    `explore` maps points of the unit cube, of shape (points, dimension), to points spread over the prior; a `unimodal`
-    target needs that only if its start fails. `recast` gives the same target in other coordinates, which may suit
-    a sampler better. `native` compiles the first series, or another. `cost` is about the number of rows that one
-    evaluation visits. `improper` lists the coordinates that no proper prior holds. `climbs` counts the rival starts.
-    A `hierarchical` target learns the prior of its group effects. `rugged` says whether there is cause to look for
-    other modes even where that is dear. `overhead` is the time that a gradient spends in Python, in nanoseconds.
-    `confined` takes some draws, and may give the same target with bounds where it had walls.
+    One evaluation visits about `cost` rows, and spends `overhead` nanoseconds outside the kernel's own code.
     """
 
     kernel: Kernel
     coordinates: Coordinates
     names: tuple[str, ...]
-    starts: Array
-    spread: Array
-    native: Callable[..., Native]
-    explore: Callable[[Array], Array] | None = None
+    proposer: Proposer
     cost: float = 1
-    unimodal: bool = False
-    recast: tuple[Callable[[], Target], ...] = ()
-    improper: tuple[int, ...] = ()
-    climbs: int = 16
-    source: Source | None = None
-    hierarchical: bool = False
-    rugged: Callable[[], bool] = bool
     overhead: float = 0
-    confined: Callable[[Array], Target | None] | None = None
-    # Whether an evaluation solves an inner problem, and so takes far longer than `cost` says.
-    dear: bool = False
+    expression: Expression | None = None
 
     @property
     def dimension(self) -> int:
         return len(self.names)
+
+    @property
+    def series(self) -> int:
+        return len(self.proposer.starts)
 
     def log_density(self, points: Array) -> Array:
         """From shape (series, points, dimension) to (series, points); minus infinity outside the support."""
@@ -72,27 +82,45 @@ class Target:
     def with_gradient(self, points: Array) -> tuple[Array, Array]:
         return self.kernel.value_and_gradient(points)
 
-    def one_series(self, series: int) -> Target:
-        return self if len(self.starts) == 1 else self.select(np.array([series]))
+    def proposing(self, **changes: Any) -> Self:
+        """The same density with another proposer."""
+        return replace(self, proposer=replace(self.proposer, **changes))
 
-    def each_series(self) -> Iterator[Target]:
-        return map(self.one_series, range(len(self.starts)))
+    def one_series(self, series: int) -> Self:
+        return self if self.series == 1 else self.select(np.array([series]))
 
-    def select(self, series: Array) -> Target:
+    def each_series(self) -> Iterator[Self]:
+        return map(self.one_series, range(self.series))
+
+    def select(self, series: Array) -> Self:
         """The target of the series at these indices, which may repeat."""
-        explore = self.explore
         return replace(
             self,
             kernel=self.kernel.select(series),
             coordinates=self.coordinates.select(series),
-            starts=self.starts[series],
-            spread=self.spread[series],
-            source=self.source and replace(self.source, series=self.source.series[series]),
-            native=lambda chosen=_FIRST: self.native(series[chosen]),
-            recast=tuple(partial(_selected, recast, series) for recast in self.recast),
-            explore=explore and (lambda unit: explore(unit)[series]),
+            proposer=self.proposer.select(series),
+            expression=self.expression and replace(self.expression, series=self.expression.series[series]),
         )
 
 
-def _selected(recast: Callable[[], Target], series: Array) -> Target:
-    return recast().select(series)
+@dataclass(frozen=True, kw_only=True)
+class Posterior(Target):
+    """A target with what a sampler needs besides. `native` compiles the first series, or another.
+
+    `improper` lists the coordinates that no proper prior holds. With `has_funnel`, as under group effects, the highest
+    density may lie far from the mass, and `centrings` give the same posterior in other coordinates. `confined` takes
+    some draws, and may give the same posterior with bounds at the edges of its support.
+    """
+
+    native: Callable[..., Native]
+    improper: tuple[int, ...] = ()
+    has_funnel: bool = False
+    centrings: tuple[Callable[[], Posterior], ...] = ()
+    confined: Callable[[Array], Posterior | None] | None = None
+
+    def select(self, series: Array) -> Self:
+        return replace(
+            super().select(series),
+            native=lambda chosen=_FIRST: self.native(series[chosen]),
+            centrings=tuple(partial(lambda each: each().select(series), each) for each in self.centrings),
+        )

@@ -12,14 +12,13 @@ from thetahat.algebra.axes import sum_terms
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import (
     DATA,
-    INFINITY,
-    MINUS_INFINITY,
     ZERO,
     Expr,
     Values,
     exp,
     leaves,
     substitute,
+    where,
 )
 from thetahat.arrays import Array, spans
 from thetahat.kernel.base import widths
@@ -48,7 +47,8 @@ def _maps(ranges: tuple[Range, ...]) -> Maps:
     # A shift or stretch is in terms of other parameters, which may have their own.
     while (resolved := substitute(forward, dict(zip(symbols, forward, strict=True)))) != forward:
         forward = resolved
-    log_jacobian, *slopes = substitute([log_jacobian, *map(exp, log_slopes)], dict(zip(symbols, forward, strict=True)))
+    slopes = [where(x.coordinate < 0, -1, 1) if x.folded else exp(s) for x, s in zip(ranges, log_slopes, strict=True)]
+    log_jacobian, *slopes = substitute([log_jacobian, *slopes], dict(zip(symbols, forward, strict=True)))
     return Maps(tuple(each.coordinate for each in ranges), symbols, forward, inverse, tuple(slopes), log_jacobian)
 
 
@@ -76,8 +76,12 @@ class Coordinates:
     @cached_property
     def bounded(self) -> Array:
         """Which coordinates are on a log or logit scale."""
-        flags = [(each.within or (each.lower, each.upper)) != (MINUS_INFINITY, INFINITY) for each in self.ranges]
+        flags = [not each.is_linear for each in self.ranges]
         return np.repeat(flags, [part.stop - part.start for part in self.slices])
+
+    @cached_property
+    def folded(self) -> Array:
+        return np.repeat([each.folded for each in self.ranges], [part.stop - part.start for part in self.slices])
 
     def rewrite(self, expr: Expr) -> Expr:
         """An expression in the parameters, as one in the coordinates."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import TypeVar
 
 import numpy as np
 from scipy.special import ndtri
@@ -26,10 +27,14 @@ from thetahat.model.structure.domains import legal
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
 from thetahat.starts.trials import quantiles
-from thetahat.target.base import Source, Target
+from thetahat.target.base import Expression, Posterior, Proposer, Target
 from thetahat.target.coordinates import Coordinates
 
+Density = TypeVar("Density", bound=Target)
+# With fewer rows than this, a prior can add a mode to a likelihood that has one.
 _FEW = 20
+# The nanoseconds that it takes to enter a recursion or a solver.
+_ROUTINE_CALL = 100
 
 
 @dataclass(frozen=True)
@@ -61,35 +66,47 @@ def posterior(likelihood: Likelihood, priors: Priors) -> Likelihood:
     )
 
 
-def target_of(
-    model: Model, objective: Likelihood, ranges: tuple[Range, ...], guess: Guess, job: Job, *, jacobian: bool = False
-) -> Target:
-    """With `jacobian`, the target is a density over its coordinates, to be sampled and not maximised."""
-    coordinates = Coordinates(ranges, objective.values)
-    unknowns = coordinates.maps.unknowns
-    scalar = coordinates.rewrite(objective.expr) + (coordinates.maps.log_jacobian if jacobian else ZERO)
+def _proposer(model: Model, coordinates: Coordinates, guess: Guess) -> Proposer:
     with np.errstate(all="ignore"):
         starts = coordinates.unconstrained(guess.starts)
         if not np.isfinite(starts).all():
             starts = coordinates.unconstrained(_inside(model, coordinates, guess))
-            if any(each.within for each in ranges):
+            if any(each.within for each in coordinates.ranges):
                 # Outside ends that move with other parameters, begin between them.
                 starts = np.where(np.isfinite(starts), starts, 0)
         spread = guess.spread / coordinates.slopes(starts[:, :1])[:, 0]
     spread = np.where(coordinates.bounded, np.fmin(spread, 2), spread)
+    explore = partial(_explore, model, coordinates, starts[:, :1], spread)
+    suffices = guess.suffices or (not guess.curved and model.structure.has_one_mode(False))
+    return Proposer(starts, spread / np.sqrt(model.sizes)[:, None], explore, suffices)
+
+
+def target_of(
+    model: Model, objective: Likelihood, ranges: tuple[Range, ...], guess: Guess, job: Job, extra: Expr = ZERO
+) -> Target:
+    """The objective over the coordinates of these ranges, plus an `extra` term in those coordinates."""
+    coordinates = Coordinates(ranges, objective.values)
+    scalar, work = coordinates.rewrite(objective.expr) + extra, objective.cost * job.evaluations * model.series
     return Target(
-        make_kernel(scalar, unknowns, objective.values, objective.cost * job.evaluations * model.series, job.backend),
+        make_kernel(scalar, coordinates.maps.unknowns, objective.values, work, job.backend),
         coordinates,
         model.names,
-        starts,
-        spread / np.sqrt(model.sizes)[:, None],
-        partial(make_native, scalar, unknowns, objective.values, job.backend),
-        partial(_explore, model, coordinates, starts[:, :1], spread),
+        _proposer(model, coordinates, guess),
         objective.cost,
-        not guess.curved and model.structure.has_one_mode(False),
-        source=Source(objective.expr, objective.values, job.backend, np.arange(model.series)),
-        dear=model.blueprint.dynamics.is_ordered,
+        _ROUTINE_CALL * model.blueprint.dynamics.is_ordered,
+        Expression(objective.expr, objective.values, job.backend, np.arange(model.series)),
     )
+
+
+def posterior_of(
+    model: Model, density: Likelihood, ranges: tuple[Range, ...], guess: Guess, job: Job, improper: tuple[int, ...] = ()
+) -> Posterior:
+    """The density of the coordinates, with its Jacobian, to be sampled and not maximised."""
+    maps = Coordinates(ranges, {}).maps
+    target = target_of(model, density, ranges, guess, job, maps.log_jacobian)
+    scalar = target.coordinates.rewrite(density.expr) + maps.log_jacobian
+    native = partial(make_native, scalar, maps.unknowns, density.values, job.backend)
+    return Posterior(**vars(target), native=native, improper=improper)
 
 
 def _inside(model: Model, coordinates: Coordinates, guess: Guess) -> Array:
@@ -126,7 +143,7 @@ def _bulk(law: Law) -> tuple[float, float]:
     return lower, upper
 
 
-def is_rugged(model: Model, guess: Guess) -> bool:
+def may_be_multimodal(model: Model, guess: Guess) -> bool:
     """Whether there is cause to suspect several modes, in a model too large to be searched as a matter of course."""
     if not model.structure.is_linear:
         return True
@@ -152,7 +169,7 @@ def led_by_data(model: Model, guess: Guess) -> Array:
     return led
 
 
-def with_priors(target: Target, model: Model, guess: Guess) -> Target:
-    if target.unimodal and model.structure.has_one_mode(True) and led_by_data(model, guess).all():
-        return target
-    return replace(target, unimodal=False)
+def with_priors(target: Density, model: Model, guess: Guess) -> Density:
+    """The target of a posterior, whose best guess suffices only if the priors can add no mode."""
+    suffices = target.proposer.suffices and model.structure.has_one_mode(True) and led_by_data(model, guess).all()
+    return target if suffices else target.proposing(suffices=False)

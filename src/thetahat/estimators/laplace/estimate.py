@@ -10,7 +10,8 @@ from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import SYMBOL, ZERO, leaves
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
-from thetahat.estimators.base import Estimate, Options
+from thetahat.estimators.base import Options
+from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.kinks import corners_of
 from thetahat.estimators.laplace.integrand import integrand_of
 from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
@@ -96,27 +97,27 @@ class Integrated:
         if model.blueprint.dynamics.is_ordered and not integrand.is_quadratic:
             for i, marginal in enumerate(marginals):
                 natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}
-                marginal.start_at(blank.starts[i], natural)
-        target = replace(blank, kernel=MarginalKernel(marginals), explore=None, source=None)
-        if model.blueprint.dynamics.has_lags and model.values[EARLIER].mean() < _SHORT / 2:
-            target = replace(target, explore=blank.explore, unimodal=False)
+                marginal.start_at(blank.proposer.starts[i], natural)
+        target = replace(blank, kernel=MarginalKernel(marginals), expression=None)
+        is_short = model.blueprint.dynamics.has_lags and model.values[EARLIER].mean() < _SHORT / 2
+        target = target.proposing(suffices=False) if is_short else target.proposing(explore=None)
         return cls(model, outer, places, target, marginals)
 
     def at(self, parameters: Array) -> Array:
         """The marginal log-density of each series at its own vector of the model's parameters."""
         return self.target.log_density(self.target.coordinates.unconstrained(parameters[:, None, self.places]))[:, 0]
 
-    def maximise(self, options: Options, objective: str) -> list[Estimate]:
+    def maximise(self, options: Options, objective: str) -> Estimates:
         found = maximise(self.outer, self.target, options, objective)
         with np.errstate(all="ignore"):
-            return [self._with_effects(each, i, options.thorough) for i, each in enumerate(found)]
+            return Estimates.from_rows(self._with_effects(each, i) for i, each in enumerate(found))
 
-    def _with_effects(self, found: Estimate, series: int, with_covariance: bool) -> Estimate:
+    def _with_effects(self, found: Estimate, series: int) -> Estimate:
         """The effects' covariance is the conditional one, and what they inherit from the doubt in the others."""
         marginal, coordinates = self.marginals[series], self.target.coordinates.select(np.array([series]))
         if marginal.is_hopeless:
             return Estimate(np.full(len(self.model.names), np.nan)).failing(_CORNERED)
-        with_covariance &= found.status != "failed"
+        with_covariance = found.status != "failed"
         assert found.covariance is not None
         axes = _axes(np.nan_to_num(found.covariance, posinf=0, neginf=0))[: len(self.places) * with_covariance]
         near = np.concatenate([found.point[None], found.point + _PROBE * axes])

@@ -58,7 +58,7 @@ class _Abreast(Frame):
 
     def predictor(self, coefficients: Expr, matrix: Expr, row: Value) -> Value:
         width = self.length(coefficients.axis)
-        cells = self.pointer(tiles, matrix, coefficients.axis).at((row & -LANES) * width + (row & (LANES - 1)))
+        cells = self.own(tiles, matrix, coefficients.axis).at((row & -LANES) * width + (row & (LANES - 1)))
         total = Variable(self.code.literal(0, REAL, LANES))
         with self.code.loop(0, width) as j:
             total.set(self.code.intrinsic("fmuladd", cells.load(j * LANES), self.element(coefficients, j), total.get()))

@@ -91,7 +91,7 @@ def _scatter(frame: Frame, expr: Expr) -> None:
 
 
 def _tile(frame: Frame, matrix: Expr, coefficients: str, rows: Rows) -> Value:
-    return frame.pointer(tiles, matrix, coefficients).at(rows.first * frame.length(coefficients))
+    return frame.own(tiles, matrix, coefficients).at(rows.first * frame.length(coefficients))
 
 
 def _matvec(frame: Frame, expr: Expr, rows: Rows) -> Value:

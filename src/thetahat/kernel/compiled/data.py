@@ -76,11 +76,6 @@ def column(data: Data, expr: Expr) -> Array:
     return _padded_rows(rows, axis_length(data, expr.axis), np.float64)
 
 
-def column_stride(data: Data, expr: Expr) -> int:
-    rows = data.answer((column, (expr,)))
-    return int(rows.shape[1]) if len(rows) > 1 else 0
-
-
 def positions(data: Data, index: Expr, levels: str) -> Array:
     """An index, checked here because compiled code checks nothing."""
     checked = np.arange(axis_length(data, levels)).take(data.fixed[index][0])
@@ -88,13 +83,19 @@ def positions(data: Data, index: Expr, levels: str) -> Array:
 
 
 def tiles(data: Data, matrix: Expr, coefficients: str) -> Array:
-    """A design matrix as (blocks of rows, coefficients, lanes), which a loop over the rows reads front to back."""
-    columns = data.fixed[matrix][0]
-    shape = axis_length(data, coefficients), axis_length(data, matrix.axis)
+    """A design matrix as (series, blocks of rows, coefficients, lanes), which a loop reads front to back."""
+    columns = data.fixed[matrix]
+    shape = len(columns), axis_length(data, coefficients), axis_length(data, matrix.axis)
     if columns.shape != shape:
         raise ValueError(f"a design matrix has shape {columns.shape} where its axes have {shape}")
-    whole, rest = divmod(shape[1], LANES)
-    result = _aligned_zeros((whole + bool(rest), shape[0], LANES))
-    result[:whole] = columns[:, : whole * LANES].reshape(shape[0], whole, LANES).swapaxes(0, 1)
-    result[whole:, :, :rest] = columns[:, whole * LANES :]
+    whole, rest = divmod(shape[2], LANES)
+    result = _aligned_zeros((shape[0], whole + bool(rest), shape[1], LANES))
+    result[:, :whole] = columns[..., : whole * LANES].reshape(*shape[:2], whole, LANES).swapaxes(1, 2)
+    result[:, whole:, :, :rest] = columns[:, None, :, whole * LANES :]
     return result
+
+
+def series_stride(data: Data, layout: Callable[..., Array], *args: Any) -> int:
+    """How many elements lie between two series in a layout; none if they share it."""
+    cells = data.answer((layout, args))
+    return int(cells[0].size) if len(cells) > 1 else 0

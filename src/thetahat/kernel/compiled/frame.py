@@ -8,7 +8,7 @@ from typing import Any
 
 from thetahat.algebra.expr import ONE, ZERO, Expr
 from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Code, Operand, Value
-from thetahat.kernel.compiled.data import ALIGNMENT, LANES, Request, axis_length, column, column_stride
+from thetahat.kernel.compiled.data import ALIGNMENT, LANES, Request, axis_length, column, series_stride
 
 
 class Frame:
@@ -40,6 +40,11 @@ class Frame:
         """The array, or the address, that `function(data, *args)` gives."""
         return self.integer(function, *args).convert("inttoptr", POINTER)
 
+    def own(self, layout: Callable[..., Any], *args: Any) -> Value:
+        """This series' part of the array that `layout(data, *args)` gives."""
+        with self.code.at_entry():
+            return self.pointer(layout, *args).at(self._series * self.integer(series_stride, layout, *args))
+
     def length(self, axis: str) -> Value:
         return self.integer(axis_length, axis)
 
@@ -66,8 +71,7 @@ class Frame:
         if expr.varying:
             return self.arrays[expr]
         if expr not in self.arrays:
-            with self.code.at_entry():
-                self.arrays[expr] = self.pointer(column, expr).at(self._series * self.integer(column_stride, expr))
+            self.arrays[expr] = self.own(column, expr)
         return self.arrays[expr]
 
     def over_rows(self, partial: Value, combine: Callable[[Value, Value], Value]) -> Value:

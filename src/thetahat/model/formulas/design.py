@@ -17,6 +17,7 @@ from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import Expr, data
 from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, unknown
+from thetahat.model.formulas.terms import MAX_TERMS
 from thetahat.model.inputs import ROWS, Memory, as_scalar
 from thetahat.tables import Table
 
@@ -58,7 +59,8 @@ class _Columns:
         read = [self._read(each, values) for each in factors]
         self.names, self.cells = [names for names, _ in read], [cells for _, cells in read]
         self.count = math.prod(map(len, self.names))
-        if self.count * table.n_rows > _MOST_CELLS or (2 < self.count + 1 == table.n_rows and self._is_new_factor()):
+        is_vast = self.count * table.n_rows > _MOST_CELLS or self.count > max(MAX_TERMS, table.n_rows)
+        if (is_vast and factors not in memory.state) or (2 < self.count + 1 == table.n_rows and self._is_new_factor()):
             name, levels = ":".join(x.label for x in factors), self.count + (len(factors) == 1 and factors[0].reduced)
             raise DataError(
                 f"{name} has {levels:,} levels in {table.n_rows:,} rows, too many to give each a coefficient; make it "
@@ -158,6 +160,10 @@ class Design:
     @property
     def factors(self) -> Iterator[Factor]:
         return (factor for each in self.products for factor in each)
+
+    @property
+    def is_row_wise(self) -> bool:
+        return not any(each.basis for each in self.factors)
 
     def _made(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> list[_Columns]:
         return [_Columns(each, table, memory, values) for each in self.products]

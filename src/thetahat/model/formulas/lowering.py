@@ -15,7 +15,7 @@ from thetahat.families import FAMILIES
 from thetahat.model.blueprint import Kinds, Wording
 from thetahat.model.formulas.groups import Facts, Groups, is_group_effect
 from thetahat.model.formulas.links import regressed
-from thetahat.model.formulas.terms import SPECIAL, arithmetic, expand, label_of, refuse_foreign, summands
+from thetahat.model.formulas.terms import SPECIAL, arithmetic, expand, factors_in, label_of, refuse_foreign, summands
 from thetahat.model.laws import WRAPPERS, is_law
 from thetahat.model.scope import FUNCTIONS
 from thetahat.model.syntax.parser import parse, statements
@@ -134,6 +134,8 @@ def _predictor(formula: Node, groups: Groups) -> Node:
         else:
             fixed = fixed + part if sign == "+" else fixed - part
     terms = expand(fixed := fixed or Number(1))
+    for factor in factors_in(fixed):
+        arithmetic(factor, formula, groups.known)
     if not terms and not others:
         raise ModelError(f"the formula {excerpt(formula)} has no term")
     first, *rest = [Linear(show(fixed, spelled=True), terms)] * bool(terms) + others

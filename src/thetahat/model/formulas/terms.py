@@ -41,14 +41,19 @@ def name_of(factor: Node) -> str:
     return label_of(factor.name if isinstance(factor, Name) else show(factor, spelled=True))
 
 
-def summands(formula: Node) -> list[tuple[str, Node]]:
-    """The parts of a sum, each with the sign before it."""
-    match formula:
-        case Operation(("+" | "-" as sign,), (operand,)):
-            return [(sign, operand)]
-        case Operation(("+" | "-", *_) as signs, (first, *others)):
-            return [*summands(first), *zip(signs, others, strict=True)]
-    return [("+", formula)]
+def summands(formula: Node, sign: str = "+") -> list[tuple[str, Node]]:
+    """The parts of a sum, each with the sign before it. One in brackets is a single part."""
+    if not isinstance(formula, Operation) or formula.operators[0] not in ("+", "-") or formula.bracketed:
+        return [(sign, formula)]
+    signs = ("+",) * (not formula.is_prefix) + formula.operators
+    return [x for own, part in zip(signs, formula.operands, strict=True) for x in summands(part, "+-"[own != sign])]
+
+
+def factors_in(formula: Node) -> list[Node]:
+    """Every name and call that the formula mentions, whether it adds or removes them."""
+    if isinstance(formula, Operation):
+        return [factor for part in formula.operands for factor in factors_in(part)]
+    return [formula] if isinstance(formula, Name | Call) else []
 
 
 def expand(formula: Node) -> tuple[Term, ...]:
@@ -77,7 +82,7 @@ def expand(formula: Node) -> tuple[Term, ...]:
             case Number(1):
                 return [()]
             case Operation(("+" | "-", *_)):
-                return added([], node)
+                return added([], replace(node, bracketed=False))
             case Operation(("*" | "/" | ":", *_) as operators, (first, *others)):
                 terms = of(first)
                 for operator, right in zip(operators, map(of, others), strict=True):

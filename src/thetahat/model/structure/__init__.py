@@ -6,12 +6,14 @@ Later stages read these facts and do not search the graph for them. Models that 
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from thetahat.algebra.axes import sum_terms
 from thetahat.algebra.expr import (
     DATA,
+    INFINITY,
     ONE,
     SYMBOL,
     ZERO,
@@ -62,10 +64,16 @@ class Structure(Declaration):
     def domains(self, with_priors: bool) -> dict[Expr, Domain]:
         return domains_of(self, self.unsigned(with_priors), with_priors)
 
-    def bijectors(self, priors: tuple[Law, ...] = ()) -> tuple[Range, ...]:
+    def bijectors(self, priors: tuple[Law, ...] = (), sampled: bool = False) -> tuple[Range, ...]:
         """One for each block. `priors` has one for each block too, if a method uses them."""
         laws = priors or [block.prior if block.latent else None for block in self.blocks]
-        return tuple(map(bijector_of, self.symbols, self.domains(bool(priors)).values(), laws))
+        found = map(bijector_of, self.symbols, self.domains(bool(priors)).values(), laws)
+        # A sampler would find two mirror images of a folded parameter.
+        folded = () if sampled else [x for x in self.unsigned(bool(priors)) if not self.domains(bool(priors))[x].role]
+        return tuple(
+            replace(x, folded=True) if x.symbol in folded and (x.lower, x.upper) == (ZERO, INFINITY) else x
+            for x in found
+        )
 
     @cached_property
     def free_bijectors(self) -> tuple[Range, ...]:
@@ -82,7 +90,7 @@ class Structure(Declaration):
 
     @cached_property
     def symmetries(self) -> tuple[Symmetry, ...]:
-        return symmetries(self)
+        return symmetries(self.written or self)
 
     @cached_property
     def roles(self) -> dict[Expr, Role]:

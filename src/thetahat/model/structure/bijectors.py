@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ZERO, Expr, constant, exp, log, logistic, symbol
+from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ZERO, Expr, absolute, constant, exp, log, logistic, symbol
 from thetahat.families.base import Law
 from thetahat.model.structure.domains import Domain, larger, smaller
 
@@ -14,7 +14,8 @@ class Range:
     """Maps the real line onto the range of a parameter, whose ends depend on the data at most.
 
     Its value, log or logit is `shift + exp(log_stretch)·coordinate`, where both may depend on other parameters.
-    So may the ends `within`, which then take the place of the fixed ones in that log or logit.
+    So may the ends `within`, which then take the place of the fixed ones in that log or logit. A `folded`
+    parameter is the size of its coordinate, so that an optimiser can reach zero and leave it again.
     """
 
     symbol: Expr
@@ -23,10 +24,16 @@ class Range:
     shift: Expr = ZERO
     log_stretch: Expr = ZERO
     within: tuple[Expr, Expr] | None = None
+    folded: bool = False
 
     @property
     def coordinate(self) -> Expr:
         return symbol(f"coordinate of {self.symbol.label}", self.symbol.axis)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the coordinate is in the parameter's own units, and not a log or a logit."""
+        return self.folded or (self.within or (self.lower, self.upper)) == (MINUS_INFINITY, INFINITY)
 
     def maps(self) -> tuple[Expr, Expr, Expr]:
         """The parameter from its coordinate, the coordinate from the parameter, and the log of the first's slope."""
@@ -36,8 +43,8 @@ class Range:
 
     def _confined(self, z: Expr) -> tuple[Expr, Expr, Expr]:
         value, (lower, upper) = self.symbol, self.within or (self.lower, self.upper)
-        if lower is MINUS_INFINITY and upper is INFINITY:
-            return z, value, ZERO
+        if self.is_linear:
+            return absolute(z) if self.folded else z, value, ZERO
         if upper is INFINITY:
             return lower + exp(z), log(value - lower), z
         if lower is MINUS_INFINITY:

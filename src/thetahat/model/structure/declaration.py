@@ -27,13 +27,17 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class Declaration:
-    """`requirements` must be true, and `positive` expressions above zero. If `signed`, no sign is a convention."""
+    """`requirements` must be true, and `positive` expressions above zero. If `signed`, no sign is a convention.
+
+    `written` is the model before any limit was taken at a zero of a column, which shows its symmetries.
+    """
 
     observations: tuple[Observation, ...]
     blocks: tuple[Block, ...]
     requirements: tuple[Expr, ...]
     positive: tuple[Expr, ...]
     signed: bool
+    written: Declaration | None = None
 
     @cached_property
     def symbols(self) -> tuple[Expr, ...]:

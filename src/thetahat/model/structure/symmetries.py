@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import chain, combinations, product
+from itertools import chain, combinations
 
 import numpy as np
 
 from thetahat.algebra.axes import GATHER
 from thetahat.algebra.derivative import derivative
+from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import SYMBOL, Expr, absolute, add, leaves, multiply, ordered, subtract
 from thetahat.algebra.functions import cos
 from thetahat.algebra.identity import Change, is_invariant
@@ -56,7 +57,7 @@ def unsigned(model: Declaration, with_priors: bool) -> tuple[Expr, ...]:
         return len({x.args[1] for x in parts if x.op is GATHER and each in leaves([x], SYMBOL)}) <= 1
 
     free = [x.symbol for x in model.blocks if x.symbol in folding and not x.latent and may_fold(x.prior, x.symbol)]
-    return () if model.signed else tuple(each for each in free if is_invariant(exprs, {each: (-1, each)}))
+    return () if model.signed else tuple(each for each in free if is_invariant(exprs, {each: -each}))
 
 
 def symmetries(model: Declaration) -> tuple[Symmetry, ...]:
@@ -84,10 +85,13 @@ def _sign_changes(curves: list[Expr], free: list[Expr]) -> Iterator[Symmetry]:
         linear = linear_in(curve, free)
         for key in (each for each in free if each not in linear and each in leaves([curve], SYMBOL)):
             partners = [each for each in linear if key in leaves([derivative(curve, each)], SYMBOL)][:_MOST_SIGNS]
-            for signs in product((1, -1), repeat=len(partners)):
-                yield Symmetry(
-                    {key: (-1, key)} | {x: (s, x) for x, s in zip(partners, signs, strict=True) if s < 0}, key
-                )
+            changes = [{x: -x for x in some} for k in range(len(partners) + 1) for some in combinations(partners, k)]
+            # A step that is turned about swaps its two levels, or starts from its other end.
+            changes += [{a: b, b: a} for a, b in combinations(partners, 2)]
+            changes += [
+                {size: -size, base: base + size} for size in partners for base in linear if base not in partners
+            ]
+            yield from (Symmetry({key: -key} | each, key) for each in changes)
 
 
 def _exchanges(curves: list[Expr], free: list[Expr]) -> Iterator[Symmetry]:
@@ -102,13 +106,13 @@ def _exchanges(curves: list[Expr], free: list[Expr]) -> Iterator[Symmetry]:
                     *zip(sizes, others, [sign] * len(sizes), strict=True),
                     *zip(first, second, [1] * len(first), strict=True),
                 ]
-                yield Symmetry({a: (s, b) for x, y, s in pairs for a, b in ((x, y), (y, x))}, second[0], first[0])
+                yield Symmetry({a: s * b for x, y, s in pairs for a, b in ((x, y), (y, x))}, second[0], first[0])
 
 
 def standardised(values: dict[Expr, Array], symmetries: Collection[Symmetry]) -> dict[Expr, Array]:
     """The image of the parameters' values with positive widths, and with like terms in ascending order."""
     for each in symmetries:
         if np.any(wrong := values[each.key] < (values[each.lesser] if each.lesser else 0)):
-            moved = {x: np.where(wrong, sign * values[other], values[x]) for x, (sign, other) in each.change.items()}
-            values = values | moved
+            moved = zip(each.change, evaluate_all(each.change.values(), values), strict=True)
+            values = values | {x: np.where(wrong, image, values[x]) for x, image in moved}
     return values

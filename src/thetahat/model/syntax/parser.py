@@ -177,9 +177,6 @@ class _Parser:
         while (level := PRECEDENCE.get(self._marks[self._next], 0)) > least:
             operators: list[str] = []
             operands = [tree]
-            # Brackets around the start of a sum or a product change nothing.
-            if level in (5, 6) and isinstance(tree, Operation) and tree.precedence == level:
-                operators, operands = list(tree.operators), list(tree.operands)
             while PRECEDENCE.get(mark := self._marks[self._next]) == level:
                 self._next += 1
                 operators.append(mark)

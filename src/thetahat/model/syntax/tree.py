@@ -143,13 +143,13 @@ def as_node(value: Node | float) -> Node:
 
 def _chained(left: Node, operator: str, right: Node) -> Operation:
     def parts(node: Node, splice: bool) -> tuple[tuple[str, ...], tuple[Node, ...]]:
-        if splice and isinstance(node, Operation) and node.precedence == PRECEDENCE[operator]:
+        if splice and isinstance(node, Operation) and not node.bracketed and node.precedence == PRECEDENCE[operator]:
             return node.operators, node.operands
         return (), (node,)
 
     (before, first), (after, second) = (
         parts(left, True),
-        parts(right, operator in "+*" and not getattr(right, "bracketed", False)),
+        parts(right, operator in "+*"),
     )
     return Operation((*before, operator, *after), (*first, *second))
 

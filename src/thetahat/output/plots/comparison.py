@@ -106,8 +106,8 @@ def ranking_sheet(solutions: Mapping[str, Solution]) -> Sheet:
     # A left side that all share is on the axis already.
     if len({name.partition("~")[0] for name in names}) == 1:
         names = [name.partition("~")[2].strip() or name for name in names]
-    subject = Subject.of(ranked[0].solution)
-    best = _candidates({name: each.solution for name, each in zip(names[:_BEST], ranked, strict=False)})
+    subject = Subject.of(solutions[ranked[0].name])
+    best = _candidates({name: solutions[each.name] for name, each in zip(names[:_BEST], ranked, strict=False)})
     observed = Observed.only(subject)
     colours = [each.style["color"] for each in best] + [style.PALE] * (len(names) - len(best))
     panels: list[Panel] = []

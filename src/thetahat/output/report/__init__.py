@@ -175,7 +175,7 @@ def _ranking_recipe(solved: Mapping[str, Solution], best: Solution) -> Section:
 def report_ranking(outcomes: Outcomes, path: Destination, notes: Sequence[str], asked: Asked) -> Path:
     solved = _solved(outcomes)
     ranked = standings(solved)
-    best = next(each.solution for each in ranked if not each.same_as)
+    best = next(solved[each.name] for each in ranked if not each.same_as)
     finding, grids = verdict.suitability(Subject.of(best), asked.has_tests)
     sections = [
         gallery("The best candidates and the data", [ranking_sheet(solved)]),

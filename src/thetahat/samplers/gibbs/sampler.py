@@ -13,19 +13,19 @@ from thetahat.samplers.gibbs.conjugacy import find_updates
 from thetahat.samplers.gibbs.forms import BLOCK, SLICE, Update
 from thetahat.samplers.starting import approximations, starts_around
 from thetahat.samplers.surface import Surface
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 
 _WARMUP = 500
 _EVALUATIONS_A_SLICE = 6
 
 
-def sample(target: Target, plan: Plan) -> Chains:
+def sample(target: Posterior, plan: Plan) -> Chains:
     """A draw is one sweep through the updates. A target that is no model is sliced in its own coordinates."""
-    plans, of_model = approximations(target, plan), target.source is not None
+    plans, of_model = approximations(target, plan), target.expression is not None
     surface = Surface(target, natural=of_model, with_gradient=of_model)
     starts = surface.positions(starts_around(target, plans))
     centre, factor = plans[0].centre, plans[0].factor
-    spread = target.spread[0] if factor is None else np.hypot.reduce(factor, axis=1)
+    spread = target.proposer.spread[0] if factor is None else np.hypot.reduce(factor, axis=1)
     spread = np.where(target.coordinates.bounded, np.minimum(spread, 1), spread)
     probes = np.sort(surface.positions(centre + np.outer([-2, 2], spread)), axis=0)
     lower, upper = surface.bounds

@@ -13,7 +13,7 @@ from thetahat.arrays import Array
 from thetahat.samplers.base import Plan
 from thetahat.samplers.importance import log_densities, log_mean_exp
 from thetahat.samplers.t_mixture import Tails, TMixture
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 
 _PILOT_DRAWS = 1000
 _PILOT_WIDE_SHARE = 0.3
@@ -50,7 +50,7 @@ class Pilot(NamedTuple):
     log_q: Array
 
     @classmethod
-    def of(cls, target: Target, proposal: TMixture, plans: Sequence[Plan], number: int) -> Pilot:
+    def of(cls, target: Posterior, proposal: TMixture, plans: Sequence[Plan], number: int) -> Pilot:
         points = proposal.draw([plan.key(0, number) for plan in plans], _PILOT_DRAWS, _PILOT_WIDE_SHARE)
         return cls(points, log_densities(target, points), proposal.log_density(points, _PILOT_WIDE_SHARE))
 
@@ -72,7 +72,7 @@ def fits_closely(pilot: Pilot, log_ratios: Array) -> Array:
 
 
 def adapt(
-    target: Target, proposal: TMixture, pilot: Pilot, recipe: Recipe, plans: Sequence[Plan]
+    target: Posterior, proposal: TMixture, pilot: Pilot, recipe: Recipe, plans: Sequence[Plan]
 ) -> tuple[TMixture, Pilot]:
     """The proposal refitted to this pilot and mostly to a second, and all their points."""
     for number in range(2):

@@ -14,13 +14,13 @@ from thetahat.samplers.independence.chain import WARMUP, Offers
 from thetahat.samplers.independence.pilot import DEAR, Pilot, Recipe, adapt, fits_closely, near_normal, recipe_for
 from thetahat.samplers.modes import Modes, find_modes
 from thetahat.samplers.t_mixture import TMixture
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 
 # Where one evaluation visits fewer rows than these, a second and a third batch cost less than they gain.
 _CHEAP = (200, 5)
 
 
-def _complete(target: Target, proposal: TMixture, runs: list[Offers], batches: int) -> list[Chains]:
+def _complete(target: Posterior, proposal: TMixture, runs: list[Offers], batches: int) -> list[Chains]:
     """Begin with so many batches, and add one at a time for the series that need more."""
     plan, wide_share = runs[0].plan, runs[0].recipe.wide_share
     batch = plan.chains * (plan.draws + max(plan.warmup or 0, WARMUP))
@@ -43,10 +43,10 @@ def _runs(recipe: Recipe, plans: Sequence[Plan], pilot: Pilot, log_ratios: Array
     return [Offers(recipe, *own) for own in zip(plans, pilot.points, log_ratios, strict=True)]
 
 
-def _from_pilot(target: Target, first: TMixture, pilot: Pilot, plans: Sequence[Plan]) -> list[Chains]:
+def _from_pilot(target: Posterior, first: TMixture, pilot: Pilot, plans: Sequence[Plan]) -> list[Chains]:
     recipe = recipe_for(target.dimension)
     # Where a hidden mode is thinkable and looking is cheap, the broad proposal is worth its rejections.
-    if target.unimodal or target.cost > DEAR:
+    if target.proposer.suffices or target.cost > DEAR:
         snug = near_normal(recipe, target.dimension)
         proposal = replace(first, tails=snug.tails)
         log_ratios = pilot.log_ratios(proposal, snug)
@@ -64,11 +64,11 @@ def _from_pilot(target: Target, first: TMixture, pilot: Pilot, plans: Sequence[P
 
 
 @np.errstate(all="ignore")
-def sample_batch(target: Target, modes: Modes, plans: Sequence[Plan]) -> list[Chains]:
+def sample_batch(target: Posterior, modes: Modes, plans: Sequence[Plan]) -> list[Chains]:
     """Chains for each series. The plans differ in their random streams alone."""
     first = TMixture.along(modes.centre, modes.factor, modes.weight, recipe_for(target.dimension).tails)
     return _from_pilot(target, first, Pilot.of(target, first, plans, 0), plans)
 
 
-def sample(target: Target, plan: Plan) -> Chains:
+def sample(target: Posterior, plan: Plan) -> Chains:
     return sample_batch(target, find_modes(target), [plan])[0]

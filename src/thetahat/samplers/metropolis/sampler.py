@@ -13,24 +13,24 @@ from thetahat.samplers.metropolis.tuning import tune
 from thetahat.samplers.metropolis.walk import Walk
 from thetahat.samplers.starting import approximations, starts_around
 from thetahat.samplers.surface import Surface
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 
 _WARMUP = 1000
 # Above this, warm-up is too short to learn correlations.
 _MOST_CORRELATED = 60
 
 
-def sample(target: Target, plan: Plan) -> Chains:
+def sample(target: Posterior, plan: Plan) -> Chains:
     """Propose all parameters at once."""
     return _sample(target, plan, jointly=True)
 
 
-def sample_componentwise(target: Target, plan: Plan) -> Chains:
+def sample_componentwise(target: Posterior, plan: Plan) -> Chains:
     """Propose each parameter in turn. A draw is one sweep through them all."""
     return _sample(target, plan, jointly=False)
 
 
-def _sample(target: Target, plan: Plan, jointly: bool) -> Chains:
+def _sample(target: Posterior, plan: Plan, jointly: bool) -> Chains:
     tuned, length = plan.proposal is None, _WARMUP if plan.warmup is None else plan.warmup
     plans = approximations(target, plan) if tuned or not plan.from_start else [plan]
     surface = Surface(target, natural=not tuned)
@@ -39,7 +39,11 @@ def _sample(target: Target, plan: Plan, jointly: bool) -> Chains:
     with progress.task("Sampling", plan.chains * (length + plan.draws)) as advance:
         walk = Walk(surface, starts, 1 if jointly else target.dimension, plan.rng(1), advance)
         if tuned:
-            rough = np.diag(target.spread[0]) if target.dimension <= _MOST_CORRELATED else target.spread[0]
+            rough = (
+                np.diag(target.proposer.spread[0])
+                if target.dimension <= _MOST_CORRELATED
+                else target.proposer.spread[0]
+            )
             offers, warmup = tune(walk, rough if plans[0].factor is None else plans[0].factor, length)
         else:
             offers = Given(plan.proposal, target.names, starts, jointly)

@@ -15,7 +15,7 @@ from thetahat.errors import ModelError, unknown
 from thetahat.samplers.base import Chains, Plan
 from thetahat.samplers.nuts.metric import KINDS, Metric, MetricFitter, step_nanoseconds
 from thetahat.samplers.starting import dispersed
-from thetahat.target.base import Target
+from thetahat.target.base import Posterior
 from thetahat.threads import serial_blas
 
 # The slots of a deeper tree would not fit in a 64-bit mask.
@@ -31,30 +31,30 @@ _MOST_IDLE = 5e5
 _SCOUT_DEPTH, _SCOUT_DRAWS = 6, 40
 
 
-def patience(target: Target) -> float:
+def patience(target: Posterior) -> float:
     """The gradients that a run may spend before it has to show promise."""
     return _PATIENCE / float(step_nanoseconds(target.dimension, target.cost) + target.overhead)
 
 
-def scout(target: Target, plan: Plan, start: Array) -> tuple[Array, Array]:
+def scout(target: Posterior, plan: Plan, start: Array) -> tuple[Array, Array]:
     """The points and log-densities of one short chain, in whichever basin holds its start."""
     from thetahat.samplers.nuts.runner import Runner
     from thetahat.samplers.nuts.warmup import Warmup
 
     with closing(Runner(target.native(), start[None], replace(plan, chains=1), _SCOUT_DEPTH)) as runner:
-        first, fitter = Metric.diagonal(target.spread[0]), MetricFitter("diagonal", target.cost)
+        first, fitter = Metric.diagonal(target.proposer.spread[0]), MetricFitter("diagonal", target.cost)
         window = Warmup(runner, fitter, first, 0.8, None, lambda _: None).scout(_SCOUT_DRAWS)
     return window.points[0], window.statistics["lp"][0]
 
 
-def sample(target: Target, plan: Plan, **settings: Any) -> Chains:
+def sample(target: Posterior, plan: Plan, **settings: Any) -> Chains:
     """Draw from a target of one series, with the settings of `segments`."""
     with closing(segments(target, plan, **settings)) as run:
         return next(run)
 
 
 def segments(
-    target: Target,
+    target: Posterior,
     plan: Plan,
     *,
     target_accept: float = 0.8,
@@ -81,7 +81,7 @@ def segments(
 
     fitter = MetricFitter(metric, target.cost)
     with serial_blas():
-        first = Metric.diagonal(target.spread[0]) if plan.factor is None else fitter.from_factor(plan.factor)
+        first = Metric.diagonal(target.proposer.spread[0]) if plan.factor is None else fitter.from_factor(plan.factor)
         starts = dispersed(target, plan)
     with closing(Runner(target.native(), starts, plan, max_depth)) as runner:
         with progress.task("Warming up", plan.warmup and plan.chains * plan.warmup) as advance:
