@@ -22,7 +22,7 @@ from thetahat.algebra.expr import SYMBOL
 from thetahat.api.request import Request
 from thetahat.estimators.setup import objective_target
 from thetahat.families import FAMILIES, numeric
-from thetahat.model.likelihood import log_likelihood
+from thetahat.model.likelihood.assembly import log_likelihood
 
 TOLERANCE = 1e-4
 UNITS = (1e-9, 1e-3, 1.0, 1e4, 1e9)
@@ -137,7 +137,7 @@ def rival(x, text, truth, rng, starts):
     """The value and the kind of end that each careful search reaches."""
     request = Request.of(text, {"backend": "numpy"})
     model = request.bind(x)
-    slots = zip(model.blueprint.observations[0].law.slots(), truth, strict=False)
+    slots = zip(model.spec.observations[0].law.slots(), truth, strict=False)
     request = Request.of(text, {"backend": "numpy", "start": {e.label: v for (_, e), v in slots if e.op is SYMBOL}})
     target = objective_target(model, log_likelihood(model), request.options)
     axes, size = np.diag(target.proposer.spread[0]), target.dimension
@@ -175,7 +175,7 @@ def judge(family, source, n, unit, rng, starts, scheme):
         return "wrong refusal" if peak > -np.inf else "refused", str(error), time.process_time() - began
     seconds, loglik = time.process_time() - began, fit.loglik + densities * np.log(unit)
     # Where an end of the support moves, a search may run up a spike that is no estimate.
-    spiky = any(end.varying for end in fit.solution.model.blueprint.observations[0].law.support())
+    spiky = any(end.varying for end in fit.solution.model.spec.observations[0].law.support())
     best = peak if spiky and not family.includes_ends[0] else max((value for value, _ in ends), default=-np.inf)
     if best - loglik > TOLERANCE and not any("spike" in note for note in fit.notes if peak - loglik <= TOLERANCE):
         return "short", f"{best - loglik:.3g} below; {fit.status} {fit.params} {fit.notes}", seconds

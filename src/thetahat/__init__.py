@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from thetahat.api.ranking import rank as rank
     from thetahat.api.sampling import sample as sample
     from thetahat.api.simulation import simulate as simulate
+    from thetahat.results.candidates import Comparisons as Comparisons
+    from thetahat.results.candidates import Rankings as Rankings
     from thetahat.results.comparison import Comparison as Comparison
     from thetahat.results.fit import Fit as Fit
     from thetahat.results.fits import Fits as Fits
     from thetahat.results.ranking import Ranking as Ranking
-    from thetahat.results.rivals import Comparisons as Comparisons
-    from thetahat.results.rivals import Rankings as Rankings
     from thetahat.tables import read as read
 
 __version__ = "0.1.0"
@@ -28,9 +28,9 @@ _HOMES = {
     "Comparison": "results.comparison",
     "Fit": "results.fit",
     "Fits": "results.fits",
-    "Comparisons": "results.rivals",
+    "Comparisons": "results.candidates",
     "Ranking": "results.ranking",
-    "Rankings": "results.rivals",
+    "Rankings": "results.candidates",
     "compare": "api.fitting",
     "fit": "api.fitting",
     "load": "api.loading",

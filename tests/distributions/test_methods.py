@@ -51,7 +51,7 @@ def test_lmoments_of_a_pearson_law_on_both_sides_of_its_series(skew):
 def test_a_batch_borrows_nodes_only_where_they_serve():
     samples = np.stack([x, x + 0.3, 1e3 * x**3])
     one = Request.of("inverse_gaussian", {}).bind(x)
-    batch = one.with_values({one.blueprint.observations[0].response.value: samples[:, None]})
+    batch = one.with_values({one.spec.observations[0].response.value: samples[:, None]})
     for estimate, sample in zip(ESTIMATORS["lmoments"].run(batch, Options(0)), samples, strict=True):
         mean, shape = estimate.point
         law = stats.invgauss(mean / shape, scale=shape)

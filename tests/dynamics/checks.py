@@ -6,7 +6,7 @@ import thetahat as th
 from thetahat.api.request import Request
 from thetahat.kernel.choice import make_kernel
 from thetahat.model.dynamic.conditions import refined_to
-from thetahat.model.likelihood import log_likelihood
+from thetahat.model.likelihood.assembly import log_likelihood
 
 
 def bound(data, text, refinement=0, **options):
@@ -16,7 +16,7 @@ def bound(data, text, refinement=0, **options):
 def solution(text, params, data, refinement=0, **options):
     """The mean of y, with no fit."""
     model = bound({**data, "y": np.arange(1.0, len(next(iter(data.values()))) + 1)}, text, refinement, **options)
-    (mean,) = model.evaluate([model.blueprint.observations[0].law.loc], model.vector(params, "")[None, None])
+    (mean,) = model.evaluate([model.spec.observations[0].law.loc], model.vector(params, "")[None, None])
     return mean.ravel()
 
 

@@ -179,7 +179,7 @@ def test_a_solution_does_not_depend_on_its_neighbours_in_the_lanes():
     rng = np.random.default_rng(0)
     columns = {"k": 10 ** rng.uniform(-1, 6, 21), "g": rng.uniform(0, 2, 21), "at": rng.uniform(0, 12, 21)}
     points = np.stack([columns.get(name, np.ones(21)) for name in model.names], axis=1)[None]
-    mean = [model.blueprint.observations[0].law.loc]
+    mean = [model.spec.observations[0].law.loc]
     (together,) = model.evaluate(mean, points)
     assert 0 < np.isnan(together).any(2).sum() < 21
     np.testing.assert_array_equal(together[0], [model.evaluate(mean, points[:, [i]])[0][0, 0] for i in range(21)])

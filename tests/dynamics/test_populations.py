@@ -6,8 +6,8 @@ from dynamics.checks import assert_recovers, bound
 from scipy import optimize, special, stats
 
 import thetahat as th
-from thetahat.estimators import mle
 from thetahat.estimators.base import Options
+from thetahat.estimators.methods import mle
 from thetahat.estimators.strategies import SEARCH
 
 TIMES = [0.25, 0.5, 1, 2, 3.5, 5, 7, 9, 12, 24]

@@ -10,7 +10,7 @@ from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import ONE, data, symbol, where
 from thetahat.families import FAMILIES, numeric, support
 from thetahat.families.sample import Sample
-from thetahat.model.laws import scipy_twin
+from thetahat.model.reading.laws import scipy_equivalent
 
 assert_allclose = np.testing.assert_allclose
 
@@ -46,7 +46,7 @@ def test_matches_its_scipy_twin(family, values):
     law, known = free(family, values)
     if not family.in_scipy:
         return
-    name, arguments = scipy_twin(family(*values))
+    name, arguments = scipy_equivalent(family(*values))
     keywords = {key: expr.label for key, expr in arguments.items()}
     twin = getattr(stats, name)(**keywords)
     x = quantiles(law, known)

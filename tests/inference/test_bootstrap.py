@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import thetahat as th
-from thetahat.inference.bootstrap import RESAMPLES
+from thetahat.inference.intervals.bootstrap import RESAMPLES
 
 # Four and a half Monte Carlo errors of a standard deviation.
 TOLERANCE = 4.5 / np.sqrt(2 * RESAMPLES)

@@ -9,8 +9,8 @@ from thetahat.algebra.expr import absolute, data, equal, exp, log, maximum, mini
 from thetahat.families import FAMILIES, numeric
 from thetahat.families.support import log_cdf
 from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated
-from thetahat.inference.concrete import Concrete, X
-from thetahat.inference.expectation import expectation
+from thetahat.inference.questions.concrete import Concrete, X
+from thetahat.inference.questions.expectation import expectation
 
 ZERO = data("zero that is no constant")
 VALUES = {ZERO: np.zeros((1, 1, 1))}

@@ -7,9 +7,9 @@ import pytest
 from scipy import optimize, special, stats
 
 import thetahat as th
-from thetahat.inference import contour
-from thetahat.inference.answer import answer
-from thetahat.inference.queries import of_parameters, question_of
+from thetahat.inference.intervals import contour
+from thetahat.inference.intervals.answer import answer
+from thetahat.inference.questions.queries import of_parameters, question_of
 from thetahat.inference.summary import summarise
 
 DROP = stats.chi2(1).ppf(0.95) / 2
@@ -177,7 +177,7 @@ def test_a_batch_answers_as_its_series_do_alone(kind):
     data = stats.genextreme(-0.1).rvs((5, 60), random_state=9) * np.logspace(-3, 3, 5)[:, None]
     fits = [th.fit(row, "gev") for row in data]
     solutions = [fit.solution for fit in fits]
-    model = solutions[0].model.with_values({solutions[0].model.blueprint.slots.leaf("x"): data[:, None]})
+    model = solutions[0].model.with_values({solutions[0].model.spec.slots.leaf("x"): data[:, None]})
     levels = answer(model, solutions, question_of(model, solutions, "return_level", [10, 100], None)[0], 0.95, kind)
     assert levels.upper == pytest.approx(np.array([f.return_level([10, 100], kind=kind).upper for f in fits]), rel=1e-5)
     own = answer(model, solutions, of_parameters(solutions[0]), 0.95, kind)

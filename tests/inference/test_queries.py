@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, stats
 
 import thetahat as th
-from thetahat.inference import fitted
+from thetahat.inference.questions import fitted
 
 
 @pytest.fixture(scope="module")

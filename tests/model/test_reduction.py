@@ -6,7 +6,7 @@ from scipy import stats
 
 from thetahat.algebra.evaluate import evaluate
 from thetahat.api.request import Request
-from thetahat.model.likelihood import log_likelihood
+from thetahat.model.likelihood.assembly import log_likelihood
 
 RNG = np.random.default_rng(0)
 # Level 0 has one row, and in level 1 the slope's column is constant.
@@ -37,7 +37,7 @@ def test_the_likelihood_is_the_sum_over_rows(mean, family, weighted):
     text = "; ".join([f"y ~ {family}({mean}, s{'*se' * weighted})", *effects])
     model = Request.of(text, {"counts": "count"} if weighted else {}).bind(DATA)
     point = np.random.default_rng(1).uniform(0.1, 1, len(model.names))
-    p = {each.name: point[model.slices[each.symbol]] for each in model.blueprint.parameters}
+    p = {each.name: point[model.slices[each.symbol]] for each in model.spec.parameters}
     if "b" in p:
         p["b"] *= 1e-6
     (rows, centre), sd = MEANS[mean], p["s"] * (SE if weighted else 1)

@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 
 import thetahat as th
 from thetahat.api.request import Request
-from thetahat.estimators.mle import MLE
+from thetahat.estimators.methods.mle import MLE
 from thetahat.estimators.strategies import SEARCH
 
 

@@ -4,7 +4,7 @@ import pytest
 from samplers.exact import BINOMIAL, NORMAL, POISSON, PROBLEMS, REGRESSION
 
 from thetahat.algebra.expr import ZERO
-from thetahat.samplers.metropolis import offers
+from thetahat.samplers.metropolis import proposals
 from thetahat.samplers.registry import SAMPLERS
 from thetahat.target import of_model
 from thetahat.target.of_model import target_of
@@ -43,7 +43,7 @@ def test_a_seed_fixes_the_draws(sampler):
 
 @pytest.mark.parametrize("sampler", ["metropolis", "componentwise"])
 def test_the_battery_fails_without_the_hastings_correction(sampler, monkeypatch):
-    monkeypatch.setattr(offers, "log_hastings_ratio", lambda law: ZERO)
+    monkeypatch.setattr(proposals, "log_hastings_ratio", lambda law: ZERO)
     found = NORMAL.misses(NORMAL.fit(sampler=sampler, proposal={"mu": 0.7, "v": "lognormal(log(current), 0.6)"}))
     assert any(miss.startswith("v mean") for miss in found)
 

@@ -124,3 +124,10 @@ def test_many_distinct_texts_are_read_as_few_are():
     assert labels_of(as_table({"g": ids}, na="s12"))[11:14] == ["s11", None, "s13"]
     with pytest.raises(DataError, match=r"'nan' in column 'g', row 6001"):
         table.levels("g")
+
+
+def test_a_file_of_new_rows_that_has_only_one_of_two_like_labels_keeps_its_spelling(tmp_path):
+    (tmp_path / "fit.csv").write_text("plot,y\n1.1,1\n1.1,3\n1.10,11\n1.10,13\n")
+    (tmp_path / "new.csv").write_text("plot\n1.10\n")
+    fit = th.fit(tmp_path / "fit.csv", "y ~ C(plot)")
+    assert fit.predict(tmp_path / "new.csv")["estimate"][0] == pytest.approx(12)

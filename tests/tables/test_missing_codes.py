@@ -122,3 +122,11 @@ def test_a_condition_may_see_codes_that_other_uses_refuse(from_file, extra):
     assert_array_equal(table.take(kept).numbers("y")[:200], WARM)
     with pytest.raises(DataError, match="looks like a code"):
         table.numbers("y")
+
+
+def test_a_condition_may_leave_a_code_out_but_not_keep_it():
+    kept = np.linspace(3, 12, 40)
+    data = {"t": np.r_[kept, -9999, -9999]}
+    assert th.fit(data, "t ~ normal", where="t != -9999")["loc"] == pytest.approx(kept.mean())
+    with pytest.raises(th.DataError, match="-9999"):
+        th.fit(data, "t ~ normal", where="t < 15")

@@ -14,14 +14,14 @@ from thetahat.batch.batch import Batch
 from thetahat.batch.cluster import check_client
 from thetahat.batch.grids import from_grid, is_lazy
 from thetahat.batch.parts import Job
-from thetahat.batch.sources import Source, from_table
+from thetahat.batch.sources import SeriesSource, from_table
 from thetahat.batch.stacking import isolated
 from thetahat.errors import Error, ModelError, NotApplicableError
-from thetahat.estimators.mle import MLE
+from thetahat.estimators.methods.mle import MLE
 from thetahat.estimators.strategies import Estimator
-from thetahat.model.binding import bind, blueprint_for
-from thetahat.model.blueprint import Blueprint, Wording
 from thetahat.model.bound import Model
+from thetahat.model.data.binding import bind, spec_for
+from thetahat.model.spec import ModelSource, ModelSpec
 from thetahat.model.syntax.parser import possible_columns
 from thetahat.results.fits import Fits
 
@@ -38,16 +38,16 @@ def _group_columns(by: list[str]) -> tuple[str, ...]:
 
 def _mentioned(request: Request) -> set[str]:
     """Every word that could name a column."""
-    wording, rows = request.wording(), request.rows
-    texts = filter(None, [request.text, rows.where, wording.family, *(prior for _, prior in wording.priors)])
-    return {*chain(*map(possible_columns, texts)), *wording.reserved, *filter(None, [wording.column])}
+    source, rows = request.source(), request.rows
+    texts = filter(None, [request.text, rows.where, source.family, *(prior for _, prior in source.priors)])
+    return {*chain(*map(possible_columns, texts)), *source.reserved, *filter(None, [source.column])}
 
 
 @dataclass(frozen=True)
 class Series:
     """The user's data as many series, and where they are to be fitted."""
 
-    source: Source
+    source: SeriesSource
     gridded: bool
     client: Any
     keep_draws: bool | None
@@ -73,20 +73,20 @@ class Series:
             source = from_table(read(data), data, columns, request.rows)
         return cls(source, False, client, keep_draws, {"by": list(columns)})
 
-    def wording(self, request: Request) -> Wording:
-        return request.wording(reserved=self.source.reserved)
+    def model_source(self, request: Request) -> ModelSource:
+        return request.source(reserved=self.source.reserved)
 
-    def blueprint(self, request: Request) -> Blueprint:
-        return blueprint_for(self.source.outline, self.wording(request))
+    def spec(self, request: Request) -> ModelSpec:
+        return spec_for(self.source.outline, self.model_source(request))
 
     def _counts_rows_left_out(self, request: Request) -> bool:
         """Whether each series must apply `where` itself: to see the gaps in its lags, or the length of its record."""
-        needs_all = self.blueprint(request).dynamics.is_ordered or request.keywords.keys() & {"threshold", "per_year"}
+        needs_all = self.spec(request).dynamics.is_ordered or request.keywords.keys() & {"threshold", "per_year"}
         return bool(needs_all) and request.rows.where is not None
 
     def job(self, request: Request, estimator: Estimator) -> Job:
         """A table's source has applied `where` already. An array cannot help having gaps, so they are dropped."""
-        request.check_device(self.blueprint(request))
+        request.check_device(self.spec(request))
         rows, options = request.rows, request.options
         if self.gridded:
             rows = replace(rows, missing=request.keywords.get("missing", "drop"))
@@ -95,14 +95,14 @@ class Series:
         # Left to the size of a part, the choice of back end would show in the last digits.
         options = replace(options, backend="numba") if options.backend == "auto" else options
         keep = {None: _KEPT_NUMBERS / len(self.source.labels), True: math.inf, False: 0}[self.keep_draws]
-        return Job(self.wording(request), rows, options, estimator.name, request.keywords | self.call, keep)
+        return Job(self.model_source(request), rows, options, estimator.name, request.keywords | self.call, keep)
 
     def pooled(self, request: Request) -> Model:
         """The model on the rows of many series together, which shows what kind of data they are."""
         table, rows = self.source.sample(), replace(self.job(request, MLE).rows, missing="drop")
         rows = rows if self.gridded else replace(rows, where=None)
         # One bad cell must not stop the others, so the longest stretch without one will do.
-        tried = isolated(lambda some: bind(table.take(some), self.wording(request), rows), np.arange(table.n_rows))
+        tried = isolated(lambda some: bind(table.take(some), self.model_source(request), rows), np.arange(table.n_rows))
         _, found = max(islice(tried, _STRETCHES), key=lambda each: isinstance(each[1], Model) * len(each[0]))
         if isinstance(found, Error):
             raise found

@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
-from thetahat.inference.paths import draw_paths
+from thetahat.inference.prediction.paths import draw_paths
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.order import BEFORE, EARLIER
 from thetahat.model.dynamic.rows import on_other_rows
@@ -19,8 +19,8 @@ _ARBITRARY = 0.5
 
 def draw_series(model: Model, parameters: Array, given: Table | None, rng: np.random.Generator) -> dict[str, Array]:
     """Each response by name. It starts as in the `given` data, or at its `initial`, or after a warm-up."""
-    dynamics, table, starts = model.blueprint.dynamics, model.table, {}
-    columns = [each.response.column or "" for each in model.blueprint.observations]
+    dynamics, table, starts = model.spec.dynamics, model.table, {}
+    columns = [each.response.column or "" for each in model.spec.observations]
     for column in columns:
         if column in dynamics.firsts:
             starts[column] = np.full(table.n_rows, dynamics.firsts[column])
@@ -36,7 +36,7 @@ def draw_series(model: Model, parameters: Array, given: Table | None, rng: np.ra
     whole = on_other_rows(model, table)
     blank, found = whole.values[BEFORE][0, 0] >= dynamics.depth, {}
     drawn = draw_paths(whole, parameters, blank, rng)
-    for column, each in zip(columns, model.blueprint.observations, strict=True):
+    for column, each in zip(columns, model.spec.observations, strict=True):
         values = np.array(table.numbers(column))
         values[blank] = drawn[each.response.leaf or each.response.value].ravel()
         if not np.isfinite(values).all():

@@ -11,8 +11,8 @@ from thetahat.estimators import CORE, ESTIMATORS, find_estimator
 from thetahat.estimators.single import estimate_one
 from thetahat.estimators.strategies import Estimator
 from thetahat.inference.solution import Solution
-from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import Model
+from thetahat.model.spec import ModelSpec
 from thetahat.options import checks_options
 from thetahat.results.comparison import Comparison
 from thetahat.results.fit import Fit
@@ -64,7 +64,7 @@ def fit(
     if batch:
         return _fit_each(many_series(data, request, batch), request, method)
     bound = request.bind(data)
-    estimator = _estimator(method, bound.blueprint, request)
+    estimator = _estimator(method, bound.spec, request)
     return solve(bound, estimator, request)
 
 
@@ -82,7 +82,7 @@ def many_series(data: Any, request: Request, keywords: dict[str, Any]) -> Series
 
 
 def _fit_each(series: Series, request: Request, method: str | None) -> Fits:
-    estimator = _estimator(method, series.blueprint(request), request)
+    estimator = _estimator(method, series.spec(request), request)
     if series.keep_draws is not None and "draws" not in estimator.options:
         raise ModelError(f"keep_draws= is an option of mcmc, not of {estimator.name}")
     outcome = series.fit(request, estimator)
@@ -121,7 +121,7 @@ def compare(
 
 
 def _check_truth(model: Model, truth: dict[str, float]) -> None:
-    model.vector({name: value for name, value in truth.items() if name not in model.blueprint.derived}, "truth=")
+    model.vector({name: value for name, value in truth.items() if name not in model.spec.derived}, "truth=")
 
 
 def _outcomes(estimators: Iterable[Estimator], attempt: Callable[[Estimator], Any]) -> dict[str, Any]:
@@ -139,7 +139,7 @@ def _outcomes(estimators: Iterable[Estimator], attempt: Callable[[Estimator], An
 
 
 def _compare_each(series: Series, request: Request, estimators: Iterable[Estimator], truth: dict[str, float]) -> Any:
-    from thetahat.results.rivals import Comparisons
+    from thetahat.results.candidates import Comparisons
 
     found = Comparisons(_outcomes(estimators, lambda estimator: series.fit(request, estimator)), truth)
     if truth:
@@ -147,8 +147,8 @@ def _compare_each(series: Series, request: Request, estimators: Iterable[Estimat
     return found
 
 
-def _estimator(method: str | None, blueprint: Blueprint, request: Request) -> Estimator:
-    sampling = blueprint.structure.has_priors or any(name in request.keywords for name in ESTIMATORS["mcmc"].options)
+def _estimator(method: str | None, spec: ModelSpec, request: Request) -> Estimator:
+    sampling = spec.structure.has_priors or any(name in request.keywords for name in ESTIMATORS["mcmc"].options)
     estimator = find_estimator(("mcmc" if sampling else "mle") if method is None else method)
     check_options(request, [estimator])
     return estimator

@@ -20,17 +20,17 @@ from thetahat.estimators import find_estimator
 from thetahat.estimators.base import loglik_at
 from thetahat.estimators.estimates import Estimate
 from thetahat.inference.solution import Solution
-from thetahat.model.binding import bind
 from thetahat.model.bound import Exceedances, Model
+from thetahat.model.data.binding import bind
 from thetahat.model.dynamic.description import PLACE_IN_SERIES
 from thetahat.options import checks_options
 from thetahat.output.archive import read_archive
 from thetahat.output.store import from_record, options_from
+from thetahat.results.candidates import Comparisons, Rankings
 from thetahat.results.comparison import Comparison
 from thetahat.results.fit import Fit
 from thetahat.results.fits import Fits
 from thetahat.results.ranking import Ranking
-from thetahat.results.rivals import Comparisons, Rankings
 from thetahat.samplers.base import Chains
 from thetahat.samplers.verdict import Run
 from thetahat.tables import Table
@@ -124,8 +124,8 @@ def _model(record: dict[str, Any], call: dict[str, Any]) -> Model:
     columns = {each["name"]: partial(_column, each, rows) for each in record["data"]["columns"]}
     table = Table(columns, rows, lambda row: f"row {row + 1} of the saved data", Notation())
     request = Request.of(record["text"], record["keywords"])
-    wording = request.wording(reserved=(PLACE_IN_SERIES,), started=tuple(record["names"]))
-    model = bind(table, replace(wording, edition=record.get("edition", 1)), request.rows)
+    source = request.source(reserved=(PLACE_IN_SERIES,), started=tuple(record["names"]))
+    model = bind(table, replace(source, edition=record.get("edition", 1)), request.rows)
     # Edition 1 left some factors out of the names of interactions. The likelihood below checks their order.
     if len(model.names) != len(record["names"]) or ("edition" in record and model.names != tuple(record["names"])):
         raise ValueError("its parameters are not those of its model")

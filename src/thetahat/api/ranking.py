@@ -13,13 +13,13 @@ from thetahat.algebra.expr import ZERO, symbol
 from thetahat.api.fitting import batch_keywords, check_options, many_series, solve
 from thetahat.api.request import Request
 from thetahat.errors import DataError, Error, FitError, ModelError, NotApplicableError, listing, printable
-from thetahat.estimators.mle import MLE
+from thetahat.estimators.methods.mle import MLE
 from thetahat.families import FAMILIES
 from thetahat.families.base import Family
 from thetahat.families.sample import Sample
 from thetahat.families.wrappers import Truncated
-from thetahat.inference.lr_test import likelihood_ratio
-from thetahat.inference.ranking import aicc, check_comparable
+from thetahat.inference.assessment.lr_test import likelihood_ratio
+from thetahat.inference.assessment.ranking import aicc, check_comparable
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.options import checks_options
@@ -87,7 +87,7 @@ def rank(
 
 def _rank_each(series: Series, request: Request, families: Any, response: str | None, discrete: bool | None) -> Any:
     """Every series has the same candidates."""
-    from thetahat.results.rivals import Rankings
+    from thetahat.results.candidates import Rankings
 
     if families is None:
         texts, notes = _default_candidates(series.pooled(_about(request, "normal", response)), discrete)
@@ -186,7 +186,7 @@ def _solve_each(
 
 
 def _default_candidates(probe: Model, discrete: bool | None) -> tuple[dict[str, str], list[str]]:
-    observation, notes = probe.blueprint.observations[0], []
+    observation, notes = probe.spec.observations[0], []
     sample = probe.sample(observation)
     if discrete is None and sample.min[0] >= 0 and (np.floor(sample.values) == sample.values).all():
         narrow = sample.max[0] - sample.min[0] <= _FEW_VALUES and sample.variance[0] > sample.mean[0] / 2
@@ -223,7 +223,7 @@ def _free(family: type[Family]) -> Family:
 def _suits(family: type[Family], discrete: bool, probe: Model) -> bool:
     if not family.proper or family.discrete != discrete or any(each.role == "known" for each in family.arguments):
         return False
-    law, observation = _free(family), probe.blueprint.observations[0]
+    law, observation = _free(family), probe.spec.observations[0]
     if (observation.response.censored or isinstance(observation.law, Truncated)) and not law.has_tails:
         return False
     # Excesses over a threshold start at zero.

@@ -11,9 +11,9 @@ from typing import Any
 from thetahat.errors import ModelError, unknown
 from thetahat.estimators.base import Options
 from thetahat.kernel.cuda.device import check_job
-from thetahat.model.binding import RowOptions, bind
-from thetahat.model.blueprint import Blueprint, Wording
 from thetahat.model.bound import Model
+from thetahat.model.data.binding import RowOptions, bind
+from thetahat.model.spec import ModelSource, ModelSpec
 from thetahat.options import checked
 from thetahat.tables import READ_OPTIONS, Table, as_table
 
@@ -87,12 +87,12 @@ class Request:
     def table(self, data: Any) -> Table:
         return as_table(data, **self._some(READ_OPTIONS))
 
-    def wording(self, reserved: tuple[str, ...] = (), started: tuple[str, ...] = ()) -> Wording:
+    def source(self, reserved: tuple[str, ...] = (), started: tuple[str, ...] = ()) -> ModelSource:
         given: dict[str, Any] = {
             name: tuple(x.items()) if isinstance(x, dict) else x for name, x in self._some(_WORDING).items()
         }
         reserved = (*reserved, *self._some(("counts", "series")).values())
-        return Wording(self.text, **given, reserved=reserved, started=(*started, *self.keywords.get("start", ())))
+        return ModelSource(self.text, **given, reserved=reserved, started=(*started, *self.keywords.get("start", ())))
 
     @property
     def rows(self) -> RowOptions:
@@ -106,10 +106,10 @@ class Request:
         return self.bind_table(self.table(data))
 
     def bind_table(self, table: Table) -> Model:
-        model = bind(table, self.wording(), self.rows)
-        self.check_device(model.blueprint)
+        model = bind(table, self.source(), self.rows)
+        self.check_device(model.spec)
         return model
 
-    def check_device(self, blueprint: Blueprint) -> None:
+    def check_device(self, spec: ModelSpec) -> None:
         if self.keywords.get("backend") == "gpu":
-            check_job(grouped=bool(blueprint.structure.effects), dynamic=blueprint.dynamics.is_ordered)
+            check_job(grouped=bool(spec.structure.effects), dynamic=spec.dynamics.is_ordered)

@@ -13,13 +13,13 @@ from thetahat.algebra.expr import constant, symbol
 from thetahat.api.request import Request
 from thetahat.arrays import Array
 from thetahat.errors import FitError, ModelError, unknown
-from thetahat.estimators.mcmc import MCMC, check_plan, sample_target
+from thetahat.estimators.methods.mcmc import MCMC, check_plan, sample_target
 from thetahat.functions.target import UserFunction, function_target
 from thetahat.inference.solution import Solution
-from thetahat.model.blueprint import Blueprint, Parameter, Wording
 from thetahat.model.bound import Model
-from thetahat.model.inputs import Memory
-from thetahat.model.structure.bijectors import Range
+from thetahat.model.data.inputs import Memory
+from thetahat.model.spec import ModelSource, ModelSpec, Parameter
+from thetahat.model.structure.bijectors import Bijector
 from thetahat.options import FINITE, checked, checks_options
 from thetahat.results.fit import Fit
 from thetahat.tables import Table
@@ -82,10 +82,10 @@ def sample(
 
 def model_of_function(text: str, names: tuple[str, ...]) -> Model:
     """A model with parameters and no data."""
-    blueprint = Blueprint(
-        Wording(text), (text,), (), tuple(Parameter(symbol(name), name=name) for name in names), (), {}, ()
+    spec = ModelSpec(
+        ModelSource(text), (text,), (), tuple(Parameter(symbol(name), name=name) for name in names), (), {}, ()
     )
-    return Model(blueprint, Table({}, 0, str, Notation()), Memory(), {})
+    return Model(spec, Table({}, 0, str, Notation()), Memory(), {})
 
 
 def _read_start(start: Any, names: Iterable[str] | None) -> tuple[Array, tuple[str, ...], Callable[[Array], Any]]:
@@ -105,7 +105,7 @@ def _read_start(start: Any, names: Iterable[str] | None) -> tuple[Array, tuple[s
     return point.reshape(-1), labels, (lambda x: x) if point.ndim else (lambda x: x.T[0])
 
 
-def _ranges(names: tuple[str, ...], bounds: Any) -> tuple[Range, ...]:
+def _ranges(names: tuple[str, ...], bounds: Any) -> tuple[Bijector, ...]:
     if bounds is not None and not isinstance(bounds, Mapping):
         pairs = [bounds] if len(names) == 1 and len(bounds) == 2 else list(bounds)
         if len(pairs) != len(names):
@@ -123,5 +123,5 @@ def _ranges(names: tuple[str, ...], bounds: Any) -> tuple[Range, ...]:
             far if end is None or np.array_equal(end, far) else checked(f"a bound of {name}", end, FINITE)
             for end, far in ends
         )
-        ranges.append(Range(symbol(name), constant(lower), constant(upper)))
+        ranges.append(Bijector(symbol(name), constant(lower), constant(upper)))
     return tuple(ranges)

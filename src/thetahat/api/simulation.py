@@ -11,14 +11,14 @@ import numpy as np
 from thetahat.api.request import Request, in_range
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, listing, unknown
-from thetahat.inference.predictive import draw_priors, draw_responses, response_names
-from thetahat.model.arguments import check_arguments
-from thetahat.model.binding import blueprint_for
+from thetahat.inference.prediction.predictive import draw_priors, draw_responses, response_names
 from thetahat.model.bound import Model
+from thetahat.model.data.binding import spec_for
+from thetahat.model.data.inputs import Memory, read_inputs
+from thetahat.model.data.missing import Gaps
 from thetahat.model.dynamic.description import is_dynamic, stochastic_column
-from thetahat.model.inputs import Memory, read_inputs
-from thetahat.model.missing import Gaps
 from thetahat.model.observation import CENSORING
+from thetahat.model.reading.arguments import check_arguments
 from thetahat.model.syntax.parser import statements
 from thetahat.model.syntax.tree import Call, Index, Statement, names_in, show
 from thetahat.options import checks_options
@@ -92,42 +92,42 @@ def _responses(lines: tuple[Statement, ...], given: Mapping[str, float]) -> list
 
 
 def _bind(table: Table, request: Request, given: Mapping[str, float]) -> Model:
-    blueprint = blueprint_for(table, replace(request.wording(started=tuple(given)), estimating=False))
-    table = Gaps(table, blueprint, blank=blueprint.dynamics.blank).table
+    spec = spec_for(table, replace(request.source(started=tuple(given)), estimating=False))
+    table = Gaps(table, spec, blank=spec.dynamics.blank).table
     memory = Memory()
-    values = read_inputs(blueprint.inputs, table, memory)
-    return Model(blueprint.suited_to(values), table, memory, values)
+    values = read_inputs(spec.inputs, table, memory)
+    return Model(spec.suited_to(values), table, memory, values)
 
 
 def _draw(
     model: Model, given: dict[str, float], covariates: Table | None, rng: np.random.Generator
 ) -> dict[str, Array]:
-    derived = {name.partition("[")[0] for name in model.blueprint.derived}
+    derived = {name.partition("[")[0] for name in model.spec.derived}
     # A fit's estimates may have the effects of levels that these rows lack.
-    spare = derived | {p.name for p in model.blueprint.parameters if p.latent}
+    spare = derived | {p.name for p in model.spec.parameters if p.latent}
     known = {
         name: x
         for name, x in given.items()
         if name in model.names or not ("[" in name and name.partition("[")[0] in spare)
     }
     vector = model.vector({name: x for name, x in known.items() if name not in derived}, "params")
-    parameters = model.blueprint.parameters
+    parameters = model.spec.parameters
     lacking = [p.name for p in parameters if p.prior is None and np.isnan(vector[model.slices[p.symbol]]).any()]
     if lacking:
         raise ModelError(f"no value for {listing(lacking)}: give each in params, or as a column of data=")
     priors = tuple(Prior(p, p.prior, p.prior_text, False) for p in parameters if p.prior is not None)
     values = draw_priors(model, priors, vector[None, None], rng, {})
-    if model.blueprint.dynamics.feeds_back:
+    if model.spec.dynamics.feeds_back:
         from thetahat.api.dynamic_simulation import draw_series
 
         return draw_series(model, values, covariates, rng)
-    if model.blueprint.dynamics.is_ordered:
+    if model.spec.dynamics.is_ordered:
         from thetahat.model.dynamic.conditions import settled
 
         model = settled(model, values)
     check_arguments(model, values)
     names, drawn = response_names(model), draw_responses(model, values, rng)
-    whole = {each.response.value for each in model.blueprint.observations if each.law.discrete}
+    whole = {each.response.value for each in model.spec.observations if each.law.discrete}
     return {
         names[key]: sample.ravel().astype(np.int64) if key in whole and np.abs(sample).max() < 2**62 else sample.ravel()
         for key, sample in drawn.items()

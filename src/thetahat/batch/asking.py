@@ -13,10 +13,11 @@ from thetahat.batch.parts import Job, Part, at_work
 from thetahat.batch.solving import Reopened, Solved
 from thetahat.batch.stacking import Stacks, isolated
 from thetahat.errors import Error
-from thetahat.inference import queries, uncertainty
-from thetahat.inference.answer import Answer, answer
-from thetahat.inference.covariates import At, read_at
-from thetahat.inference.interval import FIGURES
+from thetahat.inference.intervals import uncertainty
+from thetahat.inference.intervals.answer import Answer, answer
+from thetahat.inference.intervals.interval import FIGURES
+from thetahat.inference.questions import queries
+from thetahat.inference.questions.covariates import At, read_at
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 
@@ -46,7 +47,7 @@ def _notes(solutions: list[Solution], answers: list[Answer], unusual: Array) -> 
 
 
 @dataclass(frozen=True)
-class Query:
+class BatchQuery:
     """`question` is "interval", whose argument is a name or None, or one that `queries.ask` takes."""
 
     question: str

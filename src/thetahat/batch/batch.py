@@ -17,15 +17,15 @@ from thetahat.batch.asking import Question, Reply, ask_part, standard_errors
 from thetahat.batch.labels import Labels
 from thetahat.batch.parts import Job, Locate, Part, at_work, located
 from thetahat.batch.solving import Reopened, Solved, solve_part
-from thetahat.batch.sources import Source
+from thetahat.batch.sources import SeriesSource
 from thetahat.batch.stacking import Stacks, can_stack
 from thetahat.errors import DataError, Error, listing, named_error, printable, unknown
 from thetahat.estimators.estimates import Detail, Estimates
 from thetahat.families.base import Family
 from thetahat.inference.solution import Solution
 from thetahat.kernel.cuda.device import room_for_processes
-from thetahat.model.binding import blueprint_for
-from thetahat.model.blueprint import Blueprint
+from thetahat.model.data.binding import spec_for
+from thetahat.model.spec import ModelSpec
 from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import names_in
 from thetahat.progress import task
@@ -37,11 +37,11 @@ _PARTS, _ROWS = 64, 2**19
 _ENOUGH_REFUSALS = 16
 
 
-def _members(sizes: Array, job: Job, blueprint: Blueprint) -> list[Array]:
+def _members(sizes: Array, job: Job, spec: ModelSpec) -> list[Array]:
     """The series of each part, with those of one length together. Neither cores nor workers have a say in it."""
     # A plain sample is so quick that small parts would waste time, but a curve or a mixture may be slow.
-    quick = blueprint.structure.is_plain and isinstance(blueprint.observations[0].law, Family)
-    if not can_stack(blueprint, job):
+    quick = spec.structure.is_plain and isinstance(spec.observations[0].law, Family)
+    if not can_stack(spec, job):
         fewest, most = 1, 256
     elif job.samples:
         fewest, most = 32 if quick else 8, 256
@@ -58,14 +58,14 @@ def _members(sizes: Array, job: Job, blueprint: Blueprint) -> list[Array]:
     return members
 
 
-def _columns(source: Source, job: Job, blueprint: Blueprint) -> tuple[str, ...]:
+def _columns(source: SeriesSource, job: Job, spec: ModelSpec) -> tuple[str, ...]:
     chosen = () if job.rows.where is None else names_in(parse(job.rows.where))
-    used, known = {*blueprint.columns, *chosen}, source.outline.names
-    if blueprint.dynamics.has_lags:
+    used, known = {*spec.columns, *chosen}, source.outline.names
+    if spec.dynamics.has_lags:
         from thetahat.model.dynamic.times import clock_columns
 
         used.update(clock_columns(source.outline))
-    for name in filter(None, (job.rows.counts, job.wording.series)):
+    for name in filter(None, (job.rows.counts, job.source.series)):
         if name not in known:
             raise DataError(unknown("column", name, known))
         used.add(name)
@@ -135,7 +135,7 @@ class Parts:
 
 
 @dataclass(frozen=True)
-class Answers:
+class BatchAnswers:
     """`values` has shape (series, elements, columns), `kinds` the first two, and `notes` the first."""
 
     elements: list[Hashable]
@@ -157,10 +157,10 @@ class Batch:
     memo: dict[int, tuple[Reopened, Stacks]] = field(default_factory=dict)
 
     @classmethod
-    def solve(cls, source: Source, job: Job, client: Any) -> Batch:
-        blueprint = blueprint_for(source.outline, job.wording)
-        members, threads = _members(source.sizes, job, blueprint), job.options.threads
-        make = source.cut(_columns(source, job, blueprint), members, blueprint)
+    def solve(cls, source: SeriesSource, job: Job, client: Any) -> Batch:
+        spec = spec_for(source.outline, job.source)
+        members, threads = _members(source.sizes, job, spec), job.options.threads
+        make = source.cut(_columns(source, job, spec), members, spec)
         processes = min(threads or cores(), room_for_processes()) if job.options.backend == "gpu" else threads
         parts = Parts(members, make, source.locate, source.lazy, client, processes)
         job = replace(job, options=replace(job.options, threads=1 if len(members) > 1 else threads))
@@ -171,19 +171,19 @@ class Batch:
                 each.revise(partial(_located, locate=source.locate))
                 solved[number] = each
                 _stop_if_hopeless(outcomes, each)
-        priors = [f"{p.name} ~ {p.prior_text}" for p in blueprint.parameters if p.prior_text and not p.latent]
-        lines = (*blueprint.lines, *priors * job.estimator.uses_priors)
+        priors = [f"{p.name} ~ {p.prior_text}" for p in spec.parameters if p.prior_text and not p.latent]
+        lines = (*spec.lines, *priors * job.estimator.uses_priors)
         batch = cls(job, source.labels, parts, [solved[i] for i in range(len(members))], lines, source.notes)
-        return replace(batch, notes=tuple(map(printable, (*source.notes, *batch._remarks(source.sizes, blueprint)))))
+        return replace(batch, notes=tuple(map(printable, (*source.notes, *batch._remarks(source.sizes, spec)))))
 
-    def _remarks(self, sizes: Array, blueprint: Blueprint) -> Iterator[str]:
+    def _remarks(self, sizes: Array, spec: ModelSpec) -> Iterator[str]:
         if lost := int(np.nansum(sizes - self.estimates.column("rows"))):
             yield f"Left out {lost:,} of {sizes.sum():,} rows; n shows what each series kept."
         if len({detail.names for each in self.solved for detail in each.details if detail.names}) > 1:
             yield "The series differ in their levels, so some lack a parameter, or measure it from another baseline."
         if self.job.rows.per_year and np.isfinite(years := self.estimates.column("years")).any():
             yield _about_records(years)
-        defaults = [p.name for p in blueprint.parameters if p.prior is None]
+        defaults = [p.name for p in spec.parameters if p.prior is None]
         if defaults and self.job.estimator.uses_priors:
             yield f"Each series has its own default priors for {listing(defaults)}, which its fit prints."
 
@@ -262,7 +262,7 @@ class Batch:
     def example(self) -> Solution:
         return self.solution(int(self.failed.argmin()))
 
-    def ask(self, doing: str, question: Question) -> Answers:
+    def ask(self, doing: str, question: Question) -> BatchAnswers:
         """A series that has no fit, or no answer, gets NaN and a note. If none has an answer, that is an error."""
         notes = np.where(self.failed, "no fit", "").astype(object)
         replies: list[tuple[Array, Reply]] = []
@@ -290,7 +290,7 @@ class Batch:
         for positions, reply in replies:
             cells = np.ix_(positions, np.array([places[each] for each in reply.elements]))
             values[cells], kinds[cells], notes[positions] = reply.values, reply.kinds, list(map(reword, reply.notes))
-        return Answers(list(places), values, kinds, notes)
+        return BatchAnswers(list(places), values, kinds, notes)
 
 
 def _located(detail: Detail, locate: Locate) -> Detail:

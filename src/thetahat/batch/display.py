@@ -15,7 +15,7 @@ from thetahat.batch import tabulating
 from thetahat.batch.batch import Batch
 from thetahat.batch.labels import Labels
 from thetahat.errors import listing
-from thetahat.inference.ranking import Standing
+from thetahat.inference.assessment.ranking import Standing
 from thetahat.output import numbers
 from thetahat.output.grid import Grid
 from thetahat.output.page import Page

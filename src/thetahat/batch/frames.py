@@ -18,10 +18,10 @@ from thetahat.arrays import Array
 from thetahat.batch import cluster
 from thetahat.batch.parts import Locate, Part, at_work, changed
 from thetahat.batch.row_order import INDEX, LAGS_NEED_ORDER, ends_of_series, numbered, shown_order, tie_check
-from thetahat.batch.sources import Groups, Source, chosen_rows, notes_on_rows, unlabelled
+from thetahat.batch.sources import Groups, SeriesSource, chosen_rows, notes_on_rows, unlabelled
 from thetahat.errors import DataError, unknown
-from thetahat.model.binding import RowOptions
-from thetahat.model.blueprint import Blueprint
+from thetahat.model.data.binding import RowOptions
+from thetahat.model.spec import ModelSpec
 from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import names_in
 from thetahat.tables import Table
@@ -183,14 +183,14 @@ class _Frame:
         return shown_order(keys, [found[i] for i in range(len(found))])
 
     def cut(
-        self, whole_series: bool, columns: tuple[str, ...], members: list[Array], blueprint: Blueprint
+        self, whole_series: bool, columns: tuple[str, ...], members: list[Array], spec: ModelSpec
     ) -> Callable[[int], Any]:
         import dask.dataframe as dd
         from dask import delayed
 
-        dynamics = blueprint.dynamics
+        dynamics = spec.dynamics
         has_history = dynamics.needs_history
-        shown = self._shown_order(blueprint.wording.series) if has_history or self.needs_places else None
+        shown = self._shown_order(spec.source.series) if has_history or self.needs_places else None
         if shown is None and dynamics.has_lags:
             raise DataError(LAGS_NEED_ORDER)
         order = shown or (INDEX if self.has_sorted_index else None)
@@ -228,7 +228,7 @@ def _with_index(name: str, frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(**{name: frame.index})
 
 
-def from_dask_frame(frame: Any, by: tuple[str, ...], options: RowOptions, read: Read, client: Any) -> Source:
+def from_dask_frame(frame: Any, by: tuple[str, ...], options: RowOptions, read: Read, client: Any) -> SeriesSource:
     from dask import delayed
 
     frame, names = frame.rename(columns=str), list(by)
@@ -286,8 +286,8 @@ def from_dask_frame(frame: Any, by: tuple[str, ...], options: RowOptions, read: 
     )
     notes = (*outline.notes, *notes_on_rows(firsts[-1], counts.sum(), surveyed.sizes(False).sum(), options.where))
 
-    def source(whole_series: bool) -> Source:
+    def source(whole_series: bool) -> SeriesSource:
         sizes, cut = surveyed.sizes(whole_series), partial(surveyed.cut, whole_series)
-        return Source(labels, sizes, outline, cut, lambda: outline, locate, (*by, *index), notes, True)
+        return SeriesSource(labels, sizes, outline, cut, lambda: outline, locate, (*by, *index), notes, True)
 
     return replace(source(False), before_where=partial(source, True))

@@ -15,9 +15,9 @@ from thetahat.arrays import Array
 from thetahat.batch import cluster
 from thetahat.batch.labels import Labels, hashed, streams_of
 from thetahat.batch.parts import Part
-from thetahat.batch.sources import Source
+from thetahat.batch.sources import SeriesSource
 from thetahat.errors import DataError, ModelError, listing, unknown
-from thetahat.model.blueprint import Blueprint
+from thetahat.model.spec import ModelSpec
 from thetahat.tables import Table
 
 Read = Callable[[Any], Table]
@@ -124,7 +124,7 @@ def _promised(array: Any, lengths: tuple[int, ...]) -> Any:
     return whole.reshape(-1, array.shape[-1]).rechunk((lengths, -1)).to_delayed()[:, 0]
 
 
-def from_grid(data: Any, axis: Any, mentioned: Collection[str], read: Read, client: Any) -> Source:
+def from_grid(data: Any, axis: Any, mentioned: Collection[str], read: Read, client: Any) -> SeriesSource:
     if hasattr(data, "columns"):
         raise DataError("axis= is for arrays; for the groups of a table use by=, or pass table.to_numpy()")
     grid = _of_xarray(data, axis, mentioned) if hasattr(data, "dims") else _of_arrays(data, axis)
@@ -141,7 +141,7 @@ def from_grid(data: Any, axis: Any, mentioned: Collection[str], read: Read, clie
     def blocks(names: list[str], series: Array) -> list[Array]:
         return [grid.arrays[name][tuple(each[series] for each in codes)] for name in names]
 
-    def cut(columns: tuple[str, ...], members: list[Array], _: Blueprint) -> Callable[[int], Any]:
+    def cut(columns: tuple[str, ...], members: list[Array], _: ModelSpec) -> Callable[[int], Any]:
         if not (names := [name for name in grid.arrays if name in columns]):
             raise ModelError(f"the model uses only {listing(map(repr, columns))}, which all the series share")
         table_of = partial(_table, read, names, {name: each for name, each in grid.along.items() if name in columns})
@@ -162,7 +162,7 @@ def from_grid(data: Any, axis: Any, mentioned: Collection[str], read: Read, clie
         return _table(read, names, grid.along, *(found[i] for i in range(len(names))))
 
     blank = (np.zeros((1, size), each.dtype) for each in grid.arrays.values())
-    return Source(
+    return SeriesSource(
         labels,
         np.full(count, size),
         _table(read, list(grid.arrays), grid.along, *blank),

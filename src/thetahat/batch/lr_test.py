@@ -10,7 +10,7 @@ from thetahat.arrays import Array
 from thetahat.batch import tabulating
 from thetahat.batch.batch import Batch
 from thetahat.errors import ModelError
-from thetahat.inference.lr_test import FITS_WORSE, nesting, statistic_and_p
+from thetahat.inference.assessment.lr_test import FITS_WORSE, nesting, statistic_and_p
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -21,8 +21,8 @@ from thetahat.estimators.base import Options
 from thetahat.estimators.strategies import Estimator
 from thetahat.families import FAMILIES
 from thetahat.families.base import Family
-from thetahat.model.binding import RowOptions
-from thetahat.model.blueprint import Wording
+from thetahat.model.data.binding import RowOptions
+from thetahat.model.spec import ModelSource
 from thetahat.tables import Table
 from thetahat.tables.cells import Notation
 from thetahat.tables.columns import Column, TypedColumn
@@ -103,7 +103,7 @@ class Job:
     A series' draws are kept if they come to no more numbers than `draws_to_keep`.
     """
 
-    wording: Wording
+    source: ModelSource
     rows: RowOptions
     options: Options
     method: str

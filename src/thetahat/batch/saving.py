@@ -17,10 +17,10 @@ from thetahat.batch.stacking import Stacks
 from thetahat.errors import DataError
 from thetahat.estimators import find_estimator
 from thetahat.estimators.estimates import Detail
-from thetahat.model.binding import RowOptions
-from thetahat.model.blueprint import Wording
-from thetahat.model.scope import Scope
-from thetahat.model.selection import Condition, column_kinds
+from thetahat.model.data.binding import RowOptions
+from thetahat.model.data.selection import Condition, column_kinds
+from thetahat.model.reading.scope import Scope
+from thetahat.model.spec import ModelSource
 from thetahat.model.syntax.parser import parse
 from thetahat.output.store import columns_record, from_record, options_from, tupled
 from thetahat.tables.columns import Column
@@ -47,11 +47,11 @@ def _level(record: Record) -> Any:
 
 def _column_record(stacks: Stacks, solved: Solved, name: str) -> Record:
     """Where a bad cell would spoil the column for every series, the rows that are not in use are left blank."""
-    table, where, blueprint = stacks.table, stacks.job.rows.where, stacks.blueprint
+    table, where, spec = stacks.table, stacks.job.rows.where, stacks.spec
     if where is not None:
         # A column that the condition reads as labels must keep their spelling too.
         (scope := Scope(dict(column_kinds(table)))).expression(parse(where))
-        blueprint = replace(blueprint, inputs=(*blueprint.inputs, *scope.inputs))
+        spec = replace(spec, inputs=(*spec.inputs, *scope.inputs))
     try:
         if table.kind(name) in ("number", "censored"):
             table.bounds(name)
@@ -60,8 +60,8 @@ def _column_record(stacks: Stacks, solved: Solved, name: str) -> Record:
         if where is not None and name not in (condition := Condition(table, where, whole=False)).empty:
             used &= condition.truth() == 1
     else:
-        return columns_record(table, blueprint, [name])[0]
-    (record,) = columns_record(table.take(used), blueprint, [name])
+        return columns_record(table, spec, [name])[0]
+    (record,) = columns_record(table.take(used), spec, [name])
     for key in record.keys() & _BLANKS.keys():
         cells, record[key] = record[key], np.full(table.n_rows, _BLANKS[key])
         record[key][used] = cells
@@ -89,7 +89,7 @@ def batch_record(batch: Batch) -> Record:
     parts = batch.parts.fetch(range(len(members)))
     return {
         "method": job.method,
-        "wording": asdict(job.wording),
+        "wording": asdict(job.source),
         "rows": asdict(job.rows),
         "options": vars(job.options),
         "call": job.call,
@@ -109,7 +109,7 @@ def batch_record(batch: Batch) -> Record:
 
 def batch_from(record: Record, read_column: Callable[[Record, int], Column]) -> Batch:
     settings = (
-        from_record(Wording, {"edition": 1, **record["wording"]}),
+        from_record(ModelSource, {"edition": 1, **record["wording"]}),
         from_record(RowOptions, record["rows"]),
         options_from(record["options"]),
     )

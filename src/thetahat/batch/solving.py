@@ -18,7 +18,7 @@ from thetahat.estimators.single import as_estimated, estimate_one
 from thetahat.inference.record import add_reported, describe
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
-from thetahat.model.checks import check_data
+from thetahat.model.data.checks import check_data
 
 
 @dataclass(kw_only=True)
@@ -38,7 +38,7 @@ class Solved(Estimates):
 
 def checksums(model: Model) -> dict[str, Array]:
     """Sums that tell whether two models are of the same responses, series by series."""
-    ends = [end for each in model.blueprint.observations for end in (each.response.lower, each.response.upper)]
+    ends = [end for each in model.spec.observations for end in (each.response.lower, each.response.upper)]
     columns = [np.where(np.isfinite(x := model.values[leaf]), x, 0) for leaf in leaves(ends, DATA) if leaf.axis]
     return {
         name: sum((change(each).sum((1, 2)) for each in columns), np.zeros(model.series))

@@ -13,15 +13,15 @@ from thetahat.arrays import Array
 from thetahat.batch.labels import Labels, hashed, streams_of
 from thetahat.batch.parts import Locate, Part
 from thetahat.errors import DataError
-from thetahat.model.binding import RowOptions
-from thetahat.model.blueprint import Blueprint
-from thetahat.model.checks import some_rows
-from thetahat.model.selection import rows_where
+from thetahat.model.data.binding import RowOptions
+from thetahat.model.data.checks import some_rows
+from thetahat.model.data.selection import rows_where
+from thetahat.model.spec import ModelSpec
 from thetahat.tables import Table
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class SeriesSource:
     """`sizes` counts each series' rows, and `reserved` names the columns that a bare family is not about.
 
     `cut` takes the columns that are needed, the series of each part and the model, and gives what makes a part from its
@@ -33,13 +33,13 @@ class Source:
     labels: Labels
     sizes: Array
     outline: Table
-    cut: Callable[[tuple[str, ...], list[Array], Blueprint], Callable[[int], Any]]
+    cut: Callable[[tuple[str, ...], list[Array], ModelSpec], Callable[[int], Any]]
     sample: Callable[[], Table]
     locate: Locate
     reserved: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     lazy: bool = False
-    before_where: Callable[[], Source] | None = None
+    before_where: Callable[[], SeriesSource] | None = None
 
 
 def chosen_rows(table: Table, options: RowOptions, whole: bool = True) -> Array:
@@ -119,7 +119,7 @@ def notes_on_rows(total: int, chosen: int, grouped: int, where: str | None) -> t
     return tuple(notes)
 
 
-def from_table(table: Table, data: Any, by: tuple[str, ...], options: RowOptions) -> Source:
+def from_table(table: Table, data: Any, by: tuple[str, ...], options: RowOptions) -> SeriesSource:
     chosen = chosen_rows(table, options)
     groups = Groups.of(table, by, chosen)
     for name, blank in groups.blanks.items() if options.missing != "drop" else ():
@@ -127,7 +127,7 @@ def from_table(table: Table, data: Any, by: tuple[str, ...], options: RowOptions
     labels, grouped = groups.labels(by, table, data), len(chosen) - sum(map(len, groups.blanks.values()))
     notes = (*table.notes, *notes_on_rows(table.n_rows, len(chosen), grouped, options.where))
 
-    def source(among: Array) -> Source:
+    def source(among: Array) -> SeriesSource:
         group = groups.of_row[among]
         counts = np.bincount(group + 1)
         order, sizes = among[np.argsort(group, kind="stable")[counts[0] :]], counts[1:]
@@ -139,9 +139,9 @@ def from_table(table: Table, data: Any, by: tuple[str, ...], options: RowOptions
             rows = order[np.repeat(starts[series] - (own.cumsum() - own), own) + np.arange(own.sum())]
             return Part.of(table.take(rows), columns, own, rows, labels.streams[series])
 
-        def cut(columns: tuple[str, ...], members: list[Array], _: Blueprint) -> Callable[[int], Part]:
+        def cut(columns: tuple[str, ...], members: list[Array], _: ModelSpec) -> Callable[[int], Part]:
             return partial(part, columns, members)
 
-        return Source(labels, sizes, table, cut, lambda: table.take(order), table.locate, by, notes)
+        return SeriesSource(labels, sizes, table, cut, lambda: table.take(order), table.locate, by, notes)
 
     return replace(source(chosen), before_where=lambda: source(np.arange(table.n_rows)))

@@ -13,12 +13,12 @@ from thetahat.algebra.expr import ordered
 from thetahat.arrays import Array
 from thetahat.batch.parts import Job, Locate, Part
 from thetahat.errors import Error, FitError
-from thetahat.model.binding import bind, blueprint_for
-from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import COUNTS, Model
-from thetahat.model.checks import faults
-from thetahat.model.inputs import ROWS, Memory, as_scalar, read_inputs
-from thetahat.model.selection import Condition
+from thetahat.model.data.binding import bind, spec_for
+from thetahat.model.data.checks import faults
+from thetahat.model.data.inputs import ROWS, Memory, as_scalar, read_inputs
+from thetahat.model.data.selection import Condition
+from thetahat.model.spec import ModelSpec
 from thetahat.tables.columns import CellError, Column
 
 Found = TypeVar("Found")
@@ -29,15 +29,15 @@ _SERIES, _VALUES, _DRAWS = 1024, 2**17, 2**17
 _OF_ONE_SERIES = (Error, ArithmeticError, ValueError)
 
 
-def can_stack(blueprint: Blueprint, job: Job) -> bool:
+def can_stack(spec: ModelSpec, job: Job) -> bool:
     """Whether a series is nothing but its own rows of each input, and has the same parameters as every other."""
-    operations = {expr.op for expr in ordered(blueprint.structure.arguments) if isinstance(expr.op, AxisOp)}
+    operations = {expr.op for expr in ordered(spec.structure.arguments) if isinstance(expr.op, AxisOp)}
     # A kernel's look-ups are the same for all series, and on a GPU so are its matrices.
     return (
-        all(getattr(each, "is_row_wise", False) for each in blueprint.inputs)
+        all(getattr(each, "is_row_wise", False) for each in spec.inputs)
         and operations <= (set() if job.options.backend == "gpu" else {MATVEC})
-        and not (blueprint.wording.threshold is not None or job.rows.per_year or job.rows.years)
-        and not any(each.response.gaps for each in blueprint.observations)
+        and not (spec.source.threshold is not None or job.rows.per_year or job.rows.years)
+        and not any(each.response.gaps for each in spec.observations)
     )
 
 
@@ -81,7 +81,7 @@ class Stacks:
     def __init__(self, part: Part, job: Job, locate: Locate | None = None) -> None:
         self.part, self.job = part, job
         self.table = part.table() if locate is None else part.table(locate)
-        self.blueprint = blueprint_for(self.table, job.wording)
+        self.spec = spec_for(self.table, job.source)
         self._starts = part.sizes.cumsum() - part.sizes
 
     def model(self, series: Array) -> Model:
@@ -89,11 +89,11 @@ class Stacks:
         if len(series) > 1:
             return self._stacked(series)
         rows = self._starts[series[0]] + np.arange(self.part.sizes[series[0]])
-        return bind(self.table.take(rows), self.job.wording, self.job.rows, self.part.places[rows])
+        return bind(self.table.take(rows), self.job.source, self.job.rows, self.part.places[rows])
 
     @cached_property
     def _columns(self) -> dict[str, Array]:
-        names = (*self.blueprint.columns, *filter(None, [self.job.rows.counts]))
+        names = (*self.spec.columns, *filter(None, [self.job.rows.counts]))
         return {name: _numbers(self.part.columns[name], self.table.n_rows) for name in names}
 
     @cached_property
@@ -107,7 +107,7 @@ class Stacks:
             faulty |= np.isinf(numbers)
             lost |= np.isnan(numbers)
         # A row that lacks one of several responses still counts for the others.
-        if options.missing != "drop" or len(self.blueprint.observations) > 1:
+        if options.missing != "drop" or len(self.spec.observations) > 1:
             faulty |= lost | (truth == 0.5)
         if options.counts:
             faulty |= self._columns[options.counts] < 0
@@ -128,10 +128,10 @@ class Stacks:
         """The model on the rows of all the sound series, one after another."""
         kept, memory = self._sifted[0] & (self._sizes > 0).repeat(self.part.sizes), Memory()
         table = self.table if kept.all() else self.table.take(kept)
-        values = read_inputs(self.blueprint.inputs, table, memory)
+        values = read_inputs(self.spec.inputs, table, memory)
         if self.job.rows.counts:
             values[COUNTS] = table.numbers(self.job.rows.counts)[None, None]
-        return Model(self.blueprint, table, memory, values)
+        return Model(self.spec, table, memory, values)
 
     def _stacked(self, series: Array) -> Model:
         whole, sizes = self._together, self._sizes
@@ -141,12 +141,12 @@ class Stacks:
             for leaf, x in whole.values.items()
         }
         values[length(ROWS)] = as_scalar(rows.shape[1])
-        return Model(self.blueprint.suited_to(values), whole.table.take(rows[0]), whole.memory, values)
+        return Model(self.spec.suited_to(values), whole.table.take(rows[0]), whole.memory, values)
 
     @cached_property
     def _is_stackable(self) -> bool:
         try:
-            return can_stack(self.blueprint, self.job) and bool(self._sizes.any()) and self._together.rows > 0
+            return can_stack(self.spec, self.job) and bool(self._sizes.any()) and self._together.rows > 0
         except Error:
             return False
 
@@ -178,7 +178,7 @@ class Stacks:
             for cells, *_ in faults(model):
                 sound &= ~cells.any(-1)
             sound[list(self.job.estimator.unfit_series(model))] = False
-            for each in self.blueprint.inputs:
+            for each in self.spec.inputs:
                 sound &= each.is_complete(model.values, model.memory) if hasattr(each, "is_complete") else True
             if sound.any():
                 kinds[sound] = self.job.estimator.stacks(

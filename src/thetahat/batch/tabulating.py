@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.batch.batch import Answers, Batch
+from thetahat.batch.batch import Batch, BatchAnswers
 from thetahat.batch.labels import Labels
 from thetahat.errors import ModelError
 from thetahat.estimators.estimates import Detail
-from thetahat.inference.interval import FIGURES
+from thetahat.inference.intervals.interval import FIGURES
 from thetahat.inference.record import POSTERIOR_FIGURES
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def errors(batch: Batch) -> dict[str, Array]:
     return {f"{name}_se": column for name, column in zip(batch.names, batch.errors.T, strict=True)}
 
 
-def answers_frame(labels: Labels, answers: Answers, level_name: str | None, elements: Any) -> pd.DataFrame:
+def answers_frame(labels: Labels, answers: BatchAnswers, level_name: str | None, elements: Any) -> pd.DataFrame:
     """A row for each series; or, if there is a `level_name`, for each of its elements."""
     count, width = answers.kinds.shape
     columns = dict(zip(FIGURES, answers.values.reshape(-1, len(FIGURES)).T, strict=True))

@@ -27,7 +27,7 @@ Examples:
 )
 @click.argument("data")
 @flags.model_argument
-@flags.wording
+@flags.source
 @flags.flag("Method", "--method", "NAME", f"{flags.METHODS}. [default: mcmc with priors or group effects, else mle]")
 @flags.together(flags.estimating, flags.rows, flags.reading, flags.batches, flags.questions, flags.outputs, flags.truth)
 def fit(data: str, model: str | None, model_file: str | None, **keywords: Any) -> None:
@@ -52,7 +52,7 @@ Examples:
 )
 @click.argument("data")
 @flags.model_argument
-@flags.wording
+@flags.source
 @flags.flag(
     "Method", "--methods --method methods", "NAMES", f"{flags.METHODS}. [default: the first five]", values.names
 )
@@ -81,7 +81,7 @@ Examples:
 @flags.flag("Model", "--families", "NAMES", "The candidates, as a list with commas.", values.names)
 @flags.flag("Model", "--response", "TEXT", 'The left side of each candidate, such as "survival(time, event)".')
 @flags.flag("Model", "--discrete/--continuous", None, "Which families to try. [default: by the data]", default=None)
-@flags.together(flags.wording, flags.searching, flags.machine, flags.rows, flags.reading)
+@flags.together(flags.source, flags.searching, flags.machine, flags.rows, flags.reading)
 @flags.together(flags.batches, flags.questions, flags.outputs)
 def rank(data: str, candidates: tuple[str, ...], families: list[str] | None, **keywords: Any) -> None:
     """Fit each of CANDIDATES to DATA by maximum likelihood, and order them by AICc.

@@ -64,7 +64,7 @@ model_argument = together(
     click.argument("model", required=False),
     flag("Model", "--model-file", "FILE", "Read the model from a file, or from standard input with -."),
 )
-wording = together(
+source = together(
     flag("Model", "--prior --priors priors", '"NAME ~ FAMILY"', 'A prior, such as "a ~ normal(0, 5)".', values.priors),
     by_name("Model", "--fixed", "Hold a parameter at a value."),
     flag("Model", "--family", "NAME", "The family of a formula's response. [default: normal]"),

@@ -21,7 +21,7 @@ Examples:
 )
 @flags.model_argument
 @flags.by_name("Model", "--param --params params", "A parameter's value. One left out is drawn from its prior.")
-@flags.wording
+@flags.source
 @flags.whole("Data", "-n --n", "The number of rows, for a model with no covariates.")
 @flags.flag("Data", "--data", "FILE", "The covariates, or - for standard input.")
 @flags.together(flags.reading, flags.seed, flags.table_file("the data"), flags.as_json)

@@ -2,6 +2,9 @@
 
 import re
 
+from thetahat.errors import printable
+from thetahat.messages import Option, spelled
+
 _RENAMED = {"priors": "prior", "params": "param", "kind": "interval", "client": "scheduler"}
 _KEYWORDS = (
     "at backend bins by chains column counts data ddof decimal device discrete draws encoding families family fixed "
@@ -49,6 +52,20 @@ def _respelled(match: re.Match[str]) -> str:
     return " ".join(f"{_flag(name)} {_word(entry)}" for entry in entries) or f"{_flag(name)} NAME=VALUE"
 
 
-def as_flags(message: str) -> str:
+def _as_flag(option: Option) -> str:
+    flag, value = _flag(option.name), option.value
+    if option.name == "discrete" and value is False:
+        return "--continuous"
+    if value is None or value is True:
+        return flag
+    if isinstance(value, list):  # A comma makes a list of even one line number.
+        return f"{flag} {_word(','.join(map(str, value)) + ',' * (len(value) == 1))}"
+    if isinstance(value, dict):
+        joint = " ~ " if option.name == "priors" else "="
+        return " ".join(f"{flag} {_word(f'{key}{joint}{each}')}" for key, each in value.items())
+    return f"{flag} {_word(str(value))}"
+
+
+def as_flags(text: object) -> str:
     """Turn `missing="drop"` into `--missing drop`, and `priors={"a": "flat"}` into `--prior "a ~ flat"`."""
-    return _MENTION.sub(_respelled, message)
+    return printable(_MENTION.sub(_respelled, spelled(text, _as_flag)), keep="\n")

@@ -39,7 +39,7 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Error as error:
-            _complain(f"Error: {as_flags(str(error))}")
+            _complain(f"Error: {as_flags(error)}")
             ctx.exit(next(status for kind, status in _STATUS.items() if isinstance(error, kind)))
         except click.UsageError as error:
             raise click.UsageError(printable(error.format_message(), keep="\n"), error.ctx) from None

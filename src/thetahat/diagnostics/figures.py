@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtr, ndtri
 
 from thetahat.arrays import Array
-from thetahat.diagnostics.judging import FOLDED, judge_draws
+from thetahat.diagnostics.convergence import FOLDED, check_convergence
 
 _FEWEST_DRAWS = 4
 # Draws in a block of quantities: few enough for the working arrays to stay in the processor's cache.
@@ -106,12 +106,12 @@ def _diagnose(block: Array) -> Array:
     work = np.empty((1, 2, size)), np.empty((1, 2, size), np.int64), np.empty((1, 2, 2 * chains + FOLDED + 1))
     fixed = _tail_places(flat.shape[1]), _score_table(size), sequences, *work
     times = np.empty((count, FOLDED))
-    judge_draws(*with_orders(slice(None), _likely_order), *fixed, np.empty((1, FOLDED, 0)), times, figures)
+    check_convergence(*with_orders(slice(None), _likely_order), *fixed, np.empty((1, FOLDED, 0)), times, figures)
     for i in np.flatnonzero(np.isinf(times).any(1)):
         # The first call only puts this quantity's sequences back in the work space.
         own, results = with_orders(slice(i, i + 1), np.argsort), (times[:1], figures[i : i + 1])
-        judge_draws(*own, *fixed, np.zeros((1, FOLDED, length)), *results)
-        judge_draws(*own, *fixed, _lagged_products(sequences[:, :FOLDED]), *results)
+        check_convergence(*own, *fixed, np.zeros((1, FOLDED, length)), *results)
+        check_convergence(*own, *fixed, _lagged_products(sequences[:, :FOLDED]), *results)
     return figures.T
 
 

@@ -15,13 +15,13 @@ _MOST_ON_THE_STACK = 4096
 
 
 @dataclass(frozen=True)
-class Run:
+class Invocation:
     """As an index into plain doubles, a register's worth of them."""
 
     first: Value
 
 
-Index = Count | Run
+Index = Count | Invocation
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Memory:
         return replace(self, pointer=self.pointer.at(count * self.stride))
 
     def _place(self, index: Index) -> tuple[Count, int]:
-        return (index.first, WIDTH) if isinstance(index, Run) else (index * self.stride, self.lanes)
+        return (index.first, WIDTH) if isinstance(index, Invocation) else (index * self.stride, self.lanes)
 
     def __getitem__(self, index: Index) -> Value:
         return self.pointer.load(*self._place(index), self.kind)

@@ -16,7 +16,7 @@ from thetahat.algebra.expr import Expr, node
 from thetahat.arrays import Array
 from thetahat.dynamics.program import Count, Memory, Program
 from thetahat.kernel.compiled import machine
-from thetahat.kernel.compiled.axis_ops import AXIS_OPS, Pass, Source
+from thetahat.kernel.compiled.axis_ops import AXIS_OPS, Pass, Producer
 from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Value
 from thetahat.kernel.compiled.data import LANES
 from thetahat.kernel.compiled.frame import Frame, Rows
@@ -109,7 +109,7 @@ def column_op(name: str, column: int, **derivatives: Any) -> AxisOp:
         return frame.array(expr.args[0]).load(frame.padded_length(expr.axis) * column + rows.first, LANES)
 
     op = AxisOp(name, lambda joint, *_: joint[:, :, column], **derivatives)
-    AXIS_OPS[op] = Source(read)
+    AXIS_OPS[op] = Producer(read)
     return op
 
 

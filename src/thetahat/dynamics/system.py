@@ -16,7 +16,7 @@ from thetahat.algebra.derivative import directional
 from thetahat.algebra.expr import CONSTANT, ONE, Expr, data, equal, negative, ordered, substitute, symbol
 from thetahat.dynamics.pulses import longest_step
 from thetahat.dynamics.routine import Routine, Solver
-from thetahat.dynamics.solver.layout import AT_A_ROW, Layout, position_of_past
+from thetahat.dynamics.solver.layout import AT_A_ROW, SystemLayout, position_of_past
 from thetahat.dynamics.templates import outer_parts, reaching, slot
 
 TIME, PLACE = symbol("the time"), symbol("the place")
@@ -149,7 +149,7 @@ class _System:
             written["pace"] = [pace]
         blocks = {self.slots[k]: block for block, k in enumerate(moving, 1)}
         stops = [(each, blocks.get(each, 0)) for each in equations.breaks] + [(each, 0) for each in equations.kinks]
-        layout = Layout(
+        layout = SystemLayout(
             written,
             places,
             len(equations.rates),

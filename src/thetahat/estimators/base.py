@@ -12,7 +12,7 @@ from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.estimates import Estimates
 from thetahat.model.bound import Model
-from thetahat.model.likelihood import log_likelihood
+from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.model.observation import Observation
 
 
@@ -42,7 +42,7 @@ class Options:
 
 def plain_sample(model: Model, method: str) -> Observation:
     """The one observation of a model that has no covariate and no censoring."""
-    observation = model.blueprint.observations[0]
+    observation = model.spec.observations[0]
     if not model.structure.is_plain:
         raise NotApplicableError(f"{method} needs one sample from one distribution, with no covariates")
     if observation.response.censored:

@@ -16,7 +16,7 @@ from thetahat.estimators.estimates import Estimate
 from thetahat.estimators.strategies import Estimator
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.conditions import Accuracy, refined_to
-from thetahat.model.likelihood import log_likelihood
+from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.starts.dynamic import misses_the_pattern
 
 # Shifts of the estimate, in standard errors: one not worth a finer fit, one worth a note, and one that voids it.
@@ -74,10 +74,10 @@ def _shift(coarse: Model, fine: Model, estimate: Estimate) -> float:
 
 def _about_first_spread(model: Model, estimate: Estimate) -> list[str]:
     """A recursive variance that starts in the wrong units bends its weights, so as to forget that start sooner."""
-    dynamics = model.blueprint.dynamics
+    dynamics = model.spec.dynamics
     if estimate.status == "failed" or not dynamics.before_solving:
         return []
-    scales = [each.law.in_role("scale", ZERO) for each in model.blueprint.observations]
+    scales = [each.law.in_role("scale", ZERO) for each in model.spec.observations]
     for scale in model.evaluate([each for each in scales if each.axis], estimate.point[None, None]):
         if not 1 / _FAR < (ratio := scale.flat[0] / np.median(scale)) < _FAR:
             return [
@@ -101,7 +101,7 @@ def _again(finer: Model, estimator: Estimator, options: Options, coarse: Estimat
 
 def refined(model: Model, estimator: Estimator, options: Options, estimate: Estimate) -> tuple[Model, Estimate]:
     """The estimate on the first discretisation that is fine enough, and the model with that discretisation."""
-    accuracy = next((each for each in model.blueprint.inputs if isinstance(each, Accuracy)), None)
+    accuracy = next((each for each in model.spec.inputs if isinstance(each, Accuracy)), None)
     if accuracy is None:
         return model, replace(estimate, notes=(*estimate.notes, *_about_first_spread(model, estimate)))
     level, last = 0, len(accuracy.levels) - 2

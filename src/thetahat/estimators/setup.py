@@ -9,15 +9,15 @@ import numpy as np
 from thetahat.estimators.base import Options
 from thetahat.families.base import Family, Law
 from thetahat.kernel.curvature import with_curvature
-from thetahat.model.arguments import check_in_range
 from thetahat.model.bound import Model
-from thetahat.model.likelihood import Likelihood, log_likelihood
-from thetahat.optimize.search import ROUGHLY, find_peaks
+from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
+from thetahat.model.reading.arguments import check_in_range
+from thetahat.optimize.search import ROUGHLY, find_optima
 from thetahat.starts.guess import Guess, guess, starts_of
 from thetahat.starts.information import check_identified
 from thetahat.starts.priors import Priors, priors_of
 from thetahat.target.base import Target
-from thetahat.target.of_model import Job, target_of
+from thetahat.target.of_model import Workload, target_of
 
 # What a climb costs, in evaluations for each parameter, with a gradient counted as three values.
 _CLIMB = 40
@@ -39,7 +39,7 @@ def checked_guess(model: Model, options: Options, with_priors: bool) -> Guess:
     if not found.identified:
         exempt = [x.symbol for x in model.structure.blocks if with_priors and x.prior is not None and x.prior.proper]
         check_identified(model, found.starts, found.spread, exempt)
-    is_long = model.blueprint.dynamics.feeds_back and model.series == 1 and model.rows > 4 * _HEAD
+    is_long = model.spec.dynamics.feeds_back and model.series == 1 and model.rows > 4 * _HEAD
     return (
         _from_first_rows(model, found, options) if is_long and not (with_priors or model.structure.effects) else found
     )
@@ -53,17 +53,19 @@ def shared_guess(model: Model, options: Options, with_priors: bool) -> Guess:
     return replace(one, starts=one.starts.repeat(model.series, 0), spread=one.spread.repeat(model.series, 0))
 
 
-def climbing(model: Model, options: Options) -> Job:
+def optimising(model: Model, options: Options) -> Workload:
     vast = any(x.shape[1] > 1 and x.size > _VAST for x in model.values.values() if x.ndim == 3)
-    climbs = 1 if all(isinstance(each.law, Family) for each in model.blueprint.observations) else _RIVALS
-    return Job(climbs * _CLIMB * len(model.names), "numpy" if vast and options.backend == "auto" else options.backend)
+    climbs = 1 if all(isinstance(each.law, Family) for each in model.spec.observations) else _RIVALS
+    return Workload(
+        climbs * _CLIMB * len(model.names), "numpy" if vast and options.backend == "auto" else options.backend
+    )
 
 
 def objective_target(
     model: Model, objective: Likelihood, found: Guess, options: Options, priors: tuple[Law, ...] = ()
 ) -> Target:
     """An objective over the parameters' ranges, with its exact Hessian where that is cheap."""
-    target = target_of(model, objective, model.structure.bijectors(priors), found, climbing(model, options))
+    target = target_of(model, objective, model.structure.bijectors(priors), found, optimising(model, options))
     scalar, unknowns = target.coordinates.rewrite(objective.expr), target.coordinates.maps.unknowns
     return replace(target, kernel=with_curvature(target.kernel, scalar, unknowns, objective.values))
 
@@ -73,12 +75,12 @@ def _from_first_rows(model: Model, found: Guess, options: Options) -> Guess:
     from thetahat.model.dynamic.rows import on_other_rows
 
     head = on_other_rows(model, model.table.take(np.arange(_HEAD)))
-    short = target_of(head, log_likelihood(head), head.structure.bijectors(), found, climbing(head, options))
-    peaks = find_peaks(short, tolerance=ROUGHLY)
-    best, heights = peaks.value.argmax(), peaks.value[0]
-    if not peaks.regular[0, best] or ((heights < heights[best] - 1) & (heights > heights[best] - _CLEAR)).any():
+    short = target_of(head, log_likelihood(head), head.structure.bijectors(), found, optimising(head, options))
+    optima = find_optima(short, tolerance=ROUGHLY)
+    best, heights = optima.value.argmax(), optima.value[0]
+    if not optima.regular[0, best] or ((heights < heights[best] - 1) & (heights > heights[best] - _CLEAR)).any():
         return found
-    return replace(found, starts=short.coordinates.natural(peaks.point[:, [best]]), suffices=True)
+    return replace(found, starts=short.coordinates.natural(optima.point[:, [best]]), suffices=True)
 
 
 def priors_for(model: Model, found: Guess, options: Options, *, for_mode: bool = False) -> Priors:

@@ -14,7 +14,7 @@ def estimate_one(model: Model, estimator: Estimator, options: Options) -> tuple[
     for reason in estimator.unfit_series(model).values():
         raise DataError(reason)
     (estimate,) = estimator.run(model, options)
-    if not model.blueprint.dynamics.is_ordered:
+    if not model.spec.dynamics.is_ordered:
         return model, estimate
     from thetahat.estimators.refinement import refined
 

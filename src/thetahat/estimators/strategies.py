@@ -11,12 +11,12 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.estimators.base import Options
 from thetahat.estimators.estimates import Estimates
-from thetahat.estimators.maximise import local_maxima, maximise
-from thetahat.estimators.residuals import Regression
+from thetahat.estimators.methods.residuals import Regression
+from thetahat.estimators.optimum.maximise import local_maxima, maximise
 from thetahat.estimators.setup import checked_guess, shared_guess
 from thetahat.model.bound import Model
-from thetahat.model.degeneracy import degenerate
-from thetahat.solvers.marquardt import Solution
+from thetahat.model.data.degeneracy import degenerate
+from thetahat.solvers.marquardt import Minimum
 from thetahat.starts.guess import Guess, guess
 from thetahat.target.base import Target
 
@@ -27,7 +27,7 @@ class Strategy:
 
     guess: Callable[[Model, Options, bool], Guess]
     maximise: Callable[[Model, Target, Options, str], Estimates]
-    least_squares: Callable[[Regression, Options], tuple[Solution, Array]]
+    least_squares: Callable[[Regression, Options], tuple[Minimum, Array]]
 
 
 SEARCH = Strategy(checked_guess, maximise, Regression.search)

@@ -102,7 +102,7 @@ class Law:
         """A starting value of shape (series,) for each of `slots`."""
         raise NotImplementedError
 
-    def rival_guesses(self, sample: Sample) -> list[tuple[Any, ...]]:
+    def restart_guesses(self, sample: Sample) -> list[tuple[Any, ...]]:
         """Other values for `slots`, which lead to maxima or limits that `guess` may miss."""
         return []
 
@@ -235,7 +235,7 @@ class Family(Law):
     def guess(self, sample: Sample) -> list[Array]:
         return [np.full(sample.n.shape, value) for value in self.start(sample)]
 
-    def rival_guesses(self, sample: Sample) -> list[tuple[Any, ...]]:
+    def restart_guesses(self, sample: Sample) -> list[tuple[Any, ...]]:
         return self.rival_starts(sample)
 
     @staticmethod

@@ -97,8 +97,8 @@ class Truncated(Law):
     def guess(self, sample: Sample) -> list[Array]:
         return self.law.guess(sample)
 
-    def rival_guesses(self, sample: Sample) -> list[tuple[Any, ...]]:
-        return self.law.rival_guesses(sample)
+    def restart_guesses(self, sample: Sample) -> list[tuple[Any, ...]]:
+        return self.law.restart_guesses(sample)
 
     def support(self) -> tuple[Expr, Expr]:
         lower, upper = (-floor(-self.lower), floor(self.upper)) if self.discrete else (self.lower, self.upper)

@@ -20,9 +20,9 @@ from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import constant
 from thetahat.arrays import Array
 from thetahat.errors import FitError, ModelError
-from thetahat.functions.walls import fixed_walls, nearest_walls
+from thetahat.functions.boundaries import fixed_boundaries, nearest_boundaries
 from thetahat.kernel.base import Kernel, Native
-from thetahat.model.structure.bijectors import Range
+from thetahat.model.structure.bijectors import Bijector
 from thetahat.optimize.newton import climb
 from thetahat.target.base import MOST_CURVED, Posterior, Proposer
 from thetahat.target.coordinates import Coordinates
@@ -203,11 +203,11 @@ def _nearer(kernel: _FunctionKernel, point: Array, height: float, names: tuple[s
         unit = -height / _STEEP * 1e4
         scales = _scales(kernel, point, height, names, unit)
         kernel.steps = _STEP * scales
-        peak = climb(_Shrunk(kernel, unit), point[None], np.diag(scales)[None], kernel.coordinates.bounded, 20).point
-        reached = kernel.value(peak[None])[0, 0]
+        optimum = climb(_Shrunk(kernel, unit), point[None], np.diag(scales)[None], kernel.coordinates.bounded, 20).point
+        reached = kernel.value(optimum[None])[0, 0]
         if not reached > height + unit:
             break
-        point, height = peak[0], reached
+        point, height = optimum[0], reached
     return point, height
 
 
@@ -252,12 +252,12 @@ def _confined(
 ) -> Posterior | None:
     """The same function, with bounds at those of its walls that are fixed. None if there are none."""
     coordinates = kernel.coordinates
-    walls = fixed_walls(kernel, start, rough, coordinates.unconstrained(draws.reshape(1, -1, len(names)))[0])
+    walls = fixed_boundaries(kernel, start, rough, coordinates.unconstrained(draws.reshape(1, -1, len(names)))[0])
     if np.isnan(walls).all():
         return None
     lower, upper = np.where(np.isnan(walls), np.concatenate(kernel.ends)[:, 0], walls).tolist()
     ends = zip(coordinates.ranges, lower, upper, strict=True)
-    ranges = tuple(Range(each.symbol, constant(low), constant(high)) for each, low, high in ends)
+    ranges = tuple(Bijector(each.symbol, constant(low), constant(high)) for each, low, high in ends)
     # The user's start may lie on a wall.
     inside = draws.reshape(-1, len(names))[-1]
     return replace(function_target(kernel.function, Coordinates(ranges, {}), names, inside), confined=None)
@@ -287,7 +287,7 @@ def function_target(
     kernel.steps = _STEP * scales
     if function.gradient:
         _check_gradient(kernel, point + 0.137 * scales, scales, names)
-    walls = nearest_walls(kernel, point, scales * ~coordinates.bounded)
+    walls = nearest_boundaries(kernel, point, scales * ~coordinates.bounded)
     box = walls.copy()
     lower, upper = kernel.ends
     box[:, np.isfinite(upper - lower)[0, 0]] = [[-_LOGIT_REACH], [_LOGIT_REACH]]

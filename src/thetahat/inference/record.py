@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.estimators.base import loglik_at
 from thetahat.estimators.estimates import Detail, Estimates
-from thetahat.inference import uncertainty
+from thetahat.inference.intervals import uncertainty
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 
@@ -53,7 +53,7 @@ def add_reported(found: Estimates, model: Model, solutions: Callable[[Array], li
         found.put("se", good, [each.sd for each in diagnoses])
         for name, worst in zip(POSTERIOR_FIGURES, (np.max, np.min, np.min), strict=True):
             found.put(name, good, worst([getattr(each, name) for each in diagnoses], axis=1))
-    special = good if model.blueprint.derived else np.flatnonzero(found.described(lambda x: bool(x.limits), bool))
+    special = good if model.spec.derived else np.flatnonzero(found.described(lambda x: bool(x.limits), bool))
     if special.size:
         own = solutions(special)
         found.put("estimate", special, list(map(uncertainty.estimates, own)))

@@ -14,7 +14,7 @@ from thetahat.estimators.base import Options, loglik_at
 from thetahat.estimators.estimates import Estimate
 from thetahat.estimators.strategies import Estimator
 from thetahat.model.bound import Model
-from thetahat.model.degeneracy import heavy_ties, thin_components
+from thetahat.model.data.degeneracy import heavy_ties, thin_components
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,14 +77,14 @@ class Solution:
     def text(self) -> str:
         """The model as it was read, with named arguments and any priors that the method used."""
         priors = [f"{name} ~ {text}{'  # default' * default}" for name, text, default in self.estimate.priors]
-        return "\n".join([*self.model.blueprint.lines, *priors])
+        return "\n".join([*self.model.spec.lines, *priors])
 
     @property
     def free_parameters(self) -> float:
         """How many parameters the information criteria count; NaN if `loglik` is conditional on group effects."""
         if self.model.structure.effects and self.estimate.run is not None:
             return math.nan
-        parts = [self.model.slices[p.symbol] for p in self.model.blueprint.parameters if not p.latent]
+        parts = [self.model.slices[p.symbol] for p in self.model.spec.parameters if not p.latent]
         return sum(part.stop - part.start for part in parts)
 
     @property
@@ -98,7 +98,7 @@ class Solution:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The parameters, then the derived quantities."""
-        derived = self.model.blueprint.derived.items()
+        derived = self.model.spec.derived.items()
         return (
             *self.model.names,
             *(each for name, expr in derived for each in self.model.element_names(name, expr.axis)),
@@ -106,6 +106,6 @@ class Solution:
 
     def reported(self, parameters: Array) -> Array:
         """Everything in `names` at these parameters, along the last axis."""
-        if not self.model.blueprint.derived:
+        if not self.model.spec.derived:
             return parameters
         return np.concatenate([parameters, np.stack(list(self.model.derived(parameters).values()), axis=2)], axis=2)

@@ -10,11 +10,11 @@ from scipy import special
 
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
-from thetahat.inference.answer import choose_kind, quick_kind
-from thetahat.inference.expressions import coefficients
-from thetahat.inference.interval import FIGURES, percent
-from thetahat.inference.queries import every_interval
-from thetahat.inference.regression import sandwich
+from thetahat.inference.intervals.answer import choose_kind, quick_kind
+from thetahat.inference.intervals.interval import FIGURES, percent
+from thetahat.inference.intervals.regression import sandwich
+from thetahat.inference.questions.expressions import coefficients
+from thetahat.inference.questions.queries import every_interval
 from thetahat.inference.solution import Solution
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from thetahat.algebra.expr import ONE, Expr, Values, data
 from thetahat.arrays import Array, spans
 from thetahat.errors import ModelError, unknown
 from thetahat.families.sample import Sample
-from thetahat.model.blueprint import Blueprint
-from thetahat.model.inputs import ROWS, Memory
+from thetahat.model.data.inputs import ROWS, Memory
 from thetahat.model.observation import Observation
+from thetahat.model.spec import ModelSpec
 from thetahat.model.structure import Structure
 from thetahat.tables import Table
 
@@ -24,7 +24,7 @@ COUNTS = data("counts", ROWS)
 
 @dataclass(frozen=True)
 class Exceedances:
-    """Peaks over a threshold: the share of the rows that lay above it, and how many rows make a year."""
+    """Optima over a threshold: the share of the rows that lay above it, and how many rows make a year."""
 
     threshold: float
     share: float
@@ -40,7 +40,7 @@ class Model:
     the rows that `where=` chose make a year.
     """
 
-    blueprint: Blueprint
+    spec: ModelSpec
     table: Table
     memory: Memory
     values: dict[Expr, Array]
@@ -50,7 +50,7 @@ class Model:
 
     @property
     def structure(self) -> Structure:
-        return self.blueprint.structure
+        return self.spec.structure
 
     @property
     def counts(self) -> Expr | None:
@@ -78,11 +78,11 @@ class Model:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(name for p in self.blueprint.parameters for name in self.element_names(p.name, p.symbol.axis))
+        return tuple(name for p in self.spec.parameters for name in self.element_names(p.name, p.symbol.axis))
 
     @cached_property
     def slices(self) -> dict[Expr, slice]:
-        symbols = self.blueprint.structure.symbols
+        symbols = self.spec.structure.symbols
         widths = (len(self.memory.labels[each.axis]) if each.axis else 1 for each in symbols)
         return dict(zip(symbols, spans(widths), strict=True))
 
@@ -103,7 +103,7 @@ class Model:
         vector = np.full(len(self.names), np.nan)
         places = {name: i for i, name in enumerate(self.names)}
         for name in sorted(given, key=places.__contains__):
-            whole = self.places_of(each.symbol for each in self.blueprint.parameters if each.name == name)
+            whole = self.places_of(each.symbol for each in self.spec.parameters if each.name == name)
             if name not in places and not whole.size:
                 raise ModelError(f"in {option}: {unknown('parameter', name, self.names)}")
             try:
@@ -115,13 +115,13 @@ class Model:
     def start(self, given: dict[str, float] | None) -> Array:
         """The user's start as a vector, without any sign that changes nothing."""
         vector = self.vector(given or {}, "start=")
-        for each in self.blueprint.structure.unsigned(True) if given else ():
+        for each in self.spec.structure.unsigned(True) if given else ():
             vector[self.slices[each]] = np.abs(vector[self.slices[each]])
         return vector
 
     def derived(self, parameters: Array) -> dict[str, Array]:
         """Each derived quantity by name, with shape (series, points)."""
-        definitions = self.blueprint.derived
+        definitions = self.spec.derived
         found: dict[str, Array] = {}
         for (name, expr), value in zip(
             definitions.items(), self.evaluate(definitions.values(), parameters), strict=True

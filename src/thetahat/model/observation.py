@@ -24,9 +24,9 @@ from thetahat.algebra.invert import solve
 from thetahat.errors import DataError, ModelError
 from thetahat.families.base import Law
 from thetahat.families.wrappers import Truncated
-from thetahat.model.inputs import ROWS, Limits, Numbers
-from thetahat.model.laws import match_arguments
-from thetahat.model.scope import Scope
+from thetahat.model.data.inputs import ROWS, Limits, Numbers
+from thetahat.model.reading.laws import match_arguments
+from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Call, Node, names_in, show
 
 CENSORING = {"survival": ("time", "event"), "between": ("lower", "upper")}

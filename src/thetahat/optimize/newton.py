@@ -29,7 +29,7 @@ _PLAIN_STEPS = 6
 
 
 @dataclass(frozen=True)
-class Peaks:
+class Optima:
     """Where each climb ended. The columns of `factor` are axes one standard error long.
 
     `settled` says that the value stopped rising, and `regular` that it did so at a smooth maximum. `drift` is how far
@@ -43,12 +43,14 @@ class Peaks:
     settled: Array
     regular: Array
 
-    def map(self, change: Callable[[Array], Array]) -> Peaks:
-        return Peaks(*map(change, vars(self).values()))
+    def map(self, change: Callable[[Array], Array]) -> Optima:
+        return Optima(*map(change, vars(self).values()))
 
-    def beside(self, other: Peaks) -> Peaks:
+    def beside(self, other: Optima) -> Optima:
         """The climbs of both, for peaks whose leading axes are (series, climbs)."""
-        return Peaks(*(np.concatenate(pair, 1) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Optima(
+            *(np.concatenate(pair, 1) for pair in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
 
 @lru_cache(maxsize=64)
@@ -78,12 +80,12 @@ def holding(factor: Array, held: Array) -> Array:
     return factor @ basis * (np.arange(len(held)) >= held.sum())
 
 
-def full_axes(kernel: Kernel, peak: Peaks) -> Array:
+def full_axes(kernel: Kernel, optimum: Optima) -> Array:
     """For one very flat maximum, whose axes the climb has kept shorter than a standard error."""
     with np.errstate(all="ignore"):
-        bend = measure(kernel, peak.point[None], peak.factor[None], _PROBE)[2][0]
+        bend = measure(kernel, optimum.point[None], optimum.factor[None], _PROBE)[2][0]
     curvature, rotation = np.linalg.eigh(np.nan_to_num(bend))
-    return peak.factor @ rotation / np.sqrt(curvature) if curvature[0] > 0 else peak.factor
+    return optimum.factor @ rotation / np.sqrt(curvature) if curvature[0] > 0 else optimum.factor
 
 
 def _measure_closely(kernel: Kernel, point: Array, factor: Array) -> tuple[Array, Array, Array, Array]:
@@ -154,12 +156,12 @@ def _chosen(series: Array, yes: Array, no: Array | float) -> Array:
 
 def climb(
     kernel: Kernel, start: Array, factor: Array, bounded: Array, iterations: int = 200, tolerance: float = TOLERANCE
-) -> Peaks:
+) -> Optima:
     """From `start`, of shape (series, dimension), with rough axes. `bounded` marks the log and logit coordinates.
 
     With fewer axes than coordinates, the climb keeps to the plane that they span.
     """
-    ended: list[tuple[Array, Peaks]] = []
+    ended: list[tuple[Array, Optima]] = []
     active, point, anchor = np.arange(len(start)), start, start
     quiet, retreats = np.zeros((2, len(start)), dtype=int)
     with np.errstate(all="ignore"):
@@ -198,11 +200,11 @@ def climb(
             if finished := np.count_nonzero(done):
                 regular = small & firm & (np.abs(lopsided).max((1, 2)) < 0.25 * curvature[:, -1])
                 last, height = _chosen(regular, point + step, point), _chosen(regular, value + promise / 2, value)
-                peaks = Peaks(last, height, factor, point - _chosen(small, anchor, start), small, regular)
+                optima = Optima(last, height, factor, point - _chosen(small, anchor, start), small, regular)
                 if finished == len(done):
-                    ended.append((active, peaks))
+                    ended.append((active, optima))
                     break
-                ended.append((active[done], peaks.map(itemgetter(done))))
+                ended.append((active[done], optima.map(itemgetter(done))))
                 going = np.flatnonzero(~done)
                 kernel = kernel.select(going)
                 active, start, point, moved, anchor, factor, promise, quiet, retreats = (
@@ -212,9 +214,9 @@ def climb(
     return _in_order(ended)
 
 
-def _in_order(groups: list[tuple[Array, Peaks]]) -> Peaks:
+def _in_order(groups: list[tuple[Array, Optima]]) -> Optima:
     """The peaks of all series, from groups that each give the places of their own."""
     if len(groups) == 1:
         return groups[0][1]
     order = np.concatenate([places for places, _ in groups]).argsort()
-    return Peaks(*(np.concatenate(parts)[order] for parts in zip(*(vars(x).values() for _, x in groups), strict=True)))
+    return Optima(*(np.concatenate(parts)[order] for parts in zip(*(vars(x).values() for _, x in groups), strict=True)))

@@ -12,7 +12,7 @@ from operator import itemgetter
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.optimize.newton import Peaks, climb, holding
+from thetahat.optimize.newton import Optima, climb, holding
 from thetahat.target.base import Target
 
 _MOST_STRIDES = 30
@@ -23,16 +23,16 @@ _LAST_GAIN = 1e-5
 class _Walk:
     """The crest of the ridge at successive values of one coordinate, from a peak that has no leading axes."""
 
-    def __init__(self, target: Target, peak: Peaks, coordinate: int) -> None:
-        self.target, self.coordinate, self.own = target, coordinate, np.arange(len(peak.point)) == coordinate
-        self.tangent = peak.factor @ peak.factor[coordinate] / np.square(peak.factor[coordinate]).sum()
-        axes = np.where(self.own[:, None], 0, holding(peak.factor, self.own)[:, 1:])
-        self.crests = [self._across(peak.point, axes)]
+    def __init__(self, target: Target, optimum: Optima, coordinate: int) -> None:
+        self.target, self.coordinate, self.own = target, coordinate, np.arange(len(optimum.point)) == coordinate
+        self.tangent = optimum.factor @ optimum.factor[coordinate] / np.square(optimum.factor[coordinate]).sum()
+        axes = np.where(self.own[:, None], 0, holding(optimum.factor, self.own)[:, 1:])
+        self.crests = [self._across(optimum.point, axes)]
 
-    def _across(self, start: Array, axes: Array) -> Peaks:
+    def _across(self, start: Array, axes: Array) -> Optima:
         if not axes.size:
             value, reached = self.target.log_density(start[None, None])[0, 0], np.array(True)
-            return Peaks(start, value, axes, 0 * start, reached, reached)
+            return Optima(start, value, axes, 0 * start, reached, reached)
         crest = climb(self.target.kernel, start[None], axes[None], self.target.coordinates.bounded, 30)
         if not crest.regular[0]:
             # A probe that met the steep side of the ridge may have shrunk the axes so far that the climb seemed over.
@@ -59,30 +59,30 @@ class _Walk:
             geometric = last * np.clip(np.nan_to_num(last / before), 0, 3)
         return np.array([0 * last, last, last + (last - before) / np.e, geometric])
 
-    def released(self, crest: Peaks) -> Peaks:
+    def released(self, crest: Optima) -> Optima:
         return replace(crest, factor=np.column_stack([self.own, crest.factor]), regular=np.array(False))
 
 
-def follow(target: Target, peak: Peaks, coordinate: int, direction: float) -> Peaks:
+def follow(target: Target, optimum: Optima, coordinate: int, direction: float) -> Optima:
     """Where the ridge ends: `settled` with a long drift at a limit, at its summit, or unsettled if it rose for ever."""
-    walk = _Walk(target, peak, coordinate)
+    walk = _Walk(target, optimum, coordinate)
     for strides in range(1, _MOST_STRIDES):
         gain = walk.stride(direction)
         if not gain > -_LAST_GAIN:
             highest = walk.released(walk.crests[-2])
             summit = climb(target.kernel, highest.point[None], highest.factor[None], target.coordinates.bounded, 60)
             summit = summit.map(itemgetter(0))
-            return summit if summit.regular or summit.value > peak.value else peak
+            return summit if summit.regular or summit.value > optimum.value else optimum
         if strides > 2 and gain < _LAST_GAIN:
             return replace(
                 walk.released(walk.crests[-1]),
                 drift=walk.crests[-1].point - walk.crests[-4].point,
                 settled=np.array(True),
             )
-    return replace(walk.released(walk.crests[-1]), drift=walk.crests[-1].point - peak.point, settled=np.array(False))
+    return replace(walk.released(walk.crests[-1]), drift=walk.crests[-1].point - optimum.point, settled=np.array(False))
 
 
-def is_summit(target: Target, peak: Peaks, coordinate: int) -> bool:
+def is_maximum(target: Target, optimum: Optima, coordinate: int) -> bool:
     """Whether the ridge falls on both sides, for a peak whose curvature is too slight or uneven to tell."""
-    walks = {direction: _Walk(target, peak, coordinate) for direction in (-1, 1)}
+    walks = {direction: _Walk(target, optimum, coordinate) for direction in (-1, 1)}
     return all(walk.stride(direction) < -_LAST_GAIN and walk.crests[-1].regular for direction, walk in walks.items())

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from thetahat.errors import listing
-from thetahat.inference.interval import Interval, label
+from thetahat.inference.intervals.interval import Interval, label
 from thetahat.output import numbers
 from thetahat.output.grid import Grid
 from thetahat.output.tables import estimate_row
@@ -15,7 +15,7 @@ from thetahat.output.tables import estimate_row
 if TYPE_CHECKING:
     import pandas as pd
 
-    from thetahat.inference.gof import GoodnessOfFit
+    from thetahat.inference.assessment.gof import GoodnessOfFit
 
 _MOST_NOTES = 40
 

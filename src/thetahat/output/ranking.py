@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from thetahat.inference.ranking import standings
+from thetahat.inference.assessment.ranking import standings
 from thetahat.inference.solution import Solution
 from thetahat.output.grid import Grid
 
@@ -34,7 +34,7 @@ def ranking_grid(outcomes: Mapping[str, Solution | str], notes: Sequence[str] = 
     rows += [[name, f"failed: {reason}"] for name, reason in outcomes.items() if isinstance(reason, str)]
     best = solutions[ranked[0].name]
     return Grid(
-        f"Fits of {best.model.blueprint.observations[0].response.text} by AICc, best first (n = {best.n:,})",
+        f"Fits of {best.model.spec.observations[0].response.text} by AICc, best first (n = {best.n:,})",
         ["family", "parameters", "loglik", "AICc", *["penalty"] * penalised, "delta", "weight", ""],
         rows,
         [*[_PENALTY] * penalised, *notes],

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.inference.intervals.uncertainty import errors_by_name, estimates_by_name
 from thetahat.inference.solution import Solution
-from thetahat.inference.uncertainty import errors_by_name, estimates_by_name
 from thetahat.output.tables import default_priors
 
 
 def fit_record(solution: Solution, *, level: float = 0.95, kind: str | None = None) -> dict[str, Any]:
     """A failed fit has no estimate, so its `params` are empty and `reached` holds where the search stopped."""
-    from thetahat.inference.regression import statistics
+    from thetahat.inference.intervals.regression import statistics
     from thetahat.inference.summary import summarise
 
     estimate = solution.estimate
@@ -44,7 +44,7 @@ def fit_record(solution: Solution, *, level: float = 0.95, kind: str | None = No
             "loglik": solution.loglik,
             "aic": solution.aic,
             "bic": solution.bic,
-            "statistics": statistics(solution) if solution.model.blueprint.observations else {},
+            "statistics": statistics(solution) if solution.model.spec.observations else {},
         }
     return record | {
         "default_priors": default_priors(solution),

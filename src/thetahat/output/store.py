@@ -15,12 +15,12 @@ from thetahat.arrays import Array
 from thetahat.errors import DataError, Error, FitError
 from thetahat.estimators.base import Options, loglik_at
 from thetahat.inference.solution import Solution
-from thetahat.model.binding import RowOptions
-from thetahat.model.blueprint import Blueprint, Wording
 from thetahat.model.bound import Model
+from thetahat.model.data.binding import RowOptions
+from thetahat.model.data.inputs import Numbers
 from thetahat.model.dynamic.clock import timing_columns
 from thetahat.model.dynamic.description import REFINEMENT
-from thetahat.model.inputs import Numbers
+from thetahat.model.spec import ModelSource, ModelSpec
 from thetahat.output.archive import write_archive
 from thetahat.samplers.verdict import Run
 from thetahat.tables import Table
@@ -30,7 +30,7 @@ _INLINE = 256
 # The keywords that give the saved rows their meaning: all but those that have done their work by choosing the rows,
 # and the fields that binding fills in for itself.
 _LEFT_OUT = ("text", "reserved", "started", "estimating", "edition", "where", "per_year", "years")
-_MODEL_KEYWORDS = [each.name for each in (*fields(Wording), *fields(RowOptions)) if each.name not in _LEFT_OUT]
+_MODEL_KEYWORDS = [each.name for each in (*fields(ModelSource), *fields(RowOptions)) if each.name not in _LEFT_OUT]
 
 
 def _compact(array: Array | None) -> Any:
@@ -54,15 +54,15 @@ def _column(table: Table, name: str, may_label: bool) -> dict[str, Any]:
     return record
 
 
-def columns_record(table: Table, blueprint: Blueprint, used: Container[str | None]) -> list[dict[str, Any]]:
-    labelling = {name for each in blueprint.inputs if not isinstance(each, Numbers) for name in each.columns}
+def columns_record(table: Table, spec: ModelSpec, used: Container[str | None]) -> list[dict[str, Any]]:
+    labelling = {name for each in spec.inputs if not isinstance(each, Numbers) for name in each.columns}
     return [_column(table, name, name in labelling) for name in table.names if name in used]
 
 
 def _data(model: Model, counts: str | None) -> dict[str, Any]:
     """The rows that were fitted, in the columns that the model used."""
-    used = {*model.blueprint.columns, model.blueprint.wording.series, counts, *timing_columns(model)}
-    return {"rows": model.table.n_rows, "columns": columns_record(model.table, model.blueprint, used)}
+    used = {*model.spec.columns, model.spec.source.series, counts, *timing_columns(model)}
+    return {"rows": model.table.n_rows, "columns": columns_record(model.table, model.spec, used)}
 
 
 def _check(model: Model, point: Array) -> dict[str, Any]:
@@ -71,15 +71,15 @@ def _check(model: Model, point: Array) -> dict[str, Any]:
 
 
 def _model(solution: Solution) -> dict[str, Any]:
-    model, has_data = solution.model, bool(solution.model.blueprint.observations)
-    wording = model.blueprint.wording
-    given = {name: getattr(wording, name, solution.call.get(name)) for name in _MODEL_KEYWORDS}
+    model, has_data = solution.model, bool(solution.model.spec.observations)
+    source = model.spec.source
+    given = {name: getattr(source, name, solution.call.get(name)) for name in _MODEL_KEYWORDS}
     keywords = {name: dict(x) if isinstance(x, tuple) else x for name, x in given.items() if x not in (None, ())}
     return {
-        "text": wording.text,
+        "text": source.text,
         "keywords": keywords,
-        "edition": wording.edition,
-        "as_read": model.blueprint.lines,
+        "edition": source.edition,
+        "as_read": model.spec.lines,
         "names": model.names,
         "notes": model.notes,
         "refinement": model.memory.state.get(REFINEMENT, 0),

@@ -12,8 +12,8 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import listing
-from thetahat.inference import uncertainty
-from thetahat.inference.interval import label
+from thetahat.inference.intervals import uncertainty
+from thetahat.inference.intervals.interval import label
 from thetahat.inference.solution import Solution
 from thetahat.output import numbers
 from thetahat.output.grid import Grid
@@ -39,8 +39,8 @@ def pattern(name: str) -> str:
 
 def folded(solution: Solution, names: Sequence[str], kept: int = _LEVELS_KEPT) -> dict[int, list[int]]:
     """The positions of the levels that are too many to show, keyed by the first of each run."""
-    blueprint = solution.model.blueprint
-    effects = {each.name for each in blueprint.parameters if each.latent} | set(blueprint.derived)
+    spec = solution.model.spec
+    effects = {each.name for each in spec.parameters if each.latent} | set(spec.derived)
     runs = defaultdict(list)
     for position, name in enumerate(names):
         if name.endswith("]"):

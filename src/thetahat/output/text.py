@@ -49,7 +49,7 @@ def _criteria(solution: Solution) -> str:
 
 
 def _regression(solution: Solution) -> str:
-    from thetahat.inference.regression import statistics
+    from thetahat.inference.intervals.regression import statistics
 
     found = statistics(solution)
     if found.keys() == {"df_residual"}:
@@ -90,7 +90,7 @@ def fit_facts(solution: Solution) -> list[str]:
     """The figures that describe the fit as a whole, a line for each topic."""
     if solution.estimate.status == "failed":
         return sampler_facts(solution)
-    about_data = [_criteria(solution), _regression(solution)] if solution.model.blueprint.observations else []
+    about_data = [_criteria(solution), _regression(solution)] if solution.model.spec.observations else []
     return [*filter(None, about_data), *sampler_facts(solution)]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError, printable
-from thetahat.inference import uncertainty
+from thetahat.inference.intervals import uncertainty
 from thetahat.inference.solution import Solution
 from thetahat.results.reportable import Reportable
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from numpy.typing import ArrayLike
 
-    from thetahat.inference.interval import Interval
+    from thetahat.inference.intervals.interval import Interval
     from thetahat.output.report import Asked
 
 At = Mapping[str, Any] | None
@@ -107,7 +107,7 @@ class Fit(Reportable):
     @property
     def statistics(self) -> dict[str, float]:
         """For a regression: R², the deviance, or χ² per degree of freedom, whichever apply."""
-        from thetahat.inference.regression import statistics
+        from thetahat.inference.intervals.regression import statistics
 
         return statistics(self.solution)
 
@@ -122,18 +122,18 @@ class Fit(Reportable):
 
         `kind` is "profile", "wald" or "bootstrap", or for a posterior "equal_tailed" or "hdi".
         """
-        from thetahat.inference.queries import interval
+        from thetahat.inference.questions.queries import interval
 
         return interval(self.solution, name, level=level, kind=kind, at=at)
 
     @property
     def _of_data(self) -> Solution:
-        if not self.solution.model.blueprint.observations:
+        if not self.solution.model.spec.observations:
             raise NotApplicableError("these draws come from a log-density, with no data and no law to ask about")
         return self.solution
 
     def _query(self, question: str, argument: Any, level: float, kind: str | None, at: At) -> Interval:
-        from thetahat.inference.queries import ask
+        from thetahat.inference.questions.queries import ask
 
         return ask(self._of_data, question, argument, level=level, kind=kind, at=at)
 
@@ -161,38 +161,38 @@ class Fit(Reportable):
 
     def predict(self, new_data: Any = None, kind: str = "mean", *, level: float = 0.95) -> pd.DataFrame:
         """For each row, the mean or a new observation, with its interval. By default, for the fitted rows."""
-        from thetahat.inference.predict import predict
+        from thetahat.inference.prediction.predict import predict
 
         return predict(self._of_data, new_data, kind=kind, level=level, as_given=True).to_frame()
 
     def gof(self, *, resamples: int = 999) -> Any:
         """Tests of fit, with p-values calibrated by refitting samples from the fitted law."""
-        from thetahat.inference.gof import goodness_of_fit
+        from thetahat.inference.assessment.gof import goodness_of_fit
         from thetahat.results.gof import FitTests
 
         return FitTests(**vars(goodness_of_fit(self._of_data, resamples=resamples)))
 
     def predictive(self, kind: str = "posterior", *, draws: int = 1000, seed: int | None = None) -> dict[str, Array]:
         """Replicated data, draws × rows for each response, with parameters from the "posterior" or the "prior"."""
-        from thetahat.inference.predictive import replicate
+        from thetahat.inference.prediction.predictive import replicate
 
         return replicate(self._of_data, kind, draws, seed, as_given=True)
 
     def loo(self) -> Any:
         """Leave-one-out cross-validation by Pareto-smoothed importance sampling, through ArviZ."""
-        from thetahat.inference.to_arviz import loo
+        from thetahat.inference.exports.to_arviz import loo
 
         return loo(self._of_data)
 
     def to_arviz(self) -> Any:
         """The draws, sampler statistics, pointwise log-likelihood and data, for ArviZ."""
-        from thetahat.inference.to_arviz import to_arviz
+        from thetahat.inference.exports.to_arviz import to_arviz
 
         return to_arviz(self.solution)
 
     def to_scipy(self, *, at: At = None) -> Any:
         """The fitted law as a frozen `scipy.stats` distribution."""
-        from thetahat.inference.to_scipy import to_scipy
+        from thetahat.inference.exports.to_scipy import to_scipy
 
         return to_scipy(self._of_data, at=at)
 

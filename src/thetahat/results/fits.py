@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from thetahat.batch import tabulating
-from thetahat.batch.asking import Query
+from thetahat.batch.asking import BatchQuery
 from thetahat.batch.batch import Batch
 from thetahat.errors import Error, FitError
-from thetahat.inference.queries import ARGUMENTS
+from thetahat.inference.questions.queries import ARGUMENTS
 from thetahat.inference.solution import Solution
 from thetahat.results.fit import At, Fit
 from thetahat.results.reportable import Reportable
@@ -147,7 +147,7 @@ class Fits(Reportable, Mapping[Any, Fit]):
         return {label: batch.detail(i).notes[0] for label, i in zip(batch.labels.index[failed], failed, strict=True)}
 
     def _query(self, question: str, argument: Any, level: float, kind: str | None, at: At) -> pd.DataFrame:
-        answers = self.batch.ask("Querying", Query(question, argument, level, kind, at))
+        answers = self.batch.ask("Querying", BatchQuery(question, argument, level, kind, at))
         name, elements = None, answers.elements
         if isinstance(elements[0], str):
             name = "parameter"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from thetahat.inference.gof import GoodnessOfFit
+from thetahat.inference.assessment.gof import GoodnessOfFit
 from thetahat.output.frames import gof_grid
 
 if TYPE_CHECKING:

@@ -141,7 +141,7 @@ class Answers:
 
     def grids(self, most_groups: int, most_predictions: int | None) -> Iterator[Grid]:
         """The answers as tables, with at most so many rows for each query by group and for the predictions."""
-        from thetahat.inference.interval import percent
+        from thetahat.inference.intervals.interval import percent
         from thetahat.output.frames import answers_grid, frame_grid, gof_grid, intervals_grid
 
         asked, level = self.questions, self.questions.settings["level"]
@@ -195,7 +195,7 @@ class Answers:
         """What --output writes: the predictions if there are any, and otherwise the result's table and the answers."""
         import pandas as pd
 
-        from thetahat.inference.interval import percent
+        from thetahat.inference.intervals.interval import percent
 
         if self.predictions:
             if "" in self.predictions:

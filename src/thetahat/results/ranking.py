@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from thetahat.errors import printable, unknown
-from thetahat.inference.ranking import Standing, notes_of, standings
+from thetahat.inference.assessment.ranking import Standing, notes_of, standings
 from thetahat.inference.solution import Solution
 from thetahat.results.fit import Fit
 from thetahat.results.reportable import Reportable

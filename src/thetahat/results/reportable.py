@@ -57,7 +57,7 @@ class Reportable(Portable):
             predict_kind: "mean" or "observation".
             truth: Known values, to mark in the plots.
         """
-        from thetahat.inference.covariates import as_rows
+        from thetahat.inference.questions.covariates import as_rows
         from thetahat.results.questions import Questions
 
         values = {name: list(x) if np.ndim(x) else [x] for name, x in (at or {}).items()}

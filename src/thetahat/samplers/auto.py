@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.optimize.search import ROUGHLY, climb_from, find_peaks, rival_starts
+from thetahat.optimize.search import ROUGHLY, find_optima, optimise_from, restart_points
 from thetahat.samplers import independence, nuts, smc
 from thetahat.samplers.base import Plan
 from thetahat.samplers.improper import improper_ridge
 from thetahat.samplers.modes import Modes, distinct_modes
 from thetahat.samplers.nuts.sampler import patience
-from thetahat.samplers.scouts import basins, modes_of, survey
+from thetahat.samplers.pilot_chains import basins, modes_of, survey
 from thetahat.samplers.starting import at_modes, starts_around, unsearchable
-from thetahat.samplers.verdict import Run, judge, judge_each
+from thetahat.samplers.verdict import Run, check_runs, judge
 from thetahat.target.base import MOST_CURVED, Posterior
 
 # This many optima suggest more that the search has missed.
@@ -42,20 +42,20 @@ def sample_batch(target: Posterior, plans: Sequence[Plan]) -> list[Run]:
     if why := unsearchable(target):
         pairs = zip(target.each_series(), plans, strict=True)
         return [_first_sound(each, _without_search(each, plan, why)) for each, plan in pairs]
-    peaks = find_peaks(target, ROUGHLY)
-    if len(plans) > 1 and target.proposer.suffices and not peaks.regular.all():
+    optima = find_optima(target, ROUGHLY)
+    if len(plans) > 1 and target.proposer.suffices and not optima.regular.all():
         # A series whose one climb went wrong is owed the search that it would get alone.
-        plain = np.flatnonzero(peaks.regular)
+        plain = np.flatnonzero(optima.regular)
         runs = sample_batch(target.select(plain), [plans[i] for i in plain.tolist()]) if plain.size else []
         done = dict(zip(plain.tolist(), runs, strict=True))
         return [done.get(i) or sample_batch(target.one_series(i), [plan])[0] for i, plan in enumerate(plans)]
-    modes = distinct_modes(target, peaks)
+    modes = distinct_modes(target, optima)
     simple = np.flatnonzero((modes.optima < _MANY_OPTIMA) | (target.dimension > _MOST_TEMPERED))
     fast = {}
     if simple.size:
         part, own = (target, modes) if len(simple) == len(plans) else (target.select(simple), modes.select(simple))
         chains = independence.sample_batch(part, own, [plans[i] for i in simple.tolist()])
-        fast = dict(zip(simple.tolist(), judge_each(part, chains), strict=True))
+        fast = dict(zip(simple.tolist(), check_runs(part, chains), strict=True))
 
     def settled(series: int) -> Run:
         if (run := fast.get(series)) and not run.trouble and not target.confined:
@@ -92,9 +92,9 @@ def _attempts(target: Posterior, plan: Plan, modes: Modes, series: int, fast: Ru
     modes = modes.select(np.array([series]))
     if fast is not None and fast.chains.suspects is not None:
         starts = np.concatenate(
-            [modes.centre, fast.chains.suspects[None], rival_starts(target, 2 * target.proposer.restarts)], 1
+            [modes.centre, fast.chains.suspects[None], restart_points(target, 2 * target.proposer.restarts)], 1
         )
-        modes = distinct_modes(target, climb_from(target, starts, 60))
+        modes = distinct_modes(target, optimise_from(target, starts, 60))
     plans = at_modes(plan, modes)
     failed = []
     if fast is None or len(plans) > 1:

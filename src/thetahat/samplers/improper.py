@@ -74,8 +74,8 @@ def _stays_level(target: Posterior, points: Array, place: int, side: int) -> boo
         heights = target.log_density(trials[None])[0]
         before, point, height, regular = point, trials[heights.argmax()], heights.max(), True
         if others.any():
-            peak = climb(target.kernel, point[None], factor, bounded, 25)
-            point, height, factor, regular = peak.point[0], peak.value[0], peak.factor, peak.regular[0]
+            optimum = climb(target.kernel, point[None], factor, bounded, 25)
+            point, height, factor, regular = optimum.point[0], optimum.value[0], optimum.factor, optimum.regular[0]
         width = 0 if bounded[place] else math.log(distance)
         masses.append(height + np.linalg.slogdet(factor[0, others])[1] + width)
         unsure = len(masses) > _STRIDES - _JUDGED and not regular

@@ -8,9 +8,9 @@ from operator import itemgetter
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.optimize.newton import Peaks
+from thetahat.optimize.newton import Optima
 from thetahat.optimize.rough import broad_factor
-from thetahat.optimize.search import find_peaks
+from thetahat.optimize.search import find_optima
 from thetahat.target.base import Posterior
 
 # A mode this many log units of mass below the best holds too little to matter.
@@ -37,19 +37,19 @@ class Modes:
 
 
 def find_modes(target: Posterior) -> Modes:
-    return distinct_modes(target, find_peaks(target))
+    return distinct_modes(target, find_optima(target))
 
 
-def _is_summit(target: Posterior, point: Array, value: float, factor: Array) -> bool:
+def _is_mode(target: Posterior, point: Array, value: float, factor: Array) -> bool:
     """Whether a climb ended at a wall or a kink, and did not just run out of steps."""
     steps = np.vstack([0.1 * factor.T, np.diag(0.01 * target.proposer.spread[0])])
     around = target.log_density(np.vstack([point + steps, point - steps])[None])
     return bool(around.min() == -np.inf or around.max() < value + 1e-3)
 
 
-def _rough_peaks(target: Posterior, peaks: Peaks) -> list[int]:
+def _rough_peaks(target: Posterior, optima: Optima) -> list[int]:
     """The climbs of one series that ended at a kink or a wall: the highest of all, and any beyond a valley."""
-    points, values, regular = peaks.point, peaks.value, peaks.regular
+    points, values, regular = optima.point, optima.value, optima.regular
     known, shares = np.flatnonzero(regular).tolist(), np.linspace(0, 1, 17)[1:-1, None]
     for i in np.argsort(-values, kind="stable").tolist():
         if regular[i] or not values[i] > values.max() - NEGLIGIBLE:
@@ -59,30 +59,30 @@ def _rough_peaks(target: Posterior, peaks: Peaks) -> list[int]:
             lowest = target.log_density(between.reshape(1, -1, target.dimension)).reshape(len(known), -1).min(1)
             if (lowest > np.minimum(values[i], values[known]) - _VALLEY).any():
                 continue
-            if not _is_summit(target, points[i], values[i], peaks.factor[i]):
+            if not _is_mode(target, points[i], values[i], optima.factor[i]):
                 continue
         known.append(i)
     return known[regular.sum() :]
 
 
-def distinct_modes(target: Posterior, peaks: Peaks) -> Modes:
-    series, count = peaks.value.shape
-    usable, factor = peaks.regular.copy(), peaks.factor.copy()
+def distinct_modes(target: Posterior, optima: Optima) -> Modes:
+    series, count = optima.value.shape
+    usable, factor = optima.regular.copy(), optima.factor.copy()
     smooth = np.asarray(usable.any(1))
     if count == 1 and smooth.all():
-        return Modes(peaks.point, factor, np.ones((series, 1)), np.ones(series, int), smooth)
-    for i in np.flatnonzero(np.where(usable, -np.inf, peaks.value).max(1) > peaks.value.max(1) - NEGLIGIBLE):
+        return Modes(optima.point, factor, np.ones((series, 1)), np.ones(series, int), smooth)
+    for i in np.flatnonzero(np.where(usable, -np.inf, optima.value).max(1) > optima.value.max(1) - NEGLIGIBLE):
         alone = target.select(np.array([i]))
-        for climb in _rough_peaks(alone, peaks.map(itemgetter(i))):
-            axes, measured = broad_factor(alone, peaks.point[i, climb])
+        for climb in _rough_peaks(alone, optima.map(itemgetter(i))):
+            axes, measured = broad_factor(alone, optima.point[i, climb])
             factor[i, climb], usable[i, climb] = axes if measured else np.diag(target.proposer.spread[i]), True
     usable[~usable.any(1), 0] = True
     factor[~usable] = np.eye(target.dimension)
     with np.errstate(all="ignore"):
-        mass = np.where(usable, np.nan_to_num(peaks.value + np.linalg.slogdet(factor)[1], nan=-1e300), -np.inf)
+        mass = np.where(usable, np.nan_to_num(optima.value + np.linalg.slogdet(factor)[1], nan=-1e300), -np.inf)
         order = np.argsort(-mass, axis=1, kind="stable")
         pick = np.arange(series)[:, None], order
-        centre, factor, mass, usable = peaks.point[pick], factor[pick], mass[pick], usable[pick]
+        centre, factor, mass, usable = optima.point[pick], factor[pick], mass[pick], usable[pick]
         gaps = np.linalg.pinv(factor, rcond=0) @ (centre[:, None] - centre[:, :, None]).swapaxes(2, 3)
         repeats = np.triu(np.square(gaps).sum(2) < 1, 1).any(1)
         distinct = usable & ~repeats

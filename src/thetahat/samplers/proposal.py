@@ -12,8 +12,8 @@ from thetahat.algebra.expr import MINUS_INFINITY, data, symbol
 from thetahat.errors import ModelError, listing, unknown
 from thetahat.families import support
 from thetahat.families.base import Law
-from thetahat.model.laws import LawReader
-from thetahat.model.scope import Scope
+from thetahat.model.reading.laws import LawReader
+from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import Number
 

@@ -21,7 +21,7 @@ from thetahat.errors import FitError, ModelError, listing
 from thetahat.families import numeric, support
 from thetahat.families.base import Law
 from thetahat.optimize.annealing import anneal
-from thetahat.optimize.search import find_peaks
+from thetahat.optimize.search import find_optima
 from thetahat.samplers.base import Chains, Plan, key_from
 from thetahat.samplers.importance import log_densities, log_mean_exp
 from thetahat.samplers.modes import distinct_modes
@@ -51,7 +51,7 @@ class _Fitted:
     """A t at each mode, refitted to pilots. Its wide copy has Cauchy tails, which few posteriors outreach."""
 
     def __init__(self, target: Posterior, rng: np.random.Generator) -> None:
-        modes = distinct_modes(target, find_peaks(target))
+        modes = distinct_modes(target, find_optima(target))
         if not modes.smooth[0]:
             # The curvature at a wall says nothing of the spread.
             modes = replace(modes, factor=np.broadcast_to(np.diag(target.proposer.spread[0]), modes.factor.shape))

@@ -16,7 +16,7 @@ import numpy as np
 from thetahat import progress
 from thetahat.arrays import Array
 from thetahat.errors import FitError
-from thetahat.optimize.search import climb_from, search
+from thetahat.optimize.search import optimise_from, search
 from thetahat.samplers.base import Chains, Plan, key_from
 from thetahat.samplers.importance import log_densities
 from thetahat.samplers.modes import Modes, distinct_modes
@@ -187,8 +187,8 @@ class _Sampler:
     def find_modes(self) -> int:
         """Hop between the modes that the particles now occupy, which may include some that the search missed."""
         points = self.swarm.flat.swapaxes(1, 2)
-        peaks = climb_from(self.target, points[:, :: points.shape[1] // 24], 40)
-        modes = distinct_modes(self.target, peaks)
+        optima = optimise_from(self.target, points[:, :: points.shape[1] // 24], 40)
+        modes = distinct_modes(self.target, optima)
         if modes.smooth[0] and modes.weight.shape[1] > 1:
             self.hops = _with_prior(self.target, modes)
         return modes.weight.shape[1]

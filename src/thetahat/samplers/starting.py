@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import FitError, ModelError
-from thetahat.optimize.search import rival_starts
+from thetahat.optimize.search import restart_points
 from thetahat.samplers.base import Plan
 from thetahat.samplers.modes import Modes, find_modes
 from thetahat.target.base import MOST_CURVED, Posterior
@@ -27,7 +27,7 @@ def dispersed(target: Posterior, plan: Plan) -> Array:
         return target.coordinates.unconstrained(plan.starts[None])[0, np.arange(plan.chains) % len(plan.starts)]
     centre = target.proposer.starts[0, 0] if plan.from_start or plan.centre is None else plan.centre
     if not plan.from_start and not np.isfinite(target.log_density(centre[None, None])).all():
-        rivals = rival_starts(target, target.proposer.restarts)
+        rivals = restart_points(target, target.proposer.restarts)
         centre = rivals[0, target.log_density(rivals).argmax()]
     noise = plan.rng(0).uniform(-2, 2, (plan.chains, target.dimension))
     offsets = noise * target.proposer.spread[0] if plan.factor is None else noise @ plan.factor.T

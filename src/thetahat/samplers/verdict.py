@@ -79,7 +79,7 @@ def judge(target: Posterior, chains: Chains, earlier: Run | None = None, threads
     )
 
 
-def judge_each(target: Posterior, runs: list[Chains]) -> list[Run]:
+def check_runs(target: Posterior, runs: list[Chains]) -> list[Run]:
     """The chains of every series of a batch, together where that is quicker."""
     if len(runs) == 1 or target.improper:
         return [judge(target.one_series(i), chains) for i, chains in enumerate(runs)]

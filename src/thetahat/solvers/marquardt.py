@@ -14,7 +14,7 @@ _ONLY = np.zeros(1, dtype=int)
 
 
 @dataclass(frozen=True)
-class Solution:
+class Minimum:
     """`factor` is R of the QR of the Jacobian at `point`. `reachable` is the fall that one more step would promise."""
 
     point: Array
@@ -31,7 +31,7 @@ def minimise_squares(
     tolerance: float = 1e-9,
     enough: float = 0,
     quorum: int = 0,
-) -> Solution:
+) -> Minimum:
     """`residuals(points, problems)` gives shapes (problems, rows) and, for the Jacobian, (problems, unknowns, rows).
 
     A problem ends when a full Gauss-Newton step would change its residuals by under `tolerance` of their length,
@@ -48,7 +48,7 @@ def minimise_squares(
     with np.errstate(all="ignore"):
         point, active = start.copy(), np.arange(len(start))
         factor, squares, reachable = factored(point, active)
-        ended = Solution(point.copy(), squares.copy(), factor[:, :-1, :-1].copy(), reachable.copy())
+        ended = Minimum(point.copy(), squares.copy(), factor[:, :-1, :-1].copy(), reachable.copy())
         norms, damping = np.zeros_like(point), np.zeros(len(point))
         stuck = squares == np.inf
         for remaining in reversed(range(iterations + 1)):

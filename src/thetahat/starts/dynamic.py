@@ -20,18 +20,18 @@ from thetahat.arrays import Array
 from thetahat.dynamics.recursion import echo, is_recursion
 from thetahat.dynamics.system import TOLERANCE
 from thetahat.families.base import Law, expressions_in
-from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import Model
+from thetahat.model.data.inputs import as_scalar
 from thetahat.model.dynamic.conditions import OF_FIELDS
 from thetahat.model.dynamic.order import EARLIER, ORDER, of_some_rows
-from thetahat.model.inputs import as_scalar
 from thetahat.model.jacobian import direction_of
-from thetahat.model.likelihood import log_likelihood
+from thetahat.model.likelihood.assembly import log_likelihood
+from thetahat.model.spec import ModelSpec
 from thetahat.solvers.lattice import unit_points
 from thetahat.solvers.marquardt import minimise_squares
 from thetahat.starts.dynamic_levels import ranked, spread
-from thetahat.starts.dynamic_trials import Line, Trials, formula_coefficients
-from thetahat.starts.search import twin_of
+from thetahat.starts.dynamic_trials import DynamicTrials, Line, formula_coefficients
+from thetahat.starts.search import equivalent_of
 from thetahat.starts.working import driver, working_response
 
 # For each round of the search: how many points it tries, how many it refines in each of the two ways, and the shares
@@ -67,9 +67,9 @@ class Started:
 
 
 @lru_cache(maxsize=1024)
-def _evolving(blueprint: Blueprint, expr: Expr) -> list[Expr]:
+def _evolving(spec: ModelSpec, expr: Expr) -> list[Expr]:
     """The parameters of an expression, if it holds a state."""
-    return leaves([expr], SYMBOL) if not blueprint.dynamics.before_solving.keys().isdisjoint(ordered([expr])) else []
+    return leaves([expr], SYMBOL) if not spec.dynamics.before_solving.keys().isdisjoint(ordered([expr])) else []
 
 
 def dynamic_starts(model: Model, known: Mapping[Expr, Array], priors: Mapping[Expr, Law]) -> Started:
@@ -84,7 +84,7 @@ def dynamic_starts(model: Model, known: Mapping[Expr, Array], priors: Mapping[Ex
     found: dict[Expr, Array] = {}
     alone = False
     if sought := _sought(model, means, known):
-        found, alone = _Squares(Trials(rough, sought, means, {**known}, priors), means).search()
+        found, alone = _Squares(DynamicTrials(rough, sought, means, {**known}, priors), means).search()
         if len(found[sought[0]]) > 1:
             found = ranked(model, _lines(model)[0], known, found)
         if not alone:
@@ -92,7 +92,7 @@ def dynamic_starts(model: Model, known: Mapping[Expr, Array], priors: Mapping[Ex
     if _sought(model, others, {**known, **found}):
         given = direct | {**known} | {each: x[:1] for each, x in found.items()}
         sought = tuple(each for each in model.structure.symbols if each not in given)
-        best = _screened(Trials(rough, sought, others, given, priors)) if sought else {}
+        best = _screened(DynamicTrials(rough, sought, others, given, priors)) if sought else {}
         alone = (alone or not found) and model.sizes[0] >= _PLENTY * len(model.names)
         found = {each: x for each, x in (given | best).items() if each not in known}
     return Started(found, alone)
@@ -100,15 +100,15 @@ def dynamic_starts(model: Model, known: Mapping[Expr, Array], priors: Mapping[Ex
 
 def _thinned(model: Model) -> Model:
     """The rows that serve for trials: the first of a recursion, and for equations those of some series and times."""
-    dynamics = model.blueprint.dynamics
+    dynamics = model.spec.dynamics
     if not dynamics.time:
         return of_some_rows(model, np.arange(model.rows) < _FIRST_ROWS) if model.rows > _FIRST_ROWS else model
-    order, times = model.values[ORDER][0, 0], model.values[model.blueprint.slots.leaf(dynamics.time)][0, 0]
+    order, times = model.values[ORDER][0, 0], model.values[model.spec.slots.leaf(dynamics.time)][0, 0]
     firsts, kept = model.values[EARLIER][0, 0] == 0, np.ones(model.rows, dtype=bool)
     if not dynamics.needs_history:
         # A field's work goes by its times, each of which may have many rows.
-        kept = _among_a_few(times, _FIELD_TIMES if OF_FIELDS in model.blueprint.inputs else _TIMES) | firsts
-    if not dynamics.has_lags and not any(each.symbol.axis and not each.latent for each in model.blueprint.parameters):
+        kept = _among_a_few(times, _FIELD_TIMES if OF_FIELDS in model.spec.inputs else _TIMES) | firsts
+    if not dynamics.has_lags and not any(each.symbol.axis and not each.latent for each in model.spec.parameters):
         kept[order] &= _among_a_few(np.cumsum(firsts[order]), _SERIES)
     return model if kept.all() else of_some_rows(model, kept)
 
@@ -131,7 +131,7 @@ def _misfit(model: Model, errors: Array, weights: Array) -> tuple[float, float, 
 def _misfit_at(model: Model, parameters: Array) -> tuple[float, float, float]:
     """NaN unless equations give the mean."""
     with np.errstate(all="ignore"):
-        if model.blueprint.dynamics.has_lags or model.blueprint.dynamics.feeds_back or not (lines := _lines(model)[0]):
+        if model.spec.dynamics.has_lags or model.spec.dynamics.feeds_back or not (lines := _lines(model)[0]):
             return np.nan, np.nan, np.nan
         fitted = model.evaluate([line.expr for line in lines], parameters)
         errors = [(x[0, 0] - line.target) * line.weights for x, line in zip(fitted, lines, strict=True)]
@@ -153,14 +153,14 @@ def misses_the_pattern(model: Model, parameters: Array) -> bool:
 
 
 def _sought(model: Model, lines: list[Line], known: Mapping[Expr, Array]) -> tuple[Expr, ...]:
-    inside = {each for line in lines for each in _evolving(model.blueprint, line.expr)}
+    inside = {each for line in lines for each in _evolving(model.spec, line.expr)}
     return tuple(each for each in model.structure.symbols if each in inside and each not in known)
 
 
 def _lines(model: Model) -> tuple[list[Line], list[Line], dict[Expr, Array]]:
     """The arguments that carry a mean, the other ones, and the family's guess at each parameter that is one itself."""
     means, others, direct = [], [], {}
-    for observation in model.blueprint.observations:
+    for observation in model.spec.observations:
         law, sample = observation.law, model.sample(observation)
         guesses, leading = law.guess(sample), driver(law)
         counts = np.ones(model.rows) if sample.counts is None else sample.counts[0]
@@ -177,7 +177,7 @@ def _lines(model: Model) -> tuple[list[Line], list[Line], dict[Expr, Array]]:
     return means, others, direct
 
 
-def _screened(trials: Trials) -> dict[Expr, Array]:
+def _screened(trials: DynamicTrials) -> dict[Expr, Array]:
     """The likeliest of some trials. More are made only while none is possible."""
     likelihood = log_likelihood(trials.model)
     for count in (_SCREENED, 20 * _SCREENED):
@@ -201,7 +201,7 @@ def _pooled(exprs: tuple[Expr, ...], sought: tuple[Expr, ...]) -> tuple[tuple[Ex
 class _Squares:
     """Least squares on all the lines at once, in coordinates z with parameter = scale · sinh(z) where it has a size."""
 
-    def __init__(self, trials: Trials, lines: list[Line]) -> None:
+    def __init__(self, trials: DynamicTrials, lines: list[Line]) -> None:
         self.trials, self.lines = trials, lines
         self.exprs, self.unknowns = _pooled(tuple(line.expr for line in lines), trials.sought)
         self.values = trials.values | {TOLERANCE: as_scalar(_ROUGH_TOLERANCE)}
@@ -211,7 +211,7 @@ class _Squares:
             for s, width in zip(self.unknowns, trials.widths, strict=True)
             if s.axis
         }
-        dynamics = trials.model.blueprint.dynamics
+        dynamics = trials.model.spec.dynamics
         filters = filter(is_recursion, ordered(self.exprs)) if dynamics.feeds_back else ()
         self.echoes = [left for each in filters if (left := echo(each, max(dynamics.depth, 1))).varying]
         self.target = np.concatenate([line.target for line in lines])
@@ -289,9 +289,9 @@ class _Squares:
         points, squares = np.empty((0, len(self.scale))), np.empty(0)
         good = _GOOD * np.count_nonzero(self.weights) if self.trials.time else np.inf
         # Points in the lanes of one solver cost little more than one alone.
-        dear = self.trials.time and not any(map(is_in_lanes, self.exprs))
+        expensive = self.trials.time and not any(map(is_in_lanes, self.exprs))
         for count, most, shares in _ROUNDS:
-            refined = 3 if dear and not done else most
+            refined = 3 if expensive and not done else most
             found = [self._round(self.trials.points(unit[done : done + count]), refined, shares)]
             before, done, least = squares.min(initial=np.inf), done + count, found[0][1].min()
             if least < good and len(starts := self._along_valley(found[0][0][found[0][1].argmin()])):
@@ -310,5 +310,5 @@ class _Squares:
         # An error in a recursion is noise, so its sum of squares says how unlikely a rival is.
         worst = 2 if self.trials.time else np.exp(2 * _UNLIKELY / np.count_nonzero(self.weights))
         close = distinct[squares[distinct] <= worst * squares.min()][:_KEPT] if squares.min() < np.inf else order[:1]
-        close = [*close, *twin_of(points, squares, order[0], np.where(self.sized, self.scale, np.inf))]
+        close = [*close, *equivalent_of(points, squares, order[0], np.where(self.sized, self.scale, np.inf))]
         return self.trials.named(points[close]), (alone or not self.trials.time) and len(close) == 1

@@ -16,7 +16,7 @@ from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves, ordered
 from thetahat.arrays import Array
 from thetahat.model.bound import Model
-from thetahat.model.inputs import ROWS
+from thetahat.model.data.inputs import ROWS
 from thetahat.starts.dynamic_trials import Line, formula_coefficients
 from thetahat.starts.levels import fit_levels
 
@@ -27,10 +27,10 @@ _MULTIPLES, _GAIN = 3.0 ** np.arange(-5, 6), 4
 
 def spread(model: Model, lines: list[Line], known: Mapping[Expr, Array], found: dict[Expr, Array]) -> dict[Expr, Array]:
     """A rate that is far too fast for a level leaves its likelihood flat, so no climb would find the right size."""
-    if not model.blueprint.dynamics.time:
+    if not model.spec.dynamics.time:
         return found
     exprs, found = tuple(line.expr for line in lines), dict(found)
-    free = {each.symbol for each in model.blueprint.parameters if not each.latent} - formula_coefficients(exprs)
+    free = {each.symbol for each in model.spec.parameters if not each.latent} - formula_coefficients(exprs)
     look_ups = [part.args for part in ordered(exprs) if part.op is GATHER and part.axis == ROWS]
     for each, index in (pair for pair in look_ups if pair[0] in free & found.keys()):
         values = {**model.values, **{s: x[:1] for s, x in {**known, **found}.items()}}
@@ -59,7 +59,7 @@ def ranked(model: Model, lines: list[Line], known: Mapping[Expr, Array], found: 
 def _centres(model: Model, values: dict[Expr, Array]) -> dict[Expr, Array]:
     """The typical value of each normal or lognormal effect, which a `require` may speak of."""
     found = {}
-    for each in model.blueprint.parameters:
+    for each in model.spec.parameters:
         if each.latent and each.prior and each.symbol in values:
             normal = each.prior.normalised(each.symbol)
             if normal is not None and leaves([normal], SYMBOL) == [each.symbol]:
@@ -69,7 +69,7 @@ def _centres(model: Model, values: dict[Expr, Array]) -> dict[Expr, Array]:
 
 def _rank(model: Model, lines: list[Line], values: dict[Expr, Array]) -> tuple[int, float]:
     centred = _centres(model, values) | values
-    rules = [each.holds for each in model.blueprint.requirements if set(leaves([each.holds], SYMBOL)) <= centred.keys()]
+    rules = [each.holds for each in model.spec.requirements if set(leaves([each.holds], SYMBOL)) <= centred.keys()]
     broken = sum(not evaluate(rule, centred).all() for rule in rules)
     ranges, squares = model.structure.domains(True), 0.0
     for line in (line for line in lines if set(leaves([line.expr], SYMBOL)) <= values.keys()):

@@ -14,7 +14,7 @@ from thetahat.algebra.invert import peel
 from thetahat.arrays import Array
 from thetahat.families.base import Law
 from thetahat.model.bound import Model
-from thetahat.model.inputs import ROWS
+from thetahat.model.data.inputs import ROWS
 from thetahat.starts.magnitudes import magnitudes
 from thetahat.starts.trials import quantiles
 
@@ -41,7 +41,7 @@ def _anchor(expr: Expr, number: int) -> tuple[Expr, Expr]:
     return expr, target
 
 
-class Trials:
+class DynamicTrials:
     """A point has one number for each sought parameter, which all its levels share; a formula's has one a term."""
 
     def __init__(
@@ -52,11 +52,11 @@ class Trials:
         known: dict[Expr, Array],
         priors: Mapping[Expr, Law],
     ) -> None:
-        self.model, self.sought, self.priors, self.time = model, sought, priors, model.blueprint.dynamics.time
+        self.model, self.sought, self.priors, self.time = model, sought, priors, model.spec.dynamics.time
         self.values = {**model.values, **{each: x[:1] for each, x in known.items()}}
         anchors = tuple(_anchor(line.expr, i) for i, line in enumerate(lines))
         targets = {data(f"target {i}", ROWS): line.target.reshape(1, 1, -1) for i, line in enumerate(lines)}
-        found = magnitudes(model.blueprint, sought, anchors)
+        found = magnitudes(model.spec, sought, anchors)
         self.by_time, self.logarithmic = found.by_time, found.logarithmic
         self.spans = self._spans()
         self.logs = found.at_unit_time(self.values | targets) + self.by_time * self.spans.mean()
@@ -68,7 +68,7 @@ class Trials:
 
     def _spans(self) -> Array:
         """The logarithms of the shortest and the longest time in which the data could show a change."""
-        times = np.unique(self.values[self.model.blueprint.slots.leaf(self.time)]) if self.time else np.zeros(1)
+        times = np.unique(self.values[self.model.spec.slots.leaf(self.time)]) if self.time else np.zeros(1)
         if len(times) < 2:
             return np.log([abs(times[0]) or 1.0] * 2)
         span = times[-1] - times[0]

@@ -12,9 +12,9 @@ from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, leaves, substitute, s
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Law, expressions_in
 from thetahat.families.sample import Sample
-from thetahat.model.blueprint import Parameter
 from thetahat.model.bound import Model
-from thetahat.model.inputs import ROWS
+from thetahat.model.data.inputs import ROWS
+from thetahat.model.spec import Parameter
 from thetahat.model.structure.symmetries import standardised
 from thetahat.solvers.lattice import unit_points
 from thetahat.starts.curves import fit_expression, is_curved
@@ -62,7 +62,7 @@ def starts_of(model: Model, given: dict[str, float] | None = None) -> Array:
 
 def _direct(model: Model, wanted: Array | None) -> Guess:
     starts, spread = np.empty((2, model.series, len(model.names)))
-    for observation in model.blueprint.observations:
+    for observation in model.spec.observations:
         sample, law = model.sample(observation), observation.law
         for (argument, expr), value in zip(law.slots(), law.guess(sample), strict=True):
             if expr.varying:
@@ -95,10 +95,8 @@ class _Guesser:
         # Effects with no fixed centre. In a curve they start at one common value, which is sought with the rest.
         self.uncentred: list[Expr] = []
         self.curved = False
-        self.priors = {p.symbol: p.prior for p in model.blueprint.parameters if p.prior and p.has_fixed_prior}
-        self.by_level = [
-            p for p in model.blueprint.parameters if p.latent or self.model.width(p.symbol) > _MOST_COLUMNS
-        ]
+        self.priors = {p.symbol: p.prior for p in model.spec.parameters if p.prior and p.has_fixed_prior}
+        self.by_level = [p for p in model.spec.parameters if p.latent or self.model.width(p.symbol) > _MOST_COLUMNS]
         for unknown, part in model.slices.items():
             if wanted is not None and not np.isnan(wanted[part]).any():
                 self.known[unknown] = wanted[None, None, part]
@@ -130,14 +128,14 @@ class _Guesser:
         loadings = {p: [s for s in roles[p.symbol].loadings if s not in self.known] for p in centred if p.latent}
         self.known |= {s: np.ones((1, 1, self.model.width(s))) for each in loadings.values() for s in each}
         alone = self._start_dynamics(provisional)
-        for observation in model.blueprint.observations:
+        for observation in model.spec.observations:
             self._fit_law(observation.law, model.sample(observation), [p.symbol for p in provisional])
         for parameter in filter(loadings.get, loadings):
             self._standardise(parameter, loadings[parameter])
         for parameter in self.by_level:
             if parameter.prior is not None and parameter.prior.proper:
                 self._fit_prior(parameter.symbol, parameter.prior)
-        for parameter in model.blueprint.parameters:
+        for parameter in model.spec.parameters:
             if parameter.symbol not in self.known:
                 self.known[parameter.symbol] = self._neutral(parameter.symbol, parameter.prior)
         self.curved &= not alone
@@ -156,7 +154,7 @@ class _Guesser:
 
     def _start_dynamics(self, provisional: list[Parameter]) -> bool:
         """Whether the start that it found needs no rival."""
-        if not self.model.blueprint.dynamics.before_solving:
+        if not self.model.spec.dynamics.before_solving:
             return False
         from thetahat.starts.dynamic import dynamic_starts
 

@@ -69,19 +69,17 @@ def idle_places(model: Model, factor: Array, unknowns: list[Expr]) -> Array:
 
 def _check_groups(model: Model, exempt: list[Expr]) -> None:
     """With one row for each level, an effect is just more noise in a normal mean, and unseen in a yes or no."""
-    if not model.structure.effects or len(model.blueprint.observations) > 1:
+    if not model.structure.effects or len(model.spec.observations) > 1:
         return
-    (observation,) = model.blueprint.observations
+    (observation,) = model.spec.observations
     squares = squares_of(observation, model.counts)
-    for effect in model.blueprint.parameters:
+    for effect in model.spec.parameters:
         if not effect.latent or len(model.memory.labels[effect.symbol.axis]) < model.rows:
             continue
         if effect.prior is None or effect.prior.normalised(effect.symbol) is not effect.symbol:
             continue
-        own = [model.blueprint.name_of(s) for s in leaves([effect.prior.slots()[1][1]], SYMBOL) if s not in exempt]
-        noise = (
-            [model.blueprint.name_of(s) for s in leaves([squares.scale], SYMBOL) if s not in exempt] if squares else []
-        )
+        own = [model.spec.name_of(s) for s in leaves([effect.prior.slots()[1][1]], SYMBOL) if s not in exempt]
+        noise = [model.spec.name_of(s) for s in leaves([squares.scale], SYMBOL) if s not in exempt] if squares else []
         if own and noise and squares and derivative(squares.fitted, effect.symbol) is ONE:
             raise UnidentifiedError(
                 f"the data cannot identify {listing([*noise, *own])} separately: each level of {effect.name} "
@@ -99,12 +97,12 @@ def check_identified(model: Model, starts: Array, spread: Array, exempt: list[Ex
 
     Every series of a batch is judged, and the error is that of the first to fail.
     """
-    blueprint = model.blueprint
+    spec = model.spec
     _check_groups(model, exempt)
-    unknowns = [p.symbol for p in blueprint.parameters if not p.latent and p.symbol not in exempt]
+    unknowns = [p.symbol for p in spec.parameters if not p.latent and p.symbol not in exempt]
     laws = [
-        *(each.law for each in blueprint.observations),
-        *(p.prior for p in blueprint.parameters if p.prior and p.latent),
+        *(each.law for each in spec.observations),
+        *(p.prior for p in spec.parameters if p.prior and p.latent),
     ]
     exprs = [expr for law in laws for expr in expressions_in(law) if expr.varying]
     if set(unknowns) <= {*exprs} or len(model.places_of(unknowns)) > 1000:
@@ -130,7 +128,7 @@ def check_identified(model: Model, starts: Array, spread: Array, exempt: list[Ex
                 return
             doubtful = doubtful[weak]
     names = [model.names[i] for i in idle_places(model, factor[weak[0]], unknowns)]
-    if steps := [name for name in map(blueprint.name_of, compared_in(exprs)) if name in names]:
+    if steps := [name for name in map(spec.name_of, compared_in(exprs)) if name in names]:
         raise UnidentifiedError(
             f"the data cannot identify {listing(steps)}: a value that is only compared fits equally well anywhere "
             f"between two rows. Smooth the step, as in logistic((x - {steps[0]})/width), or give it a prior"

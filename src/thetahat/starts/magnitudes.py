@@ -21,7 +21,7 @@ from thetahat.arrays import Array
 from thetahat.dynamics.recursion import LAG
 from thetahat.dynamics.system import TIME
 from thetahat.dynamics.templates import reaching
-from thetahat.model.blueprint import Blueprint
+from thetahat.model.spec import ModelSpec
 
 # A logarithmic size, as a power of each unknown or known part. Zero has no size.
 Size = dict[Expr, float]
@@ -61,10 +61,10 @@ def _bare_term(expr: Expr, sought: tuple[Expr, ...]) -> Expr | None:
 
 
 @lru_cache(maxsize=256)
-def magnitudes(blueprint: Blueprint, sought: tuple[Expr, ...], anchors: tuple[tuple[Expr, Expr], ...]) -> Magnitudes:
+def magnitudes(spec: ModelSpec, sought: tuple[Expr, ...], anchors: tuple[tuple[Expr, Expr], ...]) -> Magnitudes:
     """`anchors` pairs expressions in the parameters with data that they should match."""
-    groups, states = [*blueprint.dynamics.units, *anchors], blueprint.dynamics.before_solving
-    roots, known = [expr for group in groups for expr in group], set(blueprint.structure.symbols) - set(sought)
+    groups, states = [*spec.dynamics.units, *anchors], spec.dynamics.before_solving
+    roots, known = [expr for group in groups for expr in group], set(spec.structure.symbols) - set(sought)
     unknown = reaching(roots, lambda expr: expr in states or (expr.op is SYMBOL and expr not in known))
     ratios: list[Size] = []
     logarithmic = set()

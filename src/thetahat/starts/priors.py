@@ -14,12 +14,12 @@ from thetahat.arrays import Array
 from thetahat.families import FAMILIES
 from thetahat.families.base import Law
 from thetahat.families.wrappers import Truncated
-from thetahat.model.arguments import check_priors
-from thetahat.model.blueprint import Parameter
 from thetahat.model.bound import Model
-from thetahat.model.laws import LawReader
-from thetahat.model.likelihood import log_likelihood
-from thetahat.model.scope import Scope
+from thetahat.model.likelihood.assembly import log_likelihood
+from thetahat.model.reading.arguments import check_priors
+from thetahat.model.reading.laws import LawReader
+from thetahat.model.reading.scope import Scope
+from thetahat.model.spec import Parameter
 from thetahat.model.structure import Structure
 from thetahat.model.structure.domains import Domain
 from thetahat.model.syntax.parser import parse
@@ -89,7 +89,7 @@ class Priors:
                 ]
                 text = f"{_untruncated(prior.law).name}({', '.join(f'{k}={v:.4g}' for k, v in numbers)})"
                 if isinstance(prior.law, Truncated):
-                    text = f"truncated({text}, lower={quote(model.blueprint.name_of(prior.law.lower))})"
+                    text = f"truncated({text}, lower={quote(model.spec.name_of(prior.law.lower))})"
                 lines.append((name, text, True))
         return list(dict.fromkeys(lines))
 
@@ -160,7 +160,7 @@ def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
         Prior(p, p.prior, p.prior_text, False)
         if p.prior
         else Prior(p, *_default(p.symbol, model.structure, p.symbol in vague), True)
-        for p in model.blueprint.parameters
+        for p in model.spec.parameters
     )
     for prior in each:
         if prior.text is None:

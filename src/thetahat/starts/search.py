@@ -20,7 +20,7 @@ from thetahat.model.structure.domains import Domain
 from thetahat.solvers.lattice import unit_points
 from thetahat.solvers.marquardt import minimise_squares
 from thetahat.solvers.triangle import solve_linear, triangular_factor
-from thetahat.starts.trials import Trials, is_phase, is_walled, quantiles, trials_for
+from thetahat.starts.trials import CurveTrials, is_phase, is_walled, quantiles, trials_for
 
 _KEPT, _UNREFINED = 6, 3
 # A search reads at most this many rows, and tries about this many cells at a time.
@@ -166,14 +166,14 @@ def search(
             break
     laws = [priors.get(each) for each, width in zip(searched, widths, strict=True) for _ in range(width)]
     kept = _ranked(points, squares, laws)
-    points = points[[kept[0], *twin_of(points, squares, kept[0])] if twins else kept]
+    points = points[[kept[0], *equivalent_of(points, squares, kept[0])] if twins else kept]
     if size > 1 and not twins:
         # Outliers can draw every least square to a step or a spike, from which no other likelihood can be climbed.
         points = np.concatenate([points, scanned[:_UNREFINED]])
     return curve.solved(unpack(points, curve.neutral, searched))[0]
 
 
-def _redrawn(point: Array, moved: Sequence[int], trials: list[Trials], count: int) -> Array:
+def _redrawn(point: Array, moved: Sequence[int], trials: list[CurveTrials], count: int) -> Array:
     """Copies of the point with new values at the moved places. Alone, a frequency or a knot takes all its own."""
     unit = unit_points(count, 2 * len(moved))
     columns = [trials[i].at(unit[:, 2 * k], unit[:, 2 * k + 1]) for k, i in enumerate(moved)]
@@ -212,7 +212,7 @@ def _alike(first: list[int], second: list[int]) -> bool:
     return len(first) == len(second) and not set(first) & set(second)
 
 
-def twin_of(points: Array, squares: Array, best: int, near: Array | float = 0) -> list[int]:
+def equivalent_of(points: Array, squares: Array, best: int, near: Array | float = 0) -> list[int]:
     """One point far from the best that fits as well, if there is any. Group effects may tell the two apart."""
     far = (np.abs(points - points[best]) > np.abs(points + points[best]) / 4 + near).any(1)
     return np.flatnonzero(far & (squares < (1 + _AS_GOOD) * squares[best]))[:1].tolist()

@@ -47,7 +47,7 @@ _MOST_FREQUENCIES = 8192
 
 
 @dataclass(frozen=True)
-class Trials:
+class CurveTrials:
     """`units` are magnitudes and `spans` are ranges that the value may have.
 
     `periodic` lists all the frequencies that need a try, and `knots` all the places of a bend.
@@ -101,7 +101,9 @@ def _company(expr: Expr, unknown: Expr) -> list[tuple[Op | None, list[Expr]]]:
     return found
 
 
-def trials_for(expr: Expr, unknown: Expr, values: Values, target: Array, domain: Domain, prior: Law | None) -> Trials:
+def trials_for(
+    expr: Expr, unknown: Expr, values: Values, target: Array, domain: Domain, prior: Law | None
+) -> CurveTrials:
     """`values` holds one series, and 1 for each parameter."""
     company = _company(expr, unknown) or [(None, [leaf for leaf in leaves([expr], DATA) if leaf.axis == expr.axis])]
     units, spans = [1.0, float(np.std(target)) or 1.0], []
@@ -113,7 +115,7 @@ def trials_for(expr: Expr, unknown: Expr, values: Values, target: Array, domain:
                 # A divisor enters as a factor, so a product leaves both units open.
                 units += [spread, 1 / spread, 1 / size] if operation is not subtract else [size]
                 spans += [(float(column.min()), float(column.max()))] * (3 if operation in (add, subtract) else 1)
-    return Trials(units, spans, _frequencies(expr, unknown, values), _knots(expr, unknown, values), domain, prior)
+    return CurveTrials(units, spans, _frequencies(expr, unknown, values), _knots(expr, unknown, values), domain, prior)
 
 
 @lru_cache(maxsize=512)

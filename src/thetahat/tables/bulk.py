@@ -19,7 +19,7 @@ from thetahat.tables.columns import Column, TextColumn, WrittenNumbers
 from thetahat.tables.delimited import HEAD_BYTES, first_rows, split_rows
 from thetahat.tables.layout import Body, Layout, find_layout
 from thetahat.tables.reading import are_identifiers
-from thetahat.tables.rows import Source, without_footer
+from thetahat.tables.rows import RowSource, without_footer
 from thetahat.tables.summaries import LOOSE_LABEL
 
 Bytes = bytes | mmap
@@ -33,7 +33,7 @@ _COMMENT = re.compile(rb'\n *#(?:[ #][^"\n]*)?(?=\r?\n)')
 
 
 def split_bulk(
-    data: Bytes, reopen: Reopen, head: str, delimiter: str, source: Source, notation: Notation
+    data: Bytes, reopen: Reopen, head: str, delimiter: str, source: RowSource, notation: Notation
 ) -> tuple[Layout, Body] | None:
     """Split UTF-8 text, or return None if only Python's parser can judge it.
 
@@ -115,10 +115,10 @@ def _may_hold_summaries(cells: Any) -> bool:
     return any(compute.match_substring_regex(x, LOOSE_LABEL, ignore_case=True).true_count for x in texts)
 
 
-def _end_of_body(data: Bytes, start: int, delimiter: str, layout: Layout, source: Source) -> tuple[int | None, int]:
+def _end_of_body(data: Bytes, start: int, delimiter: str, layout: Layout, source: RowSource) -> tuple[int | None, int]:
     """Return where the last row of data ends, if that is plain to see, and how many rows are left out below it."""
     lines = data[max(start, len(data) - HEAD_BYTES) :].split(b"\n")[1:][-_TAIL_LINES:]
-    rows = first_rows(b"\n".join(lines).decode(), delimiter, Source(source.name))
+    rows = first_rows(b"\n".join(lines).decode(), delimiter, RowSource(source.name))
     body = replace(layout, first_line=1).rows_of_body(without_footer(rows, source))
     if len(body) < _FEWEST_ROWS or any(line.count(b'"') % 2 for line in lines):
         return None, 0
@@ -135,7 +135,7 @@ def _lines_of_rows(body: memoryview, count: int, delimiter: str, layout: Layout)
 
     @cache
     def lines() -> list[int]:
-        return [row.line for row in split_rows(text.decode(), delimiter, Source("")) if row.is_data(layout.width)]
+        return [row.line for row in split_rows(text.decode(), delimiter, RowSource("")) if row.is_data(layout.width)]
 
     return lambda row: layout.first_line - 1 + lines()[row]
 

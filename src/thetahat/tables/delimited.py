@@ -11,14 +11,14 @@ from itertools import chain
 
 from thetahat.errors import DataError
 from thetahat.tables.cells import Notation, is_number
-from thetahat.tables.rows import SAMPLE_ROWS, Row, Source
+from thetahat.tables.rows import SAMPLE_ROWS, Row, RowSource
 
 ONE_COLUMN = "\x1f"  # A delimiter that text does not use.
 HEAD_BYTES = 1_000_000  # Within which a file shows its layout.
 _DECLARED = re.compile(r'"?sep=([\t;|, ])"?[\r\n]')
 
 
-def split_rows(text: str, delimiter: str, source: Source) -> Iterator[Row]:
+def split_rows(text: str, delimiter: str, source: RowSource) -> Iterator[Row]:
     """Yield the rows that the user has not skipped, each with the line on which it starts."""
     numbered = enumerate(io.StringIO(text.replace("\r\r\n", "\n"), newline=None), 1)
     keeps_all, declaration = not source.skip, bool(_DECLARED.match(text))
@@ -41,7 +41,7 @@ def split_rows(text: str, delimiter: str, source: Source) -> Iterator[Row]:
         raise DataError(f"a quote that opens on {source.locate(row.line)} is not closed, or the cell is far too long")
 
 
-def first_rows(head: str, delimiter: str, source: Source) -> list[Row]:
+def first_rows(head: str, delimiter: str, source: RowSource) -> list[Row]:
     """Return the first rows of a text, which may have been cut inside quotes or be split on the wrong delimiter."""
     rows, count = [], 0
     with suppress(DataError):
@@ -53,7 +53,7 @@ def first_rows(head: str, delimiter: str, source: Source) -> list[Row]:
     return rows
 
 
-def find_dialect(text: str, source: Source, notation: Notation) -> tuple[str, Source, Notation]:
+def find_dialect(text: str, source: RowSource, notation: Notation) -> tuple[str, RowSource, Notation]:
     """Return the delimiter, with what it implies about the source and its decimal mark.
 
     csv.Sniffer cannot do this: it takes decimal commas for delimiters and finds one in every single column.
@@ -72,7 +72,7 @@ def quotes_its_labels(head: str) -> bool:
     return not re.search(r"[^\W\d]", re.sub(r'"[^"]*"|NaN?|NA|TRUE|FALSE|Inf|\de[-+]', "", rows))
 
 
-def _find_delimiter(head: str, source: Source, notation: Notation) -> str:
+def _find_delimiter(head: str, source: RowSource, notation: Notation) -> str:
     candidates = [delimiter for delimiter in "\t;|" if delimiter in head] + [",", " ", ONE_COLUMN]
     samples = {mark: [row for row in first_rows(head, mark, source) if row.is_content] for mark in candidates}
     votes = {delimiter: _support(rows) for delimiter, rows in samples.items()}
@@ -102,7 +102,7 @@ def _support(rows: list[Row]) -> int:
     return sum(len(row.cells) == usual for row in rows)
 
 
-def _delimiter_among_digits(lines: list[Row], by_comma: list[Row], source: Source, notation: Notation) -> str:
+def _delimiter_among_digits(lines: list[Row], by_comma: list[Row], source: RowSource, notation: Notation) -> str:
     """Return the delimiter when most lines read as one number, though 12 345 and 1,5 could each be two."""
     numeric = [row for row in lines if is_number(row.cells[0])]
     start = lines.index(numeric[0])
@@ -118,7 +118,7 @@ def _delimiter_among_digits(lines: list[Row], by_comma: list[Row], source: Sourc
 
 
 def _commas_are_in_numbers(
-    header: Row | None, lines: list[Row], split: dict[int, Row], source: Source, notation: Notation
+    header: Row | None, lines: list[Row], split: dict[int, Row], source: RowSource, notation: Notation
 ) -> bool:
     """Whether lines such as 1,5 or 1,234.5 are one number each."""
     if header and len(split.get(header.line, header).cells) == 1:

@@ -21,7 +21,7 @@ from thetahat.tables.cells import Notation
 from thetahat.tables.delimited import HEAD_BYTES, find_dialect, quotes_its_labels, split_rows
 from thetahat.tables.layout import from_rows
 from thetahat.tables.memory import from_object
-from thetahat.tables.rows import FORMATS, Source, collect
+from thetahat.tables.rows import FORMATS, RowSource, collect
 from thetahat.tables.table import ENCODING_ADVICE, Table
 from thetahat.tables.workbook import from_workbook
 
@@ -77,7 +77,7 @@ def _from_contents(
         data, encoding = data.encode("utf-8", "replace"), "utf-8"
     if data[:2] == b"\x1f\x8b":
         data = _unzipped(data, name)
-    source = Source(name, _checked_skip(skip))
+    source = RowSource(name, _checked_skip(skip))
     if data[:4] == b"PK\x03\x04":
         return from_workbook(data[:], sheet, source, notation)
     if sheet is not None:
@@ -181,7 +181,7 @@ def _decoded(data: bytes, encoding: str | None, name: str) -> tuple[str, str]:
         raise DataError(f"{name} is not {encoding} text ({error}); change the option encoding") from None
 
 
-def _from_parquet(data: bytes, source: Source, notation: Notation) -> Table:
+def _from_parquet(data: bytes, source: RowSource, notation: Notation) -> Table:
     import pyarrow as pa
     from pyarrow import parquet
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from thetahat.errors import DataError
 from thetahat.tables import cells
 from thetahat.tables.cells import Notation
-from thetahat.tables.rows import SAMPLE_ROWS, Row, Source
+from thetahat.tables.rows import SAMPLE_ROWS, Row, RowSource
 
 _UNIT = (
     r"(?:[kMcdmµμun]?(?:[mgsLlVAWJNKM]|Pa|Hz|Wh|mol|bar)|hPa|%|°[CF]?|℃|[$€£]|[Dd]eg(?:rees?)?[ _]?[CF]?|USD|EUR|cfs|ft"
@@ -101,7 +101,7 @@ def _form(cell: str) -> str:
     return re.sub(r"\d+", "0", cell)
 
 
-def find_header(rows: Sequence[Row], source: Source, notation: Notation) -> Heading:
+def find_header(rows: Sequence[Row], source: RowSource, notation: Notation) -> Heading:
     head = list(islice((row for row in rows if row.is_data(len(row.cells))), SAMPLE_ROWS))
     if not any(row.filled for row in head):
         raise DataError(f"{source.name} holds no data")
@@ -148,7 +148,7 @@ def _is_counter(rows: Sequence[Row]) -> bool:
     return any(all(row.cells[0] == str(count) for count, row in enumerate(rows, origin)) for origin in (0, 1))
 
 
-def _is_numbered_header(rows: Sequence[Row], source: Source) -> bool:
+def _is_numbered_header(rows: Sequence[Row], source: RowSource) -> bool:
     """Whether numbers name the columns: a run of years, or the 0, 1, 2 that pandas gives to unnamed ones."""
     row, below = rows[0], rows[1:]
     labelled = not row.cells[0].isdecimal()

@@ -15,7 +15,7 @@ from thetahat.tables.cells import Notation, decimal_marks
 from thetahat.tables.columns import Column, TextColumn, TypedColumn, from_cells
 from thetahat.tables.header import find_header
 from thetahat.tables.memory import check_distinct
-from thetahat.tables.rows import SAMPLE_ROWS, Row, Source, without_footer
+from thetahat.tables.rows import SAMPLE_ROWS, Row, RowSource, without_footer
 from thetahat.tables.summaries import find_summaries, summary_in_last_row
 from thetahat.tables.table import Table
 
@@ -48,7 +48,7 @@ class Layout:
     width: int
     first_line: int  # Of the data.
     notation: Notation
-    source: Source
+    source: RowSource
 
     def rows_of_body(self, rows: Iterable[Row]) -> list[Row]:
         below = (row for row in rows if row.line >= self.first_line)
@@ -115,7 +115,7 @@ def _counts_rows(column: Column) -> bool:
     return head[0] in (0, 1) and bool((head == head[0] + np.arange(len(head))).all())
 
 
-def from_rows(all_rows: Sequence[Row], source: Source, notation: Notation) -> Table:
+def from_rows(all_rows: Sequence[Row], source: RowSource, notation: Notation) -> Table:
     rows = without_footer(all_rows, source)
     layout = find_layout(rows, source, notation)
     body = layout.rows_of_body(rows)
@@ -133,7 +133,7 @@ def from_rows(all_rows: Sequence[Row], source: Source, notation: Notation) -> Ta
     return layout.table(Body(len(body), column, lambda _: True, lambda row: body[row].line, below))
 
 
-def find_layout(rows: Sequence[Row], source: Source, notation: Notation) -> Layout:
+def find_layout(rows: Sequence[Row], source: RowSource, notation: Notation) -> Layout:
     header, units, sample = find_header(rows, source, notation)
     if not sample:
         raise DataError(f"{source.name} has a header and no rows")
@@ -149,7 +149,7 @@ def find_layout(rows: Sequence[Row], source: Source, notation: Notation) -> Layo
     return Layout(header, width, sample[0].line, notation, replace(source, notes=source.notes + notes))
 
 
-def _even_out(row: Row, width: int, source: Source) -> None:
+def _even_out(row: Row, width: int, source: RowSource) -> None:
     """Pad a row whose last cells were left off, and trim trailing delimiters. Anything else would shift values."""
     if source.spaced or any(row.cells[width:]):
         advice = "write NA for a missing value and quote" if source.spaced else "quote"

@@ -52,7 +52,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class RowSource:
     """Where rows come from, and which of them the user has ruled out."""
 
     name: str
@@ -81,7 +81,7 @@ def collect(rows: Iterator[Row], name: str, total: int | None = None) -> list[Ro
     return collected
 
 
-def without_footer(rows: Sequence[Row], source: Source) -> Sequence[Row]:
+def without_footer(rows: Sequence[Row], source: RowSource) -> Sequence[Row]:
     """Drop the last rows if the user says so, and then any footnotes that are set apart from the data."""
     if source.footer_rows:
         filled = [index for index, row in enumerate(rows) if not row.is_blank]

@@ -11,7 +11,7 @@ from typing import Any
 from thetahat.errors import DataError, listing, unknown
 from thetahat.tables.cells import UNCALCULATED, Notation, is_number, spell
 from thetahat.tables.layout import from_rows
-from thetahat.tables.rows import FORMATS, Row, Source, collect
+from thetahat.tables.rows import FORMATS, Row, RowSource, collect
 from thetahat.tables.table import Table
 
 # A formula that is followed by no value, an empty one, or the 0 that some writers put until it is calculated.
@@ -19,7 +19,7 @@ _NO_VALUE = re.compile(rb"(?:</(?:\w+:)?f>|<(?:\w+:)?f\b[^>]*/>)(?!\s*<(?:\w+:)?
 _NOT_CALCULATED = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
 
 
-def from_workbook(data: bytes, sheet: str | int | None, source: Source, notation: Notation) -> Table:
+def from_workbook(data: bytes, sheet: str | int | None, source: RowSource, notation: Notation) -> Table:
     from openpyxl import load_workbook
 
     try:

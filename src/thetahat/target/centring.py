@@ -32,9 +32,9 @@ from thetahat.algebra.expr import (
 from thetahat.arrays import Array
 from thetahat.families.base import Family
 from thetahat.model.bound import Model
-from thetahat.model.likelihood import Likelihood
+from thetahat.model.likelihood.assembly import Likelihood
 from thetahat.model.structure import Structure
-from thetahat.model.structure.bijectors import Range
+from thetahat.model.structure.bijectors import Bijector
 from thetahat.model.structure.declaration import Block
 from thetahat.model.structure.domains import larger, smaller
 from thetahat.starts.guess import Guess
@@ -44,7 +44,7 @@ def share_leaf(unknown: Expr) -> Expr:
     return data(f"centring of {unknown.label}", unknown.axis)
 
 
-def _location_and_scale(parameter: Block, span: Range) -> tuple[Expr, Expr] | None:
+def _location_and_scale(parameter: Block, span: Bijector) -> tuple[Expr, Expr] | None:
     """On the scale of the effect's coordinate, which is the log for a positive one and the logit for a share."""
     law = parameter.prior
     if not parameter.latent or not isinstance(law, Family):
@@ -63,16 +63,16 @@ def _location_and_scale(parameter: Block, span: Range) -> tuple[Expr, Expr] | No
     return _link(span, mean), sqrt(variance) / _slope(span, mean)
 
 
-def _link(span: Range, value: Expr) -> Expr:
+def _link(span: Bijector, value: Expr) -> Expr:
     return value if span.lower is not ZERO else log(value if span.upper is INFINITY else value / (1 - value))
 
 
-def _slope(span: Range, value: Expr) -> Expr:
+def _slope(span: Bijector, value: Expr) -> Expr:
     """How fast the value rises with its link."""
     return ONE if span.lower is not ZERO else value if span.upper is INFINITY else value * (1 - value)
 
 
-def _following(parameter: Block, span: Range, taken: list[Range]) -> Range:
+def _following(parameter: Block, span: Bijector, taken: list[Bijector]) -> Bijector:
     """A prior whose ends move with other parameters has no walls once the coordinate moves with them."""
     ends = (MINUS_INFINITY, INFINITY) if parameter.prior is None else parameter.prior.support()
     if not any(end.varying for end in ends):
@@ -87,8 +87,8 @@ def _following(parameter: Block, span: Range, taken: list[Range]) -> Range:
 
 
 @lru_cache(maxsize=256)
-def centred_ranges(structure: Structure, ranges: tuple[Range, ...]) -> tuple[Range, ...]:
-    found: list[Range] = []
+def centred_ranges(structure: Structure, ranges: tuple[Bijector, ...]) -> tuple[Bijector, ...]:
+    found: list[Bijector] = []
     for parameter, span in zip(structure.blocks, ranges, strict=True):
         if frame := _location_and_scale(parameter, span):
             share, (location, scale) = share_leaf(span.symbol), frame
@@ -100,11 +100,11 @@ def centred_ranges(structure: Structure, ranges: tuple[Range, ...]) -> tuple[Ran
     return tuple(found)
 
 
-def data_shares(model: Model, likelihood: Likelihood, ranges: tuple[Range, ...], guess: Guess) -> dict[Expr, Array]:
+def data_shares(model: Model, likelihood: Likelihood, ranges: tuple[Bijector, ...], guess: Guess) -> dict[Expr, Array]:
     """Each level's c, at a low estimate of how much the levels differ: too much centring is the worse fault."""
     shares = {}
     values = {**likelihood.values, **model.at(guess.starts[:, :1])}
-    for parameter, span in zip(model.blueprint.parameters, ranges, strict=True):
+    for parameter, span in zip(model.spec.parameters, ranges, strict=True):
         if frame := _location_and_scale(parameter, span):
             unknown = span.symbol
             link, stretch = (evaluate(of(span, unknown), values) for of in (_link, _slope))

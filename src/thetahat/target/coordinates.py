@@ -22,7 +22,7 @@ from thetahat.algebra.expr import (
 )
 from thetahat.arrays import Array, spans
 from thetahat.kernel.base import widths
-from thetahat.model.structure.bijectors import Range
+from thetahat.model.structure.bijectors import Bijector
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Maps:
 
 
 @lru_cache(maxsize=256)
-def _maps(ranges: tuple[Range, ...]) -> Maps:
+def _maps(ranges: tuple[Bijector, ...]) -> Maps:
     symbols = tuple(each.symbol for each in ranges)
     forward, inverse, log_slopes = zip(*(each.maps() for each in ranges), strict=True)
     log_jacobian = sum((sum_terms(s.axis, slope) for s, slope in zip(symbols, log_slopes, strict=True)), ZERO)
@@ -53,7 +53,7 @@ def _maps(ranges: tuple[Range, ...]) -> Maps:
 
 
 @lru_cache(maxsize=1024)
-def _in_coordinates(expr: Expr, ranges: tuple[Range, ...]) -> Expr:
+def _in_coordinates(expr: Expr, ranges: tuple[Bijector, ...]) -> Expr:
     maps = _maps(ranges)
     return substitute([expr], dict(zip(maps.symbols, maps.forward, strict=True)))[0]
 
@@ -62,7 +62,7 @@ def _in_coordinates(expr: Expr, ranges: tuple[Range, ...]) -> Expr:
 class Coordinates:
     """Points and parameter vectors have shape (series, points, dimension). Each map rises in its own coordinate."""
 
-    ranges: tuple[Range, ...]
+    ranges: tuple[Bijector, ...]
     values: Values
 
     @cached_property

@@ -21,8 +21,8 @@ from thetahat.families.base import Law
 from thetahat.families.wrappers import Mixture
 from thetahat.kernel.choice import make_kernel, make_native
 from thetahat.model.bound import Model
-from thetahat.model.likelihood import Likelihood
-from thetahat.model.structure.bijectors import Range
+from thetahat.model.likelihood.assembly import Likelihood
+from thetahat.model.structure.bijectors import Bijector
 from thetahat.model.structure.domains import legal
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
@@ -38,7 +38,7 @@ _ROUTINE_CALL = 100
 
 
 @dataclass(frozen=True)
-class Job:
+class Workload:
     """What decides the back end: the user's word, and the evaluations expected for each series."""
 
     evaluations: float
@@ -82,7 +82,7 @@ def _proposer(model: Model, coordinates: Coordinates, guess: Guess) -> Proposer:
 
 
 def target_of(
-    model: Model, objective: Likelihood, ranges: tuple[Range, ...], guess: Guess, job: Job, extra: Expr = ZERO
+    model: Model, objective: Likelihood, ranges: tuple[Bijector, ...], guess: Guess, job: Workload, extra: Expr = ZERO
 ) -> Target:
     """The objective over the coordinates of these ranges, plus an `extra` term in those coordinates."""
     coordinates = Coordinates(ranges, objective.values)
@@ -93,13 +93,18 @@ def target_of(
         model.names,
         _proposer(model, coordinates, guess),
         objective.cost,
-        _ROUTINE_CALL * model.blueprint.dynamics.is_ordered,
+        _ROUTINE_CALL * model.spec.dynamics.is_ordered,
         Expression(objective.expr, objective.values, job.backend, np.arange(model.series)),
     )
 
 
 def posterior_of(
-    model: Model, density: Likelihood, ranges: tuple[Range, ...], guess: Guess, job: Job, improper: tuple[int, ...] = ()
+    model: Model,
+    density: Likelihood,
+    ranges: tuple[Bijector, ...],
+    guess: Guess,
+    job: Workload,
+    improper: tuple[int, ...] = (),
 ) -> Posterior:
     """The density of the coordinates, with its Jacobian, to be sampled and not maximised."""
     maps = Coordinates(ranges, {}).maps
@@ -124,7 +129,7 @@ def _inside(model: Model, coordinates: Coordinates, guess: Guess) -> Array:
 def _explore(model: Model, coordinates: Coordinates, start: Array, spread: Array, unit: Array) -> Array:
     """Points from each prior that the user gave, and around the start for the other parameters."""
     around = start + spread[:, None] * ndtri(unit)
-    given = [p for p in model.blueprint.parameters if p.prior is not None and p.has_fixed_prior and not p.latent]
+    given = [p for p in model.spec.parameters if p.prior is not None and p.has_fixed_prior and not p.latent]
     if not given:
         return around
     natural = coordinates.natural(around)
@@ -147,7 +152,7 @@ def may_be_multimodal(model: Model, guess: Guess) -> bool:
     """Whether there is cause to suspect several modes, in a model too large to be searched as a matter of course."""
     if not model.structure.is_linear:
         return True
-    for parameter in model.blueprint.parameters:
+    for parameter in model.spec.parameters:
         law = parameter.prior
         if law is not None and law.proper and not parameter.latent and parameter.has_fixed_prior:
             lower, upper = (np.inf, -np.inf) if isinstance(law, Mixture) else _bulk(law)
@@ -160,7 +165,7 @@ def may_be_multimodal(model: Model, guess: Guess) -> bool:
 def led_by_data(model: Model, guess: Guess) -> Array:
     """For each series, whether its data outweigh the priors. Few data, or a prior at odds, can add a mode."""
     led = model.sizes >= _FEW
-    for parameter in model.blueprint.parameters:
+    for parameter in model.spec.parameters:
         if parameter.prior is not None and parameter.prior.proper and led.any():
             start = guess.starts[:, 0, model.slices[parameter.symbol]]
             simple = parameter.has_fixed_prior and not isinstance(parameter.prior, Mixture)

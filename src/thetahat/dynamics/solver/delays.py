@@ -5,7 +5,7 @@ from __future__ import annotations
 from thetahat.dynamics.program import Memory, Program, lesser
 from thetahat.dynamics.routine import Routine
 from thetahat.dynamics.solver.explicit import combination
-from thetahat.dynamics.solver.layout import Layout
+from thetahat.dynamics.solver.layout import SystemLayout
 from thetahat.dynamics.solver.problem import Problem, Reader, update
 from thetahat.kernel.compiled.code import INTEGER, Value, Variable
 from thetahat.kernel.compiled.maths import horner
@@ -30,7 +30,7 @@ class Delayed(Problem):
 
     implicit = False
 
-    def __init__(self, code: Routine, system: Layout) -> None:
+    def __init__(self, code: Routine, system: SystemLayout) -> None:
         super().__init__(code, system, 1)
         self.record = 2 + _COEFFICIENTS * system.states * system.blocks
         steps = self.most_steps(code.rows.real()).convert("fptosi", INTEGER) + 1

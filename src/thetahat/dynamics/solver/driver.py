@@ -12,7 +12,7 @@ from thetahat.dynamics.solver.delays import Delayed
 from thetahat.dynamics.solver.explicit import Explicit
 from thetahat.dynamics.solver.field import Field
 from thetahat.dynamics.solver.implicit import Implicit
-from thetahat.dynamics.solver.layout import Layout
+from thetahat.dynamics.solver.layout import SystemLayout
 from thetahat.dynamics.solver.problem import Problem, update
 from thetahat.kernel.compiled.code import INTEGER, Value, Variable
 
@@ -74,7 +74,7 @@ class _Lanes:
 
 
 class _Driver:
-    def __init__(self, code: Routine, system: Layout) -> None:
+    def __init__(self, code: Routine, system: SystemLayout) -> None:
         self.code, self.system = code, system
         self.problem = problem = (
             Field(code, system)
@@ -194,5 +194,5 @@ class _Driver:
                     columns[k * code.stride] = found[k] + lost
 
 
-def write_solver(code: Routine, system: Layout) -> None:
+def write_solver(code: Routine, system: SystemLayout) -> None:
     _Driver(code, system).write()

@@ -12,10 +12,10 @@ import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from thetahat.dynamics.program import WIDTH, Count, Memory, Program, Run
+from thetahat.dynamics.program import WIDTH, Count, Invocation, Memory, Program
 from thetahat.dynamics.routine import Routine
 from thetahat.dynamics.solver import layout
-from thetahat.dynamics.solver.layout import GRADIENT, OPEN, Layout
+from thetahat.dynamics.solver.layout import GRADIENT, OPEN, SystemLayout
 from thetahat.dynamics.solver.problem import Problem, Reader, values_of
 from thetahat.kernel.compiled import maths
 from thetahat.kernel.compiled.code import INTEGER, REAL, Value, Variable
@@ -24,11 +24,11 @@ from thetahat.kernel.compiled.code import INTEGER, REAL, Value, Variable
 _SAMPLES = 101
 
 
-def _runs(code: Program, count: Count) -> Iterator[Run]:
-    return map(Run, code.each(count, 0, WIDTH))
+def _runs(code: Program, count: Count) -> Iterator[Invocation]:
+    return map(Invocation, code.each(count, 0, WIDTH))
 
 
-def _numbers(code: Program, run: Run) -> Value:
+def _numbers(code: Program, run: Invocation) -> Value:
     """The positions in a run."""
     return run.first.real() + code.lane_numbers(WIDTH).real()
 
@@ -37,7 +37,7 @@ class _Grid:
     """`matrix` has, for each node, the first and then the second derivative at every node of the polynomial that is
     1 there alone. `curves` has each curve of y at every node, followed by its two derivatives."""
 
-    def __init__(self, code: Program, system: Layout, nodes: Value, store: Value) -> None:
+    def __init__(self, code: Program, system: SystemLayout, nodes: Value, store: Value) -> None:
         self.code, self.system, self.nodes = code, system, nodes
         self.places = Memory(store)
         self.weights, self.matrix = self.places + nodes, self.places + 2 * nodes
@@ -112,14 +112,14 @@ class _Grid:
 class Field(Problem):
     explicit = False
 
-    def __init__(self, code: Routine, system: Layout) -> None:
+    def __init__(self, code: Routine, system: SystemLayout) -> None:
         nodes = code.argument(layout.NODES, 0)(0).convert("fptosi", INTEGER)
         super().__init__(code, system, 1, nodes)
         self.store = code.memory(2 * nodes * (nodes + 1) + 3 * self.size)
         self.grid, self.count = _Grid(code, system, nodes, self.store.pointer), system.states * system.blocks
         self.series, self.columns = code.memory(self.size, WIDTH), code.memory(3 * self.count)
 
-    def along(self, count: Count) -> Iterator[Run]:
+    def along(self, count: Count) -> Iterator[Invocation]:
         return _runs(self.code, count)
 
     def _run(self, name: str, body: Callable[..., None], time: Value, *arrays: Memory) -> None:
@@ -176,7 +176,7 @@ class Field(Problem):
             self.columns[k] = self._sum(lambda run: shares[run] * (grid.curves + k * nodes)[run]) / whole
         return self.columns
 
-    def _sum(self, terms: Callable[[Run], Value]) -> Value:
+    def _sum(self, terms: Callable[[Invocation], Value]) -> Value:
         total = Variable(self.code.literal(0, REAL, WIDTH))
         for run in self.along(self.nodes):
             total.add(terms(run))

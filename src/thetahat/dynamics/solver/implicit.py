@@ -105,7 +105,7 @@ class Implicit:
         """The next order is the one that promises the least work."""
         problem, code = self.problem, self.code
         row, work, going = Variable(code.integer(0)), Variable(code.literal(6)), Variable(stepping)
-        error, best_rate, best_row, last_row, dearer = map(problem.variable, (math.inf, 0, 2, 0, 1))
+        error, best_rate, best_row, last_row, costlier = map(problem.variable, (math.inf, 0, 2, 0, 1))
         best_step = Variable(step / 5)
         with code.while_any(going.get) as lanes:
             number = code.spread(row.get().real(), problem.lanes)
@@ -118,7 +118,7 @@ class Implicit:
             for variable, value in (best_rate, promise / work.get()), (best_step, promise), (best_row, number):
                 update(variable, better, value)
             update(last_row, lanes, number)
-            update(dearer, lanes, 1 + (self.substeps[row.get() + 1] + 3) / work.get())
+            update(costlier, lanes, 1 + (self.substeps[row.get() + 1] + 3) / work.get())
             going.set(finite & ((number < 2) | (error.get() > 1)) & (number < lesser(self.order.get() + 1, _ROWS - 1)))
             row.add(1)
 
@@ -127,5 +127,5 @@ class Implicit:
         problem.note_peaks(code.each(problem.states))
         rising = taken & best_row.get().equals(last_row.get()) & (last_row.get() + 2 < _ROWS)
         update(self.order, stepping, best_row.get() + rising.select(1, 0))
-        wanted = best_step.get() * rising.select(dearer.get(), 1)
+        wanted = best_step.get() * rising.select(costlier.get(), 1)
         update(problem.step, stepping, taken.select(wanted, lesser(wanted, 0.7 * step)))

@@ -16,7 +16,7 @@ AT_A_ROW = -1
 
 
 @dataclass(frozen=True)
-class Layout:
+class SystemLayout:
     """y has `blocks` of `states`: their values, and then their sensitivities to each input that moves.
 
     `formulas` has, by name, those of each block in turn. A placeholder in them is read where `places` says: (0, its

@@ -13,7 +13,7 @@ from thetahat.algebra.expr import Expr
 from thetahat.dynamics.program import Count, Index, Memory, Program, greater, lesser
 from thetahat.dynamics.routine import Routine
 from thetahat.dynamics.solver import layout
-from thetahat.dynamics.solver.layout import Layout
+from thetahat.dynamics.solver.layout import SystemLayout
 from thetahat.dynamics.templates import print_values
 from thetahat.kernel.compiled.code import FLAG, REAL, Code, Operand, Value, Variable
 
@@ -24,7 +24,7 @@ _BRIEFEST = 1e-11
 _BRIEF = 1e4
 
 
-def values_of(code: Code, system: Layout, formulas: Iterable[Expr], y: Reader, known: Reader) -> list[Value]:
+def values_of(code: Code, system: SystemLayout, formulas: Iterable[Expr], y: Reader, known: Reader) -> list[Value]:
     return print_values(code, formulas, lambda each: (y, known)[system.places[each][0]](system.places[each][1]))
 
 
@@ -35,7 +35,7 @@ class Problem:
 
     explicit = implicit = True
 
-    def __init__(self, code: Routine, system: Layout, lanes: int, nodes: Count = 1) -> None:
+    def __init__(self, code: Routine, system: SystemLayout, lanes: int, nodes: Count = 1) -> None:
         self.code, self.system, self.lanes, self.nodes = code, system, lanes, nodes
         self.states = nodes * system.states
         self.size = self.states * system.blocks

@@ -12,18 +12,18 @@ from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Options
 from thetahat.estimators.estimates import Estimate, Estimates
-from thetahat.estimators.kinks import corners_of
 from thetahat.estimators.laplace.integrand import integrand_of
 from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
-from thetahat.estimators.maximise import maximise
-from thetahat.model.blueprint import Blueprint
+from thetahat.estimators.optimum.maximise import maximise
+from thetahat.estimators.optimum.nonsmooth import nonsmooth_terms
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.description import EARLIER
-from thetahat.model.likelihood import Likelihood, log_likelihood
+from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
+from thetahat.model.spec import ModelSpec
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
 from thetahat.target.base import Target
-from thetahat.target.of_model import Job, posterior, target_of
+from thetahat.target.of_model import Workload, posterior, target_of
 
 # The covariance of all the parameters is a dense matrix, of 1.8 GB at this size.
 _MOST_EFFECTS = 15_000
@@ -38,18 +38,18 @@ _CORNERED = (
 _SHORT = 60
 
 
-def _without_effects(blueprint: Blueprint) -> Blueprint:
-    effects = {p.symbol: p.name for p in blueprint.parameters if p.latent}
-    for each in effects.keys() & leaves(blueprint.structure.requirements, SYMBOL):
+def _without_effects(spec: ModelSpec) -> ModelSpec:
+    effects = {p.symbol: p.name for p in spec.parameters if p.latent}
+    for each in effects.keys() & leaves(spec.structure.requirements, SYMBOL):
         raise NotApplicableError(f"'require' restricts {effects[each]}, which only mcmc can then integrate out")
-    for effect, loading in ((x, other) for x, role in blueprint.structure.roles.items() for other in role.scaled_by):
+    for effect, loading in ((x, other) for x, role in spec.structure.roles.items() for other in role.scaled_by):
         raise NotApplicableError(
             f"the group effects {effects[loading]} and {effects[effect]} multiply each other, and Laplace's method is "
             'then badly biased; use method="mcmc", or leave out the distribution of the one with fewer levels'
         )
-    if len(effects) == len(blueprint.parameters):
+    if len(effects) == len(spec.parameters):
         raise NotApplicableError("every parameter is a group effect, so none is left to maximise over; use mcmc")
-    return replace(blueprint, parameters=tuple(p for p in blueprint.parameters if not p.latent), derived={})
+    return replace(spec, parameters=tuple(p for p in spec.parameters if not p.latent), derived={})
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Integrated:
 
     @classmethod
     def of(cls, model: Model, guess: Guess, priors: Priors | None = None) -> Integrated:
-        outer = replace(model, blueprint=_without_effects(model.blueprint))
+        outer = replace(model, spec=_without_effects(model.spec))
         places = model.places_of(outer.slices)
         if len(model.names) - len(places) > _MOST_EFFECTS:
             raise NotApplicableError(
@@ -72,7 +72,7 @@ class Integrated:
                 f'to {_MOST_EFFECTS:,}; use method="mcmc"'
             )
         objective = log_likelihood(model)
-        if corners_of(objective.expr):
+        if nonsmooth_terms(objective.expr):
             raise NotApplicableError(
                 'group effects cannot be integrated out of a likelihood with corners; use method="mcmc"'
             )
@@ -84,7 +84,7 @@ class Integrated:
         integrand = integrand_of(objective.expr, model.structure, ranges)
         start = replace(guess, starts=guess.starts[:, :, places], spread=guess.spread[:, places])
         blank = target_of(
-            outer, Likelihood(ZERO, objective.values, _PASSES * objective.cost), ranges, start, Job(0, "numpy")
+            outer, Likelihood(ZERO, objective.values, _PASSES * objective.cost), ranges, start, Workload(0, "numpy")
         )
         marginals = tuple(
             Marginal(
@@ -94,12 +94,12 @@ class Integrated:
             )
             for i in range(model.series)
         )
-        if model.blueprint.dynamics.is_ordered and not integrand.is_quadratic:
+        if model.spec.dynamics.is_ordered and not integrand.is_quadratic:
             for i, marginal in enumerate(marginals):
                 natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}
                 marginal.start_at(blank.proposer.starts[i], natural)
         target = replace(blank, kernel=MarginalKernel(marginals), expression=None)
-        is_short = model.blueprint.dynamics.has_lags and model.values[EARLIER].mean() < _SHORT / 2
+        is_short = model.spec.dynamics.has_lags and model.values[EARLIER].mean() < _SHORT / 2
         target = target.proposing(suffices=False) if is_short else target.proposing(explore=None)
         return cls(model, outer, places, target, marginals)
 
@@ -124,7 +124,7 @@ class Integrated:
         points = coordinates.unconstrained(near[None])[0]
         whole = np.empty((len(near), len(self.model.names)))
         whole[:, self.places] = near
-        parts = [self.model.slices[p.symbol] for p in self.model.blueprint.parameters if p.latent]
+        parts = [self.model.slices[p.symbol] for p in self.model.spec.parameters if p.latent]
         for first in range(0, len(near), marginal.step):
             some = slice(first, first + marginal.step)
             values = marginal.at(points[some], marginal.mode(points[some]).effects)

@@ -19,7 +19,7 @@ from thetahat.errors import NotApplicableError
 from thetahat.estimators.laplace.series import Solutions, Step, keeps_to_its_series
 from thetahat.kernel.base import hoisted
 from thetahat.model.structure import Structure
-from thetahat.model.structure.bijectors import Range
+from thetahat.model.structure.bijectors import Bijector
 from thetahat.model.structure.domains import legal
 from thetahat.target.coordinates import Coordinates
 from thetahat.target.of_model import log_prior_of
@@ -104,7 +104,7 @@ def _standardised(structure: Structure) -> _Effects:
     return _Effects(coordinates, natural, total, frozenset(standard))
 
 
-def _complements(ranges: tuple[Range, ...]) -> dict[Expr, Expr]:
+def _complements(ranges: tuple[Bijector, ...]) -> dict[Expr, Expr]:
     """1 - r² from each correlation's coordinate. A slope on a column far from zero puts r within rounding of ±1."""
     correlations = [each for each in ranges if each.lower is constant(-1) and each.upper is ONE]
     return {1 - r.symbol**2: 4 * logistic(r.coordinate) * logistic(-r.coordinate) for r in correlations}
@@ -171,7 +171,7 @@ def _slopes_and_bends(joint: Expr, solutions: Solutions) -> tuple[tuple[Expr, ..
 
 
 @lru_cache(maxsize=64)
-def integrand_of(objective: Expr, structure: Structure, ranges: tuple[Range, ...]) -> Integrand:
+def integrand_of(objective: Expr, structure: Structure, ranges: tuple[Bijector, ...]) -> Integrand:
     """`objective` is conditional on the effects, and `ranges` are those of the other parameters."""
     effects = _standardised(structure)
     coordinates, cutter, forward = Coordinates(ranges, {}), _Cutter(tuple(effects.coordinates)), effects.natural

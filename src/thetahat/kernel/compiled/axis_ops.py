@@ -32,7 +32,7 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Source:
+class Producer:
     """Yields its elements inside a loop along its own axis, from arguments that are complete."""
 
     read: Callable[[Frame, Expr, Rows], Value]
@@ -125,11 +125,11 @@ def _vecmat(frame: Frame, expr: Expr) -> Steps:
     return step, finish
 
 
-AXIS_OPS: dict[Op, Pass | Source | Reduction] = {
+AXIS_OPS: dict[Op, Pass | Producer | Reduction] = {
     SUM: Reduction(partial(_fold, operator.add, 0)),
     SMALLEST: Reduction(partial(_fold, minimum, math.inf)),
-    GATHER: Source(_gather),
+    GATHER: Producer(_gather),
     SCATTER: Pass(_scatter),
-    MATVEC: Source(_matvec),
+    MATVEC: Producer(_matvec),
     VECMAT: Reduction(_vecmat),
 }

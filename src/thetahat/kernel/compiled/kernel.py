@@ -14,18 +14,18 @@ from thetahat.algebra.expr import DATA, Expr, Op, Values, leaves, spell_out
 from thetahat.arrays import Array
 from thetahat.kernel.base import Native, hoisted, widths
 from thetahat.kernel.compiled import machine
-from thetahat.kernel.compiled.abreast import can_go_abreast, print_abreast
 from thetahat.kernel.compiled.axis_ops import AXIS_OPS
 from thetahat.kernel.compiled.data import LANES, Data, axis_length, padded
 from thetahat.kernel.compiled.elementwise import PRIMITIVES, has_routine, scipy_address
 from thetahat.kernel.compiled.logarithms import with_products
+from thetahat.kernel.compiled.over_points import can_vectorise_points, print_over_points
 from thetahat.kernel.compiled.printer import print_module
 from thetahat.kernel.compiled.schedule import varying_steps
 
 # Compiled code returns to Python, where Ctrl-C is noticed, after about this many elements of data.
 _ELEMENTS_A_CALL = 1_000_000
 # Points go abreast when a series has this many of them, and few enough coordinates to keep them in the cache.
-_MANY_POINTS, _MOST_ABREAST = 128, 512
+_MANY_POINTS, _MOST_POINTS = 128, 512
 _BATCH = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6, *[ctypes.c_int64] * 4)
 
 
@@ -50,21 +50,21 @@ def can_compile(scalar: Expr, unknowns: tuple[Expr, ...]) -> bool:
 
 
 class _Program:
-    def __init__(self, outputs: tuple[Expr, ...], unknowns: tuple[Expr, ...], abreast: bool) -> None:
-        source, frame = (print_abreast if abreast else print_module)(outputs, unknowns)
-        self.abreast = abreast
+    def __init__(self, outputs: tuple[Expr, ...], unknowns: tuple[Expr, ...], over_points: bool) -> None:
+        source, frame = (print_over_points if over_points else print_module)(outputs, unknowns)
+        self.over_points = over_points
         self.fixed, self.requests, self.buffers = hoisted(outputs), list(frame.requests), frame.buffers
         # A solver's work does not show in the size of its data.
         self.most_points = 64 if is_compiled(outputs[0]) else _ELEMENTS_A_CALL
         self._engine = machine.load(source)
-        self.native = 0 if abreast else self._engine.get_function_address("native")
+        self.native = 0 if over_points else self._engine.get_function_address("native")
         self.batch = _BATCH(self._engine.get_function_address("batch"))
 
 
 @lru_cache(maxsize=256)
 def _program(scalar: Expr, unknowns: tuple[Expr, ...], with_gradient: bool, many: bool) -> _Program:
     outputs = _outputs(scalar, unknowns, with_gradient)
-    if many and not can_go_abreast(outputs, unknowns):
+    if many and not can_vectorise_points(outputs, unknowns):
         return _program(scalar, unknowns, with_gradient, False)
     return _Program(outputs, unknowns, many)
 
@@ -101,16 +101,16 @@ class CompiledKernel:
 
     def _run(self, points: Array, slopes: Array | None) -> Array:
         count = points.shape[1]
-        many = slopes is None and count >= _MANY_POINTS and self._dimension <= _MOST_ABREAST
+        many = slopes is None and count >= _MANY_POINTS and self._dimension <= _MOST_POINTS
         bound = self._bind(slopes is not None, many)
         series = self._series if len(self._series) != 1 else self._series.repeat(len(points))
         if points.shape[::2] != (len(series), self._dimension):
             raise ValueError(f"points have shape {points.shape}, not ({len(series)}, any, {self._dimension})")
         values, work = np.empty(points.shape[:2]), np.empty(bound.work_size)
-        points = np.ascontiguousarray(points.swapaxes(1, 2) if bound.program.abreast else points, np.float64)
+        points = np.ascontiguousarray(points.swapaxes(1, 2) if bound.program.over_points else points, np.float64)
         arrays = points, points if slopes is None else slopes, values, series, bound.integers, work
         addresses = [array.ctypes.data for array in arrays]
-        turns = len(series) * (padded(count) // LANES if bound.program.abreast else count)
+        turns = len(series) * (padded(count) // LANES if bound.program.over_points else count)
         for first in range(0, turns, bound.turns_a_call):
             bound.program.batch(*addresses, first, min(first + bound.turns_a_call, turns), count, self._dimension)
         return values

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from thetahat.algebra.expr import Expr
-from thetahat.kernel.compiled.axis_ops import AXIS_OPS, Pass, Reduction, Source
+from thetahat.kernel.compiled.axis_ops import AXIS_OPS, Pass, Producer, Reduction
 from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Code, Value
 from thetahat.kernel.compiled.data import LANES
 from thetahat.kernel.compiled.elementwise import apply
@@ -29,7 +29,7 @@ def _write_loop(frame: Frame, loop: Loop) -> None:
             return vectors[expr]
 
         for expr in loop.steps:
-            if isinstance(source := AXIS_OPS.get(expr.op), Source):
+            if isinstance(source := AXIS_OPS.get(expr.op), Producer):
                 vectors[expr] = source.read(frame, expr, rows)
             else:
                 vectors[expr] = apply(frame, expr.op, [read(arg) for arg in expr.args], rows)

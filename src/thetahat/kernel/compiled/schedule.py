@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from thetahat.algebra.expr import Expr, ordered
-from thetahat.kernel.compiled.axis_ops import AXIS_OPS, Pass, Reduction, Source
+from thetahat.kernel.compiled.axis_ops import AXIS_OPS, Pass, Producer, Reduction
 
 
 @dataclass
@@ -64,7 +64,7 @@ def schedule(outputs: tuple[Expr, ...]) -> list[Expr | Loop]:
             loop_over(expr.args[0]).reductions.append(expr)
             stage[expr] = stage[expr.args[0]] + 1
             continue
-        stage[expr] = max(complete(arg) if isinstance(kind, Pass | Source) else stage[arg] for arg in expr.args)
+        stage[expr] = max(complete(arg) if isinstance(kind, Pass | Producer) else stage[arg] for arg in expr.args)
         if not _in_loop(expr):
             singles[stage[expr]].append(expr)
     last = max(map(complete, outputs))

@@ -30,7 +30,7 @@ _THREADS_A_LAUNCH, _DOUBLES_AT_ONCE = 2**20, 2**24
 
 
 @dataclass(frozen=True)
-class Program:
+class DeviceProgram:
     """The data that a model needs, the widths of its design matrices, and its source without and with the gradient."""
 
     fixed: tuple[Expr, ...]
@@ -39,7 +39,7 @@ class Program:
 
 
 @lru_cache(maxsize=256)
-def program_of(scalar: Expr, unknowns: tuple[Expr, ...], sizes: tuple[int, ...]) -> Program:
+def program_of(scalar: Expr, unknowns: tuple[Expr, ...], sizes: tuple[int, ...]) -> DeviceProgram:
     """Raises `NotApplicableError` if the model cannot be printed."""
     try:
         outputs = without_repeats((scalar, *gradient(scalar, unknowns)))
@@ -51,7 +51,7 @@ def program_of(scalar: Expr, unknowns: tuple[Expr, ...], sizes: tuple[int, ...])
     fixed = tuple(expr for expr in hoisted(outputs) if expr.op is not CONSTANT)
     matrices = {step.args[1]: short[step.args[0].axis] for step in varying_steps(outputs) if step.op is MATVEC}
     value, both = (Printer(some, unknowns, short, fixed) for some in (outputs[:1], outputs))
-    return Program(fixed, matrices, (value, both))
+    return DeviceProgram(fixed, matrices, (value, both))
 
 
 @lru_cache(maxsize=1024)
@@ -64,7 +64,7 @@ def _lanes(terms: int) -> int:
     return max(-(-terms // _TERMS), 1)
 
 
-def _packed(program: Program, data: Data) -> tuple[Array, Array]:
+def _packed(program: DeviceProgram, data: Data) -> tuple[Array, Array]:
     """All the data end to end, and their layout. Shapes are enforced here, because the device checks nothing."""
     parts, layout, offset = [np.zeros(1)], [], 1
     for expr in program.fixed:

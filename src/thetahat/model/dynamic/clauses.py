@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from thetahat.algebra.expr import DATA, Expr, leaves, ordered
 from thetahat.dynamics.system import delayed, state
 from thetahat.errors import ModelError
+from thetahat.model.data.inputs import Numbers
 from thetahat.model.dynamic.calculus import derivative_of, quotients_joined
-from thetahat.model.inputs import Numbers
-from thetahat.model.scope import Scope
+from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Call, Name, Node, quote, show
 
 # Each kind of line, with the numbers of arguments that it takes and an example.

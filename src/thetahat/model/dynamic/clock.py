@@ -12,7 +12,7 @@ from thetahat.arrays import Array
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES
 from thetahat.model.dynamic.order import BEFORE, ROW_AS_GIVEN
-from thetahat.model.dynamic.times import Reading, clock_columns, readings
+from thetahat.model.dynamic.times import TimeColumn, clock_columns, readings
 from thetahat.tables import Table
 
 # Steps within this share of the usual one equal it: months of 28 to 31 days, a day of 23 hours, rounded decimals.
@@ -35,7 +35,7 @@ class Clock:
     Of the steps from each row to the next, those `within` stay in one series, and those `in_run` are spanned by a lag.
     """
 
-    reading: Reading
+    reading: TimeColumn
     named: bool
     times: Array
     within: Array
@@ -159,13 +159,13 @@ class Clock:
 
 def _knows_the_steps(model: Model, clock: Clock) -> bool:
     """Whether the model allows for the time between rows, by `t - lag(t)` or by a column that holds it."""
-    text, name = re.sub(r"[\s`]", "", model.blueprint.wording.text), re.sub(r"\s", "", clock.name)
+    text, name = re.sub(r"[\s`]", "", model.spec.source.text), re.sub(r"\s", "", clock.name)
     if f"{name}-lag({name})" in text or f"lag({name})-{name}" in text:
         return True
     steps, rows = clock.steps[clock.in_run], model.values[ORDER][0, 0, 1:][clock.in_run]
     if not clock.rises or not steps.size or not np.ptp(steps) > _JITTER * steps.min():
         return False
-    columns = [model.values.get(model.blueprint.slots.leaf(each)) for each in model.blueprint.columns]
+    columns = [model.values.get(model.spec.slots.leaf(each)) for each in model.spec.columns]
     ratios = [x[0, 0, rows] / steps for x in columns if x is not None]
     return any(each[0] > 0 and np.allclose(each, each[0], 0.01, 0) for each in ratios)
 
@@ -182,16 +182,16 @@ def best_clock(table: Table, name: str, order: Array, within: Array, in_run: Arr
 
 def clocks_of(model: Model) -> list[Clock]:
     """The columns that may be the time by which lags count: those named so, and any other that rises regularly."""
-    table, order, blueprint = model.table, model.values[ORDER][0, 0], model.blueprint
+    table, order, spec = model.table, model.values[ORDER][0, 0], model.spec
     within, in_run = (model.values[leaf][0, 0, order[1:]] > 0 for leaf in (EARLIER, BEFORE))
-    others = {PLACE_IN_SERIES, ROW_AS_GIVEN, blueprint.wording.series}
-    others |= {each.response.column for each in blueprint.observations}
+    others = {PLACE_IN_SERIES, ROW_AS_GIVEN, spec.source.series}
+    others |= {each.response.column for each in spec.observations}
     named, found, head = clock_columns(table), list[Clock](), table.take(order[:100])
     for name in (name for name in table.names if name not in others):
         if name in named:
             found += filter(None, [best_clock(table, name, order, within, in_run)])
         elif table.kind(name) == "number" and in_run.sum() >= _FEWEST_STEPS:
-            reading = Reading((name,), False)
+            reading = TimeColumn((name,), False)
             # The first rows rule out nearly every column.
             if (np.diff(reading.of(head)) > 0)[within[:99]].all():
                 clock = Clock(reading, False, reading.of(table)[order], within, in_run)
@@ -204,7 +204,7 @@ def clocks_of(model: Model) -> list[Clock]:
 
 def timing_columns(model: Model) -> set[str]:
     """The columns, besides the model's own, that a saved fit needs for its lags and its forecasts."""
-    has_lags = model.blueprint.dynamics.has_lags
+    has_lags = model.spec.dynamics.has_lags
     return {
         PLACE_IN_SERIES,
         ROW_AS_GIVEN,

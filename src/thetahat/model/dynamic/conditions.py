@@ -13,9 +13,9 @@ from thetahat.dynamics.bridge import HOPS
 from thetahat.dynamics.system import NODES, TOLERANCE, is_solution
 from thetahat.errors import DataError, ModelError
 from thetahat.model.bound import Model
+from thetahat.model.data.inputs import Memory, as_scalar
 from thetahat.model.dynamic.description import REFINEMENT
 from thetahat.model.dynamic.order import ORDER, first_rows
-from thetahat.model.inputs import Memory, as_scalar
 from thetahat.tables import Table
 
 # Data that begin this many times their own span after zero are not counted from zero: years, for one.
@@ -44,7 +44,7 @@ class Accuracy:
 def refined_to(model: Model, level: int) -> Model:
     """The model on a finer discretisation, which new rows will be read with too."""
     settings = {
-        leaf: x for each in model.blueprint.inputs if isinstance(each, Accuracy) for leaf, x in each.at(level).items()
+        leaf: x for each in model.spec.inputs if isinstance(each, Accuracy) for leaf, x in each.at(level).items()
     }
     memory = replace(model.memory, state={**model.memory.state, REFINEMENT: level})
     return replace(model.with_values(settings), memory=memory)
@@ -52,10 +52,10 @@ def refined_to(model: Model, level: int) -> Model:
 
 def settled(model: Model, parameters: Array, tolerance: float = 1e-4) -> Model:
     """The model on a discretisation at which its laws stop changing, for rows that no fit has checked."""
-    accuracy = next((each for each in model.blueprint.inputs if each in (OF_EQUATIONS, OF_FIELDS)), None)
+    accuracy = next((each for each in model.spec.inputs if each in (OF_EQUATIONS, OF_FIELDS)), None)
     if not isinstance(accuracy, Accuracy):
         return model
-    exprs = [expr for each in model.blueprint.observations for _, expr in each.law.slots()]
+    exprs = [expr for each in model.spec.observations for _, expr in each.law.slots()]
     states = [expr for expr in ordered(exprs) if is_solution(expr)]
     if any(np.isnan(x).any() for x in model.evaluate(states, parameters)):
         raise ModelError(

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from thetahat.algebra.expr import Expr, data
-from thetahat.model.inputs import ROWS
+from thetahat.model.data.inputs import ROWS
 from thetahat.model.syntax.tree import Call, Name, Statement, calls_in
 
 # The calls that make a model dynamic.

@@ -10,14 +10,14 @@ from thetahat.algebra.expr import CONSTANT, DATA, ONE, ZERO, Expr, leaves, order
 from thetahat.dynamics.recursion import lag
 from thetahat.dynamics.system import PLACE, TIME, TOLERANCE, Equations, at_time, delayed, solve, state
 from thetahat.errors import ModelError, unknown
+from thetahat.model.data.inputs import ROWS
 from thetahat.model.dynamic.calculus import quotients_joined
 from thetahat.model.dynamic.clauses import Clauses, has
 from thetahat.model.dynamic.conditions import OF_EQUATIONS, OF_FIELDS, Conditions
 from thetahat.model.dynamic.events import Events
 from thetahat.model.dynamic.order import EARLIER, ORDER, FirstTime, Neighbours
 from thetahat.model.dynamic.space import Boundaries, slope_in_space
-from thetahat.model.inputs import ROWS
-from thetahat.model.scope import Scope
+from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Call, Name, Node, calls_in, children, quote, show
 
 # What a definition holds once the equations are solved, if it looks into the past.

@@ -9,11 +9,11 @@ from graphlib import CycleError, TopologicalSorter
 from thetahat.algebra.expr import CONSTANT, Expr, ordered, substitute, where
 from thetahat.dynamics.recursion import LAG, has_neighbour, is_recursion, lag, past, recur, steps_of
 from thetahat.errors import ModelError, listing
+from thetahat.model.data.inputs import ROWS
 from thetahat.model.dynamic.order import BEFORE, Neighbours
 from thetahat.model.formulas.design import Design
-from thetahat.model.inputs import ROWS
-from thetahat.model.laws import match_arguments
-from thetahat.model.scope import Scope
+from thetahat.model.reading.laws import match_arguments
+from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, calls_in, names_in, quote, show
 
 _LONGEST = 1_000_000

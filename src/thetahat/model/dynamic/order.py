@@ -12,8 +12,8 @@ from thetahat.arrays import Array
 from thetahat.dynamics.neighbours import neighbour, rows_beside
 from thetahat.errors import DataError
 from thetahat.model.bound import COUNTS, Model
+from thetahat.model.data.inputs import ROWS, Memory, as_scalar
 from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES
-from thetahat.model.inputs import ROWS, Memory, as_scalar
 from thetahat.tables import Table, trusted_table
 
 # How many rows of its run come before each row, and after it.

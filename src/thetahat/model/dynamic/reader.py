@@ -17,7 +17,7 @@ from thetahat.model.dynamic.stochastic import StochasticEquation, differentials
 from thetahat.model.dynamic.variances import positive_weights
 from thetahat.model.formulas.design import Design
 from thetahat.model.observation import Observation
-from thetahat.model.scope import Scope
+from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Call, Name, Node, Statement, calls_in, quote, show
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.errors import DataError, ModelError, listing
-from thetahat.model.blueprint import Blueprint
 from thetahat.model.bound import COUNTS, Model
+from thetahat.model.data.inputs import Memory, read_inputs
 from thetahat.model.dynamic.clock import Clock, clocks_of
 from thetahat.model.dynamic.description import PLACE_IN_SERIES, Dynamics
 from thetahat.model.dynamic.order import (
@@ -21,7 +21,7 @@ from thetahat.model.dynamic.order import (
     series_codes,
     with_runs,
 )
-from thetahat.model.inputs import Memory, read_inputs
+from thetahat.model.spec import ModelSpec
 from thetahat.tables import Table, trusted_table
 
 # A column with one of these names should never go back or repeat. One such as `month` may well go round.
@@ -30,17 +30,17 @@ _PARTS_OF_A_YEAR = {"quarter", "season", "month", "week", "day", "date"}
 
 
 def on_other_rows(model: Model, table: Table) -> Model:
-    return Model(model.blueprint, table, model.memory, read_inputs(model.blueprint.inputs, table, model.memory))
+    return Model(model.spec, table, model.memory, read_inputs(model.spec.inputs, table, model.memory))
 
 
 def before_choosing(
-    table: Table, blueprint: Blueprint, counts: str | None, where: str | None, missing: str
+    table: Table, spec: ModelSpec, counts: str | None, where: str | None, missing: str
 ) -> tuple[Table, set[str]]:
     """The table, numbered if rows may be lost from it, and the columns whose empty cells leave their rows in place."""
-    dynamics = blueprint.dynamics
+    dynamics = spec.dynamics
     if counts:
         raise ModelError("counts= says that rows repeat, which those of a dynamic model cannot do")
-    may_lose_rows = where is not None or missing == "drop" or blueprint.wording.threshold is not None
+    may_lose_rows = where is not None or missing == "drop" or spec.source.threshold is not None
     if may_lose_rows and (dynamics.has_lags or dynamics.held):
         table = numbered(table, dynamics.series)
     return table, {*dynamics.blank, *(dynamics.unobserved if missing == "drop" else ())}
@@ -48,12 +48,12 @@ def before_choosing(
 
 def with_notes(model: Model, whole: Table) -> Model:
     """The model with lags that follow its clock, and notes on the `whole` table's rows. It raises if none counts."""
-    dynamics, notes = model.blueprint.dynamics, list[str]()
+    dynamics, notes = model.spec.dynamics, list[str]()
     runs, series = (int((model.values[leaf] == 0).sum()) for leaf in (BEFORE, EARLIER))
     lost_inputs = dynamics.held and _skips_rows(model.table, whole, dynamics.series)
     # Saved rows come with their runs, or from before clocks were read, and must keep the likelihood that they had.
-    wording = model.blueprint.wording
-    if dynamics.has_lags and wording.edition > 1 and PLACE_IN_SERIES not in wording.reserved:
+    source = model.spec.source
+    if dynamics.has_lags and source.edition > 1 and PLACE_IN_SERIES not in source.reserved:
         model, notes = _by_the_clock(model, whole, is_free=not dynamics.time)
     values = model.values
     if COUNTS in values and not values[COUNTS].any():
@@ -63,12 +63,8 @@ def with_notes(model: Model, whole: Table) -> Model:
         notes.append(f"Lags start afresh after each of the {runs - series:,} gaps where rows were left out.")
     if conditioned := int((values[BEFORE] < dynamics.depth).sum()):
         notes.append(f"Conditioned on {conditioned:,} of {model.rows:,} rows, which have too few before them.")
-    for column in dict.fromkeys(each.response.column for each in model.blueprint.observations):
-        if (
-            column
-            and (seen := values.get(seen_leaf(model.blueprint.slots.leaf(column)))) is not None
-            and not seen.all()
-        ):
+    for column in dict.fromkeys(each.response.column for each in model.spec.observations):
+        if column and (seen := values.get(seen_leaf(model.spec.slots.leaf(column)))) is not None and not seen.all():
             if not seen.any():
                 raise DataError(f"every value of {column!r} is missing")
             notes.append(f"{column!r} is missing in {int((seen == 0).sum()):,} rows, which still drive the equations.")
@@ -98,7 +94,7 @@ def _about_doses(model: Model, dynamics: Dynamics) -> list[str]:
 def _on_own_rows(model: Model, table: Table) -> Model:
     """The model with this table in place of its own, and nothing remembered of that."""
     memory = Memory()
-    return replace(model, table=table, memory=memory, values=read_inputs(model.blueprint.inputs, table, memory))
+    return replace(model, table=table, memory=memory, values=read_inputs(model.spec.inputs, table, memory))
 
 
 def _in_order_of(model: Model, clock: Clock) -> Model | None:

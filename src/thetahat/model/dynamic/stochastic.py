@@ -23,14 +23,14 @@ from thetahat.dynamics.diffusion import Diffusion, transition
 from thetahat.dynamics.recursion import has_neighbour, lag
 from thetahat.dynamics.short_span import LEVEL
 from thetahat.errors import ModelError
+from thetahat.model.data.inputs import ROWS
 from thetahat.model.dynamic.calculus import differential
 from thetahat.model.dynamic.clauses import has
 from thetahat.model.dynamic.conditions import OF_DIFFUSIONS
 from thetahat.model.dynamic.order import Neighbours
 from thetahat.model.dynamic.variances import operands
-from thetahat.model.inputs import ROWS
 from thetahat.model.observation import Observation, read_response
-from thetahat.model.scope import Scope
+from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Name, Node, calls_in, quote, show
 
 _STEP, _NOISE = symbol("the step in time"), symbol("the step of the noise")

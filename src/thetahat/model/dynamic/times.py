@@ -22,7 +22,7 @@ _DAY = np.timedelta64(1, "D")
 
 
 @dataclass(frozen=True)
-class Reading:
+class TimeColumn:
     """One way to read the time from these columns: as plain numbers, or as dates with the day or the month first."""
 
     columns: tuple[str, ...]
@@ -92,16 +92,16 @@ def clock_columns(table: Table) -> list[str]:
     ]
 
 
-def readings(table: Table, name: str) -> list[Reading]:
+def readings(table: Table, name: str) -> list[TimeColumn]:
     """The ways in which a column may give the time, alone or with the parts of a date beside it. Likelier ones lead."""
     if table.kind(name) != "number":
         first = table.take([0]).levels(name)[1]
         is_ambiguous = bool(first and re.match(r"\d\d?[-/.]\d", first[0]))
-        return [Reading((name,), True, day_first) for day_first in (False, True)[: 1 + is_ambiguous]]
-    found, named = [Reading((name,), False)], {each.casefold(): each for each in table.names}
+        return [TimeColumn((name,), True, day_first) for day_first in (False, True)[: 1 + is_ambiguous]]
+    found, named = [TimeColumn((name,), False)], {each.casefold(): each for each in table.names}
     if name.casefold() == "year":
         parts = [each for each in (("month", "day"), ("month",), ("quarter",)) if named.keys() >= {*each}]
-        joined = [Reading((name, *(named[part] for part in each)), True) for each in parts[:1]]
+        joined = [TimeColumn((name, *(named[part] for part in each)), True) for each in parts[:1]]
         return [each for each in joined if np.isfinite(each.of(table)).all()] + found
-    packed = Reading((name,), True)
+    packed = TimeColumn((name,), True)
     return [packed, *found] if np.isfinite(packed.of(table.take([0]))).all() else found

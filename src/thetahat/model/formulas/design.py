@@ -17,8 +17,8 @@ from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import Expr, data
 from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, unknown
+from thetahat.model.data.inputs import ROWS, Memory, as_scalar
 from thetahat.model.formulas.terms import MAX_TERMS
-from thetahat.model.inputs import ROWS, Memory, as_scalar
 from thetahat.tables import Table
 
 INTERCEPT = "Intercept"

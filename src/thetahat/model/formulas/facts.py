@@ -7,10 +7,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from thetahat.model.blueprint import Kinds, Wording
 from thetahat.model.formulas.groups import CENTRED, Facts, is_group_effect, slope_terms
 from thetahat.model.formulas.lowering import formulas_in, with_families
 from thetahat.model.formulas.terms import categorical_column, summands
+from thetahat.model.spec import Kinds, ModelSource
 from thetahat.model.syntax.tree import Name, names_in, walk
 from thetahat.tables import Table
 
@@ -21,15 +21,15 @@ _FEW_LEVELS = 16
 
 
 @lru_cache(maxsize=256)
-def _columns_of_note(wording: Wording, columns: Kinds) -> tuple[list[str], list[str], list[str]]:
+def _columns_of_note(source: ModelSource, columns: Kinds) -> tuple[list[str], list[str], list[str]]:
     """The factors among the fixed terms, the factors among the slopes, and the slopes that may be centred."""
-    lines, kinds = with_families(wording, columns), dict(columns)
+    lines, kinds = with_families(source, columns), dict(columns)
     parts = [part for formula in formulas_in(lines) for _, part in summands(formula)]
     fixed = walk(*(part for part in parts if not is_group_effect(part)))
     slopes = [factor for part in filter(is_group_effect, parts) for term in slope_terms(part) for factor in term]
     factors, by_group = ({categorical_column(each, columns) for each in some} for some in (fixed, slopes))
     # Nothing is centred if the user speaks of the parameters that this would replace.
-    spoken = [*names_in(*(side for line in lines for side in line.sides)), *dict(wording.priors), *wording.started]
+    spoken = [*names_in(*(side for line in lines for side in line.sides)), *dict(source.priors), *source.started]
     stems = [name.partition("[")[0] for name in spoken] if slopes else []
     uncentred = any(name.startswith(("sd_", "corr_", "partial_corr_")) or name.endswith("_effect") for name in stems)
     may_centre = not uncentred or any(CENTRED in name for name in stems)
@@ -37,8 +37,8 @@ def _columns_of_note(wording: Wording, columns: Kinds) -> tuple[list[str], list[
     return [name for name in kinds if name in factors], [name for name in kinds if name in by_group], numbers
 
 
-def facts_of(table: Table, wording: Wording, columns: Kinds) -> Facts:
-    factors, by_group, numbers = _columns_of_note(wording, columns)
+def facts_of(table: Table, source: ModelSource, columns: Kinds) -> Facts:
+    factors, by_group, numbers = _columns_of_note(source, columns)
     centres = {}
     for name in numbers:
         values = table.numbers(name)

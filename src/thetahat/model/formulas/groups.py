@@ -13,8 +13,8 @@ import numpy as np
 
 from thetahat.algebra.events import correlation_factor, event
 from thetahat.errors import ModelError, unknown
-from thetahat.model.blueprint import Kinds
 from thetahat.model.formulas.terms import BASES, Term, arithmetic, categorical_column, codings, expand, reference_of
+from thetahat.model.spec import Kinds
 from thetahat.model.syntax.tree import Call, Index, Name, Node, Operation, Statement, Text, as_node, quote, show
 
 CENTRED = "centred"
@@ -51,7 +51,7 @@ def _sqrt(node: Node) -> Node:
 
 
 @dataclass
-class Groups:
+class GroupLowering:
     """`known` are the names of columns and definitions. `statements` gathers what the effects need."""
 
     columns: Kinds

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from thetahat.errors import ModelError, unknown
 from thetahat.families import FAMILIES
-from thetahat.model.laws import WRAPPERS, find_family, match_arguments
+from thetahat.model.reading.laws import WRAPPERS, find_family, match_arguments
 from thetahat.model.syntax.tree import Call, Name, Node, Number, show
 
 # The inverse of each link.

@@ -12,12 +12,12 @@ from functools import lru_cache
 
 from thetahat.errors import ModelError, unknown
 from thetahat.families import FAMILIES
-from thetahat.model.blueprint import Kinds, Wording
-from thetahat.model.formulas.groups import Facts, Groups, is_group_effect
+from thetahat.model.formulas.groups import Facts, GroupLowering, is_group_effect
 from thetahat.model.formulas.links import regressed
 from thetahat.model.formulas.terms import SPECIAL, arithmetic, expand, factors_in, label_of, refuse_foreign, summands
-from thetahat.model.laws import WRAPPERS, is_law
-from thetahat.model.scope import FUNCTIONS
+from thetahat.model.reading.laws import WRAPPERS, is_law
+from thetahat.model.reading.scope import FUNCTIONS
+from thetahat.model.spec import Kinds, ModelSource
 from thetahat.model.syntax.parser import parse, statements
 from thetahat.model.syntax.tree import (
     Call,
@@ -42,11 +42,11 @@ _COEFFICIENTS = re.compile(r"coef\d*")
 
 
 @lru_cache(maxsize=256)
-def with_families(wording: Wording, columns: Kinds) -> tuple[Statement, ...]:
+def with_families(source: ModelSource, columns: Kinds) -> tuple[Statement, ...]:
     """The model's statements, in which each formula has become `linear(...)` inside its family."""
-    lines = [*statements(wording.text, tuple(dict(columns)))]
-    lines += [Statement("=", Name(name), as_node(value)) for name, value in wording.fixed]
-    known, family, link = _known(lines, columns), wording.family, wording.link
+    lines = [*statements(source.text, tuple(dict(columns)))]
+    lines += [Statement("=", Name(name), as_node(value)) for name, value in source.fixed]
+    known, family, link = _known(lines, columns), source.family, source.link
     about_data = [
         x for x in lines if x.kind == "~" and not (isinstance(x.left, Name | Index) and x.left.name not in known)
     ]
@@ -57,7 +57,7 @@ def with_families(wording: Wording, columns: Kinds) -> tuple[Statement, ...]:
                 f"{'family' if family else 'link'}= is for a formula such as 'y ~ x1 + x2', but "
                 f"{excerpt(line.right)} names its own family; give one or the other"
             )
-    return tuple(_with_family(line, wording, columns) if line in formulas else line for line in lines)
+    return tuple(_with_family(line, source, columns) if line in formulas else line for line in lines)
 
 
 def _known(lines: list[Statement] | tuple[Statement, ...], columns: Kinds) -> set[str]:
@@ -78,10 +78,10 @@ def _is_formula(right: Node, known: set[str], has_family: bool) -> bool:
     return True
 
 
-def _with_family(line: Statement, wording: Wording, columns: Kinds) -> Statement:
-    family = parse(wording.family or "normal")
+def _with_family(line: Statement, source: ModelSource, columns: Kinds) -> Statement:
+    family = parse(source.family or "normal")
     refuse_foreign(line.sides[0])
-    taken = {*wording.reserved, *names_in(*line.sides, *[family] * isinstance(family, Call))}
+    taken = {*source.reserved, *names_in(*line.sides, *[family] * isinstance(family, Call))}
     others = tuple(Name(name) for name, _ in columns if name not in taken)
 
     def without_dot(node: Node) -> Node:
@@ -91,19 +91,19 @@ def _with_family(line: Statement, wording: Wording, columns: Kinds) -> Statement
 
     formula = without_dot(line.right)
     predictor = formula if isinstance(formula, Call) and formula.name == "linear" else Call("linear", (formula,))
-    return replace(line, right=regressed(family, wording.link, predictor))
+    return replace(line, right=regressed(family, source.link, predictor))
 
 
 def formulas_in(lines: tuple[Statement, ...]) -> list[Node]:
     return [each for line in lines for call in calls_in(line.right) if call.name == "linear" for each in call.args]
 
 
-def lowered(wording: Wording, columns: Kinds, facts: Facts) -> list[Statement]:
+def lowered(source: ModelSource, columns: Kinds, facts: Facts) -> list[Statement]:
     """The statements with no formula left but `Linear` nodes of fixed terms."""
-    lines = with_families(wording, columns)
+    lines = with_families(source, columns)
     if not formulas_in(lines):
         return list(lines)
-    groups = Groups(columns, sorted(_known(lines, columns)), facts)
+    groups = GroupLowering(columns, sorted(_known(lines, columns)), facts)
 
     def lower(node: Node) -> Node:
         match node:
@@ -119,7 +119,7 @@ def lowered(wording: Wording, columns: Kinds, facts: Facts) -> list[Statement]:
     return found + [line for line in groups.statements if line.left not in own]
 
 
-def _predictor(formula: Node, groups: Groups) -> Node:
+def _predictor(formula: Node, groups: GroupLowering) -> Node:
     """The fixed terms, plus the offsets and the group effects."""
     fixed: Node | None = None
     others: list[Node] = []

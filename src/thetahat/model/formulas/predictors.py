@@ -9,10 +9,10 @@ from typing import Any
 from thetahat.algebra.axes import gather, matvec
 from thetahat.algebra.expr import ZERO, Expr
 from thetahat.errors import ModelError, listing
+from thetahat.model.data.inputs import ROWS
 from thetahat.model.formulas.design import Coded, Design, Factor, Product, Single, label_in_advance
 from thetahat.model.formulas.terms import BASES, arithmetic, categorical_column, codings, name_of, reference_of
-from thetahat.model.inputs import ROWS
-from thetahat.model.scope import Scope
+from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Call, Linear, Node, Number, show
 
 COEFFICIENTS = "coef"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import product
 
 from thetahat.errors import ModelError, unknown
-from thetahat.model.scope import FUNCTIONS
+from thetahat.model.reading.scope import FUNCTIONS
 from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, Text, excerpt, names_in, show, with_children
 
 MAX_TERMS = 10_000

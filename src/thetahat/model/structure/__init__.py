@@ -34,7 +34,7 @@ from thetahat.algebra.limits import at_zero
 from thetahat.families.base import Family, Law
 from thetahat.families.wrappers import Mixture
 from thetahat.model.jacobian import linear_in
-from thetahat.model.structure.bijectors import Range, bijector_of
+from thetahat.model.structure.bijectors import Bijector, bijector_of
 from thetahat.model.structure.declaration import Declaration
 from thetahat.model.structure.domains import Domain, domains_of
 from thetahat.model.structure.effects import Role, role_of
@@ -64,7 +64,7 @@ class Structure(Declaration):
     def domains(self, with_priors: bool) -> dict[Expr, Domain]:
         return domains_of(self, self.unsigned(with_priors), with_priors)
 
-    def bijectors(self, priors: tuple[Law, ...] = (), sampled: bool = False) -> tuple[Range, ...]:
+    def bijectors(self, priors: tuple[Law, ...] = (), sampled: bool = False) -> tuple[Bijector, ...]:
         """One for each block. `priors` has one for each block too, if a method uses them."""
         laws = priors or [block.prior if block.latent else None for block in self.blocks]
         found = map(bijector_of, self.symbols, self.domains(bool(priors)).values(), laws)
@@ -76,9 +76,9 @@ class Structure(Declaration):
         )
 
     @cached_property
-    def free_bijectors(self) -> tuple[Range, ...]:
+    def free_bijectors(self) -> tuple[Bijector, ...]:
         """The bijectors without the bounds that the data would set on an end of the support."""
-        return tuple(Range(each, constant(x.lower), constant(x.upper)) for each, x in self.domains(False).items())
+        return tuple(Bijector(each, constant(x.lower), constant(x.upper)) for each, x in self.domains(False).items())
 
     @cached_property
     def restriction(self) -> Expr:

@@ -10,7 +10,7 @@ from thetahat.model.structure.domains import Domain, larger, smaller
 
 
 @dataclass(frozen=True)
-class Range:
+class Bijector:
     """Maps the real line onto the range of a parameter, whose ends depend on the data at most.
 
     Its value, log or logit is `shift + exp(log_stretch)·coordinate`, where both may depend on other parameters.
@@ -53,10 +53,10 @@ class Range:
         return lower + (upper - lower) * logistic(z), log(value - lower) - log(upper - value), log_slope
 
 
-def bijector_of(unknown: Expr, domain: Domain, prior: Law | None) -> Range:
+def bijector_of(unknown: Expr, domain: Domain, prior: Law | None) -> Bijector:
     """The bijector onto the part of a domain that the data, and any fixed ends of a prior, allow."""
     lower, upper = larger(constant(domain.lower), domain.floor), smaller(constant(domain.upper), domain.ceiling)
     first, last = (MINUS_INFINITY, INFINITY) if prior is None else prior.support()
-    return Range(
+    return Bijector(
         unknown, lower if first.varying else larger(lower, first), upper if last.varying else smaller(upper, last)
     )

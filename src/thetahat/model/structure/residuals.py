@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from thetahat.algebra.axes import split_factor, sum_over
 from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, data, leaves, log, sqrt, substitute
 from thetahat.algebra.invert import solve
-from thetahat.model.inputs import ROWS
+from thetahat.model.data.inputs import ROWS
 from thetahat.model.jacobian import linear_in
 from thetahat.model.observation import Observation
 from thetahat.model.structure.declaration import Declaration
@@ -19,14 +19,14 @@ RESIDUAL_SD = data("residual sd")
 
 @dataclass(frozen=True)
 class Squares:
-    """The log-likelihood is `peak - Σ((observed - fitted)/scale)²/2`. Both sides carry the rows' weights."""
+    """The log-likelihood is `height_at_zero - Σ((observed - fitted)/scale)²/2`. Both sides carry the rows' weights."""
 
     observed: Expr
     fitted: Expr
     coefficients: tuple[Expr, ...]
     is_linear: bool
     scale: Expr
-    peak: Expr
+    height_at_zero: Expr
 
 
 @lru_cache(maxsize=256)
@@ -43,10 +43,15 @@ def squares_of(observation: Observation, counts: Expr | None) -> Squares | None:
         return None
     weight = (ONE if counts is None else sqrt(counts)) / known
     (height,) = substitute([law.mapped({mean: y, sd: known}.__getitem__).log_density(x)], {y - y: ZERO})
-    peak = sum_over(ROWS, height, counts)
-    peak += legal(law.mapped({mean: ZERO, sd: scale}.__getitem__)) - sum_over(ROWS, ONE, counts) * log(scale)
+    height_at_zero = sum_over(ROWS, height, counts)
+    height_at_zero += legal(law.mapped({mean: ZERO, sd: scale}.__getitem__)) - sum_over(ROWS, ONE, counts) * log(scale)
     return Squares(
-        y * weight, mean * weight, tuple(coefficients), linear_in(mean, coefficients) == coefficients, scale, peak
+        y * weight,
+        mean * weight,
+        tuple(coefficients),
+        linear_in(mean, coefficients) == coefficients,
+        scale,
+        height_at_zero,
     )
 
 

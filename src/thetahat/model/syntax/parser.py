@@ -1,4 +1,4 @@
-"""Parse model text into statements and trees, by precedence climbing. One grammar serves arithmetic and formulas."""
+"""Parse model text into statements and trees, by precedence optimising. One grammar serves arithmetic and formulas."""
 
 from __future__ import annotations
 

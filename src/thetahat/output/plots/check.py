@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from thetahat.arrays import Array
-from thetahat.inference.covariates import on_rows
-from thetahat.inference.predictive import replicate, response_names
+from thetahat.inference.prediction.predictive import replicate, response_names
+from thetahat.inference.questions.covariates import on_rows
 from thetahat.model.bound import COUNTS
 from thetahat.output.plots import empirical, style
 from thetahat.output.plots.canvas import Panel, Sheet
@@ -26,7 +26,7 @@ _SETS, _LINES, _MOST_ROWS, _MOST_BARS = 200, 50, 10_000, 40
 def _one_row_each(subject: Subject) -> Subject:
     """The data with a row for every counted value, or a random sample of them if they are many and independent."""
     model, ends = subject.model, np.cumsum(subject.weights)
-    if model.blueprint.dynamics.is_ordered or (not model.counts and model.rows <= _MOST_ROWS):
+    if model.spec.dynamics.is_ordered or (not model.counts and model.rows <= _MOST_ROWS):
         return subject
     total = max(round(ends[-1]), 1)
     picks = np.sort(np.random.default_rng(0).choice(total, min(total, _MOST_ROWS), replace=False))

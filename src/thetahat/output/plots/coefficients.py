@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from thetahat.arrays import Array
-from thetahat.inference.interval import label
+from thetahat.inference.intervals.interval import label
 from thetahat.inference.summary import Summary, summarise
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet

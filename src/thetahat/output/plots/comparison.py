@@ -11,8 +11,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from thetahat.errors import ModelError, listing
-from thetahat.inference.interval import percent
-from thetahat.inference.ranking import standings
+from thetahat.inference.assessment.ranking import standings
+from thetahat.inference.intervals.interval import percent
 from thetahat.inference.solution import Solution
 from thetahat.inference.summary import Summary, summarise
 from thetahat.output.plots import curves, density, quantiles, style
@@ -31,7 +31,7 @@ def _candidates(solutions: Mapping[str, Solution]) -> list[Candidate]:
     return [Candidate(name, each, each.point, style.series(i)) for i, (name, each) in enumerate(solutions.items())]
 
 
-def rivals_panel(rows: Mapping[str, Any], name: str, truth: float, note: str, ax: Axes) -> None:
+def candidates_panel(rows: Mapping[str, Any], name: str, truth: float, note: str, ax: Axes) -> None:
     """Each rival has an estimate and two ends."""
     if np.isfinite(truth):
         ax.axvline(truth, **style.TRUE | {"zorder": 1})
@@ -48,7 +48,7 @@ def _estimates(summaries: Mapping[str, Summary], name: str, truth: float, ax: Ax
         method: [each.columns[key][each.names.index(name)] if name in each.names else np.nan for key in _FIGURES]
         for method, each in summaries.items()
     }
-    rivals_panel(rows, name, truth, f"{percent(next(iter(summaries.values())).level)} intervals", ax)
+    candidates_panel(rows, name, truth, f"{percent(next(iter(summaries.values())).level)} intervals", ax)
 
 
 def comparison_sheet(
@@ -71,7 +71,7 @@ def comparison_sheet(
             bins = solutions.get("least_squares", subject.solution).options.bins
             kinds["frequencies"] = [partial(density.frequencies_panel, observed, candidates, bins)]
     elif curves.has_curve(subject):
-        kinds["curve"] = curves.rival_curves(subject, candidates)
+        kinds["curve"] = curves.candidate_curves(subject, candidates)
     if kind in kinds:
         return Sheet(kinds[kind])
     if kind not in (None, "estimates"):
@@ -112,7 +112,7 @@ def ranking_sheet(solutions: Mapping[str, Solution]) -> Sheet:
     colours = [each.style["color"] for each in best] + [style.PALE] * (len(names) - len(best))
     panels: list[Panel] = []
     if all(Subject.of(each.solution).is_sample for each in best):
-        with_tails = [each for each in best if each.solution.model.blueprint.observations[0].law.has_tails]
+        with_tails = [each for each in best if each.solution.model.spec.observations[0].law.has_tails]
         if observed.steps.name and len(with_tails) == len(best):
             panels = [
                 partial(density.cdf_panel, observed, best),
@@ -124,8 +124,8 @@ def ranking_sheet(solutions: Mapping[str, Solution]) -> Sheet:
                 partial(quantiles.tail_panel, observed, with_tails),
             ]
     elif curves.has_curve(subject):
-        same = [each for each in best if each.solution.model.blueprint.columns == subject.model.blueprint.columns]
-        panels = curves.rival_curves(subject, same)[:1]
+        same = [each for each in best if each.solution.model.spec.columns == subject.model.spec.columns]
+        panels = curves.candidate_curves(subject, same)[:1]
     texts = [f"{each:.3f}" if each >= 5e-4 else "<0.001" for each in weights]
     sheet = Sheet([*panels, partial(share_bars, names, weights, texts, colours, "AICc weight")], 3)
     return replace(sheet, cell=(3.7, 3.3)) if len(panels) == 2 else sheet

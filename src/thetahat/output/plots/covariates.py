@@ -11,9 +11,9 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
-from thetahat.inference.covariates import columns_of
-from thetahat.inference.fitted import arguments_of
-from thetahat.model.inputs import Codes, Indicator
+from thetahat.inference.questions.covariates import columns_of
+from thetahat.inference.questions.fitted import arguments_of
+from thetahat.model.data.inputs import Codes, Indicator
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.style import COLOURS
 from thetahat.tables import Table, as_table
@@ -31,7 +31,7 @@ def covariates_of(observed: Observed) -> list[str]:
 
 def looks_back(observed: Observed) -> bool:
     """Whether a row depends on those before it, so that only the fitted rows have a curve."""
-    dynamics = observed.subject.model.blueprint.dynamics
+    dynamics = observed.subject.model.spec.dynamics
     return dynamics.needs_history
 
 
@@ -46,8 +46,8 @@ class Covariate:
     @classmethod
     def of(cls, observed: Observed, name: str, as_factor: bool = False) -> Covariate:
         model = observed.subject.model
-        coded = any(isinstance(each, Codes | Indicator) and name in each.columns for each in model.blueprint.inputs)
-        coded |= name == model.blueprint.wording.series
+        coded = any(isinstance(each, Codes | Indicator) and name in each.columns for each in model.spec.inputs)
+        coded |= name == model.spec.source.series
         if as_factor or coded or model.table.kind(name) != "number":
             return cls(name, *model.table.levels(name))
         return cls(name, model.table.numbers(name))
@@ -93,7 +93,7 @@ class View:
     ) -> View:
         """`at` has one value for each of its covariates. If `coloured`, one with few values may stand in for `by`."""
         names, given, model = covariates_of(observed), dict(at or {}), observed.subject.model
-        time = model.blueprint.dynamics.time
+        time = model.spec.dynamics.time
         x = time if x is None and time in names and time not in (by, *given) else x
         if looks_back(observed) or not names:
             if by is not None or given:
@@ -110,7 +110,7 @@ class View:
         # Nested groups occur only in certain combinations, so all are held as they are in the first row.
         nested = {
             name
-            for each in model.blueprint.inputs
+            for each in model.spec.inputs
             if isinstance(each, Codes) and len(each.columns) > 1
             for name in each.columns
         }
@@ -196,7 +196,7 @@ class View:
 
 
 def _series(observed: Observed) -> Covariate | None:
-    name = observed.subject.model.blueprint.wording.series
+    name = observed.subject.model.spec.source.series
     return None if name is None else Covariate.of(observed, name)
 
 
@@ -207,8 +207,8 @@ def _usual(observed: Observed, covariate: Covariate) -> Any:
         median, spread = float(np.quantile(covariate.values, 0.5, method="lower")), np.ptp(covariate.values)
         rounder = round(median, 2 - int(np.floor(np.log10(spread or 1))))
         return rounder if covariate.values.min() <= rounder <= covariate.values.max() else median
-    axis = model.blueprint.slots.axis(covariate.name)
-    effects = [point[model.slices[p.symbol]] for p in model.blueprint.parameters if p.latent and p.symbol.axis == axis]
+    axis = model.spec.slots.axis(covariate.name)
+    effects = [point[model.slices[p.symbol]] for p in model.spec.parameters if p.latent and p.symbol.axis == axis]
     if not effects:
         return covariate.cell(int(np.bincount(covariate.values).argmax()))
     distance = sum(np.square((each - each.mean()) / (each.std() or 1)) for each in effects)

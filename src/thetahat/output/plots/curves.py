@@ -12,11 +12,11 @@ from matplotlib.axes import Axes
 
 from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ZERO
 from thetahat.arrays import Array
-from thetahat.inference.covariates import read_rows
-from thetahat.inference.fitted import arguments_of
-from thetahat.inference.interval import percent
-from thetahat.inference.predict import predict
-from thetahat.inference.uncertainty import covariance
+from thetahat.inference.intervals.interval import percent
+from thetahat.inference.intervals.uncertainty import covariance
+from thetahat.inference.prediction.predict import predict
+from thetahat.inference.questions.covariates import read_rows
+from thetahat.inference.questions.fitted import arguments_of
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Panel, Sheet
 from thetahat.output.plots.covariates import View, covariates_of, looks_back
@@ -33,7 +33,7 @@ _MARKERS = "osD^vPX*"
 
 def has_bands(subject: Subject) -> bool:
     """A step of a diffusion has no distribution function, but `predict` finds its band from draws."""
-    lines = subject.model.blueprint.observations
+    lines = subject.model.spec.observations
     return all(each.law.has_tails or (each.law.moments() and looks_back(Observed(subject, each))) for each in lines)
 
 
@@ -63,7 +63,7 @@ def _split(view: View, values: Array) -> list[Array]:
 def _means(view: View, candidate: Candidate) -> list[Array]:
     """The mean along each group's grid."""
     model, table = candidate.solution.model, view.table
-    line = model.blueprint.observations[view.observed.place]
+    line = model.spec.observations[view.observed.place]
     covariates = model.values if table is None else read_rows(model, arguments_of(line.population), table)
     return _split(view, centre(model, line, covariates, candidate.point))
 
@@ -199,7 +199,7 @@ def _predicted(view: View, kind: str, level: float) -> list[list[Array]]:
         solution = replace(solution, estimate=normal, memo={})
     found, lines = (
         predict(solution, view.table, kind=kind, level=level, strict=False),
-        len(solution.model.blueprint.observations),
+        len(solution.model.spec.observations),
     )
     return [_split(view, found.numbers(key).reshape(lines, -1)[own]) for key in ("estimate", "lower", "upper")]
 
@@ -274,7 +274,7 @@ def curve(
     return Sheet([partial(_settings_panel, own, names, level) for own in zip(*views, strict=True)])
 
 
-def rival_curves(subject: Subject, candidates: Sequence[Candidate]) -> list[Panel]:
+def candidate_curves(subject: Subject, candidates: Sequence[Candidate]) -> list[Panel]:
     return [partial(_rivals_panel, view, candidates) for view in _views(subject, None, None, None, None)]
 
 

@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError
-from thetahat.estimators import histogram as least_squares
-from thetahat.inference import fitted
+from thetahat.estimators.methods import histogram as least_squares
+from thetahat.inference.questions import fitted
 from thetahat.inference.solution import Solution
 from thetahat.output import numbers
 from thetahat.output.plots import style

@@ -16,7 +16,7 @@ from thetahat.output.frames import row_names
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Panel, Sheet
 from thetahat.output.plots.coefficients import whiskers
-from thetahat.output.plots.comparison import rivals_panel, share_bars
+from thetahat.output.plots.comparison import candidates_panel, share_bars
 from thetahat.output.plots.ticks import RoundTicks
 
 if TYPE_CHECKING:
@@ -78,7 +78,9 @@ def methods_sheet(estimates: Mapping[str, pd.DataFrame], truth: Mapping[str, flo
     truth, panels = _checked(truth, parameters), []
     for name in parameters:
         rows = {method: _middle(np.asarray(table.get(name, [np.nan]), float)) for method, table in estimates.items()}
-        panels.append(partial(rivals_panel, rows, name, truth.get(name, np.nan), "median and middle 90% of the groups"))
+        panels.append(
+            partial(candidates_panel, rows, name, truth.get(name, np.nan), "median and middle 90% of the groups")
+        )
     return _sheet(panels, len(estimates))
 
 

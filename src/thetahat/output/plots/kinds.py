@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from thetahat.errors import ModelError, NotApplicableError, listing, unknown
-from thetahat.inference.lines import shares_a_column
+from thetahat.inference.questions.lines import shares_a_column
 from thetahat.output.plots import check, curves, density, posterior, quantiles, residuals
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.coefficients import coefficients
@@ -19,7 +19,7 @@ from thetahat.output.plots.subject import Subject
 
 
 def _laws(subject: Subject) -> list[Any]:
-    return [each.law for each in subject.model.blueprint.observations]
+    return [each.law for each in subject.model.spec.observations]
 
 
 # What a kind may need, in the words of the error, and the test for it given the subject and the option `at`.
@@ -40,7 +40,7 @@ _NEEDS: dict[str, Callable[[Subject, Any], bool]] = {
     _COVARIATE: lambda subject, _: not subject.is_sample,
     _CONTINUOUS: lambda subject, _: not any(law.discrete for law in _laws(subject)),
     _PRIORS: lambda subject, _: subject.solution.estimator.uses_priors,
-    _OWN_COLUMNS: lambda subject, _: not shares_a_column(subject.model.blueprint.observations),
+    _OWN_COLUMNS: lambda subject, _: not shares_a_column(subject.model.spec.observations),
     _SEVERAL: lambda subject, _: len(subject.solution.names) > 1,
 }
 

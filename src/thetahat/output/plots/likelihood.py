@@ -11,7 +11,7 @@ from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import SYMBOL, leaves
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
-from thetahat.model.likelihood import log_likelihood
+from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.subject import Names, Subject
@@ -21,7 +21,7 @@ _DROP = 12.5
 _MOST_CELLS = 2_000_000
 
 
-class Section:
+class LikelihoodSlice:
     """The log-likelihood along the parameter at `place`. The others are at their true values where those are known."""
 
     def __init__(self, subject: Subject, place: int) -> None:
@@ -66,7 +66,7 @@ class Section:
         return f"{who} held at {'its estimate' if one else 'their estimates'}"
 
 
-def _panel(section: Section, span: tuple[float, float] | None, key: bool, ax: Axes) -> None:
+def _panel(section: LikelihoodSlice, span: tuple[float, float] | None, key: bool, ax: Axes) -> None:
     subject, place = section.subject, section.place
     estimate, truth = subject.solution.estimate.point[place], subject.truth[place]
     marks = np.array([estimate, truth] if np.isfinite(truth) else [estimate])
@@ -98,6 +98,6 @@ def loglik(subject: Subject, *, parameter: Names = None, span: tuple[float, floa
         )
     if span is not None and not (np.shape(span) == (2,) and -np.inf < span[0] < span[1] < np.inf):
         raise ModelError(f"span must be two numbers in rising order, such as (3, 7), not {span!r}")
-    panels = [partial(_panel, Section(subject, place), span, place == places[0]) for place in places]
+    panels = [partial(_panel, LikelihoodSlice(subject, place), span, place == places[0]) for place in places]
     wide = len(panels) not in (1, 2, 4)
     return Sheet(panels, 3 if wide else 2, (3.3, 2.8) if wide else None, caption.replace("parameters=", "parameter="))

@@ -11,11 +11,11 @@ from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, Expr
 from thetahat.arrays import Array
 from thetahat.families.wrappers import Truncated
-from thetahat.inference.concrete import X
-from thetahat.inference.covariates import on_rows, rows_stand_alone
-from thetahat.inference.fitted import Fitted, arguments_of, cdf, direction_of
-from thetahat.inference.lines import line_names, shares_a_column
-from thetahat.inference.queries import expectation_of
+from thetahat.inference.questions.concrete import X
+from thetahat.inference.questions.covariates import on_rows, rows_stand_alone
+from thetahat.inference.questions.fitted import Fitted, arguments_of, cdf, direction_of
+from thetahat.inference.questions.lines import line_names, shares_a_column
+from thetahat.inference.questions.queries import expectation_of
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.observation import Observation
@@ -43,17 +43,17 @@ class Observed:
 
     @classmethod
     def only(cls, subject: Subject) -> Observed:
-        return cls(subject, subject.model.blueprint.observations[0])
+        return cls(subject, subject.model.spec.observations[0])
 
     @property
     def name(self) -> str:
-        lines = self.subject.model.blueprint.observations
+        lines = self.subject.model.spec.observations
         return line_names(lines)[self.place] if shares_a_column(lines) else name_of(self.observation)
 
     @property
     def place(self) -> int:
         """Its position among the model's lines about the data."""
-        return self.subject.model.blueprint.observations.index(self.observation)
+        return self.subject.model.spec.observations.index(self.observation)
 
     @cached_property
     def weights(self) -> Array:

@@ -20,7 +20,7 @@ _CELL = (3.1, 2.5)
 _MOST_PANELS, _MOST_PAIRED, _MOST_CHAINS, _MOST_STEPS = 12, 6, 8, 2000
 
 
-class Chains:
+class PlottedChains:
     """The kept and the warm-up draws of the chosen names, each of shape (chains, draws)."""
 
     def __init__(self, subject: Subject, wanted: Names, most: int) -> None:
@@ -39,7 +39,7 @@ class Chains:
         self.names, self.truth = [solution.names[place] for place in places], subject.truth[places]
         self.diagnostics = solution.estimate.diagnostics
 
-    def each(self, draw: Callable[[Chains, int, Axes], None]) -> list[Panel]:
+    def each(self, draw: Callable[[PlottedChains, int, Axes], None]) -> list[Panel]:
         return [partial(draw, self, number) for number in range(len(self.names))]
 
     def view(self, number: int) -> tuple[float, float]:
@@ -56,7 +56,7 @@ class Chains:
         return form.format(value) if np.isfinite(value) else ""
 
 
-def _histogram(chains: Chains, number: int, ax: Axes, key: bool = True) -> None:
+def _histogram(chains: PlottedChains, number: int, ax: Axes, key: bool = True) -> None:
     draws, truth = chains.kept[number].ravel(), chains.truth[number]
     counts, edges = np.histogram(draws, int(np.clip(2.2 * draws.size ** (1 / 3), 10, 45)), chains.view(number))
     heights = counts / draws.size / np.diff(edges)
@@ -84,7 +84,7 @@ def _outline(steps: Array) -> Array:
     return np.unique(np.r_[0, firsts + stretches.argmin(1), firsts + stretches.argmax(1), len(steps) - 1])
 
 
-def _trace(chains: Chains, number: int, ax: Axes) -> None:
+def _trace(chains: PlottedChains, number: int, ax: Axes) -> None:
     kept, warmup, truth = chains.kept[number], chains.warmup[number], chains.truth[number]
     whole = np.concatenate([warmup, kept], axis=1)[:_MOST_CHAINS]
     for colour, steps in zip(style.COLOURS, whole, strict=False):
@@ -108,7 +108,7 @@ def _trace(chains: Chains, number: int, ax: Axes) -> None:
     style.label(ax, "step", chains.names[number], note=", ".join(filter(None, notes)))
 
 
-def _autocorrelation(lags: int | None, chains: Chains, number: int, ax: Axes) -> None:
+def _autocorrelation(lags: int | None, chains: PlottedChains, number: int, ax: Axes) -> None:
     kept = chains.kept[number]
     # A chain that never moved is perfectly correlated with itself.
     values = np.nan_to_num(autocorrelation(kept, lags or kept.shape[1] // 4), nan=1).mean(0)
@@ -128,7 +128,7 @@ def _autocorrelation(lags: int | None, chains: Chains, number: int, ax: Axes) ->
     style.label(ax, "lag", "autocorrelation", chains.names[number], note)
 
 
-def _pair(chains: Chains, row: int, column: int, ax: Axes) -> None:
+def _pair(chains: PlottedChains, row: int, column: int, ax: Axes) -> None:
     last = row == len(chains.names) - 1
     if row == column:
         _histogram(chains, row, ax, key=False)
@@ -145,22 +145,22 @@ def _pair(chains: Chains, row: int, column: int, ax: Axes) -> None:
     style.label(ax, chains.names[column] * last, chains.names[row] * (column == 0 < row))
 
 
-def _with_truth(chains: Chains, number: int) -> tuple[float, float]:
+def _with_truth(chains: PlottedChains, number: int) -> tuple[float, float]:
     ends = [*chains.view(number), chains.truth[number]]
     return style.padded(np.nanmin(ends), np.nanmax(ends))
 
 
-def _sheet(chains: Chains, panels: list[Panel]) -> Sheet:
+def _sheet(chains: PlottedChains, panels: list[Panel]) -> Sheet:
     return Sheet(panels, 2 if len(panels) == 4 else 3, _CELL if len(panels) > 2 else None, chains.caption)
 
 
 def posterior(subject: Subject, *, parameters: Names = None) -> Sheet:
-    chains = Chains(subject, parameters, _MOST_PANELS)
+    chains = PlottedChains(subject, parameters, _MOST_PANELS)
     return _sheet(chains, chains.each(_histogram))
 
 
 def trace(subject: Subject, *, parameters: Names = None) -> Sheet:
-    chains = Chains(subject, parameters, _MOST_PANELS)
+    chains = PlottedChains(subject, parameters, _MOST_PANELS)
     panels = chains.each(_trace)
     return Sheet(panels, 1, (7, 2.2), chains.caption) if len(panels) <= 3 else _sheet(chains, panels)
 
@@ -168,12 +168,12 @@ def trace(subject: Subject, *, parameters: Names = None) -> Sheet:
 def acf(subject: Subject, *, parameters: Names = None, lags: int | None = None) -> Sheet:
     if lags is not None and lags < 1:
         raise ModelError(f"lags must be a positive whole number, not {lags!r}")
-    chains = Chains(subject, parameters, _MOST_PANELS)
+    chains = PlottedChains(subject, parameters, _MOST_PANELS)
     return _sheet(chains, chains.each(partial(_autocorrelation, lags)))
 
 
 def pairs(subject: Subject, *, parameters: Names = None) -> Sheet:
-    chains = Chains(subject, parameters, _MOST_PAIRED)
+    chains = PlottedChains(subject, parameters, _MOST_PAIRED)
     count = len(chains.names)
     panels = [partial(_pair, chains, i, j) if j <= i else None for i in range(count) for j in range(count)]
     side = max(1.55, 5 / count)
@@ -181,7 +181,7 @@ def pairs(subject: Subject, *, parameters: Names = None) -> Sheet:
 
 
 def histograms_over_traces(subject: Subject, *, parameters: Names = None) -> Sheet:
-    chains = Chains(subject, parameters, 5 if parameters is None else 8)
+    chains = PlottedChains(subject, parameters, 5 if parameters is None else 8)
     count = len(chains.names)
     cell = (max(2.6, 8.8 / count), 2.5)
     return Sheet([*chains.each(_histogram), *chains.each(_trace)], count, cell, chains.caption)

@@ -13,9 +13,9 @@ from scipy.special import betaincinv, expit, logit, ndtri
 
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, unknown
-from thetahat.inference import queries
-from thetahat.inference.answer import quick_kind
-from thetahat.inference.interval import label
+from thetahat.inference.intervals.answer import quick_kind
+from thetahat.inference.intervals.interval import label
+from thetahat.inference.questions import queries
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.density import At, Candidate, candidates_at, candidates_of, held_at, settings_of

@@ -74,7 +74,7 @@ class Residuals:
 
     @property
     def name(self) -> str:
-        several = len(self.observed.subject.model.blueprint.observations) > 1
+        several = len(self.observed.subject.model.spec.observations) > 1
         return f"residual of {self.observed.name}" if several else "quantile residual"
 
     @property

@@ -10,8 +10,8 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
-from thetahat.inference.fitted import arguments_of
-from thetahat.inference.lines import choose_line
+from thetahat.inference.questions.fitted import arguments_of
+from thetahat.inference.questions.lines import choose_line
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.observation import Observation
@@ -49,7 +49,7 @@ class Subject:
     @cached_property
     def is_sample(self) -> bool:
         """Whether all rows come from one population, even if a column truncates them."""
-        lines = self.model.blueprint.observations
+        lines = self.model.spec.observations
         return len(lines) == 1 and not any(expr.axis for expr in arguments_of(lines[0].population))
 
     @cached_property
@@ -60,7 +60,7 @@ class Subject:
     @cached_property
     def effects(self) -> dict[str, list[int]]:
         """The positions of each set of group effects among the names."""
-        latent = [each for each in self.model.blueprint.parameters if each.latent]
+        latent = [each for each in self.model.spec.parameters if each.latent]
         return {each.name: list(range(len(self.model.names))[self.model.slices[each.symbol]]) for each in latent}
 
     @cached_property
@@ -90,7 +90,7 @@ class Subject:
 
     def observations(self, response: str | None) -> list[Observation]:
         """All lines about the data, or the one about the named response."""
-        lines = self.model.blueprint.observations
+        lines = self.model.spec.observations
         return list(lines) if response is None else [choose_line(lines, response, "response=%s")]
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from thetahat.errors import ModelError, listing
 from thetahat.estimators import CORE
-from thetahat.inference.ranking import standings
+from thetahat.inference.assessment.ranking import standings
 from thetahat.inference.solution import Solution
 from thetahat.output.grid import Grid
 from thetahat.output.page import Page
@@ -84,7 +84,7 @@ def _answers(asked: Asked, subject: Subject | None = None) -> list[Section]:
 
 
 def _responses(solution: Solution) -> str:
-    return listing((shorten(name_of(each), 60) for each in solution.model.blueprint.observations), most=3)
+    return listing((shorten(name_of(each), 60) for each in solution.model.spec.observations), most=3)
 
 
 def _solved(outcomes: Outcomes) -> dict[str, Solution]:
@@ -126,7 +126,7 @@ def _chains(subject: Subject) -> list[Section]:
 def report_fit(solution: Solution, path: Destination, asked: Asked) -> Path:
     page, subject = fit_page(solution, level=asked.level, kind=asked.kind), Subject.of(solution, asked.truth)
     findings, sections = [verdict.convergence(solution)], _estimates(page)
-    if not solution.model.blueprint.observations:
+    if not solution.model.spec.observations:
         call = recipe("sample", None, solution.call)
         return write(path, "Draws from a log-density", page.heading, findings, [*sections, *_chains(subject), call])
     if solution.estimate.status != "failed":
@@ -134,7 +134,7 @@ def report_fit(solution: Solution, path: Destination, asked: Asked) -> Path:
         findings += [finding, *verdict.priors(solution)]
         sections += [*_answers(asked, subject), gallery("The fit and the data", _sheets(subject, asked))]
         sections += _tests(grids, "Tests of fit", asked)
-    call = recipe("fit", solution.model.blueprint.wording.text, {"method": solution.estimator.name, **solution.call})
+    call = recipe("fit", solution.model.spec.source.text, {"method": solution.estimator.name, **solution.call})
     return write(path, f"Fit of {_responses(solution)}", page.heading, findings, [*sections, *_chains(subject), call])
 
 
@@ -162,13 +162,13 @@ def report_comparison(outcomes: Outcomes, truth: Mapping[str, float], path: Dest
         *([gallery("The fits and the data", [Sheet(sheet.above), *tails])] if sheet.above else []),
         *_tests(grids, "Tests of fit", asked),
         *(section for each in solved.values() for section in _chains(Subject.of(each, truth))),
-        recipe("compare", first.model.blueprint.wording.text, keywords),
+        recipe("compare", first.model.spec.source.text, keywords),
     ]
     return write(path, f"Methods compared for {_responses(first)}", page.heading, findings, sections)
 
 
 def _ranking_recipe(solved: Mapping[str, Solution], best: Solution) -> Section:
-    texts = {name: each.model.blueprint.wording.text for name, each in solved.items()}
+    texts = {name: each.model.spec.source.text for name, each in solved.items()}
     return recipe("rank", list(texts) if list(texts) == list(texts.values()) else texts, best.call)
 
 
@@ -212,9 +212,9 @@ def report_batch(
     given = [f"{name} ~ {text}" for name, text, is_default in example.estimate.priors if not is_default]
     sheet = groups.estimates_sheet(table, [name for name in example.names if name in table], asked.truth)
     sections = [
-        Section("Model", [*example.model.blueprint.lines, *given]),
+        Section("Model", [*example.model.spec.lines, *given]),
         *_of_groups(table, sheet, "Estimates", asked, notes),
-        recipe("fit", example.model.blueprint.wording.text, {"method": example.estimator.name, **example.call}),
+        recipe("fit", example.model.spec.source.text, {"method": example.estimator.name, **example.call}),
     ]
     findings = [*batch.findings(table, "groups"), *verdict.priors(example)]
     return write(path, f"Fits of {_responses(example)} by group", title, findings, sections)
@@ -225,7 +225,7 @@ def report_comparisons(
 ) -> Path:
     """`table` has a row for each group and method, and `examples` one group's fit by each method."""
     fullest = max(examples.values(), key=lambda each: len(each.estimate.priors))
-    call = recipe("compare", fullest.model.blueprint.wording.text, {"methods": list(examples), **fullest.call})
+    call = recipe("compare", fullest.model.spec.source.text, {"methods": list(examples), **fullest.call})
     sections = [*_estimates(page, estimates="Summary"), *_of_groups(table, sheet, "Estimates", asked), call]
     findings = [*batch.findings(table, "pairs of group and method"), *verdict.priors(fullest)]
     return write(path, f"Methods compared for {_responses(fullest)} by group", page.heading, findings, sections)

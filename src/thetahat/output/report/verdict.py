@@ -9,11 +9,11 @@ import numpy as np
 from scipy import special
 
 from thetahat.errors import Error, listing
-from thetahat.inference.covariates import rows_stand_alone
-from thetahat.inference.fitted import arguments_of
-from thetahat.inference.gof import GoodnessOfFit, goodness_of_fit
-from thetahat.inference.ranking import Standing
-from thetahat.inference.regression import statistics
+from thetahat.inference.assessment.gof import GoodnessOfFit, goodness_of_fit
+from thetahat.inference.assessment.ranking import Standing
+from thetahat.inference.intervals.regression import statistics
+from thetahat.inference.questions.covariates import rows_stand_alone
+from thetahat.inference.questions.fitted import arguments_of
 from thetahat.inference.solution import Solution
 from thetahat.output import numbers
 from thetahat.output.frames import gof_grid
@@ -111,7 +111,7 @@ def _faults(residuals: Residuals) -> list[str]:
 
 
 def _from_residuals(subject: Subject) -> Finding:
-    lines = subject.model.blueprint.observations
+    lines = subject.model.spec.observations
     if not all(each.law.has_tails for each in lines) or subject.solution.n < _FEWEST_RESIDUALS:
         return Finding("neutral", "The fit was not tested.", "No test applies here, so judge it by the plots.")
     faults = [fault for each in lines for fault in _faults(Residuals(Observed(subject, each)))]
@@ -133,7 +133,7 @@ def _from_residuals(subject: Subject) -> Finding:
 
 def _tests(subject: Subject, insist: bool) -> GoodnessOfFit | None:
     """The tests by resampling, if they apply and are quick. Size decides, not a clock, so a report can be remade."""
-    solution, lines = subject.solution, subject.model.blueprint.observations
+    solution, lines = subject.solution, subject.model.spec.observations
     if insist:
         return goodness_of_fit(solution)
     work = solution.n * len(subject.model.names)

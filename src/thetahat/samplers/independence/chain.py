@@ -49,7 +49,7 @@ def walk(log_weights: Array, key: int, chains: int, thinning: int) -> tuple[Arra
     return kept[0], moves.item() / max(len(log_weights) - chains, 1)
 
 
-class Offers:
+class WeightedProposals:
     """One series' batches of proposals, and the chains through them."""
 
     def __init__(self, recipe: Recipe, plan: Plan, pilot: Array, log_ratios: Array) -> None:

@@ -18,7 +18,7 @@ from thetahat.target.base import Posterior
 _PILOT_DRAWS = 1000
 _PILOT_WIDE_SHARE = 0.3
 # Where one evaluation visits more rows than this, one pilot is enough if this share of its draws is effective.
-DEAR, _FITTING = 2000, 0.6
+EXPENSIVE, _FITTING = 2000, 0.6
 # The normal approximation serves as it is if the pilot shows p/q below the first everywhere and the second on average.
 _SNUG_MOST, _SNUG_MEAN = 2, 1.12
 
@@ -81,7 +81,7 @@ def adapt(
         weights, effective = _weights(recipe.tempering * pilot.log_p - pilot.log_q)
         for _ in range(recipe.em_steps):
             proposal = proposal.refitted(pilot.points, weights, recipe.pseudo_draws)
-        if target.cost > DEAR and (effective > _FITTING * weights.shape[1]).all():
+        if target.cost > EXPENSIVE and (effective > _FITTING * weights.shape[1]).all():
             break
     return proposal, pilot
 

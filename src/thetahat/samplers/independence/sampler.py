@@ -10,8 +10,8 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.samplers.base import Chains, Plan
 from thetahat.samplers.importance import log_densities
-from thetahat.samplers.independence.chain import WARMUP, Offers
-from thetahat.samplers.independence.pilot import DEAR, Pilot, Recipe, adapt, fits_closely, near_normal, recipe_for
+from thetahat.samplers.independence.chain import WARMUP, WeightedProposals
+from thetahat.samplers.independence.pilot import EXPENSIVE, Pilot, Recipe, adapt, fits_closely, near_normal, recipe_for
 from thetahat.samplers.modes import Modes, find_modes
 from thetahat.samplers.t_mixture import TMixture
 from thetahat.target.base import Posterior
@@ -20,11 +20,11 @@ from thetahat.target.base import Posterior
 _CHEAP = (200, 5)
 
 
-def _complete(target: Posterior, proposal: TMixture, runs: list[Offers], batches: int) -> list[Chains]:
+def _complete(target: Posterior, proposal: TMixture, runs: list[WeightedProposals], batches: int) -> list[Chains]:
     """Begin with so many batches, and add one at a time for the series that need more."""
     plan, wide_share = runs[0].plan, runs[0].recipe.wide_share
     batch = plan.chains * (plan.draws + max(plan.warmup or 0, WARMUP))
-    found: dict[Offers, Chains] = {}
+    found: dict[WeightedProposals, Chains] = {}
     waiting = runs
     while waiting:
         points = proposal.draw([run.plan.key(1, run.batches) for run in waiting], batches * batch, wide_share)
@@ -39,14 +39,14 @@ def _complete(target: Posterior, proposal: TMixture, runs: list[Offers], batches
     return [found[run] for run in runs]
 
 
-def _runs(recipe: Recipe, plans: Sequence[Plan], pilot: Pilot, log_ratios: Array) -> list[Offers]:
-    return [Offers(recipe, *own) for own in zip(plans, pilot.points, log_ratios, strict=True)]
+def _runs(recipe: Recipe, plans: Sequence[Plan], pilot: Pilot, log_ratios: Array) -> list[WeightedProposals]:
+    return [WeightedProposals(recipe, *own) for own in zip(plans, pilot.points, log_ratios, strict=True)]
 
 
 def _from_pilot(target: Posterior, first: TMixture, pilot: Pilot, plans: Sequence[Plan]) -> list[Chains]:
     recipe = recipe_for(target.dimension)
     # Where a hidden mode is thinkable and looking is cheap, the broad proposal is worth its rejections.
-    if target.proposer.suffices or target.cost > DEAR:
+    if target.proposer.suffices or target.cost > EXPENSIVE:
         snug = near_normal(recipe, target.dimension)
         proposal = replace(first, tails=snug.tails)
         log_ratios = pilot.log_ratios(proposal, snug)

@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat import progress
 from thetahat.samplers.base import Chains, Plan
-from thetahat.samplers.metropolis.offers import Given, Offers
+from thetahat.samplers.metropolis.proposals import Given, Proposals
 from thetahat.samplers.metropolis.tuning import tune
 from thetahat.samplers.metropolis.walk import Walk
 from thetahat.samplers.starting import approximations, starts_around
@@ -35,7 +35,7 @@ def _sample(target: Posterior, plan: Plan, jointly: bool) -> Chains:
     plans = approximations(target, plan) if tuned or not plan.from_start else [plan]
     surface = Surface(target, natural=not tuned)
     starts = surface.positions(starts_around(target, plans))
-    offers: Offers
+    offers: Proposals
     with progress.task("Sampling", plan.chains * (length + plan.draws)) as advance:
         walk = Walk(surface, starts, 1 if jointly else target.dimension, plan.rng(1), advance)
         if tuned:

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.samplers.metropolis.offers import NormalSteps
+from thetahat.samplers.metropolis.proposals import NormalSteps
 from thetahat.samplers.metropolis.walk import Walk
 
 # Sweeps of all chains together: in the first window, and its growth from each to the next.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.samplers.metropolis.offers import Offers
+from thetahat.samplers.metropolis.proposals import Proposals
 from thetahat.samplers.surface import Surface
 
 
@@ -21,7 +21,7 @@ class Walk:
         self._surface, self._rng, self._advance = surface, rng, advance
         self._heights = surface.kernel.value(starts[None])[0].copy()
 
-    def run(self, length: int, offers: Offers) -> tuple[Array, Array]:
+    def run(self, length: int, offers: Proposals) -> tuple[Array, Array]:
         """Draws of shape (chains, length, dimension), and the share of each block's offers that was accepted."""
         from thetahat.samplers.metropolis.loop import metropolis_hastings
 

@@ -36,14 +36,14 @@ def patience(target: Posterior) -> float:
     return _PATIENCE / float(step_nanoseconds(target.dimension, target.cost) + target.overhead)
 
 
-def scout(target: Posterior, plan: Plan, start: Array) -> tuple[Array, Array]:
+def run_pilot(target: Posterior, plan: Plan, start: Array) -> tuple[Array, Array]:
     """The points and log-densities of one short chain, in whichever basin holds its start."""
     from thetahat.samplers.nuts.runner import Runner
     from thetahat.samplers.nuts.warmup import Warmup
 
     with closing(Runner(target.native(), start[None], replace(plan, chains=1), _SCOUT_DEPTH)) as runner:
         first, fitter = Metric.diagonal(target.proposer.spread[0]), MetricFitter("diagonal", target.cost)
-        window = Warmup(runner, fitter, first, 0.8, None, lambda _: None).scout(_SCOUT_DRAWS)
+        window = Warmup(runner, fitter, first, 0.8, None, lambda _: None).run_pilot(_SCOUT_DRAWS)
     return window.points[0], window.statistics["lp"][0]
 
 

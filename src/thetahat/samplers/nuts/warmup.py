@@ -65,7 +65,7 @@ class Warmup:
     def latest(self) -> Window:
         return self._recent[-1]
 
-    def scout(self, length: int) -> Window:
+    def run_pilot(self, length: int) -> Window:
         """Only find the bulk, and make so many draws there."""
         self._approach(_APPROACH, _APPROACH * _MOST_APPROACHES / 2, informed=False)
         self._refit(self._window(_FIRST, Rules(self._accept, _BOLD / 2)), 10.0, correlate=False)

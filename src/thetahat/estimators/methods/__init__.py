@@ -1,0 +1,1 @@
+"""One method of estimation a file, and the parts that several of them share."""

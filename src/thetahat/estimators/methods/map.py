@@ -1,0 +1,63 @@
+"""The posterior mode on the natural scale: no Jacobian enters, whatever coordinates the search uses."""
+
+from dataclasses import replace
+
+from thetahat.arrays import Array
+from thetahat.estimators.base import Options, loglik_at
+from thetahat.estimators.estimates import Estimates
+from thetahat.estimators.laplace.estimate import Integrated
+from thetahat.estimators.optimum.nonsmooth import maximise_nonsmooth
+from thetahat.estimators.setup import objective_target, priors_for
+from thetahat.estimators.strategies import Estimator, Strategy
+from thetahat.model.bound import Model
+from thetahat.model.likelihood.assembly import log_likelihood
+from thetahat.starts.guess import Guess, guess
+from thetahat.starts.priors import Priors
+from thetahat.target.base import Target
+from thetahat.target.of_model import led_by_data, posterior, with_priors
+
+
+def _density(model: Model, found: Guess, priors: Priors, options: Options) -> Target:
+    objective = posterior(log_likelihood(model), priors)
+    return with_priors(objective_target(model, objective, found, options, priors.laws), model, found)
+
+
+def _target(model: Model, options: Options, strategy: Strategy) -> Target:
+    priors = priors_for(model, found := strategy.guess(model, options, True), options, for_mode=True)
+    return (
+        Integrated.of(model, found, priors).target
+        if model.structure.effects
+        else _density(model, found, priors, options)
+    )
+
+
+def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
+    priors = priors_for(model, found := strategy.guess(model, options, True), options, for_mode=True)
+    if model.structure.effects:
+        modes = Integrated.of(model, found, priors).maximise(options, "posterior density")
+        logliks = Integrated.of(model, found).at(modes.columns["point"])
+    else:
+        modes = maximise_nonsmooth(
+            model, _density(model, found, priors, options), options, "posterior density", strategy
+        )
+        logliks = loglik_at(model, modes.columns["point"])
+    return Estimates.from_rows(
+        replace(mode, loglik=loglik, priors=described, diagnostics={**mode.diagnostics, "log_posterior": mode.loglik})
+        for mode, loglik, described in zip(modes, logliks.tolist(), priors.describe_each(model), strict=True)
+    )
+
+
+def prior_traits(model: Model, options: Options) -> Array:
+    return led_by_data(model, guess(model, options.start))
+
+
+MAP = Estimator(
+    "map",
+    "maximum a posteriori",
+    estimate,
+    "profile",
+    ("search",),
+    uses_priors=True,
+    target=_target,
+    traits=prior_traits,
+)

@@ -1,0 +1,175 @@
+"""The full posterior. The estimate is its mean."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from thetahat.algebra.expr import Expr
+from thetahat.arrays import Array
+from thetahat.diagnostics import Diagnosis, diagnose
+from thetahat.errors import ModelError, listing, unknown
+from thetahat.estimators.base import Options
+from thetahat.estimators.estimates import Estimate, Estimates
+from thetahat.estimators.methods.map import prior_traits
+from thetahat.estimators.setup import priors_for
+from thetahat.estimators.strategies import Estimator, Strategy
+from thetahat.model.bound import Model
+from thetahat.model.likelihood.assembly import log_likelihood
+from thetahat.samplers import auto
+from thetahat.samplers.base import Plan
+from thetahat.samplers.improper import improper_tail
+from thetahat.samplers.registry import SAMPLERS
+from thetahat.samplers.starting import check_start, unsearchable
+from thetahat.samplers.verdict import Run, judge
+from thetahat.starts.guess import Guess
+from thetahat.starts.priors import Priors
+from thetahat.target.base import Posterior
+from thetahat.target.centring import centred_ranges, data_shares
+from thetahat.target.of_model import Workload, may_be_multimodal, posterior, posterior_of, with_priors
+
+_MOST_BYTES = 16e9
+# The error of the sd, in units of a normal posterior's, beyond which a few draws make up most of the variance.
+_HEAVY = 15
+
+
+def check_plan(options: Options, dimension: int) -> None:
+    if options.sampler != "auto" and options.sampler not in SAMPLERS:
+        raise ModelError(unknown("sampler", options.sampler, ["auto", *SAMPLERS]))
+    if options.proposal is not None and options.sampler in ("auto", "independence", "nuts", "smc", "gibbs"):
+        raise ModelError('proposal= needs a sampler that takes one: "metropolis", "componentwise" or "rejection"')
+    size = 8.0 * options.chains * (options.draws + (options.warmup or 0)) * (dimension + 4)
+    if size > _MOST_BYTES:
+        raise ModelError(
+            f"these draws would take {size / 1e9:,.0f} GB; the limit is {_MOST_BYTES / 1e9:.0f}. Ask for fewer"
+        )
+
+
+def sample_target(target: Posterior, options: Options) -> list[Estimate]:
+    plan = Plan(options.seed, options.chains, options.draws, options.warmup, options.proposal, threads=options.threads)
+    plan = replace(plan, from_start=bool(options.start) and options.sampler != "auto")
+    count = target.series
+    plans = [plan.branch(key) for key in (options.streams if len(options.streams) == count else range(count))]
+    found = {}
+    # Only a model is probed at absurd distances: a user's function may not be defined there.
+    if target.improper and target.expression is not None:
+        # A scale that vanishes shows its plateau only in the non-centred form.
+        for i, each in enumerate((target.centrings[0]() if target.centrings else target).each_series()):
+            if reason := improper_tail(each):
+                found[i] = Estimate(np.full(target.dimension, np.nan)).failing(reason)
+    proper = [i for i in range(len(plans)) if i not in found]
+    if proper:
+        target, plans = (target.select(np.array(proper)), [plans[i] for i in proper]) if found else (target, plans)
+        runs = auto.sample_batch(target, plans) if options.sampler == "auto" else _by_name(target, plans, options)
+        found |= {i: _summarise(run, target.names, options) for i, run in zip(proper, runs, strict=True)}
+    return [found[i] for i in range(len(found))]
+
+
+def _by_name(target: Posterior, plans: list[Plan], options: Options) -> list[Run]:
+    # Chains on their way in from a distant start look like chains that run away.
+    pairs = zip((replace(target, improper=()) if plans[0].from_start else target).each_series(), plans, strict=True)
+    return [judge(each, SAMPLERS[options.sampler](each, plan)).after("chosen by name") for each, plan in pairs]
+
+
+def _figures(found: Diagnosis, names: Iterable[str]) -> dict[str, dict[str, float]]:
+    by_name = {"rhat": found.rhat, "ess_bulk": found.ess_bulk, "ess_tail": found.ess_tail, "mcse": found.mcse_mean}
+    return {key: dict(zip(names, values.tolist(), strict=True)) for key, values in by_name.items()}
+
+
+def _with_derived(estimate: Estimate, model: Model, series: int) -> Estimate:
+    if estimate.run is None or not model.spec.derived:
+        return estimate
+    draws, diagnostics = estimate.run.draws, dict(estimate.diagnostics)
+    alone = model if model.series == 1 else model.select(np.array([series]))
+    derived = alone.derived(draws.reshape(1, -1, draws.shape[2]))
+    found = diagnose(np.reshape(list(derived.values()), (-1, *draws.shape[:2])))
+    for key, figures in _figures(found, derived).items():
+        diagnostics[key] = {**diagnostics[key], **figures}
+    return replace(estimate, diagnostics=diagnostics)
+
+
+def _summarise(run: Run, names: tuple[str, ...], options: Options) -> Estimate:
+    found, chains = run.diagnosis, run.chains
+    diagnostics = {
+        "sampler": chains.sampler,
+        "reason": "; then ".join(run.route),
+        "acceptance_rate": chains.acceptance_rate,
+        **_figures(found, names),
+        **chains.details,
+    }
+    estimate = Estimate(found.mean, diagnostics=diagnostics, run=run)
+    if run.improper:
+        return estimate.failing(str(run.trouble))
+    if run.trouble and options.sampler == "auto":
+        advice = "Tighter priors, a simpler model or more draws may help"
+        return estimate.failing(f"no sampler could verify this posterior: {run.trouble}. {advice}")
+    if run.trouble:
+        note = f'Not converged: {run.trouble}. Ask for more draws, or use sampler="auto".'
+        return replace(estimate, status="unconverged", notes=(note,))
+    heavy = ~(found.mcse_sd * np.sqrt(2 * found.ess_bulk) <= _HEAVY * found.sd)
+    if heavy.any():
+        subject = listing(name for name, flag in zip(names, heavy, strict=True) if flag)
+        note = (
+            f"The posterior of {subject} has so heavy a tail that its mean and sd are unsteady; rely on the interval."
+        )
+        return replace(estimate, notes=(note,))
+    return estimate
+
+
+def _posterior(model: Model, guess: Guess, priors: Priors, job: Workload) -> Posterior:
+    likelihood, plain, structure = log_likelihood(model), model.structure.bijectors(priors.laws, True), model.structure
+    objective, ranges = posterior(likelihood, priors), centred_ranges(structure, plain)
+    improper = tuple(model.places_of(each.parameter.symbol for each in priors.each if not each.law.proper).tolist())
+
+    def centred(shares: dict[Expr, Array]) -> Posterior:
+        values = {**objective.values, **shares}
+        return posterior_of(model, replace(objective, values=values), ranges, guess, job, improper)
+
+    shares = data_shares(model, likelihood, plain, guess) if structure.effects else {}
+    extremes = [{leaf: np.full_like(share, end) for leaf, share in shares.items()} for end in (0, 1) if shares]
+    has_funnel = bool(shares) or not all(each.has_fixed_prior for each in structure.effects)
+    target = replace(centred(shares), centrings=tuple(partial(centred, x) for x in extremes), has_funnel=has_funnel)
+    if unsearchable(target):
+        return target.proposing(suffices=not may_be_multimodal(model, guess))
+    return with_priors(target, model, guess)
+
+
+def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
+    check_plan(options, len(model.names))
+    priors = priors_for(model, guess := strategy.guess(model, options, True), options)
+    # Even a small posterior is compiled: its sampler needs the compiler anyway, and an escalation costs far more.
+    target = _posterior(model, guess, priors, Workload(math.inf, options.backend))
+    if options.start and options.sampler != "auto":
+        check_start(target, model.start(options.start))
+    pairs = zip(sample_target(target, options), priors.describe_each(model), strict=True)
+    return Estimates.from_rows(
+        replace(
+            _with_derived(each, model, i), priors=described, notes=each.notes + _on_defaults(each, priors, model, i)
+        )
+        for i, (each, described) in enumerate(pairs)
+    )
+
+
+def _on_defaults(estimate: Estimate, priors: Priors, model: Model, series: int) -> tuple[str, ...]:
+    if (
+        estimate.run is None
+        or estimate.status == "failed"
+        or not (names := priors.pressing(model, series, estimate.run.draws))
+    ):
+        return ()
+    return (f"The data say little about {listing(names)}, so the default prior shapes the result; give your own.",)
+
+
+MCMC = Estimator(
+    "mcmc",
+    "posterior",
+    estimate,
+    "equal_tailed",
+    ("sampler", "chains", "draws", "warmup", "proposal"),
+    uses_priors=True,
+    traits=prior_traits,
+)

@@ -1,0 +1,48 @@
+"""Maximum likelihood."""
+
+import numpy as np
+
+from thetahat.estimators.base import Options
+from thetahat.estimators.estimates import Estimates
+from thetahat.estimators.laplace.estimate import Integrated
+from thetahat.estimators.methods.residuals import direct_estimates
+from thetahat.estimators.optimum.chance import add_chance_gains
+from thetahat.estimators.optimum.nonsmooth import maximise_nonsmooth
+from thetahat.estimators.optimum.separation import refuse_separation
+from thetahat.estimators.setup import objective_target
+from thetahat.estimators.strategies import Estimator, Strategy
+from thetahat.model.bound import Model
+from thetahat.model.likelihood.assembly import log_likelihood
+from thetahat.target.base import Target
+
+
+def target(model: Model, options: Options, strategy: Strategy) -> Target:
+    found = strategy.guess(model, options, False)
+    if model.structure.effects:
+        return Integrated.of(model, found).target
+    return objective_target(model, log_likelihood(model), found, options)
+
+
+def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
+    if model.structure.effects:
+        found = Integrated.of(model, strategy.guess(model, options, False)).maximise(options, "likelihood")
+    else:
+        found = direct_estimates(model, options, strategy.least_squares, unbiased=False)
+        found = completed(model, options, strategy, found)
+    refuse_separation(model, found)
+    return found
+
+
+def completed(model: Model, options: Options, strategy: Strategy, direct: Estimates) -> Estimates:
+    """Fill the gaps by the general search, which also finds the reason where there is no estimate."""
+    if not (gaps := np.flatnonzero(direct.having("failed"))).size:
+        return direct
+    rest = model if len(gaps) == model.series else model.select(gaps)
+    found = maximise_nonsmooth(rest, target(rest, options, strategy), options, "likelihood", strategy)
+    if rest is model:
+        return found
+    direct.merge(gaps, found)
+    return direct
+
+
+MLE = Estimator("mle", "maximum likelihood", estimate, "profile", ("search",), check=add_chance_gains, target=target)

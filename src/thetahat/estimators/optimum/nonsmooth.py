@@ -1,0 +1,115 @@
+"""An objective that is linear in absolute values, as with Laplace errors or a lasso's prior, peaks at a corner.
+
+Each corner is rounded off, and the maximum is followed as the rounding shrinks to nothing.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+from itertools import starmap
+
+import numpy as np
+
+from thetahat.algebra.evaluate import evaluate_all
+from thetahat.algebra.expr import ZERO, Expr, absolute, data, ordered, sqrt, substitute, symbol
+from thetahat.arrays import Array
+from thetahat.estimators.base import Options
+from thetahat.estimators.estimates import Estimate, Estimates
+from thetahat.estimators.optimum.irregular import on_natural_scale
+from thetahat.estimators.strategies import Strategy
+from thetahat.kernel.choice import make_kernel
+from thetahat.kernel.curvature import with_curvature
+from thetahat.model.bound import COUNTS, Model
+from thetahat.model.jacobian import linear_in, value_and_jacobian
+from thetahat.model.likelihood.assembly import log_likelihood, pointwise_log_likelihood
+from thetahat.optimize.newton import measure
+from thetahat.optimize.search import find_optima, optimise_from
+from thetahat.solvers.triangle import triangular_factor
+from thetahat.target.base import Target
+
+# The widths of the rounding, as shares of the usual size of what is rounded.
+_WIDTHS = 0.3 * 0.1 ** np.arange(8)
+# A maximum must be verified down to this width. Below it, rounding error may end a climb.
+_VERIFIED = 1e-4
+_PROBE, _NONE = 2e-3, 1e-6
+
+
+@lru_cache(maxsize=256)
+def nonsmooth_terms(objective: Expr) -> tuple[Expr, ...]:
+    """A smooth density may use an absolute value too, to avoid overflow, but is not then linear in it."""
+    found = [expr for expr in ordered([objective]) if expr.op is absolute and expr.varying]
+    stand_ins = [symbol("absolute value", each.axis) for each in found]
+    pairs = zip(found, stand_ins, strict=True)
+    return tuple(each for each, free in pairs if linear_in(substitute([objective], {each: free})[0], [free]))
+
+
+def maximise_nonsmooth(model: Model, target: Target, options: Options, objective: str, strategy: Strategy) -> Estimates:
+    """Like the strategy's `maximise`, which still gets the smooth models, and the series that this cannot settle."""
+    assert target.expression is not None
+    if model.structure.is_plain or options.search != "auto" or not nonsmooth_terms(target.expression.expr):
+        return strategy.maximise(model, target, options, objective)
+    with np.errstate(all="ignore"):
+        points, axes, verified = _followed(model, target)
+
+    def of_series(i: int, alone: Target) -> Estimate:
+        own = model.select(np.array([i]))
+        return (
+            _estimate(own, alone, points[i], axes[i], objective)
+            if verified[i]
+            else strategy.maximise(own, alone, options, objective)[0]
+        )
+
+    return Estimates.from_rows(starmap(of_series, enumerate(target.each_series())))
+
+
+def _followed(model: Model, target: Target) -> tuple[Array, Array, Array]:
+    """Each series' maximum, the axes of the broadest rounding, and whether every climb ended well."""
+    source, coordinates = target.expression, target.coordinates
+    assert source is not None
+    corners, unknowns = nonsmooth_terms(source.expr), coordinates.maps.unknowns
+    widths = [data(f"width of corner {i}") for i in range(len(corners))]
+    rounded = {each: sqrt(each.args[0] * each.args[0] + w * w) for each, w in zip(corners, widths, strict=True)}
+    scalar = coordinates.rewrite(substitute([source.expr], rounded)[0])
+    near = coordinates.natural(target.proposer.starts[:, :1] + target.proposer.spread[:, None] * np.array([[-1], [1]]))
+    sizes = [x.mean((1, 2), keepdims=True) for x in evaluate_all(corners, {**source.values, **model.at(near)})]
+
+    def rounded_by(share: float) -> Target:
+        values = {**source.values, **{width: share * size for width, size in zip(widths, sizes, strict=True)}}
+        kernel = make_kernel(scalar, unknowns, values, 0, "numpy")
+        return replace(target, kernel=with_curvature(kernel, scalar, unknowns, values))
+
+    optima = find_optima(rounded_by(_WIDTHS[0]))
+    best = np.arange(model.series), optima.value.argmax(1)
+    point, factor, verified = optima.point[best], optima.factor[best], optima.regular[best]
+    broad = factor
+    for share in _WIDTHS[1:]:
+        optima = optimise_from(rounded_by(share), point[:, None], factor=factor)
+        verified &= optima.settled[:, 0] | (share < _VERIFIED)
+        point, factor = optima.point[:, 0], optima.factor[:, 0]
+    return point, broad, verified
+
+
+def _estimate(model: Model, target: Target, point: Array, axes: Array, objective: str) -> Estimate:
+    """A corner has no curvature. The spread of the scores stands in for that of the rows, and a prior's adds none."""
+    source, coordinates = target.expression, target.coordinates
+    assert source is not None
+    values = {leaf: x[source.series] if len(x) > 1 else x for leaf, x in source.values.items()}
+    values |= model.at(coordinates.natural(point[None, None]))
+    likelihood, rest, scores = log_likelihood(model).expr, source.expr, np.zeros((1, len(point)))
+    if nonsmooth_terms(likelihood):
+        term = sum((pointwise_log_likelihood(model, each) for each in model.spec.observations), ZERO)
+        slopes = value_and_jacobian(term, model.structure.symbols, values)[1] * np.sqrt(values.get(COUNTS, 1.0))
+        rest, scores = rest - likelihood, triangular_factor(slopes)[0] * coordinates.slopes(point[None, None])[0]
+    frozen = {each: data(f"height of corner {i}", each.axis) for i, each in enumerate(nonsmooth_terms(source.expr))}
+    values |= zip(frozen.values(), evaluate_all(frozen, values), strict=True)
+    smooth = make_kernel(
+        coordinates.rewrite(substitute([rest], frozen)[0]), coordinates.maps.unknowns, values, 0, "numpy"
+    )
+    bend = measure(smooth, point[None], axes[None], _PROBE)[2][0]
+    curvature, rotation = np.linalg.eigh((scores @ axes).T @ (scores @ axes) + np.nan_to_num(bend))
+    # Where only a prior's corner holds the estimate, the rounded corner is all the curvature there is.
+    axes = axes @ rotation / np.sqrt(np.where(curvature > _NONE, curvature, 1))
+    (natural,), (covariance,) = on_natural_scale(target, point[None], axes[None])
+    note = f"The {objective} has corners, so its standard errors are those of a smooth one like it."
+    return Estimate(natural, covariance, target.log_density(point[None, None]).item(), notes=(note,))

@@ -1,0 +1,61 @@
+"""Separation: coefficients that rest only on rows which the fit predicts with certainty, and so have no finite best.
+
+A climb cannot be trusted to notice, since the likelihood levels off there and rounding makes it look like a peak.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from thetahat.algebra.expr import SYMBOL, Expr, exp, leaves, logistic, ordered
+from thetahat.errors import listing
+from thetahat.estimators.estimates import Estimates
+from thetahat.families.base import expressions_in
+from thetahat.model.bound import Model
+from thetahat.model.jacobian import value_and_slopes
+from thetahat.model.likelihood.assembly import pointwise_log_likelihood
+from thetahat.model.structure import Structure
+from thetahat.solvers.triangle import triangular_factor
+from thetahat.starts.information import idle_places
+
+# A row whose log-probability is within this of zero is predicted with certainty.
+_CERTAIN = 1e-6
+
+
+@lru_cache(maxsize=256)
+def _at_risk(structure: Structure) -> tuple[Expr, list[Expr]] | None:
+    """The one linked argument that varies by row, and the unbounded parameters that enter nothing else."""
+    (observation, *others), found = structure.observations, structure.domains(False)
+    exprs = [expr for expr in expressions_in(observation.law) if expr.varying]
+    by_row = [expr for expr in exprs if expr.axis]
+    if others or len(by_row) != 1 or not (observation.law.discrete or observation.response.censored):
+        return None
+    if observation.law.discrete and not any(part.op in (exp, logistic) for part in ordered(by_row)):
+        return None
+    elsewhere = [*(expr for expr in exprs if not expr.axis), *structure.effect_arguments]
+    held = {*leaves(elsewhere, SYMBOL), *structure.roles}
+    unknowns = [s for s in leaves(by_row, SYMBOL) if s not in held and found[s].upper == np.inf == -found[s].lower]
+    return (by_row[0], unknowns) if unknowns and not structure.requirements else None
+
+
+def refuse_separation(model: Model, estimates: Estimates) -> None:
+    risk = _at_risk(model.structure)
+    if risk is None:
+        return
+    points = estimates.columns["point"][:, None]
+    (terms,) = model.evaluate([pointwise_log_likelihood(model, model.spec.observations[0])], points)
+    certain = np.abs(terms) < _CERTAIN
+    for i in np.flatnonzero(certain.any((1, 2))).tolist():
+        slopes = value_and_slopes(*risk, model.select(np.array([i])).at(points[[i]]))[1]
+        factor = triangular_factor([part[:, :, ~certain[i, 0]] for part in slopes])[0]
+        if np.isfinite(factor).all() and (idle := idle_places(model, factor, risk[1])).size:
+            names = [model.names[k] for k in idle]
+            estimates[i] = replace(estimates[i], notes=(), covariance=np.full((points.shape[2],) * 2, np.nan)).failing(
+                f"no estimate exists: the likelihood keeps rising as {listing(names)} "
+                f"{'grow' if names[1:] else 'grows'} without limit. The outcomes are separated by what "
+                f"{listing(names)} {'multiply' if names[1:] else 'multiplies'}, which predicts {certain[i].sum():,} of "
+                f"{model.rows:,} rows exactly; remove such a term, merge its level with another, or give it a prior"
+            )

@@ -1,0 +1,1 @@
+"""Tests of fit, likelihood-ratio tests and rankings."""

@@ -1,0 +1,150 @@
+"""The likelihood-ratio test of a model against a larger one that contains it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc
+
+from thetahat.algebra.evaluate import evaluate
+from thetahat.arrays import Array
+from thetahat.errors import ModelError, NotApplicableError, printable
+from thetahat.families.base import Family, Law
+from thetahat.families.wrappers import Mixture, ZeroInflated
+from thetahat.inference.assessment.ranking import check_comparable
+from thetahat.inference.solution import Solution
+
+# Each maximum is verified to about this much, so a smaller difference is none.
+_SLACK = 2e-4
+_NOT_NESTED = "neither model is a special case of the other: {}. Compare them by AIC, with rank"
+FITS_WORSE = _NOT_NESTED.format("the one with more parameters fits worse")
+
+
+@dataclass(frozen=True, repr=False)
+class LikelihoodRatio:
+    """`statistic` is twice the gain in log-likelihood from `null` to `alternative`, which has `df` more parameters."""
+
+    statistic: float
+    df: int
+    pvalue: float
+    null: str
+    alternative: str
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Likelihood-ratio test: statistic {self.statistic:.4g} on {self.df} df, p = {self.pvalue:.3g}",
+            f"null:         {self.null}",
+            f"alternative:  {self.alternative}",
+        ]
+        return printable("\n".join([*lines, *self.notes]), keep="\n")
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """How a model lies within one that has `df` more parameters: inside its range, or `on_edge`."""
+
+    null: Solution
+    full: Solution
+    df: int
+    on_edge: bool
+    notes: tuple[str, ...]
+
+
+def nesting(a: Solution, b: Solution) -> Nesting:
+    for each in (a, b):
+        if not _maximises_likelihood(each):
+            raise NotApplicableError(
+                f'the test needs maximum likelihoods; refit with method="mle", not {each.estimator.name}'
+            )
+    null, full = sorted((a, b), key=lambda each: each.free_parameters)
+    check_comparable({"the null": null.model, "the alternative": full.model})
+    if not (df := int(full.free_parameters - null.free_parameters)):
+        raise ModelError(_NOT_NESTED.format("they have equally many parameters"))
+    if _count(full, Mixture) > _count(null, Mixture):
+        raise NotApplicableError(
+            "the likelihood ratio for the number of components of a mixture has no chi-square law; compare BIC instead"
+        )
+    notes = []
+    if on_edge := _on_edge(null, full):
+        notes.append(
+            f"The null lies on the edge of the alternative's range, so p is from an equal mixture of chi-squares on "
+            f"{df - 1} and {df} df."
+        )
+    elif {law.name for law in _laws(null)} != {law.name for law in _laws(full)}:
+        notes.append("The families differ: p is valid only if the null is a special case of the alternative.")
+    return Nesting(null, full, df, on_edge, tuple(notes))
+
+
+def statistic_and_p(gain: Array, nested: Nesting) -> tuple[Array, Array]:
+    """From gains in log-likelihood; NaN where the larger model fits worse."""
+    statistic = np.select([gain > _SLACK / 100, gain >= -_SLACK], [2 * gain, 0.0], np.nan)
+    pvalue = chdtrc(nested.df, statistic)
+    if nested.on_edge:
+        # Self and Liang (1987). With several parameters on an edge, this mixture bounds the true p-value above.
+        pvalue = (pvalue + (chdtrc(nested.df - 1, statistic) if nested.df > 1 else statistic == 0)) / 2
+    return statistic, pvalue
+
+
+def likelihood_ratio(a: Solution, b: Solution) -> LikelihoodRatio:
+    nested = nesting(a, b)
+    statistic, pvalue = map(float, statistic_and_p(np.array(nested.full.loglik - nested.null.loglik), nested))
+    if np.isnan(statistic):
+        raise ModelError(FITS_WORSE)
+    small, large = ("; ".join(each.model.spec.lines) for each in (nested.null, nested.full))
+    return LikelihoodRatio(statistic, nested.df, pvalue, small, large, nested.notes)
+
+
+def _maximises_likelihood(solution: Solution) -> bool:
+    """Least squares on normal residuals reports the maximum too."""
+    if solution.estimator.name != "least_squares":
+        return solution.estimator.name == "mle"
+    spec = solution.model.spec
+    return not spec.structure.is_plain and all(
+        each.law.normalised(each.response.value) is each.response.value for each in spec.observations
+    )
+
+
+def _nested(law: Law) -> Iterator[Law]:
+    yield law
+    for part in law.parts():
+        if isinstance(part, Law):
+            yield from _nested(part)
+
+
+def _laws(solution: Solution) -> list[Law]:
+    return [law for each in solution.model.spec.observations for law in _nested(each.law)]
+
+
+def _count(solution: Solution, kind: type[Law]) -> int:
+    return sum(isinstance(law, kind) for law in _laws(solution))
+
+
+def _ends_held(solution: Solution) -> int:
+    """How many arguments are fixed on an end of their range."""
+    fixed = [slot for each in solution.model.spec.observations for slot in each.law.slots() if not slot[1].varying]
+    return sum(
+        not expr.axis and evaluate(expr, solution.model.values).item() in (argument.lower, argument.upper)
+        for argument, expr in fixed
+    )
+
+
+def _on_edge(null: Solution, full: Solution) -> bool:
+    """Whether the null is a limit of the alternative, or lacks its zero inflation or one of its group effects."""
+    names = {law.name for law in _laws(null)}
+    limits = {
+        limit.family for law in _laws(full) if isinstance(law, Family) and law.name not in names for limit in law.limits
+    }
+    effects = [sum(p.latent for p in each.model.spec.parameters) for each in (null, full)]
+    return (
+        bool(names & limits)
+        or _count(full, ZeroInflated) > _count(null, ZeroInflated)
+        or _ends_held(null) > _ends_held(full)
+        or effects[1] > effects[0]
+    )

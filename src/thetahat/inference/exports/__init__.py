@@ -1,0 +1,1 @@
+"""A fit as an object of another library."""

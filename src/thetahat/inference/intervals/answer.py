@@ -1,0 +1,254 @@
+"""The estimate, standard error and interval of a quantity, by any kind, for one series or a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from operator import itemgetter
+
+import numpy as np
+from scipy import special
+
+from thetahat.arrays import Array
+from thetahat.errors import ModelError, NotApplicableError, listing, unknown
+from thetahat.inference.intervals import uncertainty
+from thetahat.inference.intervals.bootstrap import replicates
+from thetahat.inference.intervals.interval import KINDS
+from thetahat.inference.intervals.quantity import Quantity
+from thetahat.inference.intervals.uncertainty import along_range
+from thetahat.inference.solution import Solution
+from thetahat.model.bound import Model
+
+_POSTERIOR = ("equal_tailed", "hdi")
+_INTEGRATED = "Group effects are integrated out of the profile, so whatever depends on one has a Wald interval."
+_NEW_LEVEL = "A level that the fit never saw is drawn from the population of such levels; the estimate is their mean."
+_POLE = "A divisor may well be zero, so an end is infinite, and large values of the other sign fit the data too."
+_UNDEFINED = "This mean is undefined wherever NaN is shown, as a Cauchy's is: its integral has no value, finite or not."
+_MOST_NAMED = 6
+_DOUBTFUL = (
+    "The profile could not be followed to every end. Such an end is the furthest point reached, or Wald's if that is "
+    'further, and may fall short; check it with kind="bootstrap" or with mcmc.'
+)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Arrays of shape (series, elements). `by_wald` marks the elements that a profile could not reach.
+
+    `about` lists the series that a note concerns, for the notes that do not concern them all.
+    """
+
+    estimate: Array
+    se: Array
+    lower: Array
+    upper: Array
+    kind: str
+    notes: tuple[str, ...] = ()
+    by_wald: Array | None = None
+    about: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    def noting(self, about: Mapping[str, Sequence[int]]) -> Answer:
+        about = {note: series for note, series in about.items() if len(series)}
+        return replace(self, notes=(*self.notes, *about), about={**self.about, **about}) if about else self
+
+
+def choose_kind(solution: Solution, kind: str | None) -> str:
+    estimator = solution.estimator
+    if kind is None:
+        if solution.draws is not None:
+            return "equal_tailed"
+        if solution.estimate.covariance is None:
+            return "bootstrap"
+        return "wald" if estimator.interval == "profile" and estimator.target is None else estimator.interval
+    kind = str(kind).replace("-", "_")
+    if kind not in KINDS:
+        raise ModelError(unknown("kind of interval:", kind, KINDS))
+    if solution.draws is not None and kind not in (*_POSTERIOR, "wald"):
+        raise NotApplicableError(f'a posterior has no {kind} interval; use kind="equal_tailed" or "hdi"')
+    if solution.draws is None and kind in _POSTERIOR:
+        raise NotApplicableError(f'kind="{kind}" needs a posterior; fit with method="mcmc"')
+    if kind == "profile" and estimator.target is None:
+        raise NotApplicableError(
+            f'{estimator.name} has no likelihood to profile; use kind="bootstrap" or "wald", or method="mle"'
+        )
+    return kind
+
+
+def quick_kind(solution: Solution, count: int) -> str:
+    """The default kind for so many intervals, or Wald's where their profiles would keep a reader waiting."""
+    if (kind := choose_kind(solution, None)) != "profile":
+        return kind
+    from thetahat.inference.intervals.profile import is_quick
+
+    return kind if is_quick(solution, count) else "wald"
+
+
+def critical_value(solution: Solution, level: float) -> float:
+    df, tail = solution.estimate.df, (1 - level) / 2
+    return -float(special.ndtri(tail) if df is None else special.stdtrit(df, tail))
+
+
+def _order_statistics(ordered: Array, shares: Array | float) -> Array:
+    """Quantiles of columns that are sorted, each at its own share. Infinite values stay infinite, and NaN spreads."""
+    position = np.clip(np.nan_to_num(shares * (len(ordered) + 1) - 1), 0, len(ordered) - 1) + np.zeros(ordered.shape[1])
+    columns = np.arange(ordered.shape[1])
+    low, high = ordered[np.floor(position).astype(int), columns], ordered[np.ceil(position).astype(int), columns]
+    with np.errstate(all="ignore"):
+        between = np.where(np.isinf(low), low, low + position % 1 * (high - low))
+    return np.where(np.isnan(ordered[-1]), np.nan, np.where(low == high, low, between))
+
+
+def sample_ends(values: Array, level: float, kind: str = "equal_tailed") -> tuple[Array, Array]:
+    """The equal-tailed or the shortest interval of each column of draws."""
+    ordered = np.sort(values.T).T
+    if kind != "hdi":
+        return _order_statistics(ordered, (1 - level) / 2), _order_statistics(ordered, (1 + level) / 2)
+    inside, columns = min(int(level * len(ordered)), len(ordered) - 1), np.arange(ordered.shape[1])
+    with np.errstate(all="ignore"):
+        first = np.fmin(ordered[inside:] - ordered[: len(ordered) - inside], np.inf).argmin(0)
+    blank = np.where(np.isnan(ordered[-1]), np.nan, 0)
+    return ordered[first, columns] + blank, ordered[first + inside, columns] + blank
+
+
+def _bootstrap_ends(values: Array, estimate: Array, level: float) -> tuple[Array, Array]:
+    """Efron's bias-corrected percentiles, which no rising transform of the quantity alters."""
+    below = ((values < estimate).sum(0) + (values <= estimate).sum(0) + 1) / (2 * len(values) + 2)
+    # Refits that tie with an infinite estimate say nothing about its bias.
+    bias, z, ordered = (
+        np.where(np.isinf(estimate), 0, special.ndtri(below)),
+        special.ndtri((1 + level) / 2),
+        np.sort(values.T).T,
+    )
+    lower, upper = (_order_statistics(ordered, special.ndtr(2 * bias + reach)) for reach in (-z, z))
+    return lower, upper
+
+
+def _from_points(
+    solution: Solution, values: Array, centre: Array | None, quantity: Quantity, level: float, kind: str
+) -> Array:
+    """The four numbers of one series, from the quantity at each bootstrap refit, or with no `centre` at each draw."""
+    finished = quantity.finish(values)
+    se = uncertainty.spread_of(finished)
+    with np.errstate(all="ignore"):
+        estimate = finished.mean(0) if centre is None else quantity.finish(centre)
+        centre = values.mean(0) if centre is None else centre
+    if kind == "wald":
+        reach = critical_value(solution, level) * uncertainty.spread_of(values)
+        ends = [along_range(centre[None, None], sign * reach, quantity.range)[0, 0] for sign in (-1, 1)]
+        if (infinite := np.isinf(values).any(0)).any():
+            # Infinite values have no spread to measure, but their share still places the ends.
+            ends = list(np.where(infinite, sample_ends(values, level), ends))
+    else:
+        ends = list(_bootstrap_ends(values, centre, level) if kind == "bootstrap" else sample_ends(values, level, kind))
+    return np.array([estimate, se, *map(quantity.finish, ends)])
+
+
+def over_population(solution: Solution, draws: Array, quantity: Quantity, level: float, kind: str | None) -> Answer:
+    """For a level that the fit never saw, from draws that include its group effects."""
+    if (kind := str(kind or "equal_tailed").replace("-", "_")) not in _POSTERIOR:
+        raise NotApplicableError('a new level has an interval from draws; leave the kind out, or use kind="hdi"')
+    found = _from_points(solution, quantity(draws)[0], None, quantity, level, kind)
+    estimate, se, lower, upper = found[:, None]
+    return Answer(estimate, se, lower, upper, kind, (_NEW_LEVEL,))
+
+
+def _by_points(solutions: Sequence[Solution], quantity: Quantity, centre: Array, level: float, kind: str) -> Answer:
+    rows: list[Array] = []
+    notes: list[str] = []
+    for i, solution in enumerate(solutions):
+        points, own = solution.draws, None
+        if points is None:
+            points, own = replicates(solution).points[None], centre[i]
+            notes += replicates(solution).notes
+        rows.append(_from_points(solution, quantity(points, np.array([i]))[0], own, quantity, level, kind))
+        rows[-1][1:, uncertainty.touches(quantity, uncertainty.at_limit(solution)[None])[0]] = np.nan
+    estimate, se, lower, upper = np.stack(rows, axis=1)
+    return Answer(estimate, se, lower, upper, kind, tuple(dict.fromkeys(notes)))
+
+
+def _by_wald(solutions: Sequence[Solution], quantity: Quantity, points: Array, centre: Array, level: float) -> Answer:
+    matrices = [uncertainty.covariance(each) for each in solutions]
+    # With thousands of group effects, a copy of the matrix would cost more than the answer.
+    se = uncertainty.wald_errors(quantity, points, matrices[0][None] if len(matrices) == 1 else np.array(matrices))
+    reach = np.array([critical_value(each, level) for each in solutions])[:, None] * se
+    lower, upper = (along_range(centre[:, None], sign * reach[:, None], quantity.range)[:, 0] for sign in (-1, 1))
+    return Answer(centre, np.where(np.isinf(centre) & quantity.may_diverge, np.inf, se), lower, upper, "wald")
+
+
+def _past_divergence(solutions: Sequence[Solution], quantity: Quantity, wald: Answer, level: float) -> Answer:
+    points = [uncertainty.wald_extremes(each, quantity.uses, critical_value(each, level)) for each in solutions]
+    lower, upper = uncertainty.with_divergence(wald.estimate, wald.lower, wald.upper, quantity(np.concatenate(points)))
+    return replace(wald, lower=lower, upper=upper)
+
+
+def answer(
+    model: Model,
+    solutions: Sequence[Solution],
+    quantity: Quantity,
+    level: float,
+    kind: str | None,
+    patient: bool = True,
+) -> Answer:
+    """`model` holds the data of all the solutions, a series each. One that is not `patient` skips slow searches."""
+    first = solutions[0]
+    kind = choose_kind(first, kind)
+    points = np.array([each.estimate.point for each in solutions])[:, None]
+    centre, at_limit = quantity(points)[:, 0], any(each.estimate.limits for each in solutions)
+    if quantity.at_limits and at_limit:
+        exact = quantity(np.array([uncertainty.with_limits(each) for each in solutions])[:, None])[:, 0]
+        centre = np.where(np.isnan(exact), centre, exact)
+    if kind == "bootstrap" or first.estimate.covariance is None or first.draws is not None:
+        found = _by_points(solutions, quantity, centre, level, kind)
+    else:
+        found = _by_wald(solutions, quantity, points, centre, level)
+        if kind == "profile":
+            found = _profiled(model, solutions, quantity, level, found, patient)
+        elif quantity.may_diverge:
+            found = _past_divergence(solutions, quantity, found, level)
+        estimate, lower, upper = map(quantity.finish, (found.estimate, found.lower, found.upper))
+        found = replace(found, estimate=estimate, lower=lower, upper=upper)
+    if quantity.may_diverge:
+        undefined = np.isnan(found.estimate) | (np.isnan(found.lower) & (not at_limit))
+        found = found.noting({_UNDEFINED: np.flatnonzero(undefined.any(1)).tolist()})
+    if at_limit and found.kind != "profile" and first.estimator.target and np.isnan(found.se).any():
+        return replace(found, notes=(*found.notes, 'What rests on a limit has an interval only of kind="profile".'))
+    return found
+
+
+def _profiled(
+    model: Model, solutions: Sequence[Solution], quantity: Quantity, level: float, wald: Answer, patient: bool
+) -> Answer:
+    from thetahat.inference.intervals.profile import profile
+
+    found = profile(model, solutions, quantity, wald.estimate, level, patient)
+    marked = (_INTEGRATED, found.outside[:, :, None]), (_DOUBTFUL, found.doubtful), (_POLE, found.poles)
+    about = {note: np.flatnonzero(marks.any((1, 2))).tolist() for note, marks in marked}
+    for i, gaps in groupby(found.gaps, itemgetter(0)):
+        about.setdefault(_gaps_note(model, quantity, [gap[1:] for gap in gaps]), []).append(i)
+    # The fit of a differential equation has named its equivalent optimum already.
+    for i, point in () if model.spec.dynamics.time else found.equivalents.items():
+        about.setdefault(_equivalent_note(solutions[i], point), []).append(i)
+    ends, by_wald = found.ends, found.outside | np.isnan(found.ends).all(2)
+    doubtful = found.doubtful | by_wald[:, :, None]
+    lower = np.where(doubtful[:, :, 0], np.fmin(wald.lower, ends[:, :, 0]), ends[:, :, 0])
+    upper = np.where(doubtful[:, :, 1], np.fmax(wald.upper, ends[:, :, 1]), ends[:, :, 1])
+    kind = "wald" if by_wald.all() and found.outside.any() | found.doubtful.any() else "profile"
+    return Answer(wald.estimate, wald.se, lower, upper, kind, by_wald=by_wald & ~np.isnan(wald.estimate)).noting(about)
+
+
+def _gaps_note(model: Model, quantity: Quantity, gaps: list[tuple[int, float, float]]) -> str:
+    stretches = []
+    for k, *ends in gaps:
+        first, last = quantity.finish(np.array(ends))
+        name = "" if quantity.places is None else f"{model.names[quantity.places[k]]} "
+        row = f" in row {k + 1}" if quantity.size > 1 and not name else ""
+        stretches.append(f"{name}from {first:.4g} to {last:.4g}{row}")
+    listed = listing(stretches, most=_MOST_NAMED)
+    return f"Another optimum fits nearly as well. The interval spans both, and has gaps that do not fit: {listed}."
+
+
+def _equivalent_note(solution: Solution, point: Array) -> str:
+    moved = np.abs(point - solution.estimate.point) > np.sqrt(uncertainty.covariance(solution).diagonal())
+    values = listing((f"{solution.model.names[i]} = {point[i]:.4g}" for i in np.flatnonzero(moved)), most=_MOST_NAMED)
+    return f"The very same fit has {values}, which the interval leaves out. Choose between them with a 'require' line."

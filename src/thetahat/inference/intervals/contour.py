@@ -1,0 +1,327 @@
+"""The greatest value of a function on the region where a log-likelihood stays above a floor, for many such problems.
+
+That is an end of the function's profile interval. `follow` is Newton's method on the two conditions that hold there
+(Venzon and Moolgavkar 1988), with steps held to where the quadratic model is good (Fischer and Lewis 2021). It departs
+from both in treating the function only through its level sets, so that no rising transform of it changes the path.
+`enclose` needs no derivatives, and takes over at kinks and walls.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+
+from thetahat.arrays import Array
+from thetahat.inference.intervals.trend import Trend
+from thetahat.kernel.base import Kernel
+from thetahat.optimize.newton import measure
+
+# Differences of the function, in standard errors.
+_STEP = 5e-3
+_TOLERANCE = 2e-6
+_LADDERS = np.array([1.0]), 0.45 ** np.arange(1.0, 9.0)
+# The longest step in standard errors; and on a log or logit scale, the longest step and the longest axis. Those two
+# grow with the distance walked beyond `_NEAR`, since with few failures a scale's end lies hundreds of log units out.
+_RADIUS, _LONGEST_STEP, _LONGEST_AXIS, _NEAR = 4.0, 2.5, 4.0, 8.0
+# Further below the ridge than this, the height that is foretold for it is too rough to show a trend.
+_NEAR_RIDGE = 0.3
+# With more parameters than this, the curvature at the peak is tried first, which saves all gradients but one.
+FEW = 6
+Gait = Literal["chord", "careful", "bold"]
+_STEPS, _ROUNDS = {"chord": 10, "careful": 60, "bold": 150}, 100
+_BOLD_RADIUS = 1e4
+# In multiples of `far`: on a log scale, nearly the end of floating point.
+_CLOUD_FAR = 20
+
+
+@dataclass(frozen=True)
+class Problems:
+    """Arrays have a row a problem. `function` takes points, of shape (problems, points, dimension), and `labels`.
+
+    `axes` has columns one standard error long, and `probe` is the share of them over which curvature is measured.
+    `gradient` is given where the function is linear. Further than `far` from `start`, a level profile is taken
+    to stay level.
+    """
+
+    kernel: Kernel
+    function: Callable[[Array, Array], Array]
+    bounded: Array
+    labels: Array
+    start: Array
+    axes: Array
+    floor: Array
+    probe: Array
+    far: Array
+    gradient: Array | None
+
+    def take(self, rows: Array) -> Problems:
+        arrays = {name: getattr(self, name)[rows] for name in ("labels", "start", "floor", "probe", "far")}
+        gradient = None if self.gradient is None else self.gradient[rows]
+        return replace(
+            self, kernel=self.kernel.select(rows), gradient=gradient, axes=axes_at(self.axes, rows), **arrays
+        )
+
+    def distance(self, point: Array) -> Array:
+        """How far each point is from its start, as a share of `far`."""
+        return (np.abs(point - self.start) / self.far).max(1)
+
+
+@dataclass(frozen=True)
+class Ends:
+    """Each problem's greatest value, infinite if there is none, and the last point of the search for it.
+
+    A value that is not `sure` is only the greatest seen. `pole` marks a function that passes through infinity within
+    the region, as a ratio may.
+    """
+
+    value: Array
+    point: Array
+    sure: Array
+    pole: Array
+
+    def put(self, rows: Array, other: Ends) -> None:
+        for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True):
+            mine[rows] = theirs
+
+    @classmethod
+    def unknown(cls, start: Array) -> Ends:
+        return cls(np.full(len(start), np.nan), start.copy(), *np.zeros((2, len(start)), dtype=bool))
+
+
+def axes_at(axes: Array, rows: Array) -> Array:
+    """The problems of one series share a single matrix, which with many parameters is too dear to copy."""
+    is_shared = len(axes) == 1 or not axes.strides[0]
+    return np.broadcast_to(axes[0], (len(rows), *axes.shape[1:])) if is_shared else axes[rows]
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return (a * b).sum(1)
+
+
+def _apply(matrix: Array, vector: Array) -> Array:
+    return (matrix @ vector[:, :, None])[:, :, 0] if matrix.strides[0] else vector @ matrix[0].T
+
+
+@lru_cache(maxsize=64)
+def _stencil(size: int, curved: bool) -> tuple[Array, Array, Array]:
+    first, second = np.triu_indices(size if curved else 0, 1)
+    half = np.concatenate([np.eye(size), np.eye(size)[first] + np.eye(size)[second]])
+    return _STEP * np.concatenate([np.zeros((1, size)), half, -half]), first, second
+
+
+def _level_sets(
+    problems: Problems, point: Array, axes: Array, curved: bool
+) -> tuple[Array, Array, Array, Array | None]:
+    """The function's value, the length and direction of its gradient, and how its level sets bend."""
+    size, bend = point.shape[1], None
+    if problems.gradient is not None:
+        value, slope = _dot(point, problems.gradient), _apply(axes.swapaxes(1, 2), problems.gradient)
+    else:
+        stencil, first, second = _stencil(size, curved)
+        values = problems.function(point[:, None] + stencil @ axes.swapaxes(1, 2), problems.labels)
+        value, (ahead, behind) = values[:, 0], np.split(values[:, 1:] - values[:, :1], 2, axis=1)
+        slope, sums = (ahead - behind)[:, :size] / (2 * _STEP), (ahead + behind) / _STEP**2
+        if curved:
+            bend = sums[:, :size, None] * np.eye(size)
+            bend[:, first, second] = bend[:, second, first] = (sums[:, size:] - sums[:, first] - sums[:, second]) / 2
+    length = np.hypot.reduce(slope, axis=1, initial=0)
+    normal = slope / length[:, None]
+    if bend is not None:
+        bend /= length[:, None, None]
+        bend -= _dot(normal, _apply(bend, normal))[:, None, None] * normal[:, :, None] * normal[:, None]
+    return value, length, normal, bend
+
+
+def _along_ridge(
+    slope: Array, curvature: Array | None, normal: Array, longest: float
+) -> tuple[Array, Array, Array, Array]:
+    """The step to the ridge within the level set, the ridge's direction, its curvature, and whether it is a crest."""
+    across = slope - _dot(slope, normal)[:, None] * normal
+    if curvature is None:
+        return across, normal, np.ones(len(slope)), np.ones(len(slope), dtype=bool)
+    outer = normal[:, :, None] * normal[:, None]
+    within = np.eye(slope.shape[1]) - outer
+    sizes, rotation = np.linalg.eigh(within @ curvature @ within + outer)
+    pull = _apply(curvature, normal)
+    along, coupling = (np.stack([across, _apply(within, pull)], axis=1) @ rotation).swapaxes(0, 1)
+    saddle, size = sizes < -1e-2, np.maximum(np.abs(sizes), 1e-7)
+    along = np.where(saddle, np.copysign(np.maximum(np.abs(along), 0.1 * np.sqrt(size)), along), along)
+    # Where the likelihood is all but flat, a step to the vertex would drown the other directions.
+    ridge = normal - _apply(rotation, coupling / np.maximum(size, np.abs(coupling) / 30))
+    step = _apply(rotation, along / np.maximum(size, np.abs(along) / longest))
+    return step, ridge, _dot(ridge, _apply(curvature, ridge)), np.asarray(~saddle.any(1))
+
+
+def _to_floor(height: Array, slope: Array, curvature: Array) -> Array:
+    """Where a parabola that starts `height` above the floor comes down to it; or a long step the right way."""
+    divisor = np.sqrt((slope**2 + 2 * curvature * height).clip(0)) - slope
+    return np.where(divisor > 0, 2 * height / divisor, np.copysign(_RADIUS, height)).clip(-_RADIUS, _RADIUS)
+
+
+def _advance(kernel: Kernel, point: Array, path: tuple[Array, Array], model: tuple[Array, Array, Array]) -> Array:
+    """The furthest point along a parabolic path where the likelihood is about as high as foretold; else NaN."""
+    moved, waiting = np.full_like(point, np.nan), np.arange(len(point))
+    for ladder in _LADDERS:
+        (step, swerve), (value, rise, fall) = ([x[waiting, None] for x in each] for each in (path, model))
+        trials = point[waiting, None] + ladder[:, None] * step + ladder[:, None] ** 2 * swerve
+        rise, fall = rise * ladder, fall * ladder**2 / 2
+        found = (kernel if len(waiting) == len(point) else kernel.select(waiting)).value(trials)
+        good = (found > value + rise - fall - 0.3 * (np.abs(rise) + np.abs(fall)) - 0.01) & (found < np.inf)
+        took = good.any(1)
+        moved[waiting[took]] = trials[took, good[took].argmax(1)]
+        if not (waiting := waiting[~took]).size:
+            break
+    return moved
+
+
+def _rescaled(axes: Array, curvature: Array, per_unit: Array) -> Array:
+    sizes, rotation = np.linalg.eigh(curvature)
+    axes = axes @ rotation / np.sqrt(np.abs(sizes).clip(0.02))[:, None]
+    return axes / np.maximum(np.abs(axes * per_unit[:, :, None]).max(1, keepdims=True) / _LONGEST_AXIS, 1)
+
+
+def _has_pole(problems: Problems, point: Array) -> Array:
+    """Whether the function falls through infinity on the way to `point`: its steepest fall grows when seen closer."""
+    first, last, rows, falls = problems.start, point, np.arange(len(point)), []
+    for _ in range(4):
+        points = first[:, None] + np.linspace(0, 1, 17)[:, None] * (last - first)[:, None]
+        changes = np.fmin(np.diff(problems.function(points, problems.labels)), 0)
+        steepest = changes.argmin(1)
+        first, last = points[rows, steepest], points[rows, steepest + 1]
+        falls.append(-changes[rows, steepest])
+    return np.asarray(falls[-1] > 2 * falls[0])
+
+
+def follow(problems: Problems, gait: Gait) -> Ends:
+    """Walk to each problem's greatest value, which is NaN where the walk broke down.
+
+    A `chord` walk keeps the curvature of the peak, and a `careful` one measures it at every step. Neither gets far
+    on a thin ridge that curves, so a `bold` one strides off the ridge along its tangent, and then climbs back.
+    """
+    ends, chord, bold = Ends.unknown(problems.start), gait == "chord", gait == "bold"
+    active: Array = np.arange(len(problems.start))
+    point, axes, size = problems.start, problems.axes, problems.start.shape[1]
+    origin = first_length = previous = ends.value.copy()
+    # A function may yet be nearing a finite limit, so it must be seen further out than a coordinate.
+    trend, least_distance = Trend(len(point)), 0.2 if problems.gradient is None else 0.1
+    radius = _BOLD_RADIUS if bold else _RADIUS
+    for iteration in range(_STEPS[gait]):
+        if chord:
+            values, gradients = problems.kernel.value_and_gradient(point[:, None])
+            slope, hessian = _apply(axes.swapaxes(1, 2), gradients[:, 0]), None
+        else:
+            probe = problems.probe[:, None, None] / (20 if bold else 1)
+            values, slope, hessian, _ = measure(problems.kernel, point, axes * probe, 1.0)
+            slope, hessian = slope / probe[:, 0], hessian / probe**2
+        level, length, normal, bend = _level_sets(problems, point, axes, not chord and size <= 2 * FEW)
+        value, (origin, first_length) = values[:, 0], (origin, first_length) if iteration else (level, length)
+        curvature = hessian if bend is None else hessian + _dot(slope, normal)[:, None, None] * bend
+        broken = ~np.isfinite(values.sum(1) + _dot(slope, normal) + (0 if curvature is None else curvature.sum((1, 2))))
+        if broken.any():
+            slope[broken], normal[broken] = 0, np.eye(size)[0]
+            for matrix in (hessian, curvature):
+                if matrix is not None:
+                    matrix[broken] = np.eye(size)
+        to_ridge, ridge, ridge_curvature, crest = _along_ridge(slope, curvature, normal, radius / 2)
+        gain = _dot(slope, to_ridge) / 2
+        height = value + gain - problems.floor
+        advance = _to_floor(height, _dot(slope, ridge), ridge_curvature)
+
+        inside, tolerance = value >= problems.floor, _TOLERANCE + 1e-14 * np.abs(value)
+        arrived = (np.abs(height) < 10 * tolerance) & (gain < tolerance) & crest & ~broken
+        clear, growth, distance = inside & (height > 0.01), level - previous, problems.distance(point)
+        trend.observe(active, clear & (gain < _NEAR_RIDGE), distance, height, level - origin)
+        # The function has stopped growing although the likelihood would let the walk go on.
+        saturated = (not bold) & clear & (np.abs(growth) < 1e-8 * np.abs(level - origin))
+        unbounded = (inside & (level == np.inf)) | ((trend.runs[active] > 1) & (distance > 1))
+        # A walk that only ever aims uphill is below its start if it has stepped across a pole, or merely stumbled.
+        below = level < origin - 1e-3 * first_length
+        if (crossed := below & (inside | arrived)).any():
+            crossed[crossed] = _has_pole(problems.take(np.flatnonzero(crossed)), point[crossed])
+        outcomes = [np.inf, np.nan, level + length * advance, level, np.inf]
+        found = np.select([crossed, below, arrived, saturated, unbounded], outcomes, np.nan)
+        # Rounding ends a long walk along a level ridge before `far` does. Unless more is learnt, the end is open.
+        is_open = (trend.runs[active] > 0) & (trend.distance[active] > least_distance)
+        value_so_far = np.where(np.isnan(found) & is_open, np.inf, found)
+        ends.put(active, Ends(value_so_far, point, ~np.isnan(value_so_far), crossed))
+        if not (going := np.isnan(found) & ~broken).any():
+            break
+
+        striding = bold & (gain < 1e-2)
+        step = to_ridge + (advance * striding if bold else advance)[:, None] * ridge
+        per_unit = problems.bounded / np.maximum(np.abs(point - problems.start) / _NEAR, 1)
+        reach = np.abs(_apply(axes, step) * per_unit).max(1) / _LONGEST_STEP
+        step /= np.maximum(np.maximum(reach, np.sqrt(_dot(step, step)) / radius), 1)[:, None]
+        swerve = 0 * step if bend is None else -0.5 * _dot(step, _apply(bend, step))[:, None] * normal
+        if bend is not None and not bold:
+            # A parabola follows a level set only while it turns by less than about half a right angle.
+            share = 1 / np.maximum(2 * np.sqrt(_dot(swerve, swerve) / _dot(step, step)), 1)[:, None]
+            step, swerve = step * np.fmin(share, 1), swerve * np.fmin(share, 1) ** 2
+        least = np.where(striding, value - radius**2, value)
+        model = least, _dot(slope, step), _dot(step, step if curvature is None else _apply(curvature, step))
+        point = _advance(problems.kernel, point, (_apply(axes, step), _apply(axes, swerve)), model)
+        axes, previous = axes if hessian is None else _rescaled(axes, hessian, per_unit), level
+        going &= np.isfinite(point).all(1) & ((problems.probe < 0.1) | (iteration < _STEPS["chord"]))
+        if not going.any():
+            break
+        if not going.all():
+            rows = np.flatnonzero(going)
+            problems, axes = problems.take(rows), axes_at(axes, rows)
+            active, point, origin, first_length, previous = (
+                each[rows] for each in (active, point, origin, first_length, previous)
+            )
+    return ends
+
+
+def enclose(problems: Problems) -> Ends:
+    """Search without derivatives. A cloud can collapse, so a value is sure only if two agree on it."""
+    origin = problems.function(problems.start[:, None], problems.labels)[:, 0]
+    ends, other = _drift(problems, origin, 0), _drift(problems, origin, 1)
+    first, second = ends.value, other.value
+    agree = (first == second) | (np.abs(first - second) < 0.01 * _progress(np.minimum(first, second), origin))
+    point = np.where((second > first)[:, None], other.point, ends.point)
+    return Ends(np.fmax(first, second), point, agree & ends.sure & other.sure, ends.pole)
+
+
+def _progress(level: Array, origin: Array) -> Array:
+    """How far the function has come, as a scale for its tolerances."""
+    size = np.abs(np.nan_to_num(level, posinf=0, neginf=0))
+    return np.where(np.isfinite(level - origin), np.abs(level - origin) + 1e-10 * size, size)
+
+
+def _drift(problems: Problems, origin: Array, seed: int) -> Ends:
+    """A cloud of points moves to its best members and takes their shape, as in the CMA evolution strategy."""
+    count, size = problems.start.shape
+    ends, active, rng = Ends.unknown(problems.start), np.arange(count), np.random.default_rng(seed)
+    centre, axes, population = problems.start, problems.axes, 32 * (size + 1)
+    best = origin
+    for iteration in range(_ROUNDS * (size + 1)):
+        noise = rng.standard_normal((population, size))
+        points = centre[:, None] + noise @ axes.swapaxes(1, 2)
+        value = problems.kernel.value(points)
+        level = np.fmax(problems.function(points, problems.labels), -np.inf)
+        inside = value >= problems.floor[:, None]
+        level = np.where(inside, level, -np.inf)
+        # Among equals, the nearer to the floor is the better, so that the cloud crosses a plateau.
+        order = np.lexsort((np.abs(value - problems.floor[:, None]), -level, ~inside))[:, : population // 8]
+        elite, levels = noise[order], np.take_along_axis(level, order, 1)
+        best, last_best = np.fmax(best, levels[:, 0]), best
+        centre = centre + _apply(axes, elite.mean(1))
+        axes = axes @ np.linalg.cholesky(0.7 * elite.swapaxes(1, 2) @ elite / elite.shape[1] + 0.3 * np.eye(size))
+        scale = _progress(best, origin)
+        settled = (levels[:, -1] >= best - 1e-5 * scale) & (iteration > 8)
+        # A cloud cannot tell whether the profile is level. Far out, it may also have been stopped by overflow.
+        distance = problems.distance(centre)
+        unbounded = (best == np.inf) | ((distance > _CLOUD_FAR) & (best - last_best > 0.01 * scale))
+        sure, leader = unbounded | (settled & (distance < 1)), points[np.arange(len(points)), order[:, 0]]
+        ends.put(active, Ends(np.where(unbounded, np.inf, best), leader, sure, ends.pole[active]))
+        if not (rows := np.flatnonzero(~settled & ~unbounded)).size:
+            break
+        if len(rows) < len(active):
+            problems = problems.take(rows)
+            active, centre, axes, origin, best = (each[rows] for each in (active, centre, axes, origin, best))
+    return ends

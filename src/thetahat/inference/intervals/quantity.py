@@ -1,0 +1,151 @@
+"""Anything that has an interval: a function of the parameters, with one or more elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.algebra.axes import GATHER
+from thetahat.algebra.evaluate import evaluate
+from thetahat.algebra.expr import (
+    CONSTANT,
+    SYMBOL,
+    Expr,
+    Values,
+    absolute,
+    add,
+    divide,
+    exp,
+    logistic,
+    multiply,
+    ordered,
+    power,
+    softplus,
+    sqrt,
+)
+from thetahat.arrays import Array
+from thetahat.model.bound import Model
+from thetahat.model.structure.domains import sole_symbol
+
+# Points are evaluated in blocks that hold about this many results.
+_BLOCK = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    """`function` maps parameters, of shape (series, points, dimension), and `argument` to (series, points, elements).
+
+    `argument` has shape (1 or series, 1, elements). A `separable` function gives an element from its argument alone.
+    `uses` marks the parameters that matter, and `range` holds the quantity whatever they are. `places` is set where
+    the elements are parameters themselves. `finish` is a rising map from the function's values to the answer's.
+    `at_limits` says that the function may be given infinite parameters, and `may_diverge` that it is an integral, which
+    can be infinite at finite ones.
+    """
+
+    function: Callable[[Array, Array], Array]
+    argument: Array
+    uses: Array
+    range: tuple[Array | float, Array | float] = (-np.inf, np.inf)
+    separable: bool = False
+    places: Array | None = None
+    finish: Callable[[Array], Array] = np.asarray
+    at_limits: bool = False
+    may_diverge: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.argument.shape[2]
+
+    def _argument_of(self, series: Array | None) -> Array:
+        return self.argument if series is None or len(self.argument) == 1 else self.argument[series]
+
+    def __call__(self, parameters: Array, series: Array | None = None) -> Array:
+        argument, found = self._argument_of(series), np.empty((*parameters.shape[:2], self.size))
+        step = max(_BLOCK // (self.size * len(parameters)), 1)
+        with np.errstate(all="ignore"):
+            for first in range(0, parameters.shape[1], step):
+                found[:, first : first + step] = self.function(parameters[:, first : first + step], argument)
+        return found
+
+    def own(self, parameters: Array, series: Array, elements: Array) -> Array:
+        """Of shape (problems, points), where each problem has its own series and element."""
+        if not self.separable:
+            return self(parameters, series)[np.arange(len(series)), :, elements]
+        argument = self.argument[series % len(self.argument), :, elements, None]
+        return np.broadcast_to(self.function(parameters, argument), (*parameters.shape[:2], 1))[:, :, 0]
+
+
+def used_by(model: Model, exprs: list[Expr], values: Values | None = None) -> Array:
+    """The parameters in these expressions. With `values`, an indexed one counts only at the levels looked up."""
+    uses = np.zeros(len(model.names), dtype=bool)
+
+    def is_look_up(expr: Expr) -> bool:
+        return values is not None and expr.op is GATHER and expr.args[0].op is SYMBOL and expr.args[1] in values
+
+    for expr in ordered(exprs, stop=is_look_up):
+        if values is not None and is_look_up(expr):
+            uses[model.slices[expr.args[0]]][values[expr.args[1]].ravel()] = True
+        elif expr.op is SYMBOL:
+            uses[model.slices[expr]] = True
+    return uses
+
+
+def parameter_ranges(model: Model, with_priors: bool) -> dict[Expr, tuple[float, float]]:
+    """The constant ends of each parameter's range."""
+    found, ranges = model.structure.domains(with_priors), {}
+    for parameter in model.spec.parameters:
+        lower, upper = found[parameter.symbol].lower, found[parameter.symbol].upper
+        if with_priors and parameter.prior is not None:
+            first, last = parameter.prior.support()
+            lower = max(lower, first.label) if first.op is CONSTANT else lower
+            upper = min(upper, last.label) if last.op is CONSTANT else upper
+        ranges[parameter.symbol] = lower, upper
+    return ranges
+
+
+def of_parameters(model: Model, with_priors: bool, places: Array | None = None) -> Quantity:
+    chosen = np.arange(len(model.names)) if places is None else places
+    ends, uses = np.empty((2, len(model.names))), np.zeros(len(model.names), dtype=bool)
+    for symbol, span in parameter_ranges(model, with_priors).items():
+        ends[:, model.slices[symbol]] = np.array(span)[:, None]
+    uses[chosen] = True
+    return Quantity(
+        lambda parameters, _: parameters[:, :, chosen],
+        np.zeros((1, 1, len(chosen))),
+        uses,
+        (ends[0, chosen], ends[1, chosen]),
+        places=chosen,
+        at_limits=True,
+    )
+
+
+def _range_of(expr: Expr, ranges: dict[Expr, tuple[float, float]]) -> tuple[float, float]:
+    """A range that the form of the expression guarantees."""
+    if symbol := sole_symbol(expr):
+        return ranges[symbol]
+    if expr.op is CONSTANT:
+        return expr.label, expr.label
+    if expr.op is logistic:
+        return 0, 1
+    positive = expr.op in (exp, sqrt, softplus, absolute)
+    if expr.op in (add, multiply, divide, power):
+        positive = all(_range_of(arg, ranges)[0] >= 0 for arg in expr.args[: 1 if expr.op is power else 2])
+    return 0 if positive else -np.inf, np.inf
+
+
+def of_expression(model: Model, with_priors: bool, expr: Expr, values: Values, size: int) -> Quantity:
+    def function(parameters: Array, _: Array) -> Array:
+        return evaluate(expr, {**values, **{each: parameters[:, :, part] for each, part in model.slices.items()}})
+
+    span = _range_of(expr, parameter_ranges(model, with_priors))
+    return Quantity(function, np.zeros((1, 1, size)), used_by(model, [expr]), span, at_limits=True)
+
+
+def derived(model: Model, with_priors: bool) -> list[Quantity]:
+    """One for each definition, in the order of `Solution.names`."""
+    return [
+        of_expression(model, with_priors, expr, model.values, len(model.element_names(name, expr.axis)))
+        for name, expr in model.spec.derived.items()
+    ]

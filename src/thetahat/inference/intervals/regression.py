@@ -1,0 +1,122 @@
+"""What a regression table adds: measures of fit, and standard errors that do not trust the model's variance."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from thetahat.algebra.axes import split_factor
+from thetahat.algebra.derivative import derivative
+from thetahat.algebra.evaluate import evaluate, evaluate_all
+from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, leaves, substitute, symbol
+from thetahat.algebra.invert import solve
+from thetahat.arrays import Array
+from thetahat.errors import NotApplicableError
+from thetahat.families.base import Family
+from thetahat.inference.questions.covariates import on_rows, rows_stand_alone
+from thetahat.inference.questions.expressions import coefficients
+from thetahat.inference.solution import Solution
+from thetahat.model.bound import COUNTS
+from thetahat.model.data.inputs import ROWS
+from thetahat.model.jacobian import linear_in, value_and_jacobian
+from thetahat.model.likelihood.assembly import pointwise_log_likelihood
+from thetahat.solvers.triangle import solve_linear
+
+_BLOCK = 2**20
+_DRIVER, _MEAN = symbol("argument that sets the mean", ROWS), symbol("mean of the row", ROWS)
+
+
+def sandwich(solution: Solution) -> tuple[Array, str]:
+    """Huber and White's covariance, and its usual name: HC1 for least squares, and HC0 for a likelihood."""
+    model, bread, df = solution.model, solution.estimate.covariance, solution.estimate.df
+    scored = solution.estimator.target is not None or (solution.estimator.interval == "wald" and bread is not None)
+    if bread is None or not scored or model.structure.effects:
+        raise NotApplicableError(
+            "robust standard errors need mle, map or the least squares of a regression, with no group effects"
+        )
+    term = sum((pointwise_log_likelihood(model, each) for each in model.spec.observations), ZERO)
+    values, meat = model.at(solution.point), np.zeros_like(bread)
+    step = max(_BLOCK // len(bread), 1) if rows_stand_alone([term]) else model.rows
+    for first in range(0, model.rows, step):
+        some = on_rows(values, slice(first, first + step))
+        influence = np.nan_to_num(bread) @ value_and_jacobian(term, model.structure.symbols, some)[1][0]
+        meat += (influence * some[COUNTS][0] if model.counts else influence) @ influence.T
+    meat[np.isnan(bread)] = np.nan
+    return (meat, "HC0") if df is None else (meat * solution.n / df, "HC1")
+
+
+def _passes_through_origin(solution: Solution, mean: Expr) -> bool:
+    """Whether the mean is linear and has no intercept, however that is spelled. Then R² is measured from zero."""
+    model, unknowns = solution.model, leaves([mean], SYMBOL)
+    if not unknowns or len(linear_in(mean, unknowns)) < len(unknowns) or not rows_stand_alone([mean]):
+        return False
+    rows = np.linspace(0, model.rows - 1, min(model.rows, 1000 + 2 * len(model.names))).astype(int)
+    jacobian = value_and_jacobian(mean, unknowns, on_rows(model.at(solution.point), rows))[1]
+    return bool(solve_linear(jacobian, np.ones((1, jacobian.shape[2])))[1][0] > 1e-12 * len(rows))
+
+
+def _of_squares(solution: Solution, y: Expr, df: float) -> dict[str, float]:
+    """For normal errors. Rows are weighted by what is known of their variance."""
+    model = solution.model
+    mean, sd = (expr for _, expr in model.spec.observations[0].law.slots())
+    known = sd if not sd.varying else split_factor(sd)[1]
+    observed, fitted, error = np.broadcast_arrays(*model.evaluate([y, mean, known], solution.point))
+    weights = model.values.get(COUNTS, 1.0) / error**2
+    # A row that only carries a dose has no weight, and may have no finite mean.
+    fitted = np.where(weights > 0, fitted, 0)
+    squares, through_origin = float((weights * (observed - fitted) ** 2).sum()), _passes_through_origin(solution, mean)
+    total = float((weights * (observed - (0 if through_origin else np.average(observed, weights=weights))) ** 2).sum())
+    found = {}
+    if total > 0:
+        found["r_squared"] = 1 - squares / total
+    if total > 0 and df > 0:
+        found["adj_r_squared"] = 1 - squares / total * (solution.n - (not through_origin)) / df
+    if not sd.varying and df > 0:
+        found["chi2_per_df"] = squares / df
+    return found | ({} if known.varying else {"deviance": squares})
+
+
+def _deviance(solution: Solution, law: Family, y: Expr) -> dict[str, float]:
+    """Twice the log-likelihood lost against a model whose mean is each row's own value, at a dispersion of one."""
+    driving = [i for i, (_, expr) in enumerate(law.slots()) if expr.varying and expr.axis]
+    if len(driving) != 1 or not law.moments():
+        return {}
+
+    def log_density(mean: Expr, unit_dispersion: bool) -> Expr | None:
+        others = [ONE if unit_dispersion and a.role != "known" else expr for a, expr in law.slots()]
+        free = type(law)(*others[: driving[0]], _DRIVER, *others[driving[0] + 1 :])
+        driver = solve(free.moments()[0], _DRIVER, mean)
+        return None if driver is None else substitute([free.log_density(y)], {_DRIVER: driver})[0]
+
+    mean, model = law.moments()[0], solution.model
+    best, fitted, general = (
+        log_density(y, not law.discrete),
+        log_density(mean, not law.discrete),
+        log_density(_MEAN, False),
+    )
+    if best is None or fitted is None or general is None:
+        return {}
+    values = model.at(solution.point)
+    if not law.discrete:
+        # Only an exponential family has a deviance, and its score is linear in the response.
+        score = substitute([derivative(general, _MEAN)], {_MEAN: mean})[0]
+        whole, half = evaluate_all([score, substitute([score], {y: (y + mean) / 2})[0]], values)
+        if not np.abs(whole - 2 * half).max() < 1e-6 * np.abs(whole).max():
+            return {}
+    total = 2 * float((evaluate(best - fitted, values) * values.get(COUNTS, 1.0)).sum())
+    return {"deviance": total} if np.isfinite(total) else {}
+
+
+def statistics(solution: Solution) -> dict[str, float]:
+    """Those of r_squared, adj_r_squared, chi2_per_df, deviance and df_residual that apply."""
+    spec, count = solution.model.spec, int(coefficients(solution.model).sum())
+    observation = spec.observations[0]
+    if not count or len(spec.observations) > 1 or spec.structure.effects or observation.response.censored:
+        return {}
+    if "statistics" not in solution.memo:
+        law, y, df = observation.law, observation.response.value, solution.n - count
+        if (normal := law.normalised(y)) is not None:
+            found = _of_squares(solution, normal, df)
+        else:
+            found = _deviance(solution, law, y) if isinstance(law, Family) else {}
+        solution.memo["statistics"] = found | {"df_residual": df}
+    return dict(solution.memo["statistics"])

@@ -1,0 +1,191 @@
+"""Estimates and standard errors of the parameters, and of any function of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from thetahat.arrays import Array
+from thetahat.inference.intervals.bootstrap import replicates
+from thetahat.inference.intervals.quantity import Quantity, derived, of_parameters
+from thetahat.inference.solution import Solution
+
+# The delta method's step, in standard errors.
+STEP = 1e-3
+# Three times as far as a 95% Wald interval reaches, which leaves room for a skewed profile.
+_NEARBY = 6.0
+
+
+def variation(solution: Solution) -> Array | None:
+    """The draws or the bootstrap refits that stand in for a covariance matrix, of shape (1, points, dimension)."""
+    if solution.estimate.covariance is not None or solution.draws is not None:
+        return solution.draws
+    if solution.estimate.status == "failed":
+        return np.full((1, 2, len(solution.model.names)), np.nan)
+    return replicates(solution).points[None]
+
+
+def at_limit(solution: Solution) -> Array:
+    limits = solution.estimate.limits
+    return np.array([name in limits for name in solution.model.names])
+
+
+def covariance(solution: Solution) -> Array:
+    """The covariance of the parameters, with NaN for those at a limit."""
+    matrix = limiting_covariance(solution)
+    if not solution.estimate.limits:
+        return matrix
+    held = at_limit(solution)
+    return np.where(held | held[:, None], np.nan, matrix)
+
+
+def limiting_covariance(solution: Solution) -> Array:
+    """The covariance about `solution.point`, for the delta method on what the limiting model predicts.
+
+    Where several parameters reach a limit together, their ratio or sum is a parameter of that model, and has variance.
+    """
+    points = variation(solution)
+    if points is None:
+        assert solution.estimate.covariance is not None
+        return solution.estimate.covariance
+    held = at_limit(solution)
+    return np.where(held | held[:, None], np.nan, np.cov(points[0].T))
+
+
+def axes_of(covariances: Array) -> Array:
+    """Rows that are independent steps of one standard error. Parameters with no variance are held still."""
+    known = np.nan_to_num(covariances, posinf=0)
+    se = np.sqrt(np.diagonal(known, axis1=1, axis2=2))[:, None]
+    unit = np.where(se > 0, se, 1)
+    variances, rotation = np.linalg.eigh(known / unit / unit.swapaxes(1, 2))
+    return np.sqrt(variances.clip(0))[:, :, None] * rotation.swapaxes(1, 2) * se
+
+
+def delta_points(points: Array, covariances: Array, uses: Array) -> Array:
+    """The points of the delta method: a short step along each axis of the parameters in use, then one against each."""
+    places = np.flatnonzero(uses)
+    steps = np.zeros((len(points), len(places), points.shape[2]))
+    steps[:, :, places] = STEP * axes_of(covariances[:, places[:, None], places])
+    return points + np.concatenate([steps, -steps], axis=1)
+
+
+def delta_slopes(values: Array) -> Array:
+    """From values at those points, the change for each standard error along each axis."""
+    ahead, behind = np.split(values, 2, axis=1)
+    with np.errstate(all="ignore"):
+        return (ahead - behind) / (2 * STEP)
+
+
+def length_along(vectors: Array, axis: int) -> Array:
+    """The Euclidean norm. `hypot` is ten times slower, and is kept for squares that overflow or underflow."""
+    last = np.moveaxis(vectors, axis, -1)
+    with np.errstate(all="ignore"):
+        found = np.sqrt(np.einsum("...i,...i", last, last))
+    if (extreme := (found < 1e-150) | (found > 1e150)).any():
+        found[extreme] = np.hypot.reduce(last[extreme], axis=1, initial=0)
+    return found
+
+
+def touches(quantity: Quantity, marked: Array) -> Array:
+    """Which elements depend on a marked parameter, for marks of shape (series, dimension)."""
+    if quantity.places is not None:
+        return marked[:, quantity.places]
+    return np.repeat((marked & quantity.uses).any(1, keepdims=True), quantity.size, axis=1)
+
+
+def wald_errors(quantity: Quantity, points: Array, covariances: Array) -> Array:
+    """Of shape (series, elements), and NaN for whatever depends on a parameter that has no variance."""
+    variances = np.diagonal(covariances, axis1=1, axis2=2)
+    if quantity.places is not None:
+        return np.sqrt(variances[:, quantity.places])
+    slopes = delta_slopes(quantity(delta_points(points, covariances, quantity.uses)))
+    return np.where(touches(quantity, np.isnan(variances)), np.nan, length_along(slopes, 1))
+
+
+def along_range(centre: Array, step: Array, span: tuple[Array | float, Array | float]) -> Array:
+    """`centre` moved by `step` on the log or logit scale that keeps it inside the span."""
+    lower, upper = span
+    with np.errstate(all="ignore"):
+        if np.isinf(lower).all() and np.isinf(upper).all():
+            return centre + step
+        below, above = centre - lower, upper - centre
+        both = lower + (below + above) * special.expit(np.log(below / above) + step / below + step / above)
+        moved = np.select(
+            [np.isinf(below) & np.isinf(above), np.isinf(above), np.isinf(below)],
+            [centre + step, lower + below * np.exp(step / below), upper - above * np.exp(-step / above)],
+            both,
+        )
+        return np.where((below > 0) & (above > 0), moved, np.clip(centre + step, lower, upper))
+
+
+def wald_extremes(solution: Solution, uses: Array, reach: float) -> Array:
+    """The parameters when each one in use is `reach` standard errors out, and the others follow it as they covary.
+
+    Of shape (1, points, dimension): first every lower end, then every upper one.
+    """
+    matrix, lower, upper = np.nan_to_num(covariance(solution)), *of_parameters(solution.model, False).range
+    rows = matrix[uses]
+    steps = reach * rows / np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))[uses, None]
+    return along_range(solution.point, np.concatenate([-steps, steps])[None], (lower, upper))
+
+
+def diverges_nearby(solutions: Sequence[Solution], quantity: Quantity) -> bool:
+    """Whether the quantity is infinite at an estimate or within `_NEARBY` standard errors, or may be off a limit."""
+    if any(each.estimate.limits for each in solutions):
+        return True
+    points = [np.concatenate([each.point, wald_extremes(each, quantity.uses, _NEARBY)], 1) for each in solutions]
+    return bool(np.isinf(quantity(np.concatenate(points))).any())
+
+
+def with_divergence(estimate: Array, lower: Array, upper: Array, extremes: Array) -> tuple[Array, Array]:
+    """Wald ends for a mean, given its values at the `wald_extremes` along the second axis.
+
+    An end is infinite if one of those is. An infinite estimate has no slope, and takes the least and greatest of them.
+    """
+    least, most = (each.reduce(np.concatenate([estimate[:, None], extremes], 1), 1) for each in (np.fmin, np.fmax))
+    diverged = np.isinf(estimate)
+    return np.where(diverged | (least == -np.inf), least, lower), np.where(diverged | (most == np.inf), most, upper)
+
+
+def spread_of(values: Array) -> Array:
+    """The standard deviation down the rows."""
+    with np.errstate(all="ignore"):
+        return np.where(np.isinf(values).any(0), np.inf, values.std(0, ddof=1))
+
+
+def with_limits(solution: Solution) -> Array:
+    """The estimate, with the parameters that are at a limit put there exactly."""
+    point, names = solution.estimate.point.copy(), solution.model.names
+    for name, limit in solution.estimate.limits.items():
+        point[names.index(name)] = limit
+    return point
+
+
+def estimates(solution: Solution) -> Array:
+    if not solution.model.spec.derived:
+        return with_limits(solution)
+    if solution.draws is not None:
+        return solution.reported(solution.draws)[0].mean(0)
+    finite, exact = solution.reported(np.array([[solution.estimate.point, with_limits(solution)]]))[0]
+    return np.where(np.isnan(exact), finite, exact)
+
+
+def estimates_by_name(solution: Solution) -> dict[str, float]:
+    return dict(zip(solution.names, estimates(solution).tolist(), strict=True)) | solution.estimate.limits
+
+
+def errors_by_name(solution: Solution) -> dict[str, float]:
+    return dict(zip(solution.names, standard_errors(solution).tolist(), strict=True))
+
+
+def standard_errors(solution: Solution) -> Array:
+    quantities, points = derived(solution.model, solution.estimator.uses_priors), variation(solution)
+    if points is None:
+        matrix = covariance(solution)
+        errors = [wald_errors(each, solution.point, matrix[None])[0] for each in quantities]
+        return np.concatenate([np.sqrt(np.diag(matrix)), *errors])
+    held = at_limit(solution)
+    undefined = np.concatenate([held, *(touches(each, held[None])[0] for each in quantities)])
+    return np.where(undefined, np.nan, spread_of(solution.reported(points)[0]))

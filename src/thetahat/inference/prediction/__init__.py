@@ -1,0 +1,1 @@
+"""Predictions, forecasts and simulated data from a fitted model."""

@@ -1,0 +1,146 @@
+"""Predictions that need draws: forecasts, and steps of a law that has no distribution function."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from thetahat.algebra.evaluate import evaluate
+from thetahat.arrays import Array
+from thetahat.families import numeric
+from thetahat.families.base import Law
+from thetahat.inference.intervals import uncertainty
+from thetahat.inference.prediction.paths import draw_paths
+from thetahat.inference.questions.concrete import detach
+from thetahat.inference.questions.undefined import EXPLODES, UndefinedError, faults
+from thetahat.inference.solution import Solution
+from thetahat.model.bound import Model
+from thetahat.model.dynamic.order import BEFORE
+
+# A band rests on this many parameter vectors, each with as many paths as fit in about this many cells.
+_VECTORS, _DRAWN_VECTORS, _CELLS = 500, 2000, 4_000_000
+_FEWEST_PATHS, _ALL_PATHS = 4, 20_000
+_FEW_LOST = 0.02
+
+
+def _vectors(solution: Solution, draws: Array | None, rng: np.random.Generator) -> Array:
+    """Of shape (vectors, 1, dimension): some of the draws, or normal ones around the estimate that the model allows."""
+    model, draws = solution.model, uncertainty.variation(solution) if draws is None else draws
+    if draws is not None:
+        # The two halves of those for a new level mirror each other.
+        half = draws.shape[1] // 2
+        some = np.linspace(0, half - 1, _DRAWN_VECTORS // 2).astype(int)
+        return draws[0, np.append(some, some + half), None]
+    shocks = rng.standard_normal((4 * _VECTORS, len(model.names)))
+    points = (
+        solution.point + (shocks @ uncertainty.axes_of(uncertainty.limiting_covariance(solution)[None])[0])[:, None]
+    )
+    legal = np.ones(len(points), dtype=bool)
+    for each, span in model.structure.domains(False).items():
+        legal &= ((points >= span.lower) & (points <= span.upper))[..., model.slices[each]].all((1, 2))
+    for holds in model.evaluate([each.holds for each in model.spec.requirements], points):
+        legal &= holds.all((1, 2))
+    return points[legal][:_VECTORS] if legal.any() else solution.point
+
+
+def one_step(solution: Solution, draws: Array | None, whole: Model, law: Law, kind: str, level: float) -> Array:
+    """The columns of `forecast` for rows whose past is known, under a law that has moments and draws but no tails."""
+    rng = np.random.default_rng([solution.options.seed, 4])
+    vectors = _vectors(solution, draws, rng)
+    values, centre = whole.at(vectors), solution.point if draws is None else np.median(vectors, axis=0, keepdims=True)
+    means, (central,) = evaluate(law.moments()[0], values), whole.evaluate(law.moments()[:1], centre)
+    lost = np.maximum(np.isnan(means).mean(0), np.isnan(central[0])) * (whole.values[BEFORE][0] > 0)
+    means, central = np.where(np.isnan(means), central, means), central.copy()
+    if (far := np.flatnonzero(lost >= _FEW_LOST)).size:
+        # These rows follow too late for the law's own formula. Shared shocks leave only the parameters to differ.
+        def drawn_means(points: Array, paths: int) -> Array:
+            plain, leaves = detach(law)
+            pairs = zip(leaves.items(), whole.evaluate(leaves, points), strict=True)
+            given = {leaf: x[..., far] if expr.axis else x for (expr, leaf), x in pairs}
+            return numeric.draw(plain, rng, (1, paths, len(far)), given).mean(1, keepdims=True)
+
+        rough, central[..., far] = drawn_means(vectors, _FEWEST_PATHS), drawn_means(centre, _DRAWN_VECTORS)
+        means[..., far] = rough + central[..., far] - rough.mean(0)
+    paths = (len(vectors), -(-_DRAWN_VECTORS // len(vectors)), whole.rows)
+    spread = means if kind == "mean" else numeric.draw(law, rng, paths, values)
+    estimate = central if draws is None else means.mean(0)
+    return _columns(estimate.ravel(), spread.reshape(-1, whole.rows), level, False)
+
+
+def _columns(estimate: Array, values: Array, level: float, discrete: bool) -> Array:
+    tails = [(1 - level) / 2, (1 + level) / 2]
+    with np.errstate(all="ignore"):
+        ends = np.quantile(values, tails, axis=0, method="inverted_cdf" if discrete else "linear")
+        return np.array([estimate, values.std(0), *ends])
+
+
+def forecast(
+    solution: Solution, draws: Array | None, whole: Model, blank: Array, known: Array, kind: str, level: float
+) -> dict[Any, Array]:
+    """For each response's leaf: the estimate, se, lower and upper of the blank rows, from simulated paths.
+
+    The `known` rows are those that have their response and enough of a past.
+    """
+    rng = np.random.default_rng([solution.options.seed, 4])
+    vectors = _vectors(solution, draws, rng)
+    try:
+        return _from_paths(solution, draws is not None, vectors, whole, blank, kind, level, rng)
+    except UndefinedError:
+        # A normal approximation may stray to parameters under which the fitted rows themselves are impossible.
+        legal, values = np.ones(len(vectors), bool), whole.at(vectors)
+        for marks in (x for each in whole.spec.observations for x in faults(each.law, values).values()):
+            legal &= ~(marks & known).any((1, 2))
+        if legal.all() or not legal.any():
+            raise
+    return _from_paths(solution, draws is not None, vectors[legal], whole, blank, kind, level, rng)
+
+
+@np.errstate(all="ignore")
+def _from_paths(
+    solution: Solution,
+    are_draws: bool,
+    vectors: Array,
+    whole: Model,
+    blank: Array,
+    kind: str,
+    level: float,
+    rng: np.random.Generator,
+) -> dict[Any, Array]:
+    seed = solution.options.seed
+    count = max(len(vectors), _VECTORS)
+    paths = 2 * int(np.clip(_CELLS / blank.sum(), _FEWEST_PATHS * count, _ALL_PATHS) / count // 2)
+
+    def simulated(vectors: Array, common: bool) -> dict[Any, Array]:
+        """Shocks in `common` leave only the parameters to make the means differ."""
+        step = max(_CELLS // whole.rows, 1)
+        parts = [
+            draw_paths(
+                whole,
+                vectors[i : i + step],
+                blank,
+                np.random.default_rng([seed, 5, i * (not common)]),
+                paths,
+                common,
+                strict=True,
+            )
+            for i in range(0, len(vectors), step)
+        ]
+        return {leaf: np.concatenate([part[leaf] for part in parts]) for leaf in parts[0]}
+
+    centre = np.median(vectors, axis=0, keepdims=True) if are_draws else solution.point
+    exact, rough = draw_paths(whole, centre, blank, rng, paths * count, True, strict=True), simulated(centre, True)
+    alike = simulated(vectors, True) if kind == "mean" or are_draws else rough
+    apart, found = simulated(vectors, False) if kind != "mean" else {}, {}
+    for observation in whole.spec.observations:
+        leaf = observation.response.leaf or observation.response.value
+        central = exact[leaf].mean((0, 1))
+        means = alike[leaf].mean(1) - rough[leaf].mean((0, 1)) + central
+        values = means if kind == "mean" else apart[leaf].reshape(-1, len(central))
+        if not np.isfinite(values).all():
+            shares = np.zeros(whole.rows)
+            shares[blank] = 1 - np.isfinite(values).mean(0)
+            raise UndefinedError(EXPLODES, shares)
+        estimate = means.mean(0) if are_draws else central
+        found[leaf] = _columns(estimate, values, level, observation.law.discrete and kind != "mean")
+    return found

@@ -1,0 +1,322 @@
+"""For each row of covariates, the mean or a new observation, with its interval."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import combinations
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from thetahat.algebra.axes import length
+from thetahat.algebra.expr import ONE, Expr, data, ordered
+from thetahat.arrays import Array
+from thetahat.errors import ModelError, unknown
+from thetahat.families import numeric
+from thetahat.families.base import Family
+from thetahat.inference.intervals import uncertainty
+from thetahat.inference.intervals.answer import along_range, critical_value, sample_ends
+from thetahat.inference.intervals.interval import FIGURES, checked_level
+from thetahat.inference.intervals.quantity import used_by
+from thetahat.inference.prediction.new_levels import find_new_levels, with_new_levels
+from thetahat.inference.questions.concrete import Concrete, X
+from thetahat.inference.questions.covariates import as_new_rows, columns_of, on_rows, read_rows, rows_stand_alone
+from thetahat.inference.questions.expectation import expectation
+from thetahat.inference.questions.fitted import Fitted, arguments_of, direction_of
+from thetahat.inference.questions.lines import line_names
+from thetahat.inference.questions.queries import expectation_of
+from thetahat.inference.questions.undefined import (
+    EXPLODES,
+    UNSOLVED,
+    UndefinedError,
+    check_defined,
+    describe,
+    faults,
+    solved_states,
+    within_range,
+)
+from thetahat.inference.solution import Solution
+from thetahat.model.bound import Model
+from thetahat.model.data.inputs import ROWS
+from thetahat.model.dynamic.order import in_given_order
+from thetahat.model.observation import Observation
+from thetahat.progress import task
+from thetahat.tables import Table, trusted_table
+
+_KINDS = ("mean", "observation")
+# A block of rows is evaluated at all its parameter vectors together, and holds about this many values.
+_BLOCK = 2**18
+_MEAN = data("predicted mean")
+
+
+class _PlugIn:
+    """The law of each row at the estimate. A fit at a limit predicts as the law that it has become.
+
+    The delta method goes through the law's few arguments, so a dear function is not evaluated for each parameter.
+    """
+
+    def __init__(self, fitted: Fitted, point: Array, nearby: Array) -> None:
+        self.concrete = fitted.concrete(point)
+        self.errors: dict[Expr, Array] = {}
+        slopes = []
+        for leaf, moved in fitted.concrete(nearby).values.items():
+            if moved.ndim and moved.shape[1] > 1:
+                slopes.append(uncertainty.delta_slopes(moved))
+                self.errors[leaf] = se = uncertainty.length_along(slopes[-1], 1)[:, None]
+                slopes[-1] /= np.where(se > 0, se, 1)
+        self.correlations = [np.einsum("sar,sar->sr", *pair)[:, None] for pair in combinations(slopes, 2)]
+
+    def __call__(self, function: Callable[[Concrete], Array]) -> tuple[Array, Array]:
+        """Values and standard errors of shape (1, 1, rows)."""
+        law, values, changes = self.concrete.law, self.concrete.values, []
+        for leaf, se in self.errors.items():
+            around = values[leaf] + uncertainty.STEP * np.array([[1], [-1]]) * se
+            changes.append(uncertainty.delta_slopes(function(Concrete(law, {**values, leaf: around})) + 0 * around))
+        # In units of their sum, the changes can be squared whatever their size.
+        unit = sum(map(np.abs, changes), np.full((1, 1, 1), np.finfo(float).tiny))
+        shares = [each / unit for each in changes]
+        mixed = sum(2 * r * a * b for r, (a, b) in zip(self.correlations, combinations(shares, 2), strict=True))
+        return function(self.concrete), unit * np.sqrt(np.maximum(sum(each**2 for each in shares) + mixed, 0))
+
+
+def variance_of(concrete: Concrete, fitted: Fitted, mean: Array) -> Array:
+    moments = concrete.law.moments()
+    if len(moments) > 1 and not fitted.direction:
+        return np.fmin(concrete.evaluate(moments[1:2])[0], np.inf)
+    return expectation(concrete.law, (fitted.to_column - _MEAN) ** 2, {**concrete.values, _MEAN: mean})
+
+
+def _observation_ends(plug_in: _PlugIn, fitted: Fitted, reach: float, students: bool) -> list[Array]:
+    """The law's own quantiles, with their standard errors added in quadrature to their distance from the median.
+
+    That is exact for normal errors with a known sd, and with Student's quantile for those of least squares.
+    """
+    (least, most), discrete, ends = fitted.law_range, fitted.law.discrete, []
+    median, median_error = plug_in(partial(Concrete.smooth_quantile, p=np.array(0.5)))
+    for z in (-reach, reach):
+        end, error = plug_in(partial(Concrete.smooth_quantile, p=special.ndtr(z)))
+        end = _widened(median, end, z * (median_error if students else error), (least - discrete, most))
+        ends.append(fitted.in_column(np.maximum(np.ceil(end), least) + 0.0 if discrete else end))
+    return ends[:: fitted.direction or 1]
+
+
+def _widened(median: Array, end: Array, step: Array, span: tuple[Array | float, Array | float]) -> Array:
+    """`end`, moved away from the median on the scale of `along_range`."""
+    below, above = end - span[0], span[1] - end
+    logs = np.where(np.isinf(below), 0, np.log(below / (median - span[0])))
+    logs = logs - np.where(np.isinf(above), 0, np.log(above / (span[1] - median)))
+    distance = np.abs(np.where(np.isinf(below) & np.isinf(above), end - median, logs / (1 / below + 1 / above)))
+    extra = np.where(np.isnan(distance), 0 * step, np.hypot(distance, step) - distance)
+    return along_range(end, np.copysign(extra, step), span)
+
+
+def _classical(solution: Solution, fitted: Fitted, nearby: Array, kind: str, level: float) -> list[Array]:
+    plug_in, reach = _PlugIn(fitted, solution.point, nearby), critical_value(solution, level)
+    mean, se = plug_in(lambda concrete: expectation(concrete.law, fitted.to_column, concrete.values))
+    if kind == "mean":
+        ends = along_range(mean, -reach * se, fitted.range), along_range(mean, reach * se, fitted.range)
+        return [mean, np.where(np.isinf(mean), np.inf, se), *_with_infinite_ends(solution, fitted, mean, ends, reach)]
+    spread = np.sqrt(se**2 + variance_of(plug_in.concrete, fitted, mean))
+    lower, upper = _observation_ends(plug_in, fitted, reach, solution.estimate.df is not None)
+    return [mean, spread, *_with_infinite_ends(solution, fitted, mean, (lower, upper), reach, of_mean=False)]
+
+
+def _with_infinite_ends(
+    solution: Solution, fitted: Fitted, mean: Array, ends: tuple[Array, Array], reach: float, of_mean: bool = True
+) -> tuple[Array, Array]:
+    """An end is infinite where, within the parameters' own intervals, the mean diverges or the solution blows up."""
+    law = fitted.law
+    # Tails turn heavy only by a shape, or by a scale when a transform is undone.
+    roles = ("shape", "scale")[: of_mean * (1 + abs(fitted.direction))]
+    exprs = [*solved_states(law), *(x for each, x in law.slots() if each.role in roles)]
+    if not (uses := used_by(solution.model, exprs, fitted.covariates)).any():
+        return ends
+    points = uncertainty.wald_extremes(solution, uses, reach)
+    if np.isfinite(mean).all() and not any(expr.axis for expr in exprs) and rows_stand_alone(arguments_of(law)):
+        # All rows have the same tails, so one shows whether any diverges.
+        one = replace(fitted, covariates=on_rows(fitted.covariates, slice(1)))
+        if np.isfinite(expectation_of(one, X)(points)).all():
+            return ends
+    extremes = expectation_of(fitted, X)(points)
+    if solved_states(law) and (unsolved := faults(law, fitted.values(points)).get(UNSOLVED)) is not None:
+        # The solution runs away from where the opposite extreme puts it.
+        away = np.sign(mean - np.roll(extremes, extremes.shape[1] // 2, axis=1))
+        extremes = np.where(unsolved, away * np.inf, extremes if of_mean else mean)
+    elif not of_mean:
+        return ends
+    centre, lower, upper = (np.broadcast_to(x, (1, 1, fitted.rows))[:, 0] for x in (mean, *ends))
+    lower, upper = uncertainty.with_divergence(centre, lower, upper, extremes)
+    return np.maximum(lower, fitted.range[0]), np.minimum(upper, fitted.range[1])
+
+
+def _nearby(solution: Solution) -> Callable[[Fitted], Array]:
+    """The delta method's points for a block of rows. Most blocks use the same parameters as the one before."""
+    covariance = uncertainty.limiting_covariance(solution)
+
+    @lru_cache(maxsize=1)
+    def moving(uses: bytes) -> Array:
+        points = uncertainty.delta_points(solution.point, covariance[None], np.frombuffer(uses, bool))
+        return points * np.nan if np.isnan(np.diag(covariance)).all() else points
+
+    return lambda fitted: moving(used_by(solution.model, arguments_of(fitted.law), fitted.covariates).tobytes())
+
+
+def _posterior(draws: Array, fitted: Fitted, kind: str, level: float, rng: np.random.Generator) -> list[Array]:
+    values = means = expectation_of(fitted, X)(draws)[0]
+    if kind == "observation":
+        values = fitted.in_column(numeric.draw(fitted.law, rng, (1, *means.shape), fitted.values(draws)))[0]
+    lower, upper = sample_ends(values, level)
+    if kind == "observation" and fitted.law.discrete:
+        lower, upper = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf")
+    return [means.mean(0), uncertainty.spread_of(values), lower, upper]
+
+
+def _predict(
+    solution: Solution, whole: Fitted, draws: Array | None, kind: str, level: float, checked: Array | None = None
+) -> Array:
+    """The figures of each row. It raises `UndefinedError` if the model has no distribution at a `checked` one."""
+    rng = np.random.default_rng([solution.options.seed, 3])
+    exprs, rows = arguments_of(whole.law), whole.rows
+    if not any(expr.axis == ROWS for expr in exprs):
+        whole = replace(whole, covariates={**whole.covariates, length(ROWS): np.ones((1, 1, 1))})
+    # A block meets few of a group's many levels, and the delta method needs to move only those.
+    points = min(2 * len(solution.model.names), 4096) if draws is None else draws.shape[1]
+    nearby = _nearby(solution) if draws is None else None
+    step = max(_BLOCK // points, 1) if rows_stand_alone(exprs) else whole.rows
+    found, line = (
+        np.empty((len(FIGURES), whole.rows)),
+        replace(whole.observation, law=within_range(whole.observation.law)),
+    )
+    with task("Predicting", whole.rows) as advance, np.errstate(all="ignore"):
+        for first in range(0, whole.rows, step):
+            some = slice(first, first + step)
+            fitted = whole if step >= whole.rows else replace(whole, covariates=on_rows(whole.covariates, some))
+            if checked is not None:
+                places = np.arange(rows)[some if whole.rows == rows else slice(None)]
+                check_defined(fitted.law, fitted.values(solution.point if draws is None else draws), places, checked)
+            fitted = replace(fitted, observation=line)
+            if nearby:
+                columns = _classical(solution, fitted, nearby(fitted), kind, level)
+            elif draws is not None:
+                columns = _posterior(draws, fitted, kind, level, rng)
+            found[:, some] = [np.broadcast_to(np.ravel(each), fitted.rows) for each in columns]
+            advance(fitted.rows)
+    return np.broadcast_to(found, (len(FIGURES), rows))
+
+
+def _fitted(model: Model, observation: Observation, table: Table | None) -> Fitted:
+    covariates = model.values if table is None else read_rows(model, arguments_of(observation.population), table)
+    return Fitted(model, observation, covariates, direction_of(model, observation))
+
+
+def _for_mean(model: Model, observation: Observation) -> Observation:
+    """The same line with a constant for any scale that the mean ignores, so that new rows need no error bars."""
+    law = observation.law
+    if not isinstance(law, Family) or not law.moments() or direction_of(model, observation):
+        return observation
+    needed = ordered(law.moments()[:1])
+    idle = [expr for argument, expr in law.slots() if argument.role == "scale" and expr.axis and expr not in needed]
+    return replace(observation, law=law.mapped(lambda expr: ONE if expr in idle else expr))
+
+
+def _of_response(
+    solution: Solution, observation: Observation, table: Table | None, kind: str, level: float, strict: bool
+) -> Array:
+    model = solution.model
+    observation = _for_mean(model, observation) if kind == "mean" else observation
+    if table is None:
+        found = _predict(solution, _fitted(model, observation, None), solution.draws, kind, level)
+        # A row that counts only for other lines may have stand-ins for this one's covariates.
+        for name in columns_of(model, arguments_of(observation.population)) if observation.seen is not ONE else ():
+            found = np.where(model.table.levels(name)[0] < 0, np.nan, found)
+        return found
+    labels, new = find_new_levels(model, table)
+    parts = [(~new, model, solution.draws)]
+    if new.any():
+        parts.append((new, *with_new_levels(solution, labels, table.take(new))))
+    found = np.empty((len(FIGURES), table.n_rows))
+    for rows, each, draws in (part for part in parts if part[0].any()):
+        some = table if rows.all() else table.take(rows)
+        try:
+            checked = np.ones(some.n_rows, bool) if strict else None
+            found[:, rows] = _predict(solution, _fitted(each, observation, some), draws, kind, level, checked)
+        except UndefinedError as error:
+            raise _located(error, each, solution.point if draws is None else draws, some, some) from None
+    return found
+
+
+def _located(error: UndefinedError, model: Model, points: Array, table: Table, new_data: Any) -> ModelError:
+    if model.spec.dynamics.is_ordered:
+        from thetahat.inference.prediction.continuation import located
+
+        return located(error, model, points, table, new_data)
+    row = int(np.flatnonzero(error.shares)[0])
+    return error.at(row, f"at {table.locate(row)} of the new data ({describe(table, row, model.spec.columns)})")
+
+
+def _with_history(solution: Solution, new_data: Any, kind: str, level: float, strict: bool) -> list[Array]:
+    """A row whose past is known is predicted as any other. One after an unknown response is a forecast."""
+    from thetahat.inference.prediction.continuation import extended, with_any_new_levels
+    from thetahat.inference.prediction.forecast import forecast, one_step
+
+    model, draws = with_any_new_levels(solution, new_data)
+    whole, asked, blank, possible = extended(model, new_data)
+    checked = np.isin(np.arange(whole.rows), asked) & possible & ~blank if strict and new_data is not None else None
+    try:
+        ahead, parts = (
+            forecast(solution, draws, whole, blank, possible & ~blank, kind, level) if blank.any() else {},
+            [],
+        )
+        for each in whole.spec.observations:
+            found = np.full((len(FIGURES), whole.rows), np.nan)
+            if not blank[asked].all() and each.law.moments() and not each.law.has_tails:
+                found[:, possible] = one_step(solution, draws, whole, each.law, kind, level)[:, possible]
+                if checked is not None and (lost := checked & np.isnan(found).any(0)).any():
+                    raise UndefinedError(EXPLODES, 1.0 * lost)
+            elif not blank[asked].all():
+                every_row = _predict(solution, _fitted(whole, each, None), draws, kind, level, checked)
+                found[:, possible] = every_row[:, possible]
+            found[:, blank] = ahead.get(each.response.leaf, np.nan)
+            parts.append(found[:, asked])
+    except UndefinedError as error:
+        raise _located(error, model, solution.point if draws is None else draws, whole.table, new_data) from None
+    return parts
+
+
+def predict(
+    solution: Solution,
+    new_data: Any = None,
+    *,
+    kind: str = "mean",
+    level: float = 0.95,
+    as_given: bool = False,
+    strict: bool = True,
+) -> Table:
+    """By Wald's method, or from the posterior. With several responses, all the rows of one follow those of another.
+
+    The fitted rows come in the model's order, or `as_given` by the user. If not `strict`, a new row where
+    the model is undefined raises no error.
+    """
+    if kind not in _KINDS:
+        raise ModelError(unknown("kind of prediction:", kind, _KINDS))
+    spec, level = solution.model.spec, checked_level(level)
+    if spec.dynamics.is_ordered:
+        from thetahat.inference.prediction.continuation import on_a_settled_grid
+
+        solution = on_a_settled_grid(solution, new_data)
+    if spec.dynamics.needs_history or isinstance(new_data, Integral):
+        parts = _with_history(solution, new_data, kind, level, strict)
+    else:
+        table = None if new_data is None else as_new_rows(solution.model, new_data)
+        parts = [_of_response(solution, each, table, kind, level, strict) for each in spec.observations]
+    if as_given and new_data is None:
+        parts = [part[:, in_given_order(solution.model)] for part in parts]
+    columns = dict(zip(FIGURES, np.concatenate(parts, axis=1), strict=True))
+    if len(parts) == 1:
+        return trusted_table(columns)
+    names = np.repeat(line_names(spec.observations), [part.shape[1] for part in parts])
+    return trusted_table({"response": names, **columns})

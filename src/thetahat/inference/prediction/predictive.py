@@ -1,0 +1,119 @@
+"""Data drawn from a model: for simulation, for the bootstrap, and for predictive checks."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from thetahat.algebra.evaluate import evaluate
+from thetahat.algebra.expr import DATA, SYMBOL, Expr, data, leaves
+from thetahat.arrays import Array
+from thetahat.errors import ModelError, NotApplicableError, unknown
+from thetahat.families import numeric
+from thetahat.families.base import expressions_in
+from thetahat.inference.questions.lines import check_one_line_each
+from thetahat.inference.solution import Solution
+from thetahat.model.bound import Model
+from thetahat.model.data.inputs import ROWS
+from thetahat.model.dynamic.order import in_given_order
+from thetahat.starts.guess import guess
+from thetahat.starts.priors import Prior, priors_of
+
+_DRAWN = data("drawn response", ROWS)
+_MOST_REDRAWS = 200
+_MOST_VALUES = 5e8
+
+
+def draw_responses(model: Model, parameters: Array, rng: np.random.Generator) -> dict[Expr, Array]:
+    """A new data set for each parameter vector, of shape (sets, 1, dimension), ready for `Model.with_values`.
+
+    Each response comes back in its column's units and uncensored; one that cannot be put back into a column is
+    keyed by its own expression. A response that is another line's covariate is drawn first.
+    """
+    if model.spec.dynamics.feeds_back:
+        from thetahat.inference.prediction.paths import redraw
+
+        return redraw(model, parameters, rng)
+    values, drawn = model.at(parameters), {}
+    waiting = list(model.spec.observations)
+    check_one_line_each(waiting)
+    while waiting:
+        pending = {each.response.leaf for each in waiting}
+        ready = [o for o in waiting if not (pending - {o.response.leaf}) & set(leaves(expressions_in(o.law), DATA))]
+        if not ready:
+            raise NotApplicableError("the responses depend on each other in a circle, so none can be drawn first")
+        waiting.remove(ready[0])
+        law, response = ready[0].law, ready[0].response
+        sample = numeric.draw(law, rng, (len(parameters), 1, model.rows), values)
+        in_column = response.to_column(_DRAWN)
+        if in_column is None or response.leaf is None:
+            drawn[response.value] = sample
+        else:
+            drawn[response.leaf] = values[response.leaf] = evaluate(in_column, {**values, _DRAWN: sample})
+    return drawn
+
+
+def draw_priors(
+    model: Model, priors: tuple[Prior, ...], parameters: Array, rng: np.random.Generator, extra: dict[Expr, Array]
+) -> Array:
+    """Fill the NaN elements of `parameters` from their priors, within their ranges and every `require`."""
+    missing, filled = np.isnan(parameters), parameters.copy()
+    ranges, redraw = model.structure.domains(True), np.ones(len(parameters), dtype=bool)
+    for _ in range(_MOST_REDRAWS):
+        trial = np.where(missing, np.nan, filled)[redraw]
+        legal = np.ones(len(trial), dtype=bool)
+        for prior in _parents_first([p for p in priors if missing[..., model.slices[p.parameter.symbol]].any()]):
+            if not prior.law.proper:
+                raise NotApplicableError(
+                    f"the prior of {prior.parameter.name!r} is improper, so it cannot be drawn from"
+                )
+            part, span = trial[..., model.slices[prior.parameter.symbol]], ranges[prior.parameter.symbol]
+            np.copyto(
+                part, numeric.draw(prior.law, rng, part.shape, {**model.at(trial), **extra}), where=np.isnan(part)
+            )
+            legal &= ((part >= span.lower) & (part <= span.upper)).all((1, 2))
+        for holds in model.evaluate([each.holds for each in model.spec.requirements], trial):
+            legal &= holds.all((1, 2))
+        filled[redraw] = trial
+        redraw[redraw] = ~legal
+        if not redraw.any():
+            return filled
+    raise ModelError("the parameters almost never meet the model's ranges and 'require' lines")
+
+
+def _parents_first(priors: list[Prior]) -> list[Prior]:
+    ordered: list[Prior] = []
+    while priors:
+        pending = {prior.parameter.symbol for prior in priors}
+        ready = [p for p in priors if not (pending - {p.parameter.symbol}) & set(leaves(expressions_in(p.law), SYMBOL))]
+        if not ready:
+            raise NotApplicableError("the priors depend on each other in a circle, so none can be drawn first")
+        ordered, priors = ordered + ready, [prior for prior in priors if prior not in ready]
+    return ordered
+
+
+def response_names(model: Model) -> dict[Expr, str]:
+    """The name of each key that `draw_responses` may return."""
+    responses = [each.response for each in model.spec.observations]
+    return {each.value: each.text for each in responses} | {r.leaf: r.column for r in responses if r.leaf and r.column}
+
+
+def replicate(
+    solution: Solution, kind: str, count: int, seed: int | None = None, *, as_given: bool = False
+) -> dict[str, Array]:
+    """Data sets of shape (count, rows) by response. A point estimate stands in for a posterior that it lacks.
+
+    The rows are in the model's order, or `as_given` by the user.
+    """
+    model = solution.model
+    if not isinstance(count, int) or count < 1 or count * model.rows > _MOST_VALUES:
+        raise ModelError(f"draws must be a whole number from 1 to {_MOST_VALUES // model.rows:,.0f}, not {count!r}")
+    rng = np.random.default_rng([solution.options.seed if seed is None else seed, 1])
+    if kind == "prior":
+        priors = priors_of(model, guess(model))
+        parameters = draw_priors(model, priors.each, np.full((count, 1, len(model.names)), np.nan), rng, priors.values)
+    elif kind != "posterior":
+        raise ModelError(unknown("kind of predictive draw:", kind, ["posterior", "prior"]))
+    else:
+        parameters = solution.some_points(count)
+    names, rows = response_names(model), in_given_order(model) if as_given else slice(None)
+    return {names[key]: sample[:, 0, rows] for key, sample in draw_responses(model, parameters, rng).items()}

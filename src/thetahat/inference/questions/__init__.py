@@ -1,0 +1,1 @@
+"""Quantiles, probabilities, means and expressions of a fitted model, at given covariates."""

@@ -1,0 +1,107 @@
+"""Read the covariates of new rows as the fit read its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, length
+from thetahat.algebra.expr import Expr, ordered
+from thetahat.arrays import Array
+from thetahat.errors import DataError, ModelError, NotApplicableError, listing, unknown
+from thetahat.model.bound import Model
+from thetahat.model.data.checks import some_rows
+from thetahat.model.data.inputs import ROWS, Codes, as_scalar, inputs_behind, read_inputs
+from thetahat.tables import Table, as_table, trusted_table
+
+At = Mapping[str, Any] | None
+
+
+def columns_of(model: Model, exprs: Iterable[Expr]) -> list[str]:
+    return list(model.spec.columns_in(exprs))
+
+
+def _refuse_history(model: Model, exprs: list[Expr]) -> None:
+    if model.spec.dynamics.needs_history and not rows_stand_alone(exprs):
+        raise NotApplicableError("in this model a row depends on those before it; ask predict for the rows you want")
+
+
+def _about_groups(model: Model, absent: list[str]) -> str:
+    grouped = {each.symbol.axis for each in model.spec.parameters if each.latent}
+    hint = ". For a group that the fit has not seen, give any new label"
+    return hint * any(model.spec.slots.axis(column) in grouped for column in absent)
+
+
+def read_rows(model: Model, exprs: list[Expr], table: Table) -> dict[Expr, Array]:
+    """The model's values, with the table's rows in place of its own, as far as these expressions need them."""
+    _refuse_history(model, exprs)
+    columns = columns_of(model, exprs)
+    if absent := [column for column in columns if column not in table.names]:
+        raise DataError(
+            f"the new data lack {listing(map(repr, absent))}; they have {listing(map(repr, table.names))}"
+            + _about_groups(model, absent)
+        )
+    for column in columns:
+        is_label = model.spec.slots.axis(column) in model.memory.labels
+        numeric = not is_label and model.table.kind(column) == "number" == table.kind(column)
+        unusable = ~np.isfinite(table.numbers(column)) if numeric else table.levels(column)[0] < 0
+        if unusable.any():
+            raise DataError(f"in the new data, {some_rows(table, unusable, f'of {column!r}', 'missing or infinite')}")
+    kept = {leaf: value for leaf, value in model.values.items() if leaf.axis != ROWS}
+    # A factor's slopes are indicators, which would take a level that the fit never saw for the first.
+    factors = [each for each in model.spec.inputs if isinstance(each, Codes) and each.column in columns]
+    read_inputs(tuple(factors), table, model.memory)
+    return kept | read_inputs(inputs_behind(exprs, model.spec.inputs), table, model.memory)
+
+
+def read_at(model: Model, exprs: Iterable[Expr], at: At) -> dict[Expr, Array]:
+    """As `read_rows`, from a dict of one value, or a sequence of values, for each covariate."""
+    exprs, given = list(exprs), checked_at(at)
+    _refuse_history(model, exprs)
+    columns = columns_of(model, exprs)
+    for name in given:
+        if name not in model.spec.columns:
+            raise ModelError(f"in at=: {unknown('covariate', name, columns)}" + ("" if columns else "; none is needed"))
+    if absent := [column for column in columns if column not in given]:
+        example = ", ".join(f'"{column}": ...' for column in columns)
+        advice = f"say where, with at={{{example}}}{_about_groups(model, absent)}"
+        raise ModelError(f"the answer depends on {listing(map(repr, absent))}; {advice}")
+    return read_rows(model, exprs, as_rows({name: given[name] for name in columns} or [0.0]))
+
+
+def as_rows(covariates: Any) -> Table:
+    """Any form of data. In a dict, a single value stands for every row."""
+    if not isinstance(covariates, Mapping):
+        return as_table(covariates)
+    cells = {name: x if np.ndim(x) else [x] for name, x in covariates.items()}
+    rows = max(map(len, cells.values()), default=1)
+    return trusted_table({name: list(x) * rows if len(x) == 1 else x for name, x in cells.items()})
+
+
+def as_new_rows(model: Model, new_data: Any) -> Table:
+    """Return the data as a table whose labels stay as written in the columns that the fit read as labels."""
+    table = as_rows(new_data)
+    return table.as_written([name for name in table.names if model.spec.slots.axis(name) in model.memory.labels])
+
+
+def checked_at(at: At) -> dict[str, Any]:
+    if at is not None and not isinstance(at, Mapping):
+        raise ModelError(f'at must be a dict of covariates, as in at={{"year": 2030}}, not {at!r}')
+    return dict(at or {})
+
+
+def rows_stand_alone(exprs: Iterable[Expr]) -> bool:
+    """Whether each row's value needs no other row, as that of a recursion does."""
+    return not any(isinstance(expr.op, AxisOp) and _mixes_rows(expr) for expr in ordered(exprs))
+
+
+def _mixes_rows(expr: Expr) -> bool:
+    return any(arg.axis == ROWS for arg in (expr.args[:1] if expr.op in (GATHER, MATVEC) else expr.args))
+
+
+def on_rows(values: Mapping[Expr, Array], rows: Array | slice) -> dict[Expr, Array]:
+    chosen = {leaf: value[..., rows] if leaf.axis == ROWS else value for leaf, value in values.items()}
+    count = next((value.shape[2] for leaf, value in chosen.items() if leaf.axis == ROWS), 1)
+    return chosen | {length(ROWS): as_scalar(count)}

@@ -1,0 +1,74 @@
+"""Read an expression in the names of a fitted model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.algebra.axes import gather, split_factor
+from thetahat.algebra.expr import SYMBOL, Expr, data, leaves
+from thetahat.arrays import Array
+from thetahat.errors import ModelError, unknown
+from thetahat.model.bound import Model
+from thetahat.model.data.inputs import ROWS, Level, Slots
+from thetahat.model.reading.scope import Scope
+from thetahat.model.syntax.parser import parse
+from thetahat.model.syntax.tree import Index, Name, Node, Number, with_children
+
+
+def read_expression(model: Model, text: str, given: Mapping[str, Expr] | None = None) -> tuple[Expr, Model]:
+    """The expression, and the model with any inputs that it adds. Elements go by their reported names, `u[north]`."""
+    spec, values = model.spec, {}
+    whole = [*((each.name, each.symbol) for each in spec.parameters), *spec.derived.items()]
+    known = {each.name: each.symbol for each in spec.parameters}
+    elements = {
+        element: (expr, position)
+        for name, expr in whole
+        if expr.axis
+        for position, element in enumerate(model.element_names(name, expr.axis))
+    }
+    fixed = {name: expr for name, expr in whole if not expr.axis or name == text.strip()}
+
+    def resolved(node: Node) -> Node:
+        name = f"{node.name}[{node.spelled}]" if isinstance(node, Index) else getattr(node, "name", "")
+        if isinstance(node, Name | Index) and name in elements:
+            expr, position = elements[name]
+            index = data(f"position {position}")
+            fixed[name], values[index] = gather(expr, index), np.full((1, 1, 1), position)
+        return Name(name) if isinstance(node, Name | Index) and name in fixed else with_children(node, resolved)
+
+    tree = resolved(Name(text.strip()) if text.strip() in elements else parse(text))
+    fixed |= given or {}
+    scope = Scope({name: model.table.kind(name) for name in spec.columns}, symbols=dict(known), slots=Slots(spec.slots))
+    scope.definitions = spec.definitions | {name: (Name(name), Number(0)) for name in fixed}
+    scope.defined = fixed
+    scope.index_columns = {
+        name: column for name, expr in whole for column in spec.columns if expr.axis == spec.slots.axis(column)
+    }
+    expr = scope.expression(tree)
+    for name in scope.symbols.keys() - known.keys():
+        raise ModelError(f"in {text!r}: {unknown('name', name, [*(given or ()), *model.names, *scope.definitions])}")
+    for each in scope.inputs:
+        if isinstance(each, Level):
+            each.read(model.table, model.memory, values)
+    inputs = tuple(dict.fromkeys([*spec.inputs, *scope.inputs]))
+    wider = spec if inputs == spec.inputs else replace(spec, inputs=inputs)
+    return expr, replace(model, spec=wider, values={**model.values, **values})
+
+
+def coefficients(model: Model) -> Array:
+    """Which parameters say how the law changes from row to row. Scales, shapes and group effects are not among them."""
+    roles, found = model.structure.domains(False), np.zeros(len(model.names), dtype=bool)
+    varying = [
+        split_factor(expr)[1] if argument.role == "scale" else expr
+        for observation in model.spec.observations
+        for argument, expr in observation.law.slots()
+        if expr.axis == ROWS
+    ]
+    inside = leaves(varying, SYMBOL)
+    for parameter in model.spec.parameters:
+        if parameter.symbol in inside and not parameter.latent:
+            found[model.slices[parameter.symbol]] = roles[parameter.symbol].role in (None, "location")
+    return found

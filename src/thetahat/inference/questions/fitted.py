@@ -1,0 +1,171 @@
+"""The fitted law at given covariates, in the units of the response's column."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.algebra.axes import length
+from thetahat.algebra.evaluate import evaluate, evaluate_all
+from thetahat.algebra.expr import DATA, INFINITY, MINUS_INFINITY, ZERO, Expr, leaves, substitute, where
+from thetahat.arrays import Array
+from thetahat.families import support
+from thetahat.families.base import Law, expressions_in
+from thetahat.families.wrappers import Density
+from thetahat.inference.questions.concrete import Concrete, X
+from thetahat.inference.questions.covariates import At, checked_at, read_at
+from thetahat.inference.questions.lines import choose_line
+from thetahat.inference.solution import Solution
+from thetahat.model.bound import Model
+from thetahat.model.data.inputs import ROWS
+from thetahat.model.observation import Observation
+
+RESPONSE = "response"
+
+
+def arguments_of(law: Law) -> list[Expr]:
+    """The expressions that say which law it is. A user's density also mentions the response, which is left out."""
+    return [law.log_density(X)] if isinstance(law, Density) else list(expressions_in(law))
+
+
+def choose_response(model: Model, at: At) -> tuple[Observation, dict[str, object]]:
+    """The line that a question is about, and the covariates in `at`."""
+    lines, given = model.spec.observations, checked_at(at)
+    is_covariate = len(lines) == 1 and RESPONSE in model.spec.columns
+    return choose_line(lines, None if is_covariate else given.pop(RESPONSE, None), 'at={"response": %s}'), given
+
+
+def direction_of(model: Model, observation: Observation) -> int:
+    """1 or -1 for a transformed left side that rises or falls with its column and can be undone; otherwise 0."""
+    response = observation.response
+    if response.slope is None or response.to_column(X) is None:
+        return 0
+    slopes = model.column(response.slope)
+    return 1 if np.nanmin(slopes) > 0 else -1 if np.nanmax(slopes) < 0 else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """Parameters have shape (series, points, dimension). Arguments run along the last axis, as the covariates do."""
+
+    model: Model
+    observation: Observation
+    covariates: dict[Expr, Array]
+    direction: int
+
+    @classmethod
+    def of(cls, model: Model, at: At = None, also: Iterable[Expr] = ()) -> Fitted:
+        """The covariates are those of the law, and of the expressions in `also`."""
+        observation, given = choose_response(model, at)
+        covariates = read_at(model, [*arguments_of(observation.population), *also], given)
+        return cls(model, observation, covariates, direction_of(model, observation))
+
+    @property
+    def law(self) -> Law:
+        return self.observation.population
+
+    @property
+    def rows(self) -> int:
+        return int(self.covariates[length(ROWS)].item())
+
+    def values(self, parameters: Array) -> dict[Expr, Array]:
+        return self.covariates | {each: parameters[:, :, part] for each, part in self.model.slices.items()}
+
+    def concrete(self, parameters: Array) -> Concrete:
+        return Concrete.of(self.law, self.values(parameters))
+
+    @cached_property
+    def to_law(self) -> Expr:
+        """The left side where the column is X."""
+        return self.observation.response.of(X) if self.direction else X
+
+    @cached_property
+    def to_column(self) -> Expr:
+        """The column where the left side is X. A root cannot be negative, so such an X stands for zero."""
+        undone = self.observation.response.to_column(X) if self.direction else None
+        if undone is None:
+            return X
+        redone, of_zero = substitute([self.to_law], {X: undone})[0], substitute([undone], {X: ZERO})[0]
+        return where((X < 0) & (redone > -X / 2), of_zero, undone)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        response = self.observation.response
+        if self.direction or response.value is response.leaf:
+            return ()
+        return (f"This is about {response.text}, which cannot be turned back into one column.",)
+
+    def in_column(self, y: Array) -> Array:
+        return evaluate(self.to_column, {X: y})
+
+    @cached_property
+    def law_range(self) -> tuple[Array, Array]:
+        """The ends of the support, where no parameter moves them."""
+        lower, upper = self.law.support()
+        ends = MINUS_INFINITY if lower.varying else lower, INFINITY if upper.varying else upper
+        least, most = evaluate_all(ends, self.covariates)
+        return least, most
+
+    @cached_property
+    def range(self) -> tuple[Array, Array]:
+        """The same in the column's units."""
+        lower, upper = map(self.in_column, self.law_range[:: self.direction or 1])
+        sound = lower < upper
+        return np.where(sound, lower, -np.inf), np.where(sound, upper, np.inf)
+
+    def _in_law(self, x: Array) -> Array:
+        if not self.direction:
+            return x
+        y = evaluate(self.to_law, {X: np.clip(x, *self.range)})
+        # Where the transform is undefined or has passed a pole, x lies beyond all the data, on one side or the other.
+        (leaf,) = leaves([self.observation.response.value], DATA)
+        anchor = np.nanmin(self.model.values[leaf])
+        side = self.direction * np.sign(x - anchor)
+        in_order = (side == 0) | (np.sign(y - evaluate(self.to_law, {X: anchor})) * side >= 0)
+        return np.where(in_order, y, np.copysign(np.inf, side))
+
+    def tail(self, parameters: Array, x: Array, upper: bool) -> Array:
+        """P(column > x) or P(column <= x)."""
+        concrete, y = self.concrete(parameters), self._in_law(x)
+        if self.direction < 0:
+            y, upper = concrete.at(support.just_below, y), not upper
+        return np.exp(concrete.at(support.log_sf if upper else support.log_cdf, y))
+
+    def density(self, parameters: Array, x: Array) -> Array:
+        y, slope = self._in_law(x), self.observation.response.slope
+        found = np.exp(evaluate(support.log_density(self.law, X), {**self.values(parameters), X: y}))
+        if slope is None or not self.direction or self.law.discrete:
+            return found
+        stretch = np.abs(evaluate(slope, dict.fromkeys(leaves([slope], DATA), x)))
+        return found * np.where((found > 0) & (x >= self.range[0]) & (x <= self.range[1]), stretch, 0)
+
+    def law_probability(self, p: Array) -> Array:
+        """The law's probability that goes with the column's."""
+        return 1 - p if self.direction < 0 else p
+
+    def quantile(self, parameters: Array, p: Array) -> Array:
+        return self.in_column(self.concrete(parameters).quantile(self.law_probability(p)))
+
+
+def _sets(solution: Solution, parameters: Array) -> Array:
+    return np.reshape(parameters, (1, -1, len(solution.model.names)))
+
+
+def _row(x: Array) -> Array:
+    return np.asarray(x, float).reshape(1, 1, -1)
+
+
+def density(solution: Solution, parameters: Array, x: Array, at: At = None) -> Array:
+    """Like `cdf` and `quantile`, it answers in the column's units and with shape (parameter sets, x)."""
+    return Fitted.of(solution.model, at).density(_sets(solution, parameters), _row(x))[0]
+
+
+def cdf(solution: Solution, parameters: Array, x: Array, at: At = None) -> Array:
+    return Fitted.of(solution.model, at).tail(_sets(solution, parameters), _row(x), upper=False)[0]
+
+
+def quantile(solution: Solution, parameters: Array, p: Array, at: At = None) -> Array:
+    return Fitted.of(solution.model, at).quantile(_sets(solution, parameters), _row(p))[0]

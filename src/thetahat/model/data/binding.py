@@ -1,0 +1,117 @@
+"""Choose the rows, read the columns that a model uses, and refuse data that cannot come from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from thetahat.algebra.evaluate import evaluate_all
+from thetahat.algebra.expr import Values
+from thetahat.arrays import Array
+from thetahat.errors import DataError, ModelError, listing, unknown
+from thetahat.model.bound import COUNTS, Exceedances, Model
+from thetahat.model.data.checks import check_data, some_rows
+from thetahat.model.data.inputs import Memory, read_inputs
+from thetahat.model.data.missing import Gaps
+from thetahat.model.data.record import record_years
+from thetahat.model.data.selection import column_kinds, naming_encoding, rows_where
+from thetahat.model.formulas.facts import facts_of
+from thetahat.model.reading.reader import interpret
+from thetahat.model.spec import ModelSource, ModelSpec
+from thetahat.tables import Table
+
+
+@dataclass(frozen=True)
+class RowOptions:
+    counts: str | None = None
+    missing: str = "error"
+    where: str | None = None
+    per_year: float | None = None
+    years: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.missing not in ("error", "drop"):
+            raise ModelError(unknown("way to treat missing values:", self.missing, ["error", "drop"]))
+        if self.per_year and self.years:
+            raise ModelError("per_year= and years= both set the length of the record; give one of them")
+
+
+def spec_for(table: Table, source: ModelSource) -> ModelSpec:
+    columns = column_kinds(table)
+    if not set(table.index) <= set(source.reserved):
+        source = replace(source, reserved=(*source.reserved, *table.index))
+    with naming_encoding(table):
+        return interpret(source, columns, facts_of(table, source, columns))
+
+
+def bind(table: Table, source: ModelSource, options: RowOptions, places: Array | None = None) -> Model:
+    """`places` numbers the rows in the user's data, if they are one group of those."""
+    spec = spec_for(table, source)
+    table.keep([*spec.columns, *filter(None, [options.counts])])
+    whole, notes, blank = table, list(table.notes), set[str]()
+    if spec.dynamics.is_ordered:
+        from thetahat.model.dynamic.rows import before_choosing
+
+        table, blank = before_choosing(table, spec, options.counts, options.where, options.missing)
+    if options.where is not None:
+        chosen, undecided = rows_where(table, options.where, options.missing, whole=places is None)
+        if not chosen.size:
+            raise DataError(f"none of the {table.n_rows:,} rows has {options.where}")
+        notes.append(f"{len(chosen):,} of {table.n_rows:,} rows have {options.where}.")
+        notes += [f"In {undecided:,} of the others, a value that would tell is missing."] * bool(undecided)
+        table = table.take(chosen)
+    per_year, years = None, options.years
+    if options.per_year:
+        years = record_years(whole, spec, options.where, options.per_year, options.counts, places)
+    if years:
+        per_year = float(np.nansum(table.numbers(options.counts)) if options.counts else table.n_rows) / years
+        notes.append(f"Return levels take the record to span {years:,.4g} years.")
+    gaps = Gaps(table, spec, options.missing, options.counts, blank)
+    table, notes = gaps.table, notes + gaps.notes
+    exceedances = None
+    if source.threshold is not None:
+        table, exceedances = _above(table, spec, options.counts, source.threshold, per_year)
+        notes.append(f"{table.n_rows:,} rows lie above the threshold {source.threshold:g}.")
+    spec, memory = spec if table is whole else spec_for(table, source), Memory()
+    if gaps.seen:
+        spec = spec.partly_seen
+    with naming_encoding(table):
+        values = read_inputs(spec.inputs, gaps.filled(table), memory)
+    values |= {each.seen: seen[None, None] for each, seen in zip(spec.observations, gaps.seen, strict=False)}
+    if options.counts:
+        values[COUNTS] = table.numbers(options.counts)[None, None]
+    notes += _about_limits(spec, values)
+    model = Model(spec.suited_to(values), table, memory, values, tuple(notes), exceedances, per_year)
+    if spec.dynamics.is_ordered:
+        from thetahat.model.dynamic.rows import with_notes
+
+        model = with_notes(model, whole)
+    check_data(model)
+    return model
+
+
+def _about_limits(spec: ModelSpec, values: Values) -> Iterator[str]:
+    for response in (each.response for each in spec.observations):
+        if response.side is not None and (sides := values[response.side]).any():
+            counts = {"below": (sides < 0).sum(), "above": (sides > 0).sum()}
+            which = listing(f"{count:,} {word} a limit" for word, count in counts.items() if count)
+            yield f"Cells of {response.column!r} with < or > were fitted as censored: {which}."
+
+
+def _above(
+    table: Table, spec: ModelSpec, counts: str | None, threshold: float, per_year: float | None
+) -> tuple[Table, Exceedances]:
+    response, *others = (each.response for each in spec.observations)
+    if others:
+        raise ModelError(f"a threshold applies to one response, not to {listing(x.text for x in (response, *others))}")
+    ends = evaluate_all((response.value, response.lower, response.upper), read_inputs(spec.inputs, table, Memory()))
+    excess, least, most = (end[0, 0] for end in ends)
+    if not (above := excess > 0).any():
+        raise DataError(f"no value lies above the threshold {threshold:g}; the largest is {excess.max() + threshold:g}")
+    if (unsure := (most > 0) & ~(least > 0)).any():
+        fault = some_rows(table, unsure, f"of {response.column!r}", "censored across the threshold")
+        raise DataError(f"{fault}, so they may or may not be peaks; move the threshold past their limits")
+    weights: Array = table.numbers(counts) if counts else np.ones(table.n_rows)
+    return table.take(above), Exceedances(threshold, weights[above].sum() / weights.sum(), weights.sum(), per_year)

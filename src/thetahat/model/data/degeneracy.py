@@ -1,0 +1,129 @@
+"""Data and models that leave an estimate undefined or in doubt, with the reason in words."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from thetahat.algebra.expr import ONE, SYMBOL, Expr
+from thetahat.arrays import Array
+from thetahat.errors import listing
+from thetahat.families.base import Law
+from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated
+from thetahat.model.bound import Model
+from thetahat.model.observation import Observation, Response
+
+# Ties are heavy if this share of all pairs is tied, as for a normal sample rounded to a fifth of its sd.
+_TIED_PAIRS = 0.05
+_FEWEST_IN_COMPONENT = 5.5
+
+
+def degenerate(model: Model) -> dict[int, str]:
+    """Series that have too little variety for any estimate from the data alone, with the reason."""
+    spec, reasons = model.spec, {}
+    size = len(model.names) if not spec.structure.effects else 0
+    observed = sum(map(model.size_of, spec.observations), np.zeros(model.series))
+    for i in (observed < size).nonzero()[0].tolist():
+        reasons[i] = f"{observed[i]:g} observations are too few for {size} parameters ({listing(model.names)})"
+    for observation in spec.observations:
+        reasons |= _without_spread(model, observation)
+    return reasons
+
+
+def _without_spread(model: Model, observation: Observation) -> dict[int, str]:
+    response, law, subject = observation.response, observation.law, repr(observation.response.text)
+    if response.censored:
+        return {
+            i: f"every row of {subject} is {side}-censored, so the data set no scale"
+            for end, side in ((response.upper, "right"), (response.lower, "left"))
+            for i in np.flatnonzero(~np.isfinite(model.column(end)).any(1)).tolist()
+        }
+    free = sum(expr.varying for _, expr in law.slots())
+    if law.discrete or free < 2:
+        return {}
+    values, consequence = model.column(response.value), "so its spread cannot be estimated"
+    if law.atom_at_zero and free > 2:
+        alike = values.min(1, where=values != 0, initial=np.inf) >= values.max(1, where=values != 0, initial=-np.inf)
+        return dict.fromkeys(np.flatnonzero(alike).tolist(), f"{subject} is constant but for its zeros, {consequence}")
+    count = "its only value is" if model.rows == 1 else f"all {model.rows:,} values equal"
+    constant = (values.min(1) == values.max(1)).nonzero()[0].tolist()
+    return {i: f"{subject} is constant ({count} {values[i, 0]:g}), {consequence}" for i in constant}
+
+
+def _share_a_value(lower: Array, upper: Array) -> bool:
+    return bool(np.fmax.reduce(lower, None, initial=-np.inf) <= np.fmin.reduce(upper, None, initial=np.inf))
+
+
+def too_coarse(model: Model) -> str | None:
+    """Why a sample of intervals that all meet has no smooth maximum: a law can shrink onto their common point."""
+    spec, response = model.spec, model.spec.observations[0].response
+    if not (response.censored and spec.structure.is_plain) or spec.structure.has_priors or len(model.names) < 2:
+        return None
+    lower, upper = model.column(response.lower), model.column(response.upper)
+    if (lower == upper).any() or not _share_a_value(lower, upper):
+        return None
+    return (
+        f"no estimate exists: every interval of {response.text!r} touches one value, so the censoring hides the spread "
+        f"and the data cannot identify {listing(model.names)}. Fix one of them, or give it a prior"
+    )
+
+
+def hides_spread(model: Model, response: Response) -> bool:
+    """Whether censoring may be why no estimate exists: one value suits all rows, or every row has an open end."""
+    if not response.censored:
+        return False
+    lower, upper = model.column(response.lower), model.column(response.upper)
+    return _share_a_value(lower, upper) or not np.isfinite(upper - lower).any()
+
+
+@lru_cache(maxsize=256)
+def has_jumps(law: Law, in_mixture: bool = False) -> bool:
+    """Whether a mixture's likelihood jumps each time an estimated end of a component's support passes a value."""
+    if isinstance(law, Mixture):
+        return has_jumps(law.first, True) or has_jumps(law.second, True)
+    ends = zip(law.support(), law.includes_ends, strict=True)
+    own = in_mixture and any(end.op is SYMBOL and included for end, included in ends)
+    return own or (isinstance(law, Truncated | ZeroInflated) and has_jumps(law.law, in_mixture))
+
+
+def thin_components(model: Model, point: Array) -> list[str]:
+    """A note, if a component of a mixture has so few values that it may only have found a chance cluster."""
+
+    def shares(law: Law) -> list[Expr]:
+        if isinstance(law, Mixture):
+            first, second = law.weight, 1 - law.weight
+            return [first * each for each in shares(law.first)] + [second * each for each in shares(law.second)]
+        return shares(law.law) if isinstance(law, Truncated | ZeroInflated) else [ONE]
+
+    parts = [part for each in model.spec.observations[:1] for part in shares(each.law)]
+    if len(parts) < 2:
+        return []
+    sizes = [model.sizes[0] * share.mean() for share in model.evaluate(parts, point)]
+    if not 0.5 < min(sizes) < _FEWEST_IN_COMPONENT:
+        return []
+    return [
+        f"Component {np.argmin(sizes) + 1} of the mixture rests on about {min(sizes):.0f} of the values, so it may be "
+        "a chance cluster. Try fewer components, a shared scale, or priors."
+    ]
+
+
+def heavy_ties(model: Model) -> list[str]:
+    """A note, if a sample from a continuous law is so coarsely rounded that treating it as exact may mislead."""
+    if not model.structure.is_plain:
+        return []
+    observation = model.spec.observations[0]
+    law, response = observation.law, observation.response
+    if law.discrete or response.censored:
+        return []
+    sample = model.sample(observation)
+    weights = np.ones(model.rows) if sample.counts is None else sample.counts[0]
+    kept = (sample.values[0] != 0) | (not law.atom_at_zero)
+    counts = np.bincount(np.unique(sample.values[0, kept], return_inverse=True)[1], weights[kept])
+    n = counts.sum()
+    if not 1 < len(counts) <= n / 2 or n < 20 or counts @ (counts - 1) < _TIED_PAIRS * n * (n - 1):
+        return []
+    return [
+        f"The data have heavy ties ({len(counts):,} distinct values in {n:,.0f}). If they were rounded or grouped, "
+        "fit their intervals with between(lower, upper)."
+    ]

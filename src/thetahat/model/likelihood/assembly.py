@@ -1,0 +1,180 @@
+"""The log-likelihood as one expression, which visits as few rows as the model allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from thetahat.algebra.axes import largest, smallest, sum_terms, sums_by_level
+from thetahat.algebra.expr import INFINITY, ONE, ZERO, Expr, absolute, data, equal, log, where
+from thetahat.algebra.functions import guard
+from thetahat.arrays import Array
+from thetahat.families import support
+from thetahat.families.base import Law, expressions_in
+from thetahat.families.wrappers import Truncated
+from thetahat.model.bound import COUNTS, Model
+from thetahat.model.data.inputs import ROWS
+from thetahat.model.likelihood.pooling import cell_log_density, index_of, pooled_log_density, repeated_rows, restrict
+from thetahat.model.likelihood.reduction import reduced_regression
+from thetahat.model.observation import Observation
+from thetahat.model.structure.domains import legal
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """`values` are the model's, and those of the leaves that `expr` adds. `cost` counts the rows that it visits."""
+
+    expr: Expr
+    values: dict[Expr, Array]
+    cost: int
+
+
+def log_likelihood(model: Model) -> Likelihood:
+    values, total, cost = dict(model.values), model.structure.restriction, 1
+    for number, observation in enumerate(model.spec.observations):
+        jacobian = _log_jacobian(model, observation)
+        for kind, (rows, term) in _kinds(observation).items():
+            block = _Block(
+                model, values, f"{kind} rows of line {number}", None if rows is ONE else model.column(rows) > 0
+            )
+            if block.size:
+                exact = kind == "exact"
+                total += block.exact(observation, term) if exact else block.total(term, repeats_likely=True)
+                total += block.plain_total(jacobian) if exact and jacobian is not ZERO else ZERO
+                cost += block.visited * observation.law.cost
+    return Likelihood(total, values, cost * model.spec.dynamics.cost)
+
+
+def left_side_jacobian(model: Model) -> Expr:
+    """What transforms of the left sides add to the log-likelihood of uncensored rows."""
+    terms = (_log_jacobian(model, observation) for observation in model.spec.observations)
+    return sum((_cached_sum(ROWS, term, model.counts) for term in terms if term is not ZERO), ZERO)
+
+
+def pointwise_log_likelihood(model: Model, observation: Observation) -> Expr:
+    """Each row's term, for one observation of that row."""
+    total = ZERO
+    for kind, (rows, term) in _kinds(observation).items():
+        total += where(rows, term + _log_jacobian(model, observation) if kind == "exact" else term, 0)
+    return total
+
+
+@lru_cache(maxsize=256)
+def _kinds(observation: Observation) -> dict[str, tuple[Expr, Expr]]:
+    """For each kind of censoring, the test that picks its rows, and their term."""
+    law, lower, upper = observation.law, observation.response.lower, observation.response.upper
+    allowed = legal(law)
+    if not observation.response.censored:
+        return {"exact": (observation.seen, law.log_density(lower) + allowed)}
+    # Counts "between 3 and 5" include 3, but a survivor at 3 has outlived it.
+    below = lower - 1 if law.discrete and observation.response.event is None else lower
+    has_lower, has_upper = absolute(lower) < INFINITY, absolute(upper) < INFINITY
+    kinds = {
+        "exact": (equal(lower, upper), law.log_density(lower)),
+        "right-censored": (has_lower > has_upper, support.log_sf(law, below)),
+    }
+    if observation.response.event is None:
+        kinds["left-censored"] = has_upper > has_lower, support.log_cdf(law, upper)
+        kinds["interval-censored"] = has_lower & has_upper & (lower < upper), support.log_mass(law, below, upper)
+    return {kind: (rows * observation.seen, term + allowed) for kind, (rows, term) in kinds.items()}
+
+
+def is_monotone(model: Model, observation: Observation) -> bool:
+    """Whether the left side is a transform of one column that keeps or reverses its order."""
+    slope = observation.response.slope
+    if slope is None or observation.law.discrete:
+        return False
+    slopes = model.column(slope)
+    if observation.response.gaps:
+        # An open end is an empty cell, or one that the transform sends to infinity, as the logarithm does zero.
+        slopes = slopes[np.isfinite(model.column(observation.response.lower))]
+    return bool(np.isfinite(slopes).all() and ((slopes > 0).all() or (slopes < 0).all()))
+
+
+def _log_jacobian(model: Model, observation: Observation) -> Expr:
+    slope = observation.response.slope
+    return log(absolute(slope)) if slope is not None and is_monotone(model, observation) else ZERO
+
+
+_cached_sum: Callable[[str, Expr, Expr | None], Expr] = lru_cache(maxsize=256)(sum_terms)
+
+
+class _Block:
+    """The rows of one kind. `chosen` has shape (series, rows); None stands for all."""
+
+    def __init__(self, model: Model, values: dict[Expr, Array], name: str, chosen: Array | None) -> None:
+        self.model, self.values, self.name = model, values, name
+        self.weights = model.counts
+        self.rows = None if chosen is None or chosen.all() else np.flatnonzero(chosen.any(0))
+        self.size = self.visited = model.rows if self.rows is None else len(self.rows)
+        if chosen is not None and self.rows is not None:
+            # Series that differ in their censoring share the rows, and weights tell them apart.
+            self.masked = data(f"weights of {name}", ROWS)
+            values[self.masked] = chosen[:, None] * values.get(COUNTS, 1.0)
+            self.weights = self.masked if model.counts or not chosen[:, self.rows].all() else None
+        self.everywhere = self.weights if self.rows is None else self.masked
+
+    def plain_total(self, term: Expr) -> Expr:
+        if self.rows is None:
+            return _cached_sum(ROWS, term, self.weights)
+        index = index_of(self.name, self.rows, self.values)
+        return _cached_sum(self.name, restrict(term, index), self.weights and restrict(self.weights, index))
+
+    def _merged_total(self, term: Expr, firsts: Array, cells: Array) -> Expr:
+        axis = f"cells of {self.name}"
+        weights = data(f"weights of {axis}", axis)
+        counts = np.ones((1, 1, self.size)) if self.everywhere is None else self.values[self.everywhere]
+        counts = counts if self.rows is None else counts[..., self.rows]
+        self.values[weights] = sums_by_level(counts, cells, len(firsts))
+        self.visited = len(firsts)
+        index = index_of(axis, firsts if self.rows is None else self.rows[firsts], self.values)
+        return _cached_sum(axis, restrict(term, index), weights)
+
+    def total(self, term: Expr, repeats_likely: bool) -> Expr:
+        repeats = repeated_rows([term], self.values, self.rows) if repeats_likely else None
+        return self.plain_total(term) if repeats is None else self._merged_total(term, *repeats)
+
+    def exact(self, observation: Observation, term: Expr) -> Expr:
+        law, x = observation.law, observation.response.value
+        covariates = [expr for expr in expressions_in(law) if expr.axis]
+        if not covariates:
+            if (pooled := _pooled(law, x, self.everywhere)) is not None:
+                self.visited = 0
+                return pooled
+            return self.total(term, repeats_likely=law.discrete)
+        if isinstance(law, Truncated) and all(
+            each in (law.lower, law.upper) and not each.varying for each in covariates
+        ):
+            # Deductibles and entry ages take few values, and the normaliser is the dear part.
+            bounds = self.total(-law.log_normaliser(), repeats_likely=True)
+            expensive, self.visited, self.name = self.visited, self.size, f"untruncated {self.name}"
+            whole = self.exact(replace(observation, law=law.law), law.law.log_density(x) + legal(law))
+            self.visited += expensive
+            return whole + bounds
+        if self.rows is None:
+            if reduced := reduced_regression(self.model, observation, self.name, self.values):
+                total, self.visited = reduced
+                return total
+            cells = data(f"cell of {self.name}", ROWS)
+            by_cell = cell_log_density(law, x, cells, f"cells of {self.name}", self.weights)
+            if by_cell is not None and (repeats := repeated_rows(covariates, self.values, None)):
+                self.values[cells] = repeats[1][None, None]
+                return self._merged_total(by_cell + legal(law), *repeats)
+        return self.total(term, repeats_likely=law.discrete)
+
+
+@lru_cache(maxsize=256)
+def _pooled(law: Law, x: Expr, weights: Expr | None) -> Expr | None:
+    total = pooled_log_density(law, x, weights)
+    if total is None:
+        return None
+    lower, upper = law.support()
+    # Sufficient statistics do not see a row that a moving end has left outside.
+    if lower.varying:
+        total += guard(lower <= smallest(x if weights is None else where(weights > 0, x, INFINITY)))
+    if upper.varying:
+        total += guard(upper >= largest(x if weights is None else where(weights > 0, x, -INFINITY)))
+    return total + legal(law)

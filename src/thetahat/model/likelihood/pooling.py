@@ -1,0 +1,95 @@
+"""Ways to spare the rows: sufficient statistics, and merging rows that repeat."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather, length, scatter, sum_over
+from thetahat.algebra.expr import DATA, ONE, Expr, Values, data, equal, leaves, ordered, substitute, where
+from thetahat.arrays import Array
+from thetahat.families.base import Law
+from thetahat.model.data.inputs import ROWS, as_scalar
+
+_FEWEST_TO_MERGE = 32
+_PROBE = 512
+# Merging adds a weight to each row, so it must remove a good share of them.
+_WORTH_MERGING = 0.6
+
+
+def pooled_log_density(law: Law, x: Expr, weights: Expr | None) -> Expr | None:
+    """The sum over a plain sample, where the family declares sufficient statistics."""
+    size = sum_over(ROWS, ONE, weights)
+    mean = law.mean_log_density(x, lambda expr: sum_over(ROWS, expr, weights) / size)
+    return None if mean is None else size * mean
+
+
+@lru_cache(maxsize=256)
+def cell_log_density(law: Law, x: Expr, cells: Expr, axis: str, weights: Expr | None) -> Expr | None:
+    """For each row, the mean log-density of all the rows that share its cell, and so its covariates."""
+    if any(end.varying for end in law.support()):
+        return None
+    weight = ONE if weights is None else weights
+
+    def mean(expr: Expr) -> Expr:
+        return gather(
+            scatter(where(equal(weight, 0), 0, weight * expr), cells, axis) / scatter(weight, cells, axis), cells
+        )
+
+    return law.mean_log_density(x, mean)
+
+
+@lru_cache(maxsize=256)
+def _row_leaves(exprs: tuple[Expr, ...]) -> list[Expr] | None:
+    """The data that a row's value depends on; None if it depends on other rows too."""
+    for expr in ordered(exprs):
+        if expr.axis == ROWS and isinstance(expr.op, AxisOp) and expr.op not in (GATHER, MATVEC):
+            return None
+    return [leaf for leaf in leaves(exprs, DATA) if leaf.axis == ROWS]
+
+
+def repeated_rows(exprs: list[Expr], values: Values, rows: Array | None) -> tuple[Array, Array] | None:
+    """Among `rows`, the first of each set on which the expressions agree, and each row's set; None if few repeat."""
+    keys = _row_leaves(tuple(exprs))
+    if not keys or any(len(values[key]) > 1 for key in keys):
+        return None
+    columns = [column if rows is None else column[rows] for key in keys for column in values[key][0]]
+    size = len(columns[0])
+    # A probe tells nothing of an index, whose levels may be many and yet far fewer than the rows.
+    measured = (column[:_PROBE] for column in columns if column.dtype.kind == "f")
+    if size < _FEWEST_TO_MERGE or any(len(np.unique(probe)) > 0.9 * len(probe) for probe in measured):
+        return None
+    cells, count = np.zeros(size, dtype=np.int64), 1
+    for column in columns:
+        codes, width = _codes(column)
+        cells, count = (codes, width) if count == 1 else _codes(cells * width + codes)
+        if count > _WORTH_MERGING * size:
+            return None
+    firsts = np.full(count, size)
+    np.minimum.at(firsts, cells, np.arange(size))
+    return firsts, cells
+
+
+@lru_cache(maxsize=256)
+def restrict(expr: Expr, index: Expr) -> Expr:
+    """An expression along the rows, at the rows in `index` alone. The picking moves to the data where it can."""
+
+    def whole(inner: Expr) -> bool:
+        return not inner.varying or (isinstance(inner.op, AxisOp) and inner.op not in (GATHER, MATVEC))
+
+    parts = ordered([expr], stop=lambda inner: inner.axis != ROWS or whole(inner))
+    return substitute([expr], {part: gather(part, index) for part in parts if part.axis == ROWS and whole(part)})[0]
+
+
+def index_of(axis: str, rows: Array, values: dict[Expr, Array]) -> Expr:
+    """A leaf that picks these rows, as a new axis."""
+    index = data(f"index of {axis}", axis)
+    values[index], values[length(axis)] = rows[None, None], as_scalar(len(rows))
+    return index
+
+
+def _codes(column: Array) -> tuple[Array, int]:
+    """Each value's place among the distinct ones, and their number. NumPy's own inverse needs a far slower sort."""
+    distinct = np.unique(column)
+    return distinct.searchsorted(column), len(distinct)

@@ -1,0 +1,138 @@
+"""Read the right side of a `~`: a family, or families inside wrappers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, Expr
+from thetahat.errors import ModelError, listing, unknown
+from thetahat.families import ALIASES, FAMILIES
+from thetahat.families.base import Family, Law
+from thetahat.families.wrappers import Density, Mixture, Truncated, ZeroInflated
+from thetahat.model.reading.scope import Scope
+from thetahat.model.syntax.parser import parse
+from thetahat.model.syntax.tree import Call, Name, Node, Operation, show
+
+WRAPPERS = {
+    "truncated": ("family", "lower", "upper"),
+    "mixture": ("weight", "first", "second"),
+    "zero_inflated": ("zero", "family"),
+    "density": ("log_density",),
+}
+
+
+def is_law(name: str | None) -> bool:
+    return name in FAMILIES or name in WRAPPERS or name in ALIASES
+
+
+def find_family(name: str) -> type[Family]:
+    if name not in FAMILIES and name not in ALIASES:
+        raise ModelError(unknown("family", name, [*FAMILIES, *WRAPPERS]))
+    return FAMILIES.get(name) or FAMILIES[ALIASES[name]]
+
+
+def match_arguments(call: Call, names: tuple[str, ...], also: tuple[str, ...] = ()) -> dict[str, Node]:
+    if len(call.args) > len(names):
+        wanted = f"at most {len(names)} ({listing(names)})" if names else "none"
+        raise ModelError(f"{show(call)!r} has {len(call.args)} arguments, but {call.name} takes {wanted}")
+    given = dict(zip(names, call.args, strict=False))
+    for key, value in call.keywords:
+        if key not in (*names, *also):
+            raise ModelError(f"{call.name} has no argument {key!r}; it takes {listing([*names, *also]) or 'none'}")
+        if key in given:
+            raise ModelError(f"{show(call)!r} gives {key!r} twice")
+        given[key] = value
+    return given
+
+
+def scipy_equivalent(family: Family) -> tuple[str, dict[str, Expr]] | None:
+    """The name and the keywords of the same distribution in `scipy.stats`."""
+    if not family.in_scipy or not isinstance(call := parse(family.in_scipy), Call):
+        return None
+    return call.name, {key: Scope({}, states=family.filled).expression(value) for key, value in call.keywords}
+
+
+@dataclass
+class LawReader:
+    """An argument that is left out becomes a parameter under its own name, numbered if the name is in `numbered`."""
+
+    scope: Scope
+    numbered: frozenset[str]
+    # Names that the user has fixed or given priors, which choose between spellings such as scale and rate.
+    spoken_of: set[str] = field(default_factory=set)
+    left_out: Counter[str] = field(default_factory=Counter)
+    implicit: set[str] = field(default_factory=set)
+    weights: set[str] = field(default_factory=set)
+    orderings: list[Node] = field(default_factory=list)
+
+    def read(self, node: Node, x: Expr) -> tuple[Law, Node]:
+        """The law of `x`, and its tree with every argument named."""
+        if not isinstance(node, Name | Call):
+            raise ModelError(f"{show(node)!r} is no distribution; write a family, such as normal(0, 5)")
+        call = node if isinstance(node, Call) else Call(node.name)
+        if call.name not in WRAPPERS:
+            return self._family(call)
+        names = WRAPPERS[call.name]
+        weighted = call.name in ("mixture", "zero_inflated")
+        if weighted and len(call.args) == len(names) - 1 and names[-1] not in dict(call.keywords):
+            given = match_arguments(
+                Call(call.name, (), (*zip(names[1:], call.args, strict=True), *call.keywords)), names
+            )
+        else:
+            given = match_arguments(call, names)
+        if missing := [name for name in names if name not in (*given, "weight", "zero", "lower", "upper")]:
+            raise ModelError(f"{show(call)!r} lacks {listing(missing)}; write {call.name}({', '.join(names)})")
+        if call.name == "density":
+            return Density(self.scope.expression(given["log_density"]), x), call
+        if call.name == "truncated":
+            return self._truncated(given, x)
+        weight, weight_node = self._argument(names[0], given.get(names[0]))
+        self.weights.add(show(weight_node))
+        laws, nodes = zip(*(self.read(given[name], x) for name in names[1:]), strict=True)
+        if call.name == "zero_inflated":
+            return ZeroInflated(weight, laws[0]), Call(call.name, (weight_node, *nodes))
+        if laws[0].discrete != laws[1].discrete:
+            raise ModelError(f"{show(call)!r} mixes a discrete with a continuous family; see zero_inflated")
+        if isinstance(given["first"], Name) and given["first"] == given["second"] and isinstance(laws[0], Family):
+            # Nothing tells the two components apart, so put them in order.
+            roles = [argument.role for argument in laws[0].arguments]
+            key = next((roles.index(role) for role in ("location", "scale") if role in roles), 0)
+            self.orderings.append(Operation(("<",), tuple(node.keywords[key][1] for node in nodes)))
+        return Mixture(weight, *laws), Call(call.name, (weight_node, *nodes))
+
+    def _truncated(self, given: dict[str, Node], x: Expr) -> tuple[Law, Node]:
+        law, node = self.read(given.pop("family"), x)
+        if not given or not law.has_tails:
+            raise ModelError(
+                f"truncated needs a bound and a family with a distribution function, unlike {show(node)!r}"
+            )
+        ends = {key: self.scope.expression(value) for key, value in given.items()}
+        law = Truncated(law, ends.get("lower", MINUS_INFINITY), ends.get("upper", INFINITY))
+        return law, Call("truncated", (node,), tuple(given.items()))
+
+    def _family(self, call: Call) -> tuple[Law, Node]:
+        family = find_family(call.name)
+        given = match_arguments(call, tuple(argument.name for argument in family.arguments), tuple(family.alternatives))
+        values, keywords = [], []
+        for argument in family.arguments:
+            spellings = [argument.name, *(key for key, (to, _) in family.alternatives.items() if to == argument.name)]
+            used = [key for key in spellings if key in given]
+            if len(used) > 1:
+                raise ModelError(f"{show(call)!r} gives both {listing(used)}; give one")
+            key = (used or [key for key in spellings if key in self.spoken_of] or spellings)[0]
+            if argument.role == "known" and not used and key not in self.scope.definitions:
+                raise ModelError(f"{family.name} cannot estimate {key!r}; give a number or a column, as {key}=10")
+            value, node = self._argument(key, given.get(key))
+            values.append(value if key == argument.name else family.alternatives[key][1](value))
+            keywords.append((key, node))
+        return family(*values), Call(family.name, (), tuple(keywords)) if keywords else Name(family.name)
+
+    def _argument(self, name: str, node: Node | None) -> tuple[Expr, Node]:
+        if node is not None:
+            return self.scope.expression(node), node
+        self.left_out[name] += 1
+        if name in self.numbered:
+            name += str(self.left_out[name])
+        self.implicit.add(name)
+        return self.scope.definition(name) if name in self.scope.definitions else self.scope.parameter(name), Name(name)

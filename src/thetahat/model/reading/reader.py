@@ -1,0 +1,283 @@
+"""Read a model's statements into a blueprint, and refuse those that make no sense."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+
+from thetahat.algebra.expr import SYMBOL, leaves
+from thetahat.errors import DataError, ModelError, listing, unknown
+from thetahat.families import FAMILIES
+from thetahat.families.base import expressions_in
+from thetahat.model.data.inputs import ROWS
+from thetahat.model.dynamic.description import Dynamics, is_dynamic
+from thetahat.model.formulas.groups import Facts
+from thetahat.model.formulas.lowering import lowered
+from thetahat.model.formulas.predictors import Predictors
+from thetahat.model.observation import Observation, in_whole_numbers, read_response
+from thetahat.model.reading.laws import WRAPPERS, LawReader, is_law
+from thetahat.model.reading.scope import CONSTANTS, FUNCTIONS, Scope
+from thetahat.model.reading.typos import check_spelling
+from thetahat.model.spec import Kinds, ModelSource, ModelSpec, Parameter, Requirement
+from thetahat.model.syntax.parser import parse
+from thetahat.model.syntax.tree import (
+    Call,
+    Index,
+    Linear,
+    Name,
+    Node,
+    Operation,
+    Statement,
+    as_node,
+    excerpt,
+    head,
+    names_in,
+    quote,
+    show,
+    walk,
+)
+
+
+def interpret(source: ModelSource, columns: Kinds, facts: Facts) -> ModelSpec:
+    return _interpret(source, columns, facts, frozenset(FAMILIES.values()))
+
+
+@lru_cache(maxsize=256)
+def _interpret(source: ModelSource, columns: Kinds, facts: Facts, _: object) -> ModelSpec:
+    """The last argument puts the families in the key, since a user may register a name again."""
+    lines = lowered(source, columns, facts)
+    reader = _Reader(source, lines, dict(columns), facts, frozenset())
+    reader.read_lines()
+    if repeated := reader.repeated_arguments():
+        reader = _Reader(source, lines, dict(columns), facts, repeated)
+        reader.read_lines()
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(
+        self,
+        source: ModelSource,
+        lines: list[Statement],
+        columns: dict[str, str],
+        facts: Facts,
+        numbered: frozenset[str],
+    ) -> None:
+        self.source, self.statements = source, lines
+        nodes = list(walk(*(side for line in lines for side in line.sides)))
+        named = dict.fromkeys([*dict(source.priors), *(each.name for each in nodes if isinstance(each, Name))])
+        self.predictors = Predictors(sum(isinstance(each, Linear) for each in nodes), tuple(named), facts.large)
+        self.scope = Scope(columns, {"linear": self.predictors})
+        for column, _ in facts.levels:
+            self.scope.codes(column)
+        self.laws = LawReader(self.scope, numbered)
+        self.observations: list[Observation] = []
+        self.lines: list[str] = []
+        self.named_in_laws: set[str] = set()
+        self.prior_lines: dict[str, tuple[Node, Node]] = {}
+        self.priors: dict[str, Parameter] = {}
+        self.dynamic = None
+        if is_dynamic(self.statements):
+            from thetahat.model.dynamic.reader import DynamicReader
+
+            self.dynamic = DynamicReader(self.statements, self.scope, source.series)
+            self.statements = self.dynamic.others
+        elif source.series is not None:
+            raise ModelError("series= restarts lags and equations, but the model has none; to fit each alone, use by=")
+
+    def _of_kind(self, kind: str) -> list[Statement]:
+        return [statement for statement in self.statements if statement.kind == kind]
+
+    def read_lines(self) -> None:
+        for statement in self._of_kind("="):
+            self._define(statement)
+        self.observations += self.dynamic.read() if self.dynamic else []
+        about_data = []
+        for statement in self._of_kind("~"):
+            left = statement.left or self._only_column(statement.right)
+            if self._is_parameter(left):
+                self._note_prior(left, statement.right)
+            else:
+                about_data.append((left, statement.right))
+        if not about_data and not self.observations:
+            self._no_observation()
+        if len(about_data) == 1 and isinstance(about_data[0][1], Name):
+            self.laws.spoken_of = {*self.prior_lines, *dict(self.source.priors), *self.scope.definitions}
+        for left, right in about_data:
+            self._observe(left, right)
+        for name, text in self.source.priors:
+            if name in self.scope.columns and name not in self.scope.symbols:
+                raise ModelError(f"{name!r} has a prior, but it is a column of the data; rename the parameter")
+            self._note_prior(Name(name) if name in self.scope.symbols else parse(name), parse(text))
+        self.predictors.share_priors(self.prior_lines, self.scope)
+        # A prior may bring parameters of its own, which may have priors too.
+        while waiting := [name for name in self.scope.symbols if name in self.prior_lines and name not in self.priors]:
+            for name in waiting:
+                self._read_prior(name)
+
+    def repeated_arguments(self) -> frozenset[str]:
+        taken = self.named_in_laws - set(self.scope.columns) - set(self.scope.definitions)
+        return frozenset(name for name, count in self.laws.left_out.items() if count > 1 or name in taken)
+
+    def _define(self, statement: Statement) -> None:
+        left, right = statement.sides
+        if name := self.scope.scalar_name(left):
+            left = Name(name)
+        if not isinstance(left, Name | Index):
+            raise ModelError(f"{show(left)!r} cannot be defined; the left of '=' is a name, such as mu or mu[site]")
+        if left.name in self.scope.columns:
+            raise ModelError(
+                f"{left.name!r} is a column, so it cannot be defined with '='. To fit it, write "
+                f"{excerpt(f'{show(left)} ~ normal({show(right)}, sd)')}"
+            )
+        if left.name in self.scope.definitions:
+            raise ModelError(f"{left.name!r} is defined twice")
+        if isinstance(right, Call) and right.name in FAMILIES.keys() - FUNCTIONS:
+            raise ModelError(f"a distribution follows '~', not '=': write {show(left)} ~ {show(right)}")
+        if isinstance(left, Index):
+            self.scope.index_columns[left.name] = self.scope.index_column(left)
+        self.scope.definitions[left.name] = left, right
+
+    def _only_column(self, right: Node) -> Name:
+        if not is_law(head(right)):
+            if name := head(right):
+                raise ModelError(unknown("family", name, [*FAMILIES, *WRAPPERS]))
+            raise ModelError(f"{excerpt(right)} is no statement; write a family, or a line like 'y ~ normal(a*x, sd)'")
+        columns, column = self.scope.columns, self.source.column
+        if column is not None:
+            if column not in columns:
+                raise DataError(unknown("column", column, columns))
+            return Name(column)
+        candidates = [name for name in columns if name not in self.source.reserved]
+        numeric = [name for name in candidates if columns[name] in ("number", "boolean", "censored")]
+        if len(numeric) == 1 or len(candidates) == 1:
+            return Name((numeric or candidates)[0])
+        if not numeric:
+            raise DataError(f"the data have no numeric column; they have {listing(map(repr, columns))}")
+        raise ModelError(
+            f"the data have {len(numeric)} numeric columns, {listing(map(repr, numeric))}; say which one follows the "
+            f"family, as in {excerpt(f'{quote(numeric[-1])} ~ {show(right)}')}"
+        )
+
+    def _is_parameter(self, left: Node) -> bool:
+        known = (*self.scope.columns, *self.scope.definitions, *self.scope.states)
+        return isinstance(left, Name | Index) and left.name not in known
+
+    def _no_observation(self) -> None:
+        first = next(iter(self.prior_lines), None)
+        if first is None:
+            raise ModelError("the model has no line about the data, such as 'y ~ normal(mu, sd)'")
+        raise ModelError(f"no column stands on the left of a '~': {unknown('column', first, self.scope.columns)}")
+
+    def _observe(self, left: Node, right: Node) -> None:
+        for name in names_in(left):
+            if name not in (*self.scope.columns, *self.scope.definitions, *CONSTANTS):
+                raise ModelError(f"in the left side {show(left)!r}: {unknown('column', name, self.scope.columns)}")
+        if isinstance(left, Name) and self.scope.columns.get(left.name) == "text":
+            raise DataError(
+                f"column {left.name!r} holds text, not numbers, so it cannot follow a distribution; for a yes-or-no "
+                f'outcome, write ({quote(left.name)} == "label") on the left'
+            )
+        if self.source.threshold is not None:
+            left = Operation(("-",), (left, as_node(self.source.threshold)))
+        response = read_response(left, self.scope)
+        if any(response.text == each.response.text for each in self.observations):
+            raise ModelError(f"{response.text!r} stands on the left of two lines")
+        self.named_in_laws.update(names_in(right) if isinstance(right, Call) else ())
+        law, shown = self.laws.read(right, response.value)
+        if self.source.estimating and not any(expr.varying for expr in expressions_in(law)):
+            raise ModelError(
+                f"'{response.text} ~ {show(shown)}' has no parameter to estimate. If it is a prior, rename the "
+                f"parameter: {response.text!r} is a column of the data"
+            )
+        if response.censored and not law.has_tails:
+            raise ModelError(f"censored data need a distribution function, which {show(shown)!r} does not have")
+        if not law.proper:
+            raise ModelError(f"{show(shown)!r} can only be a prior")
+        self.observations.append(Observation(in_whole_numbers(response) if law.discrete else response, law))
+        self.lines.append(f"{response.text} ~ {show(shown)}")
+
+    def _note_prior(self, left: Node, right: Node) -> None:
+        name = self.scope.scalar_name(left) or (left.name if isinstance(left, Index) else None)
+        if name is None:
+            raise ModelError(f"a prior belongs to a parameter, not to {show(left)!r}")
+        if name in self.prior_lines:
+            raise ModelError(f"{name!r} has two priors")
+        self.prior_lines[name] = left, right
+
+    def _read_prior(self, name: str) -> None:
+        left, right = self.prior_lines[name]
+        unknown_symbol = self.scope.symbols[name]
+        indexed = isinstance(left, Index) and self.scope.scalar_name(left) is None
+        implicit_before = set(self.laws.implicit)
+        law, shown = self.laws.read(right, self.scope.expression(left) if indexed else unknown_symbol)
+        if isinstance(left, Index) and indexed:
+            law = law.mapped(lambda expr: self.scope.per_level(expr, left))
+        elif self.laws.implicit != implicit_before:
+            raise ModelError(f"the prior of {name!r} needs all its arguments, as in {show(shown)}")
+        if any(expr.axis not in ("", unknown_symbol.axis) for expr in expressions_in(law)):
+            raise ModelError(f"the prior of {name!r} uses a column, but {name!r} is the same in every row")
+        if law.discrete:
+            raise ModelError(f"the prior of {name!r} is discrete, but every parameter is continuous")
+        if any(unknown_symbol in leaves([expr], SYMBOL) for _, expr in law.slots()):
+            raise ModelError(f"the prior of {name!r} depends on {name!r} itself")
+        self.priors[name] = Parameter(
+            unknown_symbol, law, indexed and law.proper, name=self.scope.names[unknown_symbol], prior_text=show(shown)
+        )
+        if indexed and law.proper:
+            self.lines.append(f"{show(left)} ~ {show(shown)}")
+
+    def _requirement(self, tree: Node) -> Requirement:
+        holds = self.scope.expression(tree)
+        if not isinstance(tree, Operation) or not set(tree.operators) <= {"<", "<=", ">", ">=", "and", "or", "|"}:
+            raise ModelError(f"'require {show(tree)}' needs an inequality; to tie parameters, define one with '='")
+        if not holds.varying:
+            raise ModelError(f"'require {show(tree)}' has no parameter in it; to choose rows, use where=")
+        return Requirement(show(tree), holds)
+
+    def _check_family_names(self, parameters: set[str]) -> None:
+        """A family's name where a value belongs is a mistake, but `beta` and `gamma` are also Greek letters."""
+        for name in sorted(parameters & {*FAMILIES, *WRAPPERS} - ({"beta", "gamma"} - self.laws.weights)):
+            advice = "give that parameter another name. For a prior, write a line such as 'mu ~ normal(0, 5)'"
+            if name in self.laws.weights:
+                advice = "for three components, nest two mixtures, as in mixture(normal, mixture(normal, normal))"
+            raise ModelError(f"{name!r} is a family, but it stands where a weight or a value belongs; {advice}")
+
+    def finish(self) -> ModelSpec:
+        scope = self.scope
+        estimated, inputs = dict(scope.symbols), scope.inputs
+        for name in self.prior_lines.keys() - estimated.keys():
+            hint = unknown("parameter", name, [*estimated, *scope.columns])
+            raise ModelError(f"{name!r} has a distribution, but it is no column and no line uses it: {hint}")
+        for name in dict(self.source.fixed).keys() - scope.defined.keys():
+            raise ModelError(f"in fixed=: {unknown('parameter', name, estimated)}")
+        trees = [*(statement.right for statement in self._of_kind("require")), *self.laws.orderings]
+        requirements = tuple(map(self._requirement, trees))
+        definitions = {name: scope.definition(name) for name in scope.definitions}
+        for name in scope.symbols.keys() - estimated.keys():
+            raise ModelError(f"{name!r} affects no data, so it cannot be estimated: {unknown('name', name, estimated)}")
+        explained = {*self.priors, *self.source.started, *self.laws.implicit}
+        if self.source.edition > 1:
+            self._check_family_names(estimated.keys() - explained)
+        used = {column for each in inputs for column in each.columns}
+        check_spelling(
+            [name for name in estimated if name not in explained], [c for c in scope.columns if c not in used]
+        )
+        shown = [f"{show(left)} = {show(right)}" for left, right in scope.definitions.values()]
+        dynamics = Dynamics()
+        if self.dynamic:
+            arguments = [expr for each in self.observations for expr in expressions_in(each.law)]
+            dynamics, self.observations = self.dynamic.finish(self.observations, arguments)
+            shown += self.dynamic.lines
+        return ModelSpec(
+            replace(self.source, started=()),
+            (*self.lines, *shown, *(f"require {each.text}" for each in requirements)),
+            tuple(self.observations),
+            tuple(self.priors.get(name) or Parameter(each, name=scope.names[each]) for name, each in estimated.items()),
+            requirements,
+            {name: expr for name, expr in definitions.items() if expr.varying and expr.axis != ROWS},
+            tuple(inputs),
+            scope.definitions,
+            scope.slots,
+            dynamics,
+        )

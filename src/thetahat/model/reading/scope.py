@@ -1,0 +1,244 @@
+"""Give names their meaning, and turn trees of arithmetic into expressions."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import pairwise
+from typing import Protocol
+
+from thetahat.algebra import expr as algebra
+from thetahat.algebra import functions
+from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather
+from thetahat.algebra.expr import AxisError, Expr, constant, equal, log, ordered, substitute, symbol
+from thetahat.algebra.special import lgamma, log_ndtr
+from thetahat.errors import ModelError, unknown
+from thetahat.model.data.inputs import CROSSED, ROWS, Codes, Indicator, Input, Level, Limits, Numbers, PerLevel, Slots
+from thetahat.model.syntax.parser import MAX_NESTING
+from thetahat.model.syntax.tree import (
+    COMPARISONS,
+    Call,
+    Index,
+    Linear,
+    Name,
+    Node,
+    Number,
+    Operation,
+    Text,
+    excerpt,
+    quote,
+    show,
+)
+
+# Each function with its number of arguments; None for two or more.
+FUNCTIONS: dict[str, tuple[Callable[..., Expr], int | None]] = {
+    "exp": (algebra.exp, 1),
+    "expm1": (functions.expm1, 1),
+    "log": (log, 1),
+    "log2": (lambda x: log(x) / math.log(2), 1),
+    "log10": (lambda x: log(x) / math.log(10), 1),
+    "log1p": (algebra.log1p, 1),
+    "sqrt": (algebra.sqrt, 1),
+    "abs": (algebra.absolute, 1),
+    "sin": (functions.sin, 1),
+    "cos": (functions.cos, 1),
+    "tan": (functions.tan, 1),
+    "arctan": (functions.arctan, 1),
+    "tanh": (functions.tanh, 1),
+    "logistic": (algebra.logistic, 1),
+    "logit": (functions.logit, 1),
+    "softplus": (algebra.softplus, 1),
+    "normal_cdf": (lambda x: algebra.exp(log_ndtr(x)), 1),
+    "lgamma": (lgamma, 1),
+    "min": (lambda *args: reduce(algebra.minimum, args), None),
+    "max": (lambda *args: reduce(algebra.maximum, args), None),
+    "where": (algebra.where, 3),
+}
+CONSTANTS = {"pi": math.pi, "inf": math.inf}
+_BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "^": operator.pow,
+    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": equal,
+    "!=": lambda a, b: 1 - equal(a, b), "and": operator.and_, "or": operator.or_, "|": operator.or_,
+}  # fmt: skip
+_PREFIX: dict[str, Callable[[Expr], Expr]] = {"-": operator.neg, "+": lambda x: x, "not": lambda x: equal(x, 0)}
+
+
+class LeafInput(Input, Protocol):
+    @property
+    def leaf(self) -> Expr: ...
+
+
+@dataclass
+class Scope:
+    """What has been named so far. `columns` maps each column of the data to its kind.
+
+    `forms` reads the calls that are no plain functions, by name; the entry "linear" reads a formula.
+    `states` are the names that differential equations define. Only the `censored` columns may hold cells such as <0.5.
+    """
+
+    columns: Mapping[str, str]
+    forms: Mapping[str, Callable[[Scope, Node], Expr]] = field(default_factory=dict)
+    definitions: dict[str, tuple[Name | Index, Node]] = field(default_factory=dict)
+    inputs: dict[Input, None] = field(default_factory=dict)
+    symbols: dict[str, Expr] = field(default_factory=dict)
+    names: dict[Expr, str] = field(default_factory=dict)
+    index_columns: dict[str, str] = field(default_factory=dict)
+    defined: dict[str, Expr] = field(default_factory=dict)
+    states: dict[str, Expr] = field(default_factory=dict)
+    slots: Slots = field(default_factory=Slots)
+    censored: tuple[str, ...] = ()
+    _defining: list[str] = field(default_factory=list)
+
+    def use(self, source: LeafInput) -> Expr:
+        self.inputs.setdefault(source)
+        return source.leaf
+
+    def codes(self, column: str) -> Expr:
+        return self.use(Codes(column, self.slots[column]))
+
+    def parameter(self, key: str, axis: str = "", name: str | None = None) -> Expr:
+        """The parameter's symbol. Several blocks of coefficients, each under its own key, may share a `name`."""
+        found = self.symbols.setdefault(key, symbol(f"parameter {len(self.symbols)}", axis))
+        self.names[found] = name or key
+        if found.axis != axis:
+            raise ModelError(f"{key!r} is written with one index in one place, and with another or none elsewhere")
+        return found
+
+    def expression(self, node: Node) -> Expr:
+        try:
+            return self._expression(node)
+        except AxisError:
+            raise ModelError(f"{show(node)!r} mixes values for each level with others; index them alike") from None
+
+    def _expression(self, node: Node) -> Expr:
+        match node:
+            case Number(value):
+                return constant(value)
+            case Name(name):
+                return self._name(name)
+            case Index():
+                return self._index(node)
+            case Linear() if "linear" in self.forms:
+                return self.forms["linear"](self, node)
+            case Call(name) if name in self.forms:
+                return self.forms[name](self, node)
+            case Call():
+                return self._call(node)
+            case Operation(operators, operands) if node.is_prefix:
+                return _PREFIX[operators[0]](self.expression(operands[0]))
+            case Operation(operators, operands) if operators[0] in COMPARISONS:
+                tests = [self._comparison(op, *pair) for op, pair in zip(operators, pairwise(operands), strict=True)]
+                return reduce(operator.and_, tests)
+            case Operation(operators, operands) if set(operators) <= _BINARY.keys():
+                total = self.expression(operands[0])
+                for op, operand in zip(operators, operands[1:], strict=True):
+                    total = _BINARY[op](total, self.expression(operand))
+                return total
+            case Text():
+                raise ModelError(
+                    f"the text {show(node)} can only be compared with a column; quote names in `backticks`"
+                )
+        raise ModelError(f"cannot read {excerpt(node)} outside a formula; put an unusual column name in `backticks`")
+
+    def _name(self, name: str) -> Expr:
+        if name in self.states:
+            return self.states[name]
+        if name in self.definitions:
+            left = self.definitions[name][0]
+            if isinstance(left, Index):
+                raise ModelError(f"{name!r} is defined for each level, so write it as {show(left)}")
+            return self.definition(name)
+        if name in self.columns:
+            if self.columns[name] == "text":
+                raise ModelError(
+                    f"column {name!r} holds text, so it cannot enter arithmetic; use it as an index, u[{quote(name)}], "
+                    f'or in a comparison, ({quote(name)} == "label")'
+                )
+            return self.use((Limits if name in self.censored else Numbers)(name, self.slots[name]))
+        return constant(CONSTANTS[name]) if name in CONSTANTS else self.parameter(name)
+
+    def definition(self, name: str) -> Expr:
+        """The value of a definition: along the levels if it is indexed."""
+        if name not in self.defined:
+            if name in self._defining:
+                raise ModelError(f"{name!r} is defined in terms of itself: {' -> '.join([*self._defining, name])}")
+            left, right = self.definitions[name]
+            if len(self._defining) >= MAX_NESTING:
+                raise ModelError(f"definitions build on one another more than {MAX_NESTING} deep, at {name!r}")
+            self._defining.append(name)
+            value = self.expression(right)
+            self._defining.pop()
+            self.defined[name] = self.per_level(value, left) if isinstance(left, Index) else value
+        return self.defined[name]
+
+    def index_column(self, node: Index) -> str:
+        if not isinstance(node.index, Name):
+            raise ModelError(f"the index in {node.name}[{node.spelled}] must be a column")
+        if node.index.name not in self.columns:
+            if self.columns.keys() >= set(node.index.name.split(":")):
+                return node.index.name.replace(":", CROSSED)
+            raise ModelError(f"in {show(node)!r}: {unknown('column', node.index.name, self.columns)}")
+        return node.index.name
+
+    def scalar_name(self, node: Node) -> str | None:
+        """The name of the one parameter that a node spells: `a`, or `beta[1]`, which is a plain name too."""
+        if isinstance(node, Index) and isinstance(node.index, Number) and node.name not in self.index_columns:
+            return f"{node.name}[{show(node.index)}]"
+        return node.name if isinstance(node, Name) else None
+
+    def _index(self, node: Index) -> Expr:
+        if name := self.scalar_name(node):
+            return self._name(name)
+        if node.name in self.columns:
+            raise ModelError(f"{node.name!r} is a column, so it takes no index in {show(node)!r}")
+        one_level = isinstance(node.index, Text | Number) and node.name in self.index_columns
+        column = self.index_columns[node.name] if one_level else self.index_column(node)
+        position = self.codes(column)
+        if one_level:
+            position = self.use(
+                Level(
+                    column, self.slots[column], node.index.value if isinstance(node.index, Text) else show(node.index)
+                )
+            )
+        if self.index_columns.setdefault(node.name, column) != column:
+            raise ModelError(f"{node.name!r} is indexed by both {self.index_columns[node.name]!r} and {column!r}")
+        if node.name not in self.definitions:
+            return gather(self.parameter(node.name, self.slots.axis(column)), position)
+        if isinstance(self.definitions[node.name][0], Name):
+            raise ModelError(f"{node.name!r} is defined without an index, so {show(node)!r} has no meaning")
+        return gather(self.definition(node.name), position)
+
+    def per_level(self, by_row: Expr, left: Index) -> Expr:
+        """An expression along the rows that is constant within each level, as one along the levels."""
+        column = self.index_column(left)
+        codes = self.codes(column)
+        moved = {}
+        for expr in ordered([by_row], stop=lambda e: e.axis != ROWS or not e.varying or e.args[1:] == (codes,)):
+            if expr.op is GATHER and expr.args[1] is codes:
+                moved[expr] = expr.args[0]
+            elif expr.axis == ROWS and not expr.varying:
+                moved[expr] = self.use(PerLevel(column, self.slots[column], expr, show(left)))
+            elif expr.axis == ROWS and isinstance(expr.op, AxisOp) and expr.op not in (GATHER, MATVEC):
+                raise ModelError(f"{show(left)} cannot use a value that evolves along the rows")
+        return substitute([by_row], moved)[0]
+
+    def _comparison(self, op: str, left: Node, right: Node) -> Expr:
+        for column, label in ((left, right), (right, left)):
+            if isinstance(label, Text) and isinstance(column, Name) and op in ("==", "!="):
+                if column.name not in self.columns:
+                    raise ModelError(unknown("column", column.name, self.columns))
+                matches = self.use(Indicator(column.name, self.slots[column.name], label.value))
+                return matches if op == "==" else 1 - matches
+        return _BINARY[op](self.expression(left), self.expression(right))
+
+    def _call(self, node: Call) -> Expr:
+        if node.name not in FUNCTIONS:
+            raise ModelError(unknown("function", node.name, [*FUNCTIONS, *self.forms]))
+        function, arity = FUNCTIONS[node.name]
+        if node.keywords or (len(node.args) != arity if arity else len(node.args) < 2):
+            wanted = "one argument" if arity == 1 else f"{arity or 'two or more'} arguments"
+            raise ModelError(f"{node.name} takes {wanted}, by position, but the model has {show(node)!r}")
+        return function(*map(self.expression, node.args))

@@ -1,0 +1,123 @@
+"""What a model's text means, given only the names and kinds of the columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, reduce
+
+from thetahat.algebra.expr import Expr, Values, data
+from thetahat.algebra.limits import at_zero
+from thetahat.families.base import expressions_in
+from thetahat.model.data.inputs import ROWS, Input, Slots, inputs_behind
+from thetahat.model.dynamic.description import Dynamics
+from thetahat.model.observation import Observation
+from thetahat.model.structure import Structure, structure_of
+from thetahat.model.structure.declaration import Block
+from thetahat.model.syntax.tree import Index, Name, Node
+
+# Each column's name, with its kind.
+Kinds = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """The model as the user gave it. `reserved` columns are for counts or groups; `started` parameters have starts.
+
+    `edition` is that of the rules for reading it. A saved result keeps its own, since its estimates rest on them. In
+    edition 1 a family's name may be a parameter, a squared one has either sign, a row needs every column,
+    and lags count rows whatever the dates are.
+    """
+
+    text: str
+    priors: tuple[tuple[str, str], ...] = ()
+    fixed: tuple[tuple[str, float], ...] = ()
+    column: str | None = None
+    threshold: float | None = None
+    family: str | None = None
+    link: str | None = None
+    series: str | None = None
+    reserved: tuple[str, ...] = ()
+    started: tuple[str, ...] = ()
+    estimating: bool = True
+    edition: int = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parameter(Block):
+    """A block with its name, and its prior as the model prints it."""
+
+    name: str
+    prior_text: str | None = None
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A restriction of the joint support."""
+
+    text: str
+    holds: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSpec:
+    """`lines` are the model as it was read, without the priors of the parameters that are not latent.
+
+    Its expressions number the columns and the parameters, so that their names never enter a cache.
+    """
+
+    source: ModelSource
+    lines: tuple[str, ...]
+    observations: tuple[Observation, ...]
+    parameters: tuple[Parameter, ...]
+    requirements: tuple[Requirement, ...]
+    derived: dict[str, Expr]
+    inputs: tuple[Input, ...]
+    definitions: dict[str, tuple[Name | Index, Node]] = field(default_factory=dict)
+    slots: Slots = field(default_factory=Slots)
+    dynamics: Dynamics = field(default_factory=Dynamics)
+    # The model as it was written, if limits have been taken since.
+    written: ModelSpec | None = None
+
+    @cached_property
+    def structure(self) -> Structure:
+        return structure_of(
+            tuple(replace(each, response=each.response.unnamed) for each in self.observations),
+            tuple(Block(each.symbol, each.prior, each.latent) for each in self.parameters),
+            tuple(each.holds for each in self.requirements),
+            self.dynamics.positive,
+            self.source.edition == 1,
+            self.written and self.written.structure,
+        )
+
+    def name_of(self, symbol: Expr) -> str:
+        return next(each.name for each in self.parameters if each.symbol is symbol)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(column for each in self.inputs for column in each.columns))
+
+    def columns_in(self, exprs: Iterable[Expr]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(column for each in inputs_behind(exprs, self.inputs) for column in each.columns))
+
+    def columns_of(self, observation: Observation) -> tuple[str, ...]:
+        """The columns that one line about the data reads, on either side."""
+        response = observation.response
+        return self.columns_in([response.lower, response.upper, *expressions_in(observation.law)])
+
+    @cached_property
+    def partly_seen(self) -> ModelSpec:
+        """The same model, with a leaf for each line that marks the rows which count for it."""
+        lines = (replace(each, seen=data(f"rows of line {i}", ROWS)) for i, each in enumerate(self.observations))
+        return replace(self, observations=tuple(lines))
+
+    def suited_to(self, values: Values) -> ModelSpec:
+        """With limits taken where a column is zero. That costs time in every row, so only such data get it."""
+        zeroed = [x for x in self.structure.singular_columns if x in values and not values[x].all()]
+        return reduce(_with_limits, zeroed, self)
+
+
+@lru_cache(maxsize=256)
+def _with_limits(spec: ModelSpec, x: Expr) -> ModelSpec:
+    observations = (replace(each, law=each.law.mapped(lambda e: at_zero(e, x))) for each in spec.observations)
+    return replace(spec, observations=tuple(observations), written=spec.written or spec)
