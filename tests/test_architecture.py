@@ -9,9 +9,9 @@ import thetahat
 
 PACKAGE = Path(thetahat.__file__).parent
 STAGES = [
-    "messages", "errors", "options", "arrays", "progress", "threads", "solvers", "tables", "algebra", "families", "kernel",
-    "diagnostics", "dynamics", "model", "starts", "target", "optimize", "functions", "samplers", "estimators",
-    "inference", "output", "batch", "results", "api", "cli", "__main__",
+    "messages", "errors", "options", "arrays", "progress", "threads", "solvers", "tables", "algebra", "families",
+    "kernel", "diagnostics", "dynamics", "model", "starts", "target", "optimize", "functions", "samplers",
+    "estimators", "inference", "output", "batch", "results", "api", "cli", "__main__",
 ]  # fmt: skip
 
 

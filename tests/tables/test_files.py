@@ -187,7 +187,7 @@ def test_identifiers_keep_their_digits():
         (b"x,x\n1,2", {}, "named 'x'"),
         (bytes(range(256)) * 4, {}, "is not CSV"),
         (b"PK\x03\x04 cut short", {}, "damaged"),
-        (gzip.compress(CLEAN.encode())[:-9], {}, "damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "damaged"),
         (CLEAN.encode("utf-16-le"), {}, "zero bytes.*utf-16-le"),
         (b"PAR1 cut short PAR1", {}, "damaged"),
         (b"x\n1", {"encoding": "klingon"}, "unknown encoding"),

@@ -127,6 +127,6 @@ def test_a_condition_may_see_codes_that_other_uses_refuse(from_file, extra):
 def test_a_condition_may_leave_a_code_out_but_not_keep_it():
     kept = np.linspace(3, 12, 40)
     data = {"t": np.r_[kept, -9999, -9999]}
-    assert th.fit(data, "t ~ normal", where="t != -9999")["loc"] == pytest.approx(kept.mean())
+    assert th.fit(data, "t ~ normal", where="t != -9999").params["loc"] == pytest.approx(kept.mean())
     with pytest.raises(th.DataError, match="-9999"):
         th.fit(data, "t ~ normal", where="t < 15")
