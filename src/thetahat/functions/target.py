@@ -23,7 +23,7 @@ from thetahat.errors import FitError, ModelError
 from thetahat.functions.boundaries import fixed_boundaries, nearest_boundaries
 from thetahat.kernel.base import Kernel, Native
 from thetahat.model.structure.bijectors import Bijector
-from thetahat.optimize.newton import climb
+from thetahat.optimize.newton import optimise_locally
 from thetahat.target.base import MOST_CURVED, Posterior, Proposer
 from thetahat.target.coordinates import Coordinates
 
@@ -203,7 +203,9 @@ def _nearer(kernel: _FunctionKernel, point: Array, height: float, names: tuple[s
         unit = -height / _STEEP * 1e4
         scales = _scales(kernel, point, height, names, unit)
         kernel.steps = _STEP * scales
-        optimum = climb(_Shrunk(kernel, unit), point[None], np.diag(scales)[None], kernel.coordinates.bounded, 20).point
+        optimum = optimise_locally(
+            _Shrunk(kernel, unit), point[None], np.diag(scales)[None], kernel.coordinates.bounded, 20
+        ).point
         reached = kernel.value(optimum[None])[0, 0]
         if not reached > height + unit:
             break

@@ -120,7 +120,7 @@ def _line_search(kernel: Kernel, point: Array, step: Array, value: Array, crawli
 
 
 def approach(kernel: Kernel, start: Array, factor: Array, bounded: Array, tolerance: float) -> tuple[Array, Array]:
-    """A better start and axes for `climb`, by plain Newton steps on one-sided differences, at half the cost of its own.
+    """A better start and axes for `optimise_locally`, by plain Newton steps on one-sided differences, at half the cost of its own.
 
     Nothing is verified here. A series stays at its last good point once a step fails or the surface is not concave.
     """
@@ -154,7 +154,7 @@ def _chosen(series: Array, yes: Array, no: Array | float) -> Array:
     return yes if np.count_nonzero(series) == len(series) else np.where(series, yes.T, np.transpose(no)).T
 
 
-def climb(
+def optimise_locally(
     kernel: Kernel, start: Array, factor: Array, bounded: Array, iterations: int = 200, tolerance: float = TOLERANCE
 ) -> Optima:
     """From `start`, of shape (series, dimension), with rough axes. `bounded` marks the log and logit coordinates.

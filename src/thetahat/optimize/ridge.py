@@ -12,7 +12,7 @@ from operator import itemgetter
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.optimize.newton import Optima, climb, holding
+from thetahat.optimize.newton import Optima, holding, optimise_locally
 from thetahat.target.base import Target
 
 _MOST_STRIDES = 30
@@ -33,10 +33,12 @@ class _Walk:
         if not axes.size:
             value, reached = self.target.log_density(start[None, None])[0, 0], np.array(True)
             return Optima(start, value, axes, 0 * start, reached, reached)
-        crest = climb(self.target.kernel, start[None], axes[None], self.target.coordinates.bounded, 30)
+        crest = optimise_locally(self.target.kernel, start[None], axes[None], self.target.coordinates.bounded, 30)
         if not crest.regular[0]:
             # A probe that met the steep side of the ridge may have shrunk the axes so far that the climb seemed over.
-            crest = climb(self.target.kernel, crest.point, axes[None] / 100, self.target.coordinates.bounded, 30)
+            crest = optimise_locally(
+                self.target.kernel, crest.point, axes[None] / 100, self.target.coordinates.bounded, 30
+            )
         return crest.map(itemgetter(0))
 
     def stride(self, direction: float) -> float:
@@ -70,7 +72,9 @@ def follow(target: Target, optimum: Optima, coordinate: int, direction: float) -
         gain = walk.stride(direction)
         if not gain > -_LAST_GAIN:
             highest = walk.released(walk.crests[-2])
-            summit = climb(target.kernel, highest.point[None], highest.factor[None], target.coordinates.bounded, 60)
+            summit = optimise_locally(
+                target.kernel, highest.point[None], highest.factor[None], target.coordinates.bounded, 60
+            )
             summit = summit.map(itemgetter(0))
             return summit if summit.regular or summit.value > optimum.value else optimum
         if strides > 2 and gain < _LAST_GAIN:

@@ -7,7 +7,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.optimize.annealing import is_affordable, summits
 from thetahat.optimize.basins import basin_leaders
-from thetahat.optimize.newton import TOLERANCE, Optima, approach, climb
+from thetahat.optimize.newton import TOLERANCE, Optima, approach, optimise_locally
 from thetahat.solvers.lattice import unit_points
 from thetahat.target.base import Target
 
@@ -31,7 +31,9 @@ def optimise_from(
     if factor is None:
         factor = _rough_axes(target).repeat(count, 0)
     kernel = target.kernel if count == 1 else target.kernel.select(np.arange(series).repeat(count))
-    optima = climb(kernel, starts.reshape(-1, dimension), factor, target.coordinates.bounded, iterations, tolerance)
+    optima = optimise_locally(
+        kernel, starts.reshape(-1, dimension), factor, target.coordinates.bounded, iterations, tolerance
+    )
     return optima.map(lambda x: x.reshape(series, count, *x.shape[1:]))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import end_text
-from thetahat.optimize.newton import climb
+from thetahat.optimize.newton import optimise_locally
 from thetahat.target.base import Posterior
 
 # Two distances far beyond any posterior: in log units for a bounded parameter, and in its own spread for another.
@@ -74,7 +74,7 @@ def _stays_level(target: Posterior, points: Array, place: int, side: int) -> boo
         heights = target.log_density(trials[None])[0]
         before, point, height, regular = point, trials[heights.argmax()], heights.max(), True
         if others.any():
-            optimum = climb(target.kernel, point[None], factor, bounded, 25)
+            optimum = optimise_locally(target.kernel, point[None], factor, bounded, 25)
             point, height, factor, regular = optimum.point[0], optimum.value[0], optimum.factor, optimum.regular[0]
         width = 0 if bounded[place] else math.log(distance)
         masses.append(height + np.linalg.slogdet(factor[0, others])[1] + width)

@@ -17,7 +17,7 @@ from thetahat.families.base import Law, Limit
 from thetahat.families.wrappers import Truncated, ZeroInflated, limits_of
 from thetahat.model.bound import Model
 from thetahat.model.data.degeneracy import heavy_ties, hides_spread, too_coarse
-from thetahat.optimize.newton import Optima, climb, full_axes
+from thetahat.optimize.newton import Optima, full_axes, optimise_locally
 from thetahat.optimize.ridge import follow, is_maximum
 from thetahat.optimize.rough import broad_factor, polish
 from thetahat.target.base import Target
@@ -152,7 +152,9 @@ class Judge:
             optimum, walked[place] = follow(self.target, optimum, place, float(np.sign(away.drift[place]))), True
         if optimum.settled:
             return optimum
-        further = climb(self.target.kernel, optimum.point[None], optimum.factor[None], self.target.coordinates.bounded)
+        further = optimise_locally(
+            self.target.kernel, optimum.point[None], optimum.factor[None], self.target.coordinates.bounded
+        )
         further = further.map(itemgetter(0))
         return further if further.regular else replace(further, drift=further.drift + optimum.drift)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.optimize.newton import climb, holding, measure
+from thetahat.optimize.newton import holding, measure, optimise_locally
 from thetahat.target.base import Target
 
 _ITERATIONS = 8
@@ -28,7 +28,7 @@ def axes_beside(target: Target, point: Array, factor: Array, held: Array) -> tup
     axes = np.where(held[:, None], 0, holding(factor, held)[:, held.sum() :])
     if held.all():
         return axes, True
-    rest = climb(target.kernel, point[None], axes[None], target.coordinates.bounded, _ITERATIONS)
+    rest = optimise_locally(target.kernel, point[None], axes[None], target.coordinates.bounded, _ITERATIONS)
     if rest.regular[0] or not rest.settled[0]:
         return rest.factor[0], bool(rest.regular[0])
     found = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from thetahat.optimize.newton import Optima, climb
+from thetahat.optimize.newton import Optima, optimise_locally
 from thetahat.target.base import Target
 
 # An axis this long on a log scale may have met the optimiser's cap, which is 10.
@@ -23,9 +23,9 @@ def in_full(target: Target, optima: Optima) -> Optima:
     if not wide.size:
         return optima
     kernel, uncapped = target.kernel.select(wide), np.zeros_like(bounded)
-    again = climb(kernel, optima.point[wide], optima.factor[wide], uncapped, 6)
+    again = optimise_locally(kernel, optima.point[wide], optima.factor[wide], uncapped, 6)
     # Beside a level ridge that bends, the curvature fades once the crest is reached.
-    check = climb(kernel, again.point, again.factor, uncapped, 1)
+    check = optimise_locally(kernel, again.point, again.factor, uncapped, 1)
     se, checked = (np.hypot.reduce(each.factor, axis=2) for each in (again, check))
     strict = again.regular & check.regular & (np.isclose(se, checked, 0.05, 0) & (se * bounded < _WIDEST)).all(1)
     found = optima.map(np.copy)
