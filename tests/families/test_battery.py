@@ -92,7 +92,7 @@ def test_total_versions_hold_outside_the_support(family, values):
     law, known = free(family, values)
     lower, upper = (end.item() for end in evaluate_all(law.support(), known))
     x = [-np.inf, lower - 0.5, upper + 0.5, np.inf]
-    assert not at(support.inside(law, X), x, known).any()
+    assert not at(law.contains(X), x, known).any()
     expected = {support.log_density: [0, 0, 0, 0], support.log_cdf: [0, 0, 1, 1], support.log_sf: [1, 1, 0, 0]}
     for function, probabilities in expected.items():
         assert list(np.exp(at(function(law, X), x, known))) == probabilities
@@ -193,4 +193,4 @@ def test_quantiles_and_draws_broadcast_over_series_and_points(family, values):
     assert_allclose(numeric.quantile(law, p, batch)[1, 2], quantiles(law, known, p), rtol=1e-12)
     drawn = numeric.draw(law, np.random.default_rng(0), (2, 3, 4), batch)
     assert drawn.shape == (2, 3, 4)
-    assert evaluate(support.inside(law, X), batch | {X: drawn}).all()
+    assert evaluate(law.contains(X), batch | {X: drawn}).all()

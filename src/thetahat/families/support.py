@@ -28,13 +28,8 @@ from thetahat.families.base import Argument, Law
 _OPEN_RANGES = {exp: (0, math.inf), softplus: (0, math.inf), logistic: (0, 1)}
 
 
-def inside(law: Law, x: Operand) -> Expr:
-    """1 where x is in the support, else 0."""
-    return law.contains(as_expr(x))
-
-
 def log_density(law: Law, x: Operand) -> Expr:
-    within = inside(law, x)
+    within = law.contains(as_expr(x))
     return where(within, law.log_density(where(within, x, frozen(law.typical()))), -math.inf)
 
 

@@ -16,7 +16,7 @@ from thetahat.samplers.modes import Modes, distinct_modes
 from thetahat.samplers.nuts.sampler import patience
 from thetahat.samplers.pilot_chains import basins, modes_of, survey
 from thetahat.samplers.starting import at_modes, starts_around, unsearchable
-from thetahat.samplers.verdict import Run, check_runs, judge
+from thetahat.samplers.verdict import Run, check_run, check_runs
 from thetahat.target.base import MOST_CURVED, Posterior
 
 # This many optima suggest more that the search has missed.
@@ -111,7 +111,7 @@ def _attempts(target: Posterior, plan: Plan, modes: Modes, series: int, fast: Ru
         failed.append(run)
         yield step, run
     if fast is not None and target.dimension <= _MOST_TEMPERED:
-        run = judge(target, smc.sample_from(target, plan, modes, 4))
+        run = check_run(target, smc.sample_from(target, plan, modes, 4))
         yield "tempered SMC", replace(run, trouble=run.trouble or _unvisited(target, run, failed))
 
 
@@ -125,8 +125,8 @@ def _unvisited(target: Posterior, run: Run, others: list[Run]) -> str | None:
 
 
 def _by_tempering(target: Posterior, plan: Plan, modes: Modes, why: str) -> Attempts:
-    yield f"tempered SMC, because {why}", judge(target, smc.sample_from(target, plan, modes, 1))
-    yield "tempered SMC with more particles", judge(target, smc.sample_from(target, plan, modes, 4))
+    yield f"tempered SMC, because {why}", check_run(target, smc.sample_from(target, plan, modes, 1))
+    yield "tempered SMC with more particles", check_run(target, smc.sample_from(target, plan, modes, 4))
 
 
 def _without_search(target: Posterior, plan: Plan, why: str) -> Attempts:
@@ -137,7 +137,7 @@ def _without_search(target: Posterior, plan: Plan, why: str) -> Attempts:
     count = len(apart.points)
     if target.dimension <= MOST_CURVED:
         yield from _by_tempering(target, plan, modes_of(apart), f"short chains found {count} modes")
-    run = judge(target, apart)
+    run = check_run(target, apart)
     name = target.names[np.nan_to_num(run.diagnosis.rhat).argmax()]
     trouble = (
         f"it has {count} separate modes, which differ in {name}, and too many parameters to weigh them. "
@@ -169,7 +169,7 @@ def _lengthened(target: Posterior, plan: Plan, target_accept: float, most_thinni
     total, run = plan.chains * plan.draws, None
     with closing(nuts.segments(target, plan, target_accept=target_accept)) as segments:
         for segment in segments:
-            run = judge(target, segment, run, plan.threads)
+            run = check_run(target, segment, run, plan.threads)
             details = run.chains.details
             room = min(_MOST_GRADIENTS * total / details["gradients"], most_thinning / details["thinning"])
             spent = details["gradients"] / patience(target)

@@ -65,7 +65,7 @@ def _joined(earlier: Array, later: Array) -> Array:
     return earlier
 
 
-def judge(target: Posterior, chains: Chains, earlier: Run | None = None, threads: int | None = None) -> Run:
+def check_run(target: Posterior, chains: Chains, earlier: Run | None = None, threads: int | None = None) -> Run:
     """This takes over the memory of `chains`, and that of the `earlier` run which they continue at half the density."""
     escape = runaway(target, chains.points) if target.improper else None
     draws, statistics = _natural(target, chains.points), chains.statistics
@@ -82,7 +82,7 @@ def judge(target: Posterior, chains: Chains, earlier: Run | None = None, threads
 def check_runs(target: Posterior, runs: list[Chains]) -> list[Run]:
     """The chains of every series of a batch, together where that is quicker."""
     if len(runs) == 1 or target.improper:
-        return [judge(target.one_series(i), chains) for i, chains in enumerate(runs)]
+        return [check_run(target.one_series(i), chains) for i, chains in enumerate(runs)]
     draws, warmup = (
         target.coordinates.natural(x.reshape(len(x), -1, target.dimension)).reshape(x.shape)
         for x in (np.array([chains.points for chains in runs]), np.array([chains.warmup for chains in runs]))

@@ -25,7 +25,7 @@ from thetahat.samplers.base import Plan
 from thetahat.samplers.improper import improper_tail
 from thetahat.samplers.registry import SAMPLERS
 from thetahat.samplers.starting import check_start, unsearchable
-from thetahat.samplers.verdict import Run, judge
+from thetahat.samplers.verdict import Run, check_run
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
 from thetahat.target.base import Posterior
@@ -72,7 +72,7 @@ def sample_target(target: Posterior, options: Options) -> list[Estimate]:
 def _by_name(target: Posterior, plans: list[Plan], options: Options) -> list[Run]:
     # Chains on their way in from a distant start look like chains that run away.
     pairs = zip((replace(target, improper=()) if plans[0].from_start else target).each_series(), plans, strict=True)
-    return [judge(each, SAMPLERS[options.sampler](each, plan)).after("chosen by name") for each, plan in pairs]
+    return [check_run(each, SAMPLERS[options.sampler](each, plan)).after("chosen by name") for each, plan in pairs]
 
 
 def _figures(found: Diagnosis, names: Iterable[str]) -> dict[str, dict[str, float]]:

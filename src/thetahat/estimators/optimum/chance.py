@@ -67,7 +67,7 @@ def _ends_on_values(model: Model, line: Observation, points: Array) -> Array:
     step = np.abs(column - np.median(column, 1, keepdims=True)).mean(1)[:, None, None] / (10 * rows.sum(1).max())
     model, count = model.with_values({_STEP: step}), np.zeros(len(points))
     for end, beyond in zip(law.support(), (value - _STEP, value + _STEP), strict=True):
-        exprs = [support.log_density(law, value), support.log_density(law, beyond), support.inside(law, beyond)]
+        exprs = [support.log_density(law, value), support.log_density(law, beyond), law.contains(beyond)]
         here, there, inside = _by_row(model, exprs, points)
         count += (rows & (here - there > _CLIFF) & (end.varying | (inside > 0))).any(1)
     return count
