@@ -149,7 +149,7 @@ def test_only_operations_that_the_unknowns_enter_need_a_compiled_version():
 def test_a_new_row_input_is_one_entry(monkeypatch):
     def write(frame, expr):
         total, result = Variable(frame.code.literal(0)), frame.result(expr)
-        with frame.code.loop(0, frame.length(expr.axis)) as i:
+        for i in frame.code.each(frame.length(expr.axis)):
             total.add(frame.array(expr.args[0]).load(i))
             result.store(total.get(), i)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from thetahat.kernel.compiled import maths
+from thetahat.kernel.compiled.cells import Cells, Lanes, each, summed, total, vectors
 from thetahat.kernel.compiled.code import INTEGER, Value, Variable
-from thetahat.kernel.compiled.procedure import Cells, Lanes, each, procedure, summed, total, vectors
+from thetahat.kernel.compiled.procedure import procedure
 
 # Geyer's sum usually ends within a few lags. An FFT costs about as much as this many of them, taken one by one.
 _DIRECT_LAGS = 256

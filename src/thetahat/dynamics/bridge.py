@@ -13,12 +13,13 @@ from functools import lru_cache, partial
 
 from thetahat.algebra.derivative import derivative, gradient
 from thetahat.algebra.expr import Expr, absolute, data, exp, log
-from thetahat.dynamics.program import WIDTH, Memory, greater, lesser
 from thetahat.dynamics.routine import Routine, Solver
 from thetahat.dynamics.short_span import END, LEVEL, SPAN, START, at_level, short_log_density, vanishes
 from thetahat.dynamics.templates import print_values, slot
 from thetahat.kernel.compiled import maths
-from thetahat.kernel.compiled.code import INTEGER, REAL, Value, Variable
+from thetahat.kernel.compiled.cells import Cells, allocate
+from thetahat.kernel.compiled.code import INTEGER, REAL, Value, Variable, greater, lesser
+from thetahat.kernel.compiled.data import REGISTER
 
 HOPS = data("hops of a transition")
 # The teeth are this many of one hop's standard deviations apart, and reach this many of the bridge's to either side.
@@ -70,8 +71,8 @@ class _Bridge:
         self.hops = code.argument(0, 0)(0)
         self.count = self.hops.convert("fptosi", INTEGER)
         self.side = (self.hops.sqrt() * (_REACH / 2 / _GAP) + 0.9).convert("fptosi", INTEGER)
-        self.before, self.after = (code.memory((2 * self.side + 1) * self.size, WIDTH) for _ in range(2))
-        self.course, self.given = code.memory(self.count + 1, WIDTH), code.memory(_LEADING + inputs, WIDTH)
+        self.before, self.after = (allocate(code, (2 * self.side + 1) * self.size, REGISTER) for _ in range(2))
+        self.course, self.given = allocate(code, self.count + 1, REGISTER), allocate(code, _LEADING + inputs, REGISTER)
 
     def _values(self, exprs: list[Expr], known: Mapping[Expr, Value]) -> list[Value]:
         inputs = {slot(k): self.given[_LEADING + k] for k in range(self.inputs)}
@@ -80,13 +81,13 @@ class _Bridge:
     def write(self) -> None:
         code = self.code
         for point in code.points():
-            for first in code.each(code.rows, 0, WIDTH):
+            for first in code.each(code.rows, 0, REGISTER):
                 for k in code.each(_LEADING + self.inputs, 1):
                     read = code.argument(k, point)
-                    for lane in code.each(WIDTH):
+                    for lane in code.each(REGISTER):
                         self.given.lane(lane)[k] = read(lesser(first + lane, code.rows - 1))
                 self._cross()
-                for lane in code.each(lesser(code.rows - first, WIDTH)):
+                for lane in code.each(lesser(code.rows - first, REGISTER)):
                     for j in range(code.width):
                         code.columns(point)[code.stride * j + first + lane] = self.before.lane(lane)[1 + j]
 
@@ -129,11 +130,11 @@ class _Bridge:
                 tooth[0], tooth[1], moved = self._values(self.tooth, {START: place.get(), SPAN: step})
                 place.set(moved)
 
-    def _arrive(self, tooth: Memory, count: Value, span: Value, is_end: Value) -> None:
+    def _arrive(self, tooth: Cells, count: Value, span: Value, is_end: Value) -> None:
         """Add up the hops to one tooth, in units of the largest so far. The end of the last one has no width."""
         code = self.code
         width = self._values([self.noise], {LEVEL: tooth[0]})[0] + maths.log(_GAP * span.sqrt())
-        top, total, *sums = (Variable(code.literal(x, REAL, WIDTH)) for x in (-1e300, *[0] * (self.size - 1)))
+        top, total, *sums = (Variable(code.literal(x, REAL, REGISTER)) for x in (-1e300, *[0] * (self.size - 1)))
         for i in code.each(count):
             source = self.before + i * self.size
             value, *slopes = self._values(self.hop, {START: source[0], END: tooth[0], SPAN: span})

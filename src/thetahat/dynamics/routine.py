@@ -14,10 +14,10 @@ import numpy as np
 from thetahat.algebra.axes import AxisOp
 from thetahat.algebra.expr import Expr, node
 from thetahat.arrays import Array
-from thetahat.dynamics.program import Count, Memory, Program
 from thetahat.kernel.compiled import machine
 from thetahat.kernel.compiled.axis_ops import AXIS_OPS, Pass, Producer
-from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Value
+from thetahat.kernel.compiled.cells import Cells, allocate
+from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Code, Count, Value
 from thetahat.kernel.compiled.data import LANES
 from thetahat.kernel.compiled.frame import Frame, Rows
 
@@ -27,14 +27,14 @@ _STRETCH = 0.1
 _FIRST_STRETCH = 64
 
 
-class Routine(Program):
+class Routine(Code):
     """`void routine(table, columns, rows, stride, first, stop)` fills `width` columns at each point from `first`.
 
     `table` has, for each argument, its address and its strides by point and by row. Columns lie `stride` apart.
     """
 
     def __init__(self, width: int) -> None:
-        super().__init__("routine", POINTER, POINTER, *[INTEGER] * 4)
+        super().__init__("routine", "void", POINTER, POINTER, *[INTEGER] * 4)
         self._table, self._columns, self.rows, self.stride, self.first, self.stop = self.parameters
         self.width = width
 
@@ -47,15 +47,15 @@ class Routine(Program):
         start = self._table.load(k * 3, kind=POINTER).at(by_point * point)
         return lambda row: start.load(by_row * row)
 
-    def columns(self, point: Value) -> Memory:
-        return Memory(self._columns.at(point * self.stride * self.width))
+    def columns(self, point: Value) -> Cells:
+        return Cells(self._columns.at(point * self.stride * self.width))
 
 
 class _Loaded:
     def __init__(self, width: int, write: Callable[[Routine], None]) -> None:
         code = Routine(width)
         write(code)
-        self._engine = machine.load(code.finish())
+        self._engine = machine.load(code.module())
         self.address: int = self._engine.get_function_address("routine")
         self.function = _FUNCTION(self.address)
 
@@ -81,17 +81,17 @@ def _run(load: Callable[[], _Loaded], width: int, *args: Array) -> Array:
 
 def _write(load: Callable[[], _Loaded], width: int, frame: Frame, expr: Expr) -> None:
     code, rows, stride = frame.code, frame.length(expr.axis), frame.padded_length(expr.axis)
-    table = Memory(code.stack(f"[{3 * len(expr.args)} x {INTEGER}]"), kind=INTEGER)
+    table = allocate(code, 3 * len(expr.args), kind=INTEGER)
     for k, arg in enumerate(expr.args):
         place = frame.array(arg) if arg.axis else code.stack(REAL)
         if not arg.axis:
             place.store(frame.scalar(arg))
         table[3 * k], table[3 * k + 1], table[3 * k + 2] = place.convert("ptrtoint", INTEGER), 0, bool(arg.axis)
     columns = frame.arrays[expr] = frame.buffer(expr.axis, width)
-    with code.loop(1, code.literal(width + 1, INTEGER)) as count:
+    for count in code.each(width + 1, 1):
         columns.store(code.literal(1, REAL, LANES), count * stride - LANES)
     function = frame.pointer(lambda _: load().address)
-    code.write(f"call void {function.name}({table.pointer}, {columns}, {rows}, {stride}, i64 0, i64 1)")
+    code.write(f"call void {function.name}({table.start}, {columns}, {rows}, {stride}, i64 0, i64 1)")
 
 
 def joint_op(name: str, width: int, write: Callable[[Routine], None], **facts: Any) -> AxisOp:

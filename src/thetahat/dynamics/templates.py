@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 
 from thetahat.algebra.expr import CONSTANT, Expr, ordered, spell_out, symbol
 from thetahat.errors import ModelError
-from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, SHORT, Code, Value
-from thetahat.kernel.compiled.elementwise import PRIMITIVES, scipy_address
+from thetahat.kernel.compiled.code import INTEGER, POINTER, Code, Value
+from thetahat.kernel.compiled.elementwise import PRIMITIVES, call_scipy, scipy_address
 
 
 def slot(number: int) -> Expr:
@@ -42,14 +42,7 @@ def print_values(code: Code, exprs: Iterable[Expr], read: Callable[[Expr], Value
             values[expr] = PRIMITIVES[expr.op](*args)
         elif address := scipy_address(expr.op):
             function = code.literal(address, INTEGER).convert("inttoptr", POINTER)
-            values[expr] = _lane_by_lane(code, function, code.alike(*args))
+            values[expr] = call_scipy(function, args)
         else:
             raise ModelError(f"{expr.op} cannot be applied to a value that evolves, inside its own equation")
     return [values[expr] for expr in outputs]
-
-
-def _lane_by_lane(code: Code, function: Value, args: list[Value]) -> Value:
-    if args[0].lanes == 1:
-        return code.call(function.name, REAL, 1, *args, code.literal(0, SHORT))
-    lanes = ([code.emit(f"extractelement {arg}, i32 {lane}", REAL) for arg in args] for lane in range(args[0].lanes))
-    return code.vector([_lane_by_lane(code, function, each) for each in lanes])

@@ -14,18 +14,9 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.kernel.compiled import maths
+from thetahat.kernel.compiled.cells import WIDTH, Cells, Lanes, each, summed, total, vectors
 from thetahat.kernel.compiled.code import REAL, Value, Variable
-from thetahat.kernel.compiled.procedure import (
-    WIDTH,
-    Cells,
-    Lanes,
-    each,
-    procedure,
-    room,
-    summed,
-    total,
-    vectors,
-)
+from thetahat.kernel.compiled.procedure import procedure, room
 from thetahat.kernel.compiled.random import Random
 
 _LEAST_WEIGHT = 0.05
@@ -135,7 +126,7 @@ def _draw(
         for k in each(components):
             own = lanes.only(k.equals(0) | ((pick.get() > 0) & (weight[k] > 0)))
             pick.add(-weight[k])
-            with own.mask.code.when(own.mask.any()):
+            with own.first.code.when(own.any()):
                 for i in each(dimension):
                     offset = summed(i + 1, lambda j: factor[k, i, j] * noise[j, :], WIDTH)
                     points[i, own] = centre[k, i] + stretch * offset

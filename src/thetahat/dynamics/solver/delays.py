@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from thetahat.dynamics.program import Memory, Program, lesser
 from thetahat.dynamics.routine import Routine
 from thetahat.dynamics.solver.explicit import combination
 from thetahat.dynamics.solver.layout import SystemLayout
 from thetahat.dynamics.solver.problem import Problem, Reader, update
-from thetahat.kernel.compiled.code import INTEGER, Value, Variable
+from thetahat.kernel.compiled.cells import Cells, allocate
+from thetahat.kernel.compiled.code import INTEGER, Code, Value, Variable, lesser
 from thetahat.kernel.compiled.maths import horner
 
 _MIDDLE = (
@@ -34,7 +34,10 @@ class Delayed(Problem):
         super().__init__(code, system, 1)
         self.record = 2 + _COEFFICIENTS * system.states * system.blocks
         steps = self.most_steps(code.rows.real()).convert("fptosi", INTEGER) + 1
-        self.store, self.marks = code.memory(steps * self.record), code.memory(len(system.delays) + 1, kind=INTEGER)
+        self.store, self.marks = (
+            allocate(code, steps * self.record),
+            allocate(code, len(system.delays) + 1, kind=INTEGER),
+        )
 
     def start(self, first_row: Reader) -> None:
         super().start(first_row)
@@ -47,13 +50,13 @@ class Delayed(Problem):
             self.longest.set(lesser(delay, self.longest.get()))
             update(self.steps_left, (delay * self.steps_left.get() > end - self.now.get()) ^ 1, 0)
 
-    def rates(self, time: Value, y: Memory, slopes: Memory, blocks: int) -> None:
-        self.code.run("recall", self._recall, time, self.known.pointer, self.store.pointer, self.marks.pointer)
+    def rates(self, time: Value, y: Cells, slopes: Cells, blocks: int) -> None:
+        self.code.run("recall", self._recall, time, self.known.start, self.store.start, self.marks.start)
         super().rates(time, y, slopes, blocks)
 
-    def _recall(self, code: Program, time: Value, *pointers: Value) -> None:
+    def _recall(self, code: Code, time: Value, *pointers: Value) -> None:
         """Make y known at each delay, with the slopes of its states."""
-        known, store, marks = Memory(pointers[0]), Memory(pointers[1]), Memory(pointers[2], kind=INTEGER)
+        known, store, marks = Cells(pointers[0]), Cells(pointers[1]), Cells(pointers[2], kind=INTEGER)
         stored, size = marks[len(self.system.delays)], self.system.states * self.system.blocks
         with code.when(stored > 0):
             for k, delay in enumerate(self.system.delays):
@@ -67,14 +70,14 @@ class Delayed(Problem):
                     slopes = [j * step[i * _COEFFICIENTS + 2 + j] for j in range(1, _COEFFICIENTS)]
                     found[i + size] = horner(share, slopes) * step[1]
 
-    def _step_at(self, code: Program, then: Value, store: Memory, mark: Variable, last: Value) -> Value:
+    def _step_at(self, code: Code, then: Value, store: Cells, mark: Variable, last: Value) -> Value:
         with code.while_any(lambda: (mark.get() > 0) & (store[mark.get() * self.record] > then)):
             mark.set(mark.get() - 1)
         with code.while_any(lambda: (mark.get() < last) & (store[lesser(mark.get() + 1, last) * self.record] <= then)):
             mark.add(1)
         return mark.get()
 
-    def remember(self, taken: Value, h: Value, slopes: list[Memory], new: Memory) -> None:
+    def remember(self, taken: Value, h: Value, slopes: list[Cells], new: Cells) -> None:
         count = len(self.system.delays)
         with self.code.when(taken):
             step = self.store + self.marks[count] * self.record

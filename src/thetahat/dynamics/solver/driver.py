@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 
-from thetahat.dynamics.program import WIDTH, Count, greater, lesser
 from thetahat.dynamics.routine import Routine
 from thetahat.dynamics.solver import layout
 from thetahat.dynamics.solver.delays import Delayed
@@ -14,7 +13,9 @@ from thetahat.dynamics.solver.field import Field
 from thetahat.dynamics.solver.implicit import Implicit
 from thetahat.dynamics.solver.layout import SystemLayout
 from thetahat.dynamics.solver.problem import Problem, update
-from thetahat.kernel.compiled.code import INTEGER, Value, Variable
+from thetahat.kernel.compiled.cells import allocate, constants
+from thetahat.kernel.compiled.code import INTEGER, Count, Value, Variable, greater, lesser
+from thetahat.kernel.compiled.data import REGISTER
 
 
 class _Lanes:
@@ -24,7 +25,7 @@ class _Lanes:
         self.code, self.lanes = code, lanes
         self._point, self._turn = Variable(code.first), Variable(code.integer(0))
         self.filled, self.longest = Variable(code.integer(0)), Variable(code.integer(0))
-        self.points, self.firsts, self.counts, self.rows = (code.memory(lanes, kind=INTEGER) for _ in range(4))
+        self.points, self.firsts, self.counts, self.rows = (allocate(code, lanes, kind=INTEGER) for _ in range(4))
 
     def any_left(self) -> Value:
         return self._point.get() < self.code.stop
@@ -64,7 +65,7 @@ class _Lanes:
         return self.code.argument(k, self.points[lane])(self.rows[lane])
 
     def across(self, element: Callable[[Value], Value]) -> Value:
-        found = self.code.memory(1, self.lanes)
+        found = allocate(self.code, 1, self.lanes)
         for lane in self.code.each(self.lanes):
             found.lane(lane)[0] = element(lane)
         return found[0]
@@ -81,7 +82,7 @@ class _Driver:
             if system.conditions
             else Delayed(code, system)
             if system.delays
-            else Problem(code, system, WIDTH)
+            else Problem(code, system, REGISTER)
         )
         self.lanes = _Lanes(code, problem.lanes)
         self.methods: list[Explicit | Implicit] = [Explicit(problem)] if problem.explicit else []
@@ -130,7 +131,7 @@ class _Driver:
         if not self.system.breaks:
             self._advance(time)
             return
-        inputs, blocks = (code.table(each, INTEGER) for each in zip(*self.system.breaks, strict=True))
+        inputs, blocks = (constants(code, each, INTEGER) for each in zip(*self.system.breaks, strict=True))
         going = Variable(time.equals(time))
         with code.while_any(going.get):
             stop = problem.variable(math.inf)
@@ -173,7 +174,7 @@ class _Driver:
     def _enter_row(self) -> None:
         problem, everywhere = self.problem, self.problem.fresh.get() | 1
         if self.system.changing:
-            changing = self.code.table(self.system.changing, INTEGER)
+            changing = constants(self.code, self.system.changing, INTEGER)
             for k in self.code.each(len(self.system.changing)):
                 for lane in self.lanes.each():
                     problem.known.lane(lane)[changing[k]] = self.lanes.read(changing[k] + layout.LEADING, lane)

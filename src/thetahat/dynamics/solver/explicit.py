@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from thetahat.algebra.expr import ordered
-from thetahat.dynamics.program import Memory, greater, lesser
 from thetahat.dynamics.solver.problem import Problem, update
-from thetahat.kernel.compiled.code import FLAG, Operand, Value
+from thetahat.kernel.compiled.cells import Cells
+from thetahat.kernel.compiled.code import FLAG, Operand, Value, greater, lesser
 from thetahat.kernel.compiled.maths import multiply_add
 
 # For each stage after the first: the share of the step at which it is taken, and its weights on the slopes before it.
@@ -71,7 +71,7 @@ class Explicit:
         problem = self.problem
         if self.unrolled:
             return [problem.code.spread(each, problem.lanes) for each in problem.inline("rates", time, y.__getitem__)]
-        slopes: Memory = problem.memory(problem.size)
+        slopes: Cells = problem.memory(problem.size)
         problem.rates(time, y, slopes, problem.system.blocks)
         return slopes
 
@@ -100,17 +100,17 @@ class Explicit:
             for total, term in zip(sums, terms, strict=True):
                 scaled = term * weight
                 total.set(multiply_add(scaled, scaled, total.get()))
-        error, bend, gap = (each.get() for each in sums)
+        error, rate_gap, gap = (each.get() for each in sums)
 
         taken = problem.settle(going, error, h, end)
         problem.remember(taken, h, slopes, new)
         for i in self._each(problem.size):
             problem.y[i] = taken.select(new[i], problem.y[i])
             problem.slopes[i] = taken.select(slopes[6][i], problem.slopes[i])
-        problem.note_peaks(self._each(problem.states))
+        problem.note_largest(self._each(problem.states))
         factor = (error < math.inf).select(lesser(greater(0.85 * _inverse_tenth_root(error), 0.2), 6), 0.2)
         # A step that was cut short to land on a row says little about a longer one.
         update(problem.step, going, greater(h * factor, (factor > 1).select(problem.step.get(), 0)))
         if problem.implicit:
-            change = (bend > _NEAR_INSTABILITY**2 * gap).select(1, -0.25)
+            change = (rate_gap > _NEAR_INSTABILITY**2 * gap).select(1, -0.25)
             update(self.stiff, taken, greater(self.stiff.get() + change, 0))

@@ -12,34 +12,30 @@ import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from thetahat.dynamics.program import WIDTH, Count, Invocation, Memory, Program
 from thetahat.dynamics.routine import Routine
 from thetahat.dynamics.solver import layout
 from thetahat.dynamics.solver.layout import GRADIENT, OPEN, SystemLayout
 from thetahat.dynamics.solver.problem import Problem, Reader, values_of
 from thetahat.kernel.compiled import maths
-from thetahat.kernel.compiled.code import INTEGER, REAL, Value, Variable
+from thetahat.kernel.compiled.cells import Cells, Lanes, allocate, total, vectors
+from thetahat.kernel.compiled.code import INTEGER, REAL, Code, Count, Value, Variable
+from thetahat.kernel.compiled.data import REGISTER
 
 # The initial curves are read at this many places for each node.
 _SAMPLES = 101
 
 
-def _runs(code: Program, count: Count) -> Iterator[Invocation]:
-    return map(Invocation, code.each(count, 0, WIDTH))
-
-
-def _numbers(code: Program, run: Invocation) -> Value:
-    """The positions in a run."""
-    return run.first.real() + code.lane_numbers(WIDTH).real()
+def _runs(code: Code, count: Count) -> Iterator[Lanes]:
+    return vectors(code.integer(count), REGISTER, masked=False)
 
 
 class _Grid:
     """`matrix` has, for each node, the first and then the second derivative at every node of the polynomial that is
     1 there alone. `curves` has each curve of y at every node, followed by its two derivatives."""
 
-    def __init__(self, code: Program, system: SystemLayout, nodes: Value, store: Value) -> None:
+    def __init__(self, code: Code, system: SystemLayout, nodes: Value, store: Value) -> None:
         self.code, self.system, self.nodes = code, system, nodes
-        self.places = Memory(store)
+        self.places = Cells(store)
         self.weights, self.matrix = self.places + nodes, self.places + 2 * nodes
         self.curves = self.matrix + 2 * nodes * nodes
 
@@ -54,15 +50,15 @@ class _Grid:
             self._fill_row(first, i, lambda j: self.weights[j] / self.weights[i] / (x[i] - x[j]))
             self._fill_row(second, i, lambda j: 2 * first[2 * nodes * j] * (first[2 * nodes * i] - 1 / (x[i] - x[j])))
 
-    def _fill_row(self, row: Memory, i: Value, element: Callable[[Value], Value]) -> None:
+    def _fill_row(self, row: Cells, i: Value, element: Callable[[Value], Value]) -> None:
         """A constant has no slope, which gives the diagonal."""
-        total = Variable(self.code.literal(0))
+        others = Variable(self.code.literal(0))
         for j in self.code.each(self.nodes):
             row[2 * self.nodes * j] = value = j.equals(i).select(0, element(j))
-            total.add(value)
-        row[2 * self.nodes * i] = -total.get()
+            others.add(value)
+        row[2 * self.nodes * i] = -others.get()
 
-    def _condition(self, u: Memory, kind: int, side: int, wanted: Value) -> tuple[Value, Value, Value]:
+    def _condition(self, u: Cells, kind: int, side: int, wanted: Value) -> tuple[Value, Value, Value]:
         """The weights on the two end values, and what they must add up to."""
         last = self.nodes - 1
         if kind != GRADIENT:
@@ -72,10 +68,10 @@ class _Grid:
             rest.set(rest.get() - row[2 * self.nodes * j] * u[j])
         return row[0], row[2 * self.nodes * last], rest.get()
 
-    def complete(self, y: Memory, known: Memory, blocks: int) -> None:
+    def complete(self, y: Cells, known: Cells, blocks: int) -> None:
         """Fill the first blocks of `curves`."""
         code, system, nodes, count = self.code, self.system, self.nodes, self.system.states * blocks
-        edges = code.memory(2 * count)
+        edges = allocate(code, 2 * count)
         formulas = system.formulas["edges"][: 2 * count]
         for i, value in enumerate(values_of(code, system, formulas, y.__getitem__, known.__getitem__)):
             edges[i] = value
@@ -91,18 +87,18 @@ class _Grid:
                 u[0], u[nodes - 1] = (e * d - b * f) / (a * d - b * c), (a * f - e * c) / (a * d - b * c)
                 self._differentiate(u)
 
-    def _differentiate(self, u: Memory) -> None:
+    def _differentiate(self, u: Cells) -> None:
         code, nodes = self.code, self.nodes
         for run in _runs(code, nodes):
-            totals = [Variable(code.literal(0, REAL, WIDTH)) for _ in range(4)]
+            totals = [Variable(code.literal(0, REAL, REGISTER)) for _ in range(4)]
             # Two sums for each derivative, since each term waits for the one before it.
             for j in code.each(nodes, 0, 2):
-                for k, total in enumerate(totals):
-                    total.set(maths.multiply_add(u[j + k // 2], (self.matrix + (2 * j + k) * nodes)[run], total.get()))
+                for k, each in enumerate(totals):
+                    each.set(maths.multiply_add(u[j + k // 2], (self.matrix + (2 * j + k) * nodes)[run], each.get()))
             for order in (1, 2):
                 (u + order * nodes)[run] = totals[order - 1].get() + totals[order + 1].get()
 
-    def at(self, name: str, count: int, place: Value, y: Reader, known: Memory) -> list[Value]:
+    def at(self, name: str, count: int, place: Value, y: Reader, known: Cells) -> list[Value]:
         def read(k: int) -> Value:
             return place if k == self.system.event else known[k]
 
@@ -115,21 +111,21 @@ class Field(Problem):
     def __init__(self, code: Routine, system: SystemLayout) -> None:
         nodes = code.argument(layout.NODES, 0)(0).convert("fptosi", INTEGER)
         super().__init__(code, system, 1, nodes)
-        self.store = code.memory(2 * nodes * (nodes + 1) + 3 * self.size)
-        self.grid, self.count = _Grid(code, system, nodes, self.store.pointer), system.states * system.blocks
-        self.series, self.columns = code.memory(self.size, WIDTH), code.memory(3 * self.count)
+        self.store = allocate(code, 2 * nodes * (nodes + 1) + 3 * self.size)
+        self.grid, self.count = _Grid(code, system, nodes, self.store.start), system.states * system.blocks
+        self.series, self.columns = allocate(code, self.size, REGISTER), allocate(code, 3 * self.count)
 
-    def along(self, count: Count) -> Iterator[Invocation]:
+    def along(self, count: Count) -> Iterator[Lanes]:
         return _runs(self.code, count)
 
-    def _run(self, name: str, body: Callable[..., None], time: Value, *arrays: Memory) -> None:
+    def _run(self, name: str, body: Callable[..., None], time: Value, *arrays: Cells) -> None:
         """Call `body(grid, known, *arrays)` as a subroutine."""
 
-        def write(code: Program, nodes: Value, store: Value, *pointers: Value) -> None:
-            body(_Grid(code, self.system, nodes, store), *map(Memory, pointers))
+        def write(code: Code, nodes: Value, store: Value, *pointers: Value) -> None:
+            body(_Grid(code, self.system, nodes, store), *map(Cells, pointers))
 
         self.known[self.system.time] = time
-        self.code.run(name, write, self.grid.nodes, *(each.pointer for each in (self.store, self.known, *arrays)))
+        self.code.run(name, write, self.grid.nodes, *(each.start for each in (self.store, self.known, *arrays)))
 
     def start(self, first_row: Reader) -> None:
         """y is the initial curves' Chebyshev series. Their values at the nodes would misplace a jump between two."""
@@ -140,11 +136,11 @@ class Field(Problem):
         for i in code.each(self.size):
             self.series[i] = self.y[i] = 0
         for run in self.along(_SAMPLES * nodes):
-            cosine = maths.cos(math.pi * (_numbers(code, run) + 0.5) / samples)
+            cosine = maths.cos(math.pi * (run.positions.real() + 0.5) / samples)
             values = grid.at(
                 "starts", self.count, left + (right - left) * (1 - cosine) / 2, self.y.__getitem__, self.known
             )
-            wave, before = Variable(code.literal(1, REAL, WIDTH)), Variable(cosine)
+            wave, before = Variable(code.literal(1, REAL, REGISTER)), Variable(cosine)
             for k in code.each(nodes):
                 for number, value in enumerate(values):
                     self.series[k + number * nodes] += value * wave.get()
@@ -153,15 +149,15 @@ class Field(Problem):
                 wave.set(following)
         for k in code.each(nodes):
             for run in self.along(nodes):
-                self.scratch[run] = maths.cos(math.pi * k.real() * _numbers(code, run) / (nodes - 1).real())
+                self.scratch[run] = maths.cos(math.pi * k.real() * run.positions.real() / (nodes - 1).real())
             for curve in code.each(self.count):
                 term = code.fold(self.series[k + curve * nodes], operator.add) * (k > 0).select(2, 1) / samples
                 self.add_multiple(self.y + curve * nodes, term, self.scratch, nodes)
 
-    def rates(self, time: Value, y: Memory, slopes: Memory, blocks: int) -> None:
+    def rates(self, time: Value, y: Cells, slopes: Cells, blocks: int) -> None:
         self._run(f"rates{blocks}", partial(_rates, blocks), time, y, slopes)
 
-    def report(self, lane: Value, row: Reader, moved: Value) -> Memory:
+    def report(self, lane: Value, row: Reader, moved: Value) -> Cells:
         """Each curve and its two derivatives at the row's place."""
         code, grid, nodes, shares = self.code, self.grid, self.grid.nodes, self.scratch
         with code.when(moved):
@@ -171,19 +167,14 @@ class Field(Problem):
         for run in self.along(nodes):
             gap = row(layout.PLACE) - grid.places[run]
             shares[run] = grid.weights[run] / gap.equals(0).select(1e-100, gap)
-        whole = self._sum(shares.__getitem__)
+        whole = total(nodes, shares.__getitem__, REGISTER, masked=False)
         for k in code.each(3 * self.count):
-            self.columns[k] = self._sum(lambda run: shares[run] * (grid.curves + k * nodes)[run]) / whole
+            curve = grid.curves + k * nodes
+            self.columns[k] = total(nodes, lambda run: shares[run] * curve[run], REGISTER, masked=False) / whole
         return self.columns
 
-    def _sum(self, terms: Callable[[Invocation], Value]) -> Value:
-        total = Variable(self.code.literal(0, REAL, WIDTH))
-        for run in self.along(self.nodes):
-            total.add(terms(run))
-        return self.code.fold(total.get(), operator.add)
 
-
-def _rates(blocks: int, grid: _Grid, known: Memory, y: Memory, slopes: Memory) -> None:
+def _rates(blocks: int, grid: _Grid, known: Cells, y: Cells, slopes: Cells) -> None:
     system, nodes = grid.system, grid.nodes
     grid.complete(y, known, blocks)
     for run in _runs(grid.code, nodes):

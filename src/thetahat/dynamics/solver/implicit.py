@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 
-from thetahat.dynamics.program import greater, lesser
 from thetahat.dynamics.solver.problem import Problem, update
 from thetahat.kernel.compiled import maths
-from thetahat.kernel.compiled.code import INTEGER, Value, Variable
+from thetahat.kernel.compiled.cells import constants
+from thetahat.kernel.compiled.code import INTEGER, Value, Variable, greater, lesser
 
 # Euler steps in each row of the table. It grows faster than 2, 3, 4, ... so that rounding is amplified less.
 _SUBSTEPS = 2, 3, 4, 5, 7, 9, 12, 16
@@ -27,7 +27,7 @@ class Implicit:
         self.problem, self.code, self.order = problem, problem.code, problem.variable(0)
         self.table, self.z, self.slopes = (problem.memory(problem.size * count) for count in (_ROWS, 1, 1))
         self.jacobian, self.inverse = (problem.memory(problem.states * problem.states) for _ in range(2))
-        self.substeps = self.code.table([*_SUBSTEPS, 0])
+        self.substeps = constants(self.code, [*_SUBSTEPS, 0])
 
     def begin(self) -> None:
         self.order.set(self.problem.number(3))
@@ -46,7 +46,7 @@ class Implicit:
         problem.copy(problem.y, z)
         problem.rates(time, z, self.slopes, 1)
         for j in self.code.each(n):
-            nudge, column = 1e-7 * (abs(z[j]) + 1e-5 * problem.peaks[j] + least), self.jacobian + j * n
+            nudge, column = 1e-7 * (abs(z[j]) + 1e-5 * problem.largest_of[j] + least), self.jacobian + j * n
             z[j] += nudge
             problem.rates(time, z, column, 1)
             z[j], scale = problem.y[j], 1 / nudge
@@ -124,7 +124,7 @@ class Implicit:
 
         taken = problem.settle(stepping, error.get(), step, end)
         problem.copy(self.table, problem.y, taken)
-        problem.note_peaks(code.each(problem.states))
+        problem.note_largest(code.each(problem.states))
         rising = taken & best_row.get().equals(last_row.get()) & (last_row.get() + 2 < _ROWS)
         update(self.order, stepping, best_row.get() + rising.select(1, 0))
         wanted = best_step.get() * rising.select(costlier.get(), 1)

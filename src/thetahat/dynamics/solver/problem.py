@@ -10,12 +10,12 @@ import math
 from collections.abc import Callable, Iterable
 
 from thetahat.algebra.expr import Expr
-from thetahat.dynamics.program import Count, Index, Memory, Program, greater, lesser
 from thetahat.dynamics.routine import Routine
 from thetahat.dynamics.solver import layout
 from thetahat.dynamics.solver.layout import SystemLayout
 from thetahat.dynamics.templates import print_values
-from thetahat.kernel.compiled.code import FLAG, REAL, Code, Operand, Value, Variable
+from thetahat.kernel.compiled.cells import Cells, Lanes, allocate
+from thetahat.kernel.compiled.code import FLAG, REAL, Code, Count, Operand, Value, Variable, greater, lesser
 
 Reader = Callable[[int], Value]
 # The share of a series within which the search for pulses stops narrowing its steps.
@@ -43,13 +43,13 @@ class Problem:
         self._root = self.tolerance.sqrt()
         self.known = self.memory(system.past(len(system.delays)))
         self.y, self.slopes, self.scratch = (self.memory(self.size) for _ in range(3))
-        self.peaks = self.memory(self.states)
+        self.largest_of = self.memory(self.states)
         self.now, self.step, self.steps_left, self.largest = (self.variable(0) for _ in range(4))
         self.shortest, self.longest, self.margin, self._briefest = (self.variable(0) for _ in range(4))
         self.fresh, self._settled = self.variable(1, FLAG), self.variable(0)
 
-    def memory(self, count: Count) -> Memory:
-        return self.code.memory(count, self.lanes)
+    def memory(self, count: Count) -> Cells:
+        return allocate(self.code, count, self.lanes)
 
     def number(self, value: float, kind: str = REAL) -> Value:
         return self.code.literal(value, kind, self.lanes)
@@ -57,15 +57,15 @@ class Problem:
     def variable(self, value: float, kind: str = REAL) -> Variable:
         return Variable(self.number(value, kind))
 
-    def along(self, count: Count) -> Iterable[Index]:
+    def along(self, count: Count) -> Iterable[Value | Lanes]:
         """A loop over the elements of a vector, in which none depends on another."""
         return self.code.each(count)
 
-    def copy(self, source: Memory, target: Memory, mask: Value | None = None) -> None:
+    def copy(self, source: Cells, target: Cells, mask: Value | None = None) -> None:
         for i in self.along(self.size):
             target[i] = source[i] if mask is None else mask.select(source[i], target[i])
 
-    def add_multiple(self, target: Memory, factor: Value, source: Memory, count: Count) -> None:
+    def add_multiple(self, target: Cells, factor: Value, source: Cells, count: Count) -> None:
         for i in self.along(count):
             target[i] = self.code.intrinsic("fmuladd", factor, source[i], target[i])
 
@@ -75,19 +75,19 @@ class Problem:
 
         return values_of(self.code, self.system, self.system.formulas[name], y, known)
 
-    def fill(self, name: str, time: Value, y: Memory, results: Memory, count: int | None = None) -> None:
+    def fill(self, name: str, time: Value, y: Cells, results: Cells, count: int | None = None) -> None:
         """The first `count` formulas of this name, by a subroutine. `results` may be y."""
         formulas = self.system.formulas[name][:count]
 
-        def write(code: Program, *pointers: Value) -> None:
-            y, known, results = (Memory(each, self.lanes, self.lanes) for each in pointers)
+        def write(code: Code, *pointers: Value) -> None:
+            y, known, results = (Cells(each, REAL, (self.lanes,), self.lanes) for each in pointers)
             for i, value in enumerate(values_of(code, self.system, formulas, y.__getitem__, known.__getitem__)):
                 results[i] = value
 
         self.known[self.system.time] = time
-        self.code.run(f"{name}{len(formulas)}", write, y.pointer, self.known.pointer, results.pointer)
+        self.code.run(f"{name}{len(formulas)}", write, y.start, self.known.start, results.start)
 
-    def rates(self, time: Value, y: Memory, slopes: Memory, blocks: int) -> None:
+    def rates(self, time: Value, y: Cells, slopes: Cells, blocks: int) -> None:
         self.fill("rates", time, y, slopes, self.system.states * blocks)
 
     def most_steps(self, rows: Value) -> Value:
@@ -113,24 +113,24 @@ class Problem:
         self.largest.set(self.number(0))
         self._settled.set(self.number(0))
         for i in self.along(self.states):
-            self.peaks[i] = 0
+            self.largest_of[i] = 0
         self.fresh.set(self.number(1, FLAG))
-        self.note_peaks(self.code.each(self.states))
+        self.note_largest(self.code.each(self.states))
 
     def start(self, first_row: Reader) -> None:
         self.fill("starts", self.now.get(), self.y, self.y)
 
-    def note_peaks(self, states: Iterable[Count]) -> None:
+    def note_largest(self, states: Iterable[Count]) -> None:
         for i in states:
-            self.peaks[i] = greater(abs(self.y[i]), self.peaks[i])
-            self.largest.set(greater(self.peaks[i], self.largest.get()))
+            self.largest_of[i] = greater(abs(self.y[i]), self.largest_of[i])
+            self.largest.set(greater(self.largest_of[i], self.largest.get()))
 
-    def remember(self, taken: Value, h: Value, slopes: list[Memory], new: Memory) -> None:
+    def remember(self, taken: Value, h: Value, slopes: list[Cells], new: Cells) -> None:
         """Told of each explicit step once the time has moved on, and before y does."""
 
     def allowed(self, i: Count, new: Value) -> Value:
         """The error allowed in a state. It has no units: it is relative, down to a share of the largest so far."""
-        floor = self._root * self.peaks[i] + self.tolerance * self.largest.get()
+        floor = self._root * self.largest_of[i] + self.tolerance * self.largest.get()
         return self.code.intrinsic(
             "fmuladd", self.tolerance, greater(abs(new), abs(self.y[i])), self.tolerance * floor + 1e-300
         )
@@ -159,7 +159,7 @@ class Problem:
         update(self.now, taken, end)
         return taken
 
-    def report(self, lane: Value, row: Reader, moved: Value) -> Memory:
+    def report(self, lane: Value, row: Reader, moved: Value) -> Cells:
         """The columns of a lane's row, whose arguments `row` reads. y has `moved` unless the last row was alike."""
         return self.y.lane(lane)
 

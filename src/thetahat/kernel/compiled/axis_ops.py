@@ -79,10 +79,10 @@ def _scatter(frame: Frame, expr: Expr) -> None:
     code, (source, index, _) = frame.code, expr.args
     members, result = frame.pointer(_members, index, expr.axis), frame.result(expr)
     start = Variable(frame.length(expr.axis))
-    with code.loop(0, frame.length(expr.axis)) as level:
+    for level in code.each(frame.length(expr.axis)):
         stop = members.load(level, kind=SHORT).convert("sext", INTEGER)
         total = Variable(code.literal(0))
-        with code.loop(start.get(), stop, _RUN) as first:
+        for first in code.each(stop, start.get(), _RUN):
             run = members.at(first, SHORT)
             a, b, c, d = (frame.array(source).load(run.load(i, kind=SHORT)) for i in range(_RUN))
             total.set(total.get() + ((a + b) + (c + d)))
@@ -98,7 +98,7 @@ def _matvec(frame: Frame, expr: Expr, rows: Rows) -> Value:
     code, (coefficients, matrix) = frame.code, expr.args
     tile = _tile(frame, matrix, coefficients.axis, rows)
     total = Variable(code.literal(0, REAL, LANES))
-    with code.loop(0, frame.length(coefficients.axis)) as j:
+    for j in code.each(frame.length(coefficients.axis)):
         total.set(
             code.intrinsic("fmuladd", tile.load(j * LANES, LANES), frame.array(coefficients).load(j), total.get())
         )
@@ -109,17 +109,17 @@ def _vecmat(frame: Frame, expr: Expr) -> Steps:
     """In the loop that read the matrix for the predictor, so that a large one leaves memory once."""
     code, count = frame.code, frame.length(expr.axis)
     totals = frame.buffer(expr.axis, LANES)
-    with code.loop(0, count * LANES, LANES) as at:
+    for at in code.each(count * LANES, 0, LANES):
         totals.store(code.literal(0, REAL, LANES), at)
 
     def step(value: Value, rows: Rows) -> None:
         tile, weights = _tile(frame, expr.args[1], expr.axis, rows), rows.mask(value, 0)
-        with code.loop(0, count * LANES, LANES) as at:
+        for at in code.each(count * LANES, 0, LANES):
             totals.store(code.intrinsic("fmuladd", tile.load(at, LANES), weights, totals.load(at, LANES)), at)
 
     def finish() -> None:
         result = frame.result(expr)
-        with code.loop(0, count) as j:
+        for j in code.each(count):
             result.store(code.fold(totals.load(j * LANES, LANES), operator.add), j)
 
     return step, finish

@@ -88,16 +88,19 @@ class Value:
     def sqrt(self) -> Value:
         return self.code.intrinsic("sqrt", self)
 
-    def at(self, index: Value | int, kind: str = REAL) -> Value:
+    def at(self, index: Count, kind: str = REAL) -> Value:
         """The pointer `index` elements further on."""
-        offset = index if isinstance(index, Value) else self.code.literal(index, INTEGER)
-        return self.code.emit(f"getelementptr {kind}, {self}, {offset}", POINTER)
+        return self.code.emit(f"getelementptr {kind}, {self}, {self.code.integer(index)}", POINTER)
 
-    def load(self, index: Value | int = 0, lanes: int = 1, kind: str = REAL) -> Value:
+    def aligned(self, boundary: int) -> Value:
+        """The next pointer that is a multiple of so many bytes."""
+        return self.at((0 - self.convert("ptrtoint", INTEGER)) & (boundary - 1), "i8")
+
+    def load(self, index: Count = 0, lanes: int = 1, kind: str = REAL) -> Value:
         alignment = 4 if kind == SHORT else 8
         return self.code.emit(f"load {_type(kind, lanes)}, {self.at(index, kind)}, align {alignment}", kind, lanes)
 
-    def store(self, value: Value, index: Value | int = 0) -> None:
+    def store(self, value: Value, index: Count = 0) -> None:
         self.code.write(f"store {value}, {self.at(index, value.kind)}, align 8")
 
     def load_where(self, mask: Value) -> Value:
@@ -117,6 +120,17 @@ class Value:
 
 
 Operand = Value | float
+Count = Value | int
+
+
+def lesser(a: Value, b: Operand) -> Value:
+    """Return the smaller, or b if a is NaN."""
+    return (a < b).select(a, b)
+
+
+def greater(a: Value, b: Operand) -> Value:
+    """Return the larger, or b if a is NaN."""
+    return (a > b).select(a, b)
 
 
 class Variable:
@@ -138,15 +152,31 @@ class Variable:
 
 
 class Code:
+    """One function, with the subroutines that it calls. One that returns a value must write its own `ret`."""
+
     def __init__(self, name: str, returns: str, *parameters: str) -> None:
         self._numbers = count()
         self.parameters = [Value(self, f"%v{next(self._numbers)}", kind) for kind in parameters]
         self._opening = [f"define {returns} @{name}({', '.join(map(str, self.parameters))}) noinline nounwind {{"]
         self._lines: list[str] = []
+        self._closing = ["ret void"] if returns == "void" else []
+        self._subroutines: dict[str, Code] = {}
         self.declarations: dict[str, None] = {}
 
     def __str__(self) -> str:
-        return "\n".join([*self._opening, *self._lines, "}"])
+        return "\n".join([*self._opening, *self._lines, *self._closing, "}"])
+
+    def module(self, *callers: Code) -> str:
+        """Return the source of a whole module: this function, what it needs, and any functions that call it."""
+        return "\n".join(map(str, [*self.declarations, *self._subroutines.values(), self, *callers]))
+
+    def run(self, name: str, body: Callable[..., None], *args: Value) -> None:
+        """Call the subroutine of this name, which `body(its code, *its parameters)` writes at its first use."""
+        if name not in self._subroutines:
+            inner = self._subroutines[name] = Code(name, "void", *(arg.kind for arg in args))
+            inner.declarations, inner._subroutines = self.declarations, self._subroutines
+            body(inner, *inner.parameters)
+        self.write(f"call void @{name}({', '.join(map(str, args))})")
 
     def write(self, line: str) -> None:
         self._lines.append(line)
@@ -166,6 +196,16 @@ class Code:
     def stack(self, content: str) -> Value:
         with self.at_entry():
             return self.emit(f"alloca {content}", POINTER)
+
+    def heap(self, size: Value) -> Value:
+        """Allocate bytes that are freed when the function returns."""
+        self.declarations |= {"declare ptr @malloc(i64)": None, "declare void @free(ptr)": None}
+        start = self.call("@malloc", POINTER, 1, size)
+        self._closing.insert(0, f"call void @free({start})")
+        return start
+
+    def integer(self, number: Count) -> Value:
+        return number if isinstance(number, Value) else self.literal(number, INTEGER)
 
     def literal(self, number: float, kind: str = REAL, lanes: int = 1) -> Value:
         text = f"0x{bits_of(number) % 2**64:016X}" if kind == REAL else str(int(number))
@@ -241,9 +281,9 @@ class Code:
         yield holds
         self.write(f"br label %{test}\n{after}:")
 
-    @contextmanager
-    def loop(self, start: Value | int, stop: Value, step: int = 1) -> Iterator[Value]:
-        counter = Variable(self.alike(start, stop)[0])
+    def each(self, stop: Count, start: Count = 0, step: int = 1) -> Iterator[Value]:
+        """`for i in code.each(n)` writes its body once, as a loop."""
+        counter = Variable(self.integer(start))
         body, after = self._label(), self._label()
         self.write(f"br {counter.get() < stop}, label %{body}, label %{after}\n{body}:")
         index = counter.get()

@@ -15,10 +15,10 @@ from thetahat.arrays import Array
 from thetahat.kernel.compiled.cache import processor
 
 # The doubles in a vector register: AVX-512, AVX, or else Arm's NEON or SSE.
-_REGISTER = 8 if "+avx512f" in processor()[1] else 4 if "+avx" in processor()[1] else 2
+REGISTER = 8 if "+avx512f" in processor()[1] else 4 if "+avx" in processor()[1] else 2
 # Rows are taken four registers at a time, which hides the latency of exp and log. Every array along an axis is padded
 # to a multiple of this, so that a loop has no remainder and only sums need a mask.
-LANES = 4 * _REGISTER
+LANES = 4 * REGISTER
 ALIGNMENT = 64
 
 # A function of the data and its further arguments, which gives an integer or an array.

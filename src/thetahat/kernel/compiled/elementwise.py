@@ -92,24 +92,25 @@ def _address(_: Data, op: Op) -> int | None:
     return scipy_address(op)
 
 
-def _call_scipy(function: Value, args: list[Value], wanted: Value) -> Value:
-    """For the wanted lanes, one at a time."""
-    code, skip_dispatch = function.code, function.code.literal(0, SHORT)
-    flags, *spilled = map(Variable, code.alike(wanted.select(1, 0), *args))
-    lanes = code.literal(flags.get().lanes, INTEGER)
-    with code.loop(0, lanes) as lane, code.when(flags.pointer.load(lane).differs(0)):
-        elements = [variable.pointer.load(lane) for variable in spilled]
-        spilled[0].pointer.store(code.call(function.name, REAL, 1, *elements, skip_dispatch), lane)
+def call_scipy(function: Value, args: list[Value], wanted: Value | None = None) -> Value:
+    """Call a C function of `scipy.special` for the wanted lanes, or for all, one at a time."""
+    code = function.code
+    if max(arg.lanes for arg in args) == 1:
+        return code.call(function.name, REAL, 1, *args, code.literal(0, SHORT))
+    flags, *spilled = map(Variable, code.alike(1 if wanted is None else wanted.select(1, 0), *args))
+    for lane in code.each(flags.get().lanes):
+        with code.when(flags.pointer.load(lane).differs(0)):
+            spilled[0].pointer.store(call_scipy(function, [each.pointer.load(lane) for each in spilled]), lane)
     return spilled[0].get()
 
 
 def _special(op: Op, args: list[Value], wanted: Value, function: Value) -> Value:
     """Our vector version where there is one and it vouches for the lane, and otherwise SciPy's `function`."""
     if op.numpy not in VECTOR_VERSIONS:
-        return _call_scipy(function, args, wanted)
+        return call_scipy(function, args, wanted)
     value, usual = VECTOR_VERSIONS[op.numpy](*args)
     unusual = wanted & (usual ^ 1)
-    return maths.unless(unusual, value, lambda: _call_scipy(function, args, unusual))
+    return maths.unless(unusual, value, lambda: call_scipy(function, args, unusual))
 
 
 @cache
@@ -147,5 +148,5 @@ def apply(frame: Frame, op: Op, args: list[Value], rows: Rows | None = None) -> 
         return call_routine(frame.pointer(_table, op), args, count)
     function = frame.pointer(_address, op)
     if rows is None or lanes == 1:
-        return code.call(function.name, REAL, 1, *args, code.literal(0, SHORT))
+        return call_scipy(function, args)
     return _special(op, args, rows.mask(code.literal(1, INTEGER, lanes), 0).equals(1), function)

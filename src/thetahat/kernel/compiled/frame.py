@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,9 @@ class Frame:
     the answer to each of `requests`. So the printed source depends on nothing but the structure of the expression.
     """
 
+    # How many points are evaluated at once, and so the lanes that an element of a varying array has.
+    points = 1
+
     def __init__(self, *further: str) -> None:
         self.code = Code("one", REAL, POINTER, POINTER, POINTER, POINTER, INTEGER, *further)
         self.point, self.results, self._integers, work, self._series = self.code.parameters[:5]
@@ -27,7 +30,7 @@ class Frame:
         self.scalars: dict[Expr, Value] = {expr: self.code.literal(expr.label) for expr in (ZERO, ONE)}
         self.arrays: dict[Expr, Value] = {}
         with self.code.at_entry():
-            self._free = work.at((0 - work.convert("ptrtoint", INTEGER)) & (ALIGNMENT - 1), "i8")
+            self._free = work.aligned(ALIGNMENT)
 
     def integer(self, function: Callable[..., Any], *args: Any) -> Value:
         """What `function(data, *args)` gives when the kernel meets its data."""
@@ -73,6 +76,15 @@ class Frame:
         if expr not in self.arrays:
             self.arrays[expr] = self.own(column, expr)
         return self.arrays[expr]
+
+    def turns(self, axis: str) -> Iterator[Rows]:
+        """Print a loop along an axis."""
+        size = self.length(axis)
+        return (Rows(first, size - first) for first in self.code.each(size, 0, LANES))
+
+    def element(self, expr: Expr, first: Value) -> Value:
+        """Load what one turn of a loop needs of an expression that is complete."""
+        return self.array(expr).load(first, LANES) if expr.axis else self.scalar(expr)
 
     def over_rows(self, partial: Value, combine: Callable[[Value, Value], Value]) -> Value:
         """A reduction's result, from what its lanes hold at the end of the loop."""

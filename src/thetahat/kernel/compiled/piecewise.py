@@ -56,7 +56,7 @@ def print_routine(op: Piecewise, is_known: Callable[[Op], bool], apply: Callable
                     found[expr] = apply(expr.op, args, wanted, table)
         return found[root]
 
-    with code.loop(0, count, _WIDTH) as first:
+    for first in code.each(count, 0, _WIDTH):
         given = {leaf: cells.load(first + stride * i, _WIDTH) for i, leaf in enumerate(leaves)}
         left = Variable((code.lane_numbers(_WIDTH) < count - first).select(1, 0))
         for pieces in (op.quick, op.pieces):
@@ -69,8 +69,7 @@ def print_routine(op: Piecewise, is_known: Callable[[Op], bool], apply: Callable
                         value = value_of(formula, dict(found), chosen)
                         cells.store(chosen.select(value, cells.load(first, _WIDTH)), first)
                         left.set(chosen.select(0, left.get()))
-    code.write("ret void")
-    return "\n".join([*code.declarations, str(code)])
+    return code.module()
 
 
 def call_routine(table: Value, args: list[Value], count: Value) -> Value:

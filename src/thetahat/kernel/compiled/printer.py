@@ -3,42 +3,56 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
-from thetahat.algebra.expr import Expr
+from thetahat.algebra.expr import Expr, Op
 from thetahat.kernel.compiled.axis_ops import AXIS_OPS, Pass, Producer, Reduction
 from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Code, Value
-from thetahat.kernel.compiled.data import LANES
 from thetahat.kernel.compiled.elementwise import apply
 from thetahat.kernel.compiled.frame import Frame, Rows
 from thetahat.kernel.compiled.schedule import Loop, schedule
 
+# How each operation that yields its elements inside a loop reads them.
+Readers = Mapping[Op, Producer | Pass | Reduction]
 
-def _write_loop(frame: Frame, loop: Loop) -> None:
-    size = frame.length(loop.axis)
-    frame.arrays |= {expr: frame.buffer(loop.axis) for expr in loop.stored}
+
+def _write_loop(frame: Frame, loop: Loop, readers: Readers) -> None:
+    frame.arrays |= {expr: frame.buffer(loop.axis, frame.points) for expr in loop.stored}
     reductions = {
         expr: kind.begin(frame, expr) for expr in loop.reductions if isinstance(kind := AXIS_OPS[expr.op], Reduction)
     }
-    with frame.code.loop(0, size, LANES) as first:
-        rows = Rows(first, size - first)
+    for rows in frame.turns(loop.axis):
         vectors: dict[Expr, Value] = {}
 
         def read(expr: Expr) -> Value:
             if expr not in vectors:
-                vectors[expr] = frame.array(expr).load(first, LANES) if expr.axis else frame.scalar(expr)
+                vectors[expr] = frame.element(expr, rows.first)
             return vectors[expr]
 
         for expr in loop.steps:
-            if isinstance(source := AXIS_OPS.get(expr.op), Producer):
+            if isinstance(source := readers.get(expr.op), Producer):
                 vectors[expr] = source.read(frame, expr, rows)
             else:
                 vectors[expr] = apply(frame, expr.op, [read(arg) for arg in expr.args], rows)
         for expr in loop.stored:
-            frame.array(expr).store(read(expr), first)
+            frame.array(expr).store(read(expr), rows.first * frame.points)
         for expr, (step, _) in reductions.items():
             step(read(expr.args[0]), rows)
     for _, finish in reductions.values():
         finish()
+
+
+def write_steps(frame: Frame, outputs: tuple[Expr, ...], readers: Readers, lanes: Rows | None = None) -> Value:
+    """Print all that the outputs need, and return the first, with minus infinity for NaN."""
+    for step in schedule(outputs):
+        if isinstance(step, Loop):
+            _write_loop(frame, step, readers)
+        elif isinstance(kind := AXIS_OPS.get(step.op), Pass):
+            kind.write(frame, step)
+        else:
+            frame.scalars[step] = apply(frame, step.op, [frame.scalar(arg) for arg in step.args], lanes)
+    value = frame.scalar(outputs[0])
+    return value.equals(value).select(value, -math.inf)
 
 
 def _read_point(frame: Frame, unknowns: tuple[Expr, ...]) -> list[Value]:
@@ -59,7 +73,7 @@ def _write_slope(frame: Frame, unknown: Expr, slope: Expr, start: Value) -> None
     if slope.axis:
         frame.code.copy(frame.array(slope), own, frame.length(unknown.axis))
     elif unknown.axis:
-        with frame.code.loop(0, frame.length(unknown.axis)) as i:
+        for i in frame.code.each(frame.length(unknown.axis)):
             own.store(frame.scalar(slope), i)
     else:
         own.store(frame.scalar(slope))
@@ -76,10 +90,9 @@ def _batch() -> Code:
     """Points `first` to `stop`, counted through all series, each series having `count` of them."""
     code = Code("batch", "void", *[POINTER] * 6, *[INTEGER] * 4)
     points, gradients, values, series, integers, work, first, stop, count, dimension = code.parameters
-    with code.loop(first, stop) as i:
+    for i in code.each(stop, first):
         point, gradient, own = points.at(i * dimension), gradients.at(i * dimension), series.load(i / count, 1, INTEGER)
         values.store(code.call("@one", REAL, 1, point, gradient, integers, work, own), i)
-    code.write("ret void")
     return code
 
 
@@ -87,15 +100,8 @@ def print_module(outputs: tuple[Expr, ...], unknowns: tuple[Expr, ...]) -> tuple
     """The source of `native` and `batch`, and the frame that lists their needs. Any slopes follow the value."""
     frame = Frame()
     starts = _read_point(frame, unknowns)
-    for step in schedule(outputs):
-        if isinstance(step, Loop):
-            _write_loop(frame, step)
-        elif isinstance(kind := AXIS_OPS.get(step.op), Pass):
-            kind.write(frame, step)
-        else:
-            frame.scalars[step] = apply(frame, step.op, [frame.scalar(arg) for arg in step.args])
+    value = write_steps(frame, outputs, AXIS_OPS)
     for unknown, slope, start in zip(unknowns, outputs[1:], starts, strict=False):
         _write_slope(frame, unknown, slope, start)
-    value = frame.scalar(outputs[0])
-    frame.code.write(f"ret {value.equals(value).select(value, -math.inf)}")
-    return "\n".join(map(str, [*frame.code.declarations, frame.code, _native(), _batch()])), frame
+    frame.code.write(f"ret {value}")
+    return frame.code.module(_native(), _batch()), frame

@@ -8,104 +8,23 @@ Numba takes.
 from __future__ import annotations
 
 import ctypes
-import operator
 import struct
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Code, Operand, Value, Variable
+from thetahat.kernel.compiled.cells import WIDTH, Cells
+from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Code, Value
 
-# The same on every processor, and so is the order of every sum.
-WIDTH = 16
 _KINDS = {np.dtype(np.float64): REAL, np.dtype(np.int64): INTEGER}
 
 
-@dataclass(frozen=True)
-class Lanes:
-    """As an index, the `WIDTH` elements from `first` on. Those outside the `mask` read as zero and are not written."""
-
-    first: Value
-    mask: Value
-
-    def __add__(self, offset: Value | int) -> Lanes:
-        return replace(self, first=self.first + offset)
-
-    def only(self, chosen: Value) -> Lanes:
-        return replace(self, mask=self.mask & chosen)
-
-    @property
-    def positions(self) -> Value:
-        return self.first + self.first.code.lane_numbers(WIDTH)
-
-
-@dataclass(frozen=True)
-class Cells:
-    """Stands in for an array, and checks no index. `[j, :]` is one whole vector, in an array made by `room`."""
-
-    start: Value
-    kind: str
-    shape: tuple[Value, ...]
-    strides: tuple[Value, ...]
-
-    def _find(self, index: Any) -> tuple[Cells, Any]:
-        """The part that the whole-number indices pick, and the last index if that is for a vector."""
-        indices = index if isinstance(index, tuple) else (index,)
-        lanes = indices[-1] if isinstance(indices[-1], Lanes | slice) else None
-        start, count = self.start, len(indices) - (lanes is not None)
-        for i, stride in zip(indices[:count], self.strides, strict=False):
-            start = start.at(stride * i, self.kind)
-        return Cells(start, self.kind, self.shape[count:], self.strides[count:]), lanes
-
-    def __getitem__(self, index: Any) -> Any:
-        part, lanes = self._find(index)
-        if isinstance(lanes, Lanes):
-            return part.start.at(lanes.first).load_where(lanes.mask)
-        return part if part.shape and not lanes else part.start.load(0, WIDTH if lanes else 1, self.kind)
-
-    def __setitem__(self, index: Any, value: Operand) -> None:
-        part, lanes = self._find(index)
-        given = value if isinstance(value, Value) else self.start.code.literal(value, self.kind)
-        if isinstance(lanes, Lanes):
-            part.start.at(lanes.first).store_where(lanes.mask, given)
-        else:
-            part.start.store(given.code.spread(given, WIDTH if lanes else 1))
-
-
 def room(vectors: int) -> Array:
-    """Work space for a procedure."""
+    """Return work space for a procedure, in which `[j, :]` is one vector."""
     return np.empty((1, vectors, WIDTH))
-
-
-def each(stop: Value, step: int = 1, *, start: Value | int = 0) -> Iterator[Value]:
-    """The body of a `for` over this becomes a loop."""
-    with stop.code.loop(start, stop, step) as i:
-        yield i
-
-
-def vectors(stop: Value) -> Iterator[Lanes]:
-    for first in each(stop, WIDTH):
-        yield Lanes(first, stop.code.lane_numbers(WIDTH) < stop - first)
-
-
-def summed(stop: Value, term: Callable[[Value], Value], lanes: int = 1, *, start: Value | int = 0) -> Value:
-    """The sum of terms that have this many lanes each."""
-    result = Variable(stop.code.literal(0, REAL, lanes))
-    for i in each(stop, start=start):
-        result.add(term(i))
-    return result.get()
-
-
-def total(stop: Value, term: Callable[[Lanes], Value]) -> Value:
-    """The sum of `stop` elements, which `term` gives a vector at a time."""
-    result = Variable(stop.code.literal(0, REAL, WIDTH))
-    for lanes in vectors(stop):
-        result.add(lanes.mask.select(term(lanes), 0))
-    return stop.code.fold(result.get(), operator.add)
 
 
 def _source(function: Callable[..., None], signature: tuple[tuple[str, int], ...]) -> str:
@@ -121,13 +40,12 @@ def _source(function: Callable[..., None], signature: tuple[tuple[str, int], ...
             return word(kind)
         start, shape = word(POINTER), tuple(word() for _ in range(axes))
         first, *strides = (word() >> 3 for _ in range(axes))
-        return Cells(start, kind, shape, (shape[0].equals(1).select(0, first), *strides))
+        return Cells(start, kind, (shape[0].equals(1).select(0, first), *strides), shape=shape)
 
     count, arguments = word(), [stand_in(*each) for each in signature]
-    for series in each(count):
+    for series in code.each(count):
         function(*(x[series] if isinstance(x, Cells) else x for x in arguments))
-    code.write("ret void")
-    return "\n".join([*code.declarations, str(code)])
+    return code.module()
 
 
 @cache

@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 
 from thetahat.kernel.compiled import maths
+from thetahat.kernel.compiled.cells import Lanes
 from thetahat.kernel.compiled.code import Value, Variable, bits_of
-from thetahat.kernel.compiled.procedure import Lanes
 
 # As signed integers, which is how LLVM reads them.
 _STEP, _FIRST, _SECOND = (x - 2**64 for x in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))

@@ -7,8 +7,9 @@ import math
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.kernel.compiled.cells import Cells, each, vectors
 from thetahat.kernel.compiled.code import INTEGER, Value, Variable
-from thetahat.kernel.compiled.procedure import Cells, each, procedure, vectors
+from thetahat.kernel.compiled.procedure import procedure
 from thetahat.kernel.compiled.random import Random
 from thetahat.samplers.base import Chains, Plan
 from thetahat.samplers.importance import log_mean_exp
