@@ -13,6 +13,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from thetahat.errors import DataError, Error, ModelError, unknown
+from thetahat.messages import Message, Option, message
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -61,6 +62,10 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
 
 
+def _is_no_dict(value: Any) -> bool:
+    return not isinstance(value, Mapping)
+
+
 def _one_or_many(accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: accepts(value) or (_is_list(value) and all(map(accepts, value)))
 
@@ -105,7 +110,7 @@ _TYPES = {
         "expression": _TEXT._replace(wanted='an expression in x as text, such as "min(x, 1e6)"'),
         "expect": _NAMES._replace(wanted='an expression in x as text, such as "min(x, 1e6)", or a list of them'),
         "methods names parameter parameters": _NAMES,
-        "by": _NAMES._replace(wanted='a column or a list of columns, as in by="site" or by=["site", "season"]'),
+        "by": _NAMES._replace(wanted=message("a column or a list of columns, as in {by}", by=["site", "season"])),
         "families": Type(
             'one or more families or model texts, such as ["gamma", "weibull"]',
             _either(_one_or_many(_is_text), _by_name(_is_text)),
@@ -113,7 +118,9 @@ _TYPES = {
         ),
         "axis": Type("a whole number, or the name of a dimension", _either(_is_whole, _is_text)),
         "priors": Type(
-            'a dict of text, as in priors={"a": "normal(0, 5)"} (to fix a value, use fixed=)', _by_name(_is_text), dict
+            message("a dict of text, as in {priors} (to fix a value, use {fixed})", priors={"a": "normal(0, 5)"}),
+            _by_name(_is_text),
+            dict,
         ),
         "fixed": Type(
             "a dict of finite numbers by parameter name",
@@ -121,7 +128,7 @@ _TYPES = {
             lambda given: {name: float(x) for name, x in given.items()},
         ),
         "start truth params": Type("a dict of finite numbers by parameter name", _by_name(_is_numeric), dict),
-        "at": Type('a dict of covariates, as in at={"year": 2030}', _by_name(lambda x: not isinstance(x, Mapping))),
+        "at": Type(message("a dict of covariates, as in {at}", at={"year": 2030}), _by_name(_is_no_dict)),
         "sample.start": Type("finite numbers, in a list or a dict", _either(_is_numeric, _by_name(_is_numeric))),
         "table": Type("a table from these fits, such as fits.return_level(100)", lambda x: hasattr(x, "columns")),
         "log_density": Type("a function (for model text, use fit)", callable),
@@ -154,6 +161,11 @@ def _respelling(expected: Type, value: Any) -> str:
     return f"; write {number:.15g}" if expected.accepts(number) else ""
 
 
+def must_be(name: str, wanted: str, value: Any) -> Message:
+    """Return the message for an option whose value is wrong."""
+    return message("{} must be {}, not {}", Option(name, bare=True), wanted, f"{value!r:.80}")
+
+
 def checked(name: str, value: Any, expected: Type | None = None) -> Any:
     """Return the value in its plain form, or raise an error if it has not the type of the option with this name."""
     if (expected := expected or _TYPES.get(name)) is None:
@@ -165,7 +177,7 @@ def checked(name: str, value: Any, expected: Type | None = None) -> Any:
             return expected.plain(value)
     except (TypeError, OverflowError):  # As from an array of no dimensions, or an integer beyond floating point.
         pass
-    raise expected.error(f"{name} must be {expected.wanted}, not {value!r:.80}{_respelling(expected, value)}")
+    raise expected.error(must_be(name, expected.wanted, value) + _respelling(expected, value))
 
 
 def checks_options(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

@@ -150,7 +150,7 @@ def test_a_failed_series_is_in_the_mapping_and_refuses_questions():
     ("options", "error", "words"),
     [
         ({"by": "guage"}, th.DataError, "did you mean 'gauge'"),
-        ({"by": []}, th.ModelError, "must name a column"),
+        ({"by": []}, th.ModelError, "by must be a column"),
         ({"by": "gauge", "axis": 0}, th.ModelError, "either by="),
         ({"keep_draws": True}, th.ModelError, "either by="),
         ({"by": "gauge", "keep_draws": True}, th.ModelError, "option of mcmc"),

@@ -19,10 +19,12 @@ from thetahat.batch.stacking import isolated
 from thetahat.errors import Error, ModelError, NotApplicableError
 from thetahat.estimators.methods.mle import MLE
 from thetahat.estimators.strategies import Estimator
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.binding import bind, spec_for
 from thetahat.model.spec import ModelSource, ModelSpec
 from thetahat.model.syntax.parser import possible_columns
+from thetahat.options import must_be
 from thetahat.results.fits import Fits
 
 # Unless the user says otherwise, posterior draws are kept if all the series' come to no more numbers than this.
@@ -32,7 +34,7 @@ _STRETCHES = 200
 
 def _group_columns(by: list[str]) -> tuple[str, ...]:
     if not 0 < len({*by}) == len(by) <= 16:
-        raise ModelError('by must name a column, or several different ones, as in by="site" or by=["site", "season"]')
+        raise ModelError(must_be("by", "a column, or up to 16 different ones", by))
     return tuple(by)
 
 
@@ -56,7 +58,9 @@ class Series:
     @classmethod
     def of(cls, data: Any, request: Request, by: Any, axis: Any, client: Any, keep_draws: Any) -> Series:
         if (by is None) == (axis is None):
-            raise ModelError("give either by=, for the groups of a table, or axis=, for the series of an array")
+            raise ModelError(
+                message("give either {by}, for the groups of a table, or axis=, for the series of an array")
+            )
         if client is not None:
             check_client(client)
         read = request.table
@@ -122,4 +126,4 @@ class Series:
         first = int(batch.estimates.described(lambda detail: detail.error != "DataError", bool).argmax())
         error = batch.error(first)
         assert error is not None
-        return type(error)(f"no series could be fitted; for {batch.labels.text(first)}: {error}")
+        return type(error)(message("no series could be fitted; for {}: {}", batch.labels.text(first), error))

@@ -11,6 +11,7 @@ from thetahat.estimators import CORE, ESTIMATORS, find_estimator
 from thetahat.estimators.single import estimate_one
 from thetahat.estimators.strategies import Estimator
 from thetahat.inference.solution import Solution
+from thetahat.messages import Option, message
 from thetahat.model.bound import Model
 from thetahat.model.spec import ModelSpec
 from thetahat.options import checks_options
@@ -84,7 +85,7 @@ def many_series(data: Any, request: Request, keywords: dict[str, Any]) -> Series
 def _fit_each(series: Series, request: Request, method: str | None) -> Fits:
     estimator = _estimator(method, series.spec(request), request)
     if series.keep_draws is not None and "draws" not in estimator.options:
-        raise ModelError(f"keep_draws= is an option of mcmc, not of {estimator.name}")
+        raise ModelError(message("{keep_draws} is an option of mcmc, not of {}", estimator.name))
     outcome = series.fit(request, estimator)
     if isinstance(outcome, Error):
         raise outcome
@@ -110,7 +111,7 @@ def compare(
     request = Request.of(model, options)
     estimators = CORE if methods is None else [find_estimator(name) for name in dict.fromkeys(methods)]
     if not estimators:
-        raise ModelError(f"methods is empty; choose from {listing(ESTIMATORS, 'or')}")
+        raise ModelError(message("{methods:bare} is empty; choose from {}", listing(ESTIMATORS, "or")))
     check_options(request, estimators)
     known = dict(truth or {})
     if batch:
@@ -121,7 +122,7 @@ def compare(
 
 
 def _check_truth(model: Model, truth: dict[str, float]) -> None:
-    model.vector({name: value for name, value in truth.items() if name not in model.spec.derived}, "truth=")
+    model.vector({name: value for name, value in truth.items() if name not in model.spec.derived}, "truth")
 
 
 def _outcomes(estimators: Iterable[Estimator], attempt: Callable[[Estimator], Any]) -> dict[str, Any]:
@@ -159,7 +160,8 @@ def check_options(request: Request, estimators: Iterable[Estimator]) -> None:
     taken = {name for estimator in estimators for name in estimator.options}
     for name in request.keywords.keys() - taken:
         if owners := [each.name for each in ESTIMATORS.values() if name in each.options]:
-            raise ModelError(f"{name}= is an option of {listing(owners)}, not of {listing(e.name for e in estimators)}")
+            chosen = listing(each.name for each in estimators)
+            raise ModelError(message("{} is an option of {}, not of {}", Option(name), listing(owners), chosen))
 
 
 def solve(model: Model, estimator: Estimator, request: Request) -> Fit:

@@ -21,8 +21,9 @@ from thetahat.families.wrappers import Truncated
 from thetahat.inference.assessment.lr_test import likelihood_ratio
 from thetahat.inference.assessment.ranking import aicc, check_comparable
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
 from thetahat.model.bound import Model
-from thetahat.options import checks_options
+from thetahat.options import checks_options, must_be
 from thetahat.progress import task
 from thetahat.results.fit import Fit
 from thetahat.results.ranking import Ranking
@@ -135,7 +136,9 @@ def lr_test(a: Any, b: Any) -> Any:
 def _named(families: Any) -> dict[str, str]:
     pairs = list(families.items()) if isinstance(families, Mapping) else [(text, text) for text in families]
     if not pairs:
-        raise ModelError('families must list one or more families or model texts, such as ["gamma", "weibull"]')
+        raise ModelError(
+            message("give one or more families or model texts, as in {families}", families=["gamma", "weibull"])
+        )
     return {"; ".join(filter(None, map(str.strip, name.splitlines()))): text for name, text in pairs}
 
 
@@ -144,14 +147,14 @@ def _about(request: Request, text: str, response: str | None) -> Request:
         return replace(request, text=text)
     if "~" in response and _SLOT not in response:
         raise ModelError(
-            f'response must be a left side, or a line with {_SLOT} for the family: "x ~ truncated(..., 5)"'
+            must_be("response", 'a left side, or a line with ... for the family: "x ~ truncated(..., 5)"', response)
         )
     return replace(request, text=response.replace(_SLOT, text) if _SLOT in response else f"{response} ~ {text}")
 
 
 def _nothing_fitted(errors: dict[str, Error]) -> Error:
     name, error = next(iter(errors.items()))
-    return type(error)(f"no candidate could be fitted; for {name}: {error}")
+    return type(error)(message("no candidate could be fitted; for {}: {}", name, error))
 
 
 def _bind_each(table: Table, requests: dict[str, Request]) -> tuple[dict[str, Model], dict[str, Error]]:
@@ -194,8 +197,8 @@ def _default_candidates(probe: Model, discrete: bool | None) -> tuple[dict[str, 
         discrete = bool(sample.median[0] <= _SMALL_COUNT or narrow) and not measured
         chosen, other = ("counts", "continuous") if discrete else ("continuous measurements", "discrete")
         notes.append(
-            f"The values are whole numbers, and were taken as {chosen}. For the {other} families, use "
-            f"discrete={not discrete}."
+            f"The values are whole numbers, and were taken as {chosen}. "
+            + message("For the {} families, use {discrete}.", other, discrete=not discrete)
         )
     restated = {family.by_mean for family in FAMILIES.values()}
     names = [

@@ -11,10 +11,11 @@ from typing import Any
 from thetahat.errors import ModelError, unknown
 from thetahat.estimators.base import Options
 from thetahat.kernel.cuda.device import check_job
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.binding import RowOptions, bind
 from thetahat.model.spec import ModelSource, ModelSpec
-from thetahat.options import checked
+from thetahat.options import checked, must_be
 from thetahat.tables import READ_OPTIONS, Table, as_table
 
 _WORDING = ("priors", "fixed", "column", "threshold", "family", "link", "series")
@@ -36,7 +37,7 @@ _WHOLE = {
 
 def in_range(name: str, value: int, least: int, most: int) -> int:
     if not least <= value <= most:
-        raise ModelError(f"{name} must be a whole number from {least:,} to {most:.3g}, not {value!r}")
+        raise ModelError(must_be(name, f"a whole number from {least:,} to {most:.3g}", value))
     return value
 
 
@@ -59,7 +60,7 @@ def _checked(name: str, value: Any) -> Any:
         raise ModelError(unknown("option", name, [*KEYWORDS, *(each for each in BATCH_KEYWORDS if each != name)]))
     value = checked(name, value)
     if name in ("per_year", "years") and not value > 0:
-        raise ModelError(f"{name} must be positive, not {value!r}")
+        raise ModelError(must_be(name, "positive", value))
     return in_range(name, value, *_WHOLE[name]) if name in _WHOLE else value
 
 
@@ -76,7 +77,7 @@ class Request:
         if (device := given.pop("device", "cpu")) not in ("cpu", "gpu"):
             raise ModelError(unknown("device", device, ["cpu", "gpu"]))
         if device == "gpu" and given.setdefault("backend", "gpu") != "gpu":
-            raise ModelError(f'device="gpu" has a back end of its own; leave out backend={given["backend"]!r}')
+            raise ModelError(message("{device} has a back end of its own; leave out {backend}", device="gpu"))
         if "seed" not in given:
             given["seed"] = secrets.randbelow(2**31)
         return cls(model_text(model), given)

@@ -16,6 +16,7 @@ from thetahat.errors import FitError, ModelError, unknown
 from thetahat.estimators.methods.mcmc import MCMC, check_plan, sample_target
 from thetahat.functions.target import UserFunction, function_target
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import Memory
 from thetahat.model.spec import ModelSource, ModelSpec, Parameter
@@ -69,8 +70,8 @@ def sample(
     target = function_target(function, coordinates, labels, point)
     if sampler == "auto" and np.ptp([target.log_density(target.proposer.starts) for _ in range(3)]) > _MOST_NOISE:
         raise ModelError(
-            "the log-density gives different values at the same point; fix its random numbers, or use "
-            'sampler="metropolis" if it is the log of an unbiased estimate'
+            "the log-density gives different values at the same point; fix its random numbers, or "
+            + message("use {sampler} if it is the log of an unbiased estimate", sampler="metropolis")
         )
     (estimate,) = sample_target(target, settings)
     model = model_of_function(text, labels)

@@ -12,6 +12,7 @@ from thetahat.api.request import Request, in_range
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, listing, unknown
 from thetahat.inference.prediction.predictive import draw_priors, draw_responses, response_names
+from thetahat.messages import Option, message
 from thetahat.model.bound import Model
 from thetahat.model.data.binding import spec_for
 from thetahat.model.data.inputs import Memory, read_inputs
@@ -60,12 +61,12 @@ def simulate(
     given = dict(params or {})
     covariates = None if data is None else request.table(data)
     if data is None and (unused := request.keywords.keys() & READ_OPTIONS):
-        raise ModelError(f"the option {min(unused)} applies only to a file of covariates, given as data=")
+        raise ModelError(message("{} applies only to a file of covariates, given as {data}", Option(min(unused))))
     if n is None and covariates is None:
-        raise ModelError("give n=, the number of values to draw, or data=, the covariates to draw them at")
+        raise ModelError(message("give {n}, the number of values to draw, or {data}, the covariates to draw them at"))
     rows = covariates.n_rows if n is None and covariates else in_range("n", n or 0, 1, _MOST_ROWS)
     if covariates is not None and rows != covariates.n_rows:
-        raise ModelError(f"n={n}, but the data have {covariates.n_rows:,} rows; give one of them")
+        raise ModelError(message("{n}, but the data have {} rows; give one of them", f"{covariates.n_rows:,}", n=n))
     lines = statements(request.text)
     bare = not is_dynamic(lines) and any(each.kind == "~" and not each.left for each in lines)
     responses = ["x"] if bare else _responses(lines, given)
@@ -114,7 +115,9 @@ def _draw(
     parameters = model.spec.parameters
     lacking = [p.name for p in parameters if p.prior is None and np.isnan(vector[model.slices[p.symbol]]).any()]
     if lacking:
-        raise ModelError(f"no value for {listing(lacking)}: give each in params, or as a column of data=")
+        raise ModelError(
+            message("no value for {}: give each in {params:bare}, or as a column of {data}", listing(lacking))
+        )
     priors = tuple(Prior(p, p.prior, p.prior_text, False) for p in parameters if p.prior is not None)
     values = draw_priors(model, priors, vector[None, None], rng, {})
     if model.spec.dynamics.feeds_back:

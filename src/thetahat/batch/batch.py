@@ -24,6 +24,7 @@ from thetahat.estimators.estimates import Detail, Estimates
 from thetahat.families.base import Family
 from thetahat.inference.solution import Solution
 from thetahat.kernel.cuda.device import room_for_processes
+from thetahat.messages import Message
 from thetahat.model.data.binding import spec_for
 from thetahat.model.spec import ModelSpec
 from thetahat.model.syntax.parser import parse
@@ -76,7 +77,7 @@ def _about_records(years: Array) -> str:
     span = " to ".join(dict.fromkeys(f"{end(years):,.4g}" for end in (np.nanmin, np.nanmax)))
     return (
         f"By per_year, each series has {span} years of data. If the series split one longer record, as seasons or "
-        "kinds of storm do, give its length with years= in place of per_year."
+        "kinds of storm do, give its length with the option years in place of per_year."
     )
 
 
@@ -274,7 +275,7 @@ class Batch:
                 for series, reply in found:
                     positions = self.parts.members[number][series]
                     if isinstance(reply, Error):
-                        refusals.append(type(reply)(located(str(reply), self.parts.locate)))
+                        refusals.append(type(reply)(located(Message(reply), self.parts.locate)))
                         notes[positions] = str(refusals[-1])
                     else:
                         replies.append((positions, reply))

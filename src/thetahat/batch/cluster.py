@@ -9,6 +9,8 @@ from typing import Any
 
 from thetahat.batch.workers import Task
 from thetahat.errors import ModelError, to_install
+from thetahat.messages import message
+from thetahat.options import must_be
 
 _CONNECT_SECONDS = 10
 
@@ -17,13 +19,13 @@ def _distributed() -> Any:
     try:
         import distributed
     except ImportError:
-        raise ModelError(f"client= needs Dask; {to_install('dask')}") from None
+        raise ModelError(message("{client} needs Dask; {}", to_install("dask"))) from None
     return distributed
 
 
 def check_client(client: Any) -> None:
     if not isinstance(client, str | _distributed().Client):
-        raise ModelError(f"client must be a dask.distributed.Client or its scheduler's address, not {client!r}")
+        raise ModelError(must_be("client", "a dask.distributed.Client or its scheduler's address", client))
     if not is_open(client):
         raise ModelError("this Dask client is closed")
 

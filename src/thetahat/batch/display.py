@@ -42,7 +42,7 @@ def tally(outcomes: Iterable[str]) -> str:
 
 def _reasons(batch: Batch, status: str, statuses: Array) -> Iterable[str]:
     series = np.flatnonzero(statuses == status)
-    yield from (f"{batch.labels.text(i)}, {status}: {batch.detail(i).notes[0]}" for i in series[:_MOST_REASONS])
+    yield from (f"{batch.labels.text(i)}, {status}: " + batch.detail(i).notes[0] for i in series[:_MOST_REASONS])
     if len(series) > _MOST_REASONS:
         yield f"{len(series) - _MOST_REASONS:,} more are marked {status}; the table gives each reason."
 

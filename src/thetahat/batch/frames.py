@@ -20,6 +20,7 @@ from thetahat.batch.parts import Locate, Part, at_work, changed
 from thetahat.batch.row_order import INDEX, LAGS_NEED_ORDER, ends_of_series, numbered, shown_order, tie_check
 from thetahat.batch.sources import Groups, SeriesSource, chosen_rows, notes_on_rows, unlabelled
 from thetahat.errors import DataError, unknown
+from thetahat.messages import message
 from thetahat.model.data.binding import RowOptions
 from thetahat.model.spec import ModelSpec
 from thetahat.model.syntax.parser import parse
@@ -53,7 +54,7 @@ def _chosen(read: Read, options: RowOptions, number: int, frame: pd.DataFrame) -
             with at_work():
                 chosen[chosen_rows(read(frame), options, whole=False)] = True
         except DataError as error:
-            raise DataError(f"in partition {number} of the data frame: {error}") from None
+            raise DataError(message("in partition {} of the data frame: {}", number, error)) from None
     return chosen
 
 

@@ -21,6 +21,7 @@ from thetahat.estimators.base import Options
 from thetahat.estimators.strategies import Estimator
 from thetahat.families import FAMILIES
 from thetahat.families.base import Family
+from thetahat.messages import Message
 from thetahat.model.data.binding import RowOptions
 from thetahat.model.spec import ModelSource
 from thetahat.tables import Table
@@ -36,9 +37,12 @@ _MARKED = re.compile("\ufdd0([0-9]+)\ufdd0")
 _ONE_AT_A_TIME = threading.RLock()
 
 
-def located(message: str, locate: Locate) -> str:
-    """A worker's message, with its rows named and safe to print."""
-    return printable(_MARKED.sub(lambda match: locate(int(match[1])), message), keep="\n")
+def located(text: str, locate: Locate) -> str:
+    """Return a worker's message with its rows named, and safe to print."""
+    name_rows = partial(_MARKED.sub, lambda match: locate(int(match[1])))
+    parts = [name_rows(part) if isinstance(part, str) else part for part in Message(text).parts]
+    safe = printable(found := Message(*parts), keep="\n")
+    return found if len(parts) > 1 and safe == found else safe
 
 
 def changed() -> DataError:

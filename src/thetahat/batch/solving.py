@@ -17,6 +17,7 @@ from thetahat.estimators.estimates import Detail, Estimate, Estimates
 from thetahat.estimators.single import as_estimated, estimate_one
 from thetahat.inference.record import add_reported, describe
 from thetahat.inference.solution import Solution
+from thetahat.messages import Message
 from thetahat.model.bound import Model
 from thetahat.model.data.checks import check_data
 
@@ -77,7 +78,7 @@ def solve_part(job: Job, part: Part) -> Solved:
         for series, outcome in (each for stack in stacks.stacks() for each in isolated(partial(run, stacks), stack)):
             solved.stack[series] = series[0]
             if isinstance(outcome, Error):
-                failure = Detail("failed", (str(outcome),), type(outcome).__name__)
+                failure = Detail("failed", (Message(outcome),), type(outcome).__name__)
                 solved.merge(series, Estimates({"n": stacks.usable_rows[series]}, [failure], np.zeros(1, np.int64)))
             else:
                 solved.merge(series, _recorded(stacks, series, *outcome))

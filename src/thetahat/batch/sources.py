@@ -13,6 +13,7 @@ from thetahat.arrays import Array
 from thetahat.batch.labels import Labels, hashed, streams_of
 from thetahat.batch.parts import Locate, Part
 from thetahat.errors import DataError
+from thetahat.messages import message
 from thetahat.model.data.binding import RowOptions
 from thetahat.model.data.checks import some_rows
 from thetahat.model.data.selection import rows_where
@@ -52,7 +53,7 @@ def chosen_rows(table: Table, options: RowOptions, whole: bool = True) -> Array:
 
 
 def unlabelled(fault: str) -> DataError:
-    return DataError(f'{fault}; to leave out the rows that belong to no group, use missing="drop"')
+    return DataError(message("{}; to leave out the rows that belong to no group, use {missing}", fault, missing="drop"))
 
 
 @dataclass(frozen=True)

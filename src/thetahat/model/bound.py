@@ -13,6 +13,7 @@ from thetahat.algebra.expr import ONE, Expr, Values, data
 from thetahat.arrays import Array, spans
 from thetahat.errors import ModelError, unknown
 from thetahat.families.sample import Sample
+from thetahat.messages import Option, message
 from thetahat.model.data.inputs import ROWS, Memory
 from thetahat.model.observation import Observation
 from thetahat.model.spec import ModelSpec
@@ -105,16 +106,17 @@ class Model:
         for name in sorted(given, key=places.__contains__):
             whole = self.places_of(each.symbol for each in self.spec.parameters if each.name == name)
             if name not in places and not whole.size:
-                raise ModelError(f"in {option}: {unknown('parameter', name, self.names)}")
+                raise ModelError(message("in {}: {}", Option(option), unknown("parameter", name, self.names)))
             try:
                 vector[whole if whole.size else places[name]] = np.asarray_chkfinite(given[name], dtype=float)
             except (TypeError, ValueError):
-                raise ModelError(f"in {option}: {name!r} needs a finite number, not {given[name]!r}") from None
+                fault = f"{name!r} needs a finite number, not {given[name]!r}"
+                raise ModelError(message("in {}: {}", Option(option), fault)) from None
         return vector
 
     def start(self, given: dict[str, float] | None) -> Array:
         """The user's start as a vector, without any sign that changes nothing."""
-        vector = self.vector(given or {}, "start=")
+        vector = self.vector(given or {}, "start")
         for each in self.spec.structure.unsigned(True) if given else ():
             vector[self.slices[each]] = np.abs(vector[self.slices[each]])
         return vector

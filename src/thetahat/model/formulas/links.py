@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from thetahat.errors import ModelError, unknown
 from thetahat.families import FAMILIES
+from thetahat.messages import message
 from thetahat.model.reading.laws import WRAPPERS, find_family, match_arguments
-from thetahat.model.syntax.tree import Call, Name, Node, Number, show
+from thetahat.model.syntax.tree import Call, Name, Node, Number, excerpt, show
 
 # The inverse of each link.
 LINKS: dict[str, Callable[[Node], Node]] = {
@@ -27,16 +28,22 @@ _USUAL = {(0.0, math.inf): "log", (0.0, 1.0): "logit"}
 def regressed(law: Node, link: str | None, predictor: Node) -> Call:
     """The distribution with the predictor in the argument that carries its mean or its scale."""
     if not isinstance(law, Name | Call):
-        raise ModelError(f'family= takes a family, such as "poisson" or "binomial(n=trials)", not {show(law)!r}')
+        raise ModelError(
+            message('{family} takes a family, such as "poisson" or "binomial(n=trials)", not {}', excerpt(law))
+        )
     call = law if isinstance(law, Call) else Call(law.name)
     if call.name in ("truncated", "zero_inflated") and call.args:
         place = 0 if call.name == "truncated" else len(call.args) - 1
         inner = regressed(call.args[place], link, predictor)
         return replace(call, args=(*call.args[:place], inner, *call.args[place + 1 :]), spelled="")
+    as_given = message("{family}", family=show(call))
     if call.name in WRAPPERS:
-        raise ModelError(f"family={show(call)!r} has no one place for the formula; put linear(...) in the model's text")
+        raise ModelError(as_given + " has no one place for the formula; put linear(...) in the model's text")
     if call.name in LINKS:
-        raise ModelError(f'{call.name} is a link, not a family; write, say, family="bernoulli", link="{call.name}"')
+        raise ModelError(
+            f"{call.name} is a link, not a family; write, say, "
+            + message("{family} with {link}", family="bernoulli", link=call.name)
+        )
     family = find_family(call.name)
     family = FAMILIES[family.by_mean or family.name]
     given = match_arguments(call, tuple(argument.name for argument in family.arguments), tuple(family.alternatives))
@@ -45,7 +52,7 @@ def regressed(law: Node, link: str | None, predictor: Node) -> Call:
         raise ModelError(f"{family.name} has no argument that a formula could fill")
     moved = next((argument for argument in free if argument.role != "shape"), free[0])
     if moved.name in given:
-        raise ModelError(f"the formula fills {family.name}'s {moved.name}, so family={show(call)!r} cannot give it too")
+        raise ModelError(f"the formula fills {family.name}'s {moved.name}, so " + as_given + " cannot give it too")
     link = link or _USUAL.get((moved.lower, moved.upper), "identity")
     if link not in LINKS:
         raise ModelError(unknown("link", link, LINKS))

@@ -12,6 +12,7 @@ from functools import lru_cache
 
 from thetahat.errors import ModelError, unknown
 from thetahat.families import FAMILIES
+from thetahat.messages import Option, message
 from thetahat.model.formulas.groups import Facts, GroupLowering, is_group_effect
 from thetahat.model.formulas.links import regressed
 from thetahat.model.formulas.terms import SPECIAL, arithmetic, expand, factors_in, label_of, refuse_foreign, summands
@@ -54,8 +55,8 @@ def with_families(source: ModelSource, columns: Kinds) -> tuple[Statement, ...]:
     for line in about_data if (family or link) and not formulas else ():
         if is_law(head(line.right)):
             raise ModelError(
-                f"{'family' if family else 'link'}= is for a formula such as 'y ~ x1 + x2', but "
-                f"{excerpt(line.right)} names its own family; give one or the other"
+                message("{} is for a formula such as 'y ~ x1 + x2', but ", Option("family" if family else "link"))
+                + f"{excerpt(line.right)} names its own family; give one or the other"
             )
     return tuple(_with_family(line, source, columns) if line in formulas else line for line in lines)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import product
 
 from thetahat.errors import ModelError, unknown
+from thetahat.messages import message
 from thetahat.model.reading.scope import FUNCTIONS
 from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, Text, excerpt, names_in, show, with_children
 
@@ -22,7 +23,7 @@ _FOREIGN = {
     "ns": "cr(x, df=4)",
     "s": "cr(x, df=4)",
     "Q": "the column's name in `backticks`",
-    "cbind": 'successes ~ x with family="binomial(n=successes + failures)"',
+    "cbind": message("successes ~ x with {family}", family="binomial(n=successes + failures)"),
     "Surv": "survival(time, event)",
 }
 
@@ -154,7 +155,7 @@ def _misplaced(node: Node, formula: Node) -> str:
 
 def refuse_foreign(node: Node) -> None:
     if isinstance(node, Call) and node.name in _FOREIGN:
-        raise ModelError(f"in place of {excerpt(node)}, write {_FOREIGN[node.name]}")
+        raise ModelError(f"in place of {excerpt(node)}, write " + _FOREIGN[node.name])
 
 
 def _without_prefix(node: Node) -> Node:

@@ -9,6 +9,7 @@ from thetahat.algebra.expr import DATA, INFINITY, MINUS_INFINITY, Values, leaves
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
 from thetahat.families.base import Argument, Law, expressions_in
+from thetahat.messages import message
 from thetahat.model.bound import Model
 
 
@@ -49,9 +50,8 @@ def check_in_range(model: Model, start: Array) -> None:
         part = model.slices[unknown]
         for name, value in zip(model.names[part], start[part], strict=True):
             if value < domain.lower or value > domain.upper:
-                raise ModelError(
-                    f"in start=: {name} must lie between {domain.lower:g} and {domain.upper:g}, not at {value:g}"
-                )
+                fault = f"{name} must lie between {domain.lower:g} and {domain.upper:g}, not at {value:g}"
+                raise ModelError(message("in {start}: {}", fault))
 
 
 def check_arguments(model: Model, parameters: Array) -> None:

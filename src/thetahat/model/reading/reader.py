@@ -9,6 +9,7 @@ from thetahat.algebra.expr import SYMBOL, leaves
 from thetahat.errors import DataError, ModelError, listing, unknown
 from thetahat.families import FAMILIES
 from thetahat.families.base import expressions_in
+from thetahat.messages import message
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.dynamic.description import Dynamics, is_dynamic
 from thetahat.model.formulas.groups import Facts
@@ -83,7 +84,9 @@ class _Reader:
             self.dynamic = DynamicReader(self.statements, self.scope, source.series)
             self.statements = self.dynamic.others
         elif source.series is not None:
-            raise ModelError("series= restarts lags and equations, but the model has none; to fit each alone, use by=")
+            raise ModelError(
+                message("{series} restarts lags and equations, but the model has none; to fit each alone, use {by}")
+            )
 
     def _of_kind(self, kind: str) -> list[Statement]:
         return [statement for statement in self.statements if statement.kind == kind]
@@ -232,7 +235,7 @@ class _Reader:
         if not isinstance(tree, Operation) or not set(tree.operators) <= {"<", "<=", ">", ">=", "and", "or", "|"}:
             raise ModelError(f"'require {show(tree)}' needs an inequality; to tie parameters, define one with '='")
         if not holds.varying:
-            raise ModelError(f"'require {show(tree)}' has no parameter in it; to choose rows, use where=")
+            raise ModelError(message("'require {}' has no parameter in it; to choose rows, use {where}", show(tree)))
         return Requirement(show(tree), holds)
 
     def _check_family_names(self, parameters: set[str]) -> None:
@@ -250,7 +253,7 @@ class _Reader:
             hint = unknown("parameter", name, [*estimated, *scope.columns])
             raise ModelError(f"{name!r} has a distribution, but it is no column and no line uses it: {hint}")
         for name in dict(self.source.fixed).keys() - scope.defined.keys():
-            raise ModelError(f"in fixed=: {unknown('parameter', name, estimated)}")
+            raise ModelError(message("in {fixed}: {}", unknown("parameter", name, estimated)))
         trees = [*(statement.right for statement in self._of_kind("require")), *self.laws.orderings]
         requirements = tuple(map(self._requirement, trees))
         definitions = {name: scope.definition(name) for name in scope.definitions}

@@ -29,7 +29,7 @@ class Subject:
     @classmethod
     def of(cls, solution: Solution, truth: Mapping[str, float] | None = None) -> Subject:
         given, derived = dict(truth or {}), solution.names[len(solution.model.names) :]
-        point = solution.model.vector({name: x for name, x in given.items() if name not in derived}, "truth=")
+        point = solution.model.vector({name: x for name, x in given.items() if name not in derived}, "truth")
         implied = solution.reported(point[None, None])[0, 0, len(point) :]
         return cls(solution, np.append(point, [given.get(name, x) for name, x in zip(derived, implied, strict=True)]))
 
