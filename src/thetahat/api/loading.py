@@ -184,7 +184,7 @@ def _outcomes(contents: dict[str, Any]) -> dict[Any, Fit | Error]:
 def _ranking(contents: dict[str, Any]) -> Ranking:
     outcomes = _outcomes(contents)
     solutions = {name: each.solution for name, each in outcomes.items() if isinstance(each, Fit)}
-    failures = {name: str(each) for name, each in outcomes.items() if isinstance(each, Error)}
+    failures = {name: each for name, each in outcomes.items() if isinstance(each, Error)}
     return Ranking(solutions, failures, contents["notes"])
 
 

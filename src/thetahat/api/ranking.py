@@ -83,7 +83,7 @@ def rank(
     solutions = _solve_each(models, requests, errors)
     if not solutions:
         raise _nothing_fitted(errors)
-    return Ranking(solutions, {name: str(error) for name, error in errors.items()}, notes)
+    return Ranking(solutions, errors, notes)
 
 
 def _rank_each(series: Series, request: Request, families: Any, response: str | None, discrete: bool | None) -> Any:

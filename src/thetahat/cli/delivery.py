@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -15,7 +15,9 @@ from thetahat.cli import terminal
 from thetahat.cli.paths import keep_apart
 from thetahat.cli.spelling import as_flags
 from thetahat.errors import listing, printable, unknown
-from thetahat.results.questions import Questions
+
+if TYPE_CHECKING:
+    from thetahat.output.answers import Questions
 
 _MOST_GROUPS = 40
 
@@ -43,6 +45,8 @@ def send_table(frame: Any, path: str) -> None:
 
 @dataclass(frozen=True)
 class Delivery:
+    """The questions to ask of a result, and the places to send it to."""
+
     questions: Questions
     as_json: bool
     output: str | None
@@ -50,11 +54,12 @@ class Delivery:
     plot: str | None
     plot_kind: str | None
     save: str | None
-    truth: dict[str, float] | None = None
 
     @classmethod
     def taken_from(cls, keywords: dict[str, Any], inputs: Iterable[str | None]) -> Delivery:
-        """Remove its flags from a command's, and refuse now what would otherwise fail after the work."""
+        """Take its flags out of a command's keywords, and refuse now what would otherwise fail after the work."""
+        from thetahat.output.answers import Questions
+
         if keywords.get("keep_draws") and not keywords["by"]:
             raise click.UsageError("--keep-draws needs --by COLUMN")
         rows = keywords.pop("predict")
@@ -65,8 +70,6 @@ class Delivery:
         self = cls(Questions(**_taken(keywords, Questions), new_data=new_data), **_taken(keywords, cls))
         if self.as_json and self.output == "-":
             raise click.UsageError("--json and --output - both want standard output; choose one")
-        if self.truth and not (self.plot or self.report) and click.get_current_context().info_name != "compare":
-            raise click.UsageError("--truth needs --plot FILE or --report FILE; `thetahat compare` shows it in a table")
         if self.plot_kind is not None:
             self._check_plot_kind()
         if keywords.get("by"):
@@ -79,6 +82,8 @@ class Delivery:
         asked = self.questions
         if asked.at and not (asked.queries or self.report or self._plot_options().get("at")):
             raise click.UsageError("--at needs a query, such as --quantile 0.5, or a plot or report to draw it in")
+        if asked.truth and not (self.plot or self.report) and click.get_current_context().info_name != "compare":
+            raise click.UsageError("--truth needs --plot FILE or --report FILE; `thetahat compare` shows it in a table")
         if asked.new_data is None and _was_given("predict_kind"):
             raise click.UsageError("--predict-kind needs --predict FILE")
         if self.output == "-" and not self.report and (asked.gof or (asked.queries and asked.new_data is not None)):
@@ -107,59 +112,41 @@ class Delivery:
             raise click.UsageError(unknown("kind of plot", self.plot_kind, kinds))
 
     def check_groups(self) -> None:
-        """Some flags have a meaning only for a single group."""
+        """Refuse the flags that have a meaning only for a single group."""
         asked = self.questions
         wanted = {"--gof": asked.gof, "--predict": asked.new_data is not None, "--plot-kind": self.plot_kind}
         if refused := [name for name, given in wanted.items() if given]:
             raise click.UsageError(f"{listing(refused)} cannot go with --by; fit one group, chosen with --where")
 
     def deliver(self, result: Any) -> None:
-        """The saved file comes first, so that a query that fails does not cost the fit."""
+        """Save, print, query and draw the result. Saving comes first, so that a failed query does not cost the fit."""
         if self.save:
             terminal.mention(f"Wrote {result.save(self.save)}")
         as_text = not self.as_json and self.output != "-"
+        settings = self.questions.settings if isinstance(result, th.Fit) else {}
         if as_text:
-            terminal.say(self._text(result))
-        answers = self.questions.answers(result)
+            terminal.say(result.page(**settings).reworded(as_flags).text(terminal.width()))
+        answers = result._answer(self.questions)
         if self.as_json:
-            terminal.say_json(answers.added_to(self._record(result)))
+            terminal.say_json(answers.added_to(result.to_dict(**settings)))
         elif as_text:
             for grid in answers.grids(_MOST_GROUPS, 0 if self.output else None):
                 terminal.say(f"\n{grid.reworded(as_flags).text(terminal.width())}")
         if self.output:
             send_table(answers.table(result), self.output)
         if self.report:
-            terminal.mention(f"Wrote {result._write_report(self.report, answers.for_report(self.truth))}")
+            terminal.mention(f"Wrote {result._document(answers).write(self.report)}")
         if self.plot:
             self._draw(result, self.plot)
-
-    def _text(self, result: Any) -> str:
-        from thetahat.output.text import fit_page
-
-        if isinstance(result, th.Fit):
-            page = fit_page(result.solution, **self.questions.settings)
-        else:
-            page = result.page() if hasattr(result, "page") else result.grid()
-        return page.reworded(as_flags).text(terminal.width())
-
-    def _record(self, result: Any) -> dict[str, Any]:
-        from thetahat.output.records import fit_record
-
-        return (
-            fit_record(result.solution, **self.questions.settings) if isinstance(result, th.Fit) else result.to_dict()
-        )
 
     def _draw(self, result: Any, path: str) -> None:
         from thetahat.output.plots import save_figure
 
-        chosen: dict[str, Any] = {
-            name: value for name, value in (("kind", self.plot_kind), ("truth", self.truth)) if value
-        }
-        if chosen and isinstance(result, th.Rankings):
-            raise click.UsageError("--truth has no place in a plot of rankings")
+        asked = self.questions
+        chosen: dict[str, Any] = {name: x for name, x in (("kind", self.plot_kind), ("truth", asked.truth)) if x}
         subject = result.best if chosen and isinstance(result, th.Ranking) else result
         if isinstance(subject, th.Fit):
             chosen |= self._plot_options()
         elif isinstance(subject, th.Comparison):
-            chosen |= {"level": self.questions.settings["level"], "interval": self.questions.interval}
+            chosen |= {"level": asked.settings["level"], "interval": asked.interval}
         terminal.mention(f"Wrote {save_figure(subject.plot(**chosen), path)}")

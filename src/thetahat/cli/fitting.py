@@ -64,7 +64,8 @@ def compare(data: str, model: str | None, model_file: str | None, **keywords: An
     """
     source = model_source(model, model_file)
     delivery = Delivery.taken_from(keywords, inputs=(data, source))
-    delivery.deliver(th.compare(data, model_from(model, source), truth=delivery.truth, **_given(keywords)))
+    truth = delivery.questions.truth
+    delivery.deliver(th.compare(data, model_from(model, source), **_given(keywords), truth=truth))
 
 
 @click.command(

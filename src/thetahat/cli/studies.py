@@ -14,14 +14,13 @@ from thetahat.cli.spelling import as_flags
 from thetahat.output import numbers
 from thetahat.output.grid import Grid, wrapped
 from thetahat.output.page import Page
-from thetahat.output.text import fit_page
 
-_RULE_OF_THUMB = (0.2, 0.3)
+_RULE_OF_THUMB = (0.2, 0.3)  # Around the optimal 0.234 of Roberts, Gelman and Gilks (1997).
 
 
 @dataclass(frozen=True)
 class Study:
-    """`story` holds the paragraphs and tables to print, in order."""
+    """A worked study, whose `story` holds the paragraphs and tables to print, in order."""
 
     name: str
     title: str
@@ -143,7 +142,7 @@ def straight_line(seed: int) -> Study:
             _samplers(samplers, truth),
             _verdict(own, methods["mcmc"]),
             "The study checks its posterior against the table of ordinary least squares:",
-            fit_page(methods["least_squares"].solution),
+            methods["least_squares"].page(),
         ],
         {
             "data": partial(own.plot, "data"),

@@ -59,5 +59,5 @@ def answers_grid(title: str, frame: pd.DataFrame, level: float, most: int) -> Gr
     footnotes = _more_rows(frame, shown)
     for note in notes[notes != ""].unique()[:_MOST_NOTES]:
         about = frame[notes == note]
-        footnotes.append(note if len(about) == len(frame) else f"{listing(row_names(about), most=4)}: {note}")
+        footnotes.append(note if len(about) == len(frame) else f"{listing(row_names(about), most=4)}: " + note)
     return replace(frame_grid(title, shown.iloc[:, :-2].assign(interval=kinds)), footnotes=footnotes)

@@ -10,16 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.inference.intervals.regression import statistics
 from thetahat.inference.intervals.uncertainty import errors_by_name, estimates_by_name
 from thetahat.inference.solution import Solution
+from thetahat.inference.summary import summarise
 from thetahat.output.tables import default_priors
 
 
-def fit_record(solution: Solution, *, level: float = 0.95, kind: str | None = None) -> dict[str, Any]:
-    """A failed fit has no estimate, so its `params` are empty and `reached` holds where the search stopped."""
-    from thetahat.inference.intervals.regression import statistics
-    from thetahat.inference.summary import summarise
-
+def fit_record(solution: Solution, level: float, kind: str | None) -> dict[str, Any]:
+    """Return a fit as a plain dict. A failed one has empty `params`, and where the search stopped in `reached`."""
     estimate = solution.estimate
     record: dict[str, Any] = {
         "method": solution.estimator.name,
@@ -32,7 +31,7 @@ def fit_record(solution: Solution, *, level: float = 0.95, kind: str | None = No
         reached = dict(zip(solution.model.names, estimate.point.tolist(), strict=True))
         record |= {"params": {}, "se": {}, "loglik": math.nan, "reached": reached}
     else:
-        summary = summarise(solution, level=level, kind=kind, quick=kind is None)
+        summary = summarise(solution, level=level, kind=kind, quick=True)
         columns = {key: dict(zip(summary.names, x.tolist(), strict=True)) for key, x in summary.columns.items()}
         ends: dict[str, Any] = {end: columns[end] for end in ("lower", "upper")}
         notes += summary.notes
@@ -67,5 +66,5 @@ def _strict(value: Any) -> Any:
 
 
 def json_text(record: Any) -> str:
-    """JSON has no words for them, so NaN becomes null and an infinity becomes "Infinity" or "-Infinity"."""
+    """Return strict JSON, in which NaN becomes null and an infinity "Infinity" or "-Infinity"."""
     return json.dumps(_strict(record), indent=2, allow_nan=False, default=str)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import asdict, fields, replace
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,17 +13,17 @@ from thetahat.arrays import Array
 from thetahat.errors import DataError, Error, FitError
 from thetahat.estimators.base import Options, loglik_at
 from thetahat.inference.solution import Solution
+from thetahat.messages import Message
 from thetahat.model.bound import Model
 from thetahat.model.data.binding import RowOptions
 from thetahat.model.data.inputs import Numbers
 from thetahat.model.dynamic.clock import timing_columns
 from thetahat.model.dynamic.description import REFINEMENT
 from thetahat.model.spec import ModelSource, ModelSpec
-from thetahat.output.archive import write_archive
 from thetahat.samplers.verdict import Run
 from thetahat.tables import Table
 
-# Smaller arrays go into the manifest, so that a batch of many fits does not become a zip of many files.
+# Smaller arrays go into the manifest, so that a ranking of many fits does not become a zip of many files.
 _INLINE = 256
 # The keywords that give the saved rows their meaning: all but those that have done their work by choosing the rows,
 # and the fields that binding fills in for itself.
@@ -38,7 +36,7 @@ def _compact(array: Array | None) -> Any:
 
 
 def _could_be_labels(numbers: Array) -> bool:
-    """Numbers that label groups must keep their spelling, such as 007. Spelling out measurements would be slow."""
+    """Whether numbers may label groups, and so must keep their spelling, such as 007. That is slow for measurements."""
     return bool((numbers == np.rint(numbers)).all()) or len(np.unique(numbers)) <= min(len(numbers) - 1, 1000)
 
 
@@ -55,6 +53,7 @@ def _column(table: Table, name: str, may_label: bool) -> dict[str, Any]:
 
 
 def columns_record(table: Table, spec: ModelSpec, used: Container[str | None]) -> list[dict[str, Any]]:
+    """Record the `used` columns as they were understood, so that their cells are never read again."""
     labelling = {name for each in spec.inputs if not isinstance(each, Numbers) for name in each.columns}
     return [_column(table, name, name in labelling) for name in table.names if name in used]
 
@@ -65,14 +64,9 @@ def _data(model: Model, counts: str | None) -> dict[str, Any]:
     return {"rows": model.table.n_rows, "columns": columns_record(model.table, model.spec, used)}
 
 
-def _check(model: Model, point: Array) -> dict[str, Any]:
-    """One value of the likelihood, by which a reader knows that it has rebuilt the same model."""
-    return {"point": _compact(point), "loglik": loglik_at(model, point[None])[0]}
-
-
 def _model(solution: Solution) -> dict[str, Any]:
     model, has_data = solution.model, bool(solution.model.spec.observations)
-    source = model.spec.source
+    source, point = model.spec.source, solution.estimate.point
     given = {name: getattr(source, name, solution.call.get(name)) for name in _MODEL_KEYWORDS}
     keywords = {name: dict(x) if isinstance(x, tuple) else x for name, x in given.items() if x not in (None, ())}
     return {
@@ -86,7 +80,8 @@ def _model(solution: Solution) -> dict[str, Any]:
         "exceedances": model.exceedances and asdict(model.exceedances),
         "per_year": model.per_year,
         "data": _data(model, given["counts"]) if has_data else None,
-        "check": _check(model, solution.estimate.point) if has_data else None,
+        # By this value of the likelihood a reader knows that it has rebuilt the same model.
+        "check": {"point": _compact(point), "loglik": loglik_at(model, point[None])[0]} if has_data else None,
     }
 
 
@@ -122,31 +117,28 @@ def _fit(solution: Solution) -> dict[str, Any]:
     }
 
 
-def save_outcomes(
-    kind: str, outcomes: Iterable[tuple[Any, Solution | Error | str]], path: str | PathLike[str], **more: Any
-) -> Path:
-    """Save labelled fits, such as methods, candidates or groups. Fits of one bound model share one copy of it."""
+def failure_record(failure: Error | str) -> dict[str, Any]:
+    return {"error": (type(failure) if isinstance(failure, Error) else FitError).__name__, "reason": Message(failure)}
+
+
+def outcomes_record(outcomes: Mapping[str, Solution | Error | str]) -> dict[str, Any]:
+    """Record labelled fits, such as methods or candidates. Fits of one bound model share one copy of it."""
     places: dict[Model, int] = {}
     models: list[dict[str, Any]] = []
     fits = []
-    for label, outcome in outcomes:
+    for label, outcome in outcomes.items():
         if not isinstance(outcome, Solution):
-            error = type(outcome) if isinstance(outcome, Error) else FitError
-            fits.append({"label": label, "error": error.__name__, "reason": str(outcome)})
+            fits.append({"label": label, **failure_record(outcome)})
             continue
         if outcome.model not in places:
             places[outcome.model] = len(models)
             models.append(_model(outcome))
         fits.append({"label": label, "model": places[outcome.model], **_fit(outcome)})
-    return write_archive({"kind": kind, **more, "models": models, "fits": fits}, path)
-
-
-def save_fit(solution: Solution, path: str | PathLike[str]) -> Path:
-    return save_outcomes("fit", [(solution.estimator.name, solution)], path)
+    return {"models": models, "fits": fits}
 
 
 def tupled(value: Any) -> Any:
-    """JSON has only lists."""
+    """Turn JSON's lists back into tuples, at every depth."""
     return tuple(map(tupled, value)) if isinstance(value, list) else value
 
 
@@ -156,6 +148,6 @@ def from_record(kind: Any, record: Mapping[str, Any]) -> Any:
 
 
 def options_from(record: Mapping[str, Any]) -> Options:
-    """A result must open on a machine that has no GPU."""
+    """Rebuild a method's options, without any GPU: a result must open on a machine that has none."""
     options = from_record(Options, record)
     return replace(options, backend="auto") if options.backend == "gpu" else options

@@ -1,4 +1,4 @@
-"""The tables of a fit and of a comparison."""
+"""The tables of a fit, a comparison and a ranking."""
 
 from __future__ import annotations
 
@@ -12,15 +12,19 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import listing
+from thetahat.inference.assessment.ranking import standings
 from thetahat.inference.intervals import uncertainty
-from thetahat.inference.intervals.interval import label
+from thetahat.inference.intervals.interval import FIGURES, label
 from thetahat.inference.solution import Solution
+from thetahat.inference.summary import summarise
 from thetahat.output import numbers
 from thetahat.output.grid import Grid
 
+# Fits by name. Text in place of one is the reason why there is none.
+Outcomes = Mapping[str, Solution | str]
 # A longer run of levels is folded down to its first few. Coefficients are read one by one, so more of them stay.
 _MOST_EFFECTS, _MOST_LEVELS, _LEVELS_KEPT = 12, 40, 4
-_IN_UNITS = ("estimate", "se", "lower", "upper", "mcse")
+_IN_UNITS = (*FIGURES, "mcse")
 _HEADINGS = {"rhat": "R-hat", "ess_bulk": "ESS bulk", "ess_tail": "ESS tail"}
 _FORMATS: dict[str, Callable[[float], str]] = {
     "t": numbers.fixed,
@@ -30,6 +34,14 @@ _FORMATS: dict[str, Callable[[float], str]] = {
     "ess_bulk": numbers.count,
     "ess_tail": numbers.count,
 }
+_PENALTY = (
+    "The penalty is added to AICc where a fit rests on a few values, as an end of the support or a narrow component "
+    "does, since chance alone could gain so much."
+)
+
+
+def solved_of(outcomes: Outcomes) -> dict[str, Solution]:
+    return {name: each for name, each in outcomes.items() if isinstance(each, Solution)}
 
 
 def pattern(name: str) -> str:
@@ -63,7 +75,7 @@ def _fold_row(name: str, columns: Mapping[str, Array], hidden: list[int]) -> lis
 
 
 def estimate_row(name: str, values: Mapping[str, Any]) -> list[str]:
-    """The estimate, its standard error and its interval share one last place. Other columns have their own forms."""
+    """Format one row, in which the estimate, its standard error and its interval share one last place."""
     in_units = {key: values[key] for key in _IN_UNITS if key in values}
     texts = numbers.rounded(in_units.values(), [values.get("estimate", math.nan)], [values.get("se", math.nan)])
     cells = dict(zip(in_units, texts, strict=True))
@@ -76,23 +88,19 @@ def _cell(column: str, value: Any) -> str:
     return "" if math.isnan(value) else _FORMATS.get(column, numbers.number)(value)
 
 
-def fit_grid(
-    solution: Solution, *, level: float = 0.95, kind: str | None = None, quick: bool = True, fold: bool = True
-) -> Grid:
+def fit_grid(solution: Solution, level: float, kind: str | None) -> Grid:
     """A row for each parameter and derived quantity. The footnote names the kind of interval."""
-    from thetahat.inference.summary import summarise
-
     if solution.estimate.status == "failed":
         reached = solution.reported(solution.point)[0, 0]
         names, columns, footnotes = solution.names, {"estimate": reached}, ["These values are not estimates."]
         header = ["", "reached"]
     else:
-        summary = summarise(solution, level=level, kind=kind, quick=quick)
+        summary = summarise(solution, level=level, kind=kind, quick=True)
         names, columns = summary.names, summary.columns
         headings = _HEADINGS | ({} if solution.draws is None else {"estimate": "mean", "se": "sd", "mcse": "MCSE"})
         header = ["", *(headings.get(key, key) for key in columns)]
         footnotes = [f"Lower, upper: {label(summary.level, summary.kind)}.", *summary.notes]
-    folds = folded(solution, names) if fold else {}
+    folds = folded(solution, names)
     hidden = {position for run in folds.values() for position in run}
     rows = []
     for position, name in enumerate(names):
@@ -113,9 +121,9 @@ def is_conditional(solution: Solution) -> bool:
     return math.isnan(solution.free_parameters)
 
 
-def comparison_grid(outcomes: Mapping[str, Solution | str], truth: Mapping[str, float]) -> Grid:
-    """A row for each method and for the truth. An outcome that is text is the reason why there is no fit."""
-    solved = {method: each for method, each in outcomes.items() if isinstance(each, Solution)}
+def comparison_grid(outcomes: Outcomes, truth: Mapping[str, float]) -> Grid:
+    """A row for each method, and for the truth."""
+    solved = solved_of(outcomes)
     estimates = {method: uncertainty.estimates_by_name(each) for method, each in solved.items()}
     errors = {method: uncertainty.errors_by_name(each) for method, each in solved.items()}
     names = list(dict.fromkeys(name for each in solved.values() for name in each.names))
@@ -150,3 +158,30 @@ def comparison_grid(outcomes: Mapping[str, Solution | str], truth: Mapping[str, 
         stems = (pattern(names[run[0]]) for run in runs)
         footnotes.append(f"The {len(hidden):,} levels of {listing(stems)} are not shown.")
     return Grid("", [*header, "loglik", *["status"] * statuses], rows, footnotes)
+
+
+def ranking_grid(outcomes: Outcomes, notes: Sequence[str] = ()) -> Grid:
+    """A row for each candidate, best first, and then for each that failed."""
+    ranked = standings(solutions := solved_of(outcomes))
+    penalised = any(each.penalty for each in ranked)
+    rows = [
+        [
+            each.name,
+            f"{each.detail.free_parameters:g}",
+            f"{each.loglik:.2f}",
+            f"{each.aicc:.2f}",
+            *[f"{each.penalty:.2f}" if each.penalty else ""] * penalised,
+            f"{each.delta:.2f}",
+            "-" if each.same_as else f"{each.weight:.3f}",
+            each.remark,
+        ]
+        for each in ranked
+    ]
+    rows += [[name, "failed: " + reason] for name, reason in outcomes.items() if isinstance(reason, str)]
+    best = solutions[ranked[0].name]
+    return Grid(
+        f"Fits of {best.model.spec.observations[0].response.text} by AICc, best first (n = {best.n:,})",
+        ["family", "parameters", "loglik", "AICc", *["penalty"] * penalised, "delta", "weight", ""],
+        rows,
+        [*[_PENALTY] * penalised, *notes],
+    )

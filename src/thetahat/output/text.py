@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from thetahat.errors import listing
+from thetahat.inference.intervals.regression import statistics
 from thetahat.inference.solution import Solution
 from thetahat.output import numbers
 from thetahat.output.page import Page
-from thetahat.output.tables import comparison_grid, fit_grid, is_conditional, pattern
+from thetahat.output.tables import Outcomes, comparison_grid, fit_grid, is_conditional, pattern, solved_of
 
 _MOST_PRIORS, _PRIORS_KEPT = 12, 3
 _STATISTICS = {
@@ -49,8 +50,6 @@ def _criteria(solution: Solution) -> str:
 
 
 def _regression(solution: Solution) -> str:
-    from thetahat.inference.intervals.regression import statistics
-
     found = statistics(solution)
     if found.keys() == {"df_residual"}:
         return ""
@@ -94,23 +93,26 @@ def fit_facts(solution: Solution) -> list[str]:
     return [*filter(None, about_data), *sampler_facts(solution)]
 
 
-def fit_page(solution: Solution, *, level: float = 0.95, kind: str | None = None, fold: bool = True) -> Page:
+def fit_page(solution: Solution, level: float, kind: str | None) -> Page:
     title, name = solution.estimator.title, solution.estimator.name
     method = title if title == name.replace("_", " ") else f"{title} ({name})"
     size = f", {size_text(solution)}" if solution.n else ""
     return Page(
         f"{method[0].upper()}{method[1:]}{size}, status: {solution.estimate.status}",
         model_lines(solution),
-        fit_grid(solution, level=level, kind=kind, quick=kind is None, fold=fold),
+        fit_grid(solution, level, kind),
         fit_facts(solution),
         solution.notes,
     )
 
 
-def comparison_page(outcomes: Mapping[str, Solution | str], truth: Mapping[str, float]) -> Page:
-    solved = {method: each for method, each in outcomes.items() if isinstance(each, Solution)}
+def with_most_priors(solutions: Mapping[str, Solution]) -> Solution:
+    return max(solutions.values(), key=lambda each: len(each.estimate.priors))
+
+
+def comparison_page(outcomes: Outcomes, truth: Mapping[str, float]) -> Page:
+    solved = solved_of(outcomes)
     first = next(iter(solved.values()))
-    fullest = max(solved.values(), key=lambda each: len(each.estimate.priors))
     users = [method for method, each in solved.items() if each.estimate.priors]
     facts = [f"The priors enter {listing(users)} only."] if 0 < len(users) < len(solved) else []
     facts += [fact for each in solved.values() for fact in sampler_facts(each)]
@@ -120,8 +122,8 @@ def comparison_page(outcomes: Mapping[str, Solution | str], truth: Mapping[str, 
             sources[note].append(method)
     return Page(
         f"Estimates by {len(outcomes)} method{'s' * (len(outcomes) > 1)}, {size_text(first)}",
-        model_lines(fullest),
+        model_lines(with_most_priors(solved)),
         comparison_grid(outcomes, truth),
         facts,
-        [*(f"({', '.join(methods)}) {note}" for note, methods in sources.items()), *first.model.notes],
+        [*(f"({', '.join(methods)}) " + note for note, methods in sources.items()), *first.model.notes],
     )

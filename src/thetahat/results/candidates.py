@@ -6,48 +6,44 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.batch import tabulating
-from thetahat.errors import Error
+from thetahat.errors import Error, ModelError
 from thetahat.inference.assessment.ranking import Standing, standings_by_series
 from thetahat.inference.solution import Solution
+from thetahat.messages import Message, message
+from thetahat.results.base import At
 from thetahat.results.comparison import Comparison
-from thetahat.results.fit import At, Fit
-from thetahat.results.fits import Fits
+from thetahat.results.fit import Fit
+from thetahat.results.fits import Fits, Grouped, Member
 from thetahat.results.ranking import Ranking
-from thetahat.results.reportable import Reportable
 
 if TYPE_CHECKING:
-    from os import PathLike
-    from pathlib import Path
-
     import pandas as pd
-    from matplotlib.figure import Figure
-    from numpy.typing import ArrayLike
 
+    from thetahat.output.answers import Answers
     from thetahat.output.page import Page
     from thetahat.output.plots.canvas import Sheet
-    from thetahat.output.report import Asked
-
-Result = TypeVar("Result")
+    from thetahat.output.report.document import Document
 
 
-class _Rivals(Reportable, Mapping[Any, Result]):
-    """A mapping from each series that some rival could fit to its result. `fits` has each rival's `Fits` by name.
+class _Candidates(Grouped[Member]):
+    """A mapping from each series that some candidate fits to its result. `fits` has each candidate's `Fits` by name.
 
     The queries are those of `Fits`. Every method of a comparison answers them, and each series' best candidate.
     """
 
-    _RIVAL: str  # What the tables call one.
+    _NOUN: str  # What the tables call a candidate.
 
     def __init__(self, fits: Mapping[str, Fits], notes: Sequence[str]) -> None:
         self.fits = MappingProxyType(dict(fits))
         self._batches = {name: each.batch for name, each in fits.items()}
-        self._labels = next(iter(self._batches.values())).labels
+        first = next(iter(self._batches.values()))
+        self._labels, self._names = first.labels, first.names
         self.notes = tuple(dict.fromkeys([*notes, *(note for each in fits.values() for note in each.notes)]))
 
     @property
@@ -55,58 +51,34 @@ class _Rivals(Reportable, Mapping[Any, Result]):
     def _fitted(self) -> Array: ...
 
     @abstractmethod
-    def _result(self, position: int) -> Result: ...
+    def _result(self, position: int) -> Member: ...
 
     @property
     @abstractmethod
     def table(self) -> pd.DataFrame: ...
 
     @abstractmethod
-    def page(self) -> Page: ...
-
-    @abstractmethod
     def _answering(self) -> list[tuple[int, str]]:
-        """The series and the rival of each answer to a query."""
+        """The series and the candidate of each answer to a query."""
 
-    def _ask(self, question: str, *arguments: Any, **keywords: Any) -> pd.DataFrame:
+    def _query(self, question: str, argument: Any, level: float, kind: str | None, at: At) -> pd.DataFrame:
         import pandas as pd
 
-        series, rivals = zip(*self._answering(), strict=True)
-        answers = {name: getattr(self.fits[name], question)(*arguments, **keywords) for name in dict.fromkeys(rivals)}
+        series, names = zip(*self._answering(), strict=True)
+        answers = {name: self.fits[name]._query(question, argument, level, kind, at) for name in dict.fromkeys(names)}
         stacked, count, keys = pd.concat(answers.values()), len(self._labels), len(self._labels.names)
         width, firsts = len(stacked) // (count * len(answers)), {name: i * count for i, name in enumerate(answers)}
-        blocks = np.array([firsts[name] for name in rivals]) + series
+        blocks = np.array([firsts[name] for name in names]) + series
         table = stacked.take((blocks[:, None] * width + np.arange(width)).ravel())
-        index = tabulating.with_level(self._labels, np.repeat(series, width), self._RIVAL, np.repeat(rivals, width))
+        index = tabulating.with_level(self._labels, np.repeat(series, width), self._NOUN, np.repeat(names, width))
         levels = [index.get_level_values(i) for i in range(keys + 1)]
         levels += [table.index.get_level_values(i) for i in range(keys, table.index.nlevels)]
         return table.set_axis(pd.MultiIndex.from_arrays(levels))
 
-    def quantile(self, p: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> pd.DataFrame:
-        return self._ask("quantile", p, level=level, kind=kind, at=at)
-
-    def return_level(
-        self, period: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None
-    ) -> pd.DataFrame:
-        return self._ask("return_level", period, level=level, kind=kind, at=at)
-
-    def cdf(self, x: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> pd.DataFrame:
-        return self._ask("cdf", x, level=level, kind=kind, at=at)
-
-    def sf(self, x: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> pd.DataFrame:
-        return self._ask("sf", x, level=level, kind=kind, at=at)
-
-    def expect(
-        self, expression: str = "x", *, level: float = 0.95, kind: str | None = None, at: At = None
-    ) -> pd.DataFrame:
-        return self._ask("expect", expression, level=level, kind=kind, at=at)
-
-    def _saved(self, kind: str, path: str | PathLike[str], **more: Any) -> Path:
+    def _contents(self) -> dict[str, Any]:
         from thetahat.batch.saving import batch_record
-        from thetahat.output.archive import write_archive
 
-        batches = {name: batch_record(each) for name, each in self._batches.items()}
-        return write_archive({"kind": kind, "batches": batches, **more}, path)
+        return {"batches": {name: batch_record(each) for name, each in self._batches.items()}}
 
     @property
     def _examples(self) -> dict[str, Solution]:
@@ -114,14 +86,14 @@ class _Rivals(Reportable, Mapping[Any, Result]):
 
     def _reason(self, position: int) -> str:
         name, batch = next(iter(self._batches.items()))
-        return f"nothing could be fitted; for {name}: {batch.error(position) or 'the series is too short'}"
+        return message("nothing could be fitted; for {}: {}", name, batch.error(position) or "the series is too short")
 
     @property
     def failures(self) -> dict[Any, str]:
         """The reason for each series that nothing could fit."""
         return {self._labels.label(i): self._reason(i) for i in np.flatnonzero(~self._fitted).tolist()}
 
-    def __getitem__(self, label: Any) -> Result:
+    def __getitem__(self, label: Any) -> Member:
         if not self._fitted[position := self._labels.position(label)]:
             raise KeyError(f"in {label!r}, {self._reason(position)}")
         return self._result(position)
@@ -137,22 +109,16 @@ class _Rivals(Reportable, Mapping[Any, Result]):
         rows = self.table.reset_index().to_dict("records")
         return {"by": list(self._labels.names), "notes": list(self.notes), "rows": rows}
 
-    def __repr__(self) -> str:
-        return self.page().text()
 
-    def _repr_html_(self) -> str:
-        return self.page().html()
-
-
-class Comparisons(_Rivals[Comparison]):
+class Comparisons(_Candidates[Comparison]):
     """A `Comparison` for each series. `refusals` holds the error of each method that does not apply to the model."""
 
-    _RIVAL = "method"
+    _NOUN = "method"
 
     def __init__(self, outcomes: Mapping[str, Fits | Error], truth: Mapping[str, float]) -> None:
         self.methods, self.truth = tuple(outcomes), MappingProxyType(dict(truth))
         self.refusals = MappingProxyType({name: each for name, each in outcomes.items() if isinstance(each, Error)})
-        notes = [f"({name}) {error}" for name, error in self.refusals.items()]
+        notes = [message("({}) {}", name, error) for name, error in self.refusals.items()]
         super().__init__({name: each for name, each in outcomes.items() if isinstance(each, Fits)}, notes)
 
     @cached_property
@@ -171,7 +137,7 @@ class Comparisons(_Rivals[Comparison]):
         tables = [each.table for each in self.fits.values()]
         series, methods = np.divmod(np.arange(len(self._labels) * len(tables)), len(tables))
         table = pd.concat(tables, ignore_index=True)[list(max(tables, key=lambda each: each.shape[1]))]
-        index = tabulating.with_level(self._labels, series, self._RIVAL, np.array(list(self.fits))[methods])
+        index = tabulating.with_level(self._labels, series, self._NOUN, np.array(list(self.fits))[methods])
         return table.take(series + methods * len(self._labels)).set_axis(index)
 
     def page(self) -> Page:
@@ -182,38 +148,29 @@ class Comparisons(_Rivals[Comparison]):
     def _answering(self) -> list[tuple[int, str]]:
         return [(position, name) for position in range(len(self._labels)) for name in self.fits]
 
-    def interval(
-        self, name: str | None = None, *, level: float = 0.95, kind: str | None = None, at: At = None
-    ) -> pd.DataFrame:
-        """Each method's interval of every parameter, or of one parameter or expression in them."""
-        return self._ask("interval", name, level=level, kind=kind, at=at)
-
-    def _sheet(self, truth: Mapping[str, float] | None = None) -> Sheet:
+    def _sheet(self, truth: Mapping[str, float] | None) -> Sheet:
         from thetahat.output.plots.groups import methods_sheet
 
         return methods_sheet({name: each.params for name, each in self.fits.items()}, truth or self.truth)
 
-    def plot(self, kind: None = None, *, truth: Mapping[str, float] | None = None, ax: Any = None) -> Figure:
-        """How each method's estimates spread over the series."""
-        from thetahat.output.plots import plot_groups
-
-        return plot_groups(self._sheet(truth), kind, ax)
-
-    def _write_report(self, path: str | PathLike[str], asked: Asked) -> Path:
+    def _document(self, answers: Answers) -> Document:
         from thetahat.output.report import report_comparisons
 
-        return report_comparisons(self.page(), self.table, self._sheet(asked.truth), self._examples, path, asked)
+        sheet = self._sheet(answers.questions.truth)
+        return report_comparisons(self.page(), self.table, sheet, self._examples, answers)
 
-    def save(self, path: str | PathLike[str]) -> Path:
-        """Write every fit and the rows that they used to one file, which `thetahat.load` reads."""
-        refusals = {name: {"error": type(each).__name__, "reason": str(each)} for name, each in self.refusals.items()}
-        return self._saved("comparisons", path, methods=self.methods, refusals=refusals, truth=self.truth)
+    def _contents(self) -> dict[str, Any]:
+        from thetahat.output.store import failure_record
+
+        refusals = {name: failure_record(each) for name, each in self.refusals.items()}
+        own = {"kind": "comparisons", "methods": self.methods, "refusals": refusals, "truth": self.truth}
+        return own | super()._contents()
 
 
-class Rankings(_Rivals[Ranking]):
+class Rankings(_Candidates[Ranking]):
     """A `Ranking` for each series. With `chosen_by_user`, the table also lists the candidates that gave no fit."""
 
-    _RIVAL = "family"
+    _NOUN = "family"
 
     def __init__(self, fits: Mapping[str, Fits], notes: Sequence[str], chosen_by_user: bool) -> None:
         super().__init__(fits, notes)
@@ -230,7 +187,7 @@ class Rankings(_Rivals[Ranking]):
     def _failures_in(self, position: int) -> dict[str, str]:
         ranked = {each.name for each in self._standings[position]}
         return {
-            name: str(batch.error(position) or "there are too few observations for AICc")
+            name: Message(batch.error(position) or "there are too few observations for AICc")
             for name, batch in self._batches.items()
             if name not in ranked and self._lists_failures
         }
@@ -246,7 +203,7 @@ class Rankings(_Rivals[Ranking]):
         table = pd.DataFrame(rows, columns=[name for name in columns if any(name in row for row in rows)])
         return tabulating.frame(index, {name: column.to_numpy() for name, column in table.items()})
 
-    def _none(self, position: int) -> dict[str, Any]:
+    def _failed_row(self, position: int) -> dict[str, Any]:
         return {"family": "", "status": "failed", "note": self._reason(position)}
 
     @property
@@ -255,7 +212,7 @@ class Rankings(_Rivals[Ranking]):
         series, rows = [], []
         for i, own in enumerate(self._standings):
             failed = [{"family": name, "status": "failed", "note": why} for name, why in self._failures_in(i).items()]
-            found = [*map(Standing.row, own), *failed] or [self._none(i)]
+            found = [*map(Standing.row, own), *failed] or [self._failed_row(i)]
             series += [i] * len(found)
             rows += found
         names = [row.pop("family") for row in rows]
@@ -264,7 +221,7 @@ class Rankings(_Rivals[Ranking]):
     @property
     def best(self) -> pd.DataFrame:
         """A row for each series: its best `family`, and that one's figures."""
-        rows = [own[0].row() if own else self._none(i) for i, own in enumerate(self._standings)]
+        rows = [own[0].row() if own else self._failed_row(i) for i, own in enumerate(self._standings)]
         return self._frame(rows, self._labels.index)
 
     def page(self) -> Page:
@@ -275,22 +232,22 @@ class Rankings(_Rivals[Ranking]):
     def _answering(self) -> list[tuple[int, str]]:
         return [(position, own[0].name) for position, own in enumerate(self._standings) if own]
 
-    def _sheet(self) -> Sheet:
+    def _query(self, question: str, argument: Any, level: float, kind: str | None, at: At) -> pd.DataFrame:
+        if question == "interval":
+            raise ModelError(message("the best candidates share no parameters, so {level} and {kind} need a query"))
+        return super()._query(question, argument, level, kind, at)
+
+    def _sheet(self, truth: Mapping[str, float] | None) -> Sheet:
         from thetahat.output.plots.groups import winners_sheet
 
+        if truth:
+            raise ModelError(message("{truth} has no place in a plot or report of rankings, which show no parameters"))
         return winners_sheet([name for _, name in self._answering()])
 
-    def plot(self, kind: None = None, *, ax: Any = None) -> Figure:
-        """How often each candidate is the best."""
-        from thetahat.output.plots import plot_groups
-
-        return plot_groups(self._sheet(), kind, ax)
-
-    def _write_report(self, path: str | PathLike[str], asked: Asked) -> Path:
+    def _document(self, answers: Answers) -> Document:
         from thetahat.output.report import report_rankings
 
-        return report_rankings(self.page(), self.best, self._sheet(), self._examples, path, asked)
+        return report_rankings(self.page(), self.best, self._sheet(answers.questions.truth), self._examples, answers)
 
-    def save(self, path: str | PathLike[str]) -> Path:
-        """Write every fit and the rows that they used to one file, which `thetahat.load` reads."""
-        return self._saved("rankings", path, notes=self.notes, chosen_by_user=self._lists_failures)
+    def _contents(self) -> dict[str, Any]:
+        return {"kind": "rankings", "notes": self.notes, "chosen_by_user": self._lists_failures} | super()._contents()

@@ -9,25 +9,24 @@ from typing import TYPE_CHECKING, Any
 
 from thetahat.errors import Error, NotApplicableError
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
+from thetahat.results.base import Result
 from thetahat.results.fit import Fit
-from thetahat.results.reportable import Reportable
 
 if TYPE_CHECKING:
-    from os import PathLike
-    from pathlib import Path
-
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from thetahat.output.answers import Answers
     from thetahat.output.page import Page
-    from thetahat.output.report import Asked
+    from thetahat.output.report.document import Document
 
 
 def _status(error: Error) -> str:
     return "not_applicable" if isinstance(error, NotApplicableError) else "failed"
 
 
-class Comparison(Reportable, Mapping[str, Fit]):
+class Comparison(Result, Mapping[str, Fit]):
     """A mapping from method to `Fit`. `failures` holds the error of each method that failed or does not apply."""
 
     def __init__(self, outcomes: Mapping[str, Fit | Error], truth: Mapping[str, float]) -> None:
@@ -48,7 +47,7 @@ class Comparison(Reportable, Mapping[str, Fit]):
         return len(self._fits)
 
     def _outcomes(self) -> dict[str, Solution | str]:
-        reasons = {name: f"{_status(each).replace('_', ' ')}: {each}" for name, each in self.failures.items()}
+        reasons = {name: message("{}: {}", _status(x).replace("_", " "), x) for name, x in self.failures.items()}
         return {name: reasons.get(name) or self[name].solution for name in self.methods}
 
     def summary(self) -> pd.DataFrame:
@@ -70,9 +69,7 @@ class Comparison(Reportable, Mapping[str, Fit]):
         columns = dict.fromkeys([*names, *(f"{key}_se" for key in names), "loglik", "status", "note"])
         return pd.DataFrame(list(rows.values()), pd.Index(rows, name="method"), list(columns))
 
-    @property
-    def table(self) -> pd.DataFrame:
-        return self.summary()
+    table = property(summary)
 
     def plot(
         self,
@@ -84,24 +81,24 @@ class Comparison(Reportable, Mapping[str, Fit]):
         interval: str | None = None,
     ) -> Figure:
         """A Matplotlib figure with every method in it; with no kind, the overview that suits the model."""
-        from thetahat.output.plots import plot_comparison
+        from thetahat.output.plots import comparison_sheet, draw
 
         solutions = {name: fit.solution for name, fit in self.items()}
-        return plot_comparison(
-            solutions, kind, truth=dict(self.truth) if truth is None else truth, ax=ax, level=level, interval=interval
-        )
+        return draw(comparison_sheet(solutions, kind, self.truth if truth is None else truth, level, interval), ax)
 
-    def _write_report(self, path: str | PathLike[str], asked: Asked) -> Path:
+    def _respondents(self) -> tuple[dict[str, Any], str]:
+        return dict(self), ""
+
+    def _document(self, answers: Answers) -> Document:
         from thetahat.output.report import report_comparison
 
-        return report_comparison(self._outcomes(), dict(asked.truth or self.truth), path, asked)
+        return report_comparison(self._outcomes(), dict(answers.questions.truth or self.truth), answers)
 
-    def save(self, path: str | PathLike[str]) -> Path:
-        """Write every fit and the data that they used to one file, which `thetahat.load` reads."""
-        from thetahat.output.store import save_outcomes
+    def _contents(self) -> dict[str, Any]:
+        from thetahat.output.store import outcomes_record
 
-        outcomes = [(name, self.failures.get(name) or self[name].solution) for name in self.methods]
-        return save_outcomes("comparison", outcomes, path, truth=dict(self.truth))
+        outcomes = {name: self.failures.get(name) or self[name].solution for name in self.methods}
+        return {"kind": "comparison", "truth": self.truth, **outcomes_record(outcomes)}
 
     def to_dict(self) -> dict[str, dict[str, Any]]:
         """What `--json` prints: the record of each method, by its name."""
@@ -115,13 +112,6 @@ class Comparison(Reportable, Mapping[str, Fit]):
         return {"method": method, "status": _status(error), "n": size, **empty, "reason": str(error)}
 
     def page(self) -> Page:
-        """What it prints; `page().text(width)` lays it out for another width."""
         from thetahat.output.text import comparison_page
 
         return comparison_page(self._outcomes(), self.truth)
-
-    def __repr__(self) -> str:
-        return self.page().text()
-
-    def _repr_html_(self) -> str:
-        return self.page().html()

@@ -12,25 +12,21 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError, printable
 from thetahat.inference.intervals import uncertainty
+from thetahat.inference.intervals.interval import Interval
 from thetahat.inference.solution import Solution
-from thetahat.results.reportable import Reportable
+from thetahat.results.base import At, Queried
 
 if TYPE_CHECKING:
-    from os import PathLike
-    from pathlib import Path
-
     import pandas as pd
     from matplotlib.figure import Figure
-    from numpy.typing import ArrayLike
 
-    from thetahat.inference.intervals.interval import Interval
-    from thetahat.output.report import Asked
-
-At = Mapping[str, Any] | None
+    from thetahat.output.answers import Answers
+    from thetahat.output.page import Page
+    from thetahat.output.report.document import Document
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Reportable):
+class Fit(Queried[Interval]):
     """An estimate with its uncertainty, the same for every method. It never changes: each dict is a fresh copy."""
 
     solution: Solution
@@ -117,47 +113,24 @@ class Fit(Reportable):
 
         return summarise(self.solution, level=level, kind=kind, robust=robust).to_frame()
 
-    def interval(self, name: str | None = None, *, level: float = 0.95, kind: str | None = None, at: At = None) -> Any:
-        """The interval of every parameter, by name, or of one parameter or expression in them.
-
-        `kind` is "profile", "wald" or "bootstrap", or for a posterior "equal_tailed" or "hdi".
-        """
-        from thetahat.inference.questions.queries import interval
-
-        return interval(self.solution, name, level=level, kind=kind, at=at)
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return self.solution.names
 
     @property
     def _of_data(self) -> Solution:
         if not self.solution.model.spec.observations:
-            raise NotApplicableError("these draws come from a log-density, with no data and no law to ask about")
+            raise NotApplicableError(
+                "these draws come from a log-density, with no data and no distribution to ask about"
+            )
         return self.solution
 
-    def _query(self, question: str, argument: Any, level: float, kind: str | None, at: At) -> Interval:
-        from thetahat.inference.questions.queries import ask
+    def _query(self, question: str, argument: Any, level: float, kind: str | None, at: At) -> Any:
+        from thetahat.inference.questions.queries import ask, interval
 
+        if question == "interval":
+            return interval(self.solution, argument, level=level, kind=kind, at=at)
         return ask(self._of_data, question, argument, level=level, kind=kind, at=at)
-
-    def quantile(self, p: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> Interval:
-        """The value that the fitted law stays at or below with probability `p`."""
-        return self._query("quantile", p, level, kind, at)
-
-    def return_level(
-        self, period: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None
-    ) -> Interval:
-        """The value exceeded once in `period` rows on average, or in `period` years if the fit had `per_year`."""
-        return self._query("return_level", period, level, kind, at)
-
-    def cdf(self, x: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> Interval:
-        """The probability of a value at or below `x`."""
-        return self._query("cdf", x, level, kind, at)
-
-    def sf(self, x: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> Interval:
-        """The probability of a value above `x`."""
-        return self._query("sf", x, level, kind, at)
-
-    def expect(self, expression: str = "x", *, level: float = 0.95, kind: str | None = None, at: At = None) -> Interval:
-        """The mean of an expression in `x` under the fitted law, such as "min(x, 1e6)"."""
-        return self._query("expect", expression, level, kind, at)
 
     def predict(self, new_data: Any = None, kind: str = "mean", *, level: float = 0.95) -> pd.DataFrame:
         """For each row, the mean or a new observation, with its interval. By default, for the fitted rows."""
@@ -166,7 +139,7 @@ class Fit(Reportable):
         return predict(self._of_data, new_data, kind=kind, level=level, as_given=True).to_frame()
 
     def gof(self, *, resamples: int = 999) -> Any:
-        """Tests of fit, with p-values calibrated by refitting samples from the fitted law."""
+        """Tests of fit, with p-values calibrated by refitting samples from the fitted distribution."""
         from thetahat.inference.assessment.gof import goodness_of_fit
         from thetahat.results.gof import FitTests
 
@@ -191,7 +164,7 @@ class Fit(Reportable):
         return to_arviz(self.solution)
 
     def to_scipy(self, *, at: At = None) -> Any:
-        """The fitted law as a frozen `scipy.stats` distribution."""
+        """The fitted distribution as a frozen `scipy.stats` distribution."""
         from thetahat.inference.exports.to_scipy import to_scipy
 
         return to_scipy(self._of_data, at=at)
@@ -200,33 +173,27 @@ class Fit(Reportable):
         self, kind: str | None = None, *, truth: Mapping[str, float] | None = None, ax: Any = None, **options: Any
     ) -> Figure:
         """A Matplotlib figure of the named kind; with none, the overview that suits the fit."""
-        from thetahat.output.plots import plot_fit
+        from thetahat.output import plots
 
-        return plot_fit(self.solution, kind, truth=truth, ax=ax, **options)
+        return plots.draw(plots.sheet_of(plots.Subject.of(self.solution, truth), kind, options), ax)
 
-    def _write_report(self, path: str | PathLike[str], asked: Asked) -> Path:
+    def _document(self, answers: Answers) -> Document:
         from thetahat.output.report import report_fit
 
-        return report_fit(self.solution, path, asked)
+        return report_fit(self.solution, answers)
 
-    def save(self, path: str | PathLike[str]) -> Path:
-        """Write the fit and the data that it used to one file, which `thetahat.load` reads."""
-        from thetahat.output.store import save_fit
+    def _contents(self) -> dict[str, Any]:
+        from thetahat.output.store import outcomes_record
 
-        return save_fit(self.solution, path)
+        return {"kind": "fit", **outcomes_record({self.method: self.solution})}
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, *, level: float = 0.95, kind: str | None = None) -> dict[str, Any]:
         """What `--json` prints."""
         from thetahat.output.records import fit_record
 
-        return fit_record(self.solution)
+        return fit_record(self.solution, level, kind)
 
-    def __repr__(self) -> str:
+    def page(self, *, level: float = 0.95, kind: str | None = None) -> Page:
         from thetahat.output.text import fit_page
 
-        return fit_page(self.solution).text()
-
-    def _repr_html_(self) -> str:
-        from thetahat.output.text import fit_page
-
-        return fit_page(self.solution).html()
+        return fit_page(self.solution, level, kind)

@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from thetahat.batch import tabulating
 from thetahat.batch.asking import BatchQuery
 from thetahat.batch.batch import Batch
-from thetahat.errors import Error, FitError
+from thetahat.errors import Error, FitError, NotApplicableError
 from thetahat.inference.questions.queries import ARGUMENTS
 from thetahat.inference.solution import Solution
-from thetahat.results.fit import At, Fit
-from thetahat.results.reportable import Reportable
+from thetahat.results.base import At, Queried
+from thetahat.results.fit import Fit
 
 if TYPE_CHECKING:
-    from os import PathLike
-    from pathlib import Path
-
     import pandas as pd
     from matplotlib.figure import Figure
-    from numpy.typing import ArrayLike
 
+    from thetahat.output.answers import Answers
     from thetahat.output.page import Page
-    from thetahat.output.report import Asked
+    from thetahat.output.plots.canvas import Sheet
+    from thetahat.output.report.document import Document
+
+Member = TypeVar("Member")
 
 
 class FailedFit(Fit):
@@ -71,7 +72,22 @@ class FailedFit(Fit):
         return f"<p>{escaped(repr(self))}</p>"
 
 
-class Fits(Reportable, Mapping[Any, Fit]):
+class Grouped(Queried["pd.DataFrame"], Mapping[Any, Member]):
+    """A mapping from the label of each series to its result."""
+
+    @abstractmethod
+    def _sheet(self, truth: Mapping[str, float] | None) -> Sheet: ...
+
+    def plot(self, kind: None = None, *, truth: Mapping[str, float] | None = None, ax: Any = None) -> Figure:
+        """Plot the results across the series. For the other kinds, plot one series: `result[label].plot(kind)`."""
+        from thetahat.output.plots import draw
+
+        if kind is not None:
+            raise NotApplicableError(f"a kind of plot is for one group; take it first: result[label].plot({kind!r})")
+        return draw(self._sheet(truth), ax)
+
+
+class Fits(Grouped[Fit]):
     """A mapping from each series' label to its `Fit`, which is built when it is asked for.
 
     The queries are those of a `Fit`. Each gives a data frame of `estimate`, `se`, `lower`, `upper`, `kind` and `note`,
@@ -79,7 +95,7 @@ class Fits(Reportable, Mapping[Any, Fit]):
     """
 
     def __init__(self, batch: Batch) -> None:
-        self.batch = batch
+        self.batch, self._names = batch, batch.names
 
     def __getitem__(self, label: Any) -> Fit:
         batch, position = self.batch, self.batch.labels.position(label)
@@ -159,31 +175,6 @@ class Fits(Reportable, Mapping[Any, Fit]):
         table.attrs["level"] = level
         return table
 
-    def interval(
-        self, name: str | None = None, *, level: float = 0.95, kind: str | None = None, at: At = None
-    ) -> pd.DataFrame:
-        """The interval of every parameter, or of one parameter or expression in them."""
-        return self._query("interval", name, level, kind, at)
-
-    def quantile(self, p: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> pd.DataFrame:
-        return self._query("quantile", p, level, kind, at)
-
-    def return_level(
-        self, period: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None
-    ) -> pd.DataFrame:
-        return self._query("return_level", period, level, kind, at)
-
-    def cdf(self, x: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> pd.DataFrame:
-        return self._query("cdf", x, level, kind, at)
-
-    def sf(self, x: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> pd.DataFrame:
-        return self._query("sf", x, level, kind, at)
-
-    def expect(
-        self, expression: str = "x", *, level: float = 0.95, kind: str | None = None, at: At = None
-    ) -> pd.DataFrame:
-        return self._query("expect", expression, level, kind, at)
-
     def to_xarray(self, table: pd.DataFrame | None = None) -> Any:
         """`table`, or the answer to a query, as an xarray Dataset on the grid that was fitted."""
         return tabulating.as_grid(self.batch.labels, self.table if table is None else table)
@@ -205,31 +196,23 @@ class Fits(Reportable, Mapping[Any, Fit]):
         about = {"method": self.method, "model": self.model, "by": list(batch.labels.names), "seed": self.seed}
         return about | {"notes": list(self.notes), "groups": groups}
 
-    def save(self, path: str | PathLike[str]) -> Path:
-        """Write the results and the rows that they used to one file, which `thetahat.load` reads."""
+    def _contents(self) -> dict[str, Any]:
         from thetahat.batch.saving import batch_record
-        from thetahat.output.archive import write_archive
 
-        return write_archive({"kind": "batch", **batch_record(self.batch)}, path)
+        return {"kind": "batch", **batch_record(self.batch)}
 
-    def _write_report(self, path: str | PathLike[str], asked: Asked) -> Path:
+    def _document(self, answers: Answers) -> Document:
         from thetahat.output.report import report_batch
 
-        return report_batch(self.page().heading, self.table, self.batch.example(), self.notes, path, asked)
+        sheet = self._sheet(answers.questions.truth)
+        return report_batch(self.page(), self.table, sheet, self.batch.example(), self.notes, answers)
 
-    def plot(self, kind: None = None, *, truth: Mapping[str, float] | None = None, ax: Any = None) -> Figure:
-        """Each parameter across the series. For the other kinds, plot one series: `fits[label].plot(kind)`."""
-        from thetahat.output.plots import groups, plot_groups
+    def _sheet(self, truth: Mapping[str, float] | None) -> Sheet:
+        from thetahat.output.plots.groups import estimates_sheet
 
-        return plot_groups(groups.estimates_sheet(self.table, self.batch.names, truth), kind, ax)
+        return estimates_sheet(self.table, self._names, truth)
 
     def page(self) -> Page:
         from thetahat.batch.display import batch_page
 
         return batch_page(self.batch)
-
-    def __repr__(self) -> str:
-        return self.page().text()
-
-    def _repr_html_(self) -> str:
-        return self.page().html()

@@ -7,35 +7,34 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from thetahat.errors import printable, unknown
+from thetahat.errors import Error, printable, unknown
 from thetahat.inference.assessment.ranking import Standing, notes_of, standings
 from thetahat.inference.solution import Solution
+from thetahat.messages import Message
+from thetahat.results.base import Result
 from thetahat.results.fit import Fit
-from thetahat.results.reportable import Reportable
 
 if TYPE_CHECKING:
-    from os import PathLike
-    from pathlib import Path
-
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from thetahat.output.answers import Answers
     from thetahat.output.grid import Grid
-    from thetahat.output.report import Asked
+    from thetahat.output.report.document import Document
 
 
-class Ranking(Reportable, Sequence[Fit]):
+class Ranking(Result, Sequence[Fit]):
     """The fits, best first by AICc, by place or by name. `failures` holds the reason for each that gave none."""
 
     def __init__(
-        self, solutions: Mapping[str, Solution], failures: Mapping[str, str], notes: Sequence[str] = ()
+        self, solutions: Mapping[str, Solution], failures: Mapping[str, Error | str], notes: Sequence[str] = ()
     ) -> None:
         self._standings = standings(solutions)
         self.solutions = MappingProxyType({each.name: solutions[each.name] for each in self._standings})
         self.names = tuple(self.solutions)
-        self.failures = MappingProxyType({name: printable(reason) for name, reason in failures.items()})
+        self.failures = MappingProxyType({name: printable(str(reason)) for name, reason in failures.items()})
         self._general_notes = tuple(notes)
-        self._outcomes: dict[str, Solution | str] = {**self.solutions, **self.failures}
+        self._outcomes: dict[str, Solution | str] = {**self.solutions, **{k: Message(x) for k, x in failures.items()}}
         self._fits = tuple(map(Fit, self.solutions.values()))
 
     def __getitem__(self, key: Any) -> Any:
@@ -64,7 +63,7 @@ class Ranking(Reportable, Sequence[Fit]):
 
     @property
     def weights(self) -> dict[str, float]:
-        """Akaike's weights by name. They sum to 1; a fit that is a simpler candidate in disguise has none."""
+        """Akaike's weights by name. They sum to 1; a fit that reduces to a simpler candidate has none."""
         return {each.name: each.weight for each in self._standings}
 
     @property
@@ -76,20 +75,23 @@ class Ranking(Reportable, Sequence[Fit]):
 
     def plot(self, ax: Any = None) -> Figure:
         """The data against the leading fits."""
-        from thetahat.output.plots import plot_ranking
+        from thetahat.output.plots import draw, ranking_sheet
 
-        return plot_ranking({each.name: self.solutions[each.name] for each in self._standings if not each.same_as}, ax)
+        distinct = {each.name: self.solutions[each.name] for each in self._standings if not each.same_as}
+        return draw(ranking_sheet(distinct), ax)
 
-    def _write_report(self, path: str | PathLike[str], asked: Asked) -> Path:
+    def _respondents(self) -> tuple[dict[str, Any], str]:
+        return {"": self.best}, self.names[0]
+
+    def _document(self, answers: Answers) -> Document:
         from thetahat.output.report import report_ranking
 
-        return report_ranking(self._outcomes, path, self.notes, asked)
+        return report_ranking(self._outcomes, self.notes, answers)
 
-    def save(self, path: str | PathLike[str]) -> Path:
-        """Write every fit and the data that they used to one file, which `thetahat.load` reads."""
-        from thetahat.output.store import save_outcomes
+    def _contents(self) -> dict[str, Any]:
+        from thetahat.output.store import outcomes_record
 
-        return save_outcomes("ranking", self._outcomes.items(), path, notes=self._general_notes)
+        return {"kind": "ranking", "notes": self._general_notes, **outcomes_record(self._outcomes)}
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -105,13 +107,7 @@ class Ranking(Reportable, Sequence[Fit]):
             "notes": list(self.notes),
         }
 
-    def grid(self) -> Grid:
-        from thetahat.output.ranking import ranking_grid
+    def page(self) -> Grid:
+        from thetahat.output.tables import ranking_grid
 
         return ranking_grid(self._outcomes, self.notes)
-
-    def __repr__(self) -> str:
-        return self.grid().text()
-
-    def _repr_html_(self) -> str:
-        return self.grid().html()

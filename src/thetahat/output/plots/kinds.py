@@ -74,7 +74,7 @@ KINDS = {
     "cdf": Kind(density.cdf, (_PLAIN, _TAILS)),
     "qq": Kind(_qq, (_DATA, _TAILS)),
     "probability": Kind(quantiles.probability, (_PLAIN, _TAILS, _CONTINUOUS)),
-    "return_level": Kind(quantiles.return_level, (_ONE_LAW, _TAILS, _CONTINUOUS)),
+    "return_level": Kind(partial(quantiles.return_level, 0), (_ONE_LAW, _TAILS, _CONTINUOUS)),
     "data": Kind(_data, (_DATA,)),
     "curve": Kind(curves.curve, (_DATA, _COVARIATE, _BANDS)),
     "residuals": Kind(residuals.residuals, (_DATA, _TAILS)),

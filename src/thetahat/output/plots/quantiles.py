@@ -196,10 +196,8 @@ def _levels_panel(subject: Subject, level: float, interval: str | None, at: At, 
     style.legend(ax, entries, "upper left")
 
 
-def levels_sheet(subject: Subject, level: float, interval: str | None, at: At, reach: float = 0) -> Sheet:
+def return_level(
+    reach: float, subject: Subject, *, level: float = 0.95, interval: str | None = None, at: At = None
+) -> Sheet:
     """The return levels, up to a period of at least `reach`."""
     return Sheet([partial(_levels_panel, subject, level, interval, at, reach)])
-
-
-def return_level(subject: Subject, *, level: float = 0.95, interval: str | None = None, at: At = None) -> Sheet:
-    return levels_sheet(subject, level, interval, at)

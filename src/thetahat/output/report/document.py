@@ -52,7 +52,7 @@ class Section:
 
 
 def _picture(panel: Panel, size: tuple[float, float], salt: str) -> Picture:
-    """Text stays text, so the reader's browser finds a font for any script. The salt keeps identifiers apart."""
+    """Draw a panel as inline SVG, whose text stays text for the browser's fonts. The salt keeps identifiers apart."""
     settings = {"svg.fonttype": "none", "svg.hashsalt": salt}
     with matplotlib.style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
@@ -64,35 +64,37 @@ def _picture(panel: Panel, size: tuple[float, float], salt: str) -> Picture:
 
 
 def gallery(heading: str, sheets: Iterable[Sheet], asides: Sequence[str] = (), small: bool = False) -> Section:
-    """Each panel is a picture of its own, so that they flow into one column on a phone."""
+    """Return a section with a picture for each panel, so that they flow into one column on a phone."""
     pictures, captions = list[Picture](), dict.fromkeys(asides)
     with task("Drawing the report") as advance:
         for sheet in sheets:
             width, height = _SIZES[small]
-            size = (
-                width,
-                height if sheet.cell is None or (small and sheet.cell[1] < 3.5) else max(height, sheet.cell[1]),
-            )
+            if sheet.cell is not None and not (small and sheet.cell[1] < 3.5):
+                height = max(height, sheet.cell[1])
             captions[sheet.caption.partition("; choose")[0].rstrip(".") + "." * bool(sheet.caption)] = None
             for panel in filter(None, [*sheet.above, *sheet.panels]):
-                pictures.append(_picture(panel, size, f"{heading} {len(pictures)}"))
+                pictures.append(_picture(panel, (width, height), f"{heading} {len(pictures)}"))
                 advance(1)
     return Section(heading, pictures=pictures, small=small, asides=list(captions))
 
 
 def _as_shown(value: object) -> object:
-    """Control characters are spelled out. Markup of our own making passes as it is."""
+    """Spell out the control characters of plain text. Markup of our own making passes as it is."""
     return printable(value, keep="\n") if type(value) is str else value
 
 
-def write(
-    path: str | PathLike[str], title: str, subtitle: str, findings: Sequence[Finding], sections: Sequence[Section]
-) -> Path:
-    environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined, finalize=_as_shown
-    )
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
-    page = template.render(title=title, subtitle=subtitle, findings=findings, sections=sections, version=__version__)
-    with atomic_path(path) as draft:
-        draft.write_text(page, "utf-8")
-    return Path(path).expanduser()
+@dataclass(frozen=True)
+class Document:
+    title: str
+    subtitle: str
+    findings: Sequence[Finding]
+    sections: Sequence[Section]
+
+    def write(self, path: str | PathLike[str]) -> Path:
+        environment = jinja2.Environment(
+            autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined, finalize=_as_shown
+        )
+        template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+        with atomic_path(path) as draft:
+            draft.write_text(template.render(vars(self), version=__version__), "utf-8")
+        return Path(path).expanduser()

@@ -5,22 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import thetahat as th
-from thetahat.errors import ModelError
-
-if TYPE_CHECKING:
-    from thetahat.output.grid import Grid
-    from thetahat.output.report import Asked
+from thetahat.inference.intervals.interval import FIGURES, percent
+from thetahat.output.frames import answers_grid, frame_grid, gof_grid, intervals_grid
+from thetahat.output.grid import Grid
 
 _QUERIES = ("quantile", "return_level", "cdf", "sf", "expect")
-_FIGURES = ("estimate", "se", "lower", "upper")
-_MOST_PARAMETERS = 40
 
 
 class Query(NamedTuple):
-    """`at` has the covariates that differ from one query to the next."""
+    """One query and its argument. `at` has the covariates that differ from one query to the next."""
 
     name: str
     argument: float | str
@@ -38,7 +33,7 @@ def _spelled(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Questions:
-    """`level` and `interval`, the kind of interval, are None unless the user chose them."""
+    """All that a user asked of a result. `level` and `interval`, its kind, are None unless they were chosen."""
 
     quantile: Sequence[float]
     return_level: Sequence[float]
@@ -51,6 +46,7 @@ class Questions:
     gof: bool
     new_data: Any
     predict_kind: str
+    truth: Mapping[str, float] | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -59,6 +55,7 @@ class Questions:
 
     @property
     def held(self) -> dict[str, Any]:
+        """The covariates that were given one value."""
         return {name: values[0] for name, values in self.at.items() if len(values) == 1}
 
     @property
@@ -69,45 +66,15 @@ class Questions:
 
     @property
     def queries(self) -> list[Query]:
-        """Each is asked at every combination of the covariates' values."""
+        """Every query, at every combination of the covariates' values."""
         varied = [[(name, value) for value in values] for name, values in self.at.items() if len(values) > 1]
         return [Query(name, x, at) for name in _QUERIES for x in getattr(self, name) for at in product(*varied)]
 
     def where(self, query: Query) -> dict[str, Any] | None:
         return None if query.name == "interval" else self.held | dict(query.at) or None
 
-    def _intervals_of_parameters(self, subject: Any) -> list[Query]:
-        """Only a single fit's table has intervals, so for any other result a chosen level or kind asks for them."""
-        if isinstance(subject, th.Rankings):
-            raise ModelError("the groups' best candidates share no parameters, so level= and kind= need a query")
-        names = (next(iter(subject.fits.values())) if isinstance(subject, th.Comparisons) else subject).params
-        return [Query("interval", name) for name in list(names)[:_MOST_PARAMETERS]]
-
-    def answers(self, result: Any) -> Answers:
-        """Every method of a comparison answers, and the best of a ranking."""
-        if isinstance(result, th.Comparison):
-            subjects = dict(result)
-        else:
-            subjects = {"": result.best if isinstance(result, th.Ranking) else result}
-        found, queries = Answers(self, best=result.names[0] if isinstance(result, th.Ranking) else ""), self.queries
-        first = next(iter(subjects.values()))
-        if not isinstance(first, th.Fit) and (self.gof or self.new_data is not None or (self.at and not queries)):
-            raise ModelError("tests of fit, predictions and at= without a query are for one group; take that first")
-        if (self.level or self.interval) and not (queries or isinstance(result, th.Fit)):
-            queries = self._intervals_of_parameters(first)
-        for query, (method, subject) in product(queries, subjects.items()):
-            answer = getattr(subject, query.name)(query.argument, **self.settings, at=self.where(query))
-            (found.intervals if isinstance(subject, th.Fit) else found.frames)[method, query] = answer
-        for method, subject in subjects.items():
-            if self.gof:
-                found.tests[method] = subject.gof()
-            if self.new_data is not None:
-                found.predictions[method] = self._predictions(subject)
-        return found
-
-    def _predictions(self, fit: th.Fit) -> Any:
-        """Each beside the row that it is for. With several responses, the rows repeat."""
-        frame = fit.predict(self.new_data, self.predict_kind, level=self.settings["level"])
+    def beside_new_data(self, frame: Any) -> Any:
+        """Join each prediction to the row that it is for. With several responses, the rows repeat."""
         rows = self.new_data.iloc[frame.index % len(self.new_data)].reset_index(drop=True)
         joined = rows.rename(columns={name: f"{name}_given" for name in frame.columns}).join(frame)
         joined.attrs = frame.attrs
@@ -127,9 +94,9 @@ def _with_period(grid: Grid, has_return_levels: bool) -> Grid:
 
 @dataclass(frozen=True)
 class Answers:
-    """Each is keyed by its method, which is empty outside a comparison. `frames` holds a batch's answers.
+    """The answers to `questions`, by method, which is empty outside a comparison.
 
-    `best` names the candidate that answers for a ranking.
+    `frames` holds a batch's answers, and `best` names the candidate that answers for a ranking.
     """
 
     questions: Questions
@@ -141,9 +108,6 @@ class Answers:
 
     def grids(self, most_groups: int, most_predictions: int | None) -> Iterator[Grid]:
         """The answers as tables, with at most so many rows for each query by group and for the predictions."""
-        from thetahat.inference.intervals.interval import percent
-        from thetahat.output.frames import answers_grid, frame_grid, gof_grid, intervals_grid
-
         asked, level = self.questions, self.questions.settings["level"]
         at = ", ".join(f"{name} = {_spelled(value)}" for name, value in asked.held.items() if asked.queries)
         if self.intervals:
@@ -160,21 +124,9 @@ class Answers:
             title = f"Predicted {asked.predict_kind}{method and f' by {method}'}, with {percent(level)} intervals"
             yield frame_grid(title, frame, most_predictions)
 
-    def for_report(self, truth: Mapping[str, float] | None) -> Asked:
-        from thetahat.output.report import MOST_ROWS, Asked
-
-        asked = self.questions
-        return Asked(
-            **asked.settings,
-            grids=list(self.grids(MOST_ROWS, MOST_ROWS)),
-            at=asked.combinations,
-            longest_period=max(asked.return_level, default=None),
-            has_queries=bool(asked.queries),
-            has_tests=asked.gof,
-            truth=truth,
-        )
-
     def added_to(self, record: dict[str, Any]) -> dict[str, Any]:
+        """Add the answers to a result's JSON record, and return it."""
+
         def of(method: str) -> dict[str, Any]:
             return record[method] if method else record
 
@@ -182,7 +134,7 @@ class Answers:
             if self.frames:
                 figures = {"groups": _rows(answer)}
             else:
-                figures = {key: getattr(answer, key) for key in (*_FIGURES, "level", "kind", "notes")}
+                figures = {key: getattr(answer, key) for key in (*FIGURES, "level", "kind", "notes")}
             asked = {"query": query.name, "argument": query.argument, "at": self.questions.where(query)}
             of(method).setdefault("queries", []).append(asked | figures)
         for method, tests in self.tests.items():
@@ -195,21 +147,19 @@ class Answers:
         """What --output writes: the predictions if there are any, and otherwise the result's table and the answers."""
         import pandas as pd
 
-        from thetahat.inference.intervals.interval import percent
-
         if self.predictions:
             if "" in self.predictions:
                 return self.predictions[""]
             return pd.concat(self.predictions, names=["method", "row"]).droplevel("row")
-        if not isinstance(result, th.Fit):
+        if (table := getattr(result, "table", None)) is not None:
             answers = [frame.add_prefix(f"{query}_") for (_, query), frame in self.frames.items()]
-            table = result.table.join(answers) if answers else result.table
+            table = table.join(answers) if answers else table
             for (method, query), answer in self.intervals.items():
-                for key in _FIGURES:
+                for key in FIGURES:
                     table.loc[method or self.best, f"{query}_{key}"] = getattr(answer, key)
             return table
         summary = result.summary(**self.questions.settings)
         for (_, query), answer in self.intervals.items():
-            cells = [*(getattr(answer, key) for key in _FIGURES), f"{percent(answer.level)} {answer.kind}"]
-            summary.loc[str(query), [*_FIGURES, "interval"]] = cells
+            cells = [*(getattr(answer, key) for key in FIGURES), f"{percent(answer.level)} {answer.kind}"]
+            summary.loc[str(query), [*FIGURES, "interval"]] = cells
         return summary

@@ -1,0 +1,193 @@
+"""What all results share: printing, saving, pickling, reports and queries."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from itertools import product
+from os import PathLike
+from pathlib import Path
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+import numpy as np
+
+import thetahat
+from thetahat.errors import ModelError
+from thetahat.messages import message
+from thetahat.options import checks_options
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from thetahat.output.answers import Answers, Questions
+    from thetahat.output.grid import Grid
+    from thetahat.output.page import Page
+    from thetahat.output.report.document import Document
+
+At = Mapping[str, Any] | None
+Answer = TypeVar("Answer")
+_MOST_PARAMETERS = 40
+
+
+def _numbers(given: ArrayLike | None) -> list[float]:
+    return [] if given is None else [float(each) for each in np.ravel(np.array(given, dtype=object))]
+
+
+def _restored(content: bytes) -> Any:
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "result")).write_bytes(content)
+        return thetahat.load(path)
+
+
+class Result:
+    """An immutable result. Every public method of a subclass checks the types of its options."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        for name, member in list(vars(cls).items()):
+            if isinstance(member, FunctionType) and not name.startswith("_"):
+                setattr(cls, name, checks_options(member))
+
+    @abstractmethod
+    def page(self) -> Page | Grid:
+        """Return what the result prints; `page().text(width)` lays it out for another width."""
+
+    @abstractmethod
+    def _contents(self) -> dict[str, Any]:
+        """Return what its saved file holds."""
+
+    @abstractmethod
+    def _document(self, answers: Answers) -> Document:
+        """Return what its report holds."""
+
+    def _respondents(self) -> tuple[dict[str, Any], str]:
+        """Return the results that answer its queries, by method, and the candidate's name if one was chosen."""
+        return {"": self}, ""
+
+    def __repr__(self) -> str:
+        return self.page().text()
+
+    def _repr_html_(self) -> str:
+        return self.page().html()
+
+    @checks_options
+    def save(self, path: str | PathLike[str]) -> Path:
+        """Write the result and the rows that it used to one file, which `thetahat.load` reads."""
+        from thetahat.output.archive import write_archive
+
+        return write_archive(self._contents(), path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the saved form, since a model's graph and kernels belong to one process."""
+        from tempfile import TemporaryDirectory
+
+        with TemporaryDirectory() as folder:
+            return _restored, (self.save(Path(folder, "result")).read_bytes(),)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def _answer(self, asked: Questions) -> Answers:
+        """Answer all the questions of a command or a report."""
+        from thetahat.output.answers import Answers, Query
+
+        (subjects, best), queries = self._respondents(), asked.queries
+        found, first = Answers(asked, best), next(iter(subjects.values()))
+        by_group = isinstance(first, Mapping)
+        if by_group and (asked.gof or asked.new_data is not None or (asked.at and not queries)):
+            raise ModelError(message("{gof}, {predict} and {at} without a query are for one group; take that first"))
+        # Only a single fit's table has intervals, so for any other result a chosen level or kind asks for them.
+        if (asked.level or asked.interval) and not queries and (by_group or first is not self):
+            queries = [Query("interval", name) for name in first._names[:_MOST_PARAMETERS]]
+        for query, (method, subject) in product(queries, subjects.items()):
+            answer = getattr(subject, query.name)(query.argument, **asked.settings, at=asked.where(query))
+            (found.frames if by_group else found.intervals)[method, query] = answer
+        for method, subject in subjects.items():
+            if asked.gof:
+                found.tests[method] = subject.gof()
+            if asked.new_data is not None:
+                predicted = subject.predict(asked.new_data, asked.predict_kind, level=asked.settings["level"])
+                found.predictions[method] = asked.beside_new_data(predicted)
+        return found
+
+    @checks_options
+    def report(
+        self,
+        path: str | PathLike[str],
+        *,
+        level: float | None = None,
+        kind: str | None = None,
+        quantile: ArrayLike | None = None,
+        return_level: ArrayLike | None = None,
+        cdf: ArrayLike | None = None,
+        sf: ArrayLike | None = None,
+        expect: str | Iterable[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        gof: bool = False,
+        predict: Any = None,
+        predict_kind: str = "mean",
+        truth: Mapping[str, float] | None = None,
+    ) -> Path:
+        """Write one self-contained HTML page about the result, with the answers to any queries.
+
+        Args:
+            path: The file to write.
+            level: Of all the intervals; 0.95 by default.
+            kind: Of the intervals, as for `Fit.interval`.
+            quantile: Probabilities to ask `quantile` about. `return_level`, `cdf`, `sf` and `expect` are alike.
+            at: One or several values of each covariate. The queries are answered at every combination.
+            gof: Whether to run the tests of fit, however long they take.
+            predict: New rows to predict for, in any form that `fit` takes.
+            predict_kind: "mean" or "observation".
+            truth: Known values, to mark in the plots.
+        """
+        from thetahat.inference.questions.covariates import as_rows
+        from thetahat.output.answers import Questions
+
+        values = {name: list(x) if np.ndim(x) else [x] for name, x in (at or {}).items()}
+        if not all(values.values()) or (predict is None and predict_kind != "mean"):
+            raise ModelError(message("{at} needs a value for each covariate in it, and {predict_kind} needs {predict}"))
+        rows = None if predict is None else as_rows(predict).to_frame()
+        queries = _numbers(quantile), _numbers(return_level), _numbers(cdf), _numbers(sf), list(expect or ())
+        questions = Questions(*queries, values, level, kind, gof, rows, predict_kind, truth)
+        return self._document(self._answer(questions)).write(path)
+
+
+class Queried(Result, Generic[Answer]):
+    """A result that answers queries: one fit with an `Interval`, and many series with a data frame."""
+
+    @abstractmethod
+    def _query(self, question: str, argument: Any, level: float, kind: str | None, at: At) -> Answer: ...
+
+    def interval(self, name: str | None = None, *, level: float = 0.95, kind: str | None = None, at: At = None) -> Any:
+        """Return the interval of every parameter, by name, or of one parameter or expression in them.
+
+        `kind` is "profile", "wald" or "bootstrap", or for a posterior "equal_tailed" or "hdi".
+        """
+        return self._query("interval", name, level, kind, at)
+
+    def quantile(self, p: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> Answer:
+        """Return the value that the fitted distribution stays at or below with probability `p`."""
+        return self._query("quantile", p, level, kind, at)
+
+    def return_level(self, period: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> Answer:
+        """Return the value exceeded once in `period` rows on average, or years if the fit had `per_year`."""
+        return self._query("return_level", period, level, kind, at)
+
+    def cdf(self, x: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> Answer:
+        """Return the probability of a value at or below `x`."""
+        return self._query("cdf", x, level, kind, at)
+
+    def sf(self, x: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> Answer:
+        """Return the probability of a value above `x`."""
+        return self._query("sf", x, level, kind, at)
+
+    def expect(self, expression: str = "x", *, level: float = 0.95, kind: str | None = None, at: At = None) -> Answer:
+        """Return the mean of an expression in `x` under the fitted distribution, such as "min(x, 1e6)"."""
+        return self._query("expect", expression, level, kind, at)
