@@ -111,3 +111,40 @@ def test_a_diffusion_takes_times_in_any_order():
     k, m = fit.params["k"], fit.params["m"]
     exact = m + (Y[[199, 49, 199, 199]] - m) * np.exp(-k * np.array([10, 1, 0.5, 10]))
     assert fit.predict({"t": [209, 50, 199.5, 209]})["estimate"].tolist() == pytest.approx(exact)
+
+
+def berlin(start, step="h", periods=230):
+    return pd.date_range(start, periods=periods, freq=step, tz="Europe/Berlin")
+
+
+ZONED = {
+    "spring ahead": berlin("2021-03-19 14:00"),
+    "spring within": berlin("2021-03-25", "15min", 400)[170:],
+    "autumn ahead": berlin("2021-10-22 14:00"),
+    "autumn within": berlin("2021-10-28"),
+    "no change": berlin("2021-06-01"),
+    "days": berlin("2021-04-10", "D"),
+    "days in Tokyo": pd.bdate_range("2021-01-01", periods=230, tz="Asia/Tokyo"),
+    "months": berlin("2001-01-01", "MS"),
+    "opening hours": berlin("2021-02-22 09:00", "bh"),
+}
+
+
+@pytest.mark.parametrize("name", ZONED)
+def test_a_change_of_the_clocks_is_neither_a_gap_nor_a_step(name, tmp_path):
+    times = ZONED[name]
+    fit = th.fit(pd.DataFrame({"when": times[:200], "y": Y}), "y ~ normal(c + a*lag(y), sd)", seed=0)
+    a, c = np.polyfit(Y[:-1], Y[1:], 1)
+    assert fit.params["a"] == pytest.approx(a)
+    exact, time = pytest.approx(a**12 * Y[-1] + c * (1 - a**12) / (1 - a), rel=1e-5), times[[211]]
+    for asked in time, time.tz_convert("UTC"), time.tz_localize(None), time.astype(str):
+        assert fit.predict({"when": asked})["estimate"][0] == exact
+    assert th.load(fit.save(tmp_path / "fit.thetahat")).predict({"when": time})["estimate"][0] == exact
+
+
+def test_times_written_with_offsets_need_one_in_a_forecast():
+    times = ZONED["spring ahead"]
+    fit = th.fit({"when": times[:200].astype(str), "y": Y}, "y ~ lag(y)", seed=0)
+    np.testing.assert_allclose(fit.predict({"when": times[[211]].tz_convert("UTC")}), fit.predict(12).iloc[[11]])
+    with pytest.raises(th.DataError, match="offset from UTC"):
+        fit.predict({"when": times[[211]].tz_localize(None)})

@@ -129,6 +129,24 @@ class TypedColumn(_Checked):
         return find_sentinels(self.values if self.missing is None else self.values[~self.missing], self._notation)
 
 
+class ZonedTimes(TypedColumn):
+    """Times in a `zone`, held as instants in UTC. A label is the local time with its offset, or else a plain date."""
+
+    def __init__(self, times: Any) -> None:
+        super().__init__(np.asarray(times.tz_convert(None)))
+        self.zone = times.tz
+
+    def levels(self) -> Levels:
+        codes, distinct = self.for_frame().factorize(sort=True)
+        local = distinct.tz_localize(None)
+        return codes, tuple((local if local.is_normalized else distinct).astype(str))
+
+    def for_frame(self) -> Any:
+        import pandas as pd
+
+        return pd.DatetimeIndex(self.values, tz="UTC").tz_convert(self.zone)
+
+
 class WrittenNumbers(TypedColumn):
     """Numbers that were read from text. The text is fetched again, if it can be, only when they are used as labels."""
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.tables.cells import Notation, natural_key, spell
-from thetahat.tables.columns import Column, TextColumn, TypedColumn, WrittenNumbers
+from thetahat.tables.columns import Column, TextColumn, TypedColumn, WrittenNumbers, ZonedTimes
 from thetahat.tables.table import NOTATION_ATTRIBUTE, NOTES_ATTRIBUTE, Table
 
 
@@ -174,10 +174,7 @@ def _pandas_column(name: str, values: Any, notation: Notation) -> Column:
     if hasattr(array.dtype, "pyarrow_dtype"):
         return _arrow_column(name, array.__arrow_array__(), notation)
     if getattr(array.dtype, "tz", None):
-        local = array.tz_localize(None)
-        # When clocks go back, an hour comes twice, and only text can tell the two apart.
-        if (local.tz_localize(array.dtype.tz, ambiguous="NaT").isna() == local.isna()).all():
-            return TypedColumn(np.asarray(local))
+        return ZonedTimes(array)
     if array.dtype.kind in "biuf" and hasattr(array.dtype, "numpy_dtype"):
         filled = array.to_numpy(dtype=array.dtype.numpy_dtype, na_value=array.dtype.numpy_dtype.type(0))
         return TypedColumn(filled, np.asarray(array.isna()), notation)

@@ -87,6 +87,11 @@ class Clock:
         by_part = (np.bincount(parts, minlength=round(per_day)) > 0) | (np.ptp(days) < _PASSES)
         return None if by_day.all() and by_part.all() else np.outer(by_day, by_part)
 
+    @property
+    def ignores_calendar(self) -> bool:
+        """Whether its steps go round the clock, so that they are spans of time and not days or opening hours."""
+        return self.step < 1 - _JITTER and self._open is None
+
     def ticks(self, times: Array) -> Array:
         """Times in steps, counting none while the calendar is closed. A time at which it is closed gets NaN."""
         if self._open is None:
@@ -175,7 +180,7 @@ def best_clock(table: Table, name: str, order: Array, within: Array, in_run: Arr
     ways = [Clock(each, True, each.of(table)[order], within, in_run) for each in readings(table, name)]
     return max(
         (each for each in ways if np.isfinite(each.times).mean() > 1 - _FEW),
-        key=lambda each: each.evenness,
+        key=lambda each: (each.evenness, each.reading.in_utc == each.ignores_calendar),
         default=None,
     )
 

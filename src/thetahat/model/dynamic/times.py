@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, tzinfo
+from typing import Any
 
 import numpy as np
 
@@ -12,22 +15,30 @@ from thetahat.arrays import Array
 from thetahat.errors import DataError
 from thetahat.tables import Table
 from thetahat.tables.cells import is_date
+from thetahat.tables.columns import TypedColumn
 
 _UNITS = "second", "minute", "hour", "day", "week", "month", "quarter", "year", "step", "period", "wave"
 _TIME_WORDS = {"t", "time", "timestamp", "date", "datetime", "yr", *_UNITS, *(f"{each}s" for each in _UNITS)}
 # Text that starts as a date does, or names a month or a quarter: 2020-01, 2020Q1, Jan 2020.
 _PERIOD = re.compile(r"\d{4}([-/]\d\d|-?Q[1-4])\b.*|[A-Z][a-z]{2,8}[ -]\d{4}")
 _AS_ISO = {"[年月]": "-", "日": ""} | {f"-?Q{k + 1}": f"-{3 * k + 1:02}" for k in range(4)}
+_OFFSET = re.compile(r"(?<=:\d\d)(\.\d+)? ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$")
 _DAY = np.timedelta64(1, "D")
 
 
 @dataclass(frozen=True)
 class TimeColumn:
-    """One way to read the time from these columns: as plain numbers, or as dates with the day or the month first."""
+    """One way to read the time from these columns: as plain numbers, or as dates with the day or the month first.
+
+    Dates count on the local calendar, or as instants `in_utc`. Those of any table are first put in the `zone`, if it
+    is known.
+    """
 
     columns: tuple[str, ...]
     is_date: bool
     day_first: bool = False
+    in_utc: bool = False
+    zone: tzinfo | None = None
 
     def of(self, table: Table) -> Array:
         """Each row's time, or NaN where there is none."""
@@ -42,13 +53,30 @@ class TimeColumn:
                 return _packed_days(table.numbers(name))
         except DataError:
             return np.full(table.n_rows, np.nan)
-        values = getattr(table.column(name), "values", None)
-        if values is not None and values.dtype.kind in "mM":
-            return (
-                values.astype("datetime64[us]") - np.datetime64(0, "D") if values.dtype.kind == "M" else values
-            ) / _DAY
+        column = table.column(name)
+        if isinstance(column, TypedColumn) and column.values.dtype.kind == "m":
+            return column.values / _DAY
+        if isinstance(column, TypedColumn) and column.kind == "date":
+            return self._in_days(column.for_frame())
         codes, labels = table.levels(name)
-        return np.append(_written_days(labels, self.day_first), np.nan)[codes]
+        # Text has offsets but no zone, so its local times are those that are written.
+        has_offsets = (self.in_utc or self.zone is not None) and any(map(_OFFSET.search, labels))
+        dates = _parsed(labels if has_offsets else [_OFFSET.sub(r"\1", each) for each in labels], self.day_first)
+        return np.append(self._in_days(dates if has_offsets else dates.tz_localize(None)), np.nan)[codes]
+
+    def _in_days(self, dates: Any) -> Array:
+        if self.in_utc and getattr(dates, "tz", None) is None:
+            import pandas as pd
+
+            if self.zone is None:
+                raise DataError(
+                    f"the fitted times in {self.columns[0]!r} have an offset from UTC, so give these one too, as in "
+                    "2021-06-01 12:00+02:00"
+                )
+            dates = pd.DatetimeIndex(dates).tz_localize(self.zone, ambiguous="NaT", nonexistent="NaT")
+        if getattr(dates, "tz", None) is not None:
+            dates = dates.tz_convert(UTC if self.in_utc else self.zone or dates.tz).tz_localize(None)
+        return (np.asarray(dates, "datetime64[us]") - np.datetime64(0, "D")) / _DAY
 
 
 def _days(year: Array, month: Array, day: Array | int = 1) -> Array:
@@ -63,7 +91,8 @@ def _packed_days(numbers: Array) -> Array:
     return np.where(full > 1e7, _days(full // 10_000, full // 100 % 100, full % 100), np.nan)
 
 
-def _written_days(labels: tuple[str, ...], day_first: bool) -> Array:
+def _parsed(labels: Sequence[str], day_first: bool) -> Any:
+    """Return a pandas index of the dates, in UTC. A date with no offset is taken to have none."""
     import pandas as pd
 
     texts = pd.Series(labels, dtype=object)
@@ -72,8 +101,7 @@ def _written_days(labels: tuple[str, ...], day_first: bool) -> Array:
         texts, how = texts.replace(_AS_ISO, regex=True), {"format": "mixed"}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # They say how pandas guessed the format.
-        dates = pd.to_datetime(texts, utc=True, errors="coerce", **how)
-    return (dates.dt.tz_localize(None).to_numpy() - np.datetime64(0, "D")) / _DAY
+        return pd.DatetimeIndex(pd.to_datetime(texts, utc=True, errors="coerce", **how))
 
 
 def _holds_dates(table: Table, name: str) -> bool:
@@ -95,9 +123,13 @@ def clock_columns(table: Table) -> list[str]:
 def readings(table: Table, name: str) -> list[TimeColumn]:
     """The ways in which a column may give the time, alone or with the parts of a date beside it. Likelier ones lead."""
     if table.kind(name) != "number":
-        first = table.take([0]).levels(name)[1]
-        is_ambiguous = bool(first and re.match(r"\d\d?[-/.]\d", first[0]))
-        return [TimeColumn((name,), True, day_first) for day_first in (False, True)[: 1 + is_ambiguous]]
+        first, zone = "".join(table.take([0]).levels(name)[1]), getattr(table.column(name), "zone", None)
+        offset = _OFFSET.search(first)
+        if offset and not zone and all(each.endswith(("Z", "UTC", "+00:00")) for each in table.levels(name)[1]):
+            zone = UTC
+        orders = (False, True) if re.match(r"\d\d?[-/.]\d", first) else (False,)
+        scales = (False, True) if zone or offset else (False,)
+        return [TimeColumn((name,), True, day_first, in_utc, zone) for day_first in orders for in_utc in scales]
     found, named = [TimeColumn((name,), False)], {each.casefold(): each for each in table.names}
     if name.casefold() == "year":
         parts = [each for each in (("month", "day"), ("month",), ("quarter",)) if named.keys() >= {*each}]
