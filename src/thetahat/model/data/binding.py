@@ -65,10 +65,11 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
     per_year, years = None, options.years
     if options.per_year:
         years = record_years(whole, spec, options.where, options.per_year, options.counts, places)
-    if years:
-        per_year = float(np.nansum(table.numbers(options.counts)) if options.counts else table.n_rows) / years
-        notes.append(f"Return levels take the record to span {years:,.4g} years.")
     gaps = Gaps(table, spec, options.missing, options.counts, blank)
+    if years:
+        per_year = float(_weights(table, options.counts).sum()) / years
+        years = _weights(gaps.table, options.counts).sum() / per_year
+        notes.append(f"Return levels take the record to span {years:,.4g} years{' with values' * bool(gaps.notes)}.")
     table, notes = gaps.table, notes + gaps.notes
     exceedances = None
     if source.threshold is not None:
@@ -92,6 +93,10 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
     return model
 
 
+def _weights(table: Table, counts: str | None) -> Array:
+    return np.nan_to_num(table.numbers(counts)) if counts else np.ones(table.n_rows)
+
+
 def _about_limits(spec: ModelSpec, values: Values) -> Iterator[str]:
     for response in (each.response for each in spec.observations):
         if response.side is not None and (sides := values[response.side]).any():
@@ -113,5 +118,5 @@ def _above(
     if (unsure := (most > 0) & ~(least > 0)).any():
         fault = some_rows(table, unsure, f"of {response.column!r}", "censored across the threshold")
         raise DataError(f"{fault}, so they may or may not be peaks; move the threshold past their limits")
-    weights: Array = table.numbers(counts) if counts else np.ones(table.n_rows)
+    weights = _weights(table, counts)
     return table.take(above), Exceedances(threshold, weights[above].sum() / weights.sum(), weights.sum(), per_year)
