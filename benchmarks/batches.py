@@ -40,6 +40,15 @@ def two_cores():
     return both, milliseconds(lambda: th.fit(x, "gev", axis=1))
 
 
+@case("600 Poisson regressions as a formula", "the same model spelled out", 1 / 1.5)
+def formulas():
+    rng = np.random.default_rng(600)
+    x = rng.normal(size=600 * 50)
+    data = {"g": np.arange(600).repeat(50), "x": x, "y": rng.poisson(np.exp(1 + 0.5 * x))}
+    ours = milliseconds(lambda: th.fit(data, "y ~ x", family="poisson", by="g").table)
+    return ours, milliseconds(lambda: th.fit(data, "y ~ poisson(exp(a + b*x))", by="g").table)
+
+
 @case("posteriors of 500 GEV series", "NumPyro, dense, one by one", 20, "draws/s")
 def posteriors():
     x, model = grid(500)

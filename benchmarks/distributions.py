@@ -1,5 +1,6 @@
 """Fitting one distribution, against scipy.stats."""
 
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,18 @@ def one_fit(family, law, fixed, n):
 for family, law, fixed, goal in SAMPLES:
     for n in (100, 1000, 100_000):
         case(f"mle {family}, n = {n:,}", "scipy.stats", goal)(partial(one_fit, family, law, fixed, n))
+
+
+@case("mle weibull, n = 200, model text never seen before", "scipy.stats", 2)
+def new_names():
+    law, numbers = stats.weibull_min(1.7, scale=1000), itertools.count()
+    samples = itertools.cycle(law.rvs((26, 200), random_state=200))
+
+    def ours():
+        column = f"life{next(numbers)}"
+        th.fit({column: next(samples)}, f"{column} ~ weibull")
+
+    return milliseconds(ours), milliseconds(lambda: law.dist.fit(next(samples), floc=0))
 
 
 def censored_fit(family, law, fixed, n):
@@ -67,23 +80,23 @@ def bootstrap():
 RANKED = "np.random.default_rng(0).gamma(3, 2, 1000)"
 
 
-def scipy_twins():
+def scipy_fits():
     """The time that SciPy takes to fit the families that rank fits, with no location where ours has none."""
-    x, twins = np.random.default_rng(0).gamma(3, 2, 1000), []
+    x, equivalents = np.random.default_rng(0).gamma(3, 2, 1000), []
     for fit in th.rank(x):
         try:
-            twin = fit.to_scipy()
+            frozen = fit.to_scipy()
         except th.Error:
             continue
         # A family that SciPy lacks comes as a generic class, whose slow fit would flatter us.
-        if type(twin.dist).__module__.startswith("scipy"):
-            twins.append((twin.dist, {} if "loc" in twin.kwds else {"floc": 0}))
-    return x, milliseconds(lambda: [law.fit(x, **fixed) for law, fixed in twins])
+        if type(frozen.dist).__module__.startswith("scipy"):
+            equivalents.append((frozen.dist, {} if "loc" in frozen.kwds else {"floc": 0}))
+    return x, milliseconds(lambda: [law.fit(x, **fixed) for law, fixed in equivalents])
 
 
 @case("rank 1,000 values, warm", "the same families in SciPy", 5)
 def rank_warm():
-    x, theirs = scipy_twins()
+    x, theirs = scipy_fits()
     return milliseconds(lambda: th.rank(x)), theirs
 
 
@@ -94,4 +107,4 @@ def rank_first():
             f"import os; os.environ['THETAHAT_CACHE_DIR'] = {cache!r}; import time, numpy as np, thetahat as th;"
             f"rank, x = th.rank, {RANKED}; began = time.perf_counter(); rank(x); print(time.perf_counter() - began)"
         )
-        return 1e3 * float(subprocess.check_output([sys.executable, "-c", script])), scipy_twins()[1]
+        return 1e3 * float(subprocess.check_output([sys.executable, "-c", script])), scipy_fits()[1]

@@ -42,7 +42,7 @@ class FitError(Error, RuntimeError):
 
 
 class UnidentifiedError(ModelError, FitError):
-    """The data cannot tell some parameters apart: a slip in the model, and a fit with no estimate."""
+    """The data cannot tell some parameters apart: a mistake in the model, and a fit with no estimate."""
 
 
 class NotApplicableError(ModelError):

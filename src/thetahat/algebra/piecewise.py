@@ -16,6 +16,7 @@ from thetahat.arrays import Array
 # Pairs of a condition and a formula. Each element takes the first formula that applies.
 Pieces = Callable[..., Sequence[tuple[Expr, Expr]]]
 
+# NumPy's terms of a continued fraction. It is used only in far tails, where a few already give every digit.
 _DEPTH = 14
 # For fourth-order differences, this share of the natural step balances truncation and rounding near 1e-12.
 _STEP = 1e-3

@@ -87,7 +87,7 @@ def log_gamma_peak(a: Expr) -> Expr:
 
 
 def log_gamma_kernel(a: Expr, x: Expr) -> Expr:
-    """log(x^a·exp(-x) / Γ(a)), about its peak so that nothing cancels at a huge a (Loader 2000)."""
+    """log(x^a·exp(-x) / Γ(a)), about its mode so that nothing cancels at a huge a (Loader 2000)."""
     return a * log_below_tangent(x / a) + log_gamma_peak(a)
 
 

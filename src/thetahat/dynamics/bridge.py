@@ -24,9 +24,11 @@ from thetahat.kernel.compiled.data import REGISTER
 HOPS = data("hops of a transition")
 # The teeth are this many of one hop's standard deviations apart, and reach this many of the bridge's to either side.
 _GAP, _REACH = 0.8, 4.5
+# Runge-Kutta steps to a hop for the path with no noise, which only centres the comb and so may be rough.
 _FLOW_STEPS = 4
 # The last hop needs no teeth, and may be this much narrower, on a log scale.
 _SLACK = 1.5
+# The arguments before the inputs: the hops, the start, the end and the span.
 _LEADING = 4
 
 

@@ -37,6 +37,7 @@ from thetahat.families.base import Argument, Evaluator, Law
 from thetahat.families.normal import Lognormal, Normal
 from thetahat.families.sample import Sample
 
+# A simulated span has at most this many stages of this many steps each, and the paths in memory are limited.
 _SUBSTEPS, _MOST_STAGES, _MOST_PATHS = 32, 256, 2**14
 # The last term of a moment's series may be this share of the spread.
 _ROUGH = 0.02
@@ -86,8 +87,8 @@ def _path(drift: Expr, diffusion: Expr) -> Expr:
 def _longest_stage(drift: Expr, diffusion: Expr) -> Expr:
     """A few times as long as the process takes to feel a change in its drift or its noise."""
     pull, spread = derivative(drift, LEVEL), derivative(diffusion, LEVEL)
-    bend = derivative(pull, LEVEL)
-    pace = absolute(pull) + spread * spread + sqrt(absolute(bend * drift)) + absolute(bend * diffusion) ** (2 / 3)
+    second = derivative(pull, LEVEL)
+    pace = absolute(pull) + spread * spread + sqrt(absolute(second * drift)) + absolute(second * diffusion) ** (2 / 3)
     return at_level(3 / pace, START)
 
 

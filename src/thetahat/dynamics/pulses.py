@@ -67,8 +67,8 @@ def longest_step(formulas: Iterable[Expr], time: Expr, others: set[Expr], states
         for x, change in _watched(part, time):
             if others.isdisjoint(ordered([x])) and (slope := derivative(x, time)) is not ZERO:
                 # An argument that has nearly stopped may be about to turn back.
-                bend = derivative(slope, time)
-                for step in change / absolute(slope), where(x * bend < 0, sqrt(absolute(x / bend)), INFINITY):
+                second = derivative(slope, time)
+                for step in change / absolute(slope), where(x * second < 0, sqrt(absolute(x / second)), INFINITY):
                     longest = where(step < longest, step, longest)
     driving = timed - reaching(formulas, states.__contains__)
     return longest if longest is not INFINITY or any(time in ordered([derivative(x, time)]) for x in driving) else None

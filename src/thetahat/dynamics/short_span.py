@@ -15,6 +15,7 @@ from thetahat.dynamics.templates import outer_parts, reaching
 
 LEVEL = symbol("the level")
 START, END, SPAN = symbol("the first level"), symbol("the last level"), symbol("the span")
+# Gauss-Legendre nodes along a hop, which are exact for polynomials of degree 9.
 _NODES = 5
 
 
@@ -45,7 +46,7 @@ def short_log_density(drift: Expr, diffusion: Expr) -> Expr:
     velocity = drift / diffusion - derivative(diffusion, LEVEL) / 2
     potential = -(velocity * velocity + along(velocity)) / 2
     slope = along(potential)
-    bend = along(slope)
+    second = along(slope)
 
     legendre = np.polynomial.legendre
     roots, weights = legendre.leggauss(_NODES)
@@ -73,10 +74,10 @@ def short_log_density(drift: Expr, diffusion: Expr) -> Expr:
     )
     # The bridge strays most in the middle.
     pull, curvature = (
-        mean([6 * u * (1 - u) * at_level(e, x) for u, x in zip(shares, levels, strict=True)]) for e in (slope, bend)
+        mean([6 * u * (1 - u) * at_level(e, x) for u, x in zip(shares, levels, strict=True)]) for e in (slope, second)
     )
     harmonic, damping = _harmonic(pull, curvature, distance)
-    third, fourth = (at_level(each, levels[_NODES // 2]) for each in (along(bend), along(along(bend))))
+    third, fourth = (at_level(each, levels[_NODES // 2]) for each in (along(second), along(along(second))))
     last = (fourth / 240 + pull * third * SPAN / 120) * SPAN**3 * damping**2
     # Capped, so that it cannot draw a search to where the series does not hold.
     return brownian + straight + harmonic + tanh(last)

@@ -42,8 +42,8 @@ def delayed(number: int, delay: int) -> Expr:
 class Equations:
     """Formulas in the placeholders above, with one entry for each state in `starts`, `rates` and any `jumps`.
 
-    The solver stops at `breaks`, where the rates or the states may jump, and at `kinks`, where they do not. A field has
-    two `edges` for each state, whose kinds are in `conditions`.
+    The solver stops at `breaks`, where the rates or the states may jump, and at `smooth_breaks`, where only higher
+    derivatives do. A field has two `edges` for each state, whose kinds are in `conditions`.
     """
 
     starts: tuple[Expr, ...]
@@ -51,7 +51,7 @@ class Equations:
     jumps: tuple[Expr, ...] = ()
     edges: tuple[Expr, ...] = ()
     breaks: tuple[Expr, ...] = ()
-    kinks: tuple[Expr, ...] = ()
+    smooth_breaks: tuple[Expr, ...] = ()
     delays: tuple[Expr, ...] = ()
     conditions: tuple[int, ...] = ()
 
@@ -67,7 +67,7 @@ class Equations:
 
 
 _FORMULAS = tuple(field.name for field in fields(Equations))[:4]
-_MOMENTS = "breaks", "kinks", "delays"
+_MOMENTS = "breaks", "smooth_breaks", "delays"
 
 
 def solve(
@@ -148,7 +148,9 @@ class _System:
         if (pace := longest_step(drivers, TIME, others, set(equations.states))) is not None:
             written["pace"] = [pace]
         blocks = {self.slots[k]: block for block, k in enumerate(moving, 1)}
-        stops = [(each, blocks.get(each, 0)) for each in equations.breaks] + [(each, 0) for each in equations.kinks]
+        stops = [(each, blocks.get(each, 0)) for each in equations.breaks] + [
+            (each, 0) for each in equations.smooth_breaks
+        ]
         layout = SystemLayout(
             written,
             places,

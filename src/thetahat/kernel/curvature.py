@@ -19,6 +19,7 @@ from thetahat.algebra.expr import SYMBOL, ZERO, Expr, Values, data, leaves, orde
 from thetahat.arrays import Array, spans
 from thetahat.kernel.base import Kernel, hoisted, widths
 
+# Rows are taken in blocks of this many doubles, half a megabyte, which stay in the processor's cache.
 _CELLS = 2**16
 
 
@@ -50,21 +51,21 @@ def _program(scalar: Expr, unknowns: tuple[Expr, ...]) -> _Program | None:
     try:
         slopes = gradient(cut, inputs)
         pairs = combinations_with_replacement(range(len(inputs)), 2)
-        bends = {(a, b): bend for a, b in pairs if (bend := derivative(slopes[a], inputs[b])) is not ZERO}
+        seconds = {(a, b): second for a, b in pairs if (second := derivative(slopes[a], inputs[b])) is not ZERO}
     except NotImplementedError:
         return None
     of_rows = ordered(slope for slope, each in zip(slopes, inputs, strict=True) if each.axis)
     if any(expr.op is SUM and expr.varying for expr in of_rows):
         return None
-    if any(inputs[b].axis not in ("", inputs[a].axis) for a, b in bends):
+    if any(inputs[b].axis not in ("", inputs[a].axis) for a, b in seconds):
         return None
     products = {each: expr for expr, each in predictors.items()}
-    outputs = substitute([cut, *slopes, *bends.values()], products)
+    outputs = substitute([cut, *slopes, *seconds.values()], products)
     known = {expr: data(f"known part {i}", expr.axis) for i, expr in enumerate(hoisted(outputs)) if expr.args}
     sources = [(expr.args[0], known.get(expr.args[1], expr.args[1])) for expr in moving]
     return _Program(
         (*sources, *((each, None) for each in inputs[len(moving) :])),
-        tuple(bends),
+        tuple(seconds),
         substitute(outputs, known),
         {leaf: expr for expr, leaf in known.items()},
     )
@@ -96,55 +97,72 @@ class CurvedKernel:
         if len(point) > step:
             parts = [np.arange(len(point))[first : first + step] for first in range(0, len(point), step)]
             found = zip(*(self.select(some).curvature(point[some], axes[some]) for some in parts), strict=True)
-            value, slope, bend = map(np.concatenate, found)
-            return value, slope, bend
+            value, slope, hessian = map(np.concatenate, found)
+            return value, slope, hessian
         values = {**self.values, **{each: point[:, None, part] for each, part in self.slices.items()}}
         value, *parts = evaluate_all(self.program.outputs, values)
         slope, half = self._summed(parts, axes, rows)
         return np.fmax(value.ravel(), -np.inf), slope, -(half + half.swapaxes(1, 2))
 
     def _summed(self, parts: list[Array], axes: Array, rows: int) -> tuple[Array, Array]:
-        """The gradient, and a matrix that adds up with its transpose to the Hessian, both along the axes."""
-        inputs, (series, _, size) = self.program.inputs, axes.shape
-        own = [axes[:, self.slices[unknown]].mT for unknown, _ in inputs]
-        sources = [None if leaf is None else self.values[leaf] for _, leaf in inputs]
-        # A design is turned to the axes before it is squared, which keeps the digits of an ill-conditioned one.
-        turns = [
-            np.linalg.qr(x) if source is not None and source.dtype.kind == "f" else None
-            for x, source in zip(own, sources, strict=True)
+        """Return the gradient, and a matrix that adds up with its transpose to the Hessian, both along the axes."""
+        program, (series, _, size) = self.program, axes.shape
+        blocks = [
+            _Block.along(axes[:, self.slices[unknown]].mT, None if leaf is None else self.values[leaf], unknown)
+            for unknown, leaf in program.inputs
         ]
-        outer = [x if turn is None else turn.Q for x, turn in zip(own, turns, strict=True)]
-        slopes, bends = [0.0] * len(inputs), [0.0] * len(self.program.pairs)
-        step = max(_CELLS // max((turn.R.shape[1] for turn in turns if turn), default=1), 1)
+        step = max(_CELLS // max(block.turned_width for block in blocks), 1)
+        places = [*((a, None) for a in range(len(blocks))), *program.pairs]
+        sums: list[Any] = [0.0] * len(places)
         for first in range(0, rows, step):
             some = slice(first, first + step)
-            columns = [
-                source if source is None else source[0, 0, some] if turn is None else turn.R @ source[..., some]
-                for source, turn in zip(sources, turns, strict=True)
-            ]
+            columns = [block.columns(some) for block in blocks]
+            for k, ((a, b), weight) in enumerate(zip(places, parts, strict=True)):
+                other, widths = (
+                    None if b is None else columns[b],
+                    (blocks[a].width, 1 if b is None else blocks[b].width),
+                )
+                if (own := columns[a]) is not None:
+                    sums[k] += _cross(own, weight[..., some] if weight.shape[-1:] > (1,) else weight, other, widths)
+                elif not first:  # An unknown that is no predictor has its sum over the rows already.
+                    whole = (weight + np.zeros((series, 1, widths[0]))).mT
+                    sums[k] = whole * np.eye(widths[1]) if b is not None and blocks[b].is_vector else whole
+        slope, half = np.zeros((series, size)), np.zeros((series, size, size))
+        for (a, b), total in zip(places, sums, strict=True):
+            if b is None:
+                slope += (blocks[a].outer @ total).sum(2)
+            else:
+                half += blocks[a].outer @ total @ blocks[b].outer.mT / (1 + (a == b))
+        return slope, half
 
-            def total(a: int, b: int | None, weight: Array, some: slice = some, columns: list[Any] = columns) -> Any:
-                other, width = None if b is None else columns[b], 1 if b is None else own[b].shape[2]
-                if columns[a] is not None:
-                    return _cross(
-                        columns[a],
-                        weight[..., some] if weight.shape[-1:] > (1,) else weight,
-                        other,
-                        (own[a].shape[2], width),
-                    )
-                weights = (weight + np.zeros((series, 1, own[a].shape[2]))).mT * (not some.start)
-                return weights * np.eye(width) if b is not None and inputs[b][0].axis else weights
 
-            slopes = [x + total(a, None, parts[a]) for a, x in enumerate(slopes)]
-            bends = [
-                x + total(*pair, w) for x, pair, w in zip(bends, self.program.pairs, parts[len(inputs) :], strict=True)
-            ]
-        half = sum(
-            outer[a] @ x @ outer[b].mT / (1 + (a == b)) for (a, b), x in zip(self.program.pairs, bends, strict=True)
-        )
-        return np.sum([x @ slope for x, slope in zip(outer, slopes, strict=True)], axis=(0, 3)), half + np.zeros(
-            (series, size, size)
-        )
+@dataclass(frozen=True)
+class _Block:
+    """One input along the axes. Its `source` is a design matrix, codes, or None for an unknown that stands alone."""
+
+    source: Array | None
+    outer: Array
+    inner: Array | None
+    is_vector: bool
+
+    @classmethod
+    def along(cls, axes: Array, source: Array | None, unknown: Expr) -> _Block:
+        # A design is turned to the axes before it is squared, which keeps the digits of an ill-conditioned one.
+        outer, inner = np.linalg.qr(axes) if source is not None and source.dtype.kind == "f" else (axes, None)
+        return cls(source, outer, inner, bool(unknown.axis))
+
+    @property
+    def width(self) -> int:
+        return int(self.outer.shape[2])
+
+    @property
+    def turned_width(self) -> int:
+        return 1 if self.inner is None else self.width
+
+    def columns(self, rows: slice) -> Array | None:
+        if self.source is None:
+            return None
+        return self.source[0, 0, rows] if self.inner is None else self.inner @ self.source[..., rows]
 
 
 def _cross(left: Array, weights: Array, right: Array | None, widths: tuple[int, int]) -> Array:

@@ -10,6 +10,7 @@ from thetahat.kernel.compiled.cells import Cells, allocate
 from thetahat.kernel.compiled.code import INTEGER, Code, Value, Variable, lesser
 from thetahat.kernel.compiled.maths import horner
 
+# The weights on the slopes in the quartic term of the interpolant.
 _MIDDLE = (
     -12715105075 / 11282082432,
     0,

@@ -1,4 +1,4 @@
-"""The compiled back end: the twin of `NumpyKernel`, for jobs large enough to repay compiling."""
+"""The compiled back end: the same interface as `NumpyKernel`, for jobs large enough to repay compiling."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from thetahat.kernel.compiled.schedule import varying_steps
 
 # Compiled code returns to Python, where Ctrl-C is noticed, after about this many elements of data.
 _ELEMENTS_A_CALL = 1_000_000
-# Points go abreast when a series has this many of them, and few enough coordinates to keep them in the cache.
+# The lanes hold points when a series has this many of them, and few enough coordinates to keep them in the cache.
 _MANY_POINTS, _MOST_POINTS = 128, 512
 _BATCH = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6, *[ctypes.c_int64] * 4)
 

@@ -11,6 +11,7 @@ from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Code, Value, V
 from thetahat.kernel.compiled.data import LANES
 
 _WIDTH = min(LANES, 16)
+# A continued fraction stops when a term changes it by a few roundings of a double, or else after so many terms.
 _MOST_TERMS, _CONVERGED = 5000, 1e-15
 
 

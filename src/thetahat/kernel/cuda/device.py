@@ -3,9 +3,11 @@
 from typing import Any, NoReturn
 
 from thetahat.errors import ModelError, NotApplicableError, to_install
+from thetahat.messages import message
 
 GROUPED = "it has group effects, or other parameters that are looked up by level"
 DYNAMIC = "its rows depend on one another, through a lag, a recursion or a differential equation"
+_GPU, _CPU = message("{device}", device="gpu"), message("{device}", device="cpu")
 # For its CUDA context, its data and its scratch, with room to spare.
 _BYTES_A_PROCESS = 2 * 2**30
 
@@ -15,16 +17,14 @@ def find_cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
-        raise ModelError(f'device="gpu" needs CuPy, which cannot be imported; {to_install("gpu")}') from error
+        raise ModelError(_GPU + f" needs CuPy, which cannot be imported; {to_install('gpu')}") from error
     try:
         found, reason = cupy.cuda.runtime.getDeviceCount(), "no device is visible"
     except RuntimeError as error:
         found, reason = 0, str(error)
     if not found:
-        raise ModelError(
-            f'device="gpu" found no NVIDIA GPU that it can use ({reason}); use device="cpu", or on a machine with '
-            f"one, and a driver for CUDA 12 or later, {to_install('gpu')}"
-        )
+        remedy = f", or on a machine with one, and a driver for CUDA 12 or later, {to_install('gpu')}"
+        raise ModelError(_GPU + f" found no NVIDIA GPU that it can use ({reason}); use " + _CPU + remedy)
     return cupy
 
 
@@ -35,7 +35,7 @@ def room_for_processes() -> int:
 
 
 def refuse(reason: str) -> NoReturn:
-    raise NotApplicableError(f'device="gpu" cannot run this model: {reason}; use device="cpu"') from None
+    raise NotApplicableError(_GPU + f" cannot run this model: {reason}; use " + _CPU) from None
 
 
 def check_job(*, grouped: bool, dynamic: bool) -> None:

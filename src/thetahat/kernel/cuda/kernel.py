@@ -1,4 +1,4 @@
-"""The GPU twin of `NumpyKernel`. The data stay on the device; points go up and results come back at every call."""
+"""The GPU back end. The data stay on the device; points go up and results come back at every call."""
 
 from __future__ import annotations
 
