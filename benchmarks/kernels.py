@@ -17,7 +17,7 @@ def step_time(name, n, backend, points):
     around = target.proposer.starts[:, :1] + target.proposer.spread * np.random.default_rng(0).normal(
         0, 0.1, (points, target.dimension)
     )
-    return milliseconds(lambda: [target.with_gradient(around) for _ in range(10)]) / 10
+    return milliseconds(lambda: [target.kernel.value_and_gradient(around) for _ in range(10)]) / 10
 
 
 def growth(name):

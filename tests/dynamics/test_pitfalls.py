@@ -183,7 +183,7 @@ def test_series_whose_rates_lie_decades_apart_each_start_near_their_own():
     t, ids = np.outer(spans, np.linspace(0.1, 1, 10)).ravel(), np.arange(60) // 10
     data = {"t": t, "id": ids, "y": 10 * np.exp(-4 * t / spans[ids]) + 0.05 * np.cos(np.arange(60))}
     model = bound(data, "d(u)/d(t) = -k[id]*u; initial(u) = 10; y ~ normal(u, sd)", series="id")
-    (rates,) = (x[0, 0] for x in dynamic_starts(model, {}, {}).values.values())
+    (rates,) = (x[0, 0] for x in dynamic_starts(model, {}, {})[0].values())
     assert np.abs(np.log(rates * spans / 4)).max() < np.log(3)
 
 

@@ -114,7 +114,7 @@ def test_the_marginal_gradient_matches_differences_with_effects_inside_and_outsi
     target = mle.target(bound(data, text, series="id"), Options(seed=1), SEARCH)
     point, steps = target.proposer.starts[:, :1], 1e-3 * np.eye(4)
     differences = (target.log_density(point + steps) - target.log_density(point - steps)) / 2e-3
-    np.testing.assert_allclose(target.with_gradient(point)[1][0], differences, atol=1e-3)
+    np.testing.assert_allclose(target.kernel.value_and_gradient(point)[1][0], differences, atol=1e-3)
 
 
 def test_a_lag_that_could_stand_in_for_the_effects_does_not_hide_the_best_fit():
@@ -136,7 +136,7 @@ def test_a_dose_time_for_each_subject_among_its_rows_is_left_to_mcmc():
     text = """d(g)/d(t) = -1.5*g; d(b)/d(t) = 1.5*g - b/10; initial(g) = 0; initial(b) = 0; dose(g, late[id]) = 3
         y ~ normal(b, sd); late[id] ~ lognormal(m, s)"""
     data = th.simulate(text, {"m": -0.7, "s": 0.4, "sd": 0.1}, data=design(TIMES, 25), series="id", seed=1)
-    with pytest.raises(th.Error, match="no smooth peak"):
+    with pytest.raises(th.Error, match="no smooth mode"):
         th.fit(data, text, series="id", method="mle")
 
 

@@ -132,7 +132,7 @@ def test_the_marginal_gradient_is_exact(data, model, family):
     point = target.proposer.starts[:, :1] + 0.05
     steps = 1e-4 * np.eye(target.dimension)
     differences = (target.log_density(point + steps) - target.log_density(point - steps)) / 2e-4
-    assert_allclose(target.with_gradient(point)[1][0], differences, rtol=1e-5, atol=1e-5)
+    assert_allclose(target.kernel.value_and_gradient(point)[1][0], differences, rtol=1e-5, atol=1e-5)
 
 
 def test_a_slope_on_calendar_years_needs_no_centring(data):

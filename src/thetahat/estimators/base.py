@@ -41,7 +41,7 @@ class Options:
 
 
 def plain_sample(model: Model, method: str) -> Observation:
-    """The one observation of a model that has no covariate and no censoring."""
+    """Return the model's one observation, or refuse a model with covariates or censoring."""
     observation = model.spec.observations[0]
     if not model.structure.is_plain:
         raise NotApplicableError(f"{method} needs one sample from one distribution, with no covariates")
@@ -51,14 +51,14 @@ def plain_sample(model: Model, method: str) -> Observation:
 
 
 def loglik_at(model: Model, points: Array) -> Array:
-    """The log-likelihood of each series at its own point; minus infinity where the data are impossible."""
+    """Return the log-likelihood of each series at its own point; minus infinity where the data are impossible."""
     likelihood = log_likelihood(model)
     value = evaluate(likelihood.expr, {**likelihood.values, **model.at(points[:, None])})
     return np.fmax(value, -np.inf).reshape(-1) + np.zeros(len(points))
 
 
 def check_support(model: Model, found: Estimates) -> None:
-    """Add the log-likelihoods. A method that ignores the likelihood may put an end of the support inside the data."""
+    """Add the log-likelihoods, and flag each estimate whose support leaves out some of the data."""
     note = (
         "Some of the data lie outside the fitted support, so this estimate calls them impossible and its "
         "log-likelihood is minus infinity; mle or spacings keep all the data inside."

@@ -36,6 +36,15 @@ class Estimate:
     df: float | None = None
     run: Run | None = None
 
+    def noting(self, *notes: str) -> Estimate:
+        return replace(self, notes=(*self.notes, *notes))
+
+    def on_boundary(self, note: str, held: Array, limits: dict[str, float]) -> Estimate:
+        """Return the estimate with the status `boundary`, and no standard errors for the `held` parameters."""
+        assert self.covariance is not None
+        covariance = np.where(held | held[:, None], np.nan, self.covariance)
+        return replace(self, covariance=covariance, status="boundary", notes=(note,), limits=limits)
+
     def failing(self, reason: str) -> Estimate:
         return replace(self, status="failed", notes=(reason, *self.notes))
 
@@ -63,7 +72,7 @@ class Detail(NamedTuple):
 
 @dataclass
 class Estimates:
-    """Each of `columns` has a row for each series, padded with NaN where the series differ in their parameters.
+    """The estimates of a batch: `columns` with a row for each series, padded with NaN where their parameters differ.
 
     `detail` is each series' place in `details`, and `runs` holds the draws of those that were sampled.
     """
@@ -75,12 +84,12 @@ class Estimates:
 
     @classmethod
     def blank(cls, count: int) -> Estimates:
-        """Rows that have no estimate yet."""
+        """Return rows that have no estimate yet."""
         return cls({}, [Detail("failed")], np.zeros(count, np.int64))
 
     @classmethod
     def of(cls, point: Array, covariance: Array | None = None, loglik: Array | None = None, **shared: Any) -> Estimates:
-        """Rows with the same detail."""
+        """Return rows that all have the same detail."""
         columns = {"point": point, "covariance": covariance, "loglik": loglik}
         detail = Detail(dimension=point.shape[1], has_covariance=covariance is not None, **shared)
         return cls({k: x for k, x in columns.items() if x is not None}, [detail], np.zeros(len(point), np.int64))
@@ -167,7 +176,7 @@ class Estimates:
         return self.columns[name] if name in self.columns else np.full(len(self), np.nan)
 
     def described(self, fact: Callable[[Detail], Any], dtype: type = object) -> Array:
-        """One fact from the detail of each series."""
+        """Return one fact from the detail of each series."""
         return np.fromiter(map(fact, self.details), dtype)[self.detail]
 
     def having(self, status: Status) -> Array:

@@ -19,20 +19,21 @@ from thetahat.model.dynamic.conditions import Accuracy, refined_to
 from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.starts.dynamic import misses_the_pattern
 
-# Shifts of the estimate, in standard errors: one not worth a finer fit, one worth a note, and one that voids it.
+# Shifts in standard errors: one not worth a finer fit, one worth a note, and one that voids it. They add 0.04%, 1% and
+# 100% to the mean squared error.
 _NEGLIGIBLE, _NOTABLE, _RUINOUS = 0.02, 0.1, 1.0
 _DRAWS = 4
-# A first spread that is this many times larger or smaller than the median is taken for a mistake.
+# A judgement: a first spread this many times above or below the median is more often a mistake of units than real.
 _FAR = 5
 _MISSED = (
     "The solution misses much of a pattern in the data. Either the equations do not suit them, or a better fit lies "
-    "beyond the search; look at the plot, and try start=."
+    "beyond the search; look at the plot, and try giving a start."
 )
 _BETWEEN = (
-    "The posterior has separate modes or a bent ridge, so its mean fits the data far worse than its draws do; rely on "
-    "the draws and the intervals. If two modes mirror each other, keep one with a 'require' line."
+    "The posterior has separate modes or a curved ridge, so its mean fits the data far worse than its draws do; rely "
+    "on the draws and the intervals. If two modes mirror each other, keep one with a 'require' line."
 )
-# A mean whose log-likelihood is this much below that of every draw tried lies between the parts of the posterior.
+# Far beyond the scatter within one mode: a mean this far below all draws tried lies between modes.
 _VALLEY = 20
 
 
@@ -61,7 +62,7 @@ def _scores(model: Model, points: Array) -> Array:
 
 
 def _shift(coarse: Model, fine: Model, estimate: Estimate) -> float:
-    """How far a Newton step on the finer likelihood would go, in standard errors."""
+    """Return the length, in standard errors, of a Newton step from the estimate on the finer likelihood."""
     points, covariance = estimate.point[None], estimate.covariance
     if estimate.run is not None:
         draws = estimate.run.draws.reshape(-1, points.shape[1])
@@ -73,7 +74,7 @@ def _shift(coarse: Model, fine: Model, estimate: Estimate) -> float:
 
 
 def _about_first_spread(model: Model, estimate: Estimate) -> list[str]:
-    """A recursive variance that starts in the wrong units bends its weights, so as to forget that start sooner."""
+    """Warn of a recursive variance that starts in the wrong units, which biases its weights towards forgetting."""
     dynamics = model.spec.dynamics
     if estimate.status == "failed" or not dynamics.before_solving:
         return []
@@ -88,22 +89,21 @@ def _about_first_spread(model: Model, estimate: Estimate) -> list[str]:
 
 
 def _again(finer: Model, estimator: Estimator, options: Options, coarse: Estimate) -> Estimate:
-    """A maximum that has been verified against its rivals needs only to be followed, which is far cheaper."""
+    """Fit the finer model. A verified maximum is only followed, which is far cheaper than a search."""
     if coarse.status != "failed" and coarse.run is None:
         options = replace(options, start=dict(zip(finer.names, coarse.point.tolist(), strict=True)))
     if coarse.status != "ok" or coarse.run is not None or finer.structure.effects:
         return estimator.run(finer, options)[0]
     (followed,) = estimator.refit(finer, options)
-    return replace(
-        followed, notes=followed.notes or coarse.notes, diagnostics=coarse.diagnostics | followed.diagnostics
-    )
+    diagnostics = coarse.diagnostics | followed.diagnostics
+    return replace(followed, notes=followed.notes or coarse.notes, diagnostics=diagnostics)
 
 
 def refined(model: Model, estimator: Estimator, options: Options, estimate: Estimate) -> tuple[Model, Estimate]:
-    """The estimate on the first discretisation that is fine enough, and the model with that discretisation."""
+    """Return the model on the first discretisation that is fine enough, and its estimate."""
     accuracy = next((each for each in model.spec.inputs if isinstance(each, Accuracy)), None)
     if accuracy is None:
-        return model, replace(estimate, notes=(*estimate.notes, *_about_first_spread(model, estimate)))
+        return model, estimate.noting(*_about_first_spread(model, estimate))
     level, last = 0, len(accuracy.levels) - 2
 
     def shift_at(level: int) -> float:
@@ -121,13 +121,13 @@ def refined(model: Model, estimator: Estimator, options: Options, estimate: Esti
             level = next((each for each in range(level + 1, last) if failed or shift_at(each) <= _NEGLIGIBLE), last)
             model = refined_to(model, level)
             estimate = _again(model, estimator, options, estimate)
-    diagnostics = {**estimate.diagnostics, "refinement": level, "discretisation_shift": shift}
+    figures = {"refinement": level, "discretisation_shift": shift}
+    estimate = replace(estimate, diagnostics=estimate.diagnostics | figures)
     message = f"{accuracy.subject} may have moved this estimate by {shift:.2g} standard errors; {accuracy.advice}"
     # An exact fit has no standard errors worth the name to measure by.
     if shift > _RUINOUS and not accuracy.is_near_rounding:
-        return model, replace(estimate, diagnostics=diagnostics).failing(message)
+        return model, estimate.failing(message)
     if shift > _RUINOUS:
         message = f"{accuracy.subject} exceeds the noise, so the standard errors are too small; {accuracy.advice}"
     notes = (f"{message[0].upper()}{message[1:]}.",) * (shift > _NOTABLE)
-    notes += _about_fit(model, estimate)
-    return model, replace(estimate, notes=(*estimate.notes, *notes), diagnostics=diagnostics)
+    return model, estimate.noting(*notes, *_about_fit(model, estimate))

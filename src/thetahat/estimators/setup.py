@@ -19,17 +19,16 @@ from thetahat.starts.priors import Priors, priors_of
 from thetahat.target.base import Target
 from thetahat.target.of_model import Workload, target_of
 
-# What a climb costs, in evaluations for each parameter, with a gradient counted as three values.
-_CLIMB = 40
+# Rough costs that choose the back end: evaluations for each parameter in one optimisation, and the usual restarts.
+_EVALUATIONS, _RESTARTS = 40, 16
+# Judgements: the rows of a long series that serve for its search, and the lead that more rows are unlikely to reverse.
 _HEAD, _CLEAR = 3000, 20
-# Anything but a plain family is climbed from about this many starts.
-_RIVALS = 16
 # A compiled kernel keeps its own copy of the data, which for a design of this many numbers is not worth its speed.
 _VAST = 2**24
 
 
 def checked_guess(model: Model, options: Options, with_priors: bool) -> Guess:
-    """The starts for a search, once it is clear that the data can tell the parameters apart."""
+    """Return the starts for a search, after checking that the data can tell the parameters apart."""
     if options.start:
         check_in_range(model, model.start(options.start))
     found = guess(model, options.start)
@@ -40,13 +39,13 @@ def checked_guess(model: Model, options: Options, with_priors: bool) -> Guess:
         exempt = [x.symbol for x in model.structure.blocks if with_priors and x.prior is not None and x.prior.proper]
         check_identified(model, found.starts, found.spread, exempt)
     is_long = model.spec.dynamics.feeds_back and model.series == 1 and model.rows > 4 * _HEAD
-    return (
-        _from_first_rows(model, found, options) if is_long and not (with_priors or model.structure.effects) else found
-    )
+    if is_long and not (with_priors or model.structure.effects):
+        return _from_first_rows(model, found, options)
+    return found
 
 
 def shared_guess(model: Model, options: Options, with_priors: bool) -> Guess:
-    """The given start for every series, with the first one's rough spread."""
+    """Return the given start for every series, with the first one's rough spread."""
     if not options.start or model.series == 1:
         return guess(model, options.start)
     one = guess(model.select(np.array([0])), options.start)
@@ -55,23 +54,22 @@ def shared_guess(model: Model, options: Options, with_priors: bool) -> Guess:
 
 def optimising(model: Model, options: Options) -> Workload:
     vast = any(x.shape[1] > 1 and x.size > _VAST for x in model.values.values() if x.ndim == 3)
-    climbs = 1 if all(isinstance(each.law, Family) for each in model.spec.observations) else _RIVALS
-    return Workload(
-        climbs * _CLIMB * len(model.names), "numpy" if vast and options.backend == "auto" else options.backend
-    )
+    starts = 1 if all(isinstance(each.law, Family) for each in model.spec.observations) else _RESTARTS
+    backend = "numpy" if vast and options.backend == "auto" else options.backend
+    return Workload(starts * _EVALUATIONS * len(model.names), backend)
 
 
 def objective_target(
     model: Model, objective: Likelihood, found: Guess, options: Options, priors: tuple[Law, ...] = ()
 ) -> Target:
-    """An objective over the parameters' ranges, with its exact Hessian where that is cheap."""
+    """Return the objective as a target over the parameters' ranges, with its exact Hessian where that is cheap."""
     target = target_of(model, objective, model.structure.bijectors(priors), found, optimising(model, options))
     scalar, unknowns = target.coordinates.rewrite(objective.expr), target.coordinates.maps.unknowns
     return replace(target, kernel=with_curvature(target.kernel, scalar, unknowns, objective.values))
 
 
 def _from_first_rows(model: Model, found: Guess, options: Options) -> Guess:
-    """The first rows of a long series serve for the search, if they leave one optimum clear of the rest."""
+    """Start a long series from the optimum of its first rows, if that stands clear of their other optima."""
     from thetahat.model.dynamic.rows import on_other_rows
 
     head = on_other_rows(model, model.table.take(np.arange(_HEAD)))
@@ -84,6 +82,6 @@ def _from_first_rows(model: Model, found: Guess, options: Options) -> Guess:
 
 
 def priors_for(model: Model, found: Guess, options: Options, *, for_mode: bool = False) -> Priors:
-    """Default priors follow the data alone, so that the user's start does not move the posterior."""
+    """Return the priors. The defaults follow the data alone, so that the user's start does not move the posterior."""
     needs_defaults = options.start and any(block.prior is None for block in model.structure.blocks)
     return priors_of(model, guess(model) if needs_defaults else found, for_mode=for_mode)

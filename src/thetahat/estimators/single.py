@@ -10,7 +10,7 @@ from thetahat.model.bound import Model
 
 
 def estimate_one(model: Model, estimator: Estimator, options: Options) -> tuple[Model, Estimate]:
-    """The model comes back too, because a dynamic one may have needed a finer discretisation."""
+    """Estimate one series. Return the model too, since a dynamic one may have needed a finer discretisation."""
     for reason in estimator.unfit_series(model).values():
         raise DataError(reason)
     (estimate,) = estimator.run(model, options)
@@ -22,7 +22,7 @@ def estimate_one(model: Model, estimator: Estimator, options: Options) -> tuple[
 
 
 def as_estimated(model: Model, estimate: Estimate) -> Model:
-    """A model that was bound afresh, on the discretisation that gave this estimate."""
+    """Put a model that was bound afresh on the discretisation that gave this estimate."""
     if not (level := estimate.diagnostics.get("refinement")):
         return model
     from thetahat.model.dynamic.conditions import refined_to

@@ -54,22 +54,22 @@ class Estimator:
     traits: Callable[[Model, Options], Any] = lambda *_: 0
 
     def run(self, model: Model, options: Options) -> Estimates:
-        """A verified estimate for each series."""
+        """Search for the estimate of each series, and verify it."""
         found = self.solve(model, options, SEARCH)
         self.check(model, found)
         return found
 
     def refit(self, model: Model, options: Options) -> Estimates:
-        """The estimate nearest to `options.start` for each series. One that does not converge fails unexplained."""
+        """Return each series' estimate nearest to `options.start`. One that does not converge fails unexplained."""
         return self.solve(model, options, FOLLOW)
 
     def unfit_series(self, model: Model) -> dict[int, str]:
-        """The series with too little variety, and why. Only proper priors on every parameter can do without it."""
+        """Return the series with too little variety, and why. Proper priors on all parameters need none."""
         priors = [block.prior for block in model.structure.blocks]
         return {} if self.uses_priors and all(each and each.proper for each in priors) else degenerate(model)
 
     def stacks(self, model: Model, options: Options) -> Array:
-        """A number for each series, equal for those that can be solved together, and -1 for one to solve alone."""
+        """Number the series: alike for those that can be solved together, and -1 for one to solve alone."""
         # A curve's restarts are found for one series at a time.
         if guess(model.select(np.zeros(1, int)), options.start).curved:
             return np.full(model.series, -1)
@@ -78,8 +78,6 @@ class Estimator:
             slopes = model.column(slope)
             traits.append(np.isfinite(slopes).all(1) * (1 * (slopes > 0).all(1) - (slopes < 0).all(1)))
         table = np.stack(np.broadcast_arrays(*traits))
-        return (
-            np.unique(table, axis=1, return_inverse=True)[1].ravel()
-            if np.ptp(table, 1).any()
-            else 0 * table[0].astype(int)
-        )
+        if not np.ptp(table, 1).any():
+            return np.zeros(model.series, int)
+        return np.unique(table, axis=1, return_inverse=True)[1].ravel()

@@ -16,23 +16,22 @@ import numpy as np
 from scipy.special import ndtri
 
 from thetahat.algebra.derivative import gradient
-from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import constant
 from thetahat.arrays import Array
 from thetahat.errors import FitError, ModelError
 from thetahat.functions.boundaries import fixed_boundaries, nearest_boundaries
 from thetahat.kernel.base import Kernel, Native
 from thetahat.model.structure.bijectors import Bijector
-from thetahat.optimize.newton import optimise_locally
+from thetahat.optimize.newton import optimise_locally, stencil
 from thetahat.target.base import MOST_CURVED, Posterior, Proposer
 from thetahat.target.coordinates import Coordinates
 
-# Differences span this share of the distance over which the log-density changes by one.
+# Differences span this share of a coordinate's scale, which trades truncation error against rounding error.
 _STEP = 2e-3
 # A Python call costs about as much as this many compiled rows.
 _ROWS_A_CALL = 2000
-_FARTHEST = 30
-# A range with two ends is explored as far as this on the logit scale.
+_FARTHEST = 30  # In scales; a wider search for other modes would be thinner near the start.
+# A range with two ends is explored as far as this on the logit scale, which is to 3% from each end.
 _LOGIT_REACH = 3.5
 # Beyond this height, rounding swamps the differences from which scales and slopes are measured.
 _STEEP = 1e8
@@ -42,7 +41,7 @@ _CALLBACK, _CALL = 8e3, 2e3
 
 @dataclass(frozen=True)
 class UserFunction:
-    """`gradient` is a function, True if `log_density` returns it too, or None. `shape` gives a point its form."""
+    """A user's log-density. `gradient` is a function, True if returned with it, or None; `shape` forms a point."""
 
     log_density: Callable[[Any], Any]
     gradient: Callable[[Any], Any] | bool | None
@@ -99,7 +98,7 @@ def _values(results: Any, points: Array) -> Array:
 
 
 class _FunctionKernel:
-    """With no gradient from the user, central differences stand in. NUTS stays exact with an inexact gradient."""
+    """A user's function as a kernel. Central differences stand in for a gradient, with which NUTS stays exact."""
 
     def __init__(self, function: UserFunction, coordinates: Coordinates) -> None:
         self.function, self.coordinates = function, coordinates
@@ -133,17 +132,15 @@ class _FunctionKernel:
             values, slopes = self.function.values_and_gradients(natural[0])
             if self.confined:
                 maps = coordinates.maps
-                extra = evaluate_all(
-                    gradient(maps.log_jacobian, maps.unknowns), coordinates.assign(maps.unknowns, flat)
-                )
+                extra = gradient(maps.log_jacobian, maps.unknowns)
                 values = values + coordinates.log_jacobian(flat)[0]
-                slopes = slopes * coordinates.slopes(flat)[0] + np.stack(np.broadcast_arrays(*map(np.ravel, extra)), 1)
+                slopes = slopes * coordinates.slopes(flat)[0]
+                slopes += coordinates.pack(extra, coordinates.assign(maps.unknowns, flat), flat)[0]
         return values.reshape(points.shape[:2]), slopes.reshape(points.shape)
 
     def by_differences(self, points: Array) -> tuple[Array, Array]:
-        size, shifts = points.shape[2], np.diag(self.steps)
-        around = points[:, :, None] + np.concatenate([np.zeros((1, size)), shifts, -shifts])
-        return self.differenced(self.value(around.reshape(1, -1, size)).reshape(around.shape[:3]))
+        around = points[:, :, None] + stencil(len(self.steps)) * self.steps
+        return self.differenced(self.value(around.reshape(1, -1, len(self.steps))).reshape(around.shape[:3]))
 
     def differenced(self, values: Array) -> tuple[Array, Array]:
         size = len(self.steps)
@@ -157,13 +154,12 @@ class _FunctionKernel:
 
 
 class _PointKernel:
-    """The same at one point, in plain Python, since array operations would cost far more than most functions do."""
+    """The kernel for one point at a time, with few array operations, which would cost more than most functions."""
 
     def __init__(self, kernel: _FunctionKernel) -> None:
         self.kernel, self.function, self.value = kernel, kernel.function, kernel.value
-        self.shifts = np.concatenate([np.zeros((1, len(kernel.steps))), np.diag(kernel.steps), -np.diag(kernel.steps)])
-        # Central differences as one product.
-        self.weights = np.vstack([self.shifts[:1], np.diag(0.5 / kernel.steps), np.diag(-0.5 / kernel.steps)])
+        self.shifts = stencil(len(kernel.steps)) * kernel.steps
+        self.weights = stencil(len(kernel.steps)) * (0.5 / kernel.steps)  # Central differences as one product.
 
     def value_and_gradient(self, points: Array) -> tuple[Array, Array]:
         function = self.function
@@ -180,13 +176,13 @@ class _PointKernel:
 
 
 def _scales(kernel: Kernel, start: Array, height: float, names: tuple[str, ...], unit: float = 1) -> Array:
-    """For each coordinate, about the step over which the log-density bends by one `unit`."""
+    """Return, for each coordinate, about the step over which the log-density's second difference is one `unit`."""
     size, steps = len(start), np.where(start == 0, 0.1, np.minimum(0.1 * np.abs(start), 0.1) + 1e-9 * np.abs(start))
     for _ in range(40):
         values = kernel.value((start + np.concatenate([np.diag(steps), -np.diag(steps)]))[None])[0].reshape(2, size)
-        # Next to a wall only the slope on the open side can be measured.
-        bend = np.abs(np.where(np.isfinite(values).all(0), 2 * height - values.sum(0), height - values.max(0)))
-        change = np.clip(np.maximum(bend, np.abs(values.max(0) - height) / 1e3) / unit + 1e-300, 1 / 16, 16) ** -0.5
+        # Next to a boundary only the slope on the open side can be measured.
+        second = np.abs(np.where(np.isfinite(values).all(0), 2 * height - values.sum(0), height - values.max(0)))
+        change = np.clip(np.maximum(second, np.abs(values.max(0) - height) / 1e3) / unit + 1e-300, 1 / 16, 16) ** -0.5
         if (np.abs(np.log(change)) < 0.7).all():
             break
         steps = steps * change
@@ -196,16 +192,15 @@ def _scales(kernel: Kernel, start: Array, height: float, names: tuple[str, ...],
 
 
 def _nearer(kernel: _FunctionKernel, point: Array, height: float, names: tuple[str, ...]) -> tuple[Array, float]:
-    """Climb from a start that lies absurdly low, on the log-density shrunk to a size that can be differenced."""
+    """Raise a start that lies absurdly low, by optimising the log-density rescaled so that it can be differenced."""
     for _ in range(20):
         if height > -_STEEP:
             break
         unit = -height / _STEEP * 1e4
         scales = _scales(kernel, point, height, names, unit)
         kernel.steps = _STEP * scales
-        optimum = optimise_locally(
-            _Shrunk(kernel, unit), point[None], np.diag(scales)[None], kernel.coordinates.bounded, 20
-        ).point
+        rescaled, bounded = _Rescaled(kernel, unit), kernel.coordinates.bounded
+        optimum = optimise_locally(rescaled, point[None], np.diag(scales)[None], bounded, 20).point
         reached = kernel.value(optimum[None])[0, 0]
         if not reached > height + unit:
             break
@@ -214,7 +209,7 @@ def _nearer(kernel: _FunctionKernel, point: Array, height: float, names: tuple[s
 
 
 @dataclass(frozen=True)
-class _Shrunk:
+class _Rescaled:
     kernel: Kernel
     unit: float
 
@@ -230,9 +225,8 @@ class _Shrunk:
 
 
 def _check_gradient(kernel: _FunctionKernel, point: Array, scales: Array, names: tuple[str, ...]) -> None:
-    (value, given), (_, measured) = (
-        method(point[None, None]) for method in (kernel.value_and_gradient, kernel.by_differences)
-    )
+    value, given = kernel.value_and_gradient(point[None, None])
+    measured = kernel.by_differences(point[None, None])[1]
     gap = (np.abs(given - measured) * scales / (1 + np.abs(measured) * scales))[0, 0]
     if np.isfinite(value).all() and gap.max() > 0.02:
         i = gap.argmax()
@@ -243,7 +237,7 @@ def _check_gradient(kernel: _FunctionKernel, point: Array, scales: Array, names:
 
 
 def _explore(start: Array, scales: Array, box: Array, unit: Array) -> Array:
-    """Points at every distance from the start, up to many times its scale, and all over the `box` where it is known."""
+    """Return points out to many scales from the start, and all over the `box` where that is known."""
     points = start + scales * ndtri(unit) * _FARTHEST ** np.linspace(0, 1, len(unit))[:, None] / 2
     points[::2] = np.where(np.isnan(box).any(0), points[::2], box[0] + (box[1] - box[0]) * unit[::2])
     return points[None]
@@ -252,15 +246,15 @@ def _explore(start: Array, scales: Array, box: Array, unit: Array) -> Array:
 def _confined(
     kernel: _FunctionKernel, start: Array, rough: Array, names: tuple[str, ...], draws: Array
 ) -> Posterior | None:
-    """The same function, with bounds at those of its walls that are fixed. None if there are none."""
+    """Return the same target with bounds at its fixed support boundaries, or None if it has none."""
     coordinates = kernel.coordinates
-    walls = fixed_boundaries(kernel, start, rough, coordinates.unconstrained(draws.reshape(1, -1, len(names)))[0])
-    if np.isnan(walls).all():
+    boundaries = fixed_boundaries(kernel, start, rough, coordinates.unconstrained(draws.reshape(1, -1, len(names)))[0])
+    if np.isnan(boundaries).all():
         return None
-    lower, upper = np.where(np.isnan(walls), np.concatenate(kernel.ends)[:, 0], walls).tolist()
+    lower, upper = np.where(np.isnan(boundaries), np.concatenate(kernel.ends)[:, 0], boundaries).tolist()
     ends = zip(coordinates.ranges, lower, upper, strict=True)
     ranges = tuple(Bijector(each.symbol, constant(low), constant(high)) for each, low, high in ends)
-    # The user's start may lie on a wall.
+    # The user's start may lie on a boundary.
     inside = draws.reshape(-1, len(names))[-1]
     return replace(function_target(kernel.function, Coordinates(ranges, {}), names, inside), confined=None)
 
@@ -289,8 +283,8 @@ def function_target(
     kernel.steps = _STEP * scales
     if function.gradient:
         _check_gradient(kernel, point + 0.137 * scales, scales, names)
-    walls = nearest_boundaries(kernel, point, scales * ~coordinates.bounded)
-    box = walls.copy()
+    boundaries = nearest_boundaries(kernel, point, scales * ~coordinates.bounded)
+    box = boundaries.copy()
     lower, upper = kernel.ends
     box[:, np.isfinite(upper - lower)[0, 0]] = [[-_LOGIT_REACH], [_LOGIT_REACH]]
     explore = partial(_explore, point, np.where(coordinates.bounded, np.minimum(scales, 0.3), scales), box)
@@ -305,5 +299,5 @@ def function_target(
         _CALLBACK + _CALL * (2 if function.gradient or function.vectorized else 2 * size + 1),
         native=partial(_native, kernel, size),
         improper=tuple(range(size)),
-        confined=partial(_confined, kernel, point, walls, names),
+        confined=partial(_confined, kernel, point, boundaries, names),
     )

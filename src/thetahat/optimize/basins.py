@@ -4,14 +4,14 @@ import numpy as np
 
 from thetahat.arrays import Array
 
-_CONSIDERED = 192
+_CONSIDERED = 192  # The points compared in pairs, at a cost that grows as its square.
 _BETTER = np.tri(_CONSIDERED, k=-1, dtype=bool)
 
 
 def basin_leaders(points: Array, values: Array, count: int) -> Array:
-    """The indices of `count` points of one series: the best, then those farthest from any better one (Preuss 2010).
+    """Return the indices of `count` points: the best, then those farthest from any better one (Preuss 2010).
 
-    Half come from the highest points and half from all heights, since a narrow peak shows only by its low flanks.
+    Half come from the highest points and half from all heights, since a narrow optimum shows only by its low flanks.
     """
     order = np.argsort(-values, kind="stable")[: max(np.isfinite(values).sum(), 1)]
     # Ranks put every coordinate on one scale, whatever its units and tails.

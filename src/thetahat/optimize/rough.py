@@ -1,4 +1,4 @@
-"""For a peak that is not smooth: a search without derivatives, and the curvature over a whole standard error."""
+"""For an optimum that is not smooth: a search without derivatives, and the Hessian over a whole standard error."""
 
 from __future__ import annotations
 
@@ -8,27 +8,27 @@ from thetahat.arrays import Array
 from thetahat.optimize.newton import measure
 from thetahat.target.base import Target
 
-_ROUNDS = 25
+_ROUNDS = 25  # Each changes an axis by a factor of 2 to 10, so these correct a spread that is off by 1e7.
 
 
 def broad_factor(target: Target, point: Array) -> tuple[Array, bool]:
-    """Axes one standard error long, from secants that span them, and whether they could be measured in full."""
+    """Return axes one standard error long, from secants that span them, and whether they could be measured in full."""
     factor = np.diag(target.proposer.spread[0])
     with np.errstate(all="ignore"):
         for _ in range(_ROUNDS):
-            values, _, bend, _ = measure(target.kernel, point[None], factor[None], 1.0)
+            values, _, hessian, _ = measure(target.kernel, point[None], factor[None], 1.0)
             outside = ~np.isfinite(values[0, 1:].reshape(2, -1)).all(0)
-            if outside.any() or not np.isfinite(bend).all():
+            if outside.any() or not np.isfinite(hessian).all():
                 factor = factor * np.where(outside | (not outside.any()), 0.5, 1)
                 continue
-            curvature, rotation = np.linalg.eigh(bend[0])
+            curvature, rotation = np.linalg.eigh(hessian[0])
             factor = factor @ rotation / np.sqrt(np.clip(curvature, 0.1, 100))
             if curvature[0] > 0.75 and curvature[-1] < 1.33:
                 return factor, True
     return factor, False
 
 
-def _is_corner(target: Target, point: Array, value: float) -> bool:
+def _is_local_maximum(target: Target, point: Array, value: float) -> bool:
     """Whether no short step gains, as when the start was a closed form. Only a plane has so few directions to try."""
     angles = np.linspace(0, 2 * np.pi, 32, endpoint=False)
     steps = 1e-4 * target.proposer.spread[0] * np.column_stack([np.cos(angles), np.sin(angles)])[:, : len(point)]
@@ -36,32 +36,28 @@ def _is_corner(target: Target, point: Array, value: float) -> bool:
 
 
 def polish(target: Target, point: Array) -> tuple[Array, float]:
-    """Nelder-Mead, restarted with a fresh simplex until it gains nothing."""
+    """Maximise by Nelder and Mead's (1965) method, with a fresh simplex until it gains nothing."""
     size, start = len(point), target.proposer.starts[0, 0]
     value, at_start = target.log_density(np.array([[point, start]]))[0].tolist()
-    # A climb wanders along a level top, of which a start in closed form is the conventional point.
+    # An optimiser wanders along a level top, of which a start in closed form is the conventional point.
     if unmoved := at_start >= value - 1e-10:
         point, value = start, at_start
     factor, measured = broad_factor(target, point)
     factor = factor if measured else np.diag(target.proposer.spread[0])
-    if measured and size <= 2 and unmoved and _is_corner(target, point, value):
+    if measured and size <= 2 and unmoved and _is_local_maximum(target, point, value):
         return point, value
     from scipy.optimize import minimize
 
     def loss(shift: Array, origin: Array) -> float:
         return -float(target.log_density((origin + factor @ shift)[None, None])[0, 0])
 
+    options = {"xatol": 1e-8, "fatol": 1e-10, "maxfev": 500 * size, "adaptive": size > 3}
     for attempt in range(10):
         simplex = np.concatenate([np.zeros((1, size)), (-0.5) ** (attempt % 4) * np.eye(size)])
-        options = {
-            "initial_simplex": simplex,
-            "xatol": 1e-8,
-            "fatol": 1e-10,
-            "maxfev": 500 * size,
-            "adaptive": size > 3,
-        }
         with np.errstate(all="ignore"):
-            found = minimize(loss, np.zeros(size), (point,), "Nelder-Mead", options=options)
+            found = minimize(
+                loss, np.zeros(size), (point,), "Nelder-Mead", options=options | {"initial_simplex": simplex}
+            )
         gain, point, value = -float(found.fun) - value, point + factor @ found.x, -float(found.fun)
         # In few dimensions a simplex that cannot settle is crawling up a spike, and would for ever.
         if attempt and (not gain > 1e-9 or (size <= 4 and attempt > 1 and not found.success)):

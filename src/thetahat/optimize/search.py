@@ -1,32 +1,41 @@
-"""Climb from rival starts, so that the best optimum is found and the others are known."""
+"""Optimise from several starts, so that the best optimum is found and the others are known."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.optimize.annealing import is_affordable, summits
+from thetahat.optimize.annealing import annealed_points, is_affordable
 from thetahat.optimize.basins import basin_leaders
-from thetahat.optimize.newton import TOLERANCE, Optima, approach, optimise_locally
+from thetahat.optimize.newton import TOLERANCE, Optima, approach, joined, optimise_locally
 from thetahat.solvers.lattice import unit_points
 from thetahat.target.base import Target
 
-# A climb that has not ended by then is lost on a ridge; only the leader is given longer.
-_RIVAL_ITERATIONS = 40
-_ROW_BUDGET = 1e6
-# A tolerance for a peak that only places a sampler. The climb ends from within a tenth of a standard error.
+# A restart that has not ended by then is mostly lost on a ridge; to save time only the leader is given longer.
+_RESTART_ITERATIONS = 40
+_ROW_BUDGET = 1e6  # Rows to spend on screening starts; trades milliseconds against the chance of a missed basin.
+# The tolerance for a mode that only places a sampler: the last step is under a tenth of a standard error.
 ROUGHLY = 1e-2
-_MANY_LONE_PEAKS, _MOST_ANNEALINGS, _SAME_HEIGHT = 8, 4, 1e-6
+# Annealing takes seconds, so it needs half of the usual 16 restarts to end alone, and is repeated only a few times.
+_MANY_SINGLETONS, _MOST_ANNEALINGS = 8, 4
+_SAME_HEIGHT = 100 * TOLERANCE
+# On a log scale: an axis that may have met the optimiser's cap of 10, and a standard error that spans all doubles.
+_WIDE, _WIDEST = 9, 600
 
 
 def _rough_axes(target: Target) -> Array:
     return np.where(np.eye(target.dimension), target.proposer.spread[:, None], 0)
 
 
+def optimise_point(target: Target, point: Array, axes: Array, iterations: int = 200) -> Optima:
+    """Maximise a target of one series from one point. The result has no leading axes."""
+    return optimise_locally(target.kernel, point[None], axes[None], target.coordinates.bounded, iterations)[0]
+
+
 def optimise_from(
     target: Target, starts: Array, iterations: int = 200, factor: Array | None = None, tolerance: float = TOLERANCE
 ) -> Optima:
-    """Climb from points of shape (series, starts, dimension). The peaks have those two leading axes."""
+    """Maximise from points of shape (series, starts, dimension). The result has those two leading axes."""
     series, count, dimension = starts.shape
     if factor is None:
         factor = _rough_axes(target).repeat(count, 0)
@@ -38,7 +47,7 @@ def optimise_from(
 
 
 def optimise_once(target: Target, iterations: int, tolerance: float = TOLERANCE) -> Optima:
-    """From a best guess that is known to be good."""
+    """Maximise from the best guess alone, where that is known to be good."""
     start, factor = target.proposer.starts[:, 0], _rough_axes(target)
     # With sufficient statistics the guess is usually the answer. An exact curvature is cheaper than differences.
     if (target.cost > 1 or tolerance > TOLERANCE) and not hasattr(target.kernel, "curvature"):
@@ -46,68 +55,81 @@ def optimise_once(target: Target, iterations: int, tolerance: float = TOLERANCE)
     return optimise_from(target, start[:, None], iterations, factor, tolerance)
 
 
-def restart_points(target: Target, climbs: int) -> Array:
-    """The target's own starts, then the points of an even spread that seem to lie in different basins."""
+def restart_points(target: Target, restarts: int) -> Array:
+    """Return the target's own starts, then the points of an even spread that seem to lie in different basins."""
     if target.proposer.explore is None:
         return target.proposer.starts
-    count = int(np.clip(_ROW_BUDGET // target.cost, 128, 1024)) if climbs > 4 else 8 * climbs
+    count = int(np.clip(_ROW_BUDGET // target.cost, 128, 1024)) if restarts > 4 else 8 * restarts
     points = target.proposer.explore(unit_points(count, target.dimension))
     values = target.log_density(points)
-    affordable = max(2, int(min(climbs, 100 * _ROW_BUDGET / (400 * target.cost * target.dimension))))
+    affordable = max(2, int(min(restarts, 100 * _ROW_BUDGET / (400 * target.cost * target.dimension))))
     chosen = np.array([basin_leaders(*each, affordable) for each in zip(points, values, strict=True)])
     return np.concatenate([target.proposer.starts, np.take_along_axis(points, chosen[:, :, None], 1)], axis=1)
 
 
-def search(target: Target, climbs: int = 16, *, patient: bool = True, tolerance: float = TOLERANCE) -> Optima:
-    """Every peak that the rival starts reach, with leading axes (series, climbs). `patient` gives the leader longer."""
-    optima = optimise_from(target, restart_points(target, climbs), _RIVAL_ITERATIONS, tolerance=tolerance)
+def search(target: Target, restarts: int = 16, *, patient: bool = True, tolerance: float = TOLERANCE) -> Optima:
+    """Maximise from the target's starts and `restarts` more. `patient` gives the first and the highest longer."""
+    optima = optimise_from(target, restart_points(target, restarts), _RESTART_ITERATIONS, tolerance=tolerance)
     for leader in (np.zeros(len(optima.value), int), optima.value.argmax(1)) if patient else ():
         resume(target, optima, np.arange(optima.value.shape[1]) == leader[:, None])
     return optima
 
 
 def resume(target: Target, optima: Optima, chosen: Array, iterations: int = 200) -> None:
-    """Take the unsettled climbs among those `chosen`, of shape (series, climbs), further in place."""
+    """Continue, in place, the unsettled optimisations among those `chosen`, of shape (series, starts)."""
     place = np.nonzero(chosen & ~optima.settled & np.isfinite(optima.value))
     if place[0].size:
         further = optimise_from(target.select(place[0]), optima.point[place][:, None], iterations, optima.factor[place])
-        optima.drift[place] = np.where(further.regular, 0, optima.drift[place] + further.drift[:, 0])
-        for name in ("point", "value", "factor", "settled", "regular"):
-            getattr(optima, name)[place] = getattr(further, name)[:, 0]
+        further.drift[:, 0] = np.where(further.regular, 0, optima.drift[place] + further.drift[:, 0])
+        optima[place] = further[:, 0]
 
 
 def find_optima(target: Target, tolerance: float = TOLERANCE) -> Optima:
-    """One climb where it is known to be enough and ends well, and otherwise a search."""
+    """Optimise once where that is known to be enough and ends at a smooth maximum, and otherwise search."""
     if target.proposer.suffices:
         optima = optimise_once(target, 200, tolerance)
         if optima.regular.all() or target.series > 1:
             return optima
-    return _with_annealing(
-        target, search(target, target.proposer.restarts, tolerance=tolerance), max(_SAME_HEIGHT, tolerance / 4)
-    )
+    optima = search(target, target.proposer.restarts, tolerance=tolerance)
+    return _with_annealing(target, optima, max(_SAME_HEIGHT, tolerance / 4))
 
 
 def _with_annealing(target: Target, optima: Optima, same: float) -> Optima:
-    """Further peaks for the series whose climbs show that many were missed. The seeds are fixed, as the starts are."""
+    """Add optima from annealing, with fixed seeds, for the series whose restarts show that many were missed."""
     heights = np.where(optima.regular, optima.value, np.nan)
-    # The share of climbs that are alone at their height estimates that of the basins not yet seen (Good 1953).
+    # The share of restarts that are alone at their height estimates that of the basins not yet seen (Good 1953).
     lone = (np.abs(heights[:, None] - heights[:, :, None]) < same).sum(2) == 1
-    multimodal = np.flatnonzero(lone.sum(1) >= _MANY_LONE_PEAKS)
+    multimodal = np.flatnonzero(lone.sum(1) >= _MANY_SINGLETONS)
     for seed in range(_MOST_ANNEALINGS if is_affordable(target) else 0):
         if not multimodal.size:
             break
         own, before = target.select(multimodal), optima.value[multimodal].max(1)
-        found = optimise_from(own, summits(own, seed))
-        optima = optima.beside(_padded(found, multimodal, optima))
-        # A series is done once a fresh search has ended at the best peak of those before it.
+        found = optimise_from(own, annealed_points(own, seed))
+        # The rest of the batch is padded with optimisations that ended nowhere.
+        padded = optima[:, np.zeros(found.value.shape[1], int)]
+        padded.value[:], padded.settled[:], padded.regular[:] = -np.inf, False, False
+        padded[multimodal] = found
+        optima = joined([optima, padded])
+        # A series is done once a fresh search has ended at the best optimum of those before it.
         multimodal = multimodal[np.abs(found.value.max(1) - before) > same]
     return optima
 
 
-def _padded(found: Optima, series: Array, whole: Optima) -> Optima:
-    """The climbs of some series, with climbs that ended nowhere for the rest of the batch."""
-    padded = whole.map(lambda x: np.repeat(x[:, :1], found.value.shape[1], axis=1))
-    padded.value[:], padded.settled[:], padded.regular[:] = -np.inf, False, False
-    for field, part in zip(vars(padded).values(), vars(found).values(), strict=True):
-        field[series] = part
-    return padded
+def remeasure_wide(target: Target, optima: Optima) -> Optima:
+    """Measure wide optima again, one for each series, without the cap on the length of an axis on a log scale.
+
+    With few failures, the log of a scale has a standard error of tens or hundreds, and still a strict maximum.
+    """
+    bounded = target.coordinates.bounded
+    wide = np.flatnonzero(optima.settled & (np.abs(optima.factor[:, bounded]) > _WIDE).any((1, 2)))
+    if not wide.size:
+        return optima
+    kernel, uncapped = target.kernel.select(wide), np.zeros_like(bounded)
+    again = optimise_locally(kernel, optima.point[wide], optima.factor[wide], uncapped, 6)
+    # Beside a level, curved ridge the curvature fades once the crest is reached.
+    check = optimise_locally(kernel, again.point, again.factor, uncapped, 1)
+    se, checked = (np.hypot.reduce(each.factor, axis=2) for each in (again, check))
+    strict = again.regular & check.regular & (np.isclose(se, checked, 0.05, 0) & (se * bounded < _WIDEST)).all(1)
+    found = optima.map(np.copy)
+    found[wide[strict]] = again[strict]
+    return found

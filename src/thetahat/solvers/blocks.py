@@ -16,7 +16,7 @@ from thetahat.arrays import Array
 
 @dataclass(frozen=True)
 class Pattern:
-    """The entries on and above the diagonal, in the order of the rows. It begins with `count` blocks of `width`."""
+    """Where a matrix has entries on and above its diagonal, row by row. It begins with `count` blocks of `width`."""
 
     rows: Array
     columns: Array
@@ -47,7 +47,7 @@ class Pattern:
 
 
 class Inverse:
-    """Of a batch of matrices, from `entries` of shape (matrices, entries).
+    """The inverses of a batch of matrices, from `entries` of shape (matrices, entries).
 
     `log_determinant` is NaN for one that is not positive definite.
     """
@@ -61,7 +61,7 @@ class Inverse:
         self.couplings = [self._eliminate(i, x) for i, x in enumerate(entries)] if pattern.size > pattern.lead else []
 
     def _eliminate(self, i: int, entries: Array) -> tuple[Any, Array]:
-        """For the matrix [[A, B], [Bᵀ, C]]: A⁻¹B, and the inverse of C - BᵀA⁻¹B."""
+        """Return A⁻¹B and the inverse of C - BᵀA⁻¹B, for the matrix [[A, B], [Bᵀ, C]]."""
         from scipy import linalg, sparse
 
         pattern, rest = self.pattern, self.pattern.size - self.pattern.lead
@@ -80,7 +80,7 @@ class Inverse:
         return coupling, upper + np.triu(upper, 1).T
 
     def times(self, vectors: Array) -> Array:
-        """`vectors` has shape (matrices, size), or any number of rows for one matrix."""
+        """Multiply `vectors`, of shape (matrices, size) or any number of rows for one matrix, by the inverses."""
         pattern = self.pattern
         first = vectors[:, : pattern.lead]
         stacked = first.reshape(len(vectors), pattern.count, pattern.width).swapaxes(1, 2)
@@ -95,7 +95,7 @@ class Inverse:
         return result
 
     def entries(self) -> Array:
-        """The inverse's own entries, where the pattern has any."""
+        """Return the inverse's own entries, where the pattern has any."""
         pattern = self.pattern
         found = np.empty((len(self.blocks), len(pattern.rows)))
         within, row, column, block = pattern.in_blocks
@@ -113,7 +113,7 @@ class Inverse:
 
 
 def _invert_in_place(blocks: Array) -> Array:
-    """Gauss-Jordan on shape (matrices, width, width, blocks), which gives each matrix's log-determinant too."""
+    """Invert blocks of shape (matrices, width, width, blocks) by Gauss-Jordan, and return the log-determinants."""
     total = np.zeros(len(blocks))
     for k in range(blocks.shape[1]):
         pivot, column = blocks[:, k, k].copy(), blocks[:, :, k].copy()

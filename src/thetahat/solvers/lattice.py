@@ -9,7 +9,7 @@ from thetahat.arrays import Array
 
 @lru_cache(maxsize=32)
 def unit_points(count: int, dimension: int) -> Array:
-    """A Latin hypercube. It stands in for Sobol points, whose import from SciPy costs more than most fits."""
+    """Return a Latin hypercube (McKay et al. 1979). Importing SciPy's Sobol points costs more than most fits."""
     strata = np.tile((np.arange(count) + 0.5) / count, (dimension, 1))
     points = np.random.default_rng(0).permuted(strata, axis=1).T
     points.flags.writeable = False

@@ -9,13 +9,13 @@ from thetahat.arrays import Array
 from thetahat.solvers.triangle import RANK_TOLERANCE, scaled_svd, triangular_factor
 
 Residuals = Callable[[Array, Array], tuple[Array, Array | Sequence[Array]]]
-_APPROACHES = 12
+_APPROACHES = 12  # Steps before the safer method takes over; a good start needs only a few.
 _ONLY = np.zeros(1, dtype=int)
 
 
 @dataclass(frozen=True)
 class Minimum:
-    """`factor` is R of the QR of the Jacobian at `point`. `reachable` is the fall that one more step would promise."""
+    """Where each problem ended. `factor` is R of the Jacobian's QR, and `reachable` the predicted fall of a step."""
 
     point: Array
     sum_of_squares: Array
@@ -32,11 +32,12 @@ def minimise_squares(
     enough: float = 0,
     quorum: int = 0,
 ) -> Minimum:
-    """`residuals(points, problems)` gives shapes (problems, rows) and, for the Jacobian, (problems, unknowns, rows).
+    """Minimise each problem's sum of squares from its row of `start`.
 
+    `residuals(points, problems)` gives shapes (problems, rows) and, for the Jacobian, (problems, unknowns, rows).
     A problem ends when a full Gauss-Newton step would change its residuals by under `tolerance` of their length,
-    when their sum of squares is `enough`, or when rounding leaves no step that lowers them. With a `quorum` the
-    starts are rivals for one problem, and all end once that many have ended at the lowest sum that any has reached.
+    when their sum of squares is `enough`, or when rounding leaves no step that lowers them. With a `quorum` all the
+    starts belong to one problem, and end once that many have ended at the lowest sum that any has reached.
     """
 
     def factored(points: Array, problems: Array) -> tuple[Array, Array, Array]:
@@ -93,7 +94,7 @@ def minimise_squares(
 def approach(
     residuals: Callable[[Array, Array], tuple[Array, list[Array]]], start: Array, linear: Array, tolerance: float
 ) -> Array:
-    """Gauss-Newton steps by the normal equations, which cost a third as much as those above, for one long problem.
+    """Improve the start of one long problem by Gauss-Newton steps on the normal equations, at a third of QR's cost.
 
     The first moves only the unknowns marked `linear`, whose wrong values would mislead the slopes of the others, and
     each point is judged as if those were at their best. They verify nothing: `minimise_squares` goes on from their end.

@@ -11,12 +11,12 @@ from thetahat.arrays import Array
 _BLOCK = 2**16
 # From this many rows Cholesky's factor is much the faster. Up to this condition number it keeps eleven digits.
 _TALL, _WELL_CONDITIONED = 2000, 300
-# Below this share of the largest singular value, with columns of unit length, a direction is rounding error.
+# A thousand times a double's precision: with unit columns, a smaller share of the largest singular value is rounding.
 RANK_TOLERANCE = 2e-13
 
 
 def triangular_factor(columns: Array | Sequence[Array], last: Array | None = None) -> Array:
-    """R of the QR of `columns`, one or several of shape (series, columns, rows), with the column `last` beside them.
+    """Return R of the QR of `columns`, one or several of shape (series, columns, rows), with `last` beside them.
 
     R is square, and NaN for a series that is not finite.
     """
@@ -38,7 +38,7 @@ def _upper(width: int) -> Array:
 
 
 def _blocks(parts: list[Array], series: int, width: int, margin: int) -> Iterator[Array]:
-    """Stretches of the rows, with room for `margin` more before them."""
+    """Yield stretches of the rows, with room for `margin` more before them."""
     rows, step = parts[0].shape[2], max(_BLOCK // width, 8 * width)
     for first in range(0, rows, step):
         block, place = np.empty((series, width, margin + min(step, rows - first))), 0
@@ -64,7 +64,7 @@ def _by_cholesky(parts: list[Array], width: int) -> Array | None:
 
 
 def scaled_svd(factor: Array, norms: Array | None = None) -> tuple[Array, Array, Array]:
-    """U, the singular values, and the directions in the rows of the last, once the columns have unit length.
+    """Return U, the singular values, and the directions as rows, once the columns are scaled to unit length.
 
     The directions are scaled back, so that `factor @ directions[k]` is `singular[k] * U[:, k]`.
     """
@@ -76,7 +76,7 @@ def scaled_svd(factor: Array, norms: Array | None = None) -> tuple[Array, Array,
 
 
 def solve_linear(columns: Array | Sequence[Array], target: Array) -> tuple[Array, Array]:
-    """The coefficients that bring the columns nearest to the target, and the sum of squares that is left."""
+    """Return the coefficients that bring the columns nearest to the target, and the sum of squares that is left."""
     factor = triangular_factor(columns, target)
     square, pulled, finite = factor[:, :-1, :-1], factor[:, :-1, -1:], np.isfinite(factor).all((1, 2))
     # With columns of unit length, the least singular value is over half the determinant.

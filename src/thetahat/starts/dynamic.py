@@ -7,7 +7,6 @@ squares, some on the early rows first: a curve that swings falls out of step lat
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -29,11 +28,12 @@ from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.model.spec import ModelSpec
 from thetahat.solvers.lattice import unit_points
 from thetahat.solvers.marquardt import minimise_squares
-from thetahat.starts.dynamic_levels import ranked, spread
+from thetahat.starts.dynamic_levels import ranked, scaled_by_level
 from thetahat.starts.dynamic_trials import DynamicTrials, Line, formula_coefficients
-from thetahat.starts.search import equivalent_of
-from thetahat.starts.working import driver, working_response
+from thetahat.starts.search import equivalent_of, of_series
+from thetahat.starts.working import mean_argument, working_response
 
+# The constants here are judgements that trade the time of a search against the chance of missing the best basin.
 # For each round of the search: how many points it tries, how many it refines in each of the two ways, and the shares
 # of the rows through which it leads those that it refines on the early ones.
 _ROUNDS = (
@@ -44,62 +44,57 @@ _ROUNDS = (
 )
 # A good fit leaves at most this share of the variance.
 _GOOD = 0.15
-_SCREENED = 24
-_FIRST_ROWS, _TIMES, _FIELD_TIMES, _SERIES = 1500, 150, 25, 32
-_ROUGH_TOLERANCE = 1e-4
+_SCREENED = 24  # Trials for parameters that do not move the mean.
+_FIRST_ROWS, _TIMES, _FIELD_TIMES, _SERIES = 1500, 150, 25, 32  # The most of each that trials read.
+_ROUGH_TOLERANCE = 1e-4  # The solver's, while only the basin matters.
 # A parameter moves by factors while it is above this share of its size, and can pass through zero below that.
 _LINEAR_BELOW = 0.01
-_SAME = 2e-3
-_LASTING, _SPURNED = 2, 100
-_KEPT, _UNLIKELY = 3, 15
+_SAME = 2e-3  # Sums of squares within this share belong to one optimum.
+_LASTING, _PENALTY = 2, 100  # A filter that magnifies its start beyond the first has its squares times the second.
+_KEPT, _UNLIKELY = 3, 15  # The most starts kept, and how far below the best they may be in log-likelihood.
 # A direction in which the fit changes this many times less than in the steepest is a valley.
 _SHARP = 20
-# With this many rows for each parameter, a regular maximum of a variance recursion is taken to have no rival.
+# With this many rows for each parameter, a regular maximum of a variance recursion is taken to be the only one.
 _PLENTY = 100
-
-
-@dataclass(frozen=True)
-class Started:
-    """`values` have shape (candidates, 1, width). `alone` says that no rival optimum is worth a further search."""
-
-    values: dict[Expr, Array]
-    alone: bool
 
 
 @lru_cache(maxsize=1024)
 def _evolving(spec: ModelSpec, expr: Expr) -> list[Expr]:
-    """The parameters of an expression, if it holds a state."""
+    """Return the parameters of an expression, if it holds a state."""
     return leaves([expr], SYMBOL) if not spec.dynamics.before_solving.keys().isdisjoint(ordered([expr])) else []
 
 
-def dynamic_starts(model: Model, known: Mapping[Expr, Array], priors: Mapping[Expr, Law]) -> Started:
-    """For a batch, one candidate for each series."""
+def dynamic_starts(
+    model: Model, known: Mapping[Expr, Array], priors: Mapping[Expr, Law]
+) -> tuple[dict[Expr, Array], bool]:
+    """Return starts of the parameters that are not `known`, and whether no other optimum is worth a search.
+
+    Each has shape (candidates, 1, width). A batch gets one candidate for each series.
+    """
     if model.series > 1:
-        ones = [{s: x[i : i + 1] if len(x) > 1 else x for s, x in known.items()} for i in range(model.series)]
-        each = [dynamic_starts(model.select(np.array([i])), own, priors) for i, own in enumerate(ones)]
-        values = {s: np.concatenate([found.values[s][:1] for found in each]) for s in each[0].values}
-        return Started(values, all(found.alone for found in each))
+        each = [dynamic_starts(model.select(np.array([i])), of_series(known, i), priors) for i in range(model.series)]
+        return {s: np.concatenate([x[s][:1] for x, _ in each]) for s in each[0][0]}, all(alone for _, alone in each)
     rough = _thinned(model)
     means, others, direct = _lines(rough)
     found: dict[Expr, Array] = {}
     alone = False
     if sought := _sought(model, means, known):
-        found, alone = _Squares(DynamicTrials(rough, sought, means, {**known}, priors), means).search()
+        found, alone = _Squares(DynamicTrials(rough, sought, means, known, priors), means).search()
         if len(found[sought[0]]) > 1:
             found = ranked(model, _lines(model)[0], known, found)
         if not alone:
-            found = spread(model, _lines(model)[0], known, found)
+            found = scaled_by_level(model, _lines(model)[0], known, found)
     if _sought(model, others, {**known, **found}):
         given = direct | {**known} | {each: x[:1] for each, x in found.items()}
         sought = tuple(each for each in model.structure.symbols if each not in given)
         best = _screened(DynamicTrials(rough, sought, others, given, priors)) if sought else {}
         alone = (alone or not found) and model.sizes[0] >= _PLENTY * len(model.names)
         found = {each: x for each, x in (given | best).items() if each not in known}
-    return Started(found, alone)
+    return found, alone
 
 
 def _thinned(model: Model) -> Model:
-    """The rows that serve for trials: the first of a recursion, and for equations those of some series and times."""
+    """Keep the rows that serve for trials: the first of a recursion, and for equations some series and times."""
     dynamics = model.spec.dynamics
     if not dynamics.time:
         return of_some_rows(model, np.arange(model.rows) < _FIRST_ROWS) if model.rows > _FIRST_ROWS else model
@@ -114,14 +109,14 @@ def _thinned(model: Model) -> Model:
 
 
 def _among_a_few(labels: Array, count: int) -> Array:
-    """One of the distinct labels from each of `count` stretches, at no regular step that a cycle could hide behind."""
+    """Mark one distinct label in each of `count` stretches, at no regular step that a cycle could hide behind."""
     distinct = np.unique(labels)
     chosen = (np.arange(count) + unit_points(count, 1)[:, 0]) * len(distinct) / count
     return np.isin(labels, distinct[chosen.astype(int)] if len(distinct) > 2 * count else distinct)
 
 
 def _misfit(model: Model, errors: Array, weights: Array) -> tuple[float, float, float]:
-    """The share of the variance left, its correlation from one time to the next, and what chance gives of that."""
+    """Return the share of the variance left, its autocorrelation, and the standard error of that under noise."""
     errors, weights = (x.reshape(-1, model.rows)[:, model.values[ORDER][0, 0]] for x in (errors, weights))
     errors = errors[weights > 0]
     squares = errors @ errors + np.finfo(float).tiny
@@ -129,7 +124,7 @@ def _misfit(model: Model, errors: Array, weights: Array) -> tuple[float, float, 
 
 
 def _misfit_at(model: Model, parameters: Array) -> tuple[float, float, float]:
-    """NaN unless equations give the mean."""
+    """Return the `_misfit` at these parameters, or NaN unless differential equations give the mean."""
     with np.errstate(all="ignore"):
         if model.spec.dynamics.has_lags or model.spec.dynamics.feeds_back or not (lines := _lines(model)[0]):
             return np.nan, np.nan, np.nan
@@ -158,11 +153,11 @@ def _sought(model: Model, lines: list[Line], known: Mapping[Expr, Array]) -> tup
 
 
 def _lines(model: Model) -> tuple[list[Line], list[Line], dict[Expr, Array]]:
-    """The arguments that carry a mean, the other ones, and the family's guess at each parameter that is one itself."""
+    """Return the arguments that carry a mean, the other ones, and the family's guess at each that is a parameter."""
     means, others, direct = [], [], {}
     for observation in model.spec.observations:
         law, sample = observation.law, model.sample(observation)
-        guesses, leading = law.guess(sample), driver(law)
+        guesses, leading = law.guess(sample), mean_argument(law)
         counts = np.ones(model.rows) if sample.counts is None else sample.counts[0]
         for i, (_, expr) in enumerate(law.slots()):
             if i == leading:
@@ -178,7 +173,7 @@ def _lines(model: Model) -> tuple[list[Line], list[Line], dict[Expr, Array]]:
 
 
 def _screened(trials: DynamicTrials) -> dict[Expr, Array]:
-    """The likeliest of some trials. More are made only while none is possible."""
+    """Return the likeliest of some trials. More are made only if none is possible."""
     likelihood = log_likelihood(trials.model)
     for count in (_SCREENED, 20 * _SCREENED):
         points = trials.points(unit_points(count, 2 + len(trials.sought)))
@@ -190,7 +185,7 @@ def _screened(trials: DynamicTrials) -> dict[Expr, Array]:
 
 @lru_cache(maxsize=256)
 def _pooled(exprs: tuple[Expr, ...], sought: tuple[Expr, ...]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
-    """The expressions with one parameter for all the levels of each indexed one, and the parameters then."""
+    """Return the expressions with one parameter for all the levels of each indexed one, and those parameters."""
     common = {
         each: each if each in formula_coefficients(exprs) or not each.axis else symbol(f"every {each}")
         for each in sought
@@ -206,11 +201,8 @@ class _Squares:
         self.exprs, self.unknowns = _pooled(tuple(line.expr for line in lines), trials.sought)
         self.values = trials.values | {TOLERANCE: as_scalar(_ROUGH_TOLERANCE)}
         self.slopes = [derivative(expr, each, direction_of(each)) for expr in self.exprs for each in self.unknowns]
-        self.values |= {
-            direction_of(s): np.eye(width)[None]
-            for s, width in zip(self.unknowns, trials.widths, strict=True)
-            if s.axis
-        }
+        widths = zip(self.unknowns, trials.widths, strict=True)
+        self.values |= {direction_of(s): np.eye(width)[None] for s, width in widths if s.axis}
         dynamics = trials.model.spec.dynamics
         filters = filter(is_recursion, ordered(self.exprs)) if dynamics.feeds_back else ()
         self.echoes = [left for each in filters if (left := echo(each, max(dynamics.depth, 1))).varying]
@@ -242,8 +234,8 @@ class _Squares:
             fitted, slopes = found[: len(self.exprs)], iter(found[len(self.exprs) :])
             jacobian = np.empty((*z.shape, len(weights)))
             for i in range(len(self.exprs)):
-                for first, width in zip(self.trials.firsts, self.trials.widths, strict=True):
-                    jacobian[:, first : first + width, i * size : (i + 1) * size] = next(slopes)
+                for place in self.trials.places:
+                    jacobian[:, place, i * size : (i + 1) * size] = next(slopes)
             jacobian *= np.where(self.sized, self.scale * np.cosh(z), 1)[:, :, None] * weights
             legal = ((points > lower) & (points < upper)).all(1, keepdims=True)
             errors = np.where(legal, np.where(rows, self._errors(fitted, len(z)), 0), np.inf)
@@ -255,11 +247,11 @@ class _Squares:
         points, squares = self._natural(solution.point), solution.sum_of_squares
         for left in evaluate_all(self.echoes, self._at(points)):
             # A filter that never forgets its start can cancel much of the noise, in a valley too thin to mean anything.
-            squares = np.where(np.abs(left[:, 0, -1]) > _LASTING, _SPURNED * squares, squares)
+            squares = np.where(np.abs(left[:, 0, -1]) > _LASTING, _PENALTY * squares, squares)
         return points, squares
 
     def _early(self, share: float) -> Array:
-        """The first rows of each series, but enough of them for the parameters."""
+        """Mark the first rows of each series, but enough of them for the parameters."""
         earlier, lines = self.values[EARLIER][0, 0], len(self.lines)
         return np.tile(earlier < max(share * earlier.max(), 1.5 * len(self.scale) / lines), lines)
 
@@ -273,7 +265,7 @@ class _Squares:
         return self._refined(np.concatenate(starts), np.ones_like(windows[0]), 6 + 8 * len(shares))
 
     def _along_valley(self, point: Array) -> Array:
-        """Points either way along any mix of the parameters that is nearly idle, where rivals fit almost as well."""
+        """Return points either way along any nearly flat direction, where other optima fit almost as well."""
         steps = 1e-3 * np.diag(np.where(self.sized, point, 1))
         slopes = np.subtract(*self.errors(point + np.concatenate([steps, -steps])).reshape(2, len(point), -1))
         if not self.trials.time or not np.isfinite(slopes).all():
@@ -284,7 +276,7 @@ class _Squares:
         return np.where(self.sized, point * np.exp(moves), point + moves)
 
     def search(self) -> tuple[dict[Expr, Array], bool]:
-        """It ends when only noise is left, or when a round finds the same good fit as those before it."""
+        """Search until only noise is left, or a round finds the same good fit again."""
         unit, done = unit_points(sum(each[0] for each in _ROUNDS), 2 + len(self.unknowns)), 0
         points, squares = np.empty((0, len(self.scale))), np.empty(0)
         good = _GOOD * np.count_nonzero(self.weights) if self.trials.time else np.inf
@@ -307,7 +299,7 @@ class _Squares:
             squares[ties[np.abs(points[ties]).prod(1).argmin()]] = (1 - 1e-9) * squares.min()
         order = squares.argsort(kind="stable")
         distinct = order[np.append(True, np.diff(squares[order]) > _SAME * squares[order][1:])]
-        # An error in a recursion is noise, so its sum of squares says how unlikely a rival is.
+        # An error in a recursion is noise, so its sum of squares says how unlikely another optimum is.
         worst = 2 if self.trials.time else np.exp(2 * _UNLIKELY / np.count_nonzero(self.weights))
         close = distinct[squares[distinct] <= worst * squares.min()][:_KEPT] if squares.min() < np.inf else order[:1]
         close = [*close, *equivalent_of(points, squares, order[0], np.where(self.sized, self.scale, np.inf))]

@@ -20,13 +20,15 @@ from thetahat.model.data.inputs import ROWS
 from thetahat.starts.dynamic_trials import Line, formula_coefficients
 from thetahat.starts.levels import fit_levels
 
-_STEPS = 3
+_STEPS = 3  # Of Gauss-Newton: enough to rank the candidates, which need not converge.
 # A level leaves the common value for one of these multiples, if that divides its sum of squares by `_GAIN`.
 _MULTIPLES, _GAIN = 3.0 ** np.arange(-5, 6), 4
 
 
-def spread(model: Model, lines: list[Line], known: Mapping[Expr, Array], found: dict[Expr, Array]) -> dict[Expr, Array]:
-    """A rate that is far too fast for a level leaves its likelihood flat, so no climb would find the right size."""
+def scaled_by_level(
+    model: Model, lines: list[Line], known: Mapping[Expr, Array], found: dict[Expr, Array]
+) -> dict[Expr, Array]:
+    """Give each level its own order of magnitude: a rate that is far too fast leaves the likelihood flat."""
     if not model.spec.dynamics.time:
         return found
     exprs, found = tuple(line.expr for line in lines), dict(found)
@@ -48,7 +50,7 @@ def spread(model: Model, lines: list[Line], known: Mapping[Expr, Array], found: 
 
 
 def ranked(model: Model, lines: list[Line], known: Mapping[Expr, Array], found: dict[Expr, Array]) -> dict[Expr, Array]:
-    """The candidates in `found`, best first. Those that break a `require` come last."""
+    """Sort the candidates in `found`, the best first. Those that break a `require` come last."""
     given = {**model.values, **{each: x[:1] for each, x in known.items()}}
     count = max(map(len, found.values()))
     ranks = [_rank(model, lines, given | {each: x[i : i + 1] for each, x in found.items()}) for i in range(count)]
@@ -57,7 +59,7 @@ def ranked(model: Model, lines: list[Line], known: Mapping[Expr, Array], found: 
 
 
 def _centres(model: Model, values: dict[Expr, Array]) -> dict[Expr, Array]:
-    """The typical value of each normal or lognormal effect, which a `require` may speak of."""
+    """Return the typical value of each normal or lognormal effect, which a `require` may speak of."""
     found = {}
     for each in model.spec.parameters:
         if each.latent and each.prior and each.symbol in values:

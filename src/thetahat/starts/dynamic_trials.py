@@ -9,9 +9,9 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.algebra.axes import MATVEC
-from thetahat.algebra.expr import Expr, data, ordered
+from thetahat.algebra.expr import Expr, Values, data, ordered
 from thetahat.algebra.invert import peel
-from thetahat.arrays import Array
+from thetahat.arrays import Array, spans
 from thetahat.families.base import Law
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
@@ -23,7 +23,7 @@ _SHARES = np.linspace(0.01, 0.99, 50)
 
 @dataclass(frozen=True)
 class Line:
-    """An argument of a law, and the values that would suit the data. `weights` make a residual's size about one."""
+    """An argument of a distribution, and the values that would suit the data. `weights` scale its residuals to one."""
 
     expr: Expr
     target: Array
@@ -32,7 +32,7 @@ class Line:
 
 @lru_cache(maxsize=256)
 def _anchor(expr: Expr, number: int) -> tuple[Expr, Expr]:
-    """What must match the target, with any logarithm or root undone on both sides."""
+    """Pair an expression with its target, with any logarithm or root undone on both sides."""
     target = data(f"target {number}", ROWS)
     while step := peel(expr, target, lambda part: part.varying):
         if expr.op.name not in ("log", "sqrt", "divide"):
@@ -42,15 +42,10 @@ def _anchor(expr: Expr, number: int) -> tuple[Expr, Expr]:
 
 
 class DynamicTrials:
-    """A point has one number for each sought parameter, which all its levels share; a formula's has one a term."""
+    """Makes trial points: one number for each sought parameter, which its levels share, or each formula term."""
 
     def __init__(
-        self,
-        model: Model,
-        sought: tuple[Expr, ...],
-        lines: list[Line],
-        known: dict[Expr, Array],
-        priors: Mapping[Expr, Law],
+        self, model: Model, sought: tuple[Expr, ...], lines: list[Line], known: Values, priors: Mapping[Expr, Law]
     ) -> None:
         self.model, self.sought, self.priors, self.time = model, sought, priors, model.spec.dynamics.time
         self.values = {**model.values, **{each: x[:1] for each, x in known.items()}}
@@ -60,14 +55,14 @@ class DynamicTrials:
         self.by_time, self.logarithmic = found.by_time, found.logarithmic
         self.spans = self._spans()
         self.logs = found.at_unit_time(self.values | targets) + self.by_time * self.spans.mean()
-        self.formulas = formula_coefficients(tuple(line.expr for line in lines))
-        self.widths = [self.model.width(each) if each in self.formulas else 1 for each in sought]
-        self.firsts = np.cumsum([0, *self.widths[:-1]])
+        formulas = formula_coefficients(tuple(line.expr for line in lines))
+        self.widths = [self.model.width(each) if each in formulas else 1 for each in sought]
+        self.places = spans(self.widths)
         ranges = model.structure.domains(True)
         self.lower, self.upper = np.array([(ranges[each].lower, ranges[each].upper) for each in sought]).T
 
     def _spans(self) -> Array:
-        """The logarithms of the shortest and the longest time in which the data could show a change."""
+        """Return the logarithms of the shortest and the longest time in which the data could show a change."""
         times = np.unique(self.values[self.model.spec.slots.leaf(self.time)]) if self.time else np.zeros(1)
         if len(times) < 2:
             return np.log([abs(times[0]) or 1.0] * 2)
@@ -75,7 +70,7 @@ class DynamicTrials:
         return np.log([min(max(np.diff(times)[: len(times) // 4 + 1].mean(), span / 1e6), span / 4), span])
 
     def points(self, unit: Array) -> Array:
-        """From the unit cube, which has two dimensions more than there are parameters."""
+        """Map points of the unit cube, which has two dimensions more than there are parameters, to trials."""
         own, pace, choice = unit[:, 2:], unit[:, :1] - 0.5, unit[:, 1:2]
         if self.time:
             trials = self.logs + self.by_time * pace * np.ptp(self.spans) + (own - 0.5) * (2 + 5 * choice)
@@ -92,11 +87,11 @@ class DynamicTrials:
             if each in self.priors:
                 trials[::2, i] = np.interp(own[::2, i], _SHARES, quantiles(self.priors[each], _SHARES))
         points = np.zeros((len(unit), sum(self.widths)))
-        points[:, self.firsts] = trials
+        points[:, [place.start for place in self.places]] = trials
         return points
 
     def parts(self, points: Array) -> list[Array]:
-        return [points[:, None, first : first + width] for first, width in zip(self.firsts, self.widths, strict=True)]
+        return [points[:, None, place] for place in self.places]
 
     def named(self, points: Array) -> dict[Expr, Array]:
         pairs = zip(self.sought, self.parts(points), strict=True)

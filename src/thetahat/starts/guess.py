@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -20,10 +21,12 @@ from thetahat.solvers.lattice import unit_points
 from thetahat.starts.curves import fit_expression, is_curved
 from thetahat.starts.information import spreads
 from thetahat.starts.levels import fit_correlation, fit_levels
+from thetahat.starts.outliers import despite_outliers
+from thetahat.starts.search import Curve, search
 from thetahat.starts.trials import quantiles
-from thetahat.starts.working import argument_unit, driver, without_trend, working_response
+from thetahat.starts.working import argument_unit, mean_argument, without_trend, working_response
 
-# An indexed parameter with more levels than this is started level by level, with no design matrix.
+# A design matrix costs the square of its width, so a parameter with more levels is started level by level.
 _MOST_COLUMNS = 300
 
 
@@ -55,7 +58,7 @@ def guess(model: Model, given: dict[str, float] | None = None) -> Guess:
 
 
 def starts_of(model: Model, given: dict[str, float] | None = None) -> Array:
-    """The `starts` of a guess, without the cost of the rest."""
+    """Return the `starts` of a guess, without the cost of the rest."""
     with np.errstate(all="ignore"):
         return _Guesser(model, model.start(given) if given else None).run()
 
@@ -64,18 +67,20 @@ def _direct(model: Model, wanted: Array | None) -> Guess:
     starts, spread = np.empty((2, model.series, len(model.names)))
     for observation in model.spec.observations:
         sample, law = model.sample(observation), observation.law
-        for (argument, expr), value in zip(law.slots(), law.guess(sample), strict=True):
+        for (argument, expr), value in zip(law.slots(), _guesses(law, sample), strict=True):
             if expr.varying:
-                value = _usable(value, argument)
                 starts[:, model.slices[expr].start] = value
                 spread[:, model.slices[expr].start] = argument_unit(argument, value, law, sample)
     return Guess((starts if wanted is None else np.where(np.isnan(wanted), starts, wanted))[:, None], spread)
 
 
-def _usable(value: Array, argument: Argument) -> Array:
-    """Too few data leave a guess undefined or on an end of its range; a prior may still give them a posterior."""
-    inside = (value > argument.lower) & (value < argument.upper)
-    return value if inside.all() else np.where(inside, value, _middle(argument.lower, argument.upper))
+def _guesses(law: Law, sample: Sample) -> list[Array]:
+    """Return the family's guess at each argument, or the middle of its range where too few data leave none inside."""
+    found = []
+    for (argument, _), value in zip(law.slots(), law.guess(sample), strict=True):
+        inside = (value > argument.lower) & (value < argument.upper)
+        found.append(value if inside.all() else np.where(inside, value, _middle(argument.lower, argument.upper)))
+    return found
 
 
 def _middle(lower: float, upper: float) -> float:
@@ -85,7 +90,7 @@ def _middle(lower: float, upper: float) -> float:
 
 
 class _Guesser:
-    """`known` has shape (batch, 1, width) for each parameter: a batch of series, or of candidates for one series."""
+    """Fits the parameters in turn. Each in `known` has shape (series, 1, width), or candidates for one series."""
 
     def __init__(self, model: Model, wanted: Array | None) -> None:
         self.model, self.wanted = model, wanted
@@ -153,21 +158,20 @@ class _Guesser:
         return starts.reshape(model.series, -1, len(model.names))
 
     def _start_dynamics(self, provisional: list[Parameter]) -> bool:
-        """Whether the start that it found needs no rival."""
+        """Start the parameters of any recursions and equations, and return whether no restart is needed."""
         if not self.model.spec.dynamics.before_solving:
             return False
         from thetahat.starts.dynamic import dynamic_starts
 
-        found = dynamic_starts(
-            self.model, {s: x for s, x in self.known.items() if s not in self.uncentred}, self.priors
-        )
-        self.known |= found.values
-        self.uncentred = [s for s in self.uncentred if s not in found.values]
+        given = {s: x for s, x in self.known.items() if s not in self.uncentred}
+        found, alone = dynamic_starts(self.model, given, self.priors)
+        self.known |= found
+        self.uncentred = [s for s in self.uncentred if s not in found]
         self.curved = True
-        return found.alone and not provisional
+        return alone and not provisional
 
     def _fit_prior(self, effect: Expr, law: Law) -> None:
-        """The scales are fitted with any correlations at zero, and then each correlation in turn."""
+        """Fit an effect's distribution to its levels: the scales with any correlations at zero, then each of those."""
         mean, sample = law.in_role("location", ZERO), Sample(self.known[effect][:, 0])
         unknowns = [s for s in leaves([mean], SYMBOL) if s not in self.known]
         waiting = [s for s in unknowns if s in self.model.structure.correlations]
@@ -190,18 +194,15 @@ class _Guesser:
         return {**self.model.values, **self.known}
 
     def _fit_law(self, law: Law, sample: Sample, by_level: list[Expr], of_levels: bool = False) -> None:
-        slots = law.slots()
-        guesses = [_usable(value, argument) for (argument, _), value in zip(slots, law.guess(sample), strict=True)]
-        units = [
-            argument_unit(argument, value, law, sample) for (argument, _), value in zip(slots, guesses, strict=True)
-        ]
-        leading = driver(law)
+        slots, guesses = law.slots(), _guesses(law, sample)
+        units = [argument_unit(argument, x, law, sample) for (argument, _), x in zip(slots, guesses, strict=True)]
+        leading = mean_argument(law)
         if leading is not None:
             expr, target = slots[leading][1], working_response(law, leading, guesses, sample, self.model.values)
             robust = slots[leading][0].role == "location" and law.normalised(ZERO) is None
             self._fit(expr, target, sample, by_level, units[leading], robust)
             rest = without_trend(law, leading, guesses, sample, evaluate(expr, self._values())[: len(sample.n), 0])
-            guesses = [_usable(value, argument) for (argument, _), value in zip(slots, law.guess(rest), strict=True)]
+            guesses = _guesses(law, rest)
         for i, ((argument, expr), value) in enumerate(zip(slots, guesses, strict=True)):
             if expr.varying:
                 if i != leading:
@@ -213,7 +214,7 @@ class _Guesser:
                 self.curved = True
 
     def _in_common(self, expr: Expr, inside: list[Expr]) -> dict[Expr, Expr]:
-        """A stand-in for all the levels of each uncentred effect, if this is a curve with those of one grouping."""
+        """Return a stand-in for all the levels of each uncentred effect, if this is a curve with one grouping."""
         effects = [s for s in self.uncentred if s in inside]
         alike = len({p.symbol.axis for p in self.by_level if p.symbol in inside}) == 1
         if not effects or not alike or expr.axis != ROWS or not is_curved(expr, inside):
@@ -224,31 +225,20 @@ class _Guesser:
     def _fit(
         self, expr: Expr, target: Array, sample: Sample, by_level: list[Expr], unit: Array, robust: bool = False
     ) -> None:
-        """`unit` is the doubt that one row leaves in the target."""
+        """Fit the unknown parameters of `expr` to the target, whose sd from one row is about `unit`."""
         inside = leaves([expr], SYMBOL)
         unknowns = {s: self._neutral(s, None) for s in inside if s not in self.known}
         common = self._in_common(expr, inside)
         if unknowns or common:
             unknowns |= {one: self.known[s][:1, :, :1] for s, one in common.items()}
-            ranges, (pooled,) = (
-                self.domains | {one: self.domains[s] for s, one in common.items()},
-                substitute([expr], common),
-            )
-            found = fit_expression(
-                pooled,
-                target,
-                unknowns,
-                self._values(),
-                sample.counts,
-                self.priors,
-                ranges,
-                bool(common),
-                robust and not common,
-            )
-            self.known |= {
-                s: found.values.pop(one).repeat(self.model.width(s), 2) for s, one in common.items()
-            } | found.values
-            self.curved |= found.curved
+            domains = self.domains | {one: self.domains[s] for s, one in common.items()}
+            searcher = partial(search, priors=self.priors, domains=domains, equivalents=bool(common))
+            searcher = partial(despite_outliers, searcher) if robust and not common else searcher
+            weights = None if sample.counts is None else np.sqrt(sample.counts)
+            curve = Curve(substitute([expr], common)[0], target, self._values(), unknowns, weights)
+            found, curved = fit_expression(curve, searcher)
+            self.known |= {s: found.pop(one).repeat(self.model.width(s), 2) for s, one in common.items()} | found
+            self.curved |= curved
         else:
             self.curved |= not any(s in by_level for s in inside) and is_curved(expr, inside)
         if expr.axis == ROWS and not set(by_level).isdisjoint(inside):

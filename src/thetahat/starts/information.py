@@ -9,7 +9,7 @@ from thetahat.algebra.expr import ONE, SYMBOL, Expr, leaves, log
 from thetahat.algebra.functions import logit
 from thetahat.arrays import Array
 from thetahat.errors import UnidentifiedError, listing
-from thetahat.families.base import Argument, expressions_in
+from thetahat.families.base import Argument
 from thetahat.model.bound import Model
 from thetahat.model.jacobian import compared_in, value_and_slopes
 from thetahat.model.structure.residuals import squares_of
@@ -20,7 +20,7 @@ Unit = tuple[Argument, Expr, Array]
 
 
 def _factor(model: Model, parameters: Array, exprs: list[tuple[Expr, Array]], unknowns: list[Expr]) -> Array:
-    """R with RᵀR the mean over the rows of JᵀJ, summed over the expressions, each in its own unit."""
+    """Return R with RᵀR the mean over the rows of JᵀJ, summed over the expressions, each in its own unit."""
     values, blocks = model.at(parameters), []
     for expr, unit in exprs:
         slopes = value_and_slopes(expr, unknowns, values)[1]
@@ -39,10 +39,7 @@ def _unitless(argument: Argument, expr: Expr, unit: Array) -> tuple[Expr, Array]
 
 
 def spreads(model: Model, starts: Array, units: list[Unit], by_level: list[Expr]) -> tuple[Array, bool]:
-    """The standard deviation of each parameter that one observation would leave; its own size where that is unknown.
-
-    Also whether it was known for all of them.
-    """
+    """Return each parameter's standard error from one observation, or else its size, and whether all were known."""
     best = starts[:, :1]
     spread = np.abs(best[:, 0])
     for unknown in by_level:
@@ -60,7 +57,7 @@ def spreads(model: Model, starts: Array, units: list[Unit], by_level: list[Expr]
 
 
 def idle_places(model: Model, factor: Array, unknowns: list[Expr]) -> Array:
-    """The parameters that take part in a direction along which the factor of their slopes is zero."""
+    """Return the parameters that take part in a direction along which the factor of their slopes is zero."""
     _, (singular,), (directions,) = scaled_svd(factor[None])
     norms, idle = np.hypot.reduce(factor, axis=0), singular <= RANK_TOLERANCE * singular[0]
     share = np.abs(directions[idle] * np.where(norms > 0, norms, 1)).max(0, initial=0)
@@ -68,7 +65,7 @@ def idle_places(model: Model, factor: Array, unknowns: list[Expr]) -> Array:
 
 
 def _check_groups(model: Model, exempt: list[Expr]) -> None:
-    """With one row for each level, an effect is just more noise in a normal mean, and unseen in a yes or no."""
+    """Refuse an effect with one row a level, which is just more noise in a normal mean and unseen in a yes or no."""
     if not model.structure.effects or len(model.spec.observations) > 1:
         return
     (observation,) = model.spec.observations
@@ -95,26 +92,17 @@ def _check_groups(model: Model, exempt: list[Expr]) -> None:
 def check_identified(model: Model, starts: Array, spread: Array, exempt: list[Expr]) -> None:
     """Refuse parameters that can change together and leave every argument as it was, at several unrelated points.
 
-    Every series of a batch is judged, and the error is that of the first to fail.
+    Every series of a batch is checked, and the error is that of the first to fail.
     """
     spec = model.spec
     _check_groups(model, exempt)
     unknowns = [p.symbol for p in spec.parameters if not p.latent and p.symbol not in exempt]
-    laws = [
-        *(each.law for each in spec.observations),
-        *(p.prior for p in spec.parameters if p.prior and p.latent),
-    ]
-    exprs = [expr for law in laws for expr in expressions_in(law) if expr.varying]
+    exprs = [expr for expr in (*spec.structure.arguments, *spec.structure.effect_arguments) if expr.varying]
     if set(unknowns) <= {*exprs} or len(model.places_of(unknowns)) > 1000:
         return
     size = np.where(starts == 0, spread[:, None], np.minimum(np.abs(starts), spread[:, None]))
-    trials = [
-        starts[:, 0],
-        *(
-            starts[:, k % size.shape[1]] + size[:, k % size.shape[1]] * 0.6 * (u - 0.3)
-            for k, u in enumerate(unit_points(3, spread.shape[1]))
-        ),
-    ]
+    shifts = enumerate(unit_points(3, spread.shape[1]) - 0.3)
+    trials = [starts[:, 0], *((starts + size * 0.6 * shift)[:, k % size.shape[1]] for k, shift in shifts)]
     doubtful = np.arange(len(starts))
     with np.errstate(all="ignore"):
         for trial in trials:

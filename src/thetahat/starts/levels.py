@@ -9,30 +9,20 @@ import numpy as np
 from thetahat.algebra.axes import GATHER, scatter
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate_all
-from thetahat.algebra.expr import (
-    INFINITY,
-    SYMBOL,
-    Expr,
-    Values,
-    absolute,
-    data,
-    leaves,
-    ordered,
-    where,
-)
+from thetahat.algebra.expr import INFINITY, SYMBOL, Expr, Values, absolute, data, leaves, ordered, where
 from thetahat.arrays import Array
 from thetahat.model.structure.domains import Domain
 from thetahat.solvers.lattice import unit_points
 from thetahat.starts.curves import peeled
 
-# Each level is given this share of the average level's information, so that one with few rows stays in reach.
+# Each level gets this share of the average level's information: enough to hold one with few rows, with little bias.
 _RIDGE = 0.02
 
 
 def fit_levels(
     expr: Expr, target: Array, unknowns: list[Expr], values: Values, ranges: Mapping[Expr, Domain]
 ) -> dict[Expr, Array]:
-    """One Gauss-Newton step for parameters indexed by one column. Each row has one level, so the levels separate."""
+    """Take one Gauss-Newton step in parameters indexed by one column. Each row has one level, so they separate."""
     expr, target = peeled(expr, target, {each: values[each] for each in unknowns}, values)
     axis, size = unknowns[0].axis, len(unknowns)
     look_ups = [part for part in ordered([expr]) if part.op is GATHER and unknowns[0] in leaves([part], SYMBOL)]
@@ -56,7 +46,7 @@ def fit_levels(
     pull = axes.swapaxes(2, 3) @ products[:, :, :-1, -1:]
     step = np.linalg.solve(axes.swapaxes(2, 3) @ products[:, :, :-1, :-1] @ axes + _RIDGE * np.eye(size), pull)
     left = (products[:, :, -1:, -1:] - step.swapaxes(2, 3) @ pull).sum(1, keepdims=True) / target.shape[1]
-    # Levels that agree better than chance would start their scale at zero, from where no climb returns.
+    # Levels that agree better than chance would start their scale at zero, from where no optimiser returns.
     step += np.sqrt(np.abs(left)) * (unit_points(step.shape[1], size)[:, :, None] - 0.5)
     stepped = {each: values[each] + (axes @ step)[:, None, :, k, 0] for k, each in enumerate(unknowns)}
     reach = {s: [(values[s] + 2 * end) / 3 for end in (ranges[s].lower, ranges[s].upper)] for s in stepped}
@@ -64,7 +54,7 @@ def fit_levels(
 
 
 def fit_correlation(mean: Expr, effect: Expr, correlation: Expr, values: Values) -> Array:
-    """The sample's own value of a correlation that is still zero in the conditional mean of an effect."""
+    """Return the sample's own value of a correlation that is still zero in the conditional mean of an effect."""
     slope, residual = evaluate_all((derivative(mean, correlation), effect - mean), values)
     slope = slope - slope.mean(2, keepdims=True)
     found = (slope * residual).sum(2, keepdims=True) / np.square(slope).sum(2, keepdims=True)

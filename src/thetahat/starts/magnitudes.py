@@ -31,7 +31,7 @@ _TESTS = ops.less, ops.less_equal, ops.equal
 
 @dataclass(frozen=True)
 class Magnitudes:
-    """The logarithms of the sizes are `by_part` times those of the `parts`, plus `by_time` times that of the time.
+    """The parameters' log sizes: `by_part` times those of the `parts`, plus `by_time` times that of the time.
 
     The size of a `logarithmic` parameter is that of its exponential.
     """
@@ -54,7 +54,7 @@ def _product(a: Size, b: Size, power: float) -> Size:
 
 
 def _bare_term(expr: Expr, sought: tuple[Expr, ...]) -> Expr | None:
-    """The first sought parameter that is a term of a sum by itself."""
+    """Return the first sought parameter that is a term of a sum by itself."""
     if expr.op in (ops.add, GATHER, MATVEC):
         return next(filter(None, (_bare_term(arg, sought) for arg in expr.args)), None)
     return expr if expr in sought else None
@@ -62,7 +62,7 @@ def _bare_term(expr: Expr, sought: tuple[Expr, ...]) -> Expr | None:
 
 @lru_cache(maxsize=256)
 def magnitudes(spec: ModelSpec, sought: tuple[Expr, ...], anchors: tuple[tuple[Expr, Expr], ...]) -> Magnitudes:
-    """`anchors` pairs expressions in the parameters with data that they should match."""
+    """Solve for the sizes of the `sought` parameters. `anchors` pairs expressions with data that they should match."""
     groups, states = [*spec.dynamics.units, *anchors], spec.dynamics.before_solving
     roots, known = [expr for group in groups for expr in group], set(spec.structure.symbols) - set(sought)
     unknown = reaching(roots, lambda expr: expr in states or (expr.op is SYMBOL and expr not in known))

@@ -13,14 +13,14 @@ from thetahat.starts.search import Curve
 
 Candidates = dict[Expr, Array]
 
-# In median residuals: where a row counts as an outlier, and where it has half its weight.
+# In median residuals, which are 0.67 sd: a row is an outlier beyond 5.4 sd, and has half its weight at 2 sd.
 _OUTLYING, _HALF_WEIGHT = 8, 3
 # The middle of the target holds no outlier if no more than this share of the rows lies to each side.
 _MOST_SPOILT = 0.2
 
 
-def despite_outliers(curve: Curve, search: Callable[[Curve], Candidates]) -> Candidates:
-    """The least squares' candidates, and if there are outliers those of a search that all but ignores them."""
+def despite_outliers(search: Callable[[Curve], Candidates], curve: Curve) -> Candidates:
+    """Return the candidates of least squares, and if there are outliers those of a search that weighs them down."""
     plain = search(curve)
     weights = np.ones_like(curve.target) if curve.weights is None else curve.weights
     counted = weights[0] > 0

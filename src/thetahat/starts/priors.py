@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress
@@ -30,14 +31,15 @@ from thetahat.starts.guess import Guess
 _WIDTH = 10
 # A posterior that spans this share of a prior's width owes a tenth of its precision to it.
 _FELT = 0.3
-# A fall in log-likelihood that leaves no doubt.
+# A fall in log-likelihood that leaves no doubt: that of ten standard errors.
 _DECISIVE = 50
+# Judgements: a default lognormal spans a factor of 130 either way at 95%, and is widened at most this many times.
 _LOG_WIDTH, _MOST_DOUBT = 2.5, 40
 
 
 @dataclass(frozen=True)
 class Prior:
-    """`text` is None where the arguments are data, which `describe` reads."""
+    """One parameter's prior. `text` is None where its arguments come from the data, and so differ by series."""
 
     parameter: Parameter
     law: Law
@@ -54,8 +56,8 @@ class Priors:
     def laws(self) -> tuple[Law, ...]:
         return tuple(each.law for each in self.each)
 
-    def pressing(self, model: Model, series: int, draws: Array) -> list[str]:
-        """The parameters whose posterior reaches so far into a default prior that the prior shapes it."""
+    def shaped_by_default(self, model: Model, series: int, draws: Array) -> list[str]:
+        """Name the parameters whose posterior reaches so far into a default prior that the prior shapes it."""
         names: list[str] = []
         for prior in self.each:
             unknown, law = prior.parameter.symbol, _untruncated(prior.law)
@@ -68,30 +70,22 @@ class Priors:
         return names
 
     def describe_each(self, model: Model) -> list[tuple[tuple[str, str, bool], ...]]:
-        """`describe` for each series, whose default priors follow its own data."""
+        """List, for each series, each name, its prior as model text, and whether that is a default."""
         count = max(map(len, self.values.values()), default=1)
-        return [tuple(self.describe(model, i)) for i in range(count)] * (model.series // count)
+        return [tuple(dict.fromkeys(self._lines(model, i))) for i in range(count)] * (model.series // count)
 
-    def describe(self, model: Model, series: int = 0) -> list[tuple[str, str, bool]]:
-        """Each name, its prior in one series as model text, and whether that is a default."""
-        lines = []
-        for prior in self.each:
-            parameter = prior.parameter
-            if parameter.latent:
-                continue
+    def _lines(self, model: Model, series: int) -> Iterator[tuple[str, str, bool]]:
+        for prior in (each for each in self.each if not each.parameter.latent):
+            parameter, slots = prior.parameter, prior.law.slots()
             if prior.text is not None:
-                lines.append((parameter.name, prior.text, prior.is_default))
+                yield parameter.name, prior.text, prior.is_default
                 continue
             for i, name in enumerate(model.element_names(parameter.name, parameter.symbol.axis)):
-                numbers = [
-                    (a.name, self.values[e][series, 0, i] if e in self.values else e.label)
-                    for a, e in prior.law.slots()
-                ]
+                numbers = [(a.name, self.values[e][series, 0, i] if e in self.values else e.label) for a, e in slots]
                 text = f"{_untruncated(prior.law).name}({', '.join(f'{k}={v:.4g}' for k, v in numbers)})"
                 if isinstance(prior.law, Truncated):
                     text = f"truncated({text}, lower={quote(model.spec.name_of(prior.law.lower))})"
-                lines.append((name, text, True))
-        return list(dict.fromkeys(lines))
+                yield name, text, True
 
 
 def _untruncated(law: Law) -> Law:
@@ -107,7 +101,7 @@ def _width(unknown: Expr) -> Expr:
 
 
 def _vague_factors(model: Model, guess: Guess) -> frozenset[Expr]:
-    """Factors that are surely positive, yet in doubt by more than their size, as a is in a*exp(b*year)."""
+    """Return the factors that are surely positive, yet in doubt by more than their size, as a is in a*exp(b*year)."""
     found, best = set(), guess.starts[:, :1]
     for unknown in model.structure.amplitudes.intersection(model.slices):
         part = model.slices[unknown]
@@ -130,7 +124,7 @@ def _is_folded(unknown: Expr, structure: Structure) -> bool:
 
 @lru_cache(maxsize=1024)
 def _default(unknown: Expr, structure: Structure, vague: bool) -> tuple[Law, str | None]:
-    """The default prior, and its text if no argument comes from the data."""
+    """Return the default prior, and its text if no argument comes from the data."""
     domain = structure.domains(True)[unknown]
     if domain.prior is not None:
         law, tree = LawReader(Scope({}), frozenset()).read(parse(domain.prior), unknown)
@@ -145,15 +139,14 @@ def _default(unknown: Expr, structure: Structure, vague: bool) -> tuple[Law, str
         # Groups may well not differ at all, so their scale's prior reaches zero.
         law = FAMILIES["halfnormal"](_width(unknown))
     else:
-        law = FAMILIES["lognormal"](
-            _centre(unknown), _width(unknown) if unknown in structure.amplitudes else _LOG_WIDTH
-        )
+        width = _width(unknown) if unknown in structure.amplitudes else _LOG_WIDTH
+        law = FAMILIES["lognormal"](_centre(unknown), width)
     lesser = [each.lesser for each in structure.symmetries if each.key is unknown and each.lesser]
     return Truncated(law, lesser[-1], INFINITY) if lesser else law, None
 
 
 def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
-    """`guess` must come from the data alone, so that the user's start does not move the posterior."""
+    """Return every parameter's prior. `guess` must come from the data alone, or a start would move the posterior."""
     check_priors(model)
     vague, values = _vague_factors(model, guess), {}
     each = tuple(
@@ -171,7 +164,7 @@ def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
                 size = np.abs(start) + np.finfo(float).tiny
                 centre, width = np.log(size), _LOG_WIDTH * np.minimum(spread, _MOST_DOUBT * size).clip(size) / size
                 if for_mode and unknown in model.structure.amplitudes:
-                    # So wide a lognormal peaks far below its median, and would drag the mode there.
+                    # So wide a lognormal has its mode far below its median, and would drag the estimate there.
                     centre = centre + width**2
             else:
                 folded = _is_folded(unknown, model.structure)

@@ -15,20 +15,25 @@ from thetahat.algebra.expr import SYMBOL, Expr, Values, leaves, ordered
 from thetahat.algebra.identity import is_invariant
 from thetahat.arrays import Array, spans
 from thetahat.families.base import Law
-from thetahat.model.jacobian import direction_of, value_and_slopes
+from thetahat.model.jacobian import direction_of, linear_in, value_and_slopes
 from thetahat.model.structure.domains import Domain
 from thetahat.solvers.lattice import unit_points
 from thetahat.solvers.marquardt import minimise_squares
 from thetahat.solvers.triangle import solve_linear, triangular_factor
-from thetahat.starts.trials import CurveTrials, is_phase, is_walled, quantiles, trials_for
+from thetahat.starts.trials import CurveTrials, is_phase, keeps_sign, quantiles, trials_for
 
-_KEPT, _UNREFINED = 6, 3
-# A search reads at most this many rows, and tries about this many cells at a time.
+_KEPT, _UNREFINED = 6, 3  # Judgements: each start that is kept costs a local optimisation of the full model.
+# A search reads at most this many rows, which trades narrow features for time, and tries this many cells at once.
 _ROWS, _CELLS = 600, 2**17
-_SCAN = 96
-_ROUNDS, PRECISION = 4, 1e-3
-# Sums of squares tie within this share of each other.
+_SCAN = 96  # Trials for one unknown; more find narrower optima, and take longer.
+_ROUNDS, PRECISION = 4, 1e-3  # The search need only find the basin, which the fit itself then finishes.
+# Shares of a sum of squares: within the first two fits are as good, and within the second they are one optimum.
 _AS_GOOD, _TIE = 2e-3, 1e-5
+
+
+def of_series(values: Values, i: int) -> dict[Expr, Array]:
+    """Return the values of one series of a batch."""
+    return {leaf: x[i : i + 1] if len(x) > 1 else x for leaf, x in values.items()}
 
 
 def unpack(points: Array, like: Mapping[Expr, Array], unknowns: Sequence[Expr]) -> dict[Expr, Array]:
@@ -38,14 +43,17 @@ def unpack(points: Array, like: Mapping[Expr, Array], unknowns: Sequence[Expr]) 
 
 @dataclass(frozen=True)
 class Curve:
-    """`expr` should come near `target`, of shape (series, rows). `neutral` has a value for each unknown."""
+    """A least-squares problem: bring `expr` near `target`, of shape (series, rows), from the `neutral` values."""
 
     expr: Expr
     target: Array
     values: Values
     neutral: dict[Expr, Array]
-    linear: list[Expr]
     weights: Array | None
+
+    @cached_property
+    def linear(self) -> list[Expr]:
+        return linear_in(self.expr, list(self.neutral))
 
     @cached_property
     def searched(self) -> list[Expr]:
@@ -56,7 +64,7 @@ class Curve:
         return [self.neutral[each].shape[2] for each in self.searched]
 
     def one_series(self, i: int) -> Curve:
-        """That series, and of many rows an irregular sample, in which no frequency has an alias."""
+        """Return that series, and of many rows an irregular sample, in which no frequency has an alias."""
         rows, parts = self.target.shape[1], ordered([self.expr])
         apart = all(not isinstance(part.op, AxisOp) or part.op in (GATHER, MATVEC) for part in parts)
         chosen = np.sort(np.random.default_rng(0).choice(rows, _ROWS, False)) if rows > _ROWS and apart else slice(None)
@@ -67,7 +75,7 @@ class Curve:
 
         values = {leaf: one(x, leaf.axis == self.expr.axis) for leaf, x in self.values.items()}
         weights = None if self.weights is None else one(self.weights)
-        return Curve(self.expr, one(self.target), values, self.neutral, self.linear, weights)
+        return Curve(self.expr, one(self.target), values, self.neutral, weights)
 
     def residuals(self, at: Mapping[Expr, Array], moving: list[Expr]) -> tuple[Array, list[Array]]:
         value, slopes = value_and_slopes(self.expr, moving, {**self.values, **at})
@@ -76,7 +84,7 @@ class Curve:
         return (value - self.target) * self.weights, [part * self.weights[:, None] for part in slopes]
 
     def solved(self, at: Mapping[Expr, Array]) -> tuple[dict[Expr, Array], Array]:
-        """The best values of the linear parameters given the others, and the sum of squares that they leave."""
+        """Return the best values of the linear parameters given the others, and the sum of squares that they leave."""
         residual, slopes = self.residuals({**at, **{each: 0 * self.neutral[each] for each in self.linear}}, self.linear)
         if not self.linear:
             squares = np.square(residual).sum(1)
@@ -85,26 +93,26 @@ class Curve:
         return {**at, **unpack(coefficients, self.neutral, self.linear)}, squares
 
     def at(self, points: Array) -> dict[Expr, Array]:
-        """`points` has one number for each searched unknown, which all its elements take."""
+        """Spread `points`, with one number for each searched unknown, over all the elements of each."""
         return {each: points[:, i, None, None] + 0 * self.neutral[each] for i, each in enumerate(self.searched)}
 
     def best_of(self, points: Array, count: int) -> Array:
-        """The best few points, as vectors of all the searched elements."""
+        """Return the best few points, as vectors of all the searched elements."""
         step = max(_CELLS // self.target.shape[1], 1)
         squares = np.concatenate([self.solved(self.at(points[i : i + step]))[1] for i in range(0, len(points), step)])
         best = points[np.argsort(squares, kind="stable")[:count]]
         return np.repeat(best, self.widths, axis=1)
 
     def refined(self, points: Array, quorum: int) -> tuple[Array, Array]:
-        """Levenberg-Marquardt in the searched unknowns alone, with Kaufman's (1975) Jacobian.
+        """Run Levenberg-Marquardt in the searched unknowns alone, with Kaufman's (1975) Jacobian.
 
-        Those that are walled in by zero move on a scale that never reaches it, as most plain steps would cross it.
+        Those that must keep their sign move on a scale that never reaches zero, as most plain steps would cross it.
         """
         searched, skipped = self.searched, sum(self.neutral[each].shape[2] for each in self.linear)
-        walled = np.repeat([is_walled(self.expr, s) for s in searched], self.widths)
+        one_signed = np.repeat([keeps_sign(self.expr, s) for s in searched], self.widths)
 
         def after(steps: Array, starts: Array) -> Array:
-            return np.where(walled, starts * np.exp(np.arcsinh(steps)), steps)
+            return np.where(one_signed, starts * np.exp(np.arcsinh(steps)), steps)
 
         def projected(steps: Array, active: Array) -> tuple[Array, Array]:
             at = unpack(moved := after(steps, points[active]), self.neutral, searched)
@@ -112,10 +120,10 @@ class Curve:
             factor = triangular_factor(slopes, residual)
             # Columns that rounding cannot tell apart leave part of the residual in the rows that are dropped.
             factor[:, -1, -1] = np.hypot(factor[:, -1, -1], np.hypot.reduce(factor[:, :skipped, -1], axis=1, initial=0))
-            stretch = np.where(walled, moved / np.hypot(1, steps), 1)
+            stretch = np.where(one_signed, moved / np.hypot(1, steps), 1)
             return factor[:, skipped:, -1], factor[:, skipped:, skipped:-1].mT * stretch[:, :, None]
 
-        solution = minimise_squares(projected, points * ~walled, iterations=25, tolerance=PRECISION, quorum=quorum)
+        solution = minimise_squares(projected, points * ~one_signed, iterations=25, tolerance=PRECISION, quorum=quorum)
         squares, reachable, best = solution.sum_of_squares, solution.reachable, solution.sum_of_squares.min()
         # One that was stopped on its last steps to the best is no optimum of its own.
         arriving = np.abs(squares - reachable - best) < np.minimum(reachable / 2, _AS_GOOD * squares)
@@ -123,11 +131,12 @@ class Curve:
 
 
 def search(
-    curve: Curve, priors: Mapping[Expr, Law], domains: Mapping[Expr, Domain], twins: bool = False
+    curve: Curve, priors: Mapping[Expr, Law], domains: Mapping[Expr, Domain], equivalents: bool = False
 ) -> dict[Expr, Array]:
-    """The best few optima of one series. From the best of an even spread, it redraws one or two unknowns at a time.
+    """Return the best few optima of one series, or with `equivalents` only the best and one that fits as well.
 
-    A round ends once half of its starts have arrived at one optimum, and no other has passed it.
+    From the best of an even spread, each round redraws one or two unknowns at a time. A round ends once half of its
+    starts have arrived at one optimum, and no other has passed it.
     """
     searched, widths = curve.searched, curve.widths
     ones = {**curve.values, **{each: np.ones_like(x) for each, x in curve.neutral.items()}}
@@ -138,7 +147,7 @@ def search(
     phases = np.repeat(np.logical_and(free, [is_phase(curve.expr, each) for each in searched]), widths)
 
     def refined(starts: Array, quorum: int) -> tuple[Array, Array]:
-        points, squares = curve.refined(starts, len(starts) if twins else quorum)
+        points, squares = curve.refined(starts, len(starts) if equivalents else quorum)
         points = np.where(unsigned, np.abs(points), points)
         # A leap of many cycles leaves a phase with few digits, and its rounding would pass for a better fit.
         wound, outside = phases & (np.abs(points) > np.pi), ((points <= lower) | (points >= upper)).any(1)
@@ -149,7 +158,7 @@ def search(
 
     size, terms = len(searched), _terms(curve)
     spread = _redrawn(np.zeros(size), range(size), trials, min(_SCAN * 3 ** (size - 1), 1024))
-    scanned = curve.best_of(spread, 48 if twins else min(6 * size, 24))
+    scanned = curve.best_of(spread, 48 if equivalents else min(6 * size, 24))
     # The first to end below all others leads the first round, in which the rest go on beside its own starts.
     points, squares = refined(scanned, int(size > 1))
     moves = sorted({*combinations(range(size), 1), *(pair for term in terms for pair in combinations(term, 2))})
@@ -166,15 +175,15 @@ def search(
             break
     laws = [priors.get(each) for each, width in zip(searched, widths, strict=True) for _ in range(width)]
     kept = _ranked(points, squares, laws)
-    points = points[[kept[0], *equivalent_of(points, squares, kept[0])] if twins else kept]
-    if size > 1 and not twins:
-        # Outliers can draw every least square to a step or a spike, from which no other likelihood can be climbed.
+    points = points[[kept[0], *equivalent_of(points, squares, kept[0])] if equivalents else kept]
+    if size > 1 and not equivalents:
+        # Outliers can draw every least square to a step or a spike, which is no start for another likelihood.
         points = np.concatenate([points, scanned[:_UNREFINED]])
     return curve.solved(unpack(points, curve.neutral, searched))[0]
 
 
 def _redrawn(point: Array, moved: Sequence[int], trials: list[CurveTrials], count: int) -> Array:
-    """Copies of the point with new values at the moved places. Alone, a frequency or a knot takes all its own."""
+    """Return copies of the point with new values at the moved places. A lone frequency or knot tries all its own."""
     unit = unit_points(count, 2 * len(moved))
     columns = [trials[i].at(unit[:, 2 * k], unit[:, 2 * k + 1]) for k, i in enumerate(moved)]
     if len(moved) == 1 and (periodic := trials[moved[0]].periodic) is not None:
@@ -187,19 +196,19 @@ def _redrawn(point: Array, moved: Sequence[int], trials: list[CurveTrials], coun
 
 
 def _terms(curve: Curve) -> list[list[int]]:
-    """For each linear unknown, the places of the searched ones that it multiplies."""
+    """List, for each linear unknown, the places of the searched ones that it multiplies."""
     slopes = (derivative(curve.expr, each, direction_of(each)) for each in curve.linear)
     terms = dict.fromkeys(tuple(map(curve.searched.index, leaves([slope], SYMBOL))) for slope in slopes)
     return [list(term) for term in terms if term] or [list(range(len(curve.searched)))]
 
 
 def _splits(point: Array, terms: list[list[int]]) -> Iterator[Array]:
-    """One term may be doing the work of two, as a broad peak over a pair. Share its place with each like term.
+    """Yield starts that split one term in two, since it may be doing the work of both, as a broad hump over a pair.
 
     One unknown parts by a share of another, as a position does by a width, and that other shrinks.
     """
     for moved, kept in permutations(terms, 2):
-        if _alike(moved, kept):
+        if len(moved) == len(kept) and set(moved).isdisjoint(kept):
             for parting, measure in permutations(range(len(kept)), 2) if len(kept) > 1 else [(0, 0)]:
                 halves, split = np.tile(point[kept], (2, 1)), point.copy()
                 halves[:, measure] *= 0.6 if measure != parting else 1
@@ -208,18 +217,14 @@ def _splits(point: Array, terms: list[list[int]]) -> Iterator[Array]:
                 yield split
 
 
-def _alike(first: list[int], second: list[int]) -> bool:
-    return len(first) == len(second) and not set(first) & set(second)
-
-
 def equivalent_of(points: Array, squares: Array, best: int, near: Array | float = 0) -> list[int]:
-    """One point far from the best that fits as well, if there is any. Group effects may tell the two apart."""
+    """Return the index of one distant point that fits as well as the best, if any. Group effects may separate them."""
     far = (np.abs(points - points[best]) > np.abs(points + points[best]) / 4 + near).any(1)
     return np.flatnonzero(far & (squares < (1 + _AS_GOOD) * squares[best]))[:1].tolist()
 
 
 def _ranked(points: Array, squares: Array, priors: list[Law | None]) -> list[int]:
-    """Distinct optima, the best first, and before them any that the priors allow."""
+    """Return the indices of distinct optima, the best first, but any that the priors allow before the others."""
     unlikely = np.zeros(len(points), dtype=bool)
     for column, prior in zip(points.T, priors, strict=True):
         if prior is not None:

@@ -7,33 +7,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from thetahat.algebra import expr as ops
 from thetahat.algebra.axes import GATHER
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import (
-    DATA,
-    ONE,
-    SYMBOL,
-    Expr,
-    Op,
-    Values,
-    absolute,
-    add,
-    divide,
-    leaves,
-    less,
-    less_equal,
-    log,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    ordered,
-    power,
-    sqrt,
-    subtract,
-    where,
-)
+from thetahat.algebra.expr import DATA, ONE, SYMBOL, Expr, Op, Values, leaves, ordered
 from thetahat.algebra.functions import cos, sin
 from thetahat.arrays import Array
 from thetahat.families import numeric
@@ -41,16 +19,18 @@ from thetahat.families.base import Law
 from thetahat.model.jacobian import linear_in
 from thetahat.model.structure.domains import Domain
 
-# Magnitudes are tried over this many powers of ten either side of a unit, and this share of them is negative.
+# Judgements, of reach against density: the powers of ten tried either side of a unit, and the share that is negative.
 _DECADES, _NEGATIVE = 1.8, 0.3
-_MOST_FREQUENCIES = 8192
+_MOST_FREQUENCIES = 8192  # Quarter cycles, each of which costs one evaluation.
+_SWITCHES = ops.absolute, ops.maximum, ops.minimum, ops.less, ops.less_equal
+_FACTORS = ops.multiply, ops.divide, ops.negative, ops.where, GATHER
 
 
 @dataclass(frozen=True)
 class CurveTrials:
-    """`units` are magnitudes and `spans` are ranges that the value may have.
+    """Values to try for one parameter: `units` are magnitudes and `spans` are ranges that it may have.
 
-    `periodic` lists all the frequencies that need a try, and `knots` all the places of a bend.
+    `periodic` lists all the frequencies that need a try, and `knots` all the places of a breakpoint.
     """
 
     units: list[float]
@@ -61,7 +41,7 @@ class CurveTrials:
     prior: Law | None
 
     def at(self, fraction: Array, choice: Array) -> Array:
-        """One value for each pair of numbers in (0, 1)."""
+        """Return one value for each pair of numbers in (0, 1)."""
         if self.prior is None:
             return self._from_data(fraction, choice)
         return np.where(choice < 0.5, quantiles(self.prior, fraction), self._from_data(fraction, 2 * choice % 1))
@@ -81,7 +61,7 @@ class CurveTrials:
 
 
 def quantiles(prior: Law, shares: Array) -> Array:
-    """Every fit of a model asks for the same ones, and a truncated law must search for them."""
+    """Return a prior's quantiles from a cache: every fit asks for the same ones, and some need a search."""
     return _quantiles(prior, shares.tobytes()).reshape(shares.shape)
 
 
@@ -91,8 +71,8 @@ def _quantiles(prior: Law, shares: bytes) -> Array:
 
 
 @lru_cache(maxsize=512)
-def _company(expr: Expr, unknown: Expr) -> list[tuple[Op | None, list[Expr]]]:
-    """Where the parameter first meets the rows: the operation, and the data on its other side."""
+def _data_met(expr: Expr, unknown: Expr) -> list[tuple[Op | None, list[Expr]]]:
+    """List where the parameter first meets the rows: the operation, and the data on its other side."""
     found: list[tuple[Op | None, list[Expr]]] = []
     for part in ordered([expr]):
         if part.axis and any(not arg.axis and unknown in leaves([arg], SYMBOL) for arg in part.args):
@@ -104,33 +84,35 @@ def _company(expr: Expr, unknown: Expr) -> list[tuple[Op | None, list[Expr]]]:
 def trials_for(
     expr: Expr, unknown: Expr, values: Values, target: Array, domain: Domain, prior: Law | None
 ) -> CurveTrials:
-    """`values` holds one series, and 1 for each parameter."""
-    company = _company(expr, unknown) or [(None, [leaf for leaf in leaves([expr], DATA) if leaf.axis == expr.axis])]
+    """Choose the values to try for one parameter. `values` holds one series, and 1 for each parameter."""
+    met = _data_met(expr, unknown) or [(None, [leaf for leaf in leaves([expr], DATA) if leaf.axis == expr.axis])]
     units, spans = [1.0, float(np.std(target)) or 1.0], []
-    for operation, columns in company:
+    for operation, columns in met:
         for column in evaluate_all(columns, values):
             size, spread = float(np.abs(column).max()), float(column.std())
             if 0 < size < np.inf:
                 spread = spread or size
                 # A divisor enters as a factor, so a product leaves both units open.
-                units += [spread, 1 / spread, 1 / size] if operation is not subtract else [size]
-                spans += [(float(column.min()), float(column.max()))] * (3 if operation in (add, subtract) else 1)
+                units += [spread, 1 / spread, 1 / size] if operation is not ops.subtract else [size]
+                spans += [(float(column.min()), float(column.max()))] * (
+                    3 if operation in (ops.add, ops.subtract) else 1
+                )
     return CurveTrials(units, spans, _frequencies(expr, unknown, values), _knots(expr, unknown, values), domain, prior)
 
 
 @lru_cache(maxsize=512)
 def _switch(expr: Expr, unknown: Expr) -> Expr | None:
-    """What changes sign where the curve bends, as the x - t of max(x - t, 0), if the unknown alone places that."""
+    """Return what changes sign at a breakpoint, as the x - t of max(x - t, 0), if the unknown alone places it."""
     for part in ordered([expr]):
-        if part.op in (absolute, maximum, minimum, less, less_equal) and part.axis and not unknown.axis:
-            gap = part.args[0] if part.op is absolute else part.args[0] - part.args[1]
+        if part.op in _SWITCHES and part.axis and not unknown.axis:
+            gap = part.args[0] if part.op is ops.absolute else part.args[0] - part.args[1]
             if leaves([gap], SYMBOL) == [unknown] and linear_in(gap, [unknown]):
                 return gap
     return None
 
 
 def _knots(expr: Expr, unknown: Expr, values: Values) -> Array:
-    """A value between each two neighbouring rows, since each such stretch may hold an optimum of its own."""
+    """Return a value between each two neighbouring rows, since each such stretch may hold an optimum of its own."""
     if (gap := _switch(expr, unknown)) is None:
         return np.empty(0)
     offset, slope = evaluate_all((gap, derivative(gap, unknown)), {**values, unknown: np.zeros((1, 1, 1))})
@@ -139,10 +121,10 @@ def _knots(expr: Expr, unknown: Expr, values: Values) -> Array:
 
 
 @lru_cache(maxsize=512)
-def is_walled(expr: Expr, unknown: Expr) -> bool:
+def keeps_sign(expr: Expr, unknown: Expr) -> bool:
     """Whether the curve is undefined once the unknown changes its sign, as (c/x)^h is in c."""
-    bases = [part.args[0] for part in ordered([expr]) if part.op in (log, sqrt, power)]
-    return unknown in ordered(bases, stop=lambda part: part.op not in (multiply, divide, negative, where, GATHER))
+    bases = [part.args[0] for part in ordered([expr]) if part.op in (ops.log, ops.sqrt, ops.power)]
+    return unknown in ordered(bases, stop=lambda part: part.op not in _FACTORS)
 
 
 @lru_cache(maxsize=512)
@@ -153,7 +135,7 @@ def is_phase(expr: Expr, unknown: Expr) -> bool:
 
 
 def _frequencies(expr: Expr, unknown: Expr, values: Values) -> Array | None:
-    """For a frequency or a period: a value for each quarter of a cycle across the data, up to half a cycle a row."""
+    """Return a frequency or period for each quarter of a cycle across the data, up to half a cycle a row."""
     for part in ordered([expr]):
         if part.op in (sin, cos) and part.axis and not unknown.axis and unknown in leaves([part], SYMBOL):
             phases = evaluate(part.args[0], {**values, unknown: np.array([1.0, 2.0]).reshape(1, 2, 1)})[0]

@@ -1,4 +1,4 @@
-"""What the data say, row by row, about the argument that carries a law's mean."""
+"""What the data say, row by row, about the argument that carries a distribution's mean."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from thetahat.families.base import Argument, Family, Law
 from thetahat.families.sample import Sample
 from thetahat.families.symmetric import Symmetric
 
-# Each count is pulled this far towards the mean, so that a zero has a logarithm and a logit.
+# Each count is pulled this far towards the mean, so that a zero has a logarithm; more would flatten the start.
 _SHRINKAGE = 0.15
 
 
@@ -24,7 +24,7 @@ def _acts_on_logs(law: Law, argument: Argument) -> bool:
 
 
 def _linked(law: Law, argument: Argument, sample: Sample) -> Sample:
-    """The sample on the scale of this location. Values with no logarithm belong to another part of the law."""
+    """Return the sample on the scale of this location. Values with no logarithm belong to another component."""
     if not _acts_on_logs(law, argument):
         return sample
     if (sample.min > 0).all():
@@ -36,7 +36,7 @@ def _linked(law: Law, argument: Argument, sample: Sample) -> Sample:
 
 
 def argument_unit(argument: Argument, value: Array, law: Law, sample: Sample) -> Array:
-    """About how far one observation leaves this argument in doubt."""
+    """Return about the standard error that one observation leaves in this argument."""
     if argument.role == "location":
         sd = _linked(law, argument, sample).sd
         usable = (sd > 0) & (sd < np.inf)
@@ -46,8 +46,8 @@ def argument_unit(argument: Argument, value: Array, law: Law, sample: Sample) ->
 
 
 @lru_cache(maxsize=256)
-def driver(law: Law) -> int | None:
-    """The position among the slots of the argument that varies by row and moves the mean."""
+def mean_argument(law: Law) -> int | None:
+    """Return the position among the slots of the argument that varies by row and moves the mean."""
     moving = [(i, argument) for i, (argument, expr) in enumerate(law.slots()) if expr.axis and expr.varying]
     for i, argument in moving:
         if argument.role == "location":
@@ -61,7 +61,7 @@ def _placeholder(i: int) -> Expr:
 
 @lru_cache(maxsize=256)
 def _mean_in(law: Law, position: int) -> Expr | None:
-    """The law's mean in terms of guesses at its unknown arguments, if this argument enters it."""
+    """Return the distribution's mean in terms of guesses at its unknown arguments, if this argument enters it."""
     # The family inside a wrapper is near enough, and its slots come last.
     family = getattr(law, "law", law)
     if not isinstance(family, Family):
@@ -72,7 +72,7 @@ def _mean_in(law: Law, position: int) -> Expr | None:
 
 
 def _mean_and_power(law: Law, position: int, guesses: list[Array], values: Values) -> tuple[Array, Array]:
-    """The mean at the guesses, and the power of the argument that it follows: 1, -1, or 0 for neither."""
+    """Return the mean at the guesses, and the power of the argument that it follows: 1, -1, or 0 for neither."""
     mean = _mean_in(law, position)
     assert mean is not None
     at = {**values, **{_placeholder(i): value[:, None, None] for i, value in enumerate(guesses)}}
@@ -82,11 +82,11 @@ def _mean_and_power(law: Law, position: int, guesses: list[Array], values: Value
 
 
 def working_response(law: Law, position: int, guesses: list[Array], sample: Sample, values: Values) -> Array:
-    """For each row, the value of the argument that would put the law's centre on that row."""
+    """Return, for each row, the value of the argument that would centre the distribution on that row."""
     argument, usual = law.slots()[position][0], guesses[position][:, None]
     if argument.role == "location":
         linked = _linked(law, argument, sample)
-        # A heavy tail can put the mean anywhere, and a symmetric law needs no allowance for its skew.
+        # A heavy tail can put the mean anywhere, and a symmetric family needs no allowance for its skew.
         return linked.values if isinstance(law, Symmetric) else linked.deviations + usual
     mean, power = _mean_and_power(law, position, guesses, values)
     ratio = np.nan_to_num(sample.values / mean, nan=1)
@@ -96,7 +96,7 @@ def working_response(law: Law, position: int, guesses: list[Array], sample: Samp
 
 
 def without_trend(law: Law, position: int, guesses: list[Array], sample: Sample, fitted: Array) -> Sample:
-    """The sample as it would be if the argument were the same in every row, from which to guess the others."""
+    """Return the sample as it would be if the argument were the same in every row, from which to guess the others."""
     argument, usual = law.slots()[position][0], guesses[position][:, None]
     if law.discrete:
         return sample

@@ -14,7 +14,7 @@ from thetahat.arrays import Array
 from thetahat.kernel.base import Kernel, Native
 from thetahat.target.coordinates import Coordinates
 
-# Above this many parameters the Hessian is expensive to measure, and independent proposals are rarely accepted.
+# A judgement: above this many parameters a Hessian is expensive, and independent proposals are rarely accepted.
 MOST_CURVED = 60
 _FIRST = np.zeros(1, dtype=int)
 
@@ -76,14 +76,11 @@ class Target:
         return len(self.proposer.starts)
 
     def log_density(self, points: Array) -> Array:
-        """From shape (series, points, dimension) to (series, points); minus infinity outside the support."""
+        """Evaluate points of shape (series, points, dimension). The value is minus infinity outside the support."""
         return self.kernel.value(points)
 
-    def with_gradient(self, points: Array) -> tuple[Array, Array]:
-        return self.kernel.value_and_gradient(points)
-
     def proposing(self, **changes: Any) -> Self:
-        """The same density with another proposer."""
+        """Return the same density with these fields of its proposer changed."""
         return replace(self, proposer=replace(self.proposer, **changes))
 
     def one_series(self, series: int) -> Self:
@@ -93,7 +90,7 @@ class Target:
         return map(self.one_series, range(self.series))
 
     def select(self, series: Array) -> Self:
-        """The target of the series at these indices, which may repeat."""
+        """Return the target of the series at these indices, which may repeat."""
         return replace(
             self,
             kernel=self.kernel.select(series),

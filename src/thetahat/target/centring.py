@@ -13,22 +13,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from thetahat.algebra import expr as ops
 from thetahat.algebra.derivative import gradient
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import (
-    INFINITY,
-    MINUS_INFINITY,
-    ONE,
-    SYMBOL,
-    ZERO,
-    Expr,
-    data,
-    leaves,
-    log,
-    ordered,
-    sqrt,
-    where,
-)
+from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ONE, SYMBOL, ZERO, Expr, data, leaves, log, ordered
 from thetahat.arrays import Array
 from thetahat.families.base import Family
 from thetahat.model.bound import Model
@@ -45,7 +33,7 @@ def share_leaf(unknown: Expr) -> Expr:
 
 
 def _location_and_scale(parameter: Block, span: Bijector) -> tuple[Expr, Expr] | None:
-    """On the scale of the effect's coordinate, which is the log for a positive one and the logit for a share."""
+    """Return an effect's prior location and scale on its link: the log if it is positive, the logit for a share."""
     law = parameter.prior
     if not parameter.latent or not isinstance(law, Family):
         return None
@@ -57,10 +45,10 @@ def _location_and_scale(parameter: Block, span: Bijector) -> tuple[Expr, Expr] |
         return None
     moments = law.moments()[:2]
     # A moment with a condition is infinite for some arguments.
-    if len(moments) < 2 or not moments[1].varying or any(expr.op is where for expr in ordered(moments)):
+    if len(moments) < 2 or not moments[1].varying or any(expr.op is ops.where for expr in ordered(moments)):
         return None
     mean, variance = moments
-    return _link(span, mean), sqrt(variance) / _slope(span, mean)
+    return _link(span, mean), ops.sqrt(variance) / _slope(span, mean)
 
 
 def _link(span: Bijector, value: Expr) -> Expr:
@@ -68,12 +56,12 @@ def _link(span: Bijector, value: Expr) -> Expr:
 
 
 def _slope(span: Bijector, value: Expr) -> Expr:
-    """How fast the value rises with its link."""
+    """Return the derivative of the value in its link."""
     return ONE if span.lower is not ZERO else value if span.upper is INFINITY else value * (1 - value)
 
 
 def _following(parameter: Block, span: Bijector, taken: list[Bijector]) -> Bijector:
-    """A prior whose ends move with other parameters has no walls once the coordinate moves with them."""
+    """Let the coordinate move with the ends of its prior, so that a sampler meets no support boundary."""
     ends = (MINUS_INFINITY, INFINITY) if parameter.prior is None else parameter.prior.support()
     if not any(end.varying for end in ends):
         return span
@@ -101,7 +89,7 @@ def centred_ranges(structure: Structure, ranges: tuple[Bijector, ...]) -> tuple[
 
 
 def data_shares(model: Model, likelihood: Likelihood, ranges: tuple[Bijector, ...], guess: Guess) -> dict[Expr, Array]:
-    """Each level's c, at a low estimate of how much the levels differ: too much centring is the worse fault."""
+    """Return each level's c, at a low estimate of how much the levels differ: too much centring is the worse fault."""
     shares = {}
     values = {**likelihood.values, **model.at(guess.starts[:, :1])}
     for parameter, span in zip(model.spec.parameters, ranges, strict=True):
@@ -115,15 +103,14 @@ def data_shares(model: Model, likelihood: Likelihood, ranges: tuple[Bijector, ..
                 # A row has one level, so one step in all the levels at once gives each one's curvature.
                 information = np.maximum(np.nan_to_num((here - ahead) / step), 0) * stretch**2
                 own = link + here * stretch / information
-                variance = _between_variance(
-                    np.nan_to_num(own - evaluate(frame[0], values), posinf=0, neginf=0), information
-                )
+                deviations = np.nan_to_num(own - evaluate(frame[0], values), posinf=0, neginf=0)
+                variance = _between_variance(deviations, information)
                 shares[share_leaf(unknown)] = np.nan_to_num(1 - 1 / (1 + information * variance))
     return shares
 
 
 def _between_variance(estimates: Array, information: Array) -> Array:
-    """DerSimonian and Laird's (1986) estimate, less one and a half of its standard errors."""
+    """Return DerSimonian and Laird's (1986) estimate, less one and a half of its standard errors."""
     levels, total = estimates.shape[2], information.sum(2, keepdims=True)
     deviations = estimates - (information * estimates).sum(2, keepdims=True) / total
     excess = (information * deviations**2).sum(2, keepdims=True) * math.exp(-1.5 * math.sqrt(2 / levels)) - (levels - 1)

@@ -10,16 +10,7 @@ import numpy as np
 
 from thetahat.algebra.axes import sum_terms
 from thetahat.algebra.evaluate import evaluate_all
-from thetahat.algebra.expr import (
-    DATA,
-    ZERO,
-    Expr,
-    Values,
-    exp,
-    leaves,
-    substitute,
-    where,
-)
+from thetahat.algebra.expr import DATA, ZERO, Expr, Values, exp, leaves, substitute, where
 from thetahat.arrays import Array, spans
 from thetahat.kernel.base import widths
 from thetahat.model.structure.bijectors import Bijector
@@ -60,7 +51,7 @@ def _in_coordinates(expr: Expr, ranges: tuple[Bijector, ...]) -> Expr:
 
 @dataclass(frozen=True)
 class Coordinates:
-    """Points and parameter vectors have shape (series, points, dimension). Each map rises in its own coordinate."""
+    """Maps between points and parameters, of shape (series, points, dimension). Each rises in its own coordinate."""
 
     ranges: tuple[Bijector, ...]
     values: Values
@@ -84,15 +75,15 @@ class Coordinates:
         return np.repeat([each.folded for each in self.ranges], [part.stop - part.start for part in self.slices])
 
     def rewrite(self, expr: Expr) -> Expr:
-        """An expression in the parameters, as one in the coordinates."""
+        """Rewrite an expression in the parameters as one in the coordinates."""
         return _in_coordinates(expr, self.ranges)
 
     def assign(self, leaves: Iterable[Expr], vectors: Array) -> Values:
-        """The data's values, with the parts of `vectors` given to the symbols or to the unknowns."""
+        """Return the data's values, with the parts of `vectors` given to the symbols or to the unknowns."""
         return {**self.values, **{leaf: vectors[:, :, part] for leaf, part in zip(leaves, self.slices, strict=True)}}
 
     def pack(self, exprs: Iterable[Expr], values: Values, like: Array) -> Array:
-        """One expression per parameter, evaluated and laid side by side."""
+        """Evaluate one expression for each parameter, and lay the values side by side."""
         packed = np.empty_like(like)
         for part, value in zip(self.slices, evaluate_all(exprs, values), strict=True):
             packed[:, :, part] = value
@@ -102,7 +93,7 @@ class Coordinates:
         return self.pack(self.maps.forward, self.assign(self.maps.unknowns, points), points)
 
     def unconstrained(self, parameters: Array) -> Array:
-        """NaN or infinite for a parameter outside its range or on an end of it."""
+        """Map parameters to points, which are not finite for a parameter outside its range or on an end of it."""
         return self.pack(self.maps.inverse, self.assign(self.maps.symbols, parameters), parameters)
 
     def log_jacobian(self, points: Array) -> Array:
@@ -110,7 +101,7 @@ class Coordinates:
         return np.broadcast_to(value, (*points.shape[:2], 1))[:, :, 0]
 
     def slopes(self, points: Array) -> Array:
-        """The derivative of each parameter in its own coordinate."""
+        """Return the derivative of each parameter in its own coordinate."""
         return self.pack(self.maps.slopes, self.assign(self.maps.unknowns, points), points)
 
     def ends(self, like: Array) -> tuple[Array, Array]:

@@ -10,10 +10,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from thetahat.algebra.axes import sum_terms
-from thetahat.algebra.expr import (
-    ZERO,
-    Expr,
-)
+from thetahat.algebra.expr import ZERO, Expr
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
 from thetahat.families import numeric, support
@@ -23,6 +20,7 @@ from thetahat.kernel.choice import make_kernel, make_native
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import Likelihood
 from thetahat.model.structure.bijectors import Bijector
+from thetahat.model.structure.declaration import Block
 from thetahat.model.structure.domains import legal
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
@@ -31,7 +29,7 @@ from thetahat.target.base import Expression, Posterior, Proposer, Target
 from thetahat.target.coordinates import Coordinates
 
 Density = TypeVar("Density", bound=Target)
-# With fewer rows than this, a prior can add a mode to a likelihood that has one.
+# A judgement: with fewer rows a prior may well add a mode to a likelihood that has one, so a search is worth its time.
 _FEW = 20
 # The nanoseconds that it takes to enter a recursion or a solver.
 _ROUTINE_CALL = 100
@@ -47,9 +45,8 @@ class Workload:
 
 def log_prior_of(unknown: Expr, law: Law) -> Expr:
     moving = any(end.varying for end in law.support())
-    return sum_terms(
-        unknown.axis, (support.log_density(law, unknown) if moving else law.log_density(unknown)) + legal(law)
-    )
+    density = support.log_density(law, unknown) if moving else law.log_density(unknown)
+    return sum_terms(unknown.axis, density + legal(law))
 
 
 @lru_cache(maxsize=256)
@@ -58,12 +55,9 @@ def _log_prior(priors: tuple[tuple[Expr, Law], ...]) -> Expr:
 
 
 def posterior(likelihood: Likelihood, priors: Priors) -> Likelihood:
-    """The log-posterior on the natural scale, up to a constant."""
-    return Likelihood(
-        likelihood.expr + _log_prior(tuple((x.parameter.symbol, x.law) for x in priors.each)),
-        {**likelihood.values, **priors.values},
-        likelihood.cost,
-    )
+    """Return the log-posterior on the natural scale, up to a constant."""
+    log_prior = _log_prior(tuple((x.parameter.symbol, x.law) for x in priors.each))
+    return Likelihood(likelihood.expr + log_prior, {**likelihood.values, **priors.values}, likelihood.cost)
 
 
 def _proposer(model: Model, coordinates: Coordinates, guess: Guess) -> Proposer:
@@ -84,7 +78,7 @@ def _proposer(model: Model, coordinates: Coordinates, guess: Guess) -> Proposer:
 def target_of(
     model: Model, objective: Likelihood, ranges: tuple[Bijector, ...], guess: Guess, job: Workload, extra: Expr = ZERO
 ) -> Target:
-    """The objective over the coordinates of these ranges, plus an `extra` term in those coordinates."""
+    """Return the objective over the coordinates of these ranges, plus an `extra` term in those coordinates."""
     coordinates = Coordinates(ranges, objective.values)
     scalar, work = coordinates.rewrite(objective.expr) + extra, objective.cost * job.evaluations * model.series
     return Target(
@@ -99,23 +93,18 @@ def target_of(
 
 
 def posterior_of(
-    model: Model,
-    density: Likelihood,
-    ranges: tuple[Bijector, ...],
-    guess: Guess,
-    job: Workload,
-    improper: tuple[int, ...] = (),
+    model: Model, density: Likelihood, ranges: tuple[Bijector, ...], guess: Guess, job: Workload
 ) -> Posterior:
-    """The density of the coordinates, with its Jacobian, to be sampled and not maximised."""
+    """Return the density of the coordinates, with its Jacobian, to be sampled and not maximised."""
     maps = Coordinates(ranges, {}).maps
     target = target_of(model, density, ranges, guess, job, maps.log_jacobian)
     scalar = target.coordinates.rewrite(density.expr) + maps.log_jacobian
     native = partial(make_native, scalar, maps.unknowns, density.values, job.backend)
-    return Posterior(**vars(target), native=native, improper=improper)
+    return Posterior(**vars(target), native=native)
 
 
 def _inside(model: Model, coordinates: Coordinates, guess: Guess) -> Array:
-    """The starts, moved a little way into their ranges."""
+    """Move the starts a little way into their ranges, or refuse a range that is empty."""
     lower, upper = coordinates.ends(guess.starts[:, :1])
     for i in np.flatnonzero((lower >= upper).any((0, 1))):
         raise ModelError(
@@ -127,9 +116,9 @@ def _inside(model: Model, coordinates: Coordinates, guess: Guess) -> Array:
 
 
 def _explore(model: Model, coordinates: Coordinates, start: Array, spread: Array, unit: Array) -> Array:
-    """Points from each prior that the user gave, and around the start for the other parameters."""
+    """Return points from each prior that the user gave, and around the start for the other parameters."""
     around = start + spread[:, None] * ndtri(unit)
-    given = [p for p in model.spec.parameters if p.prior is not None and p.has_fixed_prior and not p.latent]
+    given = [p for p in model.spec.parameters if p.has_fixed_prior and not p.latent]
     if not given:
         return around
     natural = coordinates.natural(around)
@@ -148,33 +137,30 @@ def _bulk(law: Law) -> tuple[float, float]:
     return lower, upper
 
 
+def _agrees(block: Block, model: Model, guess: Guess) -> Array:
+    """For each series, whether the best guess lies in the bulk of a prior that has fixed arguments and one mode."""
+    simple = block.has_fixed_prior and not isinstance(block.prior, Mixture)
+    lower, upper = _bulk(block.prior) if simple else (np.inf, -np.inf)
+    start = guess.starts[:, 0, model.slices[block.symbol]]
+    return np.asarray(((lower <= start) & (start <= upper)).all(1))
+
+
 def may_be_multimodal(model: Model, guess: Guess) -> bool:
     """Whether there is cause to suspect several modes, in a model too large to be searched as a matter of course."""
-    if not model.structure.is_linear:
-        return True
-    for parameter in model.spec.parameters:
-        law = parameter.prior
-        if law is not None and law.proper and not parameter.latent and parameter.has_fixed_prior:
-            lower, upper = (np.inf, -np.inf) if isinstance(law, Mixture) else _bulk(law)
-            start = guess.starts[:, 0, model.slices[parameter.symbol]]
-            if ((start < lower) | (start > upper)).any():
-                return True
-    return False
+    fixed = (each for each in model.structure.blocks if each.has_fixed_prior and not each.latent)
+    return not (model.structure.is_linear and all(_agrees(each, model, guess).all() for each in fixed))
 
 
 def led_by_data(model: Model, guess: Guess) -> Array:
     """For each series, whether its data outweigh the priors. Few data, or a prior at odds, can add a mode."""
     led = model.sizes >= _FEW
-    for parameter in model.spec.parameters:
-        if parameter.prior is not None and parameter.prior.proper and led.any():
-            start = guess.starts[:, 0, model.slices[parameter.symbol]]
-            simple = parameter.has_fixed_prior and not isinstance(parameter.prior, Mixture)
-            lower, upper = _bulk(parameter.prior) if simple else (np.inf, -np.inf)
-            led &= ((lower <= start) & (start <= upper)).all(1)
+    for each in model.structure.blocks:
+        if each.prior is not None and each.prior.proper and led.any():
+            led &= _agrees(each, model, guess)
     return led
 
 
 def with_priors(target: Density, model: Model, guess: Guess) -> Density:
-    """The target of a posterior, whose best guess suffices only if the priors can add no mode."""
+    """Return a posterior's target, whose best guess suffices only if the priors can add no mode."""
     suffices = target.proposer.suffices and model.structure.has_one_mode(True) and led_by_data(model, guess).all()
     return target if suffices else target.proposing(suffices=False)

@@ -12,7 +12,7 @@ from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Options
 from thetahat.estimators.estimates import Estimate, Estimates
-from thetahat.estimators.laplace.integrand import integrand_of
+from thetahat.estimators.laplace.integrand import USE_MCMC, integrand_of
 from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
 from thetahat.estimators.optimum.maximise import maximise
 from thetahat.estimators.optimum.nonsmooth import nonsmooth_terms
@@ -22,6 +22,7 @@ from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
 from thetahat.model.spec import ModelSpec
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
+from thetahat.starts.search import of_series
 from thetahat.target.base import Target
 from thetahat.target.of_model import Workload, posterior, target_of
 
@@ -29,12 +30,12 @@ from thetahat.target.of_model import Workload, posterior, target_of
 _MOST_EFFECTS = 15_000
 # What one marginal evaluation costs, in passes over the rows.
 _PASSES = 20
-_PROBE = 1e-3
-_CORNERED = (
-    "Laplace's method finds no smooth peak in the group effects, as happens when each subject has its own time of a "
-    'dose or a switch among its rows; use method="mcmc"'
+_PROBE = 1e-3  # In standard errors; trades the truncation error of a difference against its rounding error.
+_NOT_SMOOTH = (
+    "Laplace's method finds no smooth mode in the group effects, as happens when each subject has its own time of a "
+    "dose or a switch among its rows; use mcmc"
 )
-# In series shorter than this a lag can stand in for the effects, which gives a rival maximum where they vanish.
+# A judgement: in shorter series a lag can stand in for the effects, which gives a second maximum where they vanish.
 _SHORT = 60
 
 
@@ -45,7 +46,7 @@ def _without_effects(spec: ModelSpec) -> ModelSpec:
     for effect, loading in ((x, other) for x, role in spec.structure.roles.items() for other in role.scaled_by):
         raise NotApplicableError(
             f"the group effects {effects[loading]} and {effects[effect]} multiply each other, and Laplace's method is "
-            'then badly biased; use method="mcmc", or leave out the distribution of the one with fewer levels'
+            "then badly biased; " + USE_MCMC + ", or leave out the distribution of the one with fewer levels"
         )
     if len(effects) == len(spec.parameters):
         raise NotApplicableError("every parameter is a group effect, so none is left to maximise over; use mcmc")
@@ -54,7 +55,7 @@ def _without_effects(spec: ModelSpec) -> ModelSpec:
 
 @dataclass(frozen=True)
 class Integrated:
-    """`outer` is the model less its group effects, whose parameters stand at `places` among the model's."""
+    """A model with its group effects integrated out. The parameters of `outer` stand at `places` among its own."""
 
     model: Model
     outer: Model
@@ -69,31 +70,21 @@ class Integrated:
         if len(model.names) - len(places) > _MOST_EFFECTS:
             raise NotApplicableError(
                 f"{len(model.names) - len(places):,} group effects are too many to integrate out, which works for up "
-                f'to {_MOST_EFFECTS:,}; use method="mcmc"'
+                f"to {_MOST_EFFECTS:,}; " + USE_MCMC
             )
         objective = log_likelihood(model)
         if nonsmooth_terms(objective.expr):
-            raise NotApplicableError(
-                'group effects cannot be integrated out of a likelihood with corners; use method="mcmc"'
-            )
+            raise NotApplicableError("group effects cannot be integrated out of a non-smooth likelihood; " + USE_MCMC)
         ranges = tuple(r for r in model.structure.bijectors(priors.laws if priors else ()) if r.symbol in outer.slices)
         if priors is not None:
-            objective = posterior(
-                objective, replace(priors, each=tuple(p for p in priors.each if not p.parameter.latent))
-            )
+            outer_priors = tuple(each for each in priors.each if not each.parameter.latent)
+            objective = posterior(objective, replace(priors, each=outer_priors))
         integrand = integrand_of(objective.expr, model.structure, ranges)
         start = replace(guess, starts=guess.starts[:, :, places], spread=guess.spread[:, places])
-        blank = target_of(
-            outer, Likelihood(ZERO, objective.values, _PASSES * objective.cost), ranges, start, Workload(0, "numpy")
-        )
-        marginals = tuple(
-            Marginal(
-                integrand,
-                blank.coordinates,
-                {k: x[i : i + 1] if len(x) > 1 else x for k, x in objective.values.items()},
-            )
-            for i in range(model.series)
-        )
+        nothing = Likelihood(ZERO, objective.values, _PASSES * objective.cost)
+        blank = target_of(outer, nothing, ranges, start, Workload(0, "numpy"))
+        values = (of_series(objective.values, i) for i in range(model.series))
+        marginals = tuple(Marginal(integrand, blank.coordinates, each) for each in values)
         if model.spec.dynamics.is_ordered and not integrand.is_quadratic:
             for i, marginal in enumerate(marginals):
                 natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}
@@ -104,7 +95,7 @@ class Integrated:
         return cls(model, outer, places, target, marginals)
 
     def at(self, parameters: Array) -> Array:
-        """The marginal log-density of each series at its own vector of the model's parameters."""
+        """Return the marginal log-density of each series at its own vector of the model's parameters."""
         return self.target.log_density(self.target.coordinates.unconstrained(parameters[:, None, self.places]))[:, 0]
 
     def maximise(self, options: Options, objective: str) -> Estimates:
@@ -113,10 +104,10 @@ class Integrated:
             return Estimates.from_rows(self._with_effects(each, i) for i, each in enumerate(found))
 
     def _with_effects(self, found: Estimate, series: int) -> Estimate:
-        """The effects' covariance is the conditional one, and what they inherit from the doubt in the others."""
+        """Add the effects' modes, with their conditional covariance and what they inherit from the other parameters."""
         marginal, coordinates = self.marginals[series], self.target.coordinates.select(np.array([series]))
         if marginal.is_hopeless:
-            return Estimate(np.full(len(self.model.names), np.nan)).failing(_CORNERED)
+            return Estimate(np.full(len(self.model.names), np.nan)).failing(_NOT_SMOOTH)
         with_covariance = found.status != "failed"
         assert found.covariance is not None
         axes = _axes(np.nan_to_num(found.covariance, posinf=0, neginf=0))[: len(self.places) * with_covariance]
@@ -124,7 +115,7 @@ class Integrated:
         points = coordinates.unconstrained(near[None])[0]
         whole = np.empty((len(near), len(self.model.names)))
         whole[:, self.places] = near
-        parts = [self.model.slices[p.symbol] for p in self.model.spec.parameters if p.latent]
+        parts = [self.model.slices[each.symbol] for each in self.model.structure.effects]
         for first in range(0, len(near), marginal.step):
             some = slice(first, first + marginal.step)
             values = marginal.at(points[some], marginal.mode(points[some]).effects)
@@ -148,7 +139,7 @@ class Integrated:
 
 
 def _axes(covariance: Array) -> Array:
-    """Rows whose outer products add up to the covariance."""
+    """Return rows whose outer products add up to the covariance."""
     sd = np.sqrt(np.abs(covariance.diagonal()))
     sd = np.where(sd > 0, sd, 1)
     values, rotation = np.linalg.eigh(covariance / sd / sd[:, None])

@@ -18,21 +18,23 @@ from thetahat.algebra.special import HALF_LOG_TAU
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.laplace.series import Solutions, Step, keeps_to_its_series
 from thetahat.kernel.base import hoisted
+from thetahat.messages import message
 from thetahat.model.structure import Structure
 from thetahat.model.structure.bijectors import Bijector
 from thetahat.model.structure.domains import legal
 from thetahat.target.coordinates import Coordinates
 from thetahat.target.of_model import log_prior_of
 
+USE_MCMC = message("use {method}", method="mcmc")
 TANGLED = (
     "group effects cannot be integrated out where a row depends on one named level, or on earlier rows that have other "
-    'levels; use method="mcmc"'
+    "levels; " + USE_MCMC
 )
 
 
 @dataclass(frozen=True)
 class LookUp:
-    """`unknown` stands for `effect[index]`, or with no index for the effect along its own axis.
+    """One use of a group effect: `unknown` stands for `effect[index]`, or with no index for the effect itself.
 
     One that is `carried` acts on the later rows of its series too.
     """
@@ -49,13 +51,13 @@ class LookUp:
 
 @dataclass(frozen=True)
 class Integrand:
-    """In the coordinates of the other parameters, and in `effects` that are standardised where their law is normal.
+    """The expressions that Laplace's method evaluates, with normal `effects` standardised.
 
-    `newton` is the log-density, its slope in each look-up, and its bend in each of `pairs`. `total` is the
-    slopes of the marginal one in the parameters and the look-ups, given the inverse
-    curvature in `weights`. `drift` is what the parameters' slopes gain as the mode moves by each look-up's `shift`.
-    `natural` gives the effects themselves, and `stretches` their slopes in the look-ups. `fixed` defines new leaves.
-    `standardised` gives `effects` from the natural values, and `standard` lists those that are standard normal.
+    `newton` is the joint log-density, its slope in each look-up, and its second derivative in each of `pairs`. `total`
+    is the marginal one's slopes in the parameters and the look-ups, given the inverse Hessian in `weights`. `drift` is
+    what the parameters' slopes gain as the mode moves by each look-up's `shift`. `natural` gives the effects
+    themselves, and `stretches` their slopes in the look-ups. `fixed` defines new leaves. `standardised` gives `effects`
+    from the natural values, and `standard` lists those that are standard normal.
     """
 
     effects: tuple[Expr, ...]
@@ -76,7 +78,7 @@ class Integrand:
 
 @dataclass(frozen=True)
 class _Effects:
-    """`coordinates` has each in terms of the parameters, and `natural` each effect in terms of them."""
+    """The effects' `coordinates` in terms of the parameters, and their `natural` values in terms of those."""
 
     coordinates: dict[Expr, Expr]
     natural: dict[Expr, Expr]
@@ -85,7 +87,7 @@ class _Effects:
 
 
 def _standardised(structure: Structure) -> _Effects:
-    """A standard normal coordinate stays regular as its scale goes to zero, and does not change the approximation."""
+    """Give each normal effect a standard normal coordinate, which stays regular as its scale goes to zero."""
     coordinates, natural, total, standard = {}, {}, ZERO, set()
     for parameter, span in zip(structure.blocks, structure.bijectors(), strict=True):
         law, effect, z = parameter.prior, parameter.symbol, span.coordinate
@@ -105,12 +107,14 @@ def _standardised(structure: Structure) -> _Effects:
 
 
 def _complements(ranges: tuple[Bijector, ...]) -> dict[Expr, Expr]:
-    """1 - r² from each correlation's coordinate. A slope on a column far from zero puts r within rounding of ±1."""
+    """Express 1 - r² in each correlation's coordinate: a slope on a distant column puts r within rounding of ±1."""
     correlations = [each for each in ranges if each.lower is constant(-1) and each.upper is ONE]
     return {1 - r.symbol**2: 4 * logistic(r.coordinate) * logistic(-r.coordinate) for r in correlations}
 
 
-class _Cutter:
+class _LookUpFinder:
+    """Replaces each look-up of an effect in an expression by an unknown of its own."""
+
     def __init__(self, effects: tuple[Expr, ...]) -> None:
         self.effects = effects
         self.look_ups: dict[tuple[Expr, Expr | None], LookUp] = {}
@@ -120,7 +124,7 @@ class _Cutter:
         return self.look_ups.setdefault((effect, index), LookUp(fresh, effect, index)).unknown
 
     def holding(self, roots: list[Expr]) -> set[Expr]:
-        """The nodes that depend on a look-up."""
+        """Return the nodes that depend on a look-up."""
         found = {each.unknown for each in self.look_ups.values()}
         for expr in ordered(roots):
             if found.intersection(expr.args):
@@ -128,7 +132,7 @@ class _Cutter:
         return found
 
     def _looked_up(self, source: Expr, index: Expr) -> Expr:
-        """`source[index]`, with the index moved down to the effects."""
+        """Return `source[index]`, with the index moved down to the effects."""
         holding = self.holding([source])
         parts = ordered([source], stop=lambda expr: expr not in holding or not expr.axis)
         moved = {part: gather(part, index) for part in parts if part not in holding}
@@ -147,15 +151,15 @@ class _Cutter:
         return [new.get(root, root) for root in roots]
 
     def used_by(self, roots: list[Expr]) -> tuple[LookUp, ...]:
-        """The carried ones come last, so that they are the ones to move in a mixed derivative."""
+        """Return the look-ups in use. Carried ones come last, so that they move in a mixed derivative."""
         used = leaves(roots, SYMBOL)
         carried = leaves([x for x in ordered(roots) if isinstance(x.op, AxisOp) and keeps_to_its_series(x)], SYMBOL)
         found = [replace(each, carried=each.unknown in carried) for each in self.look_ups.values()]
         return tuple(sorted((each for each in found if each.unknown in used), key=lambda each: each.carried))
 
 
-def _slopes_and_bends(joint: Expr, solutions: Solutions) -> tuple[tuple[Expr, ...], dict[tuple[int, int], Expr]]:
-    """Of each row, in the look-ups and their pairs."""
+def _derivatives(joint: Expr, solutions: Solutions) -> tuple[tuple[Expr, ...], dict[tuple[int, int], Expr]]:
+    """Return each row's first derivatives in the look-ups, and its second derivatives in their pairs."""
     unknowns, stand_ins = solutions.unknowns, tuple(solutions.of.values())
     direct = gradient(substitute([joint], solutions.of)[0], (*unknowns, *stand_ins))
     through = list(zip(stand_ins, direct[len(unknowns) :], strict=True))
@@ -164,37 +168,35 @@ def _slopes_and_bends(joint: Expr, solutions: Solutions) -> tuple[tuple[Expr, ..
         for unknown, own in zip(unknowns, direct, strict=False)
     ]
     pairs = combinations_with_replacement(range(len(unknowns)), 2)
-    bends = {(a, b): directional([slopes[a]], solutions.moves(unknowns[b]))[0] for a, b in pairs}
-    bends = {pair: bend for pair, bend in bends.items() if bend is not ZERO}
-    meant = dict(zip(bends, substitute(bends.values(), solutions.meanings), strict=True))
+    seconds = {(a, b): directional([slopes[a]], solutions.moves(unknowns[b]))[0] for a, b in pairs}
+    seconds = {pair: second for pair, second in seconds.items() if second is not ZERO}
+    meant = dict(zip(seconds, substitute(seconds.values(), solutions.meanings), strict=True))
     return substitute(slopes, solutions.meanings), meant
 
 
 @lru_cache(maxsize=64)
 def integrand_of(objective: Expr, structure: Structure, ranges: tuple[Bijector, ...]) -> Integrand:
-    """`objective` is conditional on the effects, and `ranges` are those of the other parameters."""
+    """Build the integrand of an `objective` that is conditional on the effects. `ranges` are the other parameters'."""
     effects = _standardised(structure)
-    coordinates, cutter, forward = Coordinates(ranges, {}), _Cutter(tuple(effects.coordinates)), effects.natural
+    coordinates, finder, forward = Coordinates(ranges, {}), _LookUpFinder(tuple(effects.coordinates)), effects.natural
     parameters = coordinates.maps.unknowns
-    exprs = substitute(
-        [*substitute([objective + effects.log_density], forward), *forward.values()], _complements(ranges)
-    )
-    roots = cutter.cut([*map(coordinates.rewrite, exprs)])
+    (joint,) = substitute([objective + effects.log_density], forward)
+    exprs = substitute([joint, *forward.values()], _complements(ranges))
+    roots = finder.cut([*map(coordinates.rewrite, exprs)])
     known = {expr: data(f"known part {i}", expr.axis) for i, expr in enumerate(hoisted(roots)) if expr.args}
     joint, *natural = substitute(roots, known)
-    look_ups = cutter.used_by([joint, *natural])
+    look_ups = finder.used_by([joint, *natural])
     unknowns = tuple(each.unknown for each in look_ups)
     solutions = Solutions(joint, unknowns)
     try:
-        slopes, bends = _slopes_and_bends(joint, solutions)
+        slopes, seconds = _derivatives(joint, solutions)
         joint = solutions.tightened(joint)
-        if any(expr.op is SUM for expr in cutter.holding([*slopes])):
+        across_axes = any(unknowns[a].axis != unknowns[b].axis for a, b in seconds)
+        if across_axes or any(expr.op is SUM for expr in finder.holding([*slopes])):
             raise NotApplicableError(TANGLED)
-        if any(unknowns[a].axis != unknowns[b].axis for a, b in bends):
-            raise NotApplicableError(TANGLED)
-        weights = tuple(data(f"inverse curvature {a} {b}", unknowns[a].axis) for a, b in bends)
-        trace = sum((sum_over(w.axis, w * bend) for w, bend in zip(weights, bends.values(), strict=True)), ZERO)
-        is_quadratic = not cutter.holding([*bends.values()]) & {*bends.values()}
+        weights = tuple(data(f"inverse curvature {a} {b}", unknowns[a].axis) for a, b in seconds)
+        trace = sum((sum_over(w.axis, w * second) for w, second in zip(weights, seconds.values(), strict=True)), ZERO)
+        is_quadratic = not finder.holding([*seconds.values()]) & {*seconds.values()}
         total = gradient(joint + trace, parameters if is_quadratic else (*parameters, *unknowns))
         moved = sum((sum_over(u.unknown.axis, u.shift * g) for u, g in zip(look_ups, slopes, strict=True)), ZERO)
         drift = () if is_quadratic else gradient(moved, parameters)
@@ -202,11 +204,11 @@ def integrand_of(objective: Expr, structure: Structure, ranges: tuple[Bijector, 
         raise NotApplicableError("Laplace's method needs derivatives that this model lacks; use mcmc") from None
     stretches = ((k, a, derivative(each, u)) for k, each in enumerate(natural) for a, u in enumerate(unknowns))
     return Integrand(
-        cutter.effects,
+        finder.effects,
         look_ups,
-        tuple(bends),
+        tuple(seconds),
         weights,
-        (joint, *gradient(joint, unknowns), *bends.values()),
+        (joint, *gradient(joint, unknowns), *seconds.values()),
         total,
         drift,
         is_quadratic,

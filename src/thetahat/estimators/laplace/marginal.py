@@ -21,16 +21,16 @@ from thetahat.model.dynamic.description import EARLIER, ORDER
 from thetahat.solvers.blocks import Inverse, Pattern
 from thetahat.target.coordinates import Coordinates
 
-_ITERATIONS = 80
+_ITERATIONS = 80  # Far more than Newton's method needs at a smooth mode.
 # The determinant feels an error in the mode at first order, so the squared Newton decrement must be this small.
 _SETTLED = 1e-19
 # Below this decrement one more full step settles the mode, though rounding may hide its gain.
 _NEARLY = 1e-9
-_CELLS = 2**16
+_CELLS = 2**16  # The rows of all points that are evaluated at once, which keeps the arrays in cache.
 # A fall this small in the joint log-density may be the solver's own error.
 _SOLVER_NOISE = 1e-4
-# Near a smooth mode few steps need shortening. This many cuts mean a corner, and this many corners end the search.
-_MOST_CUTS, _MOST_CORNERS = 12, 30
+# Judgements: near a smooth mode few steps are cut, so this many mean it is not smooth, and this many such modes stop.
+_MOST_CUTS, _MOST_NON_SMOOTH = 12, 30
 
 
 @dataclass(frozen=True)
@@ -43,17 +43,16 @@ class Mode:
 
 
 class Marginal:
-    """`places` says where the elements of each effect stand in a vector of all, and `indices` does so for look-ups.
+    """The marginal log-density of one series, by Laplace's method (Tierney and Kadane 1986).
 
+    `places` says where the elements of each effect stand in a vector of all, and `indices` does so for look-ups.
     `recent` has the latest mode near each of the `anchors`, which are the starts of the outer search.
     """
 
     def __init__(self, integrand: Integrand, coordinates: Coordinates, values: Values) -> None:
         self.integrand, self.coordinates = integrand, coordinates
-        self.values = {
-            **values,
-            **dict(zip(integrand.fixed, evaluate_all(integrand.fixed.values(), values), strict=True)),
-        }
+        fixed = evaluate_all(integrand.fixed.values(), values)
+        self.values = {**values, **dict(zip(integrand.fixed, fixed, strict=True))}
         sizes = {each: int(values[length(each.axis)].item()) for each in integrand.effects}
         positions = [evaluate(each.index, values)[0, 0] if each.index else None for each in integrand.look_ups]
         by_axis: Counter[str] = Counter()
@@ -65,7 +64,7 @@ class Marginal:
             if self._lay_out(sizes, positions, axis):
                 break
         self.step = max(_CELLS // max(map(len, self.indices)), 1)
-        self.corners = 0
+        self.non_smooth = 0
         self.anchors, self.recent = np.zeros((1, 1)), np.zeros((1, self.size))
         for index in (i for each, i in zip(integrand.look_ups, self.indices, strict=True) if each.carried):
             order = values[ORDER][0, 0]
@@ -74,7 +73,7 @@ class Marginal:
 
     @property
     def is_hopeless(self) -> bool:
-        return self.corners > _MOST_CORNERS
+        return self.non_smooth > _MOST_NON_SMOOTH
 
     def start_at(self, points: Array, natural: Values) -> None:
         """Begin from the `natural` effects where they are likelier than zeros, and choose any steps for differences."""
@@ -126,20 +125,20 @@ class Marginal:
         return total
 
     def _local(self, points: Array, effects: Array) -> tuple[Array, Array, Array]:
-        """The joint log-density, its gradient, and the entries of minus its Hessian."""
+        """Return the joint log-density, its gradient, and the entries of minus its Hessian."""
         value, *parts = evaluate_all(self.integrand.newton, self.at(points, effects))
         count, split = len(points), len(self.indices)
-        bends = [
+        seconds = [
             x if twice is None else x * twice[None, None] for x, twice in zip(parts[split:], self.twice, strict=True)
         ]
         return (
             np.fmax(value.ravel(), -np.inf) + np.zeros(count),
             self._gathered(parts[:split], self.indices, count, self.size),
-            -self._gathered(bends, self.slots, count, len(self.diagonal)),
+            -self._gathered(seconds, self.slots, count, len(self.diagonal)),
         )
 
     def _uphill(self, entries: Array, inverse: Inverse) -> Inverse:
-        """Away from the mode the density need not be concave; a heavier diagonal then gives a step that rises."""
+        """Add to the diagonal until the matrix is positive definite, so that the step rises."""
         damping, usable = np.zeros((len(entries), 1)), np.isfinite(entries).all(1)
         sizes = np.abs(entries) * self.diagonal
         while (failed := np.isnan(inverse.log_determinant) & usable).any() and damping.max() < 1e6:
@@ -148,7 +147,7 @@ class Marginal:
         return inverse
 
     def mode(self, points: Array) -> Mode:
-        """Search from the latest mode. For a quadratic one step ends there, and the value comes from its promise."""
+        """Find the effects' mode at each point, from the latest one. For a quadratic, one step is exact."""
         nearest = np.square(points[:, None] - self.anchors).sum(2).argmin(1)
         effects = self.recent[nearest]
         value, slope, entries = self._local(points, effects)
@@ -179,7 +178,7 @@ class Marginal:
                 step[fell] *= 0.3
                 cuts += fell & concave & (decrement < self.size) & (slack > 0)
             effects, lost, (value, slope, entries) = effects + step, lost | fell | (cuts > _MOST_CUTS), trial
-        self.corners += int((cuts > _MOST_CUTS).sum())
+        self.non_smooth += int((cuts > _MOST_CUTS).sum())
         marginal = value + (self.size * np.log(2 * np.pi) - inverse.log_determinant) / 2
         marginal = np.where(settled & ~lost, np.fmax(marginal, -np.inf), -np.inf)
         for anchor in set(nearest[marginal > -np.inf].tolist()):
@@ -202,7 +201,7 @@ class Marginal:
         return found
 
     def evaluate(self, points: Array, with_gradient: bool) -> tuple[Array, Array]:
-        """`points` has shape (points, dimension)."""
+        """Return the values at `points`, of shape (points, dimension), and their gradients or zeros."""
         value, slopes = np.full(len(points), -np.inf), np.zeros_like(points)
         with np.errstate(all="ignore"):
             for first in range(0, 0 if self.is_hopeless else len(points), self.step):
@@ -216,7 +215,7 @@ class Marginal:
 
 @dataclass(frozen=True)
 class MarginalKernel:
-    """One marginal for each series, or one that serves any number."""
+    """A kernel made of one marginal for each series, or of one that serves any number."""
 
     each: tuple[Marginal, ...]
 

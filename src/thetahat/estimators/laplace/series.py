@@ -1,9 +1,9 @@
 """Group effects that act through lags, recursions or differential equations.
 
-Such an effect must be the same in all the rows of a series. Its look-ups then move together, and the slopes and bends
-of those rows add up to its own. Lags and recursions have exact derivatives of every order. A solver has only the
-first, so central differences of its solution give the bends. The slopes of those differences are exact again, and so
-is the gradient of the marginal density that they make.
+Such an effect must be the same in all the rows of a series. Its look-ups then move together, and the derivatives of
+those rows add up to its own. Lags and recursions have exact derivatives of every order. A solver has only the first,
+so central differences of its solution give the second. The slopes of those differences are exact again, and so is the
+gradient of the marginal density that they make.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import ONE, ZERO, Expr, data, ordered, substitute, symbol
 from thetahat.arrays import Array
 
-# A step for the differences, in standard deviations of an effect, and the error that it may leave in a first one.
+# A step in an effect's sds, and its relative error in a slope. Shorter steps would magnify the solver's error.
 _LONGEST, _ERROR = 0.03, 3e-4
 _LADDER = _LONGEST * 10 ** np.arange(8, -8, -0.5)
 
@@ -31,7 +31,7 @@ def keeps_to_its_series(expr: Expr) -> bool:
 
 
 def _tightened(solution: Expr) -> Expr:
-    """Second differences magnify the small jumps in a solution where the solver's steps change."""
+    """Tighten the solver's tolerance, since second differences magnify the jumps where its steps change."""
     from thetahat.dynamics.system import TOLERANCE
 
     return substitute([solution], {TOLERANCE: TOLERANCE / 100})[0]
@@ -46,7 +46,7 @@ class Step:
     slopes: tuple[Expr, ...]
 
     def chosen(self, values: Mapping[Expr, Array], is_standard: bool) -> Array:
-        """The longest that is short enough. An estimated spread may yet grow, so it stays a small part of that."""
+        """Return the longest step that is accurate enough. It stays a small part of an estimated sd, which may grow."""
         ladder = _LADDER[(_LADDER < 1.01 * _LONGEST) | (not is_standard)]
         found = np.array(np.broadcast_arrays(*evaluate_all(self.slopes, {**values, self.leaf: ladder[None, :, None]})))
         exact, rough = found[0::2, 0], found[1::2, 0]
@@ -84,14 +84,16 @@ class Solutions:
         def both_ways(*moved: Expr) -> list[Expr]:
             return [substitute([solution], {x: x + sign * self._steps[x] for x in moved})[0] for sign in (1, -1)]
 
-        def bend(*moved: Expr) -> Expr:
+        def second_difference(*moved: Expr) -> Expr:
             ahead, behind = both_ways(*moved)
             return (ahead - solution) + (behind - solution)
 
         if second is None:
             ahead, behind = both_ways(first)
             return (ahead - behind) * (0.5 / self._steps[first])
-        change = bend(first) if first is second else (bend(first, second) - bend(first) - bend(second)) * 0.5
+        change = second_difference(first)
+        if first is not second:
+            change = (second_difference(first, second) - change - second_difference(second)) * 0.5
         return change * (1 / (self._steps[first] * self._steps[second]))
 
     def tightened(self, expr: Expr) -> Expr:
@@ -101,7 +103,7 @@ class Solutions:
         return self._derivatives.get((stand_in, unknown), ZERO)
 
     def moves(self, unknown: Expr) -> dict[Expr, Expr]:
-        """How an unknown moves the stand-ins."""
+        """Return the derivative of each stand-in in this unknown."""
         found = {unknown: ONE} | {each: self.slope(each, unknown) for each in self.of.values()}
         for (stand_in, *some), name in self._derivatives.items():
             if len(some) == 1:

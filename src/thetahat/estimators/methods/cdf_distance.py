@@ -19,9 +19,9 @@ _PRECISION = 10
 
 
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
-    law, sample = law_and_sample(model, "cdf_distance")
+    law, sample = law_and_sample(model, "cdf_distance", continuous=False)
     values, counts, ranks = midranks(sample)
-    # Where the law has a step, its middle is what a midrank estimates.
+    # Where the distribution function has a step, its middle is what a midrank estimates.
     before = support.just_below(law, _X)
     share = exp(support.log_cdf(law, _X))
     share = share if before is _X else (share + exp(support.log_cdf(law, before))) / 2

@@ -19,16 +19,19 @@ from thetahat.model.structure.domains import legal
 from thetahat.target.of_model import target_of
 
 
-def law_and_sample(model: Model, method: str) -> tuple[Law, Sample]:
-    """For a method that works from the distribution function."""
+def law_and_sample(model: Model, method: str, *, continuous: bool = True) -> tuple[Law, Sample]:
+    """Return the distribution and the sample, or refuse a model that has no suitable distribution function."""
     law = model.spec.observations[0].law
     if not law.has_tails:
         raise NotApplicableError(f"{method} needs a distribution function, which {law.name} lacks; use mle")
-    return law, model.sample(plain_sample(model, method))
+    sample = model.sample(plain_sample(model, method))
+    if continuous and (law.discrete or law.atom_at_zero):
+        raise NotApplicableError(f"{method} need a continuous distribution, and {law.name} has point masses; use mle")
+    return law, sample
 
 
 def packed(weights: Array, *columns: Array) -> list[Array]:
-    """The weights and the columns, cut short: each series' cells of some weight, and then as few others as can be."""
+    """Move each series' cells of some weight to the front, and cut the arrays to the most that any series has."""
     if weights.all():
         return [weights, *columns]
     places = np.argsort(weights == 0, axis=1, kind="stable")[:, : np.count_nonzero(weights, axis=1).max()]
@@ -36,7 +39,7 @@ def packed(weights: Array, *columns: Array) -> list[Array]:
 
 
 def midranks(sample: Sample) -> tuple[Array, Array, Array]:
-    """The distinct values in order, their frequencies, and for each the count below it plus half of its own.
+    """Return the distinct values in order, their frequencies, and for each the count below it plus half of its own.
 
     A series with fewer values than another repeats its last, with a frequency of zero.
     """
@@ -64,10 +67,9 @@ def best_agreement(
     With `covers`, a parameter that is an end of the support stays outside the data. `spiky` is as for `Proposer`.
     The bootstrap gives the errors.
     """
-    spec = model.spec
-    total = agreement + legal(spec.observations[0].law) + spec.structure.restriction
+    total = agreement + legal(model.spec.observations[0].law) + model.structure.restriction
     objective = Likelihood(total, {**model.values, **inputs}, max(each.shape[2] for each in inputs.values()))
-    ranges = spec.structure.bijectors() if covers else spec.structure.free_bijectors
+    ranges = model.structure.bijectors() if covers else model.structure.free_bijectors
     target = target_of(model, objective, ranges, strategy.guess(model, options, False), optimising(model, options))
     found = strategy.maximise(model, target.proposing(spiky=spiky), options, name)
     found.revise(lambda detail: detail._replace(has_covariance=False, diagnostics=None))

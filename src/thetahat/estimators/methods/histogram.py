@@ -21,6 +21,7 @@ from thetahat.estimators.methods.distance import best_agreement, midranks
 from thetahat.estimators.strategies import Strategy
 from thetahat.families import support
 from thetahat.families.sample import Sample
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import as_scalar
 
@@ -29,7 +30,7 @@ _CENTRES, _SHARES = data("bin centres", _BINS), data("relative frequencies", _BI
 _LOWER, _UPPER = data("lower edges", _BINS), data("upper edges", _BINS)
 _IS_FIRST, _IS_LAST = data("bin is open below", _BINS), data("bin is open above", _BINS)
 _WIDTH, _PRECISION = data("bin width"), data("precision of a frequency")
-_MOST_COUNTS = 100_000
+_MOST_COUNTS = 100_000  # A bin each makes every evaluation as slow as one on this many rows.
 # The classical histogram, and the values that a bin needs on average by the rule for Pearson's chi-square.
 _CLASSICAL_BINS, _VALUES_A_BIN = 200, 5
 # More bins of equal frequency gain little precision, and slow the bootstrap.
@@ -37,7 +38,7 @@ _MOST_BINS = 40
 
 
 class Histogram(NamedTuple):
-    """`edges` has shape (series, bins + 1), and the relative frequencies `shares` (series, bins).
+    """The bins of each series: `edges`, of shape (series, bins + 1), and relative frequencies, `shares`.
 
     Bins of equal frequency reach to infinity on both sides, and end with empty ones where a series needs fewer.
     """
@@ -76,9 +77,8 @@ def equal_frequencies(sample: Sample, parameters: int) -> Histogram:
     ends = np.minimum(np.where(last < bins, np.arange(wanted.shape[1]), np.maximum(ends, 0)), last)
     ends = np.sort(np.where((np.diff(ends, axis=1, prepend=-1) > 0) & (wanted < 1), ends, last), axis=1)
     below, above = (np.take_along_axis(values, each, 1) for each in (ends, np.minimum(ends + 1, last)))
-    edges = np.pad(
-        np.where(ends < last, (below + above) / 2, np.inf), [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf)
-    )
+    inner = np.where(ends < last, (below + above) / 2, np.inf)
+    edges = np.pad(inner, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
     return Histogram(edges, np.diff(np.take_along_axis(reached, ends, 1), axis=1, prepend=0, append=reached[:, -1:]))
 
 
@@ -90,7 +90,7 @@ def _resolves_equal_widths(sample: Sample, discrete: bool) -> Array:
         return large
     shares = equal_widths(sample, None, discrete).shares
     fullest = shares.max(1)
-    # A density that peaks at an end may have a pole there. The bias grows with the fullest bin, and must stay below
+    # A density highest at an end may have a pole there. The bias grows with the fullest bin, and must stay below
     # the standard error: the limit allows a quarter of the sample at n = 1,000.
     smooth = large & (fullest > np.maximum(shares[:, 0], shares[:, -1])) & (fullest < 8 / np.sqrt(sample.n))
     if not smooth.any():
@@ -114,15 +114,14 @@ def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     if law.atom_at_zero:
         raise NotApplicableError("a histogram cannot show a point mass beside a density; use mle")
     if options.bins is not None and options.bins <= len(model.names):
-        raise ModelError(f"bins={options.bins} is too few for {len(model.names)} parameters")
+        raise ModelError(message("{bins} is too few for {} parameters", len(model.names), bins=options.bins))
     if not law.discrete and (sample.min == sample.max).any():
         raise NotApplicableError("the data are constant, so they have no histogram")
     equal, found = has_equal_widths(model, options), Estimates.blank(model.series)
     for kind in np.unique(equal).tolist():
         series = np.flatnonzero(equal == kind)
-        found.merge(
-            series, _fitted(model if len(series) == len(equal) else model.select(series), options, strategy, kind)
-        )
+        own = model if len(series) == len(equal) else model.select(series)
+        found.merge(series, _fitted(own, options, strategy, kind))
     return found
 
 

@@ -43,7 +43,7 @@ def _check(model: Model, found: Estimates) -> None:
 
 
 def _traits(model: Model, options: Options) -> Array | int:
-    """A histogram of counts has a bin for each value in their range."""
+    """Return the range of each series of counts, since its histogram has a bin for each value in it."""
     line = model.structure.observations[0]
     return np.ptp(model.column(line.response.value), axis=1) if line.law.discrete else 0
 

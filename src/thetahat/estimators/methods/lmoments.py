@@ -6,12 +6,11 @@ import numpy as np
 from scipy.special import eval_sh_legendre
 
 from thetahat.arrays import Array
-from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Options, check_support
 from thetahat.estimators.estimates import Estimates
 from thetahat.estimators.methods.distance import law_and_sample
-from thetahat.estimators.methods.matching import Statistics, match, side_by_side
-from thetahat.estimators.methods.quadrature import Quadrature
+from thetahat.estimators.methods.matching import Statistics, match
+from thetahat.estimators.methods.quadrature import Rule
 from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.model.bound import Model
 
@@ -20,14 +19,8 @@ _NAMES = ("mean", "L-scale", "L-skewness", "L-kurtosis")
 
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     law, sample = law_and_sample(model, "lmoments")
-    if law.discrete or law.atom_at_zero:
-        raise NotApplicableError(f"lmoments need a continuous law, and {law.name} has point masses; use moments or mle")
-    declared, quadrature = law.lmoments(), Quadrature(law, model)
 
-    def of_law(parameters: Array) -> Array:
-        if declared:
-            return side_by_side(model, declared, parameters)
-        rule = quadrature.rule(parameters)
+    def by_quadrature(rule: Rule) -> Array:
         mean, chances = rule.average(rule.x), rule.chances()
         l2, l3, l4 = (rule.average((rule.x - mean) * eval_sh_legendre(order, chances)) for order in (1, 2, 3))
         return np.concatenate([mean, l2, l3 / l2, l4 / l2], axis=2)
@@ -36,7 +29,8 @@ def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
         l1, l2, l3, l4 = sample.lmoments
         return np.stack([l1, l2, l3 / l2, l4 / l2], axis=1)
 
-    return match(model, sample, Statistics(_NAMES, of_law, wanted), strategy.guess(model, options, False))
+    statistics = Statistics(_NAMES, law.lmoments(), by_quadrature, wanted)
+    return match(model, sample, statistics, strategy.guess(model, options, False))
 
 
 LMOMENTS = Estimator("lmoments", "L-moments", estimate, "bootstrap", check=check_support)

@@ -24,11 +24,9 @@ def _density(model: Model, found: Guess, priors: Priors, options: Options) -> Ta
 
 def _target(model: Model, options: Options, strategy: Strategy) -> Target:
     priors = priors_for(model, found := strategy.guess(model, options, True), options, for_mode=True)
-    return (
-        Integrated.of(model, found, priors).target
-        if model.structure.effects
-        else _density(model, found, priors, options)
-    )
+    if model.structure.effects:
+        return Integrated.of(model, found, priors).target
+    return _density(model, found, priors, options)
 
 
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
@@ -37,9 +35,8 @@ def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
         modes = Integrated.of(model, found, priors).maximise(options, "posterior density")
         logliks = Integrated.of(model, found).at(modes.columns["point"])
     else:
-        modes = maximise_nonsmooth(
-            model, _density(model, found, priors, options), options, "posterior density", strategy
-        )
+        target = _density(model, found, priors, options)
+        modes = maximise_nonsmooth(model, target, options, "posterior density", strategy)
         logliks = loglik_at(model, modes.columns["point"])
     return Estimates.from_rows(
         replace(mode, loglik=loglik, priors=described, diagnostics={**mode.diagnostics, "log_posterior": mode.loglik})

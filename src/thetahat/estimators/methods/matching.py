@@ -1,4 +1,4 @@
-"""Solve for the parameters at which a law's statistics equal the sample's."""
+"""Solve for the parameters at which a distribution's statistics equal the sample's."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from thetahat.algebra.expr import SYMBOL, Expr
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError, listing
 from thetahat.estimators.estimates import Estimate, Estimates
+from thetahat.estimators.methods.quadrature import Quadrature, Rule
 from thetahat.families.base import Family
 from thetahat.families.sample import Sample
 from thetahat.model.bound import Model
@@ -21,33 +22,35 @@ from thetahat.target.coordinates import Coordinates
 
 # Equations this close count as solved, and the iteration ends at a sum of squares that is a millionth of that squared.
 _SOLVED, _EXACT = 1e-7, 1e-20
-_STEP = 1e-5
+_STEP = 1e-5  # About the cube root of a double's precision, which suits central differences.
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """A centre, a spread, then ratios for the shape.
+    """The statistics to match: a centre, a spread, then ratios for the shape.
 
-    `of_law` maps parameters, of shape (series, points, dimension), to the statistics along the last axis: NaN where one
-    is infinite. `wanted` gives the sample's, of shape (series, statistics), from the places of those that are to be
-    matched and the law's values at the start.
+    The distribution's are `declared` in closed form, or else found `by_quadrature`. `wanted` gives the sample's, of
+    shape (series, statistics), from the places of those to be matched and the distribution's values at the start.
     """
 
     names: tuple[str, ...]
-    of_law: Callable[[Array], Array]
+    declared: tuple[Expr, ...]
+    by_quadrature: Callable[[Rule], Array]
     wanted: Callable[[list[int], Array], Array]
-
-
-def side_by_side(model: Model, declared: tuple[Expr, ...], parameters: Array) -> Array:
-    """Statistics that a law declares, as `Statistics.of_law` gives them."""
-    return np.concatenate(np.broadcast_arrays(parameters[..., :1], *model.evaluate(declared, parameters))[1:], axis=2)
 
 
 def match(model: Model, sample: Sample, statistics: Statistics, found: Guess) -> Estimates:
     """Match the first statistics that tell the parameters apart. The support is checked only afterwards."""
     law = model.spec.observations[0].law
     coordinates = Coordinates(model.structure.free_bijectors, {})
-    steps = _STEP * np.where(coordinates.bounded, 1, found.spread)
+    steps, quadrature = _STEP * np.where(coordinates.bounded, 1, found.spread), Quadrature(law, model)
+
+    def of_law(parameters: Array) -> Array:
+        if not statistics.declared:
+            return statistics.by_quadrature(quadrature.rule(parameters))
+        values = model.evaluate(statistics.declared, parameters)
+        return np.concatenate(np.broadcast_arrays(parameters[..., :1], *values)[1:], axis=2)
+
     with np.errstate(all="ignore"):
         starts = _starts(model, sample, found.starts[:, 0])
         unit = np.where(sample.sd > 0, sample.sd, np.abs(sample.mean)) + 1e-8 * np.abs(sample.mean) + 1e-300
@@ -62,14 +65,14 @@ def match(model: Model, sample: Sample, statistics: Statistics, found: Guess) ->
 
         def around(at: Array, series: Array) -> tuple[Array, Array]:
             size, step = at.shape[1], steps[series, None]
-            values = unitless(statistics.of_law(coordinates.natural(at[:, None] + stencil(size) * step)), series)
+            values = unitless(of_law(coordinates.natural(at[:, None] + stencil(size) * step)), series)
             return values[:, 0], (values[:, 1 : size + 1] - values[:, size + 1 :]) / (2 * step.swapaxes(1, 2))
 
         everyone, first = np.arange(model.series), np.zeros(1, int)
         for shift in _shifts(coordinates.bounded):
             # A start may have an infinite moment, where a point nearby has none.
             begin = coordinates.unconstrained(starts[0][:, None])[:, 0] + shift
-            if len(chosen := _telling(around(begin[:1], first)[1][0] * steps[:1].T / _STEP)) == len(model.names):
+            if len(chosen := _informative(around(begin[:1], first)[1][0] * steps[:1].T / _STEP)) == len(model.names):
                 break
         else:
             raise NotApplicableError(
@@ -77,7 +80,7 @@ def match(model: Model, sample: Sample, statistics: Statistics, found: Guess) ->
             )
         if shift.any():
             starts.insert(0, coordinates.natural(begin[:, None])[:, 0])
-        at_start = statistics.of_law(starts[0][:, None])
+        at_start = of_law(starts[0][:, None])
         wanted = statistics.wanted(chosen, at_start[:, 0])
         goal, points = unitless(wanted[:, None], everyone)[:, 0, chosen], starts[0].copy()
         gaps = unitless(at_start, everyone)[:, 0, chosen] - goal
@@ -108,14 +111,14 @@ def match(model: Model, sample: Sample, statistics: Statistics, found: Guess) ->
 
 
 def _shifts(bounded: Array) -> list[Array]:
-    """None, then ever longer ones in each log coordinate."""
+    """Return moves of the start to try: none, then ever longer ones in each log coordinate."""
     return [np.zeros(len(bounded)), *(size * axis for size in (1, -1, 3, -3) for axis in np.eye(len(bounded))[bounded])]
 
 
-def _telling(changes: Array) -> list[int]:
-    """The first statistics whose changes, of shape (parameters, statistics), are finite and independent.
+def _informative(changes: Array) -> list[int]:
+    """Return the first statistics whose changes, of shape (parameters, statistics), are finite and independent.
 
-    So one that no parameter moves, such as the skewness of a symmetric law, is passed over.
+    So one that no parameter moves, such as the skewness of a symmetric family, is passed over.
     """
     chosen: list[int] = []
     for order in range(changes.shape[1]):
@@ -126,7 +129,7 @@ def _telling(changes: Array) -> list[int]:
 
 
 def _starts(model: Model, sample: Sample, guess: Array) -> list[Array]:
-    """The family's own solution for the moments, which keeps them finite, and its usual start."""
+    """Return the family's own solution for the moments, which keeps them finite, and its usual start."""
     law, start = model.spec.observations[0].law, guess.copy()
     inner = getattr(law, "law", law)
     closed = inner.from_moments(sample) if isinstance(inner, Family) else None

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.methods.map import prior_traits
 from thetahat.estimators.setup import priors_for
 from thetahat.estimators.strategies import Estimator, Strategy
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.samplers import auto
@@ -32,8 +34,8 @@ from thetahat.target.base import Posterior
 from thetahat.target.centring import centred_ranges, data_shares
 from thetahat.target.of_model import Workload, may_be_multimodal, posterior, posterior_of, with_priors
 
-_MOST_BYTES = 16e9
-# The error of the sd, in units of a normal posterior's, beyond which a few draws make up most of the variance.
+_MOST_BYTES = 16e9  # The memory of an ordinary computer.
+# A judgement: the error of the sd, over a normal posterior's, beyond which a few draws make up most of the variance.
 _HEAVY = 15
 
 
@@ -41,7 +43,7 @@ def check_plan(options: Options, dimension: int) -> None:
     if options.sampler != "auto" and options.sampler not in SAMPLERS:
         raise ModelError(unknown("sampler", options.sampler, ["auto", *SAMPLERS]))
     if options.proposal is not None and options.sampler in ("auto", "independence", "nuts", "smc", "gibbs"):
-        raise ModelError('proposal= needs a sampler that takes one: "metropolis", "componentwise" or "rejection"')
+        raise ModelError(message('{proposal} needs the sampler "metropolis", "componentwise" or "rejection"'))
     size = 8.0 * options.chains * (options.draws + (options.warmup or 0)) * (dimension + 4)
     if size > _MOST_BYTES:
         raise ModelError(
@@ -108,15 +110,11 @@ def _summarise(run: Run, names: tuple[str, ...], options: Options) -> Estimate:
         advice = "Tighter priors, a simpler model or more draws may help"
         return estimate.failing(f"no sampler could verify this posterior: {run.trouble}. {advice}")
     if run.trouble:
-        note = f'Not converged: {run.trouble}. Ask for more draws, or use sampler="auto".'
+        note = f"Not converged: {run.trouble}. Ask for more draws, or use the sampler auto."
         return replace(estimate, status="unconverged", notes=(note,))
-    heavy = ~(found.mcse_sd * np.sqrt(2 * found.ess_bulk) <= _HEAVY * found.sd)
-    if heavy.any():
-        subject = listing(name for name, flag in zip(names, heavy, strict=True) if flag)
-        note = (
-            f"The posterior of {subject} has so heavy a tail that its mean and sd are unsteady; rely on the interval."
-        )
-        return replace(estimate, notes=(note,))
+    if heavy := listing(compress(names, ~(found.mcse_sd * np.sqrt(2 * found.ess_bulk) <= _HEAVY * found.sd))):
+        note = f"The posterior of {heavy} has so heavy a tail that its mean and sd are unsteady; rely on the interval."
+        return estimate.noting(note)
     return estimate
 
 
@@ -127,7 +125,7 @@ def _posterior(model: Model, guess: Guess, priors: Priors, job: Workload) -> Pos
 
     def centred(shares: dict[Expr, Array]) -> Posterior:
         values = {**objective.values, **shares}
-        return posterior_of(model, replace(objective, values=values), ranges, guess, job, improper)
+        return replace(posterior_of(model, replace(objective, values=values), ranges, guess, job), improper=improper)
 
     shares = data_shares(model, likelihood, plain, guess) if structure.effects else {}
     extremes = [{leaf: np.full_like(share, end) for leaf, share in shares.items()} for end in (0, 1) if shares]
@@ -147,21 +145,17 @@ def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
         check_start(target, model.start(options.start))
     pairs = zip(sample_target(target, options), priors.describe_each(model), strict=True)
     return Estimates.from_rows(
-        replace(
-            _with_derived(each, model, i), priors=described, notes=each.notes + _on_defaults(each, priors, model, i)
-        )
+        replace(_noting_defaults(_with_derived(each, model, i), priors, model, i), priors=described)
         for i, (each, described) in enumerate(pairs)
     )
 
 
-def _on_defaults(estimate: Estimate, priors: Priors, model: Model, series: int) -> tuple[str, ...]:
-    if (
-        estimate.run is None
-        or estimate.status == "failed"
-        or not (names := priors.pressing(model, series, estimate.run.draws))
-    ):
-        return ()
-    return (f"The data say little about {listing(names)}, so the default prior shapes the result; give your own.",)
+def _noting_defaults(estimate: Estimate, priors: Priors, model: Model, series: int) -> Estimate:
+    if estimate.run is None or estimate.status == "failed":
+        return estimate
+    names = priors.shaped_by_default(model, series, estimate.run.draws)
+    note = f"The data say little about {listing(names)}, so the default prior shapes the result; give your own."
+    return estimate.noting(note) if names else estimate
 
 
 MCMC = Estimator(

@@ -34,7 +34,7 @@ def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
 
 
 def completed(model: Model, options: Options, strategy: Strategy, direct: Estimates) -> Estimates:
-    """Fill the gaps by the general search, which also finds the reason where there is no estimate."""
+    """Fit the series that failed in `direct` by the general search, which also explains any that has no estimate."""
     if not (gaps := np.flatnonzero(direct.having("failed"))).size:
         return direct
     rest = model if len(gaps) == model.series else model.select(gaps)

@@ -8,8 +8,8 @@ from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Options, check_support, plain_sample
 from thetahat.estimators.estimates import Estimates
-from thetahat.estimators.methods.matching import Statistics, match, side_by_side
-from thetahat.estimators.methods.quadrature import Quadrature
+from thetahat.estimators.methods.matching import Statistics, match
+from thetahat.estimators.methods.quadrature import Rule
 from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.model.bound import Model
 
@@ -19,14 +19,10 @@ _NAMES = ("mean", "variance", "skewness", "excess kurtosis")
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     observation = plain_sample(model, "moments")
     law, sample = observation.law, model.sample(observation, options.ddof)
-    declared, quadrature = law.moments(), Quadrature(law, model)
-    if not declared and (law.discrete or law.atom_at_zero or not law.has_tails):
-        raise NotApplicableError(f"the moments of this {law.name} law are not known; use mle")
+    if not (declared := law.moments()) and (law.discrete or law.atom_at_zero or not law.has_tails):
+        raise NotApplicableError(f"the moments of this {law.name} distribution are not known; use mle")
 
-    def of_law(parameters: Array) -> Array:
-        if declared:
-            return side_by_side(model, declared, parameters)
-        rule = quadrature.rule(parameters)
+    def by_quadrature(rule: Rule) -> Array:
         mean = rule.average(rule.x)
         second, third, fourth = (rule.average((rule.x - mean) ** power) for power in (2, 3, 4))
         return np.concatenate([mean, second, third / second**1.5, fourth / second**2 - 3], axis=2)
@@ -40,7 +36,8 @@ def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
             columns[:, 1] = sample.average((sample.values - at_start[:, :1]) ** 2)
         return columns
 
-    return match(model, sample, Statistics(_NAMES, of_law, wanted), strategy.guess(model, options, False))
+    statistics = Statistics(_NAMES, declared, by_quadrature, wanted)
+    return match(model, sample, statistics, strategy.guess(model, options, False))
 
 
 MOMENTS = Estimator("moments", "moments", estimate, "bootstrap", ("ddof",), check=check_support)

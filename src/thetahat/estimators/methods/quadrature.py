@@ -1,4 +1,4 @@
-"""Averages over a continuous law, as tanh-sinh sums over its quantile function."""
+"""Averages over a continuous distribution, as tanh-sinh sums (Takahasi and Mori 1974) over its quantile function."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _TIMES = _STEP * np.arange(-25, 26)
 _CHANCES = expit(np.pi * np.sinh(_TIMES))[None, None]
 _WEIGHTS = _STEP * np.pi * np.cosh(_TIMES) * _CHANCES * _CHANCES[..., ::-1]
 _X = data("node of the quadrature")
+# The mass that borrowed nodes may lose: the tolerance of matching, and for the first point little above rounding.
 _LOST_MASS, _ROUNDING = 1e-7, 1e-11
 
 
@@ -34,14 +35,14 @@ class Rule:
     chances: Callable[[], Array]
 
     def average(self, terms: Array) -> Array:
-        """NaN where a tail is too heavy for the sum to converge."""
+        """Return the mean of the terms, or NaN where a tail is too heavy for the sum to converge."""
         weighted = terms * self.weights
         cut_off = np.abs(weighted[..., [0, -1]]).sum(-1, keepdims=True) / np.abs(weighted).sum(-1, keepdims=True)
         return np.where(cut_off > 1e-5, np.nan, weighted.sum(-1, keepdims=True))
 
 
 class Quadrature:
-    """Inverting is dear, and resamples and a search's steps are alike, so one law's nodes serve others, reweighted."""
+    """Makes rules for one distribution. Quantiles are expensive, so one point's nodes serve others, reweighted."""
 
     def __init__(self, law: Law, model: Model) -> None:
         self.law, self.model = law, model

@@ -13,7 +13,7 @@ from thetahat.algebra.expr import DATA, ONE, leaves
 from thetahat.arrays import Array
 from thetahat.estimators.base import Options
 from thetahat.estimators.estimates import DIAGNOSTIC, Estimate, Estimates
-from thetahat.estimators.optimum.equivalent import noting_equivalent
+from thetahat.estimators.optimum.others import noting_equivalent
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.jacobian import value_and_slopes
@@ -24,17 +24,17 @@ from thetahat.solvers.triangle import RANK_TOLERANCE, scaled_svd, triangular_fac
 from thetahat.starts.guess import starts_of
 from thetahat.starts.search import PRECISION
 
-# Residuals below this share of the response are rounding error.
+# Residuals below this share of the response are the rounding error of a few operations on doubles.
 _ROUNDING = 8 * np.finfo(float).eps
-# From this many rows, residuals with no pattern show that no other optimum is worth a search.
-_ENOUGH_TO_JUDGE = 1000
+# A judgement: from this many rows a search is slow, and residuals with no pattern show that it is not needed.
+_MANY_ROWS = 1000
 # With that many rows, the search ends within this share of a standard error. One step from half of one mostly does it.
 _PRECISION, _LAST_STEP = 5e-4, 0.5
-_PROBE = 1e-3
+_PROBE = 1e-3  # In standard errors; trades the truncation error of a difference against its rounding error.
 
 
 class Regression:
-    """A batch of series. A point holds the coefficients alone, which stand at `places` among the parameters."""
+    """The least-squares problem of a batch. A point holds only the coefficients, at `places` among the parameters."""
 
     def __init__(self, model: Model, form: ResidualForm) -> None:
         self.model, self.form = model, form
@@ -42,7 +42,7 @@ class Regression:
         self.observed = [model.column(each.observed) for each in form.each]
         self.size = np.add.reduce([model.size_of(each) for each in model.spec.observations])
         # The starts of the last search that had several.
-        self.rivals: Array | None = None
+        self.restarts: Array | None = None
         self.noise: Array = _ROUNDING**2 * sum(np.vecdot(y, y) for y in self.observed) + np.zeros(model.series)
 
     def _whole(self, points: Array) -> Array:
@@ -51,7 +51,7 @@ class Regression:
         return whole
 
     def residuals(self, points: Array, series: Array) -> tuple[Array, list[Array]]:
-        """Fitted less observed, and its slopes. One series serves any number of points."""
+        """Return fitted less observed, and its Jacobian. One series serves any number of points."""
         every = self.model.series in (1, len(series))
         values = (self.model if every else self.model.select(series)).at(self._whole(points)[:, None])
         found = []
@@ -65,7 +65,7 @@ class Regression:
         return np.concatenate([errors for errors, _ in found], 1), [np.concatenate(parts, 2) for parts in blocks]
 
     def descend(self, options: Options) -> tuple[Minimum, Array]:
-        """The least squares that the user's start leads to; if there is none, the best of each series."""
+        """Minimise from the user's start, or from the data's if that is incomplete. The flags are as in `search`."""
         model, never = self.model, np.zeros(self.model.series, dtype=bool)
         if self.form.is_linear:
             return self._linear(), never
@@ -74,7 +74,7 @@ class Regression:
         return self._from(np.tile(given, (model.series, 1, 1))), never
 
     def search(self, options: Options) -> tuple[Minimum, Array]:
-        """The least squares of each series, and whether that is a better optimum than the user's start led to."""
+        """Return the least squares of each series, and whether that is better than the user's start led to."""
         model, (own, never) = self.model, self.descend(options)
         if self.form.is_linear or not options.start or self._is_final(own):
             return own, never
@@ -82,11 +82,11 @@ class Regression:
         gap = np.square(np.vecdot(own.factor, starts[:, :1] - own.point[:, None])).sum(1)
         if (self._stationary(own) & (gap < 10 * PRECISION**2 * own.sum_of_squares)).all():
             return own, never
-        rival = self._from(starts)
-        margin = 1e-7 * rival.sum_of_squares + np.sqrt(self.noise * rival.sum_of_squares) + self.noise
+        other = self._from(starts)
+        margin = 1e-7 * other.sum_of_squares + np.sqrt(self.noise * other.sum_of_squares) + self.noise
         margin = np.where(self._stationary(own), margin, -margin)
-        better = rival.sum_of_squares < own.sum_of_squares - margin
-        for mine, theirs in zip(vars(own).values(), vars(rival).values(), strict=True):
+        better = other.sum_of_squares < own.sum_of_squares - margin
+        for mine, theirs in zip(vars(own).values(), vars(other).values(), strict=True):
             mine[better] = theirs[better]
         return own, better
 
@@ -108,17 +108,17 @@ class Regression:
         return Minimum(point, np.where(usable, squares, np.inf), factor, np.zeros(len(series)))
 
     def _from(self, starts: Array) -> Minimum:
-        """A batch has one start for each series, and one series may have several, the likeliest first."""
+        """Minimise from these starts: one for each series of a batch, or several for one series, the best first."""
         if self.model.series > 1:
             return minimise_squares(self.residuals, starts[:, 0])
         if starts.shape[1] > 1:
-            self.rivals = starts[0]
-            if self.model.rows >= _ENOUGH_TO_JUDGE and self._is_final(first := self._from(starts[:, :1])):
+            self.restarts = starts[0]
+            if self.model.rows >= _MANY_ROWS and self._is_final(first := self._from(starts[:, :1])):
                 return first
             rough = minimise_squares(self.residuals, starts[0], iterations=12, tolerance=PRECISION, quorum=1)
             squares = rough.sum_of_squares
             starts = rough.point[None, [(squares <= (1 + 2 * PRECISION**2) * squares.min() + self.noise).argmax()]]
-        if self.model.rows < _ENOUGH_TO_JUDGE:
+        if self.model.rows < _MANY_ROWS:
             return minimise_squares(self.residuals, starts[0])
         one_error, linear = self.size[0] ** -0.5, np.zeros(len(self.model.names), dtype=bool)
         linear[self.model.places_of(self.form.linear)] = True
@@ -140,7 +140,7 @@ class Regression:
 
             return leaves_only_noise(self.model, parameters)
         columns = [leaf for leaf in leaves([each.fitted for each in self.form.each], DATA) if leaf.axis == ROWS]
-        if self.model.rows < _ENOUGH_TO_JUDGE or len(columns) != 1 or len(self.form.each) > 1:
+        if self.model.rows < _MANY_ROWS or len(columns) != 1 or len(self.form.each) > 1:
             return False
         x = self.model.values[columns[0]][0, 0]
         errors = (self.model.evaluate([self.form.each[0].fitted], parameters)[0][0] - self.observed[0])[0]
@@ -149,33 +149,33 @@ class Regression:
 
     def with_any_equivalent(self, estimate: Estimate) -> Estimate:
         """Follow every start to its end, to name another set of values that fits as well."""
-        if self.rivals is None:
+        if self.restarts is None:
             return estimate
-        ends, least = minimise_squares(self.residuals, self.rivals), estimate.diagnostics["sum_of_squares"]
+        ends, least = minimise_squares(self.residuals, self.restarts), estimate.diagnostics["sum_of_squares"]
         points = np.tile(estimate.point, (len(ends.point), 1))
         points[:, self.places] = ends.point
         variance = least / self.size if self.form.spread else 1
         return noting_equivalent(estimate, self.model.names, points, (ends.sum_of_squares - least) / (2 * variance))
 
     def linearised_at(self, parameters: Array) -> Minimum:
-        """For optima that another search has verified."""
+        """Return the residuals' factor at optima that another search has verified."""
         point = parameters[:, self.places]
         errors, slopes = self.residuals(point, np.arange(len(point)))
         return Minimum(point, np.vecdot(errors, errors), triangular_factor(slopes), np.zeros(len(point)))
 
     def _observed_axes(self, point: Array, axes: Array, sd: Array) -> Array:
-        """Add the curve's own bend to the information, by differences of the Jacobian. NaN where it is no maximum."""
+        """Add the curve's second derivatives to the information, by differences. NaN where it is no maximum."""
         series, size = np.arange(len(point)), len(self.places)
         errors, slopes = self.residuals(point, series)
         steps = _PROBE * sd[:, None, None] * axes
         pulls = [slopes, *(self.residuals(point + steps[:, :, k], series)[1] for k in range(size))]
         sums = np.stack([np.concatenate([np.vecdot(x, errors[:, None]) for x in parts], 1) for parts in pulls], 1)
-        bend = (sums[:, 1:] - sums[:, :1]) @ axes / (_PROBE * sd[:, None, None])
-        values, rotation = np.linalg.eigh(np.eye(size) + np.nan_to_num((bend + bend.swapaxes(1, 2)) / 2))
+        second = (sums[:, 1:] - sums[:, :1]) @ axes / (_PROBE * sd[:, None, None])
+        values, rotation = np.linalg.eigh(np.eye(size) + np.nan_to_num((second + second.swapaxes(1, 2)) / 2))
         return np.asarray(axes @ rotation / np.sqrt(values)[:, None])
 
     def estimates(self, solution: Minimum, *, unbiased: bool) -> Estimates:
-        """A series whose optimum is no regular one has failed. If `unbiased`, the sd has divisor n - p."""
+        """Turn minima into estimates; an irregular one fails. If `unbiased`, the sd has the divisor n - p."""
         model, form, squares = self.model, self.form, solution.sum_of_squares
         df = self.size - len(self.places)
         divisor, exact = df if unbiased else self.size, (squares <= self.noise) & (form.spread is not None)
@@ -216,7 +216,7 @@ class Regression:
 def direct_estimates(
     model: Model, options: Options, solve: Callable[[Regression, Options], tuple[Minimum, Array]], *, unbiased: bool
 ) -> Estimates:
-    """Each series that this cannot settle has failed, and the general search must then fit it or explain."""
+    """Fit a normal regression on its residuals. A series that fails here is left to the general search."""
     structure = model.structure
     form = None if structure.is_plain else structure.residual_form(model.counts)
     if form is None or structure.requirements or options.search != "auto":
@@ -224,18 +224,14 @@ def direct_estimates(
     regression = Regression(model, form)
     with np.errstate(all="ignore"):
         solution, rescued = solve(regression, options)
-        # The descent knows no bounds, and may have crossed to a mirror image.
-        mirrored = (
-            np.isin(regression.places, model.places_of(structure.unsigned(False)))
-            if structure.unsigned(False)
-            else False
-        )
-        signs = np.where(mirrored & (solution.point < 0), -1, 1)
-        solution = replace(solution, point=solution.point * signs, factor=solution.factor * signs[:, None])
+        if unsigned := structure.unsigned(False):
+            # The descent knows no bounds, and may have crossed to a mirror image.
+            signs = np.where(np.isin(regression.places, model.places_of(unsigned)) & (solution.point < 0), -1, 1)
+            solution = replace(solution, point=solution.point * signs, factor=solution.factor * signs[:, None])
         found = regression.estimates(solution, unbiased=unbiased)
         if model.spec.dynamics.time and not found.having("failed").any():
             found[0] = regression.with_any_equivalent(found[0])
     note = "The start did not lead to the best fit, which a search from the data found."
     for i in np.flatnonzero(rescued & ~found.having("failed")).tolist():
-        found[i] = replace(found[i], notes=(*found[i].notes, note))
+        found[i] = found[i].noting(note)
     return found

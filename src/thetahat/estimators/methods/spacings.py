@@ -14,7 +14,6 @@ import numpy as np
 from thetahat.algebra.axes import length, sum_over
 from thetahat.algebra.expr import ZERO, Expr, data, log
 from thetahat.arrays import Array
-from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Options, check_support
 from thetahat.estimators.estimates import DIAGNOSTIC, Estimates
 from thetahat.estimators.methods.distance import best_agreement, law_and_sample, midranks, packed
@@ -43,8 +42,6 @@ def _log_product(law: Law, axis: str) -> Expr:
 
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     law, sample = law_and_sample(model, "spacings")
-    if law.discrete or law.atom_at_zero:
-        raise NotApplicableError(f"spacings need a continuous law, and {law.name} has point masses; use mle")
     values, _, ranks = midranks(sample)
     edges = np.pad(values, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
     left, right = edges[:, :-1], edges[:, 1:]

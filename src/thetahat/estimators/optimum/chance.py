@@ -48,20 +48,20 @@ def _components(law: Law, share: Expr = ONE) -> list[tuple[Expr, Law]]:
 
 
 def _by_row(model: Model, exprs: list[Expr], points: Array) -> Array:
-    """The value of each expression, with shape (expressions, series, rows)."""
+    """Evaluate the expressions, with shape (expressions, series, rows)."""
     shape = len(points), 1, model.rows
     return np.stack([np.broadcast_to(each, shape)[:, 0] for each in model.evaluate(exprs, points)])
 
 
 def _density_rows(model: Model, line: Observation) -> Array:
-    """How often each row enters the likelihood through a density. A probability is bounded, so it has no spike."""
+    """Count how often each row enters the likelihood through a density. A probability is bounded, so has no spike."""
     lower, upper = model.column(line.response.lower), model.column(line.response.upper)
     exact = (lower == upper) & ~(line.law.atom_at_zero & (lower == 0))
     return exact * (model.column(COUNTS) if model.counts else 1.0)
 
 
 def _ends_on_values(model: Model, line: Observation, points: Array) -> Array:
-    """For each series, the number of sides on which the fitted density ends just beyond a value."""
+    """Count, for each series, the sides on which the fitted density ends just beyond a value."""
     law, value, rows = line.law, line.response.value, _density_rows(model, line) > 0
     column = np.where(rows, model.column(value), 0.0)
     step = np.abs(column - np.median(column, 1, keepdims=True)).mean(1)[:, None, None] / (10 * rows.sum(1).max())
@@ -74,7 +74,7 @@ def _ends_on_values(model: Model, line: Observation, points: Array) -> Array:
 
 
 def _of_components(model: Model, line: Observation, points: Array) -> Array:
-    """For each series, the gain of the mixture's components.
+    """Return, for each series, the gain of the mixture's components.
 
     One that is r times narrower than the largest gains log r for each value that it was free to settle on: one for its
     location and one for its scale, or all of its values if they are few. Entropy measures the width, in any family.

@@ -1,9 +1,8 @@
-"""Decide a series whose highest point is no plain maximum: a limit, a kink, a wall, or a rise without bound."""
+"""Classify a highest point that is no smooth maximum: a limit, a non-smooth point, a boundary, or an endless rise."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from operator import itemgetter
 
 import numpy as np
 
@@ -12,43 +11,48 @@ from thetahat.arrays import Array
 from thetahat.errors import end_text, listing
 from thetahat.estimators.estimates import Estimate
 from thetahat.estimators.optimum.limiting import axes_beside, limiting_axes
-from thetahat.estimators.optimum.wide import in_full
 from thetahat.families.base import Law, Limit
 from thetahat.families.wrappers import Truncated, ZeroInflated, limits_of
 from thetahat.model.bound import Model
 from thetahat.model.data.degeneracy import heavy_ties, hides_spread, too_coarse
-from thetahat.optimize.newton import Optima, full_axes, optimise_locally
+from thetahat.optimize.newton import Optima, remeasured_axes, stencil
 from thetahat.optimize.ridge import follow, is_maximum
 from thetahat.optimize.rough import broad_factor, polish
+from thetahat.optimize.search import optimise_point, remeasure_wide
 from thetahat.target.base import Target
 
-# A coordinate that drifts this far for no gain, in log units or in the doubt of one observation, is on its way out.
-_RUNNING, _FAR, _MIRAGE = 1.5, 4, 3e3
-# Near this on a log scale, a climb is stopped by the range of floating point and not by the objective.
+# A coordinate that drifts this far for no gain, in log units or in one observation's sd, is on its way to a limit.
+# These are judgements: smaller ones take a flat maximum for a limit, and larger ones take rounding for a maximum.
+_RUNNING, _FAR, _SPURIOUS = 1.5, 4, 3e3
+# exp overflows at 709, so near this on a log scale floating point stops an optimiser, and not the objective.
 _UNDERFLOW = 600
-TIE = 1e-6
-_WORTH_TELLING = 1e-4
-# How many undecided climbs, the highest first, get the dear treatments. No two of them take the same course.
+TIE = 1e-6  # Heights this close are equal: a hundred times the optimiser's tolerance.
+_WORTH_TELLING = 1e-4  # A smaller excess may be the error of an unfinished optimisation.
+# How many undecided optimisations, the highest first and each in its own direction, get the expensive ridge walk.
 _PURSUED = 2
-_SPACINGS = 'method="spacings"'
 
 
 def on_natural_scale(target: Target, points: Array, factors: Array) -> tuple[Array, Array]:
-    """The parameters and their covariance."""
+    """Return the parameters and their covariance, from each series' point and axes in the coordinates."""
     with np.errstate(all="ignore"):
         axes = target.coordinates.slopes(points[:, None]).swapaxes(1, 2) * factors
         return target.coordinates.natural(points[:, None])[:, 0], axes @ axes.swapaxes(1, 2)
 
 
+def estimate_at(target: Target, point: Array, factor: Array, value: Array | float) -> Estimate:
+    natural, covariance = on_natural_scale(target, point[None], factor[None])
+    return Estimate(natural[0], covariance[0], float(value))
+
+
 def without_spurious(model: Model, target: Target, optima: Optima) -> Optima:
-    """On the level ridge to a limit, rounding can pass for a maximum. One far out must be confirmed by a walk."""
+    """Mark maxima far out towards a limit as irregular: on a level ridge, rounding can pass for a maximum."""
     law = model.spec.observations[0].law
     if len(target.names) > len(law.slots()) or not (isinstance(law, Truncated) or limits_of(law)):
         return optima
     moved = optima.point - target.proposer.starts[:, :1]
     if isinstance(law, Truncated):
         # Density and normaliser cancel there, and a walk would meet nothing but rounding.
-        far = optima.regular & (np.abs(moved) > _MIRAGE * _units(model, target)[:, None]).any(2)
+        far = optima.regular & (np.abs(moved) > _SPURIOUS * _units(model, target)[:, None]).any(2)
     else:
         far = optima.regular & (np.abs(moved[..., target.coordinates.bounded]) > _FAR).any(2)
         optima = replace(optima, settled=optima.settled & ~far)
@@ -59,20 +63,20 @@ def _units(model: Model, target: Target) -> Array:
     return np.where(target.coordinates.bounded, 1, target.proposer.spread * np.sqrt(model.sizes)[:, None])
 
 
-class Judge:
+class ConvergenceCheck:
     """Classifies the local optimisations of one series, and takes the undecided ones further."""
 
     def __init__(self, model: Model, target: Target, objective: str) -> None:
         self.model, self.target, self.objective = model, target, objective
-        self.unit = _units(model, target)[0]
+        self.unit, self.start = _units(model, target)[0], target.proposer.starts[0, 0]
         self.moving_ends = [end for each in model.spec.observations for end in _ends(each.law) if end.varying]
 
     def best(self, optima: Optima) -> Estimate:
-        """The highest climb that ends in an estimate. One that rises without bound is no rival to a true maximum."""
+        """Return the highest optimum that is an estimate. One that rises without bound does not beat a true maximum."""
         failures: list[Estimate] = []
         pursued: list[Array] = []
         for k in np.argsort(-(optima.value + TIE * optima.regular), kind="stable"):
-            optimum = optima.map(itemgetter(k))
+            optimum = optima[k]
             if not self._is_decided(optimum):
                 if not self._touches_data(optimum):
                     course = np.sign(optimum.drift) * self._running(optimum)
@@ -82,11 +86,11 @@ class Judge:
                     optimum = self._pursue(optimum)
                 elif failures:
                     continue
-            estimate = self._verdict(optimum)
-            if estimate.status != "boundary" and (full := self._in_full(optimum)).regular:
-                estimate = self._verdict(optimum := full)
+            estimate = self._classify(optimum)
+            if estimate.status != "boundary" and (full := remeasure_wide(self.target, optimum[None])[0]).regular:
+                estimate = self._classify(optimum := full)
             if estimate.status == "failed" and (away := self._towards_limit(optimum)):
-                estimate = self._verdict(optimum := away)
+                estimate = self._classify(optimum := away)
             if estimate.status == "ok" and (level := self._level_in(optimum, optima)):
                 return estimate.failing(
                     f"the data cannot identify {listing(level)}: very different values give the same {self.objective}. "
@@ -95,30 +99,22 @@ class Judge:
             if estimate.status != "failed":
                 return replace(self._with_caveat(estimate, failures), diagnostics={"starts": len(optima.value)})
             failures.append(estimate)
-            if (
-                not self.target.proposer.spiky
-                and optimum.settled
-                and self._running(optimum).any()
-                and not self._touches_data(optimum)
-            ):
+            levels_off = optimum.settled and self._running(optimum).any()
+            if levels_off and not self.target.proposer.spiky and not self._touches_data(optimum):
                 # The value has a finite supremum that no estimate attains, so a lower peak is not the answer.
                 break
         reason, *rest = failures[0].notes
         return replace(failures[0], notes=(". ".join([reason, *heavy_ties(self.model)]), *rest))
 
-    def _in_full(self, optimum: Optima) -> Optima:
-        return in_full(self.target, optimum.map(lambda x: np.asarray(x)[None])).map(itemgetter(0))
-
     def _towards_limit(self, optimum: Optima) -> Optima | None:
-        """On the plateau of a limit the last drift is rounding, but the way from the best guess still leads there."""
-        moved = optimum.point - self.target.proposer.starts[0, 0]
+        """Return the optimum as having drifted from the best guess, if that leads to a limit of the family."""
+        moved = optimum.point - self.start
         away = replace(optimum, drift=np.where(np.abs(moved) > _FAR * self.unit, moved, 0))
-        return (
-            away if self._declared(self._heading(away, away.drift != 0)) and not self._touches_data(optimum) else None
-        )
+        leads_there = self._declared(self._heading(away, away.drift != 0))
+        return away if leads_there and not self._touches_data(optimum) else None
 
     def _level_in(self, optimum: Optima, optima: Optima) -> list[str]:
-        """The parameters in which other climbs, as high as this one and at no strict maximum, lie far from it."""
+        """Return the parameters in which other optima, as high as this one and not strict, lie far from it."""
         tied = optima.settled & ~optima.regular & (np.abs(optima.value - optimum.value) < TIE / 100)
         apart = np.abs(optima.point[tied] - optimum.point) > self.unit
         return [self.model.names[i] for i in np.flatnonzero(apart.sum(0) > 1)]
@@ -127,23 +123,21 @@ class Judge:
         if not any((each.loglik or 0) > (estimate.loglik or 0) + _WORTH_TELLING for each in failures):
             return estimate
         note = f"This is the highest true maximum; the {self.objective} is higher only towards a degenerate spike."
-        return replace(estimate, notes=(*estimate.notes, note))
+        return estimate.noting(note)
 
     def _running(self, optimum: Optima) -> Array:
         return np.abs(optimum.drift) > _RUNNING * self.unit
 
     def _is_decided(self, optimum: Optima) -> bool:
-        # A climb that began on the plateau of a limit may drift back towards the best guess, which means nothing.
-        outwards = self._running(optimum) & (
-            np.sign(optimum.drift) == np.sign(optimum.point - self.target.proposer.starts[0, 0])
-        )
+        # From a start on the plateau of a limit the point may drift back towards the best guess, which means nothing.
+        outwards = self._running(optimum) & (np.sign(optimum.drift) == np.sign(optimum.point - self.start))
         return bool(optimum.regular or not np.isfinite(optimum.value) or (optimum.settled and outwards.any()))
 
     def _pursue(self, optimum: Optima) -> Optima:
-        """Take an undecided climb further: along its ridge, where that leads towards a limit of the family."""
+        """Continue an undecided optimisation: along its ridge, where that leads towards a limit of the family."""
         walked = np.zeros(len(optimum.point), dtype=bool)
         while not self._is_decided(optimum):
-            away = replace(optimum, drift=optimum.point - self.target.proposer.starts[0, 0])
+            away = replace(optimum, drift=optimum.point - self.start)
             leading = [self.model.names.index(name) for _, _, name in self._declared(self._heading(away, ~walked))]
             if not leading:
                 break
@@ -152,64 +146,59 @@ class Judge:
             optimum, walked[place] = follow(self.target, optimum, place, float(np.sign(away.drift[place]))), True
         if optimum.settled:
             return optimum
-        further = optimise_locally(
-            self.target.kernel, optimum.point[None], optimum.factor[None], self.target.coordinates.bounded
-        )
-        further = further.map(itemgetter(0))
+        further = optimise_point(self.target, optimum.point, optimum.factor)
         return further if further.regular else replace(further, drift=further.drift + optimum.drift)
 
-    def _verdict(self, optimum: Optima) -> Estimate:
-        stopped, running = self._estimate(optimum.point, optimum.factor, optimum.value), self._running(optimum)
+    def _classify(self, optimum: Optima) -> Estimate:
+        stopped, running = (
+            estimate_at(self.target, optimum.point, optimum.factor, optimum.value),
+            self._running(optimum),
+        )
         if optimum.regular:
             return stopped
         if not np.isfinite(optimum.value):
             return stopped.failing(
                 f"the {self.objective} is zero or undefined at every point tried; check that the data can come from "
-                "this model and that any 'require' can hold, or give start="
+                "this model and that any 'require' can hold, or give a start"
             )
         if reason := too_coarse(self.model):
             return stopped.failing(reason)
         if (np.abs(optimum.point[self.target.coordinates.bounded]) > _UNDERFLOW).any():
             return self._out_of_range(optimum) or stopped.failing(self._why_not(optimum))
         if optimum.settled and running.any():
-            return self._summit_in_tail(optimum) or self._limit(optimum, running)
-        # The pursuit has not helped, so the climb has met a kink, a wall, or a rise without bound.
-        if not self._touches_data(optimum) and len(optimum.point) <= 30 and (rough := self._rough(optimum)):
+            return self._maximum_in_tail(optimum) or self._limit(optimum, running)
+        # The pursuit has not helped, so this is a non-smooth point, a support boundary, or a rise without bound.
+        if not self._touches_data(optimum) and len(optimum.point) <= 30 and (rough := self._non_smooth(optimum)):
             return rough
-        if optimum.settled and (flat := self._flat_summit(optimum, self._loosest(optimum))):
+        if optimum.settled and (flat := self._flat_maximum(optimum, self._loosest(optimum))):
             return flat
         return stopped.failing(self._why_not(optimum))
 
-    def _flat_summit(self, optimum: Optima, coordinate: int) -> Estimate | None:
+    def _flat_maximum(self, optimum: Optima, coordinate: int) -> Estimate | None:
         if not is_maximum(self.target, optimum, coordinate):
             return None
         note = f"The {self.objective} is very flat at its maximum, so profile intervals are safer than Wald errors."
-        return replace(
-            self._estimate(optimum.point, full_axes(self.target.kernel, optimum), optimum.value), notes=(note,)
-        )
+        axes = remeasured_axes(self.target.kernel, optimum)
+        axes = axes if np.isfinite(axes).all() else optimum.factor
+        return estimate_at(self.target, optimum.point, axes, optimum.value).noting(note)
 
-    def _summit_in_tail(self, optimum: Optima) -> Estimate | None:
-        """A truncated law can have a maximum so far out and so flat that the last steps to it look like a limit's."""
-        moved = np.abs(optimum.point - self.target.proposer.starts[0, 0])
+    def _maximum_in_tail(self, optimum: Optima) -> Estimate | None:
+        """Return a truncated distribution's maximum, if one is so far out and flat that it looks like a limit."""
+        moved = np.abs(optimum.point - self.start)
         far = np.flatnonzero(self.target.coordinates.bounded & (moved > _RUNNING))
         if not far.size or not any(isinstance(each.law, Truncated) for each in self.model.spec.observations):
             return None
         # A stride in the coordinate that has moved least goes furthest along the ridge.
-        return self._flat_summit(optimum, int(far[moved[far].argmin()]))
+        return self._flat_maximum(optimum, int(far[moved[far].argmin()]))
 
     def _out_of_range(self, optimum: Optima) -> Estimate | None:
-        """A limit that only a truncated law has, on the way to which a scale leaves the range of floating point."""
-        away = replace(optimum, drift=optimum.point - self.target.proposer.starts[0, 0])
+        """Return the limit in a truncated distribution's tail, if a scale left the range of doubles on the way."""
+        away = replace(optimum, drift=optimum.point - self.start)
         running = self._running(away)
         if not any(limit.in_tail for _, limit, _ in self._declared(self._heading(away, running))):
             return None
-        estimate = self._limit(away, running)
         note = f"Floating point ends short of the limit, so the {self.objective} is a little low."
-        return replace(estimate, notes=(*estimate.notes, note))
-
-    def _estimate(self, point: Array, factor: Array, value: Array | float) -> Estimate:
-        natural, covariance = on_natural_scale(self.target, point[None], factor[None])
-        return Estimate(natural[0], covariance[0], float(value))
+        return self._limit(away, running).noting(note)
 
     def _touches_data(self, optimum: Optima) -> bool:
         """Whether an end of the support that moves with the parameters has all but reached a value."""
@@ -221,12 +210,13 @@ class Judge:
         return any((np.abs(sample.values - end[0]) < near).any() for end in ends)
 
     def _heading(self, optimum: Optima, running: Array) -> dict[str, float]:
+        """Return the end of its range that each `running` parameter moves towards, the fastest first."""
         lower, upper = (end[0, 0] for end in self.target.coordinates.ends(optimum.point[None, None]))
         order = np.argsort(-np.abs(optimum.drift / self.unit))
         return {self.model.names[i]: float((upper if optimum.drift[i] > 0 else lower)[i]) for i in order if running[i]}
 
     def _declared(self, heading: dict[str, float]) -> list[tuple[str, Limit, str]]:
-        """For each limit in that direction: the family, the limit, and the parameter that leads there fastest."""
+        """List the families' limits in that direction, each with its family and the fastest parameter."""
         found, names = [], list(heading)
         for law, limit in (pair for each in self.model.spec.observations for pair in limits_of(each.law)):
             expr = next(expr for argument, expr in law.slots() if argument.name == limit.argument)
@@ -241,7 +231,7 @@ class Judge:
         # A log scale is held first, since the others then follow it in the straightest line.
         order = np.lexsort((-np.abs(optimum.drift), ~self.target.coordinates.bounded))
         factor, blank = limiting_axes(self.target, optimum.point, optimum.factor, order[running[order]])
-        estimate = self._estimate(optimum.point, factor, optimum.value)
+        estimate = estimate_at(self.target, optimum.point, factor, optimum.value)
         declared = self._declared(heading)
         if not declared and not np.isfinite(list(heading.values())).all():
             return estimate.failing(self._no_maximum(heading, "keeps rising"))
@@ -256,9 +246,7 @@ class Judge:
             note = f"The best fit has {where}, where the support just holds the data, so no Wald error applies."
         else:
             note = f"The best fit is a limit, with {where}, the end of the range."
-        assert estimate.covariance is not None
-        covariance = np.where(blank | blank[:, None], np.nan, estimate.covariance)
-        return replace(estimate, covariance=covariance, status="boundary", notes=(note,), limits=heading)
+        return estimate.on_boundary(note, blank, heading)
 
     def _no_maximum(self, heading: dict[str, float], verb: str) -> str:
         first, spec = next(iter(heading)), self.model.spec
@@ -276,13 +264,17 @@ class Judge:
     def _why_not(self, optimum: Optima) -> str:
         far = np.abs(optimum.drift) > _FAR * self.unit
         if self._touches_data(optimum):
-            bare = [self.model.spec.name_of(end) for end in self.moving_ends if end.op is SYMBOL]
             spec = self.model.spec
+            bare = [spec.name_of(end) for end in self.moving_ends if end.op is SYMBOL]
             spaced = spec.structure.is_plain and not spec.observations[0].response.censored
             return (
                 f"no estimate exists: the {self.objective} has no interior maximum, and is unbounded or greatest where "
                 f"{bare[0] if bare else 'an end of the support'} meets the data. Fix {bare[0] if bare else 'the shape'}"
-                + (f", or use {_SPACINGS}" if spaced and "spacings" not in self.objective else ", or give it a prior")
+                + (
+                    ", or use the method spacings"
+                    if spaced and "spacings" not in self.objective
+                    else ", or give it a prior"
+                )
             )
         if far.any():
             heading = self._heading(optimum, far)
@@ -295,42 +287,35 @@ class Judge:
         loosest = self.model.names[self._loosest(optimum)]
         return (
             f"no maximum could be verified: the {self.objective} is flat or irregular, most of all in {loosest}. "
-            f"Fix {loosest}, give it a prior, or give start="
+            f"Fix {loosest}, give it a prior, or give a start"
         )
 
-    def _rough(self, optimum: Optima) -> Estimate | None:
-        """The maximum at a kink or on a `require` wall, if there is one."""
+    def _non_smooth(self, optimum: Optima) -> Estimate | None:
+        """Return the maximum at a non-smooth point or on the edge of a `require`, if there is one."""
         point, value = polish(self.target, optimum.point)
-        factor, measured = broad_factor(self.target, point)
-        estimate = self._estimate(point, factor, value)
         if active := self._active_requirements(point):
             return self._on_edge(point, value, active)
-        if measured and self._is_highest(point, factor, value):
-            note = f"The {self.objective} is not quadratic at its maximum, so the errors rest on its mean curvature."
-            return replace(estimate, notes=(note,))
-        return None
+        factor, measured = broad_factor(self.target, point)
+        falls = value - self.target.log_density((point + np.concatenate([factor.T, -factor.T]))[None])
+        # Over one standard error a quadratic falls by a half on every side: a plateau by far less, a spike by far more.
+        if not (measured and ((falls > 0.02) & (falls < 3)).all()):
+            return None
+        note = f"The {self.objective} is not quadratic at its maximum, so the errors rest on its mean curvature."
+        return estimate_at(self.target, point, factor, value).noting(note)
 
     def _on_edge(self, point: Array, value: float, active: dict[str, Array]) -> Estimate:
-        """If each active requirement pins one parameter, the others have the errors of a model with those fixed."""
+        """Return the estimate on an edge. Parameters that no requirement pins have their errors given the others."""
         held = np.any(list(active.values()), axis=0)
         axes, strict = axes_beside(self.target, point, np.diag(self.target.proposer.spread[0]), held)
         held |= not (strict and all(each.sum() == 1 for each in active.values()))
-        estimate = self._estimate(point, axes, value)
-        assert estimate.covariance is not None
         pinned = "" if held.all() else " to " + listing(self.model.names[i] for i in np.flatnonzero(held))
         edge = f"the edge of 'require {next(iter(active))}'"
         note = f"The best fit lies on {edge}, where standard errors do not apply{pinned}."
-        covariance = np.where(held | held[:, None], np.nan, estimate.covariance)
-        return replace(estimate, covariance=covariance, status="boundary", notes=(note,))
-
-    def _is_highest(self, point: Array, factor: Array, value: float) -> bool:
-        """Whether the value falls on every side, and by as little as a kink would let it: a spike falls by more."""
-        around = self.target.log_density((point + np.concatenate([factor.T, -factor.T]))[None])
-        return bool(((value - around > 0.02) & (value - around < 3)).all())
+        return estimate_at(self.target, point, axes, value).on_boundary(note, held, {})
 
     def _active_requirements(self, point: Array) -> dict[str, Array]:
-        """The requirements that a small step would break, each with the coordinates in which it would."""
-        nudges = 1e-4 * self.target.proposer.spread[0] * np.concatenate([np.eye(len(point)), -np.eye(len(point))])
+        """Return the requirements that a small step would break, each with the coordinates in which it would."""
+        nudges = 1e-4 * self.target.proposer.spread[0] * stencil(len(point))[1:]
         nearby = self.target.coordinates.natural((point + nudges)[None])
         requirements = self.model.spec.requirements
         holds = self.model.evaluate([each.holds for each in requirements], nearby)
@@ -339,7 +324,7 @@ class Judge:
 
 
 def _ends(law: Law) -> tuple[Expr, ...]:
-    """A bound of truncation counts by itself: the data may well reach one that is fixed."""
+    """Return the ends of the support, and each bound of truncation by itself: the data may reach a fixed one."""
     if isinstance(law, ZeroInflated):
         return _ends(law.law)
     return (law.lower, law.upper, *_ends(law.law)) if isinstance(law, Truncated) else law.support()

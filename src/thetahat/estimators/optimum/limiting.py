@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.optimize.newton import holding, measure, optimise_locally
+from thetahat.optimize.newton import holding, remeasured_axes
+from thetahat.optimize.search import optimise_point
 from thetahat.target.base import Target
 
-_ITERATIONS = 8
+_ITERATIONS = 8  # The point is already at the maximum, so these only settle the axes.
 # A sharply curved ridge needs shorter probes, in standard errors, than the optimiser's. Two must agree to this share.
 _PROBES, _AGREEMENT = (1e-4, 3e-5), 0.05
-# A standard error from a smooth maximum the two sides fall much alike; beside the edge of the data they do not.
+# A judgement: one standard error from a smooth maximum both sides fall alike, but not beside the edge of the data.
 _LOPSIDED = 30
 
 
@@ -19,29 +20,21 @@ def _errors(axes: Array) -> Array:
     return np.hypot.reduce(axes, axis=1, initial=0)
 
 
-def _differ(first: Array, second: Array) -> Array:
-    return ~np.isclose(_errors(first), _errors(second), rtol=_AGREEMENT, atol=0)
-
-
 def axes_beside(target: Target, point: Array, factor: Array, held: Array) -> tuple[Array, bool]:
-    """Axes one standard error long while some coordinates are held, and whether that leaves a strict maximum."""
+    """Return axes one standard error long given the `held` coordinates, and whether that leaves a strict maximum."""
     axes = np.where(held[:, None], 0, holding(factor, held)[:, held.sum() :])
     if held.all():
         return axes, True
-    rest = optimise_locally(target.kernel, point[None], axes[None], target.coordinates.bounded, _ITERATIONS)
-    if rest.regular[0] or not rest.settled[0]:
-        return rest.factor[0], bool(rest.regular[0])
-    found = []
-    for probe in _PROBES:
-        curvature, rotation = np.linalg.eigh(
-            np.nan_to_num(measure(target.kernel, rest.point, rest.factor, probe)[2][0])
-        )
-        found.append(rest.factor[0] @ rotation / np.sqrt(curvature))
-    return (rest.factor[0], False) if _differ(*found).any() else (found[0], True)
+    rest = optimise_point(target, point, axes, _ITERATIONS)
+    if rest.regular or not rest.settled:
+        return rest.factor, bool(rest.regular)
+    first, second = (remeasured_axes(target.kernel, rest, probe) for probe in _PROBES)
+    strict = np.allclose(_errors(first), _errors(second), rtol=_AGREEMENT, atol=0)
+    return first if strict else rest.factor, strict
 
 
 def limiting_axes(target: Target, point: Array, factor: Array, running: Array) -> tuple[Array, Array]:
-    """The limiting model's axes, and which coordinates have no standard error. `running` lists those at a limit.
+    """Return the limiting model's axes, and which coordinates have no error. `running` lists those at a limit.
 
     Parameters that run off together keep a finite combination, such as a Gompertz's shape/scale, which is a parameter
     of the limiting model. Holding them all would take it for known, so as few are held as leave a strict maximum.
@@ -64,7 +57,7 @@ def limiting_axes(target: Target, point: Array, factor: Array, running: Array) -
 
 
 def _rests_on_data(target: Target, point: Array, axes: Array) -> Array:
-    """The coordinates that become an end of the support, as a Burr's scale does when it turns into a Pareto."""
+    """Mark the coordinates that become an end of the support, as a Burr's scale does when it turns into a Pareto."""
     # Such an error shrinks to nothing at the limit, so one of the usual size needs no test.
     steps = np.diag(_errors(axes) * ~(_errors(axes) > 1e-2 * target.proposer.spread[0]))
     values = target.log_density((point + np.concatenate([0 * steps[:1], steps, -steps]))[None])[0]

@@ -4,30 +4,29 @@ from __future__ import annotations
 
 from dataclasses import replace
 from itertools import compress
-from operator import itemgetter
 
 import numpy as np
 
 from thetahat.errors import NotApplicableError, listing
 from thetahat.estimators.base import Options
 from thetahat.estimators.estimates import Estimate, Estimates
-from thetahat.estimators.optimum.equivalent import noting_equivalent
-from thetahat.estimators.optimum.irregular import TIE, Judge, on_natural_scale, without_spurious
-from thetahat.estimators.optimum.others import with_optima
+from thetahat.estimators.optimum.irregular import TIE, ConvergenceCheck, on_natural_scale, without_spurious
+from thetahat.estimators.optimum.others import noting_equivalent, with_optima
 from thetahat.estimators.optimum.restarts import RestartPolicy
-from thetahat.estimators.optimum.wide import in_full
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.degeneracy import has_jumps
 from thetahat.optimize.annealing import prepared_for
 from thetahat.optimize.newton import Optima
+from thetahat.optimize.search import remeasure_wide
 from thetahat.target.base import Target
 
-# The optimiser ends within this many standard errors of a maximum, so a folded parameter that close is at zero.
+# The root of the optimiser's tolerance, in standard errors: a folded parameter that close to zero is at zero.
 _ZERO = 1e-4
 
 
 def _estimates(target: Target, best: Optima, starts: int) -> Estimates:
-    measured = in_full(target, replace(best, settled=best.regular))
+    measured = remeasure_wide(target, replace(best, settled=best.regular))
     natural, covariance = on_natural_scale(target, measured.point, measured.factor)
     found = Estimates.of(natural, covariance, best.value.copy(), diagnostics={"starts": starts})
     if target.coordinates.folded.any():
@@ -35,14 +34,13 @@ def _estimates(target: Target, best: Optima, starts: int) -> Estimates:
         for i in np.flatnonzero(at_zero.any(1)).tolist():
             limits = dict.fromkeys(compress(target.names, at_zero[i]), 0.0)
             note = f"The best fit is a limit, with {listing(f'{name} at 0' for name in limits)}, the end of the range."
-            known = np.where(at_zero[i] | at_zero[i, :, None], np.nan, covariance[i])
-            found[i] = replace(found[i], covariance=known, status="boundary", notes=(note,), limits=limits)
+            found[i] = found[i].on_boundary(note, at_zero[i], limits)
     return found
 
 
 def local_maxima(model: Model, target: Target, options: Options, objective: str) -> Estimates:
-    """The maximum that each series' best guess leads to."""
-    best = RestartPolicy(model, target).single().map(itemgetter((slice(None), 0)))
+    """Return the maximum that each series' best guess leads to."""
+    best = RestartPolicy(model, target).single()[:, 0]
     estimates = _estimates(target, best, 1)
     for i in np.flatnonzero(~best.settled).tolist():
         estimates[i] = estimates[i].failing("no maximum was reached")
@@ -50,11 +48,11 @@ def local_maxima(model: Model, target: Target, options: Options, objective: str)
 
 
 def maximise(model: Model, target: Target, options: Options, objective: str) -> Estimates:
-    """Each series' verified maximum. Its `loglik` is the target's value, and its covariance the inverse Hessian."""
+    """Return each series' verified maximum, with the target's value as `loglik` and the inverse Hessian."""
     if any(has_jumps(each.law) for each in model.spec.observations):
         raise NotApplicableError(
             "an end of a mixture component's support is a parameter, so there is a maximum at nearly every value and "
-            'the best cannot be verified; fix that end, or use method="mcmc"'
+            + message("the best cannot be verified; fix that end, or use {method}", method="mcmc")
         )
     target = prepared_for(options.search, target, options.seed)
     optima = without_spurious(model, target, RestartPolicy(model, target).first())
@@ -62,36 +60,35 @@ def maximise(model: Model, target: Target, options: Options, objective: str) -> 
     # Of mirror images, rounding should not choose: the earlier start does.
     heights = np.where(optima.regular, optima.value, -np.inf)
     leaders = (slice(None), 0) if alone else (series, (heights >= heights.max(1, keepdims=True) - 1e-7).argmax(1))
-    best = optima.map(itemgetter(leaders))
+    best = optima[leaders]
     clear = best.regular & (best.value >= optima.value.max(1) - TIE)
     estimates = _estimates(target, best, optima.value.shape[1])
     for i in () if alone else np.flatnonzero(clear).tolist():
-        estimates[i] = _with_optima(estimates[i], target.one_series(i), optima.map(itemgetter(i)))
+        estimates[i] = _with_optima(estimates[i], target.one_series(i), optima[i])
     for i in np.flatnonzero(~clear).tolist():
         own = RestartPolicy(model.select(series[i : i + 1]), target.select(series[i : i + 1]))
-        estimates[i] = _judged(own, optima.map(itemgetter([i])), objective)
+        estimates[i] = _irregular(own, optima[[i]], objective)
     for i in series.tolist() if model.spec.dynamics.time and not alone else ():
         if estimates[i].status != "failed":
             ended = optima.regular[i] if clear[i] else optima.settled[i]
-            rivals = target.select(series[i : i + 1]).coordinates.natural(optima.point[i, ended][None])[0]
-            estimates[i] = noting_equivalent(
-                estimates[i], target.names, rivals, optima.value[i].max() - optima.value[i, ended]
-            )
+            points = target.one_series(i).coordinates.natural(optima.point[i, ended][None])[0]
+            shortfalls = optima.value[i].max() - optima.value[i, ended]
+            estimates[i] = noting_equivalent(estimates[i], target.names, points, shortfalls)
     return estimates
 
 
 @np.errstate(all="ignore")
-def _judged(plan: RestartPolicy, first: Optima, objective: str) -> Estimate:
-    judge = Judge(plan.model, plan.target, objective)
-    for found in plan.widening(first):
-        if (estimate := judge.best(found.map(itemgetter(0)))).status != "failed":
-            return _with_optima(estimate, plan.target, found.map(itemgetter(0)))
+def _irregular(policy: RestartPolicy, first: Optima, objective: str) -> Estimate:
+    check = ConvergenceCheck(policy.model, policy.target, objective)
+    for found in policy.widening(first):
+        if (estimate := check.best(found[0])).status != "failed":
+            return _with_optima(estimate, policy.target, found[0])
     return estimate
 
 
 @np.errstate(all="ignore")
 def _with_optima(estimate: Estimate, target: Target, optima: Optima) -> Estimate:
-    """For one series. An optimisation that ended above the estimate, at no smooth optimum, is on a degenerate spike."""
+    """Add one series' other optima. A point above the estimate that is no smooth optimum is a degenerate spike."""
     assert estimate.loglik is not None
     shortfalls = estimate.loglik - optima.value
     shortfalls[~(optima.regular | (optima.settled & (shortfalls > 0)))] = np.inf

@@ -1,6 +1,6 @@
-"""An objective that is linear in absolute values, as with Laplace errors or a lasso's prior, peaks at a corner.
+"""Maximise an objective that is linear in absolute values, as with Laplace errors or a lasso's prior.
 
-Each corner is rounded off, and the maximum is followed as the rounding shrinks to nothing.
+Its maximum is a non-smooth point. Each |x| becomes sqrt(x² + w²), and the maximum is followed as w shrinks to nothing.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from thetahat.algebra.expr import ZERO, Expr, absolute, data, ordered, sqrt, sub
 from thetahat.arrays import Array
 from thetahat.estimators.base import Options
 from thetahat.estimators.estimates import Estimate, Estimates
-from thetahat.estimators.optimum.irregular import on_natural_scale
+from thetahat.estimators.optimum.irregular import estimate_at
 from thetahat.estimators.strategies import Strategy
 from thetahat.kernel.choice import make_kernel
 from thetahat.kernel.curvature import with_curvature
@@ -28,16 +28,16 @@ from thetahat.optimize.search import find_optima, optimise_from
 from thetahat.solvers.triangle import triangular_factor
 from thetahat.target.base import Target
 
-# The widths of the rounding, as shares of the usual size of what is rounded.
+# The widths w, as shares of the usual size of x. The last is about the root of a double's precision.
 _WIDTHS = 0.3 * 0.1 ** np.arange(8)
-# A maximum must be verified down to this width. Below it, rounding error may end a climb.
+# A maximum must be verified down to this width. Below it, rounding error may stop the optimiser.
 _VERIFIED = 1e-4
-_PROBE, _NONE = 2e-3, 1e-6
+_NONE = 1e-6  # A curvature below this share of the smoothed one is taken for rounding error.
 
 
 @lru_cache(maxsize=256)
 def nonsmooth_terms(objective: Expr) -> tuple[Expr, ...]:
-    """A smooth density may use an absolute value too, to avoid overflow, but is not then linear in it."""
+    """Return the absolute values that the objective is linear in. Any other only guards against overflow."""
     found = [expr for expr in ordered([objective]) if expr.op is absolute and expr.varying]
     stand_ins = [symbol("absolute value", each.axis) for each in found]
     pairs = zip(found, stand_ins, strict=True)
@@ -45,7 +45,7 @@ def nonsmooth_terms(objective: Expr) -> tuple[Expr, ...]:
 
 
 def maximise_nonsmooth(model: Model, target: Target, options: Options, objective: str, strategy: Strategy) -> Estimates:
-    """Like the strategy's `maximise`, which still gets the smooth models, and the series that this cannot settle."""
+    """Maximise by smoothing. Smooth models, and series that this cannot settle, go to the strategy's `maximise`."""
     assert target.expression is not None
     if model.structure.is_plain or options.search != "auto" or not nonsmooth_terms(target.expression.expr):
         return strategy.maximise(model, target, options, objective)
@@ -54,44 +54,42 @@ def maximise_nonsmooth(model: Model, target: Target, options: Options, objective
 
     def of_series(i: int, alone: Target) -> Estimate:
         own = model.select(np.array([i]))
-        return (
-            _estimate(own, alone, points[i], axes[i], objective)
-            if verified[i]
-            else strategy.maximise(own, alone, options, objective)[0]
-        )
+        if verified[i]:
+            return _estimate(own, alone, points[i], axes[i], objective)
+        return strategy.maximise(own, alone, options, objective)[0]
 
     return Estimates.from_rows(starmap(of_series, enumerate(target.each_series())))
 
 
 def _followed(model: Model, target: Target) -> tuple[Array, Array, Array]:
-    """Each series' maximum, the axes of the broadest rounding, and whether every climb ended well."""
+    """Return each series' maximum, the axes of the broadest smoothing, and whether every stage converged."""
     source, coordinates = target.expression, target.coordinates
     assert source is not None
-    corners, unknowns = nonsmooth_terms(source.expr), coordinates.maps.unknowns
-    widths = [data(f"width of corner {i}") for i in range(len(corners))]
-    rounded = {each: sqrt(each.args[0] * each.args[0] + w * w) for each, w in zip(corners, widths, strict=True)}
-    scalar = coordinates.rewrite(substitute([source.expr], rounded)[0])
+    terms, unknowns = nonsmooth_terms(source.expr), coordinates.maps.unknowns
+    widths = [data(f"width of absolute value {i}") for i in range(len(terms))]
+    smoothed = {each: sqrt(each.args[0] * each.args[0] + w * w) for each, w in zip(terms, widths, strict=True)}
+    scalar = coordinates.rewrite(substitute([source.expr], smoothed)[0])
     near = coordinates.natural(target.proposer.starts[:, :1] + target.proposer.spread[:, None] * np.array([[-1], [1]]))
-    sizes = [x.mean((1, 2), keepdims=True) for x in evaluate_all(corners, {**source.values, **model.at(near)})]
+    sizes = [x.mean((1, 2), keepdims=True) for x in evaluate_all(terms, {**source.values, **model.at(near)})]
 
-    def rounded_by(share: float) -> Target:
+    def smoothed_by(share: float) -> Target:
         values = {**source.values, **{width: share * size for width, size in zip(widths, sizes, strict=True)}}
         kernel = make_kernel(scalar, unknowns, values, 0, "numpy")
         return replace(target, kernel=with_curvature(kernel, scalar, unknowns, values))
 
-    optima = find_optima(rounded_by(_WIDTHS[0]))
+    optima = find_optima(smoothed_by(_WIDTHS[0]))
     best = np.arange(model.series), optima.value.argmax(1)
     point, factor, verified = optima.point[best], optima.factor[best], optima.regular[best]
     broad = factor
     for share in _WIDTHS[1:]:
-        optima = optimise_from(rounded_by(share), point[:, None], factor=factor)
+        optima = optimise_from(smoothed_by(share), point[:, None], factor=factor)
         verified &= optima.settled[:, 0] | (share < _VERIFIED)
         point, factor = optima.point[:, 0], optima.factor[:, 0]
     return point, broad, verified
 
 
 def _estimate(model: Model, target: Target, point: Array, axes: Array, objective: str) -> Estimate:
-    """A corner has no curvature. The spread of the scores stands in for that of the rows, and a prior's adds none."""
+    """Return the estimate, with the scores' outer product for the rows' Hessian. A non-smooth prior adds none."""
     source, coordinates = target.expression, target.coordinates
     assert source is not None
     values = {leaf: x[source.series] if len(x) > 1 else x for leaf, x in source.values.items()}
@@ -101,15 +99,13 @@ def _estimate(model: Model, target: Target, point: Array, axes: Array, objective
         term = sum((pointwise_log_likelihood(model, each) for each in model.spec.observations), ZERO)
         slopes = value_and_jacobian(term, model.structure.symbols, values)[1] * np.sqrt(values.get(COUNTS, 1.0))
         rest, scores = rest - likelihood, triangular_factor(slopes)[0] * coordinates.slopes(point[None, None])[0]
-    frozen = {each: data(f"height of corner {i}", each.axis) for i, each in enumerate(nonsmooth_terms(source.expr))}
+    frozen = {each: data(f"absolute value {i}", each.axis) for i, each in enumerate(nonsmooth_terms(source.expr))}
     values |= zip(frozen.values(), evaluate_all(frozen, values), strict=True)
-    smooth = make_kernel(
-        coordinates.rewrite(substitute([rest], frozen)[0]), coordinates.maps.unknowns, values, 0, "numpy"
-    )
-    bend = measure(smooth, point[None], axes[None], _PROBE)[2][0]
-    curvature, rotation = np.linalg.eigh((scores @ axes).T @ (scores @ axes) + np.nan_to_num(bend))
-    # Where only a prior's corner holds the estimate, the rounded corner is all the curvature there is.
+    scalar = coordinates.rewrite(substitute([rest], frozen)[0])
+    smooth = make_kernel(scalar, coordinates.maps.unknowns, values, 0, "numpy")
+    hessian = measure(smooth, point[None], axes[None])[2][0]
+    curvature, rotation = np.linalg.eigh((scores @ axes).T @ (scores @ axes) + np.nan_to_num(hessian))
+    # Where only a non-smooth prior holds the estimate, its smoothed form has all the curvature there is.
     axes = axes @ rotation / np.sqrt(np.where(curvature > _NONE, curvature, 1))
-    (natural,), (covariance,) = on_natural_scale(target, point[None], axes[None])
-    note = f"The {objective} has corners, so its standard errors are those of a smooth one like it."
-    return Estimate(natural, covariance, target.log_density(point[None, None]).item(), notes=(note,))
+    note = f"The {objective} is not smooth, so its standard errors are those of a smooth one like it."
+    return estimate_at(target, point, axes, target.log_density(point[None, None]).item()).noting(note)

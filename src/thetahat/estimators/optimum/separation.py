@@ -1,6 +1,6 @@
-"""Separation: coefficients that rest only on rows which the fit predicts with certainty, and so have no finite best.
+"""Detect separation (Albert and Anderson 1984): coefficients that rest only on rows predicted with certainty.
 
-A climb cannot be trusted to notice, since the likelihood levels off there and rounding makes it look like a peak.
+They have no finite best value. An optimiser may not notice, since rounding makes the level likelihood look like a top.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ import numpy as np
 from thetahat.algebra.expr import SYMBOL, Expr, exp, leaves, logistic, ordered
 from thetahat.errors import listing
 from thetahat.estimators.estimates import Estimates
-from thetahat.families.base import expressions_in
 from thetahat.model.bound import Model
 from thetahat.model.jacobian import value_and_slopes
 from thetahat.model.likelihood.assembly import pointwise_log_likelihood
@@ -21,15 +20,15 @@ from thetahat.model.structure import Structure
 from thetahat.solvers.triangle import triangular_factor
 from thetahat.starts.information import idle_places
 
-# A row whose log-probability is within this of zero is predicted with certainty.
+# A row whose log-probability is this near zero is predicted with certainty: a hundred times the optimiser's tolerance.
 _CERTAIN = 1e-6
 
 
 @lru_cache(maxsize=256)
 def _at_risk(structure: Structure) -> tuple[Expr, list[Expr]] | None:
-    """The one linked argument that varies by row, and the unbounded parameters that enter nothing else."""
+    """Return the one linked argument that varies by row, and the unbounded parameters that enter nothing else."""
     (observation, *others), found = structure.observations, structure.domains(False)
-    exprs = [expr for expr in expressions_in(observation.law) if expr.varying]
+    exprs = [expr for expr in structure.arguments if expr.varying]
     by_row = [expr for expr in exprs if expr.axis]
     if others or len(by_row) != 1 or not (observation.law.discrete or observation.response.censored):
         return None

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.estimators.optimum.wide import in_full
 from thetahat.estimators.strategies import FOLLOW
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.optima import may_have_others, optima_of, same_fit
@@ -17,7 +16,7 @@ from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.optimize.newton import measure
 from thetahat.optimize.rough import broad_factor
-from thetahat.optimize.search import optimise_from
+from thetahat.optimize.search import optimise_from, remeasure_wide
 from thetahat.target.base import Target
 
 _APPROACH_STEPS, _NEAR_PEAK = 60, 0.1
@@ -91,7 +90,7 @@ def at_estimates(model: Model, solutions: Sequence[Solution]) -> Origins:
     rough = rough + 1e-8 * np.hypot.reduce(rough, axis=2)[:, :, None] * np.eye(len(places))
     spread = np.where(plain[:, None] & target.coordinates.bounded, 1, target.proposer.spread)
     rough[~known] = (spread[:, :, None] * np.eye(len(places)))[~known]
-    optima = in_full(
+    optima = remeasure_wide(
         target, optimise_from(target, start, 3 if (known == plain).all() else 20, rough).map(lambda x: x[:, 0])
     )
     smooth, start = plain & optima.regular, start[:, 0]
