@@ -10,10 +10,8 @@ import pytest
 from scipy import stats
 
 import thetahat as th
-from thetahat.output.plots.subject import Subject
-from thetahat.output.report import verdict
 
-# Evenly spread quantiles fit their law better than any random sample, so no verdict rests on luck.
+# Evenly spread quantiles fit their distribution better than any random sample, so no verdict rests on luck.
 P = (np.arange(80) + 0.5) / 80
 GAMMA, X = stats.gamma(3).ppf(P), np.linspace(0, 10, 80)
 NOISE = stats.norm.ppf(P)[np.arange(80) * 31 % 80]
@@ -86,10 +84,11 @@ def test_names_stay_text_in_the_page_and_its_pictures(tmp_path):
         ({"y": NOISE}, "y ~ density(-(y - m)^2/2)", "neutral", "No test applies"),
     ],
 )
-def test_the_verdict_tells_a_good_model_from_a_bad_one(data, model, grade, words):
-    finding, _ = verdict.suitability(Subject.of(th.fit(data, model, seed=1).solution))
-    assert finding.grade == grade
-    assert words in finding.detail
+def test_the_verdict_tells_a_good_model_from_a_bad_one(data, model, grade, words, tmp_path):
+    source = th.fit(data, model, seed=1).report(tmp_path / "fit.html").read_text("utf-8")
+    _, (found, text) = re.findall(r'<li class="(\w+)">(.*?)</li>', source)
+    assert found == grade
+    assert words in text
 
 
 def test_an_unconverged_chain_heads_the_report(tmp_path):

@@ -56,7 +56,7 @@ class Markup(HTMLParser):
     ],
 )
 def test_digits_follow_the_standard_error(estimate, se, expected):
-    assert numbers.with_error(estimate, se) == expected
+    assert numbers.rounded([estimate, se], [estimate], [se]) == expected
 
 
 def test_rounding_never_hides_a_tenth_of_an_error_and_stays_short():
@@ -64,7 +64,7 @@ def test_rounding_never_hides_a_tenth_of_an_error_and_stays_short():
     for _ in range(3000):
         estimate = rng.normal() * 10.0 ** (rng.uniform(-1, 1) * rng.choice([12, 280]))
         se = abs(estimate) * 10.0 ** rng.uniform(-13, 3)
-        texts = numbers.with_error(estimate, se)
+        texts = numbers.rounded([estimate, se], [estimate], [se])
         assert abs(float(texts[0]) - estimate) < se / 10 > abs(float(texts[1]) - se)
         assert max(map(len, texts)) <= 23
 

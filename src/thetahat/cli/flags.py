@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from thetahat.cli import values
-from thetahat.cli.paths import FIGURES, PAGES, TABLES, Destination
+from thetahat.cli.paths import IMAGES, PAGES, TABLES, Destination
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -38,7 +38,7 @@ class Command(click.Command):
 
 
 def flag(section: str, names: str, metavar: str | None, text: str, many: Any = None, **settings: Any) -> Decorator:
-    """`many` is the callback that reads a flag that may be repeated."""
+    """Declare a flag under a heading of the help. `many` is the callback that reads one that may be repeated."""
     repeated = {"multiple": True, "callback": many} if many else {}
     return click.option(*names.split(), cls=Flag, section=section, metavar=metavar, help=text, **repeated, **settings)
 
@@ -164,7 +164,7 @@ outputs = together(
     as_json,
     table_file("the table, or the predictions,"),
     flag("Output", "--report", "FILE", "Write a self-contained HTML page.", type=Destination(PAGES)),
-    flag("Output", "--plot", "FILE", "Write a figure as PNG, SVG or PDF.", type=Destination(FIGURES)),
+    flag("Output", "--plot", "FILE", "Write a figure as PNG, SVG or PDF.", type=Destination(IMAGES)),
     flag("Output", "--plot-kind", "KIND", "Such as density, qq, curve, trace or posterior. [default: an overview]"),
     flag("Output", "--save", "FILE", "Save the result, for `thetahat show`.", type=Destination()),
 )

@@ -12,7 +12,7 @@ import click
 
 from thetahat.errors import ModelError, listing
 
-TABLES, FIGURES, PAGES = (".csv", ".tsv", ".txt", ".parquet", ".pq"), (".png", ".svg", ".pdf"), (".html", ".htm")
+TABLES, IMAGES, PAGES = (".csv", ".tsv", ".txt", ".parquet", ".pq"), (".png", ".svg", ".pdf"), (".html", ".htm")
 
 
 class Destination(click.Path):
@@ -41,7 +41,7 @@ class Destination(click.Path):
 
 
 def _identity(path: str | os.PathLike[str]) -> object:
-    """The same for every name of one file, and for standard input that is redirected from it."""
+    """A key that is the same for every name of one file, and for standard input that is redirected from it."""
     path = os.path.expanduser(path)
     with suppress(OSError, ValueError, AttributeError):
         found = os.stat(sys.stdin.fileno() if path == "-" else path)
@@ -51,6 +51,7 @@ def _identity(path: str | os.PathLike[str]) -> object:
 
 
 def keep_apart(inputs: Iterable[str | os.PathLike[str] | None], outputs: Iterable[str | None]) -> None:
+    """Refuse an output that would overwrite an input or another output."""
     read = [path for path in inputs if path is not None]
     if read.count("-") > 1:
         raise click.UsageError("only one input can come from standard input")

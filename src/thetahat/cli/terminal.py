@@ -52,7 +52,7 @@ class Commands(click.Group):
 
 
 def _prepare_streams() -> None:
-    """Pipes and files get the same bytes everywhere. Windows would give them a legacy code page and its own newline."""
+    """Make pipes and files UTF-8 with plain newlines. Windows would give them a legacy code page."""
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if stream is None:  # The shell closed it.
@@ -69,7 +69,7 @@ def _complain(message: str) -> None:
 
 @contextmanager
 def results() -> Iterator[TextIO]:
-    """Standard output. If its reader has gone, as `head` does, the command goes on to write its files."""
+    """Yield standard output. If its reader has gone, as `head` does, the command goes on to write its files."""
     try:
         yield sys.stdout
         sys.stdout.flush()

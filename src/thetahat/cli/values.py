@@ -9,7 +9,7 @@ _OPENING, _CLOSING = "([", ")]"
 
 
 def _items(texts: Iterable[str]) -> Iterator[str]:
-    """A flag may be repeated, or list its items with commas. A comma within brackets belongs to its item."""
+    """Split the texts of a repeated flag at their commas, apart from those within brackets."""
     for text in texts:
         depth = start = 0
         for position, character in enumerate(text + ","):
@@ -55,7 +55,7 @@ def numbers_by_name(_: click.Context, __: click.Parameter, texts: tuple[str, ...
 
 
 def cells_by_name(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]]:
-    """A name may have several values. They stay text, and are read as cells are: 1990 is a number, and 007 a label."""
+    """Read several values for each name. They stay text, to be read as cells: 1990 is a number, 007 a label."""
     found: dict[str, list[str]] = {}
     for item in _items(texts):
         if "=" in item or not found:
@@ -69,7 +69,7 @@ def priors(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dic
 
 
 def proposal(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> str | dict[str, str] | None:
-    """The sampler reads each text, be it a step size or a family."""
+    """Read one proposal, or one for each parameter. Each stays text, be it a step size or a family."""
     if len(texts) == 1 and not re.search("[=~]", texts[0].partition("(")[0]):
         return texts[0]
     return _by_name(_items(texts), "=~", 'a=0.1 or "a=normal(current, 0.1)"') or None

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from thetahat.errors import listing
-from thetahat.inference.intervals.interval import Interval, label
+from thetahat.inference.intervals.interval import FIGURES, Interval, label
 from thetahat.output import numbers
 from thetahat.output.grid import Grid
 from thetahat.output.tables import estimate_row
@@ -23,11 +23,11 @@ _MOST_NOTES = 40
 def intervals_grid(title: str, intervals: Mapping[str, Interval]) -> Grid:
     """A row for each interval, by its name."""
     rows = [
-        [name, *numbers.with_error(each.estimate, each.se, *each), label(each.level, each.kind, noun="")]
+        [*estimate_row(name, {key: getattr(each, key) for key in FIGURES}), label(each.level, each.kind, noun="")]
         for name, each in intervals.items()
     ]
     notes = dict.fromkeys(note for each in intervals.values() for note in each.notes)
-    return Grid(title, ["", "estimate", "se", "lower", "upper", "interval"], rows, list(notes))
+    return Grid(title, ["", *FIGURES, "interval"], rows, list(notes))
 
 
 def gof_grid(tests: GoodnessOfFit) -> Grid:

@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"([-+<>(]*(?:\d[\d,]*|inf)|-|)((?:\.\d+)?(?:e[-+]\d+)?[%)*
 
 
 def escaped(text: str) -> str:
-    """Text for HTML. A dollar sign stands alone in an element, or a notebook would start a formula there."""
+    """Escape text for HTML. A dollar sign gets its own element, or a notebook would start a formula there."""
     return escape(printable(text)).replace("$", "<span>$</span>")
 
 
@@ -43,11 +43,11 @@ def _on_the_point(cells: Sequence[str]) -> list[str]:
     return [cell + " " * (longest - tail) for cell, tail in zip(cells, tails, strict=True)]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Grid:
-    """The first column names the rows. In a row shorter than the header, the last cell is prose that spans the rest.
+    """A table of text, whose first column names the rows. Numbers are aligned on the right.
 
-    A column of numbers is aligned on the right, and any other on the left.
+    In a row shorter than the header, the last cell is prose that spans the rest.
     """
 
     title: str
@@ -89,7 +89,7 @@ class Grid:
         return replace(self, rows=rows, footnotes=list(map(change, self.footnotes)))
 
     def text(self, width: int = WIDTH) -> str:
-        """Columns that do not fit in the width continue in a panel below."""
+        """Lay the table out as plain text. Columns that do not fit in the width continue in a panel below."""
         labels, *columns = map(self._column_text, range(len(self.header)))
         panels = [[labels]]
         # A last column of words, such as remarks, would mean little apart from the rest of its row.
@@ -123,9 +123,3 @@ class Grid:
         notes = "".join(f'<p class="footnote">{escaped(note)}</p>' for note in self.footnotes)
         table = f"<table>{caption}<thead>{head}</thead><tbody>\n{body}\n</tbody></table>"
         return f'<div class="grid"><div style="overflow-x:auto">{table}</div>{notes}</div>'
-
-    def __repr__(self) -> str:
-        return self.text()
-
-    def _repr_html_(self) -> str:
-        return self.html()

@@ -41,18 +41,13 @@ def _to_place(value: float, place: int, scientific: bool) -> str:
     return f"{value:.{min(max(_exponent(value) - place, 1), _MOST_DIGITS - 1)}e}"
 
 
-def with_error(estimate: float, se: float, *others: float) -> list[str]:
-    """An estimate, its standard error and any more numbers in the same units, such as the ends of its interval."""
-    return rounded([estimate, se, *others], [estimate], [se])
-
-
 def number(value: float) -> str:
-    """One number whose uncertainty is unknown."""
+    """Format one number whose uncertainty is unknown."""
     return rounded([value], [value])[0]
 
 
 def fixed(value: float, decimals: int = 2) -> str:
-    """A number whose differences matter, such as a log-likelihood."""
+    """Format a number whose differences matter, such as a log-likelihood."""
     return _to_place(value, -decimals, scientific=abs(value) >= 1e12)
 
 

@@ -8,7 +8,7 @@ from thetahat.output.grid import WIDTH, Grid, escaped, wrapped
 
 @dataclass(frozen=True)
 class Page:
-    """`facts` are short lines of figures under the table, and `notes` are sentences that the reader must not miss."""
+    """A table with its heading and model, short lines of `facts`, and `notes` that the reader must not miss."""
 
     heading: str
     model: Sequence[str]

@@ -33,33 +33,22 @@ Member = TypeVar("Member")
 class FailedFit(Fit):
     """A series that has no estimate. Its `params` are NaN, and any question to it raises the reason."""
 
-    status = "failed"
+    # Plain attributes take the place of the properties, which would ask the solution.
+    status, method, n, notes = "failed", "", 0.0, tuple[str, ...]()
     loglik = aic = bic = math.nan
     reason: str
-    _facts: tuple[str, tuple[str, ...], float]
+    _parameters: tuple[str, ...]
 
     def __init__(self, error: Error, method: str, names: tuple[str, ...], n: float) -> None:
-        vars(self).update(reason=str(error), _facts=(method, names, n))
+        vars(self).update(reason=str(error), notes=(str(error),), method=method, n=n, _parameters=names)
 
     @property
     def solution(self) -> Solution:
         raise FitError(f"this series has no fit: {self.reason}")
 
     @property
-    def method(self) -> str:
-        return self._facts[0]
-
-    @property
-    def n(self) -> float:
-        return self._facts[2]
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return (self.reason,)
-
-    @property
     def params(self) -> dict[str, float]:
-        return dict.fromkeys(self._facts[1], math.nan)
+        return dict.fromkeys(self._parameters, math.nan)
 
     se = params
 

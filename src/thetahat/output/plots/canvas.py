@@ -22,7 +22,7 @@ from matplotlib.gridspec import GridSpecBase, SubplotSpec
 
 from thetahat.errors import ModelError
 from thetahat.output.plots.lettering import plain
-from thetahat.output.plots.style import GREY, dress
+from thetahat.output.plots.style import GREY, style_axes
 from thetahat.tables.writing import atomic_path
 
 Panel = Callable[[Axes], None]
@@ -72,7 +72,7 @@ class Sheet:
 
 
 def _show_once(figure: Figure) -> None:
-    """A notebook shows a figure that a cell returns, and then again if pyplot still holds it."""
+    """Show a figure in a notebook and close it, or the notebook would show it again at the end of the cell."""
     from IPython.display import Image, display
     from matplotlib import pyplot
 
@@ -86,7 +86,7 @@ def _show_once(figure: Figure) -> None:
 
 
 class Plot(Figure):
-    """A figure of our own making."""
+    """A figure that a notebook shows once."""
 
     _ipython_display_ = _show_once
 
@@ -100,7 +100,7 @@ def _is_interactive(backend: str) -> bool:
 
 
 def _held_by_pyplot(sheet: Sheet) -> Figure:
-    """A figure for `plt.show()` and `plt.savefig()`. Pyplot lets go of our older ones, which stay usable."""
+    """Draw on a figure that `plt.show()` and `plt.savefig()` reach. Pyplot lets go of our older ones."""
     from matplotlib import pyplot
 
     backend = get_backend()
@@ -121,12 +121,12 @@ def _held_by_pyplot(sheet: Sheet) -> Figure:
 
 
 def detached(sheet: Sheet) -> Figure:
-    """The sheet on a figure that pyplot knows nothing of."""
+    """Draw the sheet on a figure that pyplot knows nothing of."""
     return _fill(Plot(figsize=sheet.size, layout="constrained"), sheet)
 
 
 def draw(sheet: Sheet, ax: Any = None) -> Figure:
-    """The sheet on a new figure, or on the user's axes: one for each panel, or a single one to be divided."""
+    """Draw the sheet on a new figure, or on the user's axes: one for each panel, or a single one to be divided."""
     if ax is not None:
         return _draw_on(sheet, ax)
     # Window systems work only on the main thread.
@@ -137,7 +137,7 @@ def draw(sheet: Sheet, ax: Any = None) -> Figure:
 
 def _fill(figure: Figure, sheet: Sheet) -> Figure:
     for place, panel in sheet.places(figure.add_gridspec):
-        dress(ax := figure.add_subplot(place))
+        style_axes(ax := figure.add_subplot(place))
         panel(ax)
     if sheet.caption:
         figure.supxlabel(sheet.caption, color=GREY, **plain(sheet.caption, 8))

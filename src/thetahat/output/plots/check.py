@@ -18,7 +18,7 @@ from thetahat.output.plots.canvas import Panel, Sheet
 from thetahat.output.plots.density import staircase
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.subject import Subject
-from thetahat.output.plots.ticks import RoundTicks, logarithmic
+from thetahat.output.plots.ticks import RoundTicks, x_range
 
 _SETS, _LINES, _MOST_ROWS, _MOST_BARS = 200, 50, 10_000, 40
 
@@ -53,14 +53,12 @@ def _distributions(observed: Observed, sets: Array, kind: str, ax: Axes) -> None
         ends += np.quantile(finite, [0.1, 0.9]).tolist()
     log = min(ends) > 0 and (observed.spans_decades or max(ends) > 10 * observed.range[1])
     limits = style.padded(min(ends), max(ends), 0.12, log)
-    ax.set(xlim=limits, ylim=(-0.02, 1.02))
-    if log:
-        logarithmic(ax, "x", *limits)
-    elif steps.name and kind != "prior":
+    x_range(ax, *limits, log)
+    ax.set_ylim(-0.02, 1.02)
+    if not log and steps.name and kind != "prior":
         ax.set_ylim(style.padded(0, min(1, 3 * steps.cdf(np.array([limits[1]]))[0] or 1), 0.02))
-    style.label(
-        ax, observed.name, "cumulative share", note="the sets are not censored, so they vary less" * bool(steps.name)
-    )
+    note = "the sets are not censored, so they vary less" if steps.name else ""
+    style.label(ax, observed.name, "cumulative share", note=note)
     style.legend(ax, entries)
 
 
@@ -87,14 +85,15 @@ def _summaries(observed: Observed, sets: Array, kind: str, ax: Axes) -> None:
     style.legend(ax, [(mark, "data"), (cloud, f"{len(sets)} sets from the {kind}")])
 
 
-def _check(subject: Subject, source: str, response: str | None) -> Sheet:
+def check(source: str, subject: Subject, *, response: str | None = None) -> Sheet:
+    """The data among sets drawn with parameters from the `source`, which is "posterior" or "prior"."""
     sample = _one_row_each(subject)
     count = int(np.clip(_SETS * _MOST_ROWS // sample.model.rows, 20, _SETS))
     drawn, names = replicate(sample.solution, source, count), response_names(sample.model)
     kind = "fit" if source == "posterior" and subject.solution.draws is None else source
-    lines, panels = sample.observations(response), list[Panel]()
-    for line in lines:
-        observed, side = Observed(sample, line), line.response
+    lines, panels = Observed.each(sample, response), list[Panel]()
+    for observed in lines:
+        side = observed.observation.response
         sets = drawn.get(names[side.leaf or side.value], drawn.get(side.text))
         assert sets is not None
         # A wide prior can make a recursion explode, and squares of its values must not overflow.
@@ -103,15 +102,5 @@ def _check(subject: Subject, source: str, response: str | None) -> Sheet:
         panels.append(partial(_frequencies if few else _distributions, observed, sets, kind))
         if exact and source == "posterior" and len(lines) == 1:
             panels.append(partial(_summaries, observed, sets, kind))
-    total = subject.solution.n
-    return Sheet(
-        panels, caption=f"{_MOST_ROWS:,} of {total:,.0f} values." * (total > _MOST_ROWS and sample is not subject)
-    )
-
-
-def check(subject: Subject, *, response: str | None = None) -> Sheet:
-    return _check(subject, "posterior", response)
-
-
-def prior_check(subject: Subject, *, response: str | None = None) -> Sheet:
-    return _check(subject, "prior", response)
+    is_part = (total := subject.solution.n) > _MOST_ROWS and sample is not subject
+    return Sheet(panels, caption=f"{_MOST_ROWS:,} of {total:,.0f} values." * is_part)

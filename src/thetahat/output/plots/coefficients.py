@@ -19,7 +19,7 @@ _MOST_NAMED, _MOST_RANKED, _MOST_PANELS = 40, 1000, 6
 
 
 def whiskers(ax: Axes, rows: Array, estimate: Array, lower: Array, upper: Array, colour: Any) -> None:
-    """An interval with no end runs to the edge of the plot."""
+    """Draw estimates with their intervals. One with no end runs to the edge of the plot."""
     ax.scatter(estimate, rows, s=24, color=colour, linewidths=0, zorder=3)
     ends = np.r_[lower, upper, estimate]
     ends = ends[np.isfinite(ends)]
@@ -38,7 +38,7 @@ def _panel(subject: Subject, summary: Summary, places: list[int], title: str, ro
     note = f"{label(summary.level, summary.kind)}s"
     order = np.argsort(-estimate, kind="stable") if title in subject.effects else np.arange(len(names))
     if title not in subject.effects and len(order) > _MOST_NAMED:
-        # Group effects are read as a crowd, but a coefficient is nothing without its name.
+        # Group effects are read together, but a coefficient needs its name.
         with np.errstate(all="ignore"):
             order = np.sort(np.argsort(-abs(estimate / summary.columns["se"][places]))[:_MOST_NAMED])
         note += f"; the {_MOST_NAMED} of {len(names):,} that differ most clearly from zero"
@@ -74,14 +74,12 @@ def coefficients(
         groups.setdefault(names[place].partition("[")[0] if names[place].endswith("]") else "", []).append(place)
     if parameters is None and len(groups) > 1:
         groups.pop("", None)
-    summary = summarise(subject.solution, level=level, kind=interval, quick=interval is None)
+    summary = summarise(subject.solution, level=level, kind=interval, quick=True)
     shown = list(groups.items())[:_MOST_PANELS]
     tallest = max(
         14 if title in subject.effects and len(members) > _MOST_NAMED else min(len(members), _MOST_NAMED)
         for title, members in shown
     )
     panels = [partial(_panel, subject, summary, members, title, tallest // 2) for title, members in shown]
-    caption = f"The first {len(shown)} of {len(groups)} sets; choose others with parameters=." * (
-        len(groups) > len(shown)
-    )
+    caption = f"The first {len(shown)} of {len(groups)} sets of parameters." * (len(groups) > len(shown))
     return Sheet(panels, cell=(5.6 if len(panels) == 1 else 4.3, max(2.2, 1 + 0.2 * tallest)), caption=caption)

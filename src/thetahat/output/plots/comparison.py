@@ -1,4 +1,4 @@
-"""Several fits of the same data: by rival methods, or of rival families."""
+"""Several fits of the same data: by several methods, or of several families."""
 
 from __future__ import annotations
 
@@ -24,15 +24,19 @@ from thetahat.output.plots.subject import Subject
 from thetahat.output.plots.ticks import RoundTicks
 
 _MOST_PARAMETERS, _BEST, _MOST_WEIGHTS = 6, 4, 12
-_FIGURES = ("estimate", "lower", "upper")
 
 
 def _candidates(solutions: Mapping[str, Solution]) -> list[Candidate]:
     return [Candidate(name, each, each.point, style.series(i)) for i, (name, each) in enumerate(solutions.items())]
 
 
-def candidates_panel(rows: Mapping[str, Any], name: str, truth: float, note: str, ax: Axes) -> None:
-    """Each rival has an estimate and two ends."""
+def _curve_panels(subject: Subject, candidates: Sequence[Candidate]) -> list[Panel]:
+    views = curves.views_of(subject, None, None, None, None) if curves.has_bands(subject) else []
+    return [partial(curves.data_panel, view, candidates) for view in views]
+
+
+def intervals_panel(rows: Mapping[str, Any], name: str, truth: float, note: str, ax: Axes) -> None:
+    """Draw each named row, of an estimate and two ends, in its own colour."""
     if np.isfinite(truth):
         ax.axvline(truth, **style.TRUE | {"zorder": 1})
     estimate, lower, upper = np.transpose(list(rows.values()))
@@ -43,12 +47,13 @@ def candidates_panel(rows: Mapping[str, Any], name: str, truth: float, note: str
     style.label(ax, name, note=note + "; true value dashed" * bool(np.isfinite(truth)))
 
 
-def _estimates(summaries: Mapping[str, Summary], name: str, truth: float, ax: Axes) -> None:
+def _estimates(summaries: Mapping[str, Summary], name: str, truth: float, level: float, ax: Axes) -> None:
+    keys = "estimate", "lower", "upper"
     rows = {
-        method: [each.columns[key][each.names.index(name)] if name in each.names else np.nan for key in _FIGURES]
+        method: [each.columns[key][each.names.index(name)] if name in each.names else np.nan for key in keys]
         for method, each in summaries.items()
     }
-    candidates_panel(rows, name, truth, f"{percent(next(iter(summaries.values())).level)} intervals", ax)
+    intervals_panel(rows, name, truth, f"{percent(level)} intervals", ax)
 
 
 def comparison_sheet(
@@ -58,6 +63,7 @@ def comparison_sheet(
     level: float = 0.95,
     interval: str | None = None,
 ) -> Sheet:
+    """Every method's density or curve over the data, above each parameter's estimates and intervals."""
     subject = Subject.of(next(iter(solutions.values())), truth)
     observed = Observed.only(subject)
     candidates = [*_candidates(solutions), *density.true_candidate(subject)]
@@ -70,24 +76,20 @@ def comparison_sheet(
         if not observed.steps.name:
             bins = solutions.get("least_squares", subject.solution).options.bins
             kinds["frequencies"] = [partial(density.frequencies_panel, observed, candidates, bins)]
-    elif curves.has_curve(subject):
-        kinds["curve"] = curves.candidate_curves(subject, candidates)
+    elif with_curves := _curve_panels(subject, candidates):
+        kinds["curve"] = with_curves
     if kind in kinds:
         return Sheet(kinds[kind])
     if kind not in (None, "estimates"):
-        raise ModelError(
-            f"a comparison of this model has no plot {kind!r}; choose from {listing([*kinds, 'estimates'], 'or')}"
-        )
+        known = listing([*kinds, "estimates"], "or")
+        raise ModelError(f"a comparison of this model has no plot {kind!r}; choose from {known}")
     places, caption = subject.choose(None, _MOST_PARAMETERS)
-    summaries = {
-        method: summarise(each, level=level, kind=interval, quick=interval is None)
-        for method, each in solutions.items()
-    }
-    panels = [partial(_estimates, summaries, subject.solution.names[place], subject.truth[place]) for place in places]
+    summaries = {name: summarise(each, level=level, kind=interval, quick=True) for name, each in solutions.items()}
+    panels = [partial(_estimates, summaries, subject.solution.names[i], subject.truth[i], level) for i in places]
     columns = 2 if len(panels) in (1, 2, 4) else 3
     above = [] if kind else kinds.get("cdf" if observed.steps.name else "density") or kinds.get("curve", [])
     cell = (8.6 / columns if len(panels) > 1 else 5.6, 0.9 + 0.24 * max(len(solutions), 3))
-    return Sheet(panels, columns, cell, caption.partition(";")[0], above)
+    return Sheet(panels, columns, cell, caption, above)
 
 
 def share_bars(
@@ -101,6 +103,7 @@ def share_bars(
 
 
 def ranking_sheet(solutions: Mapping[str, Solution]) -> Sheet:
+    """The best few candidates over the data, their tails, and the AICc weights."""
     ranked = [each for each in standings(solutions) if not each.same_as][:_MOST_WEIGHTS]
     names, weights = [each.name for each in ranked], [each.weight for each in ranked]
     # A left side that all share is on the axis already.
@@ -114,18 +117,14 @@ def ranking_sheet(solutions: Mapping[str, Solution]) -> Sheet:
     if all(Subject.of(each.solution).is_sample for each in best):
         with_tails = [each for each in best if each.solution.model.spec.observations[0].law.has_tails]
         if observed.steps.name and len(with_tails) == len(best):
-            panels = [
-                partial(density.cdf_panel, observed, best),
-                partial(quantiles.probability_panel, observed, best, None),
-            ]
+            panels.append(partial(density.cdf_panel, observed, best))
+            panels.append(partial(quantiles.probability_panel, observed, best, None))
         else:
-            panels = [
-                partial(density.density_panel, observed, best, None),
-                partial(quantiles.tail_panel, observed, with_tails),
-            ]
-    elif curves.has_curve(subject):
+            panels.append(partial(density.density_panel, observed, best, None))
+            panels.append(partial(quantiles.tail_panel, observed, with_tails))
+    elif not subject.is_sample:
         same = [each for each in best if each.solution.model.spec.columns == subject.model.spec.columns]
-        panels = curves.candidate_curves(subject, same)[:1]
+        panels = _curve_panels(subject, same)[:1]
     texts = [f"{each:.3f}" if each >= 5e-4 else "<0.001" for each in weights]
     sheet = Sheet([*panels, partial(share_bars, names, weights, texts, colours, "AICc weight")], 3)
     return replace(sheet, cell=(3.7, 3.3)) if len(panels) == 2 else sheet

@@ -13,6 +13,7 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.inference.questions.covariates import columns_of
 from thetahat.inference.questions.fitted import arguments_of
+from thetahat.messages import message
 from thetahat.model.data.inputs import Codes, Indicator
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.style import COLOURS
@@ -22,7 +23,7 @@ _MOST_COLOURS, _POINTS = len(COLOURS), 160
 
 
 def covariates_of(observed: Observed) -> list[str]:
-    """The columns that the law depends on, without error bars and numbers of trials."""
+    """The columns that the distribution depends on, without error bars and numbers of trials."""
     model, law = observed.subject.model, observed.observation.population
     known = columns_of(model, filter(None, [observed.known("scale"), observed.known("known")]))
     moving = columns_of(model, [expr for expr in arguments_of(law) if expr.varying])
@@ -31,13 +32,12 @@ def covariates_of(observed: Observed) -> list[str]:
 
 def looks_back(observed: Observed) -> bool:
     """Whether a row depends on those before it, so that only the fitted rows have a curve."""
-    dynamics = observed.subject.model.spec.dynamics
-    return dynamics.needs_history
+    return observed.subject.model.spec.dynamics.needs_history
 
 
 @dataclass(frozen=True)
 class Covariate:
-    """A factor has `labels`, and its `values` are positions among them."""
+    """A column along an axis or in the colours. A factor has `labels`, and its `values` are positions among them."""
 
     name: str
     values: Array
@@ -75,7 +75,10 @@ class Covariate:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Where `held` is None the curve is that of the fitted rows. With no `x` they are drawn in their order."""
+    """One response against `x`, coloured by `by`, with the other covariates `held`.
+
+    Where `held` is None the curve is that of the fitted rows. With no `x` they are drawn in their order.
+    """
 
     observed: Observed
     x: Covariate | None
@@ -91,43 +94,37 @@ class View:
         at: Mapping[str, Any] | None = None,
         coloured: bool = True,
     ) -> View:
-        """`at` has one value for each of its covariates. If `coloured`, one with few values may stand in for `by`."""
+        """Choose what was not given. If `coloured`, a covariate with few values may stand in for `by`."""
         names, given, model = covariates_of(observed), dict(at or {}), observed.subject.model
         time = model.spec.dynamics.time
         x = time if x is None and time in names and time not in (by, *given) else x
         if looks_back(observed) or not names:
             if by is not None or given:
-                raise ModelError("this model is drawn along its own rows, so it takes neither by= nor at=")
+                raise ModelError(message("this model is drawn along its own rows, so it takes neither `by` nor {at}"))
             return cls._along_rows(observed, x)
         for name in (x, by, *given):
             if name is not None and name not in names:
                 raise ModelError(unknown("covariate", name, names))
         if x is not None and x == by:
-            raise ModelError(f"{x!r} cannot be both x= and by=")
+            raise ModelError(f"{x!r} cannot be both the plot's `x` and its `by`")
         for name in given.keys() & {x, by}:
-            raise ModelError(f"{name!r} cannot be held by at= while it is x= or by=")
+            raise ModelError(message("{} cannot be held by {at} while it is the plot's `x` or `by`", repr(name)))
         columns = {name: Covariate.of(observed, name, name == by) for name in names}
         # Nested groups occur only in certain combinations, so all are held as they are in the first row.
-        nested = {
-            name
-            for each in model.spec.inputs
-            if isinstance(each, Codes) and len(each.columns) > 1
-            for name in each.columns
-        }
+        codes = [each.columns for each in model.spec.inputs if isinstance(each, Codes)]
+        nested = {name for each in codes if len(each) > 1 for name in each}
         free = [each for name, each in columns.items() if name not in (x, by, *given, *nested)]
         if x is None and not free:
             if by is not None or given:
-                raise ModelError("no covariate is left for the horizontal axis; name fewer in at= and by=")
+                raise ModelError(message("no covariate is left for the horizontal axis; name fewer in {at} and `by`"))
             return cls(observed, None)
         # A number makes a better axis than a factor, or than a flag.
         x = x or min(free, key=lambda each: (bool(each.labels), each.few is not None and len(each.few) <= 2)).name
         if by is None and coloured:
-            groups = (
-                each for each in free if each.name != x and each.few is not None and 1 < len(each.few) <= model.rows / 3
-            )
-            by = next((each.name for each in groups), None)
+            sizes = ((each.name, len(each.few)) for each in free if each.name != x and each.few is not None)
+            by = next((name for name, size in sizes if 1 < size <= model.rows / 3), None)
         elif by is not None and columns[by].few is None:
-            raise ModelError(f"by= gives a colour to each of up to {_MOST_COLOURS} values, but {by!r} has more")
+            raise ModelError(f"`by` gives a colour to each of up to {_MOST_COLOURS} values, but {by!r} has more")
         held = {
             name: given.get(name, each.cell(each.values[0]) if name in nested else _usual(observed, each))
             for name, each in columns.items()

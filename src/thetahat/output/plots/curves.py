@@ -17,10 +17,11 @@ from thetahat.inference.intervals.uncertainty import covariance
 from thetahat.inference.prediction.predict import predict
 from thetahat.inference.questions.covariates import read_rows
 from thetahat.inference.questions.fitted import arguments_of
+from thetahat.inference.solution import Solution
 from thetahat.output.plots import style
-from thetahat.output.plots.canvas import Panel, Sheet
+from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.covariates import View, covariates_of, looks_back
-from thetahat.output.plots.density import At, Candidate, held_at, settings_of, true_candidate
+from thetahat.output.plots.density import At, Candidate, held_at, settings_of
 from thetahat.output.plots.observed import Observed, centre
 from thetahat.output.plots.subject import Subject
 from thetahat.output.plots.ticks import logarithmic, logarithmic_from_zero
@@ -32,19 +33,16 @@ _MARKERS = "osD^vPX*"
 
 
 def has_bands(subject: Subject) -> bool:
-    """A step of a diffusion has no distribution function, but `predict` finds its band from draws."""
+    """Whether `predict` can give bands. A diffusion has no distribution function, but gets them from draws."""
     lines = subject.model.spec.observations
     return all(each.law.has_tails or (each.law.moments() and looks_back(Observed(subject, each))) for each in lines)
 
 
-def has_curve(subject: Subject) -> bool:
-    return not subject.is_sample and has_bands(subject)
-
-
-def _views(
+def views_of(
     subject: Subject, x: str | None, by: str | None, at: At, response: str | None, coloured: bool = True
 ) -> list[View]:
-    lines = [Observed(subject, each) for each in subject.observations(response)]
+    """A view of each response that depends on `x`, or failing that on any covariate."""
+    lines = Observed.each(subject, response)
     with_covariates = [each for each in lines if covariates_of(each)] or lines
     using_x = [each for each in with_covariates if x in covariates_of(each)] or with_covariates
     return [View.of(each, x, by, at, coloured) for each in using_x]
@@ -60,12 +58,12 @@ def _split(view: View, values: Array) -> list[Array]:
     return np.split(values, np.cumsum([len(grid) for grid in view.grids])[:-1])
 
 
-def _means(view: View, candidate: Candidate) -> list[Array]:
-    """The mean along each group's grid."""
-    model, table = candidate.solution.model, view.table
+def _means(view: View, solution: Solution, point: Array | None = None) -> list[Array]:
+    """The mean along each group's grid, by default at the estimate."""
+    model, table = solution.model, view.table
     line = model.spec.observations[view.observed.place]
     covariates = model.values if table is None else read_rows(model, arguments_of(line.population), table)
-    return _split(view, centre(model, line, covariates, candidate.point))
+    return _split(view, centre(model, line, covariates, solution.point if point is None else point))
 
 
 def _adjusted(view: View, rows: Array) -> Array | None:
@@ -79,9 +77,8 @@ def _adjusted(view: View, rows: Array) -> Array | None:
         observed.range[0] >= 0 and (upper is INFINITY or upper.varying) and (lower is ZERO or not observed.discrete)
     ):
         return None
-    solution = subject.solution
     own, shown = observed.centres(rows), np.empty(len(rows))
-    curves = _means(view, Candidate("", solution, solution.point, {}))
+    curves = _means(view, subject.solution)
     for (_, members), grid, curve in zip(view.groups, view.grids, curves, strict=True):
         shown[members[rows]] = np.interp(view.x_values[rows][members[rows]], grid, curve)
     with np.errstate(all="ignore"):
@@ -89,7 +86,7 @@ def _adjusted(view: View, rows: Array) -> Array | None:
 
 
 def _offset(view: View, number: int) -> float:
-    """The groups at one level of a factor stand side by side."""
+    """The shift along x that sets the groups at one level of a factor side by side."""
     count = len(view.groups)
     return 0.7 * ((number + 0.5) / count - 0.5) if view.x is not None and view.x.labels else 0.0
 
@@ -99,20 +96,14 @@ def _scatter(view: View, ax: Axes, adjust: bool) -> Entries:
     seen = np.flatnonzero(observed.weights)
     rows = seen[style.some_rows(view.x_values[seen], observed.values[seen])]
     adjusted = _adjusted(view, rows) if adjust else None
-    x, y, name = (
-        view.x_values[rows].astype(float),
-        observed.values[rows] if adjusted is None else adjusted,
-        observed.name,
-    )
+    x, name = view.x_values[rows].astype(float), observed.name
+    y = observed.values[rows] if adjusted is None else adjusted
     if (trials := observed.known("known")) is not None and view.held is not None:
         with np.errstate(all="ignore"):
             y, name = y / model.column(trials)[0, rows], f"{name}, as a share of the trials"
     if view.x is not None and view.x.labels:
         crowded = len(rows) > len(view.x.labels) * len(view.groups)
-        x += (
-            crowded * np.random.default_rng(0).uniform(-0.18, 0.18, len(x)) / len(view.groups)
-            - 0.12 * (not crowded) * adjust
-        )
+        x += np.random.default_rng(0).uniform(-0.18, 0.18, len(x)) / len(view.groups) if crowded else -0.12 * adjust
         style.name_columns(ax, view.x.labels)
     errors, (lower, upper) = observed.error_bars, (each[rows] for each in observed.bounds)
     entries: dict[str, Any] = {}
@@ -126,15 +117,13 @@ def _scatter(view: View, ax: Axes, adjust: bool) -> Entries:
             ax.vlines(place[exact], y[exact] - reach, y[exact] + reach, color=colour, linewidth=0.8, alpha=0.6)
         between = own & ~exact & np.isfinite(lower) & np.isfinite(upper)
         if between.any():
-            ax.vlines(
-                place[between], lower[between], upper[between], color=colour, linewidth=1, alpha=0.5, rasterized=True
-            )
+            ends = lower[between], upper[between]
+            ax.vlines(place[between], *ends, color=colour, linewidth=1, alpha=0.5, rasterized=True)
         for marker, meaning, chosen in (("^", "at least", np.isinf(upper)), ("v", "at most", np.isinf(lower))):
             if (chosen := own & chosen).any():
                 hollow = {"markerfacecolor": "none", "markeredgewidth": 0.8, "marker": marker, "color": colour}
-                entries.setdefault(
-                    f"censored: {meaning}", style.dots(ax, place[chosen], y[chosen], len(rows), **hollow)
-                )
+                mark = style.dots(ax, place[chosen], y[chosen], len(rows), **hollow)
+                entries.setdefault(f"censored: {meaning}", mark)
     notes = [
         held_at(view.held) * adjust + ", with the data adjusted to match" * (adjusted is not None),
         f"{len(rows):,} of {len(seen):,} rows shown" * (len(rows) < len(seen)),
@@ -144,7 +133,7 @@ def _scatter(view: View, ax: Axes, adjust: bool) -> Entries:
 
 
 def _broken(x: Array, *heights: Array) -> list[Array]:
-    """As many points as can be seen, with a gap wherever a new series begins."""
+    """Thin a curve to as many points as can be seen, with a gap wherever a new series begins."""
     shown = style.evenly(len(x), style.MOST_POINTS)
     gaps = np.flatnonzero(np.diff(x[shown]) < 0) + 1
     return [np.insert(each[shown].astype(float), gaps, np.nan) for each in (x, *heights)]
@@ -157,9 +146,8 @@ def _line(view: View, ax: Axes, number: int, y: Array, look: dict[str, Any]) -> 
         return style.line(ax, x + _offset(view, number), y, look, bar)
     jagged = view.held is None and len(x) > 100
     x, y = _broken(x, y)
-    return style.line(
-        ax, x, y, look, {"linewidth": 0.8, "rasterized": len(x) > style.MOST_VECTOR_POINTS} if jagged else {}
-    )
+    thin = {"linewidth": 0.8, "rasterized": len(x) > style.MOST_VECTOR_POINTS}
+    return style.line(ax, x, y, look, thin if jagged else {})
 
 
 def _band(view: View, ax: Axes, number: int, lower: Array, upper: Array, alpha: float, colour: str = "") -> Any:
@@ -197,23 +185,27 @@ def _predicted(view: View, kind: str, level: float) -> list[list[Array]]:
         # Every row at every draw would take long, and with so many rows the posterior is close to normal.
         normal = replace(solution.estimate, run=None, covariance=covariance(solution))
         solution = replace(solution, estimate=normal, memo={})
-    found, lines = (
-        predict(solution, view.table, kind=kind, level=level, strict=False),
-        len(solution.model.spec.observations),
-    )
+    found = predict(solution, view.table, kind=kind, level=level, strict=False)
+    lines = len(solution.model.spec.observations)
     return [_split(view, found.numbers(key).reshape(lines, -1)[own]) for key in ("estimate", "lower", "upper")]
+
+
+def _true_curves(view: View, ax: Axes) -> Entries:
+    subject = view.observed.subject
+    means = _means(view, subject.solution, subject.true_point) if np.isfinite(subject.true_point).any() else []
+    lines = [_line(view, ax, k, mean, style.TRUE) for k, mean in enumerate(means) if np.isfinite(mean).any()]
+    return [(line, "true") for line in lines[:1]]
 
 
 def _curve_panel(view: View, level: float, ax: Axes) -> None:
     observed, subject = view.observed, view.observed.subject
     entries, alone = _scatter(view, ax, adjust=True), view.by is None
-    fitted = Candidate("", subject.solution, subject.solution.point, {})
     # Bands that are simulated row by row would take long for many rows, and be too dense to read.
     banded = observed.observation.law.has_tails or subject.model.rows <= _MOST_ROWS_BY_DRAWS
-    means, lower, upper = _predicted(view, "mean", level) if banded else (_means(view, fitted), [], [])
+    means, lower, upper = _predicted(view, "mean", level) if banded else (_means(view, subject.solution), [], [])
     name = "fitted mean" + ", given earlier rows" * looks_back(observed)
     if not np.isfinite(np.concatenate(means)).any():
-        means, name = _means(view, fitted), "fitted median"
+        means, name = _means(view, subject.solution), "fitted median"
     for number, mean in enumerate(means):
         line = _line(view, ax, number, mean, style.FITTED | {"color": _colour(view, number)})
         entries += [(line, name)] * alone
@@ -225,11 +217,7 @@ def _curve_panel(view: View, level: float, ax: Axes) -> None:
     if banded and alone and unsized and not (observed.discrete and observed.range[1] <= 1):
         _, (lower_end,), (upper_end,) = _predicted(view, "observation", level)
         entries.append((_band(view, ax, 0, lower_end, upper_end, 0.11), f"{percent(level)} for a new observation"))
-    if np.isfinite(subject.true_point).any():
-        truths = _means(view, Candidate("", subject.solution, subject.true_point, {}))
-        lines = [_line(view, ax, k, mean, style.TRUE) for k, mean in enumerate(truths) if np.isfinite(mean).any()]
-        entries += [(line, "true") for line in lines[:1]]
-    _finish(view, ax, entries)
+    _finish(view, ax, [*entries, *_true_curves(view, ax)])
 
 
 def _settings_panel(views: Sequence[View], names: Sequence[str], level: float, ax: Axes) -> None:
@@ -239,20 +227,21 @@ def _settings_panel(views: Sequence[View], names: Sequence[str], level: float, a
     for number, (view, name) in enumerate(zip(views, names, strict=True)):
         (mean,), (lower,), (upper,) = _predicted(view, "mean", level)
         if not np.isfinite(mean).any():
-            (mean,), name = _means(view, Candidate("", subject.solution, subject.solution.point, {})), f"{name}, median"
+            (mean,), name = _means(view, subject.solution), f"{name}, median"
         entries.append((_line(view, ax, 0, mean, look := style.series(number)), name))
         if len(views) <= _MOST_BANDED and np.isfinite(lower).any():
             bands.append((_band(view, ax, 0, lower, upper, 0.18, look["color"]), f"{percent(level)} for the mean"))
-        truths += [(_line(view, ax, 0, _means(view, each)[0], each.style), "true") for each in true_candidate(subject)]
+        truths += _true_curves(view, ax)
     held = {name: x for name, x in (first.held or {}).items() if all((view.held or {})[name] == x for view in views)}
     style.label(ax, ax.get_xlabel(), ax.get_ylabel(), note=held_at(held))
     _finish(first, ax, [*entries, *bands[:1], *truths])
 
 
-def _rivals_panel(view: View, candidates: Sequence[Candidate], ax: Axes) -> None:
-    entries = _scatter(view, ax, adjust=True)
+def data_panel(view: View, candidates: Sequence[Candidate], ax: Axes) -> None:
+    """Draw the data, and the mean of each candidate if there are any."""
+    entries = _scatter(view, ax, adjust=bool(candidates))
     for each in candidates:
-        lines = [_line(view, ax, number, mean, each.style) for number, mean in enumerate(_means(view, each))]
+        lines = [_line(view, ax, k, y, each.style) for k, y in enumerate(_means(view, each.solution, each.point))]
         entries.append((lines[0], each.name))
     _finish(view, ax, entries)
 
@@ -267,20 +256,8 @@ def curve(
     level: float = 0.95,
 ) -> Sheet:
     names, settings = zip(*settings_of(at)[1], strict=True)
-    views = [_views(subject, x, by, each, response, coloured=len(names) == 1) for each in settings]
+    found = [views_of(subject, x, by, each, response, coloured=len(names) == 1) for each in settings]
     if len(names) == 1 or by is not None:
         # The colours are taken, so each setting has its own panel.
-        return Sheet([partial(_curve_panel, view, level) for own in views for view in own])
-    return Sheet([partial(_settings_panel, own, names, level) for own in zip(*views, strict=True)])
-
-
-def candidate_curves(subject: Subject, candidates: Sequence[Candidate]) -> list[Panel]:
-    return [partial(_rivals_panel, view, candidates) for view in _views(subject, None, None, None, None)]
-
-
-def _data_panel(view: View, ax: Axes) -> None:
-    _finish(view, ax, _scatter(view, ax, adjust=False))
-
-
-def data(subject: Subject, x: str | None, by: str | None, response: str | None) -> Sheet:
-    return Sheet([partial(_data_panel, view) for view in _views(subject, x, by, None, response)])
+        return Sheet([partial(_curve_panel, view, level) for own in found for view in own])
+    return Sheet([partial(_settings_panel, own, names, level) for own in zip(*found, strict=True)])

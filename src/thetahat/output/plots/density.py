@@ -1,9 +1,9 @@
-"""The data's histogram and distribution function, beside those of one or more laws."""
+"""The data's histogram and distribution function, beside those of one or more fitted distributions."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from thetahat.errors import ModelError, NotApplicableError
 from thetahat.estimators.methods import histogram as least_squares
 from thetahat.inference.questions import fitted
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
 from thetahat.output import numbers
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet
@@ -23,7 +24,7 @@ from thetahat.output.plots.empirical import Steps
 from thetahat.output.plots.lettering import shorten
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.subject import Subject
-from thetahat.output.plots.ticks import RoundTicks, logarithmic
+from thetahat.output.plots.ticks import RoundTicks, logarithmic, x_range
 
 At = Mapping[str, Any] | None
 _MOST_COUNT_BARS, _MOST_CURVES = 80, 16
@@ -39,67 +40,65 @@ class Candidate:
     style: dict[str, Any]
     at: At = None
 
-    def _ask(self, question: Callable[..., Array], x: Array) -> Array:
-        return question(self.solution, self.point, x, self.at)[0]
-
     def density(self, x: Array) -> Array:
-        return self._ask(fitted.density, x)
+        return fitted.density(self.solution, self.point, x, self.at)[0]
 
     def cdf(self, x: Array) -> Array:
-        return self._ask(fitted.cdf, x)
+        return fitted.cdf(self.solution, self.point, x, self.at)[0]
 
     def cdf_beside(self, observed: Observed, x: Array) -> Array:
-        """Rivals may differ widely in what truncation hid, so each is given the same share of that as the data are."""
+        """The distribution function, rescaled so that truncation hides the same share of it as of the data."""
         shown, own = observed.subject.solution, observed.reach(self.solution, self.point)
         wanted = observed.reach(shown, shown.point)
         return self.cdf(x) if (own == wanted).all() else np.interp(self.cdf(x), own, wanted, np.nan, np.nan)
 
     def quantile(self, p: Array) -> Array:
-        return self._ask(fitted.quantile, p)
+        return fitted.quantile(self.solution, self.point, p, self.at)[0]
 
 
 def true_candidate(subject: Subject, at: At = None) -> list[Candidate]:
     return [Candidate("true", subject.solution, subject.true_point, style.TRUE, at)] if subject.has_truth else []
 
 
-def candidates_of(subject: Subject, at: At = None) -> list[Candidate]:
-    solution = subject.solution
-    return [Candidate("fitted", solution, solution.point, style.FITTED, at), *true_candidate(subject, at)]
-
-
 def settings_of(at: At) -> tuple[dict[str, Any], list[tuple[str, dict[str, Any]]]]:
     """The covariates that have one value, and for each curve its name and the values of all the covariates.
 
-    As in a query, lists pair up element by element. The name is empty if there is one curve.
+    As in a query, lists pair up element by element. A single curve is named "fitted".
     """
     lists = {name: list(x) if np.ndim(x) else [x] for name, x in (at or {}).items()}
     count = max(map(len, lists.values()), default=1)
     if not {len(x) for x in lists.values()} <= {1, count} or not 0 < count <= _MOST_CURVES:
-        raise ModelError(f"at= takes one value for each covariate, or lists of one length, up to {_MOST_CURVES}")
+        raise ModelError(message("{at} takes single values, or lists of one length, up to {}", _MOST_CURVES))
     held = {name: x[0] for name, x in lists.items() if len(x) == 1}
     varied = [{name: x[i] for name, x in lists.items() if name not in held} for i in range(count)]
-    return held, [(", ".join(_pairs(each)), held | each) for each in varied]
+    return held, [(", ".join(_pairs(each)) or "fitted", held | each) for each in varied]
 
 
-def candidates_at(subject: Subject, at: At) -> list[Candidate]:
+def candidates_of(subject: Subject, at: At = None) -> list[Candidate]:
     """A fitted curve for each setting of the covariates, and then the true ones."""
     settings, solution = settings_of(at)[1], subject.solution
-    if len(settings) == 1:
-        return candidates_of(subject, settings[0][1])
-    fitted = [Candidate(name, solution, solution.point, style.series(i), own) for i, (name, own) in enumerate(settings)]
-    return [*fitted, *(each for _, own in settings for each in true_candidate(subject, own))]
+    curves = [Candidate(name, solution, solution.point, style.series(i), own) for i, (name, own) in enumerate(settings)]
+    return [*curves, *(each for _, own in settings for each in true_candidate(subject, own))]
 
 
 def checked_bins(bins: int | None) -> int | None:
     if bins is not None and not 1 <= bins <= 100_000:
-        raise ModelError(f"bins must be a whole number from 1 to 100,000, not {bins!r}")
+        raise ModelError(message("{bins:bare} must be a whole number from 1 to 100,000, not {}", bins))
     return bins
 
 
+def _bin_count(observed: Observed, log: bool) -> int:
+    """The cube-root rule for the values that have two ends, with up to twice as many bins for skewed data."""
+    size = observed.weights[np.isfinite(observed.bounds).all(0)].sum()
+    first, third = observed.quantiles(0.25, 0.75)
+    stretch = 1.0 if log or third == first else np.clip(np.ptp(observed.usual_range) / (third - first) / 4, 1, 2)
+    return int(np.clip(2.4 * size ** (1 / 3) * stretch, 5, 70))
+
+
 def _edges(observed: Observed, bins: int | None, log: bool) -> Array:
-    """Equal bins. On rounded data each holds as many of the possible values, or the bars would rise and fall."""
+    """The edges of equal bins. On rounded data each holds as many possible values, or the bars would rise and fall."""
     low, high = observed.range if log else observed.usual_range
-    count = bins or int(np.clip(2.4 * _effective_size(observed) ** (1 / 3) * _stretch(observed, log), 5, 70))
+    count = bins or _bin_count(observed, log)
     if log:
         return np.geomspace(low * (1 - 1e-12), high, count + 1)
     values = observed.ranked[0]
@@ -111,17 +110,6 @@ def _edges(observed: Observed, bins: int | None, log: bool) -> Array:
         count = levels
     width = math.ceil(levels / count)
     return low + grain * (width * np.arange(math.ceil(levels / width) + 1) - 0.5)
-
-
-def _effective_size(observed: Observed) -> float:
-    lower, upper = observed.bounds
-    return observed.weights[np.isfinite(lower) & np.isfinite(upper)].sum()
-
-
-def _stretch(observed: Observed, log: bool) -> float:
-    """Skewed data need more bins, to resolve the part where most of them lie."""
-    first, third = observed.quantiles(0.25, 0.75)
-    return 1.0 if log or third == first else float(np.clip(np.ptp(observed.usual_range) / (third - first) / 4, 1, 2))
 
 
 def _left_out(observed: Observed, edges: Array) -> list[str]:
@@ -146,32 +134,29 @@ def density_panel(observed: Observed, candidates: Sequence[Candidate], bins: int
     heights = masses / np.diff(edges)
     entries = [(style.bars(ax, edges, heights), observed.label)]
     low, high = style.padded(edges[0], edges[-1], 0.01 if observed.discrete else 0.05, log)
-    x = np.geomspace(low, high, 400) if log else np.linspace(low, high, 400)
+    x = x_range(ax, low, high, log and heights.max() > 0)
     if observed.discrete:
         x = np.unique(np.clip(x, edges[0] + 0.5, edges[-1] - 0.5).round())
         ax.xaxis.set_major_locator(RoundTicks(8, whole=True))
-    peaks = [heights.max()]
+    marks = {"marker": "o", "markersize": min(4, 150 / len(x)), "linewidth": 0.9} if len(x) <= _MOST_COUNT_BARS else {}
+    tallest = [heights.max()]
     for each in candidates:
         y = each.density(x)
-        marks = (
-            {"marker": "o", "markersize": min(4, 150 / len(x)), "linewidth": 0.9} if len(x) <= _MOST_COUNT_BARS else {}
-        )
         entries.append((style.line(ax, x, np.where(y > 0, y, np.nan), each.style, marks), each.name))
-        peaks.append(np.nanmax(y, initial=0))
+        tallest.append(np.nanmax(y, initial=0))
     # A density may have a pole, so the data have the last word on the height.
-    top = min(max(peaks), 2 * peaks[0] or np.inf) or 1
-    if log and peaks[0]:
-        logarithmic(ax, "x", low, high)
+    top = min(max(tallest), 2 * tallest[0] or np.inf) or 1
+    if log and tallest[0]:
         logarithmic(ax, "y", heights[heights > 0].min() / 4, 3 * top)
     else:
-        ax.set(xlim=(low, high), ylim=(0, 1.08 * top))
+        ax.set_ylim(0, 1.08 * top)
     style.label(ax, observed.name, "probability" if observed.discrete else "density", note="; ".join(notes))
     if candidates or steps.name:
         style.legend(ax, entries)
 
 
-def _law_panel(observed: Observed, candidates: Sequence[Candidate], note: str, ax: Axes) -> None:
-    """The law at given covariates. The rows had others, so they are not drawn."""
+def _conditional_panel(observed: Observed, candidates: Sequence[Candidate], note: str, ax: Axes) -> None:
+    """Draw the density at given covariates. The rows had others, so they are not drawn."""
     tails = observed.observation.law.has_tails
     ends = [each.quantile(np.array([0.001, 0.995])) for each in candidates] if tails else [observed.usual_range]
     x = np.unique([np.linspace(low, high, 400) for low, high in [*ends, (np.min(ends), np.max(ends))]])
@@ -194,23 +179,22 @@ def held_at(at: At) -> str:
 
 
 def density(subject: Subject, *, bins: int | None = None, at: At = None) -> Sheet:
-    observed, candidates = Observed.only(subject), candidates_at(subject, at)
+    observed, candidates = Observed.only(subject), candidates_of(subject, at)
     if not subject.is_sample and at:
         if bins is not None:
-            raise ModelError("bins= does not go with at=, since the rows had other covariates and are not drawn")
-        return Sheet([partial(_law_panel, observed, candidates, held_at(settings_of(at)[0]))])
+            raise ModelError(message("{bins} does not go with {at}, since rows with other covariates are not drawn"))
+        return Sheet([partial(_conditional_panel, observed, candidates, held_at(settings_of(at)[0]))])
     return Sheet([partial(density_panel, observed, candidates, checked_bins(bins))])
 
 
 def histogram(subject: Subject, *, bins: int | None = None, response: str | None = None) -> Sheet:
-    lines = subject.observations(response)
-    return Sheet([partial(density_panel, Observed(subject, each), [], checked_bins(bins)) for each in lines])
+    return Sheet([partial(density_panel, each, [], checked_bins(bins)) for each in Observed.each(subject, response)])
 
 
 def _unequal_frequencies(
     observed: Observed, candidates: Sequence[Candidate], histogram: least_squares.Histogram, ax: Axes
 ) -> None:
-    """The outer bins have no end, so each bin is drawn at its number and the axis is marked with the edges."""
+    """Draw bins of about equal frequency equally wide, since the outer ones have no end, and mark their edges."""
     shares = histogram.shares[0, histogram.shares[0] > 0]
     cuts = observed.in_units(histogram.edges[0, 1 : len(shares)])
     if len(cuts) > 1 and cuts[0] > cuts[-1]:
@@ -221,9 +205,7 @@ def _unequal_frequencies(
         probabilities = np.diff(each.cdf(cuts), prepend=0, append=1)
         entries.append((style.line(ax, x, probabilities, each.style, {"marker": "o", "markersize": 3}), each.name))
     marked = style.evenly(len(cuts), 5)
-    ax.set_xticks(
-        marked + 1, numbers.rounded(cuts[marked].tolist(), cuts[marked].tolist(), np.diff(cuts[marked]).tolist())
-    )
+    ax.set_xticks(marked + 1, numbers.rounded(cuts[marked], cuts[marked], np.diff(cuts[marked])))
     ax.set_ylim(0, 1.3 * ax.get_ylim()[1])
     note = f"{len(shares)} bins of about equal frequency, drawn equally wide"
     style.label(ax, observed.name, "relative frequency, probability", note=note)
@@ -231,7 +213,7 @@ def _unequal_frequencies(
 
 
 def frequencies_panel(observed: Observed, candidates: Sequence[Candidate], bins: int | None, ax: Axes) -> None:
-    """The very bins and probabilities that `least_squares` matches."""
+    """Draw the bin frequencies and probabilities that `least_squares` matches."""
     model, observation = observed.subject.model, observed.observation
     sample, options = model.sample(observation), replace(observed.subject.solution.options, bins=bins)
     if not least_squares.has_equal_widths(model, options)[0]:
@@ -260,7 +242,7 @@ def frequencies(subject: Subject, *, bins: int | None = None) -> Sheet:
 
 
 def staircase(ax: Axes, steps: Steps, span: tuple[float, float], **look: Any) -> Any:
-    """The data's distribution function. Across an interval of Turnbull's it is unknown, and a box stands for it."""
+    """Draw the data's distribution function. Across a Turnbull interval it is unknown, and a box stands for it."""
     least, most = span
     known = np.flatnonzero(np.isfinite(steps.right))
     known = known[style.evenly(len(known), 1500)]
@@ -277,11 +259,8 @@ def cdf_panel(observed: Observed, candidates: Sequence[Candidate], ax: Axes) -> 
     log = observed.spans_decades
     entries = [(staircase(ax, observed.steps, observed.range), observed.label)]
     low, high = style.padded(*(observed.range if log or observed.steps.name else observed.usual_range), log=log)
-    x = np.geomspace(low, high, 400) if log else np.linspace(low, high, 400)
+    x = x_range(ax, low, high, log)
     entries += [(ax.plot(x, each.cdf_beside(observed, x), **each.style)[0], each.name) for each in candidates]
-    ax.set_xlim(low, high)
-    if log:
-        logarithmic(ax, "x", low, high)
     note = "; ".join(_left_out(observed, np.array([low, high])))
     style.label(ax, observed.name, "cumulative probability", note=note)
     style.legend(ax, entries)

@@ -13,12 +13,13 @@ import numpy as np
 
 from thetahat.arrays import Array
 
+# Turnbull's iteration only feeds plots: it stops far below a pixel, or after so many cell updates.
 _TOLERANCE, _MOST_WORK = 1e-8, 30_000_000
 
 
 @dataclass(frozen=True)
 class Steps:
-    """Each `mass` lies between its `left` and `right`, which are equal for a point, and may be infinite.
+    """An estimated distribution. Each `mass` lies between its `left` and `right`, which may be equal or infinite.
 
     `name` is that of the estimator, or empty for the plain empirical distribution.
     """
@@ -40,7 +41,7 @@ class Steps:
         return self.right[known], p[known]
 
     def cdf(self, x: Array) -> Array:
-        """With each bounded interval's mass spread evenly. An unbounded one's lies at its infinite end."""
+        """The distribution function, with each interval's mass spread evenly, or at its infinite end if it has one."""
         right = np.where(np.isfinite(self.left), self.right, -np.inf)
         passed = np.searchsorted(right, x, side="right")
         within = np.minimum(passed, len(right) - 1)
@@ -58,7 +59,7 @@ class Steps:
 def estimate(
     lower: Array, upper: Array, weights: Array, first: Array | None = None, last: Array | None = None
 ) -> Steps:
-    """Each row is exact, or lies in (lower, upper]. It could be seen only from `first` to `last`, inclusive."""
+    """Estimate the distribution of rows that are exact or in (lower, upper], and seen only in [first, last]."""
     if not (counted := weights > 0).all():
         first, last = (None if end is None else end[counted] for end in (first, last))
         lower, upper, weights = lower[counted], upper[counted], weights[counted]

@@ -12,11 +12,12 @@ from matplotlib.axes import Axes
 
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
+from thetahat.messages import message
 from thetahat.output.frames import row_names
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Panel, Sheet
 from thetahat.output.plots.coefficients import whiskers
-from thetahat.output.plots.comparison import candidates_panel, share_bars
+from thetahat.output.plots.comparison import intervals_panel, share_bars
 from thetahat.output.plots.ticks import RoundTicks
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ _MOST_NAMED, _MOST_PANELS, _MOST_WINNERS = 40, 12, 12
 
 
 def _sheet(panels: Sequence[Panel], rows: int) -> Sheet:
-    """Tall enough for so many named rows."""
+    """Lay out the first panels, each tall enough for so many named rows."""
     shown = panels[:_MOST_PANELS]
     caption = f"The first {len(shown)} of {len(panels):,} parameters." * (len(shown) < len(panels))
     cell = 3.2 if len(shown) > 2 else 4.3, max(2.3, 0.9 + 0.17 * rows)
@@ -35,7 +36,7 @@ def _sheet(panels: Sequence[Panel], rows: int) -> Sheet:
 
 def _checked(truth: Mapping[str, float] | None, parameters: Sequence[str]) -> Mapping[str, float]:
     for name in set(truth or ()) - set(parameters):
-        raise ModelError(f"in truth=: {unknown('parameter', name, parameters)}")
+        raise ModelError(message("in {truth}: {}", unknown("parameter", name, parameters)))
     return truth or {}
 
 
@@ -78,9 +79,8 @@ def methods_sheet(estimates: Mapping[str, pd.DataFrame], truth: Mapping[str, flo
     truth, panels = _checked(truth, parameters), []
     for name in parameters:
         rows = {method: _middle(np.asarray(table.get(name, [np.nan]), float)) for method, table in estimates.items()}
-        panels.append(
-            partial(candidates_panel, rows, name, truth.get(name, np.nan), "median and middle 90% of the groups")
-        )
+        note = "median and middle 90% of the groups"
+        panels.append(partial(intervals_panel, rows, name, truth.get(name, np.nan), note))
     return _sheet(panels, len(estimates))
 
 
@@ -88,7 +88,5 @@ def winners_sheet(winners: Sequence[str]) -> Sheet:
     """How often each candidate comes first."""
     names, counts = zip(*Counter(winners).most_common(_MOST_WINNERS), strict=True)
     texts = [f"{count:,}" for count in counts]
-    return Sheet(
-        [partial(share_bars, names, counts, texts, [style.BLUE], "groups in which it is best")],
-        cell=(5.6, 0.9 + 0.3 * max(len(names), 4)),
-    )
+    panel = partial(share_bars, names, counts, texts, [style.BLUE], "groups in which it is best")
+    return Sheet([panel], cell=(5.6, 0.9 + 0.3 * max(len(names), 4)))

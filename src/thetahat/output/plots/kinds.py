@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from thetahat.errors import ModelError, NotApplicableError, listing, unknown
 from thetahat.inference.questions.lines import shares_a_column
+from thetahat.messages import message
 from thetahat.output.plots import check, curves, density, posterior, quantiles, residuals
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.coefficients import coefficients
@@ -22,48 +23,48 @@ def _laws(subject: Subject) -> list[Any]:
     return [each.law for each in subject.model.spec.observations]
 
 
-# What a kind may need, in the words of the error, and the test for it given the subject and the option `at`.
-_DRAWS, _PLAIN = 'draws from method="mcmc"', "one sample with no covariates"
-_ONE_LAW, _TAILS = "one sample with no covariates, or their values in at=", "a law with a distribution function"
-_EXACT, _COVARIATE = "data with no censoring, and no truncation by a column", "a covariate"
-_CONTINUOUS, _PRIORS, _SEVERAL = "a continuous law", "a method that uses priors", "two parameters or more"
-_DATA, _BANDS = "a model with data", "a law with a distribution function, or a stochastic equation"
-_OWN_COLUMNS = "one line for each column"
-_NEEDS: dict[str, Callable[[Subject, Any], bool]] = {
-    _DATA: lambda subject, _: bool(_laws(subject)),
-    _DRAWS: lambda subject, _: subject.solution.draws is not None,
-    _PLAIN: lambda subject, _: subject.is_sample,
-    _ONE_LAW: lambda subject, at: subject.is_sample or (bool(at) and len(_laws(subject)) == 1),
-    _TAILS: lambda subject, _: all(law.has_tails for law in _laws(subject)),
-    _BANDS: lambda subject, _: curves.has_bands(subject),
-    _EXACT: lambda subject, _: Observed.only(subject).is_complete,
-    _COVARIATE: lambda subject, _: not subject.is_sample,
-    _CONTINUOUS: lambda subject, _: not any(law.discrete for law in _laws(subject)),
-    _PRIORS: lambda subject, _: subject.solution.estimator.uses_priors,
-    _OWN_COLUMNS: lambda subject, _: not shares_a_column(subject.model.spec.observations),
-    _SEVERAL: lambda subject, _: len(subject.solution.names) > 1,
-}
+class Need(NamedTuple):
+    """What a kind of plot needs, in the words of the error, and the test for it given the subject and `at`."""
+
+    text: str
+    is_met: Callable[[Subject, Any], bool]
 
 
-@dataclass(frozen=True)
-class Kind:
+_DATA = Need("a model with data", lambda subject, _: bool(_laws(subject)))
+_DRAWS = Need(message("draws from {method}", method="mcmc"), lambda subject, _: subject.solution.draws is not None)
+_PLAIN = Need("one sample with no covariates", lambda subject, _: subject.is_sample)
+_ONE_LAW = Need(
+    message("one sample with no covariates, or their values in {at}"),
+    lambda subject, at: subject.is_sample or (bool(at) and len(_laws(subject)) == 1),
+)
+_TAILS = Need("a distribution function", lambda subject, _: all(law.has_tails for law in _laws(subject)))
+_BANDS = Need("a distribution function, or a stochastic equation", lambda subject, _: curves.has_bands(subject))
+_EXACT = Need("no censoring, and no truncation by a column", lambda subject, _: Observed.only(subject).is_complete)
+_COVARIATE = Need("a covariate", lambda subject, _: not subject.is_sample)
+_CONTINUOUS = Need("a continuous distribution", lambda subject, _: not any(law.discrete for law in _laws(subject)))
+_PRIORS = Need("a method that uses priors", lambda subject, _: subject.solution.estimator.uses_priors)
+_OWN_COLUMNS = Need("one line for each column", lambda subject, _: not shares_a_column(subject.model.spec.observations))
+_SEVERAL = Need("two parameters or more", lambda subject, _: len(subject.solution.names) > 1)
+
+
+class Kind(NamedTuple):
     build: Callable[..., Sheet]
-    needs: tuple[str, ...] = ()
+    needs: tuple[Need, ...] = ()
 
     def lacks(self, subject: Subject, at: Any = None) -> str | None:
-        return next((need for need in self.needs if not _NEEDS[need](subject, at)), None)
+        return next((need.text for need in self.needs if not need.is_met(subject, at)), None)
 
 
 def _qq(subject: Subject, *, response: str | None = None) -> Sheet:
+    lines = Observed.each(subject, response)
     if not subject.is_sample:
-        return residuals.normal_qq(subject, response)
-    observed = Observed(subject, *subject.observations(response))
-    return Sheet([partial(quantiles.qq_panel, observed, density.candidates_of(subject)[0])])
+        return Sheet([partial(residuals.normal_qq, residuals.Residuals(each)) for each in lines])
+    return Sheet([partial(quantiles.qq_panel, lines[0], density.candidates_of(subject)[0])])
 
 
 def _data(subject: Subject, *, x: str | None = None, by: str | None = None, response: str | None = None) -> Sheet:
     if not subject.is_sample or x is not None or by is not None:
-        return curves.data(subject, x, by, response)
+        return Sheet([partial(curves.data_panel, each, ()) for each in curves.views_of(subject, x, by, None, response)])
     return density.histogram(subject, response=response)
 
 
@@ -84,8 +85,8 @@ KINDS = {
     "acf": Kind(posterior.acf, (_DRAWS,)),
     "posterior": Kind(posterior.posterior, (_DRAWS,)),
     "pairs": Kind(posterior.pairs, (_DRAWS, _SEVERAL)),
-    "check": Kind(check.check, (_DATA, _TAILS, _OWN_COLUMNS)),
-    "prior_check": Kind(check.prior_check, (_DATA, _TAILS, _OWN_COLUMNS, _PRIORS)),
+    "check": Kind(partial(check.check, "posterior"), (_DATA, _TAILS, _OWN_COLUMNS)),
+    "prior_check": Kind(partial(check.check, "prior"), (_DATA, _TAILS, _OWN_COLUMNS, _PRIORS)),
 }
 
 
@@ -111,10 +112,8 @@ def against_data(subject: Subject, level: float) -> Sheet:
         wanted = ["cdf", "probability"]
     else:
         wanted = ["curve", "residuals" if len(_laws(subject)) == 1 or "curve" not in kinds else ""]
-    sheets = [sheet_of(subject, name, taken_by(name, {"level": level})) for name in wanted if name in kinds] or [
-        _data(subject)
-    ]
-    panels = [panel for sheet in sheets for panel in sheet.panels]
+    sheets = [sheet_of(subject, name, taken_by(name, {"level": level})) for name in wanted if name in kinds]
+    panels = [panel for sheet in sheets or [_data(subject)] for panel in sheet.panels]
     return Sheet(panels, 3, (3.7, 3.3)) if len(panels) == 3 else Sheet(panels)
 
 
@@ -132,13 +131,11 @@ def sheet_of(subject: Subject, name: str | None, options: dict[str, Any]) -> She
         raise ModelError(unknown("kind of plot", name, KINDS))
     kind = Kind(overview) if name is None else KINDS[name]
     if need := kind.lacks(subject, options.get("at")):
-        raise NotApplicableError(
-            f"the {name} plot needs {need}; this fit has {listing(applicable(subject), most=len(KINDS))}"
-        )
+        others = listing(applicable(subject), most=len(KINDS))
+        raise NotApplicableError(message("the {} plot needs {}; this fit has {}", name, need, others))
     known = _options_of(name)
     # One name or several: both spellings are natural.
-    twins = {"parameter": "parameters", "parameters": "parameter"}
-    options = {twins[key] if twins.get(key) in known else key: value for key, value in options.items()}
+    options = {"parameters" if key == "parameter" else key: value for key, value in options.items()}
     for key in options.keys() - set(known):
         takes = f"takes {listing(f'{each}=' for each in known)}" if known else "takes no options"
         raise ModelError(f"the {name or 'overview'} plot has no option {key!r}; it {takes}")

@@ -12,7 +12,7 @@ _USUAL = "DejaVu Sans"
 
 
 def shorten(text: str, most: int) -> str:
-    """On one line, with the middle of a long text cut out: names often differ only at their ends."""
+    """Put text on one line, and cut out the middle if it is long: names often differ only at their ends."""
     text = " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
     return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
 

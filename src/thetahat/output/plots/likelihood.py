@@ -85,11 +85,11 @@ def _panel(section: LikelihoodSlice, span: tuple[float, float] | None, key: bool
         style.legend(ax, entries)
 
 
-def loglik(subject: Subject, *, parameter: Names = None, span: tuple[float, float] | None = None) -> Sheet:
-    model, (places, caption) = subject.model, subject.choose(parameter, 6)
+def loglik(subject: Subject, *, parameters: Names = None, span: tuple[float, float] | None = None) -> Sheet:
+    model, (places, caption) = subject.model, subject.choose(parameters, 6)
     symbols = leaves([log_likelihood(model).expr], SYMBOL)
     inside = {place for symbol in symbols for place in range(len(model.names))[model.slices[symbol]]}
-    if parameter is None:
+    if parameters is None:
         places = [place for place in places if place in inside] or sorted(inside)[:6]
     for place in set(places) - inside:
         raise ModelError(
@@ -100,4 +100,4 @@ def loglik(subject: Subject, *, parameter: Names = None, span: tuple[float, floa
         raise ModelError(f"span must be two numbers in rising order, such as (3, 7), not {span!r}")
     panels = [partial(_panel, LikelihoodSlice(subject, place), span, place == places[0]) for place in places]
     wide = len(panels) not in (1, 2, 4)
-    return Sheet(panels, 3 if wide else 2, (3.3, 2.8) if wide else None, caption.replace("parameters=", "parameter="))
+    return Sheet(panels, 3 if wide else 2, (3.3, 2.8) if wide else None, caption)

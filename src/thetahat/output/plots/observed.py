@@ -14,7 +14,7 @@ from thetahat.families.wrappers import Truncated
 from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import on_rows, rows_stand_alone
 from thetahat.inference.questions.fitted import Fitted, arguments_of, cdf, direction_of
-from thetahat.inference.questions.lines import line_names, shares_a_column
+from thetahat.inference.questions.lines import choose_line, line_names, shares_a_column
 from thetahat.inference.questions.queries import expectation_of
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
@@ -24,7 +24,7 @@ from thetahat.output.plots.subject import Subject, name_of
 
 
 def centre(model: Model, observation: Observation, covariates: dict[Expr, Array], point: Array) -> Array:
-    """The mean in each row of the covariates, or the median if the law has no mean."""
+    """The mean in each row of the covariates, or the median if there is no mean."""
     law = Fitted(model, observation, covariates, direction_of(model, observation))
     if law.law.has_tails or law.direction or not law.law.moments():
         found = expectation_of(law, X)(point)
@@ -44,6 +44,12 @@ class Observed:
     @classmethod
     def only(cls, subject: Subject) -> Observed:
         return cls(subject, subject.model.spec.observations[0])
+
+    @classmethod
+    def each(cls, subject: Subject, response: str | None) -> list[Observed]:
+        """Every response, or the named one."""
+        lines = subject.model.spec.observations
+        return [cls(subject, x) for x in (lines if response is None else [choose_line(lines, response, "response=%s")])]
 
     @property
     def name(self) -> str:
@@ -103,7 +109,7 @@ class Observed:
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
-        """Equal for an exact value, and infinite at an open end."""
+        """The two ends of each row: equal for an exact value, and infinite at an open end."""
         return self._ends(self.observation.response.lower, self.observation.response.upper)
 
     @cached_property
@@ -127,7 +133,7 @@ class Observed:
     def steps(self) -> empirical.Steps:
         """The data's own estimate of the population's distribution.
 
-        Truncated data say nothing of what no row could have shown, so the fitted law supplies that probability.
+        Truncated data say nothing of what no row could have shown, so the fit supplies that probability.
         """
         (lower, upper), weights = self.bounds, self.weights
         if self.discrete and self.observation.response.event is None:
@@ -141,14 +147,14 @@ class Observed:
 
     @cached_property
     def _windows(self) -> tuple[Array, Array] | None:
-        """Between which values each row could be seen, if columns say so."""
+        """The values between which each row could be seen, if columns truncate the rows."""
         law = self.observation.law
         if not isinstance(law, Truncated) or law is self.observation.population:
             return None
         return self._ends(*(end if end.axis else INFINITY for end in (law.lower, law.upper)))
 
     def reach(self, solution: Solution, point: Array) -> Array:
-        """A law's distribution function at the least and the greatest value that any row could have shown."""
+        """A fit's distribution function at the least and the greatest value that any row could have shown."""
         if self._windows is None:
             return np.array([0.0, 1.0])
         ends = np.array([self._windows[0].min() - 0.5 * self.discrete, self._windows[1].max()])
@@ -174,7 +180,7 @@ class Observed:
 
     @cached_property
     def usual_range(self) -> tuple[float, float]:
-        """The range of the data, without stragglers that would squeeze the rest into a corner."""
+        """The range of the data, without outliers that would squeeze the rest into a corner."""
         (least, most), values = self.range, self.ranked[0]
         low, high = self.quantiles(0.1, 0.9)
         reach = 3 * (high - low) or np.inf

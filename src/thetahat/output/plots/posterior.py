@@ -43,7 +43,7 @@ class PlottedChains:
         return [partial(draw, self, number) for number in range(len(self.names))]
 
     def view(self, number: int) -> tuple[float, float]:
-        """The range of the draws without stragglers far out in a heavy tail."""
+        """The range of the draws without outliers far out in a heavy tail."""
         draws = self.kept[number][np.isfinite(self.kept[number])]
         if not draws.size:
             return 0.0, 1.0
@@ -180,8 +180,8 @@ def pairs(subject: Subject, *, parameters: Names = None) -> Sheet:
     return Sheet(panels, count, (side, side), chains.caption)
 
 
-def histograms_over_traces(subject: Subject, *, parameters: Names = None) -> Sheet:
-    chains = PlottedChains(subject, parameters, 5 if parameters is None else 8)
+def histograms_over_traces(subject: Subject) -> Sheet:
+    chains = PlottedChains(subject, None, 5)
     count = len(chains.names)
     cell = (max(2.6, 8.8 / count), 2.5)
     return Sheet([*chains.each(_histogram), *chains.each(_trace)], count, cell, chains.caption)

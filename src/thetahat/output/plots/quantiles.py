@@ -18,10 +18,10 @@ from thetahat.inference.intervals.interval import label
 from thetahat.inference.questions import queries
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet
-from thetahat.output.plots.density import At, Candidate, candidates_at, candidates_of, held_at, settings_of
+from thetahat.output.plots.density import At, Candidate, candidates_of, held_at, settings_of
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.subject import Subject
-from thetahat.output.plots.ticks import logarithmic
+from thetahat.output.plots.ticks import logarithmic, x_range
 
 _MOST_POSITIONS = 400
 
@@ -73,8 +73,8 @@ def order_band(p: Array, n: float) -> tuple[Array, Array]:
 
 def qq_panel(observed: Observed, candidate: Candidate, ax: Axes) -> None:
     x, p = positions(observed)
-    expected, entries = candidate.quantile(p), []
-    entries.append((style.dots(ax, expected, x), observed.label))
+    expected = candidate.quantile(p)
+    entries = [(style.dots(ax, expected, x), observed.label)]
     both = np.r_[x, expected[np.isfinite(expected)]]
     log = both.min() > 0 and (observed.spans_decades or both.max() > 30 * observed.quantiles(0.5)[0])
     limits = style.padded(both.min(), both.max(), log=log)
@@ -91,20 +91,20 @@ def qq_panel(observed: Observed, candidate: Candidate, ax: Axes) -> None:
 
 
 def straightest_paper(candidate: Candidate, positive: bool) -> Paper:
-    """The paper on which the law bends least. A family that has a paper of its own gets it."""
+    """The paper on which the distribution is nearest to a straight line, which is its own if it has one."""
     p = expit(np.linspace(-5, 5, 25))
     x = candidate.quantile(p)
 
-    def bend(paper: Paper) -> float:
+    def curvature(paper: Paper) -> float:
         with np.errstate(all="ignore"):
             slopes = np.log(np.diff(np.log(x) if paper.log else x) / np.diff(paper.height(p)))
         known = slopes[np.isfinite(slopes)]
         return round(float(known.std()), 8) if known.size else np.inf
 
-    return min((paper for paper in PAPERS.values() if positive or not paper.log), key=bend)
+    return min((paper for paper in PAPERS.values() if positive or not paper.log), key=curvature)
 
 
-def _rule(ax: Axes, paper: Paper, low: float, high: float) -> None:
+def _probability_axis(ax: Axes, paper: Paper, low: float, high: float) -> None:
     """Tick round probabilities, the roundest first, wherever there is room."""
     small = [10.0**-power for power in range(1, 13)]
     wanted = [0.5, *(p for each in small for p in (each, 1 - each))]
@@ -125,15 +125,12 @@ def probability_panel(observed: Observed, candidates: Sequence[Candidate], paper
     paper = paper or straightest_paper(candidates[0], x[0] > 0)
     entries = [(style.dots(ax, x, paper.height(p)), observed.label)]
     limits = style.padded(x[0], max(x[-1], observed.range[1]), 0.06, paper.log)
-    line = np.geomspace(*limits, 300) if paper.log else np.linspace(*limits, 300)
+    line = x_range(ax, *limits, paper.log, 300)
     for each in candidates:
         with np.errstate(all="ignore"):
             entries.append((ax.plot(line, paper.height(each.cdf_beside(observed, line)), **each.style)[0], each.name))
-    ax.set_xlim(limits)
-    if paper.log:
-        logarithmic(ax, "x", *limits)
     heights = paper.height(np.array([p[0] / 1.5, 1 - (1 - p[-1]) / 1.5 if p[-1] > 0.5 else 1.5 * p[-1]]))
-    _rule(ax, paper, *style.padded(*heights))
+    _probability_axis(ax, paper, *style.padded(*heights))
     style.label(ax, observed.name, "cumulative probability", note=f"{paper.title} paper")
     style.legend(ax, entries, "upper left")
 
@@ -148,19 +145,15 @@ def probability(subject: Subject, *, paper: str | None = None) -> Sheet:
 
 
 def tail_panel(observed: Observed, candidates: Sequence[Candidate], ax: Axes) -> None:
-    """The probability of exceeding each value, on a log scale, where rival families part."""
+    """The probability of exceeding each value, on a log scale, where candidate families differ most."""
     (x, p), log = positions(observed), observed.spans_decades
     entries = [(style.dots(ax, x, 1 - p), observed.label)]
-    limits = style.padded(x[0], observed.range[1], 0.06, log)
-    line = np.geomspace(*limits, 300) if log else np.linspace(*limits, 300)
+    line = x_range(ax, *style.padded(x[0], observed.range[1], 0.06, log), log, 300)
     line = np.unique(line.round()) if observed.discrete else line
     for each in candidates:
         # As the plotting positions do, a count takes the middle of its jump.
         beyond = 1 - each.cdf(line) + (each.density(line) / 2 if observed.discrete else 0)
         entries.append((ax.plot(line, np.maximum(beyond, 1e-300), **each.style)[0], each.name))
-    ax.set_xlim(limits)
-    if log:
-        logarithmic(ax, "x", *limits)
     logarithmic(ax, "y", *style.padded((1 - p[-1]) ** 1.15, 1, log=True))
     style.label(ax, observed.name, "probability of a larger value")
     style.legend(ax, entries, "lower left")
@@ -176,7 +169,7 @@ def _levels_panel(subject: Subject, level: float, interval: str | None, at: At, 
         shown = 1 / (1 - p) >= 1.1
         entries.append((style.dots(ax, 1 / (rate * (1 - p[shown])), x[shown]), observed.label))
     smooth = np.geomspace(periods[0], longest, 200)
-    for each in candidates_at(subject, at):
+    for each in candidates_of(subject, at):
         entries.append((ax.plot(smooth, each.quantile(1 - 1 / (rate * smooth)), **each.style)[0], each.name))
     low, high = ax.get_ylim()
     # A picture is worth a longer wait than a table.

@@ -13,7 +13,7 @@ from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, absolute, where
 from thetahat.arrays import Array
 from thetahat.families import support
 from thetahat.output.plots import empirical, style
-from thetahat.output.plots.canvas import Panel, Sheet
+from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.covariates import Covariate, looks_back
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.quantiles import order_band, thinned
@@ -22,7 +22,7 @@ from thetahat.output.plots.subject import Subject
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """A row that a count or a censored value leaves anywhere within a jump gets a random place in it.
+    """The residuals of one response. A count or a censored value gets a random place within its jump.
 
     `rows` repeats such a row as often as it was counted, as far as there is room, and `weights` make up for the rest.
     """
@@ -37,9 +37,8 @@ class Residuals:
     @cached_property
     def _copies(self) -> Array:
         counts = self.observed.weights
-        return np.ceil(
-            counts * min(1, style.MOST_POINTS / counts.sum()) if self.randomised else np.sign(counts)
-        ).astype(int)
+        copies = counts * min(1, style.MOST_POINTS / counts.sum()) if self.randomised else np.sign(counts)
+        return np.ceil(copies).astype(int)
 
     @cached_property
     def rows(self) -> Array:
@@ -51,11 +50,8 @@ class Residuals:
 
     @cached_property
     def values(self) -> Array:
-        solution, law, side = (
-            self.observed.subject.solution,
-            self.observed.observation.law,
-            self.observed.observation.response,
-        )
+        solution, line = self.observed.subject.solution, self.observed.observation
+        law, side = line.law, line.response
         lower, upper = side.lower, side.upper
         if side.censored:
             lower = where(absolute(lower) < INFINITY, lower, MINUS_INFINITY)
@@ -80,13 +76,8 @@ class Residuals:
     @property
     def note(self) -> str:
         lost = int((~np.isfinite(self.values)).sum())
-        notes = [
-            "randomised within jumps and censoring intervals"
-            if not self.observed.exact.all()
-            else "randomised" * self.randomised,
-            f"{lost:,} outside the support" * bool(lost),
-        ]
-        return "; ".join(filter(None, notes))
+        how = "randomised" + " within jumps and censoring intervals" * (not self.observed.exact.all())
+        return "; ".join(filter(None, [how * self.randomised, f"{lost:,} outside the support" * bool(lost)]))
 
 
 def _trend(x: Array, z: Array, weights: Array) -> tuple[Array, Array]:
@@ -122,7 +113,7 @@ def _against(residuals: Residuals, x: str | None, ax: Axes) -> None:
     style.label(ax, name, residuals.name, note=residuals.note)
 
 
-def _normal_qq(residuals: Residuals, ax: Axes) -> None:
+def normal_qq(residuals: Residuals, ax: Axes) -> None:
     z, p = empirical.estimate(residuals.values, residuals.values, residuals.weights).positions()
     shown = thinned(p)
     z, p = z[shown], p[shown]
@@ -134,15 +125,6 @@ def _normal_qq(residuals: Residuals, ax: Axes) -> None:
     style.legend(ax, [(band, "95% pointwise")], "upper left")
 
 
-def _of_lines(subject: Subject, response: str | None) -> list[Residuals]:
-    return [Residuals(Observed(subject, each)) for each in subject.observations(response)]
-
-
-def normal_qq(subject: Subject, response: str | None) -> Sheet:
-    return Sheet([partial(_normal_qq, each) for each in _of_lines(subject, response)])
-
-
 def residuals(subject: Subject, *, x: str | None = None, response: str | None = None) -> Sheet:
-    """Against the fitted value, or against any column `x`."""
-    panels: list[Panel] = [partial(_against, each, x) for each in _of_lines(subject, response)]
-    return Sheet(panels)
+    """The residuals against the fitted value, or against any column `x`."""
+    return Sheet([partial(_against, Residuals(each), x) for each in Observed.each(subject, response)])

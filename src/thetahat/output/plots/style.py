@@ -34,11 +34,11 @@ _MOST_COLUMNS = 30
 
 
 def series(number: int) -> Look:
-    """One of several lines. They differ in dashes as well as colour, for print and for lines that coincide."""
+    """The style of one of several lines, which differ in dashes too, for print and for lines that coincide."""
     return {**FITTED, "color": COLOURS[number % len(COLOURS)], "linestyle": _DASHES[number % len(_DASHES)]}
 
 
-def dress(ax: Axes) -> None:
+def style_axes(ax: Axes) -> None:
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[:].set(color=GREY, linewidth=0.7)
     ax.tick_params(which="both", color=GREY, labelcolor=INK, labelsize=8.5, width=0.7)
@@ -49,7 +49,7 @@ def dress(ax: Axes) -> None:
 
 
 def label(ax: Axes, x: str = "", y: str = "", title: str = "", note: str = "") -> None:
-    """The `note` stands small under the title, clear of the data."""
+    """Label the axes. The `note` stands small under the title, clear of the data."""
     x, y, title = shorten(x, 60), shorten(y, 45), shorten(title, 60)
     note = note.replace("; ", "\n") if len(note) > 55 else note
     ax.set_xlabel(x, **plain(x, 9.5), color=INK)
@@ -68,7 +68,7 @@ def legend(
     columns: int = 1,
     backed: bool = False,
 ) -> None:
-    """Each entry is an artist and its name. The names go in afterwards, or one that starts with `_` would be lost."""
+    """Add a legend of artists and their names. Names go in afterwards, or one that starts with `_` would be lost."""
     if not entries:
         return
     # The true curves of several settings share one look and one name.
@@ -106,7 +106,7 @@ def name_rows(ax: Axes, names: Sequence[str], room: int = 0) -> None:
 
 
 def name_rows_once(ax: Axes) -> None:
-    """Panels side by side share the names of their rows."""
+    """Name the rows only in the first of several panels side by side."""
     ax.tick_params(labelleft=(place := ax.get_subplotspec()) is None or place.is_first_col())
 
 
@@ -148,7 +148,7 @@ def some_rows(*columns: Array) -> Array:
 
 
 def line(ax: Axes, x: Array, y: Array, *looks: Look) -> Line2D:
-    """Later looks override earlier ones."""
+    """Draw a line. Later looks override earlier ones."""
     return ax.plot(x, y, **{key: value for look in looks for key, value in look.items()})[0]
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.inference.questions.fitted import arguments_of
-from thetahat.inference.questions.lines import choose_line
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.observation import Observation
@@ -21,7 +20,7 @@ Names = Iterable[str] | None
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """`truth` has the true value of each of the solution's names, or NaN."""
+    """A solution to plot. `truth` has the true value of each of its names, or NaN."""
 
     solution: Solution
     truth: Array
@@ -39,7 +38,7 @@ class Subject:
 
     @property
     def true_point(self) -> Array:
-        """Shaped like `Solution.point`. Whatever depends on an unknown value comes out as NaN."""
+        """The true parameters, shaped like `Solution.point`, with NaN for those that are unknown."""
         return self.truth[None, None, : len(self.model.names)]
 
     @property
@@ -85,13 +84,8 @@ class Subject:
                 places += found
         if not places:
             raise ModelError("parameters is empty; name at least one")
-        cut = f"The first {most} of {len(places):,} parameters; choose others with parameters=."
+        cut = f"The first {most} of {len(places):,} parameters."
         return places[:most], cut if len(places) > most else ""
-
-    def observations(self, response: str | None) -> list[Observation]:
-        """All lines about the data, or the one about the named response."""
-        lines = self.model.spec.observations
-        return list(lines) if response is None else [choose_line(lines, response, "response=%s")]
 
 
 def name_of(observation: Observation) -> str:

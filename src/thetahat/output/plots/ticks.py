@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import XAxis
 from matplotlib.ticker import Formatter, LogLocator, MaxNLocator, NullFormatter
 
+from thetahat.arrays import Array
+
 # The width of a digit in a tick's label, in inches.
 _DIGIT = 0.075
 
@@ -18,6 +20,8 @@ def _ordinary(value: float, _: float) -> str:
 
 
 class RoundTicks(MaxNLocator):
+    """Ticks at round numbers, thinned along x until their labels fit."""
+
     def __init__(self, most: int, whole: bool = False) -> None:
         super().__init__(most, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=2 if whole else 3)
 
@@ -32,7 +36,7 @@ class RoundTicks(MaxNLocator):
 
 
 class InFull(Formatter):
-    """Each tick as its whole number. A factor or offset in the corner is easily missed, and the notes stand there."""
+    """Writes each tick in full. A factor or offset in the corner is easily missed, and the notes stand there."""
 
     def __call__(self, x: float, pos: int | None = None) -> str:
         return self.fix_minus(f"{x:.12g}")
@@ -63,6 +67,14 @@ def logarithmic(ax: Axes, which: str, low: float, high: float) -> None:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2.6 else (1,), numticks=9))
     axis.set_major_formatter(_ordinary)
     axis.set_minor_formatter(NullFormatter())
+
+
+def x_range(ax: Axes, low: float, high: float, log: bool, points: int = 400) -> Array:
+    """Set the range and the scale of the x axis, and return points that are evenly spaced along it."""
+    ax.set_xlim(low, high)
+    if log:
+        logarithmic(ax, "x", low, high)
+    return (np.geomspace if log else np.linspace)(low, high, points)
 
 
 def logarithmic_from_zero(ax: Axes, least: float, high: float) -> None:

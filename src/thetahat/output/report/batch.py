@@ -20,7 +20,7 @@ MOST_ROWS, _MOST_REMARKS = 1000, 50
 
 
 def _ours(table: pd.DataFrame, name: str) -> list[str]:
-    """The column that a name of ours has, if any: it gains underscores if the user has taken it."""
+    """The column with this name of ours, if any. It has gained underscores if the user took the name."""
     return [each for each in table if each.rstrip("_") == name][-1:]
 
 
@@ -29,7 +29,7 @@ def _words(table: pd.DataFrame, name: str) -> list[str]:
 
 
 def _cells(table: pd.DataFrame, name: str) -> list[str]:
-    """A column's numbers all end at the same place, which suits a typical group's standard error."""
+    """Format a column, with all its numbers to the last place that suits a typical group's standard error."""
     if table[name].dtype.kind not in "iuf":
         return table[name].fillna("").astype(str).tolist()
 

@@ -71,7 +71,7 @@ def gallery(heading: str, sheets: Iterable[Sheet], asides: Sequence[str] = (), s
             width, height = _SIZES[small]
             if sheet.cell is not None and not (small and sheet.cell[1] < 3.5):
                 height = max(height, sheet.cell[1])
-            captions[sheet.caption.partition("; choose")[0].rstrip(".") + "." * bool(sheet.caption)] = None
+            captions[sheet.caption] = None
             for panel in filter(None, [*sheet.above, *sheet.panels]):
                 pictures.append(_picture(panel, (width, height), f"{heading} {len(pictures)}"))
                 advance(1)

@@ -14,7 +14,7 @@ from thetahat.output.report.document import Section
 
 
 def _spelled(value: Any) -> str:
-    """As Python source. An object of the user's, whose `repr` may hold anything, is only named."""
+    """Spell a value as Python source. An object of the user's, whose `repr` may hold anything, is only named."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -29,7 +29,7 @@ def _spelled(value: Any) -> str:
 
 
 def recipe(function: str, subject: Any, keywords: Mapping[str, Any]) -> Section:
-    """`subject` is the model text, or the candidates of a ranking; None stands for a function of the user's."""
+    """Return the section with the call. `subject` is the model or the candidates, or None for a user's function."""
     first = ["log_density", "start"] if subject is None else ["data", _spelled(subject)]
     arguments = [*first, *(f"{name}={_spelled(value)}" for name, value in keywords.items())]
     call = f"th.{function}({', '.join(arguments)})"

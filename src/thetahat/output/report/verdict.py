@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,13 +23,13 @@ from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.residuals import Residuals
 from thetahat.output.plots.subject import Subject
 from thetahat.output.report.document import Finding
-from thetahat.output.tables import default_priors
+from thetahat.output.tables import Outcomes, default_priors, solved_of
 
-# The residuals are put to several tests, each at this level.
-_STRICT = 0.01
-_LENIENT = 0.05
-# In rows times parameters.
+# The conventional levels. The residuals are put to several tests, so each takes the strict one.
+_STRICT, _LENIENT = 0.01, 0.05
+# Rows times parameters, up to which the tests take 999 resamples, or 199. They trade precision against the wait.
 _LITTLE_WORK, _MOST_WORK = 500, 20_000
+# The three-sigma rule, and a judgement of where the normal approximations of the checks become useless.
 _FAR, _FEWEST_RESIDUALS = 3.0, 10
 # Candidates within this much AICc of the best have about the same support (Burnham and Anderson 2002).
 _CLOSE = 2.0
@@ -45,24 +45,17 @@ def convergence(solution: Solution) -> Finding:
     if estimate.status == "boundary":
         return Finding("doubtful", "The best fit lies at a limit.", reason)
     if run is None:
-        return Finding(
-            "good", "The estimation converged.", "The estimate passed the method's checks, and is at no limit."
-        )
-    return Finding(
-        "good",
-        "The sampler has converged.",
-        f"R-hat is at most {numbers.fixed(run.diagnosis.rhat.max(), 3)}, and every parameter has at least "
-        f"{numbers.count(run.least_ess)} effective draws.",
-    )
+        return Finding("good", "The estimation converged.", "The estimate passed its checks, and is at no limit.")
+    rhat, ess = numbers.fixed(run.diagnosis.rhat.max(), 3), numbers.count(run.least_ess)
+    detail = f"R-hat is at most {rhat}, and every parameter has at least {ess} effective draws."
+    return Finding("good", "The sampler has converged.", detail)
 
 
-def convergence_of_all(outcomes: Mapping[str, Solution | str]) -> list[Finding]:
-    found = {method: convergence(each) for method, each in outcomes.items() if isinstance(each, Solution)}
+def convergence_of_all(outcomes: Outcomes) -> list[Finding]:
+    found = {method: convergence(each) for method, each in solved_of(outcomes).items()}
     good = [method for method, each in found.items() if each.grade == "good"]
     findings = [Finding("good", f"Converged: {listing(good)}.")] if good else []
-    findings += [
-        Finding(f.grade, f"{method}: {f.headline}", f.detail) for method, f in found.items() if f.grade != "good"
-    ]
+    findings += [replace(f, headline=f"{name}: {f.headline}") for name, f in found.items() if f.grade != "good"]
     if absent := [method for method in outcomes if method not in found]:
         findings.append(Finding("neutral", f"No estimate: {listing(absent)}.", "The table says why."))
     return findings
@@ -97,13 +90,9 @@ def _faults(residuals: Residuals) -> list[str]:
     if 2 * special.ndtr(-abs(skewness) * np.sqrt(n / 6)) < _STRICT:
         faults.append(f"they are skewed ({skewness:.2f})")
     if not observed.subject.is_sample and observed.weights.max() == 1:
-        in_time = looks_back(observed)
-        # Ties are shuffled, since data are often stored sorted by the response.
-        along = (
-            centred
-            if in_time
-            else centred[np.lexsort([np.random.default_rng(0).random(len(z)), observed.centres(rows)])]
-        )
+        along, in_time = centred, looks_back(observed)
+        if not in_time:  # Ties are shuffled, since data are often stored sorted by the response.
+            along = centred[np.lexsort([np.random.default_rng(0).random(len(z)), observed.centres(rows)])]
         correlation = along[1:] @ along[:-1] / (along @ along)
         if special.ndtr(-correlation * np.sqrt(len(z))) < _STRICT:
             faults.append(f"they follow a pattern along the {'rows' if in_time else 'fitted values'}")
@@ -121,14 +110,9 @@ def _from_residuals(subject: Subject) -> Finding:
         if (p := special.chdtrc(df, ratio * df)) < _STRICT:
             faults.append(f"they exceed the error bars (chi-square per degree of freedom {ratio:.2f}, {_p(p)})")
     if faults:
-        return Finding(
-            "doubtful",
-            "The model may not suit the data.",
-            f"Among the quantile residuals, {listing(dict.fromkeys(faults))}.",
-        )
-    return Finding(
-        "good", "The residuals show no clear misfit.", "This is a rough check, so look at the plots as well."
-    )
+        detail = f"Among the quantile residuals, {listing(dict.fromkeys(faults))}."
+        return Finding("doubtful", "The model may not suit the data.", detail)
+    return Finding("good", "The residuals show no clear misfit.", "This is a rough check, so look at the plots too.")
 
 
 def _tests(subject: Subject, insist: bool) -> GoodnessOfFit | None:
@@ -153,9 +137,8 @@ def suitability(subject: Subject, insist: bool = False) -> tuple[Finding, list[G
     p, grids = tests["ad"].pvalue, [replace(gof_grid(tests), title="")]
     result = f"Anderson-Darling test, {'p ≤' if p * (tests.resamples + 1) < 1.5 else 'p ='} {p:.3f}."
     if p <= _STRICT:
-        return Finding(
-            "bad", "The model does not fit the data.", f"{result} The plots show where, and by how much."
-        ), grids
+        detail = f"{result} The plots show where, and by how much."
+        return Finding("bad", "The model does not fit the data.", detail), grids
     if p <= _LENIENT:
         return Finding("doubtful", "There is some evidence against the model.", result), grids
     # Those tests see only the residuals' distribution, and would miss a curve of the wrong shape.
