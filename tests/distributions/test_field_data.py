@@ -119,7 +119,7 @@ def test_every_candidate_of_a_ranking_can_be_truncated():
         th.rank(x, response="x ~ weibull")
 
 
-def test_two_spellings_of_one_law_share_one_weight():
+def test_two_spellings_of_one_distribution_share_one_weight():
     weights = th.rank(stats.lomax(2).ppf(P), ["lomax", "genpareto", "gamma"]).weights
     assert sorted([weights["lomax"], weights["genpareto"]]) == pytest.approx([0, 1], abs=1e-6)
 

@@ -102,7 +102,7 @@ def test_a_t_of_fixed_scale_finds_the_tightest_cluster():
     assert th.fit(sample, "student_t(df=0.2, scale=0.05)").loglik >= highest
 
 
-def test_a_climb_that_begins_at_a_limit_is_not_passed_over():
+def test_an_optimisation_that_begins_at_a_limit_is_not_passed_over():
     rng = np.random.default_rng(0)
     for losses in (1 + rng.pareto(1.3, (12, 300))).round(2):
         assert th.fit(losses, "johnson_su").loglik > th.fit(losses, "lognormal3").loglik - 1e-4

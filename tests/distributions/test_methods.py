@@ -1,5 +1,7 @@
 """The estimators that do not use the likelihood."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import integrate, optimize, special, stats
@@ -8,6 +10,7 @@ import thetahat as th
 from thetahat.api.request import Request
 from thetahat.estimators import ESTIMATORS
 from thetahat.estimators.base import Options
+from thetahat.messages import spelled
 from thetahat.model.bound import COUNTS
 
 METHODS = ["moments", "lmoments", "spacings", "cdf_distance"]
@@ -40,7 +43,7 @@ def test_lmoments_of_the_fit_are_those_of_the_sample(text, orders):
 
 
 @pytest.mark.parametrize("skew", [-1, 0.04, 0.06])
-def test_lmoments_of_a_pearson_law_on_both_sides_of_its_series(skew):
+def test_lmoments_of_a_pearson_distribution_on_both_sides_of_its_series(skew):
     sample = stats.pearson3(skew).ppf((np.arange(2000) + 0.5) / 2000)
     closed, summed = (
         th.fit(sample, text, method="lmoments") for text in ("pearson3", "mixture(1, pearson3, normal(0, 1))")
@@ -50,10 +53,11 @@ def test_lmoments_of_a_pearson_law_on_both_sides_of_its_series(skew):
 
 def test_a_batch_borrows_nodes_only_where_they_serve():
     samples = np.stack([x, x + 0.3, 1e3 * x**3])
-    one = Request.of("inverse_gaussian", {}).bind(x)
-    batch = one.with_values({one.spec.observations[0].response.value: samples[:, None]})
-    for estimate, sample in zip(ESTIMATORS["lmoments"].run(batch, Options(0)), samples, strict=True):
-        mean, shape = estimate.point
+    fits = th.fit(
+        {"x": samples.ravel(), "k": np.repeat(range(3), len(x))}, "x ~ inverse_gaussian", by="k", method="lmoments"
+    )
+    for k, sample in enumerate(samples):
+        mean, shape = fits[k].params.values()
         law = stats.invgauss(mean / shape, scale=shape)
         spread = integrate.quad(lambda t, law=law: law.cdf(t) * law.sf(t), 0, 100 * mean, points=[mean])[0]
         assert (mean, spread) == pytest.approx(sample_lmoments(sample)[:2])
@@ -83,7 +87,7 @@ def test_moments_of_the_fit_are_those_of_the_sample(text, moments):
     np.testing.assert_allclose(law.stats(moments), [wanted[each] for each in moments], rtol=1e-5)
 
 
-def test_moments_of_a_truncated_law_and_about_a_known_mean():
+def test_moments_of_a_truncated_distribution_and_about_a_known_mean():
     fit = th.fit(x, "truncated(normal, 6, 30)", method="moments", ddof=0)
     loc, scale = fit.params.values()
     assert stats.truncnorm.stats((6 - loc) / scale, (30 - loc) / scale, loc, scale) == pytest.approx(
@@ -149,11 +153,11 @@ def test_spacings_stay_bounded_when_the_least_value_is_tied():
 
 @pytest.mark.parametrize("method", ["spacings", "cdf_distance"])
 def test_require_binds(method):
-    walled, held = (
+    restricted, held = (
         th.fit({"x": x}, text, method=method) for text in ("x ~ gev; require shape > 0.4", "gev(shape=0.4)")
     )
-    assert walled.status == "boundary"
-    assert walled.params == pytest.approx({**held.params, "shape": 0.4}, rel=1e-3)
+    assert restricted.status == "boundary"
+    assert restricted.params == pytest.approx({**held.params, "shape": 0.4}, rel=1e-3)
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
@@ -171,3 +175,18 @@ def test_a_batch_of_frequencies_is_the_repeated_rows(method):
     for estimate, often in zip(ESTIMATORS[method].run(batch, Options(0)), counts[:, 0], strict=True):
         alone = th.fit(values.repeat(often), "gev", method=method)
         np.testing.assert_allclose(estimate.point, list(alone.params.values()), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "wanted"),
+    [
+        ("x ~ gev", {"method": "least_squares", "bins": 3}, "<bins> is too few for 3"),
+        ("x ~ gev", {"method": "mcmc", "proposal": 0.1}, "<proposal> needs the sampler"),
+        ("x ~ mixture(w, uniform(0, b), normal(m, s))", {}, "use <method>$"),
+        ("x ~ laplace(u[g], s); u[g] ~ normal(m, t)", {"method": "mle"}, "non-smooth likelihood; use <method>$"),
+    ],
+)
+def test_a_refusal_keeps_the_options_that_it_names(model, options, wanted):
+    with pytest.raises(th.Error) as caught:
+        th.fit({"x": x, "g": np.arange(len(x)) % 4}, model, **options)
+    assert re.search(wanted, spelled(caught.value, lambda option: f"<{option.name}>"))

@@ -9,7 +9,7 @@ WAVE = "y ~ cauchy(sin(w*t + p), 0.3); w ~ uniform(0, 10); p ~ uniform(0, 6.3)"
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("search", ["auto", "anneal"])
-def test_annealing_finds_the_highest_of_hundreds_of_peaks(seed, search):
+def test_annealing_finds_the_highest_of_hundreds_of_maxima(seed, search):
     rng = np.random.default_rng(seed)
     t = np.sort(rng.uniform(0, 100, 40))
     y = np.sin(rng.uniform(1, 9) * t + 2) + 0.3 * rng.standard_cauchy(40)

@@ -101,7 +101,7 @@ class ConvergenceCheck:
             failures.append(estimate)
             levels_off = optimum.settled and self._running(optimum).any()
             if levels_off and not self.target.proposer.spiky and not self._touches_data(optimum):
-                # The value has a finite supremum that no estimate attains, so a lower peak is not the answer.
+                # The value has a finite supremum that no estimate attains, so a lower optimum is not the answer.
                 break
         reason, *rest = failures[0].notes
         return replace(failures[0], notes=(". ".join([reason, *heavy_ties(self.model)]), *rest))

@@ -1,4 +1,4 @@
-"""Objectives with corners, against linear programming and the lasso's conditions."""
+"""Objectives that are not smooth, against linear programming and the lasso's conditions."""
 
 import numpy as np
 import pytest
@@ -33,7 +33,7 @@ def test_a_laplace_prior_gives_the_lasso():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_bend_is_sought_between_every_two_rows(seed):
+def test_a_breakpoint_is_sought_between_every_two_rows(seed):
     x = np.linspace(0, 10, 21)
     y = 1 + 0.5 * np.minimum(x, 6.1) + 0.4 * np.random.default_rng(seed).normal(size=21)
     least = min(np.polyfit(np.minimum(x, t), y, 1, full=True)[1][0] for t in np.linspace(1, 10, 901))
