@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, add, leaves, multiply, ordered, subtract
 from thetahat.families.base import expressions_in
+from thetahat.model.structure.bijectors import bijector_of
 from thetahat.model.structure.declaration import Block, Declaration
 from thetahat.model.structure.domains import Domain, sole_symbol
 
@@ -37,12 +38,13 @@ def role_of(effect: Block, model: Declaration, domains: Mapping[Expr, Domain]) -
     factors = [factor for factor, rest in products if _is_summand(effect.symbol, rest)]
     effects = [each.symbol for each in model.effects]
     direct = (factor for factor, rest in products if factor.op is SYMBOL and sole_symbol(rest) is effect.symbol)
+    positive = [x.symbol for x in model.blocks if bijector_of(x.symbol, domains[x.symbol], x.prior).lower is ZERO]
     has_own_scale = any(expr.varying for expr in expressions_in(effect.prior))
     borrows = effect.prior.support()[0] is not ZERO and (
         any(x.law.discrete for x in model.observations) or not has_own_scale
     )
     return Role(
         tuple(dict.fromkeys(each for each in map(sole_symbol, factors) if each and each not in effects)),
-        next((each for each in direct if not each.axis and domains[each].lower == 0), ONE),
+        next((each for each in direct if not each.axis and each in positive), ONE),
         tuple(x for x in effects if borrows and x.axis != effect.symbol.axis and x in leaves(factors, SYMBOL)),
     )
