@@ -42,22 +42,24 @@ def test_the_battery_covers_every_proper_family():
 
 
 @every_case
-def test_matches_its_scipy_twin(family, values):
+def test_matches_scipy(family, values):
     law, known = free(family, values)
     if not family.in_scipy:
         return
     name, arguments = scipy_equivalent(family(*values))
     keywords = {key: expr.label for key, expr in arguments.items()}
-    twin = getattr(stats, name)(**keywords)
+    reference = getattr(stats, name)(**keywords)
     x = quantiles(law, known)
-    assert_allclose(at(law.log_density(X), x, known), (twin.logpmf if law.discrete else twin.logpdf)(x), 1e-9, 1e-10)
+    assert_allclose(
+        at(law.log_density(X), x, known), (reference.logpmf if law.discrete else reference.logpdf)(x), 1e-9, 1e-10
+    )
     if name == "vonmises" and values[0]:
         return  # SciPy measures its distribution function from loc - π, and we from -π.
-    assert_allclose(at(support.log_cdf(law, X), x, known), twin.logcdf(x), 1e-8, 1e-12)
-    assert_allclose(at(support.log_sf(law, X), x, known), twin.logsf(x), 1e-8, 1e-12)
+    assert_allclose(at(support.log_cdf(law, X), x, known), reference.logcdf(x), 1e-8, 1e-12)
+    assert_allclose(at(support.log_sf(law, X), x, known), reference.logsf(x), 1e-8, 1e-12)
     ours = np.array([moment.item() for moment in evaluate_all(law.moments(), known)])
     if ours.size and np.isfinite(ours).all():
-        assert_allclose(ours, twin.stats("mvsk")[: ours.size], 1e-6, 1e-9)
+        assert_allclose(ours, reference.stats("mvsk")[: ours.size], 1e-6, 1e-9)
 
 
 @every_case

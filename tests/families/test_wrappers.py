@@ -10,21 +10,9 @@ from thetahat.algebra.axes import length, sum_over
 from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import ZERO, data, exp, log, logistic, symbol
 from thetahat.errors import ModelError, NotApplicableError
-from thetahat.families import (
-    ALIASES,
-    FAMILIES,
-    Argument,
-    Density,
-    Family,
-    Mixture,
-    Truncated,
-    ZeroInflated,
-    describe,
-    numeric,
-    register,
-    support,
-)
+from thetahat.families import ALIASES, FAMILIES, Argument, Family, describe, numeric, register, support
 from thetahat.families.sample import Sample
+from thetahat.families.wrappers import Density, Mixture, Truncated, ZeroInflated
 
 Normal, Gamma, Poisson, GEV, Uniform, Gumbel = (
     FAMILIES[name] for name in ("normal", "gamma", "poisson", "gev", "uniform", "gumbel")
@@ -102,16 +90,16 @@ def test_discrete_wrappers_against_sums(law, masses):
         np.testing.assert_allclose(evaluate_all(law.moments(), KNOWN), [masses @ k, masses @ k**2 - (masses @ k) ** 2])
 
 
-@pytest.mark.parametrize(("inner", "twin"), [(Gamma(A, B), gamma), (Normal(A, B), normal)])
-def test_a_point_mass_beside_a_density(inner, twin):
+@pytest.mark.parametrize(("inner", "reference"), [(Gamma(A, B), gamma), (Normal(A, B), normal)])
+def test_a_point_mass_beside_a_density(inner, reference):
     law, x = ZeroInflated(W, inner), np.array([-1, 0, 0.5, 4])
     np.testing.assert_allclose(
-        np.exp(at(support.log_density(law, X), x, KNOWN)), np.where(x == 0, 0.3, 0.7 * twin.pdf(x))
+        np.exp(at(support.log_density(law, X), x, KNOWN)), np.where(x == 0, 0.3, 0.7 * reference.pdf(x))
     )
-    check_tails_and_draws(law, x, 0.3 * (x >= 0) + 0.7 * twin.cdf(x))
+    check_tails_and_draws(law, x, 0.3 * (x >= 0) + 0.7 * reference.cdf(x))
     assert quantiles(law, KNOWN, [0.25]) == 0
     kept = np.exp(at(Truncated(law, 0, 4).log_density(X), [0], KNOWN))
-    assert kept == pytest.approx(0.3 / (0.3 + 0.7 * (twin.cdf(4) - twin.cdf(0))))
+    assert kept == pytest.approx(0.3 / (0.3 + 0.7 * (reference.cdf(4) - reference.cdf(0))))
 
 
 @pytest.mark.parametrize("law", [ZeroInflated(W, Gamma(A, B)), Truncated(Normal(A, B), 0, 5)])

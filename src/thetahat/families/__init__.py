@@ -1,62 +1,37 @@
 """The distribution families, by the name that model text uses."""
 
 import keyword
+from importlib import import_module
 from typing import Any, TypeVar
 
 from thetahat.algebra.expr import CONSTANT, INFINITY, ONE, SYMBOL, ZERO, symbol
 from thetahat.errors import ModelError
-from thetahat.families import (
-    bounded,
-    by_mean,
-    circular,
-    discrete,
-    extreme,
-    gamma,
-    lifetime,
-    normal,
-    pareto,
-    pearson,
-    skewed,
-    symmetric,
-    threshold,
-    wrappers,
-)
 from thetahat.families.base import Argument, Family, Law
-from thetahat.families.wrappers import Density, Mixture, Truncated, ZeroInflated
 
-__all__ = [
-    "ALIASES",
-    "FAMILIES",
-    "Argument",
-    "Density",
-    "Family",
-    "Mixture",
-    "Truncated",
-    "ZeroInflated",
-    "describe",
-    "register",
-]
+__all__ = ["ALIASES", "FAMILIES", "Argument", "Family", "describe", "register"]
 
 Declared = TypeVar("Declared", bound=type[Family])
 
+# The modules that declare families, in the order in which users see them listed.
+_MODULES = (
+    "normal",
+    "symmetric",
+    "skewed",
+    "gamma",
+    "lifetime",
+    "threshold",
+    "pearson",
+    "extreme",
+    "pareto",
+    "bounded",
+    "by_mean",
+    "circular",
+    "discrete",
+    "wrappers",
+)
 FAMILIES: dict[str, type[Family]] = {
     family.name: family
-    for module in (
-        normal,
-        symmetric,
-        skewed,
-        gamma,
-        lifetime,
-        threshold,
-        pearson,
-        extreme,
-        pareto,
-        bounded,
-        by_mean,
-        circular,
-        discrete,
-        wrappers,
-    )
+    for module in (import_module(f"{__name__}.{name}") for name in _MODULES)
     for family in vars(module).values()
     if isinstance(family, type)
     and issubclass(family, Family)
@@ -105,7 +80,7 @@ _BUILT_IN = frozenset({*FAMILIES, *ALIASES, *(law.name for law in Law.__subclass
 
 
 def register(family: Declared) -> Declared:
-    """Make a declaration known to model text by its `name`. Use it as a class decorator."""
+    """Make a family known to model text by its `name`. Use it as a class decorator."""
     if not (isinstance(family, type) and issubclass(family, Family)):
         raise ModelError(f"register takes a subclass of Family, not {family!r}")
     name = vars(family).get("name")
@@ -132,7 +107,7 @@ def _support(family: type[Family]) -> str:
 
 
 def describe() -> list[dict[str, Any]]:
-    """One record of plain text for each family. `parameters` maps each name to its range."""
+    """Return one record of plain text for each family. `parameters` maps each name to its range."""
     return [
         {
             "name": name,

@@ -1,12 +1,12 @@
-"""What a distribution is: `Law` is the interface that models use, and `Family` is the way to declare one."""
+"""The interface that models use for a distribution (`Law`), and the way to declare one (`Family`)."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, ClassVar, Literal, overload
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, reduce
+from typing import Any, ClassVar, Literal, Self, overload
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Argument:
     closed: bool = False
     prior: str | None = None
     power: int = 1
-    name: str = field(default="", init=False)
+    name: str = ""
 
     @property
     def range(self) -> str:
@@ -68,7 +68,7 @@ class Limit:
 
 
 class Law:
-    """A distribution whose arguments are expressions. Laws made of the same parts are equal.
+    """A distribution whose arguments are expressions. Distributions made of the same parts are equal.
 
     The density and tails may assume legal arguments and an x within `support`. Outside, they must give NaN or minus
     infinity wherever an end of the support moves with an argument; `families.support` makes them total.
@@ -78,53 +78,57 @@ class Law:
     discrete: bool = False
     # The work of one row's density, in rows of a usual family.
     cost: ClassVar[int] = 1
-    # True for a continuous law with a point mass at zero.
+    # True for a continuous distribution with a point mass at zero.
     atom_at_zero: bool = False
-    # What a user who gives this law a response of zeros and ones has surely meant instead.
+    # What a user who gives this distribution a response of zeros and ones has surely meant instead.
     for_yes_or_no: ClassVar[str] = ""
     # False for a density with no finite integral, which can only be a prior.
     proper: bool = True
     # Whether the lower and the upper end of the support can be observed.
     includes_ends: tuple[bool, bool] = (False, False)
 
-    def parts(self) -> tuple[Hashable, ...]:
+    def parts(self) -> tuple[Any, ...]:
+        """Return the constructor's arguments: expressions, and any distributions that this one wraps."""
         raise NotImplementedError
+
+    def inner(self) -> list[Law]:
+        return [part for part in self.parts() if isinstance(part, Law)]
 
     def slots(self) -> list[tuple[Argument, Expr]]:
-        """Every argument in the law, however deeply wrapped, with the expression that fills it."""
-        raise NotImplementedError
+        """Return every argument, however deeply wrapped, with the expression that fills it."""
+        return []
 
-    def mapped(self, change: Callable[[Expr], Expr]) -> Law:
-        """The same law, with `change` applied to every expression in it."""
-        raise NotImplementedError
+    def mapped(self, change: Callable[[Expr], Expr]) -> Self:
+        """Return the same distribution, with `change` applied to every expression in it."""
+        return type(self)(*(part.mapped(change) if isinstance(part, Law) else change(part) for part in self.parts()))
 
     def guess(self, sample: Sample) -> list[Array]:
-        """A starting value of shape (series,) for each of `slots`."""
-        raise NotImplementedError
+        """Return a starting value of shape (series,) for each of `slots`."""
+        return []
 
     def restart_guesses(self, sample: Sample) -> list[tuple[Any, ...]]:
-        """Other values for `slots`, which lead to maxima or limits that `guess` may miss."""
+        """Return other values for `slots`, which lead to maxima or limits that `guess` may miss."""
         return []
 
     def support(self) -> tuple[Expr, Expr]:
         return MINUS_INFINITY, INFINITY
 
     def constraint(self) -> Expr:
-        """1 where the arguments meet any condition that their separate ranges do not express."""
-        return ONE
+        """Return 1 where the arguments meet any condition that their separate ranges do not express, else 0."""
+        return reduce(Expr.__and__, (law.constraint() for law in self.inner()), ONE)
 
     def contains(self, x: Expr) -> Expr:
-        """1 where x is in the support, else 0."""
+        """Return 1 where x is in the support, else 0."""
         (lower, upper), (has_lower, has_upper) = self.support(), self.includes_ends
         within = (lower <= x if has_lower else lower < x) & (x <= upper if has_upper else x < upper)
         return within & equal(x, floor(x)) if self.discrete else within
 
     def in_role(self, role: str, default: Expr) -> Expr:
-        """The first argument with that role, in the data's units."""
+        """Return the first argument with that role, in the data's units."""
         return next((expr**argument.power for argument, expr in self.slots() if argument.role == role), default)
 
     def typical(self) -> Expr:
-        """A point of the support where the density, the tails and their derivatives are all finite."""
+        """Return a point of the support where the density, the tails and their derivatives are all finite."""
         lower, upper = self.support()
         if self.discrete:
             return lower
@@ -136,39 +140,40 @@ class Law:
         raise NotImplementedError
 
     def mean_log_density(self, x: Expr, mean: Callable[[Expr], Expr]) -> Expr | None:
-        """The average of `log_density` over the rows, by sufficient statistics: `mean` of expressions in x alone."""
+        """Average `log_density` over the rows by sufficient statistics, which are `mean`s of functions of x alone."""
         return None
 
     def normalised(self, x: Expr) -> Expr | None:
-        """The transform of x that is normal with this law's two arguments as its mean and sd, if there is one."""
+        """Return the transform of x that is normal with the two arguments as its mean and sd, if there is one."""
         return None
 
     def log_cdf(self, x: Expr) -> Expr:
-        """log P(X <= x). Declare this, `log_sf`, or both where the complement would lose a far tail."""
+        """Return log P(X <= x). Declare this, `log_sf`, or both where the complement would lose a far tail."""
         return log1mexp(self.log_sf(x))
 
     def log_sf(self, x: Expr) -> Expr:
-        """log P(X > x)."""
+        """Return log P(X > x)."""
         return log1mexp(self.log_cdf(x))
 
     @property
     def has_tails(self) -> bool:
-        return type(self).log_cdf is not Law.log_cdf or type(self).log_sf is not Law.log_sf
+        declared = type(self).log_cdf is not Law.log_cdf or type(self).log_sf is not Law.log_sf
+        return declared and all(law.has_tails for law in self.inner())
 
     def quantile(self, p: Expr) -> Expr | None:
-        """The quantile function, where it has a closed form. It needs no derivative."""
+        """Return the quantile at p, if it has a closed form. It needs no derivative."""
         return None
 
     def moments(self) -> tuple[Expr, ...]:
-        """Mean, variance, skewness and excess kurtosis, as many as there are arguments; NaN where one is infinite."""
+        """Return the mean, variance, skewness and excess kurtosis, at least one for each argument; NaN if infinite."""
         return ()
 
     def lmoments(self) -> tuple[Expr, ...]:
-        """Mean, L-scale and L-skewness, as many as there are arguments, where quadrature would be slow or fail."""
+        """Return the mean, L-scale and L-skewness, one for each argument, if quadrature would be slow or fail."""
         return ()
 
     def random(self, rng: np.random.Generator, size: tuple[int, ...], value: Evaluator) -> Array | None:
-        """Draws, where there is a faster way than inverting the distribution function. `value` reads an argument."""
+        """Draw by a faster way than inverting the distribution function, if there is one. `value` reads an argument."""
         return None
 
     def __eq__(self, other: object) -> bool:
@@ -180,7 +185,7 @@ class Law:
 
 @lru_cache(maxsize=1024)
 def expressions_in(law: Law) -> tuple[Expr, ...]:
-    """Every expression in a distribution: its arguments, and any bounds or density of its own."""
+    """Return every expression in a distribution: its arguments, and any bounds or density of its own."""
     found: list[Expr] = []
 
     def note(expr: Expr) -> Expr:
@@ -198,7 +203,7 @@ class Family(Law):
     # Another way to give one argument: {"rate": ("scale", lambda rate: 1 / rate)}. Each map is its own inverse.
     alternatives: ClassVar[dict[str, tuple[str, Callable[[Any], Any]]]] = {}
     limits: ClassVar[tuple[Limit, ...]] = ()
-    # Further limits of a truncated form, which it reaches as the bulk of the law leaves the bounds.
+    # Further limits of a truncated form, which it reaches as the bulk of the distribution leaves the bounds.
     tail_limits: ClassVar[tuple[Limit, ...]] = ()
     # The scale of the data on which the location and scale arguments act.
     link: ClassVar[Literal["identity", "log"]] = "identity"
@@ -210,7 +215,8 @@ class Family(Law):
     by_mean: ClassVar[str | None] = None
     # True when a smooth maximum reached from `start` is the highest for a plain sample, though a limit may not be.
     trusted_start: ClassVar[bool] = False
-    # The most that a climb from one of `rival_starts` gains for each observation; one further behind is not made.
+    # The most that optimising from one of `rival_starts` gains for each observation; one further behind is skipped.
+    # The default is a judgement, which trades time against a missed maximum.
     rival_reach: ClassVar[float] = 0.12
     # The same distribution in SciPy, as model text with named arguments, and in R: "gamma(a=shape, scale=scale)".
     in_scipy: ClassVar[str] = ""
@@ -229,9 +235,6 @@ class Family(Law):
     def slots(self) -> list[tuple[Argument, Expr]]:
         return list(zip(self.arguments, self.filled.values(), strict=True))
 
-    def mapped(self, change: Callable[[Expr], Expr]) -> Family:
-        return type(self)(*map(change, self.filled.values()))
-
     def guess(self, sample: Sample) -> list[Array]:
         return [np.full(sample.n.shape, value) for value in self.start(sample)]
 
@@ -240,15 +243,15 @@ class Family(Law):
 
     @staticmethod
     def start(sample: Sample) -> tuple[Any, ...]:
-        """Starting values for the arguments that follow the sample's units and keep it inside the support."""
+        """Return starting values for the arguments that follow the sample's units and keep it inside the support."""
         raise NotImplementedError
 
     @staticmethod
     def rival_starts(sample: Sample) -> list[tuple[Any, ...]]:
-        """Starts for maxima or limits that `start` may not lead to."""
+        """Return further starts, for maxima or limits that `start` may not lead to."""
         return []
 
     @staticmethod
     def from_moments(sample: Sample) -> tuple[Any, ...] | None:
-        """Arguments that match the sample's moments, or come near with finite moments, if `start` may not."""
+        """Return arguments that match the sample's moments, or come near with finite moments, if `start` may not."""
         return None

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.algebra.expr import ONE, ZERO, Expr, exp, log, log1p
+from thetahat.algebra.expr import ONE, ZERO, Expr, log, log1p
 from thetahat.algebra.functions import guard, logit
 from thetahat.algebra.incomplete import log_beta_lower
 from thetahat.algebra.special import betaincinv, log_beta_kernel
@@ -16,7 +16,7 @@ from thetahat.arrays import Array
 from thetahat.families.base import Argument, Evaluator, Family, Law
 from thetahat.families.gamma import mean_below_tangent
 from thetahat.families.sample import Sample
-from thetahat.families.transformed import Transformed
+from thetahat.families.transformed import Exponentiated
 
 
 class Uniform(Family):
@@ -105,8 +105,8 @@ class Beta(Family):
         return sample.mean * total, (1 - sample.mean) * total
 
 
-class LogUniform(Transformed):
-    """log x is uniform; lower <= x <= upper."""
+class LogUniform(Exponentiated):
+    """Density 1 / (x·log(upper/lower)), so that log x is uniform; lower <= x <= upper."""
 
     name = "loguniform"
     lower = Argument("scale", lower=0)
@@ -125,15 +125,6 @@ class LogUniform(Transformed):
 
     def constraint(self) -> Expr:
         return self.lower < self.upper
-
-    def forward(self, x: Expr) -> Expr:
-        return log(x)
-
-    def backward(self, y: Expr) -> Expr:
-        return exp(y)
-
-    def log_slope(self, x: Expr) -> Expr:
-        return -log(x)
 
     def log_density(self, x: Expr) -> Expr:
         return guard(self.contains(x)) - log(log(self.upper / self.lower)) + self.log_slope(x)

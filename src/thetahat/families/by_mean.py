@@ -10,7 +10,7 @@ from thetahat.families.transformed import SpecialCase
 
 
 class GammaByMean(SpecialCase):
-    """gamma(shape, mean/shape); x > 0."""
+    """The gamma distribution with this mean and shape, so with scale mean/shape; x > 0."""
 
     name = "gamma_mean"
     mean = Argument("scale", lower=0)
@@ -29,7 +29,7 @@ class GammaByMean(SpecialCase):
 
 
 class BetaByMean(SpecialCase):
-    """beta(mean·precision, (1 - mean)·precision); 0 < x < 1."""
+    """The beta distribution with a = mean·precision and b = (1 - mean)·precision; 0 < x < 1."""
 
     name = "beta_mean"
     mean = Argument("shape", lower=0, upper=1)

@@ -18,7 +18,7 @@ from thetahat.families.sample import Sample
 
 
 def _versine(angle: Expr) -> Expr:
-    """1 - cos(angle), without cancellation."""
+    """Return 1 - cos(angle), without cancellation."""
     return 2 * sin(angle / 2) ** 2
 
 
@@ -67,5 +67,5 @@ class VonMises(Family):
 
     @staticmethod
     def rival_starts(sample: Sample) -> list[tuple[Any, ...]]:
-        # A climb that meets one end of the range cannot go round to the other.
+        # A local optimisation that meets one end of the range cannot go round to the other.
         return [(-3, 1), (3, 1)]

@@ -21,11 +21,11 @@ from thetahat.families.transformed import Positive
 
 
 def _shortfall(x: Expr, rate: Expr) -> Expr:
-    """How far a Poisson's log-probability of x lies below its value at rate = x."""
+    """Return the Poisson log-probability of x, less its saturated value at rate = x."""
     return where(equal(x, 0), -rate, x * log_below_tangent(rate / where(equal(x, 0), 1, x)))
 
 
-def _log_poisson_peak(x: Expr) -> Expr:
+def _log_saturated(x: Expr) -> Expr:
     return where(equal(x, 0), 0, log_gamma_peak(x) - log(x))
 
 
@@ -34,7 +34,7 @@ def _log_chance(successes: Expr, failures: Expr, p: Expr) -> Expr:
 
 
 def _share(successes: Array, trials: Array) -> Array:
-    """The share of successes, moved off 0 and 1 by half a trial."""
+    """Return the share of successes, moved off 0 and 1 by half a trial."""
     return np.clip(successes, 0.5, np.maximum(trials - 0.5, 0.5)) / np.maximum(trials, 1)
 
 
@@ -58,10 +58,10 @@ class Poisson(Count):
         if self.rate.op is exp:
             # Under a log link the plain formula saves a logarithm in every row.
             return x * log(self.rate) - self.rate - lgamma(x + 1)
-        return _shortfall(x, self.rate) + _log_poisson_peak(x)
+        return _shortfall(x, self.rate) + _log_saturated(x)
 
     def mean_log_density(self, x: Expr, mean: Callable[[Expr], Expr]) -> Expr:
-        return _shortfall(mean(x), self.rate) + mean(_shortfall(x, mean(x)) + _log_poisson_peak(x))
+        return _shortfall(mean(x), self.rate) + mean(_shortfall(x, mean(x)) + _log_saturated(x))
 
     def log_cdf(self, x: Expr) -> Expr:
         return log_gamma_upper(x + 1, self.rate)
@@ -81,7 +81,7 @@ class Poisson(Count):
 
 
 class Bernoulli(Count):
-    """1 with probability p, else 0."""
+    """Probability p of a 1, and 1 - p of a 0."""
 
     name = "bernoulli"
     p = Argument("shape", lower=0, upper=1, closed=True)
@@ -146,7 +146,10 @@ class Geometric(Count):
 
 
 class NegativeBinomial(Count):
-    """A Poisson whose rate is gamma with this mean and shape `size`. The variance is mean + mean²/size."""
+    """A Poisson whose rate is gamma with this mean and shape `size`. The variance is mean + mean²/size.
+
+    Probability Γ(x + size) / (Γ(size)·x!)·p^size·(1 - p)^x, with p = size/(size + mean).
+    """
 
     name = "negbinom"
     mean = Argument("shape", lower=0, closed=True)
@@ -180,7 +183,7 @@ class NegativeBinomial(Count):
         return mean, mean**2 / np.maximum(sample.variance - mean, 0.02 * mean)
 
 
-class Trials(Count):
+class SuccessCount(Count):
     """A count of successes in a known number of trials, which is its first argument."""
 
     includes_ends = (True, True)
@@ -196,8 +199,8 @@ def _log_choose(n: Expr, x: Expr) -> Expr:
     return lgamma(n + 1) - lgamma(x + 1) - lgamma(n - x + 1)
 
 
-class Binomial(Trials):
-    """Successes in n trials, each with probability p."""
+class Binomial(SuccessCount):
+    """Successes in n trials: probability C(n, x)·p^x·(1 - p)^(n-x)."""
 
     name = "binomial"
     n = Argument("known", lower=0, closed=True)
@@ -211,8 +214,8 @@ class Binomial(Trials):
     def log_density(self, x: Expr) -> Expr:
         if self.p.op is logistic:
             return x * logit(self.p) - self.n * softplus(logit(self.p)) + _log_choose(self.n, x)
-        peak = _log_poisson_peak(x) + _log_poisson_peak(self.n - x) - _log_poisson_peak(self.n)
-        return self._shortfalls(x, self.n - x) + peak
+        saturated = _log_saturated(x) + _log_saturated(self.n - x) - _log_saturated(self.n)
+        return self._shortfalls(x, self.n - x) + saturated
 
     def mean_log_density(self, x: Expr, mean: Callable[[Expr], Expr]) -> Expr | None:
         if self.n.axis or self.n.varying:
@@ -237,8 +240,8 @@ class Binomial(Trials):
         return sample.max, _share(sample.mean * sample.n, sample.max * sample.n)
 
 
-class BetaBinomial(Trials):
-    """A binomial whose p is beta(a, b)."""
+class BetaBinomial(SuccessCount):
+    """A binomial whose p is beta(a, b): probability C(n, x)·B(x + a, n - x + b) / B(a, b)."""
 
     name = "beta_binomial"
     n = Argument("known", lower=0, closed=True)

@@ -1,4 +1,4 @@
-"""The extreme-value distributions, and the others that stretch a standard law by (exp(shape·y) - 1)/shape."""
+"""The extreme-value distributions, and the others that stretch a standard one by (exp(shape·y) - 1)/shape."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from thetahat.families.stretch import GUMBEL, LOGISTIC, keep_inside
 from thetahat.families.symmetric import Logistic
 from thetahat.families.transformed import Transformed, if_finite
 
-_SHAPE_PRIOR = "normal(0, 0.5)"
+_SHAPE_PRIOR = "normal(0, 0.5)"  # Two sds reach ±1, where the mean or the likelihood's maximum ceases to exist.
 
 
 class Gumbel(Family):
-    """Distribution function exp(-exp(-z)), with z = (x - loc)/scale: the law of maxima."""
+    """Distribution function exp(-exp(-z)), with z = (x - loc)/scale: the distribution of maxima."""
 
     name = "gumbel"
     loc = Argument("location")
@@ -70,7 +70,7 @@ class Gumbel(Family):
 
 
 class GumbelMin(Transformed):
-    """Survival function exp(-exp(z)), with z = (x - loc)/scale: the law of minima."""
+    """Survival function exp(-exp(z)), with z = (x - loc)/scale: the distribution of minima."""
 
     name = "gumbel_min"
     loc = Argument("location")
@@ -107,7 +107,7 @@ class GumbelMin(Transformed):
 
 
 class Stretched(Transformed):
-    """log(1 + shape·z)/shape follows `base`, with z = (x - loc)/scale. A positive shape is a heavy upper tail."""
+    """A family in which log(1 + shape·z)/shape follows `base`, with z = (x - loc)/scale."""
 
     loc = Argument("location")
     scale = Argument("scale", lower=0)
@@ -135,13 +135,10 @@ class GEV(Stretched):
     """Distribution function exp(-(1 + shape·z)^(-1/shape)), with z = (x - loc)/scale. SciPy's c is -shape."""
 
     name = "gev"
+    base = Gumbel(0, 1)
     tail_limits = (Limit("loc", -math.inf, "genpareto"),)
     in_scipy = "genextreme(c=-shape, loc=loc, scale=scale)"
     in_r = "evd::dgev(loc, scale, shape)"
-
-    @property
-    def base(self) -> Law:
-        return Gumbel(0, 1)
 
     def log_density(self, x: Expr) -> Expr:
         y = self.forward(x)
@@ -173,11 +170,8 @@ class GeneralisedLogistic(Stretched):
     """Distribution function 1 / (1 + (1 + shape·z)^(-1/shape)), with z = (x - loc)/scale. Hosking's k is -shape."""
 
     name = "genlogistic"
+    base = Logistic(0, 1)
     in_r = "lmom::cdfglo(para=c(loc, scale, -shape))"
-
-    @property
-    def base(self) -> Law:
-        return Logistic(0, 1)
 
     def moments(self) -> tuple[Expr, ...]:
         return LOGISTIC.moments(self.loc, self.scale, self.shape)
@@ -197,35 +191,23 @@ class GeneralisedLogistic(Stretched):
         return LOGISTIC.from_moments(sample)
 
 
-class GeneralisedPareto(Transformed):
+class GeneralisedPareto(Stretched):
     """Survival function (1 + shape·x/scale)^(-1/shape); x >= 0, and below -scale/shape if shape < 0."""
 
     name = "genpareto"
+    loc: Any = ZERO
     scale = Argument("scale", lower=0)
     shape = Argument("shape", prior=_SHAPE_PRIOR)
+    base = Exponential(1)
     includes_ends = (True, False)
-    unimodal = True
     in_scipy = "genpareto(c=shape, scale=scale)"
     in_r = "evd::dgpd(loc=0, scale, shape)"
-
-    @property
-    def base(self) -> Law:
-        return Exponential(1)
 
     def support(self) -> tuple[Expr, Expr]:
         return ZERO, where(self.shape < 0, -self.scale / self.shape, math.inf)
 
     def typical(self) -> Expr:
         return self.backward(ONE / 2)
-
-    def forward(self, x: Expr) -> Expr:
-        return log1p_over(x / self.scale, self.shape)
-
-    def backward(self, y: Expr) -> Expr:
-        return self.scale * expm1_over(y, self.shape)
-
-    def log_slope(self, x: Expr) -> Expr:
-        return -(self.shape * self.forward(x)) - log(self.scale)
 
     def log_density(self, x: Expr) -> Expr:
         return -((1 + self.shape) * self.forward(x)) - log(self.scale)

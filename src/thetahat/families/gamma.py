@@ -20,7 +20,7 @@ from thetahat.families.transformed import Positive, SpecialCase, Transformed, if
 
 
 def gamma_shape(sample: Sample) -> Array:
-    """The maximum-likelihood shape: Minka's (2002) first guess, then his Newton steps in 1/shape."""
+    """Return the maximum-likelihood shape, by Minka's (2002) first guess and his Newton steps in 1/shape."""
     gap = np.log(sample.mean) - sample.average(np.log(sample.values))
     if (gap < 1e-5).any():
         # The difference has cancelled, so take it row by row.
@@ -36,7 +36,7 @@ def gamma_shape(sample: Sample) -> Array:
 
 
 def mean_below_tangent(x: Expr, mean: Callable[[Expr], Expr]) -> Expr:
-    """mean(log x) - log(mean x). Rounding costs each term only a share 1e-16/|ratio - 1| of itself."""
+    """Return mean(log x) - log(mean x). Rounding costs each term only a share 1e-16/|ratio - 1| of itself."""
     ratio = x / mean(x)
     return mean(log(ratio) - (ratio - 1))
 
@@ -91,7 +91,7 @@ class Gamma(Positive):
 
 
 class InverseGamma(Positive, Transformed):
-    """1/x is gamma with this shape and rate `scale`; x > 0."""
+    """Density scale^shape·x^(-shape-1)·exp(-scale/x) / Γ(shape), so that 1/x is gamma with rate `scale`; x > 0."""
 
     name = "invgamma"
     shape = Argument("shape", lower=0)
@@ -138,7 +138,7 @@ class InverseGamma(Positive, Transformed):
 
 
 class ChiSquared(SpecialCase):
-    """gamma(df/2, 2); x > 0."""
+    """Density x^(df/2-1)·exp(-x/2) / (Γ(df/2)·2^(df/2)), which is gamma(df/2, 2); x > 0."""
 
     name = "chi2"
     df = Argument("shape", lower=0)
@@ -198,8 +198,21 @@ class Exponential(Positive):
         return (1 / sample.mean,)
 
 
-class Nakagami(Positive, Transformed):
-    """(x/scale)² is gamma with this shape and mean 1; x > 0. The spread Ω is scale²."""
+class SquareRootOf(Positive, Transformed):
+    """A family whose square follows `base`."""
+
+    def forward(self, x: Expr) -> Expr:
+        return x * x
+
+    def backward(self, y: Expr) -> Expr:
+        return sqrt(y)
+
+    def log_slope(self, x: Expr) -> Expr:
+        return log(2 * x)
+
+
+class Nakagami(SquareRootOf):
+    """Density proportional to x^(2·shape-1)·exp(-shape·(x/scale)²); x > 0. The spread Ω is scale²."""
 
     name = "nakagami"
     shape = Argument("shape", lower=0)
@@ -212,15 +225,6 @@ class Nakagami(Positive, Transformed):
     def base(self) -> Law:
         return Gamma(self.shape, self.scale**2 / self.shape)
 
-    def forward(self, x: Expr) -> Expr:
-        return x * x
-
-    def backward(self, y: Expr) -> Expr:
-        return sqrt(y)
-
-    def log_slope(self, x: Expr) -> Expr:
-        return log(2 * x)
-
     def moments(self) -> tuple[Expr, ...]:
         log_mean = log_rising_excess(self.shape, 0.5)
         return self.scale * exp(log_mean), -(self.scale**2) * expm1(2 * log_mean)
@@ -231,7 +235,7 @@ class Nakagami(Positive, Transformed):
         return gamma_shape(squares), np.sqrt(squares.mean)
 
 
-class Rayleigh(Positive, Transformed):
+class Rayleigh(SquareRootOf):
     """Survival function exp(-x² / (2·scale²)); x > 0."""
 
     name = "rayleigh"
@@ -243,15 +247,6 @@ class Rayleigh(Positive, Transformed):
     @property
     def base(self) -> Law:
         return Exponential(0.5 / self.scale**2)
-
-    def forward(self, x: Expr) -> Expr:
-        return x * x
-
-    def backward(self, y: Expr) -> Expr:
-        return sqrt(y)
-
-    def log_slope(self, x: Expr) -> Expr:
-        return log(2 * x)
 
     def moments(self) -> tuple[Expr, ...]:
         return math.sqrt(math.pi / 2) * self.scale, (2 - math.pi / 2) * self.scale**2

@@ -10,7 +10,7 @@ from scipy import special
 
 from thetahat.algebra.expr import Expr, exp, log, log1p
 from thetahat.algebra.functions import expm1
-from thetahat.families.base import Argument, Law, Limit
+from thetahat.families.base import Argument, Family, Law, Limit
 from thetahat.families.extreme import Gumbel, GumbelMin
 from thetahat.families.gamma import Exponential
 from thetahat.families.sample import Sample
@@ -20,10 +20,11 @@ from thetahat.families.transformed import Positive, Transformed
 
 
 class PowerOf(Positive, Transformed):
-    """shape·log(x/scale) follows the standard law `base`."""
+    """A family in which shape·log(x/scale) follows `base`, a location-scale family in its standard form."""
 
     shape = Argument("shape", lower=0)
     scale = Argument("scale", lower=0)
+    base: Family
     unimodal = True
 
     def forward(self, x: Expr) -> Expr:
@@ -35,18 +36,20 @@ class PowerOf(Positive, Transformed):
     def log_slope(self, x: Expr) -> Expr:
         return log(self.shape) - log(x)
 
+    @classmethod
+    def start(cls, sample: Sample) -> tuple[Any, ...]:
+        loc, scale = cls.base.start(sample.log)
+        return 1 / scale, np.exp(loc)
+
 
 class Weibull(PowerOf):
     """Survival function exp(-(x/scale)^shape); x > 0."""
 
     name = "weibull"
+    base = GumbelMin(0, 1)
     tail_limits = (Limit("shape", 0, "pareto"), Limit("scale", 0, "pareto"))
     in_scipy = "weibull_min(c=shape, scale=scale)"
     in_r = "dweibull(shape, scale)"
-
-    @property
-    def base(self) -> Law:
-        return GumbelMin(0, 1)
 
     def moments(self) -> tuple[Expr, ...]:
         mean, variance, skewness = GUMBEL.moments(self.scale, -self.scale / self.shape, -1 / self.shape)
@@ -55,34 +58,21 @@ class Weibull(PowerOf):
     def lmoments(self) -> tuple[Expr, ...]:
         return self.moments()[0], -self.moments()[0] * expm1(-math.log(2) / self.shape)
 
-    @staticmethod
-    def start(sample: Sample) -> tuple[Any, ...]:
-        loc, scale = GumbelMin.start(sample.log)
-        return 1 / scale, np.exp(loc)
-
 
 class Frechet(PowerOf):
     """Distribution function exp(-(x/scale)^-shape); x > 0."""
 
     name = "frechet"
+    base = Gumbel(0, 1)
     tail_limits = (Limit("scale", 0, "pareto"),)
     in_scipy = "invweibull(c=shape, scale=scale)"
     in_r = "evd::dfrechet(loc=0, scale, shape)"
-
-    @property
-    def base(self) -> Law:
-        return Gumbel(0, 1)
 
     def moments(self) -> tuple[Expr, ...]:
         return GUMBEL.moments(self.scale, self.scale / self.shape, 1 / self.shape)
 
     def lmoments(self) -> tuple[Expr, ...]:
         return self.moments()[0], self.moments()[0] * expm1(math.log(2) / self.shape)
-
-    @staticmethod
-    def start(sample: Sample) -> tuple[Any, ...]:
-        loc, scale = Gumbel.start(sample.log)
-        return 1 / scale, np.exp(loc)
 
     @staticmethod
     def from_moments(sample: Sample) -> tuple[Any, ...]:
@@ -94,24 +84,16 @@ class LogLogistic(PowerOf):
     """Distribution function 1 / (1 + (x/scale)^-shape); x > 0."""
 
     name = "loglogistic"
+    base = Logistic(0, 1)
     tail_limits = (Limit("scale", 0, "pareto"),)
     in_scipy = "fisk(c=shape, scale=scale)"
     in_r = "actuar::dllogis(shape, scale=scale)"
-
-    @property
-    def base(self) -> Law:
-        return Logistic(0, 1)
 
     def moments(self) -> tuple[Expr, ...]:
         return LOGISTIC.moments(self.scale, self.scale / self.shape, 1 / self.shape)
 
     def lmoments(self) -> tuple[Expr, ...]:
         return self.moments()[0], self.moments()[0] / self.shape
-
-    @staticmethod
-    def start(sample: Sample) -> tuple[Any, ...]:
-        loc, scale = Logistic.start(sample.log)
-        return 1 / scale, np.exp(loc)
 
     @staticmethod
     def from_moments(sample: Sample) -> tuple[Any, ...]:

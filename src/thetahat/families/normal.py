@@ -12,7 +12,7 @@ from thetahat.algebra.special import HALF_LOG_TAU, log_ndtr, ndtri
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Evaluator, Family, Limit
 from thetahat.families.sample import Sample
-from thetahat.families.transformed import Positive
+from thetahat.families.transformed import Exponentiated, Positive
 
 
 class Normal(Family):
@@ -56,8 +56,8 @@ class Normal(Family):
         return sample.mean, sample.sd
 
 
-class Lognormal(Positive):
-    """log x is normal(meanlog, sdlog); x > 0."""
+class Lognormal(Positive, Exponentiated):
+    """Density exp(-z²/2) / (x·sdlog·√(2π)), with z = (log x - meanlog)/sdlog; x > 0."""
 
     name = "lognormal"
     meanlog = Argument("location")
@@ -69,36 +69,21 @@ class Lognormal(Positive):
     in_r = "dlnorm(meanlog, sdlog)"
 
     @property
-    def _of_log(self) -> Normal:
+    def base(self) -> Normal:
         return Normal(self.meanlog, self.sdlog)
 
     def typical(self) -> Expr:
         return exp(self.meanlog)
 
-    def log_density(self, x: Expr) -> Expr:
-        return self._of_log.log_density(log(x)) - log(x)
-
-    def mean_log_density(self, x: Expr, mean: Callable[[Expr], Expr]) -> Expr:
-        return self._of_log.mean_log_density(log(x), mean) - mean(log(x))
-
     def normalised(self, x: Expr) -> Expr:
         return log(x)
-
-    def log_cdf(self, x: Expr) -> Expr:
-        return self._of_log.log_cdf(log(x))
-
-    def log_sf(self, x: Expr) -> Expr:
-        return self._of_log.log_sf(log(x))
-
-    def quantile(self, p: Expr) -> Expr:
-        return exp(self._of_log.quantile(p))
 
     def moments(self) -> tuple[Expr, ...]:
         mean = exp(self.meanlog + self.sdlog**2 / 2)
         return mean, mean**2 * expm1(self.sdlog**2)
 
     def random(self, rng: np.random.Generator, size: tuple[int, ...], value: Evaluator) -> Array:
-        return np.exp(self._of_log.random(rng, size, value))
+        return np.exp(self.base.random(rng, size, value))
 
     @staticmethod
     def start(sample: Sample) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""Quantiles and random draws of any law, at given values of the leaves in its arguments."""
+"""Quantiles and random draws of any distribution, at given values of the leaves in its arguments."""
 
 from functools import lru_cache
 
@@ -9,28 +9,28 @@ from thetahat.algebra.expr import DATA, SYMBOL, Expr, Values, data, log, log1p, 
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.families import support
-from thetahat.families.base import Evaluator, Law
+from thetahat.families.base import Evaluator, Law, expressions_in
 
 _P, _X = data("probability to invert"), data("trial quantile")
-# Rounding in a discrete law's tail must not push a p that lies exactly on a step over to the next count.
+# Rounding in a discrete tail must not push a p that lies exactly on a step over to the next count.
 _STEP_SLACK = 1e-12
 _MAGNITUDE = np.int64(2**63 - 1)
 
 
 def _flip(bits: Array) -> Array:
-    """Between the bits of doubles and integers in the same order, either way."""
+    """Map the bits of doubles to integers in the same order. The map is its own inverse."""
     return bits ^ ((bits >> 63) & _MAGNITUDE)
 
 
 @lru_cache(maxsize=256)
 def _excess(law: Law) -> Expr:
-    """Positive or zero where P(X <= x) has reached p."""
+    """Return an expression that is positive or zero where P(X <= x) has reached p."""
     excess = where(_P <= 0.5, support.log_cdf(law, _X) - log(_P), log1p(-_P) - support.log_sf(law, _X))
     return excess + _STEP_SLACK if law.discrete else excess
 
 
 def _bisect(law: Law, values: Values) -> Array:
-    """Halve the count of doubles in the bracket: at most 64 steps, to the last digit, whatever the units."""
+    """Find quantiles by halving the count of doubles in the bracket: exact in 64 steps, whatever the units."""
     if not law.has_tails:
         raise NotApplicableError(f"{law.name} has no distribution function, so it has no quantiles or random draws")
     lower, upper, usual = evaluate_all((*law.support(), law.typical()), values)
@@ -51,7 +51,7 @@ def _bisect(law: Law, values: Values) -> Array:
 
 
 def quantile(law: Law, p: Array, values: Values) -> Array:
-    """The smallest x with P(X <= x) >= p; at p = 0 and 1, the ends of the support."""
+    """Return the smallest x with P(X <= x) >= p; at p = 0 and 1, the ends of the support."""
     p = np.asarray(p, float)
     values, closed = {**values, _P: p}, law.quantile(_P)
     found = _bisect(law, values) if closed is None else evaluate(closed, values)
@@ -60,7 +60,7 @@ def quantile(law: Law, p: Array, values: Values) -> Array:
 
 
 def draw(law: Law, rng: np.random.Generator, shape: tuple[int, ...], values: Values) -> Array:
-    """Independent draws, as floats. The values of the law's arguments must broadcast to `shape`."""
+    """Return independent draws, as floats. The values of the arguments must broadcast to `shape`."""
     direct = law.random(rng, shape, lambda expr: evaluate(expr, values))
     if direct is None:
         return quantile(law, rng.uniform(np.finfo(float).tiny, 1, shape), values)
@@ -68,7 +68,5 @@ def draw(law: Law, rng: np.random.Generator, shape: tuple[int, ...], values: Val
 
 
 def values_of(law: Law, value: Evaluator) -> dict[Expr, Array]:
-    """The values of a law's leaves, for a `random` method that draws from the laws it is made of."""
-    seen: dict[Expr, Expr] = {}
-    law.mapped(lambda expr: seen.setdefault(expr, expr))
-    return {leaf: value(leaf) for leaf in ordered(seen) if leaf.op in (DATA, SYMBOL)}
+    """Return the values of a distribution's leaves, for a `random` method that draws from those that it wraps."""
+    return {leaf: value(leaf) for leaf in ordered(expressions_in(law)) if leaf.op in (DATA, SYMBOL)}

@@ -98,7 +98,7 @@ class Lomax(SpecialCase):
 
 
 def _lomax_like(scale: Array, tail: Array) -> tuple[Array, Array]:
-    """The Lomax nearest to a generalised Pareto, whose tail may be too light for it."""
+    """Return the shape and scale of the Lomax nearest to a generalised Pareto, whose tail may be too light for it."""
     shape = 1 / np.maximum(tail, 0.02)
     return shape, shape * scale / (1 - np.minimum(tail, 0))
 

@@ -33,21 +33,21 @@ _DEEP = -200
 
 
 def _gamma_shape(g: Expr) -> Expr:
-    """1/g², kept finite at g = 0."""
+    """Return 1/g², kept finite at g = 0."""
     return 1 / (g * g + 1e-100)
 
 
 def _gamma_quantile(p: Expr, g: Expr) -> tuple[Expr, Expr, Expr]:
-    """Whether g is nearly 0; if so the standardised quantile z, by Cornish and Fisher's series; if not, 1 + g·z."""
+    """Return whether g is nearly 0, the standardised quantile z by the Cornish-Fisher series if so, else 1 + g·z."""
     z = ndtri(p)
     series = z + g * ((z * z - 1) / 3 + g * (z * (z * z - 7) / 36 - g * (3 * z**4 + 7 * z * z - 16) / 810))
-    small = absolute(g) < 3e-3
+    small = absolute(g) < 3e-3  # The first term left out is of order g⁴, below 1e-10.
     shape = where(small, 1, _gamma_shape(g))
     return small, series, where(g > 0, gammaincinv(shape, p), gammainccinv(shape, p)) / shape
 
 
 def _away_from_zero(g: Array) -> Array:
-    """Far enough for draws of 1 + g·z to keep eight digits of z."""
+    """Move g far enough from 0 for draws of 1 + g·z to keep eight digits of z."""
     return np.where(abs(g) < 1e-7, 1e-7, g)
 
 
@@ -134,7 +134,7 @@ class GeneralisedGamma(Positive):
         return (log(x) - self.mu) / self.sigma
 
     def _log_moment(self, order: int) -> Expr:
-        """log E (x / exp(mu))^order."""
+        """Return log E (x / exp(mu))^order."""
         t, shape = order * self.sigma, _gamma_shape(self.q)
         u = t * self.q
         remainders = stirling_remainder(shape * (1 + u)) - stirling_remainder(shape)

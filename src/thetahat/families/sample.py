@@ -11,9 +11,9 @@ from thetahat.arrays import Array
 
 
 class Sample:
-    """`values` and the optional frequencies `counts` have shape (series, rows). Every summary has shape (series,).
+    """A batch of samples, whose `values` and optional frequencies `counts` have shape (series, rows).
 
-    With `ddof=1` the variance has divisor n - 1, and the skewness and kurtosis are the adjusted ones.
+    Each summary has shape (series,). With `ddof=1` the variance, skewness and kurtosis are the bias-adjusted ones.
     """
 
     def __init__(self, values: Array, counts: Array | None = None, ddof: int = 0) -> None:
@@ -76,7 +76,7 @@ class Sample:
         return self.values.max(1)
 
     def quantile(self, p: float) -> Array:
-        """The smallest value that has at least the share `p` of the sample at or below it."""
+        """Return the smallest value that has at least the share `p` of the sample at or below it."""
         values, counts = self.sorted.values, self.sorted.counts
         if counts is None:
             return values[:, max(int(np.ceil(p * values.shape[1])) - 1, 0)]

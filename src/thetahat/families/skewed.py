@@ -13,7 +13,7 @@ from thetahat.algebra.functions import expm1, log1mexp, logaddexp
 from thetahat.algebra.integrals import log_skew_normal_cdf
 from thetahat.algebra.special import HALF_LOG_TAU, arcsinh, erfcx, log_ndtr, normal_hazard
 from thetahat.arrays import Array
-from thetahat.families.base import Argument, Evaluator, Family, Law, Limit
+from thetahat.families.base import Argument, Evaluator, Family, Limit
 from thetahat.families.normal import Normal
 from thetahat.families.sample import Sample
 from thetahat.families.transformed import Positive, Transformed
@@ -27,7 +27,7 @@ class SkewNormal(Family):
     scale = Argument("scale", lower=0)
     shape = Argument("shape")
     limits = (Limit("shape", math.inf, "halfnormal"), Limit("shape", -math.inf, "halfnormal"))
-    # The rival starts are within 0.01 of their limits.
+    # The restarts are within 0.01 of their limits.
     rival_reach = 0.02
     in_scipy = "skewnorm(a=shape, loc=loc, scale=scale)"
     in_r = "sn::dsn(xi=loc, omega=scale, alpha=shape)"
@@ -67,34 +67,35 @@ class SkewNormal(Family):
         return [(end, np.hypot(sample.mean - end, sample.sd), shape) for end, shape in ends]
 
 
-def _best_bend(sample: Sample) -> tuple[Array, Sample]:
-    """The k that makes log(1 + k·(x - median)) most likely to be normal, and those logarithms."""
+def _best_log_transform(sample: Sample) -> tuple[Array, Sample]:
+    """Return the k that makes log(1 + k·(x - median)) most likely to be normal, and those logarithms."""
     centred = sample.map(lambda x: x - sample.median[:, None])
     least, most = -1 / centred.max, -1 / centred.min
 
     def at(place: Array) -> tuple[Array, Sample]:
-        bend = least + (most - least) / (1 + np.exp(-place))
-        return bend, centred.map(lambda x: np.log1p(bend[:, None] * x))
+        k = least + (most - least) / (1 + np.exp(-place))
+        return k, centred.map(lambda x: np.log1p(k[:, None] * x))
 
-    def height(place: Array) -> Array:
-        bend, logs = at(place)
-        return np.log(abs(bend) / logs.sd) - logs.mean
+    def log_likelihood(place: Array) -> Array:
+        k, logs = at(place)
+        return np.log(abs(k) / logs.sd) - logs.mean
 
     place = np.log(-least / most) + sample.skewness.clip(-1, 1) + 0.01
     for _ in range(6):
-        behind, here, ahead = (height(place + step) for step in (-1e-3, 0, 1e-3))
+        behind, here, ahead = (log_likelihood(place + step) for step in (-1e-3, 0, 1e-3))
         place = place + np.clip(5e-4 * (ahead - behind) / abs(2 * here - ahead - behind), -2, 2)
     return at(place)
 
 
 class JohnsonSU(Transformed):
-    """a + b·asinh((x - loc)/scale) is standard normal."""
+    """Distribution function Φ(a + b·asinh((x - loc)/scale)), where Φ is the standard normal's."""
 
     name = "johnson_su"
     a = Argument("shape")
     b = Argument("shape", lower=0)
     loc = Argument("location")
     scale = Argument("scale", lower=0)
+    base = Normal(0, 1)
     limits = (
         Limit("b", math.inf, "normal"),
         Limit("a", -math.inf, "lognormal3"),
@@ -103,10 +104,6 @@ class JohnsonSU(Transformed):
     )
     in_scipy = "johnsonsu(a=a, b=b, loc=loc, scale=scale)"
     in_r = "SuppDists::dJohnson(parms=list(gamma=a, delta=b, xi=loc, lambda=scale, type='SU'))"
-
-    @property
-    def base(self) -> Law:
-        return Normal(0, 1)
 
     def forward(self, x: Expr) -> Expr:
         return self.a + self.b * arcsinh((x - self.loc) / self.scale)
@@ -141,26 +138,23 @@ class JohnsonSU(Transformed):
 
     @staticmethod
     def rival_starts(sample: Sample) -> list[tuple[Any, ...]]:
-        # The best shifted lognormal, facing either way. The ridge that leads to it is too bent to climb.
-        bend, logs = _best_bend(sample)
-        loc, b, side = sample.median - 1 / bend, 1 / logs.sd, np.sign(bend)
-        return [(-side * b * (logs.mean + math.log(2e4)), b, loc, 1e-4 / abs(bend))]
+        # The best shifted lognormal, facing either way. The ridge that leads to it is too curved to follow.
+        k, logs = _best_log_transform(sample)
+        loc, b, side = sample.median - 1 / k, 1 / logs.sd, np.sign(k)
+        return [(-side * b * (logs.mean + math.log(2e4)), b, loc, 1e-4 / abs(k))]
 
 
 class BirnbaumSaunders(Positive, Transformed):
-    """(√(x/scale) - √(scale/x)) / shape is standard normal; x > 0."""
+    """Distribution function Φ((√(x/scale) - √(scale/x)) / shape), where Φ is the standard normal's; x > 0."""
 
     name = "birnbaum_saunders"
     shape = Argument("shape", lower=0)
     scale = Argument("scale", lower=0)
+    base = Normal(0, 1)
     unimodal = True
     tail_limits = (Limit("scale", 0, "gamma(shape=0.5)"),)
     in_scipy = "fatiguelife(c=shape, scale=scale)"
     in_r = "VGAM::dbisa(scale, shape)"
-
-    @property
-    def base(self) -> Law:
-        return Normal(0, 1)
 
     def forward(self, x: Expr) -> Expr:
         return (x - self.scale) * (1 / sqrt(x)) / (self.shape * sqrt(self.scale))
@@ -195,7 +189,7 @@ class InverseGaussian(Positive):
         return (0.5 * log(self.shape) - HALF_LOG_TAU) - 1.5 * log_x - 0.5 * self.shape * deviance
 
     def _normal_parts(self, x: Expr) -> tuple[Expr, Expr]:
-        """z, and the log of the term that the distribution function adds to Φ(z)."""
+        """Return z, and the log of the term that the distribution function adds to Φ(z)."""
         root = sqrt(self.shape / x) / self.mean
         z = root * (x - self.mean)
         return z, log(erfcx(root * (x + self.mean) * math.sqrt(0.5)) / 2) - 0.5 * z * z

@@ -25,7 +25,7 @@ _SHAPE = data("trial shape")
 
 @dataclass(frozen=True)
 class Standard:
-    """A law by its cumulant function log E exp(t·y), finite for `least` < t < 1, and its series from t² on."""
+    """A distribution by its cumulant function log E exp(t·y), finite for `least` < t < 1, and its series from t² on."""
 
     cumulants: Callable[[Expr], Expr]
     least: float
@@ -33,7 +33,7 @@ class Standard:
     series: Array
 
     def moments(self, loc: Operand, scale: Operand, shape: Expr) -> tuple[Expr, Expr, Expr]:
-        """Mean, variance and skewness, smooth through shape = 0."""
+        """Return the mean, variance and skewness, in forms that are smooth through shape = 0."""
         small = absolute(shape) < _RADIUS
         away = where(small, _RADIUS, shape)
         k1, k2, k3 = (self.cumulants(order * away) for order in (1, 2, 3))
@@ -57,7 +57,7 @@ class Standard:
         return moments, evaluate_all(moments, {_SHAPE: shapes})[2], shapes
 
     def from_moments(self, sample: Sample) -> tuple[Array, Array, Array]:
-        """loc, scale and shape that nearly match three moments, read from a table of the skewness."""
+        """Return the loc, scale and shape that nearly match three moments, from a table of the skewness."""
         moments, skews, shapes = self._table
         shape = np.interp(sample.skewness, skews, shapes)
         mean, variance = evaluate_all(moments[:2], {_SHAPE: shape})

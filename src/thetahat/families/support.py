@@ -1,4 +1,4 @@
-"""A law's density and tails for any x at all, and the conditions on x and on the arguments.
+"""A distribution's density and tails for any x at all, and the conditions on its arguments.
 
 A formula never sees an x outside the support: `Law.typical` stands in for it, so the derivatives stay finite.
 """
@@ -45,17 +45,17 @@ def _log_tail(law: Law, x: Expr, upper_tail: bool) -> Expr:
 
 
 def log_cdf(law: Law, x: Operand) -> Expr:
-    """log P(X <= x)."""
+    """Return log P(X <= x)."""
     return _log_tail(law, as_expr(x), upper_tail=False)
 
 
 def log_sf(law: Law, x: Operand) -> Expr:
-    """log P(X > x)."""
+    """Return log P(X > x)."""
     return _log_tail(law, as_expr(x), upper_tail=True)
 
 
 def log_mass(law: Law, lower: Operand, upper: Operand) -> Expr:
-    """log P(lower < X <= upper), as a difference within whichever tail is the smaller."""
+    """Return log P(lower < X <= upper), as a difference within whichever tail is the smaller."""
     if as_expr(lower) is MINUS_INFINITY:
         return log_cdf(law, upper)
     if as_expr(upper) is INFINITY:
@@ -79,14 +79,14 @@ def _in_range(argument: Argument, expr: Expr) -> list[Expr]:
 
 
 def legal(law: Law, trusted: Collection[Expr] = ()) -> Expr:
-    """0 where the arguments are legal, else minus infinity. The `trusted` ones are kept in range by the caller."""
+    """Return 0 where the arguments are legal, else minus infinity. The caller keeps the `trusted` ones in range."""
     checked = [(argument, expr) for argument, expr in law.slots() if expr not in trusted or expr.op is CONSTANT]
     conditions = [law.constraint(), *(condition for slot in checked for condition in _in_range(*slot))]
     return sum(map(guard, dict.fromkeys(conditions)), ZERO)
 
 
 def just_below(law: Law, x: Expr) -> Expr:
-    """The point t with P(X <= t) = P(X < x), which turns an inclusive lower bound into an exclusive one."""
+    """Return the t with P(X <= t) = P(X < x), which turns an inclusive lower bound into an exclusive one."""
     if law.discrete:
         return -floor(-x) - ONE
     return where(equal(x, 0), -math.ulp(0), x) if law.atom_at_zero else x

@@ -17,6 +17,7 @@ from thetahat.families.base import Argument, Evaluator, Family, Law, Limit
 from thetahat.families.normal import Normal
 from thetahat.families.sample import Sample
 from thetahat.families.transformed import Folded, if_finite
+from thetahat.messages import message
 
 # How far the 95% point of a t lies beyond its quartile, from which a start for df is read.
 _TRIAL_DF = np.geomspace(30, 0.25, 24)
@@ -35,7 +36,7 @@ class Symmetric(Family):
     scale = Argument("scale", lower=0)
 
     def _log_upper_tail(self, z: Expr) -> Expr:
-        """At z = (x - loc)/scale."""
+        """Return log P(Z > z), for Z = (X - loc)/scale."""
         raise NotImplementedError
 
     def log_cdf(self, x: Expr) -> Expr:
@@ -64,12 +65,14 @@ class StudentT(Symmetric):
         return constant - 0.5 * (1 + inverse) * log1p_over(z * z, inverse)
 
     def _log_upper_tail(self, z: Expr) -> Expr:
-        # The formula has a kink at the centre, where the tail is a straight line to double precision.
+        # The formula is not smooth at the centre, where the tail is a straight line to double precision.
         central = absolute(z) < 1e-6
         away = where(central, 1, absolute(z))
         outer = log_beta_lower(self.df / 2, 0.5, log(self.df) - 2 * log(away)) - math.log(2)
-        peak = exp(log_rising_excess(self.df / 2, 0.5) - HALF_LOG_TAU)
-        return where(central, log(0.5 - peak * where(central, z, 0)), where(z > 0, outer, log1p(-exp(outer))))
+        central_density = exp(log_rising_excess(self.df / 2, 0.5) - HALF_LOG_TAU)
+        return where(
+            central, log(0.5 - central_density * where(central, z, 0)), where(z > 0, outer, log1p(-exp(outer)))
+        )
 
     def quantile(self, p: Expr) -> Expr:
         return self.loc + self.scale * stdtrit(self.df, p)
@@ -131,12 +134,11 @@ class Logistic(Symmetric):
     """Distribution function 1 / (1 + exp(-z)), with z = (x - loc)/scale."""
 
     name = "logistic"
-    for_yes_or_no = 'for logistic regression use family="bernoulli", or write y ~ bernoulli(logistic(a + b*x))'
-    unimodal = True
-    tail_limits = (
-        Limit("loc", -math.inf, "exponential"),
-        Limit("loc", math.inf, "exponential"),
+    for_yes_or_no = message(
+        "for logistic regression use {family}, or write y ~ bernoulli(logistic(a + b*x))", family="bernoulli"
     )
+    unimodal = True
+    tail_limits = (Limit("loc", -math.inf, "exponential"), Limit("loc", math.inf, "exponential"))
     in_scipy = "logistic(loc=loc, scale=scale)"
     in_r = "dlogis(location=loc, scale)"
 
@@ -194,7 +196,7 @@ class Laplace(Symmetric):
 
 
 class HalfNormal(Folded):
-    """The size of a normal(0, scale); x >= 0."""
+    """Density 2·exp(-(x/scale)²/2) / (scale·√(2π)), that of the absolute value of a normal(0, scale); x >= 0."""
 
     name = "halfnormal"
     scale = Argument("scale", lower=0)
@@ -225,7 +227,7 @@ class HalfNormal(Folded):
 
 
 class HalfCauchy(Folded):
-    """The size of a cauchy(0, scale); x >= 0."""
+    """Density 2 / (π·scale·(1 + (x/scale)²)), that of the absolute value of a cauchy(0, scale); x >= 0."""
 
     name = "halfcauchy"
     scale = Argument("scale", lower=0)
@@ -249,7 +251,7 @@ class HalfCauchy(Folded):
 
 
 class HalfStudentT(Folded):
-    """The size of a student_t(df, 0, scale); x >= 0."""
+    """Density proportional to (1 + (x/scale)²/df)^(-(df+1)/2), that of the absolute value of a t; x >= 0."""
 
     name = "half_student_t"
     df = Argument("shape", lower=0, prior="gamma(2, 10)")

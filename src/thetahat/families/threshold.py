@@ -20,34 +20,32 @@ from thetahat.families.transformed import Transformed
 
 
 class Shifted(Transformed):
-    """x - loc follows the law `base`."""
+    """A family in which x - loc follows `base`."""
 
-    @property
-    def _threshold(self) -> Expr:
-        return self.filled["loc"]
+    loc = Argument("location")
 
     def support(self) -> tuple[Expr, Expr]:
-        return self._threshold, INFINITY
+        return self.loc, INFINITY
 
     def typical(self) -> Expr:
         return self.backward(self.base.typical())
 
     def forward(self, x: Expr) -> Expr:
-        return x - self._threshold
+        return x - self.loc
 
     def backward(self, y: Expr) -> Expr:
-        return y + self._threshold
+        return y + self.loc
 
     def log_slope(self, x: Expr) -> Expr:
         return ZERO
 
     def _through_logs(self, x: Expr, scale: Expr, law: Law) -> Expr:
-        """The log-density, where log((x - loc)/scale) follows `law`.
+        """Return the log-density, given that log((x - loc)/scale) follows `law`.
 
         As loc recedes, log(x - loc) and log(scale) share ever more digits, whose rounding would hide the limit.
         """
-        excess = (x - (self._threshold + scale)) / scale
-        y = where(excess > -0.5, log1p(excess), log(x - self._threshold) - log(scale))
+        excess = (x - (self.loc + scale)) / scale
+        y = where(excess > -0.5, log1p(excess), log(x - self.loc) - log(scale))
         return law.log_density(y) - y - log(scale)
 
     def moments(self) -> tuple[Expr, ...]:
@@ -61,7 +59,7 @@ def _start_above(family: type[Family], sample: Sample, threshold: Array) -> tupl
 
 
 class Weibull3(Shifted):
-    """x - loc is weibull(shape, scale); x > loc."""
+    """Survival function exp(-((x - loc)/scale)^shape); x > loc."""
 
     name = "weibull3"
     shape = Argument("shape", lower=0)
@@ -93,7 +91,7 @@ class Weibull3(Shifted):
 
 
 class Lognormal3(Shifted):
-    """x - loc is lognormal(meanlog, sdlog); x > loc."""
+    """Distribution function Φ((log(x - loc) - meanlog)/sdlog), where Φ is the standard normal's; x > loc."""
 
     name = "lognormal3"
     # These two act on log(x - loc), whose spread does not follow that of the data.
@@ -121,7 +119,7 @@ class Lognormal3(Shifted):
         # Stedinger's (1980) threshold puts the median halfway between the extremes on the log scale.
         below, above = sample.median - sample.min, sample.max - sample.median
         halfway = sample.median - below * above / np.maximum(above - below, 0.1 * above)
-        # Near the normal the skewness is far the better guide, and the ridge is too bent to be climbed for long.
+        # Near the normal the skewness is far the better guide, and the ridge is too curved to follow for long.
         by_moments = sample.mean - 3 * sample.sd / np.maximum(sample.skewness, 0.003)
         return _start_above(Lognormal, sample, np.where(sample.skewness < 0.3, by_moments, halfway))
 

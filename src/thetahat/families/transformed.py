@@ -1,4 +1,4 @@
-"""Families declared as a monotone function of another law, or as a special case of one."""
+"""Families declared as a monotone function of another distribution, or as a special case of one."""
 
 import math
 from collections.abc import Callable
@@ -7,13 +7,13 @@ from typing import ClassVar
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import INFINITY, ZERO, Expr, data, exp, where
+from thetahat.algebra.expr import INFINITY, ZERO, Expr, data, exp, log, where
 from thetahat.algebra.functions import expm1
 from thetahat.arrays import Array
 from thetahat.families.base import Evaluator, Family, Law
 from thetahat.families.numeric import draw, values_of
 
-_DRAW = data("draw of the base law")
+_DRAW = data("draw of the base distribution")
 
 
 class Positive(Family):
@@ -24,7 +24,7 @@ class Positive(Family):
 
 
 class Transformed(Family):
-    """`forward(x)` follows the law `base`."""
+    """A family in which `forward(x)` follows the distribution `base`."""
 
     decreasing: ClassVar[bool] = False
 
@@ -36,11 +36,11 @@ class Transformed(Family):
         raise NotImplementedError
 
     def backward(self, y: Expr) -> Expr:
-        """The inverse of `forward`."""
+        """Invert `forward`."""
         raise NotImplementedError
 
     def log_slope(self, x: Expr) -> Expr:
-        """log |d forward / dx|."""
+        """Return log |d forward / dx|."""
         raise NotImplementedError
 
     def log_density(self, x: Expr) -> Expr:
@@ -67,7 +67,7 @@ class Transformed(Family):
 
 
 class SpecialCase(Transformed):
-    """The law `base` itself, under other parameters."""
+    """A family that is the distribution `base` itself, under other parameters."""
 
     def forward(self, x: Expr) -> Expr:
         return x
@@ -88,8 +88,21 @@ class SpecialCase(Transformed):
         return self.base.lmoments()
 
 
+class Exponentiated(Transformed):
+    """A family whose logarithm follows `base`."""
+
+    def forward(self, x: Expr) -> Expr:
+        return log(x)
+
+    def backward(self, y: Expr) -> Expr:
+        return exp(y)
+
+    def log_slope(self, x: Expr) -> Expr:
+        return -log(x)
+
+
 class Folded(Positive):
-    """|y|, where y follows a law `base` that is symmetric about zero."""
+    """The absolute value of a distribution `base` that is symmetric about zero."""
 
     includes_ends = (True, False)
 
@@ -113,11 +126,11 @@ class Folded(Positive):
 
 
 def if_finite(condition: Expr, moment: Expr) -> Expr:
-    """A moment that exists only under a condition, and is NaN otherwise."""
+    """Return the moment where the condition for its existence holds, and NaN elsewhere."""
     return where(condition, moment, math.nan)
 
 
 def moments_from_logs(scale: Expr, first: Expr, second: Expr, third: Expr) -> tuple[Expr, Expr, Expr]:
-    """Mean, variance and skewness, from log E (x/scale)^k for k = 1, 2, 3."""
+    """Return the mean, variance and skewness, given log E (x/scale)^k for k = 1, 2, 3."""
     mean, spread = scale * exp(first), expm1(second - 2 * first)
     return mean, mean**2 * spread, (expm1(third - 3 * first) - 3 * spread) / spread**1.5

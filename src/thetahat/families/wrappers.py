@@ -1,4 +1,4 @@
-"""Laws made from other laws or from a user's formula, and the improper priors."""
+"""Distributions made from other distributions or from a user's formula, and the improper priors."""
 
 from __future__ import annotations
 
@@ -42,15 +42,8 @@ from thetahat.families.transformed import Positive
 _X = data("value of the sample")
 # Each component's start gives this weight to the other's rows, so that ties on its own side cannot collapse it.
 _LEAK = 1e-3
-
-
-def _probability(name: str) -> Argument:
-    argument = Argument("shape", lower=0, upper=1, closed=True)
-    argument.name = name
-    return argument
-
-
-WEIGHT, ZERO_CHANCE = _probability("weight"), _probability("p")
+_WEIGHT = Argument("shape", lower=0, upper=1, closed=True, name="weight")
+_ZERO_CHANCE = replace(_WEIGHT, name="p")
 
 
 def _require_proper(wrapper: Law, law: Law) -> None:
@@ -59,7 +52,7 @@ def _require_proper(wrapper: Law, law: Law) -> None:
 
 
 def _guess_from(law: Law, sample: Sample, weights: Array) -> list[Array]:
-    """The law's start on a reweighted sample, without the rows that it can never give."""
+    """Return starting values from a reweighted sample, without the rows that the distribution can never give."""
     values = sample.values
     if all(end.op is CONSTANT for end in law.support()) and isinstance(law, Family):
         weights = weights * evaluate(law.contains(_X), {_X: values})
@@ -69,7 +62,7 @@ def _guess_from(law: Law, sample: Sample, weights: Array) -> list[Array]:
 
 
 class Truncated(Law):
-    """`law` given that lower <= x <= upper."""
+    """The distribution `law`, given that lower <= x <= upper."""
 
     name = "truncated"
 
@@ -91,9 +84,6 @@ class Truncated(Law):
     def slots(self) -> list[tuple[Argument, Expr]]:
         return self.law.slots()
 
-    def mapped(self, change: Callable[[Expr], Expr]) -> Truncated:
-        return Truncated(self.law.mapped(change), change(self.lower), change(self.upper))
-
     def guess(self, sample: Sample) -> list[Array]:
         return self.law.guess(sample)
 
@@ -108,9 +98,6 @@ class Truncated(Law):
             most if upper is INFINITY else upper if most is INFINITY else minimum(upper, most),
         )
 
-    def constraint(self) -> Expr:
-        return self.law.constraint()
-
     def _between(self, x: Expr) -> Expr:
         return (self.lower <= x) & (x <= self.upper)
 
@@ -123,11 +110,11 @@ class Truncated(Law):
         return where(usual <= lower, lower + step, where(usual >= upper, upper - step, usual))
 
     def log_kept(self) -> Expr:
-        """The log-probability that the bounds keep."""
+        """Return the log-probability between the bounds."""
         return support.log_mass(self.law, self._below, self.upper)
 
     def log_normaliser(self) -> Expr:
-        # Bounds that keep nothing must not turn into an infinitely good fit, nor may the rounding of so vast a term.
+        # Bounds that keep nothing must not turn into an infinitely good fit, nor may rounding, which is 1e-9 at 1e7.
         return where(self.log_kept() > -1e7, self.log_kept(), math.inf)
 
     def log_density(self, x: Expr) -> Expr:
@@ -149,14 +136,14 @@ class Truncated(Law):
     def random(self, rng: np.random.Generator, size: tuple[int, ...], value: Evaluator) -> Array | None:
         before, kept = value(exp(support.log_cdf(self.law, self._below))), value(exp(self.log_kept()))
         if (kept < 1e-6 * before).any() or (kept < 1e-290).any():
-            # The law's own quantile function cannot resolve so thin a slice.
+            # The quantile function cannot resolve so thin a slice: it would keep under ten digits, or underflow.
             return None
         drawn = quantile(self.law, before + kept * rng.random(size), values_of(self.law, value))
         return np.clip(drawn, *map(value, self.support()))
 
 
 class Mixture(Law):
-    """`first` with probability `weight`, else `second`."""
+    """A draw from `first` with probability `weight`, else from `second`."""
 
     name = "mixture"
 
@@ -179,10 +166,7 @@ class Mixture(Law):
         return self.weight, self.first, self.second
 
     def slots(self) -> list[tuple[Argument, Expr]]:
-        return [(WEIGHT, self.weight), *self.first.slots(), *self.second.slots()]
-
-    def mapped(self, change: Callable[[Expr], Expr]) -> Mixture:
-        return Mixture(change(self.weight), self.first.mapped(change), self.second.mapped(change))
+        return [(_WEIGHT, self.weight), *self.first.slots(), *self.second.slots()]
 
     def guess(self, sample: Sample) -> list[Array]:
         sample = sample.sorted
@@ -200,12 +184,7 @@ class Mixture(Law):
         return [weight, *_guess_from(self.first, sample, lower_part), *_guess_from(self.second, sample, 1 - lower_part)]
 
     def support(self) -> tuple[Expr, Expr]:
-        (a, b), (c, d) = self.first.support(), self.second.support()
-        lower = MINUS_INFINITY if MINUS_INFINITY in (a, c) else a if a is c else minimum(a, c)
-        return lower, INFINITY if INFINITY in (b, d) else b if b is d else maximum(b, d)
-
-    def constraint(self) -> Expr:
-        return self.first.constraint() & self.second.constraint()
+        return _hull(self.first.support(), self.second.support())
 
     def contains(self, x: Expr) -> Expr:
         return self.first.contains(x) | self.second.contains(x)
@@ -227,10 +206,6 @@ class Mixture(Law):
     def log_sf(self, x: Expr) -> Expr:
         return self._blend(support.log_sf(self.first, x), support.log_sf(self.second, x))
 
-    @property
-    def has_tails(self) -> bool:
-        return self.first.has_tails and self.second.has_tails
-
     def moments(self) -> tuple[Expr, ...]:
         return _mixed_moments(self.weight, self.first.moments(), self.second.moments())
 
@@ -238,6 +213,12 @@ class Mixture(Law):
         values = values_of(self, value)
         first, second = (draw(law, rng, size, values) for law in (self.first, self.second))
         return np.where(rng.random(size) < value(self.weight), first, second)
+
+
+def _hull(first: tuple[Expr, Expr], second: tuple[Expr, Expr]) -> tuple[Expr, Expr]:
+    (a, b), (c, d) = first, second
+    lower = MINUS_INFINITY if MINUS_INFINITY in (a, c) else a if a is c else minimum(a, c)
+    return lower, INFINITY if INFINITY in (b, d) else b if b is d else maximum(b, d)
 
 
 def _components(law: Law) -> int:
@@ -252,14 +233,14 @@ def _mixed_moments(weight: Expr, first: tuple[Expr, ...], second: tuple[Expr, ..
 
 
 class ZeroInflated(Law):
-    """0 with probability p, else a draw from `law`. Beside a continuous law, every zero is the point mass's."""
+    """0 with probability p, else a draw from `law`. If that is continuous, every zero is the point mass's."""
 
     name = "zero_inflated"
 
     def __init__(self, p: Operand, law: Law) -> None:
         _require_proper(self, law)
         if law.atom_at_zero:
-            raise ModelError("this law already has a point mass at zero; use zero_inflated once")
+            raise ModelError("this distribution already has a point mass at zero; use zero_inflated once")
         self.p, self.law = as_expr(p), law
         self.discrete, self.atom_at_zero = law.discrete, not law.discrete
         self.includes_ends = (law.includes_ends[0] or self.support()[0] is ZERO, law.includes_ends[1])
@@ -268,25 +249,16 @@ class ZeroInflated(Law):
         return self.p, self.law
 
     def slots(self) -> list[tuple[Argument, Expr]]:
-        return [(ZERO_CHANCE, self.p), *self.law.slots()]
-
-    def mapped(self, change: Callable[[Expr], Expr]) -> ZeroInflated:
-        return ZeroInflated(change(self.p), self.law.mapped(change))
+        return [(_ZERO_CHANCE, self.p), *self.law.slots()]
 
     def guess(self, sample: Sample) -> list[Array]:
-        # A count law keeps some of the zeros as its own.
+        # A distribution of counts keeps some of the zeros as its own.
         extra = (sample.values == 0) * (0.75 if self.discrete else 1.0)
         p = np.clip(sample.average(extra), 0.5 / sample.n, 1 - 0.5 / sample.n)
         return [p, *_guess_from(self.law, sample, 1 - extra)]
 
     def support(self) -> tuple[Expr, Expr]:
-        lower, upper = self.law.support()
-        return lower if lower is MINUS_INFINITY else minimum(lower, 0), upper if upper is INFINITY else maximum(
-            upper, 0
-        )
-
-    def constraint(self) -> Expr:
-        return self.law.constraint()
+        return _hull(self.law.support(), (ZERO, ZERO))
 
     def contains(self, x: Expr) -> Expr:
         return equal(x, 0) | self.law.contains(x)
@@ -319,10 +291,6 @@ class ZeroInflated(Law):
     def log_sf(self, x: Expr) -> Expr:
         return self._add_zero(x < 0, support.log_sf(self.law, x))
 
-    @property
-    def has_tails(self) -> bool:
-        return self.law.has_tails
-
     def moments(self) -> tuple[Expr, ...]:
         return _mixed_moments(self.p, (ZERO, ZERO), self.law.moments())
 
@@ -331,12 +299,11 @@ class ZeroInflated(Law):
 
 
 def limits_of(law: Law, truncated: bool = False) -> list[tuple[Family, Limit]]:
-    """Every limit that a law can reach, with the family in it that goes there."""
+    """Return every limit that a distribution can reach, with the family in it that goes there."""
     if isinstance(law, Family):
         tails = [replace(each, family=f"{each.family} within the bounds", in_tail=True) for each in law.tail_limits]
         return [(law, limit) for limit in (*law.limits, *tails) if truncated or not limit.in_tail]
-    inner = [part for part in law.parts() if isinstance(part, Law)]
-    return [pair for part in inner for pair in limits_of(part, truncated or isinstance(law, Truncated))]
+    return [pair for part in law.inner() for pair in limits_of(part, truncated or isinstance(law, Truncated))]
 
 
 class Density(Law):
@@ -350,21 +317,12 @@ class Density(Law):
     def parts(self) -> tuple[Hashable, ...]:
         return self.expr, self.x
 
-    def slots(self) -> list[tuple[Argument, Expr]]:
-        return []
-
-    def mapped(self, change: Callable[[Expr], Expr]) -> Density:
-        return Density(change(self.expr), change(self.x))
-
-    def guess(self, sample: Sample) -> list[Array]:
-        return []
-
     def log_density(self, x: Expr) -> Expr:
         return substitute([self.expr], {self.x: x})[0]
 
 
 class Flat(Family):
-    """A prior that is the same everywhere."""
+    """An improper prior whose density is the same everywhere."""
 
     name = "flat"
     proper = False
@@ -378,7 +336,7 @@ class Flat(Family):
 
 
 class LogFlat(Positive, Flat):
-    """A prior that is flat in log x; x > 0."""
+    """An improper prior with density 1/x, which is flat in log x; x > 0."""
 
     name = "log_flat"
 
