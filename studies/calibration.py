@@ -9,12 +9,13 @@ import argparse
 import sys
 from collections import Counter
 
+import arviz
 import numpy as np
 from awkward import KINDS, prior_law
 from scipy import stats
 
 import thetahat as th
-from thetahat.diagnostics import diagnose, mcse_quantile
+from thetahat.diagnostics import diagnose
 
 CELLS = {1: 40_000, 2: 600, 3: 110}
 TAILS = (0.025, 0.975)
@@ -62,7 +63,8 @@ def worst_miss(draws, edges, mass):
     mean = mass @ middle
     sd, found = np.sqrt(mass @ (middle - mean) ** 2), diagnose(draws)
     errors = [(found.mean - mean, found.mcse_mean)]
-    errors += [(np.quantile(draws, p) - quantile(edges, mass, p), mcse_quantile(draws, p)) for p in TAILS]
+    for p in TAILS:
+        errors.append((np.quantile(draws, p) - quantile(edges, mass, p), arviz.mcse(draws, method="quantile", prob=p)))
     return max(abs(error) / sd if abs(error) > max(4 * mcse, 0.1 * sd) else 0 for error, mcse in errors)
 
 

@@ -7,7 +7,7 @@ import pytest
 from scipy.signal import lfilter
 from scipy.stats.mstats import mquantiles
 
-from thetahat.diagnostics import autocorrelation, diagnose, mcse_quantile
+from thetahat.diagnostics import autocorrelation, diagnose
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -60,13 +60,12 @@ def reference(arviz, x):
             "ess_tail": arviz.ess(x, method="tail", prob=(0.05, 0.95)),
             "mcse_mean": arviz.mcse(x, method="mean"),
             "mcse_sd": arviz.mcse(x, method="sd"),
-            "mcse_quantile": arviz.mcse(x, method="quantile", prob=0.9),
         }
 
 
 def rests_on_rounding(x, name):
     """ArviZ 0.x and 1.x can put a run of tied draws on different sides of a quantile. We follow 0.x."""
-    levels = {"ess_tail": (0.05, 0.95), "mcse_quantile": (0.9,)}.get(name, ())
+    levels = (0.05, 0.95) if name == "ess_tail" else ()
     return any((x <= mquantiles(x, p, alphap=1, betap=1)[0]).sum() != (x <= np.quantile(x, p)).sum() for p in levels)
 
 
@@ -74,7 +73,7 @@ def rests_on_rounding(x, name):
 def test_equals_arviz(arviz, case):
     rng = np.random.default_rng(0)
     draws = np.array([CASES[case](rng) for _ in range(5)], dtype=float)
-    ours = asdict(diagnose(draws)) | {"mcse_quantile": mcse_quantile(draws, 0.9)}
+    ours = asdict(diagnose(draws))
     for index, x in enumerate(draws):
         for name, expected in reference(arviz, x).items():
             if not hasattr(arviz, "Numba") and rests_on_rounding(x, name):
@@ -82,7 +81,7 @@ def test_equals_arviz(arviz, case):
             np.testing.assert_allclose(ours[name][index], expected, rtol=1e-9, atol=1e-14, err_msg=name)
 
 
-def test_one_chain_is_judged_by_its_halves(arviz):
+def test_one_chain_is_checked_by_its_halves(arviz):
     x = autoregression(np.random.default_rng(0), 0.5, (1, 999))
     ours, expected = asdict(diagnose(x)), reference(arviz, x)
     for name in ("ess_bulk", "ess_tail", "mcse_mean", "mcse_sd"):
@@ -136,9 +135,9 @@ def test_too_few_draws_and_nan_spoil_only_their_own_figures():
     draws = np.random.default_rng(0).normal(size=(3, 4, 100))
     short = diagnose(draws[..., :3])
     np.testing.assert_allclose(short.mean, draws[..., :3].mean((1, 2)))
-    assert np.isnan([short.rhat, short.ess_bulk, mcse_quantile(draws[..., :3], 0.5)]).all()
+    assert np.isnan([short.rhat, short.ess_bulk]).all()
     draws[1, 2, 3] = np.nan
-    for value in (*asdict(diagnose(draws)).values(), mcse_quantile(draws, 0.5)):
+    for value in asdict(diagnose(draws)).values():
         assert np.isnan(value).tolist() == [False, True, False]
 
 

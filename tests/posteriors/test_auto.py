@@ -21,7 +21,7 @@ def on_grid(log_density, *axes):
 
 
 @pytest.mark.parametrize("y", [[1.9, 4.0, 6.5], [2.0, 3.8, 5.3], [2.2, 4.3, 5.7]])
-def test_twin_modes_get_their_weights(y):
+def test_equivalent_modes_get_their_weights(y):
     fit = th.fit({"x": [1, 2, 3], "y": y}, "y ~ normal(a^2*x, 0.3); a ~ normal(0.4, 1)", seed=0)
     a = np.linspace(-3, 3, 60_001)
     log_density = stats.norm.logpdf(y, a[:, None] ** 2 * [1, 2, 3], 0.3).sum(1) + stats.norm.logpdf(a, 0.4)

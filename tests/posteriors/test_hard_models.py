@@ -25,7 +25,7 @@ def grouped(levels, mean, spread):
     return {"g": g, "y": rng.normal(rng.normal(mean, spread, levels)[g])}
 
 
-def test_twin_modes_beside_group_effects_get_their_weights():
+def test_equivalent_modes_beside_group_effects_get_their_weights():
     data = grouped(8, 4, 0.3)
     fit = th.fit(data, "y ~ normal(a^2 + u[g], 1); u[g] ~ normal(0, 0.3); a ~ normal(0.5, 2)", seed=0)
     a = np.linspace(-3, 3, 6001)
@@ -48,7 +48,7 @@ def test_a_loading_has_both_signs_or_is_refused():
         ("y ~ laplace(a^2, 0.05)", lambda a: -abs(4 - a**2) / 0.05),
     ],
 )
-def test_modes_at_walls_and_kinks_are_all_found(model, log_likelihood):
+def test_modes_at_boundaries_and_non_smooth_points_are_all_found(model, log_likelihood):
     a = np.linspace(-7, 7, 140_001)
     fit = th.fit({"y": [4.0]}, model + "; a ~ normal(0, 1)", seed=0)
     assert_share(fit.draws["a"] < 0, share(log_likelihood(a) - a**2 / 2, a < 0))
@@ -158,16 +158,16 @@ def test_a_random_function_is_refused():
         th.sample(lambda x: rng.normal() - x**2, 0.0)
 
 
-def test_a_fixed_wall_becomes_a_bound():
+def test_a_fixed_support_boundary_becomes_a_bound():
     fit = th.sample(lambda x: -np.log(x - 3) - np.log(x - 3) ** 2 / 8 if x > 3 else -np.inf, 4.0, seed=0)
     assert fit.diagnostics["sampler"] == "independence"
     assert_share(fit.draws["x"] < 3 + math.exp(-2), stats.norm.cdf(-1))
 
 
-def test_a_slanting_wall_does_not():
+def test_a_slanting_support_boundary_does_not():
     def log_density(x):
         return -0.7 * np.log(x[0]) if x.min() > 0 and x.sum() < 1 else -np.inf
 
     fit = th.sample(log_density, [0.3, 0.6], seed=0)
-    assert "walls as bounds" in fit.diagnostics["reason"]
+    assert "support boundaries as bounds" in fit.diagnostics["reason"]
     assert_share(fit.draws["x0"] > 0.4, stats.beta.sf(0.4, 0.3, 2))

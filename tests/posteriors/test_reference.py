@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import thetahat as th
-from thetahat.diagnostics import diagnose, mcse_quantile
+from thetahat.diagnostics import diagnose
 
 
 def flat(count):
@@ -55,13 +55,15 @@ QUANTILES = {"q025": 0.025, "q05": 0.05, "q50": 0.5, "q95": 0.95, "q975": 0.975}
 
 
 def assert_matches(draws, folder):
+    arviz = pytest.importorskip("arviz")
     reference = json.loads((folder / "expected.json").read_text())
     rule = reference["tolerance"]
     for name, expected in reference["expected"].items():
         found = diagnose(draws[name])
         assert min(found.ess_bulk, found.ess_tail) >= rule["min_ess"], name
         ours = {"mean": (found.mean, found.mcse_mean), "sd": (found.sd, found.mcse_sd)}
-        ours |= {key: (np.quantile(draws[name], p), mcse_quantile(draws[name], p)) for key, p in QUANTILES.items()}
+        for key, p in QUANTILES.items():
+            ours[key] = np.quantile(draws[name], p), arviz.mcse(draws[name], method="quantile", prob=p)
         for key in ours.keys() & expected.keys():
             allowed = rule["mcse_multiple"] * np.hypot(ours[key][1], expected.get(f"mcse_{key}", 0))
             assert abs(ours[key][0] - expected[key]) <= allowed, (name, key)
@@ -97,7 +99,7 @@ def test_gaussian_process_through_sample(shared):
     assert_matches(fit.draws | {f"f[{i + 1}]": f[:, :, i] for i in range(len(x))}, folder)
 
 
-def test_narrow_peak_among_many(shared):
+def test_narrow_mode_among_many(shared):
     cases = json.loads((shared / "hard-cases" / "cases.json").read_text())
     case = next(case for case in cases if case["name"] == "sinusoid_stuck_chains")
     fit = th.fit(shared / "hard-cases" / f"{case['name']}.csv", case["model"], priors=case["priors"], seed=0)

@@ -62,7 +62,7 @@ def test_many_group_means_are_drawn_together():
 
 
 @pytest.mark.parametrize("limit", ["m ~ uniform(1, 50)", "m ~ flat; require 2*m > 2"])
-def test_a_draw_beyond_a_bound_or_a_wall_is_replaced_by_a_slice(limit):
+def test_a_draw_beyond_a_bound_or_a_requirement_is_replaced_by_a_slice(limit):
     problem = Problem({"y": [-1, 0, 2, 1]}, f"y ~ normal(m, 2); {limit}", {"m": stats.truncnorm(0.5, np.inf, 0.5)})
     fit = problem.fit(sampler="gibbs")
     assert problem.misses(fit) == []

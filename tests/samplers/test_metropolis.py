@@ -7,6 +7,7 @@ from samplers.exact import NORMAL, POISSON, REGRESSION, misses
 from scipy import stats
 
 import thetahat as th
+from thetahat.messages import spelled
 
 BOTH = pytest.mark.parametrize("sampler", ["metropolis", "componentwise"])
 LINE = "y ~ normal(a*x + b, sd); a ~ uniform(0, 10); b ~ normal(0, 5); sd ~ uniform(0, 30)"
@@ -142,3 +143,22 @@ def test_a_start_outside_the_support_is_an_error():
         POISSON.fit(sampler="metropolis", start={"rate": -1})
     with pytest.raises(th.FitError, match="start inside the support"):
         th.fit(POISSON.data, POISSON.model + "; require rate < 1", sampler="metropolis", start={"rate": 2})
+
+
+@pytest.mark.parametrize(
+    ("sampler", "proposal"),
+    [
+        ("metropolis", -1),
+        ("metropolis", "poisson(3)"),
+        ("metropolis", {"m": 1}),
+        ("metropolis", {"n": 1}),
+        ("rejection", "normal(0, 1e6)"),
+    ],
+)
+def test_errors_let_each_interface_spell_the_option(sampler, proposal):
+    with pytest.raises(th.Error) as caught:
+        th.fit([1, 2, 4, 7], "x ~ normal(m, s)", sampler=sampler, proposal=proposal, seed=1)
+    text = spelled(caught.value, lambda option: "<>")
+    assert "<>" in text
+    assert "proposal=" not in text
+    assert "sampler=" not in text

@@ -20,11 +20,12 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 from thetahat.diagnostics import diagnose
-from thetahat.errors import FitError, ModelError
+from thetahat.errors import FitError
 from thetahat.kernel.base import Native
 from thetahat.kernel.compiled.callback import callback_native
 from thetahat.samplers.base import Plan
-from thetahat.samplers.nuts import runner, sample
+from thetahat.samplers.nuts import runner, sample, sampler, segments
+from thetahat.samplers.nuts import warmup as adaptation
 from thetahat.target.base import Posterior, Proposer
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -112,18 +113,15 @@ def test_normal_approximation_is_used_but_not_trusted(error):
 
 
 @pytest.mark.parametrize(
-    ("covariance", "asked", "chosen"),
+    ("covariance", "chosen"),
     [
-        (np.diag(np.geomspace(1, 1e4, 20)), "auto", "diagonal"),
-        (np.eye(40) + 5, "auto", "low_rank"),
-        (rotated(6, 1e6), "auto", "dense"),
-        (np.eye(5) + 1, "diagonal", "diagonal"),
-        (np.eye(5) + 1, "low_rank", "low_rank"),
-        (np.eye(5) + 1, "dense", "dense"),
+        (np.diag(np.geomspace(1, 1e4, 20)), "diagonal"),
+        (np.eye(40) + 5, "low_rank"),
+        (rotated(6, 1e6), "dense"),
     ],
 )
-def test_choice_of_metric(covariance, asked, chosen):
-    chains = sample(normal_target(np.zeros(len(covariance)), covariance), Plan(0), metric=asked)
+def test_choice_of_metric(covariance, chosen):
+    chains = sample(normal_target(np.zeros(len(covariance)), covariance), Plan(0))
     assert chains.details["metric"] == chosen
     assert_quantiles(chains.points[:, :, 0], stats.norm.ppf(LEVELS, scale=np.sqrt(covariance[0, 0])))
 
@@ -140,7 +138,7 @@ def funnel(x, gradient, data, sizes, _):
 
 @pytest.mark.parametrize("target_accept", [0.3, 0.8])
 def test_subdivided_steps_are_exact_in_a_funnel(target_accept):
-    chains = sample(target_of(funnel, 2, [2]), Plan(0, draws=50_000), target_accept=target_accept)
+    chains = next(segments(target_of(funnel, 2, [2]), Plan(0, draws=50_000), target_accept=target_accept))
     assert_quantiles(chains.points[:, :, 0], stats.norm.ppf(LEVELS, scale=2), 10_000)
 
 
@@ -150,23 +148,24 @@ def test_a_deep_funnel_is_reported():
     assert "divergence" in chains.trouble
 
 
-def test_slow_energy_is_reported_or_thinned_away():
+def test_slow_energy_is_reported_or_thinned_away(monkeypatch):
     target = target_of(funnel, 60, [1])
-    assert "E-BFMI" in sample(target, Plan(0), thin=1).trouble
     chains = sample(target, Plan(0))
     assert chains.trouble is None
     assert_quantiles(chains.points[:, :, 0], stats.norm.ppf(LEVELS), 200)
+    monkeypatch.setattr(adaptation, "_MOST_THINNING", 1)
+    assert "E-BFMI" in sample(target, Plan(0)).trouble
 
 
-def walled(x, gradient, data, sizes, _):
+def bounded(x, gradient, data, sizes, _):
     gradient[0], gradient[1], gradient[2] = -x[0], 0.0, -1.0
     if abs(x[1]) > 1:
         return math.nan
     return -math.inf if min(x[0], x[2]) < 0 else -(x[0] ** 2) / 2 - x[2]
 
 
-def test_walls_are_rejections_and_leave_the_step_alone():
-    chains = sample(target_of(walled, 3, start=0.5), Plan(0, draws=30_000))
+def test_support_boundaries_are_rejections_and_leave_the_step_alone():
+    chains = sample(target_of(bounded, 3, start=0.5), Plan(0, draws=30_000))
     for i, law in enumerate([stats.halfnorm, stats.uniform(-1, 2), stats.expon]):
         assert_quantiles(chains.points[:, :, i], law.ppf(LEVELS), 8000)
     assert chains.trouble is None
@@ -187,7 +186,7 @@ def student(x, gradient, data, sizes, _):
     return total
 
 
-def test_a_steep_wall():
+def test_a_steep_boundary():
     chains = sample(target_of(frechet, 1, start=1.0), Plan(0, draws=10_000))
     assert_quantiles(chains.points[:, :, 0], stats.invweibull.ppf(LEVELS, 2))
     assert chains.trouble is None
@@ -275,11 +274,12 @@ def test_regression_with_three_residual_degrees_of_freedom():
     assert_quantiles(squares * np.exp(-2 * chains.points[:, :, -1]), stats.chi2.ppf(LEVELS, 3))
 
 
-def test_memory_is_linear_in_the_dimension():
+def test_memory_is_linear_in_the_dimension(monkeypatch):
+    monkeypatch.setattr(sampler, "_MAX_DEPTH", 5)
     target = target_of(student, 5000, [30])
     sample(target_of(student, 1, [30]), Plan(0, draws=1))
     tracemalloc.start()
-    chains = sample(target, Plan(0, chains=2, draws=20, warmup=110), max_depth=5)
+    chains = sample(target, Plan(0, chains=2, draws=20, warmup=110))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * 5000**2 / 2
@@ -299,11 +299,12 @@ def test_threads_and_blocks_do_not_change_the_draws(monkeypatch):
     assert not np.isin(sample(target, Plan(2, draws=200)).points, plain.points).any()
 
 
-def test_threads_of_the_linear_algebra_library_do_not_change_the_draws():
-    target, found = target_of(funnel, 150, [1]), []
+def test_threads_of_the_linear_algebra_library_do_not_change_the_draws(monkeypatch):
+    monkeypatch.setattr(sampler, "_MAX_DEPTH", 5)
+    target, found = normal_target(np.zeros(150), rotated(150, 1e6)), []
     for threads in (1, 2):
         with threadpool_limits(threads):
-            found.append(sample(target, Plan(0, draws=5, warmup=150), metric="dense", max_depth=5).points)
+            found.append(sample(target, Plan(0, draws=5, warmup=150)).points)
     np.testing.assert_array_equal(*found)
 
 
@@ -316,10 +317,11 @@ def test_planned_warmup_is_kept_to(chains, warmup):
     assert {value.shape for value in result.statistics.values()} == {(chains, 7)}
 
 
-def test_chosen_start_is_used():
+def test_chosen_start_is_used(monkeypatch):
+    monkeypatch.setattr(sampler, "_MAX_DEPTH", 1)
     target = target_of(student, 1, [1], start=1e4, spread=1e-3)
     plan = Plan(0, draws=1, warmup=0, centre=np.zeros(1), from_start=True)
-    np.testing.assert_allclose(sample(target, plan, max_depth=1).points, 1e4, atol=0.01)
+    np.testing.assert_allclose(sample(target, plan).points, 1e4, atol=0.01)
 
 
 def broken(x, gradient, data, sizes, _):
@@ -333,18 +335,15 @@ def test_a_useless_gradient_is_reported(slope):
 
 
 @pytest.mark.parametrize("slope", [0, 1])
-def test_an_improper_target_ends_and_shows_it(slope):
-    chains = sample(target_of(broken, 1, [slope, slope]), Plan(0, draws=100), max_depth=6)
+def test_an_improper_target_ends_and_shows_it(slope, monkeypatch):
+    monkeypatch.setattr(sampler, "_MAX_DEPTH", 6)
+    chains = sample(target_of(broken, 1, [slope, slope]), Plan(0, draws=100))
     assert chains.trouble or diagnose(chains.points[:, :, 0]).rhat > 1.1
 
 
-def test_bad_requests():
-    target = target_of(walled, 3, start=0.5)
-    for option in ({"metric": "diag"}, {"target_accept": 1}, {"max_depth": 40}, {"thin": 0}):
-        with pytest.raises(ModelError, match=next(iter(option))):
-            sample(target, Plan(0), **option)
+def test_a_start_outside_the_support_is_refused():
     with pytest.raises(FitError, match="not finite"):
-        sample(target_of(walled, 3, start=-1.0), Plan(0))
+        sample(target_of(bounded, 3, start=-1.0), Plan(0))
 
 
 def test_exception_from_python_arrives_intact():
@@ -363,14 +362,15 @@ def test_exception_from_python_arrives_intact():
     assert set(callers) == {threading.get_ident()}
 
 
-def test_interrupt_stops_every_thread():
+def test_interrupt_stops_every_thread(monkeypatch):
     target = target_of(student, 50, [5])
     sample(target, Plan(0, draws=1))
+    monkeypatch.setattr(adaptation, "_thinning", lambda _: 2000)
     before, began = threading.active_count(), time.monotonic()
     timer = threading.Timer(0.2, _thread.interrupt_main)
     timer.start()
     with pytest.raises(KeyboardInterrupt):
-        sample(target, Plan(0, threads=2), thin=2000)
+        sample(target, Plan(0, threads=2))
     timer.join()
     assert time.monotonic() - began < 3
     assert threading.active_count() == before

@@ -23,7 +23,7 @@ def test_two_modes_get_their_weights():
     assert (fit.draws["m"] > 0).mean() == pytest.approx(1 / (1 + np.exp(-20 / 18)), abs=0.015)
 
 
-def test_a_mode_on_a_wall():
+def test_a_mode_on_a_support_boundary():
     problem = Problem({"y": [-1, 0, 2, 1]}, "y ~ normal(m, 2); m ~ flat; require 2*m > 2", {})
     assert misses(problem.fit(sampler="rejection").draws["m"], stats.truncnorm(0.5, np.inf, 0.5)) == []
 

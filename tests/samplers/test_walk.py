@@ -25,5 +25,5 @@ def test_two_states_are_held_in_proportion_to_their_weights(thinning):
     kept, acceptance = walk(np.log(4) * heavy, 7, 4, thinning)
     found = diagnose(heavy[kept].astype(float))
     assert found.mean == pytest.approx(0.8, abs=4 * found.mcse_mean)
-    # Only a light offer to a heavy state can be refused, three times in four.
+    # Only a light proposal to a heavy state can be refused, three times in four.
     assert acceptance == pytest.approx(1 - 0.8 * 0.5 * 0.75, abs=0.005)

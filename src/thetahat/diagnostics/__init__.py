@@ -5,6 +5,6 @@ two exceptions: a single chain gets the R-hat of its two halves, and only draws 
 so that nothing depends on units. Draws have shape (..., chains, draws). Fewer than four a chain, or any NaN, give NaN.
 """
 
-from thetahat.diagnostics.figures import Diagnosis, autocorrelation, diagnose, mcse_quantile
+from thetahat.diagnostics.figures import Diagnosis, autocorrelation, diagnose
 
-__all__ = ["Diagnosis", "autocorrelation", "diagnose", "mcse_quantile"]
+__all__ = ["Diagnosis", "autocorrelation", "diagnose"]

@@ -1,4 +1,4 @@
-"""From one quantity's draws and their order to its figures, as a compiled procedure."""
+"""Compute one quantity's R-hat, effective sizes and Monte Carlo errors, as a compiled procedure."""
 
 from __future__ import annotations
 
@@ -61,17 +61,17 @@ def check_convergence(
         times[_BULK] = math.inf
     rhat = code.intrinsic("maxnum", rhats[_BULK], rhats[FOLDED])
     highest = draws[draws_order[count - 1]]
-    judged = rhat, ess[_BULK], (ess[_BELOW] < ess[_ABOVE]).select(ess[_BELOW], ess[_ABOVE])
+    convergence = rhat, ess[_BULK], (ess[_BELOW] < ess[_ABOVE]).select(ess[_BELOW], ess[_ABOVE])
     errors = (
         sd / ess[_STANDARD].sqrt(),
         sd * (variance_of_squares / (4 * (1 - 1 / count.real()) * ess[_SQUARED])).sqrt(),
     )
-    for i, figure in enumerate((draws[0] + mean, sd, *judged, *errors)):
+    for i, figure in enumerate((draws[0] + mean, sd, *convergence, *errors)):
         figures[i] = highest.equals(highest).select(figure, math.nan)
 
 
 def _moments(draws: Cells) -> tuple[Value, Value, Value]:
-    """The mean beyond the first draw, the sd, and the variance of the squares in units of the sd.
+    """Return the mean less the first draw, the sd, and the variance of the squares in units of the sd.
 
     Measured from the first draw, a constant is exactly zero and a large offset costs no digits.
     """
@@ -96,7 +96,7 @@ def _quantile(draws: Cells, order: Cells, place: Cells) -> Value:
 def _rank_normalise(
     draws: Cells, order: Cells, scores: Cells, bulk: Cells, folded: Cells, reals: Cells, integers: Cells
 ) -> None:
-    """The normal scores of the draws, and those of their distances from the median."""
+    """Fill `bulk` with the normal scores of the draws, and `folded` with those of their distances from the median."""
     (size,), ascending, distances, places = draws.shape, reals[0], reals[1], integers[0]
     for i in each(size):
         ascending[i] = draws[order[i]]
@@ -114,7 +114,7 @@ def _rank_normalise(
 
 
 def _score(ascending: Cells, places: Cells, scores: Cells, firsts: Cells, into: Cells) -> None:
-    """Ties share their mean rank, so each run of them is marked from both ends. Branches would be mispredicted."""
+    """Write each rank's score. Ties share their mean rank, found without branches, which would be mispredicted."""
     (size,), code = ascending.shape, ascending.start.code
     edge = Variable(code.literal(0, INTEGER))
 
@@ -154,7 +154,7 @@ def _centre(sequence: Cells, means: Cells) -> tuple[Value, Value]:
 
 
 def _autocorrelation_time(centred: Cells, within: Value, pooled: Value, products: Cells) -> Value:
-    """Geyer's initial monotone sum over pairs of lags."""
+    """Return the autocorrelation time, by Geyer's (1992) initial monotone sum over pairs of lags."""
     code, (chains, length), (known,) = within.code, centred.shape, products.shape
 
     def correlation(lag: Value) -> Value:

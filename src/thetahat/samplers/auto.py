@@ -13,38 +13,35 @@ from thetahat.samplers import independence, nuts, smc
 from thetahat.samplers.base import Plan
 from thetahat.samplers.improper import improper_ridge
 from thetahat.samplers.modes import Modes, distinct_modes
-from thetahat.samplers.nuts.sampler import patience
+from thetahat.samplers.nuts.sampler import gradient_budget
 from thetahat.samplers.pilot_chains import basins, modes_of, survey
 from thetahat.samplers.starting import at_modes, starts_around, unsearchable
 from thetahat.samplers.verdict import Run, check_run, check_runs
 from thetahat.target.base import MOST_CURVED, Posterior
 
-# This many optima suggest more that the search has missed.
-_MANY_OPTIMA = 4
-_MOST_TEMPERED = 20
-# NUTS runs on until this share of the draws is effective, within a limit on its gradients for each draw.
-_WANTED_SHARE = 0.25
-_MOST_GRADIENTS = 3000
-_MOST_THINNING = 128
-# Another centring often mixes far better, so each has a short trial before one is run for long.
-_TRIAL_THINNING = 16
-# In units of patience: a dear run is judged by the first, and goes on if it promises to be done by the second.
-_JUDGED_AT, _DONE_BY = 3, 12
-_PROMISING = 20
-_MOST_UNVISITED = 0.02
+# These limits are judgements. Each trades time spent on one sampler against turning too soon to the next.
+_MANY_OPTIMA = 4  # So many optima suggest more that the search has missed.
+_MOST_TEMPERED = 20  # With more parameters, SMC's particles are too sparse to find new modes.
+_WANTED_SHARE = 0.25  # NUTS runs on until this share of the draws is effective,
+_MOST_GRADIENTS, _MOST_THINNING = 3000, 128  # within these limits for each draw.
+_TRIAL_THINNING = 16  # Another centring often mixes far better, so each has a short trial before one is run for long.
+# In gradient budgets: an expensive run is checked at the first, and goes on if it promises to be done by the second.
+_CHECKED_AT, _DONE_BY = 3, 12
+_PROMISING = 20  # The ESS of a trial that is worth running on.
+_MOST_UNVISITED = 0.02  # The share of another run's draws that may lie out of range: less than an interval's tail.
 _FASTEST = "independence, because it is the fastest and passed its guards"
 
 Attempts = Iterator[tuple[str, Run]]
 
 
 def sample_batch(target: Posterior, plans: Sequence[Plan]) -> list[Run]:
-    """A run for each series; one that still has `trouble` has been through every escalation."""
+    """Sample each series. A run that still has `trouble` has been through every escalation."""
     if why := unsearchable(target):
         pairs = zip(target.each_series(), plans, strict=True)
-        return [_first_sound(each, _without_search(each, plan, why)) for each, plan in pairs]
+        return [_first_verified(each, _without_search(each, plan, why)) for each, plan in pairs]
     optima = find_optima(target, ROUGHLY)
     if len(plans) > 1 and target.proposer.suffices and not optima.regular.all():
-        # A series whose one climb went wrong is owed the search that it would get alone.
+        # A series whose one local optimisation went wrong is owed the search that it would get alone.
         plain = np.flatnonzero(optima.regular)
         runs = sample_batch(target.select(plain), [plans[i] for i in plain.tolist()]) if plain.size else []
         done = dict(zip(plain.tolist(), runs, strict=True))
@@ -61,12 +58,13 @@ def sample_batch(target: Posterior, plans: Sequence[Plan]) -> list[Run]:
         if (run := fast.get(series)) and not run.trouble and not target.confined:
             return run.after(_FASTEST)
         own = target.one_series(series)
-        return _first_sound(own, _attempts(own, plans[series], modes, series, run))
+        return _first_verified(own, _attempts(own, plans[series], modes, series, run))
 
     return list(map(settled, range(len(plans))))
 
 
-def _first_sound(target: Posterior, attempts: Attempts) -> Run:
+def _first_verified(target: Posterior, attempts: Attempts) -> Run:
+    """Return the first attempt that passes or proves the posterior improper, or else the one with the best ESS."""
     route: list[str] = []
     best = None
     for step, run in attempts:
@@ -83,17 +81,17 @@ def _first_sound(target: Posterior, attempts: Attempts) -> Run:
 
 
 def _attempts(target: Posterior, plan: Plan, modes: Modes, series: int, fast: Run | None) -> Attempts:
+    """Yield ever more expensive runs of one series, each with the reason for it."""
     if fast is not None:
         yield _FASTEST, fast
         if target.confined and (bounded := target.confined(fast.draws)):
             (run,) = sample_batch(bounded, [plan.branch(0)])
-            yield "with the walls as bounds, " + "; then ".join(run.route), replace(run, route=())
+            yield "with the support boundaries as bounds, " + "; then ".join(run.route), replace(run, route=())
             return
     modes = modes.select(np.array([series]))
     if fast is not None and fast.chains.suspects is not None:
-        starts = np.concatenate(
-            [modes.centre, fast.chains.suspects[None], restart_points(target, 2 * target.proposer.restarts)], 1
-        )
+        restarts = restart_points(target, 2 * target.proposer.restarts)
+        starts = np.concatenate([modes.centre, fast.chains.suspects[None], restarts], 1)
         modes = distinct_modes(target, optimise_from(target, starts, 60))
     plans = at_modes(plan, modes)
     failed = []
@@ -105,18 +103,18 @@ def _attempts(target: Posterior, plan: Plan, modes: Modes, series: int, fast: Ru
         # Chains that stay in one mode see nothing amiss. These start in several, and must go where the particles did.
         plan = replace(plans[0], starts=target.coordinates.natural(starts_around(target, plans)[None])[0])
         run = _lengthened(target, plan, 0.95, _MOST_THINNING)
-        yield "NUTS from several modes", replace(run, trouble=run.trouble or _unvisited(target, run, failed))
+        yield "NUTS from several modes", replace(run, trouble=run.trouble or _missed_region(target, run, failed))
         return
     for step, run in _by_nuts(target, plans[0], "it follows any shape with one mode"):
         failed.append(run)
         yield step, run
     if fast is not None and target.dimension <= _MOST_TEMPERED:
         run = check_run(target, smc.sample_from(target, plan, modes, 4))
-        yield "tempered SMC", replace(run, trouble=run.trouble or _unvisited(target, run, failed))
+        yield "tempered SMC", replace(run, trouble=run.trouble or _missed_region(target, run, failed))
 
 
-def _unvisited(target: Posterior, run: Run, others: list[Run]) -> str | None:
-    """Draws agree with each other however much they all miss. Failed runs that went there tell of it."""
+def _missed_region(target: Posterior, run: Run, others: list[Run]) -> str | None:
+    """Name a parameter along which failed runs went well beyond this one. R-hat cannot see what all chains miss."""
     lowest, highest = run.draws.min((0, 1)), run.draws.max((0, 1))
     beyond = np.max([((each.draws < lowest) | (each.draws > highest)).mean((0, 1)) for each in others], axis=0)
     if beyond.max() <= max(_MOST_UNVISITED, 20 / run.draws[..., 0].size):
@@ -153,14 +151,14 @@ def _by_nuts(target: Posterior, plan: Plan, why: str) -> Attempts:
     if len(apart := basins(run.draws, run.chains.statistics["lp"])) > 1:
         plan = replace(plan, starts=run.draws[apart, -1])
     best = target
-    for attempt, recast in enumerate(target.centrings, 1):
-        other = _lengthened(form := recast(), plan.branch(attempt), 0.9, _TRIAL_THINNING)
+    for attempt, reparameterised in enumerate(target.centrings, 1):
+        other = _lengthened(form := reparameterised(), plan.branch(attempt), 0.9, _TRIAL_THINNING)
         yield "NUTS with another centring", other
         best, run = (form, other) if other.least_ess > run.least_ess else (best, run)
     details = run.chains.details
     # Smaller steps cure divergences, and not slow mixing; but a centring has had only its short trial.
     promising = target.centrings and run.least_ess > _PROMISING
-    if details["divergences"] or details["gradients"] < patience(target) or promising:
+    if details["divergences"] or details["gradients"] < gradient_budget(target) or promising:
         yield "NUTS with smaller steps", _lengthened(best, plan.branch(len(target.centrings) + 1), 0.97, _MOST_THINNING)
 
 
@@ -172,10 +170,10 @@ def _lengthened(target: Posterior, plan: Plan, target_accept: float, most_thinni
             run = check_run(target, segment, run, plan.threads)
             details = run.chains.details
             room = min(_MOST_GRADIENTS * total / details["gradients"], most_thinning / details["thinning"])
-            spent = details["gradients"] / patience(target)
+            spent = details["gradients"] / gradient_budget(target)
             done = run.trouble is None and (run.least_ess >= min(_WANTED_SHARE * total, 1000) or spent > 1)
             slow = run.least_ess * min(room, max(_DONE_BY / spent, 4)) < total / 20
-            hopeless = details["divergences"] > 0 or (slow and (details["thinning"] >= 8 or spent > _JUDGED_AT))
+            hopeless = details["divergences"] > 0 or (slow and (details["thinning"] >= 8 or spent > _CHECKED_AT))
             if done or hopeless or room < 2 or run.improper:
                 break
     assert run is not None

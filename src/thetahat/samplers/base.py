@@ -13,7 +13,7 @@ from thetahat.arrays import Array
 
 @dataclass(frozen=True)
 class Plan:
-    """`draws` per chain are kept, after `warmup` more; None leaves the warm-up to the sampler.
+    """A request for `draws` in each chain, after `warmup` more; None leaves the warm-up to the sampler.
 
     `centre` and `factor` describe a normal approximation, if one is known: its draws are `centre + factor @ noise`.
     `from_start` says that the user chose the start, so chains begin exactly there. Or they take the rows of `starts`,
@@ -33,16 +33,16 @@ class Plan:
     starts: Array | None = None
 
     def branch(self, key: int) -> Plan:
-        """The same plan with random numbers of its own, for one series of a batch or for a new attempt."""
+        """Return the same plan with random numbers of its own, for one series of a batch or for a new attempt."""
         return replace(self, stream=(*self.stream, key))
 
     def key(self, *key: int) -> int:
-        """The like for a compiled procedure, whose random numbers follow from one integer."""
+        """Return the seed of an independent stream for a compiled procedure, as `rng` does for NumPy."""
         digest = hashlib.blake2b(repr((self.seed, self.stream, key)).encode(), digest_size=8).digest()
         return int.from_bytes(digest, "little", signed=True)
 
     def rng(self, *key: int) -> np.random.Generator:
-        """An independent stream for each key, such as a stage or a chain, whatever thread uses it."""
+        """Return an independent stream for each key, such as a stage or a chain, whatever thread uses it."""
         return np.random.default_rng(
             np.random.SeedSequence(self.seed, spawn_key=(len(self.stream), *self.stream, *key))
         )

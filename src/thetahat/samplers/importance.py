@@ -9,7 +9,7 @@ from thetahat.arrays import Array
 from thetahat.target.base import Posterior
 
 # Evaluate this many rows between reports of progress.
-_STRETCH = 5e7
+_ROWS_A_REPORT = 5e7
 
 
 def log_mean_exp(values: Array) -> Array:
@@ -18,8 +18,8 @@ def log_mean_exp(values: Array) -> Array:
 
 
 def log_densities(target: Posterior, points: Array) -> Array:
-    """Of points of shape (series, dimension, points), with progress shown if that takes long."""
-    count, step = points.shape[2], max(64, int(_STRETCH // target.cost))
+    """Evaluate the target at points of shape (series, dimension, points), showing progress if that takes long."""
+    count, step = points.shape[2], max(64, int(_ROWS_A_REPORT // target.cost))
     if count <= step:
         return target.log_density(points.swapaxes(1, 2))
     parts = []

@@ -13,17 +13,17 @@ from thetahat.optimize.rough import broad_factor
 from thetahat.optimize.search import find_optima
 from thetahat.target.base import Posterior
 
-# A mode this many log units of mass below the best holds too little to matter.
+# A mode this many log units of mass below the best holds too little to matter: under 0.03 of 4,000 draws.
 NEGLIGIBLE = 12
-# A chain rarely crosses a valley this many log units deep.
+# A chain rarely crosses a valley this many log units deep, where the density is below 2% of a mode's.
 _VALLEY = 4
 
 
 @dataclass(frozen=True)
 class Modes:
-    """Leading axes are (series, modes), the heaviest mode first; a series with fewer modes has zero weights.
+    """The modes of each series, the heaviest first, along axes (series, modes). Zero weights pad a shorter list.
 
-    `optima` counts the distinct optima of any height. `smooth` is False where no climb ended at a regular maximum.
+    `optima` counts the distinct optima of any height. `smooth` is False where none is a regular maximum.
     """
 
     centre: Array
@@ -41,14 +41,14 @@ def find_modes(target: Posterior) -> Modes:
 
 
 def _is_mode(target: Posterior, point: Array, value: float, factor: Array) -> bool:
-    """Whether a climb ended at a wall or a kink, and did not just run out of steps."""
+    """Whether an optimisation ended at a support boundary or a non-smooth point, and did not just run out of steps."""
     steps = np.vstack([0.1 * factor.T, np.diag(0.01 * target.proposer.spread[0])])
     around = target.log_density(np.vstack([point + steps, point - steps])[None])
     return bool(around.min() == -np.inf or around.max() < value + 1e-3)
 
 
-def _rough_peaks(target: Posterior, optima: Optima) -> list[int]:
-    """The climbs of one series that ended at a kink or a wall: the highest of all, and any beyond a valley."""
+def _non_smooth_modes(target: Posterior, optima: Optima) -> list[int]:
+    """Return the optima of one series that are not smooth, if they are the highest or lie beyond a valley."""
     points, values, regular = optima.point, optima.value, optima.regular
     known, shares = np.flatnonzero(regular).tolist(), np.linspace(0, 1, 17)[1:-1, None]
     for i in np.argsort(-values, kind="stable").tolist():
@@ -66,6 +66,7 @@ def _rough_peaks(target: Posterior, optima: Optima) -> list[int]:
 
 
 def distinct_modes(target: Posterior, optima: Optima) -> Modes:
+    """Merge optima that lie within one sd of each other, and weigh the rest by Laplace's approximation."""
     series, count = optima.value.shape
     usable, factor = optima.regular.copy(), optima.factor.copy()
     smooth = np.asarray(usable.any(1))
@@ -73,9 +74,9 @@ def distinct_modes(target: Posterior, optima: Optima) -> Modes:
         return Modes(optima.point, factor, np.ones((series, 1)), np.ones(series, int), smooth)
     for i in np.flatnonzero(np.where(usable, -np.inf, optima.value).max(1) > optima.value.max(1) - NEGLIGIBLE):
         alone = target.select(np.array([i]))
-        for climb in _rough_peaks(alone, optima.map(itemgetter(i))):
-            axes, measured = broad_factor(alone, optima.point[i, climb])
-            factor[i, climb], usable[i, climb] = axes if measured else np.diag(target.proposer.spread[i]), True
+        for k in _non_smooth_modes(alone, optima.map(itemgetter(i))):
+            axes, measured = broad_factor(alone, optima.point[i, k])
+            factor[i, k], usable[i, k] = axes if measured else np.diag(target.proposer.spread[i]), True
     usable[~usable.any(1), 0] = True
     factor[~usable] = np.eye(target.dimension)
     with np.errstate(all="ignore"):

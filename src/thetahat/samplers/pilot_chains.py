@@ -1,4 +1,4 @@
-"""The modes of a target with group effects or many parameters, where a climb is no guide to the mass.
+"""The modes of a target with group effects or many parameters, where optimisation is no guide to the mass.
 
 Short chains set out from all over the prior. Those that end apart are run longer, to see whether they stay apart.
 """
@@ -15,23 +15,23 @@ from thetahat.arrays import Array
 from thetahat.optimize.basins import basin_leaders
 from thetahat.samplers.base import Chains, Plan
 from thetahat.samplers.modes import NEGLIGIBLE, Modes
-from thetahat.samplers.nuts.sampler import patience, run_pilot, sample
+from thetahat.samplers.nuts.sampler import gradient_budget, run_pilot, sample
 from thetahat.solvers.lattice import unit_points
 from thetahat.target.base import Posterior
 
-_FEWEST, _MOST = 3, 12
-_GRADIENTS_A_SCOUT = 10_000
-_SURVEY_DRAWS = 400
+_FEWEST, _MOST = 3, 12  # Pilot chains, as many as the gradient budget allows: more find more modes, and cost time.
+_GRADIENTS_A_PILOT = 10_000
+_SURVEY_DRAWS = 400  # Long enough for chains to cross between basins that only looked separate.
 
 
 @np.errstate(all="ignore")
-def basins(points: Array, heights: Array) -> list[int]:
-    """One chain from each region that holds some mass, the heaviest first. `points` is (chains, draws, dimension)."""
+def basins(points: Array, log_p: Array) -> list[int]:
+    """Pick one chain from each region with some mass, the heaviest first. `points` is (chains, draws, dimension)."""
     half, dimension = points.shape[1] // 2, points.shape[2]
     means, spreads = points.mean(1), points.std(1)
     # A chain that is still travelling has not shown where it belongs.
     reach = 2 * spreads + 3 * np.abs(points[:, :half].mean(1) - points[:, half:].mean(1))
-    mass = heights.mean(1) + np.log(spreads + 1e-300).sum(1)
+    mass = log_p.mean(1) + np.log(spreads + 1e-300).sum(1)
     # The noise in that mass grows with the dimension, and falls with the draws.
     least = mass.max() - NEGLIGIBLE - 10 * math.sqrt(dimension / points.shape[1])
     found: list[int] = []
@@ -42,13 +42,13 @@ def basins(points: Array, heights: Array) -> list[int]:
 
 
 def _starts(target: Posterior) -> Array:
-    """The target's own, and points that spread over the priors of all but the group effects."""
+    """Return the target's own starts, and points that spread over the priors of all but the group effects."""
     assert target.proposer.explore is not None
     start, coordinates = target.proposer.starts[0, 0], target.coordinates
     points = target.proposer.explore(unit_points(256, target.dimension))[0]
     single = np.array([part.start for part in coordinates.slices if part.stop - part.start == 1], dtype=int)
     points = np.where(np.isin(np.arange(target.dimension), single), points, start)
-    count = int(np.clip(patience(target) / _GRADIENTS_A_SCOUT, _FEWEST, _MOST))
+    count = int(np.clip(gradient_budget(target) / _GRADIENTS_A_PILOT, _FEWEST, _MOST))
     starts = np.vstack([start, points[basin_leaders(points[:, single], target.log_density(points[None])[0], count)]])
     # The other sign of a loading fits only with its effects reversed.
     for part in coordinates.slices:
@@ -58,7 +58,7 @@ def _starts(target: Posterior) -> Array:
 
 
 def survey(target: Posterior, plan: Plan) -> tuple[Plan, Chains | None]:
-    """The plan with a start in each basin, and a chain in each if there are several which no chain can leave."""
+    """Run pilot chains. Return the plan with a start in each basin, and a chain in each if they stay apart."""
     starts, found = _starts(target), []
     with progress.task("Looking for other modes", len(starts)) as advance:
         for i, start in enumerate(starts):
@@ -66,26 +66,26 @@ def survey(target: Posterior, plan: Plan) -> tuple[Plan, Chains | None]:
             advance(1)
     if not found:
         return plan, None
-    points, heights = map(np.array, zip(*found, strict=True))
-    kept = basins(points, heights)
+    points, log_p = map(np.array, zip(*found, strict=True))
+    kept = basins(points, log_p)
     plan = replace(plan, starts=target.coordinates.natural(points[None, kept, -1])[0])
     if len(kept) == 1:
         # Where the first start leads there too, the usual dispersed starts are the sterner test.
         with_first = basins(points[[0, *kept]], np.zeros((2, 1)))
-        usual = len(with_first) == 1 and heights[0].mean() > heights[kept].mean() - NEGLIGIBLE
+        usual = len(with_first) == 1 and log_p[0].mean() > log_p[kept].mean() - NEGLIGIBLE
         return replace(plan, starts=None if usual else target.coordinates.natural(points[kept, ::-10])[0]), None
     chains = sample(target, replace(plan, chains=len(kept), draws=_SURVEY_DRAWS, warmup=None).branch(99))
     kept = basins(chains.points, chains.statistics["lp"])
     if len(kept) == 1:
-        heights = chains.statistics["lp"].mean(1)
-        high = heights > heights[kept[0]] - NEGLIGIBLE
+        log_p = chains.statistics["lp"].mean(1)
+        high = log_p > log_p[kept[0]] - NEGLIGIBLE
         return replace(plan, starts=target.coordinates.natural(chains.points[None, high, -1])[0]), None
     statistics = {name: values[kept] for name, values in chains.statistics.items()}
     return plan, replace(chains, points=chains.points[kept], warmup=chains.warmup[kept], statistics=statistics)
 
 
 def modes_of(chains: Chains) -> Modes:
-    """A normal approximation to each chain, all of equal weight."""
+    """Return a normal approximation to each chain, all of equal weight."""
     count, _, dimension = chains.points.shape
     covariances = np.array([np.cov(chain.T) for chain in chains.points]) * (1 + 0.01 * np.eye(dimension))
     centre, factor = chains.points.mean(1)[None], np.linalg.cholesky(covariances)[None]

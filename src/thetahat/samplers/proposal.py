@@ -12,12 +12,13 @@ from thetahat.algebra.expr import MINUS_INFINITY, data, symbol
 from thetahat.errors import ModelError, listing, unknown
 from thetahat.families import support
 from thetahat.families.base import Law
+from thetahat.messages import message
 from thetahat.model.reading.laws import LawReader
 from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import Number
 
-CURRENT, OFFERED = symbol("current"), data("offered value")
+CURRENT, PROPOSED = symbol("current"), data("proposed value")
 Move = float | Law | Callable[..., Any]
 
 
@@ -26,7 +27,7 @@ def _read(text: str) -> float | Law:
     node, scope = parse(text), Scope({}, symbols={CURRENT.label: CURRENT})
     if isinstance(node, Number):
         return node.value
-    law, _ = LawReader(scope, frozenset()).read(node, OFFERED)
+    law, _ = LawReader(scope, frozenset()).read(node, PROPOSED)
     if strangers := [name for name in scope.symbols if name != CURRENT.label]:
         raise ModelError(
             f"{text!r} has no value for {listing(strangers)}; give every argument, in numbers and 'current', "
@@ -43,24 +44,25 @@ def _move(given: Any, where: str) -> Move:
     try:
         move = _read(given) if isinstance(given, str) else given
     except ModelError as error:
-        raise ModelError(f"in {where}: {error}") from None
+        raise ModelError(message("in {}: {}", where, error)) from None
     if isinstance(move, Law) or callable(move):
         return move
     if isinstance(move, bool) or not isinstance(move, Real) or not 0 < float(move) < math.inf:
-        raise ModelError(f"{where} must be a positive step size, or a family such as 'chi2(current)', not {given!r}")
+        raise ModelError(where + f" must be a positive step size, or a family such as 'chi2(current)', not {given!r}")
     return float(move)
 
 
 def moves_of(proposal: Any, names: tuple[str, ...]) -> list[Move]:
-    """One for each parameter. In a dict, `u` stands for every `u[level]` that has no entry of its own."""
+    """Return a move for each parameter. In a dict, `u` stands for every `u[level]` that has no entry of its own."""
     if not isinstance(proposal, Mapping):
-        return [_move(proposal, "proposal=")] * len(names)
+        return [_move(proposal, message("{proposal}"))] * len(names)
     stems = [name.partition("[")[0] for name in names]
     for key in proposal:
         if key not in names and key not in stems:
-            raise ModelError(f"in proposal=: {unknown('parameter', key, names)}")
+            raise ModelError(message("in {proposal}: {}", unknown("parameter", key, names)))
     moves = {key: _move(given, f"the proposal for {key}") for key, given in proposal.items()}
     keys = [name if name in moves else stem for name, stem in zip(names, stems, strict=True)]
     if missing := [name for name, key in zip(names, keys, strict=True) if key not in moves]:
-        raise ModelError(f"proposal= has nothing for {listing(missing)}; name every parameter, or leave proposal= out")
+        advice = message("name every parameter, or leave {proposal} out")
+        raise ModelError(message("{proposal} has nothing for {}; {}", listing(missing), advice))
     return [moves[key] for key in keys]

@@ -1,6 +1,7 @@
 """The samplers that a user can choose by name."""
 
 from collections.abc import Callable
+from functools import partial
 
 from thetahat.samplers import gibbs, independence, metropolis, nuts, rejection, smc
 from thetahat.samplers.base import Chains, Plan
@@ -10,7 +11,7 @@ SAMPLERS: dict[str, Callable[[Posterior, Plan], Chains]] = {
     "independence": independence.sample,
     "nuts": nuts.sample,
     "metropolis": metropolis.sample,
-    "componentwise": metropolis.sample_componentwise,
+    "componentwise": partial(metropolis.sample, jointly=False),
     "gibbs": gibbs.sample,
     "smc": smc.sample,
     "rejection": rejection.sample,

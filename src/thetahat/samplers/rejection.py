@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -20,40 +20,33 @@ from thetahat.arrays import Array
 from thetahat.errors import FitError, ModelError, listing
 from thetahat.families import numeric, support
 from thetahat.families.base import Law
+from thetahat.messages import message
 from thetahat.optimize.annealing import anneal
-from thetahat.optimize.search import find_optima
 from thetahat.samplers.base import Chains, Plan, key_from
 from thetahat.samplers.importance import log_densities, log_mean_exp
-from thetahat.samplers.modes import distinct_modes
-from thetahat.samplers.proposal import OFFERED, moves_of
+from thetahat.samplers.modes import find_modes
+from thetahat.samplers.proposal import PROPOSED, moves_of
 from thetahat.samplers.t_mixture import Tails, TMixture
-from thetahat.target.base import Posterior
+from thetahat.target.base import MOST_CURVED, Posterior
 
-_MOST_PARAMETERS = 60
+_USE_AUTO = message("{sampler}", sampler="auto")
+# These are judgements. A closer fit and a longer search raise the acceptance rate and the safety of c, and cost time.
 _PILOTS, _PILOT_DRAWS, _PILOT_WIDE_SHARE, _WIDE_SHARE = 3, 2000, 0.5, 0.2
 _SEARCH_CHAINS, _SEARCH_TEMPERATURES = 16, np.geomspace(0.1, 1e-3, 100)[:, None, None]
-# In log units: what the bound adds to the highest ratio found, and how far below the peak the search goes.
+# In log units: what the bound adds to the highest ratio found, and how far below the mode the search goes.
 _MARGIN, _DEPTH = 0.05, 25
 # The lowest acceptance rate worth running, and the rows that a rate below 1% may cost.
 _LOWEST_RATE, _MOST_ROWS = 1e-4, 2e10
 _ROWS_A_BATCH = 2e7
 
 
-class Envelope(Protocol):
-    """Points are the target's, of shape (1, points, dimension)."""
-
-    def draw(self, rng: np.random.Generator, count: int) -> Array: ...
-
-    def log_density(self, points: Array) -> Array: ...
-
-
 class _Fitted:
-    """A t at each mode, refitted to pilots. Its wide copy has Cauchy tails, which few posteriors outreach."""
+    """The default envelope: a t at each mode, refitted to pilot draws, with a wide copy that has Cauchy tails."""
 
     def __init__(self, target: Posterior, rng: np.random.Generator) -> None:
-        modes = distinct_modes(target, find_optima(target))
+        modes = find_modes(target)
         if not modes.smooth[0]:
-            # The curvature at a wall says nothing of the spread.
+            # The curvature at a support boundary says nothing of the spread.
             modes = replace(modes, factor=np.broadcast_to(np.diag(target.proposer.spread[0]), modes.factor.shape))
         tails = Tails(max(5, 2 * target.dimension), 1, 2)
         self._mixture = TMixture.along(modes.centre, modes.factor, modes.weight, tails)
@@ -77,7 +70,7 @@ class _Given:
     def __init__(self, target: Posterior, proposal: Any) -> None:
         self._coordinates, self._laws = target.coordinates, []
         for name, move in zip(target.names, moves_of(proposal, target.names), strict=True):
-            if not isinstance(move, Law) or leaves([move.log_density(OFFERED)], SYMBOL):
+            if not isinstance(move, Law) or leaves([move.log_density(PROPOSED)], SYMBOL):
                 raise ModelError(
                     f"rejection needs a fixed family as the proposal for {name}, such as 'student_t(3, 0, 2)'; "
                     "steps, functions and 'current' are for metropolis and componentwise"
@@ -91,21 +84,25 @@ class _Given:
     def log_density(self, points: Array) -> Array:
         natural, total = self._coordinates.natural(points), self._coordinates.log_jacobian(points)
         for i, law in enumerate(self._laws):
-            total = total + evaluate(support.log_density(law, OFFERED), {OFFERED: natural[:, :, i]})
+            total = total + evaluate(support.log_density(law, PROPOSED), {PROPOSED: natural[:, :, i]})
         return total
 
 
-def _heights(target: Posterior, points: Array) -> Array:
-    """A draw beyond a parameter's range has no coordinate, and the target is not asked about it."""
-    inside, heights = np.isfinite(points).all(2), np.full(points.shape[:2], -np.inf)
+# Either draws the target's points, of shape (1, points, dimension), and gives their log-density.
+Envelope = _Fitted | _Given
+
+
+def _log_densities(target: Posterior, points: Array) -> Array:
+    """Evaluate the target, but not at a draw beyond a parameter's range, which has no coordinate."""
+    inside, log_p = np.isfinite(points).all(2), np.full(points.shape[:2], -np.inf)
     if inside.any():
-        heights[inside] = target.log_density(points[inside][None])[0]
-    return heights
+        log_p[inside] = target.log_density(points[inside][None])[0]
+    return log_p
 
 
 def _log_ratios(target: Posterior, envelope: Envelope, points: Array, floor: float = -math.inf) -> Array:
-    heights = _heights(target, points)
-    return np.where(heights > floor, heights - envelope.log_density(points), -np.inf)
+    log_p = _log_densities(target, points)
+    return np.where(log_p > floor, log_p - envelope.log_density(points), -np.inf)
 
 
 def _place(target: Posterior, point: Array) -> str:
@@ -114,18 +111,18 @@ def _place(target: Posterior, point: Array) -> str:
 
 
 def _highest(ratio: Callable[[Array], Array], points: Array, reach: Array, plan: Plan) -> tuple[Array, float]:
-    """Climb from the best of the points, and from others at every rank, which may lead to another peak."""
+    """Maximise f/g by annealing from the best of the points, and from others at every rank in case of another mode."""
     ratios = ratio(points)[0]
     ranks = np.geomspace(1, max(int((ratios > -np.inf).sum()), 1), _SEARCH_CHAINS).astype(int) - 1
-    best, heights = anneal(ratio, points[:, np.argsort(-ratios)[ranks]], reach, _SEARCH_TEMPERATURES, plan.rng(2))
-    return best[0, heights.argmax()], float(heights.max())
+    best, log_p = anneal(ratio, points[:, np.argsort(-ratios)[ranks]], reach, _SEARCH_TEMPERATURES, plan.rng(2))
+    return best[0, log_p.argmax()], float(log_p.max())
 
 
 def _bound(target: Posterior, envelope: Envelope, fitted: _Fitted, plan: Plan) -> tuple[float, float]:
-    """The log of c, and about the share of draws that it will accept."""
+    """Return the log of c, and about the share of draws that it will accept."""
     rng = plan.rng(1)
     own, wide = envelope.draw(rng, _PILOT_DRAWS), fitted.draw(rng, _PILOT_DRAWS, _PILOT_WIDE_SHARE)
-    floor = _heights(target, wide).max() - _DEPTH - 1.5 * target.dimension
+    floor = _log_densities(target, wide).max() - _DEPTH - 1.5 * target.dimension
     reach = 3 * np.subtract(*np.quantile(wide[0], [0.75, 0.25], axis=0))
     ratio = partial(_log_ratios, target, envelope, floor=floor)
     point, highest = _highest(ratio, np.concatenate([own, wide], axis=1), reach, plan)
@@ -136,16 +133,16 @@ def _bound(target: Posterior, envelope: Envelope, fitted: _Fitted, plan: Plan) -
         share = f"about {rate:.1g} of its draws" if rate > 1e-12 else "next to none of its draws"
         advice = "Use" if envelope is fitted else "Give a closer proposal with heavier tails, or use"
         raise FitError(
-            f"rejection would accept {share}: the envelope fits worst near {_place(target, point)}. "
-            f'{advice} sampler="auto"'
+            f"rejection would accept {share}: the envelope fits worst near {_place(target, point)}. {advice} "
+            + _USE_AUTO
         )
     return highest + _MARGIN, rate
 
 
 def sample(target: Posterior, plan: Plan) -> Chains:
-    """Exact draws need no start and no warm-up. The chains are parts of one stream."""
-    if target.dimension > _MOST_PARAMETERS:
-        raise FitError(f'rejection would accept next to nothing with {target.dimension} parameters; use sampler="auto"')
+    """Draw exactly, with no start and no warm-up. The chains are parts of one stream."""
+    if target.dimension > MOST_CURVED:
+        raise FitError(f"rejection would accept next to nothing with {target.dimension} parameters; use " + _USE_AUTO)
     given = None if plan.proposal is None else _Given(target, plan.proposal)
     total, rng = plan.chains * plan.draws, plan.rng(3)
     kept, count, tried = [], 0, 0
@@ -162,7 +159,7 @@ def sample(target: Posterior, plan: Plan) -> Chains:
                     place = _place(target, points[0, excess.argmax()])
                     raise FitError(
                         f"the envelope's bound is violated at {place}, by a factor "
-                        f'of {np.exp(excess.max()):.3g}, so the draws would not be exact; use sampler="auto"'
+                        f"of {np.exp(excess.max()):.3g}, so the draws would not be exact; use " + _USE_AUTO
                     )
                 kept.append(points[0, excess + rng.standard_exponential(len(excess)) > 0])
                 count, tried = count + len(kept[-1]), tried + len(excess)

@@ -15,44 +15,43 @@ from thetahat.target.base import MOST_CURVED, Posterior
 
 
 def unsearchable(target: Posterior) -> str | None:
-    """Why a search for the modes would not serve. With group effects the highest density can lie far from the mass."""
+    """Say why a search for modes would not serve, if so. With group effects the mode can lie far from the mass."""
     if target.has_funnel:
         return "the model has group effects"
     return f"there are {target.dimension} parameters" if target.dimension > MOST_CURVED else None
 
 
 def dispersed(target: Posterior, plan: Plan) -> Array:
-    """A point for each chain: dispersed, but drawn in until it is not absurdly less likely than the centre."""
+    """Return a start for each chain: dispersed, but drawn in until it is not absurdly less likely than the centre."""
     if plan.starts is not None:
         return target.coordinates.unconstrained(plan.starts[None])[0, np.arange(plan.chains) % len(plan.starts)]
     centre = target.proposer.starts[0, 0] if plan.from_start or plan.centre is None else plan.centre
     if not plan.from_start and not np.isfinite(target.log_density(centre[None, None])).all():
-        rivals = restart_points(target, target.proposer.restarts)
-        centre = rivals[0, target.log_density(rivals).argmax()]
+        restarts = restart_points(target, target.proposer.restarts)
+        centre = restarts[0, target.log_density(restarts).argmax()]
     noise = plan.rng(0).uniform(-2, 2, (plan.chains, target.dimension))
     offsets = noise * target.proposer.spread[0] if plan.factor is None else noise @ plan.factor.T
     # The last row stays at the centre.
     offsets = np.vstack([offsets * (not plan.from_start), np.zeros(target.dimension)])
     for _ in range(50):
-        heights = target.log_density((centre + offsets)[None])[0]
-        if not np.isfinite(heights[-1]):
+        log_p = target.log_density((centre + offsets)[None])[0]
+        if not np.isfinite(log_p[-1]):
             raise FitError(
                 "the log-density is not finite where the chains start. Check that the priors and any require lines "
                 "can all hold at once, and give a start inside the support"
             )
-        poor = ~(np.isfinite(heights) & (heights >= heights[-1] - 50 - 10 * target.dimension))
+        # A draw of a normal lies about dimension/2 log units below its mode, so only absurd points fail this.
+        poor = ~(np.isfinite(log_p) & (log_p >= log_p[-1] - 50 - 10 * target.dimension))
         if not poor.any():
             break
-        # Turning about finds the inside when the centre lies on a wall.
+        # Turning about finds the inside when the centre lies on a support boundary.
         offsets[poor] /= -3
     offsets[poor] = 0
     return centre + offsets[:-1]
 
 
 def approximations(target: Posterior, plan: Plan) -> list[Plan]:
-    """The plan with a `centre` and a `factor`: once for each mode that holds some mass, the heaviest first."""
-    if plan.factor is not None:
-        return [plan]
+    """Return the plan with a `centre` and a `factor`, once for each mode with some mass, the heaviest first."""
     if unsearchable(target):
         return [replace(plan, centre=target.proposer.starts[0, 0])]
     return at_modes(plan, find_modes(target))
@@ -64,13 +63,13 @@ def at_modes(plan: Plan, modes: Modes) -> list[Plan]:
 
 
 def starts_around(target: Posterior, plans: list[Plan]) -> Array:
-    """The chains take the modes in turn, so that R-hat shows when they cannot travel between them."""
+    """Start the chains at the modes in turn, so that R-hat shows when they cannot travel between them."""
     chains = np.arange(plans[0].chains)
     return np.array([dispersed(target, plan) for plan in plans])[chains % len(plans), chains]
 
 
 def check_start(target: Posterior, wanted: Array) -> None:
-    """`wanted` is the user's start on the natural scale, with NaN where there is none."""
+    """Refuse a start outside its range. `wanted` is on the natural scale, with NaN where the user gave none."""
     lower, upper = target.coordinates.ends(target.proposer.starts[:, :1])
     for series, _, i in np.argwhere((wanted <= lower) | (wanted >= upper)):
         raise ModelError(

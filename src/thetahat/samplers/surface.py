@@ -1,4 +1,4 @@
-"""A target of one series as a compiled loop walks on it: in the target's coordinates, or on the natural scale."""
+"""A target of one series as the compiled Metropolis and Gibbs loops see it: in its own coordinates or natural ones."""
 
 from __future__ import annotations
 
@@ -35,9 +35,9 @@ class _ValueOnly:
 
 @dataclass(frozen=True)
 class Surface:
-    """Positions are parameters if `natural`, and otherwise the target's points. Their last axis is the dimension.
+    """A log-density over positions: parameters if `natural`, else the target's points.
 
-    Only a target with a `source` can be had `with_gradient`.
+    The last axis of a position is the dimension. Only a target with an `expression` can be had `with_gradient`.
     """
 
     target: Posterior
@@ -87,19 +87,16 @@ class Surface:
         kernel = self.kernel if self.with_gradient else _ValueOnly(self.kernel.value)
         return callback_native(kernel, self.target.dimension)
 
-    @cached_property
-    def _model(self) -> tuple[int, Array, Array, Array]:
-        native = self._native
-        return native.address, native.reals, native.integers, np.zeros(native.work_size)
-
     def run(self, loop: Callable[..., Any], *arguments: Any) -> Any:
         """Call `loop(model, bounds, *arguments)`, and raise whatever a log-density in Python raised meanwhile."""
-        outcome = loop(self._model, self.bounds, *arguments)
-        if raise_pending := getattr(self._native.owner, "raise_pending", None):
+        native = self._native
+        model = native.address, native.reals, native.integers, np.zeros(native.work_size)
+        outcome = loop(model, self.bounds, *arguments)
+        if raise_pending := getattr(native.owner, "raise_pending", None):
             raise_pending()
         return outcome
 
     def sweeps_a_call(self, evaluations: int) -> int:
-        """For sweeps of so many evaluations. No clock enters this, so a seed always gives the same draws."""
+        """Return how many sweeps of so many evaluations one call makes. No clock enters, so a seed fixes the draws."""
         rows = self.target.cost + self.target.dimension
         return int(np.clip(_ROWS_A_CALL // (rows * evaluations), 1, _MOST_SWEEPS))

@@ -19,7 +19,7 @@ from thetahat.kernel.compiled.code import REAL, Value, Variable
 from thetahat.kernel.compiled.procedure import procedure, room
 from thetahat.kernel.compiled.random import Random
 
-_LEAST_WEIGHT = 0.05
+_LEAST_WEIGHT = 0.05  # A light mode is still proposed often enough to be weighed, at a small cost in acceptance.
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def _log_constant(df: int, dimension: int) -> float:
 
 @dataclass(frozen=True)
 class TMixture:
-    """`centre` has shape (series, components, dimension), and each `factor` is lower triangular."""
+    """A t mixture for each series. `centre` is (series, components, dimension); each `factor` is lower triangular."""
 
     centre: Array
     factor: Array
@@ -49,16 +49,16 @@ class TMixture:
 
     @classmethod
     def along(cls, centre: Array, axes: Array, weight: Array, tails: Tails) -> TMixture:
-        """With any square `axes` for each component, and no weight very small."""
+        """Build a mixture from any square `axes` for each component, raising weights that are very small."""
         upper = np.asarray(np.linalg.qr(axes.swapaxes(2, 3), mode="r"))
         return cls(np.ascontiguousarray(centre), upper.swapaxes(2, 3).copy(), _floored(weight), tails)
 
     def select(self, part: Array | tuple[slice, slice]) -> TMixture:
-        """Some of the series, or of the series and the components."""
+        """Return the mixture of some of the series, or of the series and the components."""
         return TMixture(self.centre[part], self.factor[part], self.weight[part], self.tails)
 
     def draw(self, keys: Sequence[int], count: int, wide_share: float) -> Array:
-        """Each series' points follow from its key."""
+        """Draw `count` points for each series, from the random stream of its key."""
         tails, dimension = self.tails, self.centre.shape[2]
         points, wide = np.empty((len(keys), dimension, count)), (tails.wide_df, float(tails.wide_scale), wide_share)
         _draw(np.array(keys), self.centre, self.factor, self.weight, tails.df, *wide, room(dimension + 2), points)
@@ -74,16 +74,16 @@ class TMixture:
         return found
 
     def _shares(self, points: Array, weights: Array) -> Array:
-        """Each point's weight, split between the components."""
+        """Split each point's weight between the components."""
         if (components := self.weight.shape[1]) == 1:
             return weights[:, None]
         parts = (self.select(np.s_[:, k : k + 1]) for k in range(components))
-        heights = np.stack([part.log_density(points, 0.0) for part in parts], axis=1)
-        heights = np.exp(heights - heights.max(1, keepdims=True)) * (self.weight > 0)[:, :, None]
-        return weights[:, None] * heights / (heights.sum(1, keepdims=True) + 1e-300)
+        densities = np.stack([part.log_density(points, 0.0) for part in parts], axis=1)
+        densities = np.exp(densities - densities.max(1, keepdims=True)) * (self.weight > 0)[:, :, None]
+        return weights[:, None] * densities / (densities.sum(1, keepdims=True) + 1e-300)
 
     def refitted(self, points: Array, weights: Array, pseudo_draws: float) -> TMixture:
-        """One EM step on weights that sum to 1, with each component held towards its past by `pseudo_draws`."""
+        """Take one EM step on weights that sum to 1, with each component held towards its past by `pseudo_draws`."""
         (_, dimension, count), shares = points.shape, self._shares(points, weights)
         centre, factor = self.centre.copy(), self.factor.copy()
         work = np.empty((1, dimension + 1, count)), np.empty((1, dimension + 1, dimension))
@@ -93,7 +93,7 @@ class TMixture:
 
 
 def _chi_square(random: Random, df: Value, most: Value, normal: Value) -> Value:
-    """Each two degrees of freedom are twice an exponential, and an odd one is the square of a normal."""
+    """Draw a chi-square: twice an exponential for each two degrees of freedom, and a squared normal for an odd one."""
     product = Variable(df.code.literal(1, REAL, WIDTH))
     for pair in each(most >> 1):
         product.set(product.get() * (pair < df >> 1).select(random.uniform(), 1))
@@ -154,14 +154,21 @@ def _whole_power(base: Value, exponent: Value) -> Value:
 
 @procedure
 def _log_density(
-    points: Cells, centre: Cells, factor: Cells, weight: Cells, shapes: Cells, heights: Cells, work: Cells, found: Cells
+    points: Cells,
+    centre: Cells,
+    factor: Cells,
+    weight: Cells,
+    shapes: Cells,
+    densities: Cells,
+    work: Cells,
+    found: Cells,
 ) -> None:
-    """`shapes` has the height, the degrees of freedom and the scale of a standard t, and of its wide copy."""
+    """Fill `found`. `shapes` has the constant, the df and the scale of a standard t, and of its wide copy."""
     components, dimension = centre.shape
     # Densities are summed in units of the first component's volume, which may itself overflow.
     log_unit = summed(dimension, lambda i: maths.log(abs(factor[0, i, i])))
     for k in each(components):
-        heights[k] = weight[k] * maths.exp(log_unit - summed(dimension, lambda i: maths.log(abs(factor[k, i, i]))))
+        densities[k] = weight[k] * maths.exp(log_unit - summed(dimension, lambda i: maths.log(abs(factor[k, i, i]))))
 
     def density(k: Value, lanes: Lanes) -> Value:
         squares = _standardise(points, lanes, centre[k], factor[k], work, slice(None))
@@ -171,7 +178,7 @@ def _log_density(
             root = (df * scale * scale / (df * scale * scale + squares)).sqrt()
             return height * _whole_power(root, df.convert("fptosi", dimension.kind) + dimension)
 
-        return heights[k] * summed(shapes.shape[0], of_copy, WIDTH)
+        return densities[k] * summed(shapes.shape[0], of_copy, WIDTH)
 
     for lanes in vectors(points.shape[1]):
         found[lanes] = maths.log(summed(components, lambda k: density(k, lanes), WIDTH) + 1e-300) - log_unit
@@ -195,7 +202,7 @@ def _refit(
 def _refit_component(
     points: Cells, shares: Cells, df: Value, pseudo: Value, standard: Cells, root: Cells, centre: Cells, factor: Cells
 ) -> None:
-    """In the old standard units, the new centre is `trust * shift` and the new factor `root`."""
+    """Update one component. In its old standard units, the new centre is `trust * shift` and the factor `root`."""
     dimension, count = points.shape
     pulls, shift = standard[dimension], root[dimension]
     for lanes in vectors(count):

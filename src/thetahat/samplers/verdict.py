@@ -1,4 +1,4 @@
-"""Judge a sampler's draws on the natural scale."""
+"""Check a sampler's draws for convergence, on the natural scale."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from thetahat.samplers.improper import runaway
 from thetahat.target.base import Posterior
 from thetahat.threads import cores
 
-_LEAST_ESS = 400
-_BLOCK = 2**17
+_LEAST_ESS = 400  # Vehtari and others (2021), as is the limit of 1.01 on R-hat.
+_BLOCK = 2**17  # Numbers converted at a time.
 
 
 @dataclass(frozen=True)
 class Run:
-    """`chains` are on the natural scale. `route` says which samplers were tried, and why.
+    """Checked `chains` on the natural scale. `route` says which samplers were tried, and why.
 
     `improper` says that the `trouble` is the posterior's own, so that no other sampler would help.
     """
@@ -47,7 +47,7 @@ class Run:
 
 
 def _natural(target: Posterior, points: Array) -> Array:
-    """Many points are converted where they lie, in blocks, so that the draws are never held twice."""
+    """Convert points to the natural scale: in place and in blocks if there are many, so they are never held twice."""
     if points.size <= _BLOCK:
         return target.coordinates.natural(points.reshape(1, -1, target.dimension)).reshape(points.shape)
     step = max(1, _BLOCK // target.dimension)
@@ -58,7 +58,7 @@ def _natural(target: Posterior, points: Array) -> Array:
 
 
 def _joined(earlier: Array, later: Array) -> Array:
-    """Every other earlier draw, then the later ones, in the memory of the earlier."""
+    """Return every other earlier draw and then the later ones, in the memory of the earlier."""
     kept = earlier.shape[1] - later.shape[1]
     for chain, more in zip(earlier, later, strict=True):
         chain[:kept], chain[kept:] = chain[len(chain) - 2 * kept + 1 :: 2].copy(), more
@@ -66,7 +66,7 @@ def _joined(earlier: Array, later: Array) -> Array:
 
 
 def check_run(target: Posterior, chains: Chains, earlier: Run | None = None, threads: int | None = None) -> Run:
-    """This takes over the memory of `chains`, and that of the `earlier` run which they continue at half the density."""
+    """Diagnose chains, which may continue an `earlier` run at twice its thinning. It reuses the memory of both."""
     escape = runaway(target, chains.points) if target.improper else None
     draws, statistics = _natural(target, chains.points), chains.statistics
     if earlier is not None:
@@ -74,13 +74,12 @@ def check_run(target: Posterior, chains: Chains, earlier: Run | None = None, thr
         statistics = {name: _joined(earlier.chains.statistics[name], x) for name, x in statistics.items()}
     warmup = _natural(target, chains.warmup) if earlier is None else earlier.warmup
     diagnosis = diagnose(np.moveaxis(draws, 2, 0), threads=1 if draws.size <= _BLOCK else threads or cores())
-    return _verdict(
-        replace(chains, points=draws, warmup=warmup, statistics=statistics), diagnosis, target.names, escape
-    )
+    chains = replace(chains, points=draws, warmup=warmup, statistics=statistics)
+    return _verdict(chains, diagnosis, target.names, escape)
 
 
 def check_runs(target: Posterior, runs: list[Chains]) -> list[Run]:
-    """The chains of every series of a batch, together where that is quicker."""
+    """Diagnose the chains of every series of a batch, together where that is quicker."""
     if len(runs) == 1 or target.improper:
         return [check_run(target.one_series(i), chains) for i, chains in enumerate(runs)]
     draws, warmup = (

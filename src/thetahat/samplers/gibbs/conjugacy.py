@@ -8,7 +8,7 @@ from thetahat.arrays import Array
 from thetahat.samplers.gibbs.forms import BETA, BLOCK, GAMMA, NORMAL, POWERS, SLICE, Update, terms
 from thetahat.samplers.surface import Surface
 
-_TRIALS = 6
+_TRIALS = 6  # Points at which a form is tested: two fix it, and the rest can refute it.
 # As a share of the slope's range. Rounding leaves about 1e-14.
 _TOLERANCE = 1e-7
 # A block costs a gradient for each member, and independent parameters one for all.
@@ -37,16 +37,16 @@ class _Tester:
         positions, shift = np.tile(self.base, (_TRIALS, 1)), offsets[:, members]
         for _ in range(8):
             positions[:, members] = self.base[members] + shift
-            heights, slopes = (x[0] for x in self.surface.kernel.value_and_gradient(positions[None]))
+            log_p, slopes = (x[0] for x in self.surface.kernel.value_and_gradient(positions[None]))
             lower, upper = self.surface.bounds
-            outside = ~(np.isfinite(heights) & ((lower < positions) & (positions < upper)).all(1))
+            outside = ~(np.isfinite(log_p) & ((lower < positions) & (positions < upper)).all(1))
             if not outside.any():
                 return positions[:, members], slopes[:, members]
             shift[outside] /= -3
         return positions[:, members], np.full_like(shift, np.nan)
 
     def independent(self, members: Array) -> Update | None:
-        """The form that each member follows while the other members move too."""
+        """Return the update whose form each member follows while the other members move too, if there is one."""
         x, slopes = self._slopes(members, self.scattered)
         lower, upper = self.surface.bounds[:, members]
         forms = [(GAMMA, power) for power in POWERS] if lower.min() >= 0 else []
@@ -79,7 +79,7 @@ def _merged(tester: _Tester, normals: list[Update]) -> list[Update]:
 
 
 def find_updates(surface: Surface, base: Array, reach: Array, rng: np.random.Generator) -> list[Update]:
-    """An update for every parameter. The sampler checks each exact draw again, so a false find does no harm."""
+    """Choose an update for every parameter. The sampler checks each exact draw again, so a false find does no harm."""
     everyone = np.arange(len(base))
     if not surface.with_gradient:
         return [Update(SLICE, everyone)]

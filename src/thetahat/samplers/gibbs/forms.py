@@ -10,7 +10,7 @@ from thetahat.arrays import Array
 
 # The parameters of a NORMAL, GAMMA or BETA update are independent of each other, given the rest.
 NORMAL, GAMMA, BETA, BLOCK, SLICE = range(5)
-# Under each of these powers, a parameter may follow a gamma law.
+# Under each of these powers, a parameter may follow a gamma distribution.
 POWERS = {1: "gamma", -1: "inverse gamma", -2: "inverse gamma on its square", 2: "gamma on its square"}
 
 
@@ -25,7 +25,7 @@ class Update(NamedTuple):
 
 
 def terms(form: int, power: int, x: Any, origin: Any) -> tuple[Any, Any, Any, Any]:
-    """U, V and their slopes, for numbers or arrays. A normal is measured from `origin`, to spare its digits."""
+    """Return U, V and their slopes, for numbers or arrays. A normal is measured from `origin`, to spare its digits."""
     if form == NORMAL:
         offset = x - origin
         return offset, -0.5 * offset * offset, 0 * offset + 1, -offset

@@ -21,8 +21,8 @@ from thetahat.samplers.gibbs import forms
 from thetahat.samplers.gibbs.forms import BLOCK, GAMMA, NORMAL, SLICE
 from thetahat.samplers.nuts.integrator import scalar
 
-_MOST_STEPS_OUT, _MOST_SHRINKS = 32, 200
-# How far the log-density at an exact draw may be from what its form foretold.
+_MOST_STEPS_OUT, _MOST_SHRINKS = 32, 200  # Limits on one slice's work. A chain that meets either stays valid.
+# How far the log-density at an exact draw may be from what its form predicts: above rounding, and harmless.
 _SLACK = 1e-3
 _terms = scalar(forms.terms)
 
@@ -30,8 +30,8 @@ _terms = scalar(forms.terms)
 @scalar
 def _try(chain: Any) -> float:
     address, reals, integers, work = chain[4]
-    height = call_native(address, chain[2], chain[3], reals, integers, work)
-    return height if height < math.inf else -math.inf
+    log_p = call_native(address, chain[2], chain[3], reals, integers, work)
+    return log_p if log_p < math.inf else -math.inf
 
 
 @scalar
@@ -123,12 +123,12 @@ def _along(chain: Any, bounds: Array, i: int, on_log: bool, z: float) -> float:
 
 
 @scalar
-def _slice(chain: Any, guide: Any, i: int, height: float, rng: Any, tuning: bool) -> float:
-    """Step out and shrink (Neal 2003), on the log scale where there is only a lower bound. Returns the new height."""
+def _slice(chain: Any, guide: Any, i: int, log_p: float, rng: Any, tuning: bool) -> float:
+    """Step out and shrink (Neal 2003), on the log scale where there is only a lower bound. Returns the new log_p."""
     bounds, _, widths = guide
     on_log = bounds[0, i] > -math.inf and bounds[1, i] == math.inf
     z = math.log(chain[0][i] - bounds[0, i]) if on_log else chain[0][i]
-    level = height + (z if on_log else 0.0) + math.log1p(-rng.random())
+    level = log_p + (z if on_log else 0.0) + math.log1p(-rng.random())
     left = z - widths[i] * rng.random()
     right, steps_left = left + widths[i], int(_MOST_STEPS_OUT * rng.random())
     for _ in range(steps_left):
@@ -149,23 +149,18 @@ def _slice(chain: Any, guide: Any, i: int, height: float, rng: Any, tuning: bool
             return reached - (new if on_log else 0.0)
         left, right = (new, right) if new < z else (left, new)
     chain[2][i] = chain[0][i]
-    return height
+    return log_p
 
 
 @scalar
 def _sweeps(chain: Any, guide: Any, scheme: Any, rng: Any, tuning: bool, draws: Array, missed: Array) -> int:
     position, trial, bounds = chain[0], chain[2], guide[0]
     updates, members, root = scheme
-    height = _try(chain)
+    log_p = _try(chain)
     _take(chain)
     for sweep in range(len(draws)):
         for number in range(len(updates)):
-            form, _, first, stop = update = (
-                updates[number, 0],
-                updates[number, 1],
-                updates[number, 2],
-                updates[number, 3],
-            )
+            form, _, first, stop = update = updates[number]
             if form != SLICE:
                 if form == BLOCK:
                     rise = _draw_block(chain, guide, members, update, rng, root)
@@ -176,16 +171,16 @@ def _sweeps(chain: Any, guide: Any, scheme: Any, rng: Any, tuning: bool, draws: 
                     inside &= bounds[0, members[k]] < trial[members[k]] < bounds[1, members[k]]
                 reached = _try(chain) if inside else -math.inf
                 if reached > -math.inf:
-                    if abs(reached - height - rise) > _SLACK + 1e-6 * abs(rise) + 1e-13 * abs(height):
+                    if abs(reached - log_p - rise) > _SLACK + 1e-6 * abs(rise) + 1e-13 * abs(log_p):
                         return number
-                    height = reached
+                    log_p = reached
                     _take(chain)
                     continue
                 missed[number] += 1
                 for k in range(first, stop):
                     trial[members[k]] = position[members[k]]
             for k in range(first, stop):
-                height = _slice(chain, guide, members[k], height, rng, tuning)
+                log_p = _slice(chain, guide, members[k], log_p, rng, tuning)
         for i in range(len(position)):
             draws[sweep, i] = position[i]
     return -1

@@ -15,12 +15,12 @@ from thetahat.samplers.starting import approximations, starts_around
 from thetahat.samplers.surface import Surface
 from thetahat.target.base import Posterior
 
-_WARMUP = 500
+_WARMUP = 500  # Sweeps. Only the widths of the slices need tuning, so half of Metropolis's warm-up serves.
 _EVALUATIONS_A_SLICE = 6
 
 
 def sample(target: Posterior, plan: Plan) -> Chains:
-    """A draw is one sweep through the updates. A target that is no model is sliced in its own coordinates."""
+    """Run Gibbs chains, a sweep through the updates for each draw. A function is sliced in its own coordinates."""
     plans, of_model = approximations(target, plan), target.expression is not None
     surface = Surface(target, natural=of_model, with_gradient=of_model)
     starts = surface.positions(starts_around(target, plans))
@@ -33,14 +33,10 @@ def sample(target: Posterior, plan: Plan) -> Chains:
     typical = starts_around(target, [Plan(plan.seed, 1, centre=centre, factor=factor)])
     updates = find_updates(surface, surface.positions(typical)[0], probes, plan.rng(2))
 
-    warmup = _WARMUP if plan.warmup is None else plan.warmup
-    draws = np.empty((plan.chains, warmup + plan.draws, target.dimension))
-    while True:
-        missed = np.zeros(len(updates), np.int64)
-        false = _run(surface, updates, starts, (probes, widths.copy()), plan, draws, missed)
-        if false is None:
-            break
-        updates[false] = Update(SLICE, updates[false].members)
+    warmup, found = _WARMUP if plan.warmup is None else plan.warmup, None
+    while found is None:
+        found = _run(surface, updates, starts, (probes, widths.copy()), plan, warmup)
+    draws, missed = found
     labels = {i: update.label for update in updates for i in update.members.tolist()}
     details = {
         "updates": {name: labels[i] for i, name in enumerate(target.names)},
@@ -51,27 +47,23 @@ def sample(target: Posterior, plan: Plan) -> Chains:
 
 
 def _run(
-    surface: Surface,
-    updates: list[Update],
-    starts: Array,
-    scales: tuple[Array, Array],
-    plan: Plan,
-    draws: Array,
-    missed: Array,
-) -> int | None:
-    """Fill `draws`, warm-up first. Stop at an update whose conditional proves to have another form, and name it."""
+    surface: Surface, updates: list[Update], starts: Array, scales: tuple[Array, Array], plan: Plan, warmup: int
+) -> tuple[Array, Array] | None:
+    """Return the draws, warm-up first, and how often each update left the support.
+
+    If an update's conditional proves to have another form, replace it by a slice in `updates` and return None.
+    """
     from thetahat.samplers.gibbs.loop import gibbs_sampler
 
-    sizes = [len(update.members) for update in updates]
-    stops = np.cumsum(sizes)
+    stops = np.cumsum([len(update.members) for update in updates])
     table = [(each.form, each.power, stop - len(each.members), stop) for each, stop in zip(updates, stops, strict=True)]
     largest = max((len(update.members) for update in updates if update.form == BLOCK), default=0)
     members = np.concatenate([update.members for update in updates])
     scheme = np.array(table, np.int64), members.astype(np.int64), np.empty((largest + 1, largest))
     costs = {SLICE: _EVALUATIONS_A_SLICE, BLOCK: 1}
     step = surface.sweeps_a_call(sum(2 + costs.get(each.form, 0) * len(each.members) for each in updates))
-    length = draws.shape[1]
-    warmup = length - plan.draws
+    length = warmup + plan.draws
+    draws, missed = np.empty((plan.chains, length, starts.shape[1])), np.zeros(len(updates), np.int64)
     edges = [*range(0, warmup, step), *range(warmup, length, step), length]
     with progress.task("Sampling", plan.chains * length) as advance:
         for chain, start in enumerate(starts):
@@ -79,6 +71,7 @@ def _run(
             for first, stop in pairwise(edges):
                 out = draws[chain, first:stop], missed
                 if (false := surface.run(gibbs_sampler, state, scales, scheme, rng, first < warmup, *out)) >= 0:
-                    return int(false)
+                    updates[false] = Update(SLICE, updates[false].members)
+                    return None
                 advance(stop - first)
-    return None
+    return draws, missed

@@ -24,11 +24,11 @@ _MOST_REPEATS = 0.4
 
 
 @procedure
-def _walk(key: Value, log_weights: Cells, offers: Cells, kept: Cells, moves: Cells) -> None:
-    """Each chain takes its share of the proposals in turn, and `kept` gets the one that it holds at equal intervals."""
+def _walk(key: Value, log_weights: Cells, thresholds: Cells, kept: Cells, moves: Cells) -> None:
+    """Take each chain through its share of the proposals, and note in `kept` the one that it holds at each draw."""
     code, (count,), (chains, draws) = key.code, log_weights.shape, kept.shape
     for lanes in vectors(count):
-        offers[lanes] = log_weights[lanes] + Random(key, lanes, count).exponential()
+        thresholds[lanes] = log_weights[lanes] + Random(key, lanes, count).exponential()
     thinning, moved = count / (chains * draws), Variable(code.literal(0, INTEGER))
     for chain in each(chains):
         held = Variable(chain * draws * thinning)
@@ -36,7 +36,7 @@ def _walk(key: Value, log_weights: Cells, offers: Cells, kept: Cells, moves: Cel
             first = (chain * draws + draw) * thinning
             for step in each(first + thinning, start=first):
                 # By arithmetic, since the processor could not predict a branch.
-                taken = ((offers[step] > log_weights[held.get()]) & (step > held.get())).convert("zext", INTEGER)
+                taken = ((thresholds[step] > log_weights[held.get()]) & (step > held.get())).convert("zext", INTEGER)
                 held.add((step - held.get()) & (0 - taken))
                 moved.add(taken)
             kept[chain, draw] = held.get()
@@ -44,7 +44,7 @@ def _walk(key: Value, log_weights: Cells, offers: Cells, kept: Cells, moves: Cel
 
 
 def walk(log_weights: Array, key: int, chains: int, thinning: int) -> tuple[Array, float]:
-    """Which proposals the chains hold, of shape (chains, draws), and the share of offers that they accepted."""
+    """Return which proposals the chains hold, of shape (chains, draws), and the acceptance rate."""
     kept, moves = np.empty((1, chains, len(log_weights) // (chains * thinning)), np.int64), np.empty((1, 1), np.int64)
     _walk(key, log_weights[None], np.empty((1, len(log_weights))), kept, moves)
     return kept[0], moves.item() / max(len(log_weights) - chains, 1)
@@ -55,13 +55,9 @@ class WeightedProposals:
 
     def __init__(self, recipe: Recipe, plan: Plan, pilot: Array, log_ratios: Array) -> None:
         self.plan, self.recipe = plan, recipe
-        self.pilot_peak, self.worst = log_ratios.max(), pilot[:, log_ratios.argmax()]
+        self.pilot_highest, self.worst = log_ratios.max(), pilot[:, log_ratios.argmax()]
         self.parts: list[tuple[Array, ...]] = []
         self.batches = 0
-
-    def needed(self, log_ratio: float) -> int:
-        ratio = math.exp(min(log_ratio, 50)) if log_ratio < math.inf else 1e30
-        return 1 if ratio <= _CLOSE else math.ceil(ratio / self.recipe.ratio_a_batch)
 
     def extend(self, batches: int, *arrays: Array) -> Chains | None:
         """Add points, their log p and their log(p/q). The chains come back once no further batch would help."""
@@ -69,8 +65,10 @@ class WeightedProposals:
         self.batches += batches
         log_weights = end_to_end([part[2] for part in self.parts])
         highest = log_weights.argmax()
-        log_ratio = float(max(self.pilot_peak, log_weights[highest]) - log_mean_exp(log_weights))
-        needed, most = self.needed(log_ratio), self.recipe.most_batches
+        log_ratio = float(max(self.pilot_highest, log_weights[highest]) - log_mean_exp(log_weights))
+        ratio, most = math.exp(min(log_ratio, 700)), self.recipe.most_batches
+        # The ratio is NaN if no proposal fell inside the support.
+        needed = 1 if ratio <= _CLOSE else math.inf if math.isnan(ratio) else ratio / self.recipe.ratio_a_batch
         if self.batches < needed <= most or (self.batches < 2 and needed > most):
             return None
         kept, acceptance = walk(log_weights, self.plan.key(2, self.batches), self.plan.chains, self.batches)
@@ -78,7 +76,7 @@ class WeightedProposals:
         if self.batches < most and needed <= most and repeats > _MOST_REPEATS * kept[:, 1:].size:
             return None
         points, log_p = (end_to_end([part[i] for part in self.parts]) for i in (0, 1))
-        ratio, draws = math.exp(min(log_ratio, 700)), points.take(kept, axis=1).transpose(1, 2, 0)
+        draws = points.take(kept, axis=1).transpose(1, 2, 0)
         warmup = WARMUP if self.plan.warmup is None else self.plan.warmup
         trouble = f"the posterior reaches {ratio:.3g} times the fitted proposal, so its tails would be missed"
         return Chains(

@@ -15,22 +15,23 @@ from thetahat.samplers.importance import log_densities, log_mean_exp
 from thetahat.samplers.t_mixture import Tails, TMixture
 from thetahat.target.base import Posterior
 
+# These and the `Recipe` are judgements, which trade time against fit. The guard on p/q checks the outcome.
 _PILOT_DRAWS = 1000
 _PILOT_WIDE_SHARE = 0.3
 # Where one evaluation visits more rows than this, one pilot is enough if this share of its draws is effective.
 EXPENSIVE, _FITTING = 2000, 0.6
 # The normal approximation serves as it is if the pilot shows p/q below the first everywhere and the second on average.
-_SNUG_MOST, _SNUG_MEAN = 2, 1.12
+_CLOSE_MOST, _CLOSE_MEAN = 2, 1.12
 
 
 @dataclass(frozen=True)
 class Recipe:
     tails: Tails
     wide_share: float
-    tempering: float
+    tempering: float  # The proposal is fitted to this power of the target.
     em_steps: int
     pseudo_draws: float
-    ratio_a_batch: float
+    ratio_a_batch: float  # The largest p/q that one batch, and so one step of thinning, pays for.
     most_batches: int
 
 
@@ -59,7 +60,7 @@ class Pilot(NamedTuple):
 
 
 def near_normal(recipe: Recipe, dimension: int) -> Recipe:
-    """The same wide copy and the same guard, about a core that is all but the normal approximation."""
+    """Return a recipe with the same wide copy and guard, about a core that is all but the normal approximation."""
     return replace(recipe, tails=replace(recipe.tails, df=max(40, 8 * dimension)), wide_share=0.05)
 
 
@@ -68,13 +69,13 @@ def fits_closely(pilot: Pilot, log_ratios: Array) -> Array:
     log_weights = pilot.log_p - pilot.log_q
     log_mass = log_mean_exp(log_weights)
     log_mean_ratio = log_mean_exp(log_weights + log_ratios) - 2 * log_mass
-    return (log_ratios.max(1) - log_mass < math.log(_SNUG_MOST)) & (log_mean_ratio < math.log(_SNUG_MEAN))
+    return (log_ratios.max(1) - log_mass < math.log(_CLOSE_MOST)) & (log_mean_ratio < math.log(_CLOSE_MEAN))
 
 
 def adapt(
     target: Posterior, proposal: TMixture, pilot: Pilot, recipe: Recipe, plans: Sequence[Plan]
 ) -> tuple[TMixture, Pilot]:
-    """The proposal refitted to this pilot and mostly to a second, and all their points."""
+    """Refit the proposal to this pilot and usually to a second, and return it with all their points."""
     for number in range(2):
         if number:
             pilot = Pilot(*map(end_to_end, zip(pilot, Pilot.of(target, proposal, plans, number), strict=True)))
@@ -91,7 +92,7 @@ def end_to_end(parts: Sequence[Array]) -> Array:
 
 
 def _weights(log_weights: Array) -> tuple[Array, Array]:
-    """Importance weights that sum to 1, with the largest cut down (Ionides 2008); and their effective number."""
+    """Return importance weights that sum to 1, the largest truncated (Ionides 2008), and their effective number."""
     weights = np.minimum(np.maximum(log_weights, -1e300), 1e300)
     weights = np.exp(weights - weights.max(1, keepdims=True))
     weights = np.minimum(weights, weights.sum(1, keepdims=True) * weights.shape[1] ** -0.5)

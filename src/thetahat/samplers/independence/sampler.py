@@ -47,11 +47,11 @@ def _from_pilot(target: Posterior, first: TMixture, pilot: Pilot, plans: Sequenc
     recipe = recipe_for(target.dimension)
     # Where a hidden mode is thinkable and looking is cheap, the broad proposal is worth its rejections.
     if target.proposer.suffices or target.cost > EXPENSIVE:
-        snug = near_normal(recipe, target.dimension)
-        proposal = replace(first, tails=snug.tails)
-        log_ratios = pilot.log_ratios(proposal, snug)
+        normal = near_normal(recipe, target.dimension)
+        proposal = replace(first, tails=normal.tails)
+        log_ratios = pilot.log_ratios(proposal, normal)
         if (close := fits_closely(pilot, log_ratios)).all():
-            return _complete(target, proposal, _runs(snug, plans, pilot, log_ratios), 1)
+            return _complete(target, proposal, _runs(normal, plans, pilot, log_ratios), 1)
         if close.any():
             found: dict[int, Chains] = {}
             for kind in map(np.flatnonzero, (close, ~close)):
@@ -65,7 +65,7 @@ def _from_pilot(target: Posterior, first: TMixture, pilot: Pilot, plans: Sequenc
 
 @np.errstate(all="ignore")
 def sample_batch(target: Posterior, modes: Modes, plans: Sequence[Plan]) -> list[Chains]:
-    """Chains for each series. The plans differ in their random streams alone."""
+    """Sample each series. The plans differ in their random streams alone."""
     first = TMixture.along(modes.centre, modes.factor, modes.weight, recipe_for(target.dimension).tails)
     return _from_pilot(target, first, Pilot.of(target, first, plans, 0), plans)
 

@@ -1,4 +1,4 @@
-"""The accept-or-reject rule (Hastings 1970), compiled once for all models. It draws nothing: offers come from NumPy."""
+"""The accept-or-reject rule (Hastings 1970), compiled once for all models. NumPy draws its proposals."""
 
 from typing import Any
 
@@ -20,16 +20,16 @@ _VECTOR, _MATRIX, _STACK = types.float64[::1], types.float64[:, ::1], types.floa
         types.Tuple((_STACK, types.int64[::1])),
     )
 )
-def metropolis_hastings(model: Any, bounds: Array, state: Any, offers: Any, out: Any) -> None:
-    """Take each chain through its offers, a sweep for each, until `draws` is full or the rest are stale.
+def metropolis_hastings(model: Any, bounds: Array, state: Any, proposals: Any, out: Any) -> None:
+    """Take each chain through its proposals, a sweep for each, until `draws` is full or the rest are stale.
 
     A sweep tries equal blocks of parameters in turn, one for each column of `slack`: the log of the Hastings ratio,
     less that of a uniform number. A value that `is_step` is added to the position. Any other replaces it, and was
     drawn for that position, so it holds only while the chain stands still.
     """
     address, reals, integers, work = model
-    positions, heights, done, trial, unused = state
-    values, slack, is_step = offers
+    positions, log_p, done, trial, unused = state
+    values, slack, is_step = proposals
     draws, accepted = out
     dimension, blocks = len(trial), slack.shape[2]
     width = dimension // blocks
@@ -43,9 +43,9 @@ def metropolis_hastings(model: Any, bounds: Array, state: Any, offers: Any, out:
                 for i in range(first, first + width):
                     trial[i] = values[chain, sweep, i] + (trial[i] if is_step[i] else 0.0)
                     possible &= bounds[0, i] < trial[i] < bounds[1, i]
-                height = call_native(address, trial, unused, reals, integers, work) if possible else -1e308
-                if possible and height < 1e308 and height + slack[chain, sweep, block] > heights[chain]:
-                    heights[chain] = height
+                reached = call_native(address, trial, unused, reals, integers, work) if possible else -1e308
+                if possible and reached < 1e308 and reached + slack[chain, sweep, block] > log_p[chain]:
+                    log_p[chain] = reached
                     accepted[block] += 1
                     for i in range(first, first + width):
                         positions[chain, i] = trial[i]

@@ -1,11 +1,14 @@
-"""Proposals, drawn for many sweeps at once: while a chain stands still, its next proposals are independent."""
+"""Proposals, drawn for many sweeps at once: while a chain stands still, its next proposals are independent.
+
+`draw` returns values of shape (chains, sweeps, dimension), for at most `ahead` sweeps, and each one's share of the log
+of the Hastings ratio. `is_step` marks the values that are steps, which suit any position.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -15,30 +18,17 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError
 from thetahat.families import numeric, support
 from thetahat.families.base import Law
-from thetahat.samplers.proposal import CURRENT, OFFERED, moves_of
+from thetahat.samplers.proposal import CURRENT, PROPOSED, moves_of
 
 # Drawing this many from a family costs little more than drawing one.
 _AHEAD = 48
 
 
-class Proposals(Protocol):
-    """`is_step` marks the values that are steps, which suit any position. Draw no more than `ahead` sweeps at once."""
-
-    is_step: Array
-    ahead: float
-
-    def draw(self, positions: Array, sweeps: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Values of shape (chains, sweeps, dimension), and each one's share of the log of the Hastings ratio."""
-
-
-@dataclass
 class NormalSteps:
-    """`factor` is a matrix whose columns are axes, or a vector of standard deviations."""
+    """Normal steps, whose `factor` is a matrix with their axes as columns, or a vector of standard deviations."""
 
-    factor: Array
-
-    def __post_init__(self) -> None:
-        self.is_step, self.ahead = np.ones(len(self.factor), bool), np.inf
+    def __init__(self, factor: Array) -> None:
+        self.factor, self.is_step, self.ahead = factor, np.ones(len(factor), bool), np.inf
 
     def draw(self, positions: Array, sweeps: int, rng: np.random.Generator) -> tuple[Array, Array]:
         noise = rng.standard_normal((len(positions), sweeps, len(self.factor)))
@@ -47,8 +37,8 @@ class NormalSteps:
 
 @lru_cache(maxsize=256)
 def log_hastings_ratio(law: Law) -> Expr:
-    forth = support.log_density(law, OFFERED) + support.legal(law)
-    (back,) = substitute([forth], {CURRENT: OFFERED, OFFERED: CURRENT})
+    forth = support.log_density(law, PROPOSED) + support.legal(law)
+    (back,) = substitute([forth], {CURRENT: PROPOSED, PROPOSED: CURRENT})
     # A draw that underflows to an end of the support has no density.
     return where(forth > MINUS_INFINITY, back - forth, MINUS_INFINITY)
 
@@ -97,9 +87,12 @@ class Given:
         for law, places in self._laws.items():
             current = {CURRENT: positions[:, None, places]}
             values[:, :, places] = drawn = numeric.draw(law, rng, (*shape[:2], len(places)), current)
-            log_ratios[:, :, places] = evaluate(log_hastings_ratio(law), {**current, OFFERED: drawn})
+            log_ratios[:, :, places] = evaluate(log_hastings_ratio(law), {**current, PROPOSED: drawn})
         for function, place in self._functions:
             first = 0 if isinstance(place, slice) else place
             for chain, position in enumerate(positions):
                 values[chain, 0, place], log_ratios[chain, 0, first] = _call(function, position[place].copy(), rng)
         return values, log_ratios
+
+
+Proposals = NormalSteps | Given

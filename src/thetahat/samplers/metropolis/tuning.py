@@ -19,7 +19,7 @@ _FIRST, _GROWTH = 40, 1.3
 
 
 def _reshaped(factor: Array, draws: Array, moves: float) -> Array:
-    """Axes between the old ones and those of the draws, as far as their effective number can be trusted."""
+    """Move the axes towards those of the draws, as far as their effective number can be trusted."""
     dimension = len(factor)
     offsets = (draws - draws.mean(1, keepdims=True)).reshape(-1, dimension)
     standard = np.linalg.solve(factor, offsets.T)
@@ -35,7 +35,7 @@ def _reshaped(factor: Array, draws: Array, moves: float) -> Array:
 
 
 def tune(walk: Walk, factor: Array, length: int) -> tuple[NormalSteps, Array]:
-    """Steps fitted in exactly `length` sweeps, and those draws. `factor` gives a rough shape, as `NormalSteps` do."""
+    """Fit steps in exactly `length` sweeps from a rough `factor`, and return them with the draws of those sweeps."""
     chains, dimension = walk.positions.shape
     width = dimension // walk.blocks
     if width == 1 and factor.ndim == 2:

@@ -2,7 +2,7 @@
 
 Momenta are kept in the frame that the metric whitens, where they are standard normal. Subdivision follows WALNUTS
 (Bou-Rabee and others, arXiv:2506.18746) in its deterministic form. It costs nothing on a step that does not need
-it, and carries a trajectory through the necks and bends at which plain leapfrog diverges.
+it, and carries a trajectory through the narrow and sharply curved parts at which plain leapfrog diverges.
 
 A state is a slot of `states`, of shape (slots, FIELDS, padded dimension). `dynamics` holds the step size, the
 tolerance, the most parts, the arguments of the native log-density (`model`) and the arrays of a `Metric`.
@@ -21,7 +21,7 @@ POSITION, GRADIENT, FORCE, MOMENTUM, TRAVEL = range(5)
 FIELDS = 5
 SCRATCH = 0
 DIRECT, SUBDIVIDED, IRREVERSIBLE, OUTSIDE, DIVERGED = range(5)
-DIVERGENT_ERROR = 1000.0
+DIVERGENT_ERROR = 1000.0  # In energy, as in Hoffman and Gelman (2014).
 
 # Nothing here allocates, and counting references to array views would cost more than the arithmetic.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -48,7 +48,7 @@ def _stretch(values: Array, directions: Array, stretches: Array) -> None:
 
 @vector
 def evaluate(state: Array, model: Any, metric: Any) -> float:
-    """The log-density at a state's position. Fills in its gradient and force."""
+    """Return the log-density at a state's position, and fill in its gradient and force."""
     address, reals, integers, work = model
     scale, directions, stretches = metric
     gradient, force = state[GRADIENT], state[FORCE]
@@ -83,7 +83,7 @@ def _leapfrog(old: Array, new: Array, step: float, share: float, model: Any, met
 def _attempt(
     old: Array, new: Array, energy: float, sign: int, parts: int, dynamics: Any
 ) -> tuple[int, float, float, int]:
-    """One step in equal parts.
+    """Take one step in equal parts.
 
     Return the outcome, the log-density, the last energy inside the support, and the gradients spent.
     OUTSIDE needs an accurate part before the one that left; else the cause may be an overflow after too long a step.
@@ -106,16 +106,16 @@ def take_step(
 ) -> tuple[int, float, float, int]:
     """Step from `source` into `slot` in the fewest parts, a power of two, that keep the energy within tolerance."""
     most_parts = dynamics[2]
-    parts, spent, near_wall = 1, 0, False
+    parts, spent, near_boundary = 1, 0, False
     while True:
         outcome, log_density, reached, count = _attempt(states[source], states[slot], energy, sign, parts, dynamics)
         spent += count
-        near_wall |= not math.isfinite(log_density) and reached - energy < DIVERGENT_ERROR
+        near_boundary |= not math.isfinite(log_density) and reached - energy < DIVERGENT_ERROR
         if outcome != DIVERGED or parts == most_parts:
             break
         parts *= 2
-    # A density that falls to zero at a wall is infinitely steep there, which is no sign of a region missed.
-    if outcome == DIVERGED and near_wall:
+    # A density that falls to zero at a support boundary is infinitely steep there, which is no sign of a region missed.
+    if outcome == DIVERGED and near_boundary:
         outcome = OUTSIDE
     if outcome == DIRECT and parts > 1:
         outcome = SUBDIVIDED

@@ -13,16 +13,14 @@ import numpy as np
 
 from thetahat.arrays import Array
 
-KINDS = "auto", "diagonal", "low_rank", "dense"
-_MOST_DIRECTIONS = 256
-# A direction whose sd is within this factor of the rest cannot be told from noise.
-_SMALLEST_STRETCH = 1.15
-_RIDGE = 1e-14
+_MOST_DIRECTIONS = 256  # Bounds the time and memory of a fit.
+_SMALLEST_STRETCH = 1.15  # A direction whose sd is within this factor of the rest cannot be told from noise.
+_RIDGE = 1e-14  # Some tens of a double's rounding error, which keeps the matrices positive definite.
 
 
 @dataclass(frozen=True)
 class Metric:
-    """Whitened vectors are stretched along orthonormal `directions`, of shape (rank, dimension), then scaled."""
+    """A map that stretches whitened vectors along orthonormal `directions` (rank, dimension), then scales them."""
 
     scale: Array
     directions: Array
@@ -31,6 +29,13 @@ class Metric:
     @classmethod
     def diagonal(cls, scale: Array) -> Metric:
         return cls(scale, np.empty((0, len(scale))), np.empty(0))
+
+    @classmethod
+    def from_factor(cls, factor: Array, cost: float) -> Metric:
+        """Return the metric for draws of `factor @ noise`."""
+        scale = np.linalg.norm(factor, axis=1)
+        directions, stretches, _ = np.linalg.svd(factor / scale[:, None])
+        return _pruned(scale, directions.T, np.maximum(stretches, _RIDGE), cost)
 
     @property
     def kind(self) -> str:
@@ -43,41 +48,20 @@ class Metric:
         return self.scale * np.sqrt(np.maximum(1 + (self.stretches**2 - 1) @ self.directions**2, _RIDGE))
 
     def mismatch(self, moves: Array, gradients: Array) -> float:
-        """The spread of whitened draws times that of their gradients: least when both are round."""
+        """Return the spread of the whitened draws times that of their gradients, which is least when both are round."""
 
         def spread(rows: Array, stretches: Array) -> float:
             return float(np.linalg.norm(rows + (rows @ self.directions.T * (stretches - 1)) @ self.directions))
 
         return spread(moves / self.scale, 1 / self.stretches) * spread(gradients * self.scale, self.stretches)
 
+    def refitted(self, moves: Array, gradients: Array, reach: float, cost: float, correlate: bool) -> Metric:
+        """Fit a new metric to centred rows, in order of time. No scale exceeds `reach` times the spread of the draws.
 
-def step_nanoseconds(dimension: int, cost: float, rank: Array | int = 0) -> Array | float:
-    """A model of the time of one leapfrog step. It is never measured, as the draws would then vary between runs."""
-    return 80 + 3 * dimension + cost + rank * (15 + 0.3 * dimension)
-
-
-@dataclass(frozen=True)
-class MetricFitter:
-    """Fits metrics of one of the `KINDS`, for a target whose gradient visits `cost` rows."""
-
-    kind: str
-    cost: float
-
-    def from_factor(self, factor: Array) -> Metric:
-        """The metric for draws of `factor @ noise`."""
-        scale = np.linalg.norm(factor, axis=1)
-        if self.kind == "diagonal":
-            return Metric.diagonal(scale)
-        directions, stretches, _ = np.linalg.svd(factor / scale[:, None])
-        return self._prune(scale, directions.T, np.maximum(stretches, _RIDGE))
-
-    def from_draws(self, moves: Array, gradients: Array, old: Metric, reach: float, correlate: bool) -> Metric:
-        """Fit to centred rows, in order of time. No scale exceeds `reach` times the spread of the draws.
-
-        That limit serves a density that ends at a wall, whose gradient tells nothing of its width.
+        That limit serves a density that ends at a support boundary, whose gradient tells nothing of its width.
         """
-        scale = _widths(moves, gradients, reach, old.scale)
-        if self.kind == "diagonal" or not correlate or len(scale) == 1:
+        scale = _widths(moves, gradients, reach, self.scale)
+        if not correlate or len(scale) == 1:
             return Metric.diagonal(scale)
         moves, gradients = moves / scale, gradients * scale
         count, dimension = moves.shape
@@ -85,25 +69,29 @@ class MetricFitter:
         directions = _principal_directions(moves[:cut], gradients[:cut])
         check = slice(cut % count, None)
         stretches = _widths(moves[check] @ directions.T, gradients[check] @ directions.T, np.inf, 1.0)
-        return self._prune(scale, directions, np.minimum(stretches, reach * _spread(moves @ directions.T) + _RIDGE))
+        return _pruned(scale, directions, np.minimum(stretches, reach * _spread(moves @ directions.T) + _RIDGE), cost)
 
-    def _prune(self, scale: Array, directions: Array, stretches: Array) -> Metric:
-        """Keep the most extreme directions, as many as make an effective draw cheapest."""
-        dimension = len(scale)
-        unseen = dimension - len(stretches)
-        typical = 1.0 if unseen else np.sort(stretches)[dimension // 2]
-        scale, stretches = scale * typical, stretches / typical
-        extremity = np.abs(np.log(stretches))
-        order = np.argsort(-extremity)
-        rank = len(order) if self.kind == "dense" else int((extremity > np.log(_SMALLEST_STRETCH)).sum())
-        if self.kind == "auto":
-            # Steps per effective draw go as the 4-norm of widest / widths (Langmore and others, arXiv:1905.09813).
-            rest = np.append(stretches[order], 1.0)[::-1]
-            widest = np.maximum.accumulate(rest)[::-1]
-            ranks = np.arange(len(rest))
-            steps = widest * (np.cumsum(rest**-4)[::-1] - 1 + ranks + unseen) ** 0.25
-            rank = int(np.argmin((steps * step_nanoseconds(dimension, self.cost, ranks))[: rank + 1]))
-        return Metric(scale, directions[order[:rank]], stretches[order[:rank]])
+
+def step_nanoseconds(dimension: int, cost: float, rank: Array | int = 0) -> Array | float:
+    """Estimate the time of one leapfrog step. It is never measured, as the draws would then vary between runs."""
+    return 80 + 3 * dimension + cost + rank * (15 + 0.3 * dimension)
+
+
+def _pruned(scale: Array, directions: Array, stretches: Array, cost: float) -> Metric:
+    """Keep the most extreme directions, as many as make an effective draw cheapest if a gradient visits `cost` rows."""
+    dimension = len(scale)
+    unseen = dimension - len(stretches)
+    typical = 1.0 if unseen else np.sort(stretches)[dimension // 2]
+    scale, stretches = scale * typical, stretches / typical
+    extremity = np.abs(np.log(stretches))
+    order, most = np.argsort(-extremity), int((extremity > np.log(_SMALLEST_STRETCH)).sum())
+    # Steps per effective draw go as the 4-norm of widest / widths (Langmore and others, arXiv:1905.09813).
+    rest = np.append(stretches[order], 1.0)[::-1]
+    widest = np.maximum.accumulate(rest)[::-1]
+    ranks = np.arange(len(rest))
+    steps = widest * (np.cumsum(rest**-4)[::-1] - 1 + ranks + unseen) ** 0.25
+    rank = int(np.argmin((steps * step_nanoseconds(dimension, cost, ranks))[: most + 1]))
+    return Metric(scale, directions[order[:rank]], stretches[order[:rank]])
 
 
 def _spread(rows: Array) -> Array:
@@ -111,14 +99,14 @@ def _spread(rows: Array) -> Array:
 
 
 def _widths(moves: Array, gradients: Array, reach: float, otherwise: Array | float) -> Array:
-    """Each column's scale: the geometric mean of the draws' sd and the inverse of the gradients'."""
+    """Return each column's scale: the geometric mean of the draws' sd and the inverse of the gradients'."""
     spread = _spread(moves)
     widths = np.minimum(np.sqrt(spread / _spread(gradients)), reach * spread)
     return np.where((widths > 0) & (widths < np.inf), widths, otherwise)
 
 
 def _principal_directions(moves: Array, gradients: Array) -> Array:
-    """Eigenvectors, as rows, of the covariance S with S·cov(gradients)·S = cov(moves), where the draws can tell."""
+    """Return the eigenvectors, as rows, of the S with S·cov(gradients)·S = cov(moves), where the draws can tell."""
     count, dimension = moves.shape
     basis = None
     if count < dimension + 8:

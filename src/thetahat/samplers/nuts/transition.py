@@ -2,7 +2,7 @@
 
 A step that leaves the support, diverges or cannot be reversed cuts the trajectory on that side. The tree goes on
 doubling as if the states beyond had no weight, and U-turns are checked between the states that exist. Every state sees
-the same cuts, so the transition stays reversible, and the steps up to a wall are not thrown away as they are in Stan.
+the same cuts, so the transition stays reversible, and the steps up to a boundary are not thrown away as in Stan.
 
 Within a trajectory no state is copied: each is written to a free slot, and a bit mask tells which are still needed.
 """
@@ -39,26 +39,26 @@ _LOG_DENSITY, _ENERGY, _ACCEPTANCE, _GRADIENTS, _DEPTH, _DIVERGING, _LEFT_SUPPOR
 # While a trajectory grows, the place of its depth counts its steps.
 _STEPS = _DEPTH
 _NONE = -1
-_LOG_STEP, MEAN_LOG_STEP, _ANCHOR, _SHORTFALL, _COUNT, _HEIGHT = range(6)
+_LOG_STEP, MEAN_LOG_STEP, _ANCHOR, _SHORTFALL, _COUNT, _LAST_LOG_DENSITY = range(6)
 _LARGEST_LOG_STEP = 100.0
 # Energy falls by this much only on the way in from a distant start, where the weight would overflow.
 _LARGEST_LOG_WEIGHT = 300.0
 
 
 def private_zeros(*shape: int) -> Array:
-    """An array on cache lines of its own, so that one thread's writes never stall another."""
+    """Return zeros on cache lines of their own, so that one thread's writes never stall another."""
     memory = np.zeros(math.prod(shape) + 16)
     return memory[-memory.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
 
 
 def workspace(padded: int, max_depth: int) -> tuple[Array, Array, Array]:
-    """Slots for states, their log-densities and energies, and the slots at the ends of a subtree of each height."""
+    """Allocate slots for states, their log-densities and energies, and the ends of a subtree of each height."""
     slots = 2 * max_depth + 8
     return private_zeros(slots, FIELDS, padded), private_zeros(slots, 2), private_zeros(max_depth, 2).view(np.int64)
 
 
 def tuning_from(step: float) -> Array:
-    """Dual averaging that begins at this step size and is drawn towards it, and a log-density yet to be found."""
+    """Return the state of dual averaging that begins at this step size and is drawn towards it."""
     return np.array([math.log(step)] * 3 + [0.0, 0.0, math.nan])
 
 
@@ -101,7 +101,7 @@ def _subtree(
         outcome, log_density, energy, spent = take_step(states, tip, slot, levels[tip, _ENERGY], sign, dynamics)
         cut = outcome > SUBDIVIDED
         row[_GRADIENTS] += spent
-        # A wall says nothing about the step size.
+        # A support boundary says nothing about the step size.
         row[_LEFT_SUPPORT if outcome == OUTSIDE else _STEPS] += 1
         drifted = not cut and energy - initial > DIVERGENT_ERROR
         if drifted or outcome == DIVERGED:
@@ -152,10 +152,10 @@ def _transition(space: Any, origin: int, dynamics: Any, rng: Any, row: Array) ->
         first = last = _NONE
         if not near_cut:
             busy = 1 << SCRATCH | 1 << near | 1 << far | 1 << chosen
-            sound, near_cut, first, last, drawn, added = _subtree(
+            joinable, near_cut, first, last, drawn, added = _subtree(
                 space, near, busy, depth, sign, initial, dynamics, rng, row
             )
-            if not sound:
+            if not joinable:
                 break
             if rng.random() * weight < added:
                 chosen = drawn
@@ -195,10 +195,10 @@ def _draw(
     points, gradients, statistics = out
     states, levels, slot = space[0], space[1], SCRATCH + 1
     dimension = points.shape[1]
-    if math.isnan(tuning[_HEIGHT]):
-        tuning[_HEIGHT] = evaluate(current, model, metric)
+    if math.isnan(tuning[_LAST_LOG_DENSITY]):
+        tuning[_LAST_LOG_DENSITY] = evaluate(current, model, metric)
     _copy(current, states[slot])
-    levels[slot, _LOG_DENSITY] = tuning[_HEIGHT]
+    levels[slot, _LOG_DENSITY] = tuning[_LAST_LOG_DENSITY]
     done = 0
     while done < len(points) and budget > 0:
         row, step = statistics[done], math.exp(tuning[_LOG_STEP])
@@ -217,7 +217,7 @@ def _draw(
                 gradients[done, i] = states[slot, GRADIENT, i]
         done += 1
     _copy(states[slot], current)
-    tuning[_HEIGHT] = levels[slot, _LOG_DENSITY]
+    tuning[_LAST_LOG_DENSITY] = levels[slot, _LOG_DENSITY]
     return done
 
 

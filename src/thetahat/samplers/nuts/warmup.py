@@ -8,10 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.samplers.nuts.metric import Metric, MetricFitter
+from thetahat.samplers.nuts.metric import Metric
 from thetahat.samplers.nuts.runner import Rules, Runner, Window
 from thetahat.threads import serial_blas
 
+# These are judgements, which trade warm-up against the speed of sampling. None affects the validity of the draws.
 # Lengths of windows, for four chains or more.
 _APPROACH, _FIRST, _LONGEST, _LAST = 8, 20, 320, 25
 _MOST_APPROACHES = 40
@@ -19,34 +20,33 @@ _MOST_APPROACHES = 40
 _BOLD, _GENTLE = 20.0, 5.0
 # Thinning aims at this autocorrelation time, within limits on the transitions and gradients for one draw.
 _SLOWEST, _MOST_THINNING, _MOST_GRADIENTS = 5, 16, 400
-_MOST_ROWS = 800
-_MOST_KEPT = 10**6
-# Gradients a draw, when nearly every trajectory is cut short at the usual depth.
-_SATURATED = 700
+_MOST_ROWS = 800  # Draws that a metric is fitted to.
+_MOST_KEPT = 10**6  # Numbers kept for the user to see.
+_SATURATED = 700  # Gradients a draw, when nearly every trajectory is cut short at the usual depth.
 
 
 class Warmup:
     """Tunes `metric`, `steps` and `thin`, in exactly `length` draws a chain if that is given.
 
-    It is `lost`, and stops, if it has spent the gradients of its `patience` and the longest trajectories lead nowhere.
+    It is `lost`, and stops, if it has spent the gradients of its `budget` and the longest trajectories lead nowhere.
     """
 
     def __init__(
         self,
         runner: Runner,
-        fitter: MetricFitter,
         metric: Metric,
+        cost: float,
         accept: float,
         length: int | None,
         advance: Callable[[float], None],
-        patience: float = math.inf,
+        budget: float = math.inf,
     ) -> None:
-        self._patience, self._futile = patience, 0
+        self._budget, self._futile = budget, 0
         self.metric = metric
         self.length, self.thin = 0, 1
         self._advance = advance
         self._recent: list[Window] = []
-        self._runner, self._fitter, self._accept, self._planned = runner, fitter, accept, length
+        self._runner, self._cost, self._accept, self._planned = runner, cost, accept, length
         self._chains, self._dimension = runner.chains, len(metric.scale)
         self._usual_steps = np.full(self._chains, self._dimension**-0.25)
         self.steps = self._usual_steps
@@ -66,20 +66,20 @@ class Warmup:
         return self._recent[-1]
 
     def run_pilot(self, length: int) -> Window:
-        """Only find the bulk, and make so many draws there."""
-        self._approach(_APPROACH, _APPROACH * _MOST_APPROACHES / 2, informed=False)
+        """Find the bulk with a diagonal metric, and make so many draws there."""
+        self._approach(_APPROACH, _APPROACH * _MOST_APPROACHES / 2, informed=False, correlate=False)
         self._refit(self._window(_FIRST, Rules(self._accept, _BOLD / 2)), 10.0, correlate=False)
         return self._window(length, Rules(self._accept, _GENTLE))
 
     def run(self, informed: bool) -> None:
-        """`informed` says that the first metric comes from a normal approximation, and not from a guess."""
+        """Warm up. `informed` says that the first metric comes from a normal approximation, and not from a guess."""
         stretch = math.ceil(4 / self._chains)
         if self._planned is None:
             last, until = _LAST * stretch, math.inf
         else:
             last = min(self._planned, max(self._planned // 6, 10))
             until = self._planned - last
-        self._approach(_APPROACH * stretch, until / 2, informed)
+        self._approach(_APPROACH * stretch, until / 2, informed, correlate=True)
         self._refine(_FIRST * stretch, _LONGEST * stretch, until)
         if last and not self.lost:
             self._window(last, Rules(self._accept, _GENTLE))
@@ -91,7 +91,7 @@ class Warmup:
         window = self._runner.run(length, self.metric, self.steps, rules, self._advance, depth)
         self.steps, self._recent = window.steps, [*self._recent[-1:], window]
         self.length += length
-        saturated = self._runner.gradients > self._patience and window.statistics["n_steps"].mean() > _SATURATED
+        saturated = self._runner.gradients > self._budget and window.statistics["n_steps"].mean() > _SATURATED
         self._futile = self._futile + 1 if saturated and self._planned is None and not _agree(window.points) else 0
         if self.length * self._chains * self._dimension <= _MOST_KEPT:
             self._kept.append(window.points)
@@ -99,7 +99,7 @@ class Warmup:
             del self._kept[1:]
         return window
 
-    def _approach(self, length: int, until: float, informed: bool) -> None:
+    def _approach(self, length: int, until: float, informed: bool, correlate: bool) -> None:
         """Reach the bulk and find each scale's order of magnitude, with short trajectories and frequent refits."""
         # On the way in, energy errors are huge and harmless: they carry the chain downhill.
         rules = Rules(self._accept, _BOLD, math.inf, 1)
@@ -108,14 +108,14 @@ class Warmup:
             if self.length + length > until or self.lost:
                 return
             window = self._window(length, rules, depth=4 + count // 3)
-            heights = window.statistics["lp"]
-            rise = np.max(heights[:, -1] - (heights[:, 0] if previous is None else previous))
-            previous = heights[:, -1]
+            log_p = window.statistics["lp"]
+            rise = np.max(log_p[:, -1] - (log_p[:, 0] if previous is None else previous))
+            previous = log_p[:, -1]
             # In the bulk, a difference of two log-densities has a variance of about the dimension.
             arrived = rise < 3 + 2.5 * math.sqrt(self._dimension)
             if informed and arrived and 0.1 < np.median(self.steps / self._usual_steps) < 10:
                 return
-            change = self._refit(window, 1e3, correlate=length * self._chains >= 2 * self._dimension + 8)
+            change = self._refit(window, 1e3, correlate and length * self._chains >= 2 * self._dimension + 8)
             if arrived and change < 4 and count:
                 return
 
@@ -137,7 +137,7 @@ class Warmup:
             self._window(int(left), Rules(self._accept, _GENTLE))
 
     def _refit(self, window: Window, reach: float, correlate: bool) -> float:
-        """Take a better metric from the window if it offers one. Return the factor by which things changed."""
+        """Take a better metric from the window if it gives one. Return the factor by which things changed."""
         stride = math.ceil(window.points.shape[1] * self._chains / _MOST_ROWS)
         old = self.metric
         if window.statistics["left_support"].mean() > 0.1:
@@ -146,7 +146,7 @@ class Warmup:
             moves, gradients = _centred(window.points[:, ::stride]), _centred(window.gradients[:, ::stride])
             if not (moves.any() and np.isfinite(np.vdot(gradients, gradients) * np.vdot(moves, moves))):
                 return math.inf
-            new = self._fitter.from_draws(moves, gradients, old, reach, correlate)
+            new = old.refitted(moves, gradients, reach, self._cost, correlate)
             gain = np.divide(old.mismatch(moves, gradients), new.mismatch(moves, gradients))
             change = float(np.fmax(gain**2, np.exp(np.abs(np.log(new.widths / old.widths)).max())))
         # Too few draws for the dimension can give a worse metric than a normal approximation did.
@@ -159,7 +159,7 @@ class Warmup:
 
 
 def _centred(values: Array) -> Array:
-    """Rows in order of time, each less its own chain's mean, so that chains in different modes share a metric."""
+    """Return rows in order of time, each less its chain's mean, so that chains in different modes share a metric."""
     shifted = values - values[:, :1]
     shifted -= shifted.mean(1, keepdims=True)
     return shifted.transpose(1, 0, 2).reshape(-1, values.shape[2])
@@ -173,7 +173,7 @@ def _agree(points: Array) -> bool:
 
 
 def _thinning(windows: list[Window]) -> int:
-    """Transitions a draw for the slowest of the energy and the coordinates to mix, judged by how far one moves them.
+    """Return the transitions a draw that the slowest of the energy and the coordinates needs, from its mean jump.
 
     In a funnel, such as a regression with few residual degrees of freedom, no metric makes the energy move faster.
     """
