@@ -115,7 +115,7 @@ class Law:
 
     def constraint(self) -> Expr:
         """Return 1 where the arguments meet any condition that their separate ranges do not express, else 0."""
-        return reduce(Expr.__and__, (law.constraint() for law in self.inner()), ONE)
+        return reduce(Expr.__and__, [law.constraint() for law in self.inner()] or [ONE])
 
     def contains(self, x: Expr) -> Expr:
         """Return 1 where x is in the support, else 0."""

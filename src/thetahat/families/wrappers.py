@@ -157,10 +157,8 @@ class Mixture(Law):
             )
         self.weight, self.first, self.second = as_expr(weight), first, second
         self.discrete = first.discrete
-        self.includes_ends = (
-            first.includes_ends[0] or second.includes_ends[0],
-            first.includes_ends[1] or second.includes_ends[1],
-        )
+        (a, b), (c, d) = first.includes_ends, second.includes_ends
+        self.includes_ends = a or c, b or d
 
     def parts(self) -> tuple[Hashable, ...]:
         return self.weight, self.first, self.second

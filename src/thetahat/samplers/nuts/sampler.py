@@ -65,17 +65,17 @@ def segments(target: Posterior, plan: Plan, *, target_accept: float = 0.8) -> Ge
             idle = min(gradient_budget(target), _MOST_IDLE)
             warmup = Warmup(runner, first, target.cost, target_accept, plan.warmup, advance, idle)
             warmup.run(informed=plan.factor is not None)
-        rules, length = Rules(target_accept, thin=warmup.thin), plan.draws
+        metric, steps, rules, length = warmup.metric, warmup.steps, Rules(target_accept, thin=warmup.thin), plan.draws
         while True:
             with progress.task("Sampling", plan.chains * length) as advance:
-                kept = warmup.latest if warmup.lost else runner.run(length, warmup.metric, warmup.steps, rules, advance)
+                kept = warmup.recent[-1] if warmup.lost else runner.run(length, metric, steps, rules, advance)
             statistics: dict[str, Array] = {
                 name: values.astype(_TYPES.get(name, float)) for name, values in kept.statistics.items()
             }
             details = {
-                "metric": warmup.metric.kind,
-                "metric_rank": len(warmup.metric.stretches),
-                "step_size": float(warmup.steps[0]),
+                "metric": metric.kind,
+                "metric_rank": len(metric.stretches),
+                "step_size": float(steps[0]),
                 "warmup": warmup.length,
                 "thinning": rules.thin,
                 "divergences": int(statistics["diverging"].sum()),

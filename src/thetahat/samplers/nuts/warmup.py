@@ -45,7 +45,7 @@ class Warmup:
         self.metric = metric
         self.length, self.thin = 0, 1
         self._advance = advance
-        self._recent: list[Window] = []
+        self.recent: list[Window] = []
         self._runner, self._cost, self._accept, self._planned = runner, cost, accept, length
         self._chains, self._dimension = runner.chains, len(metric.scale)
         self._usual_steps = np.full(self._chains, self._dimension**-0.25)
@@ -60,10 +60,6 @@ class Warmup:
     @property
     def lost(self) -> bool:
         return self._futile > 1
-
-    @property
-    def latest(self) -> Window:
-        return self._recent[-1]
 
     def run_pilot(self, length: int) -> Window:
         """Find the bulk with a diagonal metric, and make so many draws there."""
@@ -85,11 +81,11 @@ class Warmup:
             self._window(last, Rules(self._accept, _GENTLE))
         self.steps = np.full(self._chains, np.exp(np.log(self.steps).mean()))
         if self.length >= 4 * _FIRST:
-            self.thin = _thinning(self._recent)
+            self.thin = _thinning(self.recent)
 
     def _window(self, length: int, rules: Rules, depth: int | None = None) -> Window:
         window = self._runner.run(length, self.metric, self.steps, rules, self._advance, depth)
-        self.steps, self._recent = window.steps, [*self._recent[-1:], window]
+        self.steps, self.recent = window.steps, [*self.recent[-1:], window]
         self.length += length
         saturated = self._runner.gradients > self._budget and window.statistics["n_steps"].mean() > _SATURATED
         self._futile = self._futile + 1 if saturated and self._planned is None and not _agree(window.points) else 0
