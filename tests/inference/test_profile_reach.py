@@ -118,3 +118,21 @@ def test_a_sign_that_the_data_barely_tell():
     found = th.fit({"t": TIMES, "y": y}, "y ~ normal(a^2*t + 0.001*a, 1)").interval("a")
     reach = np.sqrt(2 * DROP / (TIMES @ TIMES)) / 6
     assert tuple(found) == pytest.approx(np.array([-1, 1]) * (abs(found.estimate) + reach), abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y ~ normal(m, sqrt(v + t2)); require t2 >= 0",
+        "y ~ normal(m, sqrt(v + sqrt(t2)^2))",
+        "y ~ normal(m, sqrt(v + tau^2)); t2 = tau^2",
+    ],
+)
+def test_a_profile_leaves_the_limit_where_the_estimate_lies(text):
+    y, v = np.array([1.41, 0.46, 0.39]), np.array([0.23, 0.22, 0.29])
+    fit, variances = th.fit({"y": y, "v": v}, text), v + np.linspace(0, 5, 5001)[:, None]
+    assert fit.status == "boundary"
+    heights = [stats.norm.logpdf(y, m, np.sqrt(variances)).sum(1).max() for m in fit.interval("m")]
+    widest = v + fit.interval("t2").upper
+    heights.append(stats.norm.logpdf(y, np.average(y, weights=1 / widest), np.sqrt(widest)).sum())
+    assert fit.loglik - np.array(heights) == pytest.approx([DROP] * 3, abs=2e-3)

@@ -31,6 +31,8 @@ _RADIUS, _LONGEST_STEP, _LONGEST_AXIS, _NEAR = 4.0, 2.5, 4.0, 8.0
 _NEAR_RIDGE = 0.3
 # With more parameters than this, the curvature at the peak is tried first, which saves all gradients but one.
 FEW = 6
+# The search without derivatives needs evaluations as the square of the parameters, so it stops at this many.
+MOST_FOR_CLOUD = 12
 Gait = Literal["chord", "careful", "bold"]
 _STEPS, _ROUNDS = {"chord": 10, "careful": 60, "bold": 150}, 100
 _BOLD_RADIUS = 1e4
@@ -189,11 +191,13 @@ def _has_pole(problems: Problems, point: Array) -> Array:
     first, last, rows, falls = problems.start, point, np.arange(len(point)), []
     for _ in range(4):
         points = first[:, None] + np.linspace(0, 1, 17)[:, None] * (last - first)[:, None]
-        changes = np.fmin(np.diff(problems.function(points, problems.labels)), 0)
+        values = problems.function(points, problems.labels)
+        changes = np.fmin(np.diff(values), 0)
         steepest = changes.argmin(1)
         first, last = points[rows, steepest], points[rows, steepest + 1]
         falls.append(-changes[rows, steepest])
-    return np.asarray(falls[-1] > 2 * falls[0])
+    # A level function falls by its rounding errors, which are far smaller than itself.
+    return np.asarray((falls[-1] > 2 * falls[0]) & (falls[-1] >= np.abs(values[rows, steepest]) / 2))
 
 
 def follow(problems: Problems, gait: Gait) -> Ends:

@@ -11,17 +11,19 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.estimators.strategies import FOLLOW
 from thetahat.inference.intervals import uncertainty
+from thetahat.inference.intervals.contour import MOST_FOR_CLOUD
 from thetahat.inference.intervals.optima import may_have_others, optima_of, same_fit
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.optimize.newton import measure
-from thetahat.optimize.rough import broad_factor
 from thetahat.optimize.search import optimise_from, remeasure_wide
 from thetahat.target.base import Target
 
 _APPROACH_STEPS, _NEAR_PEAK = 60, 0.1
 # Equivalent optima are as high as each other, but for the error of the search that found them.
 _SAME_HEIGHT = 1e-3
+# The drop is that at two standard errors. The rounds can mend a first guess of scale that is 1e5 times too large.
+_REGION_DROP, _REGION_ROUNDS = 2.0, 25
 
 
 @dataclass(frozen=True)
@@ -64,12 +66,29 @@ def _short_of_limit(target: Target, point: Array, outward: Array, optimum: float
             step = optimise_from(target, reached, 2, axes)
             reached, axes = step.point, step.factor[:, 0]
             if step.value.item() > optimum - _NEAR_PEAK:
-                return reached[0, 0], step.factor[0, 0]
+                return _backed_off(target, reached[0, 0], outward, optimum), step.factor[0, 0]
             if step.settled.item():
                 break
+    return _backed_off(target, point, outward, optimum), np.diag(np.where(outward, 1, target.proposer.spread[0]))
+
+
+def _backed_off(target: Target, point: Array, outward: Array, optimum: float) -> Array:
+    """Move the point in from the limit until the likelihood begins to fall, so that a walk can feel a slope."""
     trials = point - np.arange(0, 60, 0.5)[:, None] * outward
     falls = ~(target.log_density(trials[None])[0] > optimum - _NEAR_PEAK)
-    return trials[max(int(falls.argmax()) - 1, 0)], np.diag(np.where(outward, 1, target.proposer.spread[0]))
+    return trials[max(int(falls.argmax()) - 1, 0)]
+
+
+def _axes_of_region(target: Target, point: Array, optimum: float) -> Array:
+    """Return axes that span the region that fits, for an optimum on its edge, where no Hessian can be measured."""
+    rng, size, axes = np.random.default_rng(0), len(point), np.diag(target.proposer.spread[0])
+    if size > MOST_FOR_CLOUD:
+        return axes
+    for _ in range(_REGION_ROUNDS):
+        points = point + 1.5 * rng.standard_normal((32 * (size + 1), size)) @ axes.T
+        steps = points[target.log_density(points[None])[0] > optimum - _REGION_DROP] - point
+        axes = uncertainty.axes_of((steps.T @ steps)[None] / len(steps))[0].T if len(steps) > 2 * size else axes / 2
+    return axes
 
 
 def at_estimates(model: Model, solutions: Sequence[Solution]) -> Origins:
@@ -103,7 +122,7 @@ def at_estimates(model: Model, solutions: Sequence[Solution]) -> Origins:
         if solution.estimate.limits:
             start[i], axes[i] = _short_of_limit(one, start[i], outward, optimum[i])
         else:
-            axes[i] = broad_factor(one, start[i])[0]
+            axes[i] = _axes_of_region(one, start[i], optimum[i])
     if (plain & ~smooth).any():
         # A ridge that curves sharply looks like a kink to the climb, but not from closer by.
         curvatures = np.linalg.eigvalsh(np.nan_to_num(measure(target.kernel, start, axes, 1e-5)[2], posinf=0, neginf=0))

@@ -26,7 +26,7 @@ _FAR_LOGS, _FAR_LOG_ERRORS, _FAR_ERRORS = 32.0, 5.0, 1e9
 _FINE_PROBE, _BROAD_PROBE = 2e-3, 0.5
 # The rows that gradients may visit in about a third of a second, and the fixed cost of one in the same units.
 _QUICK_ROWS, _OVERHEAD_ROWS = 1e7, 20
-_CHUNK, _MOST_FOR_CLOUD = 2**21, 12
+_CHUNK = 2**21
 # Nearer than this to an end of its range, relative to that end, a value's distance from it is too rough to follow.
 _ROUNDING = 1e-10
 
@@ -85,7 +85,7 @@ def _solve(problems: contour.Problems, smooth: Array, patient: bool, last: bool)
     for gait, suits in gaits.items():
         if (rows := np.flatnonzero(~ends.sure & suits)).size:
             ends.put(rows, contour.follow(problems if len(rows) == len(smooth) else problems.take(rows), gait))
-    if last and (rows := np.flatnonzero(~ends.sure)).size and size <= (_MOST_FOR_CLOUD if patient else 3):
+    if last and (rows := np.flatnonzero(~ends.sure)).size and size <= (contour.MOST_FOR_CLOUD if patient else 3):
         ends.put(rows, contour.enclose(problems.take(rows)))
     return ends
 
