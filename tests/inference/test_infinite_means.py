@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
 import thetahat as th
 
@@ -67,3 +67,53 @@ def test_a_fit_at_a_limit_has_the_limiting_mean_and_an_open_end():
 def test_an_undefined_mean_says_so(kind):
     found = th.fit(sample(stats.cauchy()), "cauchy", seed=0).expect("x", kind=kind)
     assert np.isnan([found.estimate, *found]).all() and "undefined" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1/(x - 1)^2", np.inf),
+        ("1/(x^2 - 2*x + 1)", np.inf),
+        ("(x - 50)^-2", np.inf),
+        ("1/log(x)^2", np.inf),
+        ("tan(x)^2", np.inf),
+        ("-1/abs(x - 2)", -np.inf),
+        ("1/(x - 1)", np.nan),
+        ("1/((x - 1)*(x - 1.02))", np.nan),
+    ],
+)
+def test_a_pole_inside_the_support_has_no_finite_mean(text, expected):
+    found = th.fit(sample(stats.lognorm(1)), "lognormal").expect(text, kind="wald")
+    np.testing.assert_equal((found.estimate, *found), [expected] * 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "function"),
+    [
+        ("abs(x - 1)^-0.9", lambda x: abs(x - 1) ** -0.9),
+        ("log(abs(x - 1))", lambda x: np.log(abs(x - 1))),
+        ("log(x)/(x - 1)", lambda x: np.log(x) / (x - 1)),
+        ("1/((x - 1)^2 + 1e-4)", lambda x: 1 / ((x - 1) ** 2 + 1e-4)),
+        ("where(x > 2, 1/(x - 1), 0)", lambda x: (x > 2) / (x - 1)),
+    ],
+)
+def test_a_singularity_that_can_be_integrated(text, function):
+    fit = th.fit(sample(stats.lognorm(1)), "lognormal")
+    density = stats.lognorm(fit.params["sdlog"], scale=np.exp(fit.params["meanlog"])).pdf
+    parts = [integrate.quad(lambda x: function(x) * density(x), *ends)[0] for ends in [(0, 1), (1, 2), (2, np.inf)]]
+    assert fit.expect(text, kind="wald").estimate == pytest.approx(sum(parts), rel=1e-5)
+
+
+@pytest.mark.parametrize("method", ["mle", "mcmc"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_past_the_pole_of_a_reciprocal_the_column_is_infinite(sign, method):
+    t = np.linspace(0, 0.8, 30)
+    y = sign / (1 - t + np.random.default_rng(3).normal(0, 0.02, 30))
+    fit = th.fit({"t": t, "y": y}, "1/y ~ normal(a + b*t, sd)", method=method, seed=0)
+    centre, sd = fit.params["a"] + 0.5 * fit.params["b"], fit.params["sd"]
+    for kind in ("mean", "observation"):
+        before, near, past = fit.predict({"t": [0.5, 1, 5]}, kind)[["estimate", "lower", "upper"]].to_numpy()
+        assert before[0] == pytest.approx((1 + (sd / centre) ** 2) / centre, rel=3e-4)
+        assert near[0] == sign * np.inf and (sign * near > 0).all() and (past == sign * np.inf).all()
+    assert fit.quantile(0.5, at={"t": 5}).estimate == fit.expect(at={"t": 5}).estimate == sign * np.inf
+    assert fit.expect("min(abs(x), 10)", at={"t": 5}).estimate == pytest.approx(10)

@@ -16,8 +16,8 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError
 from thetahat.families.base import Family
 from thetahat.inference.prediction.predict import variance_of
+from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import At
-from thetahat.inference.questions.expectation import expectation
 from thetahat.inference.questions.fitted import Fitted
 from thetahat.inference.questions.undefined import faults
 from thetahat.inference.solution import Solution
@@ -48,7 +48,7 @@ def _twin(fitted: Fitted, point: Array) -> Any:
 def _moments(fitted: Fitted, point: Array) -> tuple[float, float]:
     """The mean and the variance, in the column's units."""
     concrete = fitted.concrete(point)
-    mean = expectation(concrete.law, fitted.to_column, concrete.values)
+    mean = fitted.mean(X, concrete.law, concrete.values)
     return mean.item(), variance_of(concrete, fitted, mean).item()
 
 

@@ -25,7 +25,6 @@ from thetahat.inference.intervals.quantity import used_by
 from thetahat.inference.prediction.new_levels import find_new_levels, with_new_levels
 from thetahat.inference.questions.concrete import Concrete, X
 from thetahat.inference.questions.covariates import as_new_rows, columns_of, on_rows, read_rows, rows_stand_alone
-from thetahat.inference.questions.expectation import expectation
 from thetahat.inference.questions.fitted import Fitted, arguments_of, direction_of
 from thetahat.inference.questions.lines import line_names
 from thetahat.inference.questions.queries import expectation_of
@@ -87,7 +86,7 @@ def variance_of(concrete: Concrete, fitted: Fitted, mean: Array) -> Array:
     moments = concrete.law.moments()
     if len(moments) > 1 and not fitted.direction:
         return np.fmin(concrete.evaluate(moments[1:2])[0], np.inf)
-    return expectation(concrete.law, (fitted.to_column - _MEAN) ** 2, {**concrete.values, _MEAN: mean})
+    return fitted.mean((X - _MEAN) ** 2, concrete.law, {**concrete.values, _MEAN: mean})
 
 
 def _observation_ends(plug_in: _PlugIn, fitted: Fitted, reach: float, students: bool) -> list[Array]:
@@ -116,11 +115,11 @@ def _widened(median: Array, end: Array, step: Array, span: tuple[Array | float, 
 
 def _classical(solution: Solution, fitted: Fitted, nearby: Array, kind: str, level: float) -> list[Array]:
     plug_in, reach = _PlugIn(fitted, solution.point, nearby), critical_value(solution, level)
-    mean, se = plug_in(lambda concrete: expectation(concrete.law, fitted.to_column, concrete.values))
+    mean, se = plug_in(lambda concrete: fitted.mean(X, concrete.law, concrete.values))
     if kind == "mean":
         ends = along_range(mean, -reach * se, fitted.range), along_range(mean, reach * se, fitted.range)
         return [mean, np.where(np.isinf(mean), np.inf, se), *_with_infinite_ends(solution, fitted, mean, ends, reach)]
-    spread = np.sqrt(se**2 + variance_of(plug_in.concrete, fitted, mean))
+    spread = np.where(np.isinf(mean), np.inf, np.sqrt(se**2 + variance_of(plug_in.concrete, fitted, mean)))
     lower, upper = _observation_ends(plug_in, fitted, reach, solution.estimate.df is not None)
     return [mean, spread, *_with_infinite_ends(solution, fitted, mean, (lower, upper), reach, of_mean=False)]
 
@@ -132,7 +131,7 @@ def _with_infinite_ends(
     law = fitted.law
     # Tails turn heavy only by a shape, or by a scale when a transform is undone.
     roles = ("shape", "scale")[: of_mean * (1 + abs(fitted.direction))]
-    exprs = [*solved_states(law), *(x for each, x in law.slots() if each.role in roles)]
+    exprs = [*solved_states(law), *(x for each, x in law.slots() if each.role in roles or fitted.poles)]
     if not (uses := used_by(solution.model, exprs, fitted.covariates)).any():
         return ends
     points = uncertainty.wald_extremes(solution, uses, reach)

@@ -1,8 +1,9 @@
-"""The mean of a function under a law, for many sets of arguments at once.
+"""The mean of a function under a distribution, for many sets of arguments at once.
 
 Gauss-Legendre panels lie along a variable that is linear near the median and logarithmic in the tails, and in the
-distance to a finite end of the support. Every kink of the function is made the edge of a panel. What lies beyond the
-last panel is taken to fall as a power. The mean is infinite if it does not fall there, or rises again near the end of
+distance to a finite end of the support. Every non-smooth point of the function is made the edge of a panel, and panels
+shrink geometrically towards a possible pole. Beyond the last panel, and right beside a pole, the integrand is taken to
+follow a power. The mean is infinite if that power has no integral, or the integrand rises again near the end of
 floating point. The rule is the same for nearby arguments, so differences of the result are smooth.
 """
 
@@ -12,26 +13,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from thetahat.algebra import expr as ops
+from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate_all
-from thetahat.algebra.expr import (
-    DATA,
-    SYMBOL,
-    ZERO,
-    Expr,
-    Values,
-    absolute,
-    equal,
-    exp,
-    leaves,
-    less,
-    less_equal,
-    maximum,
-    minimum,
-    ordered,
-    substitute,
-    where,
-)
-from thetahat.algebra.expr import data as data_leaf
+from thetahat.algebra.expr import CONSTANT, DATA, SYMBOL, ZERO, Expr, Values, leaves, ordered, substitute
+from thetahat.algebra.functions import cos, tan
 from thetahat.arrays import Array
 from thetahat.families import support
 from thetahat.families.base import Law
@@ -50,16 +36,37 @@ _SETS = 128
 _REMOTE = np.array([1e250, 1e300])
 # A fit at a limit stops with an argument such as df beyond this. The tail that is left is no part of the answer.
 _AT_LIMIT = 1e4
+# The panels beside a pole end at these multiples of a gap. Ten nodes integrate a power over a ratio of 4 to 1e-9.
+_GRADES = np.outer([-1, 1], 4.0 ** np.arange(10)).ravel()
+# Within the gap a power is exact to about this share. It is also kept 1e5 roundings of x wide, so that the power is
+# known to 1e-5, and one within `_LEAST_DECAY` of 1/x is taken for that.
+_GAP, _LEAST_DECAY = 1e-6, 1e-4
+_COMPARISONS = (ops.minimum, ops.maximum, ops.less, ops.less_equal, ops.equal)
+_VARIABLE = ops.symbol("variable of integration")
+
+
+def _divisor(expr: Expr) -> Expr | None:
+    """Return the expression at whose zeros this operation may be infinite, if there is one."""
+    op, args = expr.op, expr.args
+    if op is ops.power:
+        return None if args[1].op is CONSTANT and args[1].label >= 0 else args[0]
+    if op is ops.log1p:
+        return 1 + args[0]
+    return cos(args[0]) if op is tan else args[-1] if op in (ops.divide, ops.log) else None
 
 
 @lru_cache(maxsize=256)
-def _margins(integrand: Expr) -> list[Expr]:
-    """Functions of X that change sign where the integrand has a kink or a jump, the innermost first."""
-    found = []
+def _margins(integrand: Expr) -> dict[Expr, bool]:
+    """Return functions of X that change sign where the integrand is not smooth, and whether that may be a pole."""
+    found: dict[Expr, bool] = {}
     for expr in ordered([integrand]):
-        if expr.op in (minimum, maximum, less, less_equal, equal, absolute) and X in leaves([expr], DATA):
-            found.append(expr.args[0] if expr.op is absolute else expr.args[0] - expr.args[1])
-    return list(dict.fromkeys(found))
+        if expr.op is ops.absolute or expr.op in _COMPARISONS:
+            found.setdefault(expr.args[0] if expr.op is ops.absolute else expr.args[0] - expr.args[1], False)
+        elif (divisor := _divisor(expr)) is not None:
+            # A divisor that only touches zero has a turning point there.
+            slope = derivative(substitute([divisor], {X: _VARIABLE})[0], _VARIABLE)
+            found |= {substitute([slope], {_VARIABLE: X})[0]: True, divisor: True}
+    return {margin: is_pole for margin, is_pole in found.items() if X in leaves([margin], DATA)}
 
 
 @lru_cache(maxsize=256)
@@ -70,7 +77,7 @@ def _lifted(integrand: Expr) -> tuple[Expr, dict[Expr, Expr]]:
         for expr in ordered([integrand], stop=lambda expr: X not in leaves([expr], DATA))
         if X not in (used := leaves([expr], DATA)) and (used or leaves([expr], SYMBOL))
     ]
-    parts = {expr: data_leaf(f"part {i} of the integrand") for i, expr in enumerate(free)}
+    parts = {expr: ops.data(f"part {i} of the integrand") for i, expr in enumerate(free)}
     return substitute([integrand], parts)[0], parts
 
 
@@ -170,17 +177,39 @@ def _remote_tails(concrete: Concrete, integrand: Expr) -> Array:
     return np.where(rising, (sign + 0 * x)[..., 1::2] * np.inf, 0).sum(1)
 
 
+def _beside_poles(concrete: Concrete, integrand: Expr, scale: _Scale, poles: Array) -> tuple[Array, Array]:
+    """Return the half-width of a gap around each of the sorted poles, and the integral over all the gaps."""
+    x, slope = scale.at(poles)
+    pace = slope * scale.unit * np.cosh(poles)
+    gaps = np.fmax(_GAP, 1e5 * np.spacing(np.abs(x)) / pace)
+    # Several divisors may share a zero, and `_roots` pads with the first edge.
+    gaps = np.where(np.diff(poles, prepend=scale.first) > 2 * gaps, gaps, 0)
+    near, far = (scale.at(np.concatenate([poles - k * gaps, poles + k * gaps], axis=1))[0] for k in (1, 4))
+    ratio = np.abs(concrete.evaluate([integrand], far)[0] / concrete.evaluate([integrand], near)[0])
+    decay = 1 + np.nan_to_num(np.log(ratio)) / np.log(4)
+    terms = _terms(concrete, integrand, near, concrete.at(support.log_density, near)) * np.tile(gaps * pace, 2)
+    inside = terms / np.where(decay > _LEAST_DECAY, decay, 0)
+    return gaps, np.where((terms == 0) | (np.tile(gaps, 2) == 0), 0, inside).sum(1)
+
+
 def _integral(concrete: Concrete, integrand: Expr, scale: _Scale) -> Array:
     """For counts, the integral of the smooth curve through the probabilities, which stands for a long sum."""
     law = concrete.law
     edges = np.sort(np.concatenate([_EDGES.clip(scale.first, scale.last), scale.typical], axis=1))
-    steps = np.empty((len(edges), 0))
-    for margin in _margins(integrand):
+    steps = poles = gaps = np.empty((len(edges), 0))
+    total = np.zeros(len(edges))
+    for margin, is_pole in _margins(integrand).items():
         roots = _roots(concrete, scale, margin, edges)
         if law.discrete:
             steps = np.concatenate([steps, near := np.rint(scale.at(roots)[0])], axis=1)
             roots = scale.position(np.concatenate([near - 0.5, near + 0.5], axis=1))
+        elif is_pole:
+            poles = np.sort(np.concatenate([poles, roots], axis=1))
         edges = np.sort(np.concatenate([edges, roots], axis=1))
+    if poles.size:
+        gaps, total = _beside_poles(concrete, integrand, scale, poles)
+        graded = (poles[:, :, None] + gaps[:, :, None] * _GRADES).reshape(len(edges), -1)
+        edges = np.sort(np.concatenate([edges, graded.clip(scale.first, scale.last)], axis=1))
     half = np.diff(edges)[:, :, None] / 2
     inner = (edges[:, :-1, None] + half * (1 + _NODES)).reshape(len(edges), -1)
     # Two more points at each end measure how fast the integrand falls there.
@@ -191,7 +220,9 @@ def _integral(concrete: Concrete, integrand: Expr, scale: _Scale) -> Array:
     formula = law.log_density(X) if law.discrete else support.log_density(law, X)
     terms = _terms(concrete, integrand, x, concrete.evaluate([formula], x)[0]) * slope
     weights = (half * _WEIGHTS).reshape(inner.shape) * scale.unit * np.cosh(inner)
-    total = np.where(weights > 0, terms[:, 4:] * weights, 0).sum(1)
+    for pole, gap in zip(poles.T, gaps.T, strict=True):
+        weights[np.abs(inner - pole[:, None]) < gap[:, None]] = 0
+    total += np.where(weights > 0, terms[:, 4:] * weights, 0).sum(1)
 
     distance = scale.unit * np.abs(np.sinh(probes))
     outer = terms[:, :4] * np.where(scale.bounded, 1, distance)
@@ -240,8 +271,8 @@ def _mean(concrete: Concrete, integrand: Expr) -> Array:
     if isinstance(law, ZeroInflated):
         return value(law.p * integrand) + value(1 - law.p) * under(law.law)
     if isinstance(law, Truncated) and isinstance(law.law, Mixture | ZeroInflated):
-        kept = where((law.lower <= X) & (law.upper >= X), integrand, ZERO)
-        return under(law.law, kept) / value(exp(law.log_kept()))
+        kept = ops.where((law.lower <= X) & (law.upper >= X), integrand, ZERO)
+        return under(law.law, kept) / value(ops.exp(law.log_kept()))
     lower, upper = (end + rows for end in concrete.evaluate(law.support()))
     if law.discrete:
         return _sum(concrete, integrand, upper) + _remote_tails(concrete, integrand)

@@ -10,13 +10,14 @@ import numpy as np
 
 from thetahat.algebra.axes import length
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import DATA, INFINITY, MINUS_INFINITY, ZERO, Expr, leaves, substitute, where
+from thetahat.algebra.expr import DATA, INFINITY, MINUS_INFINITY, ZERO, Expr, Values, data, leaves, substitute, where
 from thetahat.arrays import Array
 from thetahat.families import support
 from thetahat.families.base import Law, expressions_in
 from thetahat.families.wrappers import Density
 from thetahat.inference.questions.concrete import Concrete, X
 from thetahat.inference.questions.covariates import At, checked_at, read_at
+from thetahat.inference.questions.expectation import expectation
 from thetahat.inference.questions.lines import choose_line
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
@@ -24,6 +25,9 @@ from thetahat.model.data.inputs import ROWS
 from thetahat.model.observation import Observation
 
 RESPONSE = "response"
+# Under `1/y ~ normal(...)`, y strictly has no mean, however far off zero lies. It is given one while less than this
+# share lies past the pole. A larger share would give more rows a mean, but one that depends on how the pole is avoided.
+_NEGLIGIBLE = 1e-3
 
 
 def arguments_of(law: Law) -> list[Expr]:
@@ -83,13 +87,39 @@ class Fitted:
         return self.observation.response.of(X) if self.direction else X
 
     @cached_property
+    def poles(self) -> dict[int, float]:
+        """The finite limits of the left side as the column runs off to infinity, by their side of the data, -1 or 1."""
+        if not self.direction:
+            return {}
+        seen, found = self.model.column(self.observation.response.value), {}
+        for side in (-1, 1):
+            far, limit = evaluate(self.to_law, {X: side * self.direction * np.array([1e150, 1e300])})
+            margin, end = 1e-9 * np.nanmax(np.abs(seen)), np.max(side * self.law_range[side > 0])
+            if abs(far - limit) < margin and np.nanmax(side * seen) < side * limit < end - margin:
+                found[side] = float(limit)
+        return found
+
+    @cached_property
     def to_column(self) -> Expr:
-        """The column where the left side is X. A root cannot be negative, so such an X stands for zero."""
+        """The column where the left side is X. A negative root stands for zero, and X past a pole for infinity."""
         undone = self.observation.response.to_column(X) if self.direction else None
         if undone is None:
             return X
         redone, of_zero = substitute([self.to_law], {X: undone})[0], substitute([undone], {X: ZERO})[0]
-        return where((X < 0) & (redone > -X / 2), of_zero, undone)
+        undone = where((X < 0) & (redone > -X / 2), of_zero, undone)
+        for side, pole in self.poles.items():
+            undone = where(side * (X - pole) >= 0, side * self.direction * np.inf, undone)
+        return undone
+
+    def mean(self, expr: Expr, law: Law, values: Values) -> Array:
+        """Return the mean of an expression in X, which stands for the column, when the left side follows `law`."""
+        integrand, values = substitute([expr], {X: self.to_column})[0], dict(values)
+        for side, pole in self.poles.items():
+            last = Concrete.of(law, values).quantile(np.array(0.5 + side * (0.5 - _NEGLIGIBLE)))
+            is_bounded = np.isfinite(evaluate(expr, {**values, X: np.array(side * self.direction * np.inf)}))
+            values[cap := data(f"cap on side {side}")] = np.where(is_bounded, side * np.inf, (pole + last) / 2)
+            integrand = substitute([integrand], {X: where(side * (X - cap) > 0, cap, X)})[0]
+        return expectation(law, integrand, values)
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.algebra.axes import length
-from thetahat.algebra.expr import Expr, substitute
+from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, listing, unknown
 from thetahat.inference.intervals import quantity as quantities
@@ -20,7 +20,6 @@ from thetahat.inference.intervals.quantity import Quantity, used_by
 from thetahat.inference.prediction.new_levels import find_new_levels, with_new_levels
 from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import At, as_rows, checked_at, columns_of, read_at
-from thetahat.inference.questions.expectation import expectation
 from thetahat.inference.questions.expressions import coefficients, read_expression
 from thetahat.inference.questions.fitted import Fitted, arguments_of, choose_response
 from thetahat.inference.questions.undefined import UndefinedError, check_defined, describe
@@ -181,9 +180,8 @@ def quantile_of(fitted: Fitted, p: Array) -> Quantity:
 
 def expectation_of(fitted: Fitted, expr: Expr) -> Quantity:
     """The mean of an expression in `concrete.X`, which stands for the column."""
-    integrand = substitute([expr], {X: fitted.to_column})[0]
     return Quantity(
-        lambda parameters, _: expectation(fitted.law, integrand, fitted.values(parameters)),
+        lambda parameters, _: fitted.mean(expr, fitted.law, fitted.values(parameters)),
         np.zeros((1, 1, fitted.rows)),
         used_by(fitted.model, [expr, *arguments_of(fitted.law)]),
         fitted.range if expr is X else (-np.inf, np.inf),
