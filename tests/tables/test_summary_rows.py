@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from thetahat.errors import DataError
+from thetahat import DataError
 from thetahat.tables import as_table
 
 Y = np.random.default_rng(0).normal(50, 10, 48).round(1)
@@ -32,6 +32,10 @@ LEFT_OUT = {
     "groups at the end": rows(A, "A") + rows(B, "B") + row("A mean", A.mean()) + row("B mean", B.mean()),
     "unlabelled": rows(Y) + row("", Y.mean()) + row("", Y.std(ddof=1)),
     "a laboratory's": rows(Y) + row("%RSD", 100 * Y.std(ddof=1) / Y.mean()),
+    "quartiles": rows(Y) + row("Q1", np.quantile(Y, 0.25)) + row("Q3", np.quantile(Y, 0.75)),
+    "hinges": rows(Y) + row("Lower quartile", np.median(np.sort(Y)[:24])) + row("Q3", np.median(np.sort(Y)[24:])),
+    "their range": rows(Y) + row("IQR", np.ptp(np.quantile(Y, [0.25, 0.75]))),
+    "a total of quarters": [[f"Q{n % 4 + 1}", y] for n, y in enumerate(Y.tolist())] + row("Total", Y.sum()),
     "in Chinese": rows(Y) + row("合计", Y.sum()) + row("平均值", Y.mean()),
     "among years": [[1950 + n, y] for n, y in enumerate(Y.tolist())] + row("Average", Y.mean()),
     "below a person": rows(Y[:-1]) + row("Max", Y[-1]) + row("Total", Y.sum()),
@@ -49,6 +53,8 @@ DATA = {
     "people": row("Max", Y[0]) + rows(Y[1:20]) + row("Max Weber", Y[20]) + rows(Y[21:-1]) + row("Min", Y[-1]),
     "states": rows(Y[:-2]) + row("ND", Y[-2]) + row("SD", Y[-1]),
     "lost labels": rows(Y[:-2]) + row("", Y[-2]) + row("", Y[-1]),
+    "questions": [[f"Q{n + 1}", y] for n, y in enumerate(Y.tolist())],
+    "quarters": [[f"{2000 + n // 4} Q{n % 4 + 1}", y] for n, y in enumerate(Y.tolist())],
     "a company": rows(Y[:20]) + row("Total", Y[20]) + rows(Y[21:]),
     "an analyte": rows(Y[:-1]) + row("Total nitrogen", Y[-1]),
     **{

@@ -29,6 +29,13 @@ def _deviations(values: Array) -> Array:
     return np.array([values.std(), values.std(ddof=1)])
 
 
+def _quartiles(values: Array) -> Array:
+    """Return both quartiles, by the rules of Excel's two functions, of SAS, and of Tukey's hinges."""
+    rules = (np.quantile(values, [0.25, 0.75], method=x) for x in ("linear", "weibull", "averaged_inverted_cdf"))
+    ordered, half = np.sort(values), (len(values) + 1) // 2
+    return np.array([*rules, [np.median(ordered[:half]), np.median(ordered[-half:])]])
+
+
 # For each statistic: its values, the words that seldom mean anything else, and those that often do.
 _STATISTICS: dict[str, tuple[Callable[[Array], Any], str, str]] = {
     "sum": (
@@ -56,8 +63,10 @@ _STATISTICS: dict[str, tuple[Callable[[Array], Any], str, str]] = {
     "max": (np.max, "maximum|максимум|最大[值値]", "m[aá]x(?:imo)?|highest"),
     "range": (np.ptp, "spannweite", "range|[eé]tendue"),
     "cv": (lambda x: np.outer([1, 100], _deviations(x) / x.mean()), "coefficient of variation", r"c\.?v|rsd"),
+    "iqr": (lambda x: np.diff(_quartiles(x)), "inter-?quartile range|iqr", "iq range"),
+    "quartile": (_quartiles, r"(?:lower|upper|first|third|\d\S*) quartile", r"^q\d+$|\d+[a-z]{2} qu\."),
     # These cannot be checked, so such a row at the edge of the data is in doubt.
-    "other": (lambda x: np.nan, r"\d\S* (?:percent|quart)ile|skewness|kurtosis|detection limit|lo[dq]", "iqr"),
+    "other": (lambda x: np.nan, r"\d\S* percentile|skewness|kurtosis|detection limit|lo[dq]", "skew"),
 }
 
 
@@ -134,7 +143,8 @@ def _labels(column: TextColumn) -> Iterator[_Label]:
     rows, levels = rows[np.argsort(column.codes[rows], kind="stable")], set(folded)
     for code, own in zip(suspects, np.split(rows, counts.cumsum()[:-1]), strict=True):
         is_value = is_nondetect(text := folded[code]) and (column.kind != "text" or not text.isalpha())  # As <LOD is.
-        if is_value or not 0 < len(own) <= most:
+        is_numbered = re.fullmatch(r"q\d+", text) and not levels.isdisjoint({"q2", "q4"})  # Quarters, or questions.
+        if is_value or is_numbered or not 0 < len(own) <= most:
             continue
         names = [name for name, (_, *words) in _STATISTICS.items() if _pattern("|".join(words)).search(text)]
         _, plain, other = _STATISTICS[names[0]]
