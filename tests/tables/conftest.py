@@ -5,7 +5,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from thetahat.tables import as_table, read
+from thetahat import read
+from thetahat.tables import as_table
 
 
 def _text(rows):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from thetahat.errors import DataError
+from thetahat import DataError
 from thetahat.tables import as_table
 
 CELLS = ["<0.5", "1.25", "> 100", "NA", "<=0.5", "≥7"] * 10

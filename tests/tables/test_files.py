@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
-from thetahat.errors import DataError
-from thetahat.tables import as_table, read
+from thetahat import DataError, read
+from thetahat.tables import as_table
 
 NAN = np.nan
 XY = {"x": [1.5, -2.25, 3000], "y": [4, 5, 6.5]}

@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from thetahat.errors import DataError
+from thetahat import DataError
 from thetahat.tables import as_table
 
 STAMP = '"2020-01-01 00:00:00"'

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import thetahat as th
-from thetahat.errors import DataError
+from thetahat import DataError
 from thetahat.tables import as_table
 from thetahat.tables.cells import respelled
 
@@ -69,7 +69,7 @@ def test_groups_keep_their_labels_in_a_fit():
 
 
 def test_na_among_labels_needs_the_users_word(from_file):
-    with pytest.raises(DataError, match=r"'NA' in column 'region'.* na='NA'.* not_na='NA'"):
+    with pytest.raises(DataError, match=r"'NA' in column 'region'.* na=.NA.* not_na=.NA"):
         from_file(REGIONS).levels("region")
     assert labels_of(from_file(REGIONS, na="NA"), "region")[:3] == ["EU", None, "AS"]
     assert labels_of(from_file(REGIONS, not_na="NA"), "region")[:3] == ["EU", "NA", "AS"]

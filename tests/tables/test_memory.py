@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from thetahat.errors import DataError
+from thetahat import DataError
 from thetahat.tables import as_table
 
 COLUMNS = {

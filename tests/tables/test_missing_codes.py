@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import thetahat as th
-from thetahat.errors import DataError
+from thetahat import DataError
 from thetahat.tables import as_table, trusted_table
 
 RANDOM = np.random.default_rng(0)

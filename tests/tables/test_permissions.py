@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from thetahat.errors import DataError
+from thetahat import DataError
 from thetahat.tables import as_table
 from thetahat.tables.writing import atomic_path
 

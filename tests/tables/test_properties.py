@@ -8,7 +8,7 @@ from unittest import mock
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from thetahat.errors import Error
+from thetahat import Error
 from thetahat.tables import as_table
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)

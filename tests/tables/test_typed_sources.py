@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from thetahat.errors import DataError
+from thetahat import DataError
 from thetahat.tables import as_table
 
 

@@ -4,8 +4,8 @@ import io
 import pandas as pd
 import pytest
 
-from thetahat.errors import DataError
-from thetahat.tables import read, write_table
+from thetahat import DataError, read
+from thetahat.tables import write_table
 
 
 def test_text_cannot_become_a_formula_and_numbers_stay_numbers():

@@ -60,9 +60,7 @@ def split_bulk(
     def tidied(text: Bytes) -> memoryview | None:
         body = memoryview(text)[start:end]
         if text.find(b"#", start, end) >= 0:
-            body = memoryview(
-                _COMMENT.sub(b"\n", body)
-            )  # Emptied rather than removed, so that lines keep their numbers.
+            body = memoryview(_COMMENT.sub(b"\n", body))  # Emptied, not removed, so that lines keep their numbers.
             if re.search(rb"\n *#(?!N/A)", body):
                 return None
         if is_aligned:

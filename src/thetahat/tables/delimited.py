@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import chain
 
 from thetahat.errors import DataError
+from thetahat.messages import message
 from thetahat.tables.cells import Notation, is_number
 from thetahat.tables.rows import SAMPLE_ROWS, Row, RowSource
 
@@ -134,5 +135,6 @@ def _commas_are_in_numbers(
         return notation.decimal == ","
     raise DataError(
         f"{lines[0].cells[0]!r}, {source.locate(lines[0].line)}, could be one number or several; "
-        "set decimal=',' for one column with decimal commas or decimal='.' for several columns"
+        + message("set {decimal} for one column with decimal commas", decimal=",")
+        + message(" or {decimal} for several columns", decimal=".")
     )

@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 
 from thetahat.errors import DataError
+from thetahat.messages import message
+from thetahat.options import must_be
 from thetahat.tables.cells import Notation
 from thetahat.tables.delimited import HEAD_BYTES, find_dialect, quotes_its_labels, split_rows
 from thetahat.tables.layout import from_rows
@@ -81,7 +83,7 @@ def _from_contents(
     if data[:4] == b"PK\x03\x04":
         return from_workbook(data[:], sheet, source, notation)
     if sheet is not None:
-        raise DataError(f"the option sheet applies only to an xlsx workbook, which {name} is not")
+        raise DataError(message("the option {sheet:bare} applies only to an xlsx workbook, which {} is not", name))
     if data[:4] == data[-4:] == b"PAR1":
         return _from_parquet(data[:], source, notation)
 
@@ -147,7 +149,7 @@ def _checked_skip(skip: Any) -> int | frozenset[int] | None:
         return int(skip)
     lines = list(skip) if isinstance(skip, Iterable) else [skip]
     if not all(isinstance(line, Integral) and int(line) > 0 for line in lines):
-        raise DataError(f"skip must be a whole number or a list of line numbers from 1, not {skip!r}")
+        raise DataError(must_be("skip", "a whole number or a list of line numbers from 1", skip))
     return frozenset(map(int, lines))
 
 
@@ -159,7 +161,8 @@ def _as_utf8(data: Bytes, encoding: str | None, name: str) -> tuple[Bytes, tuple
         recoded = text.lstrip("\ufeff").encode(errors="replace")
         data = data if recoded == given else recoded  # The table would have to keep a copy.
     if data.find(b"\0", 0, 2**20) >= 0:
-        raise DataError(f"{name} is not {FORMATS}: it holds zero bytes. If it is UTF-16, set encoding='utf-16-le'")
+        advice = message("If it is UTF-16, set {encoding}", encoding="utf-16-le")
+        raise DataError(f"{name} is not {FORMATS}: it holds zero bytes. " + advice)
     is_known = encoding or used.startswith("utf")
     return data, () if is_known else (f"{name} is not Unicode, and was read as {used}; {ENCODING_ADVICE}.",)
 
@@ -174,11 +177,13 @@ def _decoded(data: bytes, encoding: str | None, name: str) -> tuple[str, str]:
         found = from_bytes(data, 1, 1, cp_isolation=_ENCODINGS)[0]
         return str(found), found.encoding
     except IndexError:
-        raise DataError(f"{name} is not {FORMATS}; if it is text, set the option encoding") from None
+        raise DataError(message("{} is not {}; if it is text, set the option {encoding:bare}", name, FORMATS)) from None
     except (LookupError, TypeError):
         raise DataError(f"unknown encoding {encoding!r}; try utf-8, utf-16, cp1252 or gbk") from None
     except ValueError as error:
-        raise DataError(f"{name} is not {encoding} text ({error}); change the option encoding") from None
+        raise DataError(
+            message("{} is not {} text ({}); change the option {encoding:bare}", name, encoding, error)
+        ) from None
 
 
 def _from_parquet(data: bytes, source: RowSource, notation: Notation) -> Table:
@@ -186,7 +191,7 @@ def _from_parquet(data: bytes, source: RowSource, notation: Notation) -> Table:
     from pyarrow import parquet
 
     if source.skip:
-        raise DataError(f"the option skip does not apply to a Parquet file, which {source.name} is")
+        raise DataError(message("the option {skip:bare} does not apply to {}, a Parquet file", source.name))
     try:
         found = parquet.ParquetFile(pa.BufferReader(data)).read()
         found.validate(full=True)

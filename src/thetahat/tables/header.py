@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from thetahat.errors import DataError
+from thetahat.messages import Option, message
 from thetahat.tables import cells
 from thetahat.tables.cells import Notation
 from thetahat.tables.rows import SAMPLE_ROWS, Row, RowSource
@@ -157,14 +158,14 @@ def _is_numbered_header(rows: Sequence[Row], source: RowSource) -> bool:
     if first is None or names != [str(first + step) for step in range(len(names))]:
         return False
     whole = [cell for other in below for cell in other.cells[labelled:] if cell.isdecimal()]
-    if 1800 < first < 2200:
+    if 1800 < first < 2200:  # The years of records and of projections.
         return len(names) > 1 and not any(len(cell) == 4 and 1800 < int(cell) < 2200 for cell in whole)
     if first == 0 and not row.cells[0]:
         return _is_counter(below)
     if first == 0 and not (labelled or whole) and len(below) >= 5 and source.skip is None:
         raise DataError(
             f"{source.locate(row.line)}, {', '.join(names)!r}, could be data or the header that pandas writes; "
-            f"set skip={row.line} if it is a header, or skip={row.line - 1} if it is data"
+            + message("set {skip} if it is a header, or {} if it is data", Option("skip", row.line - 1), skip=row.line)
         )
     return False
 

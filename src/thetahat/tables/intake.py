@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from thetahat.errors import DataError, unknown
-from thetahat.options import checks_options
+from thetahat.messages import Option, message
+from thetahat.options import checks_options, must_be
 from thetahat.tables.cells import Notation
 from thetahat.tables.memory import from_object
 from thetahat.tables.table import Table
@@ -33,7 +34,8 @@ def as_table(data: Any, **read_options: Any) -> Table:
 
         return from_file(data, notation, **options)
     if options:
-        raise DataError(f"the option {next(iter(options))} applies only to a file, and these data are in memory")
+        option = Option(next(iter(options)), bare=True)
+        raise DataError(message("the option {} applies only to a file, and these data are in memory", option))
     return from_object(data, notation)
 
 
@@ -71,11 +73,11 @@ def read(
 
 def _notation(decimal: str | None, na: Any, not_na: Any) -> Notation:
     if decimal not in (None, ".", ","):
-        raise DataError(f"decimal must be '.' or ',', not {decimal!r}")
+        raise DataError(must_be("decimal", "'.' or ','", decimal))
     missing, kept = (
         frozenset(str(text).strip() for text in (x if isinstance(x, Iterable) and not isinstance(x, str) else [x]))
         for x in (na, not_na)
     )
     if both := missing & kept:
-        raise DataError(f"{min(both)!r} is in both na and not_na; leave it out of one")
+        raise DataError(message("{} is in both {na:bare} and {not_na:bare}; leave it out of one", repr(min(both))))
     return Notation(decimal=decimal, na=missing, not_na=kept)

@@ -11,6 +11,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import DataError, listing
+from thetahat.messages import message
 from thetahat.tables.cells import Notation, decimal_marks
 from thetahat.tables.columns import Column, TextColumn, TypedColumn, from_cells
 from thetahat.tables.header import find_header
@@ -70,7 +71,8 @@ class Layout:
             if source.skip != 0 and (summary := summary_in_last_row(read(kept[name]), map(read, kept.values()))):
                 raise DataError(
                     f"the last value of column {name!r}, {source.locate(body.line(body.n_rows - 1))}, is the {summary} "
-                    f"of those above it; set skip={-body.below - 1} if the row is a summary, or skip=0 if it is data"
+                    + message("of those above it; set {skip} if the row is a summary", skip=-body.below - 1)
+                    + message(", or {skip} if it is data", skip=0)
                 )
             return read(kept[name])
 
@@ -86,13 +88,13 @@ class Layout:
         first, rows, skip = min(doubtful), sorted(certain | doubtful), self.source.skip
         given = range(1, skip + 1) if isinstance(skip, int) else skip or ()
         if not given and rows[0] == body.n_rows - len(rows):
-            advice = f"skip={-body.below - len(rows)}"
+            advice = message("{skip}", skip=-body.below - len(rows))
         else:
             lines = sorted([*given, *map(body.line, rows[:100])])
-            advice = f"skip={lines}" + " and so on" * (len(rows) > 100 or bool(self.source.footer_rows))
+            advice = message("{skip}", skip=lines) + " and so on" * (len(rows) > 100 or bool(self.source.footer_rows))
         raise DataError(
             f"{self.source.locate(body.line(first))}, {doubtful[first]!r}, looks like a summary of other rows; "
-            f"leave such rows out with {advice}, or set skip=0 or change the label if it is data"
+            + message("leave such rows out with {}, or set {skip} or change the label if it is data", advice, skip=0)
         )
 
     def _named(self, read: Callable[[int], Column]) -> dict[str, int]:
@@ -155,6 +157,6 @@ def _even_out(row: Row, width: int, source: RowSource) -> None:
         advice = "write NA for a missing value and quote" if source.spaced else "quote"
         raise DataError(
             f"{source.locate(row.line)} has {len(row.cells)} cells where the table has {width}; {advice} any cell "
-            "that holds the delimiter, or leave out what is not data with the option skip"
+            + message("that holds the delimiter, or leave out what is not data with the option {skip:bare}")
         )
     row.cells[:] = (row.cells + [""] * width)[:width]

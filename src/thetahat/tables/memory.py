@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.errors import DataError
+from thetahat.messages import message
 from thetahat.tables.cells import Notation, natural_key, spell
 from thetahat.tables.columns import Column, TextColumn, TypedColumn, WrittenNumbers, ZonedTimes
 from thetahat.tables.table import NOTATION_ATTRIBUTE, NOTES_ATTRIBUTE, Table
@@ -118,7 +119,8 @@ def _sized(name: str, values: Any) -> Any:
 def _shape_error(name: str, fault: str) -> DataError:
     return DataError(
         f"{name!r} {fault}, but a column holds one value a row; "
-        "name each column in a dict, as {'x': data[:, 0], 'y': data[:, 1]}, or give axis= to fit each series"
+        "name each column in a dict, as {'x': data[:, 0], 'y': data[:, 1]}, "
+        + message("or give {axis} to fit each series")
     )
 
 

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.messages import message
 from thetahat.tables import cells
 from thetahat.tables.cells import Notation
 from thetahat.tables.rows import SAMPLE_ROWS
@@ -21,10 +22,13 @@ CENSORED = (
     "is censored, and a column with censored values can only be the response of a model; "
     "to use it in another way, replace such cells with numbers, or write C(...) for categories"
 )
-_NONDETECT = (
+_NONDETECT = message(
     "is a censored value with no limit, and leaving it out would bias the fit; write the limit in the cell, as <0.5, "
-    "or give the two ends in columns and fit between(lower, upper). Use the option na only if it means not measured"
+    "or give the two ends in columns and fit between(lower, upper). Use the option {na:bare} only if it means not "
+    "measured"
 )
+_NO_NUMBER = message("is not a number; correct it, or name it in the option {na:bare} if it marks a missing value")
+_OTHER_MARK = "is not a number with the decimal mark '{}'; correct it, or set the option {decimal:bare}"
 _UNCALCULATED = "stands for a formula with no saved value; open the workbook in a spreadsheet program and save it again"
 _MANY_TEXTS = 5000  # It decides only the speed.
 _MOST_BANDS = 8  # A survey's question seldom has more classes.
@@ -54,6 +58,7 @@ class Reading(NamedTuple):
 def resemble_labels(texts: Sequence[str]) -> bool:
     """Whether the first cells may be labels. Measurements typed as 5 and 5.0 should reach a data frame as numbers."""
     head = texts[:SAMPLE_ROWS]
+    # Labels repeat: a short column may have 20 of them, and a longer one each twice on average.
     return len(set(head)) <= max(20, len(head) / 2) or are_identifiers(head)
 
 
@@ -95,9 +100,10 @@ def read_texts(texts: Sequence[str], counts: Array, notation: Notation) -> Readi
         for code in np.flatnonzero(absent).tolist():
             missing[code] = texts[code] in notation.na or texts[code].casefold() in cells.NULL
             if not (missing[code] or notation.is_label(texts[code])):
-                doubts[code] = (
-                    f"could be a label or a missing value; set na={texts[code]!r} if it is missing, "
-                    f"or not_na={texts[code]!r} if it is a label"
+                doubts[code] = message(
+                    "could be a label or a missing value; set {na} if it is missing, or {not_na} if it is a label",
+                    na=texts[code],
+                    not_na=texts[code],
                 )
     verbatim = kind != "number" or notation.typed or bool(problems) or must_keep_spelling(texts, values)
     uncalculated = {code: reason for code, reason in doubts.items() if reason == _UNCALCULATED}
@@ -156,8 +162,8 @@ def _read_numbers(texts: dict[int, str], notation: Notation) -> tuple[dict[int, 
         for mark in notation.decimal or ".,"
     }
     mark = max(readings, key=lambda mark: (len(readings[mark]), mark == notation.likely))
-    chosen, rival = readings[mark], readings.get("," if mark == "." else ".", {})
-    undecided = rival.keys() == chosen.keys()
+    chosen, other = readings[mark], readings.get("," if mark == "." else ".", {})
+    undecided = other.keys() == chosen.keys()
     units = Counter(unit for _, unit in chosen.values())
     # A bare amount among dollars is in dollars, but a bare 5 among percentages could be 5% or 500%.
     usual = max(units, key=lambda unit: (bool(unit) or "%" in units, units[unit]), default="")
@@ -165,14 +171,12 @@ def _read_numbers(texts: dict[int, str], notation: Notation) -> tuple[dict[int, 
     for code, text in texts.items():
         value, unit = chosen.get(code, (None, ""))
         if value is None and cells.is_number(text):
-            problems[code] = f"is not a number with the decimal mark {mark!r}; correct it, or set the option decimal"
+            problems[code] = message(_OTHER_MARK, mark)
         elif value is None:
-            problems[code] = "is not a number; correct it, or name it in the option na if it marks a missing value"
-        elif undecided and rival[code][0] != value and not _is_settled(text, notation):
-            problems[code] = (
-                f"could be {readings['.'][code][0]:g} (decimal='.') or {readings[','][code][0]:g} (decimal=','); "
-                "set the option decimal"
-            )
+            problems[code] = _NO_NUMBER
+        elif undecided and other[code][0] != value and not _is_settled(text, notation):
+            point, comma = (message("{} ({decimal})", f"{readings[x][code][0]:g}", decimal=x) for x in ".,")
+            problems[code] = message("could be {} or {}; set the option {decimal:bare}", point, comma)
         elif unit != usual and (unit or usual == "%"):
             problems[code] = "is not in the same unit as the rest of the column; write them all alike"
         else:

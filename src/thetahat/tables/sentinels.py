@@ -1,11 +1,13 @@
 """Numbers such as -9999 that stand for a missing value: those that the user named, and those that only look so."""
 
 import re
+from ast import literal_eval
 from collections.abc import Iterable
 
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.messages import message
 from thetahat.tables.cells import Notation, parse_number
 
 _CODE = re.compile(
@@ -73,11 +75,9 @@ def may_be_codes(values: Array) -> Array:
 
 
 def advice_on(code: float) -> str:
-    text = spelling_of(code)
-    return (
-        "is far from the other values and looks like a code for a missing value; "
-        f"set na={text} if it is one, or not_na={text} if it is data"
-    )
+    value = literal_eval(spelling_of(code))
+    advice = message("set {na} if it is one, or {not_na} if it is data", na=value, not_na=value)
+    return "is far from the other values and looks like a code for a missing value; " + advice
 
 
 def spelling_of(code: float) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import DataError, unknown
+from thetahat.messages import message
 from thetahat.tables.cells import Notation
 from thetahat.tables.columns import (
     CellError,
@@ -63,7 +64,8 @@ class Table:
     @property
     def advice_on_names(self) -> str:
         """Return what to add to an error about an unknown column: that the encoding was assumed, or nothing."""
-        return "".join(f" ({note.removesuffix('.')})" for note in self.notes if ENCODING_ADVICE in note)
+        notes = (note.removesuffix("encoding.") for note in self.notes if ENCODING_ADVICE in note)
+        return next((message(" ({}{encoding:bare})", note) for note in notes), "")
 
     def kind(self, name: str) -> Kind:
         """Return what a column mostly holds: a stray word does not turn numbers into text."""
@@ -94,12 +96,12 @@ class Table:
         except CellError as error:
             row, others = int(error.rows[0]), len(error.rows) - 1
             text = error.text if len(error.text) <= 60 else error.text[:57] + "..."
-            message = f"{text!r} in column {name!r}, {self.locate(row)}, {error.problem}"
+            fault = f"{text!r} in column {name!r}, {self.locate(row)}, " + error.problem
             if others:
-                message += f" ({others} more in this column)"
+                fault += f" ({others} more in this column)"
             elif " of " in self.locate(row) and row in (0, self.n_rows - 1) and error.problem.startswith("is not"):
-                message += "; the option skip leaves out a title, a row of units or a footer"
-            raise DataError(message) from None
+                fault += message("; the option {skip:bare} leaves out a title, a row of units or a footer")
+            raise DataError(fault) from None
 
     def locate(self, row_index: int) -> str:
         """Return where the user would find this row, such as "line 9 of flows.csv"."""

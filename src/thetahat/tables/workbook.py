@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from thetahat.errors import DataError, listing, unknown
+from thetahat.messages import message
 from thetahat.tables.cells import UNCALCULATED, Notation, is_number, spell
 from thetahat.tables.layout import from_rows
 from thetahat.tables.rows import FORMATS, Row, RowSource, collect
@@ -108,7 +109,7 @@ def _choose_sheet(pages: list[Any], sheet: str | int | None, name: str) -> Any:
     used = [page for page in visible if any(is_number(spell(value)) for row in page.values for value in row)]
     if len(used) > 1:
         titles = listing([repr(page.title) for page in used], "or")
-        raise DataError(f"{name} has several sheets; set the option sheet to {titles}")
+        raise DataError(message("{} has several sheets; set the option {sheet:bare} to {}", name, titles))
     return (used or pages)[0]
 
 

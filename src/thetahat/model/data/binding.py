@@ -11,6 +11,7 @@ from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import Values
 from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, listing, unknown
+from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Exceedances, Model
 from thetahat.model.data.checks import check_data, some_rows
 from thetahat.model.data.inputs import Memory, read_inputs
@@ -35,7 +36,7 @@ class RowOptions:
         if self.missing not in ("error", "drop"):
             raise ModelError(unknown("way to treat missing values:", self.missing, ["error", "drop"]))
         if self.per_year and self.years:
-            raise ModelError("per_year= and years= both set the length of the record; give one of them")
+            raise ModelError(message("{per_year} and {years} both set the length of the record; give one of them"))
 
 
 def spec_for(table: Table, source: ModelSource) -> ModelSpec:
@@ -47,7 +48,7 @@ def spec_for(table: Table, source: ModelSource) -> ModelSpec:
 
 
 def bind(table: Table, source: ModelSource, options: RowOptions, places: Array | None = None) -> Model:
-    """`places` numbers the rows in the user's data, if they are one group of those."""
+    """Return the model on its rows. If these are one group, `places` numbers them in the user's data."""
     spec = spec_for(table, source)
     table.keep([*spec.columns, *filter(None, [options.counts])])
     whole, notes, blank = table, list(table.notes), set[str]()

@@ -13,6 +13,7 @@ from thetahat.arrays import Array
 from thetahat.errors import DataError, listing
 from thetahat.families.base import Law, expressions_in
 from thetahat.families.wrappers import Truncated
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.observation import Observation
 from thetahat.model.reading.arguments import check_constants
@@ -20,20 +21,20 @@ from thetahat.tables import Table
 
 # The cells that have it, of shape (series, rows), then its subject, its name, and advice.
 Fault = tuple[Array, str, str, str]
-_VAST = 1e150
+_VAST = 1e150  # The square of a number much larger overflows a double.
 _UNDEFINED = ": the transform is undefined there"
 _FOR_ZEROS = "give the zeros a point mass with zero_inflated(p, family), or censor them at a detection limit"
 
 
 def some_rows(table: Table, faulty: Array, subject: str, fault: str) -> str:
-    """Such as "3 of 50 values of 'x' are missing (row 2, row 7 and row 9)"."""
+    """Return a phrase such as "3 of 50 values of 'x' are missing (row 2, row 7 and row 9)"."""
     rows = np.flatnonzero(faulty)
     places = listing([*map(table.locate, rows[:3]), *([f"{len(rows) - 3:,} more"] if len(rows) > 3 else [])])
     return f"{len(rows):,} of {table.n_rows:,} values {subject} {'is' if len(rows) == 1 else 'are'} {fault} ({places})"
 
 
 def faults(model: Model) -> list[Fault]:
-    """Each kind of fault that occurs."""
+    """Return each kind of fault that the data have, with its cells."""
     checks = _response_faults, _support_faults, _size_faults, _argument_faults
     found = []
     for line in model.spec.observations:
@@ -44,7 +45,7 @@ def faults(model: Model) -> list[Fault]:
 
 def check_data(model: Model) -> None:
     for cells, subject, fault, advice in faults(model):
-        raise DataError(f"{some_rows(model.table, np.asarray(cells.any(0)), subject, fault)}{advice}")
+        raise DataError(some_rows(model.table, np.asarray(cells.any(0)), subject, fault) + advice)
     for observation in model.spec.observations:
         check_constants(observation.law, model)
 
@@ -93,7 +94,7 @@ def _support_faults(model: Model, observation: Observation) -> Iterator[Fault]:
         yield np.floor(lower) < lower, subject, "not whole", f", but {law.name} counts whole numbers"
     if law.for_yes_or_no:
         binary = (lower == 0) | (lower == 1)
-        advice = f", but {law.name} is a continuous distribution; {law.for_yes_or_no}"
+        advice = f", but {law.name} is a continuous distribution; " + law.for_yes_or_no
         yield binary & binary.all(1, keepdims=True), subject, "0 or 1", advice
     for end, is_lower, included in _fixed_ends(law):
         bound = evaluate(end, model.values).reshape(-1, model.rows if end.axis else 1)
@@ -104,7 +105,7 @@ def _support_faults(model: Model, observation: Observation) -> Iterator[Fault]:
             beyond = lower < bound
         side, edge = "below" if is_lower else "above", "its bound" if end.axis else f"{bound.flat[0] + 0:g}"
         rule = f", but {law.name} has {'no values' if included else 'none at or'} {side} {edge}"
-        yield beyond, subject, f"{side} {edge}", f"{rule}; {_remedy(law, end)}"
+        yield beyond, subject, f"{side} {edge}", f"{rule}; " + _remedy(law, end)
         if not included:
             fault, advice = f"exactly {edge}", "if they were rounded to it, give their intervals"
             if edge == "0":
@@ -116,12 +117,12 @@ def _remedy(law: Law, end: Expr) -> str:
     if any(argument.role == "known" and expr is end for argument, expr in law.slots()):
         return f"give its trials, as in {law.name}(n=trials)"
     if isinstance(law, Truncated):
-        return "such rows could not have been recorded, so check the bound, or leave them out with where="
+        return message("such rows could not have been recorded, so check the bound, or leave them out with {where}")
     return "choose a family whose support holds the data"
 
 
 def _size_faults(model: Model, observation: Observation) -> Iterator[Fault]:
-    """A heavy tail may put a few values this far out, and a law of their logarithms all of them."""
+    """Yield a fault if most values are too large or too small to square, unless the family models their logarithms."""
     values = model.column(observation.response.lower)
     largest = np.fmax(np.fmax.reduce(values, 1), -np.fmin.reduce(values, 1))
     if ((largest > 1 / _VAST) & (largest < _VAST)).all() or getattr(observation.law, "link", None) == "log":
@@ -136,7 +137,7 @@ def _size_faults(model: Model, observation: Observation) -> Iterator[Fault]:
 
 @lru_cache(maxsize=256)
 def _functions_of_columns(law: Law, axis: str) -> list[Expr]:
-    """Not those that only a branch of `where` uses, which may be how the user avoids the undefined rows."""
+    """Return the functions of the data in the arguments, but none under `where`, which may avoid undefined rows."""
     parts = ordered(expressions_in(law), stop=lambda expr: not expr.varying or expr.op is where)
     return [part for part in parts if part.axis == axis and part.args and not part.varying]
 

@@ -16,6 +16,7 @@ from thetahat.model.observation import Observation, Response
 
 # Ties are heavy if this share of all pairs is tied, as for a normal sample rounded to a fifth of its sd.
 _TIED_PAIRS = 0.05
+# A judgement: five values often cluster by chance, while a higher limit would put a note on real small groups.
 _FEWEST_IN_COMPONENT = 5.5
 
 
@@ -56,7 +57,7 @@ def _share_a_value(lower: Array, upper: Array) -> bool:
 
 
 def too_coarse(model: Model) -> str | None:
-    """Why a sample of intervals that all meet has no smooth maximum: a law can shrink onto their common point."""
+    """Return why no estimate exists if all intervals share a point, onto which the distribution can shrink."""
     spec, response = model.spec, model.spec.observations[0].response
     if not (response.censored and spec.structure.is_plain) or spec.structure.has_priors or len(model.names) < 2:
         return None
@@ -109,7 +110,7 @@ def thin_components(model: Model, point: Array) -> list[str]:
 
 
 def heavy_ties(model: Model) -> list[str]:
-    """A note, if a sample from a continuous law is so coarsely rounded that treating it as exact may mislead."""
+    """A note, if a sample from a continuous distribution is too coarsely rounded to be treated as exact."""
     if not model.structure.is_plain:
         return []
     observation = model.spec.observations[0]
@@ -121,6 +122,7 @@ def heavy_ties(model: Model) -> list[str]:
     kept = (sample.values[0] != 0) | (not law.atom_at_zero)
     counts = np.bincount(np.unique(sample.values[0, kept], return_inverse=True)[1], weights[kept])
     n = counts.sum()
+    # Under 20 values, or with most of them distinct, ties may well be chance.
     if not 1 < len(counts) <= n / 2 or n < 20 or counts @ (counts - 1) < _TIED_PAIRS * n * (n - 1):
         return []
     return [

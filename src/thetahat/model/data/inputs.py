@@ -30,8 +30,9 @@ class Memory:
 
 
 class Input(Protocol):
-    """One that `is_row_wise` reads each row without regard to the others, so a batch may read all its series at once.
+    """A rule that gives some data leaves their values from a table.
 
+    One that `is_row_wise` reads each row without regard to the others, so a batch may read all its series at once.
     It may add `is_complete`, to say which series would have been read the same way alone.
     """
 

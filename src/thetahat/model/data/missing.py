@@ -18,8 +18,9 @@ from thetahat.tables.cells import Notation
 
 
 class Gaps:
-    """`table` holds the rows that count. If some count for only some lines, `seen` marks the rows of each line.
+    """The rows of a `table` that count, once those with empty cells or a count of zero are left out.
 
+    If some count for only some lines of the model, `seen` marks the rows of each line.
     An empty cell in a `blank` column means something to the model, and leaves its row in place.
     """
 
@@ -38,7 +39,7 @@ class Gaps:
         for column in (name for name in (*spec.columns, counts) if name and name not in open_ends):
             if (empty := _empty(table, column, column in numeric)) is not None and column not in blank:
                 if missing == "error":
-                    raise DataError(f"{some_rows(table, empty, f'of {column!r}', 'missing')}; {DROP_ADVICE}")
+                    raise DataError(some_rows(table, empty, f"of {column!r}", "missing") + "; " + DROP_ADVICE)
                 self._empty[column] = empty
         if self._empty:
             self._drop(spec)

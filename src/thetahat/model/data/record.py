@@ -23,6 +23,7 @@ _AMBIGUOUS = message(
 _BLOCK = 16
 # The relative change in length between blocks, times the root of their rows, if an eighth is lost at random.
 _EVEN = 0.4
+# In the comparisons below, a step of 1.5 rows is halfway between the next row and a skipped one.
 # Two weeks, in years: more than holidays and a few absent days shift a season, and less than a month left out.
 _SLACK = 14 / 365
 
@@ -75,12 +76,12 @@ def _years_spanned(places: Array, dates: Array | None, years: float, per_year: f
         multiplicity = years * per_year / len(np.unique(dates))
     distinct, hole = np.unique(times), max(_SLACK, 1.5 * row)
     share, seasons = _season(distinct, row, hole)
-    spacings = (gaps, np.diff(distinct) / row) if dates is not None else (gaps,)
+    steps = np.diff(distinct)
     if seasons:
-        spacings = gaps[np.abs(np.diff(times)) <= hole], *(each[each * row <= hole] for each in spacings[1:])
+        gaps, steps = gaps[np.abs(np.diff(times)) <= hole], steps[steps <= hole]
     is_whole = not seasons and years > 0.5 and abs(years - round(years)) * per_year <= 1
-    is_dense = dates is not None and bool(spacings[1].size) and np.median(spacings[1]) < 1.5
-    if not (is_whole or any(_is_steady(each, years / share) for each in spacings[: 1 + is_dense])):
+    is_dense = dates is not None and steps.size and np.median(steps) < 1.5 * row and _is_steady(steps, years / share)
+    if not (is_whole or is_dense or _is_steady(gaps, years / share)):
         raise DataError(_AMBIGUOUS)
     if abs(years - (whole := seasons * multiplicity) * share) < whole / 1461:  # They differ only by leap days.
         return whole

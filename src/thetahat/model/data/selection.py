@@ -11,6 +11,7 @@ import numpy as np
 from thetahat.algebra.evaluate import evaluate
 from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, unknown
+from thetahat.messages import message
 from thetahat.model.data.checks import some_rows
 from thetahat.model.data.inputs import Memory, Numbers, read_inputs
 from thetahat.model.reading.scope import Scope
@@ -18,7 +19,7 @@ from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import Node, Operation, names_in
 from thetahat.tables import Table
 
-DROP_ADVICE = 'to leave such rows out, use missing="drop"'
+DROP_ADVICE = message("to leave such rows out, use {missing}", missing="drop")
 
 
 def column_kinds(table: Table) -> tuple[tuple[str, str], ...]:
@@ -48,7 +49,7 @@ def empty_cells(table: Table, column: str, as_numbers: bool) -> Array:
 
 
 class Condition:
-    """A table that is not the `whole` of the data may lack a label that the text names."""
+    """The text of `where=`, read on a table. One that is not the `whole` of the data may lack a label that it names."""
 
     def __init__(self, table: Table, text: str, whole: bool = True) -> None:
         table = table.trusting()  # so that `t != -9999` can leave a code out
@@ -56,7 +57,9 @@ class Condition:
         self._scope.expression(self._tree)
         for name in self._scope.symbols:
             raise ModelError(
-                f'in where=: {unknown("column", name, table.names)} Text goes in quotes, as in site == "north".'
+                message(
+                    'in {where}: {} Text goes in quotes, as in site == "north".', unknown("column", name, table.names)
+                )
             )
         inputs = tuple(self._scope.inputs)
         self._values = read_inputs(inputs, table, Memory(state={} if whole else dict.fromkeys(inputs, True)))
@@ -92,7 +95,7 @@ def rows_where(table: Table, text: str, missing: str, whole: bool = True) -> tup
     for column, empty in condition.empty.items() if missing != "drop" else ():
         if (empty & undecided).any():
             fault = some_rows(table, empty & undecided, f"of {column!r}", "missing")
-            raise DataError(f"{fault}, so where= cannot tell whether to keep them; {DROP_ADVICE}")
+            raise DataError(message("{}, so {where} cannot tell whether to keep them; {}", fault, DROP_ADVICE))
     if whole and not (truth == 1).any():
         raise DataError(f"none of the {table.n_rows:,} rows has {text}")
     for name in condition.empty:

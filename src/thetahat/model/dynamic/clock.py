@@ -24,7 +24,7 @@ _MONTH = 365.2425 / 12
 _LONGEST_HOLIDAY = 3
 # A weekday or a time of day is closed if the data pass it this many times with no row. For a weekend, once is enough.
 _PASSES = 3
-# A column with no name for a time must rise by equal steps this many times to be taken for one.
+# A column with no name for a time must rise by equal steps this many times to be taken for one; fewer may be chance.
 _FEWEST_STEPS = 4
 
 

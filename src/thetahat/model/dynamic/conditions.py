@@ -12,6 +12,7 @@ from thetahat.arrays import Array
 from thetahat.dynamics.bridge import HOPS
 from thetahat.dynamics.system import NODES, TOLERANCE, is_solution
 from thetahat.errors import DataError, ModelError
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import Memory, as_scalar
 from thetahat.model.dynamic.description import REFINEMENT
@@ -20,7 +21,8 @@ from thetahat.tables import Table
 
 # Data that begin this many times their own span after zero are not counted from zero: years, for one.
 _FAR_FROM_ZERO = 10
-# A change between the finest levels, as a share of the largest value, that voids a solution.
+# A change between the finest levels, as a share of the largest value, that voids a solution: one that a plot
+# would show. Less is left for the fit to weigh against its standard errors.
 _UNSETTLED = 0.02
 
 
@@ -51,7 +53,7 @@ def refined_to(model: Model, level: int) -> Model:
 
 
 def settled(model: Model, parameters: Array, tolerance: float = 1e-4) -> Model:
-    """The model on a discretisation at which its laws stop changing, for rows that no fit has checked."""
+    """The model on a discretisation at which its distributions stop changing, for rows no fit has checked."""
     accuracy = next((each for each in model.spec.inputs if each in (OF_EQUATIONS, OF_FIELDS)), None)
     if not isinstance(accuracy, Accuracy):
         return model
@@ -75,7 +77,7 @@ def settled(model: Model, parameters: Array, tolerance: float = 1e-4) -> Model:
 
 
 def _change(coarse: Array, fine: Array) -> float:
-    """An infinite value, such as the log of a state before its first dose, says nothing."""
+    """Return the largest change as a share of the largest value, ignoring infinite ones such as the log of no dose."""
     known = np.isfinite(coarse) & np.isfinite(fine)
     return float(np.abs(fine[known] - coarse[known]).max(initial=0) / np.abs(fine[known]).max(initial=1e-300))
 
@@ -98,14 +100,15 @@ OF_DIFFUSIONS = Accuracy(
     tuple(((HOPS, 2**level),) for level in range(6)),
     "the error in the transition density",
     "the rows are too far apart in time for this diffusion, come too near to where its noise vanishes, or cross a "
-    "sharp corner in its drift",
+    "non-smooth point of its drift",
 )
 
 
 @dataclass(frozen=True)
 class Conditions:
-    """`steady` leaves pick or multiply parameters, and so cannot change within a series; `starts` are initial data.
+    """Checks that the data suit the equations: their times, their places, and what must be constant in a series.
 
+    `steady` leaves pick or multiply parameters, and so cannot change within a series; `starts` are initial data.
     `moments` are the known times of doses and resets, and `amounts` the columns of those that come in rows.
     """
 
@@ -136,8 +139,9 @@ class Conditions:
             for row in np.flatnonzero((values[leaf] != values[leaf][..., first]).any((0, 1)) & rows)[:1]:
                 raise DataError(
                     f"the equations need one value of {name} for each series, but it changes at {table.locate(row)}. "
-                    "If the rows hold several series, name their column with series=; to switch within one, write "
-                    'where(phase == "a", k1, k2); for doses at several times, give each a row, with dose(u) = amount'
+                    + message("If the rows hold several series, name their column with {series}; to switch within one")
+                    + ', write where(phase == "a", k1, k2); for doses at several times, give each a row, with '
+                    "dose(u) = amount"
                 )
         self._check_events(table, values, origins)
         if self.space:

@@ -55,7 +55,7 @@ class Dynamics:
 
     @property
     def needs_history(self) -> bool:
-        """Whether a row's law depends on more than its own cells."""
+        """Whether a row's distribution depends on more than its own cells."""
         return self.has_lags or self.feeds_back or self.starts_at_first_row or bool(self.held)
 
 

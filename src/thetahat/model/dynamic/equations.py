@@ -25,7 +25,7 @@ ONLY_INSIDE = symbol("a delayed state", ROWS)
 
 
 class DifferentialEquations:
-    """Reading them puts each state in scope, as its solution along the rows. The attributes are those of `Dynamics`."""
+    """Reads the equations, and puts each state in scope as its solution along the rows."""
 
     def __init__(self, scope: Scope, time: str, rates: dict[str, Node], lines: list[tuple[Call, Node]]) -> None:
         self._scope, self._time, self._clauses = scope, time, Clauses(scope, list(rates), lines)
@@ -58,9 +58,10 @@ class DifferentialEquations:
                 scope.definition(name)
         scope.forms = {**outer, **dict.fromkeys(rates, lambda *_: ONLY_INSIDE)}
 
-        kinks = tuple(self._origin + times * delay for delay in self.delays for times in (2, 3))
+        # Each delay passes the start's jump on to a higher derivative.
+        non_smooth = tuple(self._origin + times * delay for delay in self.delays for times in (2, 3))
         equations = Equations(
-            starts, formulas, events.jumps, edges, tuple(events.breaks), kinks, tuple(self.delays), conditions
+            starts, formulas, events.jumps, edges, tuple(events.breaks), non_smooth, tuple(self.delays), conditions
         )
         _check_combination(equations, bool(clauses.each("boundary")))
         needed = {time, *clauses.columns_in([*formulas, *starts, *events.moments])}
@@ -89,7 +90,7 @@ class DifferentialEquations:
         return at_time(value, self._origin)
 
     def _earlier(self, _: Scope, node: Node) -> Expr:
-        """`u(t - tau)`. Before the start, it is the history, or else the initial value."""
+        """Return `u(t - tau)`, which before the start is the history, or else the initial value."""
         assert isinstance(node, Call)
         clauses, number = self._clauses, self._clauses.names.index(node.name)
         then = clauses.value(node.args[0]) if len(node.args) == 1 and not node.keywords else ZERO

@@ -14,7 +14,7 @@ from thetahat.model.syntax.tree import Call, show
 
 
 class Events:
-    """`jumps` has each state after an event, if there are any.
+    """The `breaks` at which the solver stops, and the `jumps`: each state after an event, if there are any.
 
     `moments` are the times of those that have one. `amounts` has the columns of each that comes in rows, and
     `dosed` those of the doses among them.
@@ -37,7 +37,7 @@ class Events:
         return self.breaks.index(moment)
 
     def _switch(self, test: Expr) -> None:
-        """A switch at any but a known time would be lost from the gradient."""
+        """Add a break where a condition switches. Refuse one whose time is unknown, which the gradient would miss."""
         gap = test.args[0] - test.args[1]
         slope = derivative(gap, TIME)
         if test.op is equal and slope is not ZERO:
@@ -51,7 +51,7 @@ class Events:
             )
 
     def _jump(self, number: int, name: str) -> Expr:
-        """A reset comes before the doses at the same time."""
+        """Return a state after an event. A reset comes before the doses at the same time."""
         clauses, value = self._clauses, state(number)
         for left, right in (*clauses.each("reset", name), *clauses.each("dose", name)):
             amount = clauses.value(right)

@@ -16,7 +16,7 @@ from thetahat.model.reading.laws import match_arguments
 from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, calls_in, names_in, quote, show
 
-_LONGEST = 1_000_000
+_LONGEST = 1_000_000  # A longer lag is a typo, and would only waste memory.
 
 
 def circular(definitions: Mapping[str, Node]) -> list[str]:
@@ -39,7 +39,7 @@ def _has_lag(node: Node) -> bool:
 
 
 def with_residuals(initials: dict[str, Node], scope: Scope) -> dict[str, Node]:
-    """A residual that feeds back, such as `e = y - mean`, starts at zero. Any other loop must say where it starts."""
+    """Return the starts, with zero for each residual that feeds back, as `e = y - mean`. Other loops need their own."""
 
     def loops() -> dict[str, Node]:
         free = {name: right for name, (_, right) in scope.definitions.items() if name not in initials}
@@ -60,7 +60,7 @@ def with_residuals(initials: dict[str, Node], scope: Scope) -> dict[str, Node]:
 
 @dataclass
 class Lags:
-    """`pasts` says which state, and how many rows back, each placeholder stands for."""
+    """Reads calls of `lag`. `pasts` says which state, and how many rows back, each placeholder stands for."""
 
     pasts: dict[Expr, tuple[int, int]] = field(default_factory=dict)
     units: list[tuple[Expr, ...]] = field(default_factory=list)

@@ -11,6 +11,7 @@ from thetahat.algebra.expr import Expr, data
 from thetahat.arrays import Array
 from thetahat.dynamics.neighbours import neighbour, rows_beside
 from thetahat.errors import DataError
+from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.inputs import ROWS, Memory, as_scalar
 from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES
@@ -23,7 +24,7 @@ ROW_AS_GIVEN = "row as it was given"
 
 
 def seen_leaf(column: Expr) -> Expr:
-    """1 where the column is observed."""
+    """Return the leaf that is 1 where the column is observed."""
     return data(f"{column.label} is observed", ROWS)
 
 
@@ -44,7 +45,7 @@ def _in_rows(order: Array, ordered: Array) -> Array:
 
 
 def of_some_rows(model: Model, kept: Array) -> Model:
-    """For a rough evaluation. Lags stay right only if the `kept` rows are the first."""
+    """Return the model on the `kept` rows, for a rough evaluation. Lags stay right only if those are the first."""
     order = model.values[ORDER][0, 0]
     series = np.cumsum(model.values[EARLIER][0, 0, order] == 0)[kept[order]]
     order = (np.cumsum(kept) - 1)[order[kept[order]]]
@@ -59,13 +60,13 @@ def in_given_order(model: Model) -> Array | slice:
 
 
 def with_runs(table: Table, order: Array, breaks: Array) -> Table:
-    """With places by which lags start afresh after each marked step between the rows in this `order`."""
+    """Return the table with places by which lags start afresh after each marked step between rows in `order`."""
     places = np.cumsum(np.append(0, 1 + breaks))
     return table.with_columns(trusted_table({PLACE_IN_SERIES: _in_rows(order, places).ravel()}))
 
 
 def numbered(table: Table, series: str | None) -> Table:
-    """With each row's place in its series, by which the gaps can be found once rows are left out."""
+    """Return the table with each row's place in its series, which shows the gaps once rows are left out."""
     if PLACE_IN_SERIES in table.names:
         return table
     codes = series_codes(table, series)
@@ -76,7 +77,7 @@ def numbered(table: Table, series: str | None) -> Table:
 
 @dataclass(frozen=True)
 class Order:
-    """Lags follow the table's order, and start afresh after a gap. Equations follow the `time`, across any gap."""
+    """The order of the rows: the table's for lags, which start afresh after a gap, and the `time`'s for equations."""
 
     series: str | None
     time: str | None
@@ -102,16 +103,16 @@ class Order:
         values[AFTER] = _in_rows(order, _count_from(np.append(firsts[1:], True)[::-1])[::-1])
 
     def _check_times(self, table: Table, order: Array, steps: Array, within: Array) -> None:
-        advice = "" if self.series else "; if the rows hold several series, name their column with series="
+        advice = "" if self.series else message("; if the rows hold several series, name their column with {series}")
         for i in np.flatnonzero(within & (steps < 0))[:1]:
             raise DataError(
                 f"lags follow the order of the rows, but {self.time!r} goes back at {table.locate(order[i + 1])}; "
-                f"sort the rows by it{advice}"
+                "sort the rows by it" + advice
             )
         for i in np.flatnonzero(within & (steps == 0))[:1] if self.needs_distinct_times else ():
             raise DataError(
                 f"{table.locate(order[i])} and {table.locate(order[i + 1])} have the same {self.time!r}, but a "
-                f"stochastic equation has one value at each time{advice}"
+                "stochastic equation has one value at each time" + advice
             )
 
 
@@ -155,7 +156,7 @@ class Neighbours:
 
 @dataclass(frozen=True)
 class Counted:
-    """A row that is conditioned on, or has only blank `responses`, stays for the sake of the others, with no weight.
+    """The weight of each row: none if it is conditioned on or has only blank `responses`, though it serves others.
 
     A blank takes an observed value, so that every formula is finite there.
     """

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from thetahat.algebra.expr import CONSTANT, DATA, ONE, Expr, leaves, ordered
 from thetahat.errors import DataError, ModelError, listing, unknown
+from thetahat.messages import message
 from thetahat.model.dynamic.calculus import derivative_of, differential, quotients_joined
 from thetahat.model.dynamic.clauses import CLAUSES, subject_of
 from thetahat.model.dynamic.description import Dynamics
@@ -22,7 +23,7 @@ from thetahat.model.syntax.tree import Call, Name, Node, Statement, calls_in, qu
 
 
 class DynamicReader:
-    """`others` are the statements that it leaves alone; `lines` are its own, as they were read."""
+    """Reads the dynamic statements of a model into its `lines`, and leaves the `others` alone."""
 
     def __init__(self, statements: Sequence[Statement], scope: Scope, series: str | None) -> None:
         self.scope, self.series, self.lags = scope, series, Lags()
@@ -42,7 +43,7 @@ class DynamicReader:
                 f"the equations must share one time, but they have {listing(map(repr, sorted(self.times)))}"
             )
         if series is not None and series not in scope.columns:
-            raise DataError(f"in series=: {unknown('column', series, scope.columns)}")
+            raise DataError(message("in {series}: {}", unknown("column", series, scope.columns)))
         self.time = next(iter(self.times), None)
         self.has_lags = any(call.name == "lag" for each in statements for call in calls_in(*each.sides))
         if self.has_lags and self.changes:
@@ -84,7 +85,7 @@ class DynamicReader:
             )
 
     def read(self) -> list[Observation]:
-        """Call this once the definitions are known. It returns the lines about the data that it finds."""
+        """Solve the dynamic lines, once the definitions are known, and return the observations that they imply."""
         scope, initials, clauses = self.scope, {}, []
         for name in self.rates.keys() & {*scope.columns, *scope.definitions}:
             raise ModelError(
@@ -112,13 +113,13 @@ class DynamicReader:
             self.lags.solve(completed, scope)
         self.stochastic = [StochasticEquation(*each, self.time or "", scope) for each in self.changes.items()]
         for each in self.stochastic:
-            rivals = [other for other in self.stochastic if other is not each]
-            if any(other.noise == each.noise or other.observation.response.value in each.drivers for other in rivals):
+            others = [other for other in self.stochastic if other is not each]
+            if any(other.noise == each.noise or other.observation.response.value in each.drivers for other in others):
                 raise ModelError("stochastic equations must be independent, each with its own noise")
         return [each.observation for each in self.stochastic]
 
     def finish(self, observations: list[Observation], arguments: list[Expr]) -> tuple[Dynamics, list[Observation]]:
-        """`arguments` are the expressions in the observations' laws."""
+        """Return how the rows depend on each other, and the observations, given their distributions' `arguments`."""
         scope, equations = self.scope, self.equations
         if ONLY_INSIDE in ordered(arguments):
             raise ModelError(

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.errors import DataError, ModelError, listing
+from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.inputs import Memory, read_inputs
 from thetahat.model.dynamic.clock import Clock, clocks_of
@@ -39,7 +40,7 @@ def before_choosing(
     """The table, numbered if rows may be lost from it, and the columns whose empty cells leave their rows in place."""
     dynamics = spec.dynamics
     if counts:
-        raise ModelError("counts= says that rows repeat, which those of a dynamic model cannot do")
+        raise ModelError(message("{counts} says that rows repeat, which those of a dynamic model cannot do"))
     may_lose_rows = where is not None or missing == "drop" or spec.source.threshold is not None
     if may_lose_rows and (dynamics.has_lags or dynamics.held):
         table = numbered(table, dynamics.series)
@@ -57,8 +58,9 @@ def with_notes(model: Model, whole: Table) -> Model:
         model, notes = _by_the_clock(model, whole, is_free=not dynamics.time)
     values = model.values
     if COUNTS in values and not values[COUNTS].any():
-        advice = "; if the rows interleave several series, name their column with series=" if runs > series else ""
-        raise DataError(f"no row can be fitted: each lacks its response, or the {dynamics.depth} before it{advice}")
+        advice = message("; if the rows interleave several series, name their column with {series}")
+        fault = f"no row can be fitted: each lacks its response, or the {dynamics.depth} before it"
+        raise DataError(fault + advice if runs > series else fault)
     if runs > series:
         notes.append(f"Lags start afresh after each of the {runs - series:,} gaps where rows were left out.")
     if conditioned := int((values[BEFORE] < dynamics.depth).sum()):
@@ -75,7 +77,7 @@ def with_notes(model: Model, whole: Table) -> Model:
 
 
 def _about_doses(model: Model, dynamics: Dynamics) -> list[str]:
-    """Two usual mistakes: a subject's one dose copied to all its rows, and subjects that are not told apart."""
+    """Return notes on two usual mistakes: one dose copied to all a subject's rows, and subjects not told apart."""
     table, order, notes = model.table, model.values[ORDER][0, 0], []
     within = model.values[EARLIER][0, 0, order[1:]] > 0
     for columns in dynamics.dosed:
@@ -87,7 +89,7 @@ def _about_doses(model: Model, dynamics: Dynamics) -> list[str]:
             )
         times = table.numbers(dynamics.time or "")[order]
         if not dynamics.series and (np.diff(times[np.abs(amounts) > 0]) == 0).any():
-            notes.append("Doses at the same time were added up. If the rows hold several subjects, give series=.")
+            notes.append("Doses at the same time were added up. For several subjects, set the option series.")
     return list(dict.fromkeys(notes))
 
 
@@ -113,7 +115,7 @@ def _in_order_of(model: Model, clock: Clock) -> Model | None:
 
 
 def _by_the_clock(model: Model, whole: Table, is_free: bool) -> tuple[Model, list[str]]:
-    """Where a column clearly is the time, lags follow it and start afresh after its gaps. Any doubt gets a note.
+    """Return the model with lags that follow a clear time column and start afresh after its gaps, and any notes.
 
     The lags of a model with equations are not `is_free`: they may well span a longer step, as new cases do.
     """
@@ -152,8 +154,8 @@ def _doubt(model: Model, clock: Clock, is_followed: bool) -> str | None:
         must_rise = clock.reading.is_date or name.casefold() in _CLOCKS
         if must_rise and ((steps < 0).any() or clock.reading.is_date or not has_parts):
             return (
-                f"Lags follow the order of the rows, but {name!r} does not rise along it; sort the rows, or give "
-                "series=."
+                f"Lags follow the order of the rows, but {name!r} does not rise along it; sort the rows, or set "
+                "the option series."
             )
         return None
     if not clock.is_regular:
@@ -162,7 +164,7 @@ def _doubt(model: Model, clock: Clock, is_followed: bool) -> str | None:
         return (
             f"Lags count rows, but {name!r} skips ahead at "
             f"{table.locate(model.values[ORDER][0, 0, clock.skips.argmax() + 1])}. To start them afresh after a gap, "
-            'add an empty row there, with missing="drop".'
+            "add an empty row there, and set the option missing to drop."
         )
     if clock.breaks.any():
         closures = "holidays" if clock.step >= 1 else "nights"

@@ -16,7 +16,7 @@ _EXAMPLE = CLAUSES["boundary"][1]
 
 
 def slope_in_space(clauses: Clauses, node: Node) -> Expr:
-    """`d(u, x)` and `d(u, x, x)`, of any expression in the states and the place."""
+    """Return `d(u, x)` or `d(u, x, x)`, of any expression in the states and the place."""
     assert isinstance(node, Call)
     if not node.args[1:] or node.keywords:
         raise ModelError(f"{show(node)!r} is no derivative; write d(u)/d(x), or d(u, x, x) for the second")
@@ -63,7 +63,7 @@ class Boundaries:
 
     @property
     def arguments(self) -> list[Expr]:
-        """Those of the solver that describe a field."""
+        """The solver's arguments that describe a field: its nodes, the rows' places, and its two ends."""
         places, near = self._places, constant(self.ends[0])
         farthest = where(largest(places) > near, largest(places), smallest(places))
         return [NODES, places, near, constant(self.ends[1]) if self.ends[1:] else farthest]

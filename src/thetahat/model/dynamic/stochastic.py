@@ -1,4 +1,4 @@
-"""`d(x) = drift*d(t) + diffusion*d(W)`, as the law of each row given the one before."""
+"""`d(x) = drift*d(t) + diffusion*d(W)`, as the distribution of each row given the one before."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _is_zero(expr: Expr) -> bool:
 
 
 class StochasticEquation:
-    """`positive` has the noise's factor, if it is a parameter: its sign has no effect."""
+    """One equation as an `observation`. `positive` has the noise's factor if that is a parameter."""
 
     def __init__(self, column: str, right: Node, time: str, scope: Scope) -> None:
         response, forms = read_response(Name(column), scope), scope.forms

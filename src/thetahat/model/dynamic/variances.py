@@ -15,7 +15,10 @@ def operands(expr: Expr, op: Op) -> list[Expr]:
 
 
 def positive_weights(law: Law) -> list[Expr]:
-    """Those of w + a·(square) + b·lag(h), or of w and any number of squares. In others, a weight may be negative."""
+    """Return the weights of a variance w + a·(square) + b·lag(h), or of w and any number of squares.
+
+    In other variances a weight may be negative (Nelson and Cao 1992).
+    """
     found = []
     for argument, expr in law.slots():
         variance = expr.args[0] if expr.op is sqrt and argument.lower == 0 else expr
