@@ -182,6 +182,8 @@ def test_a_batch_of_frequencies_is_the_repeated_rows(method):
     [
         ("x ~ gev", {"method": "least_squares", "bins": 3}, "<bins> is too few for 3"),
         ("x ~ gev", {"method": "mcmc", "proposal": 0.1}, "<proposal> needs the sampler"),
+        ("exp(4*x) ~ weibull3", {}, "or use <method>$"),
+        ("x ~ normal(m, s); require s < 0", {}, "or give <start>$"),
         ("x ~ mixture(w, uniform(0, b), normal(m, s))", {}, "use <method>$"),
         ("x ~ laplace(u[g], s); u[g] ~ normal(m, t)", {"method": "mle"}, "non-smooth likelihood; use <method>$"),
     ],

@@ -14,6 +14,7 @@ from thetahat.arrays import Array
 from thetahat.estimators.base import Options, loglik_at
 from thetahat.estimators.estimates import Estimate
 from thetahat.estimators.strategies import Estimator
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.conditions import Accuracy, refined_to
 from thetahat.model.likelihood.assembly import log_likelihood
@@ -25,9 +26,9 @@ _NEGLIGIBLE, _NOTABLE, _RUINOUS = 0.02, 0.1, 1.0
 _DRAWS = 4
 # A judgement: a first spread this many times above or below the median is more often a mistake of units than real.
 _FAR = 5
-_MISSED = (
+_MISSED = message(
     "The solution misses much of a pattern in the data. Either the equations do not suit them, or a better fit lies "
-    "beyond the search; look at the plot, and try giving a start."
+    "beyond the search; look at the plot, and try {start}."
 )
 _BETWEEN = (
     "The posterior has separate modes or a curved ridge, so its mean fits the data far worse than its draws do; rely "
@@ -123,11 +124,11 @@ def refined(model: Model, estimator: Estimator, options: Options, estimate: Esti
             estimate = _again(model, estimator, options, estimate)
     figures = {"refinement": level, "discretisation_shift": shift}
     estimate = replace(estimate, diagnostics=estimate.diagnostics | figures)
-    message = f"{accuracy.subject} may have moved this estimate by {shift:.2g} standard errors; {accuracy.advice}"
+    text = f"{accuracy.subject} may have moved this estimate by {shift:.2g} standard errors; {accuracy.advice}"
     # An exact fit has no standard errors worth the name to measure by.
     if shift > _RUINOUS and not accuracy.is_near_rounding:
-        return model, estimate.failing(message)
+        return model, estimate.failing(text)
     if shift > _RUINOUS:
-        message = f"{accuracy.subject} exceeds the noise, so the standard errors are too small; {accuracy.advice}"
-    notes = (f"{message[0].upper()}{message[1:]}.",) * (shift > _NOTABLE)
+        text = f"{accuracy.subject} exceeds the noise, so the standard errors are too small; {accuracy.advice}"
+    notes = (f"{text[0].upper()}{text[1:]}.",) * (shift > _NOTABLE)
     return model, estimate.noting(*notes, *_about_fit(model, estimate))

@@ -51,13 +51,11 @@ def polish(target: Target, point: Array) -> tuple[Array, float]:
     def loss(shift: Array, origin: Array) -> float:
         return -float(target.log_density((origin + factor @ shift)[None, None])[0, 0])
 
-    options = {"xatol": 1e-8, "fatol": 1e-10, "maxfev": 500 * size, "adaptive": size > 3}
+    options: dict[str, object] = {"xatol": 1e-8, "fatol": 1e-10, "maxfev": 500 * size, "adaptive": size > 3}
     for attempt in range(10):
-        simplex = np.concatenate([np.zeros((1, size)), (-0.5) ** (attempt % 4) * np.eye(size)])
+        options["initial_simplex"] = np.concatenate([np.zeros((1, size)), (-0.5) ** (attempt % 4) * np.eye(size)])
         with np.errstate(all="ignore"):
-            found = minimize(
-                loss, np.zeros(size), (point,), "Nelder-Mead", options=options | {"initial_simplex": simplex}
-            )
+            found = minimize(loss, np.zeros(size), (point,), "Nelder-Mead", options=options)
         gain, point, value = -float(found.fun) - value, point + factor @ found.x, -float(found.fun)
         # In few dimensions a simplex that cannot settle is crawling up a spike, and would for ever.
         if attempt and (not gain > 1e-9 or (size <= 4 and attempt > 1 and not found.success)):

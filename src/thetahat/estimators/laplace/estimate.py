@@ -33,7 +33,7 @@ _PASSES = 20
 _PROBE = 1e-3  # In standard errors; trades the truncation error of a difference against its rounding error.
 _NOT_SMOOTH = (
     "Laplace's method finds no smooth mode in the group effects, as happens when each subject has its own time of a "
-    "dose or a switch among its rows; use mcmc"
+    "dose or a switch among its rows; " + USE_MCMC
 )
 # A judgement: in shorter series a lag can stand in for the effects, which gives a second maximum where they vanish.
 _SHORT = 60
@@ -131,10 +131,9 @@ class Integrated:
         note = f"Group effects are integrated out {way}, and shown at their conditional modes."
         notes = (*found.notes, note)
         if found.status == "failed":
-            advice = [found.notes[0]]
-            advice += ["Centring the column of a slope may help"] * bool(self.model.structure.correlations)
-            advice += ["The approximation may be at fault; mcmc needs none"] * (not marginal.integrand.is_quadratic)
-            notes = (". ".join(advice), *notes[1:])
+            advice = ". Centring the column of a slope may help" * bool(self.model.structure.correlations)
+            advice += ". The approximation may be at fault; mcmc needs none" * (not marginal.integrand.is_quadratic)
+            notes = (notes[0] + advice, *notes[1:])
         return replace(found, point=whole[0], covariance=covariance, notes=notes)
 
 

@@ -105,13 +105,13 @@ def _summarise(run: Run, names: tuple[str, ...], options: Options) -> Estimate:
     }
     estimate = Estimate(found.mean, diagnostics=diagnostics, run=run)
     if run.improper:
-        return estimate.failing(str(run.trouble))
+        return estimate.failing(message("{}", run.trouble))
     if run.trouble and options.sampler == "auto":
         advice = "Tighter priors, a simpler model or more draws may help"
-        return estimate.failing(f"no sampler could verify this posterior: {run.trouble}. {advice}")
+        return estimate.failing(message("no sampler could verify this posterior: {}. {}", run.trouble, advice))
     if run.trouble:
-        note = f"Not converged: {run.trouble}. Ask for more draws, or use the sampler auto."
-        return replace(estimate, status="unconverged", notes=(note,))
+        doubt = message("Not converged: {}. Ask for more draws, or use {sampler}.", run.trouble, sampler="auto")
+        return replace(estimate, status="unconverged", notes=(doubt,))
     if heavy := listing(compress(names, ~(found.mcse_sd * np.sqrt(2 * found.ess_bulk) <= _HEAVY * found.sd))):
         note = f"The posterior of {heavy} has so heavy a tail that its mean and sd are unsteady; rely on the interval."
         return estimate.noting(note)

@@ -13,6 +13,7 @@ from thetahat.estimators.estimates import Estimate
 from thetahat.estimators.optimum.limiting import axes_beside, limiting_axes
 from thetahat.families.base import Law, Limit
 from thetahat.families.wrappers import Truncated, ZeroInflated, limits_of
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.degeneracy import heavy_ties, hides_spread, too_coarse
 from thetahat.optimize.newton import Optima, remeasured_axes, stencil
@@ -104,7 +105,9 @@ class ConvergenceCheck:
                 # The value has a finite supremum that no estimate attains, so a lower optimum is not the answer.
                 break
         reason, *rest = failures[0].notes
-        return replace(failures[0], notes=(". ".join([reason, *heavy_ties(self.model)]), *rest))
+        for tie in heavy_ties(self.model):
+            reason += ". " + tie
+        return replace(failures[0], notes=(reason, *rest))
 
     def _towards_limit(self, optimum: Optima) -> Optima | None:
         """Return the optimum as having drifted from the best guess, if that leads to a limit of the family."""
@@ -159,7 +162,7 @@ class ConvergenceCheck:
         if not np.isfinite(optimum.value):
             return stopped.failing(
                 f"the {self.objective} is zero or undefined at every point tried; check that the data can come from "
-                "this model and that any 'require' can hold, or give a start"
+                + message("this model and that any 'require' can hold, or give {start}")
             )
         if reason := too_coarse(self.model):
             return stopped.failing(reason)
@@ -267,14 +270,11 @@ class ConvergenceCheck:
             spec = self.model.spec
             bare = [spec.name_of(end) for end in self.moving_ends if end.op is SYMBOL]
             spaced = spec.structure.is_plain and not spec.observations[0].response.censored
+            can_space = spaced and "spacings" not in self.objective
             return (
                 f"no estimate exists: the {self.objective} has no interior maximum, and is unbounded or greatest where "
                 f"{bare[0] if bare else 'an end of the support'} meets the data. Fix {bare[0] if bare else 'the shape'}"
-                + (
-                    ", or use the method spacings"
-                    if spaced and "spacings" not in self.objective
-                    else ", or give it a prior"
-                )
+                + (message(", or use {method}", method="spacings") if can_space else ", or give it a prior")
             )
         if far.any():
             heading = self._heading(optimum, far)
@@ -285,10 +285,8 @@ class ConvergenceCheck:
                 )
             return self._no_maximum(heading, "keeps rising" if self.moving_ends else "rises without limit")
         loosest = self.model.names[self._loosest(optimum)]
-        return (
-            f"no maximum could be verified: the {self.objective} is flat or irregular, most of all in {loosest}. "
-            f"Fix {loosest}, give it a prior, or give a start"
-        )
+        reason = f"no maximum could be verified: the {self.objective} is flat or irregular, most of all in {loosest}. "
+        return reason + message("Fix {}, give it a prior, or give {start}", loosest)
 
     def _non_smooth(self, optimum: Optima) -> Estimate | None:
         """Return the maximum at a non-smooth point or on the edge of a `require`, if there is one."""
