@@ -2,10 +2,13 @@
 
 import re
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from thetahat.families import FAMILIES
+from thetahat.model.reading.scope import FUNCTIONS
+from thetahat.samplers.registry import SAMPLERS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,13 +20,10 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    before, names = set(FAMILIES), {"__name__": "example"}
-    try:
+    names = {"__name__": "example"}
+    with patch.dict(FAMILIES), patch.dict(FUNCTIONS), patch.dict(SAMPLERS):
         for example in EXAMPLE.findall(page.read_text("utf-8")):
             exec(compile(example, page.name, "exec"), names)
-    finally:
-        for name in FAMILIES.keys() - before:
-            del FAMILIES[name]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
