@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from thetahat.kernel.compiled.code import FLAG, REAL, Code, Count, Operand, Value, Variable
-from thetahat.kernel.compiled.data import ALIGNMENT
+from thetahat.kernel.compiled.code import ALIGNMENT, FLAG, REAL, Code, Count, Operand, Value, Variable
 
 # 32 kB of doubles, which is safe on the smallest stack that a thread gets.
 _MOST_ON_THE_STACK = 4096

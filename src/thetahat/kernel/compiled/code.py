@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from itertools import count
 
 REAL, INTEGER, SHORT, FLAG, POINTER = "double", "i64", "i32", "i1", "ptr"
+# The bytes in a cache line, and in the widest vector register.
+ALIGNMENT = 64
 
 
 def _type(kind: str, lanes: int) -> str:

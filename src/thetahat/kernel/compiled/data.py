@@ -13,13 +13,13 @@ from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import Expr, Values
 from thetahat.arrays import Array
 from thetahat.kernel.compiled.cache import processor
+from thetahat.kernel.compiled.code import ALIGNMENT
 
 # The doubles in a vector register: AVX-512, AVX, or else Arm's NEON or SSE.
 REGISTER = 8 if "+avx512f" in processor()[1] else 4 if "+avx" in processor()[1] else 2
 # Rows are taken four registers at a time, which hides the latency of exp and log. Every array along an axis is padded
 # to a multiple of this, so that a loop has no remainder and only sums need a mask.
 LANES = 4 * REGISTER
-ALIGNMENT = 64
 
 # A function of the data and its further arguments, which gives an integer or an array.
 Request = tuple[Callable[..., Any], tuple[Any, ...]]

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from thetahat.algebra.expr import ONE, ZERO, Expr
-from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Code, Operand, Value
-from thetahat.kernel.compiled.data import ALIGNMENT, LANES, Request, axis_length, column, series_stride
+from thetahat.kernel.compiled.code import ALIGNMENT, INTEGER, POINTER, REAL, Code, Operand, Value
+from thetahat.kernel.compiled.data import LANES, Request, axis_length, column, series_stride
 
 
 class Frame:
