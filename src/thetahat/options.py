@@ -1,6 +1,6 @@
-"""The type of every option of the public calls, by its name, and the decorator that checks them.
+"""The type and range of every option of the public calls, by its name, and the decorator that checks them.
 
-Ranges and choices are checked where an option is used. This module imports nothing that is slow to load.
+Choices are checked where an option is used. This module imports nothing that is slow to load.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _Result = TypeVar("_Result")
 
 
 class Type(NamedTuple):
-    """`wanted` completes "it must be", and `plain` turns an accepted value, such as a NumPy scalar, into Python's."""
+    """An option's type. `wanted` completes "it must be", and `plain` turns NumPy's scalars into Python's."""
 
     wanted: str
     accepts: Callable[[Any], bool]
@@ -49,7 +49,7 @@ def _is_whole(value: Any) -> bool:
 
 
 def _is_numeric(value: Any) -> bool:
-    """Whether it is a number or an array of them. NumPy alone would also convert True and "0.5"."""
+    """Return whether the value is a number or an array of them. NumPy alone would also convert True and "0.5"."""
     if isinstance(value, list | tuple | range):
         return all(map(_is_numeric, value))
     if hasattr(type(value), "__array__"):
@@ -60,10 +60,6 @@ def _is_numeric(value: Any) -> bool:
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-
-
-def _is_no_dict(value: Any) -> bool:
-    return not isinstance(value, Mapping)
 
 
 def _one_or_many(accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
@@ -79,12 +75,16 @@ def _either(*tests: Callable[[Any], bool]) -> Callable[[Any], bool]:
 
 
 def _listed(value: Any) -> Any:
-    """Text is one name, and never a list of its letters."""
+    """Return the names as a list or a dict. Text is one name, and never a list of its letters."""
     return [value] if _is_text(value) else value if isinstance(value, Mapping) else list(value)
 
 
 def _is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike) and _is_text(path := os.fspath(value)) and "\0" not in path
+
+
+def _whole(least: int, most: int) -> Type:
+    return Type(f"a whole number from {least:,} to {most:.3g}", lambda x: _is_whole(x) and least <= x <= most, int)
 
 
 FINITE = Type("a finite number", _is_finite, float)
@@ -97,8 +97,18 @@ _TYPES = {
     name: each
     for names, each in {
         "robust vectorized discrete keep_draws gof": Type("True or False", _is_flag, bool),
-        "seed ddof bins chains draws warmup threads n resamples lags": Type("a whole number", _is_whole, int),
-        "threshold per_year years": FINITE,
+        "resamples lags plot.bins predictive.draws": Type("a whole number", _is_whole, int),
+        "ddof": _whole(0, 1),
+        # The upper limits only catch a mistyped number, before it exhausts the memory.
+        "seed": _whole(0, 2**128),
+        "bins": _whole(2, 1_000_000),
+        "chains": _whole(1, 1000),
+        "draws": _whole(4, 100_000_000),
+        "warmup": _whole(0, 100_000_000),
+        "threads": _whole(1, 4096),
+        "n": _whole(1, 500_000_000),
+        "threshold": FINITE,
+        "per_year years": Type("positive and finite", lambda x: _is_finite(x) and x > 0, float),
         "level": _LEVEL,
         "p period x quantile return_level cdf sf": _NUMBERS,
         "span": _NUMBERS._replace(wanted="two numbers in rising order, such as (3, 7)"),
@@ -128,7 +138,7 @@ _TYPES = {
             lambda given: {name: float(x) for name, x in given.items()},
         ),
         "start truth params": Type("a dict of finite numbers by parameter name", _by_name(_is_numeric), dict),
-        "at": Type(message("a dict of covariates, as in {at}", at={"year": 2030}), _by_name(_is_no_dict)),
+        "at": Type(message("a dict, as in {at}", at={"year": 2030}), _by_name(lambda x: not isinstance(x, Mapping))),
         "sample.start": Type("finite numbers, in a list or a dict", _either(_is_numeric, _by_name(_is_numeric))),
         "table": Type("a table from these fits, such as fits.return_level(100)", lambda x: hasattr(x, "columns")),
         "log_density": Type("a function (for model text, use fit)", callable),
@@ -152,7 +162,7 @@ _TYPES = {
 
 
 def _respelling(expected: Type, value: Any) -> str:
-    """The advice for a number that was given as text, or a level that was given as a percentage."""
+    """Return the advice for a number that was given as text, or a level that was given as a percentage."""
     try:
         number = float(value.rstrip("% ") if _is_text(value) else value if _is_real(value) else "")
     except (ValueError, OverflowError):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from thetahat.api.request import BATCH_KEYWORDS, Request
+from thetahat.api.request import Request
 from thetahat.errors import DataError, Error, FitError, ModelError, NotApplicableError, listing
 from thetahat.estimators import CORE, ESTIMATORS, find_estimator
 from thetahat.estimators.single import estimate_one
@@ -20,7 +20,6 @@ from thetahat.results.fit import Fit
 
 if TYPE_CHECKING:
     from thetahat.api.batches import Series
-    from thetahat.results.fits import Fits
 
 
 @checks_options
@@ -60,36 +59,19 @@ def fit(
         ModelError: The model text or an option is wrong.
         FitError: No estimate exists, or none could be verified.
     """
-    batch = batch_keywords(options, by=by, axis=axis)
-    request = Request.of(model, {"priors": priors, "start": start, "counts": counts, "seed": seed, **options})
-    if batch:
-        return _fit_each(many_series(data, request, batch), request, method)
+    request = Request.of(model, dict(options, priors=priors, start=start, counts=counts, seed=seed, by=by, axis=axis))
+    if request.batch:
+        series = many_series(data, request)
+        return series.fit(request, _estimator(method, series.spec(request), request))
     bound = request.bind(data)
-    estimator = _estimator(method, bound.spec, request)
-    return solve(bound, estimator, request)
+    return solve(bound, _estimator(method, bound.spec, request), request)
 
 
-def batch_keywords(options: dict[str, Any], **given: Any) -> dict[str, Any]:
-    """Take out of `options` the keywords for many series. The result is empty if the call is about one."""
-    found = {name: options.pop(name, given.get(name)) for name in BATCH_KEYWORDS}
-    return found if any(each is not None for each in found.values()) else {}
-
-
-def many_series(data: Any, request: Request, keywords: dict[str, Any]) -> Series:
-    """A single fit never waits for this import."""
+def many_series(data: Any, request: Request) -> Series:
+    """Return the data as many series. The import waits until now, so that a single fit does not pay for it."""
     from thetahat.api.batches import Series
 
-    return Series.of(data, request, **keywords)
-
-
-def _fit_each(series: Series, request: Request, method: str | None) -> Fits:
-    estimator = _estimator(method, series.spec(request), request)
-    if series.keep_draws is not None and "draws" not in estimator.options:
-        raise ModelError(message("{keep_draws} is an option of mcmc, not of {}", estimator.name))
-    outcome = series.fit(request, estimator)
-    if isinstance(outcome, Error):
-        raise outcome
-    return outcome
+    return Series(data, request, **request.batch)
 
 
 @checks_options
@@ -107,56 +89,62 @@ def compare(
     fails or does not apply stays in the table with its reason; if all do, the first error is raised. The result is
     a `Comparison`, or with `by` or `axis`, `Comparisons`.
     """
-    batch = batch_keywords(options)
     request = Request.of(model, options)
-    estimators = CORE if methods is None else [find_estimator(name) for name in dict.fromkeys(methods)]
+    estimators = {each.name: each for each in (CORE if methods is None else map(find_estimator, methods))}
     if not estimators:
         raise ModelError(message("{methods:bare} is empty; choose from {}", listing(ESTIMATORS, "or")))
-    check_options(request, estimators)
+    check_options(request, estimators.values())
     known = dict(truth or {})
-    if batch:
-        return _compare_each(many_series(data, request, batch), request, estimators, known)
-    bound = request.bind(data)
-    _check_truth(bound, known)
-    return Comparison(_outcomes(estimators, lambda estimator: solve(bound, estimator, request)), known)
+    if not request.batch:
+        bound = request.bind(data)
+        _check_truth(bound, known)
+        return Comparison(_outcomes(estimators, lambda name: solve(bound, estimators[name], request)), known)
+    from thetahat.results.candidates import Comparisons
+
+    series = many_series(data, request)
+    found = Comparisons(_outcomes(estimators, lambda name: series.fit(request, estimators[name])), known)
+    if known:
+        _check_truth(next(iter(found.fits.values())).batch.example().model, known)
+    return found
 
 
 def _check_truth(model: Model, truth: dict[str, float]) -> None:
     model.vector({name: value for name, value in truth.items() if name not in model.spec.derived}, "truth")
 
 
-def _outcomes(estimators: Iterable[Estimator], attempt: Callable[[Estimator], Any]) -> dict[str, Any]:
-    """Each method's result or error. If there are only errors, the most telling one is raised."""
-    outcomes = {}
-    for estimator in estimators:
+def attempts(
+    names: Iterable[str], work: Callable[[str], Any], advance: Callable[[float], None] = lambda _: None
+) -> tuple[dict[str, Any], dict[str, Error]]:
+    """Return the results and the errors of `work` by name. A fault in the model's text or an option stops them all."""
+    results, errors = {}, dict[str, Error]()
+    for name in names:
         try:
-            outcomes[estimator.name] = attempt(estimator)
+            results[name] = work(name)
         except (FitError, NotApplicableError, DataError) as error:
-            outcomes[estimator.name] = error
-    errors = [each for each in outcomes.values() if isinstance(each, Error)]
-    if len(errors) == len(outcomes):
-        raise next((error for error in errors if not isinstance(error, NotApplicableError)), errors[0])
-    return outcomes
+            errors[name] = error
+        advance(1)
+    return results, errors
 
 
-def _compare_each(series: Series, request: Request, estimators: Iterable[Estimator], truth: dict[str, float]) -> Any:
-    from thetahat.results.candidates import Comparisons
-
-    found = Comparisons(_outcomes(estimators, lambda estimator: series.fit(request, estimator)), truth)
-    if truth:
-        _check_truth(next(iter(found.fits.values())).batch.example().model, truth)
-    return found
+def _outcomes(methods: Collection[str], work: Callable[[str], Any]) -> dict[str, Any]:
+    """Return each method's result or error. If all fail, raise the error of the first method that applies."""
+    results, errors = attempts(methods, work)
+    if not results:
+        raise min(errors.values(), key=lambda error: isinstance(error, NotApplicableError))
+    return {name: (results | errors)[name] for name in methods}
 
 
 def _estimator(method: str | None, spec: ModelSpec, request: Request) -> Estimator:
     sampling = spec.structure.has_priors or any(name in request.keywords for name in ESTIMATORS["mcmc"].options)
     estimator = find_estimator(("mcmc" if sampling else "mle") if method is None else method)
     check_options(request, [estimator])
+    if "keep_draws" in request.batch and "draws" not in estimator.options:
+        raise ModelError(message("{keep_draws} is an option of mcmc, not of {}", estimator.name))
     return estimator
 
 
-def check_options(request: Request, estimators: Iterable[Estimator]) -> None:
-    """An option that no chosen method takes would be ignored without a word."""
+def check_options(request: Request, estimators: Collection[Estimator]) -> None:
+    """Refuse an option that none of the chosen methods takes, which would otherwise be ignored."""
     taken = {name for estimator in estimators for name in estimator.options}
     for name in request.keywords.keys() - taken:
         if owners := [each.name for each in ESTIMATORS.values() if name in each.options]:
@@ -165,9 +153,12 @@ def check_options(request: Request, estimators: Iterable[Estimator]) -> None:
 
 
 def solve(model: Model, estimator: Estimator, request: Request) -> Fit:
-    options = request.options
-    model, estimate = estimate_one(model, estimator, options)
-    result = Fit(Solution(model, estimator, options, estimate, request.keywords))
-    if estimate.status == "failed":
-        raise FitError(estimate.notes[0], result)
-    return result
+    model, estimate = estimate_one(model, estimator, options := request.options)
+    return verified(Solution(model, estimator, options, estimate, request.keywords))
+
+
+def verified(solution: Solution) -> Fit:
+    """Return the solution as a `Fit`, or raise the reason why it failed."""
+    if solution.estimate.status == "failed":
+        raise FitError(solution.estimate.notes[0], Fit(solution))
+    return Fit(solution)

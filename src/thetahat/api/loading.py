@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -46,9 +45,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         DataError: The file is missing, damaged, no saved result, or from a newer release.
     """
     with read_archive(path) as contents:
-        if contents["kind"] not in _READERS:
-            raise DataError(f"it holds a {contents['kind']}, which this release does not know; upgrade thetahat")
-        return _READERS[contents["kind"]](contents)
+        return _result(contents)
 
 
 @dataclass(frozen=True)
@@ -181,27 +178,23 @@ def _outcomes(contents: dict[str, Any]) -> dict[Any, Fit | Error]:
     return outcomes
 
 
-def _ranking(contents: dict[str, Any]) -> Ranking:
-    outcomes = _outcomes(contents)
-    solutions = {name: each.solution for name, each in outcomes.items() if isinstance(each, Fit)}
-    failures = {name: each for name, each in outcomes.items() if isinstance(each, Error)}
-    return Ranking(solutions, failures, contents["notes"])
-
-
-def _batches(contents: dict[str, Any]) -> dict[str, Fits]:
-    return {name: Fits(batch_from(record, _column)) for name, record in contents["batches"].items()}
-
-
-def _comparisons(contents: dict[str, Any]) -> Comparisons:
-    outcomes = _batches(contents) | {name: _outcome(record, []) for name, record in contents["refusals"].items()}
-    return Comparisons({name: cast(Fits | Error, outcomes[name]) for name in contents["methods"]}, contents["truth"])
-
-
-_READERS: dict[str, Callable[[dict[str, Any]], Any]] = {
-    "fit": lambda contents: next(each for each in _outcomes(contents).values() if isinstance(each, Fit)),
-    "comparison": lambda contents: Comparison(_outcomes(contents), contents["truth"]),
-    "ranking": _ranking,
-    "batch": lambda contents: Fits(batch_from(contents, _column)),
-    "comparisons": _comparisons,
-    "rankings": lambda contents: Rankings(_batches(contents), contents["notes"], contents["chosen_by_user"]),
-}
+def _result(contents: dict[str, Any]) -> Any:
+    batches = {name: Fits(batch_from(record, _column)) for name, record in contents.get("batches", {}).items()}
+    match contents["kind"]:
+        case "fit":
+            return next(each for each in _outcomes(contents).values() if isinstance(each, Fit))
+        case "comparison":
+            return Comparison(_outcomes(contents), contents["truth"])
+        case "ranking":
+            outcomes = _outcomes(contents)
+            solutions = {name: each.solution for name, each in outcomes.items() if isinstance(each, Fit)}
+            failures = {name: each for name, each in outcomes.items() if isinstance(each, Error)}
+            return Ranking(solutions, failures, contents["notes"])
+        case "batch":
+            return Fits(batch_from(contents, _column))
+        case "comparisons":
+            every: Any = batches | {name: _outcome(record, []) for name, record in contents["refusals"].items()}
+            return Comparisons({name: every[name] for name in contents["methods"]}, contents["truth"])
+        case "rankings":
+            return Rankings(batches, contents["notes"], contents["chosen_by_user"])
+    raise DataError(f"it holds a {contents['kind']}, which this release does not know; upgrade thetahat")

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from thetahat.algebra.expr import ZERO, symbol
-from thetahat.api.fitting import batch_keywords, check_options, many_series, solve
+from thetahat.api.fitting import attempts, check_options, many_series, solve
 from thetahat.api.request import Request
-from thetahat.errors import DataError, Error, FitError, ModelError, NotApplicableError, listing, printable
+from thetahat.errors import DataError, Error, ModelError, listing, printable
 from thetahat.estimators.methods.mle import MLE
 from thetahat.families import FAMILIES
 from thetahat.families.base import Family
@@ -33,8 +33,10 @@ if TYPE_CHECKING:
     from thetahat.api.batches import Series
 
 # Whole numbers are counts if their median is this small, or if they span few values and vary as counts do.
+# Both are judgements between counts and rounded measurements, so a note reports the choice.
 _SMALL_COUNT, _FEW_VALUES = 30, 150
-_SLOT, _PILE = "...", 3
+_PILE = 3  # Rounding a smooth density seldom makes one value this many times as frequent as every other.
+_SLOT = "..."
 
 
 @checks_options
@@ -65,54 +67,57 @@ def rank(
     """
     if options.pop("method", None) not in (None, MLE.name):
         raise ModelError("rank compares maximum likelihoods, so it takes no other method; refit the best with fit")
-    batch = batch_keywords(options)
     request = Request.of("normal", options)
     check_options(request, [MLE])
-    if batch:
-        return _rank_each(many_series(data, request, batch), request, families, response, discrete)
-    table = request.table(data)
+    source = many_series(data, request) if request.batch else request.table(data)
     if families is None:
-        texts, notes = _default_candidates(_about(request, "normal", response).bind_table(table), discrete)
+        normal = _about(request, "normal", response)
+        probe = normal.bind(source) if isinstance(source, Table) else source.pooled(normal)
+        texts, notes = _default_candidates(probe, discrete)
     else:
         texts, notes = _named(families), []
     requests = {name: _about(request, text, response) for name, text in texts.items()}
-    models, errors = _bind_each(table, requests)
-    if families is None and errors:
-        notes.append(f"Left out, because the data lie outside their support: {listing(errors, most=len(errors))}.")
-        errors = {} if models else errors
-    solutions = _solve_each(models, requests, errors)
-    if not solutions:
+    if isinstance(source, Table):
+        return _rank_one(source, requests, notes, chosen_by_user=families is not None)
+    return _rank_each(source, requests, notes, chosen_by_user=families is not None)
+
+
+def _rank_one(table: Table, requests: dict[str, Request], notes: list[str], chosen_by_user: bool) -> Ranking:
+    def solved(name: str) -> Solution:
+        solution = solve(models[name], MLE, requests[name]).solution
+        if math.isinf(aicc(solution.aic, solution.free_parameters, solution.n)):
+            raise DataError(f"AICc needs {solution.free_parameters + 2:g} observations, not {solution.n:g}")
+        return solution
+
+    models, errors = attempts(requests, lambda name: requests[name].bind(table))
+    if not models:
         raise _nothing_fitted(errors)
-    return Ranking(solutions, errors, notes)
+    check_comparable(models)
+    if errors and not chosen_by_user:
+        notes.append(f"Left out, because the data lie outside their support: {listing(errors, most=len(errors))}.")
+        errors = {}
+    with task("Ranking", len(models)) as advance:
+        solutions, failures = attempts(models, solved, advance)
+    if not solutions:
+        raise _nothing_fitted(errors | failures)
+    return Ranking(solutions, errors | failures, notes)
 
 
-def _rank_each(series: Series, request: Request, families: Any, response: str | None, discrete: bool | None) -> Any:
-    """Every series has the same candidates."""
+def _rank_each(series: Series, requests: dict[str, Request], notes: list[str], chosen_by_user: bool) -> Any:
     from thetahat.results.candidates import Rankings
 
-    if families is None:
-        texts, notes = _default_candidates(series.pooled(_about(request, "normal", response)), discrete)
-    else:
-        texts, notes = _named(families), []
-    with task("Ranking", len(texts)) as advance:
-        outcomes = {}
-        for name, text in texts.items():
-            outcomes[name] = series.fit(_about(request, text, response), MLE)
-            advance(1)
-    fits = {name: each for name, each in outcomes.items() if not isinstance(each, Error)}
-    errors = {name: each for name, each in outcomes.items() if isinstance(each, Error)}
+    with task("Ranking", len(requests)) as advance:
+        fits, errors = attempts(requests, lambda name: series.fit(requests[name], MLE), advance)
     if not fits:
         raise _nothing_fitted(errors)
-    if families is not None:
+    if chosen_by_user:
         notes += [printable(f"({name}) {error}") for name, error in errors.items()]
         fitted = int(np.sum([each.batch.failed for each in fits.values()], axis=0).argmin())
-        check_comparable(
-            {name: x.batch.solution(fitted).model for name, x in fits.items() if not x.batch.failed[fitted]}
-        )
+        batches = {name: each.batch for name, each in fits.items() if not each.batch.failed[fitted]}
+        check_comparable({name: each.solution(fitted).model for name, each in batches.items()})
     elif errors:
         notes.append(f"Left out, because they fit no series: {listing(errors, most=len(errors))}.")
-    rankings = Rankings(fits, notes, chosen_by_user=families is not None)
-    if not rankings:
+    if not (rankings := Rankings(fits, notes, chosen_by_user)):
         raise DataError("no candidate could be ranked: every series has too few observations for AICc")
     return rankings
 
@@ -136,13 +141,12 @@ def lr_test(a: Any, b: Any) -> Any:
 def _named(families: Any) -> dict[str, str]:
     pairs = list(families.items()) if isinstance(families, Mapping) else [(text, text) for text in families]
     if not pairs:
-        raise ModelError(
-            message("give one or more families or model texts, as in {families}", families=["gamma", "weibull"])
-        )
+        raise ModelError(must_be("families", 'one or more families or model texts, such as "gamma"', families))
     return {"; ".join(filter(None, map(str.strip, name.splitlines()))): text for name, text in pairs}
 
 
 def _about(request: Request, text: str, response: str | None) -> Request:
+    """Return the request for one candidate, with the shared left side if it has none of its own."""
     if response is None or "~" in text:
         return replace(request, text=text)
     if "~" in response and _SLOT not in response:
@@ -157,39 +161,8 @@ def _nothing_fitted(errors: dict[str, Error]) -> Error:
     return type(error)(message("no candidate could be fitted; for {}: {}", name, error))
 
 
-def _bind_each(table: Table, requests: dict[str, Request]) -> tuple[dict[str, Model], dict[str, Error]]:
-    models: dict[str, Model] = {}
-    errors: dict[str, Error] = {}
-    for name, request in requests.items():
-        try:
-            models[name] = request.bind_table(table)
-        except DataError as error:
-            errors[name] = error
-    if models:
-        check_comparable(models)
-    return models, errors
-
-
-def _solve_each(
-    models: dict[str, Model], requests: dict[str, Request], errors: dict[str, Error]
-) -> dict[str, Solution]:
-    """Each failure joins `errors`."""
-    solutions = {}
-    with task("Ranking", len(models)) as advance:
-        for name, model in models.items():
-            try:
-                solution = solve(model, MLE, requests[name]).solution
-                if math.isinf(aicc(solution.aic, solution.free_parameters, solution.n)):
-                    raise DataError(f"AICc needs {solution.free_parameters + 2:g} observations, not {solution.n:g}")
-                solutions[name] = solution
-            except (FitError, NotApplicableError, DataError) as error:
-                errors[name] = error
-            advance(1)
-    return solutions
-
-
 def _default_candidates(probe: Model, discrete: bool | None) -> tuple[dict[str, str], list[str]]:
-    observation, notes = probe.spec.observations[0], []
+    observation, notes = probe.spec.observations[0], list[str]()
     sample = probe.sample(observation)
     if discrete is None and sample.min[0] >= 0 and (np.floor(sample.values) == sample.values).all():
         narrow = sample.max[0] - sample.min[0] <= _FEW_VALUES and sample.variance[0] > sample.mean[0] / 2
@@ -211,7 +184,7 @@ def _default_candidates(probe: Model, discrete: bool | None) -> tuple[dict[str, 
 
 
 def _piles_at_zero(sample: Sample) -> bool:
-    """Whether zero is the least value, and far more frequent than rounding makes any other."""
+    """Return whether zero is the least value, and far more frequent than rounding makes any other."""
     if sample.min[0] != 0 or sample.max[0] == 0:
         return False
     cells = np.unique(sample.values[0], return_inverse=True)[1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -15,33 +15,17 @@ from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.binding import RowOptions, bind
 from thetahat.model.spec import ModelSource, ModelSpec
-from thetahat.options import checked, must_be
+from thetahat.options import checked
 from thetahat.tables import READ_OPTIONS, Table, as_table
 
-_WORDING = ("priors", "fixed", "column", "threshold", "family", "link", "series")
+_SOURCE = ("priors", "fixed", "column", "threshold", "family", "link", "series")
 _ROWS = tuple(field.name for field in fields(RowOptions))
 _METHOD = tuple(field.name for field in fields(Options) if field.name not in ("equal_widths", "streams"))
 BATCH_KEYWORDS = ("by", "axis", "client", "keep_draws")
-KEYWORDS = (*_WORDING, *_ROWS, *_METHOD, *READ_OPTIONS, "device")
-# The least and the most of each whole-number option.
-_WHOLE = {
-    "seed": (0, 2**128),
-    "ddof": (0, 1),
-    "bins": (2, 1_000_000),
-    "chains": (1, 1000),
-    "draws": (4, 100_000_000),
-    "warmup": (0, 100_000_000),
-    "threads": (1, 4096),
-}
+KEYWORDS = (*_SOURCE, *_ROWS, *_METHOD, *READ_OPTIONS, "device")
 
 
-def in_range(name: str, value: int, least: int, most: int) -> int:
-    if not least <= value <= most:
-        raise ModelError(must_be(name, f"a whole number from {least:,} to {most:.3g}", value))
-    return value
-
-
-def model_text(model: Any) -> str:
+def _model_text(model: Any) -> str:
     if isinstance(model, os.PathLike):
         try:
             with open(model, encoding="utf-8-sig") as file:
@@ -49,38 +33,30 @@ def model_text(model: Any) -> str:
         except (OSError, UnicodeError) as error:
             raise ModelError(f"cannot read the model file {os.fspath(model)}: {error}") from None
     if not isinstance(model, str):
-        raise ModelError(
-            f"the model must be text, such as 'gamma' or 'y ~ normal(a*x, sd)', not {type(model).__name__}"
-        )
+        raise ModelError(f"the model must be text, such as 'gamma' or 'y ~ x', not {type(model).__name__}")
     return model
-
-
-def _checked(name: str, value: Any) -> Any:
-    if name not in KEYWORDS:
-        raise ModelError(unknown("option", name, [*KEYWORDS, *(each for each in BATCH_KEYWORDS if each != name)]))
-    value = checked(name, value)
-    if name in ("per_year", "years") and not value > 0:
-        raise ModelError(must_be(name, "positive", value))
-    return in_range(name, value, *_WHOLE[name]) if name in _WHOLE else value
 
 
 @dataclass(frozen=True)
 class Request:
-    """`keywords` are those that the user gave, checked, and the seed."""
+    """A model's text with the user's checked `keywords` and the seed. Those about many series are in `batch`."""
 
     text: str
     keywords: dict[str, Any]
+    batch: dict[str, Any]
 
     @classmethod
-    def of(cls, model: Any, keywords: Mapping[str, Any]) -> Request:
-        given = {name: _checked(name, value) for name, value in keywords.items() if value is not None}
+    def of(cls, model: Any, keywords: Mapping[str, Any], known: Collection[str] = KEYWORDS + BATCH_KEYWORDS) -> Request:
+        given = {name: checked(name, value) for name, value in keywords.items() if value is not None}
+        for name in given.keys() - known:
+            raise ModelError(unknown("option", name, known))
         if (device := given.pop("device", "cpu")) not in ("cpu", "gpu"):
             raise ModelError(unknown("device", device, ["cpu", "gpu"]))
         if device == "gpu" and given.setdefault("backend", "gpu") != "gpu":
             raise ModelError(message("{device} has a back end of its own; leave out {backend}", device="gpu"))
-        if "seed" not in given:
-            given["seed"] = secrets.randbelow(2**31)
-        return cls(model_text(model), given)
+        given.setdefault("seed", secrets.randbelow(2**31))
+        batch = {name: given.pop(name) for name in BATCH_KEYWORDS if name in given}
+        return cls(_model_text(model), given, batch)
 
     def _some(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: value for name, value in self.keywords.items() if name in names}
@@ -89,9 +65,7 @@ class Request:
         return as_table(data, **self._some(READ_OPTIONS))
 
     def source(self, reserved: tuple[str, ...] = (), started: tuple[str, ...] = ()) -> ModelSource:
-        given: dict[str, Any] = {
-            name: tuple(x.items()) if isinstance(x, dict) else x for name, x in self._some(_WORDING).items()
-        }
+        given: Any = {name: tuple(x.items()) if isinstance(x, dict) else x for name, x in self._some(_SOURCE).items()}
         reserved = (*reserved, *self._some(("counts", "series")).values())
         return ModelSource(self.text, **given, reserved=reserved, started=(*started, *self.keywords.get("start", ())))
 
@@ -104,10 +78,7 @@ class Request:
         return Options(**self._some(_METHOD))
 
     def bind(self, data: Any) -> Model:
-        return self.bind_table(self.table(data))
-
-    def bind_table(self, table: Table) -> Model:
-        model = bind(table, self.source(), self.rows)
+        model = bind(self.table(data), self.source(), self.rows)
         self.check_device(model.spec)
         return model
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from thetahat.algebra.expr import constant, symbol
+from thetahat.api.fitting import verified
 from thetahat.api.request import Request
 from thetahat.arrays import Array
-from thetahat.errors import FitError, ModelError, unknown
+from thetahat.errors import ModelError, unknown
 from thetahat.estimators.methods.mcmc import MCMC, check_plan, sample_target
 from thetahat.functions.target import UserFunction, function_target
 from thetahat.inference.solution import Solution
@@ -27,8 +28,8 @@ from thetahat.tables import Table
 from thetahat.tables.cells import Notation
 from thetahat.target.coordinates import Coordinates
 
-_OPTIONS = (*MCMC.options, "seed", "threads")
-_MOST_NOISE = 0.01
+_OPTIONS = (*MCMC.options, "seed", "threads", "gradient", "vectorized", "names", "bounds")
+_MOST_NOISE = 0.01  # A log-density that repeats to within this changes no acceptance probability by over 1%.
 
 
 @checks_options
@@ -58,14 +59,12 @@ def sample(
             function is then called only inside them, and the samplers work on a log or logit scale.
         **options: `chains`, `draws`, `warmup`, `proposal`, `seed` and `threads`, as for `fit`.
     """
-    for name in options.keys() - _OPTIONS:
-        raise ModelError(unknown("option", name, [*_OPTIONS, "gradient", "vectorized", "names", "bounds"]))
     point, labels, shape = _read_start(start, names)
     text = f"# the log-density {getattr(log_density, '__name__', type(log_density).__name__)}"
-    request = Request.of(text, {**options, "sampler": sampler})
+    request = Request.of(text, {**options, "sampler": sampler}, _OPTIONS)
     settings = replace(request.options, start=dict(zip(labels, point.tolist(), strict=True)))
     check_plan(settings, len(labels))
-    coordinates = Coordinates(_ranges(labels, bounds), {})
+    coordinates = Coordinates(_bijectors(labels, {} if bounds is None else bounds), {})
     function = UserFunction(log_density, gradient or None, vectorized, shape)
     target = function_target(function, coordinates, labels, point)
     if sampler == "auto" and np.ptp([target.log_density(target.proposer.starts) for _ in range(3)]) > _MOST_NOISE:
@@ -74,23 +73,19 @@ def sample(
             + message("use {sampler} if it is the log of an unbiased estimate", sampler="metropolis")
         )
     (estimate,) = sample_target(target, settings)
-    model = model_of_function(text, labels)
-    result = Fit(Solution(model, MCMC, settings, replace(estimate, loglik=math.nan), request.keywords))
-    if estimate.status == "failed":
-        raise FitError(estimate.notes[0], result)
-    return result
+    estimate = replace(estimate, loglik=math.nan)
+    return verified(Solution(model_of_function(text, labels), MCMC, settings, estimate, request.keywords))
 
 
 def model_of_function(text: str, names: tuple[str, ...]) -> Model:
-    """A model with parameters and no data."""
-    spec = ModelSpec(
-        ModelSource(text), (text,), (), tuple(Parameter(symbol(name), name=name) for name in names), (), {}, ()
-    )
+    """Return a model that has parameters and no data."""
+    parameters = tuple(Parameter(symbol(name), name=name) for name in names)
+    spec = ModelSpec(ModelSource(text), (text,), (), parameters, (), {}, ())
     return Model(spec, Table({}, 0, str, Notation()), Memory(), {})
 
 
 def _read_start(start: Any, names: Iterable[str] | None) -> tuple[Array, tuple[str, ...], Callable[[Array], Any]]:
-    """The start as a vector, the names, and the map from vectors, or rows of them, to the user's form."""
+    """Return the start as a vector, the names, and the map from vectors, or rows of them, to the user's form."""
     keys = list(start) if isinstance(start, Mapping) else None
     try:
         point = np.asarray_chkfinite(start if keys is None else list(start.values()), dtype=float)
@@ -106,23 +101,22 @@ def _read_start(start: Any, names: Iterable[str] | None) -> tuple[Array, tuple[s
     return point.reshape(-1), labels, (lambda x: x) if point.ndim else (lambda x: x.T[0])
 
 
-def _ranges(names: tuple[str, ...], bounds: Any) -> tuple[Bijector, ...]:
-    if bounds is not None and not isinstance(bounds, Mapping):
+def _bijectors(names: tuple[str, ...], bounds: Any) -> tuple[Bijector, ...]:
+    if not isinstance(bounds, Mapping):
         pairs = [bounds] if len(names) == 1 and len(bounds) == 2 else list(bounds)
         if len(pairs) != len(names):
             raise ModelError(f"bounds has {len(pairs)} entries for {len(names)} parameters")
         bounds = dict(zip(names, pairs, strict=True))
-    for name in (bounds or {}).keys() - names:
+    for name in bounds.keys() - names:
         raise ModelError(f"in bounds=: {unknown('parameter', name, names)}")
     ranges = []
     for name in names:
-        pair = (bounds or {}).get(name)
-        if pair is not None and np.shape(np.array(pair, dtype=object)) != (2,):
+        pair = (None, None) if bounds.get(name) is None else bounds[name]
+        if np.shape(np.array(pair, dtype=object)) != (2,):
             raise ModelError(f"the bounds of {name} must be (lower, upper), not {pair!r}")
-        ends = zip((None, None) if pair is None else pair, (-math.inf, math.inf), strict=True)
         lower, upper = (
             far if end is None or np.array_equal(end, far) else checked(f"a bound of {name}", end, FINITE)
-            for end, far in ends
+            for end, far in zip(pair, (-math.inf, math.inf), strict=True)
         )
         ranges.append(Bijector(symbol(name), constant(lower), constant(upper)))
     return tuple(ranges)

@@ -8,16 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.api.request import Request, in_range
+from thetahat.api.request import Request
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, listing, unknown
+from thetahat.errors import ModelError, listing
+from thetahat.inference.prediction.paths import draw_paths
 from thetahat.inference.prediction.predictive import draw_priors, draw_responses, response_names
 from thetahat.messages import Option, message
 from thetahat.model.bound import Model
 from thetahat.model.data.binding import spec_for
 from thetahat.model.data.inputs import Memory, read_inputs
 from thetahat.model.data.missing import Gaps
+from thetahat.model.dynamic.conditions import settled
 from thetahat.model.dynamic.description import is_dynamic, stochastic_column
+from thetahat.model.dynamic.order import BEFORE, EARLIER
+from thetahat.model.dynamic.rows import on_other_rows
 from thetahat.model.observation import CENSORING
 from thetahat.model.reading.arguments import check_arguments
 from thetahat.model.syntax.parser import statements
@@ -26,8 +30,10 @@ from thetahat.options import checks_options
 from thetahat.starts.priors import Prior
 from thetahat.tables import READ_OPTIONS, Table, as_table
 
-_MOST_ROWS = 500_000_000
-_OPTIONS = ("priors", "fixed", "family", "link", "series", *READ_OPTIONS)
+_OPTIONS = ("priors", "fixed", "family", "link", "series", "params", "n", "data", "seed", *READ_OPTIONS)
+# With no start given, a series runs this long beforehand, at its first row's covariates, to forget an arbitrary one.
+_WARM_UP = 500
+_ARBITRARY = 0.5
 
 
 @checks_options
@@ -54,17 +60,13 @@ def simulate(
     Returns:
         An array for a bare family, and otherwise a pandas data frame of the covariates and the responses.
     """
-    for name in options.keys() - _OPTIONS:
-        if options[name] is not None:
-            raise ModelError(f"in simulate: {unknown('option', name, [*_OPTIONS, 'params', 'n', 'data', 'seed'])}")
-    request = Request.of(model, {"seed": seed, **options})
+    request = Request.of(model, {"seed": seed, **options}, _OPTIONS)
     given = dict(params or {})
     covariates = None if data is None else request.table(data)
     if data is None and (unused := request.keywords.keys() & READ_OPTIONS):
         raise ModelError(message("{} applies only to a file of covariates, given as {data}", Option(min(unused))))
-    if n is None and covariates is None:
+    if not (rows := n or (covariates and covariates.n_rows)):
         raise ModelError(message("give {n}, the number of values to draw, or {data}, the covariates to draw them at"))
-    rows = covariates.n_rows if n is None and covariates else in_range("n", n or 0, 1, _MOST_ROWS)
     if covariates is not None and rows != covariates.n_rows:
         raise ModelError(message("{n}, but the data have {} rows; give one of them", f"{covariates.n_rows:,}", n=n))
     lines = statements(request.text)
@@ -79,7 +81,7 @@ def simulate(
 
 
 def _responses(lines: tuple[Statement, ...], given: Mapping[str, float]) -> list[str]:
-    """The names on the left of a `~` that have no given value. With no values at all, a used fixed law is a prior."""
+    """Return the names left of a `~` that have no value. If none has, a used one with fixed arguments has a prior."""
     found = [name for line in lines if (name := stochastic_column(line))]
     drawn = [(line.left, line.right) for line in lines if line.kind == "~" and line.left]
     for left, right in (each for each in drawn if not isinstance(each[0], Index)):
@@ -121,12 +123,8 @@ def _draw(
     priors = tuple(Prior(p, p.prior, p.prior_text, False) for p in parameters if p.prior is not None)
     values = draw_priors(model, priors, vector[None, None], rng, {})
     if model.spec.dynamics.feeds_back:
-        from thetahat.api.dynamic_simulation import draw_series
-
-        return draw_series(model, values, covariates, rng)
+        return _draw_series(model, values, covariates, rng)
     if model.spec.dynamics.is_ordered:
-        from thetahat.model.dynamic.conditions import settled
-
         model = settled(model, values)
     check_arguments(model, values)
     names, drawn = response_names(model), draw_responses(model, values, rng)
@@ -135,3 +133,34 @@ def _draw(
         names[key]: sample.ravel().astype(np.int64) if key in whole and np.abs(sample).max() < 2**62 else sample.ravel()
         for key, sample in drawn.items()
     }
+
+
+def _draw_series(model: Model, parameters: Array, given: Table | None, rng: np.random.Generator) -> dict[str, Array]:
+    """Draw the responses of a model with feedback. Each starts as `given`, at its `initial`, or after a warm-up."""
+    dynamics, table, starts = model.spec.dynamics, model.table, {}
+    columns = [each.response.column or "" for each in model.spec.observations]
+    for column in columns:
+        if column in dynamics.firsts:
+            starts[column] = np.full(table.n_rows, dynamics.firsts[column])
+        elif given is not None and column in given.names:
+            starts[column] = given.numbers(column)
+        elif dynamics.time and not dynamics.has_lags:
+            raise ModelError(f"to simulate {column!r}, say where it starts, as in initial({column}) = 1")
+    rows = np.arange(table.n_rows)
+    if dynamics.depth and len(starts) < len(columns):
+        rows = np.concatenate([np.flatnonzero(model.values[EARLIER] == 0).repeat(_WARM_UP), rows])
+        starts = dict.fromkeys(columns, np.full(table.n_rows, _ARBITRARY))
+    table = (table.with_columns(as_table(starts)) if starts else table).take(rows)
+    whole = on_other_rows(model, table)
+    blank, found = whole.values[BEFORE][0, 0] >= dynamics.depth, {}
+    drawn = draw_paths(whole, parameters, blank, rng)
+    for column, each in zip(columns, model.spec.observations, strict=True):
+        values = np.array(table.numbers(column))
+        values[blank] = drawn[each.response.leaf or each.response.value].ravel()
+        if not np.isfinite(values).all():
+            raise ModelError(
+                f"{column!r} does not stay finite at these values: the series explodes, or lacks its start"
+            )
+        whole_numbers = each.law.discrete and each.response.leaf is each.response.value and values.max() < 2**62
+        found[column] = values[len(rows) - model.rows :].astype(np.int64 if whole_numbers else float)
+    return found
