@@ -7,6 +7,7 @@ import pytest
 
 import thetahat as th
 from thetahat.api.request import BATCH_KEYWORDS, KEYWORDS
+from thetahat.messages import spelled
 from thetahat.output.plots import KINDS
 
 X = np.random.default_rng(0).gumbel(10, 2, 40)
@@ -114,3 +115,24 @@ def test_an_option_out_of_place_is_named():
         th.fit(X, "gumbel").quantile(0.5, 0.9)
     with pytest.raises(th.ModelError, match="unknown option 'where'"):
         th.simulate("normal", {"loc": 0, "scale": 1}, n=5, where="x > 0")
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("gumbel", {"seed": -1}),
+        ("gumbel", {"priors": {"loc": 1}}),
+        ("gumbel", {"start": {"scale": -1}}),
+        ("gumbel", {"fixed": {"lock": 1}}),
+        ("gumbel", {"series": "g"}),
+        ("gumbel", {"draws": 100, "method": "mle"}),
+        ("gumbel", {"link": "log"}),
+        ("x ~ g", {"family": "logit"}),
+        ("gumbel", {"by": "g", "start": {"scale": -1}}),
+    ],
+)
+def test_an_error_knows_where_it_names_an_option(model, options):
+    with pytest.raises(th.ModelError) as caught:
+        th.fit(TABLE, model, **options)
+    text = spelled(caught.value, lambda option: "<>")
+    assert "<>" in text and "=" not in text

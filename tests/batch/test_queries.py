@@ -25,8 +25,8 @@ def test_a_series_draws_by_its_label_and_not_by_its_place():
         th.fit(x, "flow ~ gev", by="gauge", priors=PRIORS, seed=3) for x in (frame, frame[frame.gauge > "g3"])
     )
     pd.testing.assert_frame_equal(some.params, whole.params.loc[["g4", "g5"]], rtol=1e-6)
-    twins = th.fit(np.tile(maxima(30), (2, 1)), "gev", axis=1, priors=PRIORS, seed=3).params
-    assert abs(twins["shape"][0] - twins["shape"][1]) > 1e-6
+    copies = th.fit(np.tile(maxima(30), (2, 1)), "gev", axis=1, priors=PRIORS, seed=3).params
+    assert abs(copies["shape"][0] - copies["shape"][1]) > 1e-6
 
 
 def test_draws_that_were_not_kept_come_back_the_same():

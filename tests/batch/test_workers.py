@@ -70,12 +70,12 @@ def own_family():
 @pytest.fixture
 def only_workers(monkeypatch):
     """The parent takes no task of its own, so that the workers have to."""
-    take = workers._Crew.take
+    take = workers._Dispatcher.take
 
-    def take_in_lanes(crew, leaving=None):
-        return None if leaving is None else take(crew, leaving)
+    def take_for_workers(dispatcher, leaving=None):
+        return None if leaving is None else take(dispatcher, leaving)
 
-    monkeypatch.setattr(workers._Crew, "take", take_in_lanes)
+    monkeypatch.setattr(workers._Dispatcher, "take", take_for_workers)
     monkeypatch.setattr(workers, "_WORTH_STARTING", 0)
     monkeypatch.setattr(workers, "_WORTH_SHARING", 0)
     monkeypatch.setattr(batch, "cores", lambda: 2)
@@ -152,12 +152,12 @@ def test_a_chunked_array_is_fitted_where_it_lies(client, monkeypatch):
 
 
 def test_a_worker_killed_mid_run_changes_nothing(frame, expected, client, monkeypatch):
-    victim, judge, parts = min(client.run(os.getpid).values()), batch._stop_if_hopeless, []
+    victim, check, parts = min(client.run(os.getpid).values()), batch._stop_if_hopeless, []
     rows = frame[frame["gauge"] < "g11"].dropna()
     earlier = th.fit(dd.from_pandas(rows, 3).shuffle("year"), "flow ~ normal", by="gauge", client=client)
 
     def kill_after_the_first_part(*arguments):
-        parts.append(judge(*arguments))
+        parts.append(check(*arguments))
         if len(parts) == 1:
             os.kill(victim, signal.SIGKILL)
 

@@ -1,4 +1,4 @@
-"""What model text means, and how slips in it are caught."""
+"""What model text means, and how typos in it are caught."""
 
 import numpy as np
 import pytest

@@ -32,6 +32,7 @@ from thetahat.tables import READ_OPTIONS, Table, as_table
 
 _OPTIONS = ("priors", "fixed", "family", "link", "series", "params", "n", "data", "seed", *READ_OPTIONS)
 # With no start given, a series runs this long beforehand, at its first row's covariates, to forget an arbitrary one.
+# At an autocorrelation of 0.99, under 1% of it is left.
 _WARM_UP = 500
 _ARBITRARY = 0.5
 
@@ -115,7 +116,7 @@ def _draw(
     }
     vector = model.vector({name: x for name, x in known.items() if name not in derived}, "params")
     parameters = model.spec.parameters
-    lacking = [p.name for p in parameters if p.prior is None and np.isnan(vector[model.slices[p.symbol]]).any()]
+    lacking = {p.name: None for p in parameters if p.prior is None and np.isnan(vector[model.slices[p.symbol]]).any()}
     if lacking:
         raise ModelError(
             message("no value for {}: give each in {params:bare}, or as a column of {data}", listing(lacking))

@@ -24,19 +24,19 @@ from thetahat.model.bound import Model
 
 @dataclass(frozen=True)
 class Reply:
-    """`values` has shape (series, elements, columns), and `kinds` the first two. `notes` has one for each series."""
+    """The answers of some series: `values` of shape (series, elements, columns), their `kinds`, and a note each."""
 
     elements: Sequence[Hashable]
     values: Array
     kinds: Array
-    notes: Sequence[str]
+    notes: Array
 
 
 Question = Callable[[Model, list[Solution]], Reply]
 
 
 def _notes(solutions: list[Solution], answers: list[Answer], unusual: Array) -> list[list[str]]:
-    """Each series' notes, from the pooled ones. A note that does not say which it is about goes to the `unusual`."""
+    """Return each series' notes. A pooled note that does not say which series it is about goes to the `unusual`."""
     own = [list(each.memo["bootstrap"].notes) if "bootstrap" in each.memo else [] for each in solutions]
     for note, series in (pair for each in answers for pair in each.about.items()):
         for i in series:
@@ -48,7 +48,7 @@ def _notes(solutions: list[Solution], answers: list[Answer], unusual: Array) -> 
 
 @dataclass(frozen=True)
 class BatchQuery:
-    """`question` is "interval", whose argument is a name or None, or one that `queries.ask` takes."""
+    """A question for a stack of series: "interval", with a name or None as argument, or one of `queries.ask`."""
 
     question: str
     argument: Any
@@ -75,16 +75,17 @@ class BatchQuery:
         kinds = np.concatenate([np.where(flags, "wald", x.kind) for flags, x in zip(by_wald, answers, strict=True)], 1)
         unusual = ~np.isfinite(values).all((1, 2)) | np.concatenate(by_wald, axis=1).any(1) | (len(solutions) == 1)
         texts = [" ".join((*own, *notes)) for own in _notes(solutions, answers, unusual)]
-        return Reply(elements or range(quantities[0].size), values, kinds, texts)
+        return Reply(elements or range(quantities[0].size), values, kinds, np.array(texts, object))
 
 
 def standard_errors(model: Model, solutions: list[Solution]) -> Reply:
     errors = np.array([uncertainty.standard_errors(each) for each in solutions])
-    return Reply(solutions[0].names, errors[:, :, None], np.full(errors.shape, "bootstrap"), [""] * len(errors))
+    blank = np.full(len(errors), "", object)
+    return Reply(solutions[0].names, errors[:, :, None], np.full(errors.shape, "bootstrap"), blank)
 
 
 def ask_part(job: Job, solved: Solved, question: Question, part: Part) -> list[tuple[Array, Reply | Error]]:
-    """The replies of the series that have a fit."""
+    """Return the replies of the series that have a fit."""
     with at_work(job.families):
         reopened = Reopened(Stacks(part, job), solved)
         fitted = np.flatnonzero(~solved.having("failed"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Generator, Hashable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
@@ -32,14 +32,15 @@ from thetahat.model.syntax.tree import names_in
 from thetahat.progress import task
 from thetahat.threads import cores
 
-# A job is cut into about this many parts, of at most this many rows unless one series has more.
+# A job is cut into about this many parts, enough to keep many cores busy. Each has at most this many rows (4 MB a
+# column), unless one series has more.
 _PARTS, _ROWS = 64, 2**19
-# When this many series in a row meet the same error of the model, so will the rest.
+# When this many series in a row meet the same error of the model, so will the rest. Fewer could be chance.
 _ENOUGH_REFUSALS = 16
 
 
 def _members(sizes: Array, job: Job, spec: ModelSpec) -> list[Array]:
-    """The series of each part, with those of one length together. Neither cores nor workers have a say in it."""
+    """Return the series of each part, by length. The number of cores has no say, so results do not depend on it."""
     # A plain sample is so quick that small parts would waste time, but a curve or a mixture may be slow.
     quick = spec.structure.is_plain and isinstance(spec.observations[0].law, Family)
     if not can_stack(spec, job):
@@ -82,7 +83,7 @@ def _about_records(years: Array) -> str:
 
 
 def _stop_if_hopeless(outcomes: Counter[tuple[str, tuple[str, ...]]], solved: Solved) -> None:
-    """Faults of the data are each series' own, and so is a want of identification."""
+    """Raise an error of the model that every series so far has met. Faults of a series' own data do not count."""
     for detail, count in zip(solved.details, np.bincount(solved.detail).tolist(), strict=True):
         if detail.error != "DataError" and len(outcomes) < 2:
             outcomes[detail.error, detail.notes] += count
@@ -94,7 +95,7 @@ def _stop_if_hopeless(outcomes: Counter[tuple[str, tuple[str, ...]]], solved: So
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """`members` lists the series of each part, and `make` gives a part by its number, or if `lazy` Dask's promise."""
+    """A batch's parts. `members` has each one's series; `make` gives one by number, as a Dask delayed if `lazy`."""
 
     members: list[Array]
     make: Callable[[int], Any]
@@ -103,51 +104,40 @@ class Parts:
     client: Any = None
     threads: int | None = None
 
-    def _results(self, work: Callable[[int], Callable[[Part], Any]], numbers: range) -> Generator[tuple[int, Any]]:
-        # A result outlives the client that made it.
-        client = self.client if cluster.is_open(self.client) else None
-        if self.lazy:
-            from dask import delayed
-
-            return cluster.compute(client, [delayed(work(number))(self.make(number)) for number in numbers])
-
-        def bound(i: int) -> workers.Task:
-            return partial(work(numbers[i]), self.make(numbers[i]))
-
-        if client is not None:
-            return cluster.submit(client, bound, len(numbers))
-        return workers.share(bound, len(numbers), min(self.threads or cores(), cores()))
+    @property
+    def _open_client(self) -> Any:
+        """The client, or None once it is closed: a result outlives the client that made it."""
+        return self.client if cluster.is_open(self.client) else None
 
     def each(self, doing: str, work: Callable[[int], Callable[[Part], Any]]) -> Generator[tuple[int, Any]]:
         """Apply `work(number)` to each part, and yield the numbers and results in any order."""
-        total = sum(map(len, self.members))
-        results = self._results(work, range(len(self.members)))
+        client, count, total = self._open_client, len(self.members), sum(map(len, self.members))
+
+        def bound(number: int) -> workers.Task:
+            return partial(work(number), self.make(number))
+
+        if self.lazy:
+            from dask import delayed
+
+            results = cluster.compute(client, [delayed(work(i))(self.make(i)) for i in range(count)])
+        elif client is not None:
+            results = cluster.submit(client, bound, count)
+        else:
+            results = workers.share(bound, count, min(self.threads or cores(), cores()))
         with task(f"{doing} {total:,} series", total) as advance, closing(results):
             for number, found in results:
                 advance(len(self.members[number]))
                 yield number, found
 
-    def fetch(self, numbers: range) -> Iterator[Part]:
+    def fetch(self, numbers: range) -> Iterable[Part]:
         """Bring these parts' rows into this process."""
-        if not self.lazy:
-            return map(self.make, numbers)
-        found = dict(self._results(lambda _: replace, numbers))
-        return (found[i] for i in range(len(numbers)))
-
-
-@dataclass(frozen=True)
-class BatchAnswers:
-    """`values` has shape (series, elements, columns), `kinds` the first two, and `notes` the first."""
-
-    elements: list[Hashable]
-    values: Array
-    kinds: Array
-    notes: Array
+        parts = map(self.make, numbers)
+        return cluster.gather(self._open_client, list(parts)) if self.lazy else parts
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """`lines` are the model as it was read. `memo` keeps the part that was opened last."""
+    """The results of a job on all its series. `lines` are the model as read; `memo` keeps the part opened last."""
 
     job: Job
     labels: Labels
@@ -172,8 +162,9 @@ class Batch:
                 each.revise(partial(_located, locate=source.locate))
                 solved[number] = each
                 _stop_if_hopeless(outcomes, each)
-        priors = [f"{p.name} ~ {p.prior_text}" for p in spec.parameters if p.prior_text and not p.latent]
-        lines = (*spec.lines, *priors * job.estimator.uses_priors)
+        # The blocks of a formula's coefficients share one name.
+        priors = dict.fromkeys(f"{p.name} ~ {p.prior_text}" for p in spec.parameters if p.prior_text and not p.latent)
+        lines = (*spec.lines, *(priors if job.estimator.uses_priors else ()))
         batch = cls(job, source.labels, parts, [solved[i] for i in range(len(members))], lines, source.notes)
         return replace(batch, notes=tuple(map(printable, (*source.notes, *batch._remarks(source.sizes, spec)))))
 
@@ -184,7 +175,7 @@ class Batch:
             yield "The series differ in their levels, so some lack a parameter, or measure it from another baseline."
         if self.job.rows.per_year and np.isfinite(years := self.estimates.column("years")).any():
             yield _about_records(years)
-        defaults = [p.name for p in spec.parameters if p.prior is None]
+        defaults = dict.fromkeys(p.name for p in spec.parameters if p.prior is None)
         if defaults and self.job.estimator.uses_priors:
             yield f"Each series has its own default priors for {listing(defaults)}, which its fit prints."
 
@@ -227,15 +218,12 @@ class Batch:
         return tuple(dict.fromkeys(name for names in sorted(layouts, key=len, reverse=True) for name in names))
 
     def by_name(self, column: str) -> Array:
-        """Of shape (series, names)."""
+        """Return a column with shape (series, names), and NaN where a series lacks a parameter."""
         found, places = np.full((len(self.labels), len(self.names)), np.nan), {x: i for i, x in enumerate(self.names)}
-        for names in {
-            detail.names for detail in self.estimates.details if detail.names and column in self.estimates.columns
-        }:
-            own = np.array([detail.names == names for detail in self.estimates.details])[self.estimates.detail]
-            found[np.ix_(own, np.array([places[name] for name in names]))] = self.estimates.columns[column][
-                own, : len(names)
-            ]
+        layouts = [detail.names for detail in self.estimates.details]
+        for names in set(filter(None, layouts)) if column in self.estimates.columns else ():
+            own = np.array([each == names for each in layouts])[self.estimates.detail]
+            found[np.ix_(own, np.array([places[x] for x in names]))] = self.estimates.columns[column][own, : len(names)]
         return found
 
     @cached_property
@@ -263,14 +251,13 @@ class Batch:
     def example(self) -> Solution:
         return self.solution(int(self.failed.argmin()))
 
-    def ask(self, doing: str, question: Question) -> BatchAnswers:
-        """A series that has no fit, or no answer, gets NaN and a note. If none has an answer, that is an error."""
+    def ask(self, doing: str, question: Question) -> Reply:
+        """Put a question to every series. One with no fit or answer gets NaN and a note; if all do, raise an error."""
         notes = np.where(self.failed, "no fit", "").astype(object)
         replies: list[tuple[Array, Reply]] = []
         refusals: list[Error] = []
-        with closing(
-            self.parts.each(doing, lambda i: partial(ask_part, self.job, self.solved[i], question))
-        ) as results:
+        results = self.parts.each(doing, lambda i: partial(ask_part, self.job, self.solved[i], question))
+        with closing(results):
             for number, found in results:
                 for series, reply in found:
                     positions = self.parts.members[number][series]
@@ -291,7 +278,7 @@ class Batch:
         for positions, reply in replies:
             cells = np.ix_(positions, np.array([places[each] for each in reply.elements]))
             values[cells], kinds[cells], notes[positions] = reply.values, reply.kinds, list(map(reword, reply.notes))
-        return BatchAnswers(list(places), values, kinds, notes)
+        return Reply(list(places), values, kinds, notes)
 
 
 def _located(detail: Detail, locate: Locate) -> Detail:

@@ -48,7 +48,7 @@ def _connected(client: Any) -> Iterator[Any]:
 
 
 def _as_they_end(client: Any, futures: Iterator[Any], most: int) -> Generator[tuple[int, Any]]:
-    """At most `most` futures are out at a time. Those that are left when this is closed are cancelled."""
+    """Yield numbers and results as they end, with at most `most` futures out. Closing this cancels the rest."""
     numbered = ((future, number) for number, future in enumerate(futures))
     out = dict(islice(numbered, most))
     ending = _distributed().as_completed(out, loop=client.loop)
@@ -64,14 +64,14 @@ def _as_they_end(client: Any, futures: Iterator[Any], most: int) -> Generator[tu
 
 
 def submit(client: Any, task: Callable[[int], Task], count: int) -> Generator[tuple[int, Any]]:
-    """A task carries its own data, so the scheduler can hand it out again if its worker dies."""
+    """Run tasks on a cluster. Each carries its own data, so it can be handed out again if its worker dies."""
     with _connected(client) as connected:
         futures = (connected.submit(task(number), pure=False) for number in range(count))
         yield from _as_they_end(connected, futures, 4 * max(sum(connected.nthreads().values()), 4))
 
 
 def compute(client: Any, delayed: Sequence[Any]) -> Generator[tuple[int, Any]]:
-    """With no client, on whatever scheduler Dask is set to use."""
+    """Yield the number and result of each delayed object; with no client, from Dask's default scheduler."""
     if client is None:
         import dask
 
@@ -79,3 +79,8 @@ def compute(client: Any, delayed: Sequence[Any]) -> Generator[tuple[int, Any]]:
         return
     with _connected(client) as connected:
         yield from _as_they_end(connected, iter(connected.compute(list(delayed))), len(delayed))
+
+
+def gather(client: Any, delayed: Sequence[Any]) -> list[Any]:
+    """Return the results of `compute` in their order."""
+    return [found for _, found in sorted(compute(client, delayed), key=lambda pair: pair[0])]

@@ -40,7 +40,7 @@ class _Coded:
         return self.column.for_frame()
 
     def _refusal(self, read: Any) -> CellError:
-        """It lists the column's other bad cells too, and speaks of the first."""
+        """Return the error for the first bad cell, with the rows of all the codes and other bad cells."""
         rows = np.flatnonzero(~np.isnan(self.codes))
         first = CellError(rows, spelling_of(code := float(self.codes[rows[0]])), advice_on(code))
         try:
@@ -55,7 +55,7 @@ def _with_codes(column: Column, codes: Array) -> Column:
 
 
 def checked_by_series(table: Table, name: str, sizes: Array) -> Column:
-    """The column, refusing each cell that a single fit of its series would. The series lie one after another."""
+    """Return the column, refusing each cell that a single fit of its series would. The series lie one after another."""
     column = table.column(name)
     if column.kind not in ("number", "censored") or not isinstance(column, TypedColumn | TextColumn):
         return column

@@ -36,7 +36,7 @@ def abridged(labels: Labels, header: Sequence[str], row: Callable[[int], Sequenc
 
 
 def tally(outcomes: Iterable[str]) -> str:
-    """Such as "98 ok and 2 failed"."""
+    """Count the outcomes in words, as in "98 ok and 2 failed"."""
     return listing(f"{count:,} {name}" for name, count in Counter(outcomes).most_common())
 
 
@@ -48,7 +48,7 @@ def _reasons(batch: Batch, status: str, statuses: Array) -> Iterable[str]:
 
 
 def _digest(labels: Labels, notes: Iterable[tuple[int, str]]) -> list[str]:
-    """The first example of each kind of note, from pairs of a series and a note. Notes of a kind differ in figures."""
+    """Return one example of each kind of note, from (series, note) pairs. Notes of a kind differ only in figures."""
     kinds: dict[str, tuple[int, str, set[int]]] = {}
     kind_of = cache(partial(_FIGURE.sub, ""))
     for i, note in notes:
@@ -61,21 +61,19 @@ def _digest(labels: Labels, notes: Iterable[tuple[int, str]]) -> list[str]:
 
 
 def _noted(batch: Batch, source: str = "") -> Iterator[tuple[int, str]]:
-    """The estimator's notes name their `source`. Those on the rows hold for any."""
+    """Yield each series with each of its notes. An estimator's note gets the prefix `source`; one on rows does not."""
     own = batch.estimates.described(tabulating.notes)
     for i in np.flatnonzero(own.astype(bool)).tolist():
         yield from ((i, note if note in batch.detail(i).remarks else source + note) for note in own[i])
 
 
 def batch_page(batch: Batch) -> Page:
-    """Errors that would take a bootstrap are not shown."""
+    """Return the printed summary of a batch, without any standard errors that would take a bootstrap."""
     figures, names, series = tabulating.figures(batch), batch.names[:_MOST_NAMES], shown(len(batch.labels))
     sizes = [numbers.count(n) for n in figures["n"][series]]
     cells: list[list[str]] = []
     header: list[str] = []
-    for name, found, errors in zip(
-        names, batch.by_name("estimate")[series].T, batch.by_name("se")[series].T, strict=False
-    ):
+    for name, found, errors in zip(names, *(batch.by_name(x)[series].T for x in ("estimate", "se")), strict=False):
         texts = numbers.rounded([*found, *errors], [np.fmax.reduce(np.abs(found))], errors)
         header += [name] if batch.needs_bootstrap else [name, "(se)"]
         cells.append(texts[: len(series)])
@@ -100,16 +98,15 @@ def batch_page(batch: Batch) -> Page:
 
 
 def methods_page(batches: Mapping[str, Batch], truth: Mapping[str, float], notes: Sequence[str]) -> Page:
-    """A row for each method, with the median of each estimate over the series."""
+    """Return a page with a row for each method, with the median of each estimate over the series."""
     fullest = max(batches.values(), key=lambda each: len(each.lines))
     names = fullest.names[:_MOST_NAMES]
     rows = []
     for method, batch in batches.items():
         estimates = tabulating.estimates(batch)
         medians = [np.nanmedian(estimates[name]) if name in estimates else np.nan for name in names]
-        rows.append(
-            [method, *map(numbers.number, medians), tally(batch.estimates.described(lambda detail: detail.status))]
-        )
+        statuses = batch.estimates.described(lambda detail: detail.status)
+        rows.append([method, *map(numbers.number, medians), tally(statuses)])
     if truth:
         rows.append(["truth", *(numbers.number(truth.get(name, np.nan)) for name in names), ""])
     grid = Grid("", ["method", *names, "status"], rows, ["Medians over the series. The table has a row for each."])

@@ -6,17 +6,19 @@ label, and its place in the series by its index and its values, and a part is th
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask import delayed
 
 from thetahat.arrays import Array
 from thetahat.batch import cluster
-from thetahat.batch.parts import Locate, Part, at_work, changed
+from thetahat.batch.parts import Part, at_work, changed
 from thetahat.batch.row_order import INDEX, LAGS_NEED_ORDER, ends_of_series, numbered, shown_order, tie_check
 from thetahat.batch.sources import Groups, SeriesSource, chosen_rows, notes_on_rows, unlabelled
 from thetahat.errors import DataError, unknown
@@ -32,12 +34,12 @@ Read = Callable[[Any], Table]
 _PART, _SERIES, _ROW, _ORDER, _HASH, _CHOSEN, _ALL = (
     f"thetahat {name}" for name in ("part", "series", "row", "order", "hash", "chosen", "all")
 )
-# So many rows, from all over the frame, show what kind each column is.
+# So many rows, from all over the frame, show what kind each column is. More would only burden the client.
 _SAMPLE = 2000
 
 
 class _Survey(NamedTuple):
-    """Of one partition. `labels` has each label as written, with its first row and how many rows it has."""
+    """A summary of one partition. `labels` has each label as written, with its first row and its count."""
 
     labels: pd.DataFrame
     sample: pd.DataFrame
@@ -47,7 +49,7 @@ class _Survey(NamedTuple):
 
 
 def _chosen(read: Read, options: RowOptions, number: int, frame: pd.DataFrame) -> Array:
-    """Whether `where` chooses each row."""
+    """Return whether `where` chooses each row."""
     chosen = np.full(len(frame), options.where is None)
     if options.where is not None and len(frame):
         try:
@@ -59,7 +61,7 @@ def _chosen(read: Read, options: RowOptions, number: int, frame: pd.DataFrame) -
 
 
 def _tally(frame: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """The first row of each label, with the sums of its counts."""
+    """Return the first row of each label, with the sums of its counts."""
     numbers = numbered(frame, by)
     counts = {name: np.bincount(numbers, frame[name]).astype(np.int64) for name in (_CHOSEN, _ALL)}
     return frame.iloc[np.unique(numbers, return_index=True)[1]].assign(**counts)
@@ -76,7 +78,7 @@ def _survey(choose: Callable[[Any], Array], by: list[str], tested: list[str], sa
 
 
 def _common_categories(frames: list[pd.DataFrame]) -> dict[str, Any]:
-    """One type for each categorical column. Categories that differ between the frames are pooled and sorted."""
+    """Return one type for each categorical column. Categories that differ between the frames are pooled and sorted."""
     types = {}
     for name in frames[0].select_dtypes("category"):
         first, *others = (each[name].astype("category").dtype for each in frames)
@@ -86,7 +88,7 @@ def _common_categories(frames: list[pd.DataFrame]) -> dict[str, Any]:
 
 
 def _recoded(frame: pd.DataFrame, types: dict[str, Any]) -> pd.DataFrame:
-    """Unlike `astype`, this also puts the same categories in the same order."""
+    """Return the frame with these categorical types. Unlike `astype`, this also puts the categories in order."""
     return frame.assign(
         **{
             name: frame[name].astype("category").cat.set_categories(each.categories, each.ordered)
@@ -105,7 +107,7 @@ def _addressed(
     addresses: pd.DataFrame,
     frame: pd.DataFrame,
 ) -> pd.DataFrame:
-    """The rows that are fitted, each with its part and series. `addresses` has those of every label."""
+    """Return the rows that are fitted, each with its part and series. `addresses` has those of every label."""
     by = list(addresses.columns.drop([_PART, _SERIES]))
     numbers = numbered(pd.concat([addresses[by], _recoded(frame[by], types)]) if len(frame) else addresses, by)
     if (numbers := numbers[len(addresses) :]).max(initial=0) >= len(addresses):
@@ -128,7 +130,7 @@ def _part(
     sample: pd.DataFrame,
     frame: pd.DataFrame,
 ) -> Part:
-    """The `sample` is read along with the rows, so that a text means the same in every part.
+    """Return a part from its shuffled rows. The `sample` is read with them, so text means the same in every part.
 
     With `may_settle`, rows that come in their order are taken to come in the frame's own.
     """
@@ -148,58 +150,68 @@ def _part(
     return part if has_history or in_order else replace(part, given_order=given)
 
 
-@dataclass(frozen=True, eq=False)
 class _Frame:
-    """A surveyed frame. `labels` has a row for each label as written, and `series` gives its series, or -1.
+    """A Dask data frame, surveyed for its labels. `seen` has a row for each label as written.
 
     The order of the rows is `settled` if the index is sorted and has no ties. Otherwise the length of a record
     `needs_places` for them, which some column must vouch for.
     """
 
-    partitions: list[Any]
-    choosers: list[Callable[[Any], Array]]
-    firsts: Array
-    has_sorted_index: bool
-    settled: bool
-    needs_places: bool
-    by: list[str]
-    labels: pd.DataFrame
-    series: Array
-    streams: Array
-    sample: pd.DataFrame
-    types: dict[str, Any]
-    read: Read
-    client: Any
+    def __init__(self, frame: Any, by: list[str], options: RowOptions, read: Read, client: Any) -> None:
+        self.by, self.read, self.client = by, read, client
+        self.partitions, self.has_sorted_index = frame.to_delayed(), frame.known_divisions
+        self.choosers = [partial(_chosen, read, options, i) for i in range(len(self.partitions))]
+        tested = [name for name in names_in(parse(options.where)) if name in frame.columns] if options.where else []
+        sampled, pairs = -(-_SAMPLE // frame.npartitions), zip(self.choosers, self.partitions, strict=True)
+        found = cluster.gather(client, [delayed(partial(_survey, x, by, tested, sampled))(rows) for x, rows in pairs])
+        self.firsts = firsts = np.cumsum([0, *(each.labels[_ALL].sum() for each in found)])
+        if not (surveys := {i: each for i, each in enumerate(found) if len(each.labels)}):
+            raise DataError("the data have no rows")
+        self.types = _common_categories([each.sample for each in surveys.values()])
+        self.settled = self.has_sorted_index and all(each.has_unique_index for each in surveys.values())
+        self.needs_places = bool(options.per_year) and not self.settled
+        labels = self._joined(x.labels.assign(**{_ROW: x.labels[_ROW] + firsts[i]}) for i, x in surveys.items())
+        self.seen, self.sample = _tally(labels, by), self._joined(each.sample for each in surveys.values())
+        if not (counts := self.seen[_CHOSEN].to_numpy()).any():
+            raise DataError(f"none of the {firsts[-1]:,} rows has {options.where}")
+        # No one partition can tell whether `where` names a label that does not exist.
+        chosen_rows(read(self._joined([self.sample, *(each.texts for each in surveys.values())])), options)
+        written, rows = read(self.seen[by]), self.seen[_ROW].to_numpy()
+        columns = {name: partial(written.column, name) for name in written.names}
+        table = Table(columns, written.n_rows, lambda row: self.locate(rows[row]), Notation())
+        groups = Groups.of(table, by, np.flatnonzero(counts))
+        for name, blank in groups.blanks.items() if options.missing != "drop" else ():
+            fault = f"{counts[blank].sum():,} of {counts.sum():,} values of {name!r} are missing"
+            raise unlabelled(f"{fault} (the first in {table.locate(blank[0])})")
+        self.labels, self.series = groups.labels(by, table, self.seen), groups.of_row
+
+    def _joined(self, frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+        return pd.concat([_recoded(each, self.types) for each in frames])
+
+    def locate(self, row: int) -> str:
+        return f"row {row + 1}" + ("" if self.settled else " in the order that Dask gave")
 
     def sizes(self, whole_series: bool) -> Array:
-        counts = self.labels[_ALL if whole_series else _CHOSEN]
-        return np.bincount(self.series + 1, counts)[1:].astype(np.int64)
+        return np.bincount(self.series + 1, self.seen[_ALL if whole_series else _CHOSEN])[1:].astype(np.int64)
 
     def _shown_order(self, series: str | None) -> str | None:
-        from dask import delayed
-
         keys = [*self.by, *filter(None, [series])]
         ends_of = delayed(partial(ends_of_series, keys, [INDEX] * self.has_sorted_index + list(self.sample)))
-        found = dict(cluster.compute(self.client, list(map(ends_of, self.partitions))))
-        return shown_order(keys, [found[i] for i in range(len(found))])
+        return shown_order(keys, cluster.gather(self.client, list(map(ends_of, self.partitions))))
 
     def cut(
         self, whole_series: bool, columns: tuple[str, ...], members: list[Array], spec: ModelSpec
     ) -> Callable[[int], Any]:
-        import dask.dataframe as dd
-        from dask import delayed
-
-        dynamics = spec.dynamics
-        has_history = dynamics.needs_history
+        dynamics, has_history = spec.dynamics, spec.dynamics.needs_history
         shown = self._shown_order(spec.source.series) if has_history or self.needs_places else None
         if shown is None and dynamics.has_lags:
             raise DataError(LAGS_NEED_ORDER)
         order = shown or (INDEX if self.has_sorted_index else None)
         # The last place is that of the labels that have no series.
-        parts, places = np.full((2, len(self.streams) + 1), -1)
+        parts, places = np.full((2, len(self.labels) + 1), -1)
         for number, series in enumerate(members):
             parts[series], places[series] = number, np.arange(len(series))
-        addresses = self.labels[self.by].assign(**{_PART: parts[self.series], _SERIES: places[self.series]})
+        addresses = self.seen[self.by].assign(**{_PART: parts[self.series], _SERIES: places[self.series]})
         shared = delayed(addresses, traverse=False)
         addressers = [
             partial(_addressed, None if whole_series else choose, list(columns), order, first, self.types)
@@ -215,14 +227,9 @@ class _Frame:
         check, may_settle = tie_check([_SERIES, _ORDER], dynamics), self.needs_places and shown is not None
         make = partial(_part, self.read, check, has_history, self.settled, may_settle)
         return [
-            delayed(partial(make, sizes[each], self.streams[each]))(sample, rows)
+            delayed(partial(make, sizes[each], self.labels.streams[each]))(sample, rows)
             for each, rows in zip(members, shuffled.to_delayed(), strict=True)
         ].__getitem__
-
-
-def _located(table: Table, rows: Array, locate: Locate) -> Table:
-    columns = {name: partial(table.column, name) for name in table.names}
-    return Table(columns, table.n_rows, lambda row: locate(rows[row]), Notation())
 
 
 def _with_index(name: str, frame: pd.DataFrame) -> pd.DataFrame:
@@ -230,65 +237,19 @@ def _with_index(name: str, frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def from_dask_frame(frame: Any, by: tuple[str, ...], options: RowOptions, read: Read, client: Any) -> SeriesSource:
-    from dask import delayed
-
-    frame, names = frame.rename(columns=str), list(by)
+    frame = frame.rename(columns=str)
     # A named index is a column too, but not one that a bare family is about.
     index = tuple({str(frame.index.name)} - {*frame.columns}) if frame.index.name is not None else ()
     for name in index:
         frame = frame.map_partitions(partial(_with_index, name))
     for name in {*by} - {*frame.columns}:
         raise DataError(unknown("column", name, frame.columns))
-    partitions, sampled = frame.to_delayed(), -(-_SAMPLE // frame.npartitions)
-    choosers: list[Callable[[Any], Array]] = [partial(_chosen, read, options, i) for i in range(len(partitions))]
-    tested = [name for name in names_in(parse(options.where)) if name in frame.columns] if options.where else []
-    surveyors = (delayed(partial(_survey, each, names, tested, sampled)) for each in choosers)
-    found = dict(cluster.compute(client, [survey(rows) for survey, rows in zip(surveyors, partitions, strict=True)]))
-    firsts = np.cumsum([0, *(found[i].labels[_ALL].sum() for i in range(len(found)))])
-    if not (surveys := {i: found[i] for i in range(len(found)) if len(found[i].labels)}):
-        raise DataError("the data have no rows")
-    types = _common_categories([each.sample for each in surveys.values()])
-    settled = frame.known_divisions and all(each.has_unique_index for each in surveys.values())
-
-    def joined(frames: Any) -> pd.DataFrame:
-        return pd.concat([_recoded(each, types) for each in frames])
-
-    def locate(row: int) -> str:
-        return f"row {row + 1}" + ("" if settled else " in the order that Dask gave")
-
-    seen = _tally(joined(x.labels.assign(**{_ROW: x.labels[_ROW] + firsts[i]}) for i, x in surveys.items()), names)
-    counts = seen[_CHOSEN].to_numpy()
-    if not counts.any():
-        raise DataError(f"none of the {firsts[-1]:,} rows has {options.where}")
-    sample = joined(each.sample for each in surveys.values())
-    # No one partition can tell whether `where` names a label that does not exist.
-    chosen_rows(read(joined([sample, *(each.texts for each in surveys.values())])), options)
-    table = _located(read(seen[names]), seen[_ROW].to_numpy(), locate)
-    groups = Groups.of(table, by, np.flatnonzero(counts))
-    for name, blank in groups.blanks.items() if options.missing != "drop" else ():
-        fault = f"{counts[blank].sum():,} of {counts.sum():,} values of {name!r} are missing"
-        raise unlabelled(f"{fault} (the first in {table.locate(blank[0])})")
-    labels, outline = groups.labels(by, table, seen), read(sample)
-    surveyed = _Frame(
-        partitions,
-        choosers,
-        firsts,
-        frame.known_divisions,
-        settled,
-        bool(options.per_year) and not settled,
-        names,
-        seen,
-        groups.of_row,
-        labels.streams,
-        sample,
-        types,
-        read,
-        client,
-    )
-    notes = (*outline.notes, *notes_on_rows(firsts[-1], counts.sum(), surveyed.sizes(False).sum(), options.where))
+    own = _Frame(frame, list(by), options, read, client)
+    counts, outline = (own.firsts[-1], own.seen[_CHOSEN].sum(), own.sizes(False).sum()), read(own.sample)
+    notes = (*outline.notes, *notes_on_rows(*counts, options.where))
 
     def source(whole_series: bool) -> SeriesSource:
-        sizes, cut = surveyed.sizes(whole_series), partial(surveyed.cut, whole_series)
-        return SeriesSource(labels, sizes, outline, cut, lambda: outline, locate, (*by, *index), notes, True)
+        sizes, cut = own.sizes(whole_series), partial(own.cut, whole_series)
+        return SeriesSource(own.labels, sizes, outline, cut, lambda: outline, own.locate, (*by, *index), notes, True)
 
     return replace(source(False), before_where=partial(source, True))

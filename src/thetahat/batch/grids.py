@@ -17,7 +17,9 @@ from thetahat.batch.labels import Labels, hashed, streams_of
 from thetahat.batch.parts import Part
 from thetahat.batch.sources import SeriesSource
 from thetahat.errors import DataError, ModelError, listing, unknown
+from thetahat.messages import message
 from thetahat.model.spec import ModelSpec
+from thetahat.options import must_be
 from thetahat.tables import Table
 
 Read = Callable[[Any], Table]
@@ -26,7 +28,7 @@ _SAMPLED_SERIES = 200
 
 @dataclass(frozen=True)
 class _Grid:
-    """`arrays` have one shape, with the axis last. `along` holds the columns that all the series share."""
+    """Gridded data. `arrays` have one shape, with the axis last; `along` holds the columns that all series share."""
 
     arrays: dict[str, Any]
     along: dict[str, Array]
@@ -43,9 +45,7 @@ def is_lazy(data: Any) -> bool:
 
 def _place(axis: Any, count: int) -> int:
     if not isinstance(axis, Integral) or not -count <= int(axis) < count:
-        raise ModelError(
-            f"the data have {count} dimensions, so axis must be from {-count} to {count - 1}, not {axis!r}"
-        )
+        raise ModelError(must_be("axis", f"from {-count} to {count - 1} for data of {count} dimensions", axis))
     return int(axis) % count
 
 
@@ -54,7 +54,7 @@ def _of_arrays(data: Any, axis: Any) -> _Grid:
         named = data.items() if isinstance(data, Mapping) else [("x", data)]
         given = {str(name): each if is_lazy(each) else np.asanyarray(each) for name, each in named}
     except ValueError:
-        raise DataError("the rows of the array differ in length; fill the gaps with NaN, or use by=") from None
+        raise DataError(message("the array's rows differ in length; fill the gaps with NaN, or use {by}")) from None
     shape = max((each.shape for each in given.values()), key=len, default=())
     if len(shape) < 2:
         raise DataError("axis= needs an array of two or more dimensions; for one series, leave it out")
@@ -71,7 +71,7 @@ def _of_arrays(data: Any, axis: Any) -> _Grid:
 
 
 def _of_xarray(data: Any, axis: Any, mentioned: Collection[str]) -> _Grid:
-    """The grid is that of the variables which the model names, and it may name any coordinate on that grid too."""
+    """Return the grid of the variables that the model names, with any coordinates that it names too."""
     variables = dict(data.data_vars) if hasattr(data, "data_vars") else {data.name or "x": data}
     gridded = {name: each for name, each in variables.items() if each.ndim > 1}
     if not gridded:
@@ -117,7 +117,7 @@ def _part(table_of: Callable[..., Table], columns: tuple[str, ...], streams: Arr
 
 
 def _promised(array: Any, lengths: tuple[int, ...]) -> Any:
-    """Dask's promise of each run of series."""
+    """Return a Dask delayed for each run of series, of these `lengths`."""
     import dask.array as da
 
     whole = da.asanyarray(array).rechunk({0: "auto", **dict.fromkeys(range(1, array.ndim), -1)})
@@ -126,7 +126,7 @@ def _promised(array: Any, lengths: tuple[int, ...]) -> Any:
 
 def from_grid(data: Any, axis: Any, mentioned: Collection[str], read: Read, client: Any) -> SeriesSource:
     if hasattr(data, "columns"):
-        raise DataError("axis= is for arrays; for the groups of a table use by=, or pass table.to_numpy()")
+        raise DataError(message("axis= is for arrays; for the groups of a table use {by}, or pass table.to_numpy()"))
     grid = _of_xarray(data, axis, mentioned) if hasattr(data, "dims") else _of_arrays(data, axis)
     *outer, size = next(iter(grid.arrays.values())).shape
     if not (count := math.prod(outer)) * size > 0:
@@ -158,8 +158,7 @@ def from_grid(data: Any, axis: Any, mentioned: Collection[str], read: Read, clie
         if not lazy:
             return _table(read, names, grid.along, *blocks(names, series))
         promises = [_promised(grid.arrays[name].reshape(count, size)[series], (len(series),))[0] for name in names]
-        found = dict(cluster.compute(client, promises))
-        return _table(read, names, grid.along, *(found[i] for i in range(len(names))))
+        return _table(read, names, grid.along, *cluster.gather(client, promises))
 
     blank = (np.zeros((1, size), each.dtype) for each in grid.arrays.values())
     return SeriesSource(

@@ -26,7 +26,7 @@ def hashed(texts: Iterable[str]) -> Array:
 
 
 def streams_of(keys: Iterable[Array], codes: Iterable[Array]) -> Array:
-    """From a key for each level of each column: a series draws the same numbers whatever its place and its company."""
+    """Return each series' random stream from the keys of its levels, so that its position makes no difference."""
     streams = np.zeros(1, np.uint64)
     for own, places in zip(keys, codes, strict=True):
         streams = streams * _FOLD + own.astype(np.uint64)[places]

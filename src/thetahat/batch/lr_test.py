@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+import pandas as pd
 
 from thetahat.arrays import Array
 from thetahat.batch import tabulating
@@ -12,16 +11,12 @@ from thetahat.batch.batch import Batch
 from thetahat.errors import ModelError
 from thetahat.inference.assessment.lr_test import FITS_WORSE, nesting, statistic_and_p
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-# Sums of the same values in two orders differ by less than this share of their magnitudes.
+# Sums of the same values in two orders differ by less than this share of their magnitudes (4,500 ulps).
 _ROUNDING = 1e-12
 
 
 def _places(a: Batch, b: Batch) -> Array:
-    """Where each series of `a` lies in `b`, by its label; or -1."""
+    """Return where each series of `a` lies in `b`, by its label; or -1."""
     first, second = a.labels, b.labels
     index = second.index
     if len(first.names) > 1 and set(first.names) == set(second.names):
@@ -30,10 +25,8 @@ def _places(a: Batch, b: Batch) -> Array:
 
 
 def _same_data(a: Batch, b: Batch, places: Array) -> Array:
-    """A saved batch may lack the magnitudes, or have infinite sums. NaN then counts as agreement."""
-    first, second = (
-        np.array([each.estimates.column("checksum"), each.estimates.column("magnitude")]) for each in (a, b)
-    )
+    """Return whether each series has the same responses in both. NaN, as from an older saved batch, agrees."""
+    first, second = (np.array([x.estimates.column("checksum"), x.estimates.column("magnitude")]) for x in (a, b))
     second = second[:, places]
     with np.errstate(invalid="ignore"):
         differ = abs(first - second) > _ROUNDING * np.fmax.reduce(abs(np.concatenate([first, second])))
@@ -41,7 +34,7 @@ def _same_data(a: Batch, b: Batch, places: Array) -> Array:
 
 
 def likelihood_ratios(a: Batch, b: Batch) -> pd.DataFrame:
-    """How the models nest is read from one series of each shape; the rest is arithmetic on the columns."""
+    """Return a table of the tests. How the models nest is read from one series for each difference in size."""
     if len(a.labels) != len(b.labels) or ((places := _places(a, b)) < 0).any():
         raise ModelError("the two fits have different series, so their likelihoods do not compare")
     count, both = len(a.labels), ~a.failed & ~b.failed[places]

@@ -32,6 +32,7 @@ from thetahat.threads import serial_blas
 Locate = Callable[[int], str]
 # A worker cannot say where a row lies in the user's file, so its messages carry the row's number between two marks.
 # Unicode reserves this one for a program's own use.
+marked: Locate = "\ufdd0{}\ufdd0".format
 _MARKED = re.compile("\ufdd0([0-9]+)\ufdd0")
 # The expression graph and the compiler belong to the process, and Dask's workers may have several threads.
 _ONE_AT_A_TIME = threading.RLock()
@@ -69,7 +70,7 @@ class Part:
         return cls({name: checked_by_series(table, name, sizes) for name in names}, sizes, origins, streams)
 
     def fingerprint(self) -> int:
-        """A checksum of every cell. The rows are read again for each query, and may have changed meanwhile."""
+        """Return a checksum of every cell. The rows are read again for each query, and may have changed meanwhile."""
         found = zlib.crc32(self.sizes.tobytes(), self.settled)
         for column in self.columns.values():
             if isinstance(column, TypedColumn):
@@ -91,7 +92,7 @@ class Part:
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         return replace(self, columns=columns, origins=self.origins[rows], given_order=None)
 
-    def table(self, locate: Locate = "\ufdd0{}\ufdd0".format) -> Table:
+    def table(self, locate: Locate) -> Table:
         makers = {name: partial(self.columns.__getitem__, name) for name in self.columns}
         return Table(makers, len(self.origins), lambda row: locate(self.origins[row]), Notation())
 
@@ -102,7 +103,7 @@ def _registered() -> tuple[type[Family], ...]:
 
 @dataclass(frozen=True)
 class Job:
-    """`call` holds the user's keywords, and `families` those that the user registered.
+    """What to do with each part. `call` holds the user's keywords, and `families` those that the user registered.
 
     A series' draws are kept if they come to no more numbers than `draws_to_keep`.
     """
@@ -129,6 +130,5 @@ def at_work(families: tuple[type[Family], ...] = ()) -> Iterator[None]:
     """Make this process compute as the user's own would."""
     with _ONE_AT_A_TIME, serial_blas():
         for family in families:
-            if FAMILIES.get(family.name) is not family:
-                FAMILIES[family.name] = family
+            FAMILIES[family.name] = family
         yield

@@ -32,7 +32,7 @@ def numbered(frame: pd.DataFrame, names: list[str]) -> Array:
 
 
 def _rising(frame: pd.DataFrame, series: Array, names: list[str]) -> list[str]:
-    """The columns that rise from each row of a series to its next."""
+    """Return the columns that rise from each row of a series to its next."""
     order = np.argsort(series, kind="stable")
     within = np.diff(series[order]) == 0
     earlier, later = (frame.iloc[rows[within]].reset_index(drop=True) for rows in (order[:-1], order[1:]))
@@ -47,7 +47,7 @@ def _rising(frame: pd.DataFrame, series: Array, names: list[str]) -> list[str]:
 
 
 def ends_of_series(keys: list[str], names: list[str], frame: pd.DataFrame) -> Ends:
-    """Each series' first and last rows in a partition, and those of `names` that rise between them."""
+    """Return each series' first and last rows in a partition, and those of `names` that rise between them."""
     frame = frame.assign(**{INDEX: frame.index}) if INDEX in names else frame
     series = pd.Series(numbered(frame, keys))
     ends = ~(series.duplicated() & series.duplicated(keep="last")).to_numpy()
@@ -55,14 +55,14 @@ def ends_of_series(keys: list[str], names: list[str], frame: pd.DataFrame) -> En
 
 
 def shown_order(keys: list[str], partitions: Sequence[Ends]) -> str | None:
-    """An index or column that rises along every series now, and so can restore their order at any later reading."""
+    """Return an index or column that rises along every series, and so can restore their order later; or None."""
     frames, risings = zip(*(each for each in partitions if len(each[0])), strict=True)
     ends, names = pd.concat(frames), [name for name in risings[0] if all(name in each for each in risings)]
     return next(iter(_rising(ends, numbered(ends, keys), names)), None)
 
 
 def tie_check(keys: list[str], dynamics: Dynamics) -> Callable[[pd.DataFrame], None]:
-    """Rows of one time reach an equation in their order, so `keys` must part those whose doses or inputs differ."""
+    """Return a check that `keys` order any rows of one time whose doses or inputs differ, as an equation needs."""
     if not dynamics.is_ordered:
         return partial(_check_ties, keys, [])
     keys = [*keys, *filter(None, [dynamics.series, dynamics.time])]

@@ -46,7 +46,7 @@ def _level(record: Record) -> Any:
 
 
 def _column_record(stacks: Stacks, solved: Solved, name: str) -> Record:
-    """Where a bad cell would spoil the column for every series, the rows that are not in use are left blank."""
+    """Return a column's record. If a bad cell would spoil it for every series, the unused rows are left blank."""
     table, where, spec = stacks.table, stacks.job.rows.where, stacks.spec
     if where is not None:
         # A column that the condition reads as labels must keep their spelling too.

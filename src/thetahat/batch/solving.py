@@ -38,7 +38,7 @@ class Solved(Estimates):
 
 
 def checksums(model: Model) -> dict[str, Array]:
-    """Sums that tell whether two models are of the same responses, series by series."""
+    """Return sums that tell whether two models are of the same responses, series by series."""
     ends = [end for each in model.spec.observations for end in (each.response.lower, each.response.upper)]
     columns = [np.where(np.isfinite(x := model.values[leaf]), x, 0) for leaf in leaves(ends, DATA) if leaf.axis]
     return {
@@ -123,7 +123,7 @@ class Reopened:
         return self._redrawn[series]
 
     def solutions(self, series: Array, rows: Stacks | None = None) -> tuple[Model, list[Solution]]:
-        """Of series that ran in one stack and did not fail. `rows` may hold their rows in another order."""
+        """Return the model and solutions of fitted series from one stack. `rows` may order their rows otherwise."""
         model = (rows or self.stacks).model(series)
         estimates = list(map(self._estimate, series.tolist()))
         model = as_estimated(model, estimates[0])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from thetahat.tables import Table
 
 @dataclass(frozen=True, eq=False)
 class SeriesSource:
-    """`sizes` counts each series' rows, and `reserved` names the columns that a bare family is not about.
+    """Data as many series. `sizes` counts their rows; a bare family is not about the `reserved` columns.
 
     `cut` takes the columns that are needed, the series of each part and the model, and gives what makes a part from its
     number. If the source is `lazy`, that makes Dask's promise of one. `sample` gives some or all of the rows.
@@ -44,12 +43,10 @@ class SeriesSource:
 
 
 def chosen_rows(table: Table, options: RowOptions, whole: bool = True) -> Array:
-    """The rows that `where` chooses. A table that is not `whole` may have none."""
-    return (
-        np.arange(table.n_rows)
-        if options.where is None
-        else rows_where(table, options.where, options.missing, whole)[0]
-    )
+    """Return the rows that `where` chooses. A table that is not `whole` may have none."""
+    if options.where is None:
+        return np.arange(table.n_rows)
+    return rows_where(table, options.where, options.missing, whole)[0]
 
 
 def unlabelled(fault: str) -> DataError:
@@ -71,7 +68,7 @@ class Groups:
 
     @classmethod
     def of(cls, table: Table, by: Sequence[str], rows: Array) -> Groups:
-        """In the order of their labels. `rows` are the chosen ones."""
+        """Return the groups in the order of their labels. `rows` are the chosen ones."""
         levels, blanks, keys = [table.levels(name) for name in by], {}, np.zeros(table.n_rows, np.int64)
         for name, (codes, labels) in zip(by, levels, strict=True):
             if (blank := codes[rows] < 0).any():
@@ -95,14 +92,14 @@ class Groups:
 
 
 def _renumbered(keys: Array) -> Array:
-    """Each key's rank among the distinct ones."""
+    """Return each key's rank among the distinct ones."""
     if keys.max(initial=0) > 4 * len(keys):
         return np.unique(keys, return_inverse=True)[1]
     return ((np.bincount(keys) > 0).cumsum() - 1)[keys]
 
 
 def _typed(table: Table, data: Any, name: str, rows: Array) -> Any:
-    """The labels as the user's own objects, where the data hold such."""
+    """Return the labels as the user's own objects, where the data hold such."""
     own = data.get(name) if isinstance(data, Mapping) or (hasattr(data, "iloc") and hasattr(data, "columns")) else None
     if own is not None and hasattr(own, "iloc"):
         return own.iloc[rows].tolist()
@@ -134,14 +131,13 @@ def from_table(table: Table, data: Any, by: tuple[str, ...], options: RowOptions
         order, sizes = among[np.argsort(group, kind="stable")[counts[0] :]], counts[1:]
         starts = sizes.cumsum() - sizes
 
-        def part(columns: tuple[str, ...], members: list[Array], number: int) -> Part:
-            series = members[number]
+        def part(columns: tuple[str, ...], series: Array) -> Part:
             own = sizes[series]
             rows = order[np.repeat(starts[series] - (own.cumsum() - own), own) + np.arange(own.sum())]
             return Part.of(table.take(rows), columns, own, rows, labels.streams[series])
 
         def cut(columns: tuple[str, ...], members: list[Array], _: ModelSpec) -> Callable[[int], Part]:
-            return partial(part, columns, members)
+            return lambda number: part(columns, members[number])
 
         return SeriesSource(labels, sizes, table, cut, lambda: table.take(order), table.locate, by, notes)
 

@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.algebra.axes import MATVEC, AxisOp, length
 from thetahat.algebra.expr import ordered
 from thetahat.arrays import Array
-from thetahat.batch.parts import Job, Locate, Part
+from thetahat.batch.parts import Job, Locate, Part, marked
 from thetahat.errors import Error, FitError
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.binding import bind, spec_for
@@ -30,7 +30,7 @@ _OF_ONE_SERIES = (Error, ArithmeticError, ValueError)
 
 
 def can_stack(spec: ModelSpec, job: Job) -> bool:
-    """Whether a series is nothing but its own rows of each input, and has the same parameters as every other."""
+    """Return whether a series is nothing but its own rows of each input, and has the same parameters as every other."""
     operations = {expr.op for expr in ordered(spec.structure.arguments) if isinstance(expr.op, AxisOp)}
     # A kernel's look-ups are the same for all series, and on a GPU so are its matrices.
     return (
@@ -58,13 +58,13 @@ def isolated(work: Callable[[Array], Found], series: Array) -> Iterator[tuple[Ar
 
 
 def _equal_runs(keys: Array) -> list[Array]:
-    """The positions of each distinct key, in order."""
+    """Return the positions of each distinct key, in order."""
     order = np.argsort(keys, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
 
 
 def _numbers(column: Column, rows: int) -> Array:
-    """Zeros for labels, and infinity for a cell that is no number, which sends its series to a fit of its own."""
+    """Return a column as numbers to screen: 0 for a label, and infinity for a bad cell, whose series goes alone."""
     if column.kind in ("text", "date", "censored"):
         return np.where(column.levels()[0] < 0, np.nan, 0)
     try:
@@ -76,16 +76,16 @@ def _numbers(column: Column, rows: int) -> Array:
 
 
 class Stacks:
-    """Series are known by their positions in the part."""
+    """Binds the series of a part to the model, in stacks or alone. They are known by their positions in the part."""
 
-    def __init__(self, part: Part, job: Job, locate: Locate | None = None) -> None:
+    def __init__(self, part: Part, job: Job, locate: Locate = marked) -> None:
         self.part, self.job = part, job
-        self.table = part.table() if locate is None else part.table(locate)
+        self.table = part.table(locate)
         self.spec = spec_for(self.table, job.source)
         self._starts = part.sizes.cumsum() - part.sizes
 
     def model(self, series: Array) -> Model:
-        """One series is bound just as a single fit is. Several must come from one stack."""
+        """Return the model on these series, which must come from one stack. One alone is bound as a single fit is."""
         if len(series) > 1:
             return self._stacked(series)
         rows = self._starts[series[0]] + np.arange(self.part.sizes[series[0]])
@@ -151,7 +151,7 @@ class Stacks:
             return False
 
     def stacks(self) -> Iterator[Array]:
-        """Every series once, in sets that can be solved as one batch."""
+        """Yield every series once, in sets that can be solved as one batch."""
         alone = np.ones(len(self.part.sizes), dtype=bool)
         if self._is_stackable:
             for series, kinds in (each for run in self._by_length() for each in isolated(self._kinds, run)):
@@ -169,7 +169,7 @@ class Stacks:
                 yield from np.array_split(same, -(-len(same) // max(min(most, _VALUES // size), 1)))
 
     def _kinds(self, series: Array) -> Array:
-        """Series of one kind take the same route through the estimator. Those of kind -1 need a fit of their own."""
+        """Return a number for each series: equal for those that can be solved together, and -1 for any other."""
         kinds = np.full(len(series), -1)
         if len(series) == 1:
             return kinds

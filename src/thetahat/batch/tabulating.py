@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.batch.batch import Batch, BatchAnswers
+from thetahat.batch.asking import Reply
+from thetahat.batch.batch import Batch
 from thetahat.batch.labels import Labels
 from thetahat.errors import ModelError
 from thetahat.estimators.estimates import Detail
@@ -26,7 +27,7 @@ def _free_name(name: str, taken: Collection[str]) -> str:
 
 
 def frame(index: pd.Index, ours: Mapping[str, Array], parameters: Mapping[str, Array] | None = None) -> pd.DataFrame:
-    """No two columns or levels of the index share a name. Ours give way to the user's, by gaining an underscore."""
+    """Return a data frame whose columns and levels differ in name. One of `ours` that clashes gains an underscore."""
     import pandas as pd
 
     columns = dict(parameters or {})
@@ -37,7 +38,7 @@ def frame(index: pd.Index, ours: Mapping[str, Array], parameters: Mapping[str, A
 
 
 def with_level(labels: Labels, series: Array, name: str, values: Any) -> pd.MultiIndex:
-    """An index of these series' labels, with one more level."""
+    """Return an index of these series' labels, with one more level."""
     import pandas as pd
 
     rows = labels.index.take(series)
@@ -50,7 +51,7 @@ def reason(detail: Detail) -> str:
 
 
 def notes(detail: Detail) -> tuple[str, ...]:
-    """A series' notes, apart from its `reason`."""
+    """Return a series' notes, apart from its `reason`."""
     return (*detail.notes[detail.status != "ok" :], *detail.remarks)
 
 
@@ -60,7 +61,7 @@ def sizes(batch: Batch) -> Array:
 
 
 def figures(batch: Batch) -> dict[str, Array]:
-    """The columns after the estimates and their errors."""
+    """Return the columns after the estimates and their errors."""
     found = {"n": sizes(batch), "loglik": batch.estimates.column("loglik")}
     if np.isfinite(years := batch.estimates.column("years")).any():
         found["years"] = years
@@ -82,8 +83,8 @@ def errors(batch: Batch) -> dict[str, Array]:
     return {f"{name}_se": column for name, column in zip(batch.names, batch.errors.T, strict=True)}
 
 
-def answers_frame(labels: Labels, answers: BatchAnswers, level_name: str | None, elements: Any) -> pd.DataFrame:
-    """A row for each series; or, if there is a `level_name`, for each of its elements."""
+def answers_frame(labels: Labels, answers: Reply, level_name: str | None, elements: Any) -> pd.DataFrame:
+    """Return a data frame with a row for each series; or, if there is a `level_name`, for each of its elements."""
     count, width = answers.kinds.shape
     columns = dict(zip(FIGURES, answers.values.reshape(-1, len(FIGURES)).T, strict=True))
     columns |= {"kind": answers.kinds.ravel(), "note": answers.notes.repeat(width)}
@@ -93,7 +94,7 @@ def answers_frame(labels: Labels, answers: BatchAnswers, level_name: str | None,
 
 
 def as_grid(labels: Labels, table: pd.DataFrame) -> Any:
-    """A variable for each column. The groups of a table go on the grid of all their labels' combinations."""
+    """Return the table as an xarray Dataset. The groups of a table go on the grid of their labels' combinations."""
     try:
         import xarray
     except ImportError:

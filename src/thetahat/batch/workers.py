@@ -1,7 +1,7 @@
 """Share tasks between this process and others on the same machine.
 
 The estimators' Python holds the interpreter's lock, so more cores take more processes. These are slow to start, so
-this one sets to work at once, and sends for help only when the job proves long.
+this one sets to work at once, and starts them only when the job proves long.
 """
 
 from __future__ import annotations
@@ -19,9 +19,10 @@ from typing import Any
 
 Task = Callable[[], Any]
 
-# Help is called when the work left promises to last this long: about twice what a new worker needs to start.
+# Workers start when the work left promises to last this many seconds: twice what a new one needs to start,
+# or a tenth of that if the last job's are still running.
 _WORTH_STARTING, _WORTH_SHARING = 1.0, 0.1
-_GLANCE, _IDLE_SECONDS = 0.02, 60
+_POLL_SECONDS, _IDLE_SECONDS = 0.02, 60
 _last_shared = -float("inf")
 
 
@@ -34,13 +35,13 @@ def _prepare() -> None:
 
 @lru_cache(maxsize=1)
 def _pool(workers: int) -> Any:
-    """Loky's workers need no guard on the user's script. They are kept for the next job, and leave when long idle."""
+    """Return a pool that is kept for the next job. Loky's workers need no `__main__` guard in the user's script."""
     from loky import ProcessPoolExecutor
 
     return ProcessPoolExecutor(workers, timeout=_IDLE_SECONDS, initializer=_prepare)
 
 
-class _Crew:
+class _Dispatcher:
     """Threads that hand waiting tasks to worker processes. A task that a worker fails to finish comes back as None."""
 
     def __init__(self, task: Callable[[int], Task], count: int, workers: int) -> None:
@@ -55,14 +56,14 @@ class _Crew:
             return self.waiting.popleft() if len(self.waiting) > leaving else None
         return None
 
-    def muster(self) -> None:
+    def start_when_worthwhile(self) -> None:
         began = time.monotonic()
         enough = _WORTH_SHARING if began - _last_shared < _IDLE_SECONDS else _WORTH_STARTING
-        while not self.over.wait(_GLANCE):
+        while not self.over.wait(_POLL_SECONDS):
             spent, left = time.monotonic() - began, len(self.waiting)
             if spent > enough / 5 and spent * left / max(self.count - left, 1) > enough:
                 self.pool = _pool(self.workers)
-                # A second lane keeps a task ready for each worker, until that would leave other cores idle.
+                # A second thread keeps a task ready for each worker, until that would leave other cores idle.
                 for leaving in (0, 2 * self.workers + 2) * self.workers:
                     threading.Thread(target=self._serve, args=(leaving,), daemon=True).start()
                 return
@@ -83,20 +84,20 @@ class _Crew:
 
 def share(task: Callable[[int], Task], count: int, cores: int) -> Generator[tuple[int, Any]]:
     """Yield each task's number and result as it ends. Closing this early stops the workers."""
-    crew = _Crew(task, count, min(cores, count) - 1)
-    if crew.workers > 0:
-        threading.Thread(target=crew.muster, daemon=True).start()
+    dispatcher = _Dispatcher(task, count, min(cores, count) - 1)
+    if dispatcher.workers > 0:
+        threading.Thread(target=dispatcher.start_when_worthwhile, daemon=True).start()
     left = count
     try:
         while left:
-            number, found = crew.take() if crew.finished.empty() else None, None
+            number, found = dispatcher.take() if dispatcher.finished.empty() else None, None
             if number is None:
-                number, found = crew.finished.get()
+                number, found = dispatcher.finished.get()
             yield number, task(number)() if found is None else found
             left -= 1
     finally:
-        crew.over.set()
-        crew.waiting.clear()
-        if left and crew.pool is not None:
+        dispatcher.over.set()
+        dispatcher.waiting.clear()
+        if left and dispatcher.pool is not None:
             _pool.cache_clear()
-            crew.pool.shutdown(wait=False, kill_workers=True)
+            dispatcher.pool.shutdown(wait=False, kill_workers=True)

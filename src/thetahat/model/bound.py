@@ -25,7 +25,7 @@ COUNTS = data("counts", ROWS)
 
 @dataclass(frozen=True)
 class Exceedances:
-    """Optima over a threshold: the share of the rows that lay above it, and how many rows make a year."""
+    """Peaks over a threshold: the share of the rows that lay above it, and how many rows make a year."""
 
     threshold: float
     share: float
@@ -35,7 +35,7 @@ class Exceedances:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`values` holds each data leaf, for one series or a batch; `table` has the rows that they came from.
+    """A model bound to data. `values` holds each data leaf, for one series or many, and `table` has their rows.
 
     A vector of parameters, of shape (series, points, dimension), lists them as `names` does. `per_year` is how many of
     the rows that `where=` chose make a year.
@@ -71,7 +71,7 @@ class Model:
         return np.zeros(self.series) + (self.values[COUNTS].sum((1, 2)) if self.counts else self.rows)
 
     def size_of(self, observation: Observation) -> Array:
-        """The number of observations of one response in each series."""
+        """Return the number of observations of one response in each series."""
         return self.sizes if observation.seen is ONE else self.sample(observation).n
 
     def element_names(self, name: str, axis: str) -> list[str]:
@@ -88,19 +88,19 @@ class Model:
         return dict(zip(symbols, spans(widths), strict=True))
 
     def width(self, symbol: Expr) -> int:
-        """How many elements a parameter has."""
+        """Return the number of elements of a parameter."""
         return self.slices[symbol].stop - self.slices[symbol].start
 
     def places_of(self, symbols: Iterable[Expr]) -> Array:
-        """Where the elements of these parameters stand in a vector of all."""
+        """Return where the elements of these parameters stand in a vector of all."""
         return np.array([i for each in symbols for i in range(self.slices[each].start, self.slices[each].stop)], int)
 
     def at(self, parameters: Array) -> dict[Expr, Array]:
-        """The value of every leaf, symbols included."""
+        """Return the value of every leaf, symbols included."""
         return {**self.values, **{each: parameters[:, :, part] for each, part in self.slices.items()}}
 
     def vector(self, given: dict[str, float], option: str) -> Array:
-        """The user's values by name as a vector, with NaN where there is none. `u` stands for every `u[level]`."""
+        """Return the user's values as a vector, with NaN where there is none. `u` stands for every `u[level]`."""
         vector = np.full(len(self.names), np.nan)
         places = {name: i for i, name in enumerate(self.names)}
         for name in sorted(given, key=places.__contains__):
@@ -115,39 +115,34 @@ class Model:
         return vector
 
     def start(self, given: dict[str, float] | None) -> Array:
-        """The user's start as a vector, without any sign that changes nothing."""
+        """Return the user's start as a vector, without any sign that changes nothing."""
         vector = self.vector(given or {}, "start")
         for each in self.spec.structure.unsigned(True) if given else ():
             vector[self.slices[each]] = np.abs(vector[self.slices[each]])
         return vector
 
     def derived(self, parameters: Array) -> dict[str, Array]:
-        """Each derived quantity by name, with shape (series, points)."""
-        definitions = self.spec.derived
+        """Return each derived quantity by name, with shape (series, points)."""
         found: dict[str, Array] = {}
-        for (name, expr), value in zip(
-            definitions.items(), self.evaluate(definitions.values(), parameters), strict=True
-        ):
+        values = self.evaluate(self.spec.derived.values(), parameters)
+        for (name, expr), value in zip(self.spec.derived.items(), values, strict=True):
             names = self.element_names(name, expr.axis)
-            found.update(
-                zip(names, np.moveaxis(np.broadcast_to(value, (*parameters.shape[:2], len(names))), 2, 0), strict=True)
-            )
+            elements = np.moveaxis(np.broadcast_to(value, (*parameters.shape[:2], len(names))), 2, 0)
+            found.update(zip(names, elements, strict=True))
         return found
 
     def evaluate(self, exprs: Iterable[Expr], parameters: Array) -> tuple[Array, ...]:
         return evaluate_all(exprs, self.at(parameters))
 
     def column(self, expr: Expr) -> Array:
-        """An expression in the data, with shape (1 or series, rows)."""
+        """Return an expression in the data, with shape (1 or series, rows)."""
         value = self.values[expr] if expr in self.values else evaluate(expr, self.values)
-        return (
-            value[:, 0]
-            if expr.axis
-            else np.broadcast_to(value, (*np.shape(value)[:1], 1, self.rows)).reshape(-1, self.rows)
-        )
+        if expr.axis:
+            return value[:, 0]
+        return np.broadcast_to(value, (*np.shape(value)[:1], 1, self.rows)).reshape(-1, self.rows)
 
     def sample(self, observation: Observation, ddof: int = 0) -> Sample:
-        """The response of each series. A censored row stands at the middle of its interval, or at its one end."""
+        """Return each series' response. A censored row stands at the middle of its interval, or at its one end."""
         response = observation.response
         values = self.column(response.lower)
         if response.censored:
@@ -162,7 +157,7 @@ class Model:
         return Sample(values, counts, ddof)
 
     def with_values(self, changed: Values) -> Model:
-        """The same model on other data, such as a batch of resamples, which must pass the same checks."""
+        """Return the same model on other data, such as a batch of resamples, which must pass the same checks."""
         return replace(self, values={**self.values, **changed})
 
     def select(self, series: Array) -> Model:

@@ -26,13 +26,13 @@ from thetahat.arrays import Array
 
 
 def direction_of(unknown: Expr) -> Expr:
-    """A leaf for the changes of an unknown, one at each point."""
+    """Return a leaf for the changes of an unknown, one at each point."""
     return data(f"direction of {unknown.label}", unknown.axis) if unknown.axis else ONE
 
 
 @lru_cache(maxsize=512)
 def _slopes(expr: Expr, unknowns: tuple[Expr, ...]) -> tuple[tuple[Expr, ...], list[Expr]]:
-    """The derivatives, and the unknowns whose directions they still need. That of a linear predictor is its matrix."""
+    """Return the derivatives, and the unknowns whose directions they need. A linear predictor's is its matrix."""
     directions = {direction_of(each): each for each in unknowns if each.axis}
     slopes = tuple(derivative(expr, each, direction_of(each)) for each in unknowns)
     products = {part: part.args[1] for part in ordered(slopes) if part.op is MATVEC and part.args[0] in directions}
@@ -41,7 +41,7 @@ def _slopes(expr: Expr, unknowns: tuple[Expr, ...]) -> tuple[tuple[Expr, ...], l
 
 
 def value_and_slopes(expr: Expr, unknowns: Sequence[Expr], values: Values) -> tuple[Array, list[Array]]:
-    """Shape (series, length), and (series, elements, length) for each unknown, from one point for each series.
+    """Return the value (series, length) and each unknown's slopes (series, elements, length), at a point a series.
 
     The slopes are views, which may share memory with the data.
     """
@@ -59,18 +59,18 @@ def value_and_slopes(expr: Expr, unknowns: Sequence[Expr], values: Values) -> tu
 
 
 def value_and_jacobian(expr: Expr, unknowns: Sequence[Expr], values: Values) -> tuple[Array, Array]:
-    """Like `value_and_slopes`, with the slopes joined in one new array."""
+    """Return what `value_and_slopes` does, with the slopes joined in one new array."""
     value, parts = value_and_slopes(expr, unknowns, values)
     return value, np.concatenate([np.empty((len(value), 0, value.shape[1])), *parts], axis=1)
 
 
 def compared_in(exprs: Sequence[Expr]) -> list[Expr]:
-    """The parameters that enter a comparison."""
+    """Return the parameters that enter a comparison."""
     return leaves([part for part in ordered(exprs) if part.op in (less, less_equal, equal)], SYMBOL)
 
 
 def linear_in(expr: Expr, unknowns: Sequence[Expr]) -> list[Expr]:
-    """As many of the unknowns as `expr` is jointly linear in, taken in order."""
+    """Return as many of the unknowns as `expr` is jointly linear in, taken in order."""
     return list(_linear_in(expr, tuple(unknowns)))
 
 

@@ -1,4 +1,4 @@
-"""One `~` line about data: what was observed, and the law that it follows."""
+"""One `~` line about data: what was observed, and the distribution that it follows."""
 
 from __future__ import annotations
 
@@ -38,8 +38,7 @@ class Response:
     """The left side. An exact value has `lower is upper`; otherwise it lies between them, and NaN is an open end.
 
     `column` is the one column that `value` is made of, if there is only one, and `leaf` has its numbers.
-    `gaps` may have empty cells.
-    `side` is that of a column with cells such as `<0.5`.
+    The columns in `gaps` may have empty cells. `side` is that of a column with cells such as `<0.5`.
     """
 
     text: str = field(compare=False)
@@ -53,19 +52,15 @@ class Response:
     side: Expr | None = None
 
     @property
-    def unnamed(self) -> Response:
-        return replace(self, text="", column=None, gaps=())
-
-    @property
     def censored(self) -> bool:
         return self.lower is not self.upper
 
     def of(self, x: Expr) -> Expr:
-        """The left side, where the column has the value x."""
+        """Return the left side, where the column has the value x."""
         return substitute([self.value], {self.leaf: x})[0] if self.leaf else x
 
     def to_column(self, y: Expr) -> Expr | None:
-        """The column's value at which the left side is y; None if the transform cannot be undone."""
+        """Return the column's value at which the left side is y; None if the transform cannot be undone."""
         return solve(self.value, self.leaf, y) if self.leaf else None
 
     @cached_property
@@ -78,7 +73,7 @@ class Response:
 
 @dataclass(frozen=True)
 class Observation:
-    """`seen` is 0 in the rows that count for other lines only."""
+    """A response with its distribution. `seen` is 0 in the rows that count for other lines only."""
 
     response: Response
     law: Law
@@ -86,7 +81,7 @@ class Observation:
 
     @cached_property
     def population(self) -> Law:
-        """The law that queries are about: bounds that come from a column describe the sampling, and drop out."""
+        """The distribution that queries are about. Bounds from a column describe the sampling, and drop out."""
         law = self.law
         if not isinstance(law, Truncated) or not (law.lower.axis or law.upper.axis):
             return law
@@ -120,15 +115,14 @@ def read_response(node: Node, scope: Scope) -> Response:
         raise ModelError(f"write {node.name}({', '.join(names)}), not {show(node)!r}")
     first, second = (side(given[name]) for name in names)
     if node.name == "survival":
-        return Response(
-            show(node), first, first, where(equal(second, 1), first, INFINITY), *sole_column(first), event=second
-        )
+        upper = where(equal(second, 1), first, INFINITY)
+        return Response(show(node), first, first, upper, *sole_column(first), event=second)
     gaps = (*columns_in(first), *columns_in(second))
     return Response(show(node), first, first, second, *sole_column(first), gaps=gaps)
 
 
 def _with_limits(response: Response, cells: Limits) -> Response:
-    """The response of a column with cells such as `<0.5`. A falling transform turns their open ends about."""
+    """Return the response of a column with cells such as `<0.5`. A falling transform turns their open ends about."""
     if response.column != cells.column or response.slope is ZERO:
         raise DataError(
             f"column {cells.column!r} has censored cells, so the left side must be that column or a transform that "
@@ -140,7 +134,7 @@ def _with_limits(response: Response, cells: Limits) -> Response:
 
 
 def in_whole_numbers(response: Response) -> Response:
-    """For counts, `<5` is at most 4. The table gives such a limit as the nearest number below 5."""
+    """Return the response of counts, for which `<5` is at most 4. The table gives the float just below 5."""
     if response.side is None:
         return response
     exact = equal(response.side, 0)

@@ -61,7 +61,7 @@ class Requirement:
 
 @dataclass(frozen=True, eq=False)
 class ModelSpec:
-    """`lines` are the model as it was read, without the priors of the parameters that are not latent.
+    """A model as it was read. `lines` show it, without the priors of the parameters that are not latent.
 
     Its expressions number the columns and the parameters, so that their names never enter a cache.
     """
@@ -82,7 +82,7 @@ class ModelSpec:
     @cached_property
     def structure(self) -> Structure:
         return structure_of(
-            tuple(replace(each, response=each.response.unnamed) for each in self.observations),
+            tuple(replace(x, response=replace(x.response, text="", column=None, gaps=())) for x in self.observations),
             tuple(Block(each.symbol, each.prior, each.latent) for each in self.parameters),
             tuple(each.holds for each in self.requirements),
             self.dynamics.positive,
@@ -101,7 +101,7 @@ class ModelSpec:
         return tuple(dict.fromkeys(column for each in inputs_behind(exprs, self.inputs) for column in each.columns))
 
     def columns_of(self, observation: Observation) -> tuple[str, ...]:
-        """The columns that one line about the data reads, on either side."""
+        """Return the columns that one line about the data reads, on either side."""
         response = observation.response
         return self.columns_in([response.lower, response.upper, *expressions_in(observation.law)])
 
@@ -112,7 +112,7 @@ class ModelSpec:
         return replace(self, observations=tuple(lines))
 
     def suited_to(self, values: Values) -> ModelSpec:
-        """With limits taken where a column is zero. That costs time in every row, so only such data get it."""
+        """Return the model with limits taken at any zeros of a column. That costs time, so only such data get it."""
         zeroed = [x for x in self.structure.singular_columns if x in values and not values[x].all()]
         return reduce(_with_limits, zeroed, self)
 

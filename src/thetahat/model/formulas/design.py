@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
@@ -28,7 +27,7 @@ _MOST_CELLS = 2**29
 
 @dataclass(frozen=True)
 class Factor:
-    """Numbers, or with `axis` the codes of some levels, of which a `reduced` one leaves out the reference.
+    """A term's factor: numbers, or with `axis` the codes of levels. A `reduced` one leaves out the reference.
 
     `basis` names a function of the whole column, such as a spline, and gives its options.
     """
@@ -46,7 +45,7 @@ Product = tuple[Factor, ...]
 
 
 def label_in_advance(factors: Product) -> str | None:
-    """The name of a product's one column. None where only the data can name its columns."""
+    """Return the name of a product's one column. None where only the data can name its columns."""
     plain = not any(each.axis or each.basis for each in factors)
     return ":".join(each.label for each in factors) or INTERCEPT if plain else None
 
@@ -60,8 +59,10 @@ class _Columns:
         self.names, self.cells = [names for names, _ in read], [cells for _, cells in read]
         self.count = math.prod(map(len, self.names))
         is_vast = self.count * table.n_rows > _MOST_CELLS or self.count > max(MAX_TERMS, table.n_rows)
-        if (is_vast and factors not in memory.state) or (2 < self.count + 1 == table.n_rows and self._is_new_factor()):
-            name, levels = ":".join(x.label for x in factors), self.count + (len(factors) == 1 and factors[0].reduced)
+        levels = self.count + (len(factors) == 1 and factors[0].reduced)
+        is_identifier = 2 < levels == table.n_rows > self.count
+        if (is_vast or is_identifier) and factors not in memory.state:
+            name = ":".join(x.label for x in factors)
             raise DataError(
                 f"{name} has {levels:,} levels in {table.n_rows:,} rows, too many to give each a coefficient; make it "
                 "a group effect, as in (1 | site), or a numeric column"
@@ -69,16 +70,11 @@ class _Columns:
         self.labels = [":".join(reversed(parts)) or INTERCEPT for parts in product(*reversed(self.names))]
         memory.state[factors] = True
 
-    def _is_new_factor(self) -> bool:
-        return self.factors not in self._memory.state and len(self.factors) == 1 and self.factors[0].reduced
-
     def _read(self, factor: Factor, values: dict[Expr, Array]) -> tuple[list[str], Array]:
-        """The names of a factor's columns; and their values, or each row's position among them, with -1 for none."""
-        table, column = (
-            self._table,
-            (evaluate(factor.value, values) if factor.value.args else values[factor.value])[0, 0],
-        )
-        if factor.value.args and not (finite := np.isfinite(column)).all():
+        """Return the names of a factor's columns, and their values or each row's place among them (-1 for none)."""
+        table, expr = self._table, factor.value
+        column = (evaluate(expr, values) if expr.args else values[expr])[0, 0]
+        if expr.args and not (finite := np.isfinite(column)).all():
             raise DataError(
                 f"the term {factor.label} is not a finite number in {(~finite).sum():,} of {table.n_rows:,} rows, "
                 f"first at {table.locate(int(finite.argmin()))}"
@@ -110,7 +106,7 @@ class _Columns:
         return reduce(np.multiply, parts) if parts else 1.0
 
     def as_codes(self) -> tuple[Array, Array]:
-        """The one column in which each row is not zero, and its value there."""
+        """Return the one column in which each row is not zero, and its value there."""
         codes, weights, stride = np.zeros(self._table.n_rows, np.int64), np.ones(self._table.n_rows), 1
         for factor, names, cells in zip(self.factors, self.names, self.cells, strict=True):
             weights *= cells >= 0 if factor.axis else cells[0]
@@ -120,7 +116,7 @@ class _Columns:
 
 
 def _basis(factor: Factor, column: Array, memory: Memory) -> tuple[list[str], Array]:
-    """Formulaic makes the columns, and its specification remembers the fitted data."""
+    """Return the names and columns of a basis, made by formulaic, which remembers the fitted data for new rows."""
     import pandas as pd
     from formulaic import model_matrix
     from formulaic.errors import FormulaicError
@@ -158,18 +154,15 @@ class Design:
         return data(f"design of {self.key}", ROWS)
 
     @property
-    def factors(self) -> Iterator[Factor]:
-        return (factor for each in self.products for factor in each)
+    def factors(self) -> list[Factor]:
+        return [factor for each in self.products for factor in each]
 
     @property
     def is_row_wise(self) -> bool:
         return not any(each.basis for each in self.factors)
 
-    def _made(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> list[_Columns]:
-        return [_Columns(each, table, memory, values) for each in self.products]
-
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
-        made = self._made(table, memory, values)
+        made = [_Columns(each, table, memory, values) for each in self.products]
         kept = [(each, i) for each in made for i, label in enumerate(each.labels) if label not in self.apart]
         memory.labels[self.axis] = tuple(each.labels[i] for each, i in kept)
         values[self.leaf], values[length(self.axis)] = np.empty((1, len(kept), table.n_rows)), as_scalar(len(kept))
@@ -190,7 +183,7 @@ class Coded(Design):
         return (self.codes,)
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
-        (made,) = self._made(table, memory, values)
+        made = _Columns(self.products[0], table, memory, values)
         (codes, weights), kept = made.as_codes(), ~np.isin(made.labels, self.apart)
         memory.labels[self.axis] = tuple(label for label in made.labels if label not in self.apart)
         values[self.codes] = (kept.cumsum() - 1).clip(0)[codes][None, None]
@@ -204,7 +197,7 @@ class Single(Design):
     vector: str = ""
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
-        (label,), made = self.apart, self._made(table, memory, values)
+        (label,), made = self.apart, [_Columns(each, table, memory, values) for each in self.products]
         for each in made:
             if label in each.labels:
                 values[self.leaf] = np.zeros((1, 1, table.n_rows)) + each.column(each.labels.index(label))

@@ -14,7 +14,8 @@ from thetahat.model.spec import Kinds, ModelSource
 from thetahat.model.syntax.tree import Name, names_in, walk
 from thetahat.tables import Table
 
-# A slope's column is centred when its mean is this many standard deviations from zero.
+# A slope's column is centred when its mean is this many standard deviations from zero, where the
+# estimates of intercept and slope have a correlation of 10/sqrt(101) = 0.995.
 _FAR = 10
 # Up to this many levels, a kernel multiplies a factor's indicator columns about as fast as it looks its codes up.
 _FEW_LEVELS = 16
@@ -22,7 +23,7 @@ _FEW_LEVELS = 16
 
 @lru_cache(maxsize=256)
 def _columns_of_note(source: ModelSource, columns: Kinds) -> tuple[list[str], list[str], list[str]]:
-    """The factors among the fixed terms, the factors among the slopes, and the slopes that may be centred."""
+    """Return the factors among the fixed terms, the factors among the slopes, and the slopes that may be centred."""
     lines, kinds = with_families(source, columns), dict(columns)
     parts = [part for formula in formulas_in(lines) for _, part in summands(formula)]
     fixed = walk(*(part for part in parts if not is_group_effect(part)))

@@ -18,7 +18,7 @@ from thetahat.model.spec import Kinds
 from thetahat.model.syntax.tree import Call, Index, Name, Node, Operation, Statement, Text, as_node, quote, show
 
 CENTRED = "centred"
-_MOST_SLOPES = 10
+_MOST_SLOPES = 10  # These have 45 correlations already, more than most data can estimate.
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def is_group_effect(node: Node) -> bool:
 
 
 def slope_terms(effect: Node) -> tuple[Term, ...]:
-    """The terms on the left of the bar."""
+    """Return the terms on the left of the bar."""
     assert isinstance(effect, Operation)
     if len(effect.operands) > 2:
         raise ModelError(f"cannot read the group effect '({show(effect)})'; write (1 | site) or (1 + x | site)")
@@ -52,20 +52,18 @@ def _sqrt(node: Node) -> Node:
 
 @dataclass
 class GroupLowering:
-    """`known` are the names of columns and definitions. `statements` gathers what the effects need."""
+    """Lowers group effects, and gathers the `statements` that they need. `known` names columns and definitions."""
 
     columns: Kinds
     known: Collection[str]
     facts: Facts
     statements: list[Statement] = field(default_factory=list)
     _given: set[str] = field(default_factory=set)
-    _seen: set[tuple[str, str]] = field(default_factory=set)
-
-    def begin_formula(self) -> None:
-        self._seen.clear()
+    # The groupings and slopes of the formula that is being read.
+    seen: set[tuple[str, str]] = field(default_factory=set)
 
     def summands(self, effect: Node) -> list[Node]:
-        """What the effect adds to the predictor. With `||` its slopes are uncorrelated."""
+        """Return what the effect adds to the predictor. With `||` its slopes are uncorrelated."""
         assert isinstance(effect, Operation)
         slopes = self._slopes(effect)
         blocks = [slopes] if effect.operators == ("|",) else [{name: value} for name, value in slopes.items()]
@@ -73,7 +71,7 @@ class GroupLowering:
         return [term for group in groups for block in blocks for term in self._block(group, block)]
 
     def _slopes(self, effect: Node) -> dict[str, Any]:
-        """The words that name each slope, and its column. The intercept has no words, and the column 1."""
+        """Return the words that name each slope, and its column. The intercept has no words, and the column 1."""
         text, slopes = f"({show(effect, spelled=True)})", {}
         for coding in codings(slope_terms(effect), lambda each: bool(categorical_column(each, self.columns)), text):
             for parts in product(*(self._columns(factor, reduced, text) for factor, reduced in coding)):
@@ -104,7 +102,7 @@ class GroupLowering:
         return [(f"{column} {level}", Operation(("==",), (Name(column), Text(level)))) for level in shown]
 
     def _groups(self, node: Node, effect: Node) -> list[str]:
-        """The groupings on the right of the bar. `a/b` is `a` and `a:b`."""
+        """Return the groupings on the right of the bar. `a/b` is `a` and `a:b`."""
         match node:
             case Operation(("/" | ":", *_) as operators, (first, *others)) if "*" not in operators:
                 groups = self._groups(first, effect)
@@ -128,11 +126,11 @@ class GroupLowering:
         return left
 
     def _block(self, group: str, block: dict[str, Any]) -> list[Node]:
-        """Correlated effects, each normal given those before it."""
+        """Return the summands of some correlated effects, and declare each as normal given those before it."""
         for slope in block:
-            if (group, slope) in self._seen:
+            if (group, slope) in self.seen:
                 raise ModelError(f"the formula has the effect of {group} on {slope or 'the intercept'} twice")
-            self._seen.add((group, slope))
+            self.seen.add((group, slope))
         # An intercept far outside the data is all but tied to the slope, which no sampler or default prior suits.
         far = dict(self.facts.centres) if "" in block else {}
         centres = [far.get(value.name, 0) if isinstance(value, Name) else 0 for value in block.values()]
@@ -147,10 +145,8 @@ class GroupLowering:
                 name = self._fresh("corr", group, slopes[j], slopes[k])
                 correlations[k, j] = self._define(name, factor[k] @ factor[j])
             correlations[:k, k] = correlations[k, :k]
-            mean, spread = (
-                sum(sd * weight * z for weight, z in zip(factor[k], innovations, strict=False)),
-                sd * factor[k, k],
-            )
+            mean = sum(sd * weight * z for weight, z in zip(factor[k], innovations, strict=False))
+            spread = sd * factor[k, k]
             self.statements.append(Statement("~", effect, Call("normal", (as_node(mean), spread))))
             innovations.append((effect - mean) / spread)
         if any(centres):

@@ -10,7 +10,8 @@ from thetahat.errors import ModelError, unknown
 from thetahat.families import FAMILIES
 from thetahat.messages import message
 from thetahat.model.reading.laws import WRAPPERS, find_family, match_arguments
-from thetahat.model.syntax.tree import Call, Name, Node, Number, excerpt, show
+from thetahat.model.syntax.tree import Call, Name, Node, Number, show
+from thetahat.options import must_be
 
 # The inverse of each link.
 LINKS: dict[str, Callable[[Node], Node]] = {
@@ -26,11 +27,9 @@ _USUAL = {(0.0, math.inf): "log", (0.0, 1.0): "logit"}
 
 
 def regressed(law: Node, link: str | None, predictor: Node) -> Call:
-    """The distribution with the predictor in the argument that carries its mean or its scale."""
+    """Return the distribution with the predictor in the argument that carries its mean or its scale."""
     if not isinstance(law, Name | Call):
-        raise ModelError(
-            message('{family} takes a family, such as "poisson" or "binomial(n=trials)", not {}', excerpt(law))
-        )
+        raise ModelError(must_be("family", 'a family, such as "poisson" or "binomial(n=trials)"', show(law)))
     call = law if isinstance(law, Call) else Call(law.name)
     if call.name in ("truncated", "zero_inflated") and call.args:
         place = 0 if call.name == "truncated" else len(call.args) - 1
@@ -40,10 +39,8 @@ def regressed(law: Node, link: str | None, predictor: Node) -> Call:
     if call.name in WRAPPERS:
         raise ModelError(as_given + " has no one place for the formula; put linear(...) in the model's text")
     if call.name in LINKS:
-        raise ModelError(
-            f"{call.name} is a link, not a family; write, say, "
-            + message("{family} with {link}", family="bernoulli", link=call.name)
-        )
+        example = message("{family} with {link}", family="bernoulli", link=call.name)
+        raise ModelError(f"{call.name} is a link, not a family; write, say, " + example)
     family = find_family(call.name)
     family = FAMILIES[family.by_mean or family.name]
     given = match_arguments(call, tuple(argument.name for argument in family.arguments), tuple(family.alternatives))

@@ -44,7 +44,7 @@ _COEFFICIENTS = re.compile(r"coef\d*")
 
 @lru_cache(maxsize=256)
 def with_families(source: ModelSource, columns: Kinds) -> tuple[Statement, ...]:
-    """The model's statements, in which each formula has become `linear(...)` inside its family."""
+    """Return the model's statements, in which each formula has become `linear(...)` inside its family."""
     lines = [*statements(source.text, tuple(dict(columns)))]
     lines += [Statement("=", Name(name), as_node(value)) for name, value in source.fixed]
     known, family, link = _known(lines, columns), source.family, source.link
@@ -100,7 +100,7 @@ def formulas_in(lines: tuple[Statement, ...]) -> list[Node]:
 
 
 def lowered(source: ModelSource, columns: Kinds, facts: Facts) -> list[Statement]:
-    """The statements with no formula left but `Linear` nodes of fixed terms."""
+    """Return the statements with no formula left but `Linear` nodes of fixed terms."""
     lines = with_families(source, columns)
     if not formulas_in(lines):
         return list(lines)
@@ -121,10 +121,10 @@ def lowered(source: ModelSource, columns: Kinds, facts: Facts) -> list[Statement
 
 
 def _predictor(formula: Node, groups: GroupLowering) -> Node:
-    """The fixed terms, plus the offsets and the group effects."""
+    """Return the fixed terms, plus the offsets and the group effects."""
     fixed: Node | None = None
     others: list[Node] = []
-    groups.begin_formula()
+    groups.seen.clear()
     for sign, part in summands(formula):
         if sign == "+" and is_group_effect(part):
             others += groups.summands(part)

@@ -53,7 +53,7 @@ def _basis_options(call: Call) -> tuple[tuple[str, Any], ...]:
 
 
 def _around_vector(labels: list[str | None], singled: list[str]) -> tuple[list[str], list[str]]:
-    """The columns to stand apart before the vector of coefficients and after it, so that all keep their order."""
+    """Return the columns that stand apart before and after the vector of coefficients, so that all keep order."""
     cuts = [-1, *(i for i, label in enumerate(labels) if label in singled), len(labels)]
     runs = [(first + 1, last) for first, last in pairwise(cuts)]
     kept = [run for run in runs if None in labels[slice(*run)]] or [max(runs, key=lambda run: run[1] - run[0])]
@@ -92,12 +92,8 @@ class Predictors:
         together = (each for each in products if label_in_advance(each) not in apart)
         for k, (large, run) in enumerate(groupby(together, lambda each: self._is_large(each, scope) and each)):
             design = (Coded if large else Design)(f"{vector}[part {k}]" if k else vector, tuple(run), apart)
-            columns, coefficients = scope.use(design), scope.parameter(design.key, design.axis, name=vector)
-            total += (
-                gather(coefficients, design.codes) * columns
-                if isinstance(design, Coded)
-                else matvec(coefficients, columns)
-            )
+            columns, block = scope.use(design), scope.parameter(design.key, design.axis, name=vector)
+            total += gather(block, design.codes) * columns if isinstance(design, Coded) else matvec(block, columns)
         return sum(map(alone, apart[len(before) :]), total)
 
     def _is_large(self, factors: Product, scope: Scope) -> bool:

@@ -11,7 +11,7 @@ from thetahat.messages import message
 from thetahat.model.reading.scope import FUNCTIONS
 from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, Text, excerpt, names_in, show, with_children
 
-MAX_TERMS = 10_000
+MAX_TERMS = 10_000  # The covariance of so many coefficients takes 800 MB.
 # Functions of a whole column, which remember the fitted data, with the whole numbers that they take.
 BASES = {"bs": ("df", "degree"), "cr": ("df",), "cc": ("df",), "poly": ("degree",), "center": (), "scale": ()}
 SPECIAL = ("I", "C", "offset", *BASES)
@@ -38,12 +38,12 @@ def label_of(text: str) -> str:
 
 
 def name_of(factor: Node) -> str:
-    """What a factor is called in the names of coefficients: its own spelling."""
+    """Return what a factor is called in the names of coefficients: its own spelling."""
     return label_of(factor.name if isinstance(factor, Name) else show(factor, spelled=True))
 
 
 def summands(formula: Node, sign: str = "+") -> list[tuple[str, Node]]:
-    """The parts of a sum, each with the sign before it. One in brackets is a single part."""
+    """Return the parts of a sum, each with the sign before it. One in brackets is a single part."""
     if not isinstance(formula, Operation) or formula.operators[0] not in ("+", "-") or formula.bracketed:
         return [(sign, formula)]
     signs = ("+",) * (not formula.is_prefix) + formula.operators
@@ -51,14 +51,14 @@ def summands(formula: Node, sign: str = "+") -> list[tuple[str, Node]]:
 
 
 def factors_in(formula: Node) -> list[Node]:
-    """Every name and call that the formula mentions, whether it adds or removes them."""
+    """Return every name and call that the formula mentions, whether it adds or removes them."""
     if isinstance(formula, Operation):
         return [factor for part in formula.operands for factor in factors_in(part)]
     return [formula] if isinstance(formula, Name | Call) else []
 
 
 def expand(formula: Node) -> tuple[Term, ...]:
-    """The distinct terms, with the intercept first unless it is removed, then main effects, then interactions."""
+    """Return the distinct terms: the intercept unless it is removed, then main effects, then interactions."""
 
     def distinct(terms: Iterable[Term]) -> dict[frozenset[str], Term]:
         found: dict[frozenset[str], Term] = {}
@@ -106,7 +106,7 @@ def _check_count(count: int, formula: Node | str) -> None:
 
 
 def codings(terms: Iterable[Term], is_categorical: Callable[[Node], bool], formula: str) -> Iterator[Coding]:
-    """Sets of columns that span each term without repeating an earlier one's, by the rule of patsy and formulaic.
+    """Yield sets of columns that span each term and repeat no earlier one, by the rule of patsy and formulaic.
 
     A term spans one part for each subset of its categorical factors, all reduced. Two new parts that differ in one
     factor merge into a part in which that factor has all its levels.
@@ -164,7 +164,7 @@ def _without_prefix(node: Node) -> Node:
 
 
 def arithmetic(factor: Node, formula: Node | str, known: Collection[str]) -> Node:
-    """A factor as it would be written outside a formula, with no `I` or `np.`. Every name in it must be `known`."""
+    """Return a factor as it is written outside a formula, with no `I` or `np.`. Its names must all be `known`."""
     refuse_foreign(factor)
     tree = _without_prefix(factor)
     if isinstance(tree, Call) and tree.name == "I" and len(tree.args) == 1:
@@ -181,7 +181,7 @@ def arithmetic(factor: Node, formula: Node | str, known: Collection[str]) -> Nod
 
 
 def categorical_column(factor: Node, kinds: Collection[tuple[str, str]]) -> str | None:
-    """The column whose levels the factor stands for, if it is text or is inside `C`."""
+    """Return the column whose levels the factor stands for, if it is text or is inside `C`."""
     match factor:
         case Call("C", (Name(name), *_)):
             return name
@@ -191,7 +191,7 @@ def categorical_column(factor: Node, kinds: Collection[tuple[str, str]]) -> str 
 
 
 def reference_of(factor: Node) -> str | None:
-    """The reference level in C(g, "b"), C(g, ref="b") or C(g, Treatment("b"))."""
+    """Return the reference level in C(g, "b"), C(g, ref="b") or C(g, Treatment("b"))."""
     if not isinstance(factor, Call):
         return None
     given = [*factor.args[1:], *(value for key, value in factor.keywords if key in ("ref", "reference", "base"))]

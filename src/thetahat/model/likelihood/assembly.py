@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from thetahat.algebra.axes import largest, smallest, sum_terms, sums_by_level
+from thetahat.algebra.axes import largest, smallest, sum_over, sum_terms, sums_by_level
 from thetahat.algebra.expr import INFINITY, ONE, ZERO, Expr, absolute, data, equal, log, where
 from thetahat.algebra.functions import guard
 from thetahat.arrays import Array
@@ -17,7 +17,7 @@ from thetahat.families.base import Law, expressions_in
 from thetahat.families.wrappers import Truncated
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.inputs import ROWS
-from thetahat.model.likelihood.pooling import cell_log_density, index_of, pooled_log_density, repeated_rows, restrict
+from thetahat.model.likelihood.pooling import cell_log_density, index_of, repeated_rows, restrict
 from thetahat.model.likelihood.reduction import reduced_regression
 from thetahat.model.observation import Observation
 from thetahat.model.structure.domains import legal
@@ -25,7 +25,7 @@ from thetahat.model.structure.domains import legal
 
 @dataclass(frozen=True)
 class Likelihood:
-    """`values` are the model's, and those of the leaves that `expr` adds. `cost` counts the rows that it visits."""
+    """A log-likelihood, with the `values` of all its data leaves. `cost` counts the rows that it visits."""
 
     expr: Expr
     values: dict[Expr, Array]
@@ -37,10 +37,8 @@ def log_likelihood(model: Model) -> Likelihood:
     for number, observation in enumerate(model.spec.observations):
         jacobian = _log_jacobian(model, observation)
         for kind, (rows, term) in _kinds(observation).items():
-            block = _Block(
-                model, values, f"{kind} rows of line {number}", None if rows is ONE else model.column(rows) > 0
-            )
-            if block.size:
+            chosen = None if rows is ONE else model.column(rows) > 0
+            if (block := _Block(model, values, f"{kind} rows of line {number}", chosen)).size:
                 exact = kind == "exact"
                 total += block.exact(observation, term) if exact else block.total(term, repeats_likely=True)
                 total += block.plain_total(jacobian) if exact and jacobian is not ZERO else ZERO
@@ -49,13 +47,13 @@ def log_likelihood(model: Model) -> Likelihood:
 
 
 def left_side_jacobian(model: Model) -> Expr:
-    """What transforms of the left sides add to the log-likelihood of uncensored rows."""
+    """Return what transforms of the left sides add to the log-likelihood of uncensored rows."""
     terms = (_log_jacobian(model, observation) for observation in model.spec.observations)
     return sum((_cached_sum(ROWS, term, model.counts) for term in terms if term is not ZERO), ZERO)
 
 
 def pointwise_log_likelihood(model: Model, observation: Observation) -> Expr:
-    """Each row's term, for one observation of that row."""
+    """Return each row's term, for one observation of that row."""
     total = ZERO
     for kind, (rows, term) in _kinds(observation).items():
         total += where(rows, term + _log_jacobian(model, observation) if kind == "exact" else term, 0)
@@ -64,7 +62,7 @@ def pointwise_log_likelihood(model: Model, observation: Observation) -> Expr:
 
 @lru_cache(maxsize=256)
 def _kinds(observation: Observation) -> dict[str, tuple[Expr, Expr]]:
-    """For each kind of censoring, the test that picks its rows, and their term."""
+    """Return, for each kind of censoring, the test that picks its rows, and their term."""
     law, lower, upper = observation.law, observation.response.lower, observation.response.upper
     allowed = legal(law)
     if not observation.response.censored:
@@ -83,7 +81,7 @@ def _kinds(observation: Observation) -> dict[str, tuple[Expr, Expr]]:
 
 
 def is_monotone(model: Model, observation: Observation) -> bool:
-    """Whether the left side is a transform of one column that keeps or reverses its order."""
+    """Return whether the left side is a transform of one column that keeps or reverses its order."""
     slope = observation.response.slope
     if slope is None or observation.law.discrete:
         return False
@@ -145,10 +143,8 @@ class _Block:
                 self.visited = 0
                 return pooled
             return self.total(term, repeats_likely=law.discrete)
-        if isinstance(law, Truncated) and all(
-            each in (law.lower, law.upper) and not each.varying for each in covariates
-        ):
-            # Deductibles and entry ages take few values, and the normaliser is the dear part.
+        if isinstance(law, Truncated) and all(x in (law.lower, law.upper) and not x.varying for x in covariates):
+            # Deductibles and entry ages take few values, and the normaliser is the expensive part.
             bounds = self.total(-law.log_normaliser(), repeats_likely=True)
             expensive, self.visited, self.name = self.visited, self.size, f"untruncated {self.name}"
             whole = self.exact(replace(observation, law=law.law), law.law.log_density(x) + legal(law))
@@ -168,10 +164,11 @@ class _Block:
 
 @lru_cache(maxsize=256)
 def _pooled(law: Law, x: Expr, weights: Expr | None) -> Expr | None:
-    total = pooled_log_density(law, x, weights)
-    if total is None:
+    """Return the sum over a plain sample from its sufficient statistics, or None if the family declares none."""
+    size = sum_over(ROWS, ONE, weights)
+    if (mean := law.mean_log_density(x, lambda expr: sum_over(ROWS, expr, weights) / size)) is None:
         return None
-    lower, upper = law.support()
+    total, (lower, upper) = size * mean, law.support()
     # Sufficient statistics do not see a row that a moving end has left outside.
     if lower.varying:
         total += guard(lower <= smallest(x if weights is None else where(weights > 0, x, INFINITY)))

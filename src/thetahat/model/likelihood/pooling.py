@@ -6,28 +6,21 @@ from functools import lru_cache
 
 import numpy as np
 
-from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather, length, scatter, sum_over
+from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather, length, scatter
 from thetahat.algebra.expr import DATA, ONE, Expr, Values, data, equal, leaves, ordered, substitute, where
 from thetahat.arrays import Array
 from thetahat.families.base import Law
 from thetahat.model.data.inputs import ROWS, as_scalar
 
-_FEWEST_TO_MERGE = 32
-_PROBE = 512
+# These trade the cost of a sort against the rows that it saves; the likelihood is the same either way.
+_FEWEST_TO_MERGE, _PROBE = 32, 512
 # Merging adds a weight to each row, so it must remove a good share of them.
 _WORTH_MERGING = 0.6
 
 
-def pooled_log_density(law: Law, x: Expr, weights: Expr | None) -> Expr | None:
-    """The sum over a plain sample, where the family declares sufficient statistics."""
-    size = sum_over(ROWS, ONE, weights)
-    mean = law.mean_log_density(x, lambda expr: sum_over(ROWS, expr, weights) / size)
-    return None if mean is None else size * mean
-
-
 @lru_cache(maxsize=256)
 def cell_log_density(law: Law, x: Expr, cells: Expr, axis: str, weights: Expr | None) -> Expr | None:
-    """For each row, the mean log-density of all the rows that share its cell, and so its covariates."""
+    """Return, for each row, the mean log-density of the rows that share its cell, and so its covariates."""
     if any(end.varying for end in law.support()):
         return None
     weight = ONE if weights is None else weights
@@ -42,7 +35,7 @@ def cell_log_density(law: Law, x: Expr, cells: Expr, axis: str, weights: Expr | 
 
 @lru_cache(maxsize=256)
 def _row_leaves(exprs: tuple[Expr, ...]) -> list[Expr] | None:
-    """The data that a row's value depends on; None if it depends on other rows too."""
+    """Return the data that a row's value depends on; None if it depends on other rows too."""
     for expr in ordered(exprs):
         if expr.axis == ROWS and isinstance(expr.op, AxisOp) and expr.op not in (GATHER, MATVEC):
             return None
@@ -50,7 +43,7 @@ def _row_leaves(exprs: tuple[Expr, ...]) -> list[Expr] | None:
 
 
 def repeated_rows(exprs: list[Expr], values: Values, rows: Array | None) -> tuple[Array, Array] | None:
-    """Among `rows`, the first of each set on which the expressions agree, and each row's set; None if few repeat."""
+    """Return the first of each set of `rows` on which the expressions agree, and each row's set; None if few do."""
     keys = _row_leaves(tuple(exprs))
     if not keys or any(len(values[key]) > 1 for key in keys):
         return None
@@ -73,7 +66,7 @@ def repeated_rows(exprs: list[Expr], values: Values, rows: Array | None) -> tupl
 
 @lru_cache(maxsize=256)
 def restrict(expr: Expr, index: Expr) -> Expr:
-    """An expression along the rows, at the rows in `index` alone. The picking moves to the data where it can."""
+    """Return an expression along the rows, at the rows in `index` alone. The picking moves to the data where it can."""
 
     def whole(inner: Expr) -> bool:
         return not inner.varying or (isinstance(inner.op, AxisOp) and inner.op not in (GATHER, MATVEC))
@@ -83,13 +76,13 @@ def restrict(expr: Expr, index: Expr) -> Expr:
 
 
 def index_of(axis: str, rows: Array, values: dict[Expr, Array]) -> Expr:
-    """A leaf that picks these rows, as a new axis."""
+    """Return a leaf that picks these rows, as a new axis."""
     index = data(f"index of {axis}", axis)
     values[index], values[length(axis)] = rows[None, None], as_scalar(len(rows))
     return index
 
 
 def _codes(column: Array) -> tuple[Array, int]:
-    """Each value's place among the distinct ones, and their number. NumPy's own inverse needs a far slower sort."""
+    """Return each value's place among the distinct ones, and their number. NumPy's own inverse is far slower."""
     distinct = np.unique(column)
     return distinct.searchsorted(column), len(distinct)

@@ -22,13 +22,13 @@ from thetahat.model.observation import Observation
 from thetahat.model.structure.residuals import Squares, squares_of
 from thetahat.solvers.triangle import triangular_factor
 
-_MOST_UNROLLED = 4
+_MOST_UNROLLED = 4  # The written-out triangle grows as the square of this, and its gain over a loop does not.
 
 Leaves = dict[Expr, Array]
 
 
 def reduced_regression(model: Model, observation: Observation, name: str, values: Leaves) -> tuple[Expr, int] | None:
-    """The log-likelihood and the rows that it still visits, if the model is of this kind. New leaves go in `values`."""
+    """Return the log-likelihood and the rows that it visits, or None for another model. New leaves go in `values`."""
     if (squares := squares_of(observation, model.counts)) is None:
         return None
     found = (_with_groups if model.structure.effects else _plain)(model, squares, name, values)
@@ -66,7 +66,7 @@ def _sum_of_squares(triangle: tuple[tuple[Operand, ...], ...], coefficients: tup
 
 
 def _combination(columns: Array, coefficients: Sequence[Expr], name: str, axis: str, values: Leaves) -> Expr:
-    """The last of the `columns`, which have shape (series, columns, length), plus the others times the coefficients."""
+    """Return the last of the `columns` (series, columns, length) plus the others times the coefficients."""
     total = data(f"offset in {name}", axis)
     values[total] = np.ascontiguousarray(columns[:, -1:])
     for each, part in zip(coefficients, spans(widths(coefficients, values)), strict=True):
@@ -78,7 +78,7 @@ def _combination(columns: Array, coefficients: Sequence[Expr], name: str, axis: 
 
 @lru_cache(maxsize=256)
 def _split_off_levels(fitted: Expr) -> tuple[Expr, dict[Expr, Expr], list[Expr]] | None:
-    """The mean with a stand-in for each part that only the rows' levels decide, those parts, and the other unknowns."""
+    """Return the mean with stand-ins for the parts that only levels decide, those parts, and the other unknowns."""
     level: set[Expr] = set()
     for expr in ordered([fitted]):
         combined = expr.args and not isinstance(expr.op, AxisOp) and all(x in level or not x.axis for x in expr.args)
@@ -94,7 +94,7 @@ def _split_off_levels(fitted: Expr) -> tuple[Expr, dict[Expr, Expr], list[Expr]]
 
 
 def _with_groups(model: Model, squares: Squares, name: str, values: Leaves) -> tuple[Expr, int] | None:
-    """Rows with the same levels form a cell, which keeps one row for each part. The rest is one regression on all."""
+    """Return the sum of squares from a row for each part in each cell of levels, and one QR factor of the rest."""
     if model.series > 1 or (split := _split_off_levels(squares.fitted)) is None:
         return None
     mean, parts, shared = split
@@ -120,20 +120,18 @@ def _with_groups(model: Model, squares: Squares, name: str, values: Leaves) -> t
 
 
 def _by_cell(parts: list[Expr], firsts: Array, axis: str, values: Leaves) -> Sequence[Expr]:
-    """Where the cells are just the levels of one factor, nothing need be looked up."""
+    """Return the parts along the cells. Where those are just the levels of one factor, nothing is looked up."""
     look_ups = [expr for expr in ordered(parts) if expr.op is GATHER and expr.axis == ROWS]
     source, index = look_ups[0].args
     levels = np.arange(values[length(source.axis)].item())
-    if all(each.args[1] is index for each in look_ups) and np.array_equal(
-        evaluate(index, values)[0, 0, firsts], levels
-    ):
+    if all(x.args[1] is index for x in look_ups) and np.array_equal(evaluate(index, values)[0, 0, firsts], levels):
         return substitute(parts, {each: each.args[0] for each in look_ups})
     chosen = index_of(axis, firsts, values)
     return [restrict(part, chosen) for part in parts]
 
 
 def _project_out(columns: Array, cells: Array, count: int) -> Array:
-    """In each cell, take from all the columns their length along the first, and return it: a step of Gram-Schmidt."""
+    """Remove from the columns their projections on the first in each cell, as Gram-Schmidt does; return these."""
     first = columns[0] / max(np.abs(columns[0]).max(), 1e-300)
     unit = first / np.maximum(np.sqrt(np.bincount(cells, first * first, count)), 1e-150)[cells]
     along = np.array([np.bincount(cells, unit * column, count) for column in columns])

@@ -1,4 +1,4 @@
-"""Refuse numbers that the arguments of a law could never take: constants, starts and given values."""
+"""Refuse numbers that the arguments of a distribution could never take: constants, starts and given values."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def check_in_range(model: Model, start: Array) -> None:
 
 
 def check_arguments(model: Model, parameters: Array) -> None:
-    """Refuse values of the parameters at which an observation's law does not exist."""
+    """Refuse values of the parameters at which an observation's distribution does not exist."""
     for observation in model.spec.observations:
         law, values = observation.law, model.at(parameters)
         for argument, expr in law.slots():
@@ -65,8 +65,5 @@ def check_arguments(model: Model, parameters: Array) -> None:
 
 
 def _check_range(law: Law, argument: Argument, value: Array, where: str = "") -> None:
-    illegal = value[~argument.allows(value)]
-    if illegal.size:
-        raise ModelError(
-            f"{where}{law.name}'s {argument.name} must lie in {argument.range}, not at {illegal.flat[0]:g}"
-        )
+    if (illegal := value[~argument.allows(value)]).size:
+        raise ModelError(f"{where}{law.name}'s {argument.name} must lie in {argument.range}, not at {illegal[0]:g}")

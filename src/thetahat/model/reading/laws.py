@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, Expr
@@ -47,7 +48,7 @@ def match_arguments(call: Call, names: tuple[str, ...], also: tuple[str, ...] = 
 
 
 def scipy_equivalent(family: Family) -> tuple[str, dict[str, Expr]] | None:
-    """The name and the keywords of the same distribution in `scipy.stats`."""
+    """Return the name and the keywords of the same distribution in `scipy.stats`."""
     if not family.in_scipy or not isinstance(call := parse(family.in_scipy), Call):
         return None
     return call.name, {key: Scope({}, states=family.filled).expression(value) for key, value in call.keywords}
@@ -55,10 +56,10 @@ def scipy_equivalent(family: Family) -> tuple[str, dict[str, Expr]] | None:
 
 @dataclass
 class LawReader:
-    """An argument that is left out becomes a parameter under its own name, numbered if the name is in `numbered`."""
+    """Reads distributions. An omitted argument becomes a parameter of its name, with a number if in `numbered`."""
 
     scope: Scope
-    numbered: frozenset[str]
+    numbered: Collection[str]
     # Names that the user has fixed or given priors, which choose between spellings such as scale and rate.
     spoken_of: set[str] = field(default_factory=set)
     left_out: Counter[str] = field(default_factory=Counter)
@@ -67,20 +68,17 @@ class LawReader:
     orderings: list[Node] = field(default_factory=list)
 
     def read(self, node: Node, x: Expr) -> tuple[Law, Node]:
-        """The law of `x`, and its tree with every argument named."""
+        """Return the distribution of `x`, and its tree with every argument named."""
         if not isinstance(node, Name | Call):
             raise ModelError(f"{show(node)!r} is no distribution; write a family, such as normal(0, 5)")
         call = node if isinstance(node, Call) else Call(node.name)
         if call.name not in WRAPPERS:
             return self._family(call)
         names = WRAPPERS[call.name]
-        weighted = call.name in ("mixture", "zero_inflated")
+        weighted, named = call.name in ("mixture", "zero_inflated"), call
         if weighted and len(call.args) == len(names) - 1 and names[-1] not in dict(call.keywords):
-            given = match_arguments(
-                Call(call.name, (), (*zip(names[1:], call.args, strict=True), *call.keywords)), names
-            )
-        else:
-            given = match_arguments(call, names)
+            named = Call(call.name, (), (*zip(names[1:], call.args, strict=True), *call.keywords))
+        given = match_arguments(named, names)
         if missing := [name for name in names if name not in (*given, "weight", "zero", "lower", "upper")]:
             raise ModelError(f"{show(call)!r} lacks {listing(missing)}; write {call.name}({', '.join(names)})")
         if call.name == "density":

@@ -1,4 +1,4 @@
-"""Read a model's statements into a blueprint, and refuse those that make no sense."""
+"""Read a model's statements into a specification, and refuse those that make no sense."""
 
 from __future__ import annotations
 
@@ -45,30 +45,25 @@ def interpret(source: ModelSource, columns: Kinds, facts: Facts) -> ModelSpec:
 
 @lru_cache(maxsize=256)
 def _interpret(source: ModelSource, columns: Kinds, facts: Facts, _: object) -> ModelSpec:
-    """The last argument puts the families in the key, since a user may register a name again."""
+    """Return the specification. The last argument puts the families in the key, as a name may be registered again."""
     lines = lowered(source, columns, facts)
-    reader = _Reader(source, lines, dict(columns), facts, frozenset())
-    reader.read_lines()
+    reader = _Reader(source, lines, columns, facts, set())
     if repeated := reader.repeated_arguments():
-        reader = _Reader(source, lines, dict(columns), facts, repeated)
-        reader.read_lines()
+        reader = _Reader(source, lines, columns, facts, repeated)
     return reader.finish()
 
 
 class _Reader:
+    """Reads the statements once. An argument that is left out gets a number if its name is in `numbered`."""
+
     def __init__(
-        self,
-        source: ModelSource,
-        lines: list[Statement],
-        columns: dict[str, str],
-        facts: Facts,
-        numbered: frozenset[str],
+        self, source: ModelSource, lines: list[Statement], columns: Kinds, facts: Facts, numbered: set[str]
     ) -> None:
         self.source, self.statements = source, lines
         nodes = list(walk(*(side for line in lines for side in line.sides)))
         named = dict.fromkeys([*dict(source.priors), *(each.name for each in nodes if isinstance(each, Name))])
         self.predictors = Predictors(sum(isinstance(each, Linear) for each in nodes), tuple(named), facts.large)
-        self.scope = Scope(columns, {"linear": self.predictors})
+        self.scope = Scope(dict(columns), {"linear": self.predictors})
         for column, _ in facts.levels:
             self.scope.codes(column)
         self.laws = LawReader(self.scope, numbered)
@@ -87,11 +82,12 @@ class _Reader:
             raise ModelError(
                 message("{series} restarts lags and equations, but the model has none; to fit each alone, use {by}")
             )
+        self._read_lines()
 
     def _of_kind(self, kind: str) -> list[Statement]:
         return [statement for statement in self.statements if statement.kind == kind]
 
-    def read_lines(self) -> None:
+    def _read_lines(self) -> None:
         for statement in self._of_kind("="):
             self._define(statement)
         self.observations += self.dynamic.read() if self.dynamic else []
@@ -118,9 +114,9 @@ class _Reader:
             for name in waiting:
                 self._read_prior(name)
 
-    def repeated_arguments(self) -> frozenset[str]:
+    def repeated_arguments(self) -> set[str]:
         taken = self.named_in_laws - set(self.scope.columns) - set(self.scope.definitions)
-        return frozenset(name for name, count in self.laws.left_out.items() if count > 1 or name in taken)
+        return {name for name, count in self.laws.left_out.items() if count > 1 or name in taken}
 
     def _define(self, statement: Statement) -> None:
         left, right = statement.sides
@@ -239,7 +235,7 @@ class _Reader:
         return Requirement(show(tree), holds)
 
     def _check_family_names(self, parameters: set[str]) -> None:
-        """A family's name where a value belongs is a mistake, but `beta` and `gamma` are also Greek letters."""
+        """Refuse a family's name where a value belongs, but for the Greek letters `beta` and `gamma`."""
         for name in sorted(parameters & {*FAMILIES, *WRAPPERS} - ({"beta", "gamma"} - self.laws.weights)):
             advice = "give that parameter another name. For a prior, write a line such as 'mu ~ normal(0, 5)'"
             if name in self.laws.weights:
@@ -248,7 +244,7 @@ class _Reader:
 
     def finish(self) -> ModelSpec:
         scope = self.scope
-        estimated, inputs = dict(scope.symbols), scope.inputs
+        estimated = dict(scope.symbols)
         for name in self.prior_lines.keys() - estimated.keys():
             hint = unknown("parameter", name, [*estimated, *scope.columns])
             raise ModelError(f"{name!r} has a distribution, but it is no column and no line uses it: {hint}")
@@ -262,10 +258,8 @@ class _Reader:
         explained = {*self.priors, *self.source.started, *self.laws.implicit}
         if self.source.edition > 1:
             self._check_family_names(estimated.keys() - explained)
-        used = {column for each in inputs for column in each.columns}
-        check_spelling(
-            [name for name in estimated if name not in explained], [c for c in scope.columns if c not in used]
-        )
+        used = {column for each in scope.inputs for column in each.columns}
+        check_spelling([x for x in estimated if x not in explained], [x for x in scope.columns if x not in used])
         shown = [f"{show(left)} = {show(right)}" for left, right in scope.definitions.values()]
         dynamics = Dynamics()
         if self.dynamic:
@@ -279,7 +273,7 @@ class _Reader:
             tuple(self.priors.get(name) or Parameter(each, name=scope.names[each]) for name, each in estimated.items()),
             requirements,
             {name: expr for name, expr in definitions.items() if expr.varying and expr.axis != ROWS},
-            tuple(inputs),
+            tuple(scope.inputs),
             scope.definitions,
             scope.slots,
             dynamics,

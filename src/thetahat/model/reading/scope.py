@@ -100,7 +100,7 @@ class Scope:
         return self.use(Codes(column, self.slots[column]))
 
     def parameter(self, key: str, axis: str = "", name: str | None = None) -> Expr:
-        """The parameter's symbol. Several blocks of coefficients, each under its own key, may share a `name`."""
+        """Return the parameter's symbol. Several blocks of coefficients, each under its own key, may share a `name`."""
         found = self.symbols.setdefault(key, symbol(f"parameter {len(self.symbols)}", axis))
         self.names[found] = name or key
         if found.axis != axis:
@@ -161,7 +161,7 @@ class Scope:
         return constant(CONSTANTS[name]) if name in CONSTANTS else self.parameter(name)
 
     def definition(self, name: str) -> Expr:
-        """The value of a definition: along the levels if it is indexed."""
+        """Return the value of a definition: along the levels if it is indexed."""
         if name not in self.defined:
             if name in self._defining:
                 raise ModelError(f"{name!r} is defined in terms of itself: {' -> '.join([*self._defining, name])}")
@@ -184,7 +184,7 @@ class Scope:
         return node.index.name
 
     def scalar_name(self, node: Node) -> str | None:
-        """The name of the one parameter that a node spells: `a`, or `beta[1]`, which is a plain name too."""
+        """Return the name of the one parameter that a node spells: `a`, or `beta[1]`, which is a plain name too."""
         if isinstance(node, Index) and isinstance(node.index, Number) and node.name not in self.index_columns:
             return f"{node.name}[{show(node.index)}]"
         return node.name if isinstance(node, Name) else None
@@ -198,11 +198,8 @@ class Scope:
         column = self.index_columns[node.name] if one_level else self.index_column(node)
         position = self.codes(column)
         if one_level:
-            position = self.use(
-                Level(
-                    column, self.slots[column], node.index.value if isinstance(node.index, Text) else show(node.index)
-                )
-            )
+            label = node.index.value if isinstance(node.index, Text) else show(node.index)
+            position = self.use(Level(column, self.slots[column], label))
         if self.index_columns.setdefault(node.name, column) != column:
             raise ModelError(f"{node.name!r} is indexed by both {self.index_columns[node.name]!r} and {column!r}")
         if node.name not in self.definitions:
@@ -212,7 +209,7 @@ class Scope:
         return gather(self.definition(node.name), position)
 
     def per_level(self, by_row: Expr, left: Index) -> Expr:
-        """An expression along the rows that is constant within each level, as one along the levels."""
+        """Return an expression along the rows that is constant within each level, as one along the levels."""
         column = self.index_column(left)
         codes = self.codes(column)
         moved = {}

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from thetahat.errors import ModelError
 
-# One letter's difference between shorter names, such as b1 and x1, is no sign of a slip.
+# One letter's difference between shorter names, such as b1 and x1, is no sign of a typo.
 _SHORTEST_TYPO = 4
 
 
-def _one_slip_apart(a: str, b: str) -> bool:
-    """Whether one letter added, dropped, changed or swapped turns a into b. Digits number things on purpose."""
+def _one_edit_apart(a: str, b: str) -> bool:
+    """Return whether one letter added, dropped, changed or swapped turns a into b. Digits number things on purpose."""
     common = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
     a, b, length = a[common:], b[common:], max(len(a), len(b))
     if a[:1].isdigit() or b[:1].isdigit():
@@ -25,7 +25,7 @@ def _folded(name: str) -> str:
 def check_spelling(parameters: Iterable[str], unused_columns: list[str]) -> None:
     for name in parameters:
         for column in unused_columns:
-            if _folded(name) == _folded(column) or _one_slip_apart(_folded(name), _folded(column)):
+            if _folded(name) == _folded(column) or _one_edit_apart(_folded(name), _folded(column)):
                 raise ModelError(
                     f"{name!r} is no column, so it would be estimated as a parameter; did you mean the column "
                     f"{column!r}? If it is a parameter, rename it, or give it a prior or a start"

@@ -24,7 +24,6 @@ from thetahat.algebra.expr import (
     leaves,
     logistic,
     multiply,
-    ordered,
     power,
     sqrt,
     substitute,
@@ -43,7 +42,7 @@ from thetahat.model.structure.symmetries import Symmetry, symmetries, unsigned
 
 
 def _is_linear(expr: Expr) -> bool:
-    """Whether an argument is linear in the parameters, under a link."""
+    """Return whether an argument is linear in the parameters, under a link."""
     while expr.op in (exp, logistic, sqrt) or (expr.op is divide and expr.args[0] is ONE):
         expr = expr.args[-1]
     inside = leaves([expr], SYMBOL)
@@ -51,7 +50,7 @@ def _is_linear(expr: Expr) -> bool:
 
 
 class Structure(Declaration):
-    """`with_priors` says whether the priors of the parameters that are not group effects take part."""
+    """The cached facts of a declaration. `with_priors` says whether priors besides those of group effects count."""
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
@@ -65,7 +64,7 @@ class Structure(Declaration):
         return domains_of(self, self.unsigned(with_priors), with_priors)
 
     def bijectors(self, priors: tuple[Law, ...] = (), sampled: bool = False) -> tuple[Bijector, ...]:
-        """One for each block. `priors` has one for each block too, if a method uses them."""
+        """Return a bijector for each block. `priors` has one for each block too, if a method uses them."""
         laws = priors or [block.prior if block.latent else None for block in self.blocks]
         found = map(bijector_of, self.symbols, self.domains(bool(priors)).values(), laws)
         # A sampler would find two mirror images of a folded parameter.
@@ -82,7 +81,7 @@ class Structure(Declaration):
 
     @cached_property
     def restriction(self) -> Expr:
-        """Minus infinity where a `require` line fails."""
+        """A term of the log-likelihood that is minus infinity where a `require` line fails."""
         return sum((sum_terms(each.axis, guard(each)) for each in self.requirements), ZERO)
 
     def residual_form(self, counts: Expr | None) -> ResidualForm | None:
@@ -104,16 +103,12 @@ class Structure(Declaration):
     @cached_property
     def correlations(self) -> frozenset[Expr]:
         """The correlations between group effects."""
-        return frozenset(
-            x for x, domain in self.domains(True).items() if self.effects and domain.lower == -1 == -domain.upper
-        )
+        return frozenset(x for x, own in self.domains(True).items() if self.effects and own.lower == -1 == -own.upper)
 
     @cached_property
     def amplitudes(self) -> frozenset[Expr]:
         """What multiplies an exponential or a power law. Such a factor may be in doubt by many powers of ten."""
-        pairs = [
-            x for part in ordered(self.arguments) if part.op in (multiply, divide) for x in (part.args, part.args[::-1])
-        ]
+        pairs = self.operands_of(multiply, divide)
         return frozenset(a for a, b in pairs if b.op is exp or (b.op is power and b.args[1].varying))
 
     @cached_property
@@ -155,7 +150,7 @@ class Structure(Declaration):
         return not any(isinstance(law, Mixture) for law in laws) and all(map(_is_linear, exprs))
 
     def has_one_mode(self, with_priors: bool) -> bool:
-        """Whether each family is known to have one maximum; with priors, also under a linear predictor."""
+        """Return whether each family is known to have one maximum; with priors, also under a linear predictor."""
 
         def holds(law: Law) -> bool:
             all_free = not with_priors and all(expr.op is SYMBOL for _, expr in law.slots())

@@ -36,7 +36,7 @@ class Bijector:
         return self.folded or (self.within or (self.lower, self.upper)) == (MINUS_INFINITY, INFINITY)
 
     def maps(self) -> tuple[Expr, Expr, Expr]:
-        """The parameter from its coordinate, the coordinate from the parameter, and the log of the first's slope."""
+        """Return the parameter from its coordinate, the inverse, and the log of the first's slope."""
         stretch = exp(self.log_stretch)
         forward, inverse, log_slope = self._confined(self.shift + stretch * self.coordinate)
         return forward, (inverse - self.shift) / stretch, log_slope + self.log_stretch
@@ -54,7 +54,7 @@ class Bijector:
 
 
 def bijector_of(unknown: Expr, domain: Domain, prior: Law | None) -> Bijector:
-    """The bijector onto the part of a domain that the data, and any fixed ends of a prior, allow."""
+    """Return the bijector onto the part of a domain that the data, and any fixed ends of a prior, allow."""
     lower, upper = larger(constant(domain.lower), domain.floor), smaller(constant(domain.upper), domain.ceiling)
     first, last = (MINUS_INFINITY, INFINITY) if prior is None else prior.support()
     return Bijector(

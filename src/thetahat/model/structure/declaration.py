@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from thetahat.algebra.expr import Expr
+from thetahat.algebra.expr import Expr, Op, ordered
 from thetahat.families.base import Law, expressions_in
 from thetahat.model.observation import Observation
 
@@ -27,7 +27,7 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class Declaration:
-    """`requirements` must be true, and `positive` expressions above zero. If `signed`, no sign is a convention.
+    """A model without its names. `positive` expressions must exceed zero. If `signed`, no sign is a convention.
 
     `written` is the model before any limit was taken at a zero of a column, which shows its symmetries.
     """
@@ -56,3 +56,7 @@ class Declaration:
     def effect_arguments(self) -> tuple[Expr, ...]:
         """Every expression in the distributions of the group effects."""
         return tuple(expr for each in self.effects if each.prior for expr in expressions_in(each.prior))
+
+    def operands_of(self, *ops: Op) -> list[tuple[Expr, ...]]:
+        """Return the two operands of each such operation in the `arguments`, in both orders."""
+        return [pair for x in ordered(self.arguments) if x.op in ops for pair in (x.args, x.args[::-1])]

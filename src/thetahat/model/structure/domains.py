@@ -34,7 +34,7 @@ from thetahat.model.structure.declaration import Declaration
 
 @dataclass(frozen=True)
 class Domain:
-    """`role` and `prior` are those of an argument that the parameter fills. `floor` and `ceiling` are from the data."""
+    """A parameter's range, with the `role` and `prior` of an argument that it fills and the data's bounds on it."""
 
     lower: float = -math.inf
     upper: float = math.inf
@@ -45,13 +45,13 @@ class Domain:
 
 
 def sole_symbol(expr: Expr) -> Expr | None:
-    """The parameter, if the expression is nothing but one, or a look-up in one."""
+    """Return the parameter, if the expression is nothing but one, or a look-up in one."""
     source = expr.args[0] if expr.op is GATHER else expr
     return source if source.op is SYMBOL else None
 
 
 def legal(law: Law) -> Expr:
-    """The guard on a law's arguments, less those that a parameter's own domain keeps legal."""
+    """Return the guard on a distribution's arguments, less those that a parameter's own domain keeps legal."""
     return support.legal(law, [expr for _, expr in law.slots() if sole_symbol(expr)])
 
 
@@ -64,13 +64,13 @@ def smaller(a: Expr, b: Expr) -> Expr:
 
 
 def _correlation(expr: Expr) -> Expr | None:
-    """The r of sqrt(1 - r^2)."""
+    """Return the r of sqrt(1 - r^2)."""
     inner = leaves([expr], SYMBOL) if expr.op is sqrt else []
     return inner[0] if inner and expr is sqrt(1 - inner[0] ** 2) else None
 
 
 def _positive_core(expr: Expr) -> Expr | None:
-    """The parameter that must be positive for this to be: the v of sqrt(v), 1/v, 2*v or v*x^n."""
+    """Return the parameter that must be positive for this to be: the v of sqrt(v), 1/v, 2*v or v*x^n."""
     while not sole_symbol(expr):
         moving = [arg for arg in expr.args if arg.op is not CONSTANT or not arg.label > 0]
         moving = [arg for arg in moving if not _correlation(arg)]
@@ -113,18 +113,18 @@ def domains_of(model: Declaration, unsigned: tuple[Expr, ...], with_priors: bool
         (first, last), response = _moving_ends(observation.law), observation.response
         counted = 1 - equal(response.value, 0) if observation.law.atom_at_zero else ONE
         if first.op is SYMBOL:
-            tops = where(counted & (response.upper < INFINITY if response.censored else ONE), response.upper, INFINITY)
-            found[first] = replace(found[first], ceiling=smaller(found[first].ceiling, smallest(tops)))
+            known = counted & (response.upper < INFINITY if response.censored else ONE)
+            ceiling = smallest(where(known, response.upper, INFINITY))
+            found[first] = replace(found[first], ceiling=smaller(found[first].ceiling, ceiling))
         if last.op is SYMBOL:
-            feet = where(
-                counted & (response.lower > -INFINITY if response.censored else ONE), response.lower, -INFINITY
-            )
-            found[last] = replace(found[last], floor=larger(found[last].floor, largest(feet)))
+            known = counted & (response.lower > -INFINITY if response.censored else ONE)
+            floor = largest(where(known, response.lower, -INFINITY))
+            found[last] = replace(found[last], floor=larger(found[last].floor, floor))
     return found
 
 
 def _moving_ends(law: Law) -> tuple[Expr, Expr]:
-    """The ends of the support, but for fixed bounds of truncation and a point mass at zero."""
+    """Return the ends of the support, but for fixed bounds of truncation and a point mass at zero."""
     if law.discrete or not isinstance(law, Truncated | ZeroInflated):
         return law.support()
     first, last = _moving_ends(law.law)

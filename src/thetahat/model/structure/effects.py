@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, add, leaves, multiply, ordered, subtract
+from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, add, leaves, multiply, subtract
 from thetahat.families.base import expressions_in
 from thetahat.model.structure.bijectors import bijector_of
 from thetahat.model.structure.declaration import Block, Declaration
@@ -27,22 +27,19 @@ class Role:
 
 
 def _is_summand(effect: Expr, expr: Expr) -> bool:
-    return sole_symbol(expr) is effect or (
-        expr.op in (add, subtract) and any(_is_summand(effect, x) for x in expr.args)
-    )
+    return any(_is_summand(effect, x) for x in expr.args) if expr.op in (add, subtract) else sole_symbol(expr) is effect
 
 
 def role_of(effect: Block, model: Declaration, domains: Mapping[Expr, Domain]) -> Role:
     assert effect.prior is not None
-    products = [pair for x in ordered(model.arguments) if x.op is multiply for pair in (x.args, x.args[::-1])]
+    products = model.operands_of(multiply)
     factors = [factor for factor, rest in products if _is_summand(effect.symbol, rest)]
     effects = [each.symbol for each in model.effects]
     direct = (factor for factor, rest in products if factor.op is SYMBOL and sole_symbol(rest) is effect.symbol)
     positive = [x.symbol for x in model.blocks if bijector_of(x.symbol, domains[x.symbol], x.prior).lower is ZERO]
     has_own_scale = any(expr.varying for expr in expressions_in(effect.prior))
-    borrows = effect.prior.support()[0] is not ZERO and (
-        any(x.law.discrete for x in model.observations) or not has_own_scale
-    )
+    is_discrete = any(x.law.discrete for x in model.observations)
+    borrows = effect.prior.support()[0] is not ZERO and (is_discrete or not has_own_scale)
     return Role(
         tuple(dict.fromkeys(each for each in map(sole_symbol, factors) if each and each not in effects)),
         next((each for each in direct if not each.axis and each in positive), ONE),

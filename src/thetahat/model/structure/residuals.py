@@ -19,7 +19,7 @@ RESIDUAL_SD = data("residual sd")
 
 @dataclass(frozen=True)
 class Squares:
-    """The log-likelihood is `height_at_zero - Σ((observed - fitted)/scale)²/2`. Both sides carry the rows' weights."""
+    """A log-likelihood as `height_at_zero - Σ((observed - fitted)/scale)²/2`. Both sides carry the rows' weights."""
 
     observed: Expr
     fitted: Expr
@@ -45,14 +45,8 @@ def squares_of(observation: Observation, counts: Expr | None) -> Squares | None:
     (height,) = substitute([law.mapped({mean: y, sd: known}.__getitem__).log_density(x)], {y - y: ZERO})
     height_at_zero = sum_over(ROWS, height, counts)
     height_at_zero += legal(law.mapped({mean: ZERO, sd: scale}.__getitem__)) - sum_over(ROWS, ONE, counts) * log(scale)
-    return Squares(
-        y * weight,
-        mean * weight,
-        tuple(coefficients),
-        linear_in(mean, coefficients) == coefficients,
-        scale,
-        height_at_zero,
-    )
+    is_linear = linear_in(mean, coefficients) == coefficients
+    return Squares(y * weight, mean * weight, tuple(coefficients), is_linear, scale, height_at_zero)
 
 
 @dataclass(frozen=True)

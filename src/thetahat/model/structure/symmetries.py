@@ -19,13 +19,13 @@ from thetahat.families.base import Law
 from thetahat.model.jacobian import linear_in
 from thetahat.model.structure.declaration import Declaration
 
-# Signs are tried in every combination of at most this many linear coefficients.
+# Signs are tried in every combination of at most this many linear coefficients, as each one more doubles the work.
 _MOST_SIGNS = 4
 
 
 @dataclass(frozen=True)
 class Symmetry:
-    """In the standard image `key` is positive, as a width is; or if two terms change places, it exceeds `lesser`."""
+    """A change that leaves the model as it was. In the standard image `key` exceeds `lesser`, or else zero."""
 
     change: Change
     key: Expr
@@ -39,13 +39,12 @@ def _expressions(model: Declaration, with_priors: bool) -> list[Expr]:
 
 
 def unsigned(model: Declaration, with_priors: bool) -> tuple[Expr, ...]:
-    """The parameters whose sign changes nothing, as in `sqrt(v + tau^2)`. They are taken to be positive."""
+    """Return the parameters whose sign changes nothing, as in `sqrt(v + tau^2)`. They are taken to be positive."""
     exprs = _expressions(model, with_priors)
     parts = ordered(exprs)
     # Anything that is even in a parameter holds its square, its size or its cosine.
-    folding = leaves(
-        [x for x in parts if x.op in (absolute, cos) or (x.op is multiply and len({*x.args}) == 1)], SYMBOL
-    )
+    even = [x for x in parts if x.op in (absolute, cos) or (x.op is multiply and len({*x.args}) == 1)]
+    folding = leaves(even, SYMBOL)
     slots = [slot for each in model.observations for slot in each.law.slots()]
     outside_scales = leaves([expr for argument, expr in slots if argument.role != "scale"], SYMBOL)
 
@@ -61,7 +60,7 @@ def unsigned(model: Declaration, with_priors: bool) -> tuple[Expr, ...]:
 
 
 def symmetries(model: Declaration) -> tuple[Symmetry, ...]:
-    """The sign changes and the exchanges of like terms in a curve, among parameters that have no prior."""
+    """Return the sign changes and the exchanges of like terms in a curve, among parameters that have no prior."""
     exprs = _expressions(model, True)
     curves = [expr for expr in model.arguments if expr.axis and expr.varying]
     free = [x.symbol for x in model.blocks if not x.prior and not x.symbol.axis and x.symbol in leaves(curves, SYMBOL)]
@@ -70,7 +69,7 @@ def symmetries(model: Declaration) -> tuple[Symmetry, ...]:
 
 
 def _terms(curves: list[Expr]) -> list[list[Expr]]:
-    """The summands of each longest sum."""
+    """Return the summands of each longest sum."""
 
     def summands(expr: Expr) -> list[Expr]:
         return [term for arg in expr.args for term in summands(arg)] if expr.op in (add, subtract) else [expr]
@@ -102,15 +101,12 @@ def _exchanges(curves: list[Expr], free: list[Expr]) -> Iterator[Symmetry]:
         shapes = [(first, [x for x in each if x not in first]) for first, each in zip(linear, own, strict=True)]
         for (sizes, first), (others, second) in combinations((each for each in shapes if each[1]), 2):
             for sign in (1, -1) if (len(sizes), len(first)) == (len(others), len(second)) else ():
-                pairs = [
-                    *zip(sizes, others, [sign] * len(sizes), strict=True),
-                    *zip(first, second, [1] * len(first), strict=True),
-                ]
+                pairs = zip(sizes + first, others + second, [sign] * len(sizes) + [1] * len(first), strict=True)
                 yield Symmetry({a: s * b for x, y, s in pairs for a, b in ((x, y), (y, x))}, second[0], first[0])
 
 
 def standardised(values: dict[Expr, Array], symmetries: Collection[Symmetry]) -> dict[Expr, Array]:
-    """The image of the parameters' values with positive widths, and with like terms in ascending order."""
+    """Return the image of the parameters' values with positive widths, and with like terms in ascending order."""
     for each in symmetries:
         if np.any(wrong := values[each.key] < (values[each.lesser] if each.lesser else 0)):
             moved = zip(each.change, evaluate_all(each.change.values(), values), strict=True)

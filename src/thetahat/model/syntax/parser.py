@@ -1,4 +1,4 @@
-"""Parse model text into statements and trees, by precedence optimising. One grammar serves arithmetic and formulas."""
+"""Parse model text into statements and trees, by precedence climbing. One grammar serves arithmetic and formulas."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ from thetahat.model.syntax.tree import (
     excerpt,
 )
 
-MAX_CHARACTERS = 100_000
-MAX_NESTING = 50
+# Far beyond any written model, and within Python's limit on recursion.
+MAX_CHARACTERS, MAX_NESTING = 100_000, 50
 
 _TOKEN = re.compile(
     rf"""(?P<comment>\#[^\n]*) | (?P<quoted>`[^`\n]+`) | (?P<text>"[^"\n]*"|'[^'\n]*')
@@ -42,7 +42,7 @@ _CONTINUING = ("+", "-", "*", "/", "~", "=")
 
 
 class _Token(NamedTuple):
-    """`depth` counts the brackets around it."""
+    """A piece of model text. `depth` counts the brackets around it."""
 
     kind: str
     text: str
@@ -105,7 +105,7 @@ def _sides(line: _Side) -> tuple[Literal["~", "=", "require"], _Side, _Side]:
 
 @lru_cache(maxsize=512)
 def statements(text: str, columns: Collection[str] = ()) -> tuple[Statement, ...]:
-    """A left side such as `peak (m3/s)` needs no backticks if it is one of the `columns`, and is not made of others."""
+    """Parse a model. A left side that is one of the `columns`, and is not made of others, needs no backticks."""
 
     def left_side(kind: str, left: _Side) -> Node | None:
         if kind == "~" and _joined(left) in columns and not any(token.text in columns for token in left):
@@ -116,14 +116,14 @@ def statements(text: str, columns: Collection[str] = ()) -> tuple[Statement, ...
 
 
 def possible_columns(text: str) -> set[str]:
-    """Every word of a model, or of a part of one, that could name a column."""
+    """Return every word of a model, or of a part of one, that could name a column."""
     lefts = {_joined(left) for _, left, _ in _lines(text)}
     return lefts | {token.text.strip("`") for token in _tokens(text)}
 
 
 @lru_cache(maxsize=2048)
 def parse(text: str) -> Node:
-    """The tree of one expression."""
+    """Return the tree of one expression."""
     return _Parser(tuple(_tokens(text))).whole()
 
 
@@ -166,7 +166,7 @@ class _Parser:
         return _joined(self._tokens[self._places[first] : self._places[last] + 1])
 
     def _expression(self, least: int, depth: int) -> Node:
-        """The longest expression whose operators all bind more tightly than `least`."""
+        """Return the longest expression whose operators all bind more tightly than `least`."""
         if depth > 4 * MAX_NESTING:
             raise RecursionError
         if (prefix := self._marks[self._next]) in PREFIXES:

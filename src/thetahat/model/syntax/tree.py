@@ -17,7 +17,7 @@ PREFIXES = {"not": 3, "-": 7, "+": 7}
 
 
 class Node:
-    """Arithmetic on nodes builds the tree that the same text would give. The numbers 0 and 1 drop out."""
+    """A node of the tree. Arithmetic on nodes builds the tree that the same text would, but 0 and 1 drop out."""
 
     __array_ufunc__ = None
 
@@ -59,7 +59,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Name(Node):
-    """One that was `quoted` in backticks is never a family."""
+    """A bare name. One that was `quoted` in backticks is never a family."""
 
     name: str
     quoted: bool = field(default=False, compare=False)
@@ -82,7 +82,7 @@ class Dot(Node):
 
 @dataclass(frozen=True)
 class Index(Node):
-    """`spelled` is the index as it was written. One that is no expression, as in `coef[site[T.Le Mans]]`, is text."""
+    """A name with an index, `spelled` as written. One that is no expression, as in `coef[s[T.Le Mans]]`, is text."""
 
     name: str
     index: Node
@@ -91,7 +91,7 @@ class Index(Node):
 
 @dataclass(frozen=True)
 class Call(Node):
-    """`spelled` is the call as it was written, which names its coefficient in a formula."""
+    """A call. `spelled` is how it was written, which names its coefficient in a formula."""
 
     name: str
     args: tuple[Node, ...] = ()
@@ -126,7 +126,7 @@ class Linear(Node):
 
 @dataclass(frozen=True)
 class Statement:
-    """`left` is None for `require` and for a bare family."""
+    """One line of a model. `left` is None for `require` and for a bare family."""
 
     kind: Literal["~", "=", "require"]
     left: Node | None
@@ -147,10 +147,7 @@ def _chained(left: Node, operator: str, right: Node) -> Operation:
             return node.operators, node.operands
         return (), (node,)
 
-    (before, first), (after, second) = (
-        parts(left, True),
-        parts(right, operator in "+*"),
-    )
+    (before, first), (after, second) = parts(left, True), parts(right, operator in "+*")
     return Operation((*before, operator, *after), (*first, *second))
 
 
@@ -166,7 +163,7 @@ def children(node: Node) -> tuple[Node, ...]:
 
 
 def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
-    """The same call or operation on changed operands."""
+    """Return the same call or operation on changed operands."""
     if isinstance(node, Call):
         keywords = tuple((key, change(value)) for key, value in node.keywords)
         return replace(node, args=tuple(map(change, node.args)), keywords=keywords)
@@ -174,7 +171,7 @@ def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
 
 
 def walk(*nodes: Node) -> Iterator[Node]:
-    """Each node and all below it, in the order of the text. An index is not entered."""
+    """Yield each node and all below it, in the order of the text. An index is not entered."""
     for node in nodes:
         yield node
         yield from walk(*children(node))
@@ -189,7 +186,7 @@ def calls_in(*nodes: Node) -> list[Call]:
 
 
 def head(node: Node) -> str | None:
-    """The name, if the node is one bare name or a call of it."""
+    """Return the name, if the node is one bare name or a call of it."""
     return node.name if isinstance(node, Call) or (isinstance(node, Name) and not node.quoted) else None
 
 
@@ -198,13 +195,13 @@ def quote(name: str) -> str:
 
 
 def excerpt(text: str | Node, from_end: bool = False) -> str:
-    """Model text in quotes for a message, cut to about a line."""
+    """Return model text in quotes for a message, cut to about a line."""
     text = " ".join((text if isinstance(text, str) else show(text, spelled=True)).split())
     return repr(text if len(text) <= 80 else f"...{text[-77:]}" if from_end else f"{text[:77]}...")
 
 
 def show(node: Node, outer: int = 0, spelled: bool = False) -> str:
-    """Text that parses back to the same tree; if `spelled`, with each call as it was written."""
+    """Return text that parses back to the same tree; if `spelled`, with each call as it was written."""
     match node:
         case Name(name):
             return quote(name)
