@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.algebra.expr import ZERO, symbol
 from thetahat.api.fitting import attempts, check_options, many_series, solve
 from thetahat.api.request import Request
-from thetahat.errors import DataError, Error, ModelError, listing, printable
+from thetahat.errors import DataError, Error, ModelError, listing
 from thetahat.estimators.methods.mle import MLE
 from thetahat.families import FAMILIES
 from thetahat.families.base import Family
@@ -111,7 +111,7 @@ def _rank_each(series: Series, requests: dict[str, Request], notes: list[str], c
     if not fits:
         raise _nothing_fitted(errors)
     if chosen_by_user:
-        notes += [printable(f"({name}) {error}") for name, error in errors.items()]
+        notes += [message("({}) {}", name, error) for name, error in errors.items()]
         fitted = int(np.sum([each.batch.failed for each in fits.values()], axis=0).argmin())
         batches = {name: each.batch for name, each in fits.items() if not each.batch.failed[fitted]}
         check_comparable({name: each.solution(fitted).model for name, each in batches.items()})

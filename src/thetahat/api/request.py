@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 from thetahat.errors import ModelError, unknown
@@ -61,8 +62,10 @@ class Request:
     def _some(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: value for name, value in self.keywords.items() if name in names}
 
-    def table(self, data: Any) -> Table:
-        return as_table(data, **self._some(READ_OPTIONS))
+    @property
+    def table(self) -> Callable[[Any], Table]:
+        """The reader of the user's data. It travels to Dask's workers, so it must not hold the request's client."""
+        return partial(as_table, **self._some(READ_OPTIONS))
 
     def source(self, reserved: tuple[str, ...] = (), started: tuple[str, ...] = ()) -> ModelSource:
         given: Any = {name: tuple(x.items()) if isinstance(x, dict) else x for name, x in self._some(_SOURCE).items()}

@@ -19,12 +19,12 @@ from thetahat.batch.parts import Job, Locate, Part, at_work, located
 from thetahat.batch.solving import Reopened, Solved, solve_part
 from thetahat.batch.sources import SeriesSource
 from thetahat.batch.stacking import Stacks, can_stack
-from thetahat.errors import DataError, Error, listing, named_error, printable, unknown
+from thetahat.errors import DataError, Error, listing, named_error, unknown
 from thetahat.estimators.estimates import Detail, Estimates
 from thetahat.families.base import Family
 from thetahat.inference.solution import Solution
 from thetahat.kernel.cuda.device import room_for_processes
-from thetahat.messages import Message
+from thetahat.messages import Message, message
 from thetahat.model.data.binding import spec_for
 from thetahat.model.spec import ModelSpec
 from thetahat.model.syntax.parser import parse
@@ -76,9 +76,10 @@ def _columns(source: SeriesSource, job: Job, spec: ModelSpec) -> tuple[str, ...]
 
 def _about_records(years: Array) -> str:
     span = " to ".join(dict.fromkeys(f"{end(years):,.4g}" for end in (np.nanmin, np.nanmax)))
-    return (
-        f"By per_year, each series has {span} years of data. If the series split one longer record, as seasons or "
-        "kinds of storm do, give its length with the option years in place of per_year."
+    return message(
+        "By {per_year:bare}, each series has {} years of data. If the series split one longer record, as seasons or "
+        "kinds of storm do, give its length with {years} in place of {per_year:bare}.",
+        span,
     )
 
 
@@ -166,7 +167,8 @@ class Batch:
         priors = dict.fromkeys(f"{p.name} ~ {p.prior_text}" for p in spec.parameters if p.prior_text and not p.latent)
         lines = (*spec.lines, *(priors if job.estimator.uses_priors else ()))
         batch = cls(job, source.labels, parts, [solved[i] for i in range(len(members))], lines, source.notes)
-        return replace(batch, notes=tuple(map(printable, (*source.notes, *batch._remarks(source.sizes, spec)))))
+        notes = (*source.notes, *batch._remarks(source.sizes, spec))
+        return replace(batch, notes=tuple(located(note, source.locate) for note in notes))
 
     def _remarks(self, sizes: Array, spec: ModelSpec) -> Iterator[str]:
         if lost := int(np.nansum(sizes - self.estimates.column("rows"))):

@@ -54,7 +54,7 @@ def _digest(labels: Labels, notes: Iterable[tuple[int, str]]) -> list[str]:
     for i, note in notes:
         kinds.setdefault(kind_of(note), (i, note, set()))[2].add(i)
     lines = [
-        f"{labels.text(i)}: {note}" + f" Likewise in {len(series) - 1:,} more." * (len(series) > 1)
+        f"{labels.text(i)}: " + note + f" Likewise in {len(series) - 1:,} more." * (len(series) > 1)
         for i, note, series in islice(kinds.values(), _MOST_NOTES)
     ]
     return lines + ["The table has further notes."] * (len(kinds) > _MOST_NOTES)
@@ -125,7 +125,7 @@ def standings_page(
 
     # The notes of the best candidates come first, since the answers are theirs.
     ranked = sorted((place, i, each) for i, own in enumerate(standings) for place, each in enumerate(own))
-    pairs = ((i, f"({x.name}) {note}") for _, i, x in ranked for note in x.detail.notes)
+    pairs = ((i, f"({x.name}) " + note) for _, i, x in ranked for note in x.detail.notes)
     best = ((i, note) for i, own in enumerate(standings) if own for note in own[0].detail.remarks)
     notes = [*_digest(labels, best), *_digest(labels, pairs), *notes]
     winners = tally(own[0].name if own else "with no fit" for own in standings)
