@@ -37,7 +37,7 @@ def test_any_other_law_is_frozen_too(x, model):
 
 
 def test_a_point_mass_beside_a_density_has_no_twin():
-    with pytest.raises(th.ModelError, match="no twin"):
+    with pytest.raises(th.ModelError, match="no equivalent"):
         th.fit(np.append(X, np.zeros(9)), "zero_inflated(p, gamma)").to_scipy()
 
 

@@ -35,7 +35,7 @@ def describe(found: Estimates, model: Model, example: Solution) -> None:
 
 
 def of_solution(solution: Solution) -> Estimates:
-    """A single fit as one described row."""
+    """Return a single fit as a store of estimates with one described row."""
     found = Estimates.from_rows([replace(solution.estimate, loglik=solution.loglik)])
     describe(found, solution.model, solution)
     return found

@@ -19,7 +19,10 @@ from thetahat.model.data.degeneracy import heavy_ties, thin_components
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """`call` holds the keywords that reproduce it. `memo` keeps dear results, such as the bootstrap, for reuse."""
+    """A model of one series, with the method and options that fitted it and their estimate.
+
+    `call` holds the keywords that reproduce it. `memo` keeps expensive results, such as the bootstrap, for reuse.
+    """
 
     model: Model
     estimator: Estimator
@@ -56,11 +59,11 @@ class Solution:
 
     @property
     def rate_of_values(self) -> float:
-        """How many values of the law there are in a year, or else in a row."""
+        """How many values of the distribution there are in a year, or else in a row."""
         return (self.per_year or 1.0) * (self.model.exceedances.share if self.model.exceedances else 1)
 
     def some_points(self, count: int) -> Array:
-        """Evenly spaced draws, or else the estimate again and again, with shape (count, 1, dimension)."""
+        """Return evenly spaced draws, or else copies of the estimate, with shape (count, 1, dimension)."""
         points = self.point if self.draws is None else self.draws
         return points[0, np.linspace(0, points.shape[1] - 1, count).astype(int), None]
 
@@ -105,7 +108,7 @@ class Solution:
         )
 
     def reported(self, parameters: Array) -> Array:
-        """Everything in `names` at these parameters, along the last axis."""
+        """Return the values of everything in `names` at these parameters, along the last axis."""
         if not self.model.spec.derived:
             return parameters
         return np.concatenate([parameters, np.stack(list(self.model.derived(parameters).values()), axis=2)], axis=2)

@@ -16,16 +16,18 @@ from thetahat.inference.intervals.regression import sandwich
 from thetahat.inference.questions.expressions import coefficients
 from thetahat.inference.questions.queries import every_interval
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_DIAGNOSTICS = ("rhat", "ess_bulk", "ess_tail", "mcse")
+# Each column of diagnostics, and the field of a diagnosis that fills it.
+_DIAGNOSTICS = {"rhat": "rhat", "ess_bulk": "ess_bulk", "ess_tail": "ess_tail", "mcse": "mcse_mean"}
 
 
 @dataclass(frozen=True)
 class Summary:
-    """`columns` and `kinds` have an element for each name. `notes` say what a reader must know about the intervals."""
+    """A fit's table. `columns` and `kinds` have an element for each name, and `notes` are about the intervals."""
 
     names: tuple[str, ...]
     columns: dict[str, Array]
@@ -44,7 +46,7 @@ class Summary:
 
 
 def _tests(solution: Solution, estimate: Array, se: Array) -> dict[str, Array]:
-    """Whether each regression coefficient differs from zero."""
+    """Return the t or z statistic and the p-value of each regression coefficient against zero."""
     tested, df = coefficients(solution.model), solution.estimate.df
     if not tested.any() or solution.estimator.uses_priors:
         return {}
@@ -64,31 +66,27 @@ def _diagnostics(solution: Solution) -> dict[str, Array]:
     if len(solution.names) > size:
         derived = solution.reported(solution.draws)[0, :, size:]
         found.append(diagnose(derived.T.reshape(-1, *run.draws.shape[:2])))
-    fields = zip(_DIAGNOSTICS, ("rhat", "ess_bulk", "ess_tail", "mcse_mean"), strict=True)
-    return {name: np.concatenate([getattr(each, field) for each in found]) for name, field in fields}
-
-
-def _summarise(solution: Solution, level: float, kind: str | None, robust: bool, quick: bool) -> Summary:
-    notes: tuple[str, ...] = ()
-    if robust:
-        if kind not in (None, "wald"):
-            raise ModelError(f'robust standard errors go with kind="wald", not {kind!r}')
-        covariance, name = sandwich(solution)
-        solution = replace(solution, estimate=replace(solution.estimate, covariance=covariance), memo={})
-        kind, notes = "wald", (f"The standard errors are robust ({name}).",)
-    hurried = quick and kind is None
-    found = every_interval(solution, level, quick_kind(solution, len(solution.names)) if hurried else kind, not hurried)
-    columns = {name: np.array(list(getattr(found, name).values())) for name in FIGURES}
-    more = _tests(solution, columns["estimate"], columns["se"]) if solution.draws is None else _diagnostics(solution)
-    kinds = tuple(each.kind for each in found.values())
-    return Summary(solution.names, columns | more, found.kind, level, kinds, (*found.notes, *notes))
+    return {name: np.concatenate([getattr(each, field) for each in found]) for name, field in _DIAGNOSTICS.items()}
 
 
 def summarise(
     solution: Solution, *, level: float = 0.95, kind: str | None = None, robust: bool = False, quick: bool = False
 ) -> Summary:
-    """`quick` is for printing: it takes Wald intervals where the profile would keep the reader waiting."""
-    key = "summary", level, kind and choose_kind(solution, kind), robust, quick
-    if key not in solution.memo:
-        solution.memo[key] = _summarise(solution, level, kind, robust, quick)
-    return solution.memo[key]
+    """Return the table of a fit. `quick` is for printing: it takes Wald intervals where profiles would be slow."""
+    memo, key = solution.memo, ("summary", level, kind and choose_kind(solution, kind), robust, quick)
+    if key in memo:
+        return memo[key]
+    notes: tuple[str, ...] = ()
+    if robust:
+        if kind not in (None, "wald"):
+            raise ModelError(message("robust standard errors go with {kind}, not {}", repr(kind), kind="wald"))
+        covariance, name = sandwich(solution)
+        solution = replace(solution, estimate=replace(solution.estimate, covariance=covariance), memo={})
+        kind, notes = "wald", (f"The standard errors are robust ({name}).",)
+    quick = quick and kind is None
+    found = every_interval(solution, level, quick_kind(solution, len(solution.names)) if quick else kind, quick)
+    columns = {name: np.array(list(getattr(found, name).values())) for name in FIGURES}
+    more = _tests(solution, columns["estimate"], columns["se"]) if solution.draws is None else _diagnostics(solution)
+    kinds = tuple(each.kind for each in found.values())
+    memo[key] = Summary(solution.names, columns | more, found.kind, level, kinds, (*found.notes, *notes))
+    return memo[key]

@@ -1,4 +1,4 @@
-"""How far each series of a batch lies from its fitted law, by the probability integral transform."""
+"""How far each series of a batch lies from its fitted distribution, by the probability integral transform."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from thetahat.model.data.inputs import ROWS
 from thetahat.model.observation import Observation
 
 _X = data("value to transform", ROWS)
-_LEAST_EXPECTED, _MOST_CELLS = 5, 200
+_LEAST_EXPECTED, _MOST_CELLS = 5, 200  # The usual rule for a chi-square, and a bound on its work.
 # A value on the very end of a fitted support, as the extremes of a uniform are, must not make a statistic infinite.
 _EDGE = 1e-16
-# An interval of less probability counts as an exact value.
+# An interval of less probability counts as an exact value, since its steep slope would round badly in a sum.
 _NARROW = 1e-7
 
 
@@ -46,7 +46,7 @@ class Discrepancy:
             self.notes.append("Each row is compared with its own fitted distribution.")
 
     def of(self, model: Model, parameters: Array) -> Array:
-        """Shape (series, statistics), from parameters of shape (series, 1, dimension); NaN where those are."""
+        """Return a row of statistics for each series, at parameters of shape (series, 1, dimension), or else NaN."""
         failed = np.isnan(parameters.sum((1, 2)))
         if failed.all():
             return np.full((len(failed), 3 + bool(len(self.tops))), np.nan)
@@ -93,7 +93,7 @@ class Discrepancy:
 
 
 def _cdf(law: Law, places: list[Expr], x: Array, values: Values) -> list[Array]:
-    """At each of these functions of x. Many counts share few values, so those are worked out once and looked up."""
+    """Return the distribution function at each of these functions of x. Repeated counts are computed only once."""
     exprs, least = [exp(support.log_cdf(law, place)) for place in places], x.min()
     if (
         law.discrete

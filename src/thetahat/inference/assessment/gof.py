@@ -13,10 +13,11 @@ from thetahat.arrays import Array
 from thetahat.errors import Error, FitError, ModelError, NotApplicableError, unknown
 from thetahat.estimators.methods.mle import MLE
 from thetahat.inference.assessment.discrepancy import Discrepancy
-from thetahat.inference.intervals.bootstrap import refit, separable, with_rows
+from thetahat.inference.intervals.bootstrap import has_independent_rows, refit, with_rows
 from thetahat.inference.prediction.censoring import as_intervals, draw_censored
 from thetahat.inference.prediction.predictive import draw_responses
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
 from thetahat.progress import task
 
@@ -28,7 +29,7 @@ _TESTS = (
     ("chi_square", "chi-square", "chi2"),
 )
 _CHUNK = 2**17
-_MOST_OBSERVATIONS = 10_000_000
+_MOST_OBSERVATIONS = 10_000_000  # Counts are expanded to a row each, so this bounds memory.
 
 
 @dataclass(frozen=True)
@@ -72,16 +73,17 @@ class GoodnessOfFit(Mapping[str, Test]):
 
 
 def goodness_of_fit(solution: Solution, resamples: int = 999) -> GoodnessOfFit:
-    if not isinstance(resamples, int | np.integer) or not 19 <= resamples <= 1_000_000:
+    # With fewer than 19, no p-value can reach 0.05.
+    if not 19 <= resamples <= 1_000_000:
         raise ModelError(f"resamples must be a whole number from 19 to 1,000,000, not {resamples!r}")
     if ("gof", resamples) not in solution.memo:
-        solution.memo["gof", resamples] = _tested(solution, int(resamples))
+        solution.memo["gof", resamples] = _tested(solution, resamples)
     return solution.memo["gof", resamples]
 
 
 def _tested(solution: Solution, resamples: int) -> GoodnessOfFit:
     model = _one_row_each(solution.model)
-    solution, notes = _to_judge(solution)
+    solution, notes = _to_test(solution)
     discrepancy = Discrepancy(model, solution.point, solution.options.seed)
     observed, simulated = _calibrate(solution, model, discrepancy, resamples)
     usable = ~np.isnan(simulated).any(1)
@@ -118,14 +120,14 @@ def _one_row_each(model: Model) -> Model:
             raise NotApplicableError(
                 f"these tests need counts that are whole numbers, {_MOST_OBSERVATIONS:,} at most in all"
             )
-        if not separable(model):
+        if not has_independent_rows(model):
             raise NotApplicableError("these tests need a row for each observation here, in place of counts")
         model = with_rows(model, np.repeat(np.arange(model.rows), counts.astype(int)))
     return as_intervals(model) if spec.observations[0].response.censored else model
 
 
-def _to_judge(solution: Solution) -> tuple[Solution, list[str]]:
-    """A posterior cannot be refitted a thousand times, so its model is judged at the maximum of the likelihood."""
+def _to_test(solution: Solution) -> tuple[Solution, list[str]]:
+    """Return the fit to test, with notes. A posterior is too slow to refit, so maximum likelihood stands in for it."""
     if solution.draws is None and not solution.model.structure.effects:
         return solution, []
     if not solution.model.structure.effects:
@@ -133,10 +135,12 @@ def _to_judge(solution: Solution) -> tuple[Solution, list[str]]:
         with suppress(Error):
             (estimate,) = MLE.run(solution.model, options)
             if estimate.status != "failed":
-                at_peak = Solution(solution.model, MLE, options, estimate)
-                return at_peak, ["The model is judged at its maximum likelihood."]
+                at_maximum = Solution(solution.model, MLE, options, estimate)
+                return at_maximum, ["The model is judged at its maximum likelihood."]
     if solution.draws is None:
-        raise NotApplicableError('a model with group effects is tested by its posterior; refit with method="mcmc"')
+        raise NotApplicableError(
+            message("a model with group effects is tested by its posterior; refit with {method}", method="mcmc")
+        )
     return solution, ["These are posterior predictive checks, which reject less readily than tests."]
 
 

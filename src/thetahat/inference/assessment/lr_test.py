@@ -16,6 +16,7 @@ from thetahat.families.base import Family, Law
 from thetahat.families.wrappers import Mixture, ZeroInflated
 from thetahat.inference.assessment.ranking import check_comparable
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
 
 # Each maximum is verified to about this much, so a smaller difference is none.
 _SLACK = 2e-4
@@ -25,7 +26,7 @@ FITS_WORSE = _NOT_NESTED.format("the one with more parameters fits worse")
 
 @dataclass(frozen=True, repr=False)
 class LikelihoodRatio:
-    """`statistic` is twice the gain in log-likelihood from `null` to `alternative`, which has `df` more parameters."""
+    """The result of a likelihood-ratio test of `null` against `alternative`, which has `df` more parameters."""
 
     statistic: float
     df: int
@@ -61,7 +62,8 @@ def nesting(a: Solution, b: Solution) -> Nesting:
     for each in (a, b):
         if not _maximises_likelihood(each):
             raise NotApplicableError(
-                f'the test needs maximum likelihoods; refit with method="mle", not {each.estimator.name}'
+                message("the test needs maximum likelihoods; refit with {method}, not ", method="mle")
+                + each.estimator.name
             )
     null, full = sorted((a, b), key=lambda each: each.free_parameters)
     check_comparable({"the null": null.model, "the alternative": full.model})
@@ -69,7 +71,7 @@ def nesting(a: Solution, b: Solution) -> Nesting:
         raise ModelError(_NOT_NESTED.format("they have equally many parameters"))
     if _count(full, Mixture) > _count(null, Mixture):
         raise NotApplicableError(
-            "the likelihood ratio for the number of components of a mixture has no chi-square law; compare BIC instead"
+            "the likelihood ratio for the number of components of a mixture is not chi-square; compare BIC instead"
         )
     notes = []
     if on_edge := _on_edge(null, full):
@@ -83,7 +85,7 @@ def nesting(a: Solution, b: Solution) -> Nesting:
 
 
 def statistic_and_p(gain: Array, nested: Nesting) -> tuple[Array, Array]:
-    """From gains in log-likelihood; NaN where the larger model fits worse."""
+    """Return the statistic and p-value of each gain in log-likelihood, with NaN where the larger model fits worse."""
     statistic = np.select([gain > _SLACK / 100, gain >= -_SLACK], [2 * gain, 0.0], np.nan)
     pvalue = chdtrc(nested.df, statistic)
     if nested.on_edge:
@@ -102,7 +104,7 @@ def likelihood_ratio(a: Solution, b: Solution) -> LikelihoodRatio:
 
 
 def _maximises_likelihood(solution: Solution) -> bool:
-    """Least squares on normal residuals reports the maximum too."""
+    """Whether the fit's log-likelihood is the maximum, as by mle, or by least squares on normal residuals."""
     if solution.estimator.name != "least_squares":
         return solution.estimator.name == "mle"
     spec = solution.model.spec

@@ -21,7 +21,8 @@ from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import is_monotone
 
-# A fit at a limit is the simpler model itself if their log-likelihoods are this close.
+# A fit at a limit is the simpler model itself if their log-likelihoods are this close. A limit is approached
+# only so far, whereas two spellings of one model agree to the tolerance of the optimiser.
 _SAME, _IDENTICAL = 1e-3, 1e-8
 
 
@@ -57,7 +58,7 @@ class Standing:
         return f"{', '.join(self.detail.limits or ()) or 'fit'} at a limit" if self.detail.status == "boundary" else ""
 
     def row(self) -> dict[str, Any]:
-        """Its line in a table."""
+        """Return the candidate's row in the table of a ranking."""
         return {
             "family": self.name,
             "parameters": self.detail.free_parameters,
@@ -95,21 +96,21 @@ def standings_by_series(candidates: Mapping[str, Estimates]) -> list[list[Standi
 
 
 def standings(solutions: Mapping[str, Solution]) -> list[Standing]:
-    """Those of a single series."""
+    """Return the standings of the candidates for a single series, best first."""
     return standings_by_series({name: of_solution(each) for name, each in solutions.items()})[0]
 
 
 def _ordered(entries: list[Standing]) -> list[Standing]:
     entries = sorted(entries, key=lambda each: each.aicc + each.penalty)
     scores = {each.name: each.aicc + each.penalty for each in entries}
-    twins = {each.name: _simpler_equal(each, entries) for each in entries}
+    equals = {each.name: _simpler_equal(each, entries) for each in entries}
     # A fit may escape the penalty of the simpler one that it equals, but must not pass it.
-    scores = {name: max(scores[name], scores[twin or name]) for name, twin in twins.items()}
-    entries.sort(key=lambda each: (scores[each.name], bool(twins[each.name])))
+    scores = {name: max(scores[name], scores[equal or name]) for name, equal in equals.items()}
+    entries.sort(key=lambda each: (scores[each.name], bool(equals[each.name])))
     deltas = {name: score - scores[entries[0].name] for name, score in scores.items()}
-    odds = {name: 0.0 if twins[name] else math.exp(-delta / 2) for name, delta in deltas.items()}
+    odds = {name: 0.0 if equals[name] else math.exp(-delta / 2) for name, delta in deltas.items()}
     total = sum(odds.values())
-    return [replace(x, delta=deltas[x.name], weight=odds[x.name] / total, same_as=twins[x.name]) for x in entries]
+    return [replace(x, delta=deltas[x.name], weight=odds[x.name] / total, same_as=equals[x.name]) for x in entries]
 
 
 def _simpler_equal(own: Standing, entries: list[Standing]) -> str | None:
@@ -169,7 +170,7 @@ def _agree(first: list[tuple[str, Array, Array]], second: list[tuple[str, Array,
 
 
 def check_comparable(models: Mapping[str, Model]) -> None:
-    """Likelihoods compare only if they are of the same values, and are densities or probabilities alike."""
+    """Refuse models whose likelihoods are of different values, or are densities in one and probabilities in another."""
     (first, model), *others = models.items()
     measured = _measured(model)
     for name, other in others:

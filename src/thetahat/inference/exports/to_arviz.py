@@ -12,6 +12,7 @@ from thetahat.arrays import Array
 from thetahat.errors import Error, NotApplicableError, to_install
 from thetahat.inference.questions.lines import line_names
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.likelihood.assembly import pointwise_log_likelihood
@@ -59,14 +60,14 @@ def _axes(model: Model) -> dict[str, tuple[str, tuple[str, ...]]]:
 
 
 def _dimension(model: Model, axis: str) -> str:
-    """The levels of `site` are the dimension `site`, and the terms of `coef` the dimension `coef_term`."""
+    """Name an axis for ArviZ: the levels of `site` are `site`, and the terms of `coef` are `coef_term`."""
     slots = model.spec.slots
     terms = (f"{name}_term" for name, (own, _) in _axes(model).items() if own == axis)
     return next((column for column in slots if slots.axis(column) == axis), None) or next(terms)
 
 
 def _observations(model: Model) -> Array:
-    """The row of each observation: one that `counts` repeats is left out one copy at a time."""
+    """Return the row of each observation, repeating a row as often as `counts` says."""
     counts = model.values[COUNTS].ravel() if model.counts else np.ones(model.rows)
     if (counts % 1).any():
         raise NotApplicableError("the counts are not whole numbers, so there are no single observations to leave out")
@@ -86,7 +87,9 @@ def _pointwise(model: Model, observation: Observation, chains: Array) -> Array:
 
 def _chains(solution: Solution) -> Array:
     if solution.estimate.run is None:
-        raise NotApplicableError(f'{solution.estimator.name} gives no draws for ArviZ; fit with method="mcmc"')
+        raise NotApplicableError(
+            message("{} gives no draws for ArviZ; fit with {method}", solution.estimator.name, method="mcmc")
+        )
     return solution.estimate.run.draws
 
 
@@ -134,10 +137,8 @@ def _datasets(model: Model, groups: dict[str, _Group]) -> dict[str, Any]:
     taken, axes = set(_RESERVED), {axis: labels for axis, labels in _axes(model).values() if axis}
     variables = list(dict.fromkeys(name for group in groups.values() for name in group))
     names = dict(zip(variables, _distinct(variables, taken), strict=True))
-    dimensions = dict(
-        zip([*axes, _ROW], _distinct([*(_dimension(model, axis) for axis in axes), _ROW], taken), strict=True)
-    )
-    dimensions |= {each: each for each in _DRAWS}
+    wanted = [*(_dimension(model, axis) for axis in axes), _ROW]
+    dimensions = dict(zip([*axes, _ROW], _distinct(wanted, taken), strict=True)) | {each: each for each in _DRAWS}
 
     def dataset(group: _Group) -> Any:
         sizes = {axis: size for own, values in group.values() for axis, size in zip(own, values.shape, strict=True)}
@@ -152,7 +153,7 @@ def _datasets(model: Model, groups: dict[str, _Group]) -> dict[str, Any]:
 
 
 def to_arviz(solution: Solution) -> Any:
-    """The data and the pointwise log-likelihood are left out where they would take more than 2 GiB."""
+    """Return the posterior for ArviZ, with the data and pointwise log-likelihood unless they exceed 2 GiB."""
     model, chains, run, arviz = solution.model, _chains(solution), solution.estimate.run, _arviz()
     assert run is not None
     groups = {"posterior": _variables(solution, chains)}
@@ -169,7 +170,7 @@ def to_arviz(solution: Solution) -> Any:
 
 
 def loo(solution: Solution) -> Any:
-    """With several responses, a whole row is left out at a time."""
+    """Return ArviZ's leave-one-out cross-validation. With several responses, a whole row is left out at a time."""
     if not _fits_in_memory(solution):
         raise NotApplicableError("the pointwise log-likelihood would take more than 2 GiB; fit with fewer draws")
     _observations(solution.model)

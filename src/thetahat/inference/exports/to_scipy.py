@@ -1,4 +1,4 @@
-"""The fitted law as a frozen `scipy.stats` distribution, in the units of the response's column."""
+"""The fitted distribution as a frozen `scipy.stats` distribution, in the units of the response's column."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from thetahat.algebra.expr import ONE
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError
 from thetahat.families.base import Family
-from thetahat.inference.prediction.predict import variance_of
 from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import At
 from thetahat.inference.questions.fitted import Fitted
 from thetahat.inference.questions.undefined import faults
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
 from thetahat.model.reading.laws import scipy_equivalent
 
 # SciPy's family must match at these probabilities, to more digits than any estimate has. None is a round share, which
@@ -28,16 +28,16 @@ from thetahat.model.reading.laws import scipy_equivalent
 _PROBES, _TOLERANCE = np.array([[[1.1e-6, 0.0113, 0.2317, 0.5113, 0.7717, 0.9891, 1 - 1.1e-6]]]), 1e-6
 
 
-def _twin(fitted: Fitted, point: Array) -> Any:
+def _scipy_family(fitted: Fitted, point: Array) -> Any:
     """SciPy's own family, if it has one and the left side is at most a shift."""
     from scipy import stats
 
     law = fitted.law
     if not isinstance(law, Family) or (fitted.direction and fitted.observation.response.slope is not ONE):
         return None
-    if (twin := scipy_equivalent(law)) is None:
+    if (equivalent := scipy_equivalent(law)) is None:
         return None
-    name, arguments = twin
+    name, arguments = equivalent
     values = evaluate_all(arguments.values(), fitted.values(point))
     keywords = {key: value.item() for key, value in zip(arguments, values, strict=True)}
     if shift := fitted.in_column(np.zeros(())).item():
@@ -49,11 +49,11 @@ def _moments(fitted: Fitted, point: Array) -> tuple[float, float]:
     """The mean and the variance, in the column's units."""
     concrete = fitted.concrete(point)
     mean = fitted.mean(X, concrete.law, concrete.values)
-    return mean.item(), variance_of(concrete, fitted, mean).item()
+    return mean.item(), fitted.variance(concrete, mean).item()
 
 
 def _adapter(fitted: Fitted, point: Array) -> Any:
-    """A distribution of SciPy's generic class, which takes its density, tails, quantiles and moments from the law."""
+    """A distribution of SciPy's generic class, which takes its density, tails, quantiles and moments from the fit."""
     from scipy import stats
 
     def method(function: Callable[[Array, Array], Array]) -> Callable[[Any, Array], Array]:
@@ -73,7 +73,7 @@ def _adapter(fitted: Fitted, point: Array) -> Any:
 
 
 def _agrees(frozen: Any, fitted: Fitted, point: Array) -> bool:
-    """Whether SciPy's quantiles, tails, density and moments are the law's own. Near a limit its forms lose digits."""
+    """Whether SciPy's quantiles, tails, density and moments are the fit's own. Near a limit its forms lose digits."""
     x = fitted.quantile(point, _PROBES)
     lower, upper = (fitted.tail(point, x, side) for side in (False, True))
     density, spread = frozen.pmf if fitted.law.discrete else frozen.pdf, np.ptp(x[..., 2:-2])
@@ -90,20 +90,22 @@ def _agrees(frozen: Any, fitted: Fitted, point: Array) -> bool:
 
 
 def to_scipy(solution: Solution, *, at: At = None) -> Any:
-    """SciPy's own family where that gives the fit's answers, and otherwise its generic class."""
+    """Freeze the fit as SciPy's own family where that gives the same answers, and otherwise as its generic class."""
     fitted, point = Fitted.of(solution.model, at), solution.point
     if fitted.rows > 1:
-        raise ModelError("a frozen distribution is for one value of each covariate; give numbers in at=, not sequences")
+        raise ModelError(
+            message("a frozen distribution is for one value of each covariate; give numbers in {at}, not sequences")
+        )
     if fitted.law.atom_at_zero or not fitted.law.has_tails:
         lack = "a point mass beside a density" if fitted.law.atom_at_zero else "a density with no distribution function"
-        raise NotApplicableError(f"scipy.stats has no twin for {fitted.law.name}(...), which is {lack}")
+        raise NotApplicableError(f"scipy.stats has no equivalent of {fitted.law.name}(...), which is {lack}")
     for reason in faults(fitted.law, fitted.values(point)):
         raise ModelError(f"the fitted distribution does not exist: {reason}")
     # At a limit SciPy's arguments may be infinite, and it then warns or raises.
     with np.errstate(all="ignore"), warnings.catch_warnings(), suppress(ArithmeticError, RuntimeError, ValueError):
         warnings.simplefilter("ignore")
-        if (twin := _twin(fitted, point)) and _agrees(twin, fitted, point):
-            return twin
+        if (frozen := _scipy_family(fitted, point)) and _agrees(frozen, fitted, point):
+            return frozen
     if fitted.law.discrete and (fitted.quantile(point, _PROBES) % 1).any():
         raise NotApplicableError(
             f"a discrete distribution of scipy.stats has whole values, but here {fitted.observation.response.text} is "

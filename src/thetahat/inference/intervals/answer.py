@@ -16,8 +16,8 @@ from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.bootstrap import replicates
 from thetahat.inference.intervals.interval import KINDS
 from thetahat.inference.intervals.quantity import Quantity
-from thetahat.inference.intervals.uncertainty import along_range
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
 from thetahat.model.bound import Model
 
 _POSTERIOR = ("equal_tailed", "hdi")
@@ -28,15 +28,16 @@ _UNDEFINED = "This mean is undefined wherever NaN is shown, as a Cauchy's is: it
 _MOST_NAMED = 6
 _DOUBTFUL = (
     "The profile could not be followed to every end. Such an end is the furthest point reached, or Wald's if that is "
-    'further, and may fall short; check it with kind="bootstrap" or with mcmc.'
+    "further, and may fall short; check it with a bootstrap interval or with mcmc."
 )
 
 
 @dataclass(frozen=True)
 class Answer:
-    """Arrays of shape (series, elements). `by_wald` marks the elements that a profile could not reach.
+    """Estimates with their errors and intervals, as arrays of shape (series, elements).
 
-    `about` lists the series that a note concerns, for the notes that do not concern them all.
+    `by_wald` marks the elements that a profile could not reach. `about` lists the series that a note concerns, for the
+    notes that do not concern them all.
     """
 
     estimate: Array
@@ -61,17 +62,18 @@ def choose_kind(solution: Solution, kind: str | None) -> str:
         if solution.estimate.covariance is None:
             return "bootstrap"
         return "wald" if estimator.interval == "profile" and estimator.target is None else estimator.interval
-    kind = str(kind).replace("-", "_")
+    kind = kind.replace("-", "_")
     if kind not in KINDS:
         raise ModelError(unknown("kind of interval:", kind, KINDS))
     if solution.draws is not None and kind not in (*_POSTERIOR, "wald"):
-        raise NotApplicableError(f'a posterior has no {kind} interval; use kind="equal_tailed" or "hdi"')
-    if solution.draws is None and kind in _POSTERIOR:
-        raise NotApplicableError(f'kind="{kind}" needs a posterior; fit with method="mcmc"')
-    if kind == "profile" and estimator.target is None:
         raise NotApplicableError(
-            f'{estimator.name} has no likelihood to profile; use kind="bootstrap" or "wald", or method="mle"'
+            message('a posterior has no {} interval; use {kind} or "hdi"', kind, kind="equal_tailed")
         )
+    if solution.draws is None and kind in _POSTERIOR:
+        raise NotApplicableError(message("{kind} needs a posterior; fit with {method}", kind=kind, method="mcmc"))
+    if kind == "profile" and estimator.target is None:
+        advice = message('use {kind} or "wald", or {method}', kind="bootstrap", method="mle")
+        raise NotApplicableError(f"{estimator.name} has no likelihood to profile; " + advice)
     return kind
 
 
@@ -112,14 +114,11 @@ def sample_ends(values: Array, level: float, kind: str = "equal_tailed") -> tupl
 
 
 def _bootstrap_ends(values: Array, estimate: Array, level: float) -> tuple[Array, Array]:
-    """Efron's bias-corrected percentiles, which no rising transform of the quantity alters."""
+    """Return the bias-corrected percentile interval (Efron 1981), which no rising transform of the quantity alters."""
     below = ((values < estimate).sum(0) + (values <= estimate).sum(0) + 1) / (2 * len(values) + 2)
     # Refits that tie with an infinite estimate say nothing about its bias.
-    bias, z, ordered = (
-        np.where(np.isinf(estimate), 0, special.ndtri(below)),
-        special.ndtri((1 + level) / 2),
-        np.sort(values.T).T,
-    )
+    bias = np.where(np.isinf(estimate), 0, special.ndtri(below))
+    z, ordered = special.ndtri((1 + level) / 2), np.sort(values.T).T
     lower, upper = (_order_statistics(ordered, special.ndtr(2 * bias + reach)) for reach in (-z, z))
     return lower, upper
 
@@ -127,7 +126,7 @@ def _bootstrap_ends(values: Array, estimate: Array, level: float) -> tuple[Array
 def _from_points(
     solution: Solution, values: Array, centre: Array | None, quantity: Quantity, level: float, kind: str
 ) -> Array:
-    """The four numbers of one series, from the quantity at each bootstrap refit, or with no `centre` at each draw."""
+    """Return an estimate, its error and ends, from the quantity at each refit, or with no `centre` at each draw."""
     finished = quantity.finish(values)
     se = uncertainty.spread_of(finished)
     with np.errstate(all="ignore"):
@@ -135,7 +134,7 @@ def _from_points(
         centre = values.mean(0) if centre is None else centre
     if kind == "wald":
         reach = critical_value(solution, level) * uncertainty.spread_of(values)
-        ends = [along_range(centre[None, None], sign * reach, quantity.range)[0, 0] for sign in (-1, 1)]
+        ends = [end[0, 0] for end in uncertainty.wald_ends(centre[None, None], reach, quantity.range)]
         if (infinite := np.isinf(values).any(0)).any():
             # Infinite values have no spread to measure, but their share still places the ends.
             ends = list(np.where(infinite, sample_ends(values, level), ends))
@@ -145,9 +144,11 @@ def _from_points(
 
 
 def over_population(solution: Solution, draws: Array, quantity: Quantity, level: float, kind: str | None) -> Answer:
-    """For a level that the fit never saw, from draws that include its group effects."""
-    if (kind := str(kind or "equal_tailed").replace("-", "_")) not in _POSTERIOR:
-        raise NotApplicableError('a new level has an interval from draws; leave the kind out, or use kind="hdi"')
+    """Answer for a level that the fit never saw, from draws that include its group effects."""
+    if (kind := (kind or "equal_tailed").replace("-", "_")) not in _POSTERIOR:
+        raise NotApplicableError(
+            message("a new level has an interval from draws; use the default, or {kind}", kind="hdi")
+        )
     found = _from_points(solution, quantity(draws)[0], None, quantity, level, kind)
     estimate, se, lower, upper = found[:, None]
     return Answer(estimate, se, lower, upper, kind, (_NEW_LEVEL,))
@@ -172,25 +173,14 @@ def _by_wald(solutions: Sequence[Solution], quantity: Quantity, points: Array, c
     # With thousands of group effects, a copy of the matrix would cost more than the answer.
     se = uncertainty.wald_errors(quantity, points, matrices[0][None] if len(matrices) == 1 else np.array(matrices))
     reach = np.array([critical_value(each, level) for each in solutions])[:, None] * se
-    lower, upper = (along_range(centre[:, None], sign * reach[:, None], quantity.range)[:, 0] for sign in (-1, 1))
+    lower, upper = (end[:, 0] for end in uncertainty.wald_ends(centre[:, None], reach[:, None], quantity.range))
     return Answer(centre, np.where(np.isinf(centre) & quantity.may_diverge, np.inf, se), lower, upper, "wald")
 
 
-def _past_divergence(solutions: Sequence[Solution], quantity: Quantity, wald: Answer, level: float) -> Answer:
-    points = [uncertainty.wald_extremes(each, quantity.uses, critical_value(each, level)) for each in solutions]
-    lower, upper = uncertainty.with_divergence(wald.estimate, wald.lower, wald.upper, quantity(np.concatenate(points)))
-    return replace(wald, lower=lower, upper=upper)
-
-
 def answer(
-    model: Model,
-    solutions: Sequence[Solution],
-    quantity: Quantity,
-    level: float,
-    kind: str | None,
-    patient: bool = True,
+    model: Model, solutions: Sequence[Solution], quantity: Quantity, level: float, kind: str | None, quick: bool = False
 ) -> Answer:
-    """`model` holds the data of all the solutions, a series each. One that is not `patient` skips slow searches."""
+    """Estimate a quantity, with its interval, in each series of `model`. A `quick` answer skips slow searches."""
     first = solutions[0]
     kind = choose_kind(first, kind)
     points = np.array([each.estimate.point for each in solutions])[:, None]
@@ -203,25 +193,29 @@ def answer(
     else:
         found = _by_wald(solutions, quantity, points, centre, level)
         if kind == "profile":
-            found = _profiled(model, solutions, quantity, level, found, patient)
+            found = _profiled(model, solutions, quantity, level, found, quick)
         elif quantity.may_diverge:
-            found = _past_divergence(solutions, quantity, found, level)
+            edges = [uncertainty.wald_extremes(each, quantity.uses, critical_value(each, level)) for each in solutions]
+            lower, upper = uncertainty.with_divergence(
+                centre, found.lower, found.upper, quantity(np.concatenate(edges))
+            )
+            found = replace(found, lower=lower, upper=upper)
         estimate, lower, upper = map(quantity.finish, (found.estimate, found.lower, found.upper))
         found = replace(found, estimate=estimate, lower=lower, upper=upper)
     if quantity.may_diverge:
         undefined = np.isnan(found.estimate) | (np.isnan(found.lower) & (not at_limit))
         found = found.noting({_UNDEFINED: np.flatnonzero(undefined.any(1)).tolist()})
     if at_limit and found.kind != "profile" and first.estimator.target and np.isnan(found.se).any():
-        return replace(found, notes=(*found.notes, 'What rests on a limit has an interval only of kind="profile".'))
+        return replace(found, notes=(*found.notes, "What rests on a limit has only a profile interval."))
     return found
 
 
 def _profiled(
-    model: Model, solutions: Sequence[Solution], quantity: Quantity, level: float, wald: Answer, patient: bool
+    model: Model, solutions: Sequence[Solution], quantity: Quantity, level: float, wald: Answer, quick: bool
 ) -> Answer:
     from thetahat.inference.intervals.profile import profile
 
-    found = profile(model, solutions, quantity, wald.estimate, level, patient)
+    found = profile(model, solutions, quantity, wald.estimate, level, quick)
     marked = (_INTEGRATED, found.outside[:, :, None]), (_DOUBTFUL, found.doubtful), (_POLE, found.poles)
     about = {note: np.flatnonzero(marks.any((1, 2))).tolist() for note, marks in marked}
     for i, gaps in groupby(found.gaps, itemgetter(0)):

@@ -15,15 +15,17 @@ from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import on_rows, rows_stand_alone
 from thetahat.inference.questions.lines import shares_a_column
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
 from thetahat.progress import task
 
-RESAMPLES = 1000
+RESAMPLES = 1000  # Leaves 25 refits beyond each end of a 95% interval; more would steady the ends but cost time.
 # A sample of more than twice this many rows is resampled at this size, and at an eighth of it to check the rate.
 _REDUCED_ROWS, _SHRINK = 8000, 8
 # A chunk of resamples holds about this many values.
 _CHUNK = 2**20
-_FEW_FAILURES = 0.02
+_FEW_FAILURES = 0.02  # Nearly a whole tail of a 95% interval.
+_USE_PROFILE = message("use {kind}", kind="profile")
 
 
 @dataclass(frozen=True)
@@ -35,26 +37,30 @@ class Replicates:
 
 
 def _can_simulate(model: Model) -> bool:
-    """Whether the rows are all that the model would give: censoring comes from a process that it does not describe."""
+    """Whether the model can generate data like its own, which it cannot if they are censored or cannot be undone."""
     return not shares_a_column(model.spec.observations) and all(
         each.law.has_tails and not each.response.censored and each.response.to_column(X) is not None
         for each in model.spec.observations
     )
 
 
-def separable(model: Model) -> bool:
+def has_independent_rows(model: Model) -> bool:
     return rows_stand_alone(expr for each in model.spec.observations for expr in expressions_in(each.law))
 
 
 def with_rows(model: Model, rows: Array) -> Model:
-    """One observation for each of these rows, which may repeat."""
+    """Return the model with one observation for each of these rows, which may repeat."""
     values = on_rows({leaf: value for leaf, value in model.values.items() if leaf is not COUNTS}, rows)
     return replace(model, values=values, table=model.table.take(rows))
 
 
 def _unfolded(model: Model) -> Model:
-    """A short table of frequencies with a row for each observation, so that it can be simulated."""
-    if model.counts is None or model.sizes[0] > 2 * _REDUCED_ROWS or not (_can_simulate(model) and separable(model)):
+    """Expand a short table of frequencies to a row for each observation, so that it can be simulated."""
+    if (
+        model.counts is None
+        or model.sizes[0] > 2 * _REDUCED_ROWS
+        or not (_can_simulate(model) and has_independent_rows(model))
+    ):
         return model
     counts = model.values[COUNTS].ravel()
     return model if (counts % 1).any() else with_rows(model, np.repeat(np.arange(model.rows), counts.astype(int)))
@@ -62,9 +68,9 @@ def _unfolded(model: Model) -> Model:
 
 def _draw(model: Model, point: Array, count: int, rng: np.random.Generator) -> Model:
     if model.structure.effects:
-        raise NotApplicableError('a model with group effects has no bootstrap here; use kind="profile", or mcmc')
+        raise NotApplicableError("a model with group effects has no bootstrap here; " + _USE_PROFILE + ", or mcmc")
     if model.spec.dynamics.is_ordered and any(each.response.censored for each in model.spec.observations):
-        raise NotApplicableError('censored rows that depend on each other have no bootstrap; use kind="profile"')
+        raise NotApplicableError("censored rows that depend on each other have no bootstrap; " + _USE_PROFILE)
     if model.spec.dynamics.is_ordered or (model.counts is None and _can_simulate(model)):
         return model.with_values(draw_responses(model, np.repeat(point[None, None], count, axis=0), rng))
     if model.counts is None:
@@ -131,7 +137,7 @@ def _rescaled(solution: Solution) -> tuple[Array, str]:
 def replicates(solution: Solution) -> Replicates:
     if "bootstrap" not in solution.memo:
         model, notes = _unfolded(solution.model), []
-        if model.rows > 2 * _REDUCED_ROWS and separable(model):
+        if model.rows > 2 * _REDUCED_ROWS and has_independent_rows(model):
             points, note = _rescaled(solution)
             notes.append(note)
         else:

@@ -3,7 +3,7 @@
 That is an end of the function's profile interval. `follow` is Newton's method on the two conditions that hold there
 (Venzon and Moolgavkar 1988), with steps held to where the quadratic model is good (Fischer and Lewis 2021). It departs
 from both in treating the function only through its level sets, so that no rising transform of it changes the path.
-`enclose` needs no derivatives, and takes over at kinks and walls.
+`enclose` needs no derivatives, and takes over at non-smooth points and support boundaries.
 """
 
 from __future__ import annotations
@@ -20,30 +20,32 @@ from thetahat.inference.intervals.trend import Trend
 from thetahat.kernel.base import Kernel
 from thetahat.optimize.newton import measure
 
-# Differences of the function, in standard errors.
+# The step of differences, in standard errors: wide enough for second differences of a quadrature or a root search.
 _STEP = 5e-3
-_TOLERANCE = 2e-6
-_LADDERS = np.array([1.0]), 0.45 ** np.arange(1.0, 9.0)
+_TOLERANCE = 2e-6  # In log-likelihood, which places a 95% end to about 1e-5 standard errors.
+_LADDERS = np.array([1.0]), 0.45 ** np.arange(1.0, 9.0)  # The whole step, then shares of it down to a thousandth.
 # The longest step in standard errors; and on a log or logit scale, the longest step and the longest axis. Those two
 # grow with the distance walked beyond `_NEAR`, since with few failures a scale's end lies hundreds of log units out.
 _RADIUS, _LONGEST_STEP, _LONGEST_AXIS, _NEAR = 4.0, 2.5, 4.0, 8.0
-# Further below the ridge than this, the height that is foretold for it is too rough to show a trend.
+# Further below the ridge than this, the height that is predicted for it is too rough to show a trend.
 _NEAR_RIDGE = 0.3
-# With more parameters than this, the curvature at the peak is tried first, which saves all gradients but one.
+# With more parameters than this, the curvature at the optimum is tried first, which saves all gradients but one.
 FEW = 6
 # The search without derivatives needs evaluations as the square of the parameters, so it stops at this many.
 MOST_FOR_CLOUD = 12
-Gait = Literal["chord", "careful", "bold"]
+StepStrategy = Literal["chord", "careful", "bold"]
+# A regular profile takes about five steps. More of them reach further along odd ones, but delay the next strategy.
 _STEPS, _ROUNDS = {"chord": 10, "careful": 60, "bold": 150}, 100
-_BOLD_RADIUS = 1e4
+_BOLD_RADIUS = 1e4  # In effect no limit, since the line search shortens a bad step.
 # In multiples of `far`: on a log scale, nearly the end of floating point.
 _CLOUD_FAR = 20
 
 
 @dataclass(frozen=True)
 class Problems:
-    """Arrays have a row a problem. `function` takes points, of shape (problems, points, dimension), and `labels`.
+    """Functions to maximise where a log-likelihood stays above a `floor`. Arrays have a row for each problem.
 
+    `function` takes points, of shape (problems, points, dimension), and `labels`.
     `axes` has columns one standard error long, and `probe` is the share of them over which curvature is measured.
     `gradient` is given where the function is linear. Further than `far` from `start`, a level profile is taken
     to stay level.
@@ -95,7 +97,7 @@ class Ends:
 
 
 def axes_at(axes: Array, rows: Array) -> Array:
-    """The problems of one series share a single matrix, which with many parameters is too dear to copy."""
+    """Select the axes of these problems. Those of one series share a matrix, which may be too large to copy."""
     is_shared = len(axes) == 1 or not axes.strides[0]
     return np.broadcast_to(axes[0], (len(rows), *axes.shape[1:])) if is_shared else axes[rows]
 
@@ -118,8 +120,8 @@ def _stencil(size: int, curved: bool) -> tuple[Array, Array, Array]:
 def _level_sets(
     problems: Problems, point: Array, axes: Array, curved: bool
 ) -> tuple[Array, Array, Array, Array | None]:
-    """The function's value, the length and direction of its gradient, and how its level sets bend."""
-    size, bend = point.shape[1], None
+    """The function's value, the length and direction of its gradient, and how its level sets curve."""
+    size, shape = point.shape[1], None
     if problems.gradient is not None:
         value, slope = _dot(point, problems.gradient), _apply(axes.swapaxes(1, 2), problems.gradient)
     else:
@@ -128,20 +130,20 @@ def _level_sets(
         value, (ahead, behind) = values[:, 0], np.split(values[:, 1:] - values[:, :1], 2, axis=1)
         slope, sums = (ahead - behind)[:, :size] / (2 * _STEP), (ahead + behind) / _STEP**2
         if curved:
-            bend = sums[:, :size, None] * np.eye(size)
-            bend[:, first, second] = bend[:, second, first] = (sums[:, size:] - sums[:, first] - sums[:, second]) / 2
+            shape = sums[:, :size, None] * np.eye(size)
+            shape[:, first, second] = shape[:, second, first] = (sums[:, size:] - sums[:, first] - sums[:, second]) / 2
     length = np.hypot.reduce(slope, axis=1, initial=0)
     normal = slope / length[:, None]
-    if bend is not None:
-        bend /= length[:, None, None]
-        bend -= _dot(normal, _apply(bend, normal))[:, None, None] * normal[:, :, None] * normal[:, None]
-    return value, length, normal, bend
+    if shape is not None:
+        shape /= length[:, None, None]
+        shape -= _dot(normal, _apply(shape, normal))[:, None, None] * normal[:, :, None] * normal[:, None]
+    return value, length, normal, shape
 
 
 def _along_ridge(
     slope: Array, curvature: Array | None, normal: Array, longest: float
 ) -> tuple[Array, Array, Array, Array]:
-    """The step to the ridge within the level set, the ridge's direction, its curvature, and whether it is a crest."""
+    """Return the step to the ridge within the level set, its direction and curvature, and whether it is a maximum."""
     across = slope - _dot(slope, normal)[:, None] * normal
     if curvature is None:
         return across, normal, np.ones(len(slope)), np.ones(len(slope), dtype=bool)
@@ -159,17 +161,17 @@ def _along_ridge(
 
 
 def _to_floor(height: Array, slope: Array, curvature: Array) -> Array:
-    """Where a parabola that starts `height` above the floor comes down to it; or a long step the right way."""
+    """Return how far a parabola that starts `height` above the floor runs to reach it, up to the longest step."""
     divisor = np.sqrt((slope**2 + 2 * curvature * height).clip(0)) - slope
     return np.where(divisor > 0, 2 * height / divisor, np.copysign(_RADIUS, height)).clip(-_RADIUS, _RADIUS)
 
 
 def _advance(kernel: Kernel, point: Array, path: tuple[Array, Array], model: tuple[Array, Array, Array]) -> Array:
-    """The furthest point along a parabolic path where the likelihood is about as high as foretold; else NaN."""
+    """The furthest point along a parabolic path where the likelihood is about as high as predicted; else NaN."""
     moved, waiting = np.full_like(point, np.nan), np.arange(len(point))
     for ladder in _LADDERS:
-        (step, swerve), (value, rise, fall) = ([x[waiting, None] for x in each] for each in (path, model))
-        trials = point[waiting, None] + ladder[:, None] * step + ladder[:, None] ** 2 * swerve
+        (step, correction), (value, rise, fall) = ([x[waiting, None] for x in each] for each in (path, model))
+        trials = point[waiting, None] + ladder[:, None] * step + ladder[:, None] ** 2 * correction
         rise, fall = rise * ladder, fall * ladder**2 / 2
         found = (kernel if len(waiting) == len(point) else kernel.select(waiting)).value(trials)
         good = (found > value + rise - fall - 0.3 * (np.abs(rise) + np.abs(fall)) - 0.01) & (found < np.inf)
@@ -200,20 +202,20 @@ def _has_pole(problems: Problems, point: Array) -> Array:
     return np.asarray((falls[-1] > 2 * falls[0]) & (falls[-1] >= np.abs(values[rows, steepest]) / 2))
 
 
-def follow(problems: Problems, gait: Gait) -> Ends:
+def follow(problems: Problems, strategy: StepStrategy) -> Ends:
     """Walk to each problem's greatest value, which is NaN where the walk broke down.
 
-    A `chord` walk keeps the curvature of the peak, and a `careful` one measures it at every step. Neither gets far
-    on a thin ridge that curves, so a `bold` one strides off the ridge along its tangent, and then climbs back.
+    A `chord` walk keeps the curvature of the optimum, and a `careful` one measures it at every step. Neither gets far
+    on a thin ridge that curves, so a `bold` one strides off the ridge along its tangent, and then returns to it.
     """
-    ends, chord, bold = Ends.unknown(problems.start), gait == "chord", gait == "bold"
+    ends, chord, bold = Ends.unknown(problems.start), strategy == "chord", strategy == "bold"
     active: Array = np.arange(len(problems.start))
     point, axes, size = problems.start, problems.axes, problems.start.shape[1]
     origin = first_length = previous = ends.value.copy()
     # A function may yet be nearing a finite limit, so it must be seen further out than a coordinate.
     trend, least_distance = Trend(len(point)), 0.2 if problems.gradient is None else 0.1
     radius = _BOLD_RADIUS if bold else _RADIUS
-    for iteration in range(_STEPS[gait]):
+    for iteration in range(_STEPS[strategy]):
         if chord:
             values, gradients = problems.kernel.value_and_gradient(point[:, None])
             slope, hessian = _apply(axes.swapaxes(1, 2), gradients[:, 0]), None
@@ -221,22 +223,22 @@ def follow(problems: Problems, gait: Gait) -> Ends:
             probe = problems.probe[:, None, None] / (20 if bold else 1)
             values, slope, hessian, _ = measure(problems.kernel, point, axes * probe, 1.0)
             slope, hessian = slope / probe[:, 0], hessian / probe**2
-        level, length, normal, bend = _level_sets(problems, point, axes, not chord and size <= 2 * FEW)
+        level, length, normal, shape = _level_sets(problems, point, axes, not chord and size <= 2 * FEW)
         value, (origin, first_length) = values[:, 0], (origin, first_length) if iteration else (level, length)
-        curvature = hessian if bend is None else hessian + _dot(slope, normal)[:, None, None] * bend
+        curvature = hessian if shape is None else hessian + _dot(slope, normal)[:, None, None] * shape
         broken = ~np.isfinite(values.sum(1) + _dot(slope, normal) + (0 if curvature is None else curvature.sum((1, 2))))
         if broken.any():
             slope[broken], normal[broken] = 0, np.eye(size)[0]
             for matrix in (hessian, curvature):
                 if matrix is not None:
                     matrix[broken] = np.eye(size)
-        to_ridge, ridge, ridge_curvature, crest = _along_ridge(slope, curvature, normal, radius / 2)
+        to_ridge, ridge, ridge_curvature, is_maximum = _along_ridge(slope, curvature, normal, radius / 2)
         gain = _dot(slope, to_ridge) / 2
         height = value + gain - problems.floor
         advance = _to_floor(height, _dot(slope, ridge), ridge_curvature)
 
         inside, tolerance = value >= problems.floor, _TOLERANCE + 1e-14 * np.abs(value)
-        arrived = (np.abs(height) < 10 * tolerance) & (gain < tolerance) & crest & ~broken
+        arrived = (np.abs(height) < 10 * tolerance) & (gain < tolerance) & is_maximum & ~broken
         clear, growth, distance = inside & (height > 0.01), level - previous, problems.distance(point)
         trend.observe(active, clear & (gain < _NEAR_RIDGE), distance, height, level - origin)
         # The function has stopped growing although the likelihood would let the walk go on.
@@ -260,14 +262,14 @@ def follow(problems: Problems, gait: Gait) -> Ends:
         per_unit = problems.bounded / np.maximum(np.abs(point - problems.start) / _NEAR, 1)
         reach = np.abs(_apply(axes, step) * per_unit).max(1) / _LONGEST_STEP
         step /= np.maximum(np.maximum(reach, np.sqrt(_dot(step, step)) / radius), 1)[:, None]
-        swerve = 0 * step if bend is None else -0.5 * _dot(step, _apply(bend, step))[:, None] * normal
-        if bend is not None and not bold:
+        correction = 0 * step if shape is None else -0.5 * _dot(step, _apply(shape, step))[:, None] * normal
+        if shape is not None and not bold:
             # A parabola follows a level set only while it turns by less than about half a right angle.
-            share = 1 / np.maximum(2 * np.sqrt(_dot(swerve, swerve) / _dot(step, step)), 1)[:, None]
-            step, swerve = step * np.fmin(share, 1), swerve * np.fmin(share, 1) ** 2
+            share = 1 / np.maximum(2 * np.sqrt(_dot(correction, correction) / _dot(step, step)), 1)[:, None]
+            step, correction = step * np.fmin(share, 1), correction * np.fmin(share, 1) ** 2
         least = np.where(striding, value - radius**2, value)
         model = least, _dot(slope, step), _dot(step, step if curvature is None else _apply(curvature, step))
-        point = _advance(problems.kernel, point, (_apply(axes, step), _apply(axes, swerve)), model)
+        point = _advance(problems.kernel, point, (_apply(axes, step), _apply(axes, correction)), model)
         axes, previous = axes if hessian is None else _rescaled(axes, hessian, per_unit), level
         going &= np.isfinite(point).all(1) & ((problems.probe < 0.1) | (iteration < _STEPS["chord"]))
         if not going.any():
@@ -284,7 +286,7 @@ def follow(problems: Problems, gait: Gait) -> Ends:
 def enclose(problems: Problems) -> Ends:
     """Search without derivatives. A cloud can collapse, so a value is sure only if two agree on it."""
     origin = problems.function(problems.start[:, None], problems.labels)[:, 0]
-    ends, other = _drift(problems, origin, 0), _drift(problems, origin, 1)
+    ends, other = _cloud_search(problems, origin, 0), _cloud_search(problems, origin, 1)
     first, second = ends.value, other.value
     agree = (first == second) | (np.abs(first - second) < 0.01 * _progress(np.minimum(first, second), origin))
     point = np.where((second > first)[:, None], other.point, ends.point)
@@ -297,7 +299,7 @@ def _progress(level: Array, origin: Array) -> Array:
     return np.where(np.isfinite(level - origin), np.abs(level - origin) + 1e-10 * size, size)
 
 
-def _drift(problems: Problems, origin: Array, seed: int) -> Ends:
+def _cloud_search(problems: Problems, origin: Array, seed: int) -> Ends:
     """A cloud of points moves to its best members and takes their shape, as in the CMA evolution strategy."""
     count, size = problems.start.shape
     ends, active, rng = Ends.unknown(problems.start), np.arange(count), np.random.default_rng(seed)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from thetahat.errors import ModelError, printable, unknown
+from thetahat.errors import printable, unknown
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,26 +20,21 @@ _TITLES = {"wald": "Wald", "equal_tailed": "equal-tailed", "hdi": "highest-densi
 _MOST_LINES = 40
 
 
-def checked_level(level: Any) -> float:
-    if isinstance(level, bool) or not isinstance(level, Real) or not 0 < float(level) < 1:
-        raise ModelError(f"level must be a number between 0 and 1, such as 0.95, not {level!r}")
-    return float(level)
-
-
 def percent(share: float) -> str:
-    """A level such as 0.95 or 0.999, in full."""
+    """Write a level such as 0.95 or 0.999 as a percentage, with all its digits."""
     return f"{100 * share:.10g}%"
 
 
 def label(level: float, kind: str, noun: str = " interval") -> str:
-    """Such as "95% profile interval"."""
+    """Name an interval, as in "95% profile interval"."""
     return f"{percent(level)} {_TITLES.get(kind, kind)}{noun}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Interval:
-    """It unpacks as (lower, upper), and `float` gives the estimate. An array argument makes each number an array.
+    """An estimate with its standard error and interval. An array argument makes each number an array.
 
+    It unpacks as (lower, upper), and `float` gives the estimate.
     An end is infinite, or an end of the range, where the data set no limit; it is NaN where none could be found.
     `given` has the arguments and covariates that tell the elements of an array apart.
     """
@@ -65,7 +59,7 @@ class Interval:
         return float(self.estimate)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each element."""
+        """Return a data frame with a row for each element."""
         import pandas as pd
 
         frame = pd.DataFrame({key: np.ravel(getattr(self, key)) for key in FIGURES})
@@ -91,6 +85,8 @@ class Intervals(Mapping[str, Interval]):
 
     def __init__(self, intervals: Iterable[Interval], level: float, kind: str) -> None:
         self._by_name, self.level, self.kind = {each.name: each for each in intervals}, level, kind
+        self.estimate, self.se, self.lower, self.upper = map(self._each, FIGURES)
+        self.notes = tuple(dict.fromkeys(note for each in self.values() for note in each.notes))
 
     def __getitem__(self, name: str) -> Interval:
         if name not in self._by_name:
@@ -106,33 +102,13 @@ class Intervals(Mapping[str, Interval]):
     def _each(self, field: str) -> dict[str, float]:
         return {name: getattr(each, field) for name, each in self._by_name.items()}
 
-    @property
-    def estimate(self) -> dict[str, float]:
-        return self._each("estimate")
-
-    @property
-    def se(self) -> dict[str, float]:
-        return self._each("se")
-
-    @property
-    def lower(self) -> dict[str, float]:
-        return self._each("lower")
-
-    @property
-    def upper(self) -> dict[str, float]:
-        return self._each("upper")
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(note for each in self.values() for note in each.notes))
-
     def __repr__(self) -> str:
         shown = list(self.values())[:_MOST_LINES]
         lines = _beside([each.name for each in shown], [each._lines()[0] for each in shown])
         return _block(f"{label(self.level, self.kind)}s", lines, len(self), self.notes)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each name."""
+        """Return a data frame with a row for each name."""
         import pandas as pd
 
         return pd.DataFrame({key: self._each(key) for key in FIGURES}).rename_axis("parameter")
@@ -150,7 +126,7 @@ def _block(title: str, lines: list[str], total: int, notes: tuple[str, ...]) -> 
 
 
 def _spell(estimate: float, se: float, lower: float, upper: float) -> str:
-    """With as many digits as tell the ends apart, and at least four."""
+    """Write an estimate, its error and its ends, with as many digits as tell the ends apart, and at least four."""
     sharpness = abs(estimate) / (upper - lower) if upper > lower else 0
     digits = min(int(math.log10(sharpness)) + 4, 16) if 1 < sharpness < math.inf else 4
 

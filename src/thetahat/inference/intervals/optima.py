@@ -34,7 +34,7 @@ def optima_of(model: Model, solutions: Sequence[Solution]) -> list[Array]:
 
 
 def may_have_others(solution: Solution) -> bool:
-    """Whether the fit needed a search, or is of a curve, whose least squares keep no list of optima."""
+    """Whether there may be other optima: the fit needed restarts, or is a curve's least squares, which list none."""
     diagnostics, model = solution.estimate.diagnostics, solution.model
     if "sum_of_squares" not in diagnostics or model.spec.dynamics.is_ordered:
         return diagnostics.get("starts", 1) > 1
@@ -49,11 +49,8 @@ def _search(model: Model, solutions: Sequence[Solution]) -> list[list[dict[str, 
     optima, places = find_optima(target), np.array([model.names.index(name) for name in target.names])
     best = np.array([each.estimate.point[places] for each in solutions])[:, None]
     shortfalls = target.log_density(target.coordinates.unconstrained(best)) - optima.value
-    shortfalls, points, found = (
-        np.where(optima.settled, shortfalls, np.inf),
-        target.coordinates.natural(optima.point),
-        [],
-    )
+    shortfalls, found = np.where(optima.settled, shortfalls, np.inf), []
+    points = target.coordinates.natural(optima.point)
     for i, estimate in enumerate(each.estimate for each in solutions):
         assert estimate.covariance is not None
         own = replace(estimate, point=best[i, 0], covariance=estimate.covariance[places[:, None], places])

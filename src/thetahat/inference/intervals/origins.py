@@ -19,7 +19,8 @@ from thetahat.optimize.newton import measure
 from thetahat.optimize.search import optimise_from, remeasure_wide
 from thetahat.target.base import Target
 
-_APPROACH_STEPS, _NEAR_PEAK = 60, 0.1
+# A start this far below a limit has a slope to follow, and is still well inside the 95% cut-off of 1.92.
+_APPROACH_STEPS, _NEAR_OPTIMUM = 60, 0.1
 # Equivalent optima are as high as each other, but for the error of the search that found them.
 _SAME_HEIGHT = 1e-3
 # The drop is that at two standard errors. The rounds can mend a first guess of scale that is 1e5 times too large.
@@ -28,7 +29,7 @@ _REGION_DROP, _REGION_ROUNDS = 2.0, 25
 
 @dataclass(frozen=True)
 class Origins:
-    """Arrays have a row for each optimum, the estimates first. `places` are the target's among the parameters.
+    """The starts of walks, with a row for each optimum, the estimates first. `places` are the target's parameters.
 
     `start` and `axes` are in the target's coordinates, and `parameters` on the natural scale. An `equivalent` optimum
     gives the same distribution as another of its series, as when two rates swap, and no walk starts there.
@@ -42,8 +43,13 @@ class Origins:
     axes: Array
     height: Array
     smooth: Array
-    kinked: Array
+    nonsmooth: Array
     equivalent: Array
+
+
+def _memo(solutions: Sequence[Solution]) -> dict[str, Origins]:
+    """Return the store of a single fit. A batch keeps nothing."""
+    return solutions[0].memo if len(solutions) == 1 else {}
 
 
 def _target(model: Model, solutions: Sequence[Solution]) -> Target:
@@ -56,7 +62,7 @@ def _target(model: Model, solutions: Sequence[Solution]) -> Target:
 
 
 def _short_of_limit(target: Target, point: Array, outward: Array, optimum: float) -> tuple[Array, Array]:
-    """A start and its axes. At a limit the likelihood is flat to rounding, so walks start on the way there."""
+    """Return a start and its axes on the way to a limit, since at the limit the likelihood is flat to rounding."""
     first = target.proposer.starts[:, :1]
     # The usual start may lead to a lesser maximum, so others lie towards the limit.
     for stretch in (0, 10, 100, 1000):
@@ -65,7 +71,7 @@ def _short_of_limit(target: Target, point: Array, outward: Array, optimum: float
         for _ in range(_APPROACH_STEPS):
             step = optimise_from(target, reached, 2, axes)
             reached, axes = step.point, step.factor[:, 0]
-            if step.value.item() > optimum - _NEAR_PEAK:
+            if step.value.item() > optimum - _NEAR_OPTIMUM:
                 return _backed_off(target, reached[0, 0], outward, optimum), step.factor[0, 0]
             if step.settled.item():
                 break
@@ -75,7 +81,7 @@ def _short_of_limit(target: Target, point: Array, outward: Array, optimum: float
 def _backed_off(target: Target, point: Array, outward: Array, optimum: float) -> Array:
     """Move the point in from the limit until the likelihood begins to fall, so that a walk can feel a slope."""
     trials = point - np.arange(0, 60, 0.5)[:, None] * outward
-    falls = ~(target.log_density(trials[None])[0] > optimum - _NEAR_PEAK)
+    falls = ~(target.log_density(trials[None])[0] > optimum - _NEAR_OPTIMUM)
     return trials[max(int(falls.argmax()) - 1, 0)]
 
 
@@ -92,8 +98,8 @@ def _axes_of_region(target: Target, point: Array, optimum: float) -> Array:
 
 
 def at_estimates(model: Model, solutions: Sequence[Solution]) -> Origins:
-    if len(solutions) == 1 and "estimate as origin" in solutions[0].memo:
-        return solutions[0].memo["estimate as origin"]
+    if "estimate as origin" in (memo := _memo(solutions)):
+        return memo["estimate as origin"]
     target, position = _target(model, solutions), {name: i for i, name in enumerate(model.names)}
     places = np.array([position[name] for name in target.names])
     natural = np.array([each.estimate.point[places] for each in solutions])[:, None]
@@ -105,7 +111,7 @@ def at_estimates(model: Model, solutions: Sequence[Solution]) -> Origins:
     plain = np.array([each.estimate.status == "ok" for each in solutions])
     # The variance of a scale beyond 1e154 overflows.
     known = plain & np.isfinite(covariances).all((1, 2))
-    # The covariance has lost the narrowest directions of a badly conditioned fit, which the climb finds again.
+    # The covariance has lost the narrowest directions of a badly conditioned fit, which the optimiser finds again.
     rough = rough + 1e-8 * np.hypot.reduce(rough, axis=2)[:, :, None] * np.eye(len(places))
     spread = np.where(plain[:, None] & target.coordinates.bounded, 1, target.proposer.spread)
     rough[~known] = (spread[:, :, None] * np.eye(len(places)))[~known]
@@ -124,14 +130,12 @@ def at_estimates(model: Model, solutions: Sequence[Solution]) -> Origins:
         else:
             axes[i] = _axes_of_region(one, start[i], optimum[i])
     if (plain & ~smooth).any():
-        # A ridge that curves sharply looks like a kink to the climb, but not from closer by.
+        # A ridge that curves sharply looks non-smooth to the optimiser, but not from closer by.
         curvatures = np.linalg.eigvalsh(np.nan_to_num(measure(target.kernel, start, axes, 1e-5)[2], posinf=0, neginf=0))
         smooth |= plain & (curvatures[:, 0] > 0.2) & (curvatures[:, -1] < 5)
     series, points = np.arange(len(solutions)), np.array([each.estimate.point for each in solutions])
     found = Origins(target, places, series, points, start, axes, optimum, smooth, plain & ~smooth, series < 0)
-    if len(solutions) == 1:
-        solutions[0].memo["estimate as origin"] = found
-    return found
+    return memo.setdefault("estimate as origin", found)
 
 
 def _equivalent(solution: Solution, points: Array, heights: Array) -> Array:
@@ -144,8 +148,8 @@ def _equivalent(solution: Solution, points: Array, heights: Array) -> Array:
     return (same & (rank < rank[:, None])).any(1)
 
 
-def with_others(origins: Origins, solutions: Sequence[Solution], optima: Sequence[Array]) -> Origins:
-    """Add `optima`, which has the parameters at the other optima of each series."""
+def _with_others(origins: Origins, solutions: Sequence[Solution], optima: Sequence[Array]) -> Origins:
+    """Add an origin at each of `optima`, which has the parameters at the other optima of each series."""
     if not (series := np.repeat(origins.series, [len(each) for each in optima])).size:
         return origins
     target, points = origins.target.select(series), np.concatenate(optima)
@@ -165,7 +169,7 @@ def with_others(origins: Origins, solutions: Sequence[Solution], optima: Sequenc
         "axes": np.where(smooth[:, None, None], found.factor, origins.axes[series]),
         "height": heights,
         "smooth": smooth,
-        "kinked": origins.kinked[series] & ~smooth,
+        "nonsmooth": origins.nonsmooth[series] & ~smooth,
         "equivalent": equivalent,
     }
     joined = {name: np.concatenate([getattr(origins, name), x]) for name, x in added.items()}
@@ -173,7 +177,7 @@ def with_others(origins: Origins, solutions: Sequence[Solution], optima: Sequenc
 
 
 def _mirror_images(origins: Origins) -> list[Array]:
-    """Each estimate with one sign changed, where a valley lies between. A search near the estimate may miss those."""
+    """Return each estimate with one sign changed, where a valley lies between, which a local search may not cross."""
     free = np.flatnonzero(~origins.target.coordinates.bounded)
     zeroed = origins.start[:, None] * (free[:, None] != np.arange(len(origins.places)))
     mirrored = 2 * zeroed - origins.start[:, None]
@@ -188,12 +192,9 @@ def _mirror_images(origins: Origins) -> list[Array]:
 
 
 def at_every_optimum(model: Model, solutions: Sequence[Solution]) -> Origins:
-    if len(solutions) == 1 and "origins" in solutions[0].memo:
-        return solutions[0].memo["origins"]
+    if "origins" in (memo := _memo(solutions)):
+        return memo["origins"]
     origins, optima = at_estimates(model, solutions), optima_of(model, solutions)
     if any(map(may_have_others, solutions)):
         optima = [np.concatenate(pair) for pair in zip(optima, _mirror_images(origins), strict=True)]
-    found = with_others(origins, solutions, optima)
-    if len(solutions) == 1:
-        solutions[0].memo["origins"] = found
-    return found
+    return memo.setdefault("origins", _with_others(origins, solutions, optima))

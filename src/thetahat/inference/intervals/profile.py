@@ -23,17 +23,18 @@ from thetahat.progress import task
 # Further than this from the estimate, in log units or in standard errors, a profile that is level stays level. On a log
 # scale it must be both, since any profile looks level within a fraction of a standard error.
 _FAR_LOGS, _FAR_LOG_ERRORS, _FAR_ERRORS = 32.0, 5.0, 1e9
+# Curvature is measured over this share of a standard error: little if smooth, and enough to span non-smooth points.
 _FINE_PROBE, _BROAD_PROBE = 2e-3, 0.5
 # The rows that gradients may visit in about a third of a second, and the fixed cost of one in the same units.
 _QUICK_ROWS, _OVERHEAD_ROWS = 1e7, 20
-_CHUNK = 2**21
+_CHUNK = 2**21  # Values held at once, which bounds memory.
 # Nearer than this to an end of its range, relative to that end, a value's distance from it is too rough to follow.
 _ROUNDING = 1e-10
 
 
 @dataclass(frozen=True)
 class Profile:
-    """`ends` has shape (series, elements, 2), as have the marks of those that may fall short, or are `poles`.
+    """Profile `ends` of shape (series, elements, 2), with marks of those that may fall short or lie past `poles`.
 
     `outside` marks the elements that depend on a parameter that the target lacks. `gaps` lists the series, element and
     ends of each stretch within an interval that does not fit. `equivalents` has, for some series, the parameters of
@@ -49,7 +50,7 @@ class Profile:
 
 
 def is_quick(solution: Solution, count: int) -> bool:
-    """Whether so many profile intervals take no longer than a reader would wait. No clock decides it."""
+    """Whether so many profile intervals are quick enough for printing, judged by their work and never by a clock."""
     model = solution.model
     size, ends = len(model.names), 2 * count
     if model.structure.effects or size > 60 or model.rows * size > _QUICK_ROWS / 5:
@@ -59,13 +60,13 @@ def is_quick(solution: Solution, count: int) -> bool:
 
 
 def _drops(solutions: Sequence[Solution], origins: Origins, quantity: Quantity, level: float) -> Array:
-    """Half a χ² quantile. Where an end of the support rests on the data, that χ² has two degrees of freedom."""
+    """Return the cut-offs: half a χ² quantile, on two degrees of freedom where a support's end rests on the data."""
     resting = np.zeros((len(solutions), len(quantity.uses)), dtype=bool)
     ranges = zip(origins.target.coordinates.ranges, origins.target.coordinates.slices, strict=True)
     for each, part in ranges:
-        for i in (
-            np.flatnonzero(~origins.smooth[: len(solutions)]).tolist() if each.lower.args or each.upper.args else ()
-        ):
+        if not (each.lower.args or each.upper.args):
+            continue
+        for i in np.flatnonzero(~origins.smooth[: len(solutions)]).tolist():
             for place in origins.places[part]:
                 limit = solutions[i].estimate.limits.get(solutions[i].model.names[place], math.inf)
                 resting[i, place] = math.isfinite(limit) and limit not in (each.lower.label, each.upper.label)
@@ -73,19 +74,19 @@ def _drops(solutions: Sequence[Solution], origins: Origins, quantity: Quantity, 
     return np.where(regular, special.ndtri((1 + level) / 2) ** 2 / 2, -math.log1p(-level))
 
 
-def _solve(problems: contour.Problems, smooth: Array, patient: bool, last: bool) -> contour.Ends:
-    """Try each way in turn, from the cheapest, on the problems that are left. The cloud is for a `last` attempt."""
+def _solve(problems: contour.Problems, smooth: Array, quick: bool, last: bool) -> contour.Ends:
+    """Try each search in turn, from the cheapest, on the unsolved problems. Only a `last` attempt tries `enclose`."""
     ends, size = contour.Ends.unknown(problems.start), problems.start.shape[1]
-    affordable = patient or size <= 2 * contour.FEW
-    gaits: dict[contour.Gait, Array | bool] = {
+    affordable = not quick or size <= 2 * contour.FEW
+    strategies: dict[contour.StepStrategy, Array | bool] = {
         "chord": smooth & (size > contour.FEW),
         "careful": affordable,
         "bold": smooth & affordable,
     }
-    for gait, suits in gaits.items():
+    for strategy, suits in strategies.items():
         if (rows := np.flatnonzero(~ends.sure & suits)).size:
-            ends.put(rows, contour.follow(problems if len(rows) == len(smooth) else problems.take(rows), gait))
-    if last and (rows := np.flatnonzero(~ends.sure)).size and size <= (contour.MOST_FOR_CLOUD if patient else 3):
+            ends.put(rows, contour.follow(problems if len(rows) == len(smooth) else problems.take(rows), strategy))
+    if last and (rows := np.flatnonzero(~ends.sure)).size and size <= (3 if quick else contour.MOST_FOR_CLOUD):
         ends.put(rows, contour.enclose(problems.take(rows)))
     return ends
 
@@ -115,14 +116,13 @@ def _bounded(levels: Array, lower: Array, upper: Array) -> Array:
 class _Walks:
     """The walks for one quantity. `span` is its range, of shape (series, elements, 2), and `floors` the cut-offs."""
 
-    def __init__(self, origins: Origins, quantity: Quantity, floors: Array, patient: bool) -> None:
-        self.origins, self.quantity, self.floors, self.patient = origins, quantity, floors, patient
+    def __init__(self, origins: Origins, quantity: Quantity, floors: Array, quick: bool) -> None:
+        self.origins, self.quantity, self.floors, self.quick = origins, quantity, floors, quick
         self.coordinate = None if quantity.places is None else (quantity.places[:, None] == origins.places).argmax(1)
         ends = [np.broadcast_to(end, (len(floors), 1, quantity.size)) for end in quantity.range]
         if self.coordinate is not None:
-            ends = [
-                end[..., self.coordinate] for end in origins.target.coordinates.ends(origins.start[: len(floors), None])
-            ]
+            every = origins.target.coordinates.ends(origins.start[: len(floors), None])
+            ends = [end[..., self.coordinate] for end in every]
         self.span = np.stack(ends, axis=3)[:, 0]
 
     def parameters(self, points: Array, series: Array) -> Array:
@@ -163,13 +163,13 @@ class _Walks:
                     starts[labels],
                     contour.axes_at(origins.axes, own),
                     self.floors[series[labels], element],
-                    np.where(origins.kinked[own], _BROAD_PROBE, _FINE_PROBE),
+                    np.where(origins.nonsmooth[own], _BROAD_PROBE, _FINE_PROBE),
                     far[own],
                     None
                     if coordinate is None
                     else signs[labels, None] * (coordinate[element, None] == np.arange(size)),
                 )
-                ends.put(labels, _solve(problems, origins.smooth[own], self.patient, last))
+                ends.put(labels, _solve(problems, origins.smooth[own], self.quick, last))
                 advance(len(labels))
         levels = signs * ends.value
         if coordinate is None:
@@ -181,14 +181,14 @@ class _Walks:
 
 
 def _outermost(model: Model, solutions: Sequence[Solution], walks: _Walks) -> tuple[Array, Array]:
-    """Of the points where a parameter is at an end of its own interval, the one that is best for each walk.
+    """Find for each walk the best start among the points where a parameter is at an end of its own interval.
 
     Returns how far out the quantity is there, of shape (origins, elements, 2), and the points.
     """
     origins, quantity, series = walks.origins, walks.quantity, walks.origins.series
     places = origins.places[quantity.uses[origins.places]]
     floors = walks.floors.max(1, keepdims=True).repeat(len(places), 1)
-    own = _Walks(origins, of_parameters(model, solutions[0].estimator.uses_priors, places), floors, walks.patient)
+    own = _Walks(origins, of_parameters(model, solutions[0].estimator.uses_priors, places), floors, walks.quick)
     rows, elements, sides = place = np.nonzero((origins.height[:, None] >= floors[series])[:, :, None].repeat(2, 2))
     ends, points = own.run(rows, elements, sides), np.tile(origins.start[:, None, None], (1, len(places), 2, 1))
     points[place] = np.where(np.isnan(ends.value)[:, None], points[place], ends.point)
@@ -219,7 +219,7 @@ def _parts(
             found = walks.run(rows, elements, sides, None if starts is None else starts[chosen], last)
             parts[chosen], doubtful[chosen], poles[chosen] = found.value, ~found.sure, found.pole
 
-    may_restart = is_function & ~origins.kinked[:, None, None]
+    may_restart = is_function & ~origins.nonsmooth[:, None, None]
     walk(wanted & ~flat & ~may_restart)
     walk(wanted & ~flat & may_restart, last=False)
     again = (wanted & flat) | (doubtful & may_restart)
@@ -241,16 +241,14 @@ def _gaps(parts: Array) -> list[tuple[float, float]]:
 
 @np.errstate(all="ignore")
 def profile(
-    model: Model, solutions: Sequence[Solution], quantity: Quantity, estimate: Array, level: float, patient: bool
+    model: Model, solutions: Sequence[Solution], quantity: Quantity, estimate: Array, level: float, quick: bool
 ) -> Profile:
-    """`estimate` is the quantity's, of shape (series, elements)."""
+    """Return the profile intervals of a quantity whose `estimate` has shape (series, elements)."""
     origins, count = at_every_optimum(model, solutions), len(solutions)
     series, uncovered = origins.series, np.ones((count, len(model.names)), dtype=bool)
     uncovered[:, origins.places] = False
     outside = uncertainty.touches(quantity, uncovered)
-    walks = _Walks(
-        origins, quantity, origins.height[:count, None] - _drops(solutions, origins, quantity, level), patient
-    )
+    walks = _Walks(origins, quantity, origins.height[:count, None] - _drops(solutions, origins, quantity, level), quick)
     values = estimate
     if len(series) > count:
         values = np.concatenate([estimate, quantity(origins.parameters[count:, None], series[count:])[:, 0]])

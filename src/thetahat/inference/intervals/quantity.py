@@ -7,24 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thetahat.algebra import expr as ops
 from thetahat.algebra.axes import GATHER
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import (
-    CONSTANT,
-    SYMBOL,
-    Expr,
-    Values,
-    absolute,
-    add,
-    divide,
-    exp,
-    logistic,
-    multiply,
-    ordered,
-    power,
-    softplus,
-    sqrt,
-)
+from thetahat.algebra.expr import CONSTANT, SYMBOL, Expr, Values, ordered
 from thetahat.arrays import Array
 from thetahat.model.bound import Model
 from thetahat.model.structure.domains import sole_symbol
@@ -35,8 +21,9 @@ _BLOCK = 2**18
 
 @dataclass(frozen=True, eq=False)
 class Quantity:
-    """`function` maps parameters, of shape (series, points, dimension), and `argument` to (series, points, elements).
+    """A function of the parameters whose interval is wanted, with what is known about it.
 
+    `function` maps parameters, of shape (series, points, dimension), and `argument` to (series, points, elements).
     `argument` has shape (1 or series, 1, elements). A `separable` function gives an element from its argument alone.
     `uses` marks the parameters that matter, and `range` holds the quantity whatever they are. `places` is set where
     the elements are parameters themselves. `finish` is a rising map from the function's values to the answer's.
@@ -58,11 +45,9 @@ class Quantity:
     def size(self) -> int:
         return self.argument.shape[2]
 
-    def _argument_of(self, series: Array | None) -> Array:
-        return self.argument if series is None or len(self.argument) == 1 else self.argument[series]
-
     def __call__(self, parameters: Array, series: Array | None = None) -> Array:
-        argument, found = self._argument_of(series), np.empty((*parameters.shape[:2], self.size))
+        argument = self.argument if series is None or len(self.argument) == 1 else self.argument[series]
+        found = np.empty((*parameters.shape[:2], self.size))
         step = max(_BLOCK // (self.size * len(parameters)), 1)
         with np.errstate(all="ignore"):
             for first in range(0, parameters.shape[1], step):
@@ -70,7 +55,7 @@ class Quantity:
         return found
 
     def own(self, parameters: Array, series: Array, elements: Array) -> Array:
-        """Of shape (problems, points), where each problem has its own series and element."""
+        """Evaluate each problem's own series and element, with shape (problems, points)."""
         if not self.separable:
             return self(parameters, series)[np.arange(len(series)), :, elements]
         argument = self.argument[series % len(self.argument), :, elements, None]
@@ -78,7 +63,7 @@ class Quantity:
 
 
 def used_by(model: Model, exprs: list[Expr], values: Values | None = None) -> Array:
-    """The parameters in these expressions. With `values`, an indexed one counts only at the levels looked up."""
+    """Mark the parameters in these expressions. With `values`, an indexed one counts only at the levels looked up."""
     uses = np.zeros(len(model.names), dtype=bool)
 
     def is_look_up(expr: Expr) -> bool:
@@ -92,7 +77,7 @@ def used_by(model: Model, exprs: list[Expr], values: Values | None = None) -> Ar
     return uses
 
 
-def parameter_ranges(model: Model, with_priors: bool) -> dict[Expr, tuple[float, float]]:
+def _parameter_ranges(model: Model, with_priors: bool) -> dict[Expr, tuple[float, float]]:
     """The constant ends of each parameter's range."""
     found, ranges = model.structure.domains(with_priors), {}
     for parameter in model.spec.parameters:
@@ -108,7 +93,7 @@ def parameter_ranges(model: Model, with_priors: bool) -> dict[Expr, tuple[float,
 def of_parameters(model: Model, with_priors: bool, places: Array | None = None) -> Quantity:
     chosen = np.arange(len(model.names)) if places is None else places
     ends, uses = np.empty((2, len(model.names))), np.zeros(len(model.names), dtype=bool)
-    for symbol, span in parameter_ranges(model, with_priors).items():
+    for symbol, span in _parameter_ranges(model, with_priors).items():
         ends[:, model.slices[symbol]] = np.array(span)[:, None]
     uses[chosen] = True
     return Quantity(
@@ -127,11 +112,11 @@ def _range_of(expr: Expr, ranges: dict[Expr, tuple[float, float]]) -> tuple[floa
         return ranges[symbol]
     if expr.op is CONSTANT:
         return expr.label, expr.label
-    if expr.op is logistic:
+    if expr.op is ops.logistic:
         return 0, 1
-    positive = expr.op in (exp, sqrt, softplus, absolute)
-    if expr.op in (add, multiply, divide, power):
-        positive = all(_range_of(arg, ranges)[0] >= 0 for arg in expr.args[: 1 if expr.op is power else 2])
+    positive = expr.op in (ops.exp, ops.sqrt, ops.softplus, ops.absolute)
+    if expr.op in (ops.add, ops.multiply, ops.divide, ops.power):
+        positive = all(_range_of(arg, ranges)[0] >= 0 for arg in expr.args[: 1 if expr.op is ops.power else 2])
     return 0 if positive else -np.inf, np.inf
 
 
@@ -139,12 +124,12 @@ def of_expression(model: Model, with_priors: bool, expr: Expr, values: Values, s
     def function(parameters: Array, _: Array) -> Array:
         return evaluate(expr, {**values, **{each: parameters[:, :, part] for each, part in model.slices.items()}})
 
-    span = _range_of(expr, parameter_ranges(model, with_priors))
+    span = _range_of(expr, _parameter_ranges(model, with_priors))
     return Quantity(function, np.zeros((1, 1, size)), used_by(model, [expr]), span, at_limits=True)
 
 
 def derived(model: Model, with_priors: bool) -> list[Quantity]:
-    """One for each definition, in the order of `Solution.names`."""
+    """Return a quantity for each definition in the model, in the order of `Solution.names`."""
     return [
         of_expression(model, with_priors, expr, model.values, len(model.element_names(name, expr.axis)))
         for name, expr in model.spec.derived.items()

@@ -55,7 +55,7 @@ def _passes_through_origin(solution: Solution, mean: Expr) -> bool:
 
 
 def _of_squares(solution: Solution, y: Expr, df: float) -> dict[str, float]:
-    """For normal errors. Rows are weighted by what is known of their variance."""
+    """Return R² and the other measures of fit for normal errors, with rows weighted by any known variance."""
     model = solution.model
     mean, sd = (expr for _, expr in model.spec.observations[0].law.slots())
     known = sd if not sd.varying else split_factor(sd)[1]
@@ -88,11 +88,8 @@ def _deviance(solution: Solution, law: Family, y: Expr) -> dict[str, float]:
         return None if driver is None else substitute([free.log_density(y)], {_DRIVER: driver})[0]
 
     mean, model = law.moments()[0], solution.model
-    best, fitted, general = (
-        log_density(y, not law.discrete),
-        log_density(mean, not law.discrete),
-        log_density(_MEAN, False),
-    )
+    best, fitted = (log_density(each, not law.discrete) for each in (y, mean))
+    general = log_density(_MEAN, False)
     if best is None or fitted is None or general is None:
         return {}
     values = model.at(solution.point)
@@ -107,7 +104,7 @@ def _deviance(solution: Solution, law: Family, y: Expr) -> dict[str, float]:
 
 
 def statistics(solution: Solution) -> dict[str, float]:
-    """Those of r_squared, adj_r_squared, chi2_per_df, deviance and df_residual that apply."""
+    """Return those of r_squared, adj_r_squared, chi2_per_df, deviance and df_residual that apply to the fit."""
     spec, count = solution.model.spec, int(coefficients(solution.model).sum())
     observation = spec.observations[0]
     if not count or len(spec.observations) > 1 or spec.structure.effects or observation.response.censored:

@@ -17,7 +17,7 @@ _GROWING, _SLOWING = 0.03, 0.8
 
 
 class Trend:
-    """For each walk, `runs` counts the latest strides in a row over which the quantity grew and the profile held."""
+    """The trend of each walk. `runs` counts its latest strides over which the quantity grew and the profile held."""
 
     def __init__(self, count: int) -> None:
         self.distance, self.height, self.growth, self.pace = np.zeros((4, count))

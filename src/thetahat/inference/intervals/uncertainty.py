@@ -12,7 +12,7 @@ from thetahat.inference.intervals.bootstrap import replicates
 from thetahat.inference.intervals.quantity import Quantity, derived, of_parameters
 from thetahat.inference.solution import Solution
 
-# The delta method's step, in standard errors.
+# The delta method's step, in standard errors. Central differences then err by about its square.
 STEP = 1e-3
 # Three times as far as a 95% Wald interval reaches, which leaves room for a skewed profile.
 _NEARBY = 6.0
@@ -55,7 +55,7 @@ def limiting_covariance(solution: Solution) -> Array:
 
 
 def axes_of(covariances: Array) -> Array:
-    """Rows that are independent steps of one standard error. Parameters with no variance are held still."""
+    """Return rows that are independent steps of one standard error. Parameters with no variance are held still."""
     known = np.nan_to_num(covariances, posinf=0)
     se = np.sqrt(np.diagonal(known, axis1=1, axis2=2))[:, None]
     unit = np.where(se > 0, se, 1)
@@ -72,7 +72,7 @@ def delta_points(points: Array, covariances: Array, uses: Array) -> Array:
 
 
 def delta_slopes(values: Array) -> Array:
-    """From values at those points, the change for each standard error along each axis."""
+    """Return the change for each standard error along each axis, from the values at `delta_points`."""
     ahead, behind = np.split(values, 2, axis=1)
     with np.errstate(all="ignore"):
         return (ahead - behind) / (2 * STEP)
@@ -96,7 +96,7 @@ def touches(quantity: Quantity, marked: Array) -> Array:
 
 
 def wald_errors(quantity: Quantity, points: Array, covariances: Array) -> Array:
-    """Of shape (series, elements), and NaN for whatever depends on a parameter that has no variance."""
+    """Return delta-method errors of shape (series, elements), with NaN where a parameter in use has no variance."""
     variances = np.diagonal(covariances, axis1=1, axis2=2)
     if quantity.places is not None:
         return np.sqrt(variances[:, quantity.places])
@@ -105,7 +105,7 @@ def wald_errors(quantity: Quantity, points: Array, covariances: Array) -> Array:
 
 
 def along_range(centre: Array, step: Array, span: tuple[Array | float, Array | float]) -> Array:
-    """`centre` moved by `step` on the log or logit scale that keeps it inside the span."""
+    """Move `centre` by `step`, on the log or logit scale that keeps it inside the span."""
     lower, upper = span
     with np.errstate(all="ignore"):
         if np.isinf(lower).all() and np.isinf(upper).all():
@@ -120,6 +120,10 @@ def along_range(centre: Array, step: Array, span: tuple[Array | float, Array | f
         return np.where((below > 0) & (above > 0), moved, np.clip(centre + step, lower, upper))
 
 
+def wald_ends(centre: Array, reach: Array, span: tuple[Array | float, Array | float]) -> tuple[Array, Array]:
+    return along_range(centre, -reach, span), along_range(centre, reach, span)
+
+
 def wald_extremes(solution: Solution, uses: Array, reach: float) -> Array:
     """The parameters when each one in use is `reach` standard errors out, and the others follow it as they covary.
 
@@ -132,7 +136,7 @@ def wald_extremes(solution: Solution, uses: Array, reach: float) -> Array:
 
 
 def diverges_nearby(solutions: Sequence[Solution], quantity: Quantity) -> bool:
-    """Whether the quantity is infinite at an estimate or within `_NEARBY` standard errors, or may be off a limit."""
+    """Whether the quantity is infinite within `_NEARBY` standard errors of an estimate, as is assumed at a limit."""
     if any(each.estimate.limits for each in solutions):
         return True
     points = [np.concatenate([each.point, wald_extremes(each, quantity.uses, _NEARBY)], 1) for each in solutions]

@@ -72,7 +72,7 @@ def _classes(x: Array, lower: Array, upper: Array, rng: np.random.Generator) -> 
 
 
 def draw_censored(model: Model, parameters: Array, rng: np.random.Generator) -> dict[Expr, Array]:
-    """As `draw_responses`, for a model from `as_intervals`."""
+    """Draw a censored data set for each parameter vector, for a model from `as_intervals`."""
     law, lower, upper = model.spec.observations[0].law, model.values[_LOWER].ravel(), model.values[_UPPER].ravel()
     x = numeric.draw(law, rng, (len(parameters), 1, model.rows), model.at(parameters))
     # An interval of counts includes its lower end, and those below exclude theirs.

@@ -21,25 +21,24 @@ from thetahat.inference.prediction.steps import (
     responses_of,
     series_labels,
 )
-from thetahat.inference.questions.covariates import as_new_rows
+from thetahat.inference.questions.covariates import as_new_rows, check_complete
 from thetahat.inference.questions.undefined import UNSOLVED, UndefinedError, describe, faults
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
-from thetahat.model.data.checks import some_rows
 from thetahat.model.dynamic.conditions import OF_FIELDS, refined_to, settled
 from thetahat.model.dynamic.description import PLACE_IN_SERIES, REFINEMENT
 from thetahat.model.dynamic.order import BEFORE, ORDER, numbered, series_codes
 from thetahat.model.dynamic.rows import on_other_rows
 from thetahat.tables import Table, trusted_table
 
-# The share of the largest prediction that a grid may get wrong.
+# The share of the largest prediction that a grid may get wrong: less needs a finer, slower grid.
 _GRID_ERROR = 1e-3
 # Each search for the time of a blow-up solves at this many times, within the bracket that the one before has left.
 _SEARCHES, _TIMES = 10, 33
 
 
 def _new_rows(model: Model, new_data: Any) -> Table:
-    """A number asks for that many further rows of each series, at the usual step in time."""
+    """Return the rows to predict. A number asks for that many further rows of each series, at its usual step."""
     if not isinstance(new_data, Integral):
         return as_new_rows(model, new_data)
     dynamics, table, steps = model.spec.dynamics, model.table, int(new_data)
@@ -76,10 +75,6 @@ def _joined(model: Model, new: Table, history: Table, absent: Mapping[str, Array
     elif PLACE_IN_SERIES in new.names:
         columns[PLACE_IN_SERIES] = new.numbers(PLACE_IN_SERIES)
     return trusted_table(columns)
-
-
-def _numeric_columns(model: Model) -> list[str]:
-    return [name for name in model.spec.columns if model.spec.slots.leaf(name) in model.values]
 
 
 def _carried(model: Model, new: Table, name: str) -> Array:
@@ -132,19 +127,15 @@ def _continued(model: Model, new: Table, brings_past: bool) -> Array:
 
 
 def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
-    """The model on the new rows and whatever history they need, the positions of the rows asked for, and two masks:
-    the rows that must be drawn, and those that have enough of a past.
+    """Return the model on the new rows and their history, the positions of the rows asked for, and two masks.
 
-    New data that bring their own past, as the response or as doses and forcing from the start, stand alone.
+    The masks mark the rows that must be drawn, and those that have enough of a past. New data that bring their own
+    past, as the response or as doses and forcing from the start, stand alone.
     """
     dynamics = model.spec.dynamics
     if new_data is None:
-        return (
-            model,
-            np.arange(model.rows),
-            np.zeros(model.rows, bool),
-            model.values[BEFORE][0, 0] >= dynamics.depth,
-        )
+        has_past = model.values[BEFORE][0, 0] >= dynamics.depth
+        return model, np.arange(model.rows), np.zeros(model.rows, bool), has_past
     new = _new_rows(model, new_data)
     responses = responses_of(model)
     own_past = responses if dynamics.feeds_back else dynamics.held
@@ -155,9 +146,7 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
     fitted = _continued(model, new, brings_past)
     left_out = [name for name in optional if name not in new.names]
     for name in (name for name in model.spec.columns if name not in (*left_out, *responses, *dynamics.blank)):
-        numeric = name in _numeric_columns(model)
-        if (unusable := ~np.isfinite(new.numbers(name)) if numeric else new.levels(name)[0] < 0).any():
-            raise DataError(f"in the new data, {some_rows(new, unusable, f'of {name!r}', 'missing or infinite')}")
+        check_complete(new, name, model.spec.slots.leaf(name) in model.values)
     positions = np.arange(new.n_rows)
     if dynamics.has_lags and (dynamics.feeds_back or not dynamics.time):
         new, positions = on_steps(model, new, brings_past)
@@ -208,6 +197,9 @@ def _last_solved(model: Model, points: Array, row: Table, time: str) -> float | 
 def located(error: UndefinedError, model: Model, points: Array, table: Table, new_data: Any) -> ModelError:
     """The error for the earliest row of the table that has no answer."""
     dynamics, rows = model.spec.dynamics, np.flatnonzero(error.shares)
+    if not dynamics.is_ordered:
+        row = rows[0]
+        return error.at(row, f"at {table.locate(row)} of the new data ({describe(table, row, model.spec.columns)})")
     row = rows[table.numbers(dynamics.time)[rows].argmin()] if dynamics.time else rows[0]
     place, more = f"at {describe(table, row, filter(None, (dynamics.time, dynamics.series)))}", ""
     if not dynamics.time:
@@ -224,9 +216,8 @@ def located(error: UndefinedError, model: Model, points: Array, table: Table, ne
             {x: cells_of(model, one, x) for x in model.spec.columns if x in one.names and x not in dynamics.held}
         )
         if (last := _last_solved(model, points, one, dynamics.time)) is not None:
-            more = (
-                f". It can be solved only up to {dynamics.time} = {last:.{4 + int(np.log10(max(abs(last) / 10, 1)))}g}"
-            )
+            digits = 4 + int(np.log10(max(abs(last) / 10, 1)))
+            more = f". It can be solved only up to {dynamics.time} = {last:.{digits}g}"
     return error.at(row, place, more)
 
 
@@ -242,7 +233,7 @@ def with_any_new_levels(solution: Solution, new_data: Any) -> tuple[Model, Array
 
 
 def on_a_settled_grid(solution: Solution, new_data: Any) -> Solution:
-    """The fit checked its grid only where it had data. An earlier time or another place may need a finer one."""
+    """Refine a partial differential equation's grid for the new rows, since the fit checked it only at its data."""
     if new_data is None or OF_FIELDS not in solution.model.spec.inputs:
         return solution
     model, draws = with_any_new_levels(solution, new_data)

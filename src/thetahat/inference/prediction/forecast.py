@@ -1,4 +1,4 @@
-"""Predictions that need draws: forecasts, and steps of a law that has no distribution function."""
+"""Predictions that need draws: forecasts, and steps of a distribution that has no distribution function."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ from thetahat.model.dynamic.order import BEFORE
 # A band rests on this many parameter vectors, each with as many paths as fit in about this many cells.
 _VECTORS, _DRAWN_VECTORS, _CELLS = 500, 2000, 4_000_000
 _FEWEST_PATHS, _ALL_PATHS = 4, 20_000
-_FEW_LOST = 0.02
+_FEW_LOST = 0.02  # Less than a tail of a 95% band, so the central mean may stand in for so few.
 
 
 def _vectors(solution: Solution, draws: Array | None, rng: np.random.Generator) -> Array:
-    """Of shape (vectors, 1, dimension): some of the draws, or normal ones around the estimate that the model allows."""
+    """Return parameters of shape (vectors, 1, dimension): some draws, or legal normal ones around the estimate."""
     model, draws = solution.model, uncertainty.variation(solution) if draws is None else draws
     if draws is not None:
         # The two halves of those for a new level mirror each other.
@@ -33,9 +33,8 @@ def _vectors(solution: Solution, draws: Array | None, rng: np.random.Generator) 
         some = np.linspace(0, half - 1, _DRAWN_VECTORS // 2).astype(int)
         return draws[0, np.append(some, some + half), None]
     shocks = rng.standard_normal((4 * _VECTORS, len(model.names)))
-    points = (
-        solution.point + (shocks @ uncertainty.axes_of(uncertainty.limiting_covariance(solution)[None])[0])[:, None]
-    )
+    axes = uncertainty.axes_of(uncertainty.limiting_covariance(solution)[None])[0]
+    points = solution.point + (shocks @ axes)[:, None]
     legal = np.ones(len(points), dtype=bool)
     for each, span in model.structure.domains(False).items():
         legal &= ((points >= span.lower) & (points <= span.upper))[..., model.slices[each]].all((1, 2))
@@ -45,7 +44,7 @@ def _vectors(solution: Solution, draws: Array | None, rng: np.random.Generator) 
 
 
 def one_step(solution: Solution, draws: Array | None, whole: Model, law: Law, kind: str, level: float) -> Array:
-    """The columns of `forecast` for rows whose past is known, under a law that has moments and draws but no tails."""
+    """The columns of `forecast` for rows whose past is known, under a distribution with moments but no tails."""
     rng = np.random.default_rng([solution.options.seed, 4])
     vectors = _vectors(solution, draws, rng)
     values, centre = whole.at(vectors), solution.point if draws is None else np.median(vectors, axis=0, keepdims=True)
@@ -53,7 +52,7 @@ def one_step(solution: Solution, draws: Array | None, whole: Model, law: Law, ki
     lost = np.maximum(np.isnan(means).mean(0), np.isnan(central[0])) * (whole.values[BEFORE][0] > 0)
     means, central = np.where(np.isnan(means), central, means), central.copy()
     if (far := np.flatnonzero(lost >= _FEW_LOST)).size:
-        # These rows follow too late for the law's own formula. Shared shocks leave only the parameters to differ.
+        # These rows follow too late for the formula of the mean. Shared shocks leave only the parameters to differ.
         def drawn_means(points: Array, paths: int) -> Array:
             plain, leaves = detach(law)
             pairs = zip(leaves.items(), whole.evaluate(leaves, points), strict=True)
@@ -107,25 +106,16 @@ def _from_paths(
     level: float,
     rng: np.random.Generator,
 ) -> dict[Any, Array]:
-    seed = solution.options.seed
     count = max(len(vectors), _VECTORS)
     paths = 2 * int(np.clip(_CELLS / blank.sum(), _FEWEST_PATHS * count, _ALL_PATHS) / count // 2)
 
     def simulated(vectors: Array, common: bool) -> dict[Any, Array]:
-        """Shocks in `common` leave only the parameters to make the means differ."""
+        """Draw paths at each vector. Shocks in `common` leave only the parameters to make the means differ."""
         step = max(_CELLS // whole.rows, 1)
-        parts = [
-            draw_paths(
-                whole,
-                vectors[i : i + step],
-                blank,
-                np.random.default_rng([seed, 5, i * (not common)]),
-                paths,
-                common,
-                strict=True,
-            )
-            for i in range(0, len(vectors), step)
-        ]
+        parts = []
+        for i in range(0, len(vectors), step):
+            own = np.random.default_rng([solution.options.seed, 5, i * (not common)])
+            parts.append(draw_paths(whole, vectors[i : i + step], blank, own, paths, common, strict=True))
         return {leaf: np.concatenate([part[leaf] for part in parts]) for leaf in parts[0]}
 
     centre = np.median(vectors, axis=0, keepdims=True) if are_draws else solution.point

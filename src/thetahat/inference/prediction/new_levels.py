@@ -10,7 +10,6 @@ from thetahat.algebra.axes import length
 from thetahat.arrays import Array
 from thetahat.families import numeric
 from thetahat.inference.intervals import uncertainty
-from thetahat.inference.intervals.answer import along_range
 from thetahat.inference.intervals.quantity import of_parameters
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
@@ -19,11 +18,11 @@ from thetahat.model.formulas.design import Design
 from thetahat.tables import Table
 from thetahat.tables.cells import respelled
 
-_DRAWS = 4000
+_DRAWS = 4000  # As many as a default posterior has.
 
 
 def _has_population(model: Model, axis: str) -> bool:
-    """Whether all that a level has are group effects: no coefficient of its own, and no covariate."""
+    """Whether a new level along this axis can be drawn: it has only group effects, and no coefficient or covariate."""
     own = [each for each in model.spec.parameters if each.symbol.axis == axis]
     factors = [factor for each in model.spec.inputs if isinstance(each, Design) for factor in each.factors]
     others = axis in (*(leaf.axis for leaf in model.values), *(factor.axis for factor in factors))
@@ -47,7 +46,7 @@ def find_new_levels(model: Model, table: Table) -> tuple[dict[str, tuple[str, ..
 
 
 def _met_by(model: Model, table: Table) -> Array:
-    """All the parameters, less the levels that these rows do not have."""
+    """Mark all the parameters except the group effects of levels that these rows do not have."""
     met = np.ones(len(model.names), dtype=bool)
     for each in _groups(model, table):
         axis, (codes, labels) = each.axis, each.levels(table)
@@ -69,7 +68,7 @@ def _mirrored_draws(solution: Solution, table: Table, rng: np.random.Generator) 
     axes = uncertainty.axes_of(uncertainty.limiting_covariance(solution)[places[:, None], places][None])
     steps = rng.standard_normal((_DRAWS, len(places))) @ axes
     span = of_parameters(solution.model, solution.estimator.uses_priors, places).range
-    draws[:, :, places] = along_range(solution.point[:, :, places], np.concatenate([steps, -steps], axis=1), span)
+    draws[:, :, places] = np.concatenate(uncertainty.wald_ends(solution.point[:, :, places], -steps, span), axis=1)
     return draws
 
 
@@ -84,7 +83,7 @@ def with_new_levels(solution: Solution, new: dict[str, tuple[str, ...]], table: 
     for symbol, part in old.slices.items():
         draws[:, :, model.slices[symbol]][:, :, : part.stop - part.start] = known[:, :, part]
     effects = [each for each in model.spec.parameters if new.get(each.symbol.axis)]
-    # An effect whose law has another in it stays NaN until that one is drawn.
+    # An effect whose distribution has another in it stays NaN until that one is drawn.
     for parameter in effects * len(effects):
         assert parameter.prior is not None
         added = len(new[parameter.symbol.axis])

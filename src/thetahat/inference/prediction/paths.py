@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,19 +18,19 @@ from thetahat.dynamics.templates import reaching
 from thetahat.errors import NotApplicableError
 from thetahat.families import numeric
 from thetahat.families.base import Law, expressions_in
+from thetahat.inference.prediction.predictive import parents_first
 from thetahat.inference.questions.lines import check_one_line_each
 from thetahat.inference.questions.undefined import check_defined
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS, as_scalar
 from thetahat.model.dynamic.order import BEFORE
 from thetahat.model.formulas.design import Design, Single, label_in_advance
-from thetahat.model.observation import Response
 
 _DRAWN = data("drawn response", ROWS)
 
 
 def _out_of_designs(model: Model, responses: set[Expr], values: dict[Expr, Array]) -> dict[Expr, Expr]:
-    """How to rewrite a formula's terms in the responses as expressions, which its matrix hides."""
+    """Return substitutions that take the terms in the responses out of a design matrix, where draws cannot enter."""
     changes: dict[Expr, Expr] = {}
     exprs = [expr for each in model.spec.observations for expr in expressions_in(each.law)]
     for design in (each for each in model.spec.inputs if isinstance(each, Design)):
@@ -79,7 +79,7 @@ class _Step:
 def _draw(
     law: Law, rng: np.random.Generator, shape: tuple[int, ...], values: Mapping[Expr, Array], common: bool
 ) -> Array:
-    """With `common`, every parameter vector meets the same shocks, in mirrored pairs where the law allows."""
+    """Draw one step. With `common`, every parameter vector meets the same shocks, in mirrored pairs if possible."""
     if not common:
         return numeric.draw(law, rng, shape, values)
     if not law.has_tails:
@@ -109,16 +109,10 @@ def draw_paths(
         )
     values, step = model.at(parameters), _Step({each.response.leaf for each in observations if each.response.leaf})
     changes = _out_of_designs(model, step.responses, values)
-    waiting = {
-        each.response: each.law.mapped(lambda x: step.local(substitute([x], changes)[0])) for each in observations
-    }
-    laws: dict[Response, Law] = {}
-    while ready := [
-        r for r, law in waiting.items() if not {o.leaf for o in waiting} & set(ordered(expressions_in(law)))
-    ]:
-        laws |= {response: waiting.pop(response) for response in ready}
-    if waiting:
-        raise NotApplicableError("the responses depend on each other in a circle, so none can be drawn first")
+    local = [
+        replace(each, law=each.law.mapped(lambda x: step.local(substitute([x], changes)[0]))) for each in observations
+    ]
+    laws = {each.response: each.law for each in parents_first(local, lambda each: each.response.leaf, "responses")}
     sources: dict[Expr, Expr] = {}
     while new := {lagged.args[0] for lagged in step.lags} - sources.keys():
         sources |= {source: step.local(source) for source in new}
@@ -154,7 +148,7 @@ def draw_paths(
 
 
 def redraw(model: Model, parameters: Array, rng: np.random.Generator) -> dict[Expr, Array]:
-    """New data sets that keep the rows which are conditioned on."""
+    """Draw a data set for each parameter vector, keeping the first rows of each series, which are conditioned on."""
     blank, whole = model.values[BEFORE][0, 0] >= model.spec.dynamics.depth, {}
     for leaf, drawn in draw_paths(model, parameters, blank, rng).items():
         whole[leaf] = np.repeat(model.values[leaf], len(parameters), axis=0)

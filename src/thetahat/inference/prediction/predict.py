@@ -13,15 +13,17 @@ import numpy as np
 from scipy import special
 
 from thetahat.algebra.axes import length
-from thetahat.algebra.expr import ONE, Expr, data, ordered
+from thetahat.algebra.expr import ONE, Expr, ordered
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.families import numeric
 from thetahat.families.base import Family
 from thetahat.inference.intervals import uncertainty
-from thetahat.inference.intervals.answer import along_range, critical_value, sample_ends
-from thetahat.inference.intervals.interval import FIGURES, checked_level
+from thetahat.inference.intervals.answer import critical_value, sample_ends
+from thetahat.inference.intervals.interval import FIGURES
 from thetahat.inference.intervals.quantity import used_by
+from thetahat.inference.prediction.continuation import extended, located, on_a_settled_grid, with_any_new_levels
+from thetahat.inference.prediction.forecast import forecast, one_step
 from thetahat.inference.prediction.new_levels import find_new_levels, with_new_levels
 from thetahat.inference.questions.concrete import Concrete, X
 from thetahat.inference.questions.covariates import as_new_rows, columns_of, on_rows, read_rows, rows_stand_alone
@@ -33,7 +35,6 @@ from thetahat.inference.questions.undefined import (
     UNSOLVED,
     UndefinedError,
     check_defined,
-    describe,
     faults,
     solved_states,
     within_range,
@@ -49,13 +50,12 @@ from thetahat.tables import Table, trusted_table
 _KINDS = ("mean", "observation")
 # A block of rows is evaluated at all its parameter vectors together, and holds about this many values.
 _BLOCK = 2**18
-_MEAN = data("predicted mean")
 
 
 class _PlugIn:
-    """The law of each row at the estimate. A fit at a limit predicts as the law that it has become.
+    """The distribution of each row at the estimate. A fit at a limit predicts as the distribution that it has become.
 
-    The delta method goes through the law's few arguments, so a dear function is not evaluated for each parameter.
+    The delta method goes through its few arguments, so an expensive function is not evaluated for each parameter.
     """
 
     def __init__(self, fitted: Fitted, point: Array, nearby: Array) -> None:
@@ -70,7 +70,7 @@ class _PlugIn:
         self.correlations = [np.einsum("sar,sar->sr", *pair)[:, None] for pair in combinations(slopes, 2)]
 
     def __call__(self, function: Callable[[Concrete], Array]) -> tuple[Array, Array]:
-        """Values and standard errors of shape (1, 1, rows)."""
+        """Return a function of each row's distribution, and its standard error, each of shape (1, 1, rows)."""
         law, values, changes = self.concrete.law, self.concrete.values, []
         for leaf, se in self.errors.items():
             around = values[leaf] + uncertainty.STEP * np.array([[1], [-1]]) * se
@@ -82,15 +82,8 @@ class _PlugIn:
         return function(self.concrete), unit * np.sqrt(np.maximum(sum(each**2 for each in shares) + mixed, 0))
 
 
-def variance_of(concrete: Concrete, fitted: Fitted, mean: Array) -> Array:
-    moments = concrete.law.moments()
-    if len(moments) > 1 and not fitted.direction:
-        return np.fmin(concrete.evaluate(moments[1:2])[0], np.inf)
-    return fitted.mean((X - _MEAN) ** 2, concrete.law, {**concrete.values, _MEAN: mean})
-
-
 def _observation_ends(plug_in: _PlugIn, fitted: Fitted, reach: float, students: bool) -> list[Array]:
-    """The law's own quantiles, with their standard errors added in quadrature to their distance from the median.
+    """Return the distribution's quantiles, with their errors added in quadrature to their distance from the median.
 
     That is exact for normal errors with a known sd, and with Student's quantile for those of least squares.
     """
@@ -104,22 +97,22 @@ def _observation_ends(plug_in: _PlugIn, fitted: Fitted, reach: float, students: 
 
 
 def _widened(median: Array, end: Array, step: Array, span: tuple[Array | float, Array | float]) -> Array:
-    """`end`, moved away from the median on the scale of `along_range`."""
+    """Move `end` away from the median by `step` in quadrature, on the log or logit scale of the span."""
     below, above = end - span[0], span[1] - end
     logs = np.where(np.isinf(below), 0, np.log(below / (median - span[0])))
     logs = logs - np.where(np.isinf(above), 0, np.log(above / (span[1] - median)))
     distance = np.abs(np.where(np.isinf(below) & np.isinf(above), end - median, logs / (1 / below + 1 / above)))
     extra = np.where(np.isnan(distance), 0 * step, np.hypot(distance, step) - distance)
-    return along_range(end, np.copysign(extra, step), span)
+    return uncertainty.along_range(end, np.copysign(extra, step), span)
 
 
 def _classical(solution: Solution, fitted: Fitted, nearby: Array, kind: str, level: float) -> list[Array]:
     plug_in, reach = _PlugIn(fitted, solution.point, nearby), critical_value(solution, level)
     mean, se = plug_in(lambda concrete: fitted.mean(X, concrete.law, concrete.values))
     if kind == "mean":
-        ends = along_range(mean, -reach * se, fitted.range), along_range(mean, reach * se, fitted.range)
+        ends = uncertainty.wald_ends(mean, reach * se, fitted.range)
         return [mean, np.where(np.isinf(mean), np.inf, se), *_with_infinite_ends(solution, fitted, mean, ends, reach)]
-    spread = np.where(np.isinf(mean), np.inf, np.sqrt(se**2 + variance_of(plug_in.concrete, fitted, mean)))
+    spread = np.where(np.isinf(mean), np.inf, np.sqrt(se**2 + fitted.variance(plug_in.concrete, mean)))
     lower, upper = _observation_ends(plug_in, fitted, reach, solution.estimate.df is not None)
     return [mean, spread, *_with_infinite_ends(solution, fitted, mean, (lower, upper), reach, of_mean=False)]
 
@@ -127,7 +120,7 @@ def _classical(solution: Solution, fitted: Fitted, nearby: Array, kind: str, lev
 def _with_infinite_ends(
     solution: Solution, fitted: Fitted, mean: Array, ends: tuple[Array, Array], reach: float, of_mean: bool = True
 ) -> tuple[Array, Array]:
-    """An end is infinite where, within the parameters' own intervals, the mean diverges or the solution blows up."""
+    """Make an end infinite where, within the parameters' own intervals, the mean diverges or the solution blows up."""
     law = fitted.law
     # Tails turn heavy only by a shape, or by a scale when a transform is undone.
     roles = ("shape", "scale")[: of_mean * (1 + abs(fitted.direction))]
@@ -177,7 +170,7 @@ def _posterior(draws: Array, fitted: Fitted, kind: str, level: float, rng: np.ra
 def _predict(
     solution: Solution, whole: Fitted, draws: Array | None, kind: str, level: float, checked: Array | None = None
 ) -> Array:
-    """The figures of each row. It raises `UndefinedError` if the model has no distribution at a `checked` one."""
+    """Return each row's `FIGURES`. Raises `UndefinedError` if the model has no distribution at a `checked` row."""
     rng = np.random.default_rng([solution.options.seed, 3])
     exprs, rows = arguments_of(whole.law), whole.rows
     if not any(expr.axis == ROWS for expr in exprs):
@@ -186,10 +179,8 @@ def _predict(
     points = min(2 * len(solution.model.names), 4096) if draws is None else draws.shape[1]
     nearby = _nearby(solution) if draws is None else None
     step = max(_BLOCK // points, 1) if rows_stand_alone(exprs) else whole.rows
-    found, line = (
-        np.empty((len(FIGURES), whole.rows)),
-        replace(whole.observation, law=within_range(whole.observation.law)),
-    )
+    found = np.empty((len(FIGURES), whole.rows))
+    line = replace(whole.observation, law=within_range(whole.observation.law))
     with task("Predicting", whole.rows) as advance, np.errstate(all="ignore"):
         for first in range(0, whole.rows, step):
             some = slice(first, first + step)
@@ -244,32 +235,18 @@ def _of_response(
             checked = np.ones(some.n_rows, bool) if strict else None
             found[:, rows] = _predict(solution, _fitted(each, observation, some), draws, kind, level, checked)
         except UndefinedError as error:
-            raise _located(error, each, solution.point if draws is None else draws, some, some) from None
+            raise located(error, each, solution.point if draws is None else draws, some, some) from None
     return found
 
 
-def _located(error: UndefinedError, model: Model, points: Array, table: Table, new_data: Any) -> ModelError:
-    if model.spec.dynamics.is_ordered:
-        from thetahat.inference.prediction.continuation import located
-
-        return located(error, model, points, table, new_data)
-    row = int(np.flatnonzero(error.shares)[0])
-    return error.at(row, f"at {table.locate(row)} of the new data ({describe(table, row, model.spec.columns)})")
-
-
 def _with_history(solution: Solution, new_data: Any, kind: str, level: float, strict: bool) -> list[Array]:
-    """A row whose past is known is predicted as any other. One after an unknown response is a forecast."""
-    from thetahat.inference.prediction.continuation import extended, with_any_new_levels
-    from thetahat.inference.prediction.forecast import forecast, one_step
-
+    """Predict rows that depend on earlier ones: directly where their past is known, and otherwise by a forecast."""
     model, draws = with_any_new_levels(solution, new_data)
     whole, asked, blank, possible = extended(model, new_data)
     checked = np.isin(np.arange(whole.rows), asked) & possible & ~blank if strict and new_data is not None else None
     try:
-        ahead, parts = (
-            forecast(solution, draws, whole, blank, possible & ~blank, kind, level) if blank.any() else {},
-            [],
-        )
+        ahead = forecast(solution, draws, whole, blank, possible & ~blank, kind, level) if blank.any() else {}
+        parts = []
         for each in whole.spec.observations:
             found = np.full((len(FIGURES), whole.rows), np.nan)
             if not blank[asked].all() and each.law.moments() and not each.law.has_tails:
@@ -282,7 +259,7 @@ def _with_history(solution: Solution, new_data: Any, kind: str, level: float, st
             found[:, blank] = ahead.get(each.response.leaf, np.nan)
             parts.append(found[:, asked])
     except UndefinedError as error:
-        raise _located(error, model, solution.point if draws is None else draws, whole.table, new_data) from None
+        raise located(error, model, solution.point if draws is None else draws, whole.table, new_data) from None
     return parts
 
 
@@ -295,17 +272,15 @@ def predict(
     as_given: bool = False,
     strict: bool = True,
 ) -> Table:
-    """By Wald's method, or from the posterior. With several responses, all the rows of one follow those of another.
+    """Predict each row's mean or a new observation, with a Wald interval or one from the posterior.
 
-    The fitted rows come in the model's order, or `as_given` by the user. If not `strict`, a new row where
-    the model is undefined raises no error.
+    With several responses, all the rows of one follow those of another. The fitted rows come in the model's order, or
+    `as_given` by the user. If not `strict`, a new row where the model is undefined raises no error.
     """
     if kind not in _KINDS:
         raise ModelError(unknown("kind of prediction:", kind, _KINDS))
-    spec, level = solution.model.spec, checked_level(level)
+    spec = solution.model.spec
     if spec.dynamics.is_ordered:
-        from thetahat.inference.prediction.continuation import on_a_settled_grid
-
         solution = on_a_settled_grid(solution, new_data)
     if spec.dynamics.needs_history or isinstance(new_data, Integral):
         parts = _with_history(solution, new_data, kind, level, strict)

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import DATA, SYMBOL, Expr, data, leaves
+from thetahat.algebra.expr import Expr, data, ordered
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, unknown
 from thetahat.families import numeric
 from thetahat.families.base import expressions_in
 from thetahat.inference.questions.lines import check_one_line_each
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.dynamic.order import in_given_order
+from thetahat.model.observation import Observation
 from thetahat.starts.guess import guess
 from thetahat.starts.priors import Prior, priors_of
 
 _DRAWN = data("drawn response", ROWS)
-_MOST_REDRAWS = 200
-_MOST_VALUES = 5e8
+_Line = TypeVar("_Line", Observation, Prior)
+_MOST_REDRAWS = 200  # Enough for 1,000 draws if one in twenty meets the requirements: 0.95^200 is 4e-5.
+_MOST_VALUES = 5e8  # 4 GB of doubles.
 
 
 def draw_responses(model: Model, parameters: Array, rng: np.random.Generator) -> dict[Expr, Array]:
@@ -34,15 +40,9 @@ def draw_responses(model: Model, parameters: Array, rng: np.random.Generator) ->
 
         return redraw(model, parameters, rng)
     values, drawn = model.at(parameters), {}
-    waiting = list(model.spec.observations)
-    check_one_line_each(waiting)
-    while waiting:
-        pending = {each.response.leaf for each in waiting}
-        ready = [o for o in waiting if not (pending - {o.response.leaf}) & set(leaves(expressions_in(o.law), DATA))]
-        if not ready:
-            raise NotApplicableError("the responses depend on each other in a circle, so none can be drawn first")
-        waiting.remove(ready[0])
-        law, response = ready[0].law, ready[0].response
+    check_one_line_each(lines := model.spec.observations)
+    for line in parents_first(lines, lambda each: each.response.leaf, "responses"):
+        law, response = line.law, line.response
         sample = numeric.draw(law, rng, (len(parameters), 1, model.rows), values)
         in_column = response.to_column(_DRAWN)
         if in_column is None or response.leaf is None:
@@ -58,10 +58,11 @@ def draw_priors(
     """Fill the NaN elements of `parameters` from their priors, within their ranges and every `require`."""
     missing, filled = np.isnan(parameters), parameters.copy()
     ranges, redraw = model.structure.domains(True), np.ones(len(parameters), dtype=bool)
+    wanted = [each for each in priors if missing[..., model.slices[each.parameter.symbol]].any()]
     for _ in range(_MOST_REDRAWS):
         trial = np.where(missing, np.nan, filled)[redraw]
         legal = np.ones(len(trial), dtype=bool)
-        for prior in _parents_first([p for p in priors if missing[..., model.slices[p.parameter.symbol]].any()]):
+        for prior in parents_first(wanted, lambda each: each.parameter.symbol, "priors"):
             if not prior.law.proper:
                 raise NotApplicableError(
                     f"the prior of {prior.parameter.name!r} is improper, so it cannot be drawn from"
@@ -80,15 +81,16 @@ def draw_priors(
     raise ModelError("the parameters almost never meet the model's ranges and 'require' lines")
 
 
-def _parents_first(priors: list[Prior]) -> list[Prior]:
-    ordered: list[Prior] = []
-    while priors:
-        pending = {prior.parameter.symbol for prior in priors}
-        ready = [p for p in priors if not (pending - {p.parameter.symbol}) & set(leaves(expressions_in(p.law), SYMBOL))]
+def parents_first(lines: Sequence[_Line], leaf: Callable[[_Line], Expr | None], noun: str) -> list[_Line]:
+    """Order the lines so that each is drawn after those whose `leaf` its distribution uses."""
+    found: list[_Line] = []
+    while lines:
+        pending = set(map(leaf, lines))
+        ready = [each for each in lines if (pending - {leaf(each)}).isdisjoint(ordered(expressions_in(each.law)))]
         if not ready:
-            raise NotApplicableError("the priors depend on each other in a circle, so none can be drawn first")
-        ordered, priors = ordered + ready, [prior for prior in priors if prior not in ready]
-    return ordered
+            raise NotApplicableError(f"the {noun} depend on each other in a circle, so none can be drawn first")
+        found, lines = found + ready, [each for each in lines if each not in ready]
+    return found
 
 
 def response_names(model: Model) -> dict[Expr, str]:
@@ -105,8 +107,8 @@ def replicate(
     The rows are in the model's order, or `as_given` by the user.
     """
     model = solution.model
-    if not isinstance(count, int) or count < 1 or count * model.rows > _MOST_VALUES:
-        raise ModelError(f"draws must be a whole number from 1 to {_MOST_VALUES // model.rows:,.0f}, not {count!r}")
+    if count < 1 or count * model.rows > _MOST_VALUES:
+        raise ModelError(message("{draws:bare} must be from 1 to ") + f"{_MOST_VALUES // model.rows:,.0f}, not {count}")
     rng = np.random.default_rng([solution.options.seed if seed is None else seed, 1])
     if kind == "prior":
         priors = priors_of(model, guess(model))

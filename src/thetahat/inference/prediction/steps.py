@@ -15,7 +15,7 @@ from thetahat.model.dynamic.order import with_runs
 from thetahat.model.dynamic.times import clock_columns
 from thetahat.tables import Table, trusted_table
 
-MOST_STEPS = 10_000
+MOST_STEPS = 10_000  # Each step draws thousands of paths, so this bounds time and memory.
 
 
 def cells_of(model: Model, table: Table, name: str) -> Array:
@@ -135,7 +135,7 @@ class _Timeline:
 
 
 def _check_next_rows(model: Model, new: Table, clock: Clock, brings_past: bool) -> None:
-    """Where the fitted times keep no step, new rows are the next rows, so their times must be able to be that."""
+    """Refuse new times that cannot be those of the next rows, where the fitted times keep no regular step."""
     if (fitted := clock.steps[clock.within]).size == 0 or not fitted.min() >= 0:
         return
     times, old = clock.reading.of(new), series_labels(model, model.table)[model.values[ORDER][0, 0]]
@@ -222,7 +222,7 @@ def on_steps(model: Model, new: Table, brings_past: bool) -> tuple[Table, Array]
 
 
 def on_times(model: Model, new: Table, time: str) -> tuple[Table, Array]:
-    """As `on_steps`, for a stochastic equation, which can step to any time: only fitted and repeated rows go."""
+    """Drop fitted and repeated rows for a stochastic equation, which can step to any time. Returns as `on_steps`."""
 
     def keys(table: Table) -> list[tuple[object, ...]]:
         return list(zip(*(cells_of(model, table, name).tolist() for name in columns), strict=True))

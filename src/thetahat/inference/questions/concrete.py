@@ -1,4 +1,4 @@
-"""A law with numbers for its arguments, so that any subset of them can be worked on further."""
+"""A distribution with numbers for its arguments, so that any subset of them can be worked on further."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from thetahat.families import numeric, support
 from thetahat.families.base import Law
 
 X, _P = data("value of the law"), data("probability of the law")
-_NEWTON_STEPS = 25
+_NEWTON_STEPS = 25  # Whatever is left then goes to bisection, so this decides only speed.
 
 
 @lru_cache(maxsize=256)
 def detach(law: Law) -> tuple[Law, dict[Expr, Expr]]:
-    """The law with a plain leaf for each argument that is no constant, and the leaf of each such argument."""
+    """The distribution with a plain leaf for each argument that is no constant, and the leaf of each such argument."""
     found: dict[Expr, Expr] = {}
 
     def leaf(expr: Expr) -> Expr:
@@ -39,7 +39,7 @@ def _error(law: Law, x: Expr) -> tuple[Expr, Expr]:
 
 @lru_cache(maxsize=256)
 def _newton(law: Law) -> tuple[Expr, Expr, Expr]:
-    """The first trial; then, at X, whether the search is over, and the next trial."""
+    """Return expressions for a quantile's first trial, for whether X is the quantile, and for the next trial."""
     (lower, upper), (tail, error) = law.support(), _error(law, X)
     mean = (*law.moments(), law.typical())[0]
     first = where(absolute(mean) < np.inf, mean, law.typical())
@@ -62,7 +62,7 @@ def _formula(law: Law, make: Callable[[Law, Expr], Expr]) -> Expr:
 
 @dataclass(frozen=True)
 class Concrete:
-    """`values` are arrays that broadcast against each other."""
+    """A distribution whose arguments are leaves, with `values` for them that broadcast against each other."""
 
     law: Law
     values: dict[Expr, Array]
@@ -82,14 +82,14 @@ class Concrete:
         return evaluate_all(exprs, {**self.values, X: np.asarray(x)})
 
     def at(self, make: Callable[[Law, Expr], Expr], x: Array) -> Array:
-        """A function of `families.support`, such as `log_cdf`."""
+        """Evaluate at x a function of `families.support`, such as `log_cdf`."""
         return self.evaluate([_formula(self.law, make)], x)[0]
 
     def map(self, change: Callable[[Array], Array]) -> Concrete:
         return Concrete(self.law, {leaf: change(value) for leaf, value in self.values.items()})
 
     def quantile(self, p: Array) -> Array:
-        """By Newton's method where there is no closed form, which takes a tenth of the evaluations of bisection."""
+        """Return quantiles, in closed form or by Newton's method, which takes a tenth of bisection's evaluations."""
         law, shape = self.law, np.broadcast_shapes(self.shape, np.shape(p))
         if law.quantile(_P) is not None:
             return np.broadcast_to(numeric.quantile(law, p, self.values), shape)

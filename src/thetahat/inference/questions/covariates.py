@@ -11,6 +11,7 @@ from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, length
 from thetahat.algebra.expr import Expr, ordered
 from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, NotApplicableError, listing, unknown
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.checks import some_rows
 from thetahat.model.data.inputs import ROWS, Codes, as_scalar, inputs_behind, read_inputs
@@ -34,6 +35,12 @@ def _about_groups(model: Model, absent: list[str]) -> str:
     return hint * any(model.spec.slots.axis(column) in grouped for column in absent)
 
 
+def check_complete(table: Table, column: str, numeric: bool) -> None:
+    """Refuse new data with a missing value in this column, or an infinite one if it is read as numbers."""
+    if (unusable := ~np.isfinite(table.numbers(column)) if numeric else table.levels(column)[0] < 0).any():
+        raise DataError("in the new data, " + some_rows(table, unusable, f"of {column!r}", "missing or infinite"))
+
+
 def read_rows(model: Model, exprs: list[Expr], table: Table) -> dict[Expr, Array]:
     """The model's values, with the table's rows in place of its own, as far as these expressions need them."""
     _refuse_history(model, exprs)
@@ -45,10 +52,7 @@ def read_rows(model: Model, exprs: list[Expr], table: Table) -> dict[Expr, Array
         )
     for column in columns:
         is_label = model.spec.slots.axis(column) in model.memory.labels
-        numeric = not is_label and model.table.kind(column) == "number" == table.kind(column)
-        unusable = ~np.isfinite(table.numbers(column)) if numeric else table.levels(column)[0] < 0
-        if unusable.any():
-            raise DataError(f"in the new data, {some_rows(table, unusable, f'of {column!r}', 'missing or infinite')}")
+        check_complete(table, column, not is_label and model.table.kind(column) == "number" == table.kind(column))
     kept = {leaf: value for leaf, value in model.values.items() if leaf.axis != ROWS}
     # A factor's slopes are indicators, which would take a level that the fit never saw for the first.
     factors = [each for each in model.spec.inputs if isinstance(each, Codes) and each.column in columns]
@@ -57,22 +61,23 @@ def read_rows(model: Model, exprs: list[Expr], table: Table) -> dict[Expr, Array
 
 
 def read_at(model: Model, exprs: Iterable[Expr], at: At) -> dict[Expr, Array]:
-    """As `read_rows`, from a dict of one value, or a sequence of values, for each covariate."""
-    exprs, given = list(exprs), checked_at(at)
+    """Return the model's values at covariates given as a dict, with one value or a sequence for each."""
+    exprs, given = list(exprs), at or {}
     _refuse_history(model, exprs)
     columns = columns_of(model, exprs)
     for name in given:
         if name not in model.spec.columns:
-            raise ModelError(f"in at=: {unknown('covariate', name, columns)}" + ("" if columns else "; none is needed"))
+            raise ModelError(
+                message("in {at}: ") + unknown("covariate", name, columns) + "; none is needed" * (not columns)
+            )
     if absent := [column for column in columns if column not in given]:
-        example = ", ".join(f'"{column}": ...' for column in columns)
-        advice = f"say where, with at={{{example}}}{_about_groups(model, absent)}"
-        raise ModelError(f"the answer depends on {listing(map(repr, absent))}; {advice}")
+        advice = message("say where, with {at}", at=dict.fromkeys(columns, "...")) + _about_groups(model, absent)
+        raise ModelError(f"the answer depends on {listing(map(repr, absent))}; " + advice)
     return read_rows(model, exprs, as_rows({name: given[name] for name in columns} or [0.0]))
 
 
 def as_rows(covariates: Any) -> Table:
-    """Any form of data. In a dict, a single value stands for every row."""
+    """Return any form of data as a table. In a dict, a single value stands for every row."""
     if not isinstance(covariates, Mapping):
         return as_table(covariates)
     cells = {name: x if np.ndim(x) else [x] for name, x in covariates.items()}
@@ -86,14 +91,8 @@ def as_new_rows(model: Model, new_data: Any) -> Table:
     return table.as_written([name for name in table.names if model.spec.slots.axis(name) in model.memory.labels])
 
 
-def checked_at(at: At) -> dict[str, Any]:
-    if at is not None and not isinstance(at, Mapping):
-        raise ModelError(f'at must be a dict of covariates, as in at={{"year": 2030}}, not {at!r}')
-    return dict(at or {})
-
-
 def rows_stand_alone(exprs: Iterable[Expr]) -> bool:
-    """Whether each row's value needs no other row, as that of a recursion does."""
+    """Whether each row's value can be computed without any other row, unlike that of a recursion."""
     return not any(isinstance(expr.op, AxisOp) and _mixes_rows(expr) for expr in ordered(exprs))
 
 

@@ -30,10 +30,10 @@ _OUTWARD = np.array([0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4.25, 5.25, 6.5, 8.5, 12, 18, 
 _EDGES = np.concatenate([-_OUTWARD[::-1], [0], _OUTWARD])
 # The last panel ends e^115 = 1e50 times further out than the bulk, where low powers of x do not yet overflow.
 _REACH = 115.0
-_LOG_TINY = -745.0
-_TERMS = 64 * 2 ** np.arange(6)
-_SETS = 128
-_REMOTE = np.array([1e250, 1e300])
+_LOG_TINY = -745.0  # The log of the smallest double.
+_TERMS = 64 * 2 ** np.arange(6)  # Beyond about 4,000 terms the probabilities are smooth enough to integrate.
+_SETS = 128  # Sets of arguments at once, which bounds memory.
+_REMOTE = np.array([1e250, 1e300])  # Near the largest double.
 # A fit at a limit stops with an argument such as df beyond this. The tail that is left is no part of the answer.
 _AT_LIMIT = 1e4
 # The panels beside a pole end at these multiples of a gap. Ten nodes integrate a power over a ratio of 4 to 1e-9.
@@ -108,7 +108,7 @@ class _Scale:
         return np.nan_to_num(np.arcsinh((self._straighten(x) - self.centre) / self.unit)).clip(self.first, self.last)
 
     def at(self, u: Array) -> tuple[Array, Array]:
-        """x, and its slope in the straightened variable."""
+        """Return x at these positions, and its slope in the straightened variable."""
         y = self.centre + self.unit * np.sinh(u)
         if not self.bounded.any():
             return y, np.ones_like(y)
@@ -141,13 +141,13 @@ def _roots(concrete: Concrete, scale: _Scale, margin: Expr, edges: Array) -> Arr
 
 
 def _terms(concrete: Concrete, integrand: Expr, x: Array, log_density: Array) -> Array:
-    """The function times the density, by logarithms where one overflows or the other underflows."""
+    """Return the function times the density, by logarithms where one overflows or the other underflows."""
     (value,) = concrete.evaluate([integrand], x)
     terms, seen = value * np.exp(log_density), log_density > _LOG_TINY
     if (extreme := (np.isinf(value) | (~seen & (np.abs(value) > 1e250))) & (log_density > -np.inf)).any():
         sign, size = concrete.evaluate(sign_and_log(integrand), x)
         logs, limiting = size + log_density, ~seen & _is_at_limit(concrete)
-        # Just past underflow a law at its limit is still the limiting one, whose mean is infinite if terms are large.
+        # Just past underflow a fit at its limit is still the limiting one, whose mean is infinite if terms are large.
         logs = np.where(limiting, np.where((logs > 0) & (log_density > 4 * _LOG_TINY), np.inf, -np.inf), logs)
         known = extreme & (size < np.inf)
         terms, seen = np.where(known, sign * np.exp(logs), terms), seen | known
@@ -164,9 +164,9 @@ def _is_at_limit(concrete: Concrete) -> Array:
 
 
 def _remote_tails(concrete: Concrete, integrand: Expr) -> Array:
-    """Infinite, with its sign, where the integrand rises again far beyond the panels; otherwise zero.
+    """Return a signed infinity where the integrand rises again far beyond the panels, and otherwise zero.
 
-    So exp(x) does under a Weibull whose shape is just below 1, long after the density has underflowed.
+    That happens to exp(x) under a Weibull whose shape is just below 1, long after the density has underflowed.
     """
     if not outgrows_powers(integrand, X):
         return np.zeros(1)
@@ -193,7 +193,7 @@ def _beside_poles(concrete: Concrete, integrand: Expr, scale: _Scale, poles: Arr
 
 
 def _integral(concrete: Concrete, integrand: Expr, scale: _Scale) -> Array:
-    """For counts, the integral of the smooth curve through the probabilities, which stands for a long sum."""
+    """Integrate over the panels. For counts, the smooth curve through the probabilities stands for a long sum."""
     law = concrete.law
     edges = np.sort(np.concatenate([_EDGES.clip(scale.first, scale.last), scale.typical], axis=1))
     steps = poles = gaps = np.empty((len(edges), 0))
@@ -233,7 +233,7 @@ def _integral(concrete: Concrete, integrand: Expr, scale: _Scale) -> Array:
 
 
 def _sum(concrete: Concrete, integrand: Expr, upper: Array) -> Array:
-    """Term by term while that is short, and as an integral from there on."""
+    """Return the mean under a discrete distribution: term by term while that is short, and as an integral beyond."""
     start, total = concrete.quantile(np.array(1e-18)), np.zeros(len(upper))
     for count in _TERMS:
         x = start + np.arange(count)
@@ -257,7 +257,7 @@ def _sum(concrete: Concrete, integrand: Expr, upper: Array) -> Array:
 
 
 def _mean(concrete: Concrete, integrand: Expr) -> Array:
-    """The arguments are columns, with a row for each set."""
+    """Return the mean for each set of arguments, which are columns with a row for each set."""
     law, rows = concrete.law, np.zeros(concrete.shape)
 
     def under(part: Law, function: Expr = integrand) -> Array:

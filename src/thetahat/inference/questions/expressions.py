@@ -19,7 +19,7 @@ from thetahat.model.syntax.tree import Index, Name, Node, Number, with_children
 
 
 def read_expression(model: Model, text: str, given: Mapping[str, Expr] | None = None) -> tuple[Expr, Model]:
-    """The expression, and the model with any inputs that it adds. Elements go by their reported names, `u[north]`."""
+    """Return the expression, and the model with any inputs that it adds. Elements are named as reported, `u[north]`."""
     spec, values = model.spec, {}
     whole = [*((each.name, each.symbol) for each in spec.parameters), *spec.derived.items()]
     known = {each.name: each.symbol for each in spec.parameters}
@@ -59,7 +59,7 @@ def read_expression(model: Model, text: str, given: Mapping[str, Expr] | None = 
 
 
 def coefficients(model: Model) -> Array:
-    """Which parameters say how the law changes from row to row. Scales, shapes and group effects are not among them."""
+    """Mark the parameters that are regression coefficients. Scales, shapes and group effects are not among them."""
     roles, found = model.structure.domains(False), np.zeros(len(model.names), dtype=bool)
     varying = [
         split_factor(expr)[1] if argument.role == "scale" else expr

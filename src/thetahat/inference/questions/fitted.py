@@ -1,4 +1,4 @@
-"""The fitted law at given covariates, in the units of the response's column."""
+"""The fitted distribution at given covariates, in the units of the response's column."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from thetahat.families import support
 from thetahat.families.base import Law, expressions_in
 from thetahat.families.wrappers import Density
 from thetahat.inference.questions.concrete import Concrete, X
-from thetahat.inference.questions.covariates import At, checked_at, read_at
+from thetahat.inference.questions.covariates import At, read_at
 from thetahat.inference.questions.expectation import expectation
 from thetahat.inference.questions.lines import choose_line
 from thetahat.inference.solution import Solution
@@ -25,25 +25,26 @@ from thetahat.model.data.inputs import ROWS
 from thetahat.model.observation import Observation
 
 RESPONSE = "response"
+_MEAN = data("mean of the column")
 # Under `1/y ~ normal(...)`, y strictly has no mean, however far off zero lies. It is given one while less than this
 # share lies past the pole. A larger share would give more rows a mean, but one that depends on how the pole is avoided.
 _NEGLIGIBLE = 1e-3
 
 
 def arguments_of(law: Law) -> list[Expr]:
-    """The expressions that say which law it is. A user's density also mentions the response, which is left out."""
+    """Return the expressions that determine a distribution, leaving out the response that a user's density mentions."""
     return [law.log_density(X)] if isinstance(law, Density) else list(expressions_in(law))
 
 
 def choose_response(model: Model, at: At) -> tuple[Observation, dict[str, object]]:
     """The line that a question is about, and the covariates in `at`."""
-    lines, given = model.spec.observations, checked_at(at)
+    lines, given = model.spec.observations, dict(at or {})
     is_covariate = len(lines) == 1 and RESPONSE in model.spec.columns
-    return choose_line(lines, None if is_covariate else given.pop(RESPONSE, None), 'at={"response": %s}'), given
+    return choose_line(lines, None if is_covariate else given.pop(RESPONSE, None), in_at=True), given
 
 
 def direction_of(model: Model, observation: Observation) -> int:
-    """1 or -1 for a transformed left side that rises or falls with its column and can be undone; otherwise 0."""
+    """Return 1 or -1 for a transformed left side that rises or falls with its column and can be undone, or else 0."""
     response = observation.response
     if response.slope is None or response.to_column(X) is None:
         return 0
@@ -53,7 +54,10 @@ def direction_of(model: Model, observation: Observation) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """Parameters have shape (series, points, dimension). Arguments run along the last axis, as the covariates do."""
+    """The distribution of one response at given covariates, as a function of the parameters.
+
+    Parameters have shape (series, points, dimension). Arguments run along the last axis, as the covariates do.
+    """
 
     model: Model
     observation: Observation
@@ -62,7 +66,7 @@ class Fitted:
 
     @classmethod
     def of(cls, model: Model, at: At = None, also: Iterable[Expr] = ()) -> Fitted:
-        """The covariates are those of the law, and of the expressions in `also`."""
+        """Read from `at` the covariates that the distribution and the expressions in `also` need."""
         observation, given = choose_response(model, at)
         covariates = read_at(model, [*arguments_of(observation.population), *also], given)
         return cls(model, observation, covariates, direction_of(model, observation))
@@ -93,6 +97,7 @@ class Fitted:
             return {}
         seen, found = self.model.column(self.observation.response.value), {}
         for side in (-1, 1):
+            # A limit has been reached if squaring the column changes nothing that the data could show.
             far, limit = evaluate(self.to_law, {X: side * self.direction * np.array([1e150, 1e300])})
             margin, end = 1e-9 * np.nanmax(np.abs(seen)), np.max(side * self.law_range[side > 0])
             if abs(far - limit) < margin and np.nanmax(side * seen) < side * limit < end - margin:
@@ -121,6 +126,12 @@ class Fitted:
             integrand = substitute([integrand], {X: where(side * (X - cap) > 0, cap, X)})[0]
         return expectation(law, integrand, values)
 
+    def variance(self, concrete: Concrete, mean: Array) -> Array:
+        """Return the variance of the column about this mean."""
+        if len(moments := concrete.law.moments()) > 1 and not self.direction:
+            return np.fmin(concrete.evaluate(moments[1:2])[0], np.inf)
+        return self.mean((X - _MEAN) ** 2, concrete.law, {**concrete.values, _MEAN: mean})
+
     @property
     def notes(self) -> tuple[str, ...]:
         response = self.observation.response
@@ -141,7 +152,7 @@ class Fitted:
 
     @cached_property
     def range(self) -> tuple[Array, Array]:
-        """The same in the column's units."""
+        """The ends of the support in the column's units, where no parameter moves them."""
         lower, upper = map(self.in_column, self.law_range[:: self.direction or 1])
         sound = lower < upper
         return np.where(sound, lower, -np.inf), np.where(sound, upper, np.inf)
@@ -158,7 +169,7 @@ class Fitted:
         return np.where(in_order, y, np.copysign(np.inf, side))
 
     def tail(self, parameters: Array, x: Array, upper: bool) -> Array:
-        """P(column > x) or P(column <= x)."""
+        """Return P(column > x) if `upper`, and otherwise P(column <= x)."""
         concrete, y = self.concrete(parameters), self._in_law(x)
         if self.direction < 0:
             y, upper = concrete.at(support.just_below, y), not upper
@@ -173,7 +184,7 @@ class Fitted:
         return found * np.where((found > 0) & (x >= self.range[0]) & (x <= self.range[1]), stretch, 0)
 
     def law_probability(self, p: Array) -> Array:
-        """The law's probability that goes with the column's."""
+        """Return the left side's cumulative probability that goes with the column's."""
         return 1 - p if self.direction < 0 else p
 
     def quantile(self, parameters: Array, p: Array) -> Array:
@@ -189,7 +200,7 @@ def _row(x: Array) -> Array:
 
 
 def density(solution: Solution, parameters: Array, x: Array, at: At = None) -> Array:
-    """Like `cdf` and `quantile`, it answers in the column's units and with shape (parameter sets, x)."""
+    """Return the column's density at `x`, with shape (parameter sets, x), as `cdf` and `quantile` have too."""
     return Fitted.of(solution.model, at).density(_sets(solution, parameters), _row(x))[0]
 
 

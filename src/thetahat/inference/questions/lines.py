@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from thetahat.errors import ModelError, NotApplicableError, listing, unknown
+from thetahat.messages import message
 from thetahat.model.observation import Observation
 
 
@@ -33,11 +34,15 @@ def shares_a_column(lines: Sequence[Observation]) -> bool:
     return len(set(map(_subject, lines))) < len(lines)
 
 
-def choose_line(lines: Sequence[Observation], response: object, example: str) -> Observation:
+def choose_line(lines: Sequence[Observation], response: object, in_at: bool = False) -> Observation:
     """The line with this name, column or left side, or with this number among the lines about the data.
 
-    `example` shows how to give one, with `%s` in its place.
+    `in_at` says that the user names it among the covariates, and not by an option of its own.
     """
+
+    def example(line: object) -> str:
+        return message("{at}", at={"response": line}) if in_at else message("{response}", response=line)
+
     names, name = line_names(lines), str(response)
     if response is None:
         found = list(range(len(lines)))
@@ -48,12 +53,13 @@ def choose_line(lines: Sequence[Observation], response: object, example: str) ->
     if not found:
         raise ModelError(unknown("response", response, names))
     if response is None and not shares_a_column(lines):
-        example %= f'"{names[0]}"'
-        raise ModelError(f"the model has the responses {listing(map(repr, names))}; name one, as in {example}")
+        raise ModelError(
+            f"the model has the responses {listing(map(repr, names))}; name one, as in " + example(names[0])
+        )
     choices = listing((f"{k + 1} for {lines[k].response.text} ~ {lines[k].law.name}" for k in found), "or")
     raise ModelError(
         f"the model has {len(found)} lines about {'the data' if response is None else repr(name)}, each with its own "
-        f"distribution; name one by its number, as in {example % (found[0] + 1)}. Give {choices}"
+        "distribution; name one by its number, as in " + example(found[0] + 1) + f". Give {choices}"
     )
 
 

@@ -34,7 +34,7 @@ def outgrows_powers(expr: Expr, x: Expr) -> bool:
 
 @lru_cache(maxsize=1024)
 def sign_and_log(expr: Expr) -> Signed:
-    """The sign, and the log of the absolute value. That of a function with no rule here overflows as it does."""
+    """Return the sign and the log of the absolute value. A function with no rule here may still overflow."""
     op, args = expr.op, expr.args
     if op is ops.exp:
         return ONE, args[0]

@@ -1,4 +1,4 @@
-"""Intervals for parameters, for expressions in them, and for questions about the fitted law."""
+"""Intervals for parameters, for expressions in them, and for questions about the fitted distribution."""
 
 from __future__ import annotations
 
@@ -12,18 +12,19 @@ import numpy as np
 from thetahat.algebra.axes import length
 from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, listing, unknown
+from thetahat.errors import ModelError, listing
 from thetahat.inference.intervals import quantity as quantities
 from thetahat.inference.intervals.answer import Answer, answer, over_population
 from thetahat.inference.intervals.interval import Interval, Intervals
 from thetahat.inference.intervals.quantity import Quantity, used_by
 from thetahat.inference.prediction.new_levels import find_new_levels, with_new_levels
 from thetahat.inference.questions.concrete import X
-from thetahat.inference.questions.covariates import At, as_rows, checked_at, columns_of, read_at
+from thetahat.inference.questions.covariates import At, as_rows, columns_of, read_at
 from thetahat.inference.questions.expressions import coefficients, read_expression
 from thetahat.inference.questions.fitted import Fitted, arguments_of, choose_response
 from thetahat.inference.questions.undefined import UndefinedError, check_defined, describe
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
 
@@ -31,7 +32,7 @@ ARGUMENTS = {"quantile": "p", "return_level": "period", "cdf": "x", "sf": "x"}
 
 
 def of_parameters(solution: Solution, places: Array | None = None) -> Quantity:
-    """A regression coefficient's Wald interval is symmetric, as in every regression table."""
+    """Return parameters as a quantity. Coefficients of least squares get no bounds, for symmetric intervals."""
     quantity = quantities.of_parameters(solution.model, solution.estimator.uses_priors, places)
     if solution.estimate.df is None:
         return quantity
@@ -40,7 +41,7 @@ def of_parameters(solution: Solution, places: Array | None = None) -> Quantity:
 
 
 def reported(solution: Solution) -> list[Quantity]:
-    """Their elements are `Solution.names`."""
+    """Return the quantities whose elements are `Solution.names`: the parameters, then each derived quantity."""
     return [of_parameters(solution), *quantities.derived(solution.model, solution.estimator.uses_priors)]
 
 
@@ -53,8 +54,8 @@ def _elements(names: tuple[str, ...], answers: list[Answer], level: float) -> li
     return [Interval(name, *row) for name, row in zip(names, rows, strict=True)]
 
 
-def every_interval(solution: Solution, level: float, kind: str | None, patient: bool = True) -> Intervals:
-    answers = [answer(solution.model, [solution], each, level, kind, patient) for each in reported(solution)]
+def every_interval(solution: Solution, level: float, kind: str | None, quick: bool = False) -> Intervals:
+    answers = [answer(solution.model, [solution], each, level, kind, quick) for each in reported(solution)]
     return Intervals(_elements(solution.names, answers, level), level, answers[0].kind)
 
 
@@ -62,7 +63,7 @@ def _shaped(name: str, found: Answer, shape: tuple[int, ...], level: float, *giv
     estimate, se, lower, upper = (
         each.reshape(shape) if shape else each.item() for each in (found.estimate, found.se, found.lower, found.upper)
     )
-    columns = {key: np.ravel(x) for each in given for key, x in checked_at(each).items() if np.ndim(x)}
+    columns = {key: np.ravel(x) for each in given for key, x in (each or {}).items() if np.ndim(x)}
     varying = {key: x for key, x in columns.items() if shape and x.size == found.estimate.size}
     return Interval(name, estimate, se, lower, upper, level, found.kind, found.notes, varying)
 
@@ -70,9 +71,9 @@ def _shaped(name: str, found: Answer, shape: tuple[int, ...], level: float, *giv
 def _answerer(
     solution: Solution, at: At
 ) -> tuple[Solution, Array | None, Callable[[Quantity, float, str | None], Answer]]:
-    """The solution with any new level in `at` added to its model, any draws for that, and the way to answer."""
+    """Return the solution with any new level in `at` added, any draws for that level, and the function that answers."""
     model = solution.model
-    given = {name: x for name, x in checked_at(at).items() if name in model.spec.columns}
+    given = {name: x for name, x in (at or {}).items() if name in model.spec.columns}
     if given and model.structure.effects:
         labels, new = find_new_levels(model, table := as_rows(given))
         if new.any():
@@ -84,8 +85,6 @@ def _answerer(
 def named(solution: Solution, name: str, at: At) -> tuple[Quantity, list[str] | None]:
     """The quantity that a name or an expression stands for, and its elements' names if it has one for each level."""
     model, with_priors = solution.model, solution.estimator.uses_priors
-    if not isinstance(name, str):
-        raise ModelError(f'give the name of a parameter or an expression, such as "a/b", not {name!r}')
     if name in model.names:
         read_at(model, [], at)
         return of_parameters(solution, np.array([model.names.index(name)])), None
@@ -107,7 +106,7 @@ def named(solution: Solution, name: str, at: At) -> tuple[Quantity, list[str] | 
 def interval(
     solution: Solution, name: str | None = None, *, level: float = 0.95, kind: str | None = None, at: At = None
 ) -> Interval | Intervals:
-    """With no name, or that of an indexed parameter, an interval for each element."""
+    """Return the interval of a name or an expression; with no name, or an indexed one, that of each element."""
     if name is None:
         read_at(solution.model, [], at)
         return every_interval(solution, level, kind)
@@ -120,11 +119,7 @@ def interval(
 
 
 def _numbers(question: str, argument: Any) -> Array:
-    try:
-        numbers = np.asarray(argument, dtype=float)
-    except (TypeError, ValueError):
-        numbers = np.array(np.nan)
-    if not numbers.size or np.isnan(numbers).any() or isinstance(argument, str | bool):
+    if not (numbers := np.asarray(argument, dtype=float)).size or np.isnan(numbers).any():
         raise ModelError(f"in {question}: {ARGUMENTS[question]} must be a number or an array of them, not {argument!r}")
     if question == "quantile" and (wrong := numbers[(numbers < 0) | (numbers > 1)]).size:
         raise ModelError(f"a quantile's p is a probability from 0 to 1, not {wrong[0]:g}")
@@ -132,7 +127,7 @@ def _numbers(question: str, argument: Any) -> Array:
 
 
 def _non_exceedance(solution: Solution, fitted: Fitted, period: Array) -> Array:
-    """The law's probability that belongs to a return period."""
+    """Return the probability, under the left side's distribution, at which a return period's level lies."""
     peaks = solution.model.exceedances
     rate = solution.rate_of_values
     if (period * rate <= 1).any():
@@ -153,11 +148,11 @@ def _meaning(solution: Solution, question: str) -> tuple[str, ...]:
         return (f"{question} is about only the values {above}, which are {100 * peaks.share:.3g}% of all values.",)
     if years:
         return (f"{years}, with {solution.rate_of_values:.3g} values a year {above}.",)
-    return (f"Return periods are in rows, counting all and not only those {above}; for years, give per_year=.",)
+    return (f"Return periods are in rows, counting all and not only those {above}; the option per_year gives years.",)
 
 
 def quantile_of(fitted: Fitted, p: Array) -> Quantity:
-    """`p`, of shape (1 or series, 1, elements), is the law's own probability."""
+    """Return the column's quantiles as a quantity. `p`, of shape (1 or series, 1, elements), is the left side's."""
     uses, sign = used_by(fitted.model, arguments_of(fitted.law)), fitted.direction or 1
     if not fitted.law.discrete:
         return Quantity(
@@ -179,7 +174,7 @@ def quantile_of(fitted: Fitted, p: Array) -> Quantity:
 
 
 def expectation_of(fitted: Fitted, expr: Expr) -> Quantity:
-    """The mean of an expression in `concrete.X`, which stands for the column."""
+    """Return as a quantity the mean of an expression in `concrete.X`, which stands for the column."""
     return Quantity(
         lambda parameters, _: fitted.mean(expr, fitted.law, fitted.values(parameters)),
         np.zeros((1, 1, fitted.rows)),
@@ -187,15 +182,6 @@ def expectation_of(fitted: Fitted, expr: Expr) -> Quantity:
         fitted.range if expr is X else (-np.inf, np.inf),
         may_diverge=True,
     )
-
-
-def _expect(model: Model, text: Any, at: At) -> tuple[Quantity, Fitted]:
-    if not isinstance(text, str):
-        raise ModelError(f'expect takes an expression in x as text, such as "min(x, 1e6)", not {text!r}')
-    column = choose_response(model, at)[0].response.column or "x"
-    expr, model = read_expression(model, text, {"x": X, column: X})
-    fitted = Fitted.of(model, at, [expr])
-    return expectation_of(fitted, expr), fitted
 
 
 def _check_defined(fitted: Fitted, solutions: list[Solution], draws: Array | None, at: At) -> None:
@@ -208,7 +194,7 @@ def _check_defined(fitted: Fitted, solutions: list[Solution], draws: Array | Non
     try:
         check_defined(fitted.law, fitted.values(draws), np.arange(fitted.rows), np.ones(fitted.rows, bool))
     except UndefinedError as error:
-        row, table = int(np.flatnonzero(error.shares)[0]), as_rows({name: checked_at(at)[name] for name in columns})
+        row, table = int(np.flatnonzero(error.shares)[0]), as_rows({name: (at or {})[name] for name in columns})
         raise error.at(row, f"at {describe(table, min(row, table.n_rows - 1), columns)}") from None
 
 
@@ -221,16 +207,18 @@ def question_of(
     """
     meaning = _meaning(solutions[0], question)
     if question == "expect":
-        quantity, fitted = _expect(model, argument, at)
+        column = choose_response(model, at)[0].response.column or "x"
+        expr, model = read_expression(model, argument, {"x": X, column: X})
+        fitted = Fitted.of(model, at, [expr])
         _check_defined(fitted, solutions, draws, at)
-        return quantity, (fitted.rows,) if fitted.rows > 1 else (), (*fitted.notes, *meaning)
-    if question not in ARGUMENTS:
-        raise ModelError(unknown("question", question, [*ARGUMENTS, "expect"]))
+        return expectation_of(fitted, expr), (fitted.rows,) if fitted.rows > 1 else (), (*fitted.notes, *meaning)
     numbers, fitted = _numbers(question, argument), Fitted.of(model, at)
     _check_defined(fitted, solutions, draws, at)
     if fitted.rows > 1:
         if numbers.size > 1 and numbers.shape != (fitted.rows,):
-            raise ModelError(f"at= has {fitted.rows} rows, so give one value or {fitted.rows}, not {numbers.size}")
+            raise ModelError(
+                message("{at} has ") + f"{fitted.rows} rows, so give one value or {fitted.rows}, not {numbers.size}"
+            )
         numbers = np.broadcast_to(numbers.ravel(), fitted.rows)
     row = numbers.reshape(1, 1, -1)
     if question == "quantile":
@@ -251,7 +239,7 @@ def question_of(
 def ask(
     solution: Solution, question: str, argument: Any, *, level: float = 0.95, kind: str | None = None, at: At = None
 ) -> Interval:
-    """`question` is quantile, return_level, cdf, sf or expect."""
+    """Answer a `question` about the fitted distribution: quantile, return_level, cdf, sf or expect."""
     solution, draws, respond = _answerer(solution, at)
     quantity, shape, notes = question_of(solution.model, [solution], question, argument, at, draws)
     found, text = respond(quantity, level, kind), argument

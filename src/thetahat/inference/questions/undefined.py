@@ -21,26 +21,26 @@ _SOLVER_ERROR = 1e-3
 
 
 class UndefinedError(ModelError):
-    """For each row, the share of the parameter vectors or paths at which the model has no distribution."""
+    """The model has no distribution at some rows. `shares` has each row's share of such parameter vectors or paths."""
 
     def __init__(self, reason: str, shares: Array) -> None:
         super().__init__(reason)
         self.reason, self.shares = reason, shares
 
     def at(self, row: int, place: str, more: str = "") -> ModelError:
-        """The error for users, about one row."""
+        """Return the error that a user sees about one row, which `place` describes."""
         share = self.shares[row]
         draws = f" in {100 * share:.3g}% of the draws, and the rest would give a false interval" if share < 1 else ""
         return ModelError(f"the model gives no answer {place}{draws}: {self.reason}{more}")
 
 
 def solved_states(law: Law) -> list[Expr]:
-    """The solutions of differential equations that a law's arguments use."""
+    """The solutions of differential equations that a distribution's arguments use."""
     return [expr for expr in ordered(expressions_in(law)) if is_solution(expr)]
 
 
 def within_range(law: Law) -> Law:
-    """The law with any rate or probability that a solver gives held inside its range, which its error may leave."""
+    """Clip to its range any rate or probability that comes from a solver, whose error may carry it outside."""
     if not solved_states(law) or not law.has_tails:
         return law
     held = {x: minimum(maximum(x, each.lower), each.upper) for each, x in law.slots() if each.closed and x.varying}
@@ -48,7 +48,7 @@ def within_range(law: Law) -> Law:
 
 
 def faults(law: Law, values: Values) -> dict[str, Array]:
-    """Where a state is unsolved, or an argument is NaN or beyond its range, by the words for each such fault."""
+    """Mark where a state is unsolved, or an argument is NaN or out of range, keyed by the words for each fault."""
     states, slots = solved_states(law), law.slots()
     with np.errstate(all="ignore"):
         computed = evaluate_all([*states, *(expr for _, expr in slots)], values)

@@ -49,7 +49,7 @@ class Observed:
     def each(cls, subject: Subject, response: str | None) -> list[Observed]:
         """Every response, or the named one."""
         lines = subject.model.spec.observations
-        return [cls(subject, x) for x in (lines if response is None else [choose_line(lines, response, "response=%s")])]
+        return [cls(subject, x) for x in (lines if response is None else [choose_line(lines, response)])]
 
     @property
     def name(self) -> str:
