@@ -38,11 +38,10 @@ def from_file(
 ) -> Table:
     """Return the table in a file or a stream. The file is closed afterwards, even after an error."""
     name, data = _contents(path)
-    if not isinstance(data, mmap.mmap):
-        return _from_contents(data, None, name, notation, sheet, skip, encoding)
-    path = Path(path).expanduser().absolute()
+    if isinstance(data, str):
+        data, encoding = data.encode("utf-8", "replace"), "utf-8"
     with _closing(data):
-        return _from_contents(data, partial(_reopened, path, _stamp(path)), name, notation, sheet, skip, encoding)
+        return _from_contents(data, path, RowSource(name, _checked_skip(skip)), notation, sheet, encoding)
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
@@ -72,14 +71,12 @@ def _closing(data: Bytes) -> Iterator[Bytes]:
             time.sleep(0.0002)  # One of Arrow's threads is about to let go of it.
 
 
-def _from_contents(
-    data: Bytes | str, reopen: Any, name: str, notation: Notation, sheet: Any, skip: Any, encoding: str | None
-) -> Table:
-    if isinstance(data, str):
-        data, encoding = data.encode("utf-8", "replace"), "utf-8"
+def _from_contents(data: Bytes, path: Any, source: RowSource, notation: Notation, sheet: Any, encoding: Any) -> Table:
+    name = source.name
+    if isinstance(data, mmap.mmap):
+        stamp = _stamp(path := Path(path).expanduser().absolute())
     if data[:2] == b"\x1f\x8b":
         data = _unzipped(data, name)
-    source = RowSource(name, _checked_skip(skip))
     if data[:4] == b"PK\x03\x04":
         return from_workbook(data[:], sheet, source, notation)
     if sheet is not None:
@@ -97,7 +94,7 @@ def _from_contents(
     if len(data) > _BULK_BYTES:
         from thetahat.tables.bulk import split_bulk
 
-        reopen = reopen if isinstance(data, mmap.mmap) else partial(nullcontext, data)
+        reopen = partial(_reopened, path, stamp) if isinstance(data, mmap.mmap) else partial(nullcontext, data)
         if found := split_bulk(data, reopen, text, delimiter, source, notation):
             layout, body = found
             return layout.table(body)

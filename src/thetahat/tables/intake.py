@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from thetahat.errors import DataError, unknown
+from thetahat.errors import DataError
 from thetahat.messages import Option, message
 from thetahat.options import checks_options, must_be
 from thetahat.tables.cells import Notation
@@ -18,17 +18,12 @@ READ_OPTIONS = ("sheet", "skip", "decimal", "encoding", "na", "not_na")
 _USUAL = Notation()
 
 
-def as_table(data: Any, **read_options: Any) -> Table:
+def as_table(data: Any, *, decimal: Any = None, na: Any = None, not_na: Any = None, **for_files: Any) -> Table:
     """Return a table from a sequence, array, dict, list of dicts, frame, path, open file, or "-" (standard input)."""
-    options = {name: value for name, value in read_options.items() if value is not None}
-    for name in options:
-        if name not in READ_OPTIONS:
-            raise DataError(unknown("option", name, READ_OPTIONS))
     if isinstance(data, Table):
         return data
-    notation = (
-        _notation(options.pop("decimal", None), options.pop("na", ()), options.pop("not_na", ())) if options else _USUAL
-    )
+    options = {name: value for name, value in for_files.items() if value is not None}
+    notation = _USUAL if decimal is na is not_na is None else _notation(decimal, na, not_na)
     if isinstance(data, str | os.PathLike) or callable(getattr(data, "read", None)):
         from thetahat.tables.files import from_file
 
@@ -71,13 +66,15 @@ def read(
     return as_table(path, sheet=sheet, skip=skip, decimal=decimal, encoding=encoding, na=na, not_na=not_na).to_frame()
 
 
+def _spellings(given: Any) -> frozenset[str]:
+    items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return frozenset(str(item).strip() for item in items if item is not None)
+
+
 def _notation(decimal: str | None, na: Any, not_na: Any) -> Notation:
     if decimal not in (None, ".", ","):
         raise DataError(must_be("decimal", "'.' or ','", decimal))
-    missing, kept = (
-        frozenset(str(text).strip() for text in (x if isinstance(x, Iterable) and not isinstance(x, str) else [x]))
-        for x in (na, not_na)
-    )
+    missing, kept = _spellings(na), _spellings(not_na)
     if both := missing & kept:
         raise DataError(message("{} is in both {na:bare} and {not_na:bare}; leave it out of one", repr(min(both))))
     return Notation(decimal=decimal, na=missing, not_na=kept)

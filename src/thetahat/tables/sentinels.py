@@ -24,7 +24,7 @@ _CODE = re.compile(
 _LEADING_DIGITS = 21, 32, 42, 65, 66, 69, 77, 79, 88, 97, 98, 99  # Those of the codes below 1e15.
 # Fill values start here. Densities and counts of molecules reach as far, but not in one leap of this factor.
 _FILL, _FILL_GAP = 1e15, 1e6
-_TAIL = 20  # The largest values that show how heavy a tail is.
+_TAIL = 20  # The largest values that show how heavy a tail is. Hill's index then has a relative error near 0.2.
 
 
 def named_numbers(texts: Iterable[str]) -> list[float]:

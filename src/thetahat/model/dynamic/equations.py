@@ -137,7 +137,7 @@ class DifferentialEquations:
         conditions = Conditions(self._time, self._origin, origin_is_stated, steady, starts, space, moments, amounts)
         scope.inputs.setdefault(conditions)
         scope.inputs.setdefault(OF_FIELDS if ends else OF_EQUATIONS)
-        self.cost = 1000 if ends else 30
+        self.cost = 1000 if ends else 30  # A rough count of the rates' evaluations for a row, on a grid or off it.
         past = [*running, *equations.starts] if self.starts_at_first_row else running
         changing = set(filter(by_row, ordered(past))) - {times, *leaves([self._origin], DATA)}
         self.held = [c for each in scope.inputs if getattr(each, "leaf", None) in changing for c in each.columns]
