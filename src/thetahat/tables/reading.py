@@ -167,7 +167,7 @@ def _read_numbers(texts: dict[int, str], notation: Notation) -> tuple[dict[int, 
     units = Counter(unit for _, unit in chosen.values())
     # A bare amount among dollars is in dollars, but a bare 5 among percentages could be 5% or 500%.
     usual = max(units, key=lambda unit: (bool(unit) or "%" in units, units[unit]), default="")
-    values, problems = {}, {}
+    values, problems = {}, dict[int, str]()
     for code, text in texts.items():
         value, unit = chosen.get(code, (None, ""))
         if value is None and cells.is_number(text):

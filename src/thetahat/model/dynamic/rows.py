@@ -78,7 +78,7 @@ def with_notes(model: Model, whole: Table) -> Model:
 
 def _about_doses(model: Model, dynamics: Dynamics) -> list[str]:
     """Return notes on two usual mistakes: one dose copied to all a subject's rows, and subjects not told apart."""
-    table, order, notes = model.table, model.values[ORDER][0, 0], []
+    table, order, notes = model.table, model.values[ORDER][0, 0], list[str]()
     within = model.values[EARLIER][0, 0, order[1:]] > 0
     for columns in dynamics.dosed:
         amounts = np.prod([table.numbers(name)[order] for name in columns], axis=0)
@@ -89,7 +89,7 @@ def _about_doses(model: Model, dynamics: Dynamics) -> list[str]:
             )
         times = table.numbers(dynamics.time or "")[order]
         if not dynamics.series and (np.diff(times[np.abs(amounts) > 0]) == 0).any():
-            notes.append("Doses at the same time were added up. For several subjects, set the option series.")
+            notes.append(message("Doses at the same time were added up. For several subjects, give {series}."))
     return list(dict.fromkeys(notes))
 
 
@@ -154,8 +154,8 @@ def _doubt(model: Model, clock: Clock, is_followed: bool) -> str | None:
         must_rise = clock.reading.is_date or name.casefold() in _CLOCKS
         if must_rise and ((steps < 0).any() or clock.reading.is_date or not has_parts):
             return (
-                f"Lags follow the order of the rows, but {name!r} does not rise along it; sort the rows, or set "
-                "the option series."
+                f"Lags follow the order of the rows, but {name!r} does not rise along it; sort the rows, or "
+                + message("give {series}.")
             )
         return None
     if not clock.is_regular:
@@ -164,7 +164,7 @@ def _doubt(model: Model, clock: Clock, is_followed: bool) -> str | None:
         return (
             f"Lags count rows, but {name!r} skips ahead at "
             f"{table.locate(model.values[ORDER][0, 0, clock.skips.argmax() + 1])}. To start them afresh after a gap, "
-            "add an empty row there, and set the option missing to drop."
+            + message("add an empty row there, with {missing}.", missing="drop")
         )
     if clock.breaks.any():
         closures = "holidays" if clock.step >= 1 else "nights"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from typing import Any
@@ -15,14 +14,14 @@ from thetahat.arrays import Array
 from thetahat.errors import DataError
 from thetahat.tables import Table
 from thetahat.tables.cells import is_date
-from thetahat.tables.columns import TypedColumn
+from thetahat.tables.columns import TextColumn, TypedColumn
 
 _UNITS = "second", "minute", "hour", "day", "week", "month", "quarter", "year", "step", "period", "wave"
 _TIME_WORDS = {"t", "time", "timestamp", "date", "datetime", "yr", *_UNITS, *(f"{each}s" for each in _UNITS)}
 # Text that starts as a date does, or names a month or a quarter: 2020-01, 2020Q1, Jan 2020.
 _PERIOD = re.compile(r"\d{4}([-/]\d\d|-?Q[1-4])\b.*|[A-Z][a-z]{2,8}[ -]\d{4}")
 _AS_ISO = {"[年月]": "-", "日": ""} | {f"-?Q{k + 1}": f"-{3 * k + 1:02}" for k in range(4)}
-_OFFSET = re.compile(r"(?<=:\d\d)(\.\d+)? ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$")
+_OFFSET = re.compile(r"(?<=:\d\d)(\.\d+)? ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)(?=\0|$)")
 _DAY = np.timedelta64(1, "D")
 
 
@@ -58,11 +57,15 @@ class TimeColumn:
             return column.values / _DAY
         if isinstance(column, TypedColumn) and column.kind == "date":
             return self._in_days(column.for_frame())
-        codes, labels = table.levels(name)
+        # Sorting the labels of a column would cost more than parsing them.
+        codes, texts = (column.codes, column.texts) if isinstance(column, TextColumn) else table.levels(name)
+        joined = "\0".join("" if each in table.notation.na else each for each in texts)
         # Text has offsets but no zone, so its local times are those that are written.
-        has_offsets = (self.in_utc or self.zone is not None) and any(map(_OFFSET.search, labels))
-        dates = _parsed(labels if has_offsets else [_OFFSET.sub(r"\1", each) for each in labels], self.day_first)
-        return np.append(self._in_days(dates if has_offsets else dates.tz_localize(None)), np.nan)[codes]
+        if (self.in_utc or self.zone is not None) and _OFFSET.search(joined):
+            dates = _parsed(joined, self.day_first)
+        else:
+            dates = _parsed(_OFFSET.sub(r"\1", joined), self.day_first).tz_localize(None)
+        return np.append(self._in_days(dates), np.nan)[codes]
 
     def _in_days(self, dates: Any) -> Array:
         if self.in_utc and getattr(dates, "tz", None) is None:
@@ -91,14 +94,17 @@ def _packed_days(numbers: Array) -> Array:
     return np.where(full > 1e7, _days(full // 10_000, full // 100 % 100, full % 100), np.nan)
 
 
-def _parsed(labels: Sequence[str], day_first: bool) -> Any:
-    """Return a pandas index of the dates, in UTC. A date with no offset is taken to have none."""
+def _parsed(joined: str, day_first: bool) -> Any:
+    """Return a pandas index in UTC of the dates between zero bytes. A date with no offset is taken to be in UTC."""
     import pandas as pd
 
-    texts = pd.Series(labels, dtype=object)
     how: dict[str, object] = {"dayfirst": day_first}
-    if labels and labels[0][:4].isdigit():
-        texts, how = texts.replace(_AS_ISO, regex=True), {"format": "mixed"}
+    if re.match(r"(?:\D*\0)?\d{4}", joined):
+        how = {"format": "mixed"}
+        for pattern, iso in _AS_ISO.items():
+            joined = re.sub(pattern, iso, joined)
+    # pandas takes the format from the first text, so words for a missing date are emptied.
+    texts = re.sub(r"(?<![^\0])[^\d\0]+(?![^\0])", "", joined).split("\0")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # They say how pandas guessed the format.
         return pd.DatetimeIndex(pd.to_datetime(texts, utc=True, errors="coerce", **how))
