@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from thetahat.algebra.axes import MATVEC
+from thetahat.algebra.axes import GATHER, MATVEC, AxisOp
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import (
+    DATA,
     ONE,
     SYMBOL,
     ZERO,
@@ -23,6 +25,10 @@ from thetahat.algebra.expr import (
     substitute,
 )
 from thetahat.arrays import Array
+from thetahat.solvers.triangle import Indicators
+
+# Up to this many levels, dense columns are as quick as codes.
+_MOST_DENSE = 16
 
 
 def direction_of(unknown: Expr) -> Expr:
@@ -31,21 +37,32 @@ def direction_of(unknown: Expr) -> Expr:
 
 
 @lru_cache(maxsize=512)
-def _slopes(expr: Expr, unknowns: tuple[Expr, ...]) -> tuple[tuple[Expr, ...], list[Expr]]:
+def _codes_of(expr: Expr, unknown: Expr) -> Expr | None:
+    """Return the codes that pick the one element of the unknown that each row depends on, if there are such."""
+    moves = [x for x in ordered([expr]) if isinstance(x.op, AxisOp) and unknown in leaves([x], SYMBOL)]
+    is_look_up = len(moves) == 1 and moves[0].op is GATHER and moves[0].axis == expr.axis
+    return moves[0].args[1] if is_look_up and moves[0].args[0] is unknown else None
+
+
+@lru_cache(maxsize=512)
+def _slopes(expr: Expr, unknowns: tuple[Expr, ...], coded: tuple[Expr, ...]) -> tuple[tuple[Expr, ...], list[Expr]]:
     """Return the derivatives, and the unknowns whose directions they need. A linear predictor's is its matrix."""
     directions = {direction_of(each): each for each in unknowns if each.axis}
-    slopes = tuple(derivative(expr, each, direction_of(each)) for each in unknowns)
+    slopes = tuple(derivative(expr, each, ONE if each in coded else direction_of(each)) for each in unknowns)
     products = {part: part.args[1] for part in ordered(slopes) if part.op is MATVEC and part.args[0] in directions}
     slopes = substitute(slopes, products)
     return slopes, [directions[part] for part in ordered(slopes) if part in directions]
 
 
-def value_and_slopes(expr: Expr, unknowns: Sequence[Expr], values: Values) -> tuple[Array, list[Array]]:
+def value_and_slopes(expr: Expr, unknowns: Sequence[Expr], values: Values) -> tuple[Array, list[Any]]:
     """Return the value (series, length) and each unknown's slopes (series, elements, length), at a point a series.
 
-    The slopes are views, which may share memory with the data.
+    The slopes are views, which may share memory with the data. Those of a large factor in one series are `Indicators`.
     """
-    slopes, indexed = _slopes(expr, tuple(unknowns))
+    large = [each for each in unknowns if each.axis and values[each].shape[2] > _MOST_DENSE]
+    is_single = large and all(len(values[leaf]) == 1 for kind in (DATA, SYMBOL) for leaf in leaves([expr], kind))
+    coded = {each: values[codes][0, 0] for each in large if is_single and (codes := _codes_of(expr, each))}
+    slopes, indexed = _slopes(expr, tuple(unknowns), tuple(coded))
     if indexed:
         values = {**values, **{direction_of(each): np.eye(values[each].shape[2])[None] for each in indexed}}
     value, *parts = evaluate_all((expr, *slopes), values)
@@ -55,7 +72,11 @@ def value_and_slopes(expr: Expr, unknowns: Sequence[Expr], values: Values) -> tu
     def spanning(part: Array, width: int) -> Array:
         return part if part.shape == (series, width, length) else np.broadcast_to(part, (series, width, length))
 
-    return spanning(value, 1)[:, 0], [spanning(x, values[s].shape[2]) for s, x in zip(unknowns, parts, strict=True)]
+    def columns(unknown: Expr, part: Array) -> Array | Indicators:
+        width = values[unknown].shape[2]
+        return Indicators(coded[unknown], spanning(part, 1)[0, 0], width) if unknown in coded else spanning(part, width)
+
+    return spanning(value, 1)[:, 0], list(map(columns, unknowns, parts))
 
 
 def value_and_jacobian(expr: Expr, unknowns: Sequence[Expr], values: Values) -> tuple[Array, Array]:

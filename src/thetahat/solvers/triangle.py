@@ -1,7 +1,9 @@
 """Linear least squares by QR, which keeps the digits that the normal equations lose."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +17,60 @@ _TALL, _WELL_CONDITIONED = 2000, 300
 RANK_TOLERANCE = 2e-13
 
 
+@dataclass(frozen=True)
+class Indicators:
+    """The `width` columns of one series, where each row is zero but for its weight in the column that its code names.
+
+    `triangular_factor` takes them as they are. To anything else they are a dense array.
+    """
+
+    codes: Array
+    weights: Array
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return 1, self.width, len(self.codes)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        dense = np.zeros(self.shape, dtype)
+        dense[0, self.codes, np.arange(len(self.codes))] = self.weights
+        return dense
+
+    def __getitem__(self, index: tuple[slice, slice, Any]) -> "Indicators":
+        return Indicators(self.codes[index[2]], self.weights[index[2]], self.width)
+
+    def __mul__(self, by_row: Array) -> "Indicators":
+        return Indicators(self.codes, self.weights * by_row.ravel(), self.width)
+
+
+def _absorbing(parts: list[Any], place: int) -> Array:
+    """Return R when one part is indicators, which are orthogonal already and so are projected out level by level."""
+    own, rest = (
+        parts[place],
+        np.concatenate([np.empty((1, 0, parts[0].shape[2])), *parts[:place], *parts[place + 1 :]], 1),
+    )
+    norms = np.sqrt(np.bincount(own.codes, own.weights**2, own.width))
+    unit = own.weights / np.where(norms > 0, norms, 1)[own.codes]
+    factor = np.diag(np.append(norms, np.zeros(rest.shape[1])))
+    for k, column in enumerate(rest[0], own.width):
+        factor[: own.width, k] = np.bincount(own.codes, unit * column, own.width)
+        column -= unit * factor[own.codes, k]
+    if rest.size:
+        factor[own.width :, own.width :] = triangular_factor(rest)[0]
+    before = sum(part.shape[1] for part in parts[:place])
+    return triangular_factor([np.insert(factor[:, own.width :], [before], factor[:, : own.width], axis=1).T[None]])
+
+
 def triangular_factor(columns: Array | Sequence[Array], last: Array | None = None) -> Array:
     """Return R of the QR of `columns`, one or several of shape (series, columns, rows), with `last` beside them.
 
     R is square, and NaN for a series that is not finite.
     """
     parts = [*([columns] if isinstance(columns, np.ndarray) else columns), *([] if last is None else [last[:, None]])]
-    series, width = max(map(len, parts)), sum(part.shape[1] for part in parts)
+    series, width = max(part.shape[0] for part in parts), sum(part.shape[1] for part in parts)
+    if series == 1 and (coded := [k for k, part in enumerate(parts) if isinstance(part, Indicators)]):
+        return _absorbing(parts, max(coded, key=lambda k: parts[k].shape[1]))
     if series == 1 and parts[0].shape[2] >= _TALL and (factor := _by_cholesky(parts, width)) is not None:
         return factor
     factor = np.zeros((series, width, width))
