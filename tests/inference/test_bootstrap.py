@@ -7,10 +7,9 @@ import pytest
 from scipy import stats
 
 import thetahat as th
-from thetahat.inference.intervals.bootstrap import RESAMPLES
 
 # Four and a half Monte Carlo errors of a standard deviation.
-TOLERANCE = 4.5 / np.sqrt(2 * RESAMPLES)
+TOLERANCE = 4.5 / np.sqrt(2 * 1000)  # Of a standard deviation from 1,000 refits.
 
 
 def test_moments_of_a_normal():

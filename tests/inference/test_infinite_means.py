@@ -117,3 +117,8 @@ def test_past_the_pole_of_a_reciprocal_the_column_is_infinite(sign, method):
         assert near[0] == sign * np.inf and (sign * near > 0).all() and (past == sign * np.inf).all()
     assert fit.quantile(0.5, at={"t": 5}).estimate == fit.expect(at={"t": 5}).estimate == sign * np.inf
     assert fit.expect("min(abs(x), 10)", at={"t": 5}).estimate == pytest.approx(10)
+
+
+def test_a_mean_that_is_constant_but_for_rounding_has_no_open_end():
+    found = th.fit(sample(stats.lognorm(0.5)), "lognormal").expect("min(x, 1e-9)")
+    assert tuple(found) == pytest.approx((1e-9, 1e-9), rel=1e-9, abs=0) and not found.notes

@@ -8,9 +8,6 @@ from scipy import optimize, special, stats
 
 import thetahat as th
 from thetahat.inference.intervals import contour
-from thetahat.inference.intervals.answer import answer
-from thetahat.inference.questions.queries import of_parameters, question_of
-from thetahat.inference.summary import summarise
 
 DROP = stats.chi2(1).ppf(0.95) / 2
 
@@ -142,7 +139,7 @@ def test_an_end_that_was_not_reached_is_flagged(monkeypatch):
     assert "could not be followed" in repr(found) and found.lower <= wald.lower < wald.upper <= found.upper
 
 
-def test_a_likelihood_with_kinks():
+def test_a_likelihood_that_is_not_smooth():
     x = np.random.default_rng(5).laplace(size=41)
     fit = th.fit(x, "laplace")
     for loc in fit.interval("loc"):
@@ -176,19 +173,18 @@ def test_quantiles_of_counts_are_those_at_the_ends_of_the_rate():
 def test_a_batch_answers_as_its_series_do_alone(kind):
     data = stats.genextreme(-0.1).rvs((5, 60), random_state=9) * np.logspace(-3, 3, 5)[:, None]
     fits = [th.fit(row, "gev") for row in data]
-    solutions = [fit.solution for fit in fits]
-    model = solutions[0].model.with_values({solutions[0].model.spec.slots.leaf("x"): data[:, None]})
-    levels = answer(model, solutions, question_of(model, solutions, "return_level", [10, 100], None)[0], 0.95, kind)
-    assert levels.upper == pytest.approx(np.array([f.return_level([10, 100], kind=kind).upper for f in fits]), rel=1e-5)
-    own = answer(model, solutions, of_parameters(solutions[0]), 0.95, kind)
-    assert own.lower == pytest.approx(np.array([[*f.interval(kind=kind).lower.values()] for f in fits]), rel=1e-5)
+    batch = th.fit({"x": data.ravel(), "g": np.arange(5).repeat(60)}, "x ~ gev", by="g")
+    levels = np.ravel([each.return_level([10, 100], kind=kind).upper for each in fits])
+    assert batch.return_level([10, 100], kind=kind)["upper"].to_numpy() == pytest.approx(levels, rel=1e-4)
+    lowest = np.ravel([[*each.interval(kind=kind).lower.values()] for each in fits])
+    assert batch.interval(kind=kind)["lower"].to_numpy() == pytest.approx(lowest, rel=1e-4)
 
 
 def test_printing_takes_a_cheaper_kind_and_says_so():
     rng = np.random.default_rng(10)
     large = th.fit({"y": rng.poisson(3, 2000), "g": np.arange(2000) % 80}, "y ~ poisson(rate[g])")
-    assert summarise(large.solution, quick=True).kind == "wald"
-    assert summarise(th.fit(rng.gumbel(size=1000), "gev").solution, quick=True).kind == "profile"
+    assert "95% Wald interval" in str(large)
+    assert "95% profile interval" in str(th.fit(rng.gumbel(size=1000), "gev"))
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -5,7 +5,6 @@ import pytest
 from scipy import integrate, stats
 
 import thetahat as th
-from thetahat.inference.questions import fitted
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +54,7 @@ def test_answers_are_in_the_column_s_units(left):
     assert fit.cdf([-5, high.estimate]).estimate == pytest.approx([0, 0.8], abs=1e-9)
     assert fit.return_level(5).estimate == pytest.approx(high.estimate)
     grid = np.linspace(5, high.estimate, 2001)
-    assert np.trapezoid(fitted.density(fit.solution, fit.solution.point, grid)[0], grid) == pytest.approx(0.8, abs=1e-4)
+    assert np.trapezoid(fit.to_scipy().pdf(grid), grid) == pytest.approx(0.8, abs=1e-4)
 
 
 def test_a_log_transform_is_a_lognormal():
@@ -184,3 +183,10 @@ def test_the_elements_of_an_answer_are_labelled_and_a_column_points_to_its_coeff
     assert fit.interval().to_frame()["se"].to_dict() == fit.se
     with pytest.raises(th.ModelError, match=r"did you mean 'coef\[g\[T.b\]\]'"):
         fit.interval("g")
+
+
+def test_no_probability_lies_below_a_shifted_count_or_a_root():
+    y = np.random.default_rng(0).poisson(2, 50)
+    shifted, root = th.fit({"y": y + 1}, "y - 1 ~ poisson"), th.fit({"y": y + 0.01}, "sqrt(y) ~ normal")
+    assert shifted.cdf([0, 1], kind="wald").estimate == pytest.approx([0, np.exp(-y.mean())])
+    assert root.cdf(-1, kind="wald").estimate == 0 and root.to_scipy().support() == (0, np.inf)

@@ -294,9 +294,9 @@ def enclose(problems: Problems) -> Ends:
 
 
 def _progress(level: Array, origin: Array) -> Array:
-    """How far the function has come, as a scale for its tolerances."""
+    """How far the function has come, as a scale for its tolerances that keeps them above its rounding errors."""
     size = np.abs(np.nan_to_num(level, posinf=0, neginf=0))
-    return np.where(np.isfinite(level - origin), np.abs(level - origin) + 1e-10 * size, size)
+    return np.where(np.isfinite(level - origin), np.abs(level - origin) + 1e-8 * size, size)
 
 
 def _cloud_search(problems: Problems, origin: Array, seed: int) -> Ends:

@@ -111,7 +111,7 @@ class Fitted:
         if undone is None:
             return X
         redone, of_zero = substitute([self.to_law], {X: undone})[0], substitute([undone], {X: ZERO})[0]
-        undone = where((X < 0) & (redone > -X / 2), of_zero, undone)
+        undone = where((X < 0) & (redone >= -X / 2), of_zero, undone)
         for side, pole in self.poles.items():
             undone = where(side * (X - pole) >= 0, side * self.direction * np.inf, undone)
         return undone
@@ -160,13 +160,13 @@ class Fitted:
     def _in_law(self, x: Array) -> Array:
         if not self.direction:
             return x
-        y = evaluate(self.to_law, {X: np.clip(x, *self.range)})
+        y = evaluate(self.to_law, {X: x})
         # Where the transform is undefined or has passed a pole, x lies beyond all the data, on one side or the other.
         (leaf,) = leaves([self.observation.response.value], DATA)
         anchor = np.nanmin(self.model.values[leaf])
         side = self.direction * np.sign(x - anchor)
         in_order = (side == 0) | (np.sign(y - evaluate(self.to_law, {X: anchor})) * side >= 0)
-        return np.where(in_order, y, np.copysign(np.inf, side))
+        return np.where(in_order & (x >= self.range[0]) & (x <= self.range[1]), y, np.copysign(np.inf, side))
 
     def tail(self, parameters: Array, x: Array, upper: bool) -> Array:
         """Return P(column > x) if `upper`, and otherwise P(column <= x)."""
@@ -181,7 +181,7 @@ class Fitted:
         if slope is None or not self.direction or self.law.discrete:
             return found
         stretch = np.abs(evaluate(slope, dict.fromkeys(leaves([slope], DATA), x)))
-        return found * np.where((found > 0) & (x >= self.range[0]) & (x <= self.range[1]), stretch, 0)
+        return found * np.where(found > 0, stretch, 0)
 
     def law_probability(self, p: Array) -> Array:
         """Return the left side's cumulative probability that goes with the column's."""
