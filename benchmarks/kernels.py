@@ -7,13 +7,14 @@ from timing import case, milliseconds
 from workloads import workload
 
 from thetahat.api.request import Request
-from thetahat.estimators.setup import mode_target
+from thetahat.estimators.methods.map import MAP
+from thetahat.estimators.strategies import SEARCH
 
 
 def step_time(name, n, backend, points):
     data, text = workload(name, n=n)
     request = Request.of(text, {"backend": backend})
-    target, _ = mode_target(request.bind(data), request.options)
+    target = MAP.target(request.bind(data), request.options, SEARCH)
     around = target.proposer.starts[:, :1] + target.proposer.spread * np.random.default_rng(0).normal(
         0, 0.1, (points, target.dimension)
     )
