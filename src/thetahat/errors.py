@@ -5,12 +5,16 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
+from thetahat.messages import Message
+
 # Controls, line breaks, and the marks that reverse the direction of the text after them.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str, keep: str = "") -> str:
     """Spell out the characters that would act on a terminal instead of showing, apart from those to `keep`."""
+    if isinstance(text, Message):  # It keeps its options, unless one has such a character in its value.
+        return Message(*(part if (safe := printable(str(part), keep)) == str(part) else safe for part in text.parts))
     return _CONTROL.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
 
 

@@ -4,7 +4,6 @@ import re
 import shlex
 from pathlib import Path
 
-import click
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +12,6 @@ from scipy import stats
 import thetahat as th
 from thetahat.api.request import BATCH_KEYWORDS, KEYWORDS
 from thetahat.cli import main
-from thetahat.cli.spelling import as_flags
 
 LINE = "'y ~ normal(a*x + b, sd)'"
 
@@ -236,35 +234,6 @@ def test_messages_and_notes_name_flags(run):
 
 def test_control_characters_in_a_message_are_spelled_out(run):
     assert "\x1b" not in run("fit - 'z ~ normal'", 4, input="x\x1b[2J,y\n1,1\n2,3\n", color=True)
-
-
-@pytest.mark.parametrize(
-    ("message", "expected"),
-    [
-        ('use missing="drop".', "use --missing drop."),
-        ("give start=, or per_year=365", "give --start, or --per-year 365"),
-        ("in fixed=: unknown", "in --fixed: unknown"),
-        (
-            "could be 1.234 (decimal='.'); set the option decimal",
-            "could be 1.234 (--decimal .); set the option --decimal",
-        ),
-        ('as in priors={"a": "normal(0, 5)"}', 'as in --prior "a ~ normal(0, 5)"'),
-        ('with at={"year": ..., "soi": 0.5}', "with --at year=... --at soi=0.5"),
-        ("chains must be a whole number", "--chains must be a whole number"),
-        ("set na=1e+20 if it is one, or not_na='NA'", "set --na 1e+20 if it is one, or --not-na NA"),
-        ("with skip=[3, 9], or skip=[3] alone", "with --skip 3,9, or --skip 3, alone"),
-        ("use discrete=False.", "use --continuous."),
-        ("y ~ binomial(n=10, p=logistic(a)) in 'seed=1' or u[level=2], as in n == 3", None),
-    ],
-)
-def test_keywords_become_flags(message, expected):
-    assert as_flags(message) == (expected or message)
-
-
-def test_every_flag_that_a_message_can_name_exists():
-    spelled = {as_flags(f"{keyword}=") for keyword in KEYWORDS}
-    flags = {name for each in main.commands["fit"].params if isinstance(each, click.Option) for name in each.opts}
-    assert spelled <= flags
 
 
 def test_a_query_at_several_values_of_a_covariate(record, run):

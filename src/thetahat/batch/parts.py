@@ -42,8 +42,7 @@ def located(text: str, locate: Locate) -> str:
     """Return a worker's message with its rows named, and safe to print."""
     name_rows = partial(_MARKED.sub, lambda match: locate(int(match[1])))
     parts = [name_rows(part) if isinstance(part, str) else part for part in Message(text).parts]
-    safe = printable(found := Message(*parts), keep="\n")
-    return found if len(parts) > 1 and safe == found else safe
+    return printable(Message(*parts) if len(parts) > 1 else str(*parts), keep="\n")
 
 
 def changed() -> DataError:

@@ -9,6 +9,8 @@ from thetahat.cli import values
 from thetahat.cli.paths import IMAGES, PAGES, TABLES, Destination
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+# Every flag of every command, by its Python keyword.
+BY_KEYWORD: dict[str | None, click.Option] = {}
 
 
 class Flag(click.Option):
@@ -17,6 +19,7 @@ class Flag(click.Option):
     def __init__(self, *arguments: Any, section: str, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.section = section
+        BY_KEYWORD[self.name] = self
 
 
 class Command(click.Command):

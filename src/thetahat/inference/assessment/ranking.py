@@ -133,7 +133,7 @@ def notes_of(solutions: Mapping[str, Solution], general: Sequence[str] = ()) -> 
         for note in each.notes:
             sources[note].append(name)
     own = (
-        note if len(names) == len(solutions) or note in general else f"({', '.join(names)}) {note}"
+        note if len(names) == len(solutions) or note in general else f"({', '.join(names)}) " + note
         for note, names in sources.items()
     )
     return tuple(map(printable, dict.fromkeys([*general, *own])))
