@@ -12,7 +12,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.batch import tabulating
-from thetahat.errors import Error, ModelError
+from thetahat.errors import Error, ModelError, printable
 from thetahat.inference.assessment.ranking import Standing, standings_by_series
 from thetahat.inference.solution import Solution
 from thetahat.messages import Message, message
@@ -44,7 +44,8 @@ class _Candidates(Grouped[Member]):
         self._batches = {name: each.batch for name, each in fits.items()}
         first = next(iter(self._batches.values()))
         self._labels, self._names = first.labels, first.names
-        self.notes = tuple(dict.fromkeys([*notes, *(note for each in fits.values() for note in each.notes)]))
+        own = (note for each in fits.values() for note in each.notes)
+        self.notes = tuple(map(printable, dict.fromkeys([*notes, *own])))
 
     @property
     @abstractmethod
