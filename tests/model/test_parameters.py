@@ -80,3 +80,17 @@ def test_an_interval_lets_a_squared_parameter_leave_zero(seed):
 
     fit = th.fit(data, "y ~ normal(mu, sqrt(v + tau^2))")
     assert [fit.loglik - height(end) for end in fit.interval("mu")] == pytest.approx([1.9207] * 2, abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_required_range_is_searched_to_its_edge(seed):
+    data = {name: x[:5] for name, x in studies(seed, 0).items()}
+    best = -min(deviance(tau, **data) for tau in np.linspace(0, 1.5, 151))
+    assert th.fit(data, "y ~ normal(mu, sqrt(v + t2)); require t2 >= 0").loglik >= best - 1e-8
+
+
+def test_an_interval_leaves_the_edge_of_a_required_sign():
+    x = np.linspace(-1, 1, 40)
+    y = X - (np.polyfit(x, X, 1)[0] + 0.1) * x
+    upper = th.fit({"x": x, "y": y}, "y ~ normal(a + b*x, s); require b >= 0").interval("b").upper
+    assert 40 * np.log(np.var(y - upper * x) / np.var(y)) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=1e-3)

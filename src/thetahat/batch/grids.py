@@ -23,7 +23,7 @@ from thetahat.options import must_be
 from thetahat.tables import Table
 
 Read = Callable[[Any], Table]
-_SAMPLED_SERIES = 200
+_SAMPLED_SERIES = 200  # Enough to show `rank` what kind of data they are, without reading a whole lazy array.
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _part(table_of: Callable[..., Table], columns: tuple[str, ...], streams: Arr
     return Part.of(table_of(*blocks), columns, np.full(count, size), np.tile(np.arange(size), count), streams)
 
 
-def _promised(array: Any, lengths: tuple[int, ...]) -> Any:
+def _delayed_runs(array: Any, lengths: tuple[int, ...]) -> Any:
     """Return a Dask delayed for each run of series, of these `lengths`."""
     import dask.array as da
 
@@ -150,15 +150,15 @@ def from_grid(data: Any, axis: Any, mentioned: Collection[str], read: Read, clie
             return lambda number: makers[number](*blocks(names, members[number]))
         from dask import delayed
 
-        runs = zip(makers, *(_promised(grid.arrays[name], tuple(map(len, members))) for name in names), strict=True)
-        return [delayed(make)(*promises) for make, *promises in runs].__getitem__
+        runs = zip(makers, *(_delayed_runs(grid.arrays[name], tuple(map(len, members))) for name in names), strict=True)
+        return [delayed(make)(*pending) for make, *pending in runs].__getitem__
 
     def sample() -> Table:
         names, series = list(grid.arrays), np.arange(0, count, -(-count // _SAMPLED_SERIES))
         if not lazy:
             return _table(read, names, grid.along, *blocks(names, series))
-        promises = [_promised(grid.arrays[name].reshape(count, size)[series], (len(series),))[0] for name in names]
-        return _table(read, names, grid.along, *cluster.gather(client, promises))
+        pending = [_delayed_runs(grid.arrays[name].reshape(count, size)[series], (len(series),))[0] for name in names]
+        return _table(read, names, grid.along, *cluster.gather(client, pending))
 
     blank = (np.zeros((1, size), each.dtype) for each in grid.arrays.values())
     return SeriesSource(

@@ -25,7 +25,7 @@ class SeriesSource:
     """Data as many series. `sizes` counts their rows; a bare family is not about the `reserved` columns.
 
     `cut` takes the columns that are needed, the series of each part and the model, and gives what makes a part from its
-    number. If the source is `lazy`, that makes Dask's promise of one. `sample` gives some or all of the rows.
+    number. If the source is `lazy`, that makes a Dask delayed. `sample` gives some or all of the rows.
     `outline` costs nothing more to read, and shows the columns' kinds and levels, so that the model can be understood.
     A source that has applied `where` has `before_where`, which gives the same series with all their rows.
     """

@@ -35,7 +35,7 @@ from thetahat.families.wrappers import Mixture
 from thetahat.model.jacobian import linear_in
 from thetahat.model.structure.bijectors import Bijector, bijector_of
 from thetahat.model.structure.declaration import Declaration
-from thetahat.model.structure.domains import Domain, domains_of
+from thetahat.model.structure.domains import Domain, domains_of, within_requirements
 from thetahat.model.structure.effects import Role, role_of
 from thetahat.model.structure.residuals import ResidualForm, residual_form_of
 from thetahat.model.structure.symmetries import Symmetry, symmetries, unsigned
@@ -66,7 +66,10 @@ class Structure(Declaration):
     def bijectors(self, priors: tuple[Law, ...] = (), sampled: bool = False) -> tuple[Bijector, ...]:
         """Return a bijector for each block. `priors` has one for each block too, if a method uses them."""
         laws = priors or [block.prior if block.latent else None for block in self.blocks]
-        found = map(bijector_of, self.symbols, self.domains(bool(priors)).values(), laws)
+        # An optimiser can follow the end of a range, but stalls at a guard. Edition 1 found its estimates that way.
+        rules = () if priors or self.signed else self.requirements
+        domains = (within_requirements(*each, rules) for each in self.domains(bool(priors)).items())
+        found = map(bijector_of, self.symbols, domains, laws)
         # A sampler would find two mirror images of a folded parameter.
         folded = () if sampled else [x for x in self.unsigned(bool(priors)) if not self.domains(bool(priors))[x].role]
         return tuple(

@@ -12,11 +12,15 @@ from thetahat.algebra.expr import (
     MINUS_INFINITY,
     ONE,
     SYMBOL,
+    ZERO,
     Expr,
+    both,
     divide,
     equal,
     exp,
     leaves,
+    less,
+    less_equal,
     log,
     maximum,
     minimum,
@@ -121,6 +125,15 @@ def domains_of(model: Declaration, unsigned: tuple[Expr, ...], with_priors: bool
             floor = largest(where(known, response.lower, -INFINITY))
             found[last] = replace(found[last], floor=larger(found[last].floor, floor))
     return found
+
+
+def within_requirements(unknown: Expr, domain: Domain, requirements: tuple[Expr, ...]) -> Domain:
+    """Return the domain, cut at zero if a `require` fixes the sign. Any other end could cost a log its precision."""
+    rules = ordered(requirements, stop=lambda expr: expr.op is not both)
+    pairs = {rule.args for rule in rules if rule.op in (less, less_equal) and domain.lower < 0 < domain.upper}
+    if (ZERO, unknown) in pairs:
+        return replace(domain, lower=0)
+    return replace(domain, upper=0) if (unknown, ZERO) in pairs else domain
 
 
 def _moving_ends(law: Law) -> tuple[Expr, Expr]:
