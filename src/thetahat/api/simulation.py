@@ -11,17 +11,13 @@ import numpy as np
 from thetahat.api.request import Request
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, listing
-from thetahat.inference.prediction.paths import draw_paths
 from thetahat.inference.prediction.predictive import draw_priors, draw_responses, response_names
 from thetahat.messages import Option, message
 from thetahat.model.bound import Model
 from thetahat.model.data.binding import spec_for
 from thetahat.model.data.inputs import Memory, read_inputs
 from thetahat.model.data.missing import Gaps
-from thetahat.model.dynamic.conditions import settled
 from thetahat.model.dynamic.description import is_dynamic, stochastic_column
-from thetahat.model.dynamic.order import BEFORE, EARLIER
-from thetahat.model.dynamic.rows import on_other_rows
 from thetahat.model.observation import CENSORING
 from thetahat.model.reading.arguments import check_arguments
 from thetahat.model.syntax.parser import statements
@@ -126,6 +122,8 @@ def _draw(
     if model.spec.dynamics.feeds_back:
         return _draw_series(model, values, covariates, rng)
     if model.spec.dynamics.is_ordered:
+        from thetahat.model.dynamic.conditions import settled
+
         model = settled(model, values)
     check_arguments(model, values)
     names, drawn = response_names(model), draw_responses(model, values, rng)
@@ -138,6 +136,11 @@ def _draw(
 
 def _draw_series(model: Model, parameters: Array, given: Table | None, rng: np.random.Generator) -> dict[str, Array]:
     """Draw the responses of a model with feedback. Each starts as `given`, at its `initial`, or after a warm-up."""
+    # These load the compiler, which other simulations do without.
+    from thetahat.inference.prediction.paths import draw_paths
+    from thetahat.model.dynamic.order import BEFORE, EARLIER
+    from thetahat.model.dynamic.rows import on_other_rows
+
     dynamics, table, starts = model.spec.dynamics, model.table, {}
     columns = [each.response.column or "" for each in model.spec.observations]
     for column in columns:
