@@ -10,10 +10,6 @@ from thetahat.cli.delivery import Delivery
 from thetahat.cli.paths import model_from, model_source
 
 
-def _given(keywords: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in keywords.items() if value is not None}
-
-
 @click.command(
     cls=flags.Command,
     short_help="Estimate a model's parameters.",
@@ -38,7 +34,7 @@ def fit(data: str, model: str | None, model_file: str | None, **keywords: Any) -
     """
     source = model_source(model, model_file)
     delivery = Delivery.taken_from(keywords, inputs=(data, source))
-    delivery.deliver(th.fit(data, model_from(model, source), **_given(keywords)))
+    delivery.deliver(th.fit(data, model_from(model, source), **keywords))
 
 
 @click.command(
@@ -64,8 +60,7 @@ def compare(data: str, model: str | None, model_file: str | None, **keywords: An
     """
     source = model_source(model, model_file)
     delivery = Delivery.taken_from(keywords, inputs=(data, source))
-    truth = delivery.questions.truth
-    delivery.deliver(th.compare(data, model_from(model, source), **_given(keywords), truth=truth))
+    delivery.deliver(th.compare(data, model_from(model, source), truth=delivery.questions.truth, **keywords))
 
 
 @click.command(
@@ -91,7 +86,7 @@ def rank(data: str, candidates: tuple[str, ...], families: list[str] | None, **k
     one answers the queries.
     """
     delivery = Delivery.taken_from(keywords, inputs=(data,))
-    delivery.deliver(th.rank(data, [*candidates, *(families or ())] or None, **_given(keywords)))
+    delivery.deliver(th.rank(data, [*candidates, *(families or ())] or None, **keywords))
 
 
 @click.command(
