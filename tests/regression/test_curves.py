@@ -246,3 +246,27 @@ def test_outliers_do_not_lead_a_heavy_tailed_curve_to_another_maximum(curve, siz
     errors = 0.05 * rng.standard_t(3, 60) + size * rng.normal(1, 1, 60) * (np.arange(60) < 8)
     fit = th.fit({"x": x, "y": ROBUST[curve](x) + errors}, f"y ~ student_t(df=3, loc={curve}, scale=s)")
     assert fit.loglik > max(stats.t.logpdf(errors, 3, 0, scale).sum() for scale in np.geomspace(0.01, 3, 50))
+
+
+def test_a_bivariate_normal_written_by_conditioning_has_the_sample_correlation():
+    rng = np.random.default_rng(0)
+    x = rng.normal(3, 1, 200)
+    y = rng.normal(34 + 12 * x, 6)
+    model = "x ~ normal(m1, s1); y ~ normal(m2 + rho*s2/s1*(x - m1), s2*sqrt(1 - rho^2))"
+    fit = th.fit({"x": x, "y": y}, model)
+    assert (fit.params["rho"], fit.params["s2"]) == pytest.approx((np.corrcoef(x, y)[0, 1], y.std()), rel=1e-5)
+
+
+def test_a_start_may_fix_part_of_what_a_linear_unknown_multiplies():
+    rng = np.random.default_rng(0)
+    t, tree = np.tile(np.linspace(100, 1600, 7), 5), np.repeat(list("abcde"), 7)
+    y = np.repeat(rng.normal(190, 30, 5), 7) / (1 + np.exp(-(t - 720) / 350)) + rng.normal(0, 8, 35)
+    model = "y ~ normal((a + u[tree])/(1 + exp(-(t - mid)/width)), sd); u[tree] ~ normal(0, tau)"
+    fit = th.fit({"t": t, "tree": tree, "y": y}, model, method="mle", start={"mid": 700})
+    p = fit.params
+    shape = 1 / (1 + np.exp(-(t[:7] - p["mid"]) / p["width"]))
+    marginal = stats.multivariate_normal(
+        p["a"] * shape, p["tau"] ** 2 * np.outer(shape, shape) + p["sd"] ** 2 * np.eye(7)
+    )
+    assert fit.loglik == pytest.approx(marginal.logpdf(y.reshape(5, 7)).sum())
+    assert abs(p["mid"] - 720) < 4 * fit.se["mid"]

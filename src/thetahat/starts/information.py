@@ -100,6 +100,12 @@ def check_identified(model: Model, starts: Array, spread: Array, exempt: list[Ex
     exprs = [expr for expr in (*spec.structure.arguments, *spec.structure.effect_arguments) if expr.varying]
     if set(unknowns) <= {*exprs} or len(model.places_of(unknowns)) > 1000:
         return
+    starts = starts.copy()
+    for unknown, domain in model.structure.domains(False).items():
+        # A solved start may have left its range, as a correlation of 5 has, and the slopes there are undefined.
+        if np.isfinite(width := domain.upper - domain.lower):
+            part = starts[..., model.slices[unknown]]
+            part[(part <= domain.lower) | (part >= domain.upper)] = domain.upper - width / 3
     size = np.where(starts == 0, spread[:, None], np.minimum(np.abs(starts), spread[:, None]))
     shifts = enumerate(unit_points(3, spread.shape[1]) - 0.3)
     trials = [starts[:, 0], *((starts + size * 0.6 * shift)[:, k % size.shape[1]] for k, shift in shifts)]

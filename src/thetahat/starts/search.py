@@ -198,7 +198,8 @@ def _redrawn(point: Array, moved: Sequence[int], trials: list[CurveTrials], coun
 def _terms(curve: Curve) -> list[list[int]]:
     """List, for each linear unknown, the places of the searched ones that it multiplies."""
     slopes = (derivative(curve.expr, each, direction_of(each)) for each in curve.linear)
-    terms = dict.fromkeys(tuple(map(curve.searched.index, leaves([slope], SYMBOL))) for slope in slopes)
+    places = {each: i for i, each in enumerate(curve.searched)}
+    terms = dict.fromkeys(tuple(places[s] for s in leaves([slope], SYMBOL) if s in places) for slope in slopes)
     return [list(term) for term in terms if term] or [list(range(len(curve.searched)))]
 
 
