@@ -198,3 +198,15 @@ def test_the_default_prior_leaves_room_for_effects_in_any_argument(model, family
 def test_one_binary_outcome_for_each_level_identifies_no_variance(data):
     with pytest.raises(th.ModelError, match=r"sd_row.*one yes-or-no outcome"):
         th.fit(data.assign(row=range(len(data))), "yes ~ x + (1 | row)", family="bernoulli")
+
+
+def test_an_interval_from_zero_is_left_censoring_of_a_positive_response_with_effects():
+    rng = np.random.default_rng(0)
+    site = np.repeat(list("abcdefgh"), 8)
+    low = np.floor(rng.lognormal(np.repeat(rng.normal(0.5, 0.5, 8), 8), 0.4))
+    from_zero, open_ended = (
+        th.fit({"low": x, "high": low + 1, "g": site}, "between(low, high) ~ (1 | g)", family="lognormal", method="mle")
+        for x in (low, np.where(low == 0, np.nan, low))
+    )
+    assert (low == 0).any()
+    assert from_zero.loglik == pytest.approx(open_ended.loglik)

@@ -87,6 +87,6 @@ logaddexp: Op = Op("logaddexp", None, lambda y, a, b: (exp(a - y), exp(b - y)), 
 log1mexp: Op = Op(
     "log1mexp",
     None,
-    lambda _, x: (-1 / expm1(-x),),
+    lambda y, x: (-exp(x - y),),  # In this form no higher derivative overflows as x falls.
     lambda x: where(x > -math.log(2), log(-expm1(x)), log1p(-exp(x))),
 )
