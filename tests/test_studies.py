@@ -1,6 +1,8 @@
-"""The two founding studies, on their reference data."""
+"""The two founding studies, on their reference data, and a slice of the study of random models."""
 
 import json
+import runpy
+from pathlib import Path
 
 import pytest
 
@@ -86,3 +88,10 @@ def test_second_study_samplers(shared, expected, options):
     start = {"a": 4, "b": 0, "sd": 10}
     fit = th.fit(shared / "studies" / "line.csv", LINE, start=start, draws=5000, warmup=5000, seed=0, **options)
     assert_posterior(fit, expected["line"])
+
+
+def test_random_models_get_an_answer_or_an_error_of_our_own():
+    study = runpy.run_path(str(Path(__file__).parents[1] / "studies" / "random_models.py"))
+    ends = {seed: study["exercise"](*study["random_model"](seed)) for seed in range(1003, 1016)}
+    assert not {seed: detail for seed, (verdict, detail) in ends.items() if verdict == "fault"}
+    assert sum(verdict == "answered" for verdict, _ in ends.values()) > len(ends) / 2
