@@ -210,3 +210,12 @@ def test_an_interval_from_zero_is_left_censoring_of_a_positive_response_with_eff
     )
     assert (low == 0).any()
     assert from_zero.loglik == pytest.approx(open_ended.loglik)
+
+
+def test_a_censored_row_far_in_the_tail_changes_nothing():
+    rng = np.random.default_rng(0)
+    site = np.repeat(list("abcdefgh"), 8)
+    y = rng.normal(np.repeat(rng.normal(0, 1, 8), 8), 0.5)
+    tables = {"y": y, "event": np.ones(64), "g": site}, {"y": [*y, -100], "event": [1] * 64 + [0], "g": [*site, "a"]}
+    without, with_it = (th.fit(table, "survival(y, event) ~ (1 | g)", method="mle") for table in tables)
+    assert with_it.loglik == pytest.approx(without.loglik)

@@ -95,6 +95,9 @@ def _measure_closely(kernel: Kernel, point: Array, factor: Array) -> tuple[Array
     if not hasattr(kernel, "curvature"):
         return measure(kernel, point, factor)
     value, slope, hessian = kernel.curvature(point, factor)
+    if (np.isfinite(value) > np.isfinite(hessian).all((1, 2))).any():
+        # Far in a tail a second derivative may overflow where the first does not.
+        return measure(kernel, point, factor)
     asymmetry = np.zeros_like(hessian)
     if (np.vecdot(slope, slope) < 1e-4).any():
         # Where the value only levels off, as with separated outcomes, the curvature soars a little way back.
