@@ -37,7 +37,8 @@ class AxisOp(Op):
     - `tangent(node, tangents)` with `adjoint(node, adjoint, position)`, which gives a term for each of its own rows.
 
     A `compiled` one is machine code on any back end, and `in_lanes` if that takes several points at a time. One that
-    `includes` another can be read in its place.
+    `includes` another can be read in its place. One that works `within_series` joins only the rows of one series, and
+    one that `is_solved` is the solution of equations.
     """
 
     pullback: Callable[..., Expr] | None = None
@@ -45,6 +46,8 @@ class AxisOp(Op):
     adjoint: Callable[[Expr, Expr, int], Expr] | None = None
     compiled: bool = False
     in_lanes: bool = False
+    within_series: bool = False
+    is_solved: bool = False
     includes: Op | None = None
 
     def rebuild(self, old: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -73,6 +76,10 @@ def is_compiled(expr: Expr) -> bool:
 @lru_cache(maxsize=256)
 def is_in_lanes(expr: Expr) -> bool:
     return any(isinstance(part.op, AxisOp) and part.op.in_lanes and part.varying for part in ordered([expr]))
+
+
+def is_solution(expr: Expr) -> bool:
+    return isinstance(expr.op, AxisOp) and expr.op.is_solved
 
 
 def length(axis: str) -> Expr:

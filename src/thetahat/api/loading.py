@@ -123,8 +123,7 @@ def _model(record: dict[str, Any], call: dict[str, Any]) -> Model:
     request = Request.of(record["text"], record["keywords"])
     source = request.source(reserved=(PLACE_IN_SERIES,), started=tuple(record["names"]))
     model = bind(table, replace(source, edition=record.get("edition", 1)), request.rows)
-    # Edition 1 left some factors out of the names of interactions. The likelihood below checks their order.
-    if len(model.names) != len(record["names"]) or ("edition" in record and model.names != tuple(record["names"])):
+    if model.names != tuple(record["names"]):
         raise ValueError("its parameters are not those of its model")
     if level := record.get("refinement"):
         from thetahat.model.dynamic.conditions import refined_to

@@ -93,5 +93,7 @@ def ask_part(job: Job, solved: Solved, question: Question, part: Part) -> list[t
         def reply(series: Array) -> Reply:
             return question(*reopened.solutions(series))
 
-        stacks = (fitted[solved.stack[fitted] == stack] for stack in np.unique(solved.stack[fitted]))
+        apart = any(getattr(each, "learns_from_rows", False) for each in reopened.stacks.spec.inputs)
+        numbers = fitted if apart else solved.stack[fitted]
+        stacks = (fitted[numbers == number] for number in np.unique(numbers))
         return [each for stack in stacks for each in isolated(reply, stack)]

@@ -8,8 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from thetahat.algebra.axes import MATVEC, AxisOp, length
-from thetahat.algebra.expr import ordered
+from thetahat.algebra.axes import MATVEC, length
 from thetahat.arrays import Array
 from thetahat.batch.parts import Job, Locate, Part, marked
 from thetahat.errors import Error, FitError
@@ -31,11 +30,10 @@ _OF_ONE_SERIES = (Error, ArithmeticError, ValueError)
 
 def can_stack(spec: ModelSpec, job: Job) -> bool:
     """Return whether a series is nothing but its own rows of each input, and has the same parameters as every other."""
-    operations = {expr.op for expr in ordered(spec.structure.arguments) if isinstance(expr.op, AxisOp)}
     # A kernel's look-ups are the same for all series, and on a GPU so are its matrices.
     return (
         all(getattr(each, "is_row_wise", False) for each in spec.inputs)
-        and operations <= (set() if job.options.backend == "gpu" else {MATVEC})
+        and spec.structure.operations_on_rows <= (set() if job.options.backend == "gpu" else {MATVEC})
         and not (spec.source.threshold is not None or job.rows.per_year or job.rows.years)
         and not any(each.response.gaps for each in spec.observations)
     )
@@ -126,7 +124,8 @@ class Stacks:
     @cached_property
     def _together(self) -> Model:
         """The model on the rows of all the sound series, one after another."""
-        kept, memory = self._sifted[0] & (self._sizes > 0).repeat(self.part.sizes), Memory()
+        kept, sizes = self._sifted[0] & (self._sizes > 0).repeat(self.part.sizes), self._sizes[self._sizes > 0]
+        memory = Memory(series_starts=sizes.cumsum() - sizes)
         table = self.table if kept.all() else self.table.take(kept)
         values = read_inputs(self.spec.inputs, table, memory)
         if self.job.rows.counts:

@@ -27,7 +27,7 @@ class _Lag(AxisOp):
         return super().rebuild(old, args) if args[0].axis else args[0]
 
 
-LAG = _Lag("lag", GATHER.numpy, pullback=GATHER.pullback)
+LAG = _Lag("lag", GATHER.numpy, pullback=GATHER.pullback, within_series=True)
 AXIS_OPS[LAG] = AXIS_OPS[GATHER]
 
 

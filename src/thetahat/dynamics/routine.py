@@ -97,18 +97,18 @@ def _write(load: Callable[[], _Loaded], width: int, frame: Frame, expr: Expr) ->
 def joint_op(name: str, width: int, write: Callable[[Routine], None], **facts: Any) -> AxisOp:
     """The operation whose value is all the columns. It is compiled when first used, and only `column_op` reads it."""
     load = cache(partial(_Loaded, width, write))
-    op = AxisOp(name, partial(_run, load, width), compiled=True, **facts)
+    op = AxisOp(name, partial(_run, load, width), compiled=True, within_series=True, **facts)
     AXIS_OPS[op] = Pass(partial(_write, load, width))
     return op
 
 
-def column_op(name: str, column: int, **derivatives: Any) -> AxisOp:
+def column_op(name: str, column: int, **facts: Any) -> AxisOp:
     """One column of its first argument. The joint node's own arguments follow, so that derivatives reach them."""
 
     def read(frame: Frame, expr: Expr, rows: Rows) -> Value:
         return frame.array(expr.args[0]).load(frame.padded_length(expr.axis) * column + rows.first, LANES)
 
-    op = AxisOp(name, lambda joint, *_: joint[:, :, column], **derivatives)
+    op = AxisOp(name, lambda joint, *_: joint[:, :, column], within_series=True, **facts)
     AXIS_OPS[op] = Producer(read)
     return op
 
@@ -129,7 +129,9 @@ class Solver:
     ) -> None:
         self._width, self._write, self._felt, self._in_lanes = width, write, felt, in_lanes
         self._joint = cache(self._new_joint)
-        self._columns = [column_op("solution", i, partials=partial(self._partials, i)) for i in range(width)]
+        self._columns = [
+            column_op("solution", i, partials=partial(self._partials, i), is_solved=True) for i in range(width)
+        ]
 
     def __call__(self, leading: Sequence[Expr], inputs: Sequence[Expr]) -> list[Expr]:
         axis = next((each.axis for each in (*leading, *inputs) if each.axis), "")

@@ -93,10 +93,6 @@ def solve(
     return dict(zip(equations.states, system.solver(leading, inputs), strict=True)), inputs
 
 
-def is_solution(expr: Expr) -> bool:
-    return expr.op.name == "solution"
-
-
 class _System:
     """Equations in `slot`s. `by_row` says which may change within a series, and `moving` which get sensitivities."""
 

@@ -16,3 +16,4 @@ SAMPLERS: dict[str, Callable[[Posterior, Plan], Chains]] = {
     "smc": smc.sample,
     "rejection": rejection.sample,
 }
+TAKE_PROPOSALS = ("metropolis", "componentwise", "rejection")

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.algebra.axes import MATVEC
-from thetahat.algebra.expr import Expr, Values, data, ordered
+from thetahat.algebra.expr import Expr, Values, data, divide, log, ordered, sqrt
 from thetahat.algebra.invert import peel
 from thetahat.arrays import Array, spans
 from thetahat.families.base import Law
@@ -35,7 +35,7 @@ def _anchor(expr: Expr, number: int) -> tuple[Expr, Expr]:
     """Pair an expression with its target, with any logarithm or root undone on both sides."""
     target = data(f"target {number}", ROWS)
     while step := peel(expr, target, lambda part: part.varying):
-        if expr.op.name not in ("log", "sqrt", "divide"):
+        if expr.op not in (log, sqrt, divide):
             break
         expr, target = step
     return expr, target

@@ -16,7 +16,7 @@ from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, constant, data, leave
 from thetahat.algebra.invert import solve
 from thetahat.algebra.special import HALF_LOG_TAU
 from thetahat.errors import NotApplicableError
-from thetahat.estimators.laplace.series import Solutions, Step, keeps_to_its_series
+from thetahat.estimators.laplace.series import Solutions, Step
 from thetahat.kernel.base import hoisted
 from thetahat.messages import message
 from thetahat.model.structure import Structure
@@ -145,7 +145,7 @@ class _LookUpFinder:
         for expr in ordered(roots):
             if new.keys() & expr.args:
                 args = tuple(new.get(arg, arg) for arg in expr.args)
-                if isinstance(expr.op, AxisOp) and expr.op not in (GATHER, SUM) and not keeps_to_its_series(expr):
+                if isinstance(expr.op, AxisOp) and expr.op not in (GATHER, SUM) and not expr.op.within_series:
                     raise NotApplicableError(TANGLED)
                 new[expr] = self._looked_up(*args) if expr.op is GATHER else expr.op.rebuild(expr, args)
         return [new.get(root, root) for root in roots]
@@ -153,7 +153,7 @@ class _LookUpFinder:
     def used_by(self, roots: list[Expr]) -> tuple[LookUp, ...]:
         """Return the look-ups in use. Carried ones come last, so that they move in a mixed derivative."""
         used = leaves(roots, SYMBOL)
-        carried = leaves([x for x in ordered(roots) if isinstance(x.op, AxisOp) and keeps_to_its_series(x)], SYMBOL)
+        carried = leaves([x for x in ordered(roots) if isinstance(x.op, AxisOp) and x.op.within_series], SYMBOL)
         found = [replace(each, carried=each.unknown in carried) for each in self.look_ups.values()]
         return tuple(sorted((each for each in found if each.unknown in used), key=lambda each: each.carried))
 

@@ -14,7 +14,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from thetahat.algebra.axes import AxisOp
+from thetahat.algebra.axes import is_solution
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import ONE, ZERO, Expr, data, ordered, substitute, symbol
@@ -23,11 +23,6 @@ from thetahat.arrays import Array
 # A step in an effect's sds, and its relative error in a slope. Shorter steps would magnify the solver's error.
 _LONGEST, _ERROR = 0.03, 3e-4
 _LADDER = _LONGEST * 10 ** np.arange(8, -8, -0.5)
-
-
-def keeps_to_its_series(expr: Expr) -> bool:
-    """Whether this operation along the rows joins only those of one series."""
-    return expr.op.name == "lag" or any(isinstance(x.op, AxisOp) and x.op.compiled for x in (expr, expr.args[0]))
 
 
 def _tightened(solution: Expr) -> Expr:
@@ -77,7 +72,7 @@ class Solutions:
                 self.meanings[name] = self._difference(solution, *some)
 
     def _entering(self, expr: Expr) -> list[Expr]:
-        inside = set(ordered([expr])) if expr.op.name == "solution" else ()
+        inside = set(ordered([expr])) if is_solution(expr) else ()
         return [each for each in self.unknowns if each in inside]
 
     def _difference(self, solution: Expr, first: Expr, second: Expr | None = None) -> Expr:

@@ -25,7 +25,7 @@ from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.samplers import auto
 from thetahat.samplers.base import Plan
 from thetahat.samplers.improper import improper_tail
-from thetahat.samplers.registry import SAMPLERS
+from thetahat.samplers.registry import SAMPLERS, TAKE_PROPOSALS
 from thetahat.samplers.starting import check_start, unsearchable
 from thetahat.samplers.verdict import Run, check_run
 from thetahat.starts.guess import Guess
@@ -42,8 +42,8 @@ _HEAVY = 15
 def check_plan(options: Options, dimension: int) -> None:
     if options.sampler != "auto" and options.sampler not in SAMPLERS:
         raise ModelError(unknown("sampler", options.sampler, ["auto", *SAMPLERS]))
-    if options.proposal is not None and options.sampler in ("auto", "independence", "nuts", "smc", "gibbs"):
-        raise ModelError(message('{proposal} needs the sampler "metropolis", "componentwise" or "rejection"'))
+    if options.proposal is not None and options.sampler not in TAKE_PROPOSALS:
+        raise ModelError(message("{proposal} needs the sampler {}", listing(map(repr, TAKE_PROPOSALS), "or")))
     size = 8.0 * options.chains * (options.draws + (options.warmup or 0)) * (dimension + 4)
     if size > _MOST_BYTES:
         raise ModelError(

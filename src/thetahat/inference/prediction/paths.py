@@ -8,12 +8,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from thetahat import progress
-from thetahat.algebra.axes import MATVEC, gather, matvec
+from thetahat.algebra.axes import MATVEC, gather, is_solution, matvec
 from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import DATA, Expr, data, leaves, ordered, substitute
 from thetahat.arrays import Array
 from thetahat.dynamics.recursion import LAG, is_recursion, unfolded
-from thetahat.dynamics.system import is_solution
 from thetahat.dynamics.templates import reaching
 from thetahat.errors import NotApplicableError
 from thetahat.families import numeric

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from thetahat.algebra.axes import is_solution
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import Expr, Values, maximum, minimum, ordered
 from thetahat.arrays import Array
-from thetahat.dynamics.system import is_solution
 from thetahat.errors import ModelError
 from thetahat.families.base import Law, expressions_in
 from thetahat.tables import Table

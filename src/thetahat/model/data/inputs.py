@@ -23,17 +23,21 @@ CROSSED = "\N{RATIO}"
 
 @dataclass
 class Memory:
-    """What the fitted data taught, so that new data are read alike: the labels along each axis, and anything else."""
+    """What the fitted data taught, so that new data are read alike: the labels along each axis, and anything else.
+
+    If the rows are several series end to end, `series_starts` says where each begins.
+    """
 
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
     state: dict[Any, Any] = field(default_factory=dict)
+    series_starts: Array | None = None
 
 
 class Input(Protocol):
     """A rule that gives some data leaves their values from a table.
 
-    One that `is_row_wise` reads each row without regard to the others, so a batch may read all its series at once.
-    It may add `is_complete`, to say which series would have been read the same way alone.
+    One that `is_row_wise` can read all the series of a batch at once. It may add `is_complete`, to say which would
+    have been read the same way alone, and `learns_from_rows`, if new rows must be read for each series by itself.
     """
 
     @property

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from thetahat.algebra.expr import subtract
 from thetahat.arrays import Array
+from thetahat.dynamics.recursion import lag
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES
 from thetahat.model.dynamic.order import BEFORE, ROW_AS_GIVEN
@@ -164,8 +165,8 @@ class Clock:
 
 def _knows_the_steps(model: Model, clock: Clock) -> bool:
     """Whether the model allows for the time between rows, by `t - lag(t)` or by a column that holds it."""
-    text, name = re.sub(r"[\s`]", "", model.spec.source.text), re.sub(r"\s", "", clock.name)
-    if f"{name}-lag({name})" in text or f"lag({name})-{name}" in text:
+    time = model.spec.slots.leaf(clock.name)
+    if (time, lag(time, 1, time.axis)) in model.structure.operands_of(subtract):
         return True
     steps, rows = clock.steps[clock.in_run], model.values[ORDER][0, 0, 1:][clock.in_run]
     if not clock.rises or not steps.size or not np.ptp(steps) > _JITTER * steps.min():

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from thetahat.algebra.axes import is_solution
 from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import Expr, ordered
 from thetahat.arrays import Array
 from thetahat.dynamics.bridge import HOPS
-from thetahat.dynamics.system import NODES, TOLERANCE, is_solution
+from thetahat.dynamics.system import NODES, TOLERANCE
 from thetahat.errors import DataError, ModelError
 from thetahat.messages import message
 from thetahat.model.bound import Model

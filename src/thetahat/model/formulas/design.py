@@ -67,7 +67,9 @@ class _Columns:
                 f"{name} has {levels:,} levels in {table.n_rows:,} rows, too many to give each a coefficient; make it "
                 "a group effect, as in (1 | site), or a numeric column"
             )
-        self.labels = [":".join(reversed(parts)) or INTERCEPT for parts in product(*reversed(self.names))]
+        joints = [":" * bool(k and each.label) for k, each in enumerate(factors)]
+        names = [[joint + name for name in each] for joint, each in zip(joints, self.names, strict=True)]
+        self.labels = ["".join(reversed(parts)) or INTERCEPT for parts in product(*reversed(names))]
         memory.state[factors] = True
 
     def _read(self, factor: Factor, values: dict[Expr, Array]) -> tuple[list[str], Array]:
@@ -116,24 +118,32 @@ class _Columns:
 
 
 def _basis(factor: Factor, column: Array, memory: Memory) -> tuple[list[str], Array]:
-    """Return the names and columns of a basis, made by formulaic, which remembers the fitted data for new rows."""
-    import pandas as pd
-    from formulaic import model_matrix
-    from formulaic.errors import FormulaicError
+    """Return the names and columns of a basis, made by formulaic. Its state remembers the fitted data for new rows."""
+    from formulaic.transforms import TRANSFORMS
 
     assert factor.basis is not None
-    name, options = factor.basis
-    call = f"{name}(x{''.join(f', {key}={value!r}' for key, value in options)})"
-    known = memory.state.get(factor)
+    (name, options), is_known = factor.basis, factor in memory.state
+
+    def made(x: Array, state: dict[str, Any]) -> dict[str, Array]:
+        found = TRANSFORMS[name](x, **dict(options), _state=state)
+        if isinstance(found, dict):
+            return {f"[{key}]": each for key, each in found.items()}
+        found = np.asarray(found)
+        return {"": found} if found.ndim == 1 else {f"[{k}]": each for k, each in enumerate(found.T, 1)}
+
     try:
-        matrix = model_matrix(known or f"0 + {call}", pd.DataFrame({"x": column}), context={}, output="numpy")
-    except FormulaicError as error:
-        reason = re.split(r"\n|\. ", str(error.__cause__ or error))[0]
+        with np.errstate(divide="raise", invalid="raise"):
+            if memory.series_starts is None:
+                parts = [made(column, memory.state.setdefault(factor, {}))]
+            else:
+                parts = [made(each, {}) for each in np.split(column, memory.series_starts[1:])]
+    except (ValueError, FloatingPointError) as error:
+        reason = re.split(r"\n|\. ", str(error))[0] if isinstance(error, ValueError) else "too few values differ"
         if "beyond upper and/or lower bounds" in reason:
             reason = "bs is not defined outside the range of the fitted data; cr is, as a straight line"
-        raise (DataError if known else ModelError)(f"cannot make the columns of {factor.label!r}: {reason}") from None
-    memory.state[factor] = matrix.model_spec
-    return [factor.label + each[each.index(")") + 1 :] for each in matrix.model_spec.column_names], np.asarray(matrix).T
+        kind = DataError if is_known else ModelError
+        raise kind(f"cannot make the columns of {factor.label!r}: {reason}") from None
+    return [factor.label + key for key in parts[0]], np.hstack([np.array([*each.values()]) for each in parts])
 
 
 @dataclass(frozen=True)
@@ -144,6 +154,7 @@ class Design:
     products: tuple[Product, ...]
     apart: tuple[str, ...]
     columns: tuple[str, ...] = ()
+    is_row_wise = True
 
     @property
     def axis(self) -> str:
@@ -158,8 +169,8 @@ class Design:
         return [factor for each in self.products for factor in each]
 
     @property
-    def is_row_wise(self) -> bool:
-        return not any(each.basis for each in self.factors)
+    def learns_from_rows(self) -> bool:
+        return any(each.basis for each in self.factors)
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         made = [_Columns(each, table, memory, values) for each in self.products]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -52,6 +52,16 @@ def _basis_options(call: Call) -> tuple[tuple[str, Any], ...]:
     return (*numbers.items(), *[("constraints", "center")] * (call.name in ("cr", "cc")))
 
 
+def _named_as_in_edition_1(factors: Product) -> Product:
+    """Leave unnamed what saved results of that edition did: from the second of a run of numbers up to a basis."""
+    found, run = list(factors), 0
+    for k, each in enumerate(factors):
+        if each.basis and run:
+            found[k - run + 1 : k + 1] = (replace(x, label="") for x in factors[k - run + 1 : k + 1])
+        run = 0 if each.axis or each.basis else run + 1
+    return tuple(found)
+
+
 def _around_vector(labels: list[str | None], singled: list[str]) -> tuple[list[str], list[str]]:
     """Return the columns that stand apart before and after the vector of coefficients, so that all keep order."""
     cuts = [-1, *(i for i, label in enumerate(labels) if label in singled), len(labels)]
@@ -70,6 +80,7 @@ class Predictors:
     count: int
     named: tuple[str, ...]
     large: tuple[str, ...]
+    edition: int
     vectors: list[str] = field(default_factory=list)
 
     def __call__(self, scope: Scope, node: Node) -> Expr:
@@ -79,13 +90,21 @@ class Predictors:
         self.vectors.append(vector)
         coded = codings(node.terms, lambda each: bool(categorical_column(each, scope.columns.items())), node.text)
         products = tuple(tuple(_factor(*each, node.text, scope) for each in coding) for coding in coded)
+        products = tuple(map(_named_as_in_edition_1, products)) if self.edition == 1 else products
         singled = [each[len(vector) + 1 : -1] for each in self.named if each.startswith(f"{vector}[")]
         before, after = _around_vector(list(map(label_in_advance, products)), singled)
         apart = tuple(dict.fromkeys([*before, *(each for each in singled if each not in after), *after]))
 
         def alone(label: str) -> Expr:
             name, own = f"{vector}[{label}]", tuple(each for each in products if label_in_advance(each) == label)
-            column = scope.use(Single(f"{vector} {apart.index(label)}", own or products, (label,), vector=vector))
+            column = scope.use(
+                Single(
+                    f"{vector} {apart.index(label)}",
+                    (own if self.edition > 1 else ()) or products[::-1],
+                    (label,),
+                    vector=vector,
+                )
+            )
             return (scope.definition(name) if name in scope.definitions else scope.parameter(name)) * column
 
         total = sum(map(alone, before), ZERO)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from thetahat.algebra.axes import AxisOp
 from thetahat.algebra.expr import Expr, Op, ordered
 from thetahat.families.base import Law, expressions_in
 from thetahat.model.observation import Observation
@@ -56,6 +57,11 @@ class Declaration:
     def effect_arguments(self) -> tuple[Expr, ...]:
         """Every expression in the distributions of the group effects."""
         return tuple(expr for each in self.effects if each.prior for expr in expressions_in(each.prior))
+
+    @cached_property
+    def operations_on_rows(self) -> set[Op]:
+        """The operations in the `arguments` that are not elementwise, such as look-ups, products and lags."""
+        return {expr.op for expr in ordered(self.arguments) if isinstance(expr.op, AxisOp)}
 
     def operands_of(self, *ops: Op) -> list[tuple[Expr, ...]]:
         """Return the two operands of each such operation in the `arguments`, in both orders."""
