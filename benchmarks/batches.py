@@ -40,13 +40,16 @@ def two_cores():
     return both, milliseconds(lambda: th.fit(x, "gev", axis=1))
 
 
-@case("600 Poisson regressions as a formula", "the same model spelled out", 1 / 1.5)
-def formulas():
+def formulas(formula, mean):
     rng = np.random.default_rng(600)
     x = rng.normal(size=600 * 50)
     data = {"g": np.arange(600).repeat(50), "x": x, "y": rng.poisson(np.exp(1 + 0.5 * x))}
-    ours = milliseconds(lambda: th.fit(data, "y ~ x", family="poisson", by="g").table)
-    return ours, milliseconds(lambda: th.fit(data, "y ~ poisson(exp(a + b*x))", by="g").table)
+    ours = milliseconds(lambda: th.fit(data, formula, family="poisson", by="g").table)
+    return ours, milliseconds(lambda: th.fit(data, f"y ~ poisson(exp({mean}))", by="g").table)
+
+
+for formula, mean in ("y ~ x", "a + b*x"), ("y ~ poly(x, 2)", "a + b*x + c*x^2"):
+    case(f"600 Poisson regressions, {formula}", "the same spelled out", 1 / 1.5)(partial(formulas, formula, mean))
 
 
 @case("posteriors of 500 GEV series", "NumPyro, dense, one by one", 20, "draws/s")

@@ -30,6 +30,18 @@ for family, title in (("normal", "OLS"), ("bernoulli", "logistic GLM")):
         case(f"{title}, {n:,} rows", "statsmodels", 2)(partial(linear_model, family, n))
 
 
+@case("Poisson GLM, a factor of 100 levels, 50,000 rows", "statsmodels", 2)
+def large_factor():
+    import statsmodels.api as sm
+    import statsmodels.formula.api as smf
+
+    rng = np.random.default_rng(100)
+    frame = pd.DataFrame({"x": rng.normal(size=50_000), "g": rng.integers(0, 100, 50_000)})
+    frame["y"] = rng.poisson(np.exp(0.2 * frame["x"] + rng.normal(0, 0.4, 100)[frame["g"]]))
+    ours = milliseconds(lambda: th.fit(frame, "y ~ x + C(g)", family="poisson").se)
+    return ours, milliseconds(lambda: smf.glm("y ~ x + C(g)", frame, family=sm.families.Poisson()).fit().bse)
+
+
 def curve(n):
     def decay(t, a, k, c):
         return a * np.exp(-k * t) + c

@@ -34,6 +34,7 @@ def frame():
         ("y ~ x*site + z", {}, [2]),
         ('y ~ C(site, ref="a")', {}, [1]),
         ("y ~ poly(x, 2) + scale(hours)", {}, []),
+        ("events ~ bs(x, df=4) + center(hours):site", {"family": "poisson"}, []),
         ("y ~ x + site", {"fixed": {"coef[x]": 1}}, []),
         ("events ~ x + site + offset(log(hours))", {"family": "poisson"}, []),
         ("yes ~ x", {"family": "bernoulli", "link": "probit"}, [3]),
@@ -66,3 +67,14 @@ def test_the_blocks_of_a_large_factor_show_one_prior(frame):
     fits = th.fit(many, "y ~ plot + x", by="gauge", method="map", priors={"coef": "normal(0, 1)"})
     assert fits.model.count("coef ~") == 1
     assert "priors for coef and scale," in th.fit(many, "y ~ plot + x", by="gauge", method="map").notes[-1]
+
+
+@pytest.mark.parametrize("basis", ["center(x)", "scale(x)", "poly(x, 2)", "cr(x, df=3)"])
+def test_a_basis_is_stacked_and_yet_each_series_own(frame, basis):
+    fits = th.fit(frame, f"y ~ {basis}", by="gauge")
+    assert [len(set(part.stack)) for part in fits.batch.solved] == [2]
+    means = fits.expect(at={"x": 0.5})
+    for gauge in (0, 5):
+        alone = th.fit(frame[frame["gauge"] == gauge], f"y ~ {basis}")
+        assert fits[gauge].params == pytest.approx(alone.params)
+        assert means.loc[gauge, "estimate"] == pytest.approx(alone.expect(at={"x": 0.5}).estimate)

@@ -99,3 +99,9 @@ def test_numbers_that_follow_trading_days_make_no_gaps():
     days = pd.bdate_range("2021-01-01", periods=203).delete([11, 50, 120])
     for columns in ({"date": days, "day": days.day}, {"day": days.day}, {"day": days.day_of_year}):
         assert fitted({"y": Y, **columns})[0].n == 199
+
+
+def test_only_the_model_and_not_a_comment_can_allow_for_the_steps():
+    data = {"time": np.r_[0:50, 60:110], "y": np.random.default_rng(0).normal(size=100)}
+    assert th.fit(data, "y ~ normal(a*lag(y), sd)  # not time - lag(time)").n == 98
+    assert th.fit(data, "y ~ normal(a*lag(y), sd*sqrt(gap)); gap = time - lag(time, 1)").n == 99

@@ -234,3 +234,9 @@ def test_an_interrupted_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         fit.save(path)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_released_interaction_keeps_the_short_name_that_its_prior_uses():
+    fit = th.load(KEPT / "interaction.thetahat")
+    assert list(fit.params) == ["coef[Intercept]", "coef[x]", "coef[scale(z)]", "scale"]
+    assert fit.loglik == pytest.approx(-102.18542)

@@ -96,15 +96,10 @@ class Predictors:
         apart = tuple(dict.fromkeys([*before, *(each for each in singled if each not in after), *after]))
 
         def alone(label: str) -> Expr:
-            name, own = f"{vector}[{label}]", tuple(each for each in products if label_in_advance(each) == label)
-            column = scope.use(
-                Single(
-                    f"{vector} {apart.index(label)}",
-                    (own if self.edition > 1 else ()) or products[::-1],
-                    (label,),
-                    vector=vector,
-                )
-            )
+            # In edition 1 two columns can share a name, and then the last is meant.
+            own = tuple(each for each in products if label_in_advance(each) == label and self.edition > 1)
+            single = Single(f"{vector} {apart.index(label)}", own or products[::-1], (label,), vector=vector)
+            name, column = f"{vector}[{label}]", scope.use(single)
             return (scope.definition(name) if name in scope.definitions else scope.parameter(name)) * column
 
         total = sum(map(alone, before), ZERO)

@@ -62,9 +62,8 @@ class _Reader:
         self.source, self.statements = source, lines
         nodes = list(walk(*(side for line in lines for side in line.sides)))
         named = dict.fromkeys([*dict(source.priors), *(each.name for each in nodes if isinstance(each, Name))])
-        self.predictors = Predictors(
-            sum(isinstance(each, Linear) for each in nodes), tuple(named), facts.large, source.edition
-        )
+        formulas = sum(isinstance(each, Linear) for each in nodes)
+        self.predictors = Predictors(formulas, tuple(named), facts.large, source.edition)
         self.scope = Scope(dict(columns), {"linear": self.predictors})
         for column, _ in facts.levels:
             self.scope.codes(column)
