@@ -104,4 +104,7 @@ def test_numbers_that_follow_trading_days_make_no_gaps():
 def test_only_the_model_and_not_a_comment_can_allow_for_the_steps():
     data = {"time": np.r_[0:50, 60:110], "y": np.random.default_rng(0).normal(size=100)}
     assert th.fit(data, "y ~ normal(a*lag(y), sd)  # not time - lag(time)").n == 98
-    assert th.fit(data, "y ~ normal(a*lag(y), sd*sqrt(gap)); gap = time - lag(time, 1)").n == 99
+    fit = th.fit(data, "y ~ normal(a*lag(y), sd*sqrt(gap)); gap = time - lag(time, 1)")
+    y, weights = data["y"], 1 / np.diff(data["time"])
+    assert fit.n == 99
+    assert fit.params["a"] == pytest.approx((weights * y[1:]) @ y[:-1] / (weights @ y[:-1] ** 2))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from thetahat.algebra.axes import split_factor, sum_over
-from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, data, leaves, log, sqrt, substitute
+from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, data, equal, leaves, log, sqrt, substitute, where
 from thetahat.algebra.invert import solve
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.jacobian import linear_in
@@ -42,6 +42,8 @@ def squares_of(observation: Observation, counts: Expr | None) -> Squares | None:
     if known.varying or not coefficients or set(coefficients) & set(leaves([scale], SYMBOL)):
         return None
     weight = (ONE if counts is None else sqrt(counts)) / known
+    if counts is not None and known.axis:
+        weight = where(equal(counts, 0), 0, weight)  # A row that is only conditioned on may have an sd of zero.
     (height,) = substitute([law.mapped({mean: y, sd: known}.__getitem__).log_density(x)], {y - y: ZERO})
     height_at_zero = sum_over(ROWS, height, counts)
     height_at_zero += legal(law.mapped({mean: ZERO, sd: scale}.__getitem__)) - sum_over(ROWS, ONE, counts) * log(scale)
