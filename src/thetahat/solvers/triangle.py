@@ -124,6 +124,15 @@ def scaled_svd(factor: Array, norms: Array | None = None) -> tuple[Array, Array,
     return left, singular, right / norms
 
 
+def axes_of(covariances: Array) -> Array:
+    """Return rows that are independent steps of one standard error. Parameters with no variance are held still."""
+    known = np.nan_to_num(covariances, posinf=0, neginf=0)
+    se = np.sqrt(np.abs(np.diagonal(known, axis1=1, axis2=2)))[:, None]
+    unit = np.where(se > 0, se, 1)
+    variances, rotation = np.linalg.eigh(known / unit / unit.swapaxes(1, 2))
+    return np.sqrt(variances.clip(0))[:, :, None] * rotation.swapaxes(1, 2) * se
+
+
 def solve_linear(columns: Array | Sequence[Array], target: Array) -> tuple[Array, Array]:
     """Return the coefficients that bring the columns nearest to the target, and the sum of squares that is left."""
     factor = triangular_factor(columns, target)

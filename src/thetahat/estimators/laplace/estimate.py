@@ -20,6 +20,7 @@ from thetahat.model.bound import Model
 from thetahat.model.dynamic.description import EARLIER
 from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
 from thetahat.model.spec import ModelSpec
+from thetahat.solvers.triangle import axes_of
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
 from thetahat.starts.search import of_series
@@ -110,7 +111,7 @@ class Integrated:
             return Estimate(np.full(len(self.model.names), np.nan)).failing(_NOT_SMOOTH)
         with_covariance = found.status != "failed"
         assert found.covariance is not None
-        axes = _axes(np.nan_to_num(found.covariance, posinf=0, neginf=0))[: len(self.places) * with_covariance]
+        axes = axes_of(found.covariance[None])[0, : len(self.places) * with_covariance]
         near = np.concatenate([found.point[None], found.point + _PROBE * axes])
         points = coordinates.unconstrained(near[None])[0]
         whole = np.empty((len(near), len(self.model.names)))
@@ -135,14 +136,6 @@ class Integrated:
             advice += ". The approximation may be at fault; mcmc needs none" * (not marginal.integrand.is_quadratic)
             notes = (notes[0] + advice, *notes[1:])
         return replace(found, point=whole[0], covariance=covariance, notes=notes)
-
-
-def _axes(covariance: Array) -> Array:
-    """Return rows whose outer products add up to the covariance."""
-    sd = np.sqrt(np.abs(covariance.diagonal()))
-    sd = np.where(sd > 0, sd, 1)
-    values, rotation = np.linalg.eigh(covariance / sd / sd[:, None])
-    return np.asarray(np.sqrt(values.clip(0))[:, None] * rotation.T * sd)
 
 
 def _conditional_covariance(marginal: Marginal, point: Array, parts: list[slice], size: int) -> Array:

@@ -17,6 +17,7 @@ from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.optimize.newton import measure
 from thetahat.optimize.search import optimise_from, remeasure_wide
+from thetahat.solvers.triangle import axes_of
 from thetahat.target.base import Target
 
 # A start this far below a limit has a slope to follow, and is still well inside the 95% cut-off of 1.92.
@@ -93,7 +94,7 @@ def _axes_of_region(target: Target, point: Array, optimum: float) -> Array:
     for _ in range(_REGION_ROUNDS):
         points = point + 1.5 * rng.standard_normal((32 * (size + 1), size)) @ axes.T
         steps = points[target.log_density(points[None])[0] > optimum - _REGION_DROP] - point
-        axes = uncertainty.axes_of((steps.T @ steps)[None] / len(steps))[0].T if len(steps) > 2 * size else axes / 2
+        axes = axes_of((steps.T @ steps)[None] / len(steps))[0].T if len(steps) > 2 * size else axes / 2
     return axes
 
 
@@ -107,7 +108,7 @@ def at_estimates(model: Model, solutions: Sequence[Solution]) -> Origins:
     start = target.coordinates.unconstrained(natural.clip(np.nextafter(lower, np.inf), np.nextafter(upper, -np.inf)))
     slopes = target.coordinates.slopes(start)
     covariances = np.array([uncertainty.covariance(each)[places[:, None], places] for each in solutions])
-    rough = uncertainty.axes_of(covariances / slopes / slopes.swapaxes(1, 2)).swapaxes(1, 2)
+    rough = axes_of(covariances / slopes / slopes.swapaxes(1, 2)).swapaxes(1, 2)
     plain = np.array([each.estimate.status == "ok" for each in solutions])
     # The variance of a scale beyond 1e154 overflows.
     known = plain & np.isfinite(covariances).all((1, 2))

@@ -11,6 +11,7 @@ from thetahat.arrays import Array
 from thetahat.inference.intervals.bootstrap import replicates
 from thetahat.inference.intervals.quantity import Quantity, derived, of_parameters
 from thetahat.inference.solution import Solution
+from thetahat.solvers.triangle import axes_of
 
 # The delta method's step, in standard errors. Central differences then err by about its square.
 STEP = 1e-3
@@ -52,15 +53,6 @@ def limiting_covariance(solution: Solution) -> Array:
         return solution.estimate.covariance
     held = at_limit(solution)
     return np.where(held | held[:, None], np.nan, np.cov(points[0].T))
-
-
-def axes_of(covariances: Array) -> Array:
-    """Return rows that are independent steps of one standard error. Parameters with no variance are held still."""
-    known = np.nan_to_num(covariances, posinf=0)
-    se = np.sqrt(np.diagonal(known, axis1=1, axis2=2))[:, None]
-    unit = np.where(se > 0, se, 1)
-    variances, rotation = np.linalg.eigh(known / unit / unit.swapaxes(1, 2))
-    return np.sqrt(variances.clip(0))[:, :, None] * rotation.swapaxes(1, 2) * se
 
 
 def delta_points(points: Array, covariances: Array, uses: Array) -> Array:

@@ -15,6 +15,7 @@ from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import Codes, Memory, as_scalar
 from thetahat.model.formulas.design import Design
+from thetahat.solvers.triangle import axes_of
 from thetahat.tables import Table
 from thetahat.tables.cells import respelled
 
@@ -65,7 +66,7 @@ def _mirrored_draws(solution: Solution, table: Table, rng: np.random.Generator) 
     if solution.draws is not None:
         return np.concatenate([solution.draws] * 2, axis=1)
     places, draws = np.flatnonzero(_met_by(solution.model, table)), solution.point.repeat(2 * _DRAWS, axis=1)
-    axes = uncertainty.axes_of(uncertainty.limiting_covariance(solution)[places[:, None], places][None])
+    axes = axes_of(uncertainty.limiting_covariance(solution)[places[:, None], places][None])
     steps = rng.standard_normal((_DRAWS, len(places))) @ axes
     span = of_parameters(solution.model, solution.estimator.uses_priors, places).range
     draws[:, :, places] = np.concatenate(uncertainty.wald_ends(solution.point[:, :, places], -steps, span), axis=1)
