@@ -2,9 +2,9 @@
 
     python studies/sweep.py [--seed 0] [--sizes 20 100 1000 10000] [--repeats 1] [--scheme plain] [FAMILY ...]
 
-The rival search is SciPy's Nelder-Mead, restarted, from the true parameters and from points around them. It shares
+The reference search is SciPy's Nelder-Mead, restarted, from the true parameters and from points around them. It shares
 the log-density with the fit, which the family tests hold to SciPy and mpmath, and nothing else. A fit is `short` if it
-lies more than 1e-4 below a maximum that the rival found, and a refusal is `wrong` if the rival found any maximum.
+lies more than 1e-4 below a maximum that this search found, and a refusal is `wrong` if it found any maximum.
 """
 
 import argparse
@@ -20,9 +20,9 @@ from scipy.optimize import minimize
 import thetahat as th
 from thetahat.algebra.expr import SYMBOL
 from thetahat.api.request import Request
-from thetahat.estimators.setup import objective_target
+from thetahat.estimators.methods.mle import MLE
+from thetahat.estimators.strategies import SEARCH
 from thetahat.families import FAMILIES, numeric
-from thetahat.model.likelihood.assembly import log_likelihood
 
 TOLERANCE = 1e-4
 UNITS = (1e-9, 1e-3, 1.0, 1e4, 1e9)
@@ -133,13 +133,13 @@ def is_maximum(loss, point, axes):
     return False
 
 
-def rival(x, text, truth, rng, starts):
+def reference_search(x, text, truth, rng, starts):
     """The value and the kind of end that each careful search reaches."""
     request = Request.of(text, {"backend": "numpy"})
     model = request.bind(x)
     slots = zip(model.spec.observations[0].law.slots(), truth, strict=False)
-    request = Request.of(text, {"backend": "numpy", "start": {e.label: v for (_, e), v in slots if e.op is SYMBOL}})
-    target = objective_target(model, log_likelihood(model), request.options)
+    start = {model.spec.name_of(expr): value for (_, expr), value in slots if expr.op is SYMBOL}
+    target = MLE.target(model, Request.of(text, {"backend": "numpy", "start": start}).options, SEARCH)
     axes, size = np.diag(target.proposer.spread[0]), target.dimension
 
     def loss(point):
@@ -159,14 +159,14 @@ def rival(x, text, truth, rng, starts):
 
 
 def judge(family, source, n, unit, rng, starts, scheme):
-    """The verdict on one sample. The rival works in the original units, and the fit in the new ones."""
+    """The verdict on one sample. The reference works in the original units, and the fit in the new ones."""
     if source in STRANGERS:
         x, text, truth = STRANGERS[source](rng, n), family.name, ()
     else:
         x, text, truth = numeric.draw(family(*source), rng, (n,), {}), model_text(family, source), source
     columns, text, densities = observed(scheme, x, text, rng)
     with np.errstate(all="ignore"):
-        ends = rival(columns, text, truth, rng, starts)
+        ends = reference_search(columns, text, truth, rng, starts)
     peak = max((value for value, proper in ends if proper), default=-np.inf)
     began = time.process_time()
     try:

@@ -1,13 +1,16 @@
-"""The two founding studies, on their reference data, and a slice of the study of random models."""
+"""The two founding studies, on their reference data, and a slice of each study in studies/."""
 
 import json
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import thetahat as th
 
+STUDIES = Path(__file__).parents[1] / "studies"
 PRIORS = {"shape": "chi2(2)", "scale": "chi2(3)"}
 LINE = "y ~ normal(a*x + b, sd); a ~ uniform(0, 10); b ~ normal(0, 5); sd ~ uniform(0, 30)"
 
@@ -91,7 +94,20 @@ def test_second_study_samplers(shared, expected, options):
 
 
 def test_random_models_get_an_answer_or_an_error_of_our_own():
-    study = runpy.run_path(str(Path(__file__).parents[1] / "studies" / "random_models.py"))
+    study = runpy.run_path(str(STUDIES / "random_models.py"))
     ends = {seed: study["exercise"](*study["random_model"](seed)) for seed in range(1003, 1016)}
     assert not {seed: detail for seed, (verdict, detail) in ends.items() if verdict == "fault"}
     assert sum(verdict == "answered" for verdict, _ in ends.values()) > len(ends) / 2
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        ("sweep.py weibull --sizes 50 --starts 1", "3 fits: 3 ok"),
+        ("interval_coverage.py exponential --repeats 20", "0 unfitted"),
+        ("censored_profiles.py --samples 3", " 0 wrong"),
+    ],
+)
+def test_a_study_runs_on_the_engine_as_it_is(command, shown):
+    done = subprocess.run([sys.executable, *command.split()], cwd=STUDIES, capture_output=True, text=True, check=True)
+    assert shown in done.stdout
