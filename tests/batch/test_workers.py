@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import time
 from functools import partial
@@ -172,3 +173,18 @@ def test_a_missing_dask_names_the_extra(frame, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(th.ModelError, match=r"\.\[dask\]"):
         th.fit(frame, "flow ~ gev", by="gauge", client="tcp://127.0.0.1:8786")
+
+
+def test_a_script_that_used_workers_ends_in_silence():
+    script = """
+import numpy as np, pandas, scipy.stats, thetahat as th
+from thetahat.batch import workers
+workers._WORTH_STARTING = 0
+x = np.random.default_rng(0).uniform(0, 5, 6000)
+data = {"g": np.arange(200).repeat(30), "x": x, "y": np.random.default_rng(1).normal(3 * np.exp(-x), 0.1)}
+fit = lambda: th.fit(data, "y ~ normal(a*exp(-k*x), sd)", by="g", threads=2)
+fit()
+print(workers._pool.cache_info().currsize)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert (done.stdout.strip(), done.stderr) == ("1", "")

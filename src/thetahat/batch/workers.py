@@ -6,6 +6,7 @@ this one sets to work at once, and starts them only when the job proves long.
 
 from __future__ import annotations
 
+import atexit
 import signal
 import threading
 import time
@@ -39,6 +40,10 @@ def _pool(workers: int) -> Any:
     from loky import ProcessPoolExecutor
 
     return ProcessPoolExecutor(workers, timeout=_IDLE_SECONDS, initializer=_prepare)
+
+
+# If a pool is collected after Python has torn down its modules, loky prints a traceback.
+atexit.register(_pool.cache_clear)
 
 
 class _Dispatcher:
