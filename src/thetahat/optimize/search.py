@@ -121,8 +121,8 @@ def remeasure_wide(target: Target, optima: Optima) -> Optima:
     With few failures, the log of a scale has a standard error of tens or hundreds, and still a strict maximum.
     """
     bounded = target.coordinates.bounded
-    wide = np.flatnonzero(optima.settled & (np.abs(optima.factor[:, bounded]) > _WIDE).any((1, 2)))
-    if not wide.size:
+    capped = np.abs(optima.factor) * bounded[:, None] > _WIDE
+    if not np.count_nonzero(capped) or not (wide := np.flatnonzero(optima.settled & capped.any((1, 2)))).size:
         return optima
     kernel, uncapped = target.kernel.select(wide), np.zeros_like(bounded)
     again = optimise_locally(kernel, optima.point[wide], optima.factor[wide], uncapped, 6)

@@ -65,12 +65,11 @@ def _ends_on_values(model: Model, line: Observation, points: Array) -> Array:
     law, value, rows = line.law, line.response.value, _density_rows(model, line) > 0
     column = np.where(rows, model.column(value), 0.0)
     step = np.abs(column - np.median(column, 1, keepdims=True)).mean(1)[:, None, None] / (10 * rows.sum(1).max())
-    model, count = model.with_values({_STEP: step}), np.zeros(len(points))
-    for end, beyond in zip(law.support(), (value - _STEP, value + _STEP), strict=True):
-        exprs = [support.log_density(law, value), support.log_density(law, beyond), law.contains(beyond)]
-        here, there, inside = _by_row(model, exprs, points)
-        count += (rows & (here - there > _CLIFF) & (end.varying | (inside > 0))).any(1)
-    return count
+    beyond = value - _STEP, value + _STEP
+    exprs = [*(support.log_density(law, x) for x in (value, *beyond)), *map(law.contains, beyond)]
+    found = _by_row(model.with_values({_STEP: step}), exprs, points)
+    moves = np.array([end.varying for end in law.support()])[:, None, None]
+    return np.asarray((rows & (found[0] - found[1:3] > _CLIFF) & (moves | (found[3:] > 0))).any(2).sum(0))
 
 
 def _of_components(model: Model, line: Observation, points: Array) -> Array:

@@ -40,7 +40,7 @@ def limiting_axes(target: Target, point: Array, factor: Array, running: Array) -
     of the limiting model. Holding them all would take it for known, so as few are held as leave a strict maximum.
     """
     held, unsure, others = np.zeros((3, len(point)), dtype=bool)
-    others[np.setdiff1d(np.arange(len(point)), running)] = True
+    others[:], others[running] = True, False
     looser = None
     for place in running:
         held[place] = True

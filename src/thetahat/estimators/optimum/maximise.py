@@ -29,7 +29,7 @@ def _estimates(target: Target, best: Optima, starts: int) -> Estimates:
     measured = remeasure_wide(target, replace(best, settled=best.regular))
     natural, covariance = on_natural_scale(target, measured.point, measured.factor)
     found = Estimates.of(natural, covariance, best.value.copy(), diagnostics={"starts": starts})
-    if target.coordinates.folded.any():
+    if any(each.folded for each in target.coordinates.ranges):
         at_zero = target.coordinates.folded & (np.square(natural) < _ZERO**2 * covariance.diagonal(0, 1, 2))
         for i in np.flatnonzero(at_zero.any(1)).tolist():
             limits = dict.fromkeys(compress(target.names, at_zero[i]), 0.0)
