@@ -32,7 +32,7 @@ def can_stack(spec: ModelSpec, job: Job) -> bool:
     """Return whether a series is nothing but its own rows of each input, and has the same parameters as every other."""
     # A kernel's look-ups are the same for all series, and on a GPU so are its matrices.
     return (
-        all(getattr(each, "is_row_wise", False) for each in spec.inputs)
+        all(getattr(each, "is_stackable", False) for each in spec.inputs)
         and spec.structure.operations_on_rows <= (set() if job.options.backend == "gpu" else {MATVEC})
         and not (spec.source.threshold is not None or job.rows.per_year or job.rows.years)
         and not any(each.response.gaps for each in spec.observations)

@@ -39,8 +39,9 @@ def limiting_axes(target: Target, point: Array, factor: Array, running: Array) -
     Parameters that run off together keep a finite combination, such as a Gompertz's shape/scale, which is a parameter
     of the limiting model. Holding them all would take it for known, so as few are held as leave a strict maximum.
     """
-    held, unsure, others = np.zeros((3, len(point)), dtype=bool)
-    others[:], others[running] = True, False
+    held, unsure = np.zeros((2, len(point)), dtype=bool)
+    others = np.ones(len(point), dtype=bool)
+    others[running] = False
     looser = None
     for place in running:
         held[place] = True

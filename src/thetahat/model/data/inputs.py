@@ -36,7 +36,7 @@ class Memory:
 class Input(Protocol):
     """A rule that gives some data leaves their values from a table.
 
-    One that `is_row_wise` can read all the series of a batch at once. It may add `is_complete`, to say which would
+    One that `is_stackable` can read all the series of a batch at once. It may add `is_complete`, to say which would
     have been read the same way alone, and `learns_from_rows`, if new rows must be read for each series by itself.
     """
 
@@ -82,7 +82,7 @@ class _OfColumn:
 
 @dataclass(frozen=True)
 class Numbers(_OfColumn):
-    is_row_wise = True
+    is_stackable = True
 
     @property
     def leaf(self) -> Expr:
@@ -114,7 +114,7 @@ class Limits(Numbers):
 class Codes(_OfColumn):
     """Each row's position among the levels of a column."""
 
-    is_row_wise = True
+    is_stackable = True
 
     def is_complete(self, values: dict[Expr, Array], memory: Memory) -> Array:
         codes = np.sort(values[self.leaf][:, 0])
@@ -153,7 +153,7 @@ class Indicator(_OfColumn):
     """1 in the rows where a column has this label."""
 
     label: str
-    is_row_wise = True
+    is_stackable = True
 
     def is_complete(self, values: dict[Expr, Array], memory: Memory) -> Array:
         return np.asarray(values[self.leaf].any((1, 2)))

@@ -154,7 +154,7 @@ class Design:
     products: tuple[Product, ...]
     apart: tuple[str, ...]
     columns: tuple[str, ...] = ()
-    is_row_wise = True
+    is_stackable = True
 
     @property
     def axis(self) -> str:
