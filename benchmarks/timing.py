@@ -15,16 +15,29 @@ _ALL_CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity")
 
 @dataclass(frozen=True)
 class Case:
-    """`measure` returns our figure and the peer's. A unit that ends in "/s" is a rate; any other is a cost."""
+    """`measure` returns our figure, the peer's and any remark. A unit that ends in "/s" is a rate, not a cost."""
 
     name: str
     peer: str
     goal: float
     unit: str
-    measure: Callable[[], tuple[float, float]]
+    measure: Callable[[], tuple]
 
 
 CASES: list[Case] = []
+
+
+class Settings:
+    """What the command line may change."""
+
+    repeats = 25
+
+
+class MissingPeer(ImportError):
+    """A peer outside Python is not installed."""
+
+    def __init__(self, name):
+        super().__init__(name=name)
 
 
 def case(name, peer, goal, unit="ms"):
@@ -49,10 +62,10 @@ def on_cores(count):
 
 
 def timed_runs(call, budget):
-    """(seconds, result) of `call(seed)`: after one call to warm up, at least three, and more while `budget` lasts."""
+    """(seconds, result) of `call(seed)`: after one call to warm up, three repeats, and more while `budget` lasts."""
     call(0)
     runs, began = [], time.perf_counter()
-    while len(runs) < 3 or (time.perf_counter() - began < budget and len(runs) < 25):
+    while len(runs) < Settings.repeats and (len(runs) < 3 or time.perf_counter() - began < budget):
         start = time.perf_counter()
         result = call(len(runs) + 1)
         runs.append((time.perf_counter() - start, result))
