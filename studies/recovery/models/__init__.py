@@ -1,0 +1,1 @@
+"""The models of the study, with a module for each field. Each public function simulates one `Problem`."""
