@@ -50,6 +50,15 @@ def test_each_query_is_that_of_the_series_own_fit(method):
     assert fits.se.loc["g2"].to_dict() == pytest.approx(fits["g2"].se)
 
 
+def test_a_bootstrap_in_several_tasks_answers_each_series_in_its_place():
+    data = maxima(70, 20)
+    data[40] = 1
+    fits = th.fit(data, "gumbel", axis=1, method="lmoments", seed=1)
+    assert list(np.flatnonzero(fits.se["loc"].isna())) == [40]
+    for label in (0, 39, 41, 69):
+        assert fits.se.loc[label].to_dict() == pytest.approx(fits[label].se)
+
+
 def test_profile_intervals_of_a_normal_mean_are_the_closed_form():
     data = maxima(5, 30)
     table = th.fit(data, "normal", axis=1).interval().xs("loc", level="parameter")

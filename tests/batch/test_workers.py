@@ -89,7 +89,7 @@ def test_worker_processes_give_the_same_table(frame, expected, only_workers):
 
 
 def test_a_registered_family_reaches_the_workers(own_family, only_workers, client):
-    data = maxima(1100, 10)
+    data = maxima(2100, 10)
     for options in ({}, {"client": client}):
         np.testing.assert_allclose(th.fit(data, "waiting", axis=1, **options).params.iloc[:, 0], data.mean(1), 1e-7)
 
@@ -140,7 +140,7 @@ def test_where_may_empty_a_partition(frame, client):
 
 
 def test_a_chunked_array_is_fitted_where_it_lies(client, monkeypatch):
-    rain = xr.DataArray(maxima(30, 40, 28), {"time": np.arange(30)}, ("time", "lat", "lon"), "rain")
+    rain = xr.DataArray(maxima(30, 60, 36), {"time": np.arange(30)}, ("time", "lat", "lon"), "rain")
     rain[:3, 4] = np.nan
     alone = th.fit(rain, "gumbel", axis="time")
     table, levels = alone.table, alone.return_level(50)
@@ -180,10 +180,8 @@ def test_a_script_that_used_workers_ends_in_silence():
 import numpy as np, pandas, scipy.stats, thetahat as th
 from thetahat.batch import workers
 workers._WORTH_STARTING = 0
-x = np.random.default_rng(0).uniform(0, 5, 6000)
-data = {"g": np.arange(200).repeat(30), "x": x, "y": np.random.default_rng(1).normal(3 * np.exp(-x), 0.1)}
-fit = lambda: th.fit(data, "y ~ normal(a*exp(-k*x), sd)", by="g", threads=2)
-fit()
+workers._WORTH_STARTING = 0
+th.fit(np.random.default_rng(0).gumbel(size=(300, 30)), "gumbel", axis=1, method="mcmc", threads=2)
 print(workers._pool.cache_info().currsize)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)

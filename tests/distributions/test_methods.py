@@ -10,6 +10,8 @@ import thetahat as th
 from thetahat.api.request import Request
 from thetahat.estimators import ESTIMATORS
 from thetahat.estimators.base import Options
+from thetahat.estimators.methods import lmoments
+from thetahat.families.extreme import Gumbel
 from thetahat.messages import spelled
 from thetahat.model.bound import COUNTS
 
@@ -61,6 +63,22 @@ def test_a_batch_borrows_nodes_only_where_they_serve():
         law = stats.invgauss(mean / shape, scale=shape)
         spread = integrate.quad(lambda t, law=law: law.cdf(t) * law.sf(t), 0, 100 * mean, points=[mean])[0]
         assert (mean, spread) == pytest.approx(sample_lmoments(sample)[:2])
+
+
+@pytest.mark.parametrize("family", ["gev", "genlogistic", "genpareto", "gumbel"])
+def test_the_formula_for_lmoments_needs_no_iteration_and_agrees_with_it(family, monkeypatch):
+    shapes = np.linspace(-0.8, 0.8, 40)[:, None]
+    samples = stats.genextreme(shapes, 1000, 2).rvs((40, 30), random_state=0)
+    samples -= samples.min(1, keepdims=True) - 0.1
+    iterated = th.fit(samples, f"x ~ {family}; require scale > 0", axis=1, method="lmoments").params
+    monkeypatch.setattr(lmoments, "match", lambda *_: pytest.fail("the formula did not serve"))
+    np.testing.assert_allclose(th.fit(samples, family, axis=1, method="lmoments").params, iterated, 1e-7, 1e-8)
+
+
+def test_a_formula_for_lmoments_that_misses_is_not_believed(monkeypatch):
+    expected = th.fit(x, "gumbel", method="lmoments").params
+    monkeypatch.setattr(Gumbel, "from_lmoments", staticmethod(Gumbel.from_moments))
+    assert th.fit(x, "gumbel", method="lmoments").params == pytest.approx(expected, rel=1e-9)
 
 
 def test_lmoments_of_the_generalised_logistic():

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 import thetahat as th
 from thetahat import DataError
 from thetahat.tables import as_table, trusted_table
+from thetahat.tables.sentinels import _looks_like_code, may_be_codes
 
 RANDOM = np.random.default_rng(0)
 WARM = RANDOM.normal(15, 5, 200).round(1)
@@ -66,6 +67,18 @@ def test_the_extreme_of_a_heavy_tail_is_seldom_refused(top):
                 refused += 1
     expected = 300 * (0.05 if top == 9999 else 0.01)
     assert refused <= expected + 3 * np.sqrt(expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_the_screen_for_many_series_passes_every_code_and_little_else(dtype):
+    digits = [*range(1, 1000), 6999, 7999, 99925, 32767, 32768, 65535, 2147483647, 2147483648, 4294967295]
+    digits += [digit * count + last for digit in "6789" for count in range(3, 10) for last in "56789"]
+    typed = [float(f"{sign}{x}e{power}") for x in digits for power in range(-10, 13) for sign in "+-"]
+    values = np.array(typed, dtype)
+    codes = values[[_looks_like_code(float(x)) for x in values]]
+    assert len(codes) > 1000
+    assert may_be_codes(codes).all()
+    assert may_be_codes(np.linspace(66, 1000, 9973, dtype=dtype)).mean() < 0.01
 
 
 def test_the_whole_column_decides():

@@ -84,11 +84,13 @@ def standard_errors(model: Model, solutions: list[Solution]) -> Reply:
     return Reply(solutions[0].names, errors[:, :, None], np.full(errors.shape, "bootstrap"), blank)
 
 
-def ask_part(job: Job, solved: Solved, question: Question, part: Part) -> list[tuple[Array, Reply | Error]]:
-    """Return the replies of the series that have a fit."""
+def ask_part(
+    job: Job, solved: Solved, question: Question, asked: Array, part: Part
+) -> list[tuple[Array, Reply | Error]]:
+    """Return the replies of the `asked` series that have a fit."""
     with at_work(job.families):
         reopened = Reopened(Stacks(part, job), solved)
-        fitted = np.flatnonzero(~solved.having("failed"))
+        fitted = asked[~solved.having("failed")[asked]]
 
         def reply(series: Array) -> Reply:
             return question(*reopened.solutions(series))

@@ -39,19 +39,21 @@ _PARTS, _ROWS = 64, 2**19
 _ENOUGH_REFUSALS = 16
 
 
+def _task_size(series: int, fewest: int, most: int) -> int:
+    return min(max(-(-series // _PARTS), fewest), most)
+
+
 def _members(sizes: Array, job: Job, spec: ModelSpec) -> list[Array]:
     """Return the series of each part, by length. The number of cores has no say, so results do not depend on it."""
-    # A plain sample is so quick that small parts would waste time, but a curve or a mixture may be slow.
-    quick = spec.structure.is_plain and isinstance(spec.observations[0].law, Family)
+    # A part costs about a millisecond by itself, as much as a hundred series of a family; a mixture may be slow.
+    quick = all(isinstance(each.law, Family) for each in spec.observations) and not spec.dynamics.is_ordered
     if not can_stack(spec, job):
         fewest, most = 1, 256
     elif job.samples:
-        fewest, most = 32 if quick else 8, 256
-    elif job.estimator.interval == "bootstrap":
-        fewest, most = 32, 512
+        fewest, most = 32 if quick and spec.structure.is_plain else 8, 256
     else:
-        fewest, most = 1024 if quick else 64, 2048
-    most = min(max(-(-len(sizes) // _PARTS), fewest), most)
+        fewest, most = 2048 if quick else 64, 2048
+    most = _task_size(len(sizes), fewest, most)
     order = np.argsort(sizes, kind="stable")
     ends, members, first = sizes[order].cumsum(), [], 0
     while first < len(order):
@@ -110,24 +112,35 @@ class Parts:
         """The client, or None once it is closed: a result outlives the client that made it."""
         return self.client if cluster.is_open(self.client) else None
 
-    def each(self, doing: str, work: Callable[[int], Callable[[Part], Any]]) -> Generator[tuple[int, Any]]:
-        """Apply `work(number)` to each part, and yield the numbers and results in any order."""
-        client, count, total = self._open_client, len(self.members), sum(map(len, self.members))
+    def each(
+        self, doing: str, work: Callable[[int, Array], Callable[[Part], Any]], most: int | None = None
+    ) -> Generator[tuple[int, Any]]:
+        """Apply `work(number, series)` to each part, and yield the numbers and results in any order.
 
-        def bound(number: int) -> workers.Task:
-            return partial(work(number), self.make(number))
+        A task is for all the series of its part, or for at `most` so many of them.
+        """
+        tasks = [
+            (number, series)
+            for number, size in enumerate(map(len, self.members))
+            for series in np.array_split(np.arange(size), -(-size // (most or size)))
+        ]
+        client, count, total = self._open_client, len(tasks), sum(map(len, self.members))
+
+        def bound(i: int) -> workers.Task:
+            return partial(work(*tasks[i]), self.make(tasks[i][0]))
 
         if self.lazy:
             from dask import delayed
 
-            results = cluster.compute(client, [delayed(work(i))(self.make(i)) for i in range(count)])
+            results = cluster.compute(client, [delayed(work(*each))(self.make(each[0])) for each in tasks])
         elif client is not None:
             results = cluster.submit(client, bound, count)
         else:
             results = workers.share(bound, count, min(self.threads or cores(), cores()))
         with task(f"{doing} {total:,} series", total) as advance, closing(results):
-            for number, found in results:
-                advance(len(self.members[number]))
+            for i, found in results:
+                number, series = tasks[i]
+                advance(len(series))
                 yield number, found
 
     def fetch(self, numbers: range) -> Iterable[Part]:
@@ -158,7 +171,7 @@ class Batch:
         job = replace(job, options=replace(job.options, threads=1 if len(members) > 1 else threads))
         solved: dict[int, Solved] = {}
         outcomes: Counter[tuple[str, tuple[str, ...]]] = Counter()
-        with closing(parts.each("Fitting", lambda _: partial(solve_part, job))) as results:
+        with closing(parts.each("Fitting", lambda *_: partial(solve_part, job))) as results:
             for number, each in results:
                 each.revise(partial(_located, locate=source.locate))
                 solved[number] = each
@@ -171,11 +184,12 @@ class Batch:
         return replace(batch, notes=tuple(located(note, source.locate) for note in notes))
 
     def _remarks(self, sizes: Array, spec: ModelSpec) -> Iterator[str]:
-        if lost := int(np.nansum(sizes - self.estimates.column("rows"))):
+        rows, years = (np.concatenate([each.column(name) for each in self.solved]) for name in ("rows", "years"))
+        if lost := int(np.nansum(sizes[np.concatenate(self.parts.members)] - rows)):
             yield f"Left out {lost:,} of {sizes.sum():,} rows; n shows what each series kept."
         if len({detail.names for each in self.solved for detail in each.details if detail.names}) > 1:
             yield "The series differ in their levels, so some lack a parameter, or measure it from another baseline."
-        if self.job.rows.per_year and np.isfinite(years := self.estimates.column("years")).any():
+        if self.job.rows.per_year and np.isfinite(years).any():
             yield _about_records(years)
         defaults = dict.fromkeys(p.name for p in spec.parameters if p.prior is None)
         if defaults and self.job.estimator.uses_priors:
@@ -258,7 +272,11 @@ class Batch:
         notes = np.where(self.failed, "no fit", "").astype(object)
         replies: list[tuple[Array, Reply]] = []
         refusals: list[Error] = []
-        results = self.parts.each(doing, lambda i: partial(ask_part, self.job, self.solved[i], question))
+        # A bootstrap costs a thousand fits for each series, so its tasks are smaller than a part.
+        most = _task_size(len(notes), 32, 512) if self.job.estimator.interval == "bootstrap" else None
+        results = self.parts.each(
+            doing, lambda i, series: partial(ask_part, self.job, self.solved[i], question, series), most
+        )
         with closing(results):
             for number, found in results:
                 for series, reply in found:

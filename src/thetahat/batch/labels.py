@@ -21,7 +21,11 @@ _FOLD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def hashed(texts: Iterable[str]) -> Array:
-    digests = [blake2b(text.encode(errors="replace"), digest_size=8).digest() for text in texts]
+    digests, empty = [], blake2b(digest_size=8)
+    for text in texts:
+        own = empty.copy()  # Which takes half as long as making a new one.
+        own.update(text.encode("utf-8", "replace"))
+        digests.append(own.digest())
     return np.frombuffer(b"".join(digests), "<u8")
 
 

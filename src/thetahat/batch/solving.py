@@ -19,7 +19,7 @@ from thetahat.inference.record import add_reported, describe
 from thetahat.inference.solution import Solution
 from thetahat.messages import Message
 from thetahat.model.bound import Model
-from thetahat.model.data.checks import check_data
+from thetahat.model.reading.arguments import check_constants
 
 
 @dataclass(kw_only=True)
@@ -40,7 +40,8 @@ class Solved(Estimates):
 def checksums(model: Model) -> dict[str, Array]:
     """Return sums that tell whether two models are of the same responses, series by series."""
     ends = [end for each in model.spec.observations for end in (each.response.lower, each.response.upper)]
-    columns = [np.where(np.isfinite(x := model.values[leaf]), x, 0) for leaf in leaves(ends, DATA) if leaf.axis]
+    columns = [model.values[leaf] for leaf in leaves(ends, DATA) if leaf.axis]
+    columns = [x if (finite := np.isfinite(x)).all() else np.where(finite, x, 0) for x in columns]
     return {
         name: sum((change(each).sum((1, 2)) for each in columns), np.zeros(model.series))
         for name, change in (("checksum", np.asarray), ("magnitude", np.abs))
@@ -67,7 +68,9 @@ def run(stacks: Stacks, series: Array) -> tuple[Model, Estimates]:
     if len(series) == 1:
         model, estimate = estimate_one(model, job.estimator, options)
         return model, Estimates.from_rows([estimate])
-    check_data(model)
+    # The faults of the data were sought when the stack was formed.
+    for observation in model.spec.observations:
+        check_constants(observation.law, model)
     return model, job.estimator.run(model, options)
 
 

@@ -69,16 +69,20 @@ class Groups:
     @classmethod
     def of(cls, table: Table, by: Sequence[str], rows: Array) -> Groups:
         """Return the groups in the order of their labels. `rows` are the chosen ones."""
-        levels, blanks, keys = [table.levels(name) for name in by], {}, np.zeros(table.n_rows, np.int64)
-        for name, (codes, labels) in zip(by, levels, strict=True):
-            if (blank := codes[rows] < 0).any():
+        levels, blanks = [table.levels(name) for name in by], {}
+        for name, (codes, _) in zip(by, levels, strict=True):
+            if codes.min(initial=0) < 0 and (blank := codes[rows] < 0).any():
                 blanks[name], rows = rows[blank], rows[~blank]
-            keys = _renumbered(keys * (len(labels) + 1) + (codes + 1))
-        firsts = np.full(keys.max() + 1, -1)
-        firsts[keys[rows]] = rows
+        keys = levels[0][0]
+        for codes, labels in levels[1:]:
+            keys = _renumbered((keys.astype(np.int64) + 1) * (len(labels) + 1) + (codes + 1))
+        firsts = np.full(keys.max() + 2, -1)  # The last place is that of a blank, whose code is -1.
+        firsts[_at(keys, rows)] = rows
         of_key = np.where(firsts >= 0, (firsts >= 0).cumsum() - 1, -1)
         firsts = firsts[firsts >= 0]
-        return cls(of_key[keys], firsts, [each[1] for each in levels], [each[0][firsts] for each in levels], blanks)
+        return cls(
+            of_key.take(keys), firsts, [each[1] for each in levels], [each[0][firsts] for each in levels], blanks
+        )
 
     def labels(self, by: Sequence[str], table: Table, data: Any) -> Labels:
         if not self.firsts.size:
@@ -89,6 +93,11 @@ class Groups:
             levels.append(_typed(table, data, name, self.firsts[places]))
             codes.append(renumbered)
         return Labels(tuple(by), tuple(levels), tuple(codes), streams_of(map(hashed, self.spellings), self.codes))
+
+
+def _at(values: Array, rows: Array) -> Array:
+    """Return the values in these rows, which rise, with no copy if they are all."""
+    return values if len(rows) == len(values) else values[rows]
 
 
 def _renumbered(keys: Array) -> Array:
@@ -126,10 +135,12 @@ def from_table(table: Table, data: Any, by: tuple[str, ...], options: RowOptions
     notes = (*table.notes, *notes_on_rows(table.n_rows, len(chosen), grouped, options.where))
 
     def source(among: Array) -> SeriesSource:
-        group = groups.of_row[among]
-        counts = np.bincount(group + 1)
-        order, sizes = among[np.argsort(group, kind="stable")[counts[0] :]], counts[1:]
-        starts = sizes.cumsum() - sizes
+        group, order = _at(groups.of_row, among), among
+        if (group[1:] < group[:-1]).any():
+            by_group = np.argsort(group, kind="stable")
+            group, order = group[by_group], among[by_group]
+        edges = np.searchsorted(group, np.arange(len(labels) + 1))
+        order, starts, sizes = order[edges[0] :], edges[:-1] - edges[0], np.diff(edges)
 
         def part(columns: tuple[str, ...], series: Array) -> Part:
             own = sizes[series]

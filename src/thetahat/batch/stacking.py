@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from thetahat.algebra.axes import MATVEC, length
 from thetahat.arrays import Array
@@ -23,7 +24,7 @@ from thetahat.tables.columns import CellError, Column
 Found = TypeVar("Found")
 
 # A stack has at most this many series, values and draws, which keeps its working arrays near the processor's cache.
-_SERIES, _VALUES, _DRAWS = 1024, 2**17, 2**17
+_SERIES, _VALUES, _DRAWS = 2048, 2**17, 2**17
 # What one series' data can provoke. The errors of NumPy's linear algebra are ValueErrors.
 _OF_ONE_SERIES = (Error, ArithmeticError, ValueError)
 
@@ -114,6 +115,8 @@ class Stacks:
 
     @cached_property
     def usable_rows(self) -> Array:
+        if self._sifted[0].all():
+            return self.part.sizes
         return np.add.reduceat(self._sifted[0], self._starts, dtype=np.int64)
 
     @cached_property
@@ -134,13 +137,15 @@ class Stacks:
 
     def _stacked(self, series: Array) -> Model:
         whole, sizes = self._together, self._sizes
-        rows = (sizes.cumsum() - sizes)[series, None] + np.arange(sizes[series[0]])
+        starts, size = (sizes.cumsum() - sizes)[series], int(sizes[series[0]])
         values = {
-            leaf: np.ascontiguousarray(x[0][:, rows].swapaxes(0, 1)) if leaf.axis == ROWS else x
+            leaf: np.ascontiguousarray(sliding_window_view(x[0], size, axis=1).swapaxes(0, 1)[starts])
+            if leaf.axis == ROWS
+            else x
             for leaf, x in whole.values.items()
         }
-        values[length(ROWS)] = as_scalar(rows.shape[1])
-        return Model(self.spec.suited_to(values), whole.table.take(rows[0]), whole.memory, values)
+        values[length(ROWS)] = as_scalar(size)
+        return Model(self.spec.suited_to(values), whole.table.take(starts[0] + np.arange(size)), whole.memory, values)
 
     @cached_property
     def _is_stackable(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -64,5 +64,5 @@ def check_support(model: Model, found: Estimates) -> None:
         "log-likelihood is minus infinity; mle or spacings keep all the data inside."
     )
     found.columns["loglik"] = loglik_at(model, found.columns["point"])
-    for i in np.flatnonzero((found.columns["loglik"] == -np.inf) & ~found.having("failed")).tolist():
-        found[i] = replace(found[i], status="boundary", notes=(note, *found[i].notes))
+    outside = (found.columns["loglik"] == -np.inf) & ~found.having("failed")
+    found.revise(lambda detail: detail._replace(status="boundary", notes=(note, *detail.notes)), outside)

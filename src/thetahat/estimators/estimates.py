@@ -182,5 +182,11 @@ class Estimates:
     def having(self, status: Status) -> Array:
         return self.described(lambda detail: detail.status == status, bool)
 
-    def revise(self, change: Callable[[Detail], Detail]) -> None:
-        self.details = list(map(change, self.details))
+    def revise(self, change: Callable[[Detail], Detail], series: Array | None = None) -> None:
+        """Change the detail of every series, or of some."""
+        if series is None:
+            self.details = list(map(change, self.details))
+            return
+        used, places = np.unique(self.detail[series], return_inverse=True)
+        self.detail[series] = len(self.details) + places
+        self.details += [change(self.details[i]) for i in used.tolist()]

@@ -255,3 +255,8 @@ class Family(Law):
     def from_moments(sample: Sample) -> tuple[Any, ...] | None:
         """Return arguments that match the sample's moments, or come near with finite moments, if `start` may not."""
         return None
+
+    @staticmethod
+    def from_lmoments(sample: Sample) -> tuple[Any, ...] | None:
+        """Return the arguments whose `lmoments` are the sample's, if a formula gives them."""
+        return None

@@ -11,6 +11,7 @@ from scipy import special
 from thetahat.algebra.expr import ONE, ZERO, Expr, exp, log, log1p, where
 from thetahat.algebra.functions import expm1_over, log1p_over
 from thetahat.algebra.special import lgamma, log1mexp_exp
+from thetahat.arrays import Array
 from thetahat.families.base import Argument, Family, Law, Limit
 from thetahat.families.gamma import Exponential
 from thetahat.families.sample import Sample
@@ -50,6 +51,9 @@ class Gumbel(Family):
     def moments(self) -> tuple[Expr, ...]:
         return self.loc + np.euler_gamma * self.scale, (math.pi * self.scale) ** 2 / 6
 
+    def lmoments(self) -> tuple[Expr, ...]:
+        return self.moments()[0], math.log(2) * self.scale
+
     @staticmethod
     def start(sample: Sample) -> tuple[Any, ...]:
         # Newton's method on the logarithm of the profile score equation, which is nearly linear in log(scale).
@@ -66,6 +70,11 @@ class Gumbel(Family):
     @staticmethod
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         scale = sample.sd * (math.sqrt(6) / math.pi)
+        return sample.mean - np.euler_gamma * scale, scale
+
+    @staticmethod
+    def from_lmoments(sample: Sample) -> tuple[Any, ...]:
+        scale = sample.lmoments[1] / math.log(2)
         return sample.mean - np.euler_gamma * scale, scale
 
 
@@ -153,17 +162,37 @@ class GEV(Stretched):
 
     @staticmethod
     def start(sample: Sample) -> tuple[Any, ...]:
-        # Hosking, Wallis and Wood's (1985) approximation to the L-moment estimate.
-        l1, l2, l3, _ = sample.lmoments
-        c = 2 / (3 + l3 / l2) - math.log(2) / math.log(3)
-        shape = np.fmin(np.fmax(-c * (7.859 + 2.9554 * c), -0.9), 0.9)
-        scale = l2 / (math.log(2) * special.exprel(shape * math.log(2)) * special.gamma(1 - shape))
-        loc = l1 - scale * np.divide(special.gamma(1 - shape) - 1, shape, out=c * 0 + np.euler_gamma, where=shape != 0)
-        return keep_inside(sample, loc, scale, shape, lambda y: math.exp(-math.exp(-y)))
+        shape = np.fmin(np.fmax(_rough_gev_shape(sample), -0.9), 0.9)
+        return keep_inside(sample, *_gev_with(shape, sample), lambda y: math.exp(-math.exp(-y)))
 
     @staticmethod
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         return GUMBEL.from_moments(sample)
+
+    @staticmethod
+    def from_lmoments(sample: Sample) -> tuple[Any, ...]:
+        _, l2, l3, _ = sample.lmoments
+        shape, goal, logs = _rough_gev_shape(sample), np.log((3 + l3 / l2) / 2), np.log([[2], [3]])
+        # Newton's method on log((3^shape - 1)/(2^shape - 1)), which is nearly linear. Each step doubles the digits.
+        for _ in range(3):
+            two, three = np.expm1(logs * shape)
+            shape = shape - (np.log(three / two) - goal) / (logs[1] * (1 + 1 / three) - logs[0] * (1 + 1 / two))
+        return _gev_with(shape, sample)
+
+
+def _rough_gev_shape(sample: Sample) -> Array:
+    """Return Hosking, Wallis and Wood's (1985) approximation to the shape that has the sample's L-skewness."""
+    _, l2, l3, _ = sample.lmoments
+    c = 2 / (3 + l3 / l2) - math.log(2) / math.log(3)
+    return -c * (7.859 + 2.9554 * c)
+
+
+def _gev_with(shape: Array, sample: Sample) -> tuple[Array, Array, Array]:
+    """Return the arguments of the GEV that has this shape, and the sample's mean and L-scale."""
+    gamma = special.gamma(1 - shape)
+    scale = sample.lmoments[1] / (math.log(2) * special.exprel(shape * math.log(2)) * gamma)
+    offset = np.divide(gamma - 1, shape, out=np.full_like(shape, np.euler_gamma), where=shape != 0)
+    return sample.mean - scale * offset, scale, shape
 
 
 class GeneralisedLogistic(Stretched):
@@ -181,14 +210,24 @@ class GeneralisedLogistic(Stretched):
 
     @staticmethod
     def start(sample: Sample) -> tuple[Any, ...]:
-        l1, l2, l3, _ = sample.lmoments
-        shape = np.fmin(np.fmax(l3 / l2, -0.9), 0.9)
-        loc = l1 - l2 * np.divide(1 - np.sinc(shape), shape, out=np.zeros_like(shape), where=shape != 0)
-        return keep_inside(sample, loc, l2 * np.sinc(shape), shape, special.expit)
+        _, l2, l3, _ = sample.lmoments
+        return keep_inside(sample, *_genlogistic_with(np.fmin(np.fmax(l3 / l2, -0.9), 0.9), sample), special.expit)
 
     @staticmethod
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         return LOGISTIC.from_moments(sample)
+
+    @staticmethod
+    def from_lmoments(sample: Sample) -> tuple[Any, ...]:
+        _, l2, l3, _ = sample.lmoments
+        return _genlogistic_with(l3 / l2, sample)
+
+
+def _genlogistic_with(shape: Array, sample: Sample) -> tuple[Array, Array, Array]:
+    """Return the arguments of the generalised logistic that has this shape, and the sample's mean and L-scale."""
+    l1, l2, _, _ = sample.lmoments
+    loc = l1 - l2 * np.divide(1 - np.sinc(shape), shape, out=np.zeros_like(shape), where=shape != 0)
+    return loc, l2 * np.sinc(shape), shape
 
 
 class GeneralisedPareto(Stretched):
@@ -234,3 +273,8 @@ class GeneralisedPareto(Stretched):
     def from_moments(sample: Sample) -> tuple[Any, ...]:
         shape = (1 - sample.mean**2 / sample.variance) / 2
         return sample.mean * (1 - shape), shape
+
+    @staticmethod
+    def from_lmoments(sample: Sample) -> tuple[Any, ...]:
+        l1, l2, _, _ = sample.lmoments
+        return l1 * (l1 / l2 - 1), 2 - l1 / l2

@@ -105,6 +105,6 @@ class Sample:
         share, weighted = edges / n, []
         for order in (1, 2, 3):
             share = share * (edges - order) / (n - order)
-            weighted.append((centred * (share[:, 1:] - share[:, :-1])).sum(1) / (order + 1))
+            weighted.append(np.einsum("...i,...i", centred, share[:, 1:] - share[:, :-1]) / (order + 1))
         b1, b2, b3 = weighted
         return self.mean, 2 * b1, 6 * b2 - 6 * b1, 20 * b3 - 30 * b2 + 12 * b1

@@ -91,15 +91,17 @@ class TypedColumn(_Checked):
         return values
 
     def levels(self) -> Levels:
-        present = ~np.isnan(self.values) if self.missing is None else ~(np.isnan(self.values) | self.missing)
-        distinct, inverse = _factorize(self.values[present])
-        codes = np.full(len(self.values), -1, dtype=np.int64)
-        codes[present] = inverse
+        absent = np.isnan(self.values) if self.missing is None else np.isnan(self.values) | self.missing
+        if absent.any():
+            codes = np.full(len(self.values), -1, dtype=np.int64)
+            distinct, codes[~absent] = _factorize(self.values[~absent])
+        else:
+            distinct, codes = _factorize(self.values)
         if self.values.dtype.kind == "M":
             return codes, tuple(np.datetime_as_string(distinct, unit="auto").tolist())
         if self.values.dtype.kind == "f":
             return codes, tuple(str(value).removesuffix(".0") for value in distinct + 0)  # Adding 0 clears a -0.
-        return codes, tuple(map(str, distinct))
+        return codes, tuple(map(str, distinct.tolist() if self.values.dtype.kind in "iu" else distinct))
 
     def for_frame(self) -> Any:
         if self.missing is None:
@@ -339,9 +341,14 @@ class TextColumn(_Checked):
 
 def _factorize(values: Array) -> tuple[Array, Array]:
     """Return the sorted distinct values and each value's index among them. Small whole numbers need no sort."""
-    if len(values) > 1000 and values.dtype.kind in "if" and -1 <= values.min() <= values.max() < 4 * len(values):
-        slots = values.astype(np.int64)
-        if (slots == values).all():
-            seen = np.bincount(slots + 1) > 0
-            return (np.flatnonzero(seen) - 1).astype(values.dtype), (np.cumsum(seen) - 1)[slots + 1]
+    is_long = len(values) > 1000 and values.dtype.kind in "if"
+    if is_long and -1 <= values.min() <= (largest := values.max()) < 4 * len(values):
+        slots = values.astype(np.int64, copy=False)
+        if slots is values or (slots == values).all():
+            seen = np.zeros(int(largest) + 2, bool)  # The last slot is that of -1.
+            seen[slots] = True
+            distinct = np.flatnonzero(np.roll(seen, 1)) - 1
+            places = np.zeros(len(seen), np.int64)
+            places[distinct] = np.arange(len(distinct))
+            return distinct.astype(values.dtype), places.take(slots)
     return np.unique(values, return_inverse=True)

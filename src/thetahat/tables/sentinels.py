@@ -21,7 +21,10 @@ _CODE = re.compile(
     """,
     re.VERBOSE,
 )
-_LEADING_DIGITS = 21, 32, 42, 65, 66, 69, 77, 79, 88, 97, 98, 99  # Those of the codes below 1e15.
+# Which numbers of four digits a code below 1e15 can round to.
+_MAY_LEAD = np.zeros(10_001, bool)
+_MAY_LEAD[[2147, 3277, 4295, 6553, 6554, 6999, 7999, *range(9950, 9990, 10), *range(9990, 10_001)]] = True
+_MAY_LEAD[[6600, 6660, 6666, 6667, 7700, 7770, 7777, 7778, 8800, 8880, 8888, 8889, 9700, 9800, 9900]] = True
 # Fill values start here. Densities and counts of molecules reach as far, but not in one leap of this factor.
 _FILL, _FILL_GAP = 1e15, 1e6
 _TAIL = 20  # The largest values that show how heavy a tail is. Hill's index then has a relative error near 0.2.
@@ -69,9 +72,9 @@ def _end_in_nine(values: Array) -> bool:
 
 def may_be_codes(values: Array) -> Array:
     """Return a mask that holds every value that looks like a code, and few others."""
-    sizes = np.clip(np.abs(np.nan_to_num(values, nan=1).astype(float)), 1, 1e15) * (1 + 1e-13)
-    leading = (sizes / 10 ** (np.floor(np.log10(sizes)) - 1)).astype(int)
-    return (sizes > 0.99e15) | (((values <= -9.98) | (values >= 66)) & np.isin(leading, _LEADING_DIGITS))
+    sizes = np.fmin(np.fmax(np.abs(values.astype(float)), 1), 1e15)
+    leading = np.rint(sizes / 10 ** (np.floor(np.log10(sizes)) - 3)).astype(int)
+    return (sizes > 0.99e15) | (((values <= -9.98) | (values >= 66)) & _MAY_LEAD[leading])
 
 
 def advice_on(code: float) -> str:

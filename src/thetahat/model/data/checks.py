@@ -124,10 +124,10 @@ def _remedy(law: Law, end: Expr) -> str:
 def _size_faults(model: Model, observation: Observation) -> Iterator[Fault]:
     """Yield a fault if most values are too large or too small to square, unless the family models their logarithms."""
     values = model.column(observation.response.lower)
-    largest = np.fmax(np.fmax.reduce(values, 1), -np.fmin.reduce(values, 1))
-    if ((largest > 1 / _VAST) & (largest < _VAST)).all() or getattr(observation.law, "link", None) == "log":
-        return
     sizes = np.abs(values)
+    is_usual = np.fmax.reduce(sizes, None, initial=0) < _VAST and (sizes > 1 / _VAST).any(1).all()
+    if is_usual or getattr(observation.law, "link", None) == "log":
+        return
     for extreme, fault in (((sizes > _VAST) & (sizes < np.inf), "above 1e150"), (sizes < 1 / _VAST, "below 1e-150")):
         cells = extreme & (sizes > 0)
         most = 2 * cells.sum(1, keepdims=True) > (sizes > 0).sum(1, keepdims=True)

@@ -48,7 +48,7 @@ def _without_spread(model: Model, observation: Observation) -> dict[int, str]:
         alike = values.min(1, where=values != 0, initial=np.inf) >= values.max(1, where=values != 0, initial=-np.inf)
         return dict.fromkeys(np.flatnonzero(alike).tolist(), f"{subject} is constant but for its zeros, {consequence}")
     count = "its only value is" if model.rows == 1 else f"all {model.rows:,} values equal"
-    constant = (values.min(1) == values.max(1)).nonzero()[0].tolist()
+    constant = (values == values[:, :1]).all(1).nonzero()[0].tolist()
     return {i: f"{subject} is constant ({count} {values[i, 0]:g}), {consequence}" for i in constant}
 
 
