@@ -180,7 +180,6 @@ def test_a_script_that_used_workers_ends_in_silence():
 import numpy as np, pandas, scipy.stats, thetahat as th
 from thetahat.batch import workers
 workers._WORTH_STARTING = 0
-workers._WORTH_STARTING = 0
 th.fit(np.random.default_rng(0).gumbel(size=(300, 30)), "gumbel", axis=1, method="mcmc", threads=2)
 print(workers._pool.cache_info().currsize)
 """

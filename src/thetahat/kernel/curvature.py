@@ -21,6 +21,10 @@ from thetahat.kernel.base import Kernel, hoisted, widths
 
 # Rows are taken in blocks of this many doubles, half a megabyte, which stay in the processor's cache.
 _CELLS = 2**16
+# From this many products, a few milliseconds of BLAS, XᵀWX is compiled. It copies nothing, so its blocks are larger.
+_MANY_PRODUCTS, _COMPILED_CELLS = 10**8, 2**19
+# Up to this condition number, squaring a design as it stands keeps eleven digits of the Hessian.
+_WELL_CONDITIONED = 300
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,9 @@ class CurvedKernel:
             _Block.along(axes[:, self.slices[unknown]].mT, None if leaf is None else self.values[leaf], unknown)
             for unknown, leaf in program.inputs
         ]
-        step = max(_CELLS // max(block.turned_width for block in blocks), 1)
+        width = max(block.width if block.is_design else 1 for block in blocks)
+        compiled = rows * width**2 >= _MANY_PRODUCTS
+        step = max((_COMPILED_CELLS if compiled else _CELLS) // width, 1)
         places = [*((a, None) for a in range(len(blocks))), *program.pairs]
         sums: list[Any] = [0.0] * len(places)
         for first in range(0, rows, step):
@@ -123,7 +129,9 @@ class CurvedKernel:
                     (blocks[a].width, 1 if b is None else blocks[b].width),
                 )
                 if (own := columns[a]) is not None:
-                    sums[k] += _cross(own, weight[..., some] if weight.shape[-1:] > (1,) else weight, other, widths)
+                    weight = weight[..., some] if weight.shape[-1:] > (1,) else weight
+                    is_square = compiled and a == b and blocks[a].is_design
+                    sums[k] += _squared(own, weight) if is_square else _cross(own, weight, other, widths)
                 elif not first:  # An unknown that is no predictor has its sum over the rows already.
                     whole = (weight + np.zeros((series, 1, widths[0]))).mT
                     sums[k] = whole * np.eye(widths[1]) if b is not None and blocks[b].is_vector else whole
@@ -147,22 +155,46 @@ class _Block:
 
     @classmethod
     def along(cls, axes: Array, source: Array | None, unknown: Expr) -> _Block:
-        # A design is turned to the axes before it is squared, which keeps the digits of an ill-conditioned one.
-        outer, inner = np.linalg.qr(axes) if source is not None and source.dtype.kind == "f" else (axes, None)
-        return cls(source, outer, inner, bool(unknown.axis))
+        block = cls(source, axes, None, bool(unknown.axis))
+        if not block.is_design or _are_well_conditioned(axes):
+            return block
+        # The design is turned to the axes before it is squared, which keeps its digits.
+        return cls(source, *np.linalg.qr(axes), block.is_vector)
 
     @property
     def width(self) -> int:
         return int(self.outer.shape[2])
 
     @property
-    def turned_width(self) -> int:
-        return 1 if self.inner is None else self.width
+    def is_design(self) -> bool:
+        return self.source is not None and self.source.dtype.kind == "f"
 
     def columns(self, rows: slice) -> Array | None:
         if self.source is None:
             return None
-        return self.source[0, 0, rows] if self.inner is None else self.inner @ self.source[..., rows]
+        if not self.is_design:
+            return self.source[0, 0, rows]
+        return self.source[..., rows] if self.inner is None else self.inner @ self.source[..., rows]
+
+
+def _are_well_conditioned(axes: Array) -> bool:
+    """Whether the axes, of shape (series, axes, coefficients), are far from dependent, whatever the units."""
+    with np.errstate(all="ignore"):
+        unit = axes / np.sqrt(np.square(axes).sum(1, keepdims=True))
+    if not (unit.size and np.isfinite(unit).all()):
+        return False
+    squares = np.linalg.eigvalsh(unit.mT @ unit)
+    return bool((squares[:, 0] * _WELL_CONDITIONED**2 > squares[:, -1]).all())
+
+
+def _along_rows(weights: Array, design: Array) -> Array:
+    return weights + np.zeros((1, 1, design.shape[2])) if weights.shape[1:] != (1, design.shape[2]) else weights
+
+
+def _squared(design: Array, weights: Array) -> Array:
+    from thetahat.kernel.compiled.gram import weighted_gram
+
+    return weighted_gram(design, _along_rows(weights, design))
 
 
 def _cross(left: Array, weights: Array, right: Array | None, widths: tuple[int, int]) -> Array:
@@ -173,7 +205,7 @@ def _cross(left: Array, weights: Array, right: Array | None, widths: tuple[int, 
     if left.ndim == 1:
         return sums_by_level(weights * (np.ones((1, 1, len(left))) if right is None else right), left, widths[0]).mT
     if right is None:
-        return np.asarray((left * weights).sum(2, keepdims=True))
+        return np.asarray(left @ _along_rows(weights, left).mT)
     return _cross(right, weights, left, widths[::-1]).mT if right.ndim == 1 else np.asarray((left * weights) @ right.mT)
 
 

@@ -52,7 +52,7 @@ def _source(function: Callable[..., None], signature: tuple[tuple[str, int], ...
 def _compiled(function: Callable[..., None], signature: tuple[tuple[str, int], ...]) -> tuple[Any, Any, Any]:
     from thetahat.kernel.compiled import machine
 
-    engine = machine.load(_source(function, signature), "the sampler")
+    engine = machine.load(_source(function, signature), "a numerical routine")
     layout = "".join("q" * (2 * axes + 1) if axes or kind == INTEGER else "d" for kind, axes in signature)
     return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(engine.get_function_address("run")), f"q{layout}", engine
 
