@@ -122,7 +122,9 @@ class Stacks:
     @cached_property
     def _sizes(self) -> Array:
         """The number of rows that count in each series, which is 0 if one is faulty."""
-        return self.usable_rows * ~np.logical_or.reduceat(self._sifted[1], self._starts)
+        sizes = self.usable_rows.copy()
+        sizes[np.searchsorted(self._starts, np.flatnonzero(self._sifted[1]), "right") - 1] = 0
+        return sizes
 
     @cached_property
     def _together(self) -> Model:
