@@ -76,9 +76,10 @@ def test_the_formula_for_lmoments_needs_no_iteration_and_agrees_with_it(family, 
 
 
 def test_a_formula_for_lmoments_that_misses_is_not_believed(monkeypatch):
-    expected = th.fit(x, "gumbel", method="lmoments").params
-    monkeypatch.setattr(Gumbel, "from_lmoments", staticmethod(Gumbel.from_moments))
-    assert th.fit(x, "gumbel", method="lmoments").params == pytest.approx(expected, rel=1e-9)
+    samples, exact = x.reshape(5, -1), Gumbel.from_lmoments
+    expected = th.fit(samples, "gumbel", axis=1, method="lmoments").params
+    monkeypatch.setattr(Gumbel, "from_lmoments", staticmethod(lambda y: tuple(exact(y) * np.array([1, 1.1, 1, -1, 1]))))
+    np.testing.assert_allclose(th.fit(samples, "gumbel", axis=1, method="lmoments").params, expected, rtol=1e-9)
 
 
 def test_lmoments_of_the_generalised_logistic():
