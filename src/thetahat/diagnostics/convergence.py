@@ -7,7 +7,7 @@ import math
 from thetahat.kernel.compiled import maths
 from thetahat.kernel.compiled.cells import Cells, Lanes, each, summed, total, vectors
 from thetahat.kernel.compiled.code import INTEGER, Value, Variable
-from thetahat.kernel.compiled.procedure import procedure
+from thetahat.kernel.compiled.procedure import Procedure
 
 # Geyer's sum usually ends within a few lags. An FFT costs about as much as this many of them, taken one by one.
 _DIRECT_LAGS = 256
@@ -15,7 +15,7 @@ _DIRECT_LAGS = 256
 _BULK, _BELOW, _ABOVE, _STANDARD, _SQUARED, FOLDED = range(6)
 
 
-@procedure
+@Procedure
 def check_convergence(
     draws: Cells,
     draws_order: Cells,

@@ -17,7 +17,9 @@ class Native:
 
     `address` is that of `double f(double *point, double *gradient, double *reals, int64 *integers, double *work)`.
     It returns minus infinity or NaN outside the support. Each thread brings its own `work` of `work_size` doubles.
-    `owner` keeps the code alive.
+    `owner` keeps the code alive. To reach another series, put its element of `series` in the first of the integers.
+    About `calls` calls take a millisecond. With `has_curvature`, the point is followed by some axes, and in place of
+    the gradient come the slopes and minus the Hessian along those.
     """
 
     address: int
@@ -25,6 +27,9 @@ class Native:
     integers: Array
     work_size: int
     owner: Any = None
+    series: Array | None = None
+    calls: int = 1
+    has_curvature: bool = False
 
 
 class Kernel(Protocol):

@@ -1,8 +1,4 @@
-"""Damped Newton ascent for a batch of series, with modified eigenvalues (Nocedal and Wright 2006, section 3.4).
-
-The Hessian comes from differences of the exact gradient along the axes of the previous Hessian, in steps that are
-a fixed share of a standard error. So nothing depends on the units, the origin or the size of an estimate.
-"""
+"""Local optimisation of many problems at once, by the compiled loop, and the measurement of a kernel's Hessian."""
 
 from __future__ import annotations
 
@@ -14,19 +10,18 @@ from typing import Any
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.kernel.base import Kernel
+from thetahat.kernel.base import Kernel, Native
+from thetahat.optimize.loop import PROBE, program
+from thetahat.optimize.state import PROBLEM, STATE, Columns
+from thetahat.optimize.trust_region import TOLERANCE
 
-_PROBE = 2e-3  # In standard errors; trades the truncation error of a difference against its rounding error.
-# The predicted rise at which to stop. That step is still taken, which leaves an error near 1e-8 standard errors.
-TOLERANCE = 1e-8
-# On a log or logit scale: the longest step, and the longest axis, so that a plateau cannot swallow the search.
-_LONGEST_STEP, _LONGEST_AXIS = 2.0, 10.0
-# The step lengths of a line search: three in one call, and a ladder down to 1e-10 only if none of those gains.
-_USUAL, _CAUTIOUS = np.array([1, 2.5, 0.35]), 0.2 ** np.arange(1.0, 15.0)
-# Where the value nears a limit as exp(-t), every Newton step in t is 1, and a long one saves several.
-_LEAPING = np.array([1, 7, 0.35])
-_MOST_RETREATS = 8  # Each shortens the axes up to a hundredfold, so eight use up the digits of a double.
-_PLAIN_STEPS = 6  # Enough from a good guess, since each squares the error; more would be wasted on a bad one.
+_LANES = 8
+# With more axes than the first, LAPACK's eigenvectors are the faster. With more than the second, lanes waste memory.
+_MOST_ROTATED, _MOST_IN_LANES = 16, 64
+# Machine code keeps the loop if this many calls take a millisecond, and returns, for Ctrl-C, after a few hundred.
+_QUICK, _MILLISECONDS = 100, 300
+_BACK = 0.02  # In standard errors: far enough for the fall to stand clear of rounding.
+_FREE = 0.01  # The length of an axis in the trust region, for a start that needs no caution.
 
 
 @dataclass(frozen=True)
@@ -66,15 +61,30 @@ def stencil(dimension: int) -> Array:
     return np.concatenate([np.zeros((1, dimension)), np.eye(dimension), -np.eye(dimension)])
 
 
-def measure(kernel: Kernel, point: Array, factor: Array, probe: float = _PROBE) -> tuple[Array, ...]:
-    """Return the values at the probes, and along the axes the gradient, minus the Hessian, and its asymmetry."""
+def _differences(
+    kernel: Kernel, point: Array, factor: Array, probe: float, both: bool = True, geometric: Array | None = None
+) -> tuple[Array, ...]:
+    """Return the values at the probes, and along the axes the gradient and minus the Hessian from each side.
+
+    Coordinates that are marked `geometric` are differenced in their logarithms.
+    """
     size = factor.shape[2]
-    values, gradients = kernel.value_and_gradient(point[:, None] + (probe * stencil(size)) @ factor.swapaxes(1, 2))
+    steps, here = (probe * stencil(size)[: 1 + (1 + both) * size]) @ factor.mT, point[:, None]
+    if geometric is None:
+        values, gradients = kernel.value_and_gradient(here + steps)
+    else:
+        ratios = np.exp(np.where(geometric[:, None], steps / here, 0))
+        values, gradients = kernel.value_and_gradient(np.where(geometric[:, None], here * ratios, here + steps))
+        gradients = gradients * ratios
     slopes = gradients @ factor
-    ahead, behind = slopes[:, 1 : size + 1], slopes[:, size + 1 :]
-    fall = behind - ahead
-    asymmetry = (ahead + behind - 2 * slopes[:, :1]) / probe
-    return values, slopes[:, 0], (fall + fall.swapaxes(1, 2)) * (0.25 / probe), asymmetry
+    falls = (slopes[:, :1] - slopes[:, 1:]) / probe
+    return values, slopes[:, 0], falls[:, :size], -falls[:, size:]
+
+
+def measure(kernel: Kernel, point: Array, factor: Array, probe: float = PROBE) -> tuple[Array, Array, Array]:
+    """Return the values at the probes, and along the axes the gradient and minus the Hessian."""
+    values, slope, ahead, behind = _differences(kernel, point, factor, probe)
+    return values, slope, (ahead + behind + (ahead + behind).mT) / 4
 
 
 def holding(factor: Array, held: Array) -> Array:
@@ -83,139 +93,117 @@ def holding(factor: Array, held: Array) -> Array:
     return factor @ basis * (np.arange(len(held)) >= held.sum())
 
 
-def remeasured_axes(kernel: Kernel, optimum: Optima, probe: float = _PROBE) -> Array:
+def remeasured_axes(kernel: Kernel, optimum: Optima, probe: float = PROBE) -> Array:
     """Return axes one standard error long at one optimum, however long. They are not finite if it is no maximum."""
     hessian = measure(kernel, optimum.point[None], optimum.factor[None], probe)[2][0]
     curvature, rotation = np.linalg.eigh(np.nan_to_num(hessian))
     return optimum.factor @ rotation / np.sqrt(curvature)
 
 
-def _measure_closely(kernel: Kernel, point: Array, factor: Array) -> tuple[Array, ...]:
-    """Return what `measure` does, from the kernel's exact Hessian if it has one."""
-    if not hasattr(kernel, "curvature"):
-        return measure(kernel, point, factor)
-    value, slope, hessian = kernel.curvature(point, factor)
-    if (np.isfinite(value) > np.isfinite(hessian).all((1, 2))).any():
+def _answer(kernel: Kernel, point: Array, axes: Array, close: Array, geometric: Array | None) -> tuple[Any, ...]:
+    """Return the value, the slopes, minus the Hessian (the kernel's own if it has one), and its asymmetry."""
+    if hasattr(kernel, "gauss_newton"):
+        return *kernel.gauss_newton(point, axes), 0
+    if hasattr(kernel, "curvature"):
+        value, slope, hessian = kernel.curvature(point, axes)
         # Far in a tail a second derivative may overflow where the first does not.
-        return measure(kernel, point, factor)
-    asymmetry = np.zeros_like(hessian)
-    if (np.vecdot(slope, slope) < 1e-4).any():
-        # Where the value only levels off, as with separated outcomes, the curvature soars a little way back.
-        behind = point - _PROBE * (factor @ np.sign(slope)[:, :, None])[:, :, 0]
-        asymmetry = kernel.curvature(behind, factor)[2] - hessian
-    return value[:, None], slope, hessian, asymmetry
+        if not (np.isfinite(value) > np.isfinite(hessian).all((1, 2))).any():
+            if not (np.vecdot(slope, slope) < 1e-4).any():
+                return value, slope, hessian, 0
+            # Where the value only levels off, as with separated outcomes, it plunges a little way back.
+            back = np.copysign(_BACK / np.sqrt(slope.shape[1]), -slope)
+            rise = kernel.value((point + np.vecdot(axes, back[:, None]))[:, None])[:, 0] - value
+            excess = np.vecdot(slope - np.vecdot(hessian, back[:, None]) / 2, back) - rise
+            return value, slope, hessian, np.abs(excess) / _BACK**2
+    both = bool(np.count_nonzero(close))
+    values, slope, ahead, behind = _differences(kernel, point, axes, PROBE, both, geometric)
+    outside = 0 * values[:, 1:, None]
+    ahead, asymmetry = ahead + outside[:, : axes.shape[2]], np.inf
+    if both:
+        asymmetry = np.where(close, np.abs(ahead - behind).max((1, 2)), np.inf)
+        ahead = np.where(close[:, None, None], (ahead + behind) / 2 + outside[:, axes.shape[2] :], ahead)
+    return values[:, 0], slope, ahead, asymmetry
 
 
-def _line_search(kernel: Kernel, point: Array, step: Array, value: Array, crawling: Array) -> tuple[Array, Array]:
-    """Return the best point of several along the step, and whether it gains. A `crawling` series tries a long one."""
-
-    def best(kernel: Kernel, trials: Array, least: Array) -> tuple[Array, Array]:
-        values = kernel.value(trials)
-        values[values == np.inf] = -np.inf
-        place = np.arange(len(trials)), values.argmax(1)
-        return trials[place], values[place] > least
-
-    lengths = np.where(crawling[:, None], _LEAPING, _USUAL)
-    moved, rose = best(kernel, point[:, None] + lengths[:, :, None] * step[:, None], value)
-    if np.count_nonzero(rose) < len(rose):
-        failed = np.flatnonzero(~rose)
-        trials = point[failed, None] + _CAUTIOUS[:, None] * step[failed, None]
-        moved[failed], rose[failed] = best(kernel.select(failed), trials, value[failed])
-    return _chosen(rose, moved, point), rose
+def _turn_to_eigenvectors(state: dict[str, Array], active: Array) -> None:
+    """Do the bulk of the loop's rotations by LAPACK, for the trials that it will accept."""
+    for i in active[state["measured"][active] > state["threshold"][active]].tolist():
+        lengths, hessian = state["lengths"][i], (state["hessian"][i] + state["hessian"][i].T) / 2
+        if np.isfinite(scaled := hessian / lengths / lengths[:, None]).all():
+            rotation = np.linalg.eigh(scaled)[1]
+            turn = rotation / lengths[:, None]
+            lengths[:] = 1 / np.hypot.reduce(turn, axis=0)
+            turn *= lengths
+            state["directions"][i] = state["directions"][i] @ rotation
+            state["slope"][i], state["hessian"][i] = state["slope"][i] @ turn, turn.T @ hessian @ turn
 
 
-def approach(kernel: Kernel, start: Array, factor: Array, bounded: Array, tolerance: float) -> tuple[Array, Array]:
-    """Return a better start and axes for `optimise_locally`, by Newton steps on cheaper, one-sided differences.
-
-    Nothing is verified here. A series stays at its last good point once a step fails or the surface is not concave.
-    """
-    offsets = _PROBE / 10 * stencil(len(bounded))[: len(bounded) + 1]
-    point, trial, value, going = start, start, np.array(-np.inf), np.ones(len(start), dtype=bool)
-    # The slower half is left to the full optimiser, unless its tolerance would let the batch show in the result.
-    stragglers = (len(start) - 1) // 2 if tolerance <= TOLERANCE else 0
-    with np.errstate(all="ignore"):
-        for _ in range(_PLAIN_STEPS):
-            values, gradients = kernel.value_and_gradient(trial[:, None] + offsets @ factor.mT)
-            slopes = gradients @ factor
-            hessian = (slopes[:, :1] - slopes[:, 1:]) * (10 / _PROBE)
-            going = going & (values[:, 0] > value) & np.isfinite(values.sum(1) + hessian.sum((1, 2)))
-            point, value = _chosen(going, trial, point), values[:, 0]
-            curvature, rotation = np.linalg.eigh(_chosen(going, hessian, -1))
-            going &= curvature[:, 0] > 1e-3
-            whitening = rotation / np.sqrt(curvature)[:, None]
-            factor, along = _chosen(going, factor @ whitening, factor), (slopes[:, :1] @ whitening)[:, 0]
-            step = np.vecdot(factor, along[:, None])
-            trial = point + step / np.abs(step * bounded).max(1, initial=1, keepdims=True)
-            # Each step squares the error, so one this short needs no check, and leaves the optimiser only to verify.
-            arrived = going & (np.vecdot(along, along) < 3 * tolerance**0.5)
-            point, going = _chosen(arrived, trial, point), going ^ arrived
-            if np.count_nonzero(going) <= stragglers:
-                break
-    return point, factor
+_columns = lru_cache(maxsize=256)(lambda d, m: (Columns(PROBLEM, d, m), Columns(STATE, d, m)))
+_READ = "active", "close", "trial", "axes", "geometric", "threshold", "directions", "lengths"
+_ANSWERED = "measured", "slope", "hessian", "asymmetry"
+_RETURNED = "point", "factor", "drift", "value", "settled", "regular"
 
 
-def _chosen(series: Array, yes: Array, no: Array | float) -> Array:
-    """Return `np.where` along the first axis, with no copy if all the series agree."""
-    return yes if np.count_nonzero(series) == len(series) else np.where(series, yes.T, np.transpose(no)).T
+def _natively(native: Native, rows: Array, vectors: Array, settings: tuple[Any, ...]) -> None:
+    d, m = settings[:2]
+    states, work = np.empty((1, _columns(d, m)[1].width, _LANES)), np.empty(native.work_size)
+    kernel = native.address, int(native.has_curvature), native.integers.ctypes.data, work.ctypes.data
+    # A problem takes some tens of steps, each of which may call the kernel for every axis.
+    step = max(_MILLISECONDS * native.calls // (30 * (m + 1)), _LANES)
+    for first in range(0, len(rows), step):
+        program(_LANES)(rows[None, first : first + step], states, vectors, *settings, 0, *kernel)
+
+
+@np.errstate(all="ignore")
+def _from_python(kernel: Kernel, series: Array, rows: Array, vectors: Array, settings: tuple[Any, ...]) -> None:
+    (d, m), count, is_geometric = settings[:2], len(rows), vectors[0, 1].any()
+    lanes, columns = _LANES if d <= _MOST_IN_LANES else 1, _columns(d, m)[1]
+    states = np.zeros((1, columns.width, -(-count // lanes) * lanes))
+    state = {name: columns.of(states[0, :, :count].T, name) for name in _READ + _ANSWERED}
+    begin, advance = (program(lanes).bound(rows[None], states, vectors, *settings, k, 0, 0, 0, 0) for k in (0, 1))
+    begin()
+    chosen, size = kernel, 0
+    while (active := state["active"].nonzero()[0]).size:
+        if len(active) != size:
+            chosen, size = kernel.select(series[active]), len(active)
+        some = active if size < count else slice(None)
+        geometric = state["geometric"][some] > 0 if is_geometric else None
+        asked = (np.ascontiguousarray(state[name][some]) for name in ("trial", "axes", "close"))
+        for name, found in zip(_ANSWERED, _answer(chosen, *asked, geometric), strict=True):
+            state[name][some] = found
+        if m > _MOST_ROTATED:
+            _turn_to_eigenvectors(state, active)
+        advance()
 
 
 def optimise_locally(
-    kernel: Kernel, start: Array, factor: Array, bounded: Array, iterations: int = 200, tolerance: float = TOLERANCE
+    kernel: Kernel,
+    start: Array,
+    factor: Array,
+    bounded: Array,
+    iterations: int = 200,
+    tolerance: float = TOLERANCE,
+    *,
+    series: Array | None = None,
+    lengths: Array | float = _FREE,
+    geometric: Array | bool = False,
 ) -> Optima:
-    """Maximise from `start`, of shape (series, dimension), given rough axes in the columns of `factor`.
+    """Maximise from each row of `start`, given rough axes in the columns of `factor`, and each start's `series`.
 
-    `bounded` marks the log and logit coordinates. With fewer axes than coordinates, it keeps to their span. The
-    eigenvalues are relative to the last axes, so all near 1 is a settled Hessian; the cut-offs on them are judgements.
+    With fewer axes than coordinates, it keeps to their span. The first step is at most 1 long, where the axes have
+    these `lengths`. `bounded` marks the log and logit coordinates, and `geometric` those that move by factors.
     """
-    ended: list[tuple[Array, Optima]] = []
-    active, point, anchor = np.arange(len(start)), start, start
-    quiet, retreats = np.zeros((2, len(start)), dtype=int)
-    with np.errstate(all="ignore"):
-        for remaining in reversed(range(iterations)):
-            values, slope, hessian, asymmetry = _measure_closely(kernel, point, factor)
-            value = values[:, 0]
-            # A probe outside the support: draw the axes in, and measure again.
-            seen = np.isfinite(values.sum(1) + hessian.sum((1, 2)) + slope.sum(1))
-            if np.count_nonzero(seen) < len(seen):
-                hessian[~seen], slope[~seen] = 1e4 * np.eye(factor.shape[2]), 0
-                retreats += ~seen
-            curvature, rotation = np.linalg.eigh(hessian)
-            along, size, axes = (slope[:, None] @ rotation)[:, 0], np.abs(curvature), factor @ rotation
-            if np.count_nonzero(saddle := curvature < -1e-3):
-                along = np.where(saddle, np.copysign(np.maximum(np.abs(along), 0.1 * np.sqrt(size)), along), along)
-            lengths = along / np.maximum(size, 1e-12)
-            predicted, step = np.vecdot(lengths, along), np.vecdot(axes, lengths[:, None])
-            factor = axes / np.sqrt(np.maximum(size, 1e-4))[:, None]
-            factor /= np.abs(factor * (bounded[:, None] / _LONGEST_AXIS)).max(1, initial=1, keepdims=True)
-
-            in_scale = (curvature[:, 0] > 1e-3) & (curvature[:, -1] < 1e3)
-            # Beside a curved ridge with a level crest, the curvature is spurious: it fades as the crest is neared.
-            firm = in_scale & (curvature[:, 0] > 0.1)
-            small = (predicted < np.where(firm, tolerance, min(tolerance, TOLERANCE))) & seen
-            quiet = (quiet + 1) * small
-            done, moved = small & (firm | (quiet > 2)), point
-            if np.count_nonzero(done) < len(done):
-                stride = np.abs(step[:, bounded]).max(1, initial=0)
-                step /= np.maximum(stride / _LONGEST_STEP, 1)[:, None]
-                moved, rose = _line_search(kernel, point, step, value, (abs(stride - 1) < 0.01) & (predicted < 1))
-                # With no gain along a well-measured step, rounding or a non-smooth point has ended the ascent.
-                stuck = seen & ~(rose | small)
-                retreats += stuck
-                small |= stuck & in_scale & (predicted < 1e-4)
-                done |= (stuck & in_scale) | (retreats > _MOST_RETREATS) | ~np.isfinite(value) | (not remaining)
-            if finished := np.count_nonzero(done):
-                regular = small & firm & (np.abs(asymmetry).max((1, 2)) < 0.25 * curvature[:, -1])
-                last, height = _chosen(regular, point + step, point), _chosen(regular, value + predicted / 2, value)
-                optima = Optima(last, height, factor, point - _chosen(small, anchor, start), small, regular)
-                if finished == len(done):
-                    ended.append((active, optima))
-                    break
-                ended.append((active[done], optima[done]))
-                going = np.flatnonzero(~done)
-                kernel = kernel.select(going)
-                active, start, point, moved, anchor, factor, predicted, quiet, retreats = (
-                    each[going] for each in (active, start, point, moved, anchor, factor, predicted, quiet, retreats)
-                )
-            point, anchor = moved, _chosen(predicted > 1e-2, point, anchor)
-    places, groups = zip(*ended, strict=True)
-    return joined(groups, 0)[np.concatenate(places).argsort()] if len(groups) > 1 else groups[0]
+    count, (d, m) = len(start), factor.shape[-2:]
+    columns, series = _columns(d, m)[0], np.arange(count) if series is None else series
+    rows, vectors = np.empty((count, columns.width)), np.zeros((1, 4, (d + 1) * (m + 1)))
+    point, axes, drift, value, settled, regular = (columns.of(rows, name) for name in _RETURNED)
+    point[:], axes[:], columns.of(rows, "lengths")[:] = start, factor, lengths
+    vectors[0, 0, :d], vectors[0, 1, :d] = bounded, geometric
+    settings = d, m, float(iterations), float(tolerance)
+    native = kernel.native() if hasattr(kernel, "native") and m <= _MOST_ROTATED else None
+    if native and native.series is not None and native.calls >= _QUICK:
+        columns.of(rows, "series")[:] = native.series[series] if len(native.series) > 1 else native.series[0]
+        _natively(native, rows, vectors, settings)
+    else:
+        _from_python(kernel, series, rows, vectors, settings)
+    return Optima(point, value, axes, drift, settled > 0, regular > 0)

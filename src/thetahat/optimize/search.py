@@ -7,7 +7,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.optimize.annealing import annealed_points, is_affordable
 from thetahat.optimize.basins import basin_leaders
-from thetahat.optimize.newton import TOLERANCE, Optima, approach, joined, optimise_locally
+from thetahat.optimize.newton import TOLERANCE, Optima, joined, optimise_locally
 from thetahat.solvers.lattice import unit_points
 from thetahat.target.base import Target
 
@@ -47,12 +47,7 @@ def optimise_from(
 
 
 def optimise_once(target: Target, iterations: int, tolerance: float = TOLERANCE) -> Optima:
-    """Maximise from the best guess alone, where that is known to be good."""
-    start, factor = target.proposer.starts[:, 0], _rough_axes(target)
-    # With sufficient statistics the guess is usually the answer. An exact curvature is cheaper than differences.
-    if (target.cost > 1 or tolerance > TOLERANCE) and not hasattr(target.kernel, "curvature"):
-        start, factor = approach(target.kernel, start, factor, target.coordinates.bounded, tolerance)
-    return optimise_from(target, start[:, None], iterations, factor, tolerance)
+    return optimise_from(target, target.proposer.starts[:, :1], iterations, None, tolerance)
 
 
 def restart_points(target: Target, restarts: int) -> Array:

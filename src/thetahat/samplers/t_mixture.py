@@ -16,7 +16,7 @@ from thetahat.arrays import Array
 from thetahat.kernel.compiled import maths
 from thetahat.kernel.compiled.cells import WIDTH, Cells, Lanes, each, summed, total, vectors
 from thetahat.kernel.compiled.code import REAL, Value, Variable
-from thetahat.kernel.compiled.procedure import procedure, room
+from thetahat.kernel.compiled.procedure import Procedure, room
 from thetahat.kernel.compiled.random import Random
 
 _LEAST_WEIGHT = 0.05  # A light mode is still proposed often enough to be weighed, at a small cost in acceptance.
@@ -100,7 +100,7 @@ def _chi_square(random: Random, df: Value, most: Value, normal: Value) -> Value:
     return (df & 1).equals(1).select(normal * normal, 0) - 2 * maths.log(product.get())
 
 
-@procedure
+@Procedure
 def _draw(
     key: Value,
     centre: Cells,
@@ -152,7 +152,7 @@ def _whole_power(base: Value, exponent: Value) -> Value:
     return result.get()
 
 
-@procedure
+@Procedure
 def _log_density(
     points: Cells,
     centre: Cells,
@@ -184,7 +184,7 @@ def _log_density(
         found[lanes] = maths.log(summed(components, lambda k: density(k, lanes), WIDTH) + 1e-300) - log_unit
 
 
-@procedure
+@Procedure
 def _refit(
     points: Cells,
     shares: Cells,

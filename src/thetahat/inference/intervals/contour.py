@@ -221,7 +221,7 @@ def follow(problems: Problems, strategy: StepStrategy) -> Ends:
             slope, hessian = _apply(axes.swapaxes(1, 2), gradients[:, 0]), None
         else:
             probe = problems.probe[:, None, None] / (20 if bold else 1)
-            values, slope, hessian, _ = measure(problems.kernel, point, axes * probe, 1.0)
+            values, slope, hessian = measure(problems.kernel, point, axes * probe, 1.0)
             slope, hessian = slope / probe[:, 0], hessian / probe**2
         level, length, normal, shape = _level_sets(problems, point, axes, not chord and size <= 2 * FEW)
         value, (origin, first_length) = values[:, 0], (origin, first_length) if iteration else (level, length)

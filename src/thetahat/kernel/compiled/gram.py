@@ -14,13 +14,13 @@ from thetahat.arrays import Array
 from thetahat.kernel.compiled.cells import Cells, allocate, each, vectors
 from thetahat.kernel.compiled.code import REAL, Value, Variable, lesser
 from thetahat.kernel.compiled.data import REGISTER
-from thetahat.kernel.compiled.procedure import procedure
+from thetahat.kernel.compiled.procedure import Procedure
 
 # A tile of sums and its operands fill sixteen registers, and the weighted rows of a tile stay in the first cache.
 _TILE, _ROWS = (4, 3), 512
 
 
-@procedure
+@Procedure
 def _add_lower_triangle(design: Cells, weights: Cells, blocks: Value, sums: Cells) -> None:
     """Add up whole blocks of rows. A tile that overhangs repeats the last column, into the margin of `sums`."""
     code, width = blocks.code, design.shape[0]

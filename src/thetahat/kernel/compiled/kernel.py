@@ -8,9 +8,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from thetahat.algebra.axes import is_compiled, without_repeats
+from thetahat.algebra.axes import is_solution, without_repeats
 from thetahat.algebra.derivative import gradient
-from thetahat.algebra.expr import DATA, Expr, Op, Values, leaves, spell_out
+from thetahat.algebra.expr import DATA, Expr, Op, Values, leaves, ordered, spell_out
 from thetahat.arrays import Array
 from thetahat.kernel.base import Native, hoisted, widths
 from thetahat.kernel.compiled import machine
@@ -55,7 +55,7 @@ class _Program:
         self.over_points = over_points
         self.fixed, self.requests, self.buffers = hoisted(outputs), list(frame.requests), frame.buffers
         # A solver's work does not show in the size of its data.
-        self.most_points = 64 if is_compiled(outputs[0]) else _ELEMENTS_A_CALL
+        self.most_points = 64 if any(map(is_solution, ordered(outputs))) else _ELEMENTS_A_CALL
         self._engine = machine.load(source)
         self.native = 0 if over_points else self._engine.get_function_address("native")
         self.batch = _BATCH(self._engine.get_function_address("batch"))
@@ -134,4 +134,6 @@ class CompiledKernel:
         bound = self._bind(with_gradient)
         integers = bound.integers.copy()
         integers[0] = self._series[0]
-        return Native(bound.program.native, np.empty(0), integers, bound.work_size, bound)
+        return Native(
+            bound.program.native, np.empty(0), integers, bound.work_size, bound, self._series, bound.turns_a_call
+        )

@@ -1,4 +1,4 @@
-"""Loops over NumPy arrays as vector machine code, for the steps of a sampler that would take NumPy many passes.
+"""Loops over NumPy arrays as vector machine code, for the steps that would take NumPy many passes.
 
 A procedure is a Python function that is run once, on stand-ins for its arguments, and so writes its own code. It is
 the same for every model and size, so it compiles once for each machine, in a fraction of the time that importing
@@ -10,7 +10,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -48,29 +48,32 @@ def _source(function: Callable[..., None], signature: tuple[tuple[str, int], ...
     return code.module()
 
 
-@cache
-def _compiled(function: Callable[..., None], signature: tuple[tuple[str, int], ...]) -> tuple[Any, Any, Any]:
-    from thetahat.kernel.compiled import machine
-
-    engine = machine.load(_source(function, signature), "a numerical routine")
-    layout = "".join("q" * (2 * axes + 1) if axes or kind == INTEGER else "d" for kind, axes in signature)
-    return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(engine.get_function_address("run")), f"q{layout}", engine
-
-
-def procedure(function: Callable[..., None]) -> Callable[..., None]:
-    """Run `function` for each series, without the interpreter's lock.
+class Procedure:
+    """Runs `function` for each series, without the interpreter's lock. `subject` names it while it compiles.
 
     The first axis of every array is the series, and one of length 1 is shared. The last axis must be contiguous. The
     function gets each array without its first axis, and leaves its results in them.
     """
 
-    def run(*arguments: Array | float) -> None:
+    def __init__(self, function: Callable[..., None], subject: str = "a numerical routine") -> None:
+        self._function, self._subject = function, subject
+        self._compiled = cache(self._compile)
+
+    def _compile(self, signature: tuple[tuple[str, int], ...]) -> tuple[Any, Any, Any]:
+        from thetahat.kernel.compiled import machine
+
+        engine = machine.load(_source(self._function, signature), self._subject)
+        layout = "".join("q" * (2 * axes + 1) if axes or kind == INTEGER else "d" for kind, axes in signature)
+        return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(engine.get_function_address("run")), f"q{layout}", engine
+
+    def bound(self, *arguments: Array | float) -> Callable[[], None]:
+        """Return the call, to be repeated for as long as the caller keeps the arrays."""
         signature, lengths = [], {1}
         words: list[float] = []
         for x in arguments:
             if isinstance(x, np.ndarray):
                 if x.ndim > 1 and x.shape[-1] > 1 and x.strides[-1] != 8:
-                    raise ValueError(f"{function.__name__} needs arrays whose last axis is contiguous")
+                    raise ValueError(f"{self._function.__name__} needs arrays whose last axis is contiguous")
                 signature.append((_KINDS[x.dtype], x.ndim))
                 words += x.ctypes.data, *x.shape, *x.strides
                 lengths.add(len(x))
@@ -78,7 +81,8 @@ def procedure(function: Callable[..., None]) -> Callable[..., None]:
                 signature.append((REAL if isinstance(x, float) else INTEGER, 0))
                 words.append(x)
         (count,) = lengths - {1} or {1}
-        machine_code, layout, _ = _compiled(function, tuple(signature))
-        machine_code(struct.pack(layout, count, *words))
+        machine_code, layout, _ = self._compiled(tuple(signature))
+        return partial(machine_code, struct.pack(layout, count, *words))
 
-    return run
+    def __call__(self, *arguments: Array | float) -> None:
+        self.bound(*arguments)()

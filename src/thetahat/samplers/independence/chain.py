@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.kernel.compiled.cells import Cells, each, vectors
 from thetahat.kernel.compiled.code import INTEGER, Value, Variable
-from thetahat.kernel.compiled.procedure import procedure
+from thetahat.kernel.compiled.procedure import Procedure
 from thetahat.kernel.compiled.random import Random
 from thetahat.samplers.base import Chains, Plan
 from thetahat.samplers.importance import log_mean_exp
@@ -23,7 +23,7 @@ _CLOSE = 3
 _MOST_REPEATS = 0.4
 
 
-@procedure
+@Procedure
 def _walk(key: Value, log_weights: Cells, thresholds: Cells, kept: Cells, moves: Cells) -> None:
     """Take each chain through its share of the proposals, and note in `kept` the one that it holds at each draw."""
     code, (count,), (chains, draws) = key.code, log_weights.shape, kept.shape
