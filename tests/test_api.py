@@ -162,7 +162,7 @@ th.fit(x, "gamma")
 print(sorted(heavy & set(sys.modules)))
 th.compare(x, "gamma", seed=0)
 print(sorted(heavy & set(sys.modules)))"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["[]", "['llvmlite']"]
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["['llvmlite']"] * 2
 
 
 def test_digits_as_strings_are_never_silently_a_slope():

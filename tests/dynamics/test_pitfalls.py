@@ -8,7 +8,6 @@ from scipy.special import erfc
 import thetahat as th
 from thetahat.estimators.base import Options
 from thetahat.estimators.setup import checked_guess
-from thetahat.starts.dynamic import dynamic_starts
 
 EXACT = "; y ~ normal(u, 1e-12)"
 DECAY = "d(u)/d(t) = -k*u; initial(u) = 0; "
@@ -182,9 +181,8 @@ def test_series_whose_rates_lie_decades_apart_each_start_near_their_own():
     spans = np.array([3, 300, 10, 30, 1000, 2])
     t, ids = np.outer(spans, np.linspace(0.1, 1, 10)).ravel(), np.arange(60) // 10
     data = {"t": t, "id": ids, "y": 10 * np.exp(-4 * t / spans[ids]) + 0.05 * np.cos(np.arange(60))}
-    model = bound(data, "d(u)/d(t) = -k[id]*u; initial(u) = 10; y ~ normal(u, sd)", series="id")
-    (rates,) = (x[0, 0] for x in dynamic_starts(model, {}, {})[0].values())
-    assert np.abs(np.log(rates * spans / 4)).max() < np.log(3)
+    fit = th.fit(data, "d(u)/d(t) = -k[id]*u; initial(u) = 10; y ~ normal(u, sd)", series="id")
+    np.testing.assert_allclose([fit.params[f"k[{i}]"] for i in range(6)], 4 / spans, rtol=0.03)
 
 
 @pytest.mark.parametrize("method", ["mle", "least_squares"])

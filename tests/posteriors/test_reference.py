@@ -93,7 +93,9 @@ def test_gaussian_process_through_sample(shared):
 
     names = ["rho", "alpha", *(f"z{i}" for i in range(len(x)))]
     bounds = {"rho": (0, 1e3), "alpha": (0, 1e3)}
-    fit = th.sample(log_density, [5, 2, *np.zeros(len(x))], names=names, bounds=bounds, vectorized=True, seed=0)
+    fit = th.sample(
+        log_density, [5, 2, *np.zeros(len(x))], names=names, bounds=bounds, vectorized=True, draws=1500, seed=0
+    )
     points = np.stack(list(fit.draws.values()), axis=2)
     f = latent(points.reshape(-1, len(names))).reshape(*points.shape[:2], -1)
     assert_matches(fit.draws | {f"f[{i + 1}]": f[:, :, i] for i in range(len(x))}, folder)

@@ -4,10 +4,10 @@ import pytest
 from samplers.exact import BINOMIAL, NORMAL, POISSON, PROBLEMS, REGRESSION
 
 from thetahat.algebra.expr import ZERO
+from thetahat.estimators import objective
+from thetahat.estimators.objective import target_of
 from thetahat.samplers.metropolis import proposals
 from thetahat.samplers.registry import SAMPLERS
-from thetahat.target import of_model
-from thetahat.target.of_model import target_of
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
@@ -50,5 +50,5 @@ def test_the_battery_fails_without_the_hastings_correction(sampler, monkeypatch)
 
 @pytest.mark.parametrize("name", ["normal", "poisson", "binomial", "regression"])
 def test_the_battery_fails_without_the_jacobian(name, monkeypatch):
-    monkeypatch.setattr(of_model, "target_of", lambda *args: target_of(*args[:-1]))
+    monkeypatch.setattr(objective, "target_of", lambda *args: target_of(*args[:-1]))
     assert any("mean" in miss for miss in PROBLEMS[name].misses(PROBLEMS[name].fit(sampler="independence")))

@@ -50,7 +50,7 @@ def target_of(function, dimension, data=(), start=0.0, spread=1.0):
     rest = gradient.ctypes.data, native.reals.ctypes.data, native.integers.ctypes.data, None
     kernel = SimpleNamespace(value=lambda x: np.array([[call(p.ctypes.data, *rest) for p in x[0]]]), keep=gradient)
     starts, spreads = np.full((1, 1, dimension), start), np.full((1, dimension), spread)
-    return Posterior(kernel, None, ("x",) * dimension, Proposer(starts, spreads), native=lambda: native)
+    return Posterior(kernel, None, ("x",) * dimension, Proposer.around(starts, spreads), native=lambda: native)
 
 
 def assert_quantiles(draws, quantiles, least_ess=400):

@@ -43,6 +43,8 @@ def peel(expr: Expr, result: Expr, sought: Callable[[Expr], bool]) -> tuple[Expr
     """If one argument of `expr` holds what is sought, that argument and the value at which `expr` equals `result`."""
     if expr.op is multiply and expr.args[0] is expr.args[1]:
         return expr.args[0], sqrt(result)
+    if expr.op is multiply and expr.args[0] is expr.args[1] * expr.args[1]:
+        return expr.args[1], result ** (1 / 3)
     holding = [i for i, arg in enumerate(expr.args) if any(map(sought, ordered([arg])))]
     if expr.op not in _INVERSES or len(holding) != 1:
         return None

@@ -40,6 +40,20 @@ class Options:
     streams: tuple[int, ...] = (0,)
 
 
+@dataclass(frozen=True)
+class Objective:
+    """What is maximised, as messages call it. A `spiky` one has degenerate spikes that level off."""
+
+    name: str
+    spiky: bool = False
+
+    def __str__(self) -> str:
+        return self.name
+
+
+LIKELIHOOD, POSTERIOR = Objective("likelihood"), Objective("posterior density")
+
+
 def plain_sample(model: Model, method: str) -> Observation:
     """Return the model's one observation, or refuse a model with covariates or censoring."""
     observation = model.spec.observations[0]

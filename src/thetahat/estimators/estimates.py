@@ -113,7 +113,7 @@ class Estimates:
         size, cells = detail.dimension, {name: column[series] for name, column in self.columns.items()}
         numbers = {name: float(x) for name, x in cells.items() if not x.ndim and not math.isnan(x)}
         figures = {name.removeprefix(DIAGNOSTIC): x for name, x in numbers.items() if name.startswith(DIAGNOSTIC)}
-        figures |= {"bins": int(figures["bins"])} if "bins" in figures else {}
+        figures |= {name: int(figures[name]) for name in ("bins", "starts") if name in figures}
         return Estimate(
             cells["point"][:size],
             cells["covariance"][:size, :size] if detail.has_covariance else None,

@@ -9,15 +9,14 @@ from typing import Any, Literal
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.estimators.base import Options
+from thetahat.estimators.base import Objective, Options
 from thetahat.estimators.estimates import Estimates
-from thetahat.estimators.methods.residuals import Regression
+from thetahat.estimators.methods.residuals import Regression, Solved
 from thetahat.estimators.optimum.maximise import local_maxima, maximise
 from thetahat.estimators.setup import checked_guess, shared_guess
 from thetahat.model.bound import Model
 from thetahat.model.data.degeneracy import degenerate
-from thetahat.solvers.marquardt import Minimum
-from thetahat.starts.guess import Guess, guess
+from thetahat.starts.guess import Guess
 from thetahat.target.base import Target
 
 
@@ -26,8 +25,8 @@ class Strategy:
     """The three steps that a method leaves to its caller. `guess` is told whether the method uses the priors."""
 
     guess: Callable[[Model, Options, bool], Guess]
-    maximise: Callable[[Model, Target, Options, str], Estimates]
-    least_squares: Callable[[Regression, Options], tuple[Minimum, Array]]
+    maximise: Callable[[Model, Target, Options, Objective], Estimates]
+    least_squares: Callable[[Regression, Options], Solved]
 
 
 SEARCH = Strategy(checked_guess, maximise, Regression.search)
@@ -70,9 +69,6 @@ class Estimator:
 
     def stacks(self, model: Model, options: Options) -> Array:
         """Number the series: alike for those that can be solved together, and -1 for one to solve alone."""
-        # A curve's restarts are found for one series at a time.
-        if guess(model.select(np.zeros(1, int)), options.start).curved:
-            return np.full(model.series, -1)
         traits = [np.zeros(model.series), self.traits(model, options)]
         for slope in filter(None, (each.response.slope for each in model.structure.observations)):
             slopes = model.column(slope)

@@ -23,6 +23,7 @@ from thetahat.functions.boundaries import fixed_boundaries, nearest_boundaries
 from thetahat.kernel.base import Kernel, Native
 from thetahat.model.structure.bijectors import Bijector
 from thetahat.optimize.newton import optimise_locally, stencil
+from thetahat.solvers.lattice import every_other, unit_points
 from thetahat.target.base import MOST_CURVED, Posterior, Proposer
 from thetahat.target.coordinates import Coordinates
 
@@ -236,11 +237,12 @@ def _check_gradient(kernel: _FunctionKernel, point: Array, scales: Array, names:
         )
 
 
-def _explore(start: Array, scales: Array, box: Array, unit: Array) -> Array:
+def _explore(start: Array, scales: Array, box: Array, series: Array, count: int, turn: int) -> Array:
     """Return points out to many scales from the start, and all over the `box` where that is known."""
-    points = start + scales * ndtri(unit) * _FARTHEST ** np.linspace(0, 1, len(unit))[:, None] / 2
-    points[::2] = np.where(np.isnan(box).any(0), points[::2], box[0] + (box[1] - box[0]) * unit[::2])
-    return points[None]
+    unit = unit_points(count, len(start), turn)
+    points = start + scales * ndtri(unit) * _FARTHEST ** np.linspace(0, 1, count)[:, None] / 2
+    points = np.where(every_other(count)[:, None] & ~np.isnan(box).any(0), box[0] + (box[1] - box[0]) * unit, points)
+    return points[None].repeat(len(series), 0)
 
 
 def _confined(
@@ -288,13 +290,11 @@ def function_target(
     lower, upper = kernel.ends
     box[:, np.isfinite(upper - lower)[0, 0]] = [[-_LOGIT_REACH], [_LOGIT_REACH]]
     explore = partial(_explore, point, np.where(coordinates.bounded, np.minimum(scales, 0.3), scales), box)
-    # A local optimisation by differences costs the square of the dimension in calls.
-    restarts = 16 if function.gradient or function.vectorized else int(np.clip(48 // size, 4, 16))
     return Posterior(
         kernel,
         coordinates,
         names,
-        Proposer(point[None, None], scales[None], explore, size > MOST_CURVED, restarts),
+        Proposer.around(point[None, None], scales[None], explore=explore, suffices=size > MOST_CURVED),
         _ROWS_A_CALL / (20 if function.vectorized else 1),
         _CALLBACK + _CALL * (2 if function.gradient or function.vectorized else 2 * size + 1),
         native=partial(_native, kernel, size),

@@ -51,6 +51,11 @@ def widths(unknowns: Iterable[Expr], values: Values) -> list[int]:
     return [int(values[length(unknown.axis)].item()) if unknown.axis else 1 for unknown in unknowns]
 
 
+def of_series(values: Values, series: Array) -> dict[Expr, Array]:
+    """The values of the series at these indices."""
+    return {leaf: x[series] if len(x) > 1 else x for leaf, x in values.items()}
+
+
 def hoisted(outputs: Iterable[Expr]) -> tuple[Expr, ...]:
     """The largest subexpressions that no unknown enters. They are computed once, when a kernel meets its data."""
     return tuple(expr for expr in ordered(outputs, stop=lambda expr: not expr.varying) if not expr.varying)

@@ -79,6 +79,14 @@ def value_and_slopes(expr: Expr, unknowns: Sequence[Expr], values: Values) -> tu
     return spanning(value, 1)[:, 0], list(map(columns, unknowns, parts))
 
 
+def stacked_slopes(exprs: Sequence[Expr], unknowns: Sequence[Expr], values: Values) -> tuple[Array, list[Any]]:
+    """Return what `value_and_slopes` does, for several expressions end to end."""
+    if len(exprs) == 1:
+        return value_and_slopes(exprs[0], unknowns, values)
+    found, slopes = zip(*(value_and_slopes(each, unknowns, values) for each in exprs), strict=True)
+    return np.concatenate(found, 1), [np.concatenate(parts, 2) for parts in zip(*slopes, strict=True)]
+
+
 def value_and_jacobian(expr: Expr, unknowns: Sequence[Expr], values: Values) -> tuple[Array, Array]:
     """Return what `value_and_slopes` does, with the slopes joined in one new array."""
     value, parts = value_and_slopes(expr, unknowns, values)

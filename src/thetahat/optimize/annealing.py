@@ -9,7 +9,6 @@ import numpy as np
 from thetahat import progress
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
-from thetahat.solvers.lattice import unit_points
 from thetahat.target.base import Target
 
 SEARCHES = ("auto", "anneal")
@@ -54,20 +53,13 @@ def prepared_for(search: str, target: Target, seed: int) -> Target:
     if search == "auto" or target.proposer.explore is None:
         return target
     starts = np.concatenate([target.proposer.starts, annealed_points(target, seed)], axis=1)
-    return target.proposing(starts=starts, suffices=False)
-
-
-def is_affordable(target: Target) -> bool:
-    """Whether annealing takes no more than seconds, so that it may be tried unasked."""
-    plain = target.proposer.explore is not None and not target.overhead
-    return plain and _FEWEST_CHAINS * _STEPS * target.cost <= _ROW_BUDGET
+    return target.proposing(starts=starts, suffices=False, coarser=None)
 
 
 def annealed_points(target: Target, seed: int) -> Array:
     """Return the highest points that annealing finds, of shape (series, points, dimension)."""
-    assert target.proposer.explore is not None
     chains = int(np.clip(_ROW_BUDGET / (_STEPS * target.cost), _FEWEST_CHAINS, 256))
-    explored = target.proposer.explore(unit_points(chains, target.dimension))
+    explored = target.proposer.explored(chains)
     starts = np.concatenate([target.proposer.starts, explored], axis=1)
     lower, upper = starts.min(1, keepdims=True), starts.max(1, keepdims=True)
     span = upper - lower

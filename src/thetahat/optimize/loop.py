@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from typing import NamedTuple, cast
 
 from thetahat.kernel.compiled.cells import Cells, allocate, each, summed
-from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Value, greater
+from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Value, Variable, greater
 from thetahat.kernel.compiled.procedure import Procedure
 from thetahat.optimize import trust_region
 from thetahat.optimize.state import PROBLEM, STATE, Fields
@@ -18,6 +19,16 @@ from thetahat.optimize.state import PROBLEM, STATE, Fields
 PROBE = 2e-3  # In standard errors; trades the truncation error of a difference against its rounding error.
 # Evaluates the kernel in the chosen lanes: from so many inputs to its value, and so many further outputs.
 Evaluate = Callable[[Value, Cells, Value, Cells, Value], Value]
+
+
+class _Kernel(NamedTuple):
+    """The addresses of a `Native`, and room for its point and its results."""
+
+    function: Value
+    integers: Value
+    work: Value
+    inputs: Cells
+    outputs: Cells
 
 
 def _copy(source: Cells, target: Cells, count: Value | int) -> None:
@@ -54,86 +65,89 @@ def _by_differences(state: Fields, evaluate: Evaluate) -> None:
     state.update(close ^ 1, asymmetry=math.inf)
 
 
-def _load(state: Fields, lane: Fields, problem: Fields, geometric: Cells) -> None:
-    _copy(problem["point"], lane["point"], state.d)
-    _copy(problem.flat("factor"), lane.flat("axes"), state.d * state.m)
-    _copy(problem["lengths"], lane["lengths"], state.m)
-    for j in each(state.d):
-        lane["geometric"][j] = problem["point"][j].differs(0).select(geometric[j], 0)
+class _Block:
+    """The problems from `first` on that share the lanes of one state."""
 
+    def __init__(self, problems: Cells, first: Value, cells: Cells, d: Value, m: Value) -> None:
+        self._problems, self._first, self._cells = problems, first, cells
+        self.state = Fields(cells, STATE, d, m)
+        self.present = d.code.intrinsic("smin", problems.shape[0] - first, cells.lanes)
 
-def _store(lane: Fields, problem: Fields) -> None:
-    for j in each(lane.d):
-        problem["drift"][j] = lane["point"][j] - (lane["settled"] > 0).select(lane["anchor"][j], problem["point"][j])
-    _copy(lane["trial"], problem["point"], lane.d)
-    _copy(lane.flat("axes"), problem.flat("factor"), lane.d * lane.m)
-    for name in ("value", "settled", "regular"):
-        problem[name] = lane[name]
+    def _pair(self, i: Value) -> tuple[Fields, Fields]:
+        """Return a lane and its problem. Spare lanes repeat the last problem."""
+        d, m, place = self.state.d, self.state.m, self._first + i.code.intrinsic("smin", i, self.present - 1)
+        return Fields(self._cells.lane(i), STATE, d, m), Fields(self._problems[place], PROBLEM, d, m)
+
+    def load(self, iterations: Value) -> None:
+        for i in self.state.code.each(self.state.lanes):
+            lane, problem = self._pair(i)
+            _copy(problem["point"], lane["point"], lane.d)
+            _copy(problem.flat("factor"), lane.flat("axes"), lane.d * lane.m)
+            _copy(problem["lengths"], lane["lengths"], lane.m)
+            for j in each(lane.d):
+                lane["geometric"][j] = problem["point"][j].differs(0).select(problem["geometric"][j], 0)
+            lane["active"], lane["regular"] = (i < self.present).select(1, 0), 0
+        trust_region.begin(self.state, iterations)
+
+    def store(self) -> None:
+        for i in each(self.present):
+            lane, problem = self._pair(i)
+            for j in each(lane.d):
+                since = (lane["stalled"] > 0).select(lane["anchor"][j], problem["point"][j])
+                problem["drift"][j] = lane["point"][j] - since
+            _copy(lane["trial"], problem["point"], lane.d)
+            _copy(lane.flat("axes"), problem.flat("factor"), lane.d * lane.m)
+            for name in ("value", "settled", "regular", "blocked"):
+                problem[name] = lane[name]
+
+    def evaluate(
+        self, kernel: _Kernel, chosen: Value, points: Cells, width: Value, results: Cells, wanted: Value
+    ) -> Value:
+        code, (values, flags) = self.state.code, (allocate(self.state.code, 1, self.state.lanes) for _ in range(2))
+        flags[0] = chosen.select(1, 0)
+        for i in each(self.present):
+            with code.when(flags.lane(i)[0] > 0):
+                _copy(points.lane(i), kernel.inputs, width)
+                kernel.integers.store(self._pair(i)[1]["series"].convert("fptosi", INTEGER))
+                arguments = kernel.inputs.start, kernel.outputs.start, kernel.work, kernel.integers, kernel.work
+                values.lane(i)[0] = code.call(kernel.function.name, REAL, 1, *arguments)
+                _copy(kernel.outputs, results.lane(i), wanted)
+        return cast(Value, values[0])
 
 
 @cache
 def program(lanes: int) -> Procedure:
     """Return the loop for this many problems at a time."""
 
-    def optimise(
-        problems: Cells,
-        states: Cells,
-        vectors: Cells,
-        d: Value,
-        m: Value,
-        iterations: Value,
-        tolerance: Value,
-        resumed: Value,
-        address: Value,
-        has_curvature: Value,
-        integers: Value,
-        work: Value,
-    ) -> None:
-        """`vectors` mark the bounded and the geometric coordinates, then give room. The last four are a `Native`'s."""
-        code, count, is_native = d.code, problems.shape[0], address.differs(0)
-        bounded, geometric, inputs, outputs = (vectors[k] for k in range(4))
-        values, chosen_lanes = (allocate(code, 1, lanes) for _ in range(2))
-        function, table, room = (each.convert("inttoptr", POINTER) for each in (address, integers, work))
-        for first in each(count, lanes):
+    def optimise(problems: Cells, states: Cells, vectors: Cells, *settings: Value) -> None:
+        """The first of `vectors` marks the bounded coordinates, and the others are room. No address means Python."""
+        d, m, iterations, tolerance, resumed, has_curvature, *addresses = settings
+        function, integers, work = (address.convert("inttoptr", POINTER) for address in addresses)
+        code, is_native, kernel = (
+            d.code,
+            addresses[0].differs(0),
+            _Kernel(function, integers, work, vectors[1], vectors[2]),
+        )
+        for first in each(problems.shape[0], lanes):
             # Machine code finishes a block before it begins the next, so that one block of states serves all.
-            block = Cells(states.start.at(is_native.select(code.integer(0), first)), REAL, states.strides[:1], lanes)
-            state, present = Fields(block, STATE, d, m), code.intrinsic("smin", count - first, lanes)
-
-            def lane_of(i: Value) -> Fields:
-                return Fields(block.lane(i), STATE, d, m)
-
-            def problem_of(i: Value) -> Fields:
-                return Fields(problems[first + code.intrinsic("smin", i, present - 1)], PROBLEM, d, m)
-
-            def evaluate(chosen: Value, points: Cells, width: Value, results: Cells, wanted: Value) -> Value:
-                chosen_lanes[0] = chosen.select(1, 0)
-                for i in each(present):
-                    with code.when(chosen_lanes.lane(i)[0] > 0):
-                        _copy(points.lane(i), inputs, width)
-                        table.store(problem_of(i)["series"].convert("fptosi", INTEGER))
-                        arguments = inputs.start, outputs.start, room, table, room
-                        values.lane(i)[0] = code.call(function.name, REAL, 1, *arguments)
-                        _copy(outputs, results.lane(i), wanted)
-                return values[0]
-
+            cells = Cells(states.start.at(is_native.select(code.integer(0), first)), REAL, states.strides[:1], lanes)
+            block, going = _Block(problems, first, cells, d, m), Variable((is_native | resumed.differs(0)).select(1, 0))
+            state, evaluate = block.state, partial(block.evaluate, kernel)
             with code.when(resumed.equals(0)):
-                for i in code.each(lanes):
-                    _load(state, lane := lane_of(i), problem_of(i), geometric)
-                    lane["active"], lane["regular"] = (i < present).select(1, 0), 0
-                trust_region.begin(state)
-            waiting = allocate(code, 1)
-            waiting[0] = (is_native | resumed.differs(0)).select(1, 0)
-            with code.while_any(lambda: (state["active"] > 0) & (waiting[0] > 0)):
+                block.load(iterations)
+            with code.while_any(partial(_is_going, state, going)):
                 with code.when(is_native & has_curvature.equals(0)):
                     _by_differences(state, evaluate)
                 with code.when(has_curvature.differs(0)):
-                    given, found = state.flat("trial"), state.flat("slope")
+                    given, found, state["asymmetry"] = state.flat("trial"), state.flat("slope"), 0
                     state["measured"] = evaluate(state["active"] > 0, given, d * (m + 1), found, m * (m + 1))
-                    state["asymmetry"] = 0
-                trust_region.advance(state, bounded, iterations, tolerance)
-                waiting[0] = is_native.select(1, 0)
+                trust_region.advance(state, vectors[0], iterations, tolerance)
+                going.set(is_native.select(1, 0))
                 with code.when((state["active"] > 0).any() ^ 1):
-                    for i in each(present):
-                        _store(lane_of(i), problem_of(i))
+                    block.store()
 
     return Procedure(optimise, "the optimiser")
+
+
+def _is_going(state: Fields, going: Variable) -> Value:
+    return cast(Value, (state["active"] > 0) & (going.get() > 0))

@@ -21,6 +21,7 @@ _MOST_ROTATED, _MOST_IN_LANES = 16, 64
 # Machine code keeps the loop if this many calls take a millisecond, and returns, for Ctrl-C, after a few hundred.
 _QUICK, _MILLISECONDS = 100, 300
 _BACK = 0.02  # In standard errors: far enough for the fall to stand clear of rounding.
+_OFTEN = 0.15  # The share of the last few steps that leave the support, once an optimiser is at its edge.
 _FREE = 0.01  # The length of an axis in the trust region, for a start that needs no caution.
 
 
@@ -30,6 +31,7 @@ class Optima:
 
     `settled` says that the value stopped rising, and `regular` that it did so at a smooth maximum. `drift` is how far
     the point moved once the gains had become small, or in all if they never did: far, where the best fit is a limit.
+    One that is `blocked` has ended at the edge of the support.
     """
 
     point: Array
@@ -38,6 +40,7 @@ class Optima:
     drift: Array
     settled: Array
     regular: Array
+    blocked: Array
 
     def map(self, change: Callable[[Array], Array]) -> Optima:
         return Optima(*map(change, vars(self).values()))
@@ -81,9 +84,11 @@ def _differences(
     return values, slopes[:, 0], falls[:, :size], -falls[:, size:]
 
 
-def measure(kernel: Kernel, point: Array, factor: Array, probe: float = PROBE) -> tuple[Array, Array, Array]:
+def measure(
+    kernel: Kernel, point: Array, factor: Array, probe: float = PROBE, geometric: Array | None = None
+) -> tuple[Array, Array, Array]:
     """Return the values at the probes, and along the axes the gradient and minus the Hessian."""
-    values, slope, ahead, behind = _differences(kernel, point, factor, probe)
+    values, slope, ahead, behind = _differences(kernel, point, factor, probe, True, geometric)
     return values, slope, (ahead + behind + (ahead + behind).mT) / 4
 
 
@@ -118,7 +123,7 @@ def _answer(kernel: Kernel, point: Array, axes: Array, close: Array, geometric: 
     both = bool(np.count_nonzero(close))
     values, slope, ahead, behind = _differences(kernel, point, axes, PROBE, both, geometric)
     outside = 0 * values[:, 1:, None]
-    ahead, asymmetry = ahead + outside[:, : axes.shape[2]], np.inf
+    ahead, asymmetry = ahead + outside[:, : axes.shape[2]], np.array(np.inf)
     if both:
         asymmetry = np.where(close, np.abs(ahead - behind).max((1, 2)), np.inf)
         ahead = np.where(close[:, None, None], (ahead + behind) / 2 + outside[:, axes.shape[2] :], ahead)
@@ -141,13 +146,13 @@ def _turn_to_eigenvectors(state: dict[str, Array], active: Array) -> None:
 _columns = lru_cache(maxsize=256)(lambda d, m: (Columns(PROBLEM, d, m), Columns(STATE, d, m)))
 _READ = "active", "close", "trial", "axes", "geometric", "threshold", "directions", "lengths"
 _ANSWERED = "measured", "slope", "hessian", "asymmetry"
-_RETURNED = "point", "factor", "drift", "value", "settled", "regular"
+_RETURNED = "point", "factor", "drift", "value", "settled", "regular", "blocked"
 
 
 def _natively(native: Native, rows: Array, vectors: Array, settings: tuple[Any, ...]) -> None:
     d, m = settings[:2]
     states, work = np.empty((1, _columns(d, m)[1].width, _LANES)), np.empty(native.work_size)
-    kernel = native.address, int(native.has_curvature), native.integers.ctypes.data, work.ctypes.data
+    kernel = int(native.has_curvature), native.address, native.integers.ctypes.data, work.ctypes.data
     # A problem takes some tens of steps, each of which may call the kernel for every axis.
     step = max(_MILLISECONDS * native.calls // (30 * (m + 1)), _LANES)
     for first in range(0, len(rows), step):
@@ -156,7 +161,7 @@ def _natively(native: Native, rows: Array, vectors: Array, settings: tuple[Any, 
 
 @np.errstate(all="ignore")
 def _from_python(kernel: Kernel, series: Array, rows: Array, vectors: Array, settings: tuple[Any, ...]) -> None:
-    (d, m), count, is_geometric = settings[:2], len(rows), vectors[0, 1].any()
+    (d, m), count, is_geometric = settings[:2], len(rows), _columns(*settings[:2])[0].of(rows, "geometric").any()
     lanes, columns = _LANES if d <= _MOST_IN_LANES else 1, _columns(d, m)[1]
     states = np.zeros((1, columns.width, -(-count // lanes) * lanes))
     state = {name: columns.of(states[0, :, :count].T, name) for name in _READ + _ANSWERED}
@@ -168,8 +173,8 @@ def _from_python(kernel: Kernel, series: Array, rows: Array, vectors: Array, set
             chosen, size = kernel.select(series[active]), len(active)
         some = active if size < count else slice(None)
         geometric = state["geometric"][some] > 0 if is_geometric else None
-        asked = (np.ascontiguousarray(state[name][some]) for name in ("trial", "axes", "close"))
-        for name, found in zip(_ANSWERED, _answer(chosen, *asked, geometric), strict=True):
+        trial, axes, close = (np.ascontiguousarray(state[name][some]) for name in ("trial", "axes", "close"))
+        for name, found in zip(_ANSWERED, _answer(chosen, trial, axes, close, geometric), strict=True):
             state[name][some] = found
         if m > _MOST_ROTATED:
             _turn_to_eigenvectors(state, active)
@@ -195,10 +200,10 @@ def optimise_locally(
     """
     count, (d, m) = len(start), factor.shape[-2:]
     columns, series = _columns(d, m)[0], np.arange(count) if series is None else series
-    rows, vectors = np.empty((count, columns.width)), np.zeros((1, 4, (d + 1) * (m + 1)))
-    point, axes, drift, value, settled, regular = (columns.of(rows, name) for name in _RETURNED)
+    rows, vectors = np.empty((count, columns.width)), np.zeros((1, 3, (d + 1) * (m + 1)))
+    point, axes, drift, value, settled, regular, blocked = (columns.of(rows, name) for name in _RETURNED)
     point[:], axes[:], columns.of(rows, "lengths")[:] = start, factor, lengths
-    vectors[0, 0, :d], vectors[0, 1, :d] = bounded, geometric
+    vectors[0, 0, :d], columns.of(rows, "geometric")[:] = bounded, geometric
     settings = d, m, float(iterations), float(tolerance)
     native = kernel.native() if hasattr(kernel, "native") and m <= _MOST_ROTATED else None
     if native and native.series is not None and native.calls >= _QUICK:
@@ -206,4 +211,4 @@ def optimise_locally(
         _natively(native, rows, vectors, settings)
     else:
         _from_python(kernel, series, rows, vectors, settings)
-    return Optima(point, value, axes, drift, settled > 0, regular > 0)
+    return Optima(point, value, axes, drift, settled > 0, regular > 0, blocked > _OFTEN)

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.optimize.descents import optimise_point
 from thetahat.optimize.newton import Optima, holding
-from thetahat.optimize.search import optimise_point
 from thetahat.target.base import Target
 
 _MOST_STRIDES = 30  # A factor of 1e13 in the parameter, beyond which a double has few digits left.
@@ -32,7 +32,7 @@ class _Walk:
     def _across(self, start: Array, axes: Array) -> Optima:
         if not axes.size:
             value, reached = self.target.log_density(start[None, None])[0, 0], np.array(True)
-            return Optima(start, value, axes, 0 * start, reached, reached)
+            return Optima(start, value, axes, 0 * start, reached, reached, ~reached)
         crest = optimise_point(self.target, start, axes, 30)
         # A probe that met the steep side of the ridge may have shrunk the axes so far that the ascent seemed over.
         return crest if crest.regular else optimise_point(self.target, crest.point, axes / 100, 30)

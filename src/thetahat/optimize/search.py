@@ -1,130 +1,178 @@
-"""Optimise from several starts, so that the best optimum is found and the others are known."""
+"""The global search, for any target: rounds of local optimisations, until few starts would end anywhere new."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+from itertools import accumulate, islice
+
 import numpy as np
 
+from thetahat import progress
 from thetahat.arrays import Array
-from thetahat.optimize.annealing import annealed_points, is_affordable
-from thetahat.optimize.basins import basin_leaders
-from thetahat.optimize.newton import TOLERANCE, Optima, joined, optimise_locally
-from thetahat.solvers.lattice import unit_points
+from thetahat.optimize.descents import confirm, optimise_from, resume
+from thetahat.optimize.distinct import best_regular, distinct, merged, same_height
+from thetahat.optimize.edges import along_edge
+from thetahat.optimize.moves import fresh_starts, mixed_starts
+from thetahat.optimize.newton import Optima, joined
+from thetahat.optimize.trust_region import TOLERANCE
 from thetahat.target.base import Target
 
-# A restart that has not ended by then is mostly lost on a ridge; to save time only the leader is given longer.
-_RESTART_ITERATIONS = 40
-_ROW_BUDGET = 1e6  # Rows to spend on screening starts; trades milliseconds against the chance of a missed basin.
 # The tolerance for a mode that only places a sampler: the last step is under a tenth of a standard error.
 ROUGHLY = 1e-2
-# Annealing takes seconds, so it needs half of the usual 16 restarts to end alone, and is repeated only a few times.
-_MANY_SINGLETONS, _MOST_ANNEALINGS = 8, 4
-_SAME_HEIGHT = 100 * TOLERANCE
-# On a log scale: an axis that may have met the optimiser's cap of 10, and a standard error that spans all doubles.
-_WIDE, _WIDEST = 9, 600
+# The search ends once it expects less than this share of starts to end at an optimum that it has not seen.
+_UNSEEN = 0.015
+# The starts of each round. The first is enough if nearly all agree; the rest bound the time that any search takes.
+_ROUNDS = (16, 16, 32, 64, 128, 256)
+_BEFORE = list(accumulate(_ROUNDS, initial=0))
+# The rows that a search may visit, in a few tenths of a second. It makes `_FEWEST` random starts whatever they cost.
+_BUDGET, _FEWEST = 6e7, 4
+# An optimisation that has not ended by then is mostly lost on a ridge; to save time only a leader is given longer.
+_ITERATIONS = 60
+_SLIDING = 8  # The most optimisations of a round that are followed along an edge.
+# An optimum this far below the best holds no mass and is in no interval, even if it is far wider.
+DEPTH = 40.0
+# A search on part of the rows serves for all, if at most so many optima lie within so many units of its best.
+_CARRIED, _CLEAR = 3, 10
 
 
-def _rough_axes(target: Target) -> Array:
-    return np.where(np.eye(target.dimension), target.proposer.spread[:, None], 0)
+@dataclass(frozen=True)
+class Search:
+    """Each series' distinct `optima`, how many `starts` it had, and the height that its `first` start reached."""
+
+    optima: Optima
+    starts: Array
+    first: Array
+
+    def select(self, series: Array) -> Search:
+        return Search(self.optima[series], self.starts[series], self.first[series])
+
+    def redone(self, series: Array, other: Search) -> Search:
+        starts, first = self.starts.copy(), self.first.copy()
+        starts[series], first[series] = other.starts, other.first
+        return Search(merged(self.optima, series, other.optima), starts, first)
 
 
-def optimise_point(target: Target, point: Array, axes: Array, iterations: int = 200) -> Optima:
-    """Maximise a target of one series from one point. The result has no leading axes."""
-    return optimise_locally(target.kernel, point[None], axes[None], target.coordinates.bounded, iterations)[0]
+@np.errstate(all="ignore")
+def search(target: Target, tolerance: float = TOLERANCE, depth: float = DEPTH) -> Search:
+    """Find the optima of each series, down to `depth` below the best. No series' result depends on another's."""
+    proposer = target.proposer
+    if proposer.explore is not None and not proposer.suffices:
+        return _from_part(target, tolerance, depth, 0) if proposer.coarser else _in_rounds(target, tolerance, depth)
+    found = descend(target, tolerance, depth)
+    if proposer.explore is None or not (failed := np.flatnonzero(~_is_clear(found.optima))).size:
+        return found
+    return found.redone(failed, search(target.select(failed).proposing(suffices=False), tolerance, depth))
 
 
-def optimise_from(
-    target: Target, starts: Array, iterations: int = 200, factor: Array | None = None, tolerance: float = TOLERANCE
-) -> Optima:
-    """Maximise from points of shape (series, starts, dimension). The result has those two leading axes."""
-    series, count, dimension = starts.shape
-    if factor is None:
-        factor = _rough_axes(target).repeat(count, 0)
-    kernel = target.kernel if count == 1 else target.kernel.select(np.arange(series).repeat(count))
-    optima = optimise_locally(
-        kernel, starts.reshape(-1, dimension), factor, target.coordinates.bounded, iterations, tolerance
+def descend(target: Target, tolerance: float = TOLERANCE, depth: float = DEPTH) -> Search:
+    """Find only the optima that the proposer's own starts lead to."""
+    ends = _ends(target, target.proposer.starts, _ITERATIONS, tolerance)
+    count = ends.value.shape[1]
+    return Search(
+        ends if count == 1 else distinct(ends, tolerance, depth), np.full(target.series, count), ends.value[:, 0]
     )
-    return optima.map(lambda x: x.reshape(series, count, *x.shape[1:]))
 
 
-def optimise_once(target: Target, iterations: int, tolerance: float = TOLERANCE) -> Optima:
-    return optimise_from(target, target.proposer.starts[:, :1], iterations, None, tolerance)
+def _is_clear(optima: Optima) -> Array:
+    """Whether the highest end is a smooth maximum."""
+    return np.asarray(optima.regular[:, 0] & (optima.value[:, 0] >= optima.value.max(1) - 100 * TOLERANCE))
 
 
-def restart_points(target: Target, restarts: int) -> Array:
-    """Return the target's own starts, then the points of an even spread that seem to lie in different basins."""
-    if target.proposer.explore is None:
-        return target.proposer.starts
-    count = int(np.clip(_ROW_BUDGET // target.cost, 128, 1024)) if restarts > 4 else 8 * restarts
-    points = target.proposer.explore(unit_points(count, target.dimension))
-    values = target.log_density(points)
-    affordable = max(2, int(min(restarts, 100 * _ROW_BUDGET / (400 * target.cost * target.dimension))))
-    chosen = np.array([basin_leaders(*each, affordable) for each in zip(points, values, strict=True)])
-    return np.concatenate([target.proposer.starts, np.take_along_axis(points, chosen[:, :, None], 1)], axis=1)
+def _ends(target: Target, starts: Array, iterations: int, tolerance: float) -> Optima:
+    """Optimise from the starts. The highest that an edge has stopped slide along it, and a leader gets longer."""
+    ends = optimise_from(target, starts, iterations, tolerance=tolerance)
+    if ends.regular.all():
+        return ends
+    confirm(target, ends)
+    heights = np.where(np.isfinite(ends.value) & ~ends.regular, ends.value, -np.inf)
+    if target.barrier and (stopped := ends.blocked & (heights > best_regular(ends)[:, None] - DEPTH)).any():
+        place = np.nonzero(stopped & (np.where(stopped, -heights, np.inf).argsort(1).argsort(1) < _SLIDING))
+        slid = along_edge(target.select(place[0]), ends.point[place][:, None], starts[place][:, None], tolerance)[:, 0]
+        gains = slid.settled & (slid.value > ends.value[place] - same_height(tolerance))
+        ends[tuple(each[gains] for each in place)] = slid[gains]
+        heights = np.where(np.isfinite(ends.value) & ~ends.regular, ends.value, -np.inf)
+    leading = (np.arange(heights.shape[1]) == heights.argmax(1)[:, None]) & ~(ends.blocked & ends.settled)
+    if (leading := leading & (heights > best_regular(ends)[:, None] + same_height(tolerance))).any():
+        resume(target, ends, leading, tolerance)
+    return ends
 
 
-def search(target: Target, restarts: int = 16, *, patient: bool = True, tolerance: float = TOLERANCE) -> Optima:
-    """Maximise from the target's starts and `restarts` more. `patient` gives the first and the highest longer."""
-    optima = optimise_from(target, restart_points(target, restarts), _RESTART_ITERATIONS, tolerance=tolerance)
-    for leader in (np.zeros(len(optima.value), int), optima.value.argmax(1)) if patient else ():
-        resume(target, optima, np.arange(optima.value.shape[1]) == leader[:, None])
-    return optima
+def _unseen(heights: Array, same: float) -> Array:
+    """Return the expected share of starts that would end somewhere new (Boender and Rinnooy Kan 1987).
 
-
-def resume(target: Target, optima: Optima, chosen: Array, iterations: int = 200) -> None:
-    """Continue, in place, the unsettled optimisations among those `chosen`, of shape (series, starts)."""
-    place = np.nonzero(chosen & ~optima.settled & np.isfinite(optima.value))
-    if place[0].size:
-        further = optimise_from(target.select(place[0]), optima.point[place][:, None], iterations, optima.factor[place])
-        further.drift[:, 0] = np.where(further.regular, 0, optima.drift[place] + further.drift[:, 0])
-        optima[place] = further[:, 0]
-
-
-def find_optima(target: Target, tolerance: float = TOLERANCE) -> Optima:
-    """Optimise once where that is known to be enough and ends at a smooth maximum, and otherwise search."""
-    if target.proposer.suffices:
-        optima = optimise_once(target, 200, tolerance)
-        if optima.regular.all() or target.series > 1:
-            return optima
-    optima = search(target, target.proposer.restarts, tolerance=tolerance)
-    return _with_annealing(target, optima, max(_SAME_HEIGHT, tolerance / 4))
-
-
-def _with_annealing(target: Target, optima: Optima, same: float) -> Optima:
-    """Add optima from annealing, with fixed seeds, for the series whose restarts show that many were missed."""
-    heights = np.where(optima.regular, optima.value, np.nan)
-    # The share of restarts that are alone at their height estimates that of the basins not yet seen (Good 1953).
-    lone = (np.abs(heights[:, None] - heights[:, :, None]) < same).sum(2) == 1
-    multimodal = np.flatnonzero(lone.sum(1) >= _MANY_SINGLETONS)
-    for seed in range(_MOST_ANNEALINGS if is_affordable(target) else 0):
-        if not multimodal.size:
-            break
-        own, before = target.select(multimodal), optima.value[multimodal].max(1)
-        found = optimise_from(own, annealed_points(own, seed))
-        # The rest of the batch is padded with optimisations that ended nowhere.
-        padded = optima[:, np.zeros(found.value.shape[1], int)]
-        padded.value[:], padded.settled[:], padded.regular[:] = -np.inf, False, False
-        padded[multimodal] = found
-        optima = joined([optima, padded])
-        # A series is done once a fresh search has ended at the best optimum of those before it.
-        multimodal = multimodal[np.abs(found.value.max(1) - before) > same]
-    return optima
-
-
-def remeasure_wide(target: Target, optima: Optima) -> Optima:
-    """Measure wide optima again, one for each series, without the cap on the length of an axis on a log scale.
-
-    With few failures, the log of a scale has a standard error of tens or hundreds, and still a strict maximum.
+    That is k(k + 1)/n(n - 1), after n starts have ended at k heights. NaN marks a start that counts for nothing.
     """
-    bounded = target.coordinates.bounded
-    capped = np.abs(optima.factor) * bounded[:, None] > _WIDE
-    if not np.count_nonzero(capped) or not (wide := np.flatnonzero(optima.settled & capped.any((1, 2)))).size:
-        return optima
-    kernel, uncapped = target.kernel.select(wide), np.zeros_like(bounded)
-    again = optimise_locally(kernel, optima.point[wide], optima.factor[wide], uncapped, 6)
-    # Beside a level, curved ridge the curvature fades once the crest is reached.
-    check = optimise_locally(kernel, again.point, again.factor, uncapped, 1)
-    se, checked = (np.hypot.reduce(each.factor, axis=2) for each in (again, check))
-    strict = again.regular & check.regular & (np.isclose(se, checked, 0.05, 0) & (se * bounded < _WIDEST)).all(1)
-    found = optima.map(np.copy)
-    found[wide[strict]] = again[strict]
-    return found
+    ordered = np.sort(heights, 1)
+    kinds, count = 1 + (ordered[:, 1:] - ordered[:, :-1] > same).sum(1), (ordered == ordered).sum(1)
+    return np.asarray(kinds * (kinds + 1) / (count * (count - 1)))
+
+
+def _in_rounds(target: Target, tolerance: float, depth: float) -> Search:
+    # An optimisation takes some twenty steps, each of which differences the gradient along every axis.
+    allowed = max(int(_BUDGET / (20 * (target.dimension + 1) * target.cost)), _FEWEST)
+    iterations, same = _ITERATIONS if allowed > _ROUNDS[0] else _ITERATIONS // 2, same_height(tolerance)
+    counts = [min(count, allowed - before) for count, before in zip(_ROUNDS, _BEFORE, strict=False) if before < allowed]
+
+    def rounds(own: Target, earlier: Search | None, heights: Array, turn: int) -> Search:
+        if earlier:
+            starts = _next_starts(own, earlier.optima, counts[turn], turn)
+        else:
+            starts = np.concatenate([own.proposer.starts, fresh_starts(own, counts[0])], 1)
+        ends = _ends(own, starts, iterations, tolerance)
+        kept = distinct(joined([earlier.optima, ends]) if earlier else ends, tolerance, depth)
+        # A slide onto a low plateau, or one that was cut short, says nothing of how many optima there are.
+        counted = ends.regular | (ends.value > (record := _record(kept))[:, None] - same)
+        heights = np.concatenate([heights, np.where(counted, ends.value, np.nan)], 1)
+        found = Search(kept, np.full(own.series, heights.shape[1]), earlier.first if earlier else ends.value[:, 0])
+        # A new leader is owed the moves from it.
+        enough = (_unseen(heights, same) < _UNSEEN) & (not earlier or record < _record(earlier.optima) + 10 * same)
+        advance(counts[turn])
+        if turn + 1 == len(counts) or enough.all():
+            return found
+        going = np.flatnonzero(~enough)
+        return found.redone(going, rounds(own.select(going), found.select(going), heights[going], turn + 1))
+
+    with progress.task("Searching", sum(counts)) as advance:
+        return rounds(target, None, np.empty((target.series, 0)), 0)
+
+
+def _record(kept: Optima) -> Array:
+    """Return the height of the best end that has settled, or else of the first."""
+    return np.maximum(np.where(kept.settled, kept.value, -np.inf).max(1), kept.value[:, 0])
+
+
+def _next_starts(target: Target, kept: Optima, count: int, turn: int) -> Array:
+    """Move from the best maximum, and from the highest end of any kind, which may be a limit or a mere spike."""
+    proposer, series = target.proposer, np.arange(target.series)
+    leaders = np.stack([kept.point[:, 0], kept.point[series, kept.value.argmax(1)]], 1)
+    starts = mixed_starts(target, leaders, count, turn)
+    if proposer.jumps is None:
+        return starts
+    return np.concatenate([starts, proposer.jumps(proposer.series, leaders[:, turn % 2], turn)], 1)
+
+
+def _from_part(target: Target, tolerance: float, depth: float, level: int) -> Search:
+    """Search some of the rows, and follow their best optima to all. Take more rows wherever that leaves a doubt."""
+    proposer = target.proposer
+    assert proposer.coarser is not None
+    if (coarse := next(islice(proposer.coarser(proposer.series), level, None), None)) is None:
+        return _in_rounds(target, tolerance, depth)
+    part, rows, share = coarse
+    rough = _in_rounds(part, max(tolerance, 1e-4), _CLEAR)
+    optima, series = rough.optima, np.arange(target.series)[:, None]
+    # Mirror images are equally high, and are told apart from optima that differ.
+    others = (np.diff(np.where(optima.regular, optima.value, np.nan), axis=1) < -same_height(1e-4)).sum(1)
+    chosen = np.argsort(-optima.value, 1, stable=True)[:, : 2 * _CARRIED]
+    chosen = np.where(optima.value[series, chosen] > -np.inf, chosen, 0)
+    carried = target.coordinates.unconstrained(part.coordinates.natural(optima.point[series, chosen]))
+    target = target.proposing(starts=np.concatenate([proposer.starts, carried], 1))
+    found = descend(target, tolerance, depth)
+    found = replace(found, starts=found.starts + rough.starts)
+    # A row's log-likelihood has an sd near one, so a fall of six errors shows something that the part lacked.
+    typical = share * found.optima.value[:, 0] > optima.value[:, 0] - 6 * np.sqrt(rows)
+    if not (
+        doubted := np.flatnonzero(~(_is_clear(found.optima) & optima.regular[:, 0] & typical & (others < _CARRIED)))
+    ).size:
+        return found
+    best = np.concatenate([proposer.starts, found.optima.point[:, :1]], 1)
+    return found.redone(doubted, _from_part(target.proposing(starts=best).select(doubted), tolerance, depth, level + 1))

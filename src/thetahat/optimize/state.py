@@ -45,13 +45,13 @@ STATE: Layout = {
     "expected": "",
     "geometric": "d",
     "anchor": "d",
-    **dict.fromkeys(("count", "quiet", "idle", "retreats", "settled", "regular"), ""),
+    **dict.fromkeys(("count", "quiet", "idle", "retreats", "settled", "stalled", "regular", "blocked"), ""),
     "scratch": "d",
     "more scratch": "d",
 }
 # One problem, as it comes and goes.
-PROBLEM: Layout = {"point": "d", "factor": "dm", "lengths": "m", "drift": "d"}
-PROBLEM |= dict.fromkeys(("series", "value", "settled", "regular"), "")
+PROBLEM: Layout = {"point": "d", "factor": "dm", "lengths": "m", "geometric": "d", "drift": "d"}
+PROBLEM |= dict.fromkeys(("series", "value", "settled", "regular", "blocked"), "")
 
 
 def places(layout: Layout, d: Any, m: Any) -> Iterator[tuple[str, Any, Any, tuple[Any, ...]]]:

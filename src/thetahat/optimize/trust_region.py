@@ -23,14 +23,28 @@ _FAINT, _NEARLY = 1e-6, 1e-4
 _LONGEST_STEP, _LONGEST_AXIS = 2.0, 10.0
 # A geometric coordinate has ten times the room: the factor before exp(k·year) is in doubt by many powers of ten.
 _GEOMETRIC = 0.1
+_SMALL_GAIN = 2e-3  # Steps that gain less, a twentieth of a standard error, count as drift.
 _MOST_RETREATS = 8  # Each shortens the axes up to a hundredfold, so eight use up the digits of a double.
 _SWEEPS, _DIAGONAL = 12, 1e-7  # Jacobi's method squares its error in each sweep; it stops at this correlation.
 
 
-def begin(state: Fields) -> None:
+def begin(state: Fields, iterations: Value) -> None:
     """Ask for the first measurement. The point, the axes and their lengths are in place."""
-    for name in ("close", "count", "quiet", "idle", "retreats", "expected", "stride", "least", "greatest", "skew"):
+    for name in (
+        "count",
+        "quiet",
+        "idle",
+        "retreats",
+        "expected",
+        "stride",
+        "least",
+        "greatest",
+        "skew",
+        "blocked",
+    ):
         state[name] = 0
+    # A caller that allows few steps has started near the end.
+    state["close"] = (iterations < 10).select(1, 0)
     state["value"], state["threshold"], state["predicted"], state["radius"] = -math.inf, -math.inf, math.inf, 1
     for j in each(state.d):
         x = state["trial"][j] = state["anchor"][j] = state["point"][j]
@@ -146,13 +160,17 @@ def _damped_step(state: Fields, radius: Value) -> None:
         turns.add(1)
 
 
+def _dot(state: Fields, a: Cells, b: Cells) -> Value:
+    return summed(state.m, lambda k: a[k] * b[k], state.lanes)
+
+
 def _propose(state: Fields, radius: Value, moving: Value, bounded: Cells) -> None:
     """Set the next trial and its axes. A lane that is not `moving` is measured again where it stands."""
     _damped_step(state, radius)
     step, directions, move = state["step"], state["directions"], state["scratch"]
     excess = Variable(state.constant(1))
     for j in each(state.d):
-        move[j] = summed(state.m, lambda k: directions[j, k] * step[k], state.lanes)
+        move[j] = _dot(state, directions[j], step)
         excess.set(greater(abs(move[j]) * _in_logs(state, bounded, j) * (1 / _LONGEST_STEP), excess.get()))
     share = 1 / excess.get()
     rise = summed(
@@ -185,13 +203,15 @@ def advance(state: Fields, bounded: Cells, iterations: Value, tolerance: Value) 
     judged = accepted.select((poor & (before >= _FAINT)).select(0.5 * stride, wider), 0.25 * stride)
     state.update(active & (state["expected"] > 0), radius=judged)
     for j in each(state.d):
-        state["anchor"][j] = (accepted & (before > 1e-2)).select(state["point"][j], state["anchor"][j])
+        state["anchor"][j] = (accepted & (gain > _SMALL_GAIN)).select(state["trial"][j], state["anchor"][j])
         state["point"][j] = accepted.select(state["trial"][j], state["point"][j])
     state.update(accepted, value=measured, count=state["count"] + 1)
     # A probe fell outside the support: draw the axes in, and measure again.
     for k in each(state.m):
         state["lengths"][k] = state["lengths"][k] * blind.select(0.01, 1)
     state.update(blind, least=0, predicted=math.inf)
+    outside = blind | ((measured > -math.inf) ^ 1)
+    state.update(active, blocked=0.8 * state["blocked"] + outside.select(0.2, 0))
     with state.code.when(fresh.any()):
         _remodel(state, fresh, bounded)
 
@@ -210,9 +230,10 @@ def advance(state: Fields, bounded: Cells, iterations: Value, tolerance: Value) 
     lost = (state["retreats"] > _MOST_RETREATS) | (state["value"] <= -math.inf)
     done = active & (done | lost | (state["count"] >= iterations))
     settled = small | nearly
-    regular = done & settled & firm & (state["skew"] < 0.25 * state["greatest"])
+    regular = done & settled & firm & (state["skew"] < 0.25 * (state["least"] * state["greatest"]).sqrt())
     state.update(done, active=0, settled=settled.select(1, 0), regular=regular.select(1, 0))
+    state.update(done, stalled=(settled | (state["count"] < iterations)).select(1, 0))
     state.update(regular, value=state["value"] + 0.5 * predicted, radius=math.inf)
-    state["close"] = (predicted < greater(3 * tolerance.sqrt(), _NEARLY)).select(1, 0)
+    state["close"] = ((predicted < greater(3 * tolerance.sqrt(), _NEARLY)) | (iterations < 10)).select(1, 0)
     going = (state["active"] > 0) & ((blind | stuck) ^ 1)
     _propose(state, state["radius"], going | ((state["active"] <= 0) & (state["regular"] > 0)), bounded)

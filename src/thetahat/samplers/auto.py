@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.optimize.search import ROUGHLY, find_optima, optimise_from, restart_points
+from thetahat.optimize.search import ROUGHLY, search
 from thetahat.samplers import independence, nuts, smc
 from thetahat.samplers.base import Plan
 from thetahat.samplers.improper import improper_ridge
@@ -39,14 +39,7 @@ def sample_batch(target: Posterior, plans: Sequence[Plan]) -> list[Run]:
     if why := unsearchable(target):
         pairs = zip(target.each_series(), plans, strict=True)
         return [_first_verified(each, _without_search(each, plan, why)) for each, plan in pairs]
-    optima = find_optima(target, ROUGHLY)
-    if len(plans) > 1 and target.proposer.suffices and not optima.regular.all():
-        # A series whose one local optimisation went wrong is owed the search that it would get alone.
-        plain = np.flatnonzero(optima.regular)
-        runs = sample_batch(target.select(plain), [plans[i] for i in plain.tolist()]) if plain.size else []
-        done = dict(zip(plain.tolist(), runs, strict=True))
-        return [done.get(i) or sample_batch(target.one_series(i), [plan])[0] for i, plan in enumerate(plans)]
-    modes = distinct_modes(target, optima)
+    modes = distinct_modes(target, search(target, ROUGHLY).optima)
     simple = np.flatnonzero((modes.optima < _MANY_OPTIMA) | (target.dimension > _MOST_TEMPERED))
     fast = {}
     if simple.size:
@@ -90,9 +83,8 @@ def _attempts(target: Posterior, plan: Plan, modes: Modes, series: int, fast: Ru
             return
     modes = modes.select(np.array([series]))
     if fast is not None and fast.chains.suspects is not None:
-        restarts = restart_points(target, 2 * target.proposer.restarts)
-        starts = np.concatenate([modes.centre, fast.chains.suspects[None], restarts], 1)
-        modes = distinct_modes(target, optimise_from(target, starts, 60))
+        starts = np.concatenate([modes.centre, fast.chains.suspects[None]], 1)
+        modes = distinct_modes(target, search(target.proposing(starts=starts, suffices=False)).optima)
     plans = at_modes(plan, modes)
     failed = []
     if fast is None or len(plans) > 1:
@@ -159,7 +151,10 @@ def _by_nuts(target: Posterior, plan: Plan, why: str) -> Attempts:
     # Smaller steps cure divergences, and not slow mixing; but a centring has had only its short trial.
     promising = target.centrings and run.least_ess > _PROMISING
     if details["divergences"] or details["gradients"] < gradient_budget(target) or promising:
-        yield "NUTS with smaller steps", _lengthened(best, plan.branch(len(target.centrings) + 1), 0.97, _MOST_THINNING)
+        yield (
+            "NUTS with smaller steps",
+            _lengthened(best, plan.branch(len(target.centrings) + 1), 0.97, _MOST_THINNING),
+        )
 
 
 def _lengthened(target: Posterior, plan: Plan, target_accept: float, most_thinning: int) -> Run:

@@ -10,7 +10,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.optimize.newton import Optima
 from thetahat.optimize.rough import broad_factor
-from thetahat.optimize.search import find_optima
+from thetahat.optimize.search import search
 from thetahat.target.base import Posterior
 
 # A mode this many log units of mass below the best holds too little to matter: under 0.03 of 4,000 draws.
@@ -37,7 +37,7 @@ class Modes:
 
 
 def find_modes(target: Posterior) -> Modes:
-    return distinct_modes(target, find_optima(target))
+    return distinct_modes(target, search(target).optima)
 
 
 def _is_mode(target: Posterior, point: Array, value: float, factor: Array) -> bool:

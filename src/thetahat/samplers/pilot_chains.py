@@ -12,11 +12,9 @@ import numpy as np
 
 from thetahat import progress
 from thetahat.arrays import Array
-from thetahat.optimize.basins import basin_leaders
 from thetahat.samplers.base import Chains, Plan
 from thetahat.samplers.modes import NEGLIGIBLE, Modes
 from thetahat.samplers.nuts.sampler import gradient_budget, run_pilot, sample
-from thetahat.solvers.lattice import unit_points
 from thetahat.target.base import Posterior
 
 _FEWEST, _MOST = 3, 12  # Pilot chains, as many as the gradient budget allows: more find more modes, and cost time.
@@ -41,15 +39,23 @@ def basins(points: Array, log_p: Array) -> list[int]:
     return found
 
 
+def _far_apart(points: Array, count: int) -> list[int]:
+    """Choose the first point, and then each time the one farthest from those chosen, by rank in each coordinate."""
+    ranks, chosen = points.argsort(0).argsort(0), [0]
+    while len(chosen) < count:
+        chosen.append(int(np.square(ranks[:, None] - ranks[chosen]).sum(2).min(1).argmax()))
+    return chosen
+
+
 def _starts(target: Posterior) -> Array:
     """Return the target's own starts, and points that spread over the priors of all but the group effects."""
-    assert target.proposer.explore is not None
     start, coordinates = target.proposer.starts[0, 0], target.coordinates
-    points = target.proposer.explore(unit_points(256, target.dimension))[0]
+    count = int(np.clip(gradient_budget(target) / _GRADIENTS_A_PILOT, _FEWEST, _MOST))
+    points = target.proposer.explored(256)[0]
     single = np.array([part.start for part in coordinates.slices if part.stop - part.start == 1], dtype=int)
     points = np.where(np.isin(np.arange(target.dimension), single), points, start)
-    count = int(np.clip(gradient_budget(target) / _GRADIENTS_A_PILOT, _FEWEST, _MOST))
-    starts = np.vstack([start, points[basin_leaders(points[:, single], target.log_density(points[None])[0], count)]])
+    points = np.vstack([start, points[np.isfinite(target.log_density(points[None])[0])]])
+    starts = points[_far_apart(points[:, single], count + 1)]
     # The other sign of a loading fits only with its effects reversed.
     for part in coordinates.slices:
         starts[1::2, part] = 2 * starts[1::2, part].mean(1, keepdims=True) - starts[1::2, part]

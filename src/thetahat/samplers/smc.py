@@ -16,12 +16,12 @@ import numpy as np
 from thetahat import progress
 from thetahat.arrays import Array
 from thetahat.errors import FitError
-from thetahat.optimize.search import optimise_from, search
+from thetahat.optimize.descents import optimise_from
+from thetahat.optimize.search import search
 from thetahat.samplers.base import Chains, Plan, key_from
 from thetahat.samplers.importance import log_densities
 from thetahat.samplers.modes import Modes, distinct_modes
 from thetahat.samplers.t_mixture import Tails, TMixture
-from thetahat.solvers.lattice import unit_points
 from thetahat.target.base import Posterior
 
 # These are judgements, which trade time against a missed mode or tail. `misfit` and R-hat check the outcome.
@@ -54,7 +54,7 @@ def _with_prior(target: Posterior, modes: Modes) -> TMixture:
     if target.proposer.explore is None:
         middle, width = modes.centre[0, 0], 10 * np.hypot.reduce(modes.factor[0, 0], axis=1)
     else:
-        explored = target.proposer.explore(unit_points(1024, target.dimension))[0]
+        explored = target.proposer.explored(1024)[0]
         low, middle, high = np.quantile(explored, [0.05, 0.5, 0.95], axis=0)
         width = (high - low) / 3
     centre = np.concatenate([modes.centre[:, :_MOST_MODES], middle[None, None]], axis=1)
@@ -223,4 +223,4 @@ def sample_from(target: Posterior, plan: Plan, modes: Modes, effort: int = 1) ->
 
 
 def sample(target: Posterior, plan: Plan) -> Chains:
-    return sample_from(target, plan, distinct_modes(target, search(target)))
+    return sample_from(target, plan, distinct_modes(target, search(target.proposing(suffices=False)).optima))

@@ -8,7 +8,6 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import FitError, ModelError
-from thetahat.optimize.search import restart_points
 from thetahat.samplers.base import Plan
 from thetahat.samplers.modes import Modes, find_modes
 from thetahat.target.base import MOST_CURVED, Posterior
@@ -26,9 +25,13 @@ def dispersed(target: Posterior, plan: Plan) -> Array:
     if plan.starts is not None:
         return target.coordinates.unconstrained(plan.starts[None])[0, np.arange(plan.chains) % len(plan.starts)]
     centre = target.proposer.starts[0, 0] if plan.from_start or plan.centre is None else plan.centre
-    if not plan.from_start and not np.isfinite(target.log_density(centre[None, None])).all():
-        restarts = restart_points(target, target.proposer.restarts)
-        centre = restarts[0, target.log_density(restarts).argmax()]
+    if (
+        target.proposer.explore
+        and not plan.from_start
+        and not np.isfinite(target.log_density(centre[None, None])).all()
+    ):
+        points = np.concatenate([target.proposer.starts, target.proposer.explored(1024)], 1)
+        centre = points[0, target.log_density(points).argmax()]
     noise = plan.rng(0).uniform(-2, 2, (plan.chains, target.dimension))
     offsets = noise * target.proposer.spread[0] if plan.factor is None else noise @ plan.factor.T
     # The last row stays at the centre.

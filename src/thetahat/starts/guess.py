@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 import numpy as np
 
+from thetahat.algebra.axes import length
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, leaves, substitute, symbol
+from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, data, leaves
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Law, expressions_in
 from thetahat.families.sample import Sample
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.spec import Parameter
-from thetahat.model.structure.symmetries import standardised
 from thetahat.solvers.lattice import unit_points
-from thetahat.starts.curves import fit_expression, is_curved
+from thetahat.starts.candidates import Candidates, candidates_of, in_usual_form
+from thetahat.starts.curve import Curve, geometric_of
 from thetahat.starts.information import spreads
 from thetahat.starts.levels import fit_correlation, fit_levels
+from thetahat.starts.lines import Line
+from thetahat.starts.links import is_curved, peeled
 from thetahat.starts.outliers import despite_outliers
-from thetahat.starts.search import Curve, search
-from thetahat.starts.trials import quantiles
+from thetahat.starts.trials import Trials, evolves, quantiles, roughly
 from thetahat.starts.working import argument_unit, mean_argument, without_trend, working_response
 
+# Random values of some parameters, for some series, a count and a turn of the search.
+Draw = Callable[[Array, int, int], dict[Expr, Array]]
 # A design matrix costs the square of its width, so a parameter with more levels is started level by level.
 _MOST_COLUMNS = 300
 
@@ -35,32 +39,65 @@ class Guess:
     """Starting values on the natural scale. `starts` has shape (series, candidates, dimension), best first.
 
     `spread`, of shape (series, dimension), is the standard deviation that a single observation would leave. `curved`
-    says that other optima are likely, `identified` that each parameter was seen to have an effect of its own, and
-    `suffices` that a search has already been made.
+    says that other optima are likely, and `identified` that each parameter was seen to have an effect of its own.
+    `draws` give random values to the parameters of curves, and `geometric` says which of those move by factors.
     """
 
     starts: Array
     spread: Array
     curved: bool = False
     identified: bool = False
-    suffices: bool = False
+    draws: tuple[Draw, ...] = ()
+    geometric: dict[Expr, float] = field(default_factory=dict)
+
+    def drawn(self, model: Model, count: int) -> Array:
+        """Return the best start with the parameters of its curves at random, or no points if it has none."""
+        points = self.starts[:, :1].repeat(count * bool(self.draws), 1)
+        for draw in self.draws:
+            for each, x in draw(np.arange(model.series), count, 0).items():
+                points[:, :, model.slices[each]] = x
+        return points
 
 
+@np.errstate(all="ignore")
 def guess(model: Model, given: dict[str, float] | None = None) -> Guess:
+    """Return starts that hold the `given` values, with the other parameters fitted around them."""
     wanted = model.start(given) if given else None
-    with np.errstate(all="ignore"):
-        if model.structure.is_direct:
-            return _direct(model, wanted)
-        guesser = _Guesser(model, wanted)
-        starts = guesser.run()
-        spread, identified = spreads(model, starts, guesser.units, [p.symbol for p in guesser.by_level])
-        return Guess(starts, spread, guesser.curved, identified)
+    if model.structure.is_direct:
+        return _direct(model, wanted)
+    first = _Guesser(model, wanted, {}, 0)
+    each = [first.run()]
+    count = max((found.count for found in first.searched.values()), default=1)
+    starts = np.concatenate(each + [_Guesser(model, wanted, first.searched, k).run() for k in range(1, count)], 1)
+    if count > 1:
+        starts = _allowed_first(model, starts)
+    spread, identified = spreads(model, starts, first.units, [p.symbol for p in first.by_level])
+    outer = tuple(p.symbol for p in model.spec.parameters if not p.latent and first.curved)
+    shares = geometric_of(model, tuple(x for x in model.structure.arguments if x.varying), outer) if outer else []
+    return Guess(starts, spread, first.curved, identified, tuple(first.draws), dict(zip(outer, shares, strict=True)))
 
 
-def starts_of(model: Model, given: dict[str, float] | None = None) -> Array:
-    """Return the `starts` of a guess, without the cost of the rest."""
-    with np.errstate(all="ignore"):
-        return _Guesser(model, model.start(given) if given else None).run()
+def with_any_start(model: Model, given: dict[str, float] | None) -> Guess:
+    """Return a guess whose first start holds the `given` values, while those from the data may still rescue it."""
+    found = guess(model, given)
+    if not given or (model.structure.is_plain and not found.curved):
+        return found
+    free = guess(model)
+    return replace(
+        free, starts=np.concatenate([found.starts[:, :1], free.starts], 1), curved=found.curved or free.curved
+    )
+
+
+def _allowed_first(model: Model, starts: Array) -> Array:
+    """Move to the end any candidates that break a `require`, or lie far outside a prior."""
+    values, faults = model.at(starts), np.zeros(starts.shape[:2])
+    for rule in model.structure.requirements:
+        faults += ~evaluate(rule, values).all(2)
+    for each in model.structure.blocks:
+        if each.prior and each.has_fixed_prior:
+            first, last = quantiles(each.prior, np.array([1e-9, 1 - 1e-9]))
+            faults += ((values[each.symbol] < first) | (values[each.symbol] > last)).any(2)
+    return np.take_along_axis(starts, faults.argsort(1, stable=True)[:, :, None], 1)
 
 
 def _direct(model: Model, wanted: Array | None) -> Guess:
@@ -90,10 +127,14 @@ def _middle(lower: float, upper: float) -> float:
 
 
 class _Guesser:
-    """Fits the parameters in turn. Each in `known` has shape (series, 1, width), or candidates for one series."""
+    """Fits the parameters in turn, and takes the candidate at `place` from each curve that has been `searched`.
 
-    def __init__(self, model: Model, wanted: Array | None) -> None:
-        self.model, self.wanted = model, wanted
+    Each in `known` has shape (series, 1, width).
+    """
+
+    def __init__(self, model: Model, wanted: Array | None, searched: dict[object, Candidates], place: int) -> None:
+        self.model, self.wanted, self.searched, self.place = model, wanted, searched, place
+        self.draws: list[Draw] = []
         self.domains = model.structure.domains(True)
         self.known: dict[Expr, Array] = {}
         self.units: list[tuple[Argument, Expr, Array]] = []
@@ -132,7 +173,7 @@ class _Guesser:
         roles = model.structure.roles
         loadings = {p: [s for s in roles[p.symbol].loadings if s not in self.known] for p in centred if p.latent}
         self.known |= {s: np.ones((1, 1, self.model.width(s))) for each in loadings.values() for s in each}
-        alone = self._start_dynamics(provisional)
+        self._start_dynamics()
         for observation in model.spec.observations:
             self._fit_law(observation.law, model.sample(observation), [p.symbol for p in provisional])
         for parameter in filter(loadings.get, loadings):
@@ -143,32 +184,58 @@ class _Guesser:
         for parameter in model.spec.parameters:
             if parameter.symbol not in self.known:
                 self.known[parameter.symbol] = self._neutral(parameter.symbol, parameter.prior)
-        self.curved &= not alone
-        batch = max(model.series, *map(len, self.known.values()))
-        # Two arguments may have left different numbers of candidates.
-        found = {s: self.known[s][np.arange(batch) % len(self.known[s])] for s in model.slices}
         # A start from the user decides between equivalent optima.
-        symmetries = [each for each in model.structure.symmetries if self.given.isdisjoint(each.change)]
-        parts = list(standardised(found, symmetries).values())
-        starts = np.concatenate(
-            [np.broadcast_to(x, (batch, 1, self.model.width(s))) for s, x in zip(model.slices, parts, strict=True)], 2
-        )
-        if self.wanted is not None:
-            starts = np.where(np.isnan(self.wanted), starts, self.wanted)
-        return starts.reshape(model.series, -1, len(model.names))
+        found = in_usual_form(model, self.known, self.given) if self.curved else self.known
+        starts = np.empty((model.series, 1, len(model.names)))
+        for each, part in model.slices.items():
+            starts[:, :, part] = found[each]
+        return starts if self.wanted is None else np.where(np.isnan(self.wanted), starts, self.wanted)
 
-    def _start_dynamics(self, provisional: list[Parameter]) -> bool:
-        """Start the parameters of any recursions and equations, and return whether no restart is needed."""
-        if not self.model.spec.dynamics.before_solving:
-            return False
-        from thetahat.starts.dynamic import dynamic_starts
-
-        given = {s: x for s, x in self.known.items() if s not in self.uncentred}
-        found, alone = dynamic_starts(self.model, given, self.priors)
-        self.known |= found
-        self.uncentred = [s for s in self.uncentred if s not in found]
+    def _search(self, curve: Curve, robust: bool = False) -> None:
+        if (key := curve.squares.lines) not in self.searched:
+            self.searched[key] = (despite_outliers if robust else candidates_of)(curve)
+        self.known |= self.searched[key].pick(self.place)
+        self.draws.append(curve.drawn)
         self.curved = True
-        return alone and not provisional
+
+    def _draw_for(self, model: Model, lines: tuple[Line, ...], sought: list[Expr]) -> Trials:
+        trials = Trials(model, lines, tuple(sought))
+        self.draws.append(trials.named)
+        return trials
+
+    def _start_dynamics(self) -> None:
+        """Start the parameters of any recursions and equations: by least squares those that move the mean."""
+        model, spec = self.model, self.model.spec
+        if not spec.dynamics.before_solving:
+            return
+        from thetahat.starts.dynamic import arguments_of, likeliest
+
+        def sought(lines: tuple[Line, ...]) -> list[Expr]:
+            inside = leaves([line.expr for line in lines if evolves(spec, line.expr)], SYMBOL)
+            return [s for s in model.slices if s in inside and (s not in self.known or s in self.uncentred)]
+
+        found, self.curved = arguments_of(model), True
+        if unknowns := sought(means := tuple(line for line in found.means if evolves(spec, line.expr))):
+            common = frozenset(unknowns).intersection(self.uncentred)
+            self._fit_curve(Curve.of(roughly(model).with_values(found.values | self.known), means, unknowns, common))
+            self.uncentred = [s for s in self.uncentred if s not in common]
+        if sought(found.others):
+            self.known = found.direct | self.known
+            unknowns = [s for s in model.slices if s not in self.known or s in self.uncentred]
+            known = model.with_values(found.values | self.known)
+            self.known |= likeliest(self._draw_for(known, found.others, unknowns))
+            self.uncentred = []
+
+    def _fit_curve(self, curve: Curve, robust: bool = False) -> None:
+        if curve.squares.searched:
+            self._search(curve, robust)
+            return
+        # A parameter that changes nothing comes out as zero, which may lie outside its range.
+        found = curve.completed(np.empty((self.model.series, 1, 0)))
+        for each, x in found.items():
+            # One with two ends may come out beyond them, as a correlation of 5 does.
+            neutral, width = self._neutral(each, None), self.domains[each].upper - self.domains[each].lower
+            self.known[each] = np.where(np.abs(x - neutral) >= width / 2 if width < np.inf else x == 0, neutral, x)
 
     def _fit_prior(self, effect: Expr, law: Law) -> None:
         """Fit an effect's distribution to its levels: the scales with any correlations at zero, then each of those."""
@@ -209,36 +276,43 @@ class _Guesser:
                     self._fit(expr, value[:, None], sample, by_level, units[i])
                 if not of_levels:
                     self.units.append((argument, expr, units[i]))
-        for expr in expressions_in(law):
-            if expr.varying and all(expr is not filled for _, filled in slots):
-                self.curved = True
+        if others := [x for x in expressions_in(law) if x.varying and all(x is not filled for _, filled in slots)]:
+            self.curved = True
+            if sought := [s for s in leaves(others, SYMBOL) if s not in self.known]:
+                self._draw_for(self.model.with_values(self.known), tuple(Line(x, ONE) for x in others), sought)
 
-    def _in_common(self, expr: Expr, inside: list[Expr]) -> dict[Expr, Expr]:
-        """Return a stand-in for all the levels of each uncentred effect, if this is a curve with one grouping."""
+    def _in_common(self, expr: Expr, inside: list[Expr]) -> list[Expr]:
+        """Return the uncentred effects that take one value for all levels, if this is a curve with one grouping."""
         effects = [s for s in self.uncentred if s in inside]
         alike = len({p.symbol.axis for p in self.by_level if p.symbol in inside}) == 1
         if not effects or not alike or expr.axis != ROWS or not is_curved(expr, inside):
-            return {}
+            return []
         self.uncentred = [s for s in self.uncentred if s not in effects]
-        return {s: symbol(f"every {s}") for s in effects}
+        return effects
 
     def _fit(
         self, expr: Expr, target: Array, sample: Sample, by_level: list[Expr], unit: Array, robust: bool = False
     ) -> None:
         """Fit the unknown parameters of `expr` to the target, whose sd from one row is about `unit`."""
         inside = leaves([expr], SYMBOL)
-        unknowns = {s: self._neutral(s, None) for s in inside if s not in self.known}
         common = self._in_common(expr, inside)
-        if unknowns or common:
-            unknowns |= {one: self.known[s][:1, :, :1] for s, one in common.items()}
-            domains = self.domains | {one: self.domains[s] for s, one in common.items()}
-            searcher = partial(search, priors=self.priors, domains=domains, equivalents=bool(common))
-            searcher = partial(despite_outliers, searcher) if robust and not common else searcher
-            weights = None if sample.counts is None else np.sqrt(sample.counts)
-            curve = Curve(substitute([expr], common)[0], target, self._values(), unknowns, weights)
-            found, curved = fit_expression(curve, searcher)
-            self.known |= {s: found.pop(one).repeat(self.model.width(s), 2) for s, one in common.items()} | found
-            self.curved |= curved
+        if unknowns := [s for s in inside if s not in self.known or s in common]:
+            inner, working, weights = peeled(expr, target, unknowns, self._values())
+            if not inner.axis:
+                working, weights = working.mean(1, keepdims=True), np.ones((1, 1))
+            elif sample.counts is not None:
+                weights = weights * np.sqrt(sample.counts)
+            if inner in unknowns and not inner.axis and np.isfinite(working).all():
+                self.known[inner] = np.where(working[:, None] == 0, self._neutral(inner, None), working[:, None])
+            else:
+                is_even, robust = weights.size == 1 and not robust, robust and not common
+                line = Line(inner, data("target", inner.axis), ONE if is_even else data("weight", inner.axis))
+                cells = np.zeros((1, 1, self.model.values[length(inner.axis)].astype(int).item() if inner.axis else 1))
+                values = {line.target: working[:, None] + cells} | (
+                    {} if is_even else {line.weight: weights[:, None] + cells}
+                )
+                model = self.model.with_values(self.known | values)
+                self._fit_curve(Curve.of(model, (line,), unknowns, frozenset(common)), robust)
         else:
             self.curved |= not any(s in by_level for s in inside) and is_curved(expr, inside)
         if expr.axis == ROWS and not set(by_level).isdisjoint(inside):

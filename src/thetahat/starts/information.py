@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from itertools import chain
+from operator import itemgetter
+
 import numpy as np
 
 from thetahat.algebra.derivative import derivative
@@ -89,9 +93,12 @@ def _check_groups(model: Model, exempt: list[Expr]) -> None:
             )
 
 
-def check_identified(model: Model, starts: Array, spread: Array, exempt: list[Expr]) -> None:
+def check_identified(
+    model: Model, starts: Array, spread: Array, exempt: list[Expr], drawn: Callable[[], Array]
+) -> None:
     """Refuse parameters that can change together and leave every argument as it was, at several unrelated points.
 
+    Those lie around the starts, and then among the `drawn` ones.
     Every series of a batch is checked, and the error is that of the first to fail.
     """
     spec = model.spec
@@ -100,28 +107,25 @@ def check_identified(model: Model, starts: Array, spread: Array, exempt: list[Ex
     exprs = [expr for expr in (*spec.structure.arguments, *spec.structure.effect_arguments) if expr.varying]
     if set(unknowns) <= {*exprs} or len(model.places_of(unknowns)) > 1000:
         return
-    starts = starts.copy()
-    for unknown, domain in model.structure.domains(False).items():
-        # A solved start may have left its range, as a correlation of 5 has, and the slopes there are undefined.
-        if np.isfinite(width := domain.upper - domain.lower):
-            part = starts[..., model.slices[unknown]]
-            part[(part <= domain.lower) | (part >= domain.upper)] = domain.upper - width / 3
     size = np.where(starts == 0, spread[:, None], np.minimum(np.abs(starts), spread[:, None]))
     shifts = enumerate(unit_points(3, spread.shape[1]) - 0.3)
     trials = [starts[:, 0], *((starts + size * 0.6 * shift)[:, k % size.shape[1]] for k, shift in shifts)]
-    doubtful = np.arange(len(starts))
+    doubtful, clearest = np.arange(len(starts)), dict[int, tuple[int, Array]]()
     with np.errstate(all="ignore"):
-        for trial in trials:
+        for trial in chain(trials, (point for draw in [drawn] for point in draw().swapaxes(0, 1))):
             some, at = model.select(doubtful), trial[doubtful, None]
             scales = [np.nan_to_num(np.abs(x).max((1, 2)), nan=1, posinf=1) for x in some.evaluate(exprs, at)]
             units = [(expr, np.where(scale > 0, scale, 1)) for expr, scale in zip(exprs, scales, strict=True)]
             factor = _factor(some, at, units, unknowns)
             singular = scaled_svd(factor)[1]
-            weak = np.flatnonzero(singular[:, -1] <= RANK_TOLERANCE * singular[:, 0])
-            if not weak.size:
+            ranks = (singular > RANK_TOLERANCE * singular[:, :1]).sum(1)
+            if not (weak := np.flatnonzero(ranks < singular.shape[1])).size:
                 return
             doubtful = doubtful[weak]
-    names = [model.names[i] for i in idle_places(model, factor[weak[0]], unknowns)]
+            # The point at which most can be told apart shows best what cannot.
+            for series, k in zip(doubtful.tolist(), weak.tolist(), strict=True):
+                clearest[series] = max(clearest.get(series, (-1, factor)), (ranks[k], factor[k]), key=itemgetter(0))
+    names = [model.names[i] for i in idle_places(model, clearest[doubtful[0]][1], unknowns)]
     if steps := [name for name in map(spec.name_of, compared_in(exprs)) if name in names]:
         raise UnidentifiedError(
             f"the data cannot identify {listing(steps)}: a value that is only compared fits equally well anywhere "

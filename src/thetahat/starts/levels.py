@@ -13,7 +13,7 @@ from thetahat.algebra.expr import INFINITY, SYMBOL, Expr, Values, absolute, data
 from thetahat.arrays import Array
 from thetahat.model.structure.domains import Domain
 from thetahat.solvers.lattice import unit_points
-from thetahat.starts.curves import peeled
+from thetahat.starts.links import peeled
 
 # Each level gets this share of the average level's information: enough to hold one with few rows, with little bias.
 _RIDGE = 0.02
@@ -23,7 +23,7 @@ def fit_levels(
     expr: Expr, target: Array, unknowns: list[Expr], values: Values, ranges: Mapping[Expr, Domain]
 ) -> dict[Expr, Array]:
     """Take one Gauss-Newton step in parameters indexed by one column. Each row has one level, so they separate."""
-    expr, target = peeled(expr, target, {each: values[each] for each in unknowns}, values)
+    expr, target, _ = peeled(expr, target, unknowns, values)
     axis, size = unknowns[0].axis, len(unknowns)
     look_ups = [part for part in ordered([expr]) if part.op is GATHER and unknowns[0] in leaves([part], SYMBOL)]
     index = next((part.args[1] for part in look_ups if part.axis == expr.axis and part.args[0].axis == axis), None)

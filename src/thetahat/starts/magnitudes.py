@@ -6,7 +6,6 @@ equations, which are solved by least squares. So the sizes follow the units of t
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
@@ -42,8 +41,11 @@ class Magnitudes:
     logarithmic: Array
 
     def at_unit_time(self, values: Values) -> Array:
-        sizes = [np.abs(x[np.isfinite(x) & (x != 0)]) for x in evaluate_all(self.parts, values)]
-        return self.by_part @ np.array([math.log(x.sum() / x.size) if x.size else 0 for x in sizes])
+        """Return shape (series, parameters)."""
+        sizes = [np.atleast_3d(np.nan_to_num(np.abs(x), posinf=0)) for x in evaluate_all(self.parts, values)]
+        means = [x.sum((1, 2)) / np.count_nonzero(x, (1, 2)).clip(1) for x in sizes]
+        logs = np.array(np.broadcast_arrays(np.zeros(1), *(np.log(np.where(x > 0, x, 1)) for x in means)))[1:]
+        return np.asarray(self.by_part @ logs).T
 
 
 def _product(a: Size, b: Size, power: float) -> Size:

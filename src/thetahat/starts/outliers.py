@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
-
 import numpy as np
 
-from thetahat.algebra.expr import Expr
+from thetahat.algebra.evaluate import evaluate
 from thetahat.arrays import Array
-from thetahat.starts.search import Curve
-
-Candidates = dict[Expr, Array]
+from thetahat.starts.candidates import Candidates, candidates_of
+from thetahat.starts.curve import Curve
 
 # In median residuals, which are 0.67 sd: a row is an outlier beyond 5.4 sd, and has half its weight at 2 sd.
 _OUTLYING, _HALF_WEIGHT = 8, 3
@@ -19,24 +15,29 @@ _OUTLYING, _HALF_WEIGHT = 8, 3
 _MOST_SPOILT = 0.2
 
 
-def despite_outliers(search: Callable[[Curve], Candidates], curve: Curve) -> Candidates:
+def despite_outliers(curve: Curve) -> Candidates:
     """Return the candidates of least squares, and if there are outliers those of a search that weighs them down."""
-    plain = search(curve)
-    weights = np.ones_like(curve.target) if curve.weights is None else curve.weights
-    counted = weights[0] > 0
-    low, high = np.quantile(curve.target[0, counted], [_MOST_SPOILT, 1 - _MOST_SPOILT])
-    clipped = curve.target.clip(2 * low - high, 2 * high - low)
+    plain, (line,), values = candidates_of(curve), curve.squares.lines, curve.model.values
+    target, weights = values[line.target], values[line.weight]
 
-    def misses(found: Candidates) -> tuple[Array, float]:
-        sizes = np.abs(replace(curve, weights=None).residuals({each: x[:1] for each, x in found.items()}, [])[0])
-        return sizes, float(np.median(sizes[0, counted]))
+    def quantiles(x: Array, *shares: float) -> Array:
+        return np.nanquantile(np.where(weights > 0, x, np.nan), shares, axis=2, keepdims=True)
 
-    sizes, usual = misses(plain)
-    if (clipped == curve.target)[0, counted].all() and not sizes[0, counted].max() > _OUTLYING * usual:
+    def misses(found: Candidates) -> tuple[Array, Array]:
+        sizes = np.where(weights > 0, np.abs(evaluate(line.expr, values | found.pick(0)) - target), 0)
+        return sizes, quantiles(sizes, 0.5)[0]
+
+    (low, high), (sizes, usual) = quantiles(target, _MOST_SPOILT, 1 - _MOST_SPOILT), misses(plain)
+    clipped = target.clip(2 * low - high, 2 * high - low)
+    spoilt = (((clipped != target) & (weights > 0)) | (sizes > _OUTLYING * usual)).any(2, keepdims=True)
+    if not spoilt.any():
         return plain
-    sizes, rough = misses(search(replace(curve, target=clipped)))
-    if not 0 < rough < np.inf:
-        return plain
-    robust = search(replace(curve, weights=weights * np.nan_to_num(1 / (1 + (sizes / (_HALF_WEIGHT * rough)) ** 2))))
-    first, second = (robust, plain) if misses(robust)[1] < usual else (plain, robust)
-    return {each: np.concatenate([first[each], second[each]]) for each in plain}
+    sizes, rough = misses(candidates_of(curve.with_lines((line,), {line.target: clipped})))
+    lighter = weights * np.nan_to_num(1 / (1 + (sizes / (_HALF_WEIGHT * rough)) ** 2))
+    robust = candidates_of(curve.with_lines((line,), {line.weight: lighter}))
+    leads, best = spoilt & (misses(robust)[1] < usual), plain.pick(0)
+    joined = {
+        each: [np.where(leads, x[:, :1], best[each]), plain.values[each], np.where(spoilt, x, best[each])]
+        for each, x in robust.values.items()
+    }
+    return Candidates({each: np.concatenate(parts, 1) for each, parts in joined.items()})

@@ -1,63 +1,27 @@
-"""Values worth trying for a parameter of a curve, whose units show only in what it is combined with."""
+"""Random values for the parameters of some lines: from the data, the equations' units, the ranges and the priors."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from thetahat.algebra import expr as ops
-from thetahat.algebra.axes import GATHER
-from thetahat.algebra.derivative import derivative
-from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import DATA, ONE, SYMBOL, Expr, Op, Values, leaves, ordered
-from thetahat.algebra.functions import cos, sin
+from thetahat.algebra.axes import length
+from thetahat.algebra.evaluate import evaluate_all
+from thetahat.algebra.expr import SYMBOL, Expr, data, leaves, ordered, substitute
 from thetahat.arrays import Array
 from thetahat.families import numeric
 from thetahat.families.base import Law
-from thetahat.model.jacobian import linear_in
-from thetahat.model.structure.domains import Domain
+from thetahat.kernel.base import of_series
+from thetahat.model.bound import Model
+from thetahat.model.spec import ModelSpec
+from thetahat.solvers.lattice import every_other, unit_points
+from thetahat.starts import sites
+from thetahat.starts.lines import Line
 
-# Judgements, of reach against density: the powers of ten tried either side of a unit, and the share that is negative.
-_DECADES, _NEGATIVE = 1.8, 0.3
-_MOST_FREQUENCIES = 8192  # Quarter cycles, each of which costs one evaluation.
-_SWITCHES = ops.absolute, ops.maximum, ops.minimum, ops.less, ops.less_equal
-_FACTORS = ops.multiply, ops.divide, ops.negative, ops.where, GATHER
-
-
-@dataclass(frozen=True)
-class CurveTrials:
-    """Values to try for one parameter: `units` are magnitudes and `spans` are ranges that it may have.
-
-    `periodic` lists all the frequencies that need a try, and `knots` all the places of a breakpoint.
-    """
-
-    units: list[float]
-    spans: list[tuple[float, float]]
-    periodic: Array | None
-    knots: Array
-    domain: Domain
-    prior: Law | None
-
-    def at(self, fraction: Array, choice: Array) -> Array:
-        """Return one value for each pair of numbers in (0, 1)."""
-        if self.prior is None:
-            return self._from_data(fraction, choice)
-        return np.where(choice < 0.5, quantiles(self.prior, fraction), self._from_data(fraction, 2 * choice % 1))
-
-    def _from_data(self, fraction: Array, choice: Array) -> Array:
-        lower, upper = self.domain.lower, self.domain.upper
-        if np.isfinite(lower) and np.isfinite(upper):
-            return lower + (upper - lower) * fraction
-        if self.periodic is not None:
-            return self.periodic[(len(self.periodic) ** fraction).astype(int) - 1]
-        below = fraction < _NEGATIVE
-        within = np.where(below, fraction / _NEGATIVE, (fraction - _NEGATIVE) / (1 - _NEGATIVE))
-        magnitude = np.where(below, -1, 1) * 10 ** (_DECADES * (2 * within - 1))
-        options = [magnitude * unit for unit in self.units] + [a + (b - a) * fraction for a, b in self.spans]
-        trials = np.array(options)[(choice * len(options)).astype(int), np.arange(len(choice))]
-        return lower + np.abs(trials) if np.isfinite(lower) else trials
+_ROUGH_TOLERANCE = 1e-5
+_SHARES = np.linspace(0.005, 0.995, 100)
 
 
 def quantiles(prior: Law, shares: Array) -> Array:
@@ -70,79 +34,78 @@ def _quantiles(prior: Law, shares: bytes) -> Array:
     return numeric.quantile(prior, np.frombuffer(shares), {})
 
 
-@lru_cache(maxsize=512)
-def _data_met(expr: Expr, unknown: Expr) -> list[tuple[Op | None, list[Expr]]]:
-    """List where the parameter first meets the rows: the operation, and the data on its other side."""
-    found: list[tuple[Op | None, list[Expr]]] = []
-    for part in ordered([expr]):
-        if part.axis and any(not arg.axis and unknown in leaves([arg], SYMBOL) for arg in part.args):
-            inner = ordered(part.args, stop=lambda each: not each.varying)
-            found.append((part.op, [each for each in inner if each.axis == expr.axis and not each.varying]))
-    return found
+def from_prior(prior: Law, unit: Array) -> Array:
+    return np.interp(unit, _SHARES, quantiles(prior, _SHARES))
 
 
-def trials_for(
-    expr: Expr, unknown: Expr, values: Values, target: Array, domain: Domain, prior: Law | None
-) -> CurveTrials:
-    """Choose the values to try for one parameter. `values` holds one series, and 1 for each parameter."""
-    met = _data_met(expr, unknown) or [(None, [leaf for leaf in leaves([expr], DATA) if leaf.axis == expr.axis])]
-    units, spans = [1.0, float(np.std(target)) or 1.0], []
-    for operation, columns in met:
-        for column in evaluate_all(columns, values):
-            size, spread = float(np.abs(column).max()), float(column.std())
-            if 0 < size < np.inf:
-                spread = spread or size
-                # A divisor enters as a factor, so a product leaves both units open.
-                units += [spread, 1 / spread, 1 / size] if operation is not ops.subtract else [size]
-                spans += [(float(column.min()), float(column.max()))] * (
-                    3 if operation in (ops.add, ops.subtract) else 1
-                )
-    return CurveTrials(units, spans, _frequencies(expr, unknown, values), _knots(expr, unknown, values), domain, prior)
+def roughly(model: Model) -> Model:
+    """Return the model with its equations solved only as well as it takes to find a basin."""
+    if not model.spec.dynamics.time:
+        return model
+    from thetahat.dynamics.system import TOLERANCE
+
+    return model.with_values({TOLERANCE: np.full((1, 1, 1), _ROUGH_TOLERANCE)})
 
 
-@lru_cache(maxsize=512)
-def _switch(expr: Expr, unknown: Expr) -> Expr | None:
-    """Return what changes sign at a breakpoint, as the x - t of max(x - t, 0), if the unknown alone places it."""
-    for part in ordered([expr]):
-        if part.op in _SWITCHES and part.axis and not unknown.axis:
-            gap = part.args[0] if part.op is ops.absolute else part.args[0] - part.args[1]
-            if leaves([gap], SYMBOL) == [unknown] and linear_in(gap, [unknown]):
-                return gap
-    return None
+@lru_cache(maxsize=1024)
+def evolves(spec: ModelSpec, expr: Expr) -> bool:
+    """Whether the expression holds the state of an equation or a recursion."""
+    return not spec.dynamics.before_solving.keys().isdisjoint(ordered([expr]))
 
 
-def _knots(expr: Expr, unknown: Expr, values: Values) -> Array:
-    """Return a value between each two neighbouring rows, since each such stretch may hold an optimum of its own."""
-    if (gap := _switch(expr, unknown)) is None:
-        return np.empty(0)
-    offset, slope = evaluate_all((gap, derivative(gap, unknown)), {**values, unknown: np.zeros((1, 1, 1))})
-    places = np.unique(-offset / slope)
-    return np.asarray(places[1:] + places[:-1]) / 2
+@lru_cache(maxsize=256)
+def _draws(
+    lines: tuple[Line, ...], sought: tuple[Expr, ...], solved: tuple[Expr, ...], dynamic: bool
+) -> tuple[tuple[Expr, ...], dict[Expr, Expr]]:
+    exprs = [line.expr for line in lines]
+    held = {x: data(f"held {x}", x.axis) for x in leaves(exprs, SYMBOL) if x not in (*sought, *solved)}
+    known = tuple(Line(expr, line.target) for expr, line in zip(substitute(exprs, held), lines, strict=True))
+    return sites.draws(known, sought, dynamic), held
 
 
-@lru_cache(maxsize=512)
-def keeps_sign(expr: Expr, unknown: Expr) -> bool:
-    """Whether the curve is undefined once the unknown changes its sign, as (c/x)^h is in c."""
-    bases = [part.args[0] for part in ordered([expr]) if part.op in (ops.log, ops.sqrt, ops.power)]
-    return unknown in ordered(bases, stop=lambda part: part.op not in _FACTORS)
+@dataclass(frozen=True)
+class Trials:
+    """Draws one number for each `sought` parameter, which its levels share. Those `solved` for are not known yet.
 
+    The model's values hold every other parameter of the lines.
+    """
 
-@lru_cache(maxsize=512)
-def is_phase(expr: Expr, unknown: Expr) -> bool:
-    """Whether the unknown is only ever added to an angle."""
-    waves = {p for p in ordered([expr]) if p.op in (sin, cos) and derivative(p.args[0], unknown) in (ONE, -ONE)}
-    return unknown not in ordered([expr], stop=waves.__contains__)
+    model: Model
+    lines: tuple[Line, ...]
+    sought: tuple[Expr, ...]
+    solved: tuple[Expr, ...] = ()
 
+    @cached_property
+    def is_dynamic(self) -> bool:
+        return any(evolves(self.model.spec, line.expr) for line in self.lines)
 
-def _frequencies(expr: Expr, unknown: Expr, values: Values) -> Array | None:
-    """Return a frequency or period for each quarter of a cycle across the data, up to half a cycle a row."""
-    for part in ordered([expr]):
-        if part.op in (sin, cos) and part.axis and not unknown.axis and unknown in leaves([part], SYMBOL):
-            phases = evaluate(part.args[0], {**values, unknown: np.array([1.0, 2.0]).reshape(1, 2, 1)})[0]
-            once, twice = np.ptp(phases, axis=1)
-            degree = np.log2(twice / once)
-            if np.isclose(abs(degree), 1):
-                gaps = np.diff(np.unique(phases[0]))
-                cycles = np.arange(1, min(2 * once / np.median(gaps), _MOST_FREQUENCIES) + 1) / 4
-                return np.asarray((2 * np.pi * cycles / once) ** np.round(degree))
-    return None
+    def draw(self, series: Array, count: int, turn: int) -> Array:
+        """Return shape (series, count, parameters)."""
+        model, found = self.model, np.empty((len(series), count, len(self.sought)))
+        values = model.values if len(series) == model.series else of_series(model.values, series)
+        if self.is_dynamic:
+            from thetahat.starts.dynamic_trials import dynamic_draws
+
+            found[:] = dynamic_draws(model.spec, values, self.lines, self.sought, self.solved, count, turn)
+            values = values | {sites.prepared(k): found[:, None, :, k].copy() for k in range(len(self.sought))}
+        if model.spec.dynamics.time or not self.is_dynamic:
+            exprs, held = _draws(self.lines, self.sought, self.solved, self.is_dynamic)
+            axis = next((line.expr.axis for line in self.lines if line.expr.axis), "")
+            random = sites.random_leaves(len(self.sought), int(values[length(axis)].item()) if axis else 1, count, turn)
+            for k, x in enumerate(evaluate_all(exprs, values | random | {x: values[s] for s, x in held.items()})):
+                found[:, :, k] = x[:, 0]
+        domains, unit = model.structure.domains(True), unit_points(count, len(self.sought), turn + 1)
+        priors = {each.symbol: each.prior for each in model.structure.blocks if each.has_fixed_prior}
+        for k, each in enumerate(self.sought):
+            x, lower, upper = found[:, :, k], domains[each].lower, domains[each].upper
+            if lower > -np.inf:
+                inside = lower + (upper - lower) * unit[:, k] if upper < np.inf else lower + np.abs(x)
+                x[:] = np.where((x > lower) & (x < upper), x, inside)
+            if prior := priors.get(each):
+                # A vague prior is a poor guide, so every other draw stays with the data.
+                x[:, every_other(count)] = from_prior(prior, unit[every_other(count), k])
+        return found
+
+    def named(self, series: Array, count: int, turn: int) -> dict[Expr, Array]:
+        found = self.draw(series, count, turn)
+        return {each: found[:, :, [k] * self.model.width(each)] for k, each in enumerate(self.sought)}

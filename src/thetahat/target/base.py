@@ -17,29 +17,44 @@ from thetahat.target.coordinates import Coordinates
 # A judgement: above this many parameters a Hessian is expensive, and independent proposals are rarely accepted.
 MOST_CURVED = 60
 _FIRST = np.zeros(1, dtype=int)
+# In which starts a coordinate moves by factors.
+NEVER, SOMETIMES, ALWAYS = 0.0, 0.5, 1.0
 
 
 @dataclass(frozen=True)
 class Proposer:
     """Where a search may start. `starts`, of shape (series, candidates, dimension), holds the best guess first.
 
-    `spread`, of shape (series, dimension), is a rough standard deviation of each coordinate, which may be off by
-    orders of magnitude. `explore` maps points of the unit cube, of shape (points, dimension), to points spread over the
-    prior, and `restarts` of those are worth a local optimisation. If the best guess `suffices`, they are needed only
-    where it fails. A `spiky` objective has degenerate spikes that level off, and always gets the full search.
+    `spread` is a rough standard deviation of each coordinate, which may be off by orders of magnitude, and `unit` a
+    move that may reach another optimum; both have shape (series, dimension). `geometric` says which move by factors.
+    If the starts `suffice`, since the structure allows one optimum, a search is needed only where they fail.
+
+    The functions take the numbers of some series, as `series` has them. `explore` gives a count of random points for
+    a turn of the search, and `jumps` the moves from a best point that the structure suggests. `coarser` gives ever
+    larger parts of many rows, each with its number of rows and its share of them.
     """
 
     starts: Array
     spread: Array
-    explore: Callable[[Array], Array] | None = None
+    unit: Array
+    geometric: Array
+    series: Array
     suffices: bool = False
-    restarts: int = 16
-    spiky: bool = False
+    explore: Callable[[Array, int, int], Array] | None = None
+    jumps: Callable[[Array, Array, int], Array] | None = None
+    coarser: Callable[[Array], Iterator[tuple[Target, int, float]]] | None = None
+
+    @classmethod
+    def around(cls, starts: Array, spread: Array, **others: Any) -> Proposer:
+        return cls(starts, spread, spread, np.zeros(spread.shape[1]), np.arange(len(spread)), **others)
 
     def select(self, series: Array) -> Proposer:
-        explore = self.explore
-        chosen = explore and (lambda unit: explore(unit)[series])
-        return replace(self, starts=self.starts[series], spread=self.spread[series], explore=chosen)
+        return replace(self, **{name: vars(self)[name][series] for name in ("starts", "spread", "unit", "series")})
+
+    def explored(self, count: int, turn: int = 0) -> Array:
+        """Return random points of shape (series, count, dimension). Every series has the same random numbers."""
+        assert self.explore is not None
+        return self.explore(self.series, count, turn)
 
 
 @dataclass(frozen=True)
@@ -57,6 +72,7 @@ class Target:
     """A log-density for a batch of series, which is all that an optimiser sees. One fit is a batch of one.
 
     One evaluation visits about `cost` rows, and spends `overhead` nanoseconds outside the kernel's own code.
+    `barrier` gives, for some of the proposer's `series`, the sum of the logs of what must stay positive.
     """
 
     kernel: Kernel
@@ -66,6 +82,7 @@ class Target:
     cost: float = 1
     overhead: float = 0
     expression: Expression | None = None
+    barrier: Callable[[Array], Kernel] | None = None
 
     @property
     def dimension(self) -> int:

@@ -3,41 +3,42 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from thetahat.algebra.evaluate import evaluate_all
-from thetahat.algebra.expr import SYMBOL, ZERO, leaves
+from thetahat.algebra.evaluate import evaluate, evaluate_all
+from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
-from thetahat.estimators.base import Options
+from thetahat.estimators.base import Objective, Options
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.laplace.integrand import USE_MCMC, integrand_of
 from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
+from thetahat.estimators.objective import Workload, posterior, target_of
 from thetahat.estimators.optimum.maximise import maximise
 from thetahat.estimators.optimum.nonsmooth import nonsmooth_terms
+from thetahat.kernel.base import of_series
 from thetahat.model.bound import Model
-from thetahat.model.dynamic.description import EARLIER
 from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
 from thetahat.model.spec import ModelSpec
+from thetahat.model.structure import Structure
 from thetahat.solvers.triangle import axes_of
-from thetahat.starts.guess import Guess
+from thetahat.starts.guess import Draw, Guess
 from thetahat.starts.priors import Priors
-from thetahat.starts.search import of_series
 from thetahat.target.base import Target
-from thetahat.target.of_model import Workload, posterior, target_of
 
 # The covariance of all the parameters is a dense matrix, of 1.8 GB at this size.
 _MOST_EFFECTS = 15_000
-# What one marginal evaluation costs, in passes over the rows.
-_PASSES = 20
+# What one marginal evaluation costs, in compiled passes over the rows, and besides them in rows.
+_PASSES, _OVERHEAD = 200, 50_000
 _PROBE = 1e-3  # In standard errors; trades the truncation error of a difference against its rounding error.
 _NOT_SMOOTH = (
     "Laplace's method finds no smooth mode in the group effects, as happens when each subject has its own time of a "
     "dose or a switch among its rows; " + USE_MCMC
 )
-# A judgement: in shorter series a lag can stand in for the effects, which gives a second maximum where they vanish.
-_SHORT = 60
+# A slope within groups and another between them give a maximum each: at large variances, and at small ones.
+_LARGER, _SMALLER = 10, 0.2
 
 
 def _without_effects(spec: ModelSpec) -> ModelSpec:
@@ -52,6 +53,29 @@ def _without_effects(spec: ModelSpec) -> ModelSpec:
     if len(effects) == len(spec.parameters):
         raise NotApplicableError("every parameter is a group effect, so none is left to maximise over; use mcmc")
     return replace(spec, parameters=tuple(p for p in spec.parameters if not p.latent), derived={})
+
+
+def _with_centres(model: Model, draw: Draw, series: Array, count: int, turn: int) -> dict[Expr, Array]:
+    """Return the draws, with the value that an effect's levels share as the location of their distribution."""
+    found = draw(series, count, turn)
+    for each in model.structure.effects:
+        normal = each.prior.normalised(each.symbol) if each.prior and each.symbol in found else None
+        if normal is not None and each.prior and leaves([normal], SYMBOL) == [each.symbol]:
+            found[each.prior.in_role("location", ZERO)] = evaluate(normal, model.values | found)[:, :, :1]
+    return found
+
+
+def _scanning_variances(target: Target, outer: Model, structure: Structure) -> Target:
+    """Return the target with two more starts, at which all the effects vary far more and far less."""
+    scales = [each.prior.in_role("scale", ZERO) for each in structure.effects if each.prior]
+    scales = leaves([*scales, *(role.multiplier for role in structure.roles.values() if role.multiplier)], SYMBOL)
+    natural = target.coordinates.natural(target.proposer.starts[:, :1]).repeat(2, 1)
+    places = outer.places_of(each for each in scales if each in outer.slices and each not in structure.correlations)
+    natural[:, :, places] *= [[_LARGER], [_SMALLER]]
+    with np.errstate(all="ignore"):
+        return target.proposing(
+            starts=np.concatenate([target.proposer.starts, target.coordinates.unconstrained(natural)], 1)
+        )
 
 
 @dataclass(frozen=True)
@@ -81,25 +105,31 @@ class Integrated:
             outer_priors = tuple(each for each in priors.each if not each.parameter.latent)
             objective = posterior(objective, replace(priors, each=outer_priors))
         integrand = integrand_of(objective.expr, model.structure, ranges)
-        start = replace(guess, starts=guess.starts[:, :, places], spread=guess.spread[:, places])
-        nothing = Likelihood(ZERO, objective.values, _PASSES * objective.cost)
+        start = replace(
+            guess,
+            starts=guess.starts[:, :, places],
+            spread=guess.spread[:, places],
+            draws=tuple(partial(_with_centres, model, each) for each in guess.draws),
+        )
+        nothing = Likelihood(ZERO, objective.values, _PASSES * objective.cost + _OVERHEAD)
         blank = target_of(outer, nothing, ranges, start, Workload(0, "numpy"))
-        values = (of_series(objective.values, i) for i in range(model.series))
+        values = (of_series(objective.values, np.array([i])) for i in range(model.series))
         marginals = tuple(Marginal(integrand, blank.coordinates, each) for each in values)
         if model.spec.dynamics.is_ordered and not integrand.is_quadratic:
             for i, marginal in enumerate(marginals):
                 natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}
                 marginal.start_at(blank.proposer.starts[i], natural)
         target = replace(blank, kernel=MarginalKernel(marginals), expression=None)
-        is_short = model.spec.dynamics.has_lags and model.values[EARLIER].mean() < _SHORT / 2
-        target = target.proposing(suffices=False) if is_short else target.proposing(explore=None)
+        target = _scanning_variances(target, outer, model.structure)
+        is_simple = model.structure.is_linear and not guess.curved and not model.spec.dynamics.has_lags
+        target = target.proposing(suffices=False, explore=None if is_simple else target.proposer.explore)
         return cls(model, outer, places, target, marginals)
 
     def at(self, parameters: Array) -> Array:
         """Return the marginal log-density of each series at its own vector of the model's parameters."""
         return self.target.log_density(self.target.coordinates.unconstrained(parameters[:, None, self.places]))[:, 0]
 
-    def maximise(self, options: Options, objective: str) -> Estimates:
+    def maximise(self, options: Options, objective: Objective) -> Estimates:
         found = maximise(self.outer, self.target, options, objective)
         with np.errstate(all="ignore"):
             return Estimates.from_rows(self._with_effects(each, i) for i, each in enumerate(found))

@@ -17,13 +17,13 @@ from thetahat.algebra.invert import solve
 from thetahat.algebra.special import HALF_LOG_TAU
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.laplace.series import Solutions, Step
+from thetahat.estimators.objective import log_prior_of
 from thetahat.kernel.base import hoisted
 from thetahat.messages import message
 from thetahat.model.structure import Structure
 from thetahat.model.structure.bijectors import Bijector
 from thetahat.model.structure.domains import legal
 from thetahat.target.coordinates import Coordinates
-from thetahat.target.of_model import log_prior_of
 
 USE_MCMC = message("use {method}", method="mcmc")
 TANGLED = (

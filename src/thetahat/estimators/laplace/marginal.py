@@ -21,7 +21,8 @@ from thetahat.model.dynamic.description import EARLIER, ORDER
 from thetahat.solvers.blocks import Inverse, Pattern
 from thetahat.target.coordinates import Coordinates
 
-_ITERATIONS = 80  # Far more than Newton's method needs at a smooth mode.
+_ITERATIONS, _MOST_HALVINGS = 50, 12  # Far more than Newton's method needs at a smooth mode.
+_MOST_RECENT = 512  # Enough for the probes of a round of the search.
 # The determinant feels an error in the mode at first order, so the squared Newton decrement must be this small.
 _SETTLED = 1e-19
 # Below this decrement one more full step settles the mode, though rounding may hide its gain.
@@ -46,7 +47,7 @@ class Marginal:
     """The marginal log-density of one series, by Laplace's method (Tierney and Kadane 1986).
 
     `places` says where the elements of each effect stand in a vector of all, and `indices` does so for look-ups.
-    `recent` has the latest mode near each of the `anchors`, which are the starts of the outer search.
+    `recent` has the modes at the latest points, the `anchors`, from which the next are sought.
     """
 
     def __init__(self, integrand: Integrand, coordinates: Coordinates, values: Values) -> None:
@@ -146,43 +147,52 @@ class Marginal:
             inverse = Inverse(self.pattern, entries + damping * (sizes + sizes.mean(1, keepdims=True) * self.diagonal))
         return inverse
 
+    def _stepped(self, points: Array, effects: Array, step: Array, floor: Array) -> tuple[tuple[Array, ...], Array]:
+        """Shorten each step, in place, until the value is above its floor. Return `_local` there, and the cuts."""
+        found, cuts = self._local(points, effects + step), np.zeros(len(points))
+        while (fell := np.flatnonzero(~(found[0] >= floor) & (cuts < _MOST_HALVINGS))).size:
+            step[fell] *= 0.3
+            cuts[fell] += 1
+            for whole, part in zip(found, self._local(points[fell], effects[fell] + step[fell]), strict=True):
+                whole[fell] = part
+        return found, cuts
+
     def mode(self, points: Array) -> Mode:
-        """Find the effects' mode at each point, from the latest one. For a quadratic, one step is exact."""
-        nearest = np.square(points[:, None] - self.anchors).sum(2).argmin(1)
-        effects = self.recent[nearest]
+        """Find the effects' mode at each point, from the nearest recent one. For a quadratic, one step is exact."""
+        effects = self.recent[np.square(points[:, None] - self.anchors).sum(2).argmin(1)]
         value, slope, entries = self._local(points, effects)
         if self.recent.any() and not np.isfinite(value).all():
             effects[~np.isfinite(value)] = 0
             value, slope, entries = self._local(points, effects)
-        settled, lost = np.zeros(len(points), dtype=bool), ~np.isfinite(value)
+        settled, going = np.zeros(len(points), dtype=bool), np.arange(len(points))
         slack, cuts = _SOLVER_NOISE if self.integrand.steps else 0, np.zeros(len(points))
         for _ in range(_ITERATIONS):
-            inverse = Inverse(self.pattern, entries)
+            inverse, is_current = Inverse(self.pattern, entries[going]), len(going) == len(points)
             concave = ~np.isnan(inverse.log_determinant)
-            step = (inverse if concave.all() else self._uphill(entries, inverse)).times(slope)
-            decrement = np.vecdot(step, slope)
-            if self.integrand.is_quadratic and not decrement.max() > 1e3:
+            step = (inverse if concave.all() else self._uphill(entries[going], inverse)).times(slope[going])
+            decrement = np.vecdot(step, slope[going])
+            if self.integrand.is_quadratic and is_current and not decrement.max() > 1e3:
                 effects, value, settled = effects + step, value + decrement / 2, concave
                 break
-            settled |= decrement < _SETTLED
-            lost |= ~np.isfinite(decrement)
-            if (settled | lost).all():
+            ended = settled[going] | (decrement < _SETTLED)
+            settled[going] |= decrement < _NEARLY
+            moving = ~ended & np.isfinite(decrement + value[going]) & (cuts[going] <= _MOST_CUTS)
+            if not (going := going[moving]).size:
                 break
-            step[settled | lost] = 0
-            settled |= decrement < _NEARLY
-            for _ in range(20):
-                trial = self._local(points, effects + step)
-                fell = ~(trial[0] >= value - 1e-12 * np.abs(value) - slack) & ~settled & ~lost
-                if not fell.any():
-                    break
-                step[fell] *= 0.3
-                cuts += fell & concave & (decrement < self.size) & (slack > 0)
-            effects, lost, (value, slope, entries) = effects + step, lost | fell | (cuts > _MOST_CUTS), trial
+            floor = np.where(settled[going], -np.inf, value[going] - 1e-12 * np.abs(value[going]) - slack)
+            found, cut = self._stepped(points[going], effects[going], step := step[moving], floor)
+            effects[going], is_current = effects[going] + step, False
+            value[going], slope[going], entries[going] = np.where(cut < _MOST_HALVINGS, found[0], -np.inf), *found[1:]
+            cuts[going] += cut * (concave & (decrement < self.size))[moving] * (slack > 0)
+        inverse = inverse if is_current else Inverse(self.pattern, entries)
         self.non_smooth += int((cuts > _MOST_CUTS).sum())
         marginal = value + (self.size * np.log(2 * np.pi) - inverse.log_determinant) / 2
-        marginal = np.where(settled & ~lost, np.fmax(marginal, -np.inf), -np.inf)
-        for anchor in set(nearest[marginal > -np.inf].tolist()):
-            self.recent[anchor] = effects[np.where(nearest == anchor, marginal, -np.inf).argmax()]
+        marginal = np.where(settled & (cuts <= _MOST_CUTS), np.fmax(marginal, -np.inf), -np.inf)
+        kept, most = marginal > -np.inf, max(min(_CELLS // self.size, _MOST_RECENT), 8)
+        self.anchors = np.concatenate(
+            [points[kept], np.broadcast_to(self.anchors, (len(self.recent), points.shape[1]))]
+        )[:most]
+        self.recent = np.concatenate([effects[kept], self.recent])[:most]
         return Mode(effects, inverse, marginal)
 
     def _gradient(self, points: Array, mode: Mode) -> Array:
@@ -220,9 +230,12 @@ class MarginalKernel:
     each: tuple[Marginal, ...]
 
     def _run(self, points: Array, with_gradient: bool) -> tuple[Array, Array]:
-        each = self.each * len(points) if len(self.each) == 1 else self.each
-        value, slopes = zip(*(one.evaluate(x, with_gradient) for one, x in zip(each, points, strict=True)), strict=True)
-        return np.array(value), np.array(slopes)
+        value, slopes = np.empty(points.shape[:2]), np.empty(points.shape)
+        for one in dict.fromkeys(self.each):
+            own = np.array([each is one for each in self.each]) if len(self.each) > 1 else slice(None)
+            found = one.evaluate(points[own].reshape(-1, points.shape[2]), with_gradient)
+            value[own], slopes[own] = found[0].reshape(-1, points.shape[1]), found[1].reshape(-1, *points.shape[1:])
+        return value, slopes
 
     def value(self, points: Array) -> Array:
         return self._run(points, False)[0]

@@ -7,8 +7,9 @@ import numpy as np
 from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
-from thetahat.estimators.base import Options, plain_sample
+from thetahat.estimators.base import Objective, Options, plain_sample
 from thetahat.estimators.estimates import Estimates
+from thetahat.estimators.objective import target_of
 from thetahat.estimators.setup import optimising
 from thetahat.estimators.strategies import Strategy
 from thetahat.families.base import Law
@@ -16,7 +17,6 @@ from thetahat.families.sample import Sample
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import Likelihood
 from thetahat.model.structure.domains import legal
-from thetahat.target.of_model import target_of
 
 
 def law_and_sample(model: Model, method: str, *, continuous: bool = True) -> tuple[Law, Sample]:
@@ -64,14 +64,17 @@ def best_agreement(
 ) -> tuple[Estimates, Array]:
     """Maximise `agreement`, which should fall by about a half in one standard error, and give its best values too.
 
-    With `covers`, a parameter that is an end of the support stays outside the data. `spiky` is as for `Proposer`.
+    With `covers`, a parameter that is an end of the support stays outside the data. `spiky` is as for `Objective`.
     The bootstrap gives the errors.
     """
     total = agreement + legal(model.spec.observations[0].law) + model.structure.restriction
     objective = Likelihood(total, {**model.values, **inputs}, max(each.shape[2] for each in inputs.values()))
     ranges = model.structure.bijectors() if covers else model.structure.free_bijectors
-    target = target_of(model, objective, ranges, strategy.guess(model, options, False), optimising(model, options))
-    found = strategy.maximise(model, target.proposing(spiky=spiky), options, name)
+    guess = strategy.guess(model, options, False)
+    target = target_of(model, objective, ranges, guess, optimising(model, options, guess))
+    found = strategy.maximise(
+        model, target.proposing(suffices=False) if spiky else target, options, Objective(name, spiky)
+    )
     found.revise(lambda detail: detail._replace(has_covariance=False, diagnostics=None))
     del found.columns["covariance"]
     return found, found.columns.pop("loglik")

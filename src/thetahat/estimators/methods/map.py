@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from thetahat.arrays import Array
-from thetahat.estimators.base import Options, loglik_at
+from thetahat.estimators.base import POSTERIOR, Options, loglik_at
 from thetahat.estimators.estimates import Estimates
 from thetahat.estimators.laplace.estimate import Integrated
+from thetahat.estimators.objective import led_by_data, posterior, with_priors
 from thetahat.estimators.optimum.nonsmooth import maximise_nonsmooth
 from thetahat.estimators.setup import objective_target, priors_for
 from thetahat.estimators.strategies import Estimator, Strategy
@@ -14,7 +15,6 @@ from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.starts.guess import Guess, guess
 from thetahat.starts.priors import Priors
 from thetahat.target.base import Target
-from thetahat.target.of_model import led_by_data, posterior, with_priors
 
 
 def _density(model: Model, found: Guess, priors: Priors, options: Options) -> Target:
@@ -32,11 +32,11 @@ def _target(model: Model, options: Options, strategy: Strategy) -> Target:
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     priors = priors_for(model, found := strategy.guess(model, options, True), options, for_mode=True)
     if model.structure.effects:
-        modes = Integrated.of(model, found, priors).maximise(options, "posterior density")
+        modes = Integrated.of(model, found, priors).maximise(options, POSTERIOR)
         logliks = Integrated.of(model, found).at(modes.columns["point"])
     else:
         target = _density(model, found, priors, options)
-        modes = maximise_nonsmooth(model, target, options, "posterior density", strategy)
+        modes = maximise_nonsmooth(model, target, options, POSTERIOR, strategy)
         logliks = loglik_at(model, modes.columns["point"])
     return Estimates.from_rows(
         replace(mode, loglik=loglik, priors=described, diagnostics={**mode.diagnostics, "log_posterior": mode.loglik})

@@ -15,8 +15,10 @@ from thetahat.arrays import Array
 from thetahat.diagnostics import Diagnosis, diagnose
 from thetahat.errors import ModelError, listing, unknown
 from thetahat.estimators.base import Options
+from thetahat.estimators.centring import centred_ranges, data_shares
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.methods.map import prior_traits
+from thetahat.estimators.objective import Workload, may_be_multimodal, posterior, posterior_of, with_parts, with_priors
 from thetahat.estimators.setup import priors_for
 from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.messages import message
@@ -31,8 +33,6 @@ from thetahat.samplers.verdict import Run, check_run
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
 from thetahat.target.base import Posterior
-from thetahat.target.centring import centred_ranges, data_shares
-from thetahat.target.of_model import Workload, may_be_multimodal, posterior, posterior_of, with_priors
 
 _MOST_BYTES = 16e9  # The memory of an ordinary computer.
 # A judgement: the error of the sd, over a normal posterior's, beyond which a few draws make up most of the variance.
@@ -133,7 +133,7 @@ def _posterior(model: Model, guess: Guess, priors: Priors, job: Workload) -> Pos
     target = replace(centred(shares), centrings=tuple(partial(centred, x) for x in extremes), has_funnel=has_funnel)
     if unsearchable(target):
         return target.proposing(suffices=not may_be_multimodal(model, guess))
-    return with_priors(target, model, guess)
+    return with_priors(with_parts(target, model, guess, job), model, guess)
 
 
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from thetahat.estimators.base import Options
+from thetahat.estimators.base import LIKELIHOOD, Options
 from thetahat.estimators.estimates import Estimates
 from thetahat.estimators.laplace.estimate import Integrated
 from thetahat.estimators.methods.residuals import direct_estimates
@@ -25,7 +25,7 @@ def target(model: Model, options: Options, strategy: Strategy) -> Target:
 
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     if model.structure.effects:
-        found = Integrated.of(model, strategy.guess(model, options, False)).maximise(options, "likelihood")
+        found = Integrated.of(model, strategy.guess(model, options, False)).maximise(options, LIKELIHOOD)
     else:
         found = direct_estimates(model, options, strategy.least_squares, unbiased=False)
         found = completed(model, options, strategy, found)
@@ -38,7 +38,7 @@ def completed(model: Model, options: Options, strategy: Strategy, direct: Estima
     if not (gaps := np.flatnonzero(direct.having("failed"))).size:
         return direct
     rest = model if len(gaps) == model.series else model.select(gaps)
-    found = maximise_nonsmooth(rest, target(rest, options, strategy), options, "likelihood", strategy)
+    found = maximise_nonsmooth(rest, target(rest, options, strategy), options, LIKELIHOOD, strategy)
     if rest is model:
         return found
     direct.merge(gaps, found)

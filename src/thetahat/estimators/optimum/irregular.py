@@ -6,21 +6,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.algebra.expr import SYMBOL, Expr, leaves
+from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves
 from thetahat.arrays import Array
 from thetahat.errors import end_text, listing
+from thetahat.estimators.base import Objective
 from thetahat.estimators.estimates import Estimate
 from thetahat.estimators.optimum.limiting import axes_beside, limiting_axes
+from thetahat.estimators.optimum.margins import margins_at, margins_of
 from thetahat.families.base import Law, Limit
-from thetahat.families.wrappers import Truncated, ZeroInflated, limits_of
+from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated, limits_of
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.degeneracy import heavy_ties, hides_spread, too_coarse
-from thetahat.optimize.newton import Optima, remeasured_axes, stencil
+from thetahat.optimize.descents import optimise_from, optimise_point, remeasure_wide
+from thetahat.optimize.edges import WEIGHTS, under_barrier
+from thetahat.optimize.newton import Optima, remeasured_axes
 from thetahat.optimize.ridge import follow, is_maximum
 from thetahat.optimize.rough import broad_factor, polish
-from thetahat.optimize.search import optimise_point, remeasure_wide
-from thetahat.target.base import Target
+from thetahat.target.base import ALWAYS, Target
 
 # A coordinate that drifts this far for no gain, in log units or in one observation's sd, is on its way to a limit.
 # These are judgements: smaller ones take a flat maximum for a limit, and larger ones take rounding for a maximum.
@@ -53,30 +56,32 @@ def without_spurious(model: Model, target: Target, optima: Optima) -> Optima:
     moved = optima.point - target.proposer.starts[:, :1]
     if isinstance(law, Truncated):
         # Density and normaliser cancel there, and a walk would meet nothing but rounding.
-        far = optima.regular & (np.abs(moved) > _SPURIOUS * _units(model, target)[:, None]).any(2)
+        far = optima.regular & (np.abs(moved) > _SPURIOUS * target.proposer.unit[:, None]).any(2)
     else:
         far = optima.regular & (np.abs(moved[..., target.coordinates.bounded]) > _FAR).any(2)
         optima = replace(optima, settled=optima.settled & ~far)
     return replace(optima, regular=optima.regular & ~far, drift=np.where(far[:, :, None], moved, optima.drift))
 
 
-def _units(model: Model, target: Target) -> Array:
-    return np.where(target.coordinates.bounded, 1, target.proposer.spread * np.sqrt(model.sizes)[:, None])
-
-
 class ConvergenceCheck:
     """Classifies the local optimisations of one series, and takes the undecided ones further."""
 
-    def __init__(self, model: Model, target: Target, objective: str) -> None:
+    def __init__(self, model: Model, target: Target, objective: Objective) -> None:
         self.model, self.target, self.objective = model, target, objective
-        self.unit, self.start = _units(model, target)[0], target.proposer.starts[0, 0]
+        self.unit, self.start = target.proposer.unit[0], target.proposer.starts[0, 0]
+        # The start of a curve may lie so far along a ridge that its units are vast too.
+        self.may_run = (
+            ~target.coordinates.bounded & bool(target.proposer.geometric.any()) & (np.abs(self.start) < self.unit)
+        )
         self.moving_ends = [end for each in model.spec.observations for end in _ends(each.law) if end.varying]
 
     def best(self, optima: Optima) -> Estimate:
         """Return the highest optimum that is an estimate. One that rises without bound does not beat a true maximum."""
         failures: list[Estimate] = []
         pursued: list[Array] = []
-        for k in np.argsort(-(optima.value + TIE * optima.regular), kind="stable"):
+        for k in np.argsort(-(optima.value + TIE * optima.regular), kind="stable")[
+            : max(np.isfinite(optima.value).sum(), 1)
+        ]:
             optimum = optima[k]
             if not self._is_decided(optimum):
                 if not self._touches_data(optimum):
@@ -87,27 +92,46 @@ class ConvergenceCheck:
                     optimum = self._pursue(optimum)
                 elif failures:
                     continue
-            estimate = self._classify(optimum)
+            estimate = self._classify_among(optimum, optima)
             if estimate.status != "boundary" and (full := remeasure_wide(self.target, optimum[None])[0]).regular:
                 estimate = self._classify(optimum := full)
             if estimate.status == "failed" and (away := self._towards_limit(optimum)):
-                estimate = self._classify(optimum := away)
+                estimate = self._classify_among(optimum := away, optima)
             if estimate.status == "ok" and (level := self._level_in(optimum, optima)):
                 return estimate.failing(
                     f"the data cannot identify {listing(level)}: very different values give the same {self.objective}. "
                     f"Fix {level[0]}, or give it a prior"
                 )
             if estimate.status != "failed":
-                return replace(self._with_caveat(estimate, failures), diagnostics={"starts": len(optima.value)})
+                return self._with_caveat(estimate, failures)
             failures.append(estimate)
-            levels_off = optimum.settled and self._running(optimum).any()
-            if levels_off and not self.target.proposer.spiky and not self._touches_data(optimum):
-                # The value has a finite supremum that no estimate attains, so a lower optimum is not the answer.
+            if not self._is_spike(optimum):
+                # Nothing shows the higher value to be degenerate, so a lower optimum is not the answer.
                 break
         reason, *rest = failures[0].notes
         for tie in heavy_ties(self.model):
             reason += ". " + tie
         return replace(failures[0], notes=(reason, *rest))
+
+    def _classify_among(self, optimum: Optima, optima: Optima) -> Estimate:
+        """Classify the optimum. A coordinate on which several equally high ends agree is not at a limit."""
+        tied = optima.settled & (np.abs(optima.value - optimum.value) < TIE)
+        gaps = np.abs(optima.point[tied] - optimum.point).max(0, initial=0)
+        agreed, running = gaps < 0.1 * np.fmin(self.unit, np.abs(optimum.drift)), self._running(optimum)
+        if tied.sum() < 3 or not (running & agreed).any() or not (running & ~agreed).any():
+            return self._classify(optimum)
+        estimate = self._classify(replace(optimum, drift=optimum.drift * ~agreed))
+        # They agree too where rounding has stopped them all, and then the limit is not recognised without it.
+        return self._classify(optimum) if estimate.status == "failed" else estimate
+
+    def _is_spike(self, optimum: Optima) -> bool:
+        """Whether the objective may rise without bound there, as a density closes in on a few values."""
+        if self.objective.spiky or self._touches_data(optimum):
+            return True
+        laws = [each.law for each in self.model.spec.observations]
+        levels_off = optimum.settled and self._running(optimum).any()
+        shrunk = self.target.coordinates.bounded & (np.abs(optimum.point - self.start) > _RUNNING)
+        return not levels_off and any(_can_collapse(law) or (shrunk.any() and _follows_clusters(law)) for law in laws)
 
     def _towards_limit(self, optimum: Optima) -> Optima | None:
         """Return the optimum as having drifted from the best guess, if that leads to a limit of the family."""
@@ -129,12 +153,21 @@ class ConvergenceCheck:
         return estimate.noting(note)
 
     def _running(self, optimum: Optima) -> Array:
-        return np.abs(optimum.drift) > _RUNNING * self.unit
+        """Mark the coordinates that drifted far: in their units, or by a large factor if they have grown vast."""
+        grown = np.abs(optimum.point) > np.exp(_RUNNING) * np.abs(optimum.point - optimum.drift)
+        return np.asarray(
+            (np.abs(optimum.drift) > _RUNNING * self.unit)
+            | (grown & self.may_run & (np.abs(optimum.point) > np.abs(self.start)))
+        )
 
     def _is_decided(self, optimum: Optima) -> bool:
         # From a start on the plateau of a limit the point may drift back towards the best guess, which means nothing.
         outwards = self._running(optimum) & (np.sign(optimum.drift) == np.sign(optimum.point - self.start))
-        return bool(optimum.regular or not np.isfinite(optimum.value) or (optimum.settled and outwards.any()))
+        return bool(
+            optimum.regular
+            or not np.isfinite(optimum.value)
+            or (optimum.settled and (optimum.blocked or outwards.any()))
+        )
 
     def _pursue(self, optimum: Optima) -> Optima:
         """Continue an undecided optimisation: along its ridge, where that leads towards a limit of the family."""
@@ -147,10 +180,26 @@ class ConvergenceCheck:
             # A stride on a log scale is the surer one.
             place = max(leading, key=lambda i: (self.target.coordinates.bounded[i], abs(optimum.drift[i])))
             optimum, walked[place] = follow(self.target, optimum, place, float(np.sign(away.drift[place]))), True
+        if self.target.proposer.geometric.any() and not self._is_decided(optimum):
+            optimum = self._in_logs(optimum)
         if optimum.settled:
             return optimum
         further = optimise_point(self.target, optimum.point, optimum.factor)
         return further if further.regular else replace(further, drift=further.drift + optimum.drift)
+
+    def _in_logs(self, optimum: Optima) -> Optima:
+        """Continue with every parameter moving by factors, so that those which run away keep to a straight line."""
+        bounded = self.target.coordinates.bounded
+        further = optimise_from(
+            self.target.proposing(suffices=False, geometric=ALWAYS * ~bounded), optimum.point[None, None], 300
+        )[0, 0]
+        if not (further.regular or further.value > optimum.value - TIE):
+            return optimum
+        if further.regular or self._is_decided(further):
+            return further
+        # Rounding may end such a run before it settles, or may have ended it already.
+        away = replace(further, drift=further.point - self.start)
+        return replace(away, settled=np.array(True)) if (self._running(away) & self.may_run).any() else further
 
     def _classify(self, optimum: Optima) -> Estimate:
         stopped, running = (
@@ -168,6 +217,14 @@ class ConvergenceCheck:
             return stopped.failing(reason)
         if (np.abs(optimum.point[self.target.coordinates.bounded]) > _UNDERFLOW).any():
             return self._out_of_range(optimum) or stopped.failing(self._why_not(optimum))
+        if (
+            not optimum.settled
+            and (np.abs(optimum.point) > _UNDERFLOW / 2).any()
+            and (limit := self._out_of_range(optimum))
+        ):
+            return limit
+        if optimum.settled and optimum.blocked and (active := self._active_edges(optimum.point)):
+            return self._on_edge(optimum.point, float(optimum.value), active)
         if optimum.settled and running.any():
             return self._maximum_in_tail(optimum) or self._limit(optimum, running)
         # The pursuit has not helped, so this is a non-smooth point, a support boundary, or a rise without bound.
@@ -197,7 +254,12 @@ class ConvergenceCheck:
     def _out_of_range(self, optimum: Optima) -> Estimate | None:
         """Return the limit in a truncated distribution's tail, if a scale left the range of doubles on the way."""
         away = replace(optimum, drift=optimum.point - self.start)
-        running = self._running(away)
+        # A logarithm that is still known to a fraction has come to rest.
+        known = (np.hypot.reduce(optimum.factor, axis=1) < 0.5) & (np.abs(away.drift) < _UNDERFLOW / 20)
+        declared = {name for _, _, name in self._declared(self._heading(away, self._running(away)))}
+        running = self._running(away) & ~(
+            known & self.target.coordinates.bounded & ~np.isin(self.model.names, list(declared))
+        )
         if not any(limit.in_tail for _, limit, _ in self._declared(self._heading(away, running))):
             return None
         note = f"Floating point ends short of the limit, so the {self.objective} is a little low."
@@ -262,15 +324,18 @@ class ConvergenceCheck:
         return f"no estimate exists: the {self.objective} {verb} as {where}. {advice}"
 
     def _loosest(self, optimum: Optima) -> int:
-        return int((np.hypot.reduce(optimum.factor, axis=1) / self.unit).argmax())
+        unit = np.where(self.may_run & (optimum.point != 0), np.abs(optimum.point), self.unit)
+        return int((np.hypot.reduce(optimum.factor, axis=1) / unit).argmax())
 
     def _why_not(self, optimum: Optima) -> str:
+        moved = np.where(self.target.coordinates.bounded, optimum.point - self.start, optimum.drift)
+        optimum = replace(optimum, drift=moved)
         far = np.abs(optimum.drift) > _FAR * self.unit
         if self._touches_data(optimum):
             spec = self.model.spec
             bare = [spec.name_of(end) for end in self.moving_ends if end.op is SYMBOL]
             spaced = spec.structure.is_plain and not spec.observations[0].response.censored
-            can_space = spaced and "spacings" not in self.objective
+            can_space = spaced and "spacings" not in self.objective.name
             return (
                 f"no estimate exists: the {self.objective} has no interior maximum, and is unbounded or greatest where "
                 f"{bare[0] if bare else 'an end of the support'} meets the data. Fix {bare[0] if bare else 'the shape'}"
@@ -284,14 +349,30 @@ class ConvergenceCheck:
                     f"{end_text(limit.value)}, where {name} becomes {limit.family}. Fit that instead"
                 )
             return self._no_maximum(heading, "keeps rising" if self.moving_ends else "rises without limit")
-        loosest = self.model.names[self._loosest(optimum)]
+        loosest = self.model.names[place := self._loosest(optimum)]
+        if (drift := self._beyond_the_usual(optimum, place)).any():
+            return self._no_maximum(self._heading(replace(optimum, drift=drift), drift != 0), "levels off")
         reason = f"no maximum could be verified: the {self.objective} is flat or irregular, most of all in {loosest}. "
         return reason + message("Fix {}, give it a prior, or give {start}", loosest)
+
+    def _beyond_the_usual(self, optimum: Optima, place: int) -> Array:
+        """Return how far a curve's parameter lies from its usual values, if it is vast and the objective flat in it."""
+        drift, x = np.zeros(len(optimum.point)), optimum.point[place]
+        if self.target.proposer.geometric.any() and self.target.proposer.explore:
+            usual, error = (
+                np.median(self.target.proposer.explored(64)[0, :, place]),
+                np.hypot.reduce(optimum.factor[place]),
+            )
+            if self.target.coordinates.bounded[place]:
+                drift[place] = (x - usual) * (error > 1 and abs(x - usual) > _RUNNING)
+            else:
+                drift[place] = x * (error > abs(x) > np.exp(_FAR) * abs(usual))
+        return drift
 
     def _non_smooth(self, optimum: Optima) -> Estimate | None:
         """Return the maximum at a non-smooth point or on the edge of a `require`, if there is one."""
         point, value = polish(self.target, optimum.point)
-        if active := self._active_requirements(point):
+        if active := self._active_edges(point):
             return self._on_edge(point, value, active)
         factor, measured = broad_factor(self.target, point)
         falls = value - self.target.log_density((point + np.concatenate([factor.T, -factor.T]))[None])
@@ -307,18 +388,27 @@ class ConvergenceCheck:
         axes, strict = axes_beside(self.target, point, np.diag(self.target.proposer.spread[0]), held)
         held |= not (strict and all(each.sum() == 1 for each in active.values()))
         pinned = "" if held.all() else " to " + listing(self.model.names[i] for i in np.flatnonzero(held))
-        edge = f"the edge of 'require {next(iter(active))}'"
-        note = f"The best fit lies on {edge}, where standard errors do not apply{pinned}."
+        note = f"The best fit lies on {listing(active)}, so standard errors do not apply{pinned}."
         return estimate_at(self.target, point, axes, value).on_boundary(note, held, {})
 
-    def _active_requirements(self, point: Array) -> dict[str, Array]:
-        """Return the requirements that a small step would break, each with the coordinates in which it would."""
-        nudges = 1e-4 * self.target.proposer.spread[0] * stencil(len(point))[1:]
-        nearby = self.target.coordinates.natural((point + nudges)[None])
-        requirements = self.model.spec.requirements
-        holds = self.model.evaluate([each.holds for each in requirements], nearby)
-        broken = [~each[0].all(1).reshape(2, -1).all(0) for each in holds]
-        return {each.text: steps for each, steps in zip(requirements, broken, strict=True) if steps.any()}
+    def _active_edges(self, point: Array) -> dict[str, Array]:
+        """Return the edges that hold the point back, each with the coordinates that it restricts.
+
+        Such an edge lies just beyond the point, as seen from inside, and the objective rises all the way to it.
+        """
+        if self.target.barrier is None:
+            return {}
+        inner = under_barrier(self.target, point[None, None], self.start[None, None], WEIGHTS[0]).point[0, 0]
+        values = self.target.log_density(np.array([[point, inner]]))[0]
+        if not values[0] - values[1] > WEIGHTS[0] / 20:
+            return {}
+        nudged = point + np.diag(1e-3 * np.abs(inner - point) + 1e-6 * self.target.proposer.spread[0])
+        found = margins_at(self.model, self.target, np.vstack([point, point - 0.05 * (inner - point), nudged])[None])
+        active: dict[str, Array] = {}
+        for margin, ((here, beyond, *moved),) in zip(margins_of(self.model.spec), found, strict=True):
+            if (crossed := (beyond < 0) & (here >= 0)).any():
+                active[margin.edge] = active.get(margin.edge, False) | (np.array(moved) != here)[:, crossed].any(1)
+        return active
 
 
 def _ends(law: Law) -> tuple[Expr, ...]:
@@ -326,3 +416,15 @@ def _ends(law: Law) -> tuple[Expr, ...]:
     if isinstance(law, ZeroInflated):
         return _ends(law.law)
     return (law.lower, law.upper, *_ends(law.law)) if isinstance(law, Truncated) else law.support()
+
+
+def _can_collapse(law: Law) -> bool:
+    """Whether the density can narrow on some rows while it stays wide for the others."""
+    law = getattr(law, "law", law)
+    has_own_scales = law.in_role("location", ZERO).varying and law.in_role("scale", ZERO).axis
+    return isinstance(law, Mixture) or not law.slots() or bool(has_own_scales)
+
+
+def _follows_clusters(law: Law) -> bool:
+    """Whether the family has a shape besides, with which its tails can hold the rows that a narrow peak leaves."""
+    return sum(expr.varying for _, expr in law.slots()) > 2 or getattr(law, "follows_clusters", False)

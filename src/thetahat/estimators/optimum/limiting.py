@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.optimize.descents import optimise_point
 from thetahat.optimize.newton import holding, remeasured_axes
-from thetahat.optimize.search import optimise_point
 from thetahat.target.base import Target
 
 _ITERATIONS = 8  # The point is already at the maximum, so these only settle the axes.

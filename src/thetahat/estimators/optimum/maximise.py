@@ -7,28 +7,34 @@ from itertools import compress
 
 import numpy as np
 
+from thetahat.algebra.expr import SYMBOL
+from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError, listing
-from thetahat.estimators.base import Options
-from thetahat.estimators.estimates import Estimate, Estimates
+from thetahat.estimators.base import Objective, Options
+from thetahat.estimators.estimates import DIAGNOSTIC, Estimate, Estimates
+from thetahat.estimators.objective import with_declared_starts
 from thetahat.estimators.optimum.irregular import TIE, ConvergenceCheck, on_natural_scale, without_spurious
-from thetahat.estimators.optimum.others import noting_equivalent, with_optima
-from thetahat.estimators.optimum.restarts import RestartPolicy
+from thetahat.estimators.optimum.margins import with_edges
+from thetahat.estimators.optimum.others import with_optima
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.degeneracy import has_jumps
 from thetahat.optimize.annealing import prepared_for
+from thetahat.optimize.descents import remeasure_wide
 from thetahat.optimize.newton import Optima
-from thetahat.optimize.search import remeasure_wide
+from thetahat.optimize.search import Search, descend, search
+from thetahat.starts.candidates import without_explosive
 from thetahat.target.base import Target
 
 # The root of the optimiser's tolerance, in standard errors: a folded parameter that close to zero is at zero.
 _ZERO = 1e-4
 
 
-def _estimates(target: Target, best: Optima, starts: int) -> Estimates:
+def _estimates(target: Target, best: Optima, starts: Array | int) -> Estimates:
     measured = remeasure_wide(target, replace(best, settled=best.regular))
     natural, covariance = on_natural_scale(target, measured.point, measured.factor)
-    found = Estimates.of(natural, covariance, best.value.copy(), diagnostics={"starts": starts})
+    found = Estimates.of(natural, covariance, best.value.copy(), diagnostics={"other_optima": []})
+    found.columns[f"{DIAGNOSTIC}starts"] = starts + np.zeros(len(natural))
     if any(each.folded for each in target.coordinates.ranges):
         at_zero = target.coordinates.folded & (np.square(natural) < _ZERO**2 * covariance.diagonal(0, 1, 2))
         for i in np.flatnonzero(at_zero.any(1)).tolist():
@@ -38,59 +44,82 @@ def _estimates(target: Target, best: Optima, starts: int) -> Estimates:
     return found
 
 
-def local_maxima(model: Model, target: Target, options: Options, objective: str) -> Estimates:
+def local_maxima(model: Model, target: Target, options: Options, objective: Objective) -> Estimates:
     """Return the maximum that each series' best guess leads to."""
-    best = RestartPolicy(model, target).single()[:, 0]
+    best = descend(with_edges(target.proposing(starts=target.proposer.starts[:, :1], suffices=True), model)).optima[
+        :, 0
+    ]
     estimates = _estimates(target, best, 1)
     for i in np.flatnonzero(~best.settled).tolist():
         estimates[i] = estimates[i].failing("no maximum was reached")
     return estimates
 
 
-def maximise(model: Model, target: Target, options: Options, objective: str) -> Estimates:
+def _has_one_maximum(model: Model, target: Target) -> bool:
+    """Whether even an irregular maximum is the only one. An end that a shape moves has a spike of its own."""
+    family = model.structure.family
+    if family is None or not (target.proposer.suffices and family.unimodal) or family.follows_clusters:
+        return False
+    return all(end.op is SYMBOL or not end.varying for end in family.support())
+
+
+def _searched(model: Model, target: Target, *, thorough: bool) -> Search:
+    if not thorough and target.proposer.suffices:
+        found = descend(target)
+    else:
+        found = search(with_declared_starts(target.proposing(suffices=False), model))
+    optima = without_spurious(model, target, found.optima)
+    if model.spec.dynamics.feeds_back:
+        optima = without_explosive(model, optima, model.at(target.coordinates.natural(optima.point)))
+    return replace(found, optima=optima)
+
+
+def maximise(model: Model, target: Target, options: Options, objective: Objective) -> Estimates:
     """Return each series' verified maximum, with the target's value as `loglik` and the inverse Hessian."""
     if any(has_jumps(each.law) for each in model.spec.observations):
         raise NotApplicableError(
             "an end of a mixture component's support is a parameter, so there is a maximum at nearly every value and "
             + message("the best cannot be verified; fix that end, or use {method}", method="mcmc")
         )
-    target = prepared_for(options.search, target, options.seed)
-    optima = without_spurious(model, target, RestartPolicy(model, target).first())
-    series, alone = np.arange(len(optima.value)), optima.value.shape[1] == 1
-    # Of mirror images, rounding should not choose: the earlier start does.
-    heights = np.where(optima.regular, optima.value, -np.inf)
-    leaders = (slice(None), 0) if alone else (series, (heights >= heights.max(1, keepdims=True) - 1e-7).argmax(1))
-    best = optima[leaders]
+    target = prepared_for(options.search, with_edges(target, model), options.seed)
+    found = _searched(model, target, thorough=False)
+    optima, series = found.optima, np.arange(target.series)
+    best = optima[:, 0] if optima.value.shape[1] == 1 else optima[series, optima.regular.argmax(1)]
     clear = best.regular & (best.value >= optima.value.max(1) - TIE)
-    estimates = _estimates(target, best, optima.value.shape[1])
-    for i in () if alone else np.flatnonzero(clear).tolist():
-        estimates[i] = _with_optima(estimates[i], target.one_series(i), optima[i])
-    for i in np.flatnonzero(~clear).tolist():
-        own = RestartPolicy(model.select(series[i : i + 1]), target.select(series[i : i + 1]))
-        estimates[i] = _irregular(own, optima[[i]], objective)
-    for i in series.tolist() if model.spec.dynamics.time and not alone else ():
-        if estimates[i].status != "failed":
-            ended = optima.regular[i] if clear[i] else optima.settled[i]
-            points = target.one_series(i).coordinates.natural(optima.point[i, ended][None])[0]
-            shortfalls = optima.value[i].max() - optima.value[i, ended]
-            estimates[i] = noting_equivalent(estimates[i], target.names, points, shortfalls)
+    estimates = _estimates(target, best, found.starts)
+    for i in np.flatnonzero(clear & (np.isfinite(optima.value).sum(1) > 1)).tolist():
+        estimates[i] = _with_optima(estimates[i], model, target.one_series(i), optima[i])
+    if (unclear := np.flatnonzero(~clear)).size:
+        estimates.merge(unclear, _irregular(model.select(unclear), target.select(unclear), optima[unclear], objective))
     return estimates
 
 
 @np.errstate(all="ignore")
-def _irregular(policy: RestartPolicy, first: Optima, objective: str) -> Estimate:
-    check = ConvergenceCheck(policy.model, policy.target, objective)
-    for found in policy.widening(first):
-        if (estimate := check.best(found[0])).status != "failed":
-            return _with_optima(estimate, policy.target, found[0])
-    return estimate
+def _irregular(model: Model, target: Target, optima: Optima, objective: Objective) -> Estimates:
+    """Classify the series whose highest point is no smooth maximum, after a search if they have had none."""
+
+    def classified(i: int, own: Optima) -> Estimate:
+        alone = target.one_series(i)
+        estimate = ConvergenceCheck(model.select(np.array([i])), alone, objective).best(own)
+        return estimate if estimate.status == "failed" else _with_optima(estimate, model, alone, own)
+
+    if not target.proposer.suffices:
+        return Estimates.from_rows(classified(i, optima[i]) for i in range(target.series))
+    found = Estimates.blank(target.series)
+    for i in np.flatnonzero(optima.settled.all(1) & _has_one_maximum(model, target)).tolist():
+        found[i] = classified(i, optima[i])
+    if (rest := np.flatnonzero(found.having("failed"))).size:
+        wider = _searched(model.select(rest), target.select(rest), thorough=True).optima
+        for k, i in enumerate(rest.tolist()):
+            found[i] = classified(i, wider[k])
+    return found
 
 
 @np.errstate(all="ignore")
-def _with_optima(estimate: Estimate, target: Target, optima: Optima) -> Estimate:
+def _with_optima(estimate: Estimate, model: Model, target: Target, optima: Optima) -> Estimate:
     """Add one series' other optima. A point above the estimate that is no smooth optimum is a degenerate spike."""
     assert estimate.loglik is not None
     shortfalls = estimate.loglik - optima.value
-    shortfalls[~(optima.regular | (optima.settled & (shortfalls > 0)))] = np.inf
+    shortfalls[~(optima.regular | (optima.settled & (shortfalls > -TIE)))] = np.inf
     points = target.coordinates.natural(optima.point[None])[0]
-    return with_optima(estimate, target.names, points, shortfalls, optima.regular)
+    return with_optima(estimate, model, points, shortfalls, optima.regular)

@@ -14,17 +14,19 @@ import numpy as np
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import ZERO, Expr, absolute, data, ordered, sqrt, substitute, symbol
 from thetahat.arrays import Array
-from thetahat.estimators.base import Options
+from thetahat.estimators.base import Objective, Options
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.optimum.irregular import estimate_at
 from thetahat.estimators.strategies import Strategy
 from thetahat.kernel.choice import make_kernel
 from thetahat.kernel.curvature import with_curvature
 from thetahat.model.bound import COUNTS, Model
+from thetahat.model.data.inputs import ROWS
 from thetahat.model.jacobian import linear_in, value_and_jacobian
 from thetahat.model.likelihood.assembly import log_likelihood, pointwise_log_likelihood
+from thetahat.optimize.descents import optimise_from
 from thetahat.optimize.newton import measure
-from thetahat.optimize.search import find_optima, optimise_from
+from thetahat.optimize.search import search
 from thetahat.solvers.triangle import triangular_factor
 from thetahat.target.base import Target
 
@@ -44,7 +46,9 @@ def nonsmooth_terms(objective: Expr) -> tuple[Expr, ...]:
     return tuple(each for each, free in pairs if linear_in(substitute([objective], {each: free})[0], [free]))
 
 
-def maximise_nonsmooth(model: Model, target: Target, options: Options, objective: str, strategy: Strategy) -> Estimates:
+def maximise_nonsmooth(
+    model: Model, target: Target, options: Options, objective: Objective, strategy: Strategy
+) -> Estimates:
     """Maximise by smoothing. Smooth models, and series that this cannot settle, go to the strategy's `maximise`."""
     assert target.expression is not None
     if model.structure.is_plain or options.search != "auto" or not nonsmooth_terms(target.expression.expr):
@@ -69,15 +73,22 @@ def _followed(model: Model, target: Target) -> tuple[Array, Array, Array]:
     widths = [data(f"width of absolute value {i}") for i in range(len(terms))]
     smoothed = {each: sqrt(each.args[0] * each.args[0] + w * w) for each, w in zip(terms, widths, strict=True)}
     scalar = coordinates.rewrite(substitute([source.expr], smoothed)[0])
-    near = coordinates.natural(target.proposer.starts[:, :1] + target.proposer.spread[:, None] * np.array([[-1], [1]]))
-    sizes = [x.mean((1, 2), keepdims=True) for x in evaluate_all(terms, {**source.values, **model.at(near)})]
+    # A residual has its usual size at the best guess. A coefficient may be zero there, so it is moved either way.
+    near = coordinates.natural(
+        target.proposer.starts[:, :1] + target.proposer.spread[:, None] * np.array([[0], [-1], [1]])
+    )
+    sizes = [x.mean(2, keepdims=True) for x in evaluate_all(terms, {**source.values, **model.at(near)})]
+    sizes = [
+        np.where((x[:, :1] > 0) & (term.axis == ROWS), x[:, :1], x.mean(1, keepdims=True))
+        for term, x in zip(terms, sizes, strict=True)
+    ]
 
     def smoothed_by(share: float) -> Target:
         values = {**source.values, **{width: share * size for width, size in zip(widths, sizes, strict=True)}}
         kernel = make_kernel(scalar, unknowns, values, 0, "numpy")
         return replace(target, kernel=with_curvature(kernel, scalar, unknowns, values))
 
-    optima = find_optima(smoothed_by(_WIDTHS[0]))
+    optima = search(smoothed_by(_WIDTHS[0]).proposing(coarser=None)).optima
     best = np.arange(model.series), optima.value.argmax(1)
     point, factor, verified = optima.point[best], optima.factor[best], optima.regular[best]
     broad = factor
@@ -88,7 +99,7 @@ def _followed(model: Model, target: Target) -> tuple[Array, Array, Array]:
     return point, broad, verified
 
 
-def _estimate(model: Model, target: Target, point: Array, axes: Array, objective: str) -> Estimate:
+def _estimate(model: Model, target: Target, point: Array, axes: Array, objective: Objective) -> Estimate:
     """Return the estimate, with the scores' outer product for the rows' Hessian. A non-smooth prior adds none."""
     source, coordinates = target.expression, target.coordinates
     assert source is not None

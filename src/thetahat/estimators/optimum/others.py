@@ -1,4 +1,4 @@
-"""The other optima that a search found: kept for profile intervals, and named if they fit equally well."""
+"""The other optima that a search found: kept for profile intervals, and named if they fit about as well."""
 
 from __future__ import annotations
 
@@ -7,9 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from thetahat.algebra.expr import ordered
+from thetahat.algebra.functions import cos, sin
 from thetahat.arrays import Array
 from thetahat.errors import listing
 from thetahat.estimators.estimates import Estimate
+from thetahat.families.wrappers import Mixture
+from thetahat.model.bound import Model
+from thetahat.model.structure import Structure
+from thetahat.starts.candidates import in_usual_form
 
 # Half the 0.999999 quantile of chi-square(1): an optimum further below the best is in no usual confidence set.
 _DEPTH = 12.0
@@ -17,7 +23,8 @@ _DEPTH = 12.0
 _SAME_PLACE, _SAME_HEIGHT = 0.1, 1e-4
 # An equivalent optimum has a likelihood within 1% of the best, and lies outside some 95% Wald interval.
 _AS_HIGH, _APART = 0.01, 2
-_MOST_SHOWN = 6
+_NAMED = 3.0  # An optimum is named if it is over a twentieth as likely as the best.
+_MOST_NAMED, _MOST_SHOWN = 3, 6
 
 
 def other_optima(
@@ -43,23 +50,44 @@ def other_optima(
         kept.append(dict(zip(names, point.tolist(), strict=True)))
 
 
-def with_optima(
-    estimate: Estimate, names: Sequence[str], points: Array, shortfalls: Array, regular: Array | bool = True
-) -> Estimate:
-    """Return the estimate with `other_optima` in its diagnostics, which batches and saved files carry."""
-    found = other_optima(estimate, names, points, shortfalls, regular)
-    return replace(estimate, diagnostics={**estimate.diagnostics, "other_optima": found})
+def with_optima(estimate: Estimate, model: Model, points: Array, shortfalls: Array, regular: Array) -> Estimate:
+    """Return the estimate with `other_optima` in its diagnostics, and a note on each that fits about as well."""
+    found = other_optima(estimate, model.names, points, shortfalls, regular)
+    estimate = replace(estimate, diagnostics={**estimate.diagnostics, "other_optima": found})
+    # Beside a limit that is the estimate, the others are limits too.
+    close = np.flatnonzero(
+        (regular | (estimate.status == "boundary" and not model.structure.is_plain)) & (shortfalls < _NAMED)
+    )
+    return estimate.noting(*_notes(estimate, model, points[close], shortfalls[close])) if close.size > 1 else estimate
 
 
-def noting_equivalent(estimate: Estimate, names: Sequence[str], points: Array, shortfalls: Array) -> Estimate:
-    """Add a note if a distant optimum fits equally well, as when the rates of absorption and elimination swap."""
-    if "other_optima" not in estimate.diagnostics:
-        estimate = with_optima(estimate, names, points, shortfalls)
+def _has_labels(structure: Structure) -> bool:
+    """Whether equally high optima are only the same one written again, as with a mixture's labels or a wave's phase."""
+    is_mixture = any(isinstance(getattr(x.law, "law", x.law), Mixture) for x in structure.observations)
+    return is_mixture or any(part.op in (sin, cos) for part in ordered(structure.arguments))
+
+
+def _notes(estimate: Estimate, model: Model, points: Array, shortfalls: Array) -> list[str]:
     assert estimate.covariance is not None
-    for point in points[shortfalls < _AS_HIGH]:
-        apart = np.abs(point - estimate.point) > _APART * np.sqrt(estimate.covariance.diagonal())
-        if apart.any():
-            values = listing(f"{names[i]} = {point[i]:.4g}" for i in np.flatnonzero(apart)[:_MOST_SHOWN])
-            note = f"The data are fitted equally well with {values}. Choose between the two with a 'require' line."
-            return estimate.noting(note)
-    return estimate
+    values = in_usual_form(
+        model, {s: x for s, x in model.at(np.vstack([estimate.point, points])[None]).items() if s in model.slices}
+    )
+    own, *images = np.concatenate([values[each] for each in model.slices], 2)[0]
+    reach, notes, told = (
+        _APART * np.sqrt(estimate.covariance.diagonal()),
+        list[str](),
+        [0.0] * _has_labels(model.structure),
+    )
+    for k in np.argsort(shortfalls, stable=True).tolist():
+        apart, shortfall = np.flatnonzero(np.abs(images[k] - own) > reach), shortfalls[k]
+        if not apart.size or len(notes) == _MOST_NAMED or any(abs(shortfall - each) < _SAME_HEIGHT for each in told):
+            continue
+        told.append(shortfall)
+        where = listing(f"{model.names[i]} = {images[k][i]:.4g}" for i in apart[:_MOST_SHOWN])
+        if shortfall < _AS_HIGH:
+            notes.append(
+                f"The data are fitted equally well with {where}. Choose between the two with a 'require' line."
+            )
+        else:
+            notes.append(f"Another optimum, with {where}, is lower by only {shortfall:.2g} in log-likelihood.")
+    return notes

@@ -16,7 +16,7 @@ from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import pointwise_log_likelihood
-from thetahat.optimize.search import find_optima
+from thetahat.optimize.search import search
 
 # The squared differences of the rows' log-likelihoods add up to about the squared distance in standard errors.
 _SAME_FIT = 1e-3
@@ -46,7 +46,7 @@ def _search(model: Model, solutions: Sequence[Solution]) -> list[list[dict[str, 
     first = solutions[0]
     assert first.estimator.target is not None
     target = first.estimator.target(model, first.options, SEARCH)
-    optima, places = find_optima(target), np.array([model.names.index(name) for name in target.names])
+    optima, places = search(target).optima, np.array([model.names.index(name) for name in target.names])
     best = np.array([each.estimate.point[places] for each in solutions])[:, None]
     shortfalls = target.log_density(target.coordinates.unconstrained(best)) - optima.value
     shortfalls, found = np.where(optima.settled, shortfalls, np.inf), []

@@ -15,8 +15,8 @@ from thetahat.inference.intervals.contour import MOST_FOR_CLOUD
 from thetahat.inference.intervals.optima import may_have_others, optima_of, same_fit
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
+from thetahat.optimize.descents import optimise_from, remeasure_wide
 from thetahat.optimize.newton import measure
-from thetahat.optimize.search import optimise_from, remeasure_wide
 from thetahat.solvers.triangle import axes_of
 from thetahat.target.base import Target
 
@@ -128,6 +128,9 @@ def at_estimates(model: Model, solutions: Sequence[Solution]) -> Origins:
         outward = held * np.where(uncertainty.with_limits(solution)[places] >= upper[i, 0], 1, -1)
         if solution.estimate.limits:
             start[i], axes[i] = _short_of_limit(one, start[i], outward, optimum[i])
+            # At zero a folded parameter has no slope, even once the walk has made that a saddle.
+            least = np.sqrt(2 * _NEAR_OPTIMUM) * np.hypot.reduce(axes[i], axis=1)
+            start[i] = np.where(target.coordinates.folded, np.fmax(np.abs(start[i]), least), start[i])
         else:
             axes[i] = _axes_of_region(one, start[i], optimum[i])
     if (plain & ~smooth).any():

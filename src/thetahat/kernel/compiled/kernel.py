@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import ctypes
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -26,6 +27,8 @@ from thetahat.kernel.compiled.schedule import varying_steps
 _ELEMENTS_A_CALL = 1_000_000
 # The lanes hold points when a series has this many of them, and few enough coordinates to keep them in the cache.
 _MANY_POINTS, _MOST_POINTS = 128, 512
+# Whether the gradient follows the value, or else the expressions that follow it in its place.
+Slopes = bool | tuple[Expr, ...]
 _BATCH = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6, *[ctypes.c_int64] * 4)
 
 
@@ -34,8 +37,8 @@ def _is_ours(op: Op) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _outputs(scalar: Expr, unknowns: tuple[Expr, ...], with_gradient: bool) -> tuple[Expr, ...]:
-    outputs = (scalar, *gradient(scalar, unknowns)) if with_gradient else (scalar,)
+def _outputs(scalar: Expr, unknowns: tuple[Expr, ...], slopes: Slopes) -> tuple[Expr, ...]:
+    outputs = (scalar, *(gradient(scalar, unknowns) if slopes is True else slopes or ()))
     return with_products(spell_out(without_repeats(outputs), lambda expr: not expr.varying or _is_ours(expr.op)))
 
 
@@ -62,10 +65,10 @@ class _Program:
 
 
 @lru_cache(maxsize=256)
-def _program(scalar: Expr, unknowns: tuple[Expr, ...], with_gradient: bool, many: bool) -> _Program:
-    outputs = _outputs(scalar, unknowns, with_gradient)
+def _program(scalar: Expr, unknowns: tuple[Expr, ...], slopes: Slopes, many: bool) -> _Program:
+    outputs = _outputs(scalar, unknowns, slopes)
     if many and not can_vectorise_points(outputs, unknowns):
-        return _program(scalar, unknowns, with_gradient, False)
+        return _program(scalar, unknowns, slopes, False)
     return _Program(outputs, unknowns, many)
 
 
@@ -83,8 +86,8 @@ class _Bound:
 
 
 class CompiledKernel:
-    def __init__(self, scalar: Expr, unknowns: tuple[Expr, ...], values: Values) -> None:
-        self._scalar, self._unknowns = scalar, unknowns
+    def __init__(self, scalar: Expr, unknowns: tuple[Expr, ...], values: Values, slopes: Slopes = True) -> None:
+        self._scalar, self._unknowns, self._slopes = scalar, unknowns, slopes
         sizes = widths(unknowns, values)
         self._dimension = sum(sizes)
         self._data = Data(values)
@@ -96,7 +99,9 @@ class CompiledKernel:
 
     def _bind(self, with_gradient: bool, many: bool = False) -> _Bound:
         if (use := (with_gradient, many)) not in self._bound:
-            self._bound[use] = _Bound(_program(self._scalar, self._unknowns, *use), self._data)
+            self._bound[use] = _Bound(
+                _program(self._scalar, self._unknowns, with_gradient and self._slopes, many), self._data
+            )
         return self._bound[use]
 
     def _run(self, points: Array, slopes: Array | None) -> Array:
@@ -137,3 +142,36 @@ class CompiledKernel:
         return Native(
             bound.program.native, np.empty(0), integers, bound.work_size, bound, self._series, bound.turns_a_call
         )
+
+
+@dataclass(frozen=True)
+class GaussNewtonKernel:
+    """A kernel whose slopes and Hessian along some axes are expressions. `full` takes those axes after the point."""
+
+    plain: CompiledKernel
+    full: CompiledKernel
+
+    @classmethod
+    def of(
+        cls, scalar: Expr, unknowns: tuple[Expr, ...], axes: tuple[Expr, ...], along: tuple[Expr, ...], values: Values
+    ) -> GaussNewtonKernel:
+        plain, full = CompiledKernel(scalar, unknowns, values), CompiledKernel(scalar, unknowns + axes, values, along)
+        full._data = plain._data
+        return cls(plain, full)
+
+    def value(self, points: Array) -> Array:
+        return self.plain.value(points)
+
+    def value_and_gradient(self, points: Array) -> tuple[Array, Array]:
+        return self.plain.value_and_gradient(points)
+
+    def gauss_newton(self, point: Array, axes: Array) -> tuple[Array, Array, Array]:
+        (count, size), inputs = point.shape, np.concatenate([point, axes.reshape(len(point), -1)], 1)
+        value, found = self.full.value_and_gradient(inputs[:, None])
+        return value[:, 0], found[:, 0, :size], found[:, 0, size:].reshape(count, size, size)
+
+    def select(self, series: Array) -> GaussNewtonKernel:
+        return GaussNewtonKernel(self.plain.select(series), self.full.select(series))
+
+    def native(self) -> Native:
+        return replace(self.full.native(), has_curvature=True)

@@ -19,14 +19,23 @@ RESIDUAL_SD = data("residual sd")
 
 @dataclass(frozen=True)
 class Squares:
-    """A log-likelihood as `height_at_zero - Σ((observed - fitted)/scale)²/2`. Both sides carry the rows' weights."""
+    """A log-likelihood as `height_at_zero - Σ((response - mean)·weight/scale)²/2`."""
 
-    observed: Expr
-    fitted: Expr
+    response: Expr
+    mean: Expr
+    weight: Expr
     coefficients: tuple[Expr, ...]
     is_linear: bool
     scale: Expr
     height_at_zero: Expr
+
+    @cached_property
+    def observed(self) -> Expr:
+        return self.response * self.weight
+
+    @cached_property
+    def fitted(self) -> Expr:
+        return self.mean * self.weight
 
 
 @lru_cache(maxsize=256)
@@ -48,7 +57,7 @@ def squares_of(observation: Observation, counts: Expr | None) -> Squares | None:
     height_at_zero = sum_over(ROWS, height, counts)
     height_at_zero += legal(law.mapped({mean: ZERO, sd: scale}.__getitem__)) - sum_over(ROWS, ONE, counts) * log(scale)
     is_linear = linear_in(mean, coefficients) == coefficients
-    return Squares(y * weight, mean * weight, tuple(coefficients), is_linear, scale, height_at_zero)
+    return Squares(y, mean, weight, tuple(coefficients), is_linear, scale, height_at_zero)
 
 
 @dataclass(frozen=True)
@@ -67,11 +76,6 @@ class ResidualForm:
     @property
     def is_linear(self) -> bool:
         return all(each.is_linear for each in self.each)
-
-    @cached_property
-    def linear(self) -> list[Expr]:
-        """The coefficients that could be solved for if the others were known."""
-        return linear_in(sum((each.fitted for each in self.each), ZERO), self.coefficients)
 
 
 def residual_form_of(model: Declaration, counts: Expr | None) -> ResidualForm | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import TypeVar
 
@@ -18,19 +19,22 @@ from thetahat.families.base import Law
 from thetahat.families.wrappers import Mixture
 from thetahat.kernel.choice import make_kernel, make_native
 from thetahat.model.bound import Model
-from thetahat.model.likelihood.assembly import Likelihood
+from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
+from thetahat.model.likelihood.thinning import has_parts, parts_of
 from thetahat.model.structure.bijectors import Bijector
 from thetahat.model.structure.declaration import Block
 from thetahat.model.structure.domains import legal
-from thetahat.starts.guess import Guess
+from thetahat.solvers.lattice import every_other, unit_points
+from thetahat.starts.guess import Draw, Guess
 from thetahat.starts.priors import Priors
-from thetahat.starts.trials import quantiles
-from thetahat.target.base import Expression, Posterior, Proposer, Target
+from thetahat.starts.trials import from_prior
+from thetahat.target.base import NEVER, Expression, Posterior, Proposer, Target
 from thetahat.target.coordinates import Coordinates
 
 Density = TypeVar("Density", bound=Target)
 # A judgement: with fewer rows a prior may well add a mode to a likelihood that has one, so a search is worth its time.
 _FEW = 20
+_TINY_SAMPLE = 30  # Up to this size even a trusted start may miss the best maximum, as studies/sweep.py shows.
 # The nanoseconds that it takes to enter a recursion or a solver.
 _ROUTINE_CALL = 100
 
@@ -61,6 +65,7 @@ def posterior(likelihood: Likelihood, priors: Priors) -> Likelihood:
 
 
 def _proposer(model: Model, coordinates: Coordinates, guess: Guess) -> Proposer:
+    structure, roots = model.structure, np.sqrt(model.sizes)[:, None]
     with np.errstate(all="ignore"):
         starts = coordinates.unconstrained(guess.starts)
         if not np.isfinite(starts).all():
@@ -69,10 +74,36 @@ def _proposer(model: Model, coordinates: Coordinates, guess: Guess) -> Proposer:
                 # Outside ends that move with other parameters, begin between them.
                 starts = np.where(np.isfinite(starts), starts, 0)
         spread = guess.spread / coordinates.slopes(starts[:, :1])[:, 0]
-    spread = np.where(coordinates.bounded, np.fmin(spread, 2), spread)
-    explore = partial(_explore, model, coordinates, starts[:, :1], spread)
-    suffices = guess.suffices or (not guess.curved and model.structure.has_one_mode(False))
-    return Proposer(starts, spread / np.sqrt(model.sizes)[:, None], explore, suffices)
+    spread, geometric = np.where(coordinates.bounded, np.fmin(spread, 2), spread), np.zeros(spread.shape[1])
+    for each in coordinates.ranges if guess.geometric else ():
+        if each.is_linear and not each.folded:
+            geometric[model.slices[each.symbol]] = guess.geometric.get(each.symbol, NEVER)
+    trusted = structure.family and structure.family.trusted_start and model.rows > _TINY_SAMPLE
+    suffices = bool(trusted) or (not guess.curved and structure.has_one_mode(False))
+    explore = partial(_explore, model, coordinates, guess.draws, starts[:, :1], spread)
+    unit = np.where(coordinates.bounded, 1, spread)
+    return Proposer(starts, spread / roots, unit, geometric, np.arange(model.series), suffices, explore)
+
+
+def with_declared_starts(target: Density, model: Model) -> Density:
+    """Return the target with the starts that the distribution declares, if its arguments are the parameters."""
+    observation, first = model.spec.observations[0], target.proposer.starts[:, :1]
+    slots = [expr for _, expr in observation.law.slots()]
+    if len(target.names) != len(model.names) or not set(slots) >= set(model.slices):
+        return target
+    starts = [target.proposer.starts]
+    with np.errstate(all="ignore"):
+        for guesses in observation.law.restart_guesses(model.sample(observation)):
+            given = dict(zip(slots, guesses, strict=True))
+            natural = np.stack([np.broadcast_to(given[each], model.series) for each in model.slices], axis=1)
+            start = target.coordinates.unconstrained(natural[:, None].astype(float))
+            starts.append(np.where(np.isfinite(start), start, first))
+    points, family = np.concatenate(starts, axis=1), model.structure.family
+    if target.proposer.coarser and family and not observation.response.censored and len(starts) > 1:
+        # On many rows, one that could not catch up is not worth following.
+        values = target.log_density(points)
+        points = points[:, ~(values < values[:, :1] - family.rival_reach * model.sizes[:, None]).all(0)]
+    return target.proposing(starts=points)
 
 
 def target_of(
@@ -103,6 +134,19 @@ def posterior_of(
     return Posterior(**vars(target), native=native)
 
 
+def with_parts(target: Density, model: Model, guess: Guess, job: Workload) -> Density:
+    """Return the target with the likelihood of some of its rows to search first, if it has many."""
+
+    def coarser(series: Array) -> Iterator[tuple[Target, int, float]]:
+        own = replace(guess, starts=guess.starts[series], spread=guess.spread[series])
+        for part in parts_of(model, series):
+            draws = tuple(partial(lambda draw, some, *args: draw(series[some], *args), each) for each in guess.draws)
+            found = target_of(part, log_likelihood(part), model.structure.bijectors(), replace(own, draws=draws), job)
+            yield with_declared_starts(found, part), part.rows, part.rows / model.rows
+
+    return target.proposing(coarser=coarser) if has_parts(model.rows) and has_parts(target.cost) else target
+
+
 def _inside(model: Model, coordinates: Coordinates, guess: Guess) -> Array:
     """Move the starts a little way into their ranges, or refuse a range that is empty."""
     lower, upper = coordinates.ends(guess.starts[:, :1])
@@ -115,19 +159,35 @@ def _inside(model: Model, coordinates: Coordinates, guess: Guess) -> Array:
     return np.where(guess.starts > lower, np.where(guess.starts < upper, guess.starts, upper - margin), lower + margin)
 
 
-def _explore(model: Model, coordinates: Coordinates, start: Array, spread: Array, unit: Array) -> Array:
-    """Return points from each prior that the user gave, and around the start for the other parameters."""
-    around = start + spread[:, None] * ndtri(unit)
+def _explore(
+    model: Model,
+    coordinates: Coordinates,
+    draws: tuple[Draw, ...],
+    start: Array,
+    spread: Array,
+    series: Array,
+    count: int,
+    turn: int,
+) -> Array:
+    """Return points from each curve's own draws and each prior that the user gave, and otherwise around the start."""
+    unit = unit_points(count, spread.shape[1], turn)
+    around = start[series] + spread[series, None] * ndtri(unit)
     given = [p for p in model.spec.parameters if p.has_fixed_prior and not p.latent]
-    if not given:
+    if not given and not draws:
         return around
+    coordinates = coordinates.select(series)
     natural = coordinates.natural(around)
+    for draw in draws:
+        for each, x in draw(series, count, turn).items():
+            if each in model.slices:
+                natural[:, :, model.slices[each]] = x
     for parameter in given:
         assert parameter.prior is not None
         part = model.slices[parameter.symbol]
         # A vague prior is a poor guide, so every other point stays near the start.
-        natural[:, ::2, part] = quantiles(parameter.prior, unit[::2, part])
-    points = coordinates.unconstrained(natural)
+        natural[:, every_other(count), part] = from_prior(parameter.prior, unit[every_other(count), part])
+    with np.errstate(all="ignore"):
+        points = coordinates.unconstrained(natural)
     return np.where(np.isfinite(points), points, around)
 
 
@@ -162,5 +222,6 @@ def led_by_data(model: Model, guess: Guess) -> Array:
 
 def with_priors(target: Density, model: Model, guess: Guess) -> Density:
     """Return a posterior's target, whose best guess suffices only if the priors can add no mode."""
-    suffices = target.proposer.suffices and model.structure.has_one_mode(True) and led_by_data(model, guess).all()
-    return target if suffices else target.proposing(suffices=False)
+    if not led_by_data(model, guess).all():
+        return target.proposing(suffices=False, coarser=None)
+    return target if model.structure.has_one_mode(True) else target.proposing(suffices=False)

@@ -1,0 +1,70 @@
+"""A model on some of its many rows, where a search is cheap."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from thetahat.algebra.axes import SMALLEST, SUM, AxisOp, length
+from thetahat.algebra.expr import ordered
+from thetahat.arrays import Array
+from thetahat.model.bound import Model
+from thetahat.model.data.inputs import ROWS, as_scalar
+from thetahat.model.dynamic.description import EARLIER, ORDER
+from thetahat.model.structure import Structure
+
+# Judgements: a part has this many rows, which show all but narrow features, and the next has so many times more.
+_FIRST, _GROWTH = 500, 4
+
+
+@lru_cache(maxsize=256)
+def _has_separate_rows(structure: Structure) -> bool:
+    moves = (x for x in ordered(structure.arguments) if isinstance(x.op, AxisOp) and x.op not in (SUM, SMALLEST))
+    return not any(x.args[0].axis == ROWS for x in moves)
+
+
+@lru_cache(maxsize=16)
+def _irregular(rows: int, count: int) -> Array:
+    """Choose one place in each of `count` stretches, at no regular step that a cycle could hide behind."""
+    return ((np.arange(count) + np.random.default_rng(0).random(count)) * rows / count).astype(int)
+
+
+def _of_ordered(model: Model, count: int) -> Model | None:
+    from thetahat.model.dynamic.order import of_some_rows
+
+    dynamics, firsts, kept = model.spec.dynamics, model.values[EARLIER][0, 0] == 0, np.zeros(model.rows, dtype=bool)
+    if not dynamics.time:
+        kept[:count] = True
+    elif dynamics.needs_history:
+        # Whole series are kept.
+        order = model.values[ORDER][0, 0]
+        labels = np.cumsum(firsts[order]) - 1
+        kept[order] = np.isin(labels, _irregular(labels[-1] + 1, -(-(labels[-1] + 1) * count // model.rows)))
+    else:
+        kept[_irregular(model.rows, count)] = True
+        kept |= firsts
+    return None if 2 * kept.sum() > model.rows else of_some_rows(model, kept)
+
+
+def has_parts(rows: float) -> bool:
+    return rows >= _FIRST * _GROWTH
+
+
+def parts_of(model: Model, series: Array) -> Iterator[Model]:
+    """Yield these series on ever more of their rows, up to a quarter of them."""
+    count = _FIRST
+    while count * _GROWTH <= model.rows:
+        own, part = model.select(series), None
+        if model.spec.dynamics.is_ordered:
+            part = _of_ordered(own, count)
+        elif _has_separate_rows(model.structure):
+            values = {
+                leaf: x[..., _irregular(model.rows, count)] for leaf, x in own.values.items() if leaf.axis == ROWS
+            }
+            part = own.with_values(values | {length(ROWS): as_scalar(count)})
+        if part is None:
+            return
+        yield part
+        count *= _GROWTH
