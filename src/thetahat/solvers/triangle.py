@@ -112,13 +112,13 @@ def _by_cholesky(parts: list[Array], width: int) -> Array | None:
     return (np.linalg.cholesky(cosines).T * norms)[None] if squares[0] * _WELL_CONDITIONED**2 > squares[-1] else None
 
 
-def scaled_svd(factor: Array, norms: Array | None = None) -> tuple[Array, Array, Array]:
+def scaled_svd(factor: Array) -> tuple[Array, Array, Array]:
     """Return U, the singular values, and the directions as rows, once the columns are scaled to unit length.
 
     The directions are scaled back, so that `factor @ directions[k]` is `singular[k] * U[:, k]`.
     """
     factor = np.where(np.isfinite(factor), factor, 0)
-    norms = np.hypot.reduce(factor, axis=1) if norms is None else norms
+    norms = np.hypot.reduce(factor, axis=1)
     norms = np.where(norms > 1e-300, norms, 1.0)[:, None]
     left, singular, right = np.linalg.svd(factor / norms)
     return left, singular, right / norms

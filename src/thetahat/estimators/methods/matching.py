@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +16,13 @@ from thetahat.estimators.methods.quadrature import Quadrature, Rule
 from thetahat.families.base import Family
 from thetahat.families.sample import Sample
 from thetahat.model.bound import Model
-from thetahat.optimize.newton import stencil
-from thetahat.solvers.marquardt import minimise_squares
+from thetahat.optimize.newton import optimise_locally, stencil
 from thetahat.starts.guess import Guess
 from thetahat.target.coordinates import Coordinates
 
-# Equations this close count as solved, and the iteration ends at a sum of squares that is a millionth of that squared.
-_SOLVED, _EXACT = 1e-7, 1e-20
+_SOLVED = 1e-7  # Equations this close count as solved.
+# The optimiser takes its last step from within 1e-4 standard errors. With this gap as one, it is a tenth of `_SOLVED`.
+_STANDARD_ERROR = 1e-4
 _STEP = 1e-5  # About the cube root of a double's precision, which suits central differences.
 
 
@@ -37,6 +38,28 @@ class Statistics:
     declared: tuple[Expr, ...]
     by_quadrature: Callable[[Rule], Array]
     wanted: Callable[[list[int], Array], Array]
+
+
+@dataclass(frozen=True)
+class _Equations:
+    """The squared gaps between the `chosen` statistics and their `goal`, as a kernel of these `series`.
+
+    `around` gives each series' statistics at its point, and their slopes, of shape (series, parameters, statistics).
+    """
+
+    around: Callable[[Array, Array], tuple[Array, Array]]
+    chosen: list[int]
+    goal: Array
+    series: Array
+
+    def select(self, series: Array) -> _Equations:
+        return replace(self, series=self.series[series])
+
+    def gauss_newton(self, point: Array, axes: Array) -> tuple[Array, Array, Array]:
+        values, slopes = self.around(point, self.series)
+        gaps = (self.goal[self.series] - values[:, self.chosen]) / _STANDARD_ERROR
+        turned = axes.mT @ slopes[:, :, self.chosen] / _STANDARD_ERROR
+        return np.fmax(-np.vecdot(gaps, gaps) / 2, -np.inf), np.vecdot(turned, gaps[:, None]), turned @ turned.mT
 
 
 def match(model: Model, sample: Sample, statistics: Statistics, found: Guess) -> Estimates:
@@ -85,17 +108,16 @@ def match(model: Model, sample: Sample, statistics: Statistics, found: Guess) ->
         goal, points = unitless(wanted[:, None], everyone)[:, 0, chosen], starts[0].copy()
         gaps = unitless(at_start, everyone)[:, 0, chosen] - goal
         waiting = everyone[~(np.abs(gaps).max(1) < 1e-13)]
-
-        def residuals(at: Array, problems: Array) -> tuple[Array, Array]:
-            values, slopes = around(at, waiting[problems])
-            return values[:, chosen] - goal[waiting[problems]], slopes[:, :, chosen]
-
+        equations: Any = _Equations(around, chosen, goal, everyone)
         for start in starts:
             if waiting.size:
                 begin = coordinates.unconstrained(start[waiting, None])[:, 0]
-                solution = minimise_squares(residuals, begin, iterations=80, enough=_EXACT)
-                points[waiting] = coordinates.natural(solution.point[:, None])[:, 0]
-                waiting = waiting[~(solution.sum_of_squares < _SOLVED**2)]
+                axes = _STANDARD_ERROR / _STEP * steps[waiting, None] * np.eye(len(chosen))
+                ended = optimise_locally(
+                    equations, begin, axes, coordinates.bounded, 80, series=waiting, lengths=_STANDARD_ERROR
+                )
+                points[waiting] = coordinates.natural(ended.point[:, None])[:, 0]
+                waiting = waiting[~(-2 * ended.value < (_SOLVED / _STANDARD_ERROR) ** 2)]
 
     def failure(i: int, among: str) -> Estimate:
         asked = listing(f"{statistics.names[order]} {wanted[i, order]:.4g}" for order in chosen)
