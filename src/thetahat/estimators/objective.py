@@ -144,7 +144,7 @@ def with_parts(target: Density, model: Model, guess: Guess, job: Workload) -> De
             found = target_of(part, log_likelihood(part), model.structure.bijectors(), replace(own, draws=draws), job)
             yield with_declared_starts(found, part), part.rows, part.rows / model.rows
 
-    return target.proposing(coarser=coarser) if has_parts(model.rows) and has_parts(target.cost) else target
+    return target.proposing(coarser=coarser) if has_parts(model) and target.cost > model.rows / 4 else target
 
 
 def _inside(model: Model, coordinates: Coordinates, guess: Guess) -> Array:

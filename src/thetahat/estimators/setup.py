@@ -12,8 +12,10 @@ from thetahat.estimators.base import Options
 from thetahat.estimators.objective import Workload, target_of, with_parts
 from thetahat.families.base import Law
 from thetahat.kernel.curvature import with_curvature
+from thetahat.kernel.numpy_kernel import NumpyKernel
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import Likelihood
+from thetahat.model.likelihood.thinning import has_parts, parts_of
 from thetahat.model.reading.arguments import check_in_range
 from thetahat.starts.guess import Guess, guess, with_any_start
 from thetahat.starts.information import check_identified
@@ -21,6 +23,7 @@ from thetahat.starts.priors import Priors, priors_of
 from thetahat.target.base import Target
 
 _EVALUATIONS = 40  # A rough cost that chooses the back end: the evaluations for each parameter in one optimisation.
+_ROWS_A_PARAMETER, _FEWEST_ROWS = 100, 4000  # A guess from so many rows costs at most one more Newton step.
 # Up to this many parameters, differences of a compiled gradient beat an exact Hessian from NumPy.
 _MOST_DIFFERENCED = 16
 # A compiled kernel keeps its own copy of the data, which for a design of this many numbers is not worth its speed.
@@ -31,11 +34,23 @@ def checked_guess(model: Model, options: Options, with_priors: bool) -> Guess:
     """Return the starts for a search, after checking that the data can tell the parameters apart."""
     if options.start:
         check_in_range(model, model.start(options.start))
+    if not with_priors and (found := _from_some_rows(model, options)):
+        return found
     found = with_any_start(model, options.start)
     if not found.identified:
         exempt = [x.symbol for x in model.structure.blocks if with_priors and x.prior is not None and x.prior.proper]
         check_identified(model, found.starts, found.spread, exempt, partial(found.drawn, model, 12))
     return found
+
+
+def _from_some_rows(model: Model, options: Options) -> Guess | None:
+    """Return the guess of a long linear model from some of its rows, if those tell all the parameters apart."""
+    if not has_parts(model) or options.start or model.structure.is_plain or not model.structure.is_linear:
+        return None
+    if model.structure.effects or model.spec.dynamics.is_ordered:
+        return None
+    part = next(parts_of(model, np.arange(model.series), max(_ROWS_A_PARAMETER * len(model.names), _FEWEST_ROWS)), None)
+    return found if part and (found := guess(part)).identified else None
 
 
 def shared_guess(model: Model, options: Options, with_priors: bool) -> Guess:
@@ -58,12 +73,15 @@ def objective_target(
     model: Model, objective: Likelihood, found: Guess, options: Options, priors: tuple[Law, ...] = ()
 ) -> Target:
     """Return the objective as a target over the parameters' ranges, with its exact Hessian where that is cheap."""
-    job = optimising(model, options, found)
-    target = with_parts(target_of(model, objective, model.structure.bijectors(priors), found, job), model, found, job)
+    job, ranges = optimising(model, options, found), model.structure.bijectors(priors)
+    target = with_parts(target_of(model, objective, ranges, found, job), model, found, job)
     if job.evaluations == math.inf and job.backend != "numpy":
         return target
     scalar, unknowns = target.coordinates.rewrite(objective.expr), target.coordinates.maps.unknowns
-    return replace(target, kernel=with_curvature(target.kernel, scalar, unknowns, objective.values))
+    # Beside an exact Hessian the kernel is seldom called, and a compiled one would first copy the design.
+    plain = NumpyKernel(scalar, unknowns, objective.values) if job.backend == "auto" else target.kernel
+    curved = with_curvature(plain, scalar, unknowns, objective.values)
+    return target if curved is plain else replace(target, kernel=curved)
 
 
 def priors_for(model: Model, found: Guess, options: Options, *, for_mode: bool = False) -> Priors:

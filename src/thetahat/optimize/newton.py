@@ -19,7 +19,7 @@ _LANES = 8
 # With more axes than the first, LAPACK's eigenvectors are the faster. With more than the second, lanes waste memory.
 _MOST_ROTATED, _MOST_IN_LANES = 16, 64
 # Machine code keeps the loop if this many calls take a millisecond, and returns, for Ctrl-C, after a few hundred.
-_QUICK, _MILLISECONDS = 100, 300
+_QUICK, _MILLISECONDS = 20, 300
 _BACK = 0.02  # In standard errors: far enough for the fall to stand clear of rounding.
 _OFTEN = 0.15  # The share of the last few steps that leave the support, once an optimiser is at its edge.
 _FREE = 0.01  # The length of an axis in the trust region, for a start that needs no caution.

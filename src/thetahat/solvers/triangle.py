@@ -124,6 +124,14 @@ def scaled_svd(factor: Array) -> tuple[Array, Array, Array]:
     return left, singular, right / norms
 
 
+def inverse_of(factor: Array) -> tuple[Array, Array]:
+    """Return the inverse of each triangular factor, and whether its columns are independent but for rounding."""
+    norms, size = np.hypot.reduce(factor, axis=1), factor.shape[1]
+    usable = np.isfinite(norms).all(1) & factor.diagonal(0, 1, 2).all(1)
+    inverse = np.linalg.inv(factor if usable.all() else np.where(usable[:, None, None], factor, _upper(size)))
+    return inverse, usable & (np.abs(inverse * norms[:, :, None]).max((1, 2)) < 1 / RANK_TOLERANCE)
+
+
 def axes_of(covariances: Array) -> Array:
     """Return rows that are independent steps of one standard error. Parameters with no variance are held still."""
     known = np.nan_to_num(covariances, posinf=0, neginf=0)

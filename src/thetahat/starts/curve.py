@@ -115,7 +115,7 @@ class Curve:
             scatter = np.median(np.abs(np.diff(self.explore(series, 16, 0), axis=1)), axis=1)
             unit = np.where(scatter > 0, scatter / 2, 1)
         starts, axis = np.empty((model.series, 0, len(geometric))), squares.residuals[0].axis
-        coarser = self._coarser if axis == ROWS and has_parts(model.rows) else None
+        coarser = self._coarser if axis == ROWS and has_parts(model) else None
         proposer = Proposer(starts, unit / 10, unit, geometric, series, False, self.explore, self._jumps, coarser)
         # One evaluation gives the Hessian too, for about the work of three values.
         cost = 3 * (model.values[length(axis)].item() if axis else 1) * model.spec.dynamics.cost / (len(geometric) + 1)
@@ -140,7 +140,7 @@ class Curve:
         squares, projection = self.squares, self.projection if series is None else self.projection.select(series)
         found = self.searched_at(points)
         if squares.linear:
-            solved, parts = projection.solved(points)[0], spans(projection.widths[each] for each in squares.linear)
+            solved, parts = projection.solved(points), spans(projection.widths[each] for each in squares.linear)
             found |= zip(squares.linear, (solved[:, :, part] for part in parts), strict=True)
         return found | {each: found[each].repeat(self.model.width(each), 2) for each in squares.common}
 

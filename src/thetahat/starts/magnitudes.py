@@ -42,10 +42,14 @@ class Magnitudes:
 
     def at_unit_time(self, values: Values) -> Array:
         """Return shape (series, parameters)."""
-        sizes = [np.atleast_3d(np.nan_to_num(np.abs(x), posinf=0)) for x in evaluate_all(self.parts, values)]
-        means = [x.sum((1, 2)) / np.count_nonzero(x, (1, 2)).clip(1) for x in sizes]
-        logs = np.array(np.broadcast_arrays(np.zeros(1), *(np.log(np.where(x > 0, x, 1)) for x in means)))[1:]
-        return np.asarray(self.by_part @ logs).T
+        parts = evaluate_all(self.parts, values)
+        sizes = np.ones((max((len(x) for x in parts if x.ndim), default=1), len(parts)))
+        for k, x in enumerate(map(np.abs, parts)):
+            if x.size > 1:
+                counted = (x > 0) & (x < np.inf)
+                x = x.sum((1, 2), where=counted) / np.maximum(counted.sum((1, 2)), 1)
+            sizes[:, k] = x.ravel()
+        return np.asarray(np.log(np.where((sizes > 0) & (sizes < np.inf), sizes, 1)) @ self.by_part.T)
 
 
 def _product(a: Size, b: Size, power: float) -> Size:

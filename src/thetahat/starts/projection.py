@@ -6,7 +6,7 @@ Gram-Schmidt on expressions; any others get NumPy's QR.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
@@ -60,20 +60,20 @@ class Projection:
         height, precision = evaluate_all(_height(self.squares), values)
         return [np.fmax(height.ravel(), -np.inf), precision.reshape(-1, 1, 1)]
 
-    def solved(self, points: Array) -> tuple[Array, Array]:
-        """Return the best linear unknowns at points of shape (series, points, dimension), and the heights there."""
-        (series, count, size), found = points.shape, []
-        flat, rows = points.reshape(series * count, size), max(x.shape[2] for x in self.values.values())
+    def _in_blocks(self, points: Array, work: Callable[[Projection, Array], Array]) -> Array:
+        series, count, size = points.shape
+        flat, rows, found = points.reshape(series * count, size), max(x.shape[2] for x in self.values.values()), []
         for first in range(0, len(flat), step := max(_CELLS // rows, 1)):
             some = flat[first : first + step]
-            own = self if series == 1 else self.select(np.arange(first, first + len(some)) // count)
-            coefficients, sums = own._solved(some)
-            found.append((coefficients, own._height(some, sums)[0]))
-        coefficients, heights = map(np.concatenate, zip(*found, strict=True))
-        return coefficients.reshape(series, count, -1), heights.reshape(series, count)
+            found.append(work(self if series == 1 else self.select(np.arange(first, first + len(some)) // count), some))
+        return np.concatenate(found).reshape(series, count, -1)
+
+    def solved(self, points: Array) -> Array:
+        """Return the best linear unknowns at points of shape (series, points, dimension)."""
+        return self._in_blocks(points, lambda own, some: own._solved(some)[0])
 
     def value(self, points: Array) -> Array:
-        return self.solved(points)[1]
+        return self._in_blocks(points, lambda own, some: own._height(some, own._solved(some)[1])[0])[:, :, 0]
 
     def value_and_gradient(self, points: Array) -> tuple[Array, Array]:
         raise NotImplementedError("a sum of squares is optimised through gauss_newton")

@@ -22,7 +22,7 @@ from thetahat.optimize.descents import optimise_from
 from thetahat.optimize.distinct import same_height
 from thetahat.optimize.newton import Optima
 from thetahat.optimize.search import descend, search
-from thetahat.solvers.triangle import RANK_TOLERANCE, scaled_svd, triangular_factor
+from thetahat.solvers.triangle import inverse_of, triangular_factor
 from thetahat.starts.candidates import ROUGH, best_first, in_usual_form, without_explosive
 from thetahat.starts.curve import Curve
 from thetahat.starts.lines import Line
@@ -69,10 +69,10 @@ class Regression:
         whole[:, self.places] = points
         return whole
 
-    def residuals(self, points: Array) -> tuple[Array, list[Array]]:
+    def residuals(self, points: Array, model: Model | None = None) -> tuple[Array, list[Array]]:
         """Return fitted less observed, and its Jacobian."""
         errors = tuple(each.fitted - each.observed for each in self.form.each)
-        return stacked_slopes(errors, self.form.coefficients, self.model.at(self._whole(points)[:, None]))
+        return stacked_slopes(errors, self.form.coefficients, (model or self.model).at(self._whole(points)[:, None]))
 
     def _curve(self, model: Model, options: Options) -> Curve:
         lines = tuple(Line(each.mean, each.response, each.weight) for each in self.form.each)
@@ -129,10 +129,6 @@ class Regression:
                 break
         return Minimum(point, np.where(usable, squares, np.inf), factor)
 
-    def _is_allowed(self, points: Array) -> Array:
-        (restriction,) = self.model.evaluate([self.model.structure.restriction], points)
-        return np.broadcast_to(restriction == 0, (*points.shape[:2], 1))[:, :, 0]
-
     def with_others(self, found: Estimates, solved: Solved) -> None:
         """Add to the estimates what the search found besides them."""
         if solved.optima is None or solved.points is None:
@@ -145,8 +141,7 @@ class Regression:
             if not self.form.spread:
                 shortfalls = solved.minimum.sum_of_squares[i] * (ratios - 1) / 2
             shortfalls = np.where(
-                solved.optima.settled[i]
-                & Regression(self.model.select(np.array([i])), self.form)._is_allowed(points[None])[0],
+                solved.optima.settled[i] & _is_allowed(self.model.select(np.array([i])), points[None])[0],
                 shortfalls,
                 np.inf,
             )
@@ -163,10 +158,11 @@ class Regression:
 
     def _observed_axes(self, point: Array, axes: Array, sd: Array) -> Array:
         """Add the curve's second derivatives to the information, by differences. NaN where it is no maximum."""
-        (errors, slopes), size = self.residuals(point), len(self.places)
-        steps = _PROBE * sd[:, None, None] * axes
-        pulls = [slopes, *(self.residuals(point + steps[:, :, k])[1] for k in range(size))]
-        sums = np.stack([np.concatenate([np.vecdot(x, errors[:, None]) for x in parts], 1) for parts in pulls], 1)
+        (series, size), steps = point.shape, _PROBE * sd[:, None, None] * axes.mT
+        near = (point[:, None] + np.concatenate([0 * steps[:, :1], steps], 1)).reshape(-1, size)
+        errors, slopes = self.residuals(near, self.model.select(np.arange(series).repeat(size + 1)))
+        errors = errors[:: size + 1].repeat(size + 1, 0)[:, None]
+        sums = np.concatenate([np.vecdot(x, errors) for x in slopes], 1).reshape(series, size + 1, size)
         second = (sums[:, 1:] - sums[:, :1]) @ axes / (_PROBE * sd[:, None, None])
         values, rotation = np.linalg.eigh(np.eye(size) + np.nan_to_num((second + second.swapaxes(1, 2)) / 2))
         return np.asarray(axes @ rotation / np.sqrt(values)[:, None])
@@ -177,8 +173,7 @@ class Regression:
         df = self.size - len(self.places)
         divisor, exact = df if unbiased else self.size, (squares <= self.noise) & (form.spread is not None)
         sd = np.sqrt(squares / divisor) if form.spread else np.ones(model.series)
-        _, singular, directions = scaled_svd(solution.factor)
-        axes = (directions / singular[:, :, None]).swapaxes(1, 2)
+        axes, is_full_rank = inverse_of(solution.factor)
         if not unbiased and not form.is_linear:
             axes = self._observed_axes(solution.point, axes, sd)
         points, covariance = self._whole(solution.point), np.zeros((model.series, *(len(model.names),) * 2))
@@ -196,8 +191,8 @@ class Regression:
             loglik = optima + self.size * (np.log(floored) - 0.5 * np.log(squares / self.size) - 0.5)
         else:
             loglik = optima - squares / 2
-        regular = (squares < np.inf) & (singular[:, -1] > RANK_TOLERANCE * singular[:, 0]) & (optima > -np.inf)
-        regular &= np.isfinite(covariance).all((1, 2)) & self._is_allowed(points[:, None])[:, 0]
+        regular = (squares < np.inf) & is_full_rank & (optima > -np.inf)
+        regular &= np.isfinite(covariance).all((1, 2)) & _is_allowed(model, points[:, None])[:, 0]
 
         found = Estimates.of(points, covariance, loglik + np.zeros(model.series))
         found.columns |= {f"{DIAGNOSTIC}sum_of_squares": squares.copy(), f"{DIAGNOSTIC}df_residual": df + 0.0}
@@ -208,6 +203,14 @@ class Regression:
         if not regular.all():
             found.merge(np.flatnonzero(~regular), Estimates.blank(int((~regular).sum())))
         return found
+
+
+def _is_allowed(model: Model, points: Array) -> Array:
+    """Whether points of shape (series, points, dimension) meet every `require`."""
+    allowed = np.ones(points.shape[:2], dtype=bool)
+    for holds in model.evaluate(model.structure.requirements, points) if model.structure.requirements else ():
+        allowed &= holds.all(2)
+    return allowed
 
 
 def direct_estimates(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,9 @@ class Data:
     def evaluate(self, exprs: Iterable[Expr]) -> None:
         new = [expr for expr in exprs if expr not in self.fixed]
         for expr, value in zip(new, evaluate_all(new, self.values), strict=True):
-            self.fixed[expr] = np.reshape(value, (1,) * (3 - np.ndim(value)) + np.shape(value))
+            self.fixed[expr] = value if value.ndim == 3 else value.reshape((1,) * (3 - value.ndim) + value.shape)
         # Longest first, since a length of 1 may stand for any.
-        for expr in sorted(new, key=lambda expr: -self.fixed[expr].shape[2]):
+        for expr in sorted((expr for expr in new if expr.axis), key=lambda expr: -self.fixed[expr].shape[2]):
             self.lengths.setdefault(expr.axis, self.fixed[expr].shape[2])
 
     def answer(self, request: Request) -> Any:
@@ -69,11 +70,23 @@ def axis_length(data: Data, axis: str) -> int:
 
 
 def column(data: Data, expr: Expr) -> Array:
-    """Shape (series or 1, padded length); a scalar has length 1."""
-    rows = data.fixed[expr][:, 0]
-    if not expr.axis:
-        return np.ascontiguousarray(rows, np.float64)
-    return _padded_rows(rows, axis_length(data, expr.axis), np.float64)
+    """Shape (series or 1, padded length)."""
+    return _padded_rows(data.fixed[expr][:, 0], axis_length(data, expr.axis), np.float64)
+
+
+@dataclass(eq=False)
+class Numbers:
+    """The scalars that a kernel reads, which share one table."""
+
+    exprs: list[Expr] = field(default_factory=list)
+
+
+def numbers(data: Data, wanted: Numbers) -> Array:
+    """Shape (series or 1, scalars)."""
+    values = [data.fixed[expr] for expr in wanted.exprs]
+    if (series := max(map(len, values))) > 1:
+        values = [np.broadcast_to(x, (series, 1, 1)) for x in values]
+    return np.concatenate(values, 2, dtype=np.float64)[:, 0]
 
 
 def positions(data: Data, index: Expr, levels: str) -> Array:

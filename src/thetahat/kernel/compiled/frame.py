@@ -8,7 +8,7 @@ from typing import Any
 
 from thetahat.algebra.expr import ONE, ZERO, Expr
 from thetahat.kernel.compiled.code import ALIGNMENT, INTEGER, POINTER, REAL, Code, Operand, Value
-from thetahat.kernel.compiled.data import LANES, Request, axis_length, column, series_stride
+from thetahat.kernel.compiled.data import LANES, Numbers, Request, axis_length, column, numbers, series_stride
 
 
 class Frame:
@@ -29,6 +29,7 @@ class Frame:
         self.buffers: list[tuple[str, int]] = []
         self.scalars: dict[Expr, Value] = {expr: self.code.literal(expr.label) for expr in (ZERO, ONE)}
         self.arrays: dict[Expr, Value] = {}
+        self._numbers = Numbers()
         with self.code.at_entry():
             self._free = work.aligned(ALIGNMENT)
 
@@ -93,7 +94,11 @@ class Frame:
     def scalar(self, expr: Expr) -> Value:
         if expr not in self.scalars:
             with self.code.at_entry():
-                self.scalars[expr] = self.array(expr).load()
+                if expr.varying:
+                    self.scalars[expr] = self.array(expr).load()
+                else:
+                    self.scalars[expr] = self.own(numbers, self._numbers).load(len(self._numbers.exprs))
+                    self._numbers.exprs.append(expr)
         return self.scalars[expr]
 
 

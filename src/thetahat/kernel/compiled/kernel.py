@@ -58,7 +58,7 @@ class _Program:
         self.over_points = over_points
         self.fixed, self.requests, self.buffers = hoisted(outputs), list(frame.requests), frame.buffers
         # A solver's work does not show in the size of its data.
-        self.most_points = 64 if any(map(is_solution, ordered(outputs))) else _ELEMENTS_A_CALL
+        self.most_points = 16 if any(map(is_solution, ordered(outputs))) else _ELEMENTS_A_CALL
         self._engine = machine.load(source)
         self.native = 0 if over_points else self._engine.get_function_address("native")
         self.batch = _BATCH(self._engine.get_function_address("batch"))
@@ -81,7 +81,7 @@ class _Bound:
         self._answers = [data.answer(request) for request in program.requests]
         self.integers = np.array([0, *(x if isinstance(x, int) else x.ctypes.data for x in self._answers)], np.int64)
         self.work_size = LANES + sum(padded(axis_length(data, axis)) * width + LANES for axis, width in program.buffers)
-        elements = self.work_size + sum(data.fixed[expr][0].size for expr in program.fixed)
+        elements = self.work_size + sum(data.fixed[expr][0].size for expr in program.fixed if expr.axis)
         self.turns_a_call = min(max(_ELEMENTS_A_CALL // elements, 1), program.most_points)
 
 
@@ -93,7 +93,7 @@ class CompiledKernel:
         self._data = Data(values)
         self._data.lengths |= {unknown.axis: size for unknown, size in zip(unknowns, sizes, strict=True)}
         self._bound: dict[tuple[bool, bool], _Bound] = {}
-        (count,) = np.broadcast_shapes((1,), *(np.shape(values[leaf])[:1] for leaf in leaves([scalar], DATA)))
+        count = max((len(values[leaf]) for leaf in leaves([scalar], DATA)), default=1)
         self._series = np.arange(count, dtype=np.int64)
         self._shared = count == 1
 

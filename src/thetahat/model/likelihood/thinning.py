@@ -16,7 +16,8 @@ from thetahat.model.dynamic.description import EARLIER, ORDER
 from thetahat.model.structure import Structure
 
 # Judgements: a part has this many rows, which show all but narrow features, and the next has so many times more.
-_FIRST, _GROWTH = 500, 4
+# Where a row costs as much as a step of a solver, the first part has fewer.
+_FIRST, _FIRST_OF_COSTLY, _COSTLY, _GROWTH = 500, 120, 20, 4
 
 
 @lru_cache(maxsize=256)
@@ -48,13 +49,18 @@ def _of_ordered(model: Model, count: int) -> Model | None:
     return None if 2 * kept.sum() > model.rows else of_some_rows(model, kept)
 
 
-def has_parts(rows: float) -> bool:
-    return rows >= _FIRST * _GROWTH
+def _first(model: Model) -> int:
+    cost = model.spec.dynamics.cost * max(each.law.cost for each in model.spec.observations)
+    return _FIRST_OF_COSTLY if cost >= _COSTLY else _FIRST
 
 
-def parts_of(model: Model, series: Array) -> Iterator[Model]:
-    """Yield these series on ever more of their rows, up to a quarter of them."""
-    count = _FIRST
+def has_parts(model: Model) -> bool:
+    return model.rows >= _first(model) * _GROWTH
+
+
+def parts_of(model: Model, series: Array, count: int = 0) -> Iterator[Model]:
+    """Yield these series on ever more of their rows, from at least `count` up to a quarter of them."""
+    count = max(count, _first(model))
     while count * _GROWTH <= model.rows:
         own, part = model.select(series), None
         if model.spec.dynamics.is_ordered:
