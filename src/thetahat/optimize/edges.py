@@ -58,7 +58,7 @@ def under_barrier(target: Target, point: Array, inner: Array, weight: float) -> 
     assert target.barrier is not None
     softened = replace(target, kernel=_Sum(target.kernel, target.barrier(target.proposer.series), weight))
     start = _highest(softened, point + _RETREATS[:, None] * (inner - point))
-    return optimise_from(softened.proposing(suffices=False), start, 60, tolerance=_CLOSELY)
+    return optimise_from(softened.proposing(suffices=False), start, 25, tolerance=_CLOSELY)
 
 
 def along_edge(target: Target, point: Array, start: Array, tolerance: float) -> Optima:
@@ -72,7 +72,7 @@ def along_edge(target: Target, point: Array, start: Array, tolerance: float) -> 
     for weight in WEIGHTS[1:]:
         softened, before = replace(target, kernel=_Sum(target.kernel, barrier, weight)), found.point
         begin = _highest(softened, np.concatenate([before, ahead], 1))
-        found = optimise_from(softened, begin, 40, found.factor[:, 0], _CLOSELY)
+        found = optimise_from(softened, begin, 20, found.factor[:, 0], _CLOSELY)
         ahead = found.point + (found.point - before) / 10
     last = _highest(target, found.point + _SHARES[:, None] * (found.point - before) / 9)
     inside = optimise_from(target, found.point, 4, found.factor[:, 0], tolerance)

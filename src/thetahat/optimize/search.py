@@ -28,7 +28,7 @@ _BEFORE = list(accumulate(_ROUNDS, initial=0))
 _BUDGET, _FEWEST = 6e7, 4
 # An optimisation that has not ended by then is mostly lost on a ridge; to save time only a leader is given longer.
 _ITERATIONS = 60
-_SLIDING = 8  # The most optimisations of a round that are followed along an edge.
+_SLIDING = 4  # The most optimisations of a round that are followed along an edge.
 # An optimum this far below the best holds no mass and is in no interval, even if it is far wider.
 DEPTH = 40.0
 # A search on part of the rows serves for all, if at most so many optima lie within so many units of its best.

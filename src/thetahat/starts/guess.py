@@ -24,7 +24,6 @@ from thetahat.starts.information import spreads
 from thetahat.starts.levels import fit_correlation, fit_levels
 from thetahat.starts.lines import Line
 from thetahat.starts.links import is_curved, peeled
-from thetahat.starts.outliers import despite_outliers
 from thetahat.starts.trials import Trials, evolves, quantiles, roughly
 from thetahat.starts.working import argument_unit, mean_argument, without_trend, working_response
 
@@ -191,13 +190,6 @@ class _Guesser:
             starts[:, :, part] = found[each]
         return starts if self.wanted is None else np.where(np.isnan(self.wanted), starts, self.wanted)
 
-    def _search(self, curve: Curve, robust: bool = False) -> None:
-        if (key := curve.squares.lines) not in self.searched:
-            self.searched[key] = (despite_outliers if robust else candidates_of)(curve)
-        self.known |= self.searched[key].pick(self.place)
-        self.draws.append(curve.drawn)
-        self.curved = True
-
     def _draw_for(self, model: Model, lines: tuple[Line, ...], sought: list[Expr]) -> Trials:
         trials = Trials(model, lines, tuple(sought))
         self.draws.append(trials.named)
@@ -226,9 +218,13 @@ class _Guesser:
             self.known |= likeliest(self._draw_for(known, found.others, unknowns))
             self.uncentred = []
 
-    def _fit_curve(self, curve: Curve, robust: bool = False) -> None:
+    def _fit_curve(self, curve: Curve) -> None:
         if curve.squares.searched:
-            self._search(curve, robust)
+            if (key := curve.squares.lines) not in self.searched:
+                self.searched[key] = candidates_of(curve)
+            self.known |= self.searched[key].pick(self.place)
+            self.draws.append(curve.drawn)
+            self.curved = True
             return
         # A parameter that changes nothing comes out as zero, which may lie outside its range.
         found = curve.completed(np.empty((self.model.series, 1, 0)))
@@ -266,8 +262,7 @@ class _Guesser:
         leading = mean_argument(law)
         if leading is not None:
             expr, target = slots[leading][1], working_response(law, leading, guesses, sample, self.model.values)
-            robust = slots[leading][0].role == "location" and law.normalised(ZERO) is None
-            self._fit(expr, target, sample, by_level, units[leading], robust)
+            self._fit(expr, target, sample, by_level, units[leading])
             rest = without_trend(law, leading, guesses, sample, evaluate(expr, self._values())[: len(sample.n), 0])
             guesses = _guesses(law, rest)
         for i, ((argument, expr), value) in enumerate(zip(slots, guesses, strict=True)):
@@ -290,9 +285,7 @@ class _Guesser:
         self.uncentred = [s for s in self.uncentred if s not in effects]
         return effects
 
-    def _fit(
-        self, expr: Expr, target: Array, sample: Sample, by_level: list[Expr], unit: Array, robust: bool = False
-    ) -> None:
+    def _fit(self, expr: Expr, target: Array, sample: Sample, by_level: list[Expr], unit: Array) -> None:
         """Fit the unknown parameters of `expr` to the target, whose sd from one row is about `unit`."""
         inside = leaves([expr], SYMBOL)
         common = self._in_common(expr, inside)
@@ -305,14 +298,14 @@ class _Guesser:
             if inner in unknowns and not inner.axis and np.isfinite(working).all():
                 self.known[inner] = np.where(working[:, None] == 0, self._neutral(inner, None), working[:, None])
             else:
-                is_even, robust = weights.size == 1 and not robust, robust and not common
+                is_even = weights.size == 1
                 line = Line(inner, data("target", inner.axis), ONE if is_even else data("weight", inner.axis))
                 cells = np.zeros((1, 1, self.model.values[length(inner.axis)].astype(int).item() if inner.axis else 1))
                 values = {line.target: working[:, None] + cells} | (
                     {} if is_even else {line.weight: weights[:, None] + cells}
                 )
                 model = self.model.with_values(self.known | values)
-                self._fit_curve(Curve.of(model, (line,), unknowns, frozenset(common)), robust)
+                self._fit_curve(Curve.of(model, (line,), unknowns, frozenset(common)))
         else:
             self.curved |= not any(s in by_level for s in inside) and is_curved(expr, inside)
         if expr.axis == ROWS and not set(by_level).isdisjoint(inside):
