@@ -1,5 +1,6 @@
 """The two founding studies, on their reference data, and a slice of each study in studies/."""
 
+import importlib
 import json
 import runpy
 import subprocess
@@ -98,6 +99,20 @@ def test_random_models_get_an_answer_or_an_error_of_our_own():
     ends = {seed: study["exercise"](*study["random_model"](seed)) for seed in range(1003, 1016)}
     assert not {seed: detail for seed, (verdict, detail) in ends.items() if verdict == "fault"}
     assert sum(verdict == "answered" for verdict, _ in ends.values()) > len(ends) / 2
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "shepherd_recruitment", "stochastic_frontier", "seroprevalence", "gev_with_trend", "gompertz_in_years",
+        "consecutive_reactions", "cure_fraction", "van_genuchten", "confounded_intercepts", "oral_dose_with_lag",
+        "ramsey_fringes", "psychometric_lapses",
+    ],
+)  # fmt: skip
+def test_a_model_from_each_field_is_recovered_with_no_start(name, monkeypatch):
+    monkeypatch.syspath_prepend(STUDIES)
+    record = importlib.import_module("recovery.verdicts").judge(name, seed=0)
+    assert (record["verdict"], record["started"]) == ("right", ""), record
 
 
 @pytest.mark.parametrize(
