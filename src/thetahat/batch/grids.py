@@ -133,7 +133,7 @@ def from_grid(data: Any, axis: Any, mentioned: Collection[str], read: Read, clie
         raise DataError("the array is empty, or its size is unknown")
     codes = np.unravel_index(np.arange(count), outer)
     levels = tuple(grid.ticks.get(name, np.arange(each)) for name, each in zip(grid.dimensions, outer, strict=True))
-    keys = {name: hashed(str(tick).removesuffix(".0") for tick in each.tolist()) for name, each in grid.ticks.items()}
+    keys = {name: hashed([str(x).removesuffix(".0") for x in ticks.tolist()]) for name, ticks in grid.ticks.items()}
     streams = streams_of(map(keys.get, grid.dimensions, levels), codes)
     labels = Labels(grid.dimensions, levels, codes, streams, tuple(outer), grid.coordinates)
     lazy = any(map(is_lazy, grid.arrays.values()))

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,13 +19,20 @@ if TYPE_CHECKING:
 _FOLD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def hashed(texts: Iterable[str]) -> Array:
-    digests, empty = [], blake2b(digest_size=8)
-    for text in texts:
-        own = empty.copy()  # Which takes half as long as making a new one.
-        own.update(text.encode("utf-8", "replace"))
-        digests.append(own.digest())
-    return np.frombuffer(b"".join(digests), "<u8")
+def _mixed(keys: Array) -> Array:
+    """Return the output of SplitMix64 (Steele, Lea and Flood 2014), in which each bit depends on all of the key's."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        keys = (keys ^ keys >> shift) * np.uint64(factor)
+    return keys
+
+
+def hashed(texts: Sequence[str]) -> Array:
+    """Return a key for each text, from the sum of a hash of each character with its place. A zero ends each text."""
+    sizes = np.fromiter(map(len, texts), np.int64, len(texts)) + 1
+    characters = np.frombuffer("\0".join([*texts, ""]).encode("utf-32-le", "surrogatepass"), "<u4")
+    starts = sizes.cumsum() - sizes
+    places = np.arange(1, len(characters) + 1) - starts.repeat(sizes)
+    return _mixed(np.add.reduceat(_mixed((places << 32 | characters).astype(np.uint64)), starts))
 
 
 def streams_of(keys: Iterable[Array], codes: Iterable[Array]) -> Array:

@@ -77,7 +77,7 @@ class Part:
             else:
                 cells, labels = column.levels()
                 more = ascii(labels).encode()
-            found = zlib.crc32(more, zlib.crc32(cells.tobytes(), found))
+            found = zlib.crc32(more, zlib.crc32(np.ascontiguousarray(cells).view(np.uint8).data, found))
         return found
 
     @property
