@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from numbers import Integral, Real
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -37,7 +37,8 @@ def _is_flag(value: Any) -> bool:
 
 
 def _is_real(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
+    # Here and below the built-in types are named first, since a test for an abstract one is ten times as slow.
+    return isinstance(value, (int, float, Real)) and not isinstance(value, bool)
 
 
 def _is_finite(value: Any) -> bool:
@@ -45,17 +46,19 @@ def _is_finite(value: Any) -> bool:
 
 
 def _is_whole(value: Any) -> bool:
-    return _is_real(value) and (isinstance(value, Integral) or float(value).is_integer())
+    return _is_real(value) and (isinstance(value, (int, Integral)) or float(value).is_integer())
 
 
 def _is_numeric(value: Any) -> bool:
     """Return whether the value is a number or an array of them. NumPy alone would also convert True and "0.5"."""
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, (int, float)):
+        return not isinstance(value, bool)
+    if isinstance(value, (list, tuple, range)):
         return all(map(_is_numeric, value))
     if hasattr(type(value), "__array__"):
         array = value.__array__()
         return array.dtype.kind in "iuf" or (array.dtype.kind == "O" and all(map(_is_numeric, array.flat)))
-    return hasattr(type(value), "__float__") and not isinstance(value, bool)
+    return hasattr(type(value), "__float__")
 
 
 def _is_list(value: Any) -> bool:
@@ -180,7 +183,7 @@ def checked(name: str, value: Any, expected: Type | None = None) -> Any:
     """Return the value in its plain form, or raise an error if it has not the type of the option with this name."""
     if (expected := expected or _TYPES.get(name)) is None:
         return value
-    if isinstance(value, Iterator) and not hasattr(value, "read"):
+    if hasattr(value, "__next__") and not hasattr(value, "read"):
         value = list(value)
     try:
         if expected.accepts(value):

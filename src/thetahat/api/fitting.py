@@ -21,6 +21,8 @@ from thetahat.results.fit import Fit
 if TYPE_CHECKING:
     from thetahat.api.batches import Series
 
+_OF_METHODS = {name for each in ESTIMATORS.values() for name in each.options}
+
 
 @checks_options
 def fit(
@@ -135,7 +137,7 @@ def _outcomes(methods: Collection[str], work: Callable[[str], Any]) -> dict[str,
 
 
 def _estimator(method: str | None, spec: ModelSpec, request: Request) -> Estimator:
-    sampling = spec.structure.has_priors or any(name in request.keywords for name in ESTIMATORS["mcmc"].options)
+    sampling = spec.structure.has_priors or not request.keywords.keys().isdisjoint(ESTIMATORS["mcmc"].options)
     estimator = find_estimator(("mcmc" if sampling else "mle") if method is None else method)
     check_options(request, [estimator])
     if "keep_draws" in request.batch and "draws" not in estimator.options:
@@ -146,10 +148,10 @@ def _estimator(method: str | None, spec: ModelSpec, request: Request) -> Estimat
 def check_options(request: Request, estimators: Collection[Estimator]) -> None:
     """Refuse an option that none of the chosen methods takes, which would otherwise be ignored."""
     taken = {name for estimator in estimators for name in estimator.options}
-    for name in request.keywords.keys() - taken:
-        if owners := [each.name for each in ESTIMATORS.values() if name in each.options]:
-            chosen = listing(each.name for each in estimators)
-            raise ModelError(message("{} is an option of {}, not of {}", Option(name), listing(owners), chosen))
+    for name in (request.keywords.keys() & _OF_METHODS) - taken:
+        owners = listing(each.name for each in ESTIMATORS.values() if name in each.options)
+        chosen = listing(each.name for each in estimators)
+        raise ModelError(message("{} is an option of {}, not of {}", Option(name), owners, chosen))
 
 
 def solve(model: Model, estimator: Estimator, request: Request) -> Fit:

@@ -22,7 +22,7 @@ from thetahat.inference.solution import Solution
 from thetahat.model.bound import Exceedances, Model
 from thetahat.model.data.binding import bind
 from thetahat.model.dynamic.description import PLACE_IN_SERIES
-from thetahat.options import checks_options
+from thetahat.options import checked, checks_options
 from thetahat.output.archive import read_archive
 from thetahat.output.store import from_record, options_from
 from thetahat.results.candidates import Comparisons, Rankings
@@ -120,7 +120,8 @@ def _model(record: dict[str, Any], call: dict[str, Any]) -> Model:
     rows = record["data"]["rows"]
     columns = {each["name"]: partial(_column, each, rows) for each in record["data"]["columns"]}
     table = Table(columns, rows, lambda row: f"row {row + 1} of the saved data", Notation())
-    request = Request.of(record["text"], record["keywords"])
+    keywords = {name: checked(name, x) for name, x in record["keywords"].items() if x is not None}
+    request = Request.of(record["text"], keywords)
     source = request.source(reserved=(PLACE_IN_SERIES,), started=tuple(record["names"]))
     model = bind(table, replace(source, edition=record.get("edition", 1)), request.rows)
     if model.names != tuple(record["names"]):

@@ -1,4 +1,4 @@
-"""Check the keywords of a public call once, and sort them by the stage that uses them."""
+"""Sort the keywords of a public call, whose types `checks_options` has checked, by the stage that uses them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.binding import RowOptions, bind
 from thetahat.model.spec import ModelSource, ModelSpec
-from thetahat.options import checked
 from thetahat.tables import READ_OPTIONS, Table, as_table
 
 _SOURCE = ("priors", "fixed", "column", "threshold", "family", "link", "series")
@@ -48,14 +47,16 @@ class Request:
 
     @classmethod
     def of(cls, model: Any, keywords: Mapping[str, Any], known: Collection[str] = KEYWORDS + BATCH_KEYWORDS) -> Request:
-        given = {name: checked(name, value) for name, value in keywords.items() if value is not None}
-        for name in given.keys() - known:
-            raise ModelError(unknown("option", name, known))
+        given = {name: value for name, value in keywords.items() if value is not None}
+        for name in given:
+            if name not in known:
+                raise ModelError(unknown("option", name, known))
         if (device := given.pop("device", "cpu")) not in ("cpu", "gpu"):
             raise ModelError(unknown("device", device, ["cpu", "gpu"]))
         if device == "gpu" and given.setdefault("backend", "gpu") != "gpu":
             raise ModelError(message("{device} has a back end of its own; leave out {backend}", device="gpu"))
-        given.setdefault("seed", secrets.randbelow(2**31))
+        if "seed" not in given:
+            given["seed"] = secrets.randbelow(2**31)
         batch = {name: given.pop(name) for name in BATCH_KEYWORDS if name in given}
         return cls(_model_text(model), given, batch)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,15 @@ from thetahat.tables.cells import Notation, natural_key, spell
 from thetahat.tables.columns import Column, TextColumn, TypedColumn, WrittenNumbers, ZonedTimes
 from thetahat.tables.table import NOTATION_ATTRIBUTE, NOTES_ATTRIBUTE, Table
 
+_UNSIZED = Iterator, ValuesView
+
 
 def from_object(data: Any, notation: Notation, where: str = "") -> Table:
-    if isinstance(data, Iterator | ValuesView):
+    if isinstance(data, _UNSIZED):
         data = list(data)
     attributes = getattr(data, "attrs", {})
     kept = attributes.get(NOTATION_ATTRIBUTE, {"typed": True, "trusted": notation.trusted})
-    na, not_na = notation.na.union(kept.get("na", ())), notation.not_na.union(kept.get("not_na", ()))
-    settled = {"decimal": notation.decimal or kept.get("decimal"), "na": na - notation.not_na, "not_na": not_na}
-    notation = Notation(**kept | settled)
+    notation = _settled(notation, **{name: frozenset(x) if name in ("na", "not_na") else x for name, x in kept.items()})
     named = [(str(name), _sized(str(name), values)) for name, values in _named_columns(data)]
     index = {name: values for name, values in _named_index(data) if name not in dict(named)}
     named = [*index.items(), *named]
@@ -44,6 +44,14 @@ def from_object(data: Any, notation: Notation, where: str = "") -> Table:
         notes=attributes.get(NOTES_ATTRIBUTE, ()),
         index=tuple(index),
     )
+
+
+@lru_cache(maxsize=64)
+def _settled(given: Notation, **kept: Any) -> Notation:
+    """Return the notation that a frame has `kept` from its file, with the user's options over it."""
+    na, not_na = given.na.union(kept.get("na", ())), given.not_na.union(kept.get("not_na", ()))
+    settled: Any = {"decimal": given.decimal or kept.get("decimal"), "na": na - given.not_na, "not_na": not_na}
+    return Notation(**kept | settled)
 
 
 def check_distinct(names: Sequence[str]) -> None:
@@ -102,11 +110,11 @@ def _frame_columns(data: Any) -> Iterable[tuple[object, Any]]:
 
 def _sized(name: str, values: Any) -> Any:
     """Check, without converting it, that this is one column."""
-    if isinstance(values, Iterator | ValuesView):
+    if isinstance(values, _UNSIZED):
         return list(values)
     shape = getattr(values, "shape", None)
-    is_sequence = isinstance(values, Sequence) and not isinstance(values, str | bytes)
-    if shape == () or not (is_sequence or hasattr(values, "__array__")):
+    is_column = hasattr(values, "__array__") or (isinstance(values, Sequence) and not isinstance(values, str | bytes))
+    if shape == () or not is_column:
         raise DataError(
             f"{name!r} is a single {type(values).__name__}, not a column; "
             "give a list or array of values, a dict of such columns, a data frame or the path of a file"

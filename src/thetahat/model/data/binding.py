@@ -43,8 +43,7 @@ def spec_for(table: Table, source: ModelSource) -> ModelSpec:
     columns = column_kinds(table)
     if not set(table.index) <= set(source.reserved):
         source = replace(source, reserved=(*source.reserved, *table.index))
-    with naming_encoding(table):
-        return interpret(source, columns, facts_of(table, source, columns))
+    return naming_encoding(table, lambda: interpret(source, columns, facts_of(table, source, columns)))
 
 
 def bind(table: Table, source: ModelSource, options: RowOptions, places: Array | None = None) -> Model:
@@ -79,8 +78,7 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
     spec, memory = spec if table is whole else spec_for(table, source), Memory()
     if gaps.seen:
         spec = spec.partly_seen
-    with naming_encoding(table):
-        values = read_inputs(spec.inputs, gaps.filled(table), memory)
+    values = naming_encoding(table, lambda: read_inputs(spec.inputs, gaps.filled(table), memory))
     values |= {each.seen: seen[None, None] for each, seen in zip(spec.observations, gaps.seen, strict=False)}
     if options.counts:
         values[COUNTS] = table.numbers(options.counts)[None, None]

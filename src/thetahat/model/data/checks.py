@@ -38,9 +38,9 @@ def faults(model: Model) -> list[Fault]:
     checks = _response_faults, _support_faults, _size_faults, _argument_faults
     found = []
     for line in model.spec.observations:
-        for cells, subject, fault, advice in (each for check in checks for each in check(model, line)):
+        for cells, subject, fault, advice in [each for check in checks for each in check(model, line)]:
             found.append((cells if line.seen is ONE else cells & (model.column(line.seen) > 0), subject, fault, advice))
-    return [fault for fault in found if fault[0].any()]
+    return [fault for fault in found if np.count_nonzero(fault[0])]
 
 
 def check_data(model: Model) -> None:

@@ -63,7 +63,7 @@ class Slots(dict[str, int]):
 
 
 def as_scalar(value: float) -> Array:
-    return np.full((1, 1, 1), float(value))
+    return np.array(float(value), ndmin=3)
 
 
 @dataclass(frozen=True)

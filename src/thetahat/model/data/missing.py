@@ -96,7 +96,7 @@ class Gaps:
 
 def _empty(table: Table, column: str, as_numbers: bool) -> Array | None:
     if as_numbers and table.kind(column) != "censored":
-        if np.isfinite(numbers := table.numbers(column)).all():
+        if np.count_nonzero(np.isfinite(numbers := table.numbers(column))) == len(numbers):
             return None
         if (infinite := np.isinf(numbers)).any():
             raise DataError(some_rows(table, infinite, f"of {column!r}", "infinite"))

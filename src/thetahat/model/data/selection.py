@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from functools import reduce
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import Node, Operation, names_in
 from thetahat.tables import Table
 
+_Read = TypeVar("_Read")
 DROP_ADVICE = message("to leave such rows out, use {missing}", missing="drop")
 
 
@@ -26,11 +27,10 @@ def column_kinds(table: Table) -> tuple[tuple[str, str], ...]:
     return tuple((name, table.kind(name)) for name in table.names)
 
 
-@contextmanager
-def naming_encoding(table: Table) -> Iterator[None]:
-    """Add the encoding that was assumed to any error, since a wrong one makes a column or a label unknown."""
+def naming_encoding(table: Table, read: Callable[[], _Read]) -> _Read:
+    """Return what `read` does. Add any assumed encoding to its errors, as a wrong one makes a name unknown."""
     try:
-        yield
+        return read()
     except (DataError, ModelError) as error:
         if table.advice_on_names in str(error):
             raise
@@ -88,8 +88,7 @@ class Condition:
 
 def rows_where(table: Table, text: str, missing: str, whole: bool = True) -> tuple[Array, int]:
     """The rows where the condition holds, and the number where an empty cell leaves it undecided."""
-    with naming_encoding(table):
-        condition = Condition(table, text, whole)
+    condition = naming_encoding(table, lambda: Condition(table, text, whole))
     truth = condition.truth()
     undecided = truth == 0.5
     for column, empty in condition.empty.items() if missing != "drop" else ():
