@@ -53,10 +53,18 @@ def _highest(target: Target, points: Array) -> Array:
     return np.asarray(points[np.arange(len(points)), target.log_density(points).argmax(1)][:, None])
 
 
+def inside(target: Target, points: Array) -> Array:
+    """Move points of shape (series, points, dimension) inside the edges, by as little as will do."""
+    assert target.edges is not None
+    pulled = replace(target, kernel=target.edges.attraction(target.proposer.series))
+    pulled = pulled.proposing(suffices=False, geometric=0 * target.proposer.geometric)
+    return optimise_from(pulled, points, 40, tolerance=1e-3).point
+
+
 def under_barrier(target: Target, point: Array, inner: Array, weight: float) -> Optima:
     """Maximise with a barrier of this weight, from one point of each series, drawn a little towards an `inner` one."""
-    assert target.barrier is not None
-    softened = replace(target, kernel=_Sum(target.kernel, target.barrier(target.proposer.series), weight))
+    assert target.edges is not None
+    softened = replace(target, kernel=_Sum(target.kernel, target.edges.barrier(target.proposer.series), weight))
     start = _highest(softened, point + _RETREATS[:, None] * (inner - point))
     return optimise_from(softened.proposing(suffices=False), start, 25, tolerance=_CLOSELY)
 
@@ -66,8 +74,8 @@ def along_edge(target: Target, point: Array, start: Array, tolerance: float) -> 
 
     The result is a regular maximum if that lies inside. On an edge it is settled, and has no drift.
     """
-    assert target.barrier is not None
-    found, barrier = under_barrier(target, point, start, WEIGHTS[0]), target.barrier(target.proposer.series)
+    assert target.edges is not None
+    found, barrier = under_barrier(target, point, start, WEIGHTS[0]), target.edges.barrier(target.proposer.series)
     ahead = found.point
     for weight in WEIGHTS[1:]:
         softened, before = replace(target, kernel=_Sum(target.kernel, barrier, weight)), found.point

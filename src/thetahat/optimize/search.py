@@ -11,7 +11,7 @@ from thetahat import progress
 from thetahat.arrays import Array
 from thetahat.optimize.descents import confirm, optimise_from, resume
 from thetahat.optimize.distinct import best_regular, distinct, merged, same_height
-from thetahat.optimize.edges import along_edge
+from thetahat.optimize.edges import along_edge, inside
 from thetahat.optimize.moves import fresh_starts, mixed_starts
 from thetahat.optimize.newton import Optima, joined
 from thetahat.optimize.trust_region import TOLERANCE
@@ -79,13 +79,21 @@ def _is_clear(optima: Optima) -> Array:
 
 
 def _ends(target: Target, starts: Array, iterations: int, tolerance: float) -> Optima:
-    """Optimise from the starts. The highest that an edge has stopped slide along it, and a leader gets longer."""
+    """Optimise from the starts, which are first moved inside the edges if most lie beyond.
+
+    The highest ends that an edge has stopped slide along it, and a leader that has not settled gets longer.
+    """
     ends = optimise_from(target, starts, iterations, tolerance=tolerance)
+    if target.edges and (outside := ends.value == -np.inf).mean(1).max() > 0.5:
+        place = np.nonzero(outside & (outside.mean(1, keepdims=True) > 0.5))
+        own, starts = target.select(place[0]), starts.copy()
+        starts[place] = (moved := inside(own, starts[place][:, None]))[:, 0]
+        ends[place] = optimise_from(own, moved, iterations, tolerance=tolerance)[:, 0]
     if ends.regular.all():
         return ends
     confirm(target, ends)
     heights = np.where(np.isfinite(ends.value) & ~ends.regular, ends.value, -np.inf)
-    if target.barrier and (stopped := ends.blocked & (heights > best_regular(ends)[:, None] - DEPTH)).any():
+    if target.edges and (stopped := ends.blocked & (heights > best_regular(ends)[:, None] - DEPTH)).any():
         place = np.nonzero(stopped & (np.where(stopped, -heights, np.inf).argsort(1).argsort(1) < _SLIDING))
         slid = along_edge(target.select(place[0]), ends.point[place][:, None], starts[place][:, None], tolerance)[:, 0]
         gains = slid.settled & (slid.value > ends.value[place] - same_height(tolerance))
@@ -123,6 +131,9 @@ def _in_rounds(target: Target, tolerance: float, depth: float) -> Search:
         # A slide onto a low plateau, or one that was cut short, says nothing of how many optima there are.
         counted = ends.regular | (ends.value > (record := _record(kept))[:, None] - same)
         heights = np.concatenate([heights, np.where(counted, ends.value, np.nan)], 1)
+        if allowed < sum(_ROUNDS):
+            # Where starts are costly, none is spent on counting the optima that are far too low to matter.
+            heights = np.where(heights > record[:, None] - DEPTH, heights, np.nan)
         found = Search(kept, np.full(own.series, heights.shape[1]), earlier.first if earlier else ends.value[:, 0])
         # A new leader is owed the moves from it.
         enough = (_unseen(heights, same) < _UNSEEN) & (not earlier or record < _record(earlier.optima) + 10 * same)

@@ -54,17 +54,20 @@ def _echoes(structure: Structure, depth: int) -> list[Expr]:
     return [left for each in filter(is_recursion, ordered(means)) if (left := echo(each, max(depth, 1))).varying]
 
 
-def without_explosive(model: Model, optima: Optima, values: dict[Expr, Array]) -> Optima:
-    """Drop the optima of a filter that never forgets its start, if any other is left.
+def is_explosive(model: Model, values: dict[Expr, Array]) -> Array:
+    """Whether, at each series' points, a filter never forgets its start.
 
     Such a filter can cancel much of the noise, in a valley too thin to mean anything.
     """
+    echoes = [x for x in _echoes(model.structure, model.spec.dynamics.depth) if values.keys() >= {*leaves([x], SYMBOL)}]
+    return np.any([np.abs(left[:, :, -1]) > _LASTING for left in evaluate_all(echoes, values)], 0)
+
+
+def without_explosive(model: Model, optima: Optima, values: dict[Expr, Array]) -> Optima:
+    """Drop the optima of an explosive filter, if any other is left."""
     if not model.spec.dynamics.feeds_back or optima.value.shape[1] == 1:
         return optima
-    explosive = np.zeros(optima.value.shape, dtype=bool)
-    echoes = [x for x in _echoes(model.structure, model.spec.dynamics.depth) if values.keys() >= {*leaves([x], SYMBOL)}]
-    for left in evaluate_all(echoes, values):
-        explosive |= np.abs(left[:, :, -1]) > _LASTING
+    explosive = is_explosive(model, values) | np.zeros(optima.value.shape, dtype=bool)
     explosive &= (optima.regular & ~explosive).any(1, keepdims=True)
     optima.value[explosive], optima.settled[explosive], optima.regular[explosive] = -np.inf, False, False
     return optima

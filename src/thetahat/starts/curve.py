@@ -31,6 +31,7 @@ from thetahat.target.coordinates import Coordinates
 # Judgements. A solution that swings falls out of step later and then looks worse than a flat one, so some starts are
 # led through these shares of the early rows, by a few steps in each.
 _EARLY, _LED, _LEADING_STEPS = (0.1, 0.22, 0.5), 8, 8
+_LEVEL_TRIALS = 256  # Enough for a level to find its own frequency.
 _WINDOW = data("early rows", ROWS)
 
 
@@ -188,7 +189,7 @@ class Curve:
         values = of_series(self.projection.values, series)
         found = self.completed(points[:, None], series)
         values |= {x: found[each][:, :, : self.projection.widths[each]] for each, x in self.squares.symbols.items()}
-        tried = np.concatenate([points[:, None, part], self.explore(series, 32, turn)[:, :, part]], 1)
+        tried = np.concatenate([points[:, None, part], self.explore(series, _LEVEL_TRIALS, turn)[:, :, part]], 1)
         codes, *residuals = evaluate_all((index, *self.squares.residuals), values | {unknown: tried})
         sums = np.nan_to_num(sums_by_level(np.square(residuals).sum(0), codes, tried.shape[2]), nan=np.inf)
         moved = points[:, None].copy()

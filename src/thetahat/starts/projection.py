@@ -60,6 +60,7 @@ class Projection:
         height, precision = evaluate_all(_height(self.squares), values)
         return [np.fmax(height.ravel(), -np.inf), precision.reshape(-1, 1, 1)]
 
+    @np.errstate(all="ignore")
     def _in_blocks(self, points: Array, work: Callable[[Projection, Array], Array]) -> Array:
         series, count, size = points.shape
         flat, rows, found = points.reshape(series * count, size), max(x.shape[2] for x in self.values.values()), []

@@ -58,6 +58,17 @@ class Proposer:
 
 
 @dataclass(frozen=True)
+class Edges:
+    """Kernels of the margins that must stay positive, for some of the proposer's `series`.
+
+    `barrier` is the sum of their logarithms, and `attraction` rises to zero as a point comes well inside them all.
+    """
+
+    barrier: Callable[[Array], Kernel]
+    attraction: Callable[[Array], Kernel]
+
+
+@dataclass(frozen=True)
 class Expression:
     """The log-density on the natural scale, as an expression in the parameters, for the series at `series`."""
 
@@ -72,7 +83,6 @@ class Target:
     """A log-density for a batch of series, which is all that an optimiser sees. One fit is a batch of one.
 
     One evaluation visits about `cost` rows, and spends `overhead` nanoseconds outside the kernel's own code.
-    `barrier` gives, for some of the proposer's `series`, the sum of the logs of what must stay positive.
     """
 
     kernel: Kernel
@@ -82,7 +92,7 @@ class Target:
     cost: float = 1
     overhead: float = 0
     expression: Expression | None = None
-    barrier: Callable[[Array], Kernel] | None = None
+    edges: Edges | None = None
 
     @property
     def dimension(self) -> int:

@@ -23,6 +23,7 @@ from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
 from thetahat.model.spec import ModelSpec
 from thetahat.model.structure import Structure
+from thetahat.optimize.newton import optimise_locally
 from thetahat.solvers.triangle import axes_of
 from thetahat.starts.guess import Draw, Guess
 from thetahat.starts.priors import Priors
@@ -37,8 +38,9 @@ _NOT_SMOOTH = (
     "Laplace's method finds no smooth mode in the group effects, as happens when each subject has its own time of a "
     "dose or a switch among its rows; " + USE_MCMC
 )
-# A slope within groups and another between them give a maximum each: at large variances, and at small ones.
-_LARGER, _SMALLER = 10, 0.2
+# A slope within groups and another between them give a maximum each. The guess lies near the second, and the first
+# shows once the effects are all but free. Laplace's method is poor at vast scales, so it gets the smaller factor.
+_FREER, _FREER_IF_EXACT, _HELD_STEPS = 5, 100, 12
 
 
 def _without_effects(spec: ModelSpec) -> ModelSpec:
@@ -65,17 +67,19 @@ def _with_centres(model: Model, draw: Draw, series: Array, count: int, turn: int
     return found
 
 
-def _scanning_variances(target: Target, outer: Model, structure: Structure) -> Target:
-    """Return the target with two more starts, at which all the effects vary far more and far less."""
+def _within_groups(target: Target, outer: Model, structure: Structure, factor: float) -> Array:
+    """Return a start that fits within the groups alone: the best point at which the effects vary that much more."""
     scales = [each.prior.in_role("scale", ZERO) for each in structure.effects if each.prior]
     scales = leaves([*scales, *(role.multiplier for role in structure.roles.values() if role.multiplier)], SYMBOL)
-    natural = target.coordinates.natural(target.proposer.starts[:, :1]).repeat(2, 1)
-    places = outer.places_of(each for each in scales if each in outer.slices and each not in structure.correlations)
-    natural[:, :, places] *= [[_LARGER], [_SMALLER]]
+    natural, held = target.coordinates.natural(target.proposer.starts[:, :1]), np.zeros(target.dimension, dtype=bool)
+    held[outer.places_of(each for each in scales if each in outer.slices)] = True
+    natural[:, :, outer.places_of(x for x in scales if x in outer.slices and x not in structure.correlations)] *= factor
     with np.errstate(all="ignore"):
-        return target.proposing(
-            starts=np.concatenate([target.proposer.starts, target.coordinates.unconstrained(natural)], 1)
-        )
+        start = target.coordinates.unconstrained(natural)[:, 0]
+    if held.all() or not held.any():
+        return start[:, None]
+    axes = target.proposer.spread[:, :, None] * np.eye(target.dimension)[:, ~held]
+    return optimise_locally(target.kernel, start, axes, target.coordinates.bounded, _HELD_STEPS, 1.0).point[:, None]
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,6 @@ class Integrated:
                 natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}
                 marginal.start_at(blank.proposer.starts[i], natural)
         target = replace(blank, kernel=MarginalKernel(marginals), expression=None)
-        target = _scanning_variances(target, outer, model.structure)
         is_simple = model.structure.is_linear and not guess.curved and not model.spec.dynamics.has_lags
         target = target.proposing(suffices=False, explore=None if is_simple else target.proposer.explore)
         return cls(model, outer, places, target, marginals)
@@ -130,7 +133,9 @@ class Integrated:
         return self.target.log_density(self.target.coordinates.unconstrained(parameters[:, None, self.places]))[:, 0]
 
     def maximise(self, options: Options, objective: Objective) -> Estimates:
-        found = maximise(self.outer, self.target, options, objective)
+        factor = _FREER_IF_EXACT if self.marginals[0].integrand.is_quadratic else _FREER
+        starts = [self.target.proposer.starts, _within_groups(self.target, self.outer, self.model.structure, factor)]
+        found = maximise(self.outer, self.target.proposing(starts=np.concatenate(starts, 1)), options, objective)
         with np.errstate(all="ignore"):
             return Estimates.from_rows(self._with_effects(each, i) for i, each in enumerate(found))
 

@@ -141,11 +141,11 @@ class Regression:
             if not self.form.spread:
                 shortfalls = solved.minimum.sum_of_squares[i] * (ratios - 1) / 2
             shortfalls = np.where(
-                solved.optima.settled[i] & _is_allowed(self.model.select(np.array([i])), points[None])[0],
+                solved.optima.settled[i] & _is_allowed(own := self.model.select(np.array([i])), points[None])[0],
                 shortfalls,
                 np.inf,
             )
-            found[i] = with_optima(found[i], self.model, points, shortfalls, solved.optima.regular[i])
+            found[i] = with_optima(found[i], own, points, shortfalls, solved.optima.regular[i])
         note = "The start did not lead to the best fit, which a search from the data found."
         for i in np.flatnonzero(solved.rescued & fitted).tolist():
             found[i] = found[i].noting(note)

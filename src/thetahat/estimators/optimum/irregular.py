@@ -396,7 +396,7 @@ class ConvergenceCheck:
 
         Such an edge lies just beyond the point, as seen from inside, and the objective rises all the way to it.
         """
-        if self.target.barrier is None:
+        if self.target.edges is None:
             return {}
         inner = under_barrier(self.target, point[None, None], self.start[None, None], WEIGHTS[0]).point[0, 0]
         values = self.target.log_density(np.array([[point, inner]]))[0]

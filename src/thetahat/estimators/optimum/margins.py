@@ -2,26 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 
 from thetahat.algebra.axes import sum_over
 from thetahat.algebra.evaluate import evaluate_all
-from thetahat.algebra.expr import SYMBOL, ZERO, Expr, both, data, leaves, less, less_equal, log, maximum, ordered, where
+from thetahat.algebra.expr import (
+    CONSTANT,
+    INFINITY,
+    SYMBOL,
+    ZERO,
+    Expr,
+    both,
+    data,
+    either,
+    leaves,
+    less,
+    less_equal,
+    log,
+    maximum,
+    minimum,
+    ordered,
+    sqrt,
+    where,
+)
 from thetahat.algebra.functions import guard
 from thetahat.arrays import Array
+from thetahat.families.base import Law
 from thetahat.kernel.base import Kernel, of_series
 from thetahat.kernel.numpy_kernel import NumpyKernel
 from thetahat.model.bound import Model
 from thetahat.model.spec import ModelSpec
 from thetahat.model.structure.domains import legal
-from thetahat.optimize.descents import optimise_from
-from thetahat.target.base import Target
+from thetahat.optimize.edges import inside
+from thetahat.optimize.newton import stencil
+from thetahat.target.base import Edges, Target
 
-# A start is moved until each margin is this share of its sd over random points, by a pull that is stiff enough.
+# A start is moved until each margin is this share of its unit, by a pull that is stiff enough.
 _ROOM, _STIFFNESS = 0.1, 1e4
 
 
@@ -33,30 +52,34 @@ class Margin:
     edge: str
 
 
-def _gaps(condition: Expr) -> Iterator[Expr]:
-    for part in ordered([condition], stop=lambda part: part.op is not both):
-        if part.op in (less, less_equal) and part.varying:
-            yield part.args[1] - part.args[0]
+def _gaps(condition: Expr) -> list[Expr]:
+    """Return expressions that are all positive where the condition holds."""
+    if condition.op in (less, less_equal):
+        return [condition.args[1] - condition.args[0]] * condition.varying
+    sides = [_gaps(each) for each in condition.args] if condition.op in (both, either) else []
+    if condition.op is either:
+        return [maximum(*(reduce(minimum, each) for each in sides))] if all(sides) else []
+    return [gap for each in sides for gap in each]
+
+
+def _words(law: Law, test: Expr) -> str:
+    for argument, expr in law.slots():
+        for end in (end for end in test.args if expr in test.args and end.op is CONSTANT):
+            return f"its {argument.name} is {end.label:g}" + " in some row" * bool(test.axis)
+    return "it ceases to be valid"
 
 
 @lru_cache(maxsize=256)
 def margins_of(spec: ModelSpec) -> tuple[Margin, ...]:
     found = [Margin(gap, f"the edge of 'require {x.text}'") for x in spec.requirements for gap in _gaps(x.holds)]
     for law in (each.law for each in spec.observations):
-        names = {expr: argument.name for argument, expr in law.slots()}
         for test in (x.args[0] for x in ordered([legal(law)]) if x.op is where and x is guard(x.args[0])):
-            name, end = (
-                next(((names[a], b) for a, b in (test.args, test.args[::-1]) if a in names), ("", ZERO))
-                if len(test.args) == 2
-                else ("", ZERO)
-            )
-            rows = " in some row" * bool(test.axis)
-            words = (
-                f"its {name} is {end.label:g}{rows}"
-                if name and not end.args and not end.varying
-                else "it ceases to be valid"
-            )
-            found += [Margin(gap, f"the edge of {law.name}, where {words}") for gap in _gaps(test)]
+            found += [Margin(gap, f"the edge of {law.name}, where {_words(law, test)}") for gap in _gaps(test)]
+    # A root or a logarithm in a requirement has an edge of its own.
+    roots = [
+        (x.args[0], each.edge) for each in found for x in ordered([each.expr]) if x.op in (sqrt, log) and x.varying
+    ]
+    found += [Margin(*each) for each in roots if "require" in each[1]]
     known = {each.symbol for each in spec.parameters}
     return tuple(each for each in found if known.issuperset(leaves([each.expr], SYMBOL)))
 
@@ -67,39 +90,37 @@ def _barrier(margins: tuple[Margin, ...]) -> Expr:
     return sum((sum_over(x.expr.axis, where(x.expr > 0, log(x.expr), 0)) for x in margins), ZERO)
 
 
-def _kernel(target: Target, expr: Expr, values: dict[Expr, Array]) -> Kernel:
-    return NumpyKernel(target.coordinates.rewrite(expr), target.coordinates.maps.unknowns, values)
-
-
 def with_edges(target: Target, model: Model) -> Target:
-    """Return the target with the barrier of the model's margins, and with a first start inside them."""
+    """Return the target with the edges of the model's margins, and with a first start inside them."""
     if not (margins := margins_of(model.spec)):
         return target
-    values, known = {**model.values, **target.coordinates.values}, target.proposer.series
+    values, units = (
+        {**model.values, **target.coordinates.values},
+        [data(f"unit of margin {k}") for k in range(len(margins))],
+    )
 
-    def barrier(series: Array) -> Kernel:
-        return _kernel(target, _barrier(margins), of_series(values, np.searchsorted(known, series)))
+    def kernel(expr: Expr, more: dict[Expr, Array], series: Array) -> Kernel:
+        own = of_series(values | more, np.searchsorted(target.proposer.series, series))
+        return NumpyKernel(target.coordinates.rewrite(expr), target.coordinates.maps.unknowns, own)
 
-    starts = target.proposer.starts.copy()
-    outside = np.any([(x <= 0).any((1, 2)) for x in margins_at(model, target, starts[:, :1])], 0)
-    if (
-        outside.any()
-        and target.proposer.explore
-        and (outside := outside & (target.log_density(starts[:, :1])[:, 0] == -np.inf)).any()
-    ):
-        drawn = margins_at(model, target, target.proposer.explored(32))
-        sds = {
-            data(f"sd of margin {k}"): np.nanmedian(np.abs(np.diff(x, axis=1)), (1, 2), keepdims=True)
-            for k, x in enumerate(drawn)
-        }
-        pairs = zip(margins, sds, strict=True)
-        lack = sum((sum_over(x.expr.axis, maximum(_ROOM - x.expr / sd, 0) ** 2) for x, sd in pairs), ZERO)
-        pulled = replace(target, kernel=_kernel(target, -_STIFFNESS * lack, values | sds))
-        moved = optimise_from(
-            pulled.proposing(suffices=False, geometric=0 * target.proposer.geometric), starts[:, :1], 30, tolerance=1e-3
-        ).point
-        starts[outside, :1] = moved[outside]
-    return replace(target.proposing(starts=starts), barrier=barrier)
+    def attraction(series: Array) -> Kernel:
+        # A margin's unit is its change over a standard error, which is small enough for a narrow range to hold it.
+        first, spread = target.proposer.starts[:, :1], target.proposer.spread[:, None]
+        found = margins_at(model, target, first + spread * stencil(target.dimension))
+        changes = [np.nan_to_num(np.abs(x - x[:, :1]), posinf=0).max((1, 2), keepdims=True) for x in found]
+        lacks = (maximum(_ROOM - x.expr / unit, 0) ** 2 for x, unit in zip(margins, units, strict=True))
+        total = sum((sum_over(lack.axis, where(lack < INFINITY, lack, 0)) for lack in lacks), ZERO)
+        return kernel(
+            -_STIFFNESS * total, {u: np.where(x > 0, x, 1) for u, x in zip(units, changes, strict=True)}, series
+        )
+
+    found = replace(target, edges=Edges(partial(kernel, _barrier(margins), {}), attraction))
+    starts = target.proposer.starts
+    outside = np.any([~(x > 0).all((1, 2)) for x in margins_at(model, target, starts[:, :1])], 0)
+    if outside.any() and (lost := np.flatnonzero(outside & (target.log_density(starts[:, :1])[:, 0] == -np.inf))).size:
+        starts = starts.copy()
+        starts[lost, :1] = inside(found.select(lost), starts[lost, :1])
+    return found.proposing(starts=starts)
 
 
 def margins_at(model: Model, target: Target, points: Array) -> list[Array]:

@@ -23,11 +23,15 @@ from thetahat.optimize.annealing import prepared_for
 from thetahat.optimize.descents import remeasure_wide
 from thetahat.optimize.newton import Optima
 from thetahat.optimize.search import Search, descend, search
-from thetahat.starts.candidates import without_explosive
+from thetahat.starts.candidates import is_explosive, without_explosive
 from thetahat.target.base import Target
 
 # The root of the optimiser's tolerance, in standard errors: a folded parameter that close to zero is at zero.
 _ZERO = 1e-4
+_EXPLOSIVE = (
+    "no maximum could be verified: the {} rises on into values at which the recursion magnifies its own errors, as "
+    "with a moving-average weight beyond -1 or 1. Keep such a weight inside with a 'require' line"
+)
 
 
 def _estimates(target: Target, best: Optima, starts: Array | int) -> Estimates:
@@ -88,7 +92,7 @@ def maximise(model: Model, target: Target, options: Options, objective: Objectiv
     clear = best.regular & (best.value >= optima.value.max(1) - TIE)
     estimates = _estimates(target, best, found.starts)
     for i in np.flatnonzero(clear & (np.isfinite(optima.value).sum(1) > 1)).tolist():
-        estimates[i] = _with_optima(estimates[i], model, target.one_series(i), optima[i])
+        estimates[i] = _with_optima(estimates[i], model.select(series[i : i + 1]), target.one_series(i), optima[i])
     if (unclear := np.flatnonzero(~clear)).size:
         estimates.merge(unclear, _irregular(model.select(unclear), target.select(unclear), optima[unclear], objective))
     return estimates
@@ -99,9 +103,13 @@ def _irregular(model: Model, target: Target, optima: Optima, objective: Objectiv
     """Classify the series whose highest point is no smooth maximum, after a search if they have had none."""
 
     def classified(i: int, own: Optima) -> Estimate:
-        alone = target.one_series(i)
-        estimate = ConvergenceCheck(model.select(np.array([i])), alone, objective).best(own)
-        return estimate if estimate.status == "failed" else _with_optima(estimate, model, alone, own)
+        one, alone = model.select(np.array([i])), target.one_series(i)
+        estimate = ConvergenceCheck(one, alone, objective).best(own)
+        if estimate.status != "failed":
+            return _with_optima(estimate, one, alone, own)
+        if model.spec.dynamics.feeds_back and is_explosive(one, one.at(estimate.point[None, None])).any():
+            return replace(estimate, notes=(_EXPLOSIVE.format(objective), *estimate.notes[1:]))
+        return estimate
 
     if not target.proposer.suffices:
         return Estimates.from_rows(classified(i, optima[i]) for i in range(target.series))

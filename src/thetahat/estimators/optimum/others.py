@@ -14,6 +14,7 @@ from thetahat.errors import listing
 from thetahat.estimators.estimates import Estimate
 from thetahat.families.wrappers import Mixture
 from thetahat.model.bound import Model
+from thetahat.model.likelihood.assembly import pointwise_log_likelihood
 from thetahat.model.structure import Structure
 from thetahat.starts.candidates import in_usual_form
 
@@ -23,6 +24,8 @@ _DEPTH = 12.0
 _SAME_PLACE, _SAME_HEIGHT = 0.1, 1e-4
 # An equivalent optimum has a likelihood within 1% of the best, and lies outside some 95% Wald interval.
 _AS_HIGH, _APART = 0.01, 2
+# The squared differences of the rows' log-likelihoods add up to about the squared distance in standard errors.
+_SAME_FIT, _NEARLY_THE_SAME = 1e-3, 0.5
 _NAMED = 3.0  # An optimum is named if it is over a twentieth as likely as the best.
 _MOST_NAMED, _MOST_SHOWN = 3, 6
 
@@ -61,33 +64,39 @@ def with_optima(estimate: Estimate, model: Model, points: Array, shortfalls: Arr
     return estimate.noting(*_notes(estimate, model, points[close], shortfalls[close])) if close.size > 1 else estimate
 
 
+def same_fit(model: Model, points: Array, distance: float = _SAME_FIT) -> Array:
+    """For each pair of parameter vectors of one series, whether they give every row the same likelihood."""
+    terms = [pointwise_log_likelihood(model, each) for each in model.spec.observations]
+    rows = np.concatenate([x[0] + np.zeros((len(points), 1)) for x in model.evaluate(terms, points[None])], axis=1)
+    return np.array([np.square(rows - each).sum(1) < distance for each in rows])
+
+
 def _has_labels(structure: Structure) -> bool:
-    """Whether equally high optima are only the same one written again, as with a mixture's labels or a wave's phase."""
+    """Whether one fit can be written in several ways that mean the same, as with a mixture's labels or a wave's phase."""
     is_mixture = any(isinstance(getattr(x.law, "law", x.law), Mixture) for x in structure.observations)
     return is_mixture or any(part.op in (sin, cos) for part in ordered(structure.arguments))
 
 
 def _notes(estimate: Estimate, model: Model, points: Array, shortfalls: Array) -> list[str]:
     assert estimate.covariance is not None
-    values = in_usual_form(
-        model, {s: x for s, x in model.at(np.vstack([estimate.point, points])[None]).items() if s in model.slices}
-    )
-    own, *images = np.concatenate([values[each] for each in model.slices], 2)[0]
-    reach, notes, told = (
-        _APART * np.sqrt(estimate.covariance.diagonal()),
-        list[str](),
-        [0.0] * _has_labels(model.structure),
-    )
-    for k in np.argsort(shortfalls, stable=True).tolist():
-        apart, shortfall = np.flatnonzero(np.abs(images[k] - own) > reach), shortfalls[k]
-        if not apart.size or len(notes) == _MOST_NAMED or any(abs(shortfall - each) < _SAME_HEIGHT for each in told):
-            continue
-        told.append(shortfall)
-        where = listing(f"{model.names[i]} = {images[k][i]:.4g}" for i in apart[:_MOST_SHOWN])
-        if shortfall < _AS_HIGH:
+    order, structure = np.argsort(shortfalls, stable=True), model.structure
+    points, shortfalls = np.vstack([estimate.point, points[order]]), np.append(0, shortfalls[order])
+    values = in_usual_form(model, {each: points[None, :, part] for each, part in model.slices.items()})
+    images, reach = np.concatenate(list(values.values()), 2)[0], _APART * np.sqrt(estimate.covariance.diagonal())
+    alike = np.abs(shortfalls - shortfalls[:, None]) < _SAME_HEIGHT
+    alike[0] = alike[:, 0] = alike[0] & _has_labels(structure)
+    if _has_labels(structure) and not structure.effects:
+        # A prior makes the images of one fit differ in height, and moves them a little.
+        alike |= same_fit(model, points, _NEARLY_THE_SAME)
+    sizes = np.sort(np.abs(points), 1)
+    alike |= bool(structure.symmetries) & np.isclose(sizes, sizes[:, None], 1e-2, 0).all(2)
+    notes = []
+    for k in np.flatnonzero(~np.tril(alike, -1).any(1)).tolist():
+        if (apart := np.flatnonzero(np.abs(images[k] - images[0]) > reach)).size:
+            where = listing(f"{model.names[i]} = {images[k, i]:.4g}" for i in apart[:_MOST_SHOWN])
             notes.append(
                 f"The data are fitted equally well with {where}. Choose between the two with a 'require' line."
+                if shortfalls[k] < _AS_HIGH
+                else f"Another optimum, with {where}, is only {shortfalls[k]:.2g} log units lower."
             )
-        else:
-            notes.append(f"Another optimum, with {where}, is lower by only {shortfall:.2g} in log-likelihood.")
-    return notes
+    return notes[:_MOST_NAMED]

@@ -13,12 +13,14 @@ import numpy as np
 from thetahat.algebra.expr import SYMBOL, Expr, exp, leaves, logistic, ordered
 from thetahat.errors import listing
 from thetahat.estimators.estimates import Estimates
+from thetahat.estimators.optimum.margins import margins_of
 from thetahat.model.bound import Model
 from thetahat.model.jacobian import value_and_slopes
 from thetahat.model.likelihood.assembly import pointwise_log_likelihood
 from thetahat.model.structure import Structure
 from thetahat.solvers.triangle import triangular_factor
 from thetahat.starts.information import idle_places
+from thetahat.starts.links import is_curved
 
 # A row whose log-probability is this near zero is predicted with certainty: a hundred times the optimiser's tolerance.
 _CERTAIN = 1e-6
@@ -34,6 +36,8 @@ def _at_risk(structure: Structure) -> tuple[Expr, list[Expr]] | None:
         return None
     if observation.law.discrete and not any(part.op in (exp, logistic) for part in ordered(by_row)):
         return None
+    if is_curved(by_row[0], leaves(by_row, SYMBOL)) and not structure.effects:
+        return None
     elsewhere = [*(expr for expr in exprs if not expr.axis), *structure.effect_arguments]
     held = {*leaves(elsewhere, SYMBOL), *structure.roles}
     unknowns = [s for s in leaves(by_row, SYMBOL) if s not in held and found[s].upper == np.inf == -found[s].lower]
@@ -47,6 +51,9 @@ def refuse_separation(model: Model, estimates: Estimates) -> None:
     points = estimates.columns["point"][:, None]
     (terms,) = model.evaluate([pointwise_log_likelihood(model, model.spec.observations[0])], points)
     certain = np.abs(terms) < _CERTAIN
+    # Under a log link a probability reaches 1 at finite coefficients, on an edge.
+    if risk[0].op is exp and margins_of(model.spec) and model.spec.observations[0].law.discrete:
+        certain &= model.evaluate([risk[0]], points)[0] < 0.5
     for i in np.flatnonzero(certain.any((1, 2))).tolist():
         slopes = value_and_slopes(*risk, model.select(np.array([i])).at(points[[i]]))[1]
         factor = triangular_factor([part[:, :, ~certain[i, 0]] for part in slopes])[0]

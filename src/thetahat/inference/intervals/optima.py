@@ -9,17 +9,13 @@ import numpy as np
 
 from thetahat.algebra.expr import SYMBOL, Expr
 from thetahat.arrays import Array
-from thetahat.estimators.optimum.others import other_optima
+from thetahat.estimators.optimum.others import other_optima, same_fit
 from thetahat.estimators.strategies import SEARCH
 from thetahat.families.base import Law
 from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
-from thetahat.model.likelihood.assembly import pointwise_log_likelihood
 from thetahat.optimize.search import search
-
-# The squared differences of the rows' log-likelihoods add up to about the squared distance in standard errors.
-_SAME_FIT = 1e-3
 
 
 def optima_of(model: Model, solutions: Sequence[Solution]) -> list[Array]:
@@ -109,10 +105,3 @@ def _relabelled(solution: Solution, mixture: Mixture, points: Array) -> Array:
     # Components that look alike may differ in a fixed argument or a fixed weight, and then cannot swap.
     swaps = [same_fit(model, np.array(pair))[0, 1] for pair in zip(points, moved, strict=True)]
     return np.where(np.array(swaps)[:, None], moved, points)
-
-
-def same_fit(model: Model, points: Array) -> Array:
-    """For each pair of parameter vectors of one series, whether they give every row the same likelihood."""
-    terms = [pointwise_log_likelihood(model, each) for each in model.spec.observations]
-    rows = np.concatenate([x[0] + np.zeros((len(points), 1)) for x in model.evaluate(terms, points[None])], axis=1)
-    return np.array([np.square(rows - each).sum(1) < _SAME_FIT for each in rows])
