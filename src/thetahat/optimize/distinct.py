@@ -7,7 +7,8 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.optimize.newton import Optima, joined
 
-_MOST_REGULAR, _MOST_IRREGULAR = 12, 16  # More than a note, an interval or a sampler's proposal has use for.
+_MOST_REGULAR, _MOST_IRREGULAR = 24, 16  # More than a note, an interval or a sampler's proposal has use for.
+_MOST_IMAGES = 6  # The orders of three like terms. A wave has endless images, which would crowd out all else.
 
 
 def same_height(tolerance: float) -> float:
@@ -36,6 +37,8 @@ def distinct(ends: Optima, tolerance: float, depth: float) -> Optima:
         # The ends of one optimum lie within a few times the root of the tolerance, in standard errors.
         reach = 30 * same * np.square(ends.factor[series, place]).sum(3)
         left[(left > top - same) & ~(np.square(ends.point - ends.point[series, place]) > reach).any(2)] = -np.inf
+        if len(places) >= _MOST_IMAGES:
+            left[(left > top - same) & (ends.value[series, places[-_MOST_IMAGES]] < top + same)] = -np.inf
     if (most := min(others.sum(1).max(), _MOST_IRREGULAR)) or not places:
         places.append(np.argsort(np.where(others, -ends.value, np.inf), 1, stable=True)[:, : max(most, 1)])
         present.append(others[series, places[-1]])

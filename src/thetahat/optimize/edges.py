@@ -17,7 +17,7 @@ from thetahat.optimize.newton import Optima
 from thetahat.target.base import Target
 
 # The barrier's weights. Each active edge costs its weight in height, and below the last a solver's error would show.
-WEIGHTS = 1e-2, 1e-3, 1e-4
+_WEIGHTS = 1e-2, 1e-3, 1e-4
 _CLOSELY = 1e-5  # This leaves each margin right to a few thousandths of itself.
 # Shares of the way from the last maximum to the edge, of which the highest is taken, since a curved edge comes sooner.
 _SHARES = np.array([1 - 1e-7, 0.9999, 0.99, 0.9, 0.5, 0])
@@ -61,29 +61,23 @@ def inside(target: Target, points: Array) -> Array:
     return optimise_from(pulled, points, 40, tolerance=1e-3).point
 
 
-def under_barrier(target: Target, point: Array, inner: Array, weight: float) -> Optima:
-    """Maximise with a barrier of this weight, from one point of each series, drawn a little towards an `inner` one."""
-    assert target.edges is not None
-    softened = replace(target, kernel=_Sum(target.kernel, target.edges.barrier(target.proposer.series), weight))
-    start = _highest(softened, point + _RETREATS[:, None] * (inner - point))
-    return optimise_from(softened.proposing(suffices=False), start, 25, tolerance=_CLOSELY)
-
-
 def along_edge(target: Target, point: Array, start: Array, tolerance: float) -> Optima:
     """Continue from a point at an edge for each series, both of shape (series, 1, dimension), that came from `start`.
 
     The result is a regular maximum if that lies inside. On an edge it is settled, and has no drift.
     """
     assert target.edges is not None
-    found, barrier = under_barrier(target, point, start, WEIGHTS[0]), target.edges.barrier(target.proposer.series)
-    ahead = found.point
-    for weight in WEIGHTS[1:]:
+    barrier = target.edges.barrier(target.proposer.series)
+    softened = replace(target, kernel=_Sum(target.kernel, barrier, _WEIGHTS[0])).proposing(suffices=False)
+    begin = _highest(softened, point + _RETREATS[:, None] * (start - point))
+    ahead = (found := optimise_from(softened, begin, 25, tolerance=_CLOSELY)).point
+    for weight in _WEIGHTS[1:]:
         softened, before = replace(target, kernel=_Sum(target.kernel, barrier, weight)), found.point
         begin = _highest(softened, np.concatenate([before, ahead], 1))
         found = optimise_from(softened, begin, 20, found.factor[:, 0], _CLOSELY)
         ahead = found.point + (found.point - before) / 10
     last = _highest(target, found.point + _SHARES[:, None] * (found.point - before) / 9)
-    inside = optimise_from(target, found.point, 4, found.factor[:, 0], tolerance)
+    within = optimise_from(target, found.point, 4, found.factor[:, 0], tolerance)
     edge = Optima(
         last,
         target.log_density(last),
@@ -93,5 +87,5 @@ def along_edge(target: Target, point: Array, start: Array, tolerance: float) -> 
         found.regular & False,
         found.regular | True,
     )
-    edge[inside.regular] = inside[inside.regular]
+    edge[within.regular] = within[within.regular]
     return edge

@@ -47,6 +47,8 @@ def mixed_starts(target: Target, leaders: Array, count: int, turn: int) -> Array
     proposer = target.proposer
     redrawn, steps, signs = _plan(count, target.dimension, turn)
     drawn = proposer.explored(count * _LATER_ENTRANTS, turn).reshape(target.series, count, _LATER_ENTRANTS, -1)
+    # Some fresh starts are not screened, since a basin may be low on every side, or lie beyond an edge.
+    drawn[:, ::6] = drawn[:, ::6, :1]
     base = leaders[:, np.arange(count) // 3 % leaders.shape[1], None]
     moved = np.where(
         proposer.geometric > 0, base * (signs * np.exp(steps)), base + steps * proposer.unit[:, None, None]

@@ -78,14 +78,14 @@ def _is_clear(optima: Optima) -> Array:
     return np.asarray(optima.regular[:, 0] & (optima.value[:, 0] >= optima.value.max(1) - 100 * TOLERANCE))
 
 
-def _ends(target: Target, starts: Array, iterations: int, tolerance: float) -> Optima:
-    """Optimise from the starts, which are first moved inside the edges if most lie beyond.
+def _ends(target: Target, starts: Array, iterations: int, tolerance: float, spared: float = 0.5) -> Optima:
+    """Optimise from the starts. Any beyond the edges are moved inside, unless no more than a share can be `spared`.
 
     The highest ends that an edge has stopped slide along it, and a leader that has not settled gets longer.
     """
     ends = optimise_from(target, starts, iterations, tolerance=tolerance)
-    if target.edges and (outside := ends.value == -np.inf).mean(1).max() > 0.5:
-        place = np.nonzero(outside & (outside.mean(1, keepdims=True) > 0.5))
+    if target.edges and (outside := ends.value == -np.inf).mean(1).max() > spared:
+        place = np.nonzero(outside & (outside.mean(1, keepdims=True) > spared))
         own, starts = target.select(place[0]), starts.copy()
         starts[place] = (moved := inside(own, starts[place][:, None]))[:, 0]
         ends[place] = optimise_from(own, moved, iterations, tolerance=tolerance)[:, 0]
@@ -120,13 +120,15 @@ def _in_rounds(target: Target, tolerance: float, depth: float) -> Search:
     allowed = max(int(_BUDGET / (20 * (target.dimension + 1) * target.cost)), _FEWEST)
     iterations, same = _ITERATIONS if allowed > _ROUNDS[0] else _ITERATIONS // 2, same_height(tolerance)
     counts = [min(count, allowed - before) for count, before in zip(_ROUNDS, _BEFORE, strict=False) if before < allowed]
+    if target.proposer.jumps and len(counts) == 1:
+        counts.append(_FEWEST)
 
     def rounds(own: Target, earlier: Search | None, heights: Array, turn: int) -> Search:
         if earlier:
             starts = _next_starts(own, earlier.optima, counts[turn], turn)
         else:
             starts = np.concatenate([own.proposer.starts, fresh_starts(own, counts[0])], 1)
-        ends = _ends(own, starts, iterations, tolerance)
+        ends = _ends(own, starts, iterations, tolerance, 0 if earlier else 0.5)
         kept = distinct(joined([earlier.optima, ends]) if earlier else ends, tolerance, depth)
         # A slide onto a low plateau, or one that was cut short, says nothing of how many optima there are.
         counted = ends.regular | (ends.value > (record := _record(kept))[:, None] - same)
@@ -155,7 +157,9 @@ def _record(kept: Optima) -> Array:
 def _next_starts(target: Target, kept: Optima, count: int, turn: int) -> Array:
     """Move from the best maximum, and from the highest end of any kind, which may be a limit or a mere spike."""
     proposer, series = target.proposer, np.arange(target.series)
-    leaders = np.stack([kept.point[:, 0], kept.point[series, kept.value.argmax(1)]], 1)
+    # A limit is taken where its gains became small, since further out rounding can pass for a better fit.
+    points = kept.point - kept.drift * (kept.settled & ~kept.regular)[:, :, None]
+    leaders = np.stack([points[:, 0], points[series, kept.value.argmax(1)]], 1)
     starts = mixed_starts(target, leaders, count, turn)
     if proposer.jumps is None:
         return starts

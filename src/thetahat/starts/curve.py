@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from thetahat.algebra.axes import GATHER, MATVEC, length, sums_by_level
-from thetahat.algebra.evaluate import evaluate_all
+from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import Expr, data, ordered
 from thetahat.arrays import Array, spans
 from thetahat.kernel.base import of_series
@@ -31,7 +31,9 @@ from thetahat.target.coordinates import Coordinates
 # Judgements. A solution that swings falls out of step later and then looks worse than a flat one, so some starts are
 # led through these shares of the early rows, by a few steps in each.
 _EARLY, _LED, _LEADING_STEPS = (0.1, 0.22, 0.5), 8, 8
-_LEVEL_TRIALS = 256  # Enough for a level to find its own frequency.
+# Judgements: the new places that are tried for a term, the worst rows among them, and the values tried for each level.
+_PLACES, _MISFITS, _LEVEL_TRIALS = 48, 3, 256
+_MOST_CELLS = 2**22  # The rows of all the values of a scan that are held at once.
 _WINDOW = data("early rows", ROWS)
 
 
@@ -118,10 +120,13 @@ class Curve:
         starts, axis = np.empty((model.series, 0, len(geometric))), squares.residuals[0].axis
         coarser = self._coarser if axis == ROWS and has_parts(model) else None
         proposer = Proposer(starts, unit / 10, unit, geometric, series, False, self.explore, self._jumps, coarser)
-        # One evaluation gives the Hessian too, for about the work of three values.
-        cost = 3 * (model.values[length(axis)].item() if axis else 1) * model.spec.dynamics.cost / (len(geometric) + 1)
-        coordinates = Coordinates(_ranges(squares), self.projection.values)
-        return Target(kernel_of(self.projection, self.backend), coordinates, ("",) * len(geometric), proposer, cost)
+        kernel, width = kernel_of(self.projection, self.backend), sum(self.projection.widths.values())
+        # One evaluation gives the Hessian too: for the work of three values, and in NumPy that of a QR besides.
+        work = 3 * model.spec.dynamics.cost + (width**2 / 8 if kernel is self.projection else 0)
+        cost = (model.values[length(axis)].item() if axis else 1) * work / (len(geometric) + 1)
+        return Target(
+            kernel, Coordinates(_ranges(squares), self.projection.values), ("",) * len(geometric), proposer, cost
+        )
 
     def starting_at(self, given: Array) -> Target:
         """Return the target with a first start at the model's parameters, of which any that are NaN are drawn."""
@@ -155,26 +160,43 @@ class Curve:
     def _jumps(self, series: Array, points: Array, turn: int) -> Array:
         squares, target = self.squares, self.target.select(series)
         found = [points[:, :0, None].reshape(len(series), 0, points.shape[1])]
-        if len(self._parts) == points.shape[1] and len(squares.terms) > 1:
-            found += [*jumps.splits(points, squares.terms), jumps.replacements(target, points, squares.terms, turn)]
+        if len(self._parts) == points.shape[1] and squares.terms:
+            found += jumps.splits(points, squares.terms)
+            found.append(jumps.replacements(target, points, squares.terms, self.explore(series, _PLACES, turn)))
+            if self.model.rows > 4 * _PLACES and not self._trials.is_dynamic and squares.residuals[0].axis == ROWS:
+                found.append(jumps.replacements(target, points, squares.terms, self._at_misfits(series, points, turn)))
         for each, part in zip(squares.searched, self._parts, strict=True):
-            if jumps.is_scanned(squares.residuals, squares.symbols[each]):
-                found.append(
-                    np.array(
-                        [self._scanned(series[i : i + 1], x, each, part.start, turn) for i, x in enumerate(points)]
-                    )
-                )
-            elif part.stop - part.start > 1:
+            if part.stop - part.start > 1:
                 found += self._best_by_level(series, points, each, part, turn)
+            elif jumps.is_scanned(squares.residuals, squares.symbols[each]):
+                found.append(
+                    np.array([self._scanned(series[[i]], x, each, part.start, turn) for i, x in enumerate(points)])
+                )
         if self._trials.is_dynamic and self.model.spec.dynamics.time:
             found.append(self._led_in(series, turn))
         return np.concatenate(found, 1)
 
-    def _scanned(self, series: Array, point: Array, unknown: Expr, place: int, turn: int) -> Array:
+    def _residuals(self, series: Array, points: Array, changed: Mapping[Expr, Array]) -> Array:
+        """Return the residuals at one point of each series, of shape (lines, series, points, rows)."""
+        found, widths = self.completed(points[:, None], series), self.projection.widths
+        values = {x: found[each][:, :, : widths[each]] for each, x in self.squares.symbols.items()}
+        return np.array(
+            evaluate_all(self.squares.residuals, {**of_series(self.projection.values, series), **values, **changed})
+        )
+
+    def _at_misfits(self, series: Array, points: Array, turn: int) -> Array:
+        """Return draws from the rows that are fitted worst, where a feature may be too narrow for chance to find."""
+        worst = np.argsort(-np.square(self._residuals(series, points, {})).sum(0)[:, 0], axis=1)[:, :_MISFITS]
+        return np.concatenate([self._trials.draw(series[[i]], 2 * _PLACES, turn, rows) for i, rows in enumerate(worst)])
+
+    def _scan(self, series: Array, point: Array, unknown: Expr) -> Array:
         squares, projection = self.squares, self.projection
         values = of_series(projection.values, series) | projection.named(squares.searched, point[None])
         values |= {squares.symbols[each]: np.ones((1, 1, projection.widths[each])) for each in squares.linear}
-        scan = jumps.scan_of(squares.residuals, squares.symbols[unknown], values)
+        return jumps.scan_of(squares.residuals, squares.symbols[unknown], values)
+
+    def _scanned(self, series: Array, point: Array, unknown: Expr, place: int, turn: int) -> Array:
+        squares, scan = self.squares, self._scan(series, point, unknown)
         # A wave that is a quarter of a cycle out of step would not show, so the rest of its angle is drawn again.
         beside = jumps.in_angle(squares.residuals, squares.symbols[unknown])
         others = self._spread_over_levels(np.array([squares.symbols[x] in beside for x in squares.searched]))
@@ -186,12 +208,13 @@ class Curve:
         look_ups = (x.args[1] for x in ordered(self.squares.residuals) if x.op is GATHER and x.args[0] is unknown)
         if (index := next((each for each in look_ups if each.axis == ROWS), None)) is None:
             return []
-        values = of_series(self.projection.values, series)
-        found = self.completed(points[:, None], series)
-        values |= {x: found[each][:, :, : self.projection.widths[each]] for each, x in self.squares.symbols.items()}
         tried = np.concatenate([points[:, None, part], self.explore(series, _LEVEL_TRIALS, turn)[:, :, part]], 1)
-        codes, *residuals = evaluate_all((index, *self.squares.residuals), values | {unknown: tried})
-        sums = np.nan_to_num(sums_by_level(np.square(residuals).sum(0), codes, tried.shape[2]), nan=np.inf)
+        if len(series) == 1 and jumps.is_scanned(self.squares.residuals, unknown):
+            scan = self._scan(series, points[0], unknown)[: _MOST_CELLS // self.model.rows]
+            tried = np.concatenate([tried, scan[None, :, None] + 0 * tried[:, :1]], 1)
+        squares = np.square(self._residuals(series, points, {unknown: tried})).sum(0)
+        codes = evaluate(index, self.projection.values)
+        sums = np.nan_to_num(sums_by_level(squares, codes, tried.shape[2]), nan=np.inf)
         moved = points[:, None].copy()
         moved[:, :, part] = np.take_along_axis(tried, sums.argmin(1)[:, None], 1)
         return [moved]

@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.algebra import expr as ops
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import ONE, SYMBOL, Expr, Values, leaves, ordered
+from thetahat.algebra.expr import DATA, ONE, SYMBOL, Expr, Values, leaves, ordered
 from thetahat.algebra.functions import cos, sin
 from thetahat.arrays import Array
 from thetahat.model.jacobian import linear_in
@@ -21,25 +21,28 @@ from thetahat.target.base import Target
 
 _CLOSE = 0.05  # Rows at irregular times show a wave whose half cycle is as short as this quantile of their gaps.
 _MOST_FREQUENCIES = 16384  # Quarter cycles, each of which costs one evaluation.
-# Judgements: the highest points of a scan that are followed, and the new places that are tried for a term.
-_FOLLOWED, _PLACES = 3, 48
+_FOLLOWED = 3  # A judgement: the highest points of a scan that are followed.
 
 
 @lru_cache(maxsize=512)
 def _switch(exprs: tuple[Expr, ...], unknown: Expr) -> Expr | None:
     """Return what changes sign at a breakpoint, as the x - t of max(x - t, 0), if the unknown alone places it."""
     for part in ordered(exprs):
-        if part.op in (*SWITCHES, ops.absolute) and part.axis and not unknown.axis:
+        if part.op in (*SWITCHES, ops.absolute) and part.axis:
             gap = part.args[0] if part.op is ops.absolute else part.args[0] - part.args[1]
             if leaves([gap], SYMBOL) == [unknown] and linear_in(gap, [unknown]):
                 return gap
     return None
 
 
+def _is_shift(angle: Expr, unknown: Expr) -> bool:
+    return not leaves([derivative(angle, unknown)], DATA) or not derivative(angle, unknown).axis
+
+
 @lru_cache(maxsize=512)
 def _angle(exprs: tuple[Expr, ...], unknown: Expr) -> Expr | None:
-    waves = (part.args[0] for part in ordered(exprs) if part.op in (sin, cos) and part.axis and not unknown.axis)
-    return next((each for each in waves if derivative(each, unknown).axis), None)
+    waves = (part.args[0] for part in ordered(exprs) if part.op in (sin, cos) and part.axis)
+    return next((each for each in waves if unknown in leaves([each], SYMBOL) and not _is_shift(each, unknown)), None)
 
 
 @lru_cache(maxsize=512)
@@ -64,10 +67,14 @@ def scan_of(exprs: tuple[Expr, ...], unknown: Expr, values: Values) -> Array:
     A breakpoint has a basin between each two rows, and a wave one for each half cycle across the data.
     """
     if gap := _switch(exprs, unknown):
-        offset, slope = evaluate_all((gap, derivative(gap, unknown)), {**values, unknown: np.zeros((1, 1, 1))})
+        offset, slope = evaluate_all(
+            (gap, derivative(gap, unknown)), {**values, unknown: np.zeros_like(values[unknown])}
+        )
         places = np.unique(-offset / slope)
         return np.asarray(places[1:] + places[:-1]) / 2
-    phases = evaluate(_angle(exprs, unknown) or ONE, {**values, unknown: np.array([1.0, 2.0]).reshape(1, 2, 1)})[0]
+    phases = evaluate(
+        _angle(exprs, unknown) or ONE, {**values, unknown: np.ones_like(values[unknown]) * [[1.0], [2.0]]}
+    )[0]
     once, twice = np.ptp(phases, axis=1)
     if not np.isclose(abs(degree := np.log2(twice / once)), 1):
         return np.empty(0)
@@ -102,9 +109,9 @@ def splits(points: Array, terms: list[list[int]]) -> Iterator[Array]:
                 yield split[:, None]
 
 
-def replacements(target: Target, points: Array, terms: list[list[int]], turn: int) -> Array:
-    """Return, for each term, the best of many new places for it beside the others."""
-    drawn, own = target.proposer.explored(_PLACES, turn), np.zeros((len(terms), 1, points.shape[1]), dtype=bool)
+def replacements(target: Target, points: Array, terms: list[list[int]], drawn: Array) -> Array:
+    """Return, for each term, the best of the `drawn` places for it beside the others."""
+    own = np.zeros((len(terms), 1, points.shape[1]), dtype=bool)
     for mask, term in zip(own, terms, strict=True):
         mask[0, term] = True
     return winners(target, np.where(own, drawn[:, None], points[:, None, None]))

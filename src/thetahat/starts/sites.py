@@ -143,6 +143,15 @@ def random_leaves(parameters: int, rows: int, count: int, turn: int) -> dict[Exp
     return found
 
 
+def around_rows(random: dict[Expr, Array], parameters: int, centres: Array, rows: int) -> dict[Expr, Array]:
+    """Return the random leaves with each draw's rows near one of the `centres`, most of them very near."""
+    moved = {}
+    for leaf in (_leaf(name, place) for name in ("row", "other row") for place in range(parameters)):
+        offsets = np.round(np.sinh(6 * (random[leaf] / rows - 0.5))).astype(int)
+        moved[leaf] = (np.resize(centres, offsets.shape) + offsets).clip(0, rows - 1)
+    return random | moved
+
+
 class _Solver:
     """Solves for one unknown, given the draws of those before it."""
 

@@ -79,8 +79,8 @@ class Trials:
     def is_dynamic(self) -> bool:
         return any(evolves(self.model.spec, line.expr) for line in self.lines)
 
-    def draw(self, series: Array, count: int, turn: int) -> Array:
-        """Return shape (series, count, parameters)."""
+    def draw(self, series: Array, count: int, turn: int, near: Array | None = None) -> Array:
+        """Return shape (series, count, parameters). The draws may be confined to the data `near` some rows."""
         model, found = self.model, np.empty((len(series), count, len(self.sought)))
         values = model.values if len(series) == model.series else of_series(model.values, series)
         if self.is_dynamic:
@@ -91,7 +91,9 @@ class Trials:
         if model.spec.dynamics.time or not self.is_dynamic:
             exprs, held = _draws(self.lines, self.sought, self.solved, self.is_dynamic)
             axis = next((line.expr.axis for line in self.lines if line.expr.axis), "")
-            random = sites.random_leaves(len(self.sought), int(values[length(axis)].item()) if axis else 1, count, turn)
+            rows = int(values[length(axis)].item()) if axis else 1
+            random = sites.random_leaves(len(self.sought), rows, count, turn)
+            random = random if near is None else sites.around_rows(random, len(self.sought), near, rows)
             for k, x in enumerate(evaluate_all(exprs, values | random | {x: values[s] for s, x in held.items()})):
                 found[:, :, k] = x[:, 0]
         domains, unit = model.structure.domains(True), unit_points(count, len(self.sought), turn + 1)

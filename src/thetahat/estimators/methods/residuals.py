@@ -13,7 +13,7 @@ from thetahat.algebra.expr import ONE
 from thetahat.arrays import Array
 from thetahat.estimators.base import Options
 from thetahat.estimators.estimates import DIAGNOSTIC, Estimates
-from thetahat.estimators.optimum.others import with_optima
+from thetahat.estimators.optimum.others import DEPTH, with_optima
 from thetahat.model.bound import Model
 from thetahat.model.jacobian import stacked_slopes
 from thetahat.model.likelihood.assembly import left_side_jacobian
@@ -102,7 +102,12 @@ class Regression:
             order = np.argsort(~(heights >= heights.max(1, keepdims=True) - same_height(ROUGH)), 1, stable=True)
             optima = optima[series[:, None], order if started else best_first(curve, optima, heights)]
         rescued = started & ~(found.first > optima.value[:, 0] - same_height(ROUGH))
-        optima[:, :1] = optimise_from(curve.target, optima.point[:, :1], 200, optima.factor[:, 0], _FINISHED)
+        # The others are finished too, which shows any that only rested on a long ridge.
+        place = np.nonzero(
+            (optima.regular & (optima.value > optima.value[:, :1] - DEPTH)) | (np.arange(optima.value.shape[1]) == 0)
+        )
+        own = curve.target if len(place[0]) == model.series else curve.target.select(place[0])
+        optima[place] = optimise_from(own, optima.point[place][:, None], 200, optima.factor[place], _FINISHED)[:, 0]
         points = self._points(curve, optima.point, options)
         return Solved(self._finished(points[:, 0], optima.regular[:, 0]), optima, points, rescued)
 

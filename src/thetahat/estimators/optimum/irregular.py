@@ -6,20 +6,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves
+from thetahat.algebra.expr import SYMBOL, ZERO, Expr, absolute, leaves, less, less_equal, maximum, minimum, ordered
 from thetahat.arrays import Array
 from thetahat.errors import end_text, listing
 from thetahat.estimators.base import Objective
 from thetahat.estimators.estimates import Estimate
 from thetahat.estimators.optimum.limiting import axes_beside, limiting_axes
-from thetahat.estimators.optimum.margins import margins_at, margins_of
+from thetahat.estimators.optimum.margins import active_edges
 from thetahat.families.base import Law, Limit
 from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated, limits_of
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.degeneracy import heavy_ties, hides_spread, too_coarse
+from thetahat.model.structure import Structure
 from thetahat.optimize.descents import optimise_from, optimise_point, remeasure_wide
-from thetahat.optimize.edges import WEIGHTS, under_barrier
 from thetahat.optimize.newton import Optima, remeasured_axes
 from thetahat.optimize.ridge import follow, is_maximum
 from thetahat.optimize.rough import broad_factor, polish
@@ -31,6 +31,7 @@ _RUNNING, _FAR, _SPURIOUS = 1.5, 4, 3e3
 # exp overflows at 709, so near this on a log scale floating point stops an optimiser, and not the objective.
 _UNDERFLOW = 600
 TIE = 1e-6  # Heights this close are equal: a hundred times the optimiser's tolerance.
+_AS_GOOD = 1.92  # A maximum within this of the supremum lies in every 95% profile interval.
 _WORTH_TELLING = 1e-4  # A smaller excess may be the error of an unfinished optimisation.
 # How many undecided optimisations, the highest first and each in its own direction, get the expensive ridge walk.
 _PURSUED = 2
@@ -69,10 +70,7 @@ class ConvergenceCheck:
     def __init__(self, model: Model, target: Target, objective: Objective) -> None:
         self.model, self.target, self.objective = model, target, objective
         self.unit, self.start = target.proposer.unit[0], target.proposer.starts[0, 0]
-        # The start of a curve may lie so far along a ridge that its units are vast too.
-        self.may_run = (
-            ~target.coordinates.bounded & bool(target.proposer.geometric.any()) & (np.abs(self.start) < self.unit)
-        )
+        self.in_curve = ~target.coordinates.bounded & bool(target.proposer.geometric.any())
         self.moving_ends = [end for each in model.spec.observations for end in _ends(each.law) if end.varying]
 
     def best(self, optima: Optima) -> Estimate:
@@ -106,7 +104,13 @@ class ConvergenceCheck:
                 return self._with_caveat(estimate, failures)
             failures.append(estimate)
             if not self._is_spike(optimum):
-                # Nothing shows the higher value to be degenerate, so a lower optimum is not the answer.
+                # Nothing shows the higher value to be degenerate, so only a maximum that fits as well is an answer.
+                if (
+                    close := optima.regular
+                    & (optima.value > optimum.value - _AS_GOOD)
+                    & (optima.value < optimum.value - _WORTH_TELLING)
+                ).any():
+                    return self._beside_limit(optima[close.argmax()], optimum)
                 break
         reason, *rest = failures[0].notes
         for tie in heavy_ties(self.model):
@@ -123,6 +127,14 @@ class ConvergenceCheck:
         estimate = self._classify(replace(optimum, drift=optimum.drift * ~agreed))
         # They agree too where rounding has stopped them all, and then the limit is not recognised without it.
         return self._classify(optimum) if estimate.status == "failed" else estimate
+
+    def _beside_limit(self, best: Optima, higher: Optima) -> Estimate:
+        gap, name = float(higher.value - best.value), self.model.names[self._loosest(higher)]
+        note = (
+            f"This is the highest true maximum. The {self.objective} is {gap:.2g} log units higher where it has none, "
+            f"and {name} is undetermined."
+        )
+        return estimate_at(self.target, best.point, best.factor, best.value).noting(note)
 
     def _is_spike(self, optimum: Optima) -> bool:
         """Whether the objective may rise without bound there, as a density closes in on a few values."""
@@ -153,12 +165,10 @@ class ConvergenceCheck:
         return estimate.noting(note)
 
     def _running(self, optimum: Optima) -> Array:
-        """Mark the coordinates that drifted far: in their units, or by a large factor if they have grown vast."""
-        grown = np.abs(optimum.point) > np.exp(_RUNNING) * np.abs(optimum.point - optimum.drift)
-        return np.asarray(
-            (np.abs(optimum.drift) > _RUNNING * self.unit)
-            | (grown & self.may_run & (np.abs(optimum.point) > np.abs(self.start)))
-        )
+        """Mark the coordinates that drifted far. In a curve, whose units are less sure, they must have grown too."""
+        far, before = np.abs(optimum.drift) > _RUNNING * self.unit, np.abs(optimum.point - optimum.drift)
+        grown = (np.abs(optimum.point) > np.exp(_RUNNING) * before) & (np.abs(optimum.point) > np.abs(self.start))
+        return np.where(self.in_curve, grown & (far | (np.abs(self.start) < self.unit)), far)
 
     def _is_decided(self, optimum: Optima) -> bool:
         # From a start on the plateau of a limit the point may drift back towards the best guess, which means nothing.
@@ -193,13 +203,7 @@ class ConvergenceCheck:
         further = optimise_from(
             self.target.proposing(suffices=False, geometric=ALWAYS * ~bounded), optimum.point[None, None], 300
         )[0, 0]
-        if not (further.regular or further.value > optimum.value - TIE):
-            return optimum
-        if further.regular or self._is_decided(further):
-            return further
-        # Rounding may end such a run before it settles, or may have ended it already.
-        away = replace(further, drift=further.point - self.start)
-        return replace(away, settled=np.array(True)) if (self._running(away) & self.may_run).any() else further
+        return further if further.regular or further.value > optimum.value - TIE else optimum
 
     def _classify(self, optimum: Optima) -> Estimate:
         stopped, running = (
@@ -223,7 +227,7 @@ class ConvergenceCheck:
             and (limit := self._out_of_range(optimum))
         ):
             return limit
-        if optimum.settled and optimum.blocked and (active := self._active_edges(optimum.point)):
+        if optimum.settled and optimum.blocked and (active := active_edges(self.model, self.target, optimum.point)):
             return self._on_edge(optimum.point, float(optimum.value), active)
         if optimum.settled and running.any():
             return self._maximum_in_tail(optimum) or self._limit(optimum, running)
@@ -235,7 +239,9 @@ class ConvergenceCheck:
         return stopped.failing(self._why_not(optimum))
 
     def _flat_maximum(self, optimum: Optima, coordinate: int) -> Estimate | None:
-        if not is_maximum(self.target, optimum, coordinate):
+        # In a curve, the scale of an error is no guide to which parameter is the flattest.
+        doubted = range(len(optimum.point)) if self.in_curve.any() else [coordinate]
+        if not all(is_maximum(self.target, optimum, each) for each in doubted):
             return None
         note = f"The {self.objective} is very flat at its maximum, so profile intervals are safer than Wald errors."
         axes = remeasured_axes(self.target.kernel, optimum)
@@ -324,13 +330,24 @@ class ConvergenceCheck:
         return f"no estimate exists: the {self.objective} {verb} as {where}. {advice}"
 
     def _loosest(self, optimum: Optima) -> int:
-        unit = np.where(self.may_run & (optimum.point != 0), np.abs(optimum.point), self.unit)
-        return int((np.hypot.reduce(optimum.factor, axis=1) / unit).argmax())
+        """Return the coordinate that is least well known. The spread of a regression's errors is never the cause."""
+        unit = np.where(self.in_curve & (optimum.point != 0), np.fmin(np.abs(optimum.point), self.unit), self.unit)
+        errors, structure = np.hypot.reduce(optimum.factor, axis=1) / unit, self.model.structure
+        scales = [each.law.in_role("scale", ZERO) for each in structure.observations if not structure.is_plain]
+        errors[self.model.places_of(each for each in scales if each in self.model.slices)] = 0
+        return int(errors.argmax())
+
+    def _still_rising(self, optimum: Optima) -> Array:
+        """Mark the coordinates in which the objective is flat, or does not fall with a further unit of their drift."""
+        further = optimum.point + np.diag(np.sign(optimum.drift) * self.unit)
+        rises = self.target.log_density(further[None])[0] > optimum.value - _WORTH_TELLING
+        return np.asarray(rises | (np.hypot.reduce(optimum.factor, axis=1) > self.unit / 2))
 
     def _why_not(self, optimum: Optima) -> str:
         moved = np.where(self.target.coordinates.bounded, optimum.point - self.start, optimum.drift)
         optimum = replace(optimum, drift=moved)
-        far = np.abs(optimum.drift) > _FAR * self.unit
+        far = (np.abs(optimum.drift) > _FAR * self.unit) & self._running(optimum)
+        far &= self._still_rising(optimum) | bool(self._declared(self._heading(optimum, far)))
         if self._touches_data(optimum):
             spec = self.model.spec
             bare = [spec.name_of(end) for end in self.moving_ends if end.op is SYMBOL]
@@ -372,12 +389,12 @@ class ConvergenceCheck:
     def _non_smooth(self, optimum: Optima) -> Estimate | None:
         """Return the maximum at a non-smooth point or on the edge of a `require`, if there is one."""
         point, value = polish(self.target, optimum.point)
-        if active := self._active_edges(point):
+        if active := active_edges(self.model, self.target, point):
             return self._on_edge(point, value, active)
         factor, measured = broad_factor(self.target, point)
         falls = value - self.target.log_density((point + np.concatenate([factor.T, -factor.T]))[None])
         # Over one standard error a quadratic falls by a half on every side: a plateau by far less, a spike by far more.
-        if not (measured and ((falls > 0.02) & (falls < 3)).all()):
+        if not ((measured or _has_kinks(self.model.structure)) and ((falls > 0.02) & (falls < 3)).all()):
             return None
         note = f"The {self.objective} is not quadratic at its maximum, so the errors rest on its mean curvature."
         return estimate_at(self.target, point, factor, value).noting(note)
@@ -391,31 +408,18 @@ class ConvergenceCheck:
         note = f"The best fit lies on {listing(active)}, so standard errors do not apply{pinned}."
         return estimate_at(self.target, point, axes, value).on_boundary(note, held, {})
 
-    def _active_edges(self, point: Array) -> dict[str, Array]:
-        """Return the edges that hold the point back, each with the coordinates that it restricts.
-
-        Such an edge lies just beyond the point, as seen from inside, and the objective rises all the way to it.
-        """
-        if self.target.edges is None:
-            return {}
-        inner = under_barrier(self.target, point[None, None], self.start[None, None], WEIGHTS[0]).point[0, 0]
-        values = self.target.log_density(np.array([[point, inner]]))[0]
-        if not values[0] - values[1] > WEIGHTS[0] / 20:
-            return {}
-        nudged = point + np.diag(1e-3 * np.abs(inner - point) + 1e-6 * self.target.proposer.spread[0])
-        found = margins_at(self.model, self.target, np.vstack([point, point - 0.05 * (inner - point), nudged])[None])
-        active: dict[str, Array] = {}
-        for margin, ((here, beyond, *moved),) in zip(margins_of(self.model.spec), found, strict=True):
-            if (crossed := (beyond < 0) & (here >= 0)).any():
-                active[margin.edge] = active.get(margin.edge, False) | (np.array(moved) != here)[:, crossed].any(1)
-        return active
-
 
 def _ends(law: Law) -> tuple[Expr, ...]:
     """Return the ends of the support, and each bound of truncation by itself: the data may reach a fixed one."""
     if isinstance(law, ZeroInflated):
         return _ends(law.law)
     return (law.lower, law.upper, *_ends(law.law)) if isinstance(law, Truncated) else law.support()
+
+
+def _has_kinks(structure: Structure) -> bool:
+    """Whether a row's term may change its slope abruptly. Secants across many such points need not settle."""
+    terms = ordered([each.law.log_density(each.response.value) for each in structure.observations])
+    return any(part.op in (absolute, maximum, minimum, less, less_equal) and part.varying for part in terms)
 
 
 def _can_collapse(law: Law) -> bool:

@@ -42,6 +42,8 @@ from thetahat.target.base import Edges, Target
 
 # A start is moved until each margin is this share of its unit, by a pull that is stiff enough.
 _ROOM, _STIFFNESS = 0.1, 1e4
+# An edge is near within this share of a coordinate's size or error, and is reached if the objective loses less there.
+_SHORT, _AS_HIGH, _BISECTIONS = 1e-3, 1e-3, 14
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def _barrier(margins: tuple[Margin, ...]) -> Expr:
 
 
 def with_edges(target: Target, model: Model) -> Target:
-    """Return the target with the edges of the model's margins, and with a first start inside them."""
+    """Return the target with the edges of the model's margins, and with its starts inside them."""
     if not (margins := margins_of(model.spec)):
         return target
     values, units = (
@@ -116,13 +118,38 @@ def with_edges(target: Target, model: Model) -> Target:
 
     found = replace(target, edges=Edges(partial(kernel, _barrier(margins), {}), attraction))
     starts = target.proposer.starts
-    outside = np.any([~(x > 0).all((1, 2)) for x in margins_at(model, target, starts[:, :1])], 0)
-    if outside.any() and (lost := np.flatnonzero(outside & (target.log_density(starts[:, :1])[:, 0] == -np.inf))).size:
-        starts = starts.copy()
-        starts[lost, :1] = inside(found.select(lost), starts[lost, :1])
+    if (outside := np.any([~(x > 0).all(2) for x in margins_at(model, target, starts)], 0)).any():
+        place, starts = np.nonzero(outside & (target.log_density(starts) == -np.inf)), starts.copy()
+        starts[place] = inside(found.select(place[0]), starts[place][:, None])[:, 0] if place[0].size else 0
     return found.proposing(starts=starts)
 
 
 def margins_at(model: Model, target: Target, points: Array) -> list[Array]:
     found = evaluate_all([x.expr for x in margins_of(model.spec)], model.at(target.coordinates.natural(points)))
     return [x + np.zeros((*points.shape[:2], 1)) for x in found]
+
+
+def active_edges(model: Model, target: Target, point: Array) -> dict[str, Array]:
+    """Return the edges on which the point of one series lies, each with the coordinates that it restricts.
+
+    A short step in one coordinate crosses such an edge, and the objective is as high there as at the point.
+    """
+    if target.edges is None:
+        return {}
+    reach = _SHORT * np.maximum(np.abs(point) * ~target.coordinates.bounded, target.proposer.spread[0])
+    steps, here = reach * stencil(len(point))[1:], margins_at(model, target, point[None, None])
+
+    def crossed(shares: Array) -> Array:
+        found = margins_at(model, target, (point + shares[:, None] * steps)[None])
+        return np.array([(~(x >= 0) & (before >= 0))[0].any(1) for x, before in zip(found, here, strict=True)])
+
+    inner, outer = np.zeros(len(steps)), np.ones(len(steps))
+    for _ in range(_BISECTIONS):
+        beyond = crossed(middle := (inner + outer) / 2).any(0)
+        inner, outer = np.where(beyond, inner, middle), np.where(beyond, middle, outer)
+    value, *values = target.log_density(np.vstack([point, point + inner[:, None] * steps])[None])[0]
+    reached, active = crossed(outer) & (np.array(values) > value - _AS_HIGH), dict[str, Array]()
+    for margin, sides in zip(margins_of(model.spec), reached, strict=True):
+        if sides.any():
+            active[margin.edge] = active.get(margin.edge, False) | sides.reshape(2, -1).any(0)
+    return active

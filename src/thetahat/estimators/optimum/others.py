@@ -19,7 +19,7 @@ from thetahat.model.structure import Structure
 from thetahat.starts.candidates import in_usual_form
 
 # Half the 0.999999 quantile of chi-square(1): an optimum further below the best is in no usual confidence set.
-_DEPTH = 12.0
+DEPTH = 12.0
 # Optima within these many standard errors and units of height are one; both are far above the optimiser's error.
 _SAME_PLACE, _SAME_HEIGHT = 0.1, 1e-4
 # An equivalent optimum has a likelihood within 1% of the best, and lies outside some 95% Wald interval.
@@ -40,7 +40,7 @@ def other_optima(
     """
     assert estimate.covariance is not None
     near, regular = _SAME_PLACE * np.sqrt(estimate.covariance.diagonal()), np.broadcast_to(regular, len(points))
-    left = (shortfalls < _DEPTH) & np.isfinite(points).all(1)
+    left = (shortfalls < DEPTH) & np.isfinite(points).all(1)
     kept: list[dict[str, float]] = []
     point, shortfall = estimate.point, 0.0
     while True:
@@ -72,7 +72,7 @@ def same_fit(model: Model, points: Array, distance: float = _SAME_FIT) -> Array:
 
 
 def _has_labels(structure: Structure) -> bool:
-    """Whether one fit can be written in several ways that mean the same, as with a mixture's labels or a wave's phase."""
+    """Whether one fit has several forms that mean the same, as with a mixture's labels or a wave's phase."""
     is_mixture = any(isinstance(getattr(x.law, "law", x.law), Mixture) for x in structure.observations)
     return is_mixture or any(part.op in (sin, cos) for part in ordered(structure.arguments))
 

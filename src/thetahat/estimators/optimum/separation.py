@@ -36,8 +36,6 @@ def _at_risk(structure: Structure) -> tuple[Expr, list[Expr]] | None:
         return None
     if observation.law.discrete and not any(part.op in (exp, logistic) for part in ordered(by_row)):
         return None
-    if is_curved(by_row[0], leaves(by_row, SYMBOL)) and not structure.effects:
-        return None
     elsewhere = [*(expr for expr in exprs if not expr.axis), *structure.effect_arguments]
     held = {*leaves(elsewhere, SYMBOL), *structure.roles}
     unknowns = [s for s in leaves(by_row, SYMBOL) if s not in held and found[s].upper == np.inf == -found[s].lower]
@@ -59,9 +57,12 @@ def refuse_separation(model: Model, estimates: Estimates) -> None:
         factor = triangular_factor([part[:, :, ~certain[i, 0]] for part in slopes])[0]
         if np.isfinite(factor).all() and (idle := idle_places(model, factor, risk[1])).size:
             names = [model.names[k] for k in idle]
+            course = f"{listing(names)} {'grow' if names[1:] else 'grows'} without limit"
+            cause = f"what {listing(names)} {'multiply' if names[1:] else 'multiplies'}"
+            if is_curved(*risk):
+                course, cause = f"the curve in {listing(names)} becomes a step", "that curve"
             estimates[i] = replace(estimates[i], notes=(), covariance=np.full((points.shape[2],) * 2, np.nan)).failing(
-                f"no estimate exists: the likelihood keeps rising as {listing(names)} "
-                f"{'grow' if names[1:] else 'grows'} without limit. The outcomes are separated by what "
-                f"{listing(names)} {'multiply' if names[1:] else 'multiplies'}, which predicts {certain[i].sum():,} of "
-                f"{model.rows:,} rows exactly; remove such a term, merge its level with another, or give it a prior"
+                f"no estimate exists: the likelihood keeps rising as {course}. The outcomes are separated by {cause}, "
+                f"which predicts {certain[i].sum():,} of {model.rows:,} rows exactly; remove such a term, merge its "
+                "level with another, or give it a prior"
             )
