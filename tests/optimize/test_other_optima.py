@@ -17,7 +17,7 @@ def named(fit, name):
 
 
 def stated_gap(fit):
-    return float(re.search(r"lower by only ([\d.]+)", fit.notes[0])[1])
+    return float(re.search(r"only ([\d.]+) log units lower", fit.notes[0])[1])
 
 
 def two_bumps(second):

@@ -211,7 +211,8 @@ class Curve:
         tried = np.concatenate([points[:, None, part], self.explore(series, _LEVEL_TRIALS, turn)[:, :, part]], 1)
         if len(series) == 1 and jumps.is_scanned(self.squares.residuals, unknown):
             scan = self._scan(series, points[0], unknown)[: _MOST_CELLS // self.model.rows]
-            tried = np.concatenate([tried, scan[None, :, None] + 0 * tried[:, :1]], 1)
+            # The levels share their amplitude, so its sign may have to be undone in some of them.
+            tried = np.concatenate([tried, np.append(scan, -scan)[None, :, None] + 0 * tried[:, :1]], 1)
         squares = np.square(self._residuals(series, points, {unknown: tried})).sum(0)
         codes = evaluate(index, self.projection.values)
         sums = np.nan_to_num(sums_by_level(squares, codes, tried.shape[2]), nan=np.inf)

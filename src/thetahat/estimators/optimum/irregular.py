@@ -375,9 +375,12 @@ class ConvergenceCheck:
     def _beyond_the_usual(self, optimum: Optima, place: int) -> Array:
         """Return how far a curve's parameter lies from its usual values, if it is vast and the objective flat in it."""
         drift, x = np.zeros(len(optimum.point)), optimum.point[place]
-        if self.target.proposer.geometric.any() and self.target.proposer.explore:
+        if not (self.target.proposer.geometric.any() and self.target.proposer.explore):
+            return drift
+        drawn = self.target.proposer.explored(64)
+        if self.target.log_density(drawn).max() < optimum.value - _WORTH_TELLING:
             usual, error = (
-                np.median(self.target.proposer.explored(64)[0, :, place]),
+                np.median(drawn[0, :, place]),
                 np.hypot.reduce(optimum.factor[place]),
             )
             if self.target.coordinates.bounded[place]:

@@ -84,7 +84,7 @@ def _notes(estimate: Estimate, model: Model, points: Array, shortfalls: Array) -
     values = in_usual_form(model, {each: points[None, :, part] for each, part in model.slices.items()})
     images, reach = np.concatenate(list(values.values()), 2)[0], _APART * np.sqrt(estimate.covariance.diagonal())
     alike = np.abs(shortfalls - shortfalls[:, None]) < _SAME_HEIGHT
-    alike[0] = alike[:, 0] = alike[0] & _has_labels(structure)
+    alike &= (shortfalls > _AS_HIGH) | _has_labels(structure) | ~(np.abs(images - images[:, None]) > reach).any(2)
     if _has_labels(structure) and not structure.effects:
         # A prior makes the images of one fit differ in height, and moves them a little.
         alike |= same_fit(model, points, _NEARLY_THE_SAME)

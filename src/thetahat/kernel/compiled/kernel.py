@@ -93,7 +93,7 @@ class CompiledKernel:
         self._data = Data(values)
         self._data.lengths |= {unknown.axis: size for unknown, size in zip(unknowns, sizes, strict=True)}
         self._bound: dict[tuple[bool, bool], _Bound] = {}
-        count = max((len(values[leaf]) for leaf in leaves([scalar], DATA)), default=1)
+        count = max((len(x) for x in map(values.__getitem__, leaves([scalar], DATA)) if np.ndim(x)), default=1)
         self._series = np.arange(count, dtype=np.int64)
         self._shared = count == 1
 
