@@ -12,7 +12,7 @@ from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import ZERO
 from thetahat.arrays import Array
 from thetahat.estimators.base import Options, loglik_at
-from thetahat.estimators.estimates import Estimate
+from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.strategies import Estimator
 from thetahat.messages import message
 from thetahat.model.bound import Model
@@ -74,19 +74,21 @@ def _shift(coarse: Model, fine: Model, estimate: Estimate) -> float:
     return float(np.sqrt(abs(squared))) if np.isfinite(squared) else np.inf
 
 
-def _about_first_spread(model: Model, estimate: Estimate) -> list[str]:
+@np.errstate(all="ignore")
+def note_first_spreads(model: Model, found: Estimates) -> None:
     """Warn of a recursive variance that starts in the wrong units, which biases its weights towards forgetting."""
-    dynamics = model.spec.dynamics
-    if estimate.status == "failed" or not dynamics.before_solving:
-        return []
+    if not (fitted := np.flatnonzero(~found.having("failed"))).size:
+        return
     scales = [each.law.in_role("scale", ZERO) for each in model.spec.observations]
-    for scale in model.evaluate([each for each in scales if each.axis], estimate.point[None, None]):
-        if not 1 / _FAR < (ratio := scale.flat[0] / np.median(scale)) < _FAR:
-            return [
-                f"The spread in the first row is {ratio:.2g} times its usual size, which can bias the estimates; "
-                "check that each initial(...) is in the units of the data."
-            ]
-    return []
+    far: dict[int, float] = {}
+    for scale in model.select(fitted).evaluate([x for x in scales if x.axis], found.columns["point"][fitted, None]):
+        ratios = np.broadcast_to(scale[:, 0, 0] / np.median(scale[:, 0], axis=1), fitted.shape)
+        far = {i: x for i, x in zip(fitted.tolist(), ratios, strict=True) if not 1 / _FAR < x < _FAR} | far
+    for i, ratio in far.items():
+        found[i] = found[i].noting(
+            f"The spread in the first row is {ratio:.2g} times its usual size, which can bias the estimates; "
+            "check that each initial(...) is in the units of the data."
+        )
 
 
 def _again(finer: Model, estimator: Estimator, options: Options, coarse: Estimate) -> Estimate:
@@ -104,7 +106,7 @@ def refined(model: Model, estimator: Estimator, options: Options, estimate: Esti
     """Return the model on the first discretisation that is fine enough, and its estimate."""
     accuracy = next((each for each in model.spec.inputs if isinstance(each, Accuracy)), None)
     if accuracy is None:
-        return model, estimate.noting(*_about_first_spread(model, estimate))
+        return model, estimate
     level, last = 0, len(accuracy.levels) - 2
 
     def shift_at(level: int) -> float:

@@ -1,19 +1,29 @@
-"""The steps around an estimator that one series gets, whether it is fitted by itself or taken out of a batch."""
+"""The steps around an estimator that each series gets, whether it is fitted by itself or in a stack."""
 
 from __future__ import annotations
 
 from thetahat.errors import DataError
 from thetahat.estimators.base import Options
-from thetahat.estimators.estimates import Estimate
+from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.strategies import Estimator
 from thetahat.model.bound import Model
+
+
+def estimate_stack(model: Model, estimator: Estimator, options: Options) -> Estimates:
+    """Estimate series that have enough variety, on the model's discretisation as it stands."""
+    found = estimator.run(model, options)
+    if model.spec.dynamics.before_solving and not model.spec.dynamics.time:
+        from thetahat.estimators.refinement import note_first_spreads
+
+        note_first_spreads(model, found)
+    return found
 
 
 def estimate_one(model: Model, estimator: Estimator, options: Options) -> tuple[Model, Estimate]:
     """Estimate one series. Return the model too, since a dynamic one may have needed a finer discretisation."""
     for reason in estimator.unfit_series(model).values():
         raise DataError(reason)
-    (estimate,) = estimator.run(model, options)
+    (estimate,) = estimate_stack(model, estimator, options)
     if not model.spec.dynamics.is_ordered:
         return model, estimate
     from thetahat.estimators.refinement import refined
