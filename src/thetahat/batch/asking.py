@@ -74,7 +74,9 @@ class BatchQuery:
         by_wald = [np.zeros(x.se.shape, bool) if x.by_wald is None else x.by_wald for x in answers]
         kinds = np.concatenate([np.where(flags, "wald", x.kind) for flags, x in zip(by_wald, answers, strict=True)], 1)
         unusual = ~np.isfinite(values).all((1, 2)) | np.concatenate(by_wald, axis=1).any(1) | (len(solutions) == 1)
-        texts = [" ".join((*own, *notes)) for own in _notes(solutions, answers, unusual)]
+        meanings = [() if self.question == "interval" else queries.meaning_of(x, self.question) for x in solutions]
+        pairs = zip(_notes(solutions, answers, unusual), meanings, strict=True)
+        texts = [" ".join((*own, *notes, *meaning)) for own, meaning in pairs]
         return Reply(elements or range(quantities[0].size), values, kinds, np.array(texts, object))
 
 

@@ -45,6 +45,17 @@ def located(text: str, locate: Locate) -> str:
     return printable(Message(*parts) if len(parts) > 1 else str(*parts), keep="\n")
 
 
+def names_a_row(text: str) -> bool:
+    return bool(_MARKED.search(text))
+
+
+def cells_of(column: Column) -> list[Array]:
+    """Return arrays along the rows, which are equal in two rows only if the column's cells are."""
+    if isinstance(column, TypedColumn):
+        return [column.values] if column.missing is None else [column.values, column.missing]
+    return [column.levels()[0]]
+
+
 def changed() -> DataError:
     return DataError("the data have been changed since they were fitted; fit them again")
 
@@ -72,12 +83,10 @@ class Part:
         """Return a checksum of every cell. The rows are read again for each query, and may have changed meanwhile."""
         found = zlib.crc32(self.sizes.tobytes(), self.settled)
         for column in self.columns.values():
-            if isinstance(column, TypedColumn):
-                cells, more = column.values, b"" if column.missing is None else column.missing.tobytes()
-            else:
-                cells, labels = column.levels()
-                more = ascii(labels).encode()
-            found = zlib.crc32(more, zlib.crc32(np.ascontiguousarray(cells).view(np.uint8).data, found))
+            for cells in cells_of(column):
+                found = zlib.crc32(np.ascontiguousarray(cells).view(np.uint8).data, found)
+            if not isinstance(column, TypedColumn):
+                found = zlib.crc32(ascii(column.levels()[1]).encode(), found)
         return found
 
     @property

@@ -10,11 +10,12 @@ import numpy as np
 
 from thetahat.algebra.expr import DATA, leaves
 from thetahat.arrays import Array
+from thetahat.batch.accounts import Account
 from thetahat.batch.parts import Job, Part, at_work, changed
 from thetahat.batch.stacking import Stacks, isolated
 from thetahat.errors import Error
 from thetahat.estimators.estimates import Detail, Estimate, Estimates
-from thetahat.estimators.single import as_estimated, estimate_one
+from thetahat.estimators.single import as_estimated, estimate_one, estimate_stack
 from thetahat.inference.record import add_reported, describe
 from thetahat.inference.solution import Solution
 from thetahat.messages import Message
@@ -50,14 +51,16 @@ def checksums(model: Model) -> dict[str, Array]:
 
 def solutions_of(stacks: Stacks, series: Array, model: Model, estimates: Iterable[Estimate]) -> list[Solution]:
     job, own = stacks.job, [leaf for leaf, value in model.values.items() if len(value) > 1]
-    return [
-        Solution(
-            model.with_values({leaf: model.values[leaf][i : i + 1] for leaf in own}) if own else model,
-            job.estimator,
-            replace(job.options, streams=(stream,)),
-            estimate,
-            job.call,
+    accounts = stacks.accounts(series)
+
+    def one(i: int) -> Model:
+        values = model.values | {leaf: model.values[leaf][i : i + 1] for leaf in own}
+        return (
+            replace(model, values=values, **(accounts[i]._asdict() if accounts else {})) if own or accounts else model
         )
+
+    return [
+        Solution(one(i), job.estimator, replace(job.options, streams=(stream,)), estimate, job.call)
         for i, (stream, estimate) in enumerate(zip(stacks.part.streams[series].tolist(), estimates, strict=True))
     ]
 
@@ -71,7 +74,7 @@ def run(stacks: Stacks, series: Array) -> tuple[Model, Estimates]:
     # The faults of the data were sought when the stack was formed.
     for observation in model.spec.observations:
         check_constants(observation.law, model)
-    return model, job.estimator.run(model, options)
+    return model, estimate_stack(model, job.estimator, options)
 
 
 def solve_part(job: Job, part: Part) -> Solved:
@@ -89,6 +92,19 @@ def solve_part(job: Job, part: Part) -> Solved:
     return solved
 
 
+def _add_accounts(found: Estimates, model: Model, accounts: list[Account]) -> None:
+    """Add each series' notes on its rows, and the years of its record."""
+    fitted, alike = ~found.having("failed"), dict[Account, list[int]]()
+    for i, account in enumerate(accounts):
+        alike.setdefault(account, []).append(i)
+    for (notes, peaks, per_year), members in alike.items():
+        some = np.array(members)
+        if notes:
+            found.revise(partial(Detail._replace, remarks=notes), some[fitted[some]])
+        if per_year:
+            found.put("years", some, (peaks.rows if peaks else model.sizes[some]) / per_year)
+
+
 def _recorded(stacks: Stacks, series: Array, model: Model, found: Estimates) -> Estimates:
     def solutions(some: Array) -> list[Solution]:
         return solutions_of(stacks, series[some], model.select(some), map(found.__getitem__, some.tolist()))
@@ -96,8 +112,7 @@ def _recorded(stacks: Stacks, series: Array, model: Model, found: Estimates) -> 
     describe(found, model, solutions(np.zeros(1, int))[0])
     add_reported(found, model, solutions)
     found.columns |= {"rows": np.full(len(found), model.rows), **checksums(model)}
-    if model.per_year:
-        found.put("years", [0], [(model.exceedances.rows if model.exceedances else model.sizes[0]) / model.per_year])
+    _add_accounts(found, model, stacks.accounts(series) or [Account.of(model)])
     if any(each.draws.size + each.warmup.size > stacks.job.draws_to_keep for each in found.runs.values()):
         # What describes the draws goes with them, and comes back when they are drawn again.
         found.runs = {}
@@ -130,6 +145,4 @@ class Reopened:
         model = (rows or self.stacks).model(series)
         estimates = list(map(self._estimate, series.tolist()))
         model = as_estimated(model, estimates[0])
-        if len(series) > 1:
-            model = replace(model, per_year=self.stacks.job.rows.per_year)
         return model, solutions_of(self.stacks, series, model, estimates)

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from thetahat.algebra.axes import MATVEC, length
+from thetahat.algebra.axes import MATVEC, AxisOp
+from thetahat.algebra.evaluate import evaluate
 from thetahat.arrays import Array
+from thetahat.batch.accounts import Account, Accounts, needs_accounts
 from thetahat.batch.parts import Job, Locate, Part, marked
 from thetahat.errors import Error, FitError
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.binding import bind, spec_for
 from thetahat.model.data.checks import faults
-from thetahat.model.data.inputs import ROWS, Memory, as_scalar, read_inputs
+from thetahat.model.data.inputs import ROWS, Memory, inputs_behind, read_inputs
 from thetahat.model.data.selection import Condition
 from thetahat.model.spec import ModelSpec
 from thetahat.tables.columns import CellError, Column
@@ -32,11 +35,13 @@ _OF_ONE_SERIES = (Error, ArithmeticError, ValueError)
 def can_stack(spec: ModelSpec, job: Job) -> bool:
     """Return whether a series is nothing but its own rows of each input, and has the same parameters as every other."""
     # A kernel's look-ups are the same for all series, and on a GPU so are its matrices.
+    operations, responses = spec.structure.operations_on_rows, [each.response for each in spec.observations]
     return (
         all(getattr(each, "is_stackable", False) for each in spec.inputs)
-        and spec.structure.operations_on_rows <= (set() if job.options.backend == "gpu" else {MATVEC})
-        and not (spec.source.threshold is not None or job.rows.per_year or job.rows.years)
-        and not any(each.response.gaps for each in spec.observations)
+        and all(op is MATVEC or (isinstance(op, AxisOp) and op.within_series) for op in operations)
+        and not (operations and job.options.backend == "gpu")
+        and not (spec.source.threshold is not None and spec.dynamics.is_ordered)
+        and not any(each.gaps or (each.censored and needs_accounts(spec, job)) for each in responses)
     )
 
 
@@ -85,10 +90,26 @@ class Stacks:
 
     def model(self, series: Array) -> Model:
         """Return the model on these series, which must come from one stack. One alone is bound as a single fit is."""
-        if len(series) > 1:
-            return self._stacked(series)
-        rows = self._starts[series[0]] + np.arange(self.part.sizes[series[0]])
+        return self._stacked(series) if len(series) > 1 else self._alone(series[0])
+
+    def accounts(self, series: Array) -> list[Account] | None:
+        """Return what a single fit says of the rows of each series, or None if their `model` says it."""
+        if len(series) == 1 or not needs_accounts(self.spec, self.job):
+            return None
+        return [self._accounts[i] or Account.of(self._alone(i)) for i in series.tolist()]
+
+    def _alone(self, series: int) -> Model:
+        rows = self._starts[series] + np.arange(self.part.sizes[series])
         return bind(self.table.take(rows), self.job.source, self.job.rows, self.part.places[rows])
+
+    @cached_property
+    def _accounts(self) -> Accounts:
+        weights = (
+            self._kept * np.nan_to_num(self._columns[self.job.rows.counts]) if self.job.rows.counts else self._kept
+        )
+        totals = np.stack([self._sizes, np.add.reduceat(weights, self._starts, dtype=float)], axis=1)
+        counted = (2 * self._truth).astype(np.int8) + self._sifted[0]
+        return Accounts(self.part, self.job, self.spec, self._alone, counted, totals)
 
     @cached_property
     def _columns(self) -> dict[str, Array]:
@@ -96,11 +117,14 @@ class Stacks:
         return {name: _numbers(self.part.columns[name], self.table.n_rows) for name in names}
 
     @cached_property
+    def _truth(self) -> Array:
+        where = self.job.rows.where
+        return np.ones(self.table.n_rows) if where is None else Condition(self.table, where, whole=False).truth()
+
+    @cached_property
     def _sifted(self) -> tuple[Array, Array]:
         """Which rows count, and which would stop a single fit."""
-        options, truth = self.job.rows, np.ones(self.table.n_rows)
-        if options.where is not None:
-            truth = Condition(self.table, options.where, whole=False).truth()
+        options, truth = self.job.rows, self._truth
         faulty, lost = np.zeros((2, len(truth)), dtype=bool)
         for numbers in self._columns.values():
             faulty |= np.isinf(numbers)
@@ -115,27 +139,40 @@ class Stacks:
 
     @cached_property
     def usable_rows(self) -> Array:
-        if self._sifted[0].all():
-            return self.part.sizes
-        return np.add.reduceat(self._sifted[0], self._starts, dtype=np.int64)
+        return self._count(self._sifted[0])
+
+    def _count(self, rows: Array) -> Array:
+        return self.part.sizes if rows.all() else np.add.reduceat(rows, self._starts, dtype=np.int64)
+
+    @cached_property
+    def _kept(self) -> Array:
+        """Which rows are fitted: those that count, and lie above any threshold."""
+        if self.spec.source.threshold is None:
+            return self._sifted[0]
+        kept, excess = self._sifted[0] & ~self._sifted[1], self.spec.observations[0].response.value
+        table = self.table if kept.all() else self.table.take(kept)
+        values = read_inputs(inputs_behind([excess], self.spec.inputs), table, Memory())
+        kept[np.flatnonzero(kept)] = evaluate(excess, values)[0, 0] > 0
+        return kept
 
     @cached_property
     def _sizes(self) -> Array:
-        """The number of rows that count in each series, which is 0 if one is faulty."""
-        sizes = self.usable_rows.copy()
+        """The number of rows that are fitted in each series, which is 0 if one is faulty."""
+        sizes = self._count(self._kept).copy()
         sizes[np.searchsorted(self._starts, np.flatnonzero(self._sifted[1]), "right") - 1] = 0
         return sizes
 
     @cached_property
     def _together(self) -> Model:
         """The model on the rows of all the sound series, one after another."""
-        kept, sizes = self._sifted[0] & (self._sizes > 0).repeat(self.part.sizes), self._sizes[self._sizes > 0]
+        kept, sizes = self._kept & (self._sizes > 0).repeat(self.part.sizes), self._sizes[self._sizes > 0]
         memory = Memory(series_starts=sizes.cumsum() - sizes)
         table = self.table if kept.all() else self.table.take(kept)
         values = read_inputs(self.spec.inputs, table, memory)
         if self.job.rows.counts:
             values[COUNTS] = table.numbers(self.job.rows.counts)[None, None]
-        return Model(self.spec, table, memory, values)
+        # New rows, as in a query, are not cut into series.
+        return Model(self.spec, table, replace(memory, series_starts=None), values)
 
     def _stacked(self, series: Array) -> Model:
         whole, sizes = self._together, self._sizes
@@ -146,8 +183,9 @@ class Stacks:
             else x
             for leaf, x in whole.values.items()
         }
-        values[length(ROWS)] = as_scalar(size)
-        return Model(self.spec.suited_to(values), whole.table.take(starts[0] + np.arange(size)), whole.memory, values)
+        first = whole.table.take(starts[0] + np.arange(size))
+        values |= read_inputs(tuple(x for x in self.spec.inputs if getattr(x, "is_shared", False)), first, Memory())
+        return Model(self.spec.suited_to(values), first, whole.memory, values)
 
     @cached_property
     def _is_stackable(self) -> bool:
@@ -186,6 +224,8 @@ class Stacks:
             sound[list(self.job.estimator.unfit_series(model))] = False
             for each in self.spec.inputs:
                 sound &= each.is_complete(model.values, model.memory) if hasattr(each, "is_complete") else True
+            if needs_accounts(self.spec, self.job):
+                sound[sound] = [self._accounts[i] is not None for i in series[sound].tolist()]
             if sound.any():
                 kinds[sound] = self.job.estimator.stacks(
                     model if sound.all() else model.select(np.flatnonzero(sound)), self.job.options

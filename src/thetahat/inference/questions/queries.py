@@ -137,7 +137,7 @@ def _non_exceedance(solution: Solution, fitted: Fitted, period: Array) -> Array:
     return p if peaks else fitted.law_probability(p)
 
 
-def _meaning(solution: Solution, question: str) -> tuple[str, ...]:
+def meaning_of(solution: Solution, question: str) -> tuple[str, ...]:
     """A note on the period or the population that an answer is about, where an option has changed it."""
     peaks, per_year = solution.model.exceedances, solution.per_year
     years = f"Return periods are in years, of {per_year:g} rows each" if per_year else ""
@@ -201,17 +201,16 @@ def _check_defined(fitted: Fitted, solutions: list[Solution], draws: Array | Non
 def question_of(
     model: Model, solutions: list[Solution], question: str, argument: Any, at: At, draws: Array | None = None
 ) -> tuple[Quantity, tuple[int, ...], tuple[str, ...]]:
-    """The quantity for all the series of `model`, the shape of one answer, and notes on its meaning.
+    """The quantity for all the series of `model`, the shape of one answer, and notes that hold for all.
 
     `draws` stand in for the solution's own parameters, where the model has new levels.
     """
-    meaning = _meaning(solutions[0], question)
     if question == "expect":
         column = choose_response(model, at)[0].response.column or "x"
         expr, model = read_expression(model, argument, {"x": X, column: X})
         fitted = Fitted.of(model, at, [expr])
         _check_defined(fitted, solutions, draws, at)
-        return expectation_of(fitted, expr), (fitted.rows,) if fitted.rows > 1 else (), (*fitted.notes, *meaning)
+        return expectation_of(fitted, expr), (fitted.rows,) if fitted.rows > 1 else (), fitted.notes
     numbers, fitted = _numbers(question, argument), Fitted.of(model, at)
     _check_defined(fitted, solutions, draws, at)
     if fitted.rows > 1:
@@ -233,7 +232,7 @@ def question_of(
             (0, 1),
             separable=fitted.rows == 1,
         )
-    return quantity, numbers.shape, (*fitted.notes, *meaning)
+    return quantity, numbers.shape, fitted.notes
 
 
 def ask(
@@ -246,5 +245,5 @@ def ask(
     if question != "expect":
         spelled = [f"{x:g}" for x in np.ravel(argument)[:7].astype(float)]
         text = ", ".join(spelled if len(spelled) < 7 else [*spelled[:6], "..."])
-    found = replace(found, notes=(*found.notes, *notes))
+    found = replace(found, notes=(*found.notes, *notes, *meaning_of(solution, question)))
     return _shaped(f"{question}({text})", found, shape, level, {ARGUMENTS.get(question, ""): argument}, at)

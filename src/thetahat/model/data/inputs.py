@@ -38,6 +38,7 @@ class Input(Protocol):
 
     One that `is_stackable` can read all the series of a batch at once. It may add `is_complete`, to say which would
     have been read the same way alone, and `learns_from_rows`, if new rows must be read for each series by itself.
+    One that `is_shared` has the same leaves for all the series of a stack, and reads them from the first.
     """
 
     @property

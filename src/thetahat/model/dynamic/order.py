@@ -59,6 +59,11 @@ def in_given_order(model: Model) -> Array | slice:
     return model.table.numbers(ROW_AS_GIVEN).argsort() if ROW_AS_GIVEN in model.table.names else slice(None)
 
 
+def is_one_run(model: Model) -> bool:
+    """Return whether each row follows the one before it in the user's order, with no gap."""
+    return ROW_AS_GIVEN not in model.table.names and model.values[BEFORE][0, 0, -1] == model.rows - 1
+
+
 def with_runs(table: Table, order: Array, breaks: Array) -> Table:
     """Return the table with places by which lags start afresh after each marked step between rows in `order`."""
     places = np.cumsum(np.append(0, 1 + breaks))
@@ -84,6 +89,11 @@ class Order:
     has_lags: bool
     needs_distinct_times: bool
     leaves = ORDER, EARLIER, BEFORE, AFTER
+    is_shared = True
+
+    @property
+    def is_stackable(self) -> bool:
+        return not self.columns
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -91,6 +101,8 @@ class Order:
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         codes = series_codes(table, self.series)
+        if memory.series_starts is not None:
+            codes = np.bincount(memory.series_starts, minlength=table.n_rows).cumsum()
         by_time = self.time and not self.has_lags
         order = np.lexsort((table.numbers(self.time), codes)) if self.time and by_time else codes.argsort(kind="stable")
         firsts = np.diff(codes[order], prepend=-2) != 0
@@ -142,6 +154,7 @@ class Neighbours:
     steps: int
     columns: tuple[str, ...] = ()
     needs: tuple[Expr, ...] = Order.leaves
+    is_stackable = is_shared = True
 
     @property
     def leaves(self) -> tuple[Expr, Expr]:
@@ -164,6 +177,7 @@ class Counted:
     depth: int
     responses: tuple[Expr, ...]
     columns: tuple[str, ...] = ()
+    is_stackable = True
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         observed = np.zeros((1, 1, table.n_rows), dtype=bool) | (not self.responses)
