@@ -62,11 +62,12 @@ def shared_guess(model: Model, options: Options, with_priors: bool) -> Guess:
 
 
 def optimising(model: Model, options: Options, found: Guess) -> Workload:
-    """Return the work expected of a fit. A search is always worth compiling for, and one optimisation seldom."""
+    """Return the work expected of a fit. A search is always worth compiling for, and so are the steps to a shape."""
     vast = any(x.shape[1] > 1 and x.size > _VAST for x in model.values.values() if x.ndim == 3)
-    searches = (found.curved or not model.structure.has_one_mode(False)) and len(model.names) <= _MOST_DIFFERENCED
+    structure, size = model.structure, len(model.names)
+    searches = found.curved or not structure.has_one_mode(False) or (structure.is_plain and size > 2)
     backend = "numpy" if vast and options.backend == "auto" else options.backend
-    return Workload(math.inf if searches else _EVALUATIONS * len(model.names), backend)
+    return Workload(math.inf if searches and size <= _MOST_DIFFERENCED else _EVALUATIONS * size, backend)
 
 
 def objective_target(

@@ -115,9 +115,13 @@ def _unseen(heights: Array, same: float) -> Array:
     return np.asarray(kinds * (kinds + 1) / (count * (count - 1)))
 
 
+def affordable_starts(target: Target) -> int:
+    """Return the starts that the budget allows. Each takes some twenty steps, with a difference along every axis."""
+    return int(_BUDGET / (20 * (target.dimension + 1) * target.cost))
+
+
 def _in_rounds(target: Target, tolerance: float, depth: float) -> Search:
-    # An optimisation takes some twenty steps, each of which differences the gradient along every axis.
-    allowed = max(int(_BUDGET / (20 * (target.dimension + 1) * target.cost)), _FEWEST)
+    allowed = max(affordable_starts(target), _FEWEST)
     iterations, same = _ITERATIONS if allowed > _ROUNDS[0] else _ITERATIONS // 2, same_height(tolerance)
     counts = [min(count, allowed - before) for count, before in zip(_ROUNDS, _BEFORE, strict=False) if before < allowed]
     if target.proposer.jumps and len(counts) == 1:

@@ -24,6 +24,7 @@ from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
 from thetahat.model.spec import ModelSpec
 from thetahat.model.structure import Structure
 from thetahat.optimize.newton import optimise_locally
+from thetahat.optimize.search import affordable_starts
 from thetahat.solvers.triangle import axes_of
 from thetahat.starts.guess import Draw, Guess
 from thetahat.starts.priors import Priors
@@ -41,6 +42,7 @@ _NOT_SMOOTH = (
 # A slope within groups and another between them give a maximum each. The guess lies near the second, and the first
 # shows once the effects are all but free. Laplace's method is poor at vast scales, so it gets the smaller factor.
 _FREER, _FREER_IF_EXACT, _HELD_STEPS = 5, 100, 12
+_DIFFERENT, _WORTH_A_ROUND = 2.5, 4  # In standard errors, and in starts; both are judgements.
 
 
 def _without_effects(spec: ModelSpec) -> ModelSpec:
@@ -76,10 +78,15 @@ def _within_groups(target: Target, outer: Model, structure: Structure, factor: f
     natural[:, :, outer.places_of(x for x in scales if x in outer.slices and x not in structure.correlations)] *= factor
     with np.errstate(all="ignore"):
         start = target.coordinates.unconstrained(natural)[:, 0]
-    if held.all() or not held.any():
-        return start[:, None]
+    if not (free := ~held & ~target.coordinates.bounded).any() or not held.any():
+        return start[:, None, :][:, :0]
     axes = target.proposer.spread[:, :, None] * np.eye(target.dimension)[:, ~held]
-    return optimise_locally(target.kernel, start, axes, target.coordinates.bounded, _HELD_STEPS, 1.0).point[:, None]
+    found = optimise_locally(target.kernel, start, axes, target.coordinates.bounded, _HELD_STEPS, 1.0)
+    # Where the two fits agree within their errors, as in Hausman's (1978) test, there is one maximum.
+    differs = (np.abs(found.point - start) > _DIFFERENT * np.hypot.reduce(found.factor, axis=2))[:, free].any(1)
+    return np.where(differs[:, None, None], found.point[:, None], target.proposer.starts[:, :1])[
+        :, : int(differs.any())
+    ]
 
 
 @dataclass(frozen=True)
@@ -124,8 +131,10 @@ class Integrated:
                 natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}
                 marginal.start_at(blank.proposer.starts[i], natural)
         target = replace(blank, kernel=MarginalKernel(marginals), expression=None)
+        # A curve has had its own search, so random starts are made only where a marginal's are cheap.
         is_simple = model.structure.is_linear and not guess.curved and not model.spec.dynamics.has_lags
-        target = target.proposing(suffices=False, explore=None if is_simple else target.proposer.explore)
+        has_enough = is_simple or (guess.draws and affordable_starts(target) < _WORTH_A_ROUND)
+        target = target.proposing(suffices=False, explore=None if has_enough else target.proposer.explore)
         return cls(model, outer, places, target, marginals)
 
     def at(self, parameters: Array) -> Array:
@@ -133,9 +142,12 @@ class Integrated:
         return self.target.log_density(self.target.coordinates.unconstrained(parameters[:, None, self.places]))[:, 0]
 
     def maximise(self, options: Options, objective: Objective) -> Estimates:
-        factor = _FREER_IF_EXACT if self.marginals[0].integrand.is_quadratic else _FREER
-        starts = [self.target.proposer.starts, _within_groups(self.target, self.outer, self.model.structure, factor)]
-        found = maximise(self.outer, self.target.proposing(starts=np.concatenate(starts, 1)), options, objective)
+        target, structure = self.target, self.model.structure
+        if structure.is_linear or target.proposer.explore:
+            factor = _FREER_IF_EXACT if self.marginals[0].integrand.is_quadratic else _FREER
+            starts = [target.proposer.starts, _within_groups(target, self.outer, structure, factor)]
+            target = target.proposing(starts=np.concatenate(starts, 1))
+        found = maximise(self.outer, target, options, objective)
         with np.errstate(all="ignore"):
             return Estimates.from_rows(self._with_effects(each, i) for i, each in enumerate(found))
 
