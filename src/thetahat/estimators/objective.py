@@ -98,12 +98,7 @@ def with_declared_starts(target: Density, model: Model) -> Density:
             natural = np.stack([np.broadcast_to(given[each], model.series) for each in model.slices], axis=1)
             start = target.coordinates.unconstrained(natural[:, None].astype(float))
             starts.append(np.where(np.isfinite(start), start, first))
-    points, family = np.concatenate(starts, axis=1), model.structure.family
-    if target.proposer.coarser and family and not observation.response.censored and len(starts) > 1:
-        # On many rows, one that could not catch up is not worth following.
-        values = target.log_density(points)
-        points = points[:, ~(values < values[:, :1] - family.rival_reach * model.sizes[:, None]).all(0)]
-    return target.proposing(starts=points)
+    return target.proposing(starts=np.concatenate(starts, axis=1))
 
 
 def target_of(
@@ -142,7 +137,7 @@ def with_parts(target: Density, model: Model, guess: Guess, job: Workload) -> De
         for part in parts_of(model, series):
             draws = tuple(partial(lambda draw, some, *args: draw(series[some], *args), each) for each in guess.draws)
             found = target_of(part, log_likelihood(part), model.structure.bijectors(), replace(own, draws=draws), job)
-            yield with_declared_starts(found, part), part.rows, part.rows / model.rows
+            yield found, part.rows, part.rows / model.rows
 
     return target.proposing(coarser=coarser) if has_parts(model) and target.cost > model.rows / 4 else target
 

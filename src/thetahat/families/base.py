@@ -215,9 +215,6 @@ class Family(Law):
     by_mean: ClassVar[str | None] = None
     # True when a smooth maximum reached from `start` is the highest for a plain sample, though a limit may not be.
     trusted_start: ClassVar[bool] = False
-    # The most that optimising from one of `rival_starts` gains for each observation; one further behind is skipped.
-    # The default is a judgement, which trades time against a missed maximum.
-    rival_reach: ClassVar[float] = 0.12
     # The same distribution in SciPy, as model text with named arguments, and in R: "gamma(a=shape, scale=scale)".
     in_scipy: ClassVar[str] = ""
     in_r: ClassVar[str] = ""

@@ -27,8 +27,6 @@ class SkewNormal(Family):
     scale = Argument("scale", lower=0)
     shape = Argument("shape")
     limits = (Limit("shape", math.inf, "halfnormal"), Limit("shape", -math.inf, "halfnormal"))
-    # The restarts are within 0.01 of their limits.
-    rival_reach = 0.02
     in_scipy = "skewnorm(a=shape, loc=loc, scale=scale)"
     in_r = "sn::dsn(xi=loc, omega=scale, alpha=shape)"
 

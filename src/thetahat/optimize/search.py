@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, islice
 
 import numpy as np
@@ -126,6 +126,8 @@ def _in_rounds(target: Target, tolerance: float, depth: float) -> Search:
     counts = [min(count, allowed - before) for count, before in zip(_ROUNDS, _BEFORE, strict=False) if before < allowed]
     if target.proposer.jumps and len(counts) == 1:
         counts.append(_FEWEST)
+    # A first round that the budget has cut short is still enough if all its starts agree.
+    tolerated = max(_UNSEEN, 2 / (counts[0] * (counts[0] - 1)))
 
     def rounds(own: Target, earlier: Search | None, heights: Array, turn: int) -> Search:
         if earlier:
@@ -142,7 +144,7 @@ def _in_rounds(target: Target, tolerance: float, depth: float) -> Search:
             heights = np.where(heights > record[:, None] - DEPTH, heights, np.nan)
         found = Search(kept, np.full(own.series, heights.shape[1]), earlier.first if earlier else ends.value[:, 0])
         # A new leader is owed the moves from it.
-        enough = (_unseen(heights, same) < _UNSEEN) & (not earlier or record < _record(earlier.optima) + 10 * same)
+        enough = (_unseen(heights, same) <= tolerated) & (not earlier or record < _record(earlier.optima) + 10 * same)
         advance(counts[turn])
         if turn + 1 == len(counts) or enough.all():
             return found
@@ -177,16 +179,17 @@ def _from_part(target: Target, tolerance: float, depth: float, level: int) -> Se
     if (coarse := next(islice(proposer.coarser(proposer.series), level, None), None)) is None:
         return _in_rounds(target, tolerance, depth)
     part, rows, share = coarse
-    rough = _in_rounds(part, max(tolerance, 1e-4), _CLEAR)
+    own = part.coordinates.unconstrained(target.coordinates.natural(proposer.starts))
+    rough = _in_rounds(part.proposing(starts=own), max(tolerance, 1e-4), _CLEAR)
     optima, series = rough.optima, np.arange(target.series)[:, None]
     # Mirror images are equally high, and are told apart from optima that differ.
     others = (np.diff(np.where(optima.regular, optima.value, np.nan), axis=1) < -same_height(1e-4)).sum(1)
-    chosen = np.argsort(-optima.value, 1, stable=True)[:, : 2 * _CARRIED]
+    chosen = np.argsort(-np.round(optima.value, 2), 1, stable=True)[:, : 2 * _CARRIED]
     chosen = np.where(optima.value[series, chosen] > -np.inf, chosen, 0)
     carried = target.coordinates.unconstrained(part.coordinates.natural(optima.point[series, chosen]))
-    target = target.proposing(starts=np.concatenate([proposer.starts, carried], 1))
-    found = descend(target, tolerance, depth)
-    found = replace(found, starts=found.starts + rough.starts)
+    found = descend(target.proposing(starts=carried), tolerance, depth)
+    shortfall = np.where(rough.first > _record(optima) - same_height(1e-4), 0, np.inf)
+    found = Search(found.optima, found.starts + rough.starts, _record(found.optima) - shortfall)
     # A row's log-likelihood has an sd near one, so a fall of six errors shows something that the part lacked.
     typical = share * found.optima.value[:, 0] > optima.value[:, 0] - 6 * np.sqrt(rows)
     if not (
