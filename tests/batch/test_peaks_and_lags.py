@@ -148,10 +148,10 @@ def test_variances_stack_on_trading_days_and_note_a_start_in_the_wrong_units(tmp
     assert_same_forecasts(saved[2], singles[2])
 
 
-def test_a_stack_with_lags_reads_the_rows_of_a_query(tmp_path):
-    fits, _, singles = compared(panel(autoregressions(3, 40)), "y ~ lag(y)", tmp_path)
-    expected = [each.quantile(0.9, at={"y": 1}).estimate for each in singles.values()]
-    assert list(fits.quantile(0.9, at={"y": 1})["estimate"]) == pytest.approx(expected)
+def test_rows_of_a_query_are_not_lagged_against_each_other():
+    walk = {"y": np.random.default_rng(0).normal(size=50).cumsum()}
+    with pytest.raises(th.NotApplicableError, match="depends on those before it"):
+        th.fit(walk, "y ~ lag(y)").quantile(0.5, at={"y": [0, 10, 20]})
 
 
 def test_a_group_with_series_of_its_own_is_fitted_alone(tmp_path):

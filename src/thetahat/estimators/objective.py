@@ -25,7 +25,8 @@ from thetahat.model.structure.bijectors import Bijector
 from thetahat.model.structure.declaration import Block
 from thetahat.model.structure.domains import legal
 from thetahat.solvers.lattice import every_other, unit_points
-from thetahat.starts.guess import Draw, Guess
+from thetahat.starts.guess import Guess
+from thetahat.starts.guesser import Draw
 from thetahat.starts.priors import Priors
 from thetahat.starts.trials import from_prior
 from thetahat.target.base import NEVER, Expression, Posterior, Proposer, Target

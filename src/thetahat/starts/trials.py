@@ -17,7 +17,7 @@ from thetahat.kernel.base import of_series
 from thetahat.model.bound import Model
 from thetahat.model.spec import ModelSpec
 from thetahat.solvers.lattice import every_other, unit_points
-from thetahat.starts import sites
+from thetahat.starts import draws
 from thetahat.starts.lines import Line
 
 _ROUGH_TOLERANCE = 1e-5
@@ -60,7 +60,7 @@ def _draws(
     exprs = [line.expr for line in lines]
     held = {x: data(f"held {x}", x.axis) for x in leaves(exprs, SYMBOL) if x not in (*sought, *solved)}
     known = tuple(Line(expr, line.target) for expr, line in zip(substitute(exprs, held), lines, strict=True))
-    return sites.draws(known, sought, dynamic), held
+    return draws.drawn(known, sought, dynamic), held
 
 
 @dataclass(frozen=True)
@@ -87,13 +87,13 @@ class Trials:
             from thetahat.starts.dynamic_trials import dynamic_draws
 
             found[:] = dynamic_draws(model.spec, values, self.lines, self.sought, self.solved, count, turn)
-            values = values | {sites.prepared(k): found[:, None, :, k].copy() for k in range(len(self.sought))}
+            values = values | {draws.prepared(k): found[:, None, :, k].copy() for k in range(len(self.sought))}
         if model.spec.dynamics.time or not self.is_dynamic:
             exprs, held = _draws(self.lines, self.sought, self.solved, self.is_dynamic)
             axis = next((line.expr.axis for line in self.lines if line.expr.axis), "")
             rows = int(values[length(axis)].item()) if axis else 1
-            random = sites.random_leaves(len(self.sought), rows, count, turn)
-            random = random if near is None else sites.around_rows(random, len(self.sought), near, rows)
+            random = draws.random_leaves(len(self.sought), rows, count, turn)
+            random = random if near is None else draws.around_rows(random, len(self.sought), near, rows)
             for k, x in enumerate(evaluate_all(exprs, values | random | {x: values[s] for s, x in held.items()})):
                 found[:, :, k] = x[:, 0]
         domains, unit = model.structure.domains(True), unit_points(count, len(self.sought), turn + 1)

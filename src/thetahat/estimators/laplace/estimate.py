@@ -26,7 +26,8 @@ from thetahat.model.structure import Structure
 from thetahat.optimize.newton import optimise_locally
 from thetahat.optimize.search import affordable_starts
 from thetahat.solvers.triangle import axes_of
-from thetahat.starts.guess import Draw, Guess
+from thetahat.starts.guess import Guess
+from thetahat.starts.guesser import Draw
 from thetahat.starts.priors import Priors
 from thetahat.target.base import Target
 

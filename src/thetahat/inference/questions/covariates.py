@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, length
-from thetahat.algebra.expr import Expr, ordered
+from thetahat.algebra.expr import DATA, Expr, leaves, ordered
 from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, NotApplicableError, listing, unknown
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.checks import some_rows
 from thetahat.model.data.inputs import ROWS, Codes, as_scalar, inputs_behind, read_inputs
+from thetahat.model.formulas.design import Design
 from thetahat.tables import Table, as_table, trusted_table
 
 At = Mapping[str, Any] | None
@@ -25,7 +26,12 @@ def columns_of(model: Model, exprs: Iterable[Expr]) -> list[str]:
 
 
 def _refuse_history(model: Model, exprs: list[Expr]) -> None:
-    if model.spec.dynamics.needs_history and not rows_stand_alone(exprs):
+    if not model.spec.dynamics.needs_history:
+        return
+    # A formula's lags are inside its design.
+    designs = [each for each in model.spec.inputs if isinstance(each, Design) and each.leaf in leaves(exprs, DATA)]
+    terms = [factor.value for each in designs for product in each.products for factor in product]
+    if not rows_stand_alone([*exprs, *(each for each in terms if isinstance(each, Expr))]):
         raise NotApplicableError("in this model a row depends on those before it; ask predict for the rows you want")
 
 

@@ -1,0 +1,59 @@
+"""The words for why there is no estimate, and for what to do about it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.algebra.expr import SYMBOL
+from thetahat.errors import end_text, listing
+from thetahat.estimators.optimum.course import FAR, Course
+from thetahat.messages import message
+from thetahat.model.data.degeneracy import hides_spread
+from thetahat.optimize.newton import Optima
+
+
+def no_maximum(course: Course, heading: dict[str, float], verb: str) -> str:
+    first, spec = next(iter(heading)), course.model.spec
+    where = listing(f"{name} goes to {end_text(end)}" for name, end in heading.items())
+    advice = f"Fix {first}, or give it a prior"
+    if (
+        any(each.law.discrete for each in spec.observations)
+        and not spec.structure.is_plain
+        and not course.in_curve.any()
+    ):
+        advice = f"The outcomes are separated by what {first} multiplies; remove that term, or give {first} a prior"
+    elif any(hides_spread(course.model, each.response) for each in spec.observations):
+        advice = f"The pattern of censoring leaves {first} open, as when no unit outlasts the failures. {advice}"
+    return f"no estimate exists: the {course.objective} {verb} as {where}. {advice}"
+
+
+def why_not(course: Course, optimum: Optima) -> str:
+    moved = np.where(course.target.coordinates.bounded, optimum.point - course.start, optimum.drift)
+    optimum = replace(optimum, drift=moved)
+    far = (np.abs(optimum.drift) > FAR * course.unit) & course.running(optimum)
+    far &= course.still_rising(optimum) | bool(course.declared(course.heading(optimum, far)))
+    if course.touches_data(optimum):
+        spec = course.model.spec
+        bare = [spec.name_of(end) for end in course.moving_ends if end.op is SYMBOL]
+        spaced = spec.structure.is_plain and not spec.observations[0].response.censored
+        can_space = spaced and "spacings" not in course.objective.name
+        return (
+            f"no estimate exists: the {course.objective} has no interior maximum, and is unbounded or greatest where "
+            f"{bare[0] if bare else 'an end of the support'} meets the data. Fix {bare[0] if bare else 'the shape'}"
+            + (message(", or use {method}", method="spacings") if can_space else ", or give it a prior")
+        )
+    if far.any():
+        heading = course.heading(optimum, far)
+        for name, limit, _ in course.declared(heading):
+            return (
+                f"no maximum could be verified: the {course.objective} creeps upwards as {limit.argument} goes to "
+                f"{end_text(limit.value)}, where {name} becomes {limit.family}. Fit that instead"
+            )
+        return no_maximum(course, heading, "keeps rising" if course.moving_ends else "rises without limit")
+    loosest = course.model.names[place := course.loosest(optimum)]
+    if (drift := course.beyond_the_usual(optimum, place)).any():
+        return no_maximum(course, course.heading(replace(optimum, drift=drift), drift != 0), "levels off")
+    reason = f"no maximum could be verified: the {course.objective} is flat or irregular, most of all in {loosest}. "
+    return reason + message("Fix {}, give it a prior, or give {start}", loosest)
