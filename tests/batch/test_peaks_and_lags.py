@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import thetahat as th
+from thetahat.errors import NotApplicableError
 
 GARCH = "y ~ normal(mu, sqrt(h)); h = w + a*lag(y - mu)^2 + b*lag(h); initial(h) = 1; require a + b < 1"
 ARMA = "y ~ normal(m, sd); m = c + phi*lag(y) + theta*lag(e); e = y - m"
@@ -46,12 +47,12 @@ def unlocated(note):
 
 def compared(frame, model, folder, **options):
     """Check each series against its single fit, and return the batch, its saved copy and those fits."""
-    fits, singles = th.fit(frame, model, by="g", **options), {}
+    fits, singles = th.fit(frame, model, by="g", seed=1, **options), {}
     saved = th.load(fits.save(folder / "fits"))
     pd.testing.assert_frame_equal(saved.table, fits.table)
     for label, rows in frame.groupby("g"):
         try:
-            alone = singles[label] = th.fit(rows.drop(columns="g"), model, **options)
+            alone = singles[label] = th.fit(rows.drop(columns="g"), model, seed=1, **options)
         except th.Error as error:
             assert unlocated(fits.failures[label]) == unlocated(str(error))
             continue
@@ -67,10 +68,10 @@ def compared(frame, model, folder, **options):
 
 
 def assert_same_forecasts(fit, alone):
-    """Forecasts are simulated, and a group has its own random numbers."""
+    """A group has its own random numbers. An end of a band of 500 draws has an sd of 0.03 widths, and a gap 0.043."""
     found, expected = (each.predict(3)[["estimate", "lower", "upper"]] for each in (fit, alone))
     width = expected["upper"] - expected["lower"]
-    assert (found - expected).abs().max(axis=1).lt(0.15 * width).all()
+    assert (found - expected).abs().max(axis=1).lt(4.5 * 0.043 * width).all()
 
 
 def records():
@@ -150,7 +151,7 @@ def test_variances_stack_on_trading_days_and_note_a_start_in_the_wrong_units(tmp
 
 def test_rows_of_a_query_are_not_lagged_against_each_other():
     walk = {"y": np.random.default_rng(0).normal(size=50).cumsum()}
-    with pytest.raises(th.NotApplicableError, match="depends on those before it"):
+    with pytest.raises(NotApplicableError, match="depends on those before it"):
         th.fit(walk, "y ~ lag(y)").quantile(0.5, at={"y": [0, 10, 20]})
 
 

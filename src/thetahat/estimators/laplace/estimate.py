@@ -155,7 +155,7 @@ class Integrated:
     def _with_effects(self, found: Estimate, series: int) -> Estimate:
         """Add the effects' modes, with their conditional covariance and what they inherit from the other parameters."""
         marginal, coordinates = self.marginals[series], self.target.coordinates.select(np.array([series]))
-        if marginal.is_hopeless:
+        if marginal.is_hopeless or (marginal.non_smooth and found.status == "failed"):
             return Estimate(np.full(len(self.model.names), np.nan)).failing(_NOT_SMOOTH)
         with_covariance = found.status != "failed"
         assert found.covariance is not None
