@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import tracemalloc
+from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
@@ -26,6 +27,7 @@ from thetahat.kernel.compiled.callback import callback_native
 from thetahat.samplers.base import Plan
 from thetahat.samplers.nuts import runner, sample, sampler, segments
 from thetahat.samplers.nuts import warmup as adaptation
+from thetahat.samplers.nuts.metric import Metric
 from thetahat.target.base import Posterior, Proposer
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -322,6 +324,31 @@ def test_chosen_start_is_used(monkeypatch):
     target = target_of(student, 1, [1], start=1e4, spread=1e-3)
     plan = Plan(0, draws=1, warmup=0, centre=np.zeros(1), from_start=True)
     np.testing.assert_allclose(sample(target, plan).points, 1e4, atol=0.01)
+
+
+def test_a_run_begins_at_the_positions_written():
+    target, metric = target_of(student, 2, [1]), Metric.diagonal(np.ones(2))
+    with closing(runner.Runner(target.native(), np.zeros((4, 2)), Plan(0), 1)) as chains:
+        for place in (1e3, -50.0):
+            chains.positions[:] = place
+            window = chains.run(1, metric, np.full(4, 1e-3), runner.Rules(0.8), lambda _: None)
+            np.testing.assert_allclose(window.points, place, atol=0.01)
+            np.testing.assert_allclose(window.statistics["lp"], -np.log1p(window.points**2).sum(-1))
+            np.testing.assert_array_equal(chains.positions, window.points[:, 0])
+
+
+def test_a_coordinate_of_no_scale_is_held():
+    covariance = rotated(4, 1e3)
+    target, metric = normal_target(np.zeros(4), covariance), Metric.diagonal(np.array([1.0, 1, 1, 0]))
+    with closing(runner.Runner(target.native(), np.full((4, 4), 2.0), Plan(0), 10)) as chains:
+        warmup = adaptation.Warmup(chains, metric, 1, 0.8, None, lambda _: None)
+        warmup.run(informed=False)
+        points = chains.run(2000, warmup.metric, warmup.steps, runner.Rules(0.8), lambda _: None).points
+    assert (points[:, :, 3] == 2).all()
+    assert warmup.length < 300
+    slope = covariance[0, 3] / covariance[3, 3]
+    sd = np.sqrt(covariance[0, 0] - slope * covariance[0, 3])
+    assert_quantiles(points[:, :, 0], stats.norm.ppf(LEVELS, 2 * slope, sd), 2000)
 
 
 def broken(x, gradient, data, sizes, _):

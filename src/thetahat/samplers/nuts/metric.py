@@ -20,7 +20,10 @@ _RIDGE = 1e-14  # Some tens of a double's rounding error, which keeps the matric
 
 @dataclass(frozen=True)
 class Metric:
-    """A map that stretches whitened vectors along orthonormal `directions` (rank, dimension), then scales them."""
+    """A map that stretches whitened vectors along orthonormal `directions` (rank, dimension), then scales them.
+
+    A coordinate whose scale is 0 is held where it is, by this metric and by those refitted from it.
+    """
 
     scale: Array
     directions: Array
@@ -53,13 +56,21 @@ class Metric:
         def spread(rows: Array, stretches: Array) -> float:
             return float(np.linalg.norm(rows + (rows @ self.directions.T * (stretches - 1)) @ self.directions))
 
-        return spread(moves / self.scale, 1 / self.stretches) * spread(gradients * self.scale, self.stretches)
+        whitened = moves / np.where(self.scale > 0, self.scale, np.inf)
+        return spread(whitened, 1 / self.stretches) * spread(gradients * self.scale, self.stretches)
 
     def refitted(self, moves: Array, gradients: Array, reach: float, cost: float, correlate: bool) -> Metric:
         """Fit a new metric to centred rows, in order of time. No scale exceeds `reach` times the spread of the draws.
 
         That limit serves a density that ends at a support boundary, whose gradient tells nothing of its width.
         """
+        if not (free := self.scale > 0).all():
+            part = Metric.diagonal(self.scale[free]).refitted(
+                moves[:, free], gradients[:, free], reach, cost, correlate
+            )
+            rows = np.zeros((1 + len(part.stretches), len(free)))
+            rows[:, free] = np.vstack([part.scale, part.directions])
+            return Metric(rows[0], rows[1:], part.stretches)
         scale = _widths(moves, gradients, reach, self.scale)
         if not correlate or len(scale) == 1:
             return Metric.diagonal(scale)

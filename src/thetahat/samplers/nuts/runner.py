@@ -58,7 +58,7 @@ class Window:
 
 
 class Runner:
-    """The chains' positions and random streams. Close it to stop its threads."""
+    """The chains' `positions`, which may be changed between runs, and random streams. Close it to stop its threads."""
 
     def __init__(self, native: Native, starts: Array, plan: Plan, max_depth: int) -> None:
         self.chains, dimension = starts.shape
@@ -69,7 +69,8 @@ class Runner:
         self._threads = 1 if self._raise_pending else min(plan.threads or cores(), plan.chains)
         self._padded = dimension + -dimension % _LANES
         self._states = np.zeros((self.chains, FIELDS, self._padded))
-        self._states[:, POSITION, :dimension] = starts
+        self.positions = self._states[:, POSITION, :dimension]
+        self.positions[:] = starts
         self._spaces = [workspace(self._padded, max_depth) for _ in range(self._threads)]
         self._works = [private_zeros(native.work_size) for _ in range(self._threads)]
         self._pool = ThreadPoolExecutor(max(self._threads - 1, 1))

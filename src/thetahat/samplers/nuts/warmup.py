@@ -47,7 +47,7 @@ class Warmup:
         self._advance = advance
         self.recent: list[Window] = []
         self._runner, self._cost, self._accept, self._planned = runner, cost, accept, length
-        self._chains, self._dimension = runner.chains, len(metric.scale)
+        self._chains, self._dimension, self._free = runner.chains, len(metric.scale), metric.scale > 0
         self._usual_steps = np.full(self._chains, self._dimension**-0.25)
         self.steps = self._usual_steps
         self._kept = [np.empty((self._chains, 0, self._dimension))]
@@ -88,7 +88,7 @@ class Warmup:
         self.steps, self.recent = window.steps, [*self.recent[-1:], window]
         self.length += length
         saturated = self._runner.gradients > self._budget and window.statistics["n_steps"].mean() > _SATURATED
-        self._futile = self._futile + 1 if saturated and self._planned is None and not _agree(window.points) else 0
+        self._futile = self._futile + 1 if saturated and self._planned is None and not self._agree(window) else 0
         if self.length * self._chains * self._dimension <= _MOST_KEPT:
             self._kept.append(window.points)
         else:
@@ -125,7 +125,7 @@ class Warmup:
                 length = int(left)
             window = self._window(length, Rules(self._accept, _GENTLE if length > first else _BOLD / 2))
             change = self._refit(window, 10.0, correlate=True)
-            settled = length > first and change < 2 and _agree(window.points)
+            settled = length > first and change < 2 and self._agree(window)
             if self._planned is None and (settled or length >= longest):
                 return
             length *= 2
@@ -144,7 +144,7 @@ class Warmup:
                 return math.inf
             new = old.refitted(moves, gradients, reach, self._cost, correlate)
             gain = np.divide(old.mismatch(moves, gradients), new.mismatch(moves, gradients))
-            change = float(np.fmax(gain**2, np.exp(np.abs(np.log(new.widths / old.widths)).max())))
+            change = float(np.fmax(gain**2, np.exp(np.abs(np.log(new.widths / old.widths)[self._free]).max())))
         # Too few draws for the dimension can give a worse metric than a normal approximation did.
         if gain < 0.8 and reach > 2:
             return 1.0
@@ -153,19 +153,17 @@ class Warmup:
             self.steps = self._usual_steps
         return change
 
+    def _agree(self, window: Window) -> bool:
+        """Whether, in every coordinate that moves, the halves of the chains differ by less than they vary."""
+        halves = window.points[:, window.points.shape[1] % 2 :].reshape(2 * self._chains, -1, self._dimension)
+        return bool(np.all((halves.mean(1).var(0) < halves.var(1).mean(0))[self._free]))
+
 
 def _centred(values: Array) -> Array:
     """Return rows in order of time, each less its chain's mean, so that chains in different modes share a metric."""
     shifted = values - values[:, :1]
     shifted -= shifted.mean(1, keepdims=True)
     return shifted.transpose(1, 0, 2).reshape(-1, values.shape[2])
-
-
-def _agree(points: Array) -> bool:
-    """Whether, in every coordinate, the halves of the chains differ by less than they vary."""
-    chains, length, dimension = points.shape
-    halves = points[:, length % 2 :].reshape(2 * chains, -1, dimension)
-    return bool(np.all(halves.mean(1).var(0) < halves.var(1).mean(0)))
 
 
 def _thinning(windows: list[Window]) -> int:
@@ -180,5 +178,5 @@ def _thinning(windows: list[Window]) -> int:
         for values in (energy[:, :, None], points):
             jumps = np.diff(values, axis=1)
             # The autocorrelation time of a first-order autoregression.
-            times.append(np.max(4 * values.var((0, 1)) / np.mean(jumps * jumps, (0, 1)) - 1))
+            times.extend((4 * values.var((0, 1)) / np.mean(jumps * jumps, (0, 1)) - 1)[jumps.any((0, 1))])
     return max(round(min(np.nanmax(times) / _SLOWEST, _MOST_THINNING, _MOST_GRADIENTS / gradients.mean())), 1)
