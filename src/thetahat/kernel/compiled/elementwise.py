@@ -21,6 +21,7 @@ from thetahat.kernel.compiled.data import Data
 from thetahat.kernel.compiled.frame import Frame, Rows
 from thetahat.kernel.compiled.piecewise import call_routine, print_routine
 from thetahat.kernel.compiled.special import VECTOR_VERSIONS
+from thetahat.threads import made_once
 
 
 def _arithmetic(instruction: str) -> Callable[..., Value]:
@@ -113,7 +114,7 @@ def _special(op: Op, args: list[Value], wanted: Value, function: Value) -> Value
     return maths.unless(unusual, value, lambda: call_scipy(function, args, unusual))
 
 
-@cache
+@made_once
 def _routine(op: Piecewise) -> tuple[Array, Any] | None:
     """The addresses of its machine code and of SciPy's functions that that calls, and the owner of the code."""
     called: dict[Op, int] = {}

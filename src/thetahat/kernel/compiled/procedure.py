@@ -10,7 +10,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.kernel.compiled.cells import WIDTH, Cells
 from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Code, Value
+from thetahat.threads import made_once
 
 _KINDS = {np.dtype(np.float64): REAL, np.dtype(np.int64): INTEGER}
 
@@ -57,7 +58,7 @@ class Procedure:
 
     def __init__(self, function: Callable[..., None], subject: str = "a numerical routine") -> None:
         self._function, self._subject = function, subject
-        self._compiled = cache(self._compile)
+        self._compiled = made_once(self._compile)
 
     def _compile(self, signature: tuple[tuple[str, int], ...]) -> tuple[Any, Any, Any]:
         from thetahat.kernel.compiled import machine
@@ -72,7 +73,7 @@ class Procedure:
         words: list[float] = []
         for x in arguments:
             if isinstance(x, np.ndarray):
-                if x.ndim > 1 and x.shape[-1] > 1 and x.strides[-1] != 8:
+                if x.strides[-1] != 8 and x.ndim > 1 and x.shape[-1] > 1 and x.size:
                     raise ValueError(f"{self._function.__name__} needs arrays whose last axis is contiguous")
                 signature.append((_KINDS[x.dtype], x.ndim))
                 words += x.ctypes.data, *x.shape, *x.strides
