@@ -403,6 +403,7 @@ def test_interrupt_stops_every_thread(monkeypatch):
     assert threading.active_count() == before
 
 
-def test_import_does_not_load_numba():
-    code = "import sys, thetahat.samplers.nuts; sys.exit('numba' in sys.modules)"
+def test_sampling_does_not_load_numba():
+    fit = "th.fit({'y': [1, 3, 2, 5, 4]}, 'y ~ normal', sampler='nuts', seed=0)"
+    code = f"import sys, thetahat as th; {fit}; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -51,6 +51,7 @@ class Value:
     equals, differs = _operator("fcmp oeq", "icmp eq"), _operator("fcmp une", "icmp ne")
     __and__, __or__, __xor__ = _operator("", "and"), _operator("", "or"), _operator("", "xor")
     __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr")
+    __rlshift__ = _operator("", "shl", swap=True)
 
     @property
     def type(self) -> str:
@@ -61,6 +62,9 @@ class Value:
 
     def __neg__(self) -> Value:
         return self.code.emit(f"fneg {self}", REAL, self.lanes)
+
+    def __invert__(self) -> Value:
+        return self ^ -1
 
     def __abs__(self) -> Value:
         return self.code.intrinsic("fabs", self)
@@ -146,8 +150,9 @@ class Variable:
     def get(self) -> Value:
         return self.pointer.load(0, self._like.lanes, self._like.kind)
 
-    def set(self, value: Value) -> None:
-        self.pointer.store(value)
+    def set(self, value: Operand, where: Value | None = None) -> None:
+        value = value if isinstance(value, Value) else self._like.code.literal(value, self._like.kind, self._like.lanes)
+        self.pointer.store(value if where is None else where.select(value, self.get()))
 
     def add(self, value: Operand) -> None:
         self.set(self.get() + value)
@@ -213,6 +218,11 @@ class Code:
         text = f"0x{bits_of(number) % 2**64:016X}" if kind == REAL else str(int(number))
         return Value(self, text if lanes == 1 else f"splat ({kind} {text})", kind, lanes)
 
+    def variables(self, *initial: Operand) -> list[Variable]:
+        """One for each of these values. A Python number gives its kind by its type."""
+        kinds = {bool: FLAG, int: INTEGER, float: REAL}
+        return [Variable(x if isinstance(x, Value) else self.literal(x, kinds[type(x)])) for x in initial]
+
     def vector(self, elements: list[Value]) -> Value:
         result = Value(self, "poison", elements[0].kind, len(elements))
         for lane, element in enumerate(elements):
@@ -220,7 +230,8 @@ class Code:
         return result
 
     def lane_numbers(self, lanes: int) -> Value:
-        return Value(self, f"<{', '.join(f'{INTEGER} {lane}' for lane in range(lanes))}>", INTEGER, lanes)
+        numbers = ", ".join(f"{INTEGER} {lane}" for lane in range(lanes))
+        return Value(self, f"<{numbers}>" if lanes > 1 else "0", INTEGER, lanes)
 
     def spread(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
@@ -274,14 +285,23 @@ class Code:
         self.write(f"br label %{after}\n{after}:")
 
     @contextmanager
+    def block(self, repeat: bool = False) -> Iterator[Callable[[Value], None]]:
+        """Yield a function that leaves the block, from any depth, if its condition holds."""
+        start, after = self._label(), self._label()
+
+        def leave(condition: Value) -> None:
+            self.write(f"br {condition}, label %{after}, label %{(rest := self._label())}\n{rest}:")
+
+        self.write(f"br label %{start}\n{start}:")
+        yield leave
+        self.write(f"br label %{start if repeat else after}\n{after}:")
+
+    @contextmanager
     def while_any(self, condition: Callable[[], Value]) -> Iterator[Value]:
         """Repeat while the condition holds in some lane. The body is told in which."""
-        test, body, after = self._label(), self._label(), self._label()
-        self.write(f"br label %{test}\n{test}:")
-        holds = condition()
-        self.write(f"br {holds.any()}, label %{body}, label %{after}\n{body}:")
-        yield holds
-        self.write(f"br label %{test}\n{after}:")
+        with self.block(repeat=True) as leave:
+            leave(~(holds := condition()).any())
+            yield holds
 
     def each(self, stop: Count, start: Count = 0, step: int = 1) -> Iterator[Value]:
         """`for i in code.each(n)` writes its body once, as a loop."""

@@ -23,6 +23,8 @@ from thetahat import progress
 from thetahat.kernel.compiled import cache
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
+# For helpers that allocate nothing, where counting references to array views would cost more than the arithmetic.
+scalar = numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 _setting = threading.Lock()
 
 

@@ -22,6 +22,11 @@ class Random:
     def __init__(self, key: Value, lanes: Lanes, count: Value) -> None:
         self._state, self._stride = Variable(key + (lanes.positions + 1) * _STEP), count * _STEP
 
+    @property
+    def key(self) -> Value:
+        """The key from which a loop over one element would go on."""
+        return self._state.get() - _STEP
+
     def bits(self) -> Value:
         x = self._state.get()
         self._state.add(self._stride)

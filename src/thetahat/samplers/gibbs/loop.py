@@ -16,10 +16,9 @@ from numba import typeof, types
 
 from thetahat.arrays import Array
 from thetahat.kernel.compiled.calling import call_native
-from thetahat.kernel.compiled.jit import cached
+from thetahat.kernel.compiled.jit import cached, scalar
 from thetahat.samplers.gibbs import forms
 from thetahat.samplers.gibbs.forms import BLOCK, GAMMA, NORMAL, SLICE
-from thetahat.samplers.nuts.integrator import scalar
 
 _MOST_STEPS_OUT, _MOST_SHRINKS = 32, 200  # Limits on one slice's work. A chain that meets either stays valid.
 # How far the log-density at an exact draw may be from what its form predicts: above rounding, and harmless.

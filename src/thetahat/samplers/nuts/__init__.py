@@ -1,4 +1,4 @@
-"""The No-U-Turn sampler, compiled once for all models. Numba is imported when it first runs."""
+"""The No-U-Turn sampler, compiled once for all models."""
 
 from thetahat.samplers.nuts.sampler import sample, segments
 
