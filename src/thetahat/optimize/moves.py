@@ -14,20 +14,47 @@ from thetahat.target.base import Target
 _LATER_ENTRANTS = 12  # After the first round, a start is the highest of this many points.
 # The sd of a random move, in units. Of moves of 1.5 in the logarithms of a wrong epidemic, a quarter escaped it.
 _SHORTEST, _LONGEST, _SIGN_CHANGES = 0.4, 2.5, 0.1
+# Judgements: the sds of the log factors that may bring a point inside the support, and the shares of the way back.
+_REACHES, _SHARES = np.linspace(0.5, 4, 16)[:, None], np.array([0.8, 0.6, 0.4, 0.2])[:, None]
+
+
+def _heights(target: Target, entrants: Array) -> Array:
+    return target.log_density(entrants.reshape(len(entrants), -1, entrants.shape[3])).reshape(entrants.shape[:3])
+
+
+def _chosen(entrants: Array, scores: Array) -> Array:
+    return entrants[np.arange(len(entrants))[:, None], np.arange(entrants.shape[1]), scores.argmax(2)]
 
 
 def winners(target: Target, entrants: Array) -> Array:
     """Return the highest of each group of points, from shape (series, groups, entrants, dimension)."""
-    series, groups, size, dimension = entrants.shape
-    points = entrants.reshape(series, groups * size, dimension)
-    best = target.log_density(points).reshape(series, groups, size).argmax(2) + np.arange(0, groups * size, size)
-    return points[np.arange(series)[:, None], best]
+    return _chosen(entrants, _heights(target, entrants))
+
+
+def _supported(target: Target, entrants: Array, turn: int) -> Array:
+    """Return the winners. One outside the support would be a start lost, so it gives way to a point inside.
+
+    That is the nearest of ever longer moves by factors, or else the first on the way to the highest winner.
+    """
+    heights = _heights(target, entrants)
+    starts, heights = _chosen(entrants, heights), heights.max(2)
+    if not (some := np.flatnonzero((heights == -np.inf).any(1))).size:
+        return starts
+    own, outside, (count, dimension) = target.select(some), starts[some, :, None], starts.shape[1:]
+    steps = _REACHES * ndtri(unit_points(count * len(_REACHES), dimension, turn)).reshape(count, -1, dimension)
+    moved = np.where(target.coordinates.bounded, outside + steps, outside * np.exp(steps))
+    best = starts[some, heights[some].argmax(1)][:, None, None]
+    others = np.concatenate([moved, best + _SHARES * (outside - best)], 2)
+    inside = _heights(own, others) > -np.inf
+    replaced = (heights[some] == -np.inf) & inside.any(2)
+    starts[some] = np.where(replaced[:, :, None], _chosen(others, inside), starts[some])
+    return starts
 
 
 def fresh_starts(target: Target, count: int, turn: int = 0) -> Array:
     """Return independent starts, of shape (series, count, dimension)."""
     points = target.proposer.explored(count * ENTRANTS, turn)
-    return winners(target, points.reshape(len(points), count, ENTRANTS, -1))
+    return _supported(target, points.reshape(len(points), count, ENTRANTS, -1), turn)
 
 
 @lru_cache(maxsize=256)
@@ -53,4 +80,5 @@ def mixed_starts(target: Target, leaders: Array, count: int, turn: int) -> Array
     moved = np.where(
         proposer.geometric > 0, base * (signs * np.exp(steps)), base + steps * proposer.unit[:, None, None]
     )
-    return winners(target, np.where(redrawn, drawn, moved))
+    entrants = np.where(redrawn, drawn, moved)
+    return winners(target, entrants) if target.edges else _supported(target, entrants, turn)

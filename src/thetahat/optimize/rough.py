@@ -18,7 +18,7 @@ def broad_factor(target: Target, point: Array) -> tuple[Array, bool]:
         for _ in range(_ROUNDS):
             values, _, hessian = measure(target.kernel, point[None], factor[None], 1.0)
             outside = ~np.isfinite(values[0, 1:].reshape(2, -1)).all(0)
-            if outside.any() or not np.isfinite(hessian).all():
+            if outside.any() or not np.isfinite(np.square(hessian)).all():
                 factor = factor * np.where(outside | (not outside.any()), 0.5, 1)
                 continue
             curvature, rotation = np.linalg.eigh(hessian[0])

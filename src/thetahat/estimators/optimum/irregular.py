@@ -124,10 +124,13 @@ class ConvergenceCheck(Course):
         return estimate_at(self.target, best.point, best.factor, best.value).noting(note)
 
     def _towards_limit(self, optimum: Optima) -> Optima | None:
-        """Return the optimum as having drifted from the best guess, if that leads to a limit of the family."""
+        """Return the optimum as having drifted from the best guess, if that leads to a limit or onto a plateau."""
         moved = optimum.point - self.start
         away = replace(optimum, drift=np.where(np.abs(moved) > FAR * self.unit, moved, 0))
-        leads_there = self.declared(self.heading(away, away.drift != 0))
+        far = away.drift != 0
+        # A start that was drawn on the plateau has had no need to drift.
+        level = self.target.coordinates.bounded & (np.hypot.reduce(optimum.factor, axis=1) > FAR)
+        leads_there = self.declared(self.heading(away, far)) or (optimum.settled and far.any() and level[far].all())
         return away if leads_there and not self.touches_data(optimum) else None
 
     def _level_in(self, optimum: Optima, optima: Optima) -> list[str]:

@@ -51,7 +51,9 @@ def why_not(course: Course, optimum: Optima) -> str:
                 f"no maximum could be verified: the {course.objective} creeps upwards as {limit.argument} goes to "
                 f"{end_text(limit.value)}, where {name} becomes {limit.family}. Fit that instead"
             )
-        return no_maximum(course, heading, "keeps rising" if course.moving_ends else "rises without limit")
+        # A probability cannot exceed 1.
+        has_top = course.moving_ends or optimum.settled or all(x.law.discrete for x in course.model.spec.observations)
+        return no_maximum(course, heading, "keeps rising" if has_top else "rises without limit")
     loosest = course.model.names[place := course.loosest(optimum)]
     if (drift := course.beyond_the_usual(optimum, place)).any():
         return no_maximum(course, course.heading(replace(optimum, drift=drift), drift != 0), "levels off")
