@@ -1,12 +1,13 @@
 """Fit random valid models to data that match them, and list every fault that reaches the user in the raw.
 
-    python studies/random_models.py [--first 0] [--count 300] [--verbose]
+    python studies/random_models.py [--first 0] [--count 300] [--seconds 5] [--verbose]
 
 Each seed gives one model, which is fitted, printed, and asked for an interval and a prediction. A `fault` is an
 exception that is not a `thetahat.Error`, or a warning. A refusal is no fault, and the estimates are not judged.
 """
 
 import argparse
+import signal
 import sys
 import traceback
 import warnings
@@ -215,15 +216,38 @@ def exercise(data, text, options):
     return "query refused" if refusals else "answered", " ".join(refusals)
 
 
+class OutOfTime(BaseException):
+    pass
+
+
+def within(seconds, data, text, options):
+    """Exercise a model for at most so many seconds of processor time, or for any time if that is 0."""
+
+    def stop(*_):
+        raise OutOfTime
+
+    if not seconds:
+        return exercise(data, text, options)
+    signal.signal(signal.SIGPROF, stop)
+    signal.setitimer(signal.ITIMER_PROF, seconds, 1)
+    try:
+        return exercise(data, text, options)
+    except OutOfTime:
+        return "stopped", "It ran out of time."
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--seconds", type=float, default=0, help="stop a model after this much time (not on Windows)")
     parser.add_argument("--verbose", action="store_true", help="also list refusals")
     arguments, verdicts = parser.parse_args(), Counter()
     for seed in range(arguments.first, arguments.first + arguments.count):
         data, text, options = random_model(seed)
-        verdict, detail = exercise(data, text, options)
+        verdict, detail = within(arguments.seconds, data, text, options)
         verdicts[verdict] += 1
         if verdict == "fault" or (arguments.verbose and detail):
             print(f"{verdict}: seed {seed}: {text} {options}\n    {detail}", flush=True)
