@@ -10,12 +10,12 @@ import math
 from collections.abc import Mapping, Sequence
 
 from thetahat.algebra import expr as ops
-from thetahat.algebra.axes import GATHER
+from thetahat.algebra.axes import GATHER, MATVEC
 from thetahat.algebra.expr import CONSTANT, Expr, ordered
 from thetahat.algebra.functions import arctan, cos, sin, tan, tanh
 
 _PRIME = 2**61 - 1
-_EVEN, _ODD = (ops.absolute, cos), (sin, tan, tanh, arctan, GATHER)
+EVEN, ODD = (ops.absolute, cos), (sin, tan, tanh, arctan, GATHER, MATVEC)
 _COMMUTING = (ops.minimum, ops.maximum, ops.equal, ops.both, ops.either)
 
 # What takes the place of each unknown that changes.
@@ -39,8 +39,8 @@ def _applied(expr: Expr, args: list[int]) -> int:
         size = _arbitrary(op is ops.power and first, min(last, _PRIME - last))
         power = pow(size, -1 if 2 * last > _PRIME else 1, _PRIME)
         return power * pow(1 + power, -1, _PRIME) if op is ops.logistic else power
-    if op in _EVEN or op in _ODD:
-        sign = -1 if op in _ODD and 2 * first > _PRIME else 1
+    if op in EVEN or op in ODD:
+        sign = -1 if op in ODD and 2 * first > _PRIME else 1
         return sign * _arbitrary(op, min(first, _PRIME - first), *args[1:])
     return _arbitrary(op, expr.axis, *(sorted(args) if op in _COMMUTING else args))
 

@@ -71,7 +71,8 @@ def _following(parameter: Block, span: Bijector, taken: list[Bijector]) -> Bijec
         needed.update(leaves([end for each in taken if each.symbol in needed for end in each.within or ()], SYMBOL))
     if span.symbol in needed:
         return span
-    return replace(span, within=(larger(span.lower, ends[0]), smaller(span.upper, ends[1])))
+    lower, upper = span.within or (span.lower, span.upper)
+    return replace(span, within=(larger(lower, ends[0]), smaller(upper, ends[1])))
 
 
 @lru_cache(maxsize=256)

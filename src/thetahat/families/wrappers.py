@@ -163,6 +163,10 @@ class Mixture(Law):
     def parts(self) -> tuple[Hashable, ...]:
         return self.weight, self.first, self.second
 
+    def splits(self) -> list[Mixture]:
+        """Return this mixture, and those nested in it."""
+        return [self, *(each for side in self.inner() if isinstance(side, Mixture) for each in side.splits())]
+
     def slots(self) -> list[tuple[Argument, Expr]]:
         return [(_WEIGHT, self.weight), *self.first.slots(), *self.second.slots()]
 
@@ -170,8 +174,8 @@ class Mixture(Law):
         sample = sample.sorted
         counts = np.ones(sample.values.shape) if sample.counts is None else sample.counts
         share = counts.cumsum(1) / sample.n[:, None]
-        if _components(self) > 2:
-            weight = np.full(len(share), _components(self.first) / _components(self))
+        if len(components(self)) > 2:
+            weight = np.full(len(share), len(components(self.first)) / len(components(self)))
         else:
             # The cut with the largest variance between its sides (Otsu 1979), but not for the sake of a few outliers.
             between = (sample.deviations * counts).cumsum(1) ** 2 / np.maximum(share * (1 - share), 0.09)
@@ -219,8 +223,19 @@ def _hull(first: tuple[Expr, Expr], second: tuple[Expr, Expr]) -> tuple[Expr, Ex
     return lower, INFINITY if INFINITY in (b, d) else b if b is d else maximum(b, d)
 
 
-def _components(law: Law) -> int:
-    return _components(law.first) + _components(law.second) if isinstance(law, Mixture) else 1
+def components(law: Law) -> list[tuple[Law, Expr]]:
+    """Return each component of a mixture, however deeply nested, with its share of the whole."""
+    if not isinstance(law, Mixture):
+        return [(law, ONE)]
+    sides = (law.first, law.weight), (law.second, 1 - law.weight)
+    return [(part, weight * share) for side, weight in sides for part, share in components(side)]
+
+
+def mixtures_in(law: Law) -> list[Mixture]:
+    """Return the mixtures in a distribution, without those that are only nested in another."""
+    if isinstance(law, Mixture):
+        return [law, *(each for part, _ in components(law) for each in mixtures_in(part))]
+    return [each for part in law.inner() for each in mixtures_in(part)]
 
 
 def _mixed_moments(weight: Expr, first: tuple[Expr, ...], second: tuple[Expr, ...]) -> tuple[Expr, ...]:

@@ -22,7 +22,6 @@ from thetahat.model.reading.laws import LawReader
 from thetahat.model.reading.scope import Scope
 from thetahat.model.spec import Parameter
 from thetahat.model.structure import Structure
-from thetahat.model.structure.domains import Domain
 from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import quote, show
 from thetahat.starts.guess import Guess
@@ -114,14 +113,6 @@ def _vague_factors(model: Model, guess: Guess) -> frozenset[Expr]:
     return frozenset(found)
 
 
-def _is_folded(unknown: Expr, structure: Structure) -> bool:
-    """Whether the parameter is positive only by convention, so that zero is as plausible as for any other."""
-    if unknown in structure.unsigned(True):
-        return structure.domains(True)[unknown] == Domain(lower=0)
-    mirrored = any(each.key is unknown and not each.lesser for each in structure.symmetries)
-    return mirrored and structure.domains(True)[unknown] == Domain()
-
-
 @lru_cache(maxsize=1024)
 def _default(unknown: Expr, structure: Structure, vague: bool) -> tuple[Law, str | None]:
     """Return the default prior, and its text if no argument comes from the data."""
@@ -131,7 +122,7 @@ def _default(unknown: Expr, structure: Structure, vague: bool) -> tuple[Law, str
         return law, show(tree)
     if np.isfinite(domain.lower) and np.isfinite(domain.upper):
         law = FAMILIES["uniform"](domain.lower, domain.upper)
-    elif _is_folded(unknown, structure):
+    elif unknown in structure.folded:
         law = FAMILIES["halfnormal"](_width(unknown))
     elif domain.lower < 0 and not vague:
         law = FAMILIES["normal"](_centre(unknown), _width(unknown))
@@ -167,7 +158,7 @@ def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
                     # So wide a lognormal has its mode far below its median, and would drag the estimate there.
                     centre = centre + width**2
             else:
-                folded = _is_folded(unknown, model.structure)
+                folded = unknown in model.structure.folded
                 centre, width = start, _WIDTH * (np.maximum(spread, start) if folded else spread)
             values[_centre(unknown)], values[_width(unknown)] = centre, width
     return Priors(each, values)

@@ -31,12 +31,13 @@ from thetahat.algebra.expr import (
 from thetahat.algebra.functions import guard
 from thetahat.algebra.limits import at_zero
 from thetahat.families.base import Family, Law
-from thetahat.families.wrappers import Mixture
 from thetahat.model.jacobian import linear_in
 from thetahat.model.structure.bijectors import Bijector, bijector_of
 from thetahat.model.structure.declaration import Declaration
 from thetahat.model.structure.domains import Domain, domains_of, within_requirements
 from thetahat.model.structure.effects import Role, role_of
+from thetahat.model.structure.exchanges import Exchange, exchanges, is_interchangeable
+from thetahat.model.structure.reflections import Reflection, reflected_curves, reflected_signs
 from thetahat.model.structure.residuals import ResidualForm, residual_form_of
 from thetahat.model.structure.symmetries import Symmetry, symmetries, unsigned
 
@@ -69,7 +70,11 @@ class Structure(Declaration):
         # An optimiser can follow the end of a range, but stalls at a guard. Edition 1 found its estimates that way.
         rules = () if priors or self.signed else self.requirements
         domains = (within_requirements(*each, rules) for each in self.domains(bool(priors)).items())
-        found = map(bijector_of, self.symbols, domains, laws)
+        found = list(map(bijector_of, self.symbols, domains, laws))
+        if sampled:
+            # Like parts stay in order, with no boundary for a sampler to meet.
+            lesser = {each.keys[1]: each.keys[0] for each in self.ordered if each.keys}
+            found = [replace(x, within=(lesser[x.symbol], x.upper)) if x.symbol in lesser else x for x in found]
         # A sampler would find two mirror images of a folded parameter.
         folded = () if sampled else [x for x in self.unsigned(bool(priors)) if not self.domains(bool(priors))[x].role]
         return tuple(
@@ -92,7 +97,48 @@ class Structure(Declaration):
 
     @cached_property
     def symmetries(self) -> tuple[Symmetry, ...]:
-        return symmetries(self.written or self)
+        return symmetries(self.written or self, self.interchangeable)
+
+    @cached_property
+    def exchanges(self) -> tuple[Exchange, ...]:
+        return exchanges(self.written or self)
+
+    @cached_property
+    def interchangeable(self) -> tuple[Exchange, ...]:
+        """The exchanges of like terms and components that nothing tells apart, so that they are put in order."""
+        return tuple(each for each in self.exchanges if is_interchangeable(each, self))
+
+    @cached_property
+    def ordered(self) -> tuple[Exchange, ...]:
+        """Those that a sampler keeps in order. A key that must jump between its signs cannot be held so."""
+        jumping = {x for each in self._mirrors for x in each.change} if self.interchangeable else set()
+        return tuple(each for each in self.interchangeable if each.keys and jumping.isdisjoint(each.keys))
+
+    @cached_property
+    def folded(self) -> frozenset[Expr]:
+        """The parameters that are positive only by convention, so that zero is as plausible as any other value."""
+        domains = self.domains(True)
+        mirrored = (x.key for x in self.symmetries if not x.lesser and domains[x.key] == Domain())
+        return frozenset([*mirrored, *(x for x in self.unsigned(True) if domains[x] == Domain(lower=0))])
+
+    @cached_property
+    def _mirrors(self) -> tuple[Reflection, ...]:
+        model, domains = self.written or self, (self.domains(True)[x] for x in self.symbols)
+        domains = (within_requirements(*each, self.requirements) for each in zip(self.symbols, domains, strict=True))
+        spans = map(bijector_of, self.symbols, domains, (x.prior for x in self.blocks))
+        signed = {each.symbol for each in spans if each.has_both_signs}
+        if self.is_linear:
+            return tuple(reflected_signs(model, signed))
+        return (*reflected_signs(model, signed - self.folded), *reflected_curves(model, signed - self.folded))
+
+    @cached_property
+    def reflections(self) -> tuple[Reflection, ...]:
+        """A generating set of the changes that keep the likelihood, but for those that ranges or an order rule out."""
+        found = [
+            *self._mirrors,
+            *(Reflection(x.change, x.log_jacobian) for x in self.exchanges if x not in self.ordered),
+        ]
+        return tuple({(frozenset(each.change.items()), each.by_level): each for each in found}.values())
 
     @cached_property
     def roles(self) -> dict[Expr, Role]:
@@ -150,7 +196,7 @@ class Structure(Declaration):
         laws = [*(each.law for each in self.observations), *(each.prior for each in self.effects if each.prior)]
         scales = dict.fromkeys((each.multiplier for each in self.roles.values()), ONE)
         exprs = substitute([expr for law in laws for _, expr in law.slots()], scales)
-        return not any(isinstance(law, Mixture) for law in laws) and all(map(_is_linear, exprs))
+        return not self.mixtures and all(map(_is_linear, exprs))
 
     def has_one_mode(self, with_priors: bool) -> bool:
         """Return whether each family is known to have one maximum; with priors, also under a linear predictor."""

@@ -2,9 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
-from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ZERO, Expr, absolute, constant, exp, log, logistic, symbol
+from thetahat.algebra.expr import (
+    CONSTANT,
+    INFINITY,
+    MINUS_INFINITY,
+    ZERO,
+    Expr,
+    absolute,
+    constant,
+    exp,
+    log,
+    logistic,
+    symbol,
+)
 from thetahat.families.base import Law
 from thetahat.model.structure.domains import Domain, larger, smaller
 
@@ -34,6 +47,12 @@ class Bijector:
     def is_linear(self) -> bool:
         """Whether the coordinate is in the parameter's own units, and not a log or a logit."""
         return self.folded or (self.within or (self.lower, self.upper)) == (MINUS_INFINITY, INFINITY)
+
+    @property
+    def has_both_signs(self) -> bool:
+        """Whether no constant end of the range fixes the sign."""
+        lower, upper = (end.label if end.op is CONSTANT else math.nan for end in (self.lower, self.upper))
+        return not (lower >= 0 or upper <= 0)
 
     def maps(self) -> tuple[Expr, Expr, Expr]:
         """Return the parameter from its coordinate, the inverse, and the log of the first's slope."""

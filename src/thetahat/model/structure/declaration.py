@@ -8,6 +8,7 @@ from functools import cached_property
 from thetahat.algebra.axes import AxisOp
 from thetahat.algebra.expr import Expr, Op, ordered
 from thetahat.families.base import Law, expressions_in
+from thetahat.families.wrappers import Mixture, mixtures_in
 from thetahat.model.observation import Observation
 
 
@@ -57,6 +58,12 @@ class Declaration:
     def effect_arguments(self) -> tuple[Expr, ...]:
         """Every expression in the distributions of the group effects."""
         return tuple(expr for each in self.effects if each.prior for expr in expressions_in(each.prior))
+
+    @cached_property
+    def mixtures(self) -> tuple[Mixture, ...]:
+        """The mixtures in the distributions of the data and of the group effects."""
+        laws = [*(each.law for each in self.observations), *(each.prior for each in self.effects if each.prior)]
+        return tuple(dict.fromkeys(each for law in laws for each in mixtures_in(law)))
 
     @cached_property
     def operations_on_rows(self) -> set[Op]:

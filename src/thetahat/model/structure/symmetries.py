@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, combinations
+from itertools import combinations
 
 import numpy as np
 
 from thetahat.algebra.axes import GATHER
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate_all
-from thetahat.algebra.expr import SYMBOL, Expr, absolute, add, leaves, multiply, ordered, subtract
+from thetahat.algebra.expr import SYMBOL, Expr, absolute, leaves, multiply, ordered
 from thetahat.algebra.functions import cos
 from thetahat.algebra.identity import Change, is_invariant
 from thetahat.arrays import Array
 from thetahat.families.base import Law
 from thetahat.model.jacobian import linear_in
 from thetahat.model.structure.declaration import Declaration
+from thetahat.model.structure.exchanges import Exchange
 
 # Signs are tried in every combination of at most this many linear coefficients, as each one more doubles the work.
 _MOST_SIGNS = 4
@@ -59,30 +60,20 @@ def unsigned(model: Declaration, with_priors: bool) -> tuple[Expr, ...]:
     return () if model.signed else tuple(each for each in free if is_invariant(exprs, {each: -each}))
 
 
-def symmetries(model: Declaration) -> tuple[Symmetry, ...]:
-    """Return the sign changes and the exchanges of like terms in a curve, among parameters that have no prior."""
+def symmetries(model: Declaration, interchangeable: Iterable[Exchange]) -> tuple[Symmetry, ...]:
+    """Return the sign changes of curves among parameters that have no prior, and then the exchanges of like parts."""
     exprs = _expressions(model, True)
-    curves = [expr for expr in model.arguments if expr.axis and expr.varying]
-    free = [x.symbol for x in model.blocks if not x.prior and not x.symbol.axis and x.symbol in leaves(curves, SYMBOL)]
-    candidates = chain(_sign_changes(curves, free), _exchanges(curves, free))
-    return tuple({(x.key, x.lesser): x for x in candidates if is_invariant(exprs, x.change)}.values())
+    mirrored = mirrored_curves(model, [x.symbol for x in model.blocks if not x.prior and not x.symbol.axis])
+    signs = {each.key: each for each in mirrored if is_invariant(exprs, each.change)}
+    return (*signs.values(), *(Symmetry(each.change, *each.keys[::-1]) for each in interchangeable if each.keys))
 
 
-def _terms(curves: list[Expr]) -> list[list[Expr]]:
-    """Return the summands of each longest sum."""
-
-    def summands(expr: Expr) -> list[Expr]:
-        return [term for arg in expr.args for term in summands(arg)] if expr.op in (add, subtract) else [expr]
-
-    sums = [expr for expr in ordered(curves) if expr.op in (add, subtract) and expr.axis and expr.varying]
-    inner = {arg for expr in sums for arg in expr.args}
-    return [summands(expr) for expr in sums if expr not in inner]
-
-
-def _sign_changes(curves: list[Expr], free: list[Expr]) -> Iterator[Symmetry]:
-    for curve in curves:
+def mirrored_curves(model: Declaration, unknowns: list[Expr]) -> Iterator[Symmetry]:
+    """Yield the changes that might make up for the sign of a parameter that enters a curve non-linearly."""
+    for curve in (expr for expr in model.arguments if expr.axis and expr.varying):
+        free = [each for each in unknowns if each in leaves([curve], SYMBOL)]
         linear = linear_in(curve, free)
-        for key in (each for each in free if each not in linear and each in leaves([curve], SYMBOL)):
+        for key in (each for each in free if each not in linear):
             partners = [each for each in linear if key in leaves([derivative(curve, each)], SYMBOL)][:_MOST_SIGNS]
             changes = [{x: -x for x in some} for k in range(len(partners) + 1) for some in combinations(partners, k)]
             # A step that is turned about swaps its two levels, or starts from its other end.
@@ -91,18 +82,6 @@ def _sign_changes(curves: list[Expr], free: list[Expr]) -> Iterator[Symmetry]:
                 {size: -size, base: base + size} for size in partners for base in linear if base not in partners
             ]
             yield from (Symmetry({key: -key} | each, key) for each in changes)
-
-
-def _exchanges(curves: list[Expr], free: list[Expr]) -> Iterator[Symmetry]:
-    for terms in _terms(curves):
-        inside = [leaves([term], SYMBOL) for term in terms]
-        own = [[x for x in free if x in each and sum(x in other for other in inside) == 1] for each in inside]
-        linear = [linear_in(term, each) for term, each in zip(terms, own, strict=True)]
-        shapes = [(first, [x for x in each if x not in first]) for first, each in zip(linear, own, strict=True)]
-        for (sizes, first), (others, second) in combinations((each for each in shapes if each[1]), 2):
-            for sign in (1, -1) if (len(sizes), len(first)) == (len(others), len(second)) else ():
-                pairs = zip(sizes + first, others + second, [sign] * len(sizes) + [1] * len(first), strict=True)
-                yield Symmetry({a: s * b for x, y, s in pairs for a, b in ((x, y), (y, x))}, second[0], first[0])
 
 
 def standardised(values: dict[Expr, Array], symmetries: Collection[Symmetry]) -> dict[Expr, Array]:
