@@ -186,4 +186,6 @@ def _weights(law: Law, shares: list[Expr], moved: list[Expr]) -> dict[Expr, Expr
     if weight.op is not SYMBOL:
         # A logistic weight turns into its complement as its coefficients change sign.
         return change | {x: -x for x in leaves([weight], SYMBOL)}
-    return change | {weight: 1 - weight if len(moved) == 2 else sum(moved[:count], ZERO) / sum(moved, ZERO)}
+    if len(shares) == 2 and moved == shares[::-1]:
+        return {weight: 1 - weight}
+    return change | {weight: sum(moved[:count], ZERO) / sum(moved, ZERO)}
