@@ -7,6 +7,10 @@ import numpy as np
 from scipy import stats
 from scipy.special import expit, log_expit
 
+from calibration.truth import Marginal, Sample
+
+CELLS = {1: 40_000, 2: 600, 3: 110}
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -17,6 +21,11 @@ class Kind:
     priors: dict[str, str]
     data: Callable
     row: Callable
+
+    def __call__(self, rng):
+        data = self.data(rng)
+        truth = dict(zip(self.priors, marginals(self, data), strict=True))
+        return Sample(data, self.model, truth, {"priors": self.priors})
 
 
 def prior_law(text):
@@ -32,6 +41,38 @@ def prior_law(text):
         "halfnormal": lambda: stats.halfnorm(scale=a),
         "halfcauchy": lambda: stats.halfcauchy(scale=a),
     }[name]()
+
+
+def marginals(kind, data):
+    """Each parameter's marginal. The grid begins at the prior's quantiles and moves to the mass."""
+    laws = [prior_law(text) for text in kind.priors.values()]
+    cells = CELLS[len(laws)]
+    scores = [np.linspace(-7, 7, cells + 1)] * len(laws)
+
+    def value(law, z):
+        return np.where(z < 0, law.ppf(stats.norm.cdf(z)), law.isf(stats.norm.sf(z)))
+
+    for _ in range(4):
+        middles = [(z[1:] + z[:-1]) / 2 for z in scores]
+        grid = np.meshgrid(*map(value, laws, middles), indexing="ij", sparse=True)
+        log_mass = sum(np.ix_(*(np.log(np.diff(z)) - m**2 / 2 for z, m in zip(scores, middles, strict=True))))
+        with np.errstate(all="ignore"):
+            for row in zip(*data.values(), strict=True):
+                log_mass = log_mass + kind.row(dict(zip(data, row, strict=True)), *grid)
+        log_mass = np.fmax(log_mass, -np.inf)
+        mass = np.exp(log_mass - log_mass.max())
+        masses = [mass.sum(tuple(j for j in range(len(laws)) if j != i)) / mass.sum() for i in range(len(laws))]
+        found = [Marginal.of_cells(value(law, z), m) for law, z, m in zip(laws, scores, masses, strict=True)]
+        scores = [regrid(z, m) for z, m in zip(scores, masses, strict=True)]
+    return found
+
+
+def regrid(edges, mass):
+    """Cells that are narrow where the mass is, and still cover the tails."""
+    width = np.diff(edges)
+    share = np.convolve(mass / width, np.ones(3), "same") ** 0.4 * width
+    share = np.append(0, np.cumsum(share / share.sum() + 0.03 * width / width.sum()))
+    return np.interp(np.linspace(0, share[-1], len(edges)), share, edges)
 
 
 def normal(y, mean, sd):
