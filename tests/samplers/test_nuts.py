@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 from numba import types
 from scipy import stats
+from scipy.special import digamma
 from threadpoolctl import threadpool_limits
 
 from thetahat.diagnostics import diagnose
@@ -25,7 +26,7 @@ from thetahat.errors import FitError
 from thetahat.kernel.base import Native
 from thetahat.kernel.compiled.callback import callback_native
 from thetahat.samplers.base import Plan
-from thetahat.samplers.nuts import runner, sample, sampler, segments
+from thetahat.samplers.nuts import integrator, runner, sample, sampler, segments
 from thetahat.samplers.nuts import warmup as adaptation
 from thetahat.samplers.nuts.metric import Metric
 from thetahat.target.base import Posterior, Proposer
@@ -198,6 +199,17 @@ def test_a_steep_boundary():
 def test_heavy_tails(df):
     chains = sample(target_of(student, 2, [df]), Plan(0, draws=10_000))
     assert_quantiles(chains.points[:, :, 0], stats.t.ppf(LEVELS, df), 2000)
+
+
+def test_two_stages_are_exact_and_save_gradients_in_many_dimensions(monkeypatch):
+    target = target_of(student, 300, [20])
+    chains = sample(target, Plan(0))
+    assert_quantiles(chains.points[:, :, 0], stats.t.ppf(LEVELS, 20), 3000)
+    # The mean log-density, which an error in the energy would shift in all the coordinates together.
+    found = diagnose(chains.statistics["lp"])
+    assert abs(found.mean + 300 * 10.5 * (digamma(10.5) - digamma(10))) < 4.5 * found.mcse_mean
+    monkeypatch.setattr(integrator, "_STAGED_DIMENSION", math.inf)
+    assert chains.details["gradients"] < 0.6 * sample(target, Plan(0)).details["gradients"]
 
 
 def schools(x, gradient, data, sizes, _):

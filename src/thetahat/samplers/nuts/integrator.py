@@ -1,4 +1,4 @@
-"""Leapfrog steps that subdivide themselves where the curvature is too high for the step size, as printed code.
+"""Hamiltonian steps that subdivide themselves where the curvature is too high for the step size, as printed code.
 
 Momenta are kept in the frame that the metric whitens, where they are standard normal. Subdivision follows WALNUTS
 (Bou-Rabee and others, arXiv:2506.18746) in its deterministic form. It costs nothing on a step that does not need
@@ -10,32 +10,46 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
+from thetahat.arrays import Array
 from thetahat.kernel.compiled.cells import Cells, Lanes, each, total, vectors
 from thetahat.kernel.compiled.code import POINTER, REAL, Value, Variable
 from thetahat.kernel.compiled.maths import multiply_add
 
-# FORCE is the gradient in the whitened frame, and TRAVEL the displacement there since the trajectory began, in steps.
+# FORCE is the gradient in the whitened frame, and TRAVEL the displacement there along the trajectory, in step sizes.
 POSITION, GRADIENT, FORCE, MOMENTUM, TRAVEL = range(5)
 FIELDS = 5
 LANES = 8  # Rows are padded with zeros to a multiple of this.
 SCRATCH = 0
 DIRECT, SUBDIVIDED, IRREVERSIBLE, OUTSIDE, DIVERGED = range(5)
 DIVERGENT_ERROR = 1000.0  # In energy, as in Hoffman and Gelman (2014).
+# The kick before each drift of a step, in step sizes; the step ends with the first kick again. Two leapfrog steps are
+# (0.5, 1). With 0.39 to 0.42 in place of the half, most of the energy error of a normal target cancels (Blanes, Casas
+# and Sanz-Serna, 2014), and the step size can be 1.4 to 2 times as large.
+LEAPFROG, _TWO_STAGES = np.array([[0.5]]), np.array([[0.4, 1.2]])
+# Both measured. On a normal target leapfrog's step is about 1.55 times dimension**-0.25, and a second stage pays from
+# between 40 and 90 coordinates on. A much shorter step shows a funnel or a curved ridge, where leapfrog is the better.
+_STAGED_DIMENSION, _STAGED_STEP = 64, 1.3
+
+
+def kicks_for(steps: Array, dimension: int) -> Array:
+    """Choose two stages where the step is limited by the number of coordinates, and not by the target's shape."""
+    return _TWO_STAGES if dimension >= _STAGED_DIMENSION and steps.mean() * dimension**0.25 > _STAGED_STEP else LEAPFROG
 
 
 class Integrator:
     """Moves between the slots of `states`, of shape (slots, FIELDS, padded dimension), and counts its `gradients`.
 
-    The rows of `metric` are a `Metric`'s scale and directions. `native` holds the addresses of a `Native`'s function,
-    reals, integers and work space.
+    The rows of `metric` are a `Metric`'s scale and directions. `settings` are the tolerance, the most parts, and the
+    addresses of a `Native`'s function, reals, integers and work space.
     """
 
-    def __init__(
-        self, states: Cells, metric: Cells, stretches: Cells, tolerance: Value, most_parts: Value, *native: Value
-    ) -> None:
-        self.code, self.states, self.scale = tolerance.code, states, metric[0]
+    def __init__(self, states: Cells, metric: Cells, stretches: Cells, kicks: Cells, *settings: Value) -> None:
+        self.code, self.states, self.scale = states.start.code, states, metric[0]
         self._directions, self._stretches = metric + 1, stretches
-        self._tolerance, self._most_parts = tolerance, most_parts
+        self._kicks, self.stages = kicks, kicks.shape[0]
+        self._tolerance, self._most_parts, *native = settings
         self._native = [address.convert("inttoptr", POINTER) for address in native]
         self.step, self.gradients = self.code.variables(0.0, 0)
 
@@ -65,40 +79,42 @@ class Integrator:
                 force[i] = multiply_add(amount, direction[i], force[i])
         return log_density
 
-    def _leapfrog(self, old: Cells, new: Cells, share: Value) -> tuple[Value, Value]:
-        """Move by a signed `share` of a step. Return the log-density and the energy."""
-        time, position, momentum = self.step.get() * share, new[POSITION], new[MOMENTUM]
+    def _kick_and_drift(self, old: Cells, new: Cells, kick: Value, drift: Value) -> None:
+        step, position, momentum = self.step.get(), new[POSITION], new[MOMENTUM]
         for i in self.coordinates():
-            momentum[i] = halfway = multiply_add(time * 0.5, old[FORCE, i], old[MOMENTUM, i])
-            position[i] = multiply_add(time * self.scale[i], halfway, old[POSITION, i])
-            new[TRAVEL, i] = multiply_add(share, halfway, old[TRAVEL, i])
+            momentum[i] = kicked = multiply_add(kick * step, old[FORCE, i], old[MOMENTUM, i])
+            position[i] = multiply_add(drift * step * self.scale[i], kicked, old[POSITION, i])
+            new[TRAVEL, i] = multiply_add(drift, kicked, old[TRAVEL, i])
         for direction, amount in self._stretches_of(lambda i: momentum[i]):
             for i in self.coordinates():
-                position[i] = multiply_add(amount, time * self.scale[i] * direction[i], position[i])
-        log_density = self.evaluate(new)
-        self.gradients.add(1)
-
-        def kicked_square(i: Lanes) -> Value:
-            momentum[i] = kicked = multiply_add(time * 0.5, new[FORCE, i], momentum[i])
-            return kicked * kicked
-
-        return log_density, self.total(kicked_square) * 0.5 - log_density
+                position[i] = multiply_add(amount, drift * step * self.scale[i] * direction[i], position[i])
 
     def _attempt(self, old: Value, new: Value, energy: Value, sign: Value, parts: Value) -> tuple[Value, Value, Value]:
         """Take one step in equal parts. Return the outcome, the log-density and the last energy inside the support.
 
         OUTSIDE needs an accurate part before the one that left; else the cause may be an overflow in too long a step.
         """
-        outcome, log_density, reached = self.code.variables(DIVERGED, 0.0, energy)
+        outcome, log_density, reached, source = self.code.variables(DIVERGED, 0.0, energy, old)
+        state, kicks, share = self.states[new], self._kicks, sign / parts.real()
+
+        def kicked_square(i: Lanes) -> Value:
+            state[MOMENTUM, i] = p = multiply_add(
+                kicks[0] * share * self.step.get(), state[FORCE, i], state[MOMENTUM, i]
+            )
+            return p * p
+
         with self.code.block() as leave:
-            for part in each(parts):
-                source = self.states[part.equals(0).select(old, new)]
-                height, after = self._leapfrog(source, self.states[new], sign / parts.real())
-                log_density.set(height)
+            for _ in each(parts):
                 outcome.set(OUTSIDE, where=outcome.get().equals(DIRECT))
-                leave(~(abs(height) < math.inf))
-                reached.set(after)
-                outcome.set((abs(after - energy) <= self._tolerance).select(self.code.integer(DIRECT), DIVERGED))
+                for stage in each(self.stages):
+                    self._kick_and_drift(self.states[source.get()], state, kicks[stage] * share, share)
+                    source.set(new)
+                    log_density.set(self.evaluate(state))
+                    self.gradients.add(1)
+                    leave(~(abs(log_density.get()) < math.inf))
+                reached.set(self.total(kicked_square) * 0.5 - log_density.get())
+                accurate = abs(reached.get() - energy) <= self._tolerance
+                outcome.set(accurate.select(self.code.integer(DIRECT), DIVERGED))
         return outcome.get(), log_density.get(), reached.get()
 
     def take_step(self, source: Value, slot: Value, energy: Value, sign: Value) -> tuple[Value, Value, Value]:

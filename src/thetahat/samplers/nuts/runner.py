@@ -14,7 +14,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.kernel.base import Native
 from thetahat.samplers.base import Plan
-from thetahat.samplers.nuts.integrator import FIELDS, LANES
+from thetahat.samplers.nuts.integrator import FIELDS, LANES, LEAPFROG, kicks_for
 from thetahat.samplers.nuts.metric import Metric
 from thetahat.samplers.nuts.transition import DONE, MEAN_LOG_STEP, STATISTICS, advance_chains
 from thetahat.threads import cores
@@ -97,8 +97,12 @@ class Runner:
         rows = _private_zeros(1, 1 + len(metric.stretches), self._padded)
         rows[0, 0, :dimension], rows[0, 1:, :dimension] = metric.scale, metric.directions
         heights = min(depth or self._max_depth, self._max_depth)
-        settings = self._budget, heights, float(rules.target_accept), float(rules.gain), rules.thin
-        dynamics = rows, np.ascontiguousarray(metric.stretches)[None], float(rules.tolerance), rules.most_parts
+        # Steps that are never subdivided are not meant to be accurate. A second stage counts as a doubling of the tree.
+        free = int(np.count_nonzero(metric.scale))
+        kicks = kicks_for(steps, free) if rules.most_parts > 1 and heights > 1 else LEAPFROG
+        stretches, staged = np.ascontiguousarray(metric.stretches)[None], kicks.size - 1
+        settings = self._budget, heights - staged, float(rules.target_accept), float(rules.gain), rules.thin
+        dynamics = rows, stretches, kicks, float(rules.tolerance), rules.most_parts
         threads = self._threads if self._draw_seconds * length * chains > _THREAD_SECONDS else 1
         # A lone thread takes all the chains in each call.
         waiting = iter([slice(i, i + 1) for i in range(chains)] if threads > 1 else [slice(chains)])
@@ -134,6 +138,7 @@ class Runner:
             helper.result()
         report()
         named = dict(zip(STATISTICS, statistics, strict=True))
+        named["tree_depth"] += staged
         self.gradients += int(named["n_steps"].sum())
         return Window(points, gradients, named, np.exp(tunings[:, MEAN_LOG_STEP]))
 

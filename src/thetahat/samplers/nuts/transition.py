@@ -58,9 +58,10 @@ class _Tree:
     def _turned(self, early: Cells, late: Cells) -> Value:
         """Whether either end of a stretch of trajectory heads back. Half steps complete the sum of its momenta."""
         code, sums = self._code, [Variable(self._code.literal(0, REAL, LANES)) for _ in range(2)]
+        unit = 2 * self._sign.get() / self._integrator.stages.real()
         for i in self._integrator.coordinates():
             ends = early[MOMENTUM, i], late[MOMENTUM, i]
-            span = maths.multiply_add(late[TRAVEL, i] - early[TRAVEL, i], 2 * self._sign.get(), ends[0] + ends[1])
+            span = maths.multiply_add(late[TRAVEL, i] - early[TRAVEL, i], unit, ends[0] + ends[1])
             for own, momentum in zip(sums, ends, strict=True):
                 own.set(maths.multiply_add(span, momentum, own.get()))
         return (code.fold(sums[0].get(), operator.add) <= 0) | (code.fold(sums[1].get(), operator.add) <= 0)
