@@ -7,8 +7,12 @@ import numpy as np
 from timing import draws_a_second
 
 
-def _pymc_model(name, d):
+def _pymc_model(name, d, centred=True):
     import pymc as pm
+
+    def by_level(key, sd, column):
+        count = len(set(column))
+        return (pm.Normal(key, 0, sd, shape=count) if centred else sd * pm.Normal(key, shape=count))[column]
 
     with pm.Model() as model:
         if name == "B1":
@@ -29,17 +33,31 @@ def _pymc_model(name, d):
                 pm.Normal("y", mean, pm.HalfNormal("sigma", 2), observed=d["y"])
             else:
                 pm.Bernoulli("hit", logit_p=mean, observed=d["hit"].astype(int))
+        elif name == "W17":
+            fixed = pm.Normal("intercept", 0, 5) + pm.Normal("slope", 0, 5) * d["x"]
+            mean = fixed + sum(by_level(key, pm.HalfNormal(f"sd_{key}", 1), d[key]) for key in "sd")
+            pm.Normal("y", mean, pm.HalfNormal("sigma", 2), observed=d["y"])
+        elif name == "W18":
+            sd, corr, coef = (
+                pm.HalfNormal("sd", 1, shape=2),
+                pm.Uniform("corr", -1, 1),
+                pm.Normal("coef", 0, 5, shape=3),
+            )
+            level = by_level("level", sd[0], d["g"])
+            slope = corr * sd[1] / sd[0] * level + by_level("rest", sd[1] * (1 - corr**2) ** 0.5, d["g"])
+            mean = coef[0] + level + (coef[1] + slope) * d["x1"] + coef[2] * d["x2"]
+            pm.Normal("y", mean, pm.HalfNormal("sigma", 2), observed=d["y"])
         else:
             effects = pm.Normal("mu", 0, 5) + pm.HalfCauchy("tau", 5) * pm.Normal("z", shape=len(d["y"]))
             pm.Normal("y", effects, d["se"], observed=d["y"])
     return model
 
 
-def nutpie_rate(name, data, low_rank=False):
+def nutpie_rate(name, data, low_rank=False, centred=True):
     import nutpie
 
     logging.getLogger("pymc").setLevel(logging.ERROR)
-    model = _pymc_model(name, data)
+    model = _pymc_model(name, data, centred)
     compiled = nutpie.compile_pymc_model(model, backend="numba")
     settings = {"chains": 4, "draws": 1000, "cores": 1, "progress_bar": False}
     if low_rank:
@@ -95,11 +113,18 @@ def _numpyro_model(name, d):
         mean = sample("a", law.Normal(0, 5)) + sample("b", law.HalfNormal(5)) * rise
         sample("y", law.Normal(mean, sample("sd", law.HalfNormal(1))), obs=d["y"])
 
+    def item_response():
+        table = d["y"].astype(int).reshape(d["person"].max() + 1, -1)
+        a, b = (
+            sample(key, x.expand(table.shape[1:])) for key, x in (("a", law.LogNormal(0, 0.5)), ("b", law.Normal(0, 2)))
+        )
+        sample("y", law.BernoulliLogits(a * (sample("ability", law.Normal().expand((len(table), 1))) - b)), obs=table)
+
     others = {"heavy tails": heavy_tails, "dose-response": dose_response, "wide logistic": logistic}
-    return {"B2": line, "B3": gev, "B5": logistic, "B7": lotka_volterra, **others}[name]
+    return {"B2": line, "B3": gev, "B5": logistic, "B7": lotka_volterra, "W16": item_response, **others}[name]
 
 
-def numpyro_rate(name, data, dense=False):
+def numpyro_rate(name, data, dense=False, warmup=1000):
     import jax
     import numpyro
     from numpyro import infer
@@ -109,7 +134,7 @@ def numpyro_rate(name, data, dense=False):
     kernel = infer.NUTS(_numpyro_model(name, data), dense_mass=dense, init_strategy=start)
 
     def chain(key):
-        runner = infer.MCMC(kernel, num_warmup=1000, num_samples=1000, progress_bar=False)
+        runner = infer.MCMC(kernel, num_warmup=warmup, num_samples=1000, progress_bar=False)
         runner.run(key)
         return runner.get_samples()
 

@@ -17,12 +17,15 @@ BEST_PEERS = [
     ("B5", "logistic regression", "NumPyro, dense", 10, partial(numpyro_rate, dense=True)),
     ("B6", "85 groups", "nutpie", 4, nutpie_rate),
     ("B7", "Lotka-Volterra", "NumPyro, dense", 5, partial(numpyro_rate, dense=True)),
-    ("schools", "(eight)", "nutpie", 3, nutpie_rate),
+    ("schools", "(eight)", "nutpie", 10, nutpie_rate),
     ("heavy tails", "(400 values)", "NumPyro, dense", 2, partial(numpyro_rate, dense=True)),
-    ("dose-response", "(60 rows)", "NumPyro, dense", 2, partial(numpyro_rate, dense=True)),
-    ("wide logistic", "(2,000 rows, 101 coefficients)", "NumPyro, jitted", 2, numpyro_rate),
-    ("mixed linear", "(5,000 rows, 200 groups)", "nutpie", 2, nutpie_rate),
+    ("dose-response", "(60 rows)", "NumPyro, dense", 10, partial(numpyro_rate, dense=True)),
+    ("wide logistic", "(2,000 rows, 101 coefficients)", "NumPyro, jitted", 10, numpyro_rate),
+    ("mixed linear", "(5,000 rows, 200 groups)", "nutpie", 10, nutpie_rate),
     ("mixed logistic", "(5,000 rows, 200 groups)", "nutpie", 2, nutpie_rate),
+    ("W16", "item response (500 people, 30 items)", "NumPyro, jitted", 20, partial(numpyro_rate, warmup=500)),
+    ("W17", "crossed (10,000 rows, 500 by 200 groups)", "nutpie", 20, partial(nutpie_rate, centred=False)),
+    ("W18", "slopes (10,000 rows, 1,000 groups)", "nutpie", 20, nutpie_rate),
 ]
 
 

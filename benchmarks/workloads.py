@@ -1,4 +1,4 @@
-"""The seven standard posteriors, eight schools and five others: seeded data, and thetahat's model for each."""
+"""The seven standard posteriors, eight schools and eight others: seeded data, and thetahat's model for each."""
 
 import numpy as np
 from scipy import stats
@@ -75,6 +75,31 @@ def grouped(rng, n=5000, levels=200):
     return {"group": group, "x": x, "y": rng.normal(mean), "hit": (rng.random(n) < expit(mean)) * 1.0}
 
 
+def item_response(rng, people=500, items=30):
+    ability, difficulty = rng.normal(size=(people, 1)), rng.normal(size=items)
+    right = rng.random((people, items)) < expit(rng.lognormal(0, 0.3, items) * (ability - difficulty))
+    person, item = np.indices(right.shape).reshape(2, -1)
+    return {"person": person, "item": item, "y": right.ravel() * 1.0}
+
+
+def _unequal_groups(rng, n, levels, spread):
+    sizes = rng.lognormal(0, spread, levels)
+    return rng.permutation(np.repeat(range(levels), 1 + rng.multinomial(n - levels, sizes / sizes.sum())))
+
+
+def crossed(rng, n=10_000, students=500, lecturers=200):
+    s, d, x = _unequal_groups(rng, n, students, 0.5), _unequal_groups(rng, n, lecturers, 1), rng.integers(2, size=n)
+    effects = rng.normal(0, 0.32, students)[s] + rng.normal(0, 0.52, lecturers)[d]
+    return {"s": s, "d": d, "x": x * 1.0, "y": rng.normal(3.3 - 0.1 * x + effects, 1.18)}
+
+
+def slopes(rng, n=10_000, levels=1000):
+    g, x1, x2 = _unequal_groups(rng, n, levels, 0.5), *rng.normal(size=(2, n))
+    covariance = np.outer([0.8, 0.5], [0.8, 0.5]) * [[1, 0.3], [0.3, 1]]
+    intercept, slope = rng.multivariate_normal([-0.5, 0.7], covariance, levels, method="cholesky")[g].T
+    return {"g": g, "x1": x1, "x2": x2, "y": rng.normal(intercept + slope * x1 - 0.4 * x2)}
+
+
 def _logistic_on(width):
     return f"y ~ bernoulli(logistic(linear({' + '.join(f'x{j}' for j in range(width))}))); coef ~ normal(0, 2.5)"
 
@@ -116,6 +141,21 @@ WORKLOADS = {
     "wide logistic": (wide_logistic, _logistic_on(100)),
     "mixed linear": (grouped, f"y ~ normal(u[group] + beta*x, sigma); sigma ~ halfnormal(2); {_EFFECTS}"),
     "mixed logistic": (grouped, f"hit ~ bernoulli(logistic(u[group] + beta*x)); {_EFFECTS}"),
+    "W16": (
+        item_response,
+        """y ~ bernoulli(logistic(a[item]*(ability[person] - b[item])))
+        ability[person] ~ normal(0, 1); a[item] ~ lognormal(0, 0.5); b[item] ~ normal(0, 2)""",
+    ),
+    "W17": (
+        crossed,
+        """y ~ x + (1 | s) + (1 | d); coef ~ normal(0, 5)
+        sd_s ~ halfnormal(1); sd_d ~ halfnormal(1); scale ~ halfnormal(2)""",
+    ),
+    "W18": (
+        slopes,
+        """y ~ x1 + x2 + (1 + x1 | g); coef ~ normal(0, 5)
+        sd_g ~ halfnormal(1); sd_g_x1 ~ halfnormal(1); corr_g_x1 ~ uniform(-1, 1); scale ~ halfnormal(2)""",
+    ),
 }
 
 
