@@ -20,6 +20,14 @@ def table(y, **columns):
     return {name: np.broadcast_to(x, y.shape).ravel() for name, x in {"y": y, "g": g, "j": j, **columns}.items()}
 
 
+def standardised(noise, x=None):
+    """Noise of mean 0 and sd 1 that is orthogonal to x, so that a design alone sets the weights of its modes."""
+    noise = noise - noise.mean()
+    if x is not None:
+        noise -= x * (x @ noise) / (x @ x)
+    return noise / noise.std()
+
+
 def normal(y, mean, sd):
     return -0.5 * ((y - mean) / sd) ** 2 - np.log(sd)
 
@@ -152,7 +160,7 @@ def ridge(x, y):
     return integral
 
 
-def solve(slope, start, step, rows, substeps=2):
+def solve(slope, start, step, rows, substeps=4):
     """Return the states (states, points, rows) at the times step, 2*step, ..., by the classical Runge-Kutta rule."""
     substeps *= FINENESS.get()
     state, h, path = np.array(np.broadcast_arrays(*start), dtype=float), step / substeps, []

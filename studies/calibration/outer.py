@@ -134,10 +134,11 @@ def integrate(priors, likelihood, watch, starts, power, restarts, within):
         return np.exp(log_ratio - log_ratio.max())
 
     tried = rng.normal(size=(512, d))
-    best = np.argsort(-evaluate(tried)[0])[: restarts * fineness**2]
+    more = restarts * fineness**2  # The highest draws often share a mode, so as many others join them.
+    best = [*np.argsort(-evaluate(tried)[0])[:more], *range(more)]
     peaks = modes(lambda z: evaluate(z)[0], [*priors.scores(starts), *tried[best]])
     peaks = [(z, cov) for z, cov in peaks if not within or within(*priors.values(z[None])).all()] or peaks
-    pieces = max(2, 8 // len(peaks))
+    pieces = max(3, 12 // len(peaks))
     fitted = [
         (1 / pieces / len(peaks), z + 0.6 * np.linalg.cholesky(cov) @ rng.normal(size=d), cov)
         for z, cov in peaks
@@ -155,14 +156,22 @@ def integrate(priors, likelihood, watch, starts, power, restarts, within):
             (0.02, np.zeros(d), np.eye(d)),
         ]
 
-    for _ in range(4):
+    for rounds in range(1, 13):
         z, density, _ = propose(proposal(), max(512, n // 16), rng)
-        fitted = refit(fitted, z, weigh(z, evaluate(z)[0] - density))
+        weights = weigh(z, evaluate(z)[0] - density)
+        fitted = refit(fitted, z, weights)
+        if weights.max() > 20 * weights.mean():  # The proposal is too thin there, as at the end of a curved ridge.
+            heaviest = z[[weights.argmax()]]
+            fitted.append((0.03, heaviest[0], fitted[log_components(heaviest, fitted).argmax()][2]))
+        elif rounds >= 4 and weights.sum() ** 2 > 0.7 * len(z) * (weights @ weights):
+            break
     z, density, u = propose(proposal(), n, rng)
-    copies = max(2, 2**19 * fineness // n)
+    copies = min(32, max(2, 2**19 * fineness // n))
     uniforms = np.stack([(u + np.arange(copies)) / copies, rng.uniform(1e-12, 1, (n, copies))])
     height, drawn = evaluate(z, uniforms)
     weights, values = weigh(z, height - density), np.hstack(priors.values(z))
+    if not weights.sum() ** 2 > n / 20 * (weights @ weights):
+        raise ArithmeticError("the truth is unsafe, since a few points hold most of the weight")
     draws = {name: values[:, [priors.names.index(name)]] for name in watch}
     draws |= {name: np.vstack([part[name] for part in drawn]) for name in drawn[0]}
     return {name: Marginal.of_draws(x, weights) for name, x in draws.items()}
@@ -177,3 +186,17 @@ def posterior(data, model, priors, likelihood, watch, starts, *, power=17, resta
     with np.errstate(all="ignore"):
         truth = integrate(Priors(priors, data), likelihood, watch.split(), starts, power, restarts, within)
     return Sample(data, f"{model}\n{priors}", truth, options)
+
+
+def balanced(rng, build, low, high, name, cut):
+    """Return the sample `build(knob, power)` that has 3% to 97% of the parameter `name` below `cut`.
+
+    Two modes rarely share the mass by chance. Bisection between `low` and `high` finds the knob, such as a prior's
+    mean, at which they do. The mass below the cut must fall as the knob goes from `low` to `high`.
+    """
+    share, token = special.expit(rng.uniform(-3.5, 3.5)), FINENESS.set(1)
+    for _ in range(8):
+        knob = (low + high) / 2
+        low, high = (knob, high) if build(knob, 9).truth[name].cdf(cut) > share else (low, knob)
+    FINENESS.reset(token)
+    return build((low + high) / 2, 15)

@@ -33,13 +33,13 @@ def failure(record):
 
 def summary(records):
     """Print the table, and return whether silent errors are within 0.5 points of the floor, with under 3% refused."""
-    print(f"\n{'kind':32} runs wrong exact refused crashed timed-out worst/sd CPU s/run  samplers")
+    print(f"\n{'kind':34} runs wrong exact refused crashed timed-out worst/sd CPU s/run  samplers")
     for name in dict.fromkeys(record["name"] for record in records):
         own = [record for record in records if record["name"] == name]
         _, wrong, refused, crashed, late = (sum(record["verdict"] == each for record in own) for each in VERDICTS)
         used = Counter(record["sampler"] for record in own if record["sampler"])
         print(
-            f"{name:32} {len(own):4} {wrong:5} {sum(record['floor'] for record in own):5} {refused:7} {crashed:7} "
+            f"{name:34} {len(own):4} {wrong:5} {sum(record['floor'] for record in own):5} {refused:7} {crashed:7} "
             f"{late:9} {max(record['worst'] for record in own):8.2f} "
             f"{sum(record['seconds'] for record in own) / len(own):9.2f}  {dict(used)}"
         )
@@ -57,7 +57,7 @@ def summary(records):
 def check_truths(jobs, workers):
     worst = 0
     for (name, seed), (error, where, seconds) in zip(jobs, each(truth_error, jobs, workers), strict=True):
-        print(f"{name:32} {seed:3} {seconds:5.2f} s {error:7.3f} sd  {where}", flush=True)
+        print(f"{name:34} {seed:3} {seconds:5.2f} s {error:7.3f} sd  {where}", flush=True)
         worst = max(worst, error)
     return worst <= TOLERANCE
 

@@ -12,29 +12,23 @@ from calibration.inner import (
     normal_means,
     random_intercepts,
     scale_mixture,
+    standardised,
     student_scale,
     table,
     unit,
 )
-from calibration.outer import posterior
+from calibration.outer import balanced, posterior
 
 MEANS = "y ~ normal(u[g], se); u[g] ~ normal(m, tau)"
 
 
-def _intercepts(x, y, priors, starts):
+def _intercepts(x, y, priors, starts, power=17):
     def likelihood(a, b, tau, sd):
         value, u = random_intercepts(y, x, a, b, tau, sd)
         return value, lambda r: {"g_effect[0]": u(0, r)}
 
     text = "coef[Intercept] ~ {}; coef[x] ~ {}; sd_g ~ {}; scale ~ {}".format(*priors)
-    return posterior(table(y, x=x), "y ~ x + (1 | g)", text, likelihood, "coef[x] sd_g scale", starts)
-
-
-def _standardised(noise, x):
-    """Noise of unit size that is orthogonal to x, so that the design alone sets the weights of the modes."""
-    noise = noise - noise.mean()
-    noise -= x * (x @ noise) / (x @ x)
-    return noise / noise.std()
+    return posterior(table(y, x=x), "y ~ x + (1 | g)", text, likelihood, "coef[x] sd_g scale", starts, power=power)
 
 
 def linear_intercepts(rng):
@@ -64,9 +58,9 @@ def linear_slopes(rng):
 def within_between_linear(rng):
     """Either the effects absorb the slope between groups, or the noise absorbs the slope within them."""
     u, groups, gap, side = unit(rng), rng.integers(16, 60), rng.uniform(3, 5), np.array([-1, 1]) / np.sqrt(2)
-    centre = _standardised(rng.normal(size=groups), np.ones(groups))
-    within = _standardised(rng.normal(size=groups), centre)
-    noise, effect = _standardised(rng.normal(size=groups), within), _standardised(rng.normal(size=groups), centre)
+    centre = standardised(rng.normal(size=groups))
+    within = standardised(rng.normal(size=groups), centre)
+    noise, effect = standardised(rng.normal(size=groups), within), standardised(rng.normal(size=groups), centre)
     centre *= 6 * np.exp(rng.uniform(-3, 3) / groups)
     x = centre[:, None] + within[:, None] * side
     y = u * ((6 * effect + (1 - gap) * centre)[:, None] + (within + noise)[:, None] * side)
@@ -77,14 +71,17 @@ def within_between_linear(rng):
 def scale_prior_too_small(rng):
     """The groups differ by far more than the prior allows, so the noise may take the blame."""
     u, x = unit(rng), rng.normal(size=(12, 3))
-    effect = 5 * _standardised(rng.normal(size=12), np.ones(12))
+    effect = 5 * standardised(rng.normal(size=12))
     y = u * rng.normal(x + effect[:, None])
-    small = f"lognormal({np.log(u) - rng.uniform(1.6, 2.3):.3g}, 0.5)"
-    priors = [f"normal(0, {10 * u})"] * 2 + [small, f"halfcauchy({2 * u})"]
-    return _intercepts(x, y, priors, u * np.array([[0, 1, 3, 1], [0, 1, 0.15, 5]]))
+
+    def build(centre, power):
+        priors = [f"normal(0, {10 * u})"] * 2 + [f"lognormal({np.log(u) + centre:.4f}, 0.5)", f"halfcauchy({2 * u})"]
+        return _intercepts(x, y, priors, u * np.array([[0, 1, 3, 1], [0, 1, np.exp(centre), 5]]), power)
+
+    return balanced(rng, build, -5, -1, "sd_g", u)
 
 
-def _arms(family, name, x, y, starts, nodes):
+def _arms(family, name, x, y, starts, nodes, power=15):
     """A generalised mixed model whose groups share a few designs: x is (arms, rows), and y (arms, groups, rows)."""
 
     def likelihood(a, b, tau):
@@ -94,7 +91,7 @@ def _arms(family, name, x, y, starts, nodes):
     data = table(np.vstack(y), x=np.repeat(x, y.shape[1], 0))
     priors = "coef[Intercept] ~ normal(0, 3); coef[x] ~ normal(0, 2); sd_g ~ halfnormal(2)"
     watch = "coef[Intercept] coef[x] sd_g"
-    return posterior(data, "y ~ x + (1 | g)", priors, likelihood, watch, starts, power=15, restarts=1, family=name)
+    return posterior(data, "y ~ x + (1 | g)", priors, likelihood, watch, starts, power=power, restarts=1, family=name)
 
 
 def logistic_intercepts(rng):
@@ -103,16 +100,26 @@ def logistic_intercepts(rng):
     return _arms(binary, "bernoulli", x, y, [(a, b, tau)], 32)
 
 
+def _within_between(rng, family, name, centre, within, y, nodes):
+    """The outcome rises within groups and falls between them. The range of x within a group balances the two."""
+
+    def build(width, power):
+        starts = [(0, -1 / centre.max(), 0.2), (0, 1 / width, 1 + centre.max() / width)]
+        return _arms(family, name, centre + width * within, y, starts, nodes, min(power, 13))
+
+    return balanced(rng, build, 0.1, 1.5, "coef[x]", 0)
+
+
 def within_between_binary(rng):
-    centre, within = np.array([[-2.0], [-1], [1], [2]]), rng.uniform(1.2, 1.9) * np.linspace(-0.5, 0.5, 6)
-    y = rng.binomial(1, expit((1.7 * within - centre)[:, None] + rng.normal(0, 0.3, (4, 10, 1))))
-    return _arms(binary, "bernoulli", centre + within, y, [(0, -0.8, 0.3), (0, 1.5, 4)], 64)
+    centre, within = np.array([[-2.0], [0], [2]]), np.linspace(-0.8, 0.8, 3)
+    y = rng.binomial(10, expit((1.2 * within - 0.6 * centre)[:, None] + rng.normal(0, 0.1, (3, 5, 1))))
+    return _within_between(rng, lambda y, logit: 10 * binary(y / 10, logit), "binomial(n=10)", centre, within, y, 160)
 
 
 def within_between_counts(rng):
-    centre, within = np.array([[-1.5], [0], [1.5]]), rng.uniform(0.22, 0.32) * np.linspace(-1, 1, 4)
-    y = rng.poisson(np.exp(0.5 + (1.2 * within - 0.7 * centre)[:, None] + rng.normal(0, 0.1, (3, 8, 1))))
-    return _arms(counts, "poisson", centre + within, y, [(0.5, -0.6, 0.1), (0.5, 1, 2)], 160)
+    centre, within = np.array([[-2.0], [0], [2]]), np.linspace(-1, 1, 4)
+    y = rng.poisson(np.exp(1.2 + (0.7 * within - 0.4 * centre)[:, None] + rng.normal(0, 0.05, (3, 7, 1))))
+    return _within_between(rng, counts, "poisson", centre, within, y, 256)
 
 
 def gamma_poisson_rates(rng):
@@ -146,7 +153,7 @@ def few_schools(rng):
 def location_prior_far_off(rng):
     """Either the mean leaves its prior, or the spread grows to reach the groups."""
     u, far = unit(rng), rng.uniform(6.6, 7.8)
-    y = u * (far + 0.4 * _standardised(rng.normal(size=8), np.ones(8)))
+    y = u * (far + 0.4 * standardised(rng.normal(size=8)))
     return _means(y, np.full(8, 0.3 * u), f"m ~ normal(0, {u}); tau ~ halfcauchy({u})", [(far * u, u / 3), (u, 6 * u)])
 
 
