@@ -183,7 +183,7 @@ def _explore(
         # A vague prior is a poor guide, so every other point stays near the start.
         natural[:, every_other(count), part] = from_prior(parameter.prior, unit[every_other(count), part])
     with np.errstate(all="ignore"):
-        points = coordinates.unconstrained(natural)
+        points = coordinates.unconstrained(model.in_order(natural))
     return np.where(np.isfinite(points), points, around)
 
 

@@ -18,6 +18,7 @@ from thetahat.model.data.inputs import ROWS, Memory
 from thetahat.model.observation import Observation
 from thetahat.model.spec import ModelSpec
 from thetahat.model.structure import Structure
+from thetahat.model.structure.symmetries import standardised
 from thetahat.tables import Table
 
 COUNTS = data("counts", ROWS)
@@ -120,6 +121,14 @@ class Model:
         for each in self.spec.structure.unsigned(True) if given else ():
             vector[self.slices[each]] = np.abs(vector[self.slices[each]])
         return vector
+
+    def in_order(self, parameters: Array) -> Array:
+        """Return the same fits, with their interchangeable components and terms in order."""
+        if not self.structure.interchangeable:
+            return parameters
+        exchanges = [each for each in self.structure.symmetries if each.lesser]
+        values = standardised({each: parameters[..., part] for each, part in self.slices.items()}, exchanges)
+        return np.concatenate(list(values.values()), -1)
 
     def derived(self, parameters: Array) -> dict[str, Array]:
         """Return each derived quantity by name, with shape (series, points)."""

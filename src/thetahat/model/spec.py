@@ -78,6 +78,8 @@ class ModelSpec:
     dynamics: Dynamics = field(default_factory=Dynamics)
     # The model as it was written, if limits have been taken since.
     written: ModelSpec | None = None
+    # Pairs of parameters that order like parts, in place of their locations.
+    keys: frozenset[tuple[Expr, Expr]] = frozenset()
 
     @cached_property
     def structure(self) -> Structure:
@@ -88,6 +90,7 @@ class ModelSpec:
             self.dynamics.positive,
             self.source.edition == 1,
             self.written and self.written.structure,
+            self.keys,
         )
 
     def name_of(self, symbol: Expr) -> str:

@@ -52,6 +52,8 @@ def guess(model: Model, given: dict[str, float] | None = None) -> Guess:
     each = [first.run()]
     count = max((found.count for found in first.searched.values()), default=1)
     starts = np.concatenate(each + [Guesser(model, wanted, first.searched, k).run() for k in range(1, count)], 1)
+    if wanted is None:
+        starts = model.in_order(starts)
     if count > 1:
         starts = _allowed_first(model, starts)
     spread, identified = spreads(model, starts, first.units, [p.symbol for p in first.by_level])
@@ -91,4 +93,5 @@ def _direct(model: Model, wanted: Array | None) -> Guess:
             if expr.varying:
                 starts[:, model.slices[expr].start] = value
                 spread[:, model.slices[expr].start] = argument_unit(argument, value, law, sample)
-    return Guess((starts if wanted is None else np.where(np.isnan(wanted), starts, wanted))[:, None], spread)
+    starts = model.in_order(starts) if wanted is None else np.where(np.isnan(wanted), starts, wanted)
+    return Guess(starts[:, None], spread)

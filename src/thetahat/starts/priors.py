@@ -9,12 +9,12 @@ from itertools import compress
 
 import numpy as np
 
-from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import INFINITY, Expr, data
+from thetahat.algebra.evaluate import evaluate, evaluate_all
+from thetahat.algebra.expr import SYMBOL, Expr, data, leaves
 from thetahat.arrays import Array
 from thetahat.families import FAMILIES
 from thetahat.families.base import Law
-from thetahat.families.wrappers import Truncated
+from thetahat.families.wrappers import components
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.model.reading.arguments import check_priors
@@ -22,8 +22,9 @@ from thetahat.model.reading.laws import LawReader
 from thetahat.model.reading.scope import Scope
 from thetahat.model.spec import Parameter
 from thetahat.model.structure import Structure
+from thetahat.model.structure.domains import sole_symbol
 from thetahat.model.syntax.parser import parse
-from thetahat.model.syntax.tree import quote, show
+from thetahat.model.syntax.tree import show
 from thetahat.starts.guess import Guess
 
 # A default prior carries about a hundredth of the information in one observation.
@@ -59,7 +60,7 @@ class Priors:
         """Name the parameters whose posterior reaches so far into a default prior that the prior shapes it."""
         names: list[str] = []
         for prior in self.each:
-            unknown, law = prior.parameter.symbol, _untruncated(prior.law)
+            unknown, law = prior.parameter.symbol, prior.law
             if prior.text is None and _width(unknown) in (filled := [expr for _, expr in law.slots()]):
                 own = draws[:, ::10, model.slices[unknown]]
                 offsets = np.log(own) if getattr(law, "link", None) == "log" else own
@@ -81,14 +82,8 @@ class Priors:
                 continue
             for i, name in enumerate(model.element_names(parameter.name, parameter.symbol.axis)):
                 numbers = [(a.name, self.values[e][series, 0, i] if e in self.values else e.label) for a, e in slots]
-                text = f"{_untruncated(prior.law).name}({', '.join(f'{k}={v:.4g}' for k, v in numbers)})"
-                if isinstance(prior.law, Truncated):
-                    text = f"truncated({text}, lower={quote(model.spec.name_of(prior.law.lower))})"
+                text = f"{prior.law.name}({', '.join(f'{k}={v:.4g}' for k, v in numbers)})"
                 yield name, text, True
-
-
-def _untruncated(law: Law) -> Law:
-    return law.law if isinstance(law, Truncated) else law
 
 
 def _centre(unknown: Expr) -> Expr:
@@ -110,17 +105,23 @@ def _vague_factors(model: Model, guess: Guess) -> frozenset[Expr]:
             both[:, 1, part] = 0
             heights = np.fmax(evaluate(likelihood.expr, {**likelihood.values, **model.at(both)}), -np.inf)
             found |= {unknown} if (heights[:, 0] > heights[:, 1] + _DECISIVE).all() else set()
-    return frozenset(found)
+    # Like terms must have like priors.
+    pairs = [pair for each in model.structure.interchangeable for pair in each.pairs]
+    return frozenset(found.difference(*(pair for pair in pairs if not found.issuperset(pair))))
 
 
 @lru_cache(maxsize=1024)
-def _default(unknown: Expr, structure: Structure, vague: bool) -> tuple[Law, str | None]:
+def _default(unknown: Expr, structure: Structure, vague: bool, for_mode: bool) -> tuple[Law, str | None]:
     """Return the default prior, and its text if no argument comes from the data."""
     domain = structure.domains(True)[unknown]
     if domain.prior is not None:
         law, tree = LawReader(Scope({}), frozenset()).read(parse(domain.prior), unknown)
         return law, show(tree)
-    if np.isfinite(domain.lower) and np.isfinite(domain.upper):
+    splits = [x for whole in structure.mixtures for x in whole.splits() if sole_symbol(x.weight) is unknown]
+    if len(splits) == 1 and len(components(splits[0])) > 2 and not for_mode:
+        # This makes the components' shares uniform. A mode has no Jacobian, so there flat weights treat all alike.
+        law = FAMILIES["beta"](*(len(components(side)) for side in splits[0].inner()))
+    elif np.isfinite(domain.lower) and np.isfinite(domain.upper):
         law = FAMILIES["uniform"](domain.lower, domain.upper)
     elif unknown in structure.folded:
         law = FAMILIES["halfnormal"](_width(unknown))
@@ -132,8 +133,15 @@ def _default(unknown: Expr, structure: Structure, vague: bool) -> tuple[Law, str
     else:
         width = _width(unknown) if unknown in structure.amplitudes else _LOG_WIDTH
         law = FAMILIES["lognormal"](_centre(unknown), width)
-    lesser = [each.lesser for each in structure.symmetries if each.key is unknown and each.lesser]
-    return Truncated(law, lesser[-1], INFINITY) if lesser else law, None
+    return law, None
+
+
+def _alike(unknown: Expr, model: Model, guess: Guess) -> tuple[Array, Array]:
+    """Return the guesses at a parameter and at those that it can trade places with, and their largest spread."""
+    values, partners = model.at(guess.starts[:, :1]), [unknown]
+    partners += [x.change[unknown] for x in model.structure.interchangeable if any(unknown in pair for pair in x.pairs)]
+    spreads = [guess.spread[:, None, model.slices[each]] for each in leaves(partners, SYMBOL)]
+    return np.array(evaluate_all(partners, values) if partners[1:] else [values[unknown]]), np.max(spreads, 0)
 
 
 def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
@@ -143,22 +151,22 @@ def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
     each = tuple(
         Prior(p, p.prior, p.prior_text, False)
         if p.prior
-        else Prior(p, *_default(p.symbol, model.structure, p.symbol in vague), True)
+        else Prior(p, *_default(p.symbol, model.structure, p.symbol in vague, for_mode), True)
         for p in model.spec.parameters
     )
     for prior in each:
         if prior.text is None:
             unknown = prior.parameter.symbol
-            start = guess.starts[:, :1, model.slices[unknown]]
-            spread = guess.spread[:, None, model.slices[unknown]]
-            if getattr(_untruncated(prior.law), "link", None) == "log":
-                size = np.abs(start) + np.finfo(float).tiny
-                centre, width = np.log(size), _LOG_WIDTH * np.minimum(spread, _MOST_DOUBT * size).clip(size) / size
+            starts, spread = _alike(unknown, model, guess)
+            if getattr(prior.law, "link", None) == "log":
+                sizes = np.abs(starts) + np.finfo(float).tiny
+                size, centre = sizes.max(0), np.log(sizes).mean(0)
+                width = _LOG_WIDTH * np.minimum(spread, _MOST_DOUBT * size).clip(size) / size + np.log(sizes).std(0)
                 if for_mode and unknown in model.structure.amplitudes:
                     # So wide a lognormal has its mode far below its median, and would drag the estimate there.
                     centre = centre + width**2
             else:
-                folded = unknown in model.structure.folded
-                centre, width = start, _WIDTH * (np.maximum(spread, start) if folded else spread)
+                least = starts.max(0) if unknown in model.structure.folded else starts.std(0)
+                centre, width = starts.mean(0), _WIDTH * np.maximum(spread, least)
             values[_centre(unknown)], values[_width(unknown)] = centre, width
     return Priors(each, values)

@@ -17,6 +17,7 @@ from thetahat.errors import ModelError, listing, unknown
 from thetahat.estimators.base import Options
 from thetahat.estimators.centring import centred_ranges, data_shares
 from thetahat.estimators.estimates import Estimate, Estimates
+from thetahat.estimators.labels import better_keys, ordered_by
 from thetahat.estimators.methods.map import prior_traits
 from thetahat.estimators.objective import Workload, may_be_multimodal, posterior, posterior_of, with_parts, with_priors
 from thetahat.estimators.setup import priors_for
@@ -139,15 +140,26 @@ def _posterior(model: Model, guess: Guess, priors: Priors, job: Workload) -> Pos
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     check_plan(options, len(model.names))
     priors = priors_for(model, guess := strategy.guess(model, options, True), options)
+    guess = replace(guess, starts=model.in_order(guess.starts))
     # Even a small posterior is compiled: its sampler needs the compiler anyway, and an escalation costs far more.
     target = _posterior(model, guess, priors, Workload(math.inf, options.backend))
     if options.start and options.sampler != "auto":
-        check_start(target, model.start(options.start))
+        check_start(target, model.in_order(model.start(options.start)))
     pairs = zip(sample_target(target, options), priors.describe_each(model), strict=True)
     return Estimates.from_rows(
-        replace(_noting_defaults(_with_derived(each, model, i), priors, model, i), priors=described)
+        _reordered(each, model, i, options, strategy)
+        or replace(_noting_defaults(_with_derived(each, model, i), priors, model, i), priors=described)
         for i, (each, described) in enumerate(pairs)
     )
+
+
+def _reordered(first: Estimate, model: Model, series: int, options: Options, strategy: Strategy) -> Estimate | None:
+    """Sample a series again, if its draws show that other parameters tell its like parts apart."""
+    if first.run is None or model.spec.keys or not (keys := better_keys(model, first.run.draws)):
+        return None
+    model, note = ordered_by(model.select(np.array([series])), keys)
+    options = replace(options, streams=options.streams[series : series + 1] or (series,))
+    return estimate(model, options, strategy)[0].noting(note)
 
 
 def _noting_defaults(estimate: Estimate, priors: Priors, model: Model, series: int) -> Estimate:

@@ -12,11 +12,13 @@ from thetahat.algebra.functions import cos, sin
 from thetahat.arrays import Array
 from thetahat.errors import listing
 from thetahat.estimators.estimates import Estimate
-from thetahat.families.wrappers import Mixture
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import pointwise_log_likelihood
 from thetahat.model.structure import Structure
+from thetahat.optimize.descents import optimise_from
+from thetahat.optimize.newton import Optima
 from thetahat.starts.candidates import in_usual_form
+from thetahat.target.base import Target
 
 # Half the 0.999999 quantile of chi-square(1): an optimum further below the best is in no usual confidence set.
 DEPTH = 12.0
@@ -64,6 +66,23 @@ def with_optima(estimate: Estimate, model: Model, points: Array, shortfalls: Arr
     return estimate.noting(*_notes(estimate, model, points[close], shortfalls[close])) if close.size > 1 else estimate
 
 
+def in_order(model: Model, target: Target, optima: Optima) -> Optima:
+    """Return the optima with like parts in order, unless the first start, being the user's, has another order."""
+    if not model.structure.interchangeable or target.names != model.names:
+        return optima
+    # A limit is taken where its gains became small, to be followed again from there.
+    points = optima.point - optima.drift * (optima.settled & ~optima.regular)[:, :, None]
+    natural = target.coordinates.natural(np.concatenate([target.proposer.starts[:, :1], optima.point], 1))
+    moved = (model.in_order(natural) != natural).any(2)
+    if (place := np.nonzero(moved[:, 1:] & ~moved[:, :1] & np.isfinite(optima.value)))[0].size:
+        own = target.select(place[0])
+        starts = own.coordinates.unconstrained(model.in_order(own.coordinates.natural(points[place][:, None])))
+        images = optimise_from(own, starts)[:, 0]
+        kept = (images.regular == optima.regular[place]) & (np.abs(images.value - optima.value[place]) < _AS_HIGH)
+        optima[tuple(each[kept] for each in place)] = images[kept]
+    return optima
+
+
 def same_fit(model: Model, points: Array, distance: float = _SAME_FIT) -> Array:
     """For each pair of parameter vectors of one series, whether they give every row the same likelihood."""
     terms = [pointwise_log_likelihood(model, each) for each in model.spec.observations]
@@ -73,8 +92,7 @@ def same_fit(model: Model, points: Array, distance: float = _SAME_FIT) -> Array:
 
 def _has_labels(structure: Structure) -> bool:
     """Whether one fit has several forms that mean the same, as with a mixture's labels or a wave's phase."""
-    is_mixture = any(isinstance(getattr(x.law, "law", x.law), Mixture) for x in structure.observations)
-    return is_mixture or any(part.op in (sin, cos) for part in ordered(structure.arguments))
+    return bool(structure.mixtures) or any(part.op in (sin, cos) for part in ordered(structure.arguments))
 
 
 def _notes(estimate: Estimate, model: Model, points: Array, shortfalls: Array) -> list[str]:

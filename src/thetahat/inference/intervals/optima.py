@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.algebra.expr import SYMBOL, Expr
+from thetahat.algebra.expr import SYMBOL
 from thetahat.arrays import Array
 from thetahat.estimators.optimum.others import other_optima, same_fit
 from thetahat.estimators.strategies import SEARCH
 from thetahat.families.base import Law
-from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated
+from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated, components
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.optimize.search import search
@@ -66,19 +66,11 @@ def _as_points(solution: Solution, optima: list[dict[str, float]]) -> Array:
     return points
 
 
-def _components(law: Law) -> list[tuple[Law, Expr | float]]:
-    """Each component of a mixture, with its share."""
-    if not isinstance(law, Mixture):
-        return [(law, 1.0)]
-    sides = (law.first, law.weight), (law.second, 1 - law.weight)
-    return [(part, weight * share) for side, weight in sides for part, share in _components(side)]
-
-
 def _relabelled(solution: Solution, mixture: Mixture, points: Array) -> Array:
     """The same optima, with the components of each in the order that is nearest to the estimate's."""
     from scipy.optimize import linear_sum_assignment
 
-    model, (parts, shares) = solution.model, zip(*_components(mixture), strict=True)
+    model, (parts, shares) = solution.model, zip(*components(mixture), strict=True)
     slots = [[expr for _, expr in part.slots() if expr.varying] for part in parts]
     alike = len({(type(part), len(own)) for part, own in zip(parts, slots, strict=True)}) == 1
     if not alike or any(expr.op is not SYMBOL or expr.axis for own in slots for expr in own):
@@ -90,7 +82,7 @@ def _relabelled(solution: Solution, mixture: Mixture, points: Array) -> Array:
 
     def set_weights(law: Law, own: list[float], point: Array) -> None:
         if isinstance(law, Mixture):
-            count = len(_components(law.first))
+            count = len(components(law.first))
             if law.weight.op is SYMBOL:
                 point[model.slices[law.weight]] = sum(own[:count]) / sum(own)
             set_weights(law.first, own[:count], point)

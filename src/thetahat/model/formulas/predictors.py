@@ -74,14 +74,17 @@ def _around_vector(labels: list[str | None], singled: list[str]) -> tuple[list[s
 class Predictors:
     """Reads each of a model's `count` formulas. `named` has the coefficients that the model names one by one.
 
-    The `large` factors stay as codes.
+    The `large` factors stay as codes. Components with the same formula, which is then `in_mixtures`, share its columns
+    and have a parameter for each, so that they are seen to be alike and any coefficient can put them in order.
     """
 
     count: int
     named: tuple[str, ...]
     large: tuple[str, ...]
     edition: int
+    in_mixtures: frozenset[str] = frozenset()
     vectors: list[str] = field(default_factory=list)
+    _owners: dict[object, str] = field(default_factory=dict)
 
     def __call__(self, scope: Scope, node: Node) -> Expr:
         if not isinstance(node, Linear):
@@ -92,21 +95,25 @@ class Predictors:
         products = tuple(tuple(_factor(*each, node.text, scope) for each in coding) for coding in coded)
         products = tuple(map(_named_as_in_edition_1, products)) if self.edition == 1 else products
         singled = [each[len(vector) + 1 : -1] for each in self.named if each.startswith(f"{vector}[")]
+        if is_mixed := node.text in self.in_mixtures:
+            singled = [*filter(None, map(label_in_advance, products)), *singled]
         before, after = _around_vector(list(map(label_in_advance, products)), singled)
         apart = tuple(dict.fromkeys([*before, *(each for each in singled if each not in after), *after]))
+        owner = self._owners.setdefault((node.text, apart), vector) if is_mixed else vector
 
         def alone(label: str) -> Expr:
             # In edition 1 two columns can share a name, and then the last is meant.
             own = tuple(each for each in products if label_in_advance(each) == label and self.edition > 1)
-            single = Single(f"{vector} {apart.index(label)}", own or products[::-1], (label,), vector=vector)
+            single = Single(f"{owner} {apart.index(label)}", own or products[::-1], (label,), vector=owner)
             name, column = f"{vector}[{label}]", scope.use(single)
             return (scope.definition(name) if name in scope.definitions else scope.parameter(name)) * column
 
         total = sum(map(alone, before), ZERO)
         together = (each for each in products if label_in_advance(each) not in apart)
         for k, (large, run) in enumerate(groupby(together, lambda each: self._is_large(each, scope) and each)):
-            design = (Coded if large else Design)(f"{vector}[part {k}]" if k else vector, tuple(run), apart)
-            columns, block = scope.use(design), scope.parameter(design.key, design.axis, name=vector)
+            part = f"[part {k}]" if k else ""
+            design = (Coded if large else Design)(owner + part, tuple(run), apart)
+            columns, block = scope.use(design), scope.parameter(vector + part, design.axis, name=vector)
             total += gather(block, design.codes) * columns if isinstance(design, Coded) else matvec(block, columns)
         return sum(map(alone, apart[len(before) :]), total)
 

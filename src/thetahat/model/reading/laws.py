@@ -13,7 +13,7 @@ from thetahat.families.base import Family, Law
 from thetahat.families.wrappers import Density, Mixture, Truncated, ZeroInflated
 from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.parser import parse
-from thetahat.model.syntax.tree import Call, Name, Node, Operation, show
+from thetahat.model.syntax.tree import Call, Name, Node, show
 
 WRAPPERS = {
     "truncated": ("family", "lower", "upper"),
@@ -65,7 +65,6 @@ class LawReader:
     left_out: Counter[str] = field(default_factory=Counter)
     implicit: set[str] = field(default_factory=set)
     weights: set[str] = field(default_factory=set)
-    orderings: list[Node] = field(default_factory=list)
 
     def read(self, node: Node, x: Expr) -> tuple[Law, Node]:
         """Return the distribution of `x`, and its tree with every argument named."""
@@ -92,11 +91,6 @@ class LawReader:
             return ZeroInflated(weight, laws[0]), Call(call.name, (weight_node, *nodes))
         if laws[0].discrete != laws[1].discrete:
             raise ModelError(f"{show(call)!r} mixes a discrete with a continuous family; see zero_inflated")
-        if isinstance(given["first"], Name) and given["first"] == given["second"] and isinstance(laws[0], Family):
-            # Nothing tells the two components apart, so put them in order.
-            roles = [argument.role for argument in laws[0].arguments]
-            key = next((roles.index(role) for role in ("location", "scale") if role in roles), 0)
-            self.orderings.append(Operation(("<",), tuple(node.keywords[key][1] for node in nodes)))
         return Mixture(weight, *laws), Call(call.name, (weight_node, *nodes))
 
     def _truncated(self, given: dict[str, Node], x: Expr) -> tuple[Law, Node]:

@@ -63,7 +63,9 @@ class _Reader:
         nodes = list(walk(*(side for line in lines for side in line.sides)))
         named = dict.fromkeys([*dict(source.priors), *(each.name for each in nodes if isinstance(each, Name))])
         formulas = sum(isinstance(each, Linear) for each in nodes)
-        self.predictors = Predictors(formulas, tuple(named), facts.large, source.edition)
+        mixed = walk(*(each for each in nodes if head(each) == "mixture" and source.edition > 1))
+        in_mixtures = frozenset(each.text for each in mixed if isinstance(each, Linear))
+        self.predictors = Predictors(formulas, tuple(named), facts.large, source.edition, in_mixtures)
         self.scope = Scope(dict(columns), {"linear": self.predictors})
         for column, _ in facts.levels:
             self.scope.codes(column)
@@ -251,8 +253,7 @@ class _Reader:
             raise ModelError(f"{name!r} has a distribution, but it is no column and no line uses it: {hint}")
         for name in dict(self.source.fixed).keys() - scope.defined.keys():
             raise ModelError(message("in {fixed}: {}", unknown("parameter", name, estimated)))
-        trees = [*(statement.right for statement in self._of_kind("require")), *self.laws.orderings]
-        requirements = tuple(map(self._requirement, trees))
+        requirements = tuple(self._requirement(statement.right) for statement in self._of_kind("require"))
         definitions = {name: scope.definition(name) for name in scope.definitions}
         for name in scope.symbols.keys() - estimated.keys():
             raise ModelError(f"{name!r} affects no data, so it cannot be estimated: {unknown('name', name, estimated)}")

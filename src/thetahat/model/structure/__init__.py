@@ -7,7 +7,7 @@ Later stages read these facts and do not search the graph for them. Models that 
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, reduce
 from typing import Any
 
 from thetahat.algebra.axes import sum_terms
@@ -23,6 +23,7 @@ from thetahat.algebra.expr import (
     exp,
     leaves,
     logistic,
+    maximum,
     multiply,
     power,
     sqrt,
@@ -72,15 +73,20 @@ class Structure(Declaration):
         domains = (within_requirements(*each, rules) for each in self.domains(bool(priors)).items())
         found = list(map(bijector_of, self.symbols, domains, laws))
         if sampled:
-            # Like parts stay in order, with no boundary for a sampler to meet.
-            lesser = {each.keys[1]: each.keys[0] for each in self.ordered if each.keys}
-            found = [replace(x, within=(lesser[x.symbol], x.upper)) if x.symbol in lesser else x for x in found]
+            found = list(map(self._in_order, found))
         # A sampler would find two mirror images of a folded parameter.
         folded = () if sampled else [x for x in self.unsigned(bool(priors)) if not self.domains(bool(priors))[x].role]
         return tuple(
             replace(x, folded=True) if x.symbol in folded and (x.lower, x.upper) == (ZERO, INFINITY) else x
             for x in found
         )
+
+    def _in_order(self, span: Bijector) -> Bijector:
+        """Place a key above the lesser ones, so that like parts stay in order and a sampler meets no boundary."""
+        pairs = {each.keys: None for each in self.ordered if each.keys}
+        lesser = [a for a, b in pairs if b is span.symbol]
+        nearest = [a for a in lesser if not any((a, b) in pairs for b in lesser)]
+        return replace(span, within=(reduce(maximum, nearest), span.upper)) if lesser else span
 
     @cached_property
     def free_bijectors(self) -> tuple[Bijector, ...]:
@@ -101,7 +107,8 @@ class Structure(Declaration):
 
     @cached_property
     def exchanges(self) -> tuple[Exchange, ...]:
-        return exchanges(self.written or self)
+        found = exchanges(self.written or self)
+        return tuple(replace(x, pairs=sorted(x.pairs, key=lambda pair: pair not in self.keys)) for x in found)
 
     @cached_property
     def interchangeable(self) -> tuple[Exchange, ...]:

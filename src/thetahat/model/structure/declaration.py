@@ -32,6 +32,7 @@ class Declaration:
     """A model without its names. `positive` expressions must exceed zero. If `signed`, no sign is a convention.
 
     `written` is the model before any limit was taken at a zero of a column, which shows its symmetries.
+    `keys` are pairs of parameters that order like parts, in place of their locations.
     """
 
     observations: tuple[Observation, ...]
@@ -40,6 +41,7 @@ class Declaration:
     positive: tuple[Expr, ...]
     signed: bool
     written: Declaration | None = None
+    keys: frozenset[tuple[Expr, Expr]] = frozenset()
 
     @cached_property
     def symbols(self) -> tuple[Expr, ...]:

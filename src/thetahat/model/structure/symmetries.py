@@ -86,8 +86,13 @@ def mirrored_curves(model: Declaration, unknowns: list[Expr]) -> Iterator[Symmet
 
 def standardised(values: dict[Expr, Array], symmetries: Collection[Symmetry]) -> dict[Expr, Array]:
     """Return the image of the parameters' values with positive widths, and with like terms in ascending order."""
-    for each in symmetries:
-        if np.any(wrong := values[each.key] < (values[each.lesser] if each.lesser else 0)):
-            moved = zip(each.change, evaluate_all(each.change.values(), values), strict=True)
-            values = values | {x: np.where(wrong, image, values[x]) for x, image in moved}
+    # Parts that are ordered by different keys may need several passes.
+    for _ in symmetries:
+        before = values
+        for each in symmetries:
+            if np.any(wrong := values[each.key] < (values[each.lesser] if each.lesser else 0)):
+                moved = zip(each.change, evaluate_all(each.change.values(), values), strict=True)
+                values = values | {x: np.where(wrong, image, values[x]) for x, image in moved}
+        if values is before:
+            break
     return values
