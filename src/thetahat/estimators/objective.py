@@ -62,7 +62,9 @@ def _log_prior(priors: tuple[tuple[Expr, Law], ...]) -> Expr:
 def posterior(likelihood: Likelihood, priors: Priors) -> Likelihood:
     """Return the log-posterior on the natural scale, up to a constant."""
     log_prior = _log_prior(tuple((x.parameter.symbol, x.law) for x in priors.each))
-    return Likelihood(likelihood.expr + log_prior, {**likelihood.values, **priors.values}, likelihood.cost)
+    return Likelihood(
+        likelihood.expr + log_prior + priors.orientation, {**likelihood.values, **priors.values}, likelihood.cost
+    )
 
 
 def _proposer(model: Model, coordinates: Coordinates, guess: Guess) -> Proposer:

@@ -19,7 +19,8 @@ from thetahat.families.stretch import GUMBEL, LOGISTIC, keep_inside
 from thetahat.families.symmetric import Logistic
 from thetahat.families.transformed import Transformed, if_finite
 
-_SHAPE_PRIOR = "normal(0, 0.5)"  # Two sds reach ±1, where the mean or the likelihood's maximum ceases to exist.
+# Of this, 91% lies within ±1, where the mean or the likelihood's maximum ceases to exist.
+_SHAPE_PRIOR = "student_t(3, 0, 0.4)"
 
 
 class Gumbel(Family):

@@ -57,7 +57,7 @@ class Pearson3(Family):
     name = "pearson3"
     loc = Argument("location")
     scale = Argument("scale", lower=0)
-    skew = Argument("shape", prior="normal(0, 1)")
+    skew = Argument("shape", prior="student_t(3, 0, 0.8)")
     in_scipy = "pearson3(skew=skew, loc=loc, scale=scale)"
     in_r = "lmom::cdfpe3(para=c(loc, scale, skew))"
 
@@ -124,7 +124,7 @@ class GeneralisedGamma(Positive):
     name = "gengamma"
     mu = Argument("location")
     sigma = Argument("scale", lower=0)
-    q = Argument("shape", prior="normal(0, 2)")
+    q = Argument("shape", prior="student_t(3, 0, 1.6)")
     link = "log"
     limits = (Limit("q", -math.inf, "pareto"), Limit("q", math.inf, "power law with an upper end"))
     in_scipy = "gengamma(a=1/q**2, c=q/sigma, scale=exp(mu + sigma*log(q**2)/q))"

@@ -29,6 +29,10 @@ def _df_and_scale(quartile: Array, far: Array) -> tuple[Array, Array]:
     return df, quartile / special.stdtrit(df, 0.75)
 
 
+# From 0.8 to 180 at 95%. A wider one would let a few draws decide the mean wherever the data look normal.
+_DF_PRIOR = "lognormal(2.5, 1.4)"
+
+
 class Symmetric(Family):
     """A family that is symmetric about `loc`. The two tails share whatever depends on |z| alone."""
 
@@ -51,7 +55,7 @@ class StudentT(Symmetric):
 
     name = "student_t"
     follows_clusters = True
-    df = Argument("shape", lower=0, prior="gamma(2, 10)")
+    df = Argument("shape", lower=0, prior=_DF_PRIOR)
     loc = Argument("location")
     scale = Argument("scale", lower=0)
     limits = (Limit("df", math.inf, "normal"),)
@@ -254,7 +258,7 @@ class HalfStudentT(Folded):
     """Density proportional to (1 + (x/scale)²/df)^(-(df+1)/2), that of the absolute value of a t; x >= 0."""
 
     name = "half_student_t"
-    df = Argument("shape", lower=0, prior="gamma(2, 10)")
+    df = Argument("shape", lower=0, prior=_DF_PRIOR)
     scale = Argument("scale", lower=0)
     limits = (Limit("df", math.inf, "halfnormal"),)
     trusted_start = True

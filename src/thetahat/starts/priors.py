@@ -4,27 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import compress
 
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import SYMBOL, Expr, data, leaves
-from thetahat.arrays import Array
-from thetahat.families import FAMILIES
+from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves
+from thetahat.arrays import Array, spans
 from thetahat.families.base import Law
-from thetahat.families.wrappers import components
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.model.reading.arguments import check_priors
-from thetahat.model.reading.laws import LawReader
-from thetahat.model.reading.scope import Scope
 from thetahat.model.spec import Parameter
-from thetahat.model.structure import Structure
-from thetahat.model.structure.domains import sole_symbol
-from thetahat.model.syntax.parser import parse
-from thetahat.model.syntax.tree import show
+from thetahat.starts.defaults import (
+    DF,
+    LOG_WIDTH,
+    centre_of,
+    default_of,
+    levelling,
+    orientation,
+    period_of,
+    vote_of,
+    width_of,
+)
 from thetahat.starts.guess import Guess
 
 # A default prior carries about a hundredth of the information in one observation.
@@ -33,8 +35,9 @@ _WIDTH = 10
 _FELT = 0.3
 # A fall in log-likelihood that leaves no doubt: that of ten standard errors.
 _DECISIVE = 50
-# Judgements: a default lognormal spans a factor of 130 either way at 95%, and is widened at most this many times.
-_LOG_WIDTH, _MOST_DOUBT = 2.5, 40
+_MOST_DOUBT = 40  # A judgement: a default lognormal is widened at most this many times.
+# The width where the likelihood levels off, so that a wider prior would put the posterior far out on the plateau.
+_NARROW = 1.25
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,11 @@ class Prior:
 
 @dataclass(frozen=True)
 class Priors:
+    """Each parameter's prior, and the `orientation`: a further term of the log-prior that fixes arbitrary signs."""
+
     each: tuple[Prior, ...]
     values: dict[Expr, Array]
+    orientation: Expr = ZERO
 
     @property
     def laws(self) -> tuple[Law, ...]:
@@ -61,11 +67,15 @@ class Priors:
         names: list[str] = []
         for prior in self.each:
             unknown, law = prior.parameter.symbol, prior.law
-            if prior.text is None and _width(unknown) in (filled := [expr for _, expr in law.slots()]):
+            if prior.text is None and width_of(unknown) in (filled := [expr for _, expr in law.slots()]):
                 own = draws[:, ::10, model.slices[unknown]]
                 offsets = np.log(own) if getattr(law, "link", None) == "log" else own
-                offsets = offsets - (self.values[_centre(unknown)][series] if _centre(unknown) in filled else 0)
-                reach = np.sqrt(np.square(offsets / self.values[_width(unknown)][series]).mean((0, 1)))
+                offsets = offsets - (self.values[centre_of(unknown)][series] if centre_of(unknown) in filled else 0)
+                offsets = offsets / self.values[width_of(unknown)][series]
+                reach = np.sqrt(np.square(offsets).mean((0, 1)))
+                if law.name.endswith("student_t"):
+                    # Far out in its tail such a prior acts like a wider one.
+                    reach = offsets.std((0, 1)) / np.sqrt(1 + np.square(reach) / DF)
                 names += compress(model.element_names(prior.parameter.name, unknown.axis), reach > _FELT)
         return names
 
@@ -80,18 +90,11 @@ class Priors:
             if prior.text is not None:
                 yield parameter.name, prior.text, prior.is_default
                 continue
+            filled = [self.values[e] if e in self.values else evaluate(e, self.values) for _, e in slots]
             for i, name in enumerate(model.element_names(parameter.name, parameter.symbol.axis)):
-                numbers = [(a.name, self.values[e][series, 0, i] if e in self.values else e.label) for a, e in slots]
+                numbers = [(a.name, x[series, 0, i] if x.ndim else x) for (a, _), x in zip(slots, filled, strict=True)]
                 text = f"{prior.law.name}({', '.join(f'{k}={v:.4g}' for k, v in numbers)})"
                 yield name, text, True
-
-
-def _centre(unknown: Expr) -> Expr:
-    return data(f"prior centre of {unknown.label}", unknown.axis)
-
-
-def _width(unknown: Expr) -> Expr:
-    return data(f"prior width of {unknown.label}", unknown.axis)
 
 
 def _vague_factors(model: Model, guess: Guess) -> frozenset[Expr]:
@@ -110,38 +113,28 @@ def _vague_factors(model: Model, guess: Guess) -> frozenset[Expr]:
     return frozenset(found.difference(*(pair for pair in pairs if not found.issuperset(pair))))
 
 
-@lru_cache(maxsize=1024)
-def _default(unknown: Expr, structure: Structure, vague: bool, for_mode: bool) -> tuple[Law, str | None]:
-    """Return the default prior, and its text if no argument comes from the data."""
-    domain = structure.domains(True)[unknown]
-    if domain.prior is not None:
-        law, tree = LawReader(Scope({}), frozenset()).read(parse(domain.prior), unknown)
-        return law, show(tree)
-    splits = [x for whole in structure.mixtures for x in whole.splits() if sole_symbol(x.weight) is unknown]
-    if len(splits) == 1 and len(components(splits[0])) > 2 and not for_mode:
-        # This makes the components' shares uniform. A mode has no Jacobian, so there flat weights treat all alike.
-        law = FAMILIES["beta"](*(len(components(side)) for side in splits[0].inner()))
-    elif np.isfinite(domain.lower) and np.isfinite(domain.upper):
-        law = FAMILIES["uniform"](domain.lower, domain.upper)
-    elif unknown in structure.folded:
-        law = FAMILIES["halfnormal"](_width(unknown))
-    elif domain.lower < 0 and not vague:
-        law = FAMILIES["normal"](_centre(unknown), _width(unknown))
-    elif unknown in structure.group_parameters and domain.role in ("scale", None):
-        # Groups may well not differ at all, so their scale's prior reaches zero.
-        law = FAMILIES["halfnormal"](_width(unknown))
-    else:
-        width = _width(unknown) if unknown in structure.amplitudes else _LOG_WIDTH
-        law = FAMILIES["lognormal"](_centre(unknown), width)
-    return law, None
-
-
 def _alike(unknown: Expr, model: Model, guess: Guess) -> tuple[Array, Array]:
     """Return the guesses at a parameter and at those that it can trade places with, and their largest spread."""
     values, partners = model.at(guess.starts[:, :1]), [unknown]
     partners += [x.change[unknown] for x in model.structure.interchangeable if any(unknown in pair for pair in x.pairs)]
     spreads = [guess.spread[:, None, model.slices[each]] for each in leaves(partners, SYMBOL)]
     return np.array(evaluate_all(partners, values) if partners[1:] else [values[unknown]]), np.max(spreads, 0)
+
+
+def _placed(unknown: Expr, law: Law, model: Model, guess: Guess, for_mode: bool) -> tuple[Array, Array]:
+    """Return the centre and the width of a default prior."""
+    structure, (starts, spread) = model.structure, _alike(unknown, model, guess)
+    if getattr(law, "link", None) == "log":
+        sizes = np.abs(starts) + np.finfo(float).tiny
+        size, centre = sizes.max(0), np.log(sizes).mean(0)
+        width = LOG_WIDTH * np.minimum(spread, _MOST_DOUBT * size).clip(size) / size + np.log(sizes).std(0)
+        # So wide a lognormal has its mode far below its median, and would drag the estimate there.
+        return centre + width**2 * (for_mode and unknown in structure.amplitudes), width
+    if period := period_of(unknown, structure):
+        return starts[0], model.evaluate([period / 2], guess.starts[:, :1])[0] + 0 * spread
+    if unknown in levelling(structure):
+        return starts.mean(0), _NARROW * spread / np.sqrt(spread.shape[2])
+    return starts.mean(0), _WIDTH * np.maximum(spread, starts.max(0) if unknown in structure.folded else starts.std(0))
 
 
 def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
@@ -151,22 +144,16 @@ def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
     each = tuple(
         Prior(p, p.prior, p.prior_text, False)
         if p.prior
-        else Prior(p, *_default(p.symbol, model.structure, p.symbol in vague, for_mode), True)
+        else Prior(p, *default_of(p.symbol, model.structure, p.symbol in vague, for_mode), True)
         for p in model.spec.parameters
     )
-    for prior in each:
-        if prior.text is None:
-            unknown = prior.parameter.symbol
-            starts, spread = _alike(unknown, model, guess)
-            if getattr(prior.law, "link", None) == "log":
-                sizes = np.abs(starts) + np.finfo(float).tiny
-                size, centre = sizes.max(0), np.log(sizes).mean(0)
-                width = _LOG_WIDTH * np.minimum(spread, _MOST_DOUBT * size).clip(size) / size + np.log(sizes).std(0)
-                if for_mode and unknown in model.structure.amplitudes:
-                    # So wide a lognormal has its mode far below its median, and would drag the estimate there.
-                    centre = centre + width**2
-            else:
-                least = starts.max(0) if unknown in model.structure.folded else starts.std(0)
-                centre, width = starts.mean(0), _WIDTH * np.maximum(spread, least)
-            values[_centre(unknown)], values[_width(unknown)] = centre, width
-    return Priors(each, values)
+    for unknown, law in ((prior.parameter.symbol, prior.law) for prior in each if prior.text is None):
+        values[centre_of(unknown)], values[width_of(unknown)] = _placed(unknown, law, model, guess, for_mode)
+    for loadings in model.structure.arbitrary_signs:
+        # The first counts most, so that loadings of both signs are unlikely to cancel.
+        votes = 1 / np.arange(1, len(places := model.places_of(loadings)) + 1)
+        votes = votes / (votes * np.abs(guess.starts[:, :1, places])).sum(2, keepdims=True).clip(np.finfo(float).tiny)
+        values |= {
+            vote_of(x): votes[..., part] for x, part in zip(loadings, spans(map(model.width, loadings)), strict=True)
+        }
+    return Priors(each, values, orientation(model.structure))

@@ -95,6 +95,10 @@ def positions(data: Data, index: Expr, levels: str) -> Array:
     return _padded_rows(checked, axis_length(data, index.axis), np.int32)
 
 
+def position(data: Data, index: Expr, levels: str) -> int:
+    return range(axis_length(data, levels))[int(data.fixed[index].item())]
+
+
 def tiles(data: Data, matrix: Expr, coefficients: str) -> Array:
     """A design matrix as (series, blocks of rows, coefficients, lanes), which a loop reads front to back."""
     columns = data.fixed[matrix]

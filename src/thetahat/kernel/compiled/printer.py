@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from thetahat.algebra.axes import GATHER
 from thetahat.algebra.expr import Expr, Op
 from thetahat.kernel.compiled.axis_ops import AXIS_OPS, Pass, Producer, Reduction
 from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Code, Value
+from thetahat.kernel.compiled.data import position
 from thetahat.kernel.compiled.elementwise import apply
 from thetahat.kernel.compiled.frame import Frame, Rows
 from thetahat.kernel.compiled.schedule import Loop, schedule
@@ -49,6 +51,11 @@ def write_steps(frame: Frame, outputs: tuple[Expr, ...], readers: Readers, lanes
             _write_loop(frame, step, readers)
         elif isinstance(kind := AXIS_OPS.get(step.op), Pass):
             kind.write(frame, step)
+        elif step.op is GATHER:
+            # One named level, which no loop reads.
+            source, index = step.args
+            first = frame.integer(position, index, source.axis) * frame.points
+            frame.scalars[step] = frame.array(source).load(first, frame.points)
         else:
             frame.scalars[step] = apply(frame, step.op, [frame.scalar(arg) for arg in step.args], lanes)
     value = frame.scalar(outputs[0])

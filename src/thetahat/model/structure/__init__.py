@@ -37,7 +37,7 @@ from thetahat.model.structure.bijectors import Bijector, bijector_of
 from thetahat.model.structure.declaration import Declaration
 from thetahat.model.structure.domains import Domain, domains_of, within_requirements
 from thetahat.model.structure.effects import Role, role_of
-from thetahat.model.structure.exchanges import Exchange, exchanges, is_interchangeable
+from thetahat.model.structure.exchanges import Exchange, exchanges, is_interchangeable, keeps_priors
 from thetahat.model.structure.reflections import Reflection, reflected_curves, reflected_signs
 from thetahat.model.structure.residuals import ResidualForm, residual_form_of
 from thetahat.model.structure.symmetries import Symmetry, symmetries, unsigned
@@ -146,6 +146,15 @@ class Structure(Declaration):
             *(Reflection(x.change, x.log_jacobian) for x in self.exchanges if x not in self.ordered),
         ]
         return tuple({(frozenset(each.change.items()), each.by_level): each for each in found}.values())
+
+    @cached_property
+    def arbitrary_signs(self) -> tuple[tuple[Expr, ...], ...]:
+        """For each effect whose sign nothing fixes, its loadings that have no prior."""
+        loadings = {x for role in self.roles.values() for x in role.loadings}
+        free = [x.symbol for x in self.blocks if not x.prior and x.symbol in loadings]
+        changes = [x.change for x in (self._mirrors if free else ()) if not x.by_level]
+        groups = (tuple(x for x in free if x in each) for each in changes if keeps_priors(each, self, self.symbols))
+        return tuple(filter(None, dict.fromkeys(groups)))
 
     @cached_property
     def roles(self) -> dict[Expr, Role]:

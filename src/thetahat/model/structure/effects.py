@@ -16,14 +16,15 @@ from thetahat.model.structure.domains import Domain, sole_symbol
 class Role:
     """How one group effect enters the data's distributions.
 
-    Its `loadings` are the plain parameters that multiply it, and `multiplier` is the tau of `tau*z[g]`, where the user
-    has written the non-centred form. It takes its scale from the effects in `scaled_by`, which belong to another
-    grouping, as an ability does from a discrimination.
+    Its `loadings` are the plain parameters that multiply it, together with its `offsets`. `multiplier` is the tau of
+    `tau*z[g]`, where the user has written the non-centred form. It takes its scale from the effects in `scaled_by`,
+    which belong to another grouping, as an ability does from a discrimination.
     """
 
     loadings: tuple[Expr, ...]
     multiplier: Expr
     scaled_by: tuple[Expr, ...]
+    offsets: tuple[Expr, ...]
 
 
 def _is_summand(effect: Expr, expr: Expr) -> bool:
@@ -40,8 +41,11 @@ def role_of(effect: Block, model: Declaration, domains: Mapping[Expr, Domain]) -
     has_own_scale = any(expr.varying for expr in expressions_in(effect.prior))
     is_discrete = any(x.law.discrete for x in model.observations)
     borrows = effect.prior.support()[0] is not ZERO and (is_discrete or not has_own_scale)
+    loadings = tuple(dict.fromkeys(each for each in map(sole_symbol, factors) if each and each not in effects))
+    loaded = [rest for factor, rest in products if sole_symbol(factor) in loadings and _is_summand(effect.symbol, rest)]
     return Role(
-        tuple(dict.fromkeys(each for each in map(sole_symbol, factors) if each and each not in effects)),
+        loadings,
         next((each for each in direct if not each.axis and each in positive), ONE),
         tuple(x for x in effects if borrows and x.axis != effect.symbol.axis and x in leaves(factors, SYMBOL)),
+        tuple(x for x in leaves(loaded, SYMBOL) if x not in effects),
     )

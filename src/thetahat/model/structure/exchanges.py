@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -95,7 +95,12 @@ def is_interchangeable(exchange: Exchange, model: Declaration) -> bool:
         means = (constant(0.5), constant(len(components(each.first)) / len(components(each))))
         if (prior := priors.pop(each.weight, None)) and not set(prior.moments()[:1]) & set(means):
             return False
-    return is_invariant([_joint(x for x in model.blocks if x.symbol in priors), *model.requirements], exchange.change)
+    return keeps_priors(exchange.change, model, priors)
+
+
+def keeps_priors(change: Change, model: Declaration, unknowns: Collection[Expr]) -> bool:
+    """Return whether the change keeps the requirements, and the priors that these parameters have been given."""
+    return is_invariant([_joint(x for x in model.blocks if x.symbol in unknowns), *model.requirements], change)
 
 
 def _own(parts: list[list[Expr]]) -> list[list[Expr]]:

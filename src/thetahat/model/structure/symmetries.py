@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.algebra.axes import GATHER
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate_all
-from thetahat.algebra.expr import SYMBOL, Expr, absolute, leaves, multiply, ordered
+from thetahat.algebra.expr import SYMBOL, Expr, absolute, add, leaves, multiply, ordered, subtract
 from thetahat.algebra.functions import cos
 from thetahat.algebra.identity import Change, is_invariant
 from thetahat.arrays import Array
@@ -19,6 +19,7 @@ from thetahat.families.base import Law
 from thetahat.model.jacobian import linear_in
 from thetahat.model.structure.declaration import Declaration
 from thetahat.model.structure.exchanges import Exchange
+from thetahat.model.structure.parity import sign_changes
 
 # Signs are tried in every combination of at most this many linear coefficients, as each one more doubles the work.
 _MOST_SIGNS = 4
@@ -73,6 +74,11 @@ def mirrored_curves(model: Declaration, unknowns: list[Expr]) -> Iterator[Symmet
     for curve in (expr for expr in model.arguments if expr.axis and expr.varying):
         free = [each for each in unknowns if each in leaves([curve], SYMBOL)]
         linear = linear_in(curve, free)
+        # A frequency changes sign with its phase, and is the better key.
+        summands = {each for each, _ in model.operands_of(add, subtract)}
+        for key, *others in sign_changes([curve], sorted(free, key=lambda each: (each in linear, each in summands))):
+            if key not in linear and not {*others} <= {*linear}:
+                yield Symmetry({each: -each for each in (key, *others)}, key)
         for key in (each for each in free if each not in linear):
             partners = [each for each in linear if key in leaves([derivative(curve, each)], SYMBOL)][:_MOST_SIGNS]
             changes = [{x: -x for x in some} for k in range(len(partners) + 1) for some in combinations(partners, k)]
