@@ -211,7 +211,7 @@ def test_default_priors_keep_like_terms_in_order():
     data = {"t": t, "y": 3 * np.exp(-2 * t) + 2 * np.exp(-0.2 * t) + 0.03 * np.random.default_rng(0).normal(size=60)}
     model = "y ~ normal(a*exp(-k*t) + b*exp(-m*t), sd)"
     best, fit = (th.fit(data, model, method=each, seed=1) for each in ("least_squares", "mcmc"))
-    assert "lower=k" in fit.model
+    assert (fit.draws["k"] < fit.draws["m"]).all()
     for name in "akbm":
         assert abs(fit.params[name] - best.params[name]) < 0.5 * best.se[name]
 
