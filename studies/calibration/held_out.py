@@ -94,7 +94,7 @@ def seizure_counts(rng):
 
     priors = "coef[Intercept] ~ normal(0, 5); coef[visit] ~ normal(0, 1); sd_g ~ exponential(1)"
     data, model, watch = table(y, visit=visit), "y ~ visit + (1 | g)", "coef[Intercept] coef[visit] sd_g"
-    return posterior(data, model, priors, likelihood, watch, [(a, b, tau)], power=14, restarts=1, family="poisson")
+    return posterior(data, model, priors, likelihood, watch, [(a, b, tau)], power=16, restarts=1, family="poisson")
 
 
 def casks_within_batches(rng):

@@ -108,7 +108,8 @@ def pick(log_mass, u):
 
 def any_effects(family, y, predictor, nodes=32):
     """Integrate each group over its standard normal z by the trapezoid rule. `predictor(z)` gives a group's rows."""
-    z, step = np.linspace(-5.5, 5.5, nodes * FINENESS.get(), retstep=True)
+    reach = 4.5 + FINENESS.get()
+    z, step = np.linspace(-reach, reach, nodes * FINENESS.get(), retstep=True)
     z, (patterns, repeats) = z[:, None, None], np.unique(y, axis=0, return_counts=True)
     value = log_sum(family(patterns, predictor(z)) - z**2 / 2) @ repeats
 

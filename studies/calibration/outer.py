@@ -133,10 +133,10 @@ def integrate(priors, likelihood, watch, starts, power, restarts, within):
         log_ratio = np.where(within(*priors.values(z)).ravel(), log_ratio, -np.inf) if within else log_ratio
         return np.exp(log_ratio - log_ratio.max())
 
-    tried = rng.normal(size=(512, d))
+    given, tried = priors.scores(starts), rng.normal(size=(512, d))
     more = restarts * fineness**2  # The highest draws often share a mode, so as many others join them.
     best = [*np.argsort(-evaluate(tried)[0])[:more], *range(more)]
-    peaks = modes(lambda z: evaluate(z)[0], [*priors.scores(starts), *tried[best]])
+    peaks = modes(lambda z: evaluate(z)[0], [*given, *tried[best]])
     peaks = [(z, cov) for z, cov in peaks if not within or within(*priors.values(z[None])).all()] or peaks
     pieces = max(3, 12 // len(peaks))
     fitted = [
@@ -144,11 +144,14 @@ def integrate(priors, likelihood, watch, starts, power, restarts, within):
         for z, cov in peaks
         for _ in range(pieces)
     ]
+    # A start that is no mode may still lie in a long, low tail.
+    far = [z for z in given if all((z - x) @ np.linalg.solve(cov, z - x) > 16 + 2 * d for x, cov in peaks)]
+    tails = [(0.1 / len(far), z, 0.4 * np.eye(d)) for z in far]
 
     def proposal():
         """The fit, with wider copies for the tails, and the prior, which bounds the weights."""
         wide = [(0.2 * share + 0.05 / len(fitted), z, (2 + 4 / d) * cov) for share, z, cov in fitted]
-        guards = [(0.03 / len(peaks), z, 12 * cov) for z, cov in peaks]
+        guards = [(0.03 / len(peaks), z, 12 * cov) for z, cov in peaks] + tails
         return [
             *((0.7 * share, z, 1.1 * cov) for share, z, cov in fitted),
             *wide,
@@ -156,22 +159,26 @@ def integrate(priors, likelihood, watch, starts, power, restarts, within):
             (0.02, np.zeros(d), np.eye(d)),
         ]
 
-    for rounds in range(1, 13):
-        z, density, _ = propose(proposal(), max(512, n // 16), rng)
-        weights = weigh(z, evaluate(z)[0] - density)
-        fitted = refit(fitted, z, weights)
+    def adapt(z, weights):
+        fitted[:] = refit(fitted, z, weights)
         if weights.max() > 20 * weights.mean():  # The proposal is too thin there, as at the end of a curved ridge.
             heaviest = z[[weights.argmax()]]
             fitted.append((0.03, heaviest[0], fitted[log_components(heaviest, fitted).argmax()][2]))
-        elif rounds >= 4 and weights.sum() ** 2 > 0.7 * len(z) * (weights @ weights):
-            break
-    z, density, u = propose(proposal(), n, rng)
+
     copies = min(32, max(2, 2**19 * fineness // n))
-    uniforms = np.stack([(u + np.arange(copies)) / copies, rng.uniform(1e-12, 1, (n, copies))])
-    height, drawn = evaluate(z, uniforms)
-    weights, values = weigh(z, height - density), np.hstack(priors.values(z))
-    if not weights.sum() ** 2 > n / 20 * (weights @ weights):
-        raise ArithmeticError("the truth is unsafe, since a few points hold most of the weight")
+    for _ in range(5):
+        for _ in range(4):
+            z, density, _ = propose(proposal(), max(512, n // 16), rng)
+            adapt(z, weigh(z, evaluate(z)[0] - density))
+        z, density, u = propose(proposal(), n, rng)
+        uniforms = np.stack([(u + np.arange(copies)) / copies, rng.uniform(1e-12, 1, (n, copies))])
+        height, drawn = evaluate(z, uniforms)
+        weights, values = weigh(z, height - density), np.hstack(priors.values(z))
+        if weights.sum() ** 2 > 0.4 * n * (weights @ weights):  # A good proposal gives an efficiency of 0.7 to 0.9.
+            break
+        adapt(z, weights)
+    else:
+        raise ArithmeticError("the truth is unsafe, since a few points hold much of the weight")
     draws = {name: values[:, [priors.names.index(name)]] for name in watch}
     draws |= {name: np.vstack([part[name] for part in drawn]) for name in drawn[0]}
     return {name: Marginal.of_draws(x, weights) for name, x in draws.items()}
@@ -195,7 +202,7 @@ def balanced(rng, build, low, high, name, cut):
     mean, at which they do. The mass below the cut must fall as the knob goes from `low` to `high`.
     """
     share, token = special.expit(rng.uniform(-3.5, 3.5)), FINENESS.set(1)
-    for _ in range(8):
+    for _ in range(7):
         knob = (low + high) / 2
         low, high = (knob, high) if build(knob, 9).truth[name].cdf(cut) > share else (low, knob)
     FINENESS.reset(token)

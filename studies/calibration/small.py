@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 from scipy.special import expit, log_expit
 
+from calibration.outer import FINENESS
 from calibration.truth import Marginal, Sample
 
 CELLS = {1: 40_000, 2: 600, 3: 110}
@@ -46,7 +47,7 @@ def prior_law(text):
 def marginals(kind, data):
     """Each parameter's marginal. The grid begins at the prior's quantiles and moves to the mass."""
     laws = [prior_law(text) for text in kind.priors.values()]
-    cells = CELLS[len(laws)]
+    cells = round(CELLS[len(laws)] * FINENESS.get() ** (1 / len(laws)))
     scores = [np.linspace(-7, 7, cells + 1)] * len(laws)
 
     def value(law, z):

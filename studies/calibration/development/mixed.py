@@ -100,12 +100,12 @@ def logistic_intercepts(rng):
     return _arms(binary, "bernoulli", x, y, [(a, b, tau)], 32)
 
 
-def _within_between(rng, family, name, centre, within, y, nodes):
+def _within_between(rng, family, name, centre, within, y, nodes, finest):
     """The outcome rises within groups and falls between them. The range of x within a group balances the two."""
 
     def build(width, power):
         starts = [(0, -1 / centre.max(), 0.2), (0, 1 / width, 1 + centre.max() / width)]
-        return _arms(family, name, centre + width * within, y, starts, nodes, min(power, 13))
+        return _arms(family, name, centre + width * within, y, starts, nodes, min(power, finest))
 
     return balanced(rng, build, 0.1, 1.5, "coef[x]", 0)
 
@@ -113,13 +113,15 @@ def _within_between(rng, family, name, centre, within, y, nodes):
 def within_between_binary(rng):
     centre, within = np.array([[-2.0], [0], [2]]), np.linspace(-0.8, 0.8, 3)
     y = rng.binomial(10, expit((1.2 * within - 0.6 * centre)[:, None] + rng.normal(0, 0.1, (3, 5, 1))))
-    return _within_between(rng, lambda y, logit: 10 * binary(y / 10, logit), "binomial(n=10)", centre, within, y, 160)
+    return _within_between(
+        rng, lambda y, logit: 10 * binary(y / 10, logit), "binomial(n=10)", centre, within, y, 128, 15
+    )
 
 
 def within_between_counts(rng):
     centre, within = np.array([[-2.0], [0], [2]]), np.linspace(-1, 1, 4)
     y = rng.poisson(np.exp(1.2 + (0.7 * within - 0.4 * centre)[:, None] + rng.normal(0, 0.05, (3, 7, 1))))
-    return _within_between(rng, counts, "poisson", centre, within, y, 256)
+    return _within_between(rng, counts, "poisson", centre, within, y, 280, 14)
 
 
 def gamma_poisson_rates(rng):
