@@ -15,6 +15,7 @@ from thetahat.api.request import Request
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.estimators.methods.mcmc import MCMC, check_plan, sample_target
+from thetahat.functions.overflow import check_overflows
 from thetahat.functions.target import UserFunction, function_target
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
@@ -73,6 +74,8 @@ def sample(
             + message("use {sampler} if it is the log of an unbiased estimate", sampler="metropolis")
         )
     (estimate,) = sample_target(target, settings)
+    if estimate.run is not None:
+        check_overflows(function, estimate.run.draws)
     estimate = replace(estimate, loglik=math.nan)
     return verified(Solution(model_of_function(text, labels), MCMC, settings, estimate, request.keywords))
 

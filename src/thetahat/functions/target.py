@@ -1,29 +1,30 @@
 """A user's own log-density as a target. Whatever their function raises passes through untouched.
 
-The one exception is an OverflowError away from the start: the search goes far out, where `math.exp` raises one.
+The one exception is an OverflowError away from the start: the search goes far out, where `math.exp` raises one. It
+counts as zero density, and is kept until the draws show whether it mattered.
 """
 
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from thetahat.algebra.derivative import gradient
 from thetahat.algebra.expr import constant
 from thetahat.arrays import Array
 from thetahat.errors import FitError, ModelError
 from thetahat.functions.boundaries import fixed_boundaries, nearest_boundaries
+from thetahat.functions.exploration import Exploration
 from thetahat.kernel.base import Kernel, Native
 from thetahat.model.structure.bijectors import Bijector
 from thetahat.optimize.newton import optimise_locally, stencil
-from thetahat.solvers.lattice import every_other, unit_points
 from thetahat.target.base import MOST_CURVED, Posterior, Proposer
 from thetahat.target.coordinates import Coordinates
 
@@ -31,13 +32,13 @@ from thetahat.target.coordinates import Coordinates
 _STEP = 2e-3
 # A Python call costs about as much as this many compiled rows.
 _ROWS_A_CALL = 2000
-_FARTHEST = 30  # In scales; a wider search for other modes would be thinner near the start.
 # A range with two ends is explored as far as this on the logit scale, which is to 3% from each end.
 _LOGIT_REACH = 3.5
 # Beyond this height, rounding swamps the differences from which scales and slopes are measured.
 _STEEP = 1e8
 # In nanoseconds: a call from compiled code back into Python, and each call of the user's function.
 _CALLBACK, _CALL = 8e3, 2e3
+_REMEMBERED = 1000  # The latest overflows are the sampler's own, and so the nearest to the mass.
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class UserFunction:
     gradient: Callable[[Any], Any] | bool | None
     vectorized: bool
     shape: Callable[[Array], Any]
+    overflows: deque[tuple[Array, OverflowError]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
 
     def call(self, function: Callable[[Any], Any], points: Array) -> Any:
         if self.vectorized:
@@ -56,7 +58,8 @@ class UserFunction:
         for point in points:
             try:
                 results.append(function(shape(point)))
-            except OverflowError:
+            except OverflowError as error:
+                self.overflows.append((point.copy(), error))
                 slope = np.full_like(point, np.nan)
                 beyond = (-math.inf, slope) if self.gradient is True else -math.inf
                 results.append(beyond if function is self.log_density else slope)
@@ -237,14 +240,6 @@ def _check_gradient(kernel: _FunctionKernel, point: Array, scales: Array, names:
         )
 
 
-def _explore(start: Array, scales: Array, box: Array, series: Array, count: int, turn: int) -> Array:
-    """Return points out to many scales from the start, and all over the `box` where that is known."""
-    unit = unit_points(count, len(start), turn)
-    points = start + scales * ndtri(unit) * _FARTHEST ** np.linspace(0, 1, count)[:, None] / 2
-    points = np.where(every_other(count)[:, None] & ~np.isnan(box).any(0), box[0] + (box[1] - box[0]) * unit, points)
-    return points[None].repeat(len(series), 0)
-
-
 def _confined(
     kernel: _FunctionKernel, start: Array, rough: Array, names: tuple[str, ...], draws: Array
 ) -> Posterior | None:
@@ -289,7 +284,7 @@ def function_target(
     box = boundaries.copy()
     lower, upper = kernel.ends
     box[:, np.isfinite(upper - lower)[0, 0]] = [[-_LOGIT_REACH], [_LOGIT_REACH]]
-    explore = partial(_explore, point, np.where(coordinates.bounded, np.minimum(scales, 0.3), scales), box)
+    explore = Exploration(kernel, point, scales, coordinates.bounded, box)
     return Posterior(
         kernel,
         coordinates,
