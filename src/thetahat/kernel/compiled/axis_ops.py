@@ -14,9 +14,10 @@ from thetahat.algebra.axes import GATHER, MATVEC, SCATTER, SMALLEST, SUM, VECMAT
 from thetahat.algebra.expr import Expr, Op
 from thetahat.arrays import Array
 from thetahat.kernel.compiled.code import INTEGER, REAL, SHORT, Value, Variable
-from thetahat.kernel.compiled.data import LANES, Data, axis_length, padded, positions, tiles
+from thetahat.kernel.compiled.data import LANES, REGISTER, Data, axis_length, padded, positions, tiles
 from thetahat.kernel.compiled.elementwise import minimum
 from thetahat.kernel.compiled.frame import Frame, Rows
+from thetahat.kernel.compiled.maths import multiply_add
 
 # What a reduction does with each vector of its argument, and what it does after the last.
 Steps = tuple[Callable[[Value, Rows], None], Callable[[], None]]
@@ -108,19 +109,22 @@ def _matvec(frame: Frame, expr: Expr, rows: Rows) -> Value:
 def _vecmat(frame: Frame, expr: Expr) -> Steps:
     """In the loop that read the matrix for the predictor, so that a large one leaves memory once."""
     code, count = frame.code, frame.length(expr.axis)
-    totals = frame.buffer(expr.axis, LANES)
-    for at in code.each(count * LANES, 0, LANES):
-        totals.store(code.literal(0, REAL, LANES), at)
+    totals = frame.buffer(expr.axis, REGISTER)
+    for j in code.each(count):
+        totals.store(code.literal(0, REAL, REGISTER), j * REGISTER)
 
     def step(value: Value, rows: Rows) -> None:
-        tile, weights = _tile(frame, expr.args[1], expr.axis, rows), rows.mask(value, 0)
-        for at in code.each(count * LANES, 0, LANES):
-            totals.store(code.intrinsic("fmuladd", tile.load(at, LANES), weights, totals.load(at, LANES)), at)
+        tile, weights = _tile(frame, expr.args[1], expr.axis, rows), rows.mask(value, 0).split(REGISTER)
+        for j in code.each(count):
+            total = totals.load(j * REGISTER, REGISTER)
+            for cells, weight in zip(tile.load(j * LANES, LANES).split(REGISTER), weights, strict=True):
+                total = multiply_add(cells, weight, total)
+            totals.store(total, j * REGISTER)
 
     def finish() -> None:
         result = frame.result(expr)
         for j in code.each(count):
-            result.store(code.fold(totals.load(j * LANES, LANES), operator.add), j)
+            result.store(code.fold(totals.load(j * REGISTER, REGISTER), operator.add), j)
 
     return step, finish
 

@@ -94,6 +94,15 @@ class Value:
     def sqrt(self) -> Value:
         return self.code.intrinsic("sqrt", self)
 
+    def split(self, width: int) -> list[Value]:
+        """A vector as several of this width."""
+        return [self.shuffled(self, range(first, first + width)) for first in range(0, self.lanes, width)]
+
+    def shuffled(self, other: Value, lanes: range) -> Value:
+        """These lanes of the two vectors laid end to end."""
+        picks = ", ".join(f"i32 {lane}" for lane in lanes)
+        return self.code.emit(f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{picks}>", self.kind, len(lanes))
+
     def at(self, index: Count, kind: str = REAL) -> Value:
         """The pointer `index` elements further on."""
         return self.code.emit(f"getelementptr {kind}, {self}, {self.code.integer(index)}", POINTER)
@@ -264,10 +273,8 @@ class Code:
 
     def fold(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
         """Combine a vector's lanes pairwise, in a fixed order."""
-        while (half := vector.lanes // 2) > 1:
-            picks = (", ".join(f"i32 {first + lane}" for lane in range(half)) for first in (0, half))
-            shuffles = (f"shufflevector {vector}, {vector}, <{half} x i32> <{pick}>" for pick in picks)
-            vector = combine(*[self.emit(shuffle, vector.kind, half) for shuffle in shuffles])
+        while vector.lanes > 2:
+            vector = combine(*vector.split(vector.lanes // 2))
         return combine(*[self.emit(f"extractelement {vector}, i32 {lane}", vector.kind) for lane in (0, 1)])
 
     def copy(self, source: Value, target: Value, doubles: Value) -> None:
