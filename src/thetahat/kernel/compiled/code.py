@@ -173,7 +173,9 @@ class Code:
     def __init__(self, name: str, returns: str, *parameters: str) -> None:
         self._numbers = count()
         self.parameters = [Value(self, f"%v{next(self._numbers)}", kind) for kind in parameters]
-        self._opening = [f"define {returns} @{name}({', '.join(map(str, self.parameters))}) noinline nounwind {{"]
+        # Unless the stack is realigned, spilled vectors straddle cache lines, and now and then pages.
+        attributes = 'noinline nounwind "stackrealign"'
+        self._opening = [f"define {returns} @{name}({', '.join(map(str, self.parameters))}) {attributes} {{"]
         self._lines: list[str] = []
         self._closing = ["ret void"] if returns == "void" else []
         self._subroutines: dict[str, Code] = {}
