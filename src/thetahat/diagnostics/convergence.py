@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from thetahat.kernel.compiled import maths
 from thetahat.kernel.compiled.cells import Cells, Lanes, each, summed, total, vectors
-from thetahat.kernel.compiled.code import INTEGER, Value, Variable
+from thetahat.kernel.compiled.code import INTEGER, REAL, Value, Variable
 from thetahat.kernel.compiled.procedure import Procedure
 
 # Geyer's sum usually ends within a few lags. An FFT costs about as much as this many of them, taken one by one.
@@ -102,13 +103,17 @@ def _rank_normalise(
         ascending[i] = draws[order[i]]
     _score(ascending, order, scores, integers[1], bulk[0])
     median = (ascending[(size >> 1) - 1] + ascending[size >> 1]) / 2
-    # The farthest draw that is left lies at one end or the other.
+    # The farthest draw that is left lies at one end or the other. Each choice waits for the last, so the distances are
+    # compared by their bits, which have the same order, without a branch.
+    bits = integers[1]
+    for lanes in vectors(size):
+        replace(bits, kind=REAL)[lanes] = abs(ascending[lanes] - median)
     low = Variable(size.code.literal(0, INTEGER))
     for step in each(size):
         left, high = size - 1 - step, low.get() + (size - 1 - step)
-        from_below = (median - ascending[low.get()] > ascending[high] - median).convert("zext", INTEGER)
-        chosen = high - (left & (0 - from_below))
-        distances[left], places[left] = abs(ascending[chosen] - median), order[chosen]
+        from_below = (bits[high] - bits[low.get()]).shifted_down(63)
+        chosen = high - left * from_below
+        distances[left], places[left] = bits[chosen].reinterpret(), order[chosen]
         low.add(from_below)
     _score(distances, places, scores, integers[1], folded[0])
 

@@ -41,7 +41,8 @@ def _source(function: Callable[..., None], signature: tuple[tuple[str, int], ...
             return word(kind)
         start, shape = word(POINTER), tuple(word() for _ in range(axes))
         first, *strides = (word() >> 3 for _ in range(axes))
-        return Cells(start, kind, (shape[0].equals(1).select(0, first), *strides), shape=shape)
+        within = (*strides[:-1], 1) if strides else ()
+        return Cells(start, kind, (shape[0].equals(1).select(0, first), *within), shape=shape)
 
     count, arguments = word(), [stand_in(*each) for each in signature]
     for series in code.each(count):
