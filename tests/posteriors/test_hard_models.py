@@ -33,12 +33,11 @@ def test_equivalent_modes_beside_group_effects_get_their_weights():
     assert_share(fit.draws["a"] < 0, share(log_density, a < 0))
 
 
-def test_a_loading_has_both_signs_or_is_refused():
+@pytest.mark.parametrize("levels", [8, 80])
+def test_a_loading_has_both_signs_unless_one_is_required(levels):
     model = "y ~ normal(l*u[g], 1); u[g] ~ normal(0, 1); l ~ normal(0, 5)"
-    assert_share(th.fit(grouped(8, 0, 3), model, seed=0).draws["l"] < 0, 0.5)
-    with pytest.raises(th.FitError, match=r"2 separate modes.*require"):
-        th.fit(grouped(80, 0, 3), model, seed=0)
-    assert th.fit(grouped(80, 0, 3), model + "; require l > 0", seed=0).status == "ok"
+    assert_share(th.fit(grouped(levels, 0, 3), model, seed=0).draws["l"] < 0, 0.5)
+    assert "modes" not in th.fit(grouped(levels, 0, 3), model + "; require l > 0", seed=0).diagnostics
 
 
 @pytest.mark.parametrize(

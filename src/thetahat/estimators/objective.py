@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import TypeVar
 
@@ -136,10 +136,8 @@ def with_parts(target: Density, model: Model, guess: Guess, job: Workload) -> De
     """Return the target with the likelihood of some of its rows to search first, if it has many."""
 
     def coarser(series: Array) -> Iterator[tuple[Target, int, float]]:
-        own = replace(guess, starts=guess.starts[series], spread=guess.spread[series])
         for part in parts_of(model, series):
-            draws = tuple(partial(lambda draw, some, *args: draw(series[some], *args), each) for each in guess.draws)
-            found = target_of(part, log_likelihood(part), model.structure.bijectors(), replace(own, draws=draws), job)
+            found = target_of(part, log_likelihood(part), model.structure.bijectors(), guess.select(series), job)
             yield found, part.rows, part.rows / model.rows
 
     return target.proposing(coarser=coarser) if has_parts(model) and target.cost > model.rows / 4 else target
@@ -206,6 +204,9 @@ def _agrees(block: Block, model: Model, guess: Guess) -> Array:
 def may_be_multimodal(model: Model, guess: Guess) -> bool:
     """Whether there is cause to suspect several modes, in a model too large to be searched as a matter of course."""
     fixed = (each for each in model.structure.blocks if each.has_fixed_prior and not each.latent)
+    laws = [*(x.law for x in model.structure.observations), *(x.prior for x in model.structure.effects)]
+    if any(getattr(getattr(law, "law", law), "follows_clusters", False) for law in laws):
+        return True
     return not (model.structure.is_linear and all(_agrees(each, model, guess).all() for each in fixed))
 
 

@@ -2,45 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
+from thetahat.arrays import Array
 from thetahat.optimize.search import ROUGHLY, search
-from thetahat.samplers import independence, nuts, smc
+from thetahat.samplers import independence, smc
 from thetahat.samplers.base import Plan
-from thetahat.samplers.improper import improper_ridge
+from thetahat.samplers.basins.cloud import Cloud
+from thetahat.samplers.basins.runs import by_basins
+from thetahat.samplers.basins.survey import survey
+from thetahat.samplers.escalation import Attempts, by_nuts, first_verified
 from thetahat.samplers.modes import Modes, distinct_modes
-from thetahat.samplers.nuts.sampler import gradient_budget
-from thetahat.samplers.pilot_chains import basins, modes_of, survey
-from thetahat.samplers.starting import at_modes, starts_around, unsearchable
+from thetahat.samplers.starting import at_modes, unsearchable
 from thetahat.samplers.verdict import Run, check_run, check_runs
-from thetahat.target.base import MOST_CURVED, Posterior
+from thetahat.target.base import Posterior
 
 # These limits are judgements. Each trades time spent on one sampler against turning too soon to the next.
 _MANY_OPTIMA = 4  # So many optima suggest more that the search has missed.
 _MOST_TEMPERED = 20  # With more parameters, SMC's particles are too sparse to find new modes.
-_WANTED_SHARE = 0.25  # NUTS runs on until this share of the draws is effective,
-_MOST_GRADIENTS, _MOST_THINNING = 3000, 128  # within these limits for each draw.
-_TRIAL_THINNING = 16  # Another centring often mixes far better, so each has a short trial before one is run for long.
-# In gradient budgets: an expensive run is checked at the first, and goes on if it promises to be done by the second.
-_CHECKED_AT, _DONE_BY = 3, 12
-_PROMISING = 20  # The ESS of a trial that is worth running on.
 _MOST_UNVISITED = 0.02  # The share of another run's draws that may lie out of range: less than an interval's tail.
 _FASTEST = "independence, because it is the fastest and passed its guards"
-
-Attempts = Iterator[tuple[str, Run]]
 
 
 def sample_batch(target: Posterior, plans: Sequence[Plan]) -> list[Run]:
     """Sample each series. A run that still has `trouble` has been through every escalation."""
     if why := unsearchable(target):
         pairs = zip(target.each_series(), plans, strict=True)
-        return [_first_verified(each, _without_search(each, plan, why)) for each, plan in pairs]
+        return [first_verified(each, _without_search(each, plan, why)) for each, plan in pairs]
     modes = distinct_modes(target, search(target, ROUGHLY).optima)
-    simple = np.flatnonzero((modes.optima < _MANY_OPTIMA) | (target.dimension > _MOST_TEMPERED))
+    simple = np.flatnonzero(modes.optima < _MANY_OPTIMA)
     fast = {}
     if simple.size:
         part, own = (target, modes) if len(simple) == len(plans) else (target.select(simple), modes.select(simple))
@@ -51,26 +45,9 @@ def sample_batch(target: Posterior, plans: Sequence[Plan]) -> list[Run]:
         if (run := fast.get(series)) and not run.trouble and not target.confined:
             return run.after(_FASTEST)
         own = target.one_series(series)
-        return _first_verified(own, _attempts(own, plans[series], modes, series, run))
+        return first_verified(own, _attempts(own, plans[series], modes, series, run))
 
     return list(map(settled, range(len(plans))))
-
-
-def _first_verified(target: Posterior, attempts: Attempts) -> Run:
-    """Return the first attempt that passes or proves the posterior improper, or else the one with the best ESS."""
-    route: list[str] = []
-    best = None
-    for step, run in attempts:
-        # Particles do not run away along a ridge as chains do, so their passing shows nothing.
-        doubtful = target.improper and not route and not run.improper and (run.trouble or run.chains.sampler == "smc")
-        if doubtful and (reason := improper_ridge(target, run.draws)):
-            run = replace(run, trouble=reason, improper=True)
-        if run.trouble is None or run.improper:
-            return run.after(*route, step)
-        route.append(f"{step.partition(', because')[0]} failed: {run.trouble.partition(';')[0]}")
-        best = run if best is None or run.least_ess > best.least_ess else best
-    assert best is not None
-    return best.after(*route)
 
 
 def _attempts(target: Posterior, plan: Plan, modes: Modes, series: int, fast: Run | None) -> Attempts:
@@ -85,22 +62,20 @@ def _attempts(target: Posterior, plan: Plan, modes: Modes, series: int, fast: Ru
     if fast is not None and fast.chains.suspects is not None:
         starts = np.concatenate([modes.centre, fast.chains.suspects[None]], 1)
         modes = distinct_modes(target, search(target.proposing(starts=starts, suffices=False)).optima)
-    plans = at_modes(plan, modes)
-    failed = []
+    plans, why, failed = at_modes(plan, modes), f"the search found {modes.optima[0]} optima", []
     if fast is None or len(plans) > 1:
-        for step, run in _by_tempering(target, plan, modes, f"the search found {modes.optima[0]} optima"):
+        for step, run in _by_tempering(target, plan, modes, why) if target.dimension <= _MOST_TEMPERED else ():
             failed.append(run)
             yield step, run
-    if len(plans) > 1:
-        # Chains that stay in one mode see nothing amiss. These start in several, and must go where the particles did.
-        plan = replace(plans[0], starts=target.coordinates.natural(starts_around(target, plans)[None])[0])
-        run = _lengthened(target, plan, 0.95, _MOST_THINNING)
-        yield "NUTS from several modes", replace(run, trouble=run.trouble or _missed_region(target, run, failed))
+        starts = target.coordinates.natural(modes.centre)[0, : len(plans)]
+        # Chains see nothing amiss in a part of the posterior, so they must go wherever the particles did.
+        for step, run in _by_survey(target.proposing(suffices=False), plan, starts, why):
+            yield step, replace(run, trouble=run.trouble or _missed_region(target, run, failed))
         return
-    for step, run in _by_nuts(target, plans[0], "it follows any shape with one mode"):
+    for step, run in by_nuts(target, plans[0], "it follows any shape with one mode"):
         failed.append(run)
         yield step, run
-    if fast is not None and target.dimension <= _MOST_TEMPERED:
+    if target.dimension <= _MOST_TEMPERED:
         run = check_run(target, smc.sample_from(target, plan, modes, 4))
         yield "tempered SMC", replace(run, trouble=run.trouble or _missed_region(target, run, failed))
 
@@ -108,7 +83,8 @@ def _attempts(target: Posterior, plan: Plan, modes: Modes, series: int, fast: Ru
 def _missed_region(target: Posterior, run: Run, others: list[Run]) -> str | None:
     """Name a parameter along which failed runs went well beyond this one. R-hat cannot see what all chains miss."""
     lowest, highest = run.draws.min((0, 1)), run.draws.max((0, 1))
-    beyond = np.max([((each.draws < lowest) | (each.draws > highest)).mean((0, 1)) for each in others], axis=0)
+    shares = [((each.draws < lowest) | (each.draws > highest)).mean((0, 1)) for each in others]
+    beyond = np.max([np.zeros(target.dimension), *shares], axis=0)
     if beyond.max() <= max(_MOST_UNVISITED, 20 / run.draws[..., 0].size):
         return None
     return f"{target.names[beyond.argmax()]} has a far tail or mode that could not be explored"
@@ -119,57 +95,28 @@ def _by_tempering(target: Posterior, plan: Plan, modes: Modes, why: str) -> Atte
     yield "tempered SMC with more particles", check_run(target, smc.sample_from(target, plan, modes, 4))
 
 
+def _by_survey(target: Posterior, plan: Plan, starts: Array, why: str) -> Attempts:
+    basins = survey(target, plan, starts)
+    return by_basins(basins, plan, why) if basins else by_nuts(target, plan, why)
+
+
 def _without_search(target: Posterior, plan: Plan, why: str) -> Attempts:
-    plan, apart = (plan, None) if target.proposer.suffices else survey(target, plan)
-    if apart is None:
-        yield from _by_nuts(target, plan, why)
-        return
-    count = len(apart.points)
-    if target.dimension <= MOST_CURVED:
-        yield from _by_tempering(target, plan, modes_of(apart), f"short chains found {count} modes")
-    run = check_run(target, apart)
-    name = target.names[np.nan_to_num(run.diagnosis.rhat).argmax()]
-    trouble = (
-        f"it has {count} separate modes, which differ in {name}, and too many parameters to weigh them. "
-        "If they mirror each other, keep one with a require line"
-    )
-    yield "NUTS from several modes", replace(run, trouble=trouble)
-
-
-def _by_nuts(target: Posterior, plan: Plan, why: str) -> Attempts:
-    run = _lengthened(target, plan, 0.8, _TRIAL_THINNING if target.centrings else _MOST_THINNING)
-    yield f"NUTS, because {why}", run
-    # Chains that have found several modes must not pass on a later try by all landing in one.
-    if len(apart := basins(run.draws, run.chains.statistics["lp"])) > 1:
-        plan = replace(plan, starts=run.draws[apart, -1])
-    best = target
-    for attempt, reparameterised in enumerate(target.centrings, 1):
-        other = _lengthened(form := reparameterised(), plan.branch(attempt), 0.9, _TRIAL_THINNING)
-        yield "NUTS with another centring", other
-        best, run = (form, other) if other.least_ess > run.least_ess else (best, run)
-    details = run.chains.details
-    # Smaller steps cure divergences, and not slow mixing; but a centring has had only its short trial.
-    promising = target.centrings and run.least_ess > _PROMISING
-    if details["divergences"] or details["gradients"] < gradient_budget(target) or promising:
-        yield (
-            "NUTS with smaller steps",
-            _lengthened(best, plan.branch(len(target.centrings) + 1), 0.97, _MOST_THINNING),
+    """Yield runs from the modes of the marginal density. Where there should be no others, one needs no pilot chain."""
+    modes = target.hierarchy.marginal_modes(target) if target.hierarchy else None
+    starts = target.coordinates.natural(target.proposer.starts)[0]
+    starts, doubted = starts if modes is None else np.vstack([modes, starts]), target.proposing(suffices=False)
+    if not target.proposer.suffices or (target.hierarchy and modes is None):
+        attempts = _by_survey(doubted, plan, starts, why)
+    else:
+        attempts = (
+            by_nuts(target, plan, why) if modes is None or len(modes) == 1 else _by_survey(target, plan, starts, why)
         )
-
-
-def _lengthened(target: Posterior, plan: Plan, target_accept: float, most_thinning: int) -> Run:
-    """Run NUTS on, and thin it, for as long as that promises to bring enough effective draws."""
-    total, run = plan.chains * plan.draws, None
-    with closing(nuts.segments(target, plan, target_accept=target_accept)) as segments:
-        for segment in segments:
-            run = check_run(target, segment, run, plan.threads)
-            details = run.chains.details
-            room = min(_MOST_GRADIENTS * total / details["gradients"], most_thinning / details["thinning"])
-            spent = details["gradients"] / gradient_budget(target)
-            done = run.trouble is None and (run.least_ess >= min(_WANTED_SHARE * total, 1000) or spent > 1)
-            slow = run.least_ess * min(room, max(_DONE_BY / spent, 4)) < total / 20
-            hopeless = details["divergences"] > 0 or (slow and (details["thinning"] >= 8 or spent > _CHECKED_AT))
-            if done or hopeless or room < 2 or run.improper:
-                break
-    assert run is not None
-    return run
+    step, run = next(attempts)
+    yield step, run
+    # Chains that disagree may have found what the search did not, and a later run might pass by missing it.
+    with np.errstate(all="ignore"):
+        ends = [Cloud.of(target, chain[len(chain) // 2 :]) for chain in run.draws]
+        are_apart = any(one.apart(other).any() for one, other in combinations(ends, 2))
+    if are_apart:
+        attempts = _by_survey(doubted, plan.branch(4), np.vstack([starts, run.draws[:, -1]]), "its chains lay apart")
+    yield from attempts

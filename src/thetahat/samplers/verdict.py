@@ -75,7 +75,7 @@ def check_run(target: Posterior, chains: Chains, earlier: Run | None = None, thr
     warmup = _natural(target, chains.warmup) if earlier is None else earlier.warmup
     diagnosis = diagnose(np.moveaxis(draws, 2, 0), threads=1 if draws.size <= _BLOCK else threads or cores())
     chains = replace(chains, points=draws, warmup=warmup, statistics=statistics)
-    return _verdict(chains, diagnosis, target.names, escape)
+    return judged(chains, diagnosis, target.names, escape)
 
 
 def check_runs(target: Posterior, runs: list[Chains]) -> list[Run]:
@@ -88,12 +88,12 @@ def check_runs(target: Posterior, runs: list[Chains]) -> list[Run]:
     )
     figures = vars(diagnose(np.moveaxis(draws, 3, 1))).values()
     return [
-        _verdict(replace(chains, points=draws[i], warmup=warmup[i]), Diagnosis(*(x[i] for x in figures)), target.names)
+        judged(replace(chains, points=draws[i], warmup=warmup[i]), Diagnosis(*(x[i] for x in figures)), target.names)
         for i, chains in enumerate(runs)
     ]
 
 
-def _verdict(chains: Chains, diagnosis: Diagnosis, names: tuple[str, ...], escape: str | None = None) -> Run:
+def judged(chains: Chains, diagnosis: Diagnosis, names: tuple[str, ...], escape: str | None = None) -> Run:
     trouble = "; ".join(filter(None, [chains.trouble, *_faults(diagnosis, names, chains.points[..., 0].size)])) or None
     return Run(chains, diagnosis, escape, improper=True) if trouble and escape else Run(chains, diagnosis, trouble)
 

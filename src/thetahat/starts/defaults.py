@@ -34,7 +34,7 @@ from thetahat.model.syntax.tree import show
 
 LOG_WIDTH = 2.5  # A judgement: a default lognormal spans a factor of 130 either way at 95%.
 DF = 3  # The fewest degrees of freedom that leave a variance.
-_STEEPNESS = 30  # Loadings of the guessed size lie this many log units above their mirror image.
+_STEEPNESS = 100  # Loadings of one sign and the guessed size lie this many log units above their mirror image.
 
 
 def centre_of(unknown: Expr) -> Expr:

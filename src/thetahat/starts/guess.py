@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -32,6 +33,10 @@ class Guess:
     identified: bool = False
     draws: tuple[Draw, ...] = ()
     geometric: dict[Expr, float] = field(default_factory=dict)
+
+    def select(self, series: Array) -> Guess:
+        draws = tuple(partial(lambda draw, some, *args: draw(series[some], *args), each) for each in self.draws)
+        return replace(self, starts=self.starts[series], spread=self.spread[series], draws=draws)
 
     def drawn(self, model: Model, count: int) -> Array:
         """Return the best start with the parameters of its curves at random, or no points if it has none."""

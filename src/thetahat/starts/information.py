@@ -47,7 +47,10 @@ def spreads(model: Model, starts: Array, units: list[Unit], by_level: list[Expr]
     best = starts[:, :1]
     spread = np.abs(best[:, 0])
     for unknown in by_level:
-        spread[:, model.slices[unknown]] = best[:, 0, model.slices[unknown]].std(1, keepdims=True)
+        own = best[:, 0, model.slices[unknown]]
+        # Levels that all start alike have an sd of mere rounding error.
+        scatter = own.std(1, keepdims=True)
+        spread[:, model.slices[unknown]] = np.where(scatter > 1e-9 * np.abs(own), scatter, np.abs(own))
     spread = np.where(spread > 0, spread, 1.0)
     unknowns = [each for each in model.slices if each not in by_level]
     if unknowns and units:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -127,24 +126,58 @@ class Target:
         )
 
 
+class Hierarchy(Protocol):
+    """Parameters whose prior is itself unknown, as group effects' is. The highest density may lie far from the mass.
+
+    `levels` gives the coordinates of one group the same number, and -1 to the others, of which `scales` marks those
+    that set how far the groups differ. The methods take the target of one series, and values on the natural scale.
+    """
+
+    @property
+    def levels(self) -> Array: ...
+
+    @property
+    def scales(self) -> Array: ...
+
+    def centred(self, target: Posterior, by: Array | float) -> Posterior:
+        """Return the posterior in the coordinates that suit some draws, or with every effect centred by one share."""
+
+    def marginal_modes(self, target: Posterior) -> Array | None:
+        """Return the modes with the effects integrated out, the heaviest first, if Laplace's method applies."""
+
+    def scattered(self, target: Posterior, parameters: Array, rng: np.random.Generator) -> Array:
+        """Return the parameters with their effects drawn afresh from their distribution."""
+
+
+@dataclass(frozen=True, eq=False)
+class Mirror:
+    """A symmetry of the likelihood, which changes the parameters at `places`, or may do so `by_level`.
+
+    `image` maps parameters of shape (draws, dimension), and also gives the log of its Jacobian.
+    """
+
+    image: Callable[[Array], tuple[Array, Array]]
+    places: frozenset[int]
+    by_level: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Posterior(Target):
     """A target with what a sampler needs besides. `native` compiles the first series, or another.
 
-    `improper` lists the coordinates that no proper prior holds. With `has_funnel`, as under group effects, the highest
-    density may lie far from the mass, and `centrings` give the same posterior in other coordinates. `confined` takes
-    some draws, and may give the same posterior with bounds at the edges of its support.
+    `improper` lists the coordinates that no proper prior holds. `confined` takes some draws, and may give the same
+    posterior with bounds at the edges of its support.
     """
 
     native: Callable[..., Native]
     improper: tuple[int, ...] = ()
-    has_funnel: bool = False
-    centrings: tuple[Callable[[], Posterior], ...] = ()
+    hierarchy: Hierarchy | None = None
+    mirrors: tuple[Mirror, ...] = ()
     confined: Callable[[Array], Posterior | None] | None = None
 
+    @property
+    def levels(self) -> Array:
+        return self.hierarchy.levels if self.hierarchy else np.full(self.dimension, -1)
+
     def select(self, series: Array) -> Self:
-        return replace(
-            super().select(series),
-            native=lambda chosen=_FIRST: self.native(series[chosen]),
-            centrings=tuple(partial(lambda each: each().select(series), each) for each in self.centrings),
-        )
+        return replace(super().select(series), native=lambda chosen=_FIRST: self.native(series[chosen]))

@@ -12,10 +12,11 @@ from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Objective, Options
+from thetahat.estimators.centring import effect_scales
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.laplace.integrand import USE_MCMC, integrand_of
 from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
-from thetahat.estimators.objective import Workload, posterior, target_of
+from thetahat.estimators.objective import Workload, may_be_multimodal, posterior, target_of
 from thetahat.estimators.optimum.maximise import maximise
 from thetahat.estimators.optimum.nonsmooth import nonsmooth_terms
 from thetahat.kernel.base import of_series
@@ -24,7 +25,7 @@ from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
 from thetahat.model.spec import ModelSpec
 from thetahat.model.structure import Structure
 from thetahat.optimize.newton import optimise_locally
-from thetahat.optimize.search import affordable_starts
+from thetahat.optimize.search import ROUGHLY, affordable_starts, search
 from thetahat.solvers.triangle import axes_of
 from thetahat.starts.guess import Guess
 from thetahat.starts.guesser import Draw
@@ -41,7 +42,8 @@ _NOT_SMOOTH = (
     "dose or a switch among its rows; " + USE_MCMC
 )
 # A slope within groups and another between them give a maximum each. The guess lies near the second, and the first
-# shows once the effects are all but free. Laplace's method is poor at vast scales, so it gets the smaller factor.
+# shows once the effects are all but free. Laplace's method is poor at vast scales, so where it is not exact the
+# sd goes only to the smaller multiple: of the guess, or of what a group's own rows leave in doubt.
 _FREER, _FREER_IF_EXACT, _HELD_STEPS = 5, 100, 12
 _DIFFERENT, _WORTH_A_ROUND = 2.5, 4  # In standard errors, and in starts; both are judgements.
 
@@ -70,15 +72,21 @@ def _with_centres(model: Model, draw: Draw, series: Array, count: int, turn: int
     return found
 
 
-def _within_groups(target: Target, outer: Model, structure: Structure, factor: float) -> Array:
-    """Return a start that fits within the groups alone: the best point at which the effects vary that much more."""
-    scales = [each.prior.in_role("scale", ZERO) for each in structure.effects if each.prior]
-    scales = leaves([*scales, *(role.multiplier for role in structure.roles.values() if role.multiplier)], SYMBOL)
+def _rescaled(target: Target, outer: Model, structure: Structure, factor: Array | float) -> tuple[Array, Array]:
+    """Return the best guess with effects that vary so many times more, and which coordinates that concerns."""
+    scales = [each for each in effect_scales(structure) if each in outer.slices]
     natural, held = target.coordinates.natural(target.proposer.starts[:, :1]), np.zeros(target.dimension, dtype=bool)
-    held[outer.places_of(each for each in scales if each in outer.slices)] = True
-    natural[:, :, outer.places_of(x for x in scales if x in outer.slices and x not in structure.correlations)] *= factor
+    held[outer.places_of(scales)] = True
+    natural[:, :, outer.places_of(x for x in scales if x not in structure.correlations)] *= np.reshape(
+        factor, (-1, 1, 1)
+    )
     with np.errstate(all="ignore"):
-        start = target.coordinates.unconstrained(natural)[:, 0]
+        return target.coordinates.unconstrained(natural)[:, 0], held
+
+
+def _within_groups(target: Target, outer: Model, structure: Structure, factor: Array) -> Array:
+    """Return a start that fits within the groups alone: the best point at which the effects vary that much more."""
+    start, held = _rescaled(target, outer, structure, factor)
     if not (free := ~held & ~target.coordinates.bounded).any() or not held.any():
         return start[:, None, :][:, :0]
     axes = target.proposer.spread[:, :, None] * np.eye(target.dimension)[:, ~held]
@@ -101,7 +109,8 @@ class Integrated:
     marginals: tuple[Marginal, ...]
 
     @classmethod
-    def of(cls, model: Model, guess: Guess, priors: Priors | None = None) -> Integrated:
+    def of(cls, model: Model, guess: Guess, priors: Priors | None = None, *, sampled: bool = False) -> Integrated:
+        """A density that is to be `sampled` is that of the coordinates, with its Jacobian."""
         outer = replace(model, spec=_without_effects(model.spec))
         places = model.places_of(outer.slices)
         if len(model.names) - len(places) > _MOST_EFFECTS:
@@ -112,11 +121,12 @@ class Integrated:
         objective = log_likelihood(model)
         if nonsmooth_terms(objective.expr):
             raise NotApplicableError("group effects cannot be integrated out of a non-smooth likelihood; " + USE_MCMC)
-        ranges = tuple(r for r in model.structure.bijectors(priors.laws if priors else ()) if r.symbol in outer.slices)
+        ranges = model.structure.bijectors(priors.laws if priors else (), sampled)
+        ranges = tuple(each for each in ranges if each.symbol in outer.slices)
         if priors is not None:
             outer_priors = tuple(each for each in priors.each if not each.parameter.latent)
             objective = posterior(objective, replace(priors, each=outer_priors))
-        integrand = integrand_of(objective.expr, model.structure, ranges)
+        integrand = integrand_of(objective.expr, model.structure, ranges, sampled)
         start = replace(
             guess,
             starts=guess.starts[:, :, places],
@@ -134,6 +144,7 @@ class Integrated:
         target = replace(blank, kernel=MarginalKernel(marginals), expression=None)
         # A curve has had its own search, so random starts are made only where a marginal's are cheap.
         is_simple = model.structure.is_linear and not guess.curved and not model.spec.dynamics.has_lags
+        is_simple &= not (sampled and may_be_multimodal(model, guess))
         has_enough = is_simple or (guess.draws and affordable_starts(target) < _WORTH_A_ROUND)
         target = target.proposing(suffices=False, explore=None if has_enough else target.proposer.explore)
         return cls(model, outer, places, target, marginals)
@@ -142,13 +153,49 @@ class Integrated:
         """Return the marginal log-density of each series at its own vector of the model's parameters."""
         return self.target.log_density(self.target.coordinates.unconstrained(parameters[:, None, self.places]))[:, 0]
 
-    def maximise(self, options: Options, objective: Objective) -> Estimates:
+    def _with_starts(self) -> Target:
         target, structure = self.target, self.model.structure
-        if structure.is_linear or target.proposer.explore:
-            factor = _FREER_IF_EXACT if self.marginals[0].integrand.is_quadratic else _FREER
-            starts = [target.proposer.starts, _within_groups(target, self.outer, structure, factor)]
-            target = target.proposing(starts=np.concatenate(starts, 1))
-        found = maximise(self.outer, target, options, objective)
+        if not (structure.is_linear or target.proposer.explore):
+            return target
+        factor = np.full(target.series, float(_FREER_IF_EXACT))
+        for i, marginal in enumerate(() if self.marginals[0].integrand.is_quadratic else self.marginals):
+            with np.errstate(all="ignore"):
+                left = np.median(marginal.mode(target.proposer.starts[i, :1]).inverse.entries()[0, marginal.diagonal])
+                factor[i] = (
+                    np.fmin(_FREER * np.sqrt(np.maximum(left / (1 - left), 1)), factor[i]) if left < 1 else _FREER
+                )
+        starts = [target.proposer.starts, _within_groups(target, self.outer, structure, factor)]
+        return target.proposing(starts=np.concatenate(starts, 1))
+
+    @np.errstate(all="ignore")
+    def modes(self) -> Array | None:
+        """Return all the parameters at each mode of one series, the highest first, or None if none is found.
+
+        One start has effects that hardly vary, since a prior or the noise may account for what the groups show.
+        """
+        target = self._with_starts()
+        alike = _rescaled(target, self.outer, self.model.structure, 1 / _FREER_IF_EXACT)[0][:, None]
+        optima = search(target.proposing(starts=np.concatenate([target.proposer.starts, alike], 1)), ROUGHLY).optima[0]
+        if not optima.regular.any():
+            return None
+        return self._completed(target.coordinates.natural(optima.point[None, optima.regular])[0], 0)
+
+    def _completed(self, outer: Array, series: int) -> Array:
+        """Return vectors of the other parameters with the effects at their conditional modes."""
+        marginal, whole = self.marginals[series], np.empty((len(outer), len(self.model.names)))
+        points = self.target.coordinates.select(np.array([series])).unconstrained(outer[None])[0]
+        whole[:, self.places] = outer
+        for first in range(0, len(outer), marginal.step):
+            some = slice(first, first + marginal.step)
+            values = marginal.at(points[some], marginal.mode(points[some]).effects)
+            for block, x in zip(
+                self.model.structure.effects, evaluate_all(marginal.integrand.natural, values), strict=True
+            ):
+                whole[some, self.model.slices[block.symbol]] = x[0]
+        return whole
+
+    def maximise(self, options: Options, objective: Objective) -> Estimates:
+        found = maximise(self.outer, self._with_starts(), options, objective)
         with np.errstate(all="ignore"):
             return Estimates.from_rows(self._with_effects(each, i) for i, each in enumerate(found))
 
@@ -160,20 +207,13 @@ class Integrated:
         with_covariance = found.status != "failed"
         assert found.covariance is not None
         axes = axes_of(found.covariance[None])[0, : len(self.places) * with_covariance]
-        near = np.concatenate([found.point[None], found.point + _PROBE * axes])
-        points = coordinates.unconstrained(near[None])[0]
-        whole = np.empty((len(near), len(self.model.names)))
-        whole[:, self.places] = near
+        whole = self._completed(np.concatenate([found.point[None], found.point + _PROBE * axes]), series)
+        point = coordinates.unconstrained(found.point[None, None])[0]
         parts = [self.model.slices[each.symbol] for each in self.model.structure.effects]
-        for first in range(0, len(near), marginal.step):
-            some = slice(first, first + marginal.step)
-            values = marginal.at(points[some], marginal.mode(points[some]).effects)
-            for part, effect in zip(parts, evaluate_all(marginal.integrand.natural, values), strict=True):
-                whole[some, part] = effect[0]
         covariance = None
         if with_covariance:
             inherited = np.nan_to_num((whole[1:] - whole[0]) / _PROBE)
-            covariance = _conditional_covariance(marginal, points[:1], parts, whole.shape[1])
+            covariance = _conditional_covariance(marginal, point, parts, whole.shape[1])
             covariance += inherited.T @ inherited
             covariance[np.ix_(self.places, self.places)] = found.covariance
         way = "exactly" if marginal.integrand.is_quadratic else "by Laplace's approximation"

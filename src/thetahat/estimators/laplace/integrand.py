@@ -175,14 +175,15 @@ def _derivatives(joint: Expr, solutions: Solutions) -> tuple[tuple[Expr, ...], d
 
 
 @lru_cache(maxsize=64)
-def integrand_of(objective: Expr, structure: Structure, ranges: tuple[Bijector, ...]) -> Integrand:
+def integrand_of(objective: Expr, structure: Structure, ranges: tuple[Bijector, ...], with_jacobian: bool) -> Integrand:
     """Build the integrand of an `objective` that is conditional on the effects. `ranges` are the other parameters'."""
     effects = _standardised(structure)
     coordinates, finder, forward = Coordinates(ranges, {}), _LookUpFinder(tuple(effects.coordinates)), effects.natural
     parameters = coordinates.maps.unknowns
     (joint,) = substitute([objective + effects.log_density], forward)
     exprs = substitute([joint, *forward.values()], _complements(ranges))
-    roots = finder.cut([*map(coordinates.rewrite, exprs)])
+    joint, *natural = map(coordinates.rewrite, exprs)
+    roots = finder.cut([joint + (coordinates.maps.log_jacobian if with_jacobian else ZERO), *natural])
     known = {expr: data(f"known part {i}", expr.axis) for i, expr in enumerate(hoisted(roots)) if expr.args}
     joint, *natural = substitute(roots, known)
     look_ups = finder.used_by([joint, *natural])

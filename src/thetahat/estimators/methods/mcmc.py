@@ -5,33 +5,29 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from itertools import compress
 
 import numpy as np
 
-from thetahat.algebra.expr import Expr
-from thetahat.arrays import Array
 from thetahat.diagnostics import Diagnosis, diagnose
 from thetahat.errors import ModelError, listing, unknown
 from thetahat.estimators.base import Options
-from thetahat.estimators.centring import centred_ranges, data_shares
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.labels import better_keys, ordered_by
 from thetahat.estimators.methods.map import prior_traits
-from thetahat.estimators.objective import Workload, may_be_multimodal, posterior, posterior_of, with_parts, with_priors
+from thetahat.estimators.methods.posterior_modes import with_modes
+from thetahat.estimators.objective import Workload
+from thetahat.estimators.posterior import ModelHierarchy
 from thetahat.estimators.setup import priors_for
 from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.messages import message
 from thetahat.model.bound import Model
-from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.samplers import auto
 from thetahat.samplers.base import Plan
 from thetahat.samplers.improper import improper_tail
 from thetahat.samplers.registry import SAMPLERS, TAKE_PROPOSALS
-from thetahat.samplers.starting import check_start, unsearchable
+from thetahat.samplers.starting import check_start
 from thetahat.samplers.verdict import Run, check_run
-from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
 from thetahat.target.base import Posterior
 
@@ -61,14 +57,14 @@ def sample_target(target: Posterior, options: Options) -> list[Estimate]:
     # Only a model is probed at absurd distances: a user's function may not be defined there.
     if target.improper and target.expression is not None:
         # A scale that vanishes shows its plateau only in the non-centred form.
-        for i, each in enumerate((target.centrings[0]() if target.centrings else target).each_series()):
-            if reason := improper_tail(each):
+        for i, each in enumerate(target.each_series()):
+            if reason := improper_tail(each.hierarchy.centred(each, 0.0) if each.hierarchy else each):
                 found[i] = Estimate(np.full(target.dimension, np.nan)).failing(reason)
     proper = [i for i in range(len(plans)) if i not in found]
     if proper:
         target, plans = (target.select(np.array(proper)), [plans[i] for i in proper]) if found else (target, plans)
         runs = auto.sample_batch(target, plans) if options.sampler == "auto" else _by_name(target, plans, options)
-        found |= {i: _summarise(run, target.names, options) for i, run in zip(proper, runs, strict=True)}
+        found |= {i: _summarise(run, target, options) for i, run in zip(proper, runs, strict=True)}
     return [found[i] for i in range(len(found))]
 
 
@@ -95,8 +91,8 @@ def _with_derived(estimate: Estimate, model: Model, series: int) -> Estimate:
     return replace(estimate, diagnostics=diagnostics)
 
 
-def _summarise(run: Run, names: tuple[str, ...], options: Options) -> Estimate:
-    found, chains = run.diagnosis, run.chains
+def _summarise(run: Run, target: Posterior, options: Options) -> Estimate:
+    found, chains, names = run.diagnosis, run.chains, target.names
     diagnostics = {
         "sampler": chains.sampler,
         "reason": "; then ".join(run.route),
@@ -113,28 +109,16 @@ def _summarise(run: Run, names: tuple[str, ...], options: Options) -> Estimate:
     if run.trouble:
         doubt = message("Not converged: {}. Ask for more draws, or use {sampler}.", run.trouble, sampler="auto")
         return replace(estimate, status="unconverged", notes=(doubt,))
+    if count := chains.details.get("divergences"):
+        estimate = estimate.noting(f"{count} of the draws met a divergence, too few to move a 95% interval.")
+    # Even where nothing else can have two modes, the scale of some effects can.
+    if not target.proposer.suffices or target.hierarchy:
+        places = np.flatnonzero((target.levels < 0) | (not target.proposer.suffices))
+        estimate = with_modes(estimate, names, places, target.levels)
     if heavy := listing(compress(names, ~(found.mcse_sd * np.sqrt(2 * found.ess_bulk) <= _HEAVY * found.sd))):
         note = f"The posterior of {heavy} has so heavy a tail that its mean and sd are unsteady; rely on the interval."
         return estimate.noting(note)
     return estimate
-
-
-def _posterior(model: Model, guess: Guess, priors: Priors, job: Workload) -> Posterior:
-    likelihood, plain, structure = log_likelihood(model), model.structure.bijectors(priors.laws, True), model.structure
-    objective, ranges = posterior(likelihood, priors), centred_ranges(structure, plain)
-    improper = tuple(model.places_of(each.parameter.symbol for each in priors.each if not each.law.proper).tolist())
-
-    def centred(shares: dict[Expr, Array]) -> Posterior:
-        values = {**objective.values, **shares}
-        return replace(posterior_of(model, replace(objective, values=values), ranges, guess, job), improper=improper)
-
-    shares = data_shares(model, likelihood, plain, guess) if structure.effects else {}
-    extremes = [{leaf: np.full_like(share, end) for leaf, share in shares.items()} for end in (0, 1) if shares]
-    has_funnel = bool(shares) or not all(each.has_fixed_prior for each in structure.effects)
-    target = replace(centred(shares), centrings=tuple(partial(centred, x) for x in extremes), has_funnel=has_funnel)
-    if unsearchable(target):
-        return target.proposing(suffices=not may_be_multimodal(model, guess))
-    return with_priors(with_parts(target, model, guess, job), model, guess)
 
 
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
@@ -142,7 +126,7 @@ def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     priors = priors_for(model, guess := strategy.guess(model, options, True), options)
     guess = replace(guess, starts=model.in_order(guess.starts))
     # Even a small posterior is compiled: its sampler needs the compiler anyway, and an escalation costs far more.
-    target = _posterior(model, guess, priors, Workload(math.inf, options.backend))
+    target = ModelHierarchy(model, guess, priors, Workload(math.inf, options.backend)).target()
     if options.start and options.sampler != "auto":
         check_start(target, model.in_order(model.start(options.start)))
     pairs = zip(sample_target(target, options), priors.describe_each(model), strict=True)

@@ -38,7 +38,8 @@ def reflected_signs(model: Declaration, signed: Collection[Expr]) -> Iterator[Re
     for each in sign_changes(exprs, [x for x in leaves(exprs, SYMBOL) if x in signed and x.axis]):
         if _acts_by_level(each, model):
             yield Reflection({x: -x for x in each}, by_level=True)
-    for effect in model.effects:
+    # A fixed distribution is like any other prior, which a jump weighs.
+    for effect in (each for each in model.effects if not each.has_fixed_prior):
         assert effect.prior is not None
         lower, upper = effect.prior.support()
         exprs += [effect.prior.log_density(effect.symbol), upper, *(() if lower is -upper else (lower, effect.symbol))]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from thetahat.threads import serial_blas
 
 _MAX_DEPTH = 10  # A trajectory has at most 2**10 steps, as in Stan.
 _LOWEST_BFMI = 0.2  # A judgement: a higher limit would refuse more runs whose draws are good.
+# A trajectory is cut where it diverges, so about this share of the mass may be out of reach: a tenth of a 2.5% tail.
+_FEW_DIVERGENCES = 0.0025
 _FEWEST_TO_CHECK = 50  # With fewer draws a chain, E-BFMI and a chain that stands still are mostly noise.
 _LOST = "the chains were still wandering after a long warm-up, as on a ridge that the data do not pin down"
 _TYPES = {"n_steps": int, "tree_depth": int, "diverging": bool, "left_support": bool}
@@ -32,15 +34,26 @@ def gradient_budget(target: Posterior) -> float:
     return _BUDGET_NANOSECONDS / float(step_nanoseconds(target.dimension, target.cost) + target.overhead)
 
 
-def run_pilot(target: Posterior, plan: Plan, start: Array) -> tuple[Array, Array]:
-    """Run one short chain in whichever basin holds its start, and return its points and log-densities."""
+class Moves(NamedTuple):
+    """What happens between draws, to parameters of shape (chains, dimension).
+
+    `jump` moves them, or at its first call spreads them over its modes. A chain stays where the region `holds` it.
+    """
+
+    jump: Callable[[Array, bool], Array] | None
+    holds: Callable[[Array], Array] | None
+
+
+def run_pilot(target: Posterior, plan: Plan, start: Array, held: Array | bool = False) -> Array:
+    """Run one short chain in whichever basin holds its start, and return its points."""
     from thetahat.samplers.nuts.runner import Runner
     from thetahat.samplers.nuts.warmup import Warmup
 
     with closing(Runner(target.native(), start[None], replace(plan, chains=1), _PILOT_DEPTH)) as runner:
-        first = Metric.diagonal(target.proposer.spread[0])
-        window = Warmup(runner, first, target.cost, 0.8, None, lambda _: None).run_pilot(_PILOT_DRAWS)
-    return window.points[0], window.statistics["lp"][0]
+        first = Metric.diagonal(np.where(held, 0, target.proposer.spread[0]))
+        return np.asarray(
+            Warmup(runner, first, target.cost, 0.8, None, lambda _: None).run_pilot(_PILOT_DRAWS).points[0]
+        )
 
 
 def sample(target: Posterior, plan: Plan) -> Chains:
@@ -48,11 +61,14 @@ def sample(target: Posterior, plan: Plan) -> Chains:
         return next(run)
 
 
-def segments(target: Posterior, plan: Plan, *, target_accept: float = 0.8) -> Generator[Chains, None, None]:
+def segments(
+    target: Posterior, plan: Plan, target_accept: float = 0.8, moves: Moves | None = None
+) -> Generator[Chains, None, None]:
     """Yield the planned draws; then, on each request, half as many more that lie twice as far apart as the last did.
 
     A higher `target_accept` takes smaller steps. The first draws are thinned only if warm-up finds the chains slow.
     """
+    from thetahat.samplers.nuts.interleaving import Interleaved
     from thetahat.samplers.nuts.runner import Rules, Runner
     from thetahat.samplers.nuts.warmup import Warmup
 
@@ -60,7 +76,12 @@ def segments(target: Posterior, plan: Plan, *, target_accept: float = 0.8) -> Ge
         spread = target.proposer.spread[0]
         first = Metric.diagonal(spread) if plan.factor is None else Metric.from_factor(plan.factor, target.cost)
         starts = dispersed(target, plan)
-    with closing(Runner(target.native(), starts, plan, _MAX_DEPTH)) as runner:
+    runner = (
+        Interleaved(target, starts, plan, _MAX_DEPTH, *moves)
+        if moves
+        else Runner(target.native(), starts, plan, _MAX_DEPTH)
+    )
+    with closing(runner):
         with progress.task("Warming up", plan.warmup and plan.chains * plan.warmup) as advance:
             idle = min(gradient_budget(target), _MOST_IDLE)
             warmup = Warmup(runner, first, target.cost, target_accept, plan.warmup, advance, idle)
@@ -101,7 +122,7 @@ def _bfmi(energy: Array) -> float:
 
 def _trouble(details: dict[str, Any], points: Array) -> str | None:
     chains, draws, _ = points.shape
-    if details["divergences"]:
+    if details["divergences"] > _FEW_DIVERGENCES * chains * draws:
         return (
             f"{details['divergences']:,} of {chains * draws:,} draws met a divergence, so they may miss "
             "a narrow or sharply curved part of the posterior"

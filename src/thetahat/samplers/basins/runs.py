@@ -1,0 +1,137 @@
+"""NUTS within a basin, with its jumps and its mirror images, and the runs of several basins as one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import combinations, islice, product
+
+import numpy as np
+from scipy.special import softmax
+
+from thetahat.arrays import Array
+from thetahat.diagnostics import diagnose
+from thetahat.errors import listing
+from thetahat.samplers import nuts
+from thetahat.samplers.base import Chains, Plan
+from thetahat.samplers.basins.blocks import Jumps
+from thetahat.samplers.basins.cloud import Cloud
+from thetahat.samplers.basins.evidence import Normal
+from thetahat.samplers.basins.mirrors import Word, images, unfolded
+from thetahat.samplers.basins.survey import MOST_BASINS, Basin
+from thetahat.samplers.escalation import Attempts, by_nuts, first_verified
+from thetahat.samplers.modes import NEGLIGIBLE
+from thetahat.samplers.nuts.sampler import Moves
+from thetahat.samplers.verdict import Run, judged
+from thetahat.target.base import Posterior
+
+Region = Callable[[Array], Array]  # Whether it holds each of some vectors of parameters.
+_LONGER = 6  # A judgement: the runs of a second attempt at the weights are this many times as long.
+_DOUBTFUL = 0.5  # A larger error in the log of a mass rests on a few draws, and may itself be far too low.
+
+
+def _in_basin(basin: Basin, plan: Plan, why: str, holds: Region | None = None) -> Attempts:
+    target, draws, rng = basin.cloud.target, basin.cloud.parameters, plan.rng(4)
+    jumps, sets = list(Jumps.among(target, basin.jumping)), [] if holds else basin.mirrored
+
+    def jumped(parameters: Array, is_first: bool) -> Array:
+        points = target.coordinates.unconstrained(parameters[None])[0]
+        for each in jumps:
+            points = each.scattered(points) if is_first else each(points, rng)
+        return target.coordinates.natural(points[None])[0]
+
+    def segments(form: Posterior, own: Plan, target_accept: float) -> Generator[Chains, None, None]:
+        moves = Moves(jumped if jumps else None, holds) if jumps or holds else None
+        with closing(nuts.segments(form, own, target_accept, moves)) as found:
+            for chains in found:
+                yield unfolded(form, chains, sets, rng) if sets else chains
+
+    draws = draws[holds(draws)] if holds and holds(draws).any() else draws
+    plan = replace(plan, starts=draws[np.linspace(len(draws) - 1, 0, plan.chains).astype(int)])
+    why += ", with jumps" * bool(jumps) + ", over all mirror images" * bool(sets)
+    return by_nuts(basin.cloud.form, plan, why, segments)
+
+
+def _with_images(basins: list[Basin]) -> Iterator[Basin]:
+    """Yield each basin, and as basins of their own its mirror images that lie apart and hold some mass."""
+    seen: list[Cloud] = []
+    for basin in basins:
+        for words in product(*basin.mirrored):
+            (cloud,), (mass,) = images(basin.cloud, [word := sum(words, Word())])
+            if mass > -NEGLIGIBLE and all(cloud.apart(each).any() for each in seen):
+                seen.append(cloud)
+                yield Basin(cloud, turning=False) if word else basin
+
+
+def _nearest(clouds: list[Cloud], telling: Array, parameters: Array) -> Array:
+    """Return the cloud that each vector is fewest sds from, in the `telling` coordinates."""
+    points = clouds[0].target.coordinates.unconstrained(parameters[None])[0][:, telling]
+    return np.argmin([np.square((points - each.centre[telling]) / each.sd[telling]).sum(1) for each in clouds], 0)
+
+
+def _combined(target: Posterior, runs: list[Run], weights: Array, errors: Array, plan: Plan) -> Run:
+    """Take each draw from a run at random. The `errors` of the log weights count against the effective draws."""
+    chosen = plan.rng(5).choice(len(runs), (plan.chains, plan.draws), p=weights)
+    chain, draw = np.indices(chosen.shape)
+    place, main = (chosen, chain, draw * (runs[0].draws.shape[1] // plan.draws)), runs[weights.argmax()].chains
+    statistics = {name: np.array([run.chains.statistics[name] for run in runs])[place] for name in main.statistics}
+    details = main.details | {key: sum(run.chains.details[key] for run in runs) for key in ("divergences", "gradients")}
+    chains = replace(main, points=np.array([run.draws for run in runs])[place], statistics=statistics, details=details)
+    found = diagnose(np.moveaxis(chains.points, 2, 0))
+    means = np.array([run.diagnosis.mean for run in runs])
+    extra = np.square((weights * errors)[:, None] * (means - weights @ means)).sum(0)
+    bulk, mcse = 1 / (1 / found.ess_bulk + extra / found.sd**2), np.sqrt(found.mcse_mean**2 + extra)
+    return judged(chains, replace(found, ess_bulk=bulk, mcse_mean=mcse), target.names)
+
+
+def _telling(basins: list[Basin]) -> Array:
+    """Mark the coordinates that tell the basins apart: none that jumps, and no effect, where the others are enough."""
+    clouds = [each.cloud for each in basins]
+    gaps = np.array([one.apart(other) for one, other in combinations(clouds, 2)])
+    steady = ~np.isin(np.arange(gaps.shape[1]), [i for each in basins for block in each.jumping for i in block])
+    choices = steady & (clouds[0].target.levels < 0), steady, True
+    return next(np.any(gaps & each, 0) for each in choices if (gaps & each).any(1).all())
+
+
+@np.errstate(all="ignore")
+def _weighed(basins: list[Basin], plan: Plan, length: int) -> tuple[Run, bool]:
+    """Return the combined run, from runs of this many times its length, and whether longer ones could mend it."""
+    clouds, telling, target = [each.cloud for each in basins], _telling(basins), basins[0].cloud.target
+    names = listing([target.names[i] for i in np.flatnonzero(telling)][:4])
+    failure = f"it has {len(basins)} separate modes, which differ in {names}, and "
+    runs, evidence = [], []
+    for k, basin in enumerate(basins):
+        holds = partial(lambda k, parameters: _nearest(clouds, telling, parameters) == k, k)
+        runs.append(
+            first_verified(
+                target, _in_basin(basin, replace(plan.branch(300 + k), draws=length * plan.draws), "", holds)
+            )
+        )
+        evidence.append(Normal.fitted(basin.cloud).evidence(runs[-1].draws, holds, plan.rng(6, k)))
+    values, errors, bounds = np.transpose(evidence)
+    is_sure = (errors < _DOUBTFUL) & np.array([not run.trouble for run in runs])
+    # A mode that cannot be weighed may still be shown to be too light to matter.
+    highest = np.where(errors < _DOUBTFUL, values + 3 * errors, bounds)
+    for k in np.flatnonzero(~is_sure & ~(highest < values[is_sure].max(initial=-np.inf) - np.log(1000))).tolist():
+        cause = f"in one of them {runs[k].trouble}" if runs[k].trouble else "their weights could not be verified"
+        return replace(runs[k], trouble=failure + cause + ". A require line can keep one"), not runs[k].trouble
+    sure = np.flatnonzero(is_sure)
+    run = _combined(target, [runs[k] for k in sure], softmax(values[sure]), errors[sure], plan)
+    return replace(run, trouble=run.trouble and failure + f"their weights could not be verified: {run.trouble}"), True
+
+
+def by_basins(basins: list[Basin], plan: Plan, why: str) -> Attempts:
+    """Yield runs that cover all the basins."""
+    separate = list(islice(_with_images(basins), MOST_BASINS + 1)) if len(basins) > 1 else basins
+    if len(separate) == 1:
+        yield from _in_basin(basins[0], plan, why)
+    elif len(separate) > MOST_BASINS:
+        trouble = f"it has more than {MOST_BASINS} separate modes, too many to weigh. A require line can keep some"
+        yield "NUTS in one mode", replace(next(_in_basin(basins[0], plan, ""))[1], trouble=trouble)
+    else:
+        run, may_improve = _weighed(separate, plan, 1)
+        yield f"NUTS in each of {len(separate)} modes, weighed by bridge sampling", run
+        if may_improve:
+            yield "the same with more draws", _weighed(separate, plan.branch(0), _LONGER)[0]

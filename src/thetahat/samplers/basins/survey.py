@@ -1,0 +1,196 @@
+"""Sort the ends of pilot chains into basins, each with the blocks of parameters that have modes of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from thetahat import progress
+from thetahat.arrays import Array
+from thetahat.samplers import nuts
+from thetahat.samplers.base import Plan
+from thetahat.samplers.basins.blocks import Block, Mode, modes_between, outer_blocks
+from thetahat.samplers.basins.cloud import Cloud
+from thetahat.samplers.basins.evidence import Normal
+from thetahat.samplers.basins.mirrors import Word, images, orbits
+from thetahat.samplers.basins.pilots import pilot, random_starts
+from thetahat.samplers.modes import NEGLIGIBLE
+from thetahat.samplers.nuts.sampler import gradient_budget
+from thetahat.target.base import Posterior
+
+# These are judgements, which trade time against a missed mode. Pilots stop once so many in a row have found nothing
+# new: as many as the gradient budget allows, within these limits.
+_FEWEST, _MOST, _GRADIENTS_A_PILOT, _MOST_IN_ALL = 3, 9, 10_000, 48
+# Long enough for chains to leave a basin that only looked separate. Each stretch of them is placed by itself.
+_CONFIRMING_DRAWS, _STRETCH = 250, 50
+MOST_BASINS = 8
+
+
+class Basin:
+    """A cloud, and the conditional `modes` that some of its blocks have, the heaviest first.
+
+    The cloud moves to each block's heaviest mode, and if it is `turning` to its own heaviest mirror image.
+    """
+
+    def __init__(self, cloud: Cloud, turning: bool = True) -> None:
+        self.cloud, self.modes, self.orbits = cloud, dict[Block, list[Mode]](), orbits(cloud)
+        for words in self.orbits if turning else ():
+            mirrored, masses = images(self.cloud, words)
+            if masses.max() > masses[0] + 1:
+                self.cloud = mirrored[masses.argmax()]
+
+    @property
+    def jumping(self) -> dict[Block, list[Mode]]:
+        kept = {block: [x for x in each if x.mass > each[0].mass - NEGLIGIBLE] for block, each in self.modes.items()}
+        return {block: each for block, each in kept.items() if len(each) > 1}
+
+    @property
+    def mirrored(self) -> list[list[Word]]:
+        """The orbits in which another image has some mass."""
+        return [words for words in self.orbits if images(self.cloud, words)[1][1:].max(initial=-np.inf) > -NEGLIGIBLE]
+
+    def _nearest_image(self, other: Cloud) -> Cloud:
+        for words in self.orbits:
+            found = images(other, words)[0]
+            gaps = [np.square((each.centre - self.cloud.centre) / (each.sd + self.cloud.sd)).sum() for each in found]
+            other = found[int(np.fmin(gaps, np.inf).argmin())]
+        return other
+
+    def absorbs(self, other: Cloud) -> bool:
+        """Return whether mirrors and blocks account for all that sets the other cloud apart. Their modes are kept."""
+        other, levels = self._nearest_image(other), self.cloud.target.levels
+        apart = self.cloud.apart(other)
+        if not self._absorbs(other, outer_blocks(self.cloud, other, np.flatnonzero(apart & (levels < 0)))):
+            return False
+        return self._absorbs(other, [tuple(np.flatnonzero(levels == k).tolist()) for k in {*levels[apart]} - {-1}])
+
+    def _absorbs(self, other: Cloud, blocks: list[Block]) -> bool:
+        new = [x for x in blocks if not any(mode.holds(other.centre[[*x]], 3) for mode in self.modes.get(x, ()))]
+        pairs, points = dict(modes_between(self.cloud, other, new)), self.cloud.points.copy()
+        for block, pair in pairs.items():
+            known = self.modes.get(block, [])
+            if pair is None or any(block != each and {*block} & {*each} for each in self.modes):
+                pairs[block] = None
+                continue
+            # Masses are measured from the mode that the cloud is in, since the other blocks may have moved since.
+            here, there = (
+                mode._replace(mass=mode.mass - pair[0].mass + (known[0].mass if known else 0)) for mode in pair
+            )
+            if not any(mode.holds(there.centre) for mode in known):
+                self.modes[block] = sorted([*(known or [here]), there], key=lambda mode: -mode.mass)
+            if there.mass > here.mass:
+                standard = np.linalg.lstsq(here.factor, (points[:, block] - here.centre).T)[0]
+                points[:, block] = there.centre + (there.factor @ standard).T
+        self.cloud = Cloud(self.cloud.target, points) if pairs else self.cloud
+        return None not in pairs.values()
+
+
+def _count(basins: list[Basin]) -> int:
+    return len(_contenders(basins)) + sum(len(modes) for each in basins for modes in each.jumping.values())
+
+
+def _contenders(basins: list[Basin]) -> list[Basin]:
+    """Return those that may hold some mass, the heaviest first. A cloud's own may be off by 1 for each coordinate."""
+    basins = sorted(basins, key=lambda each: -each.cloud.mass)
+    least = basins[0].cloud.mass - 2 * NEGLIGIBLE - basins[0].cloud.target.dimension if basins else 0
+    return [each for each in basins if each.cloud.mass >= least]
+
+
+def _until_nothing_is_new(basins: list[Basin], steps: Iterable[None], patience: int) -> None:
+    idle, known = 0, _count(basins)
+    for _ in islice(steps, _MOST_IN_ALL if patience else 0):
+        idle, known = 0 if _count(basins) > known else idle + 1, _count(basins)
+        if idle == patience:
+            return
+
+
+class _Survey:
+    def __init__(self, target: Posterior, plan: Plan) -> None:
+        self.target, self.plan, self.rng = target, plan, plan.rng(3)
+        self.basins: list[Basin] = []
+        self.clouds: list[Cloud] = []
+        self._pilots = 0
+
+    def _pilot(self, start: Array, held: Array | None = None, release: bool = True) -> Cloud | None:
+        self._pilots += 1
+        return pilot(self.target, self.plan.branch(100 + self._pilots), start, held, release)
+
+    def add(self, start: Array, held: Array | None = None) -> None:
+        cloud = self._pilot(start, held)
+        for is_second in (False, True):
+            if cloud is None or not np.isfinite(cloud.mass):
+                return
+            self.clouds.append(cloud)
+            if any(basin.absorbs(cloud) for basin in _contenders(self.basins)):
+                return
+            # A chain that ends somewhere new may only be on its way.
+            cloud = cloud if is_second else self._pilot(cloud.parameters[-1])
+        assert cloud is not None
+        self.basins.append(Basin(cloud))
+
+    def random_pilots(self) -> Iterator[None]:
+        scales = self.target.hierarchy.scales if self.target.hierarchy else None
+        for start in random_starts(self.target, self.rng):
+            self.add(start, scales)
+            yield None
+
+    def confirm(self) -> None:
+        """Run each basin for longer, and keep those that stay apart and hold some mass."""
+        members: dict[Basin, list[Array]] = {basin: [] for basin in self.basins[: 2 * MOST_BASINS]}
+        for number, basin in enumerate(list(members)):
+            form, starts = basin.cloud.form, basin.cloud.parameters[::-10]
+            own = replace(self.plan.branch(200 + number), chains=4, draws=_CONFIRMING_DRAWS, warmup=None, starts=starts)
+            draws = form.coordinates.natural(nuts.sample(form, own).points)
+            for cloud in (Cloud.of(self.target, each) for each in draws.reshape(-1, _STRETCH, draws.shape[2])):
+                if (home := next((each for each in (basin, *members) if each.absorbs(cloud)), None)) is None:
+                    members[home := Basin(cloud)] = []
+                if not home.cloud.apart(cloud).any():
+                    members[home].append(cloud.points)
+        self.basins = []
+        for parts in sorted(filter(None, members.values()), key=len, reverse=True):
+            cloud = Cloud(self.target, np.concatenate(parts))
+            if home := next((each for each in self.basins if each.cloud.joins(cloud)), None):
+                home.cloud = Cloud(self.target, np.concatenate([home.cloud.points, cloud.points]))
+            elif not any(each.absorbs(cloud) for each in self.basins):
+                self.basins.append(Basin(cloud))
+        masses = np.array([Normal.fitted(each.cloud).mass for each in self.basins])
+        least = masses.max(initial=-np.inf) - NEGLIGIBLE - 3 - 0.05 * self.target.dimension
+        self.basins = [self.basins[k] for k in np.argsort(-masses) if masses[k] >= least]
+        for basin in self.basins:
+            for cloud in self.clouds:
+                basin.absorbs(cloud)
+
+    def conditional_pilots(self, basin: Basin) -> Iterator[None]:
+        """Look for other modes of each level's effects, given the other parameters."""
+        target = self.target
+        for mirror in (each for each in target.mirrors if each.by_level):
+            basin.absorbs(Cloud.of(target, mirror.image(basin.cloud.parameters)[0]))
+        while target.hierarchy:
+            centre = target.coordinates.natural(basin.cloud.centre[None, None])[0, 0]
+            if cloud := self._pilot(target.hierarchy.scattered(target, centre, self.rng), target.levels < 0, False):
+                basin.absorbs(cloud)
+            yield None
+
+
+@np.errstate(all="ignore")
+def survey(target: Posterior, plan: Plan, starts: Array) -> list[Basin]:
+    """Return the basins that hold some mass, the heaviest first. Pilots begin at these parameters, and at random."""
+    found = _Survey(target, plan)
+    patience = int(np.clip(gradient_budget(target) / _GRADIENTS_A_PILOT, _FEWEST, _MOST)) * (
+        not target.proposer.suffices
+    )
+    with progress.task("Looking for other modes", len(starts) + 2 * patience) as advance:
+        for start in starts:
+            advance(1)
+            found.add(start)
+        _until_nothing_is_new(found.basins, found.random_pilots(), patience)
+        advance(patience)
+        found.basins = _contenders(found.basins)
+        if len(found.basins) > 1:
+            found.confirm()
+        for basin in found.basins:
+            _until_nothing_is_new([basin], found.conditional_pilots(basin), (patience + 1) // 2)
+    return found.basins
