@@ -1,6 +1,6 @@
 """Effective draws per second of the whole call, diagnostics included."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from peers import emcee_rate, numpyro_rate, nutpie_rate
@@ -29,6 +29,7 @@ BEST_PEERS = [
 ]
 
 
+@cache
 def against(name, peer_rate):
     data, model = workload(name)
     return draws_a_second(lambda seed: th.fit(data, model, seed=seed), lambda fit: fit.draws), peer_rate(name, data)
@@ -36,6 +37,11 @@ def against(name, peer_rate):
 
 for name, title, peer, goal, rate in BEST_PEERS:
     case(f"{name} {title}", peer, goal, "draws/s")(partial(against, name, rate))
+
+
+@case("geometric mean of the first seven", "the best of each", 25, "draws/s")
+def standard_seven():
+    return tuple(np.exp(np.log([against(name, rate) for name, *_, rate in BEST_PEERS[:7]]).mean(0)))
 
 
 @case("B6 on two cores", "one core", 1.6)

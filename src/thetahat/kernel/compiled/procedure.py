@@ -41,7 +41,7 @@ def _source(function: Callable[..., None], signature: tuple[tuple[str, int], ...
             return word(kind)
         start, shape = word(POINTER), tuple(word() for _ in range(axes))
         first, *strides = (word() >> 3 for _ in range(axes))
-        within = (*strides[:-1], 1) if strides else ()
+        within = [*strides[:-1], code.integer(1)] if strides else []
         return Cells(start, kind, (shape[0].equals(1).select(0, first), *within), shape=shape)
 
     count, arguments = word(), [stand_in(*each) for each in signature]
