@@ -22,7 +22,7 @@ from thetahat.algebra.expr import (
 )
 from thetahat.algebra.functions import cos, sin
 from thetahat.families import FAMILIES
-from thetahat.families.base import Law
+from thetahat.families.base import Law, expressions_in
 from thetahat.families.wrappers import components
 from thetahat.model.reading.laws import LawReader
 from thetahat.model.reading.scope import Scope
@@ -33,6 +33,7 @@ from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import show
 
 LOG_WIDTH = 2.5  # A judgement: a default lognormal spans a factor of 130 either way at 95%.
+_COMPONENT_LOG_WIDTH = 1.5  # With a wider one, spikes on single values hold enough mass to trap a sampler.
 DF = 3  # The fewest degrees of freedom that leave a variance.
 _STEEPNESS = 100  # Loadings of one sign and the guessed size lie this many log units above their mirror image.
 
@@ -84,6 +85,13 @@ def levelling(structure: Structure) -> frozenset[Expr]:
     return frozenset(x for role in structure.roles.values() for x in (*role.loadings, *role.offsets) if bounded)
 
 
+@lru_cache(maxsize=256)
+def in_components(structure: Structure) -> frozenset[Expr]:
+    """Return the parameters of a mixture's components. The data say nothing of one whose weight may be near zero."""
+    laws = [law for mixture in structure.mixtures for law, _ in components(mixture)]
+    return frozenset(leaves([expr for law in laws for expr in expressions_in(law)], SYMBOL))
+
+
 def _has_normal_errors(structure: Structure) -> bool:
     """Whether the guess is a least-squares estimate, and so cannot be many widths from the truth."""
     return all(x.law.normalised(x.response.value) and not x.response.censored for x in structure.observations)
@@ -113,5 +121,6 @@ def default_of(unknown: Expr, structure: Structure, vague: bool, for_mode: bool)
         # Groups may well not differ at all, so their scale's prior reaches zero.
         law = FAMILIES["halfnormal"](width)
     else:
-        law = FAMILIES["lognormal"](centre, width if unknown in structure.amplitudes else LOG_WIDTH)
+        fixed = _COMPONENT_LOG_WIDTH if unknown in in_components(structure) else LOG_WIDTH
+        law = FAMILIES["lognormal"](centre, width if unknown in structure.amplitudes else fixed)
     return law, None

@@ -21,6 +21,7 @@ from thetahat.starts.defaults import (
     LOG_WIDTH,
     centre_of,
     default_of,
+    in_components,
     levelling,
     orientation,
     period_of,
@@ -38,6 +39,8 @@ _DECISIVE = 50
 _MOST_DOUBT = 40  # A judgement: a default lognormal is widened at most this many times.
 # The width where the likelihood levels off, so that a wider prior would put the posterior far out on the plateau.
 _NARROW = 1.25
+# A component lies among the data. Under a wider prior an empty one, roaming far outside them, would hold much mass.
+_COMPONENT_WIDTH = 2.5
 
 
 @dataclass(frozen=True)
@@ -134,7 +137,8 @@ def _placed(unknown: Expr, law: Law, model: Model, guess: Guess, for_mode: bool)
         return starts[0], model.evaluate([period / 2], guess.starts[:, :1])[0] + 0 * spread
     if unknown in levelling(structure):
         return starts.mean(0), _NARROW * spread / np.sqrt(spread.shape[2])
-    return starts.mean(0), _WIDTH * np.maximum(spread, starts.max(0) if unknown in structure.folded else starts.std(0))
+    widths = _COMPONENT_WIDTH if unknown in in_components(structure) else _WIDTH
+    return starts.mean(0), widths * np.maximum(spread, starts.max(0) if unknown in structure.folded else starts.std(0))
 
 
 def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
