@@ -32,7 +32,8 @@ CASES = {
     f"y ~ normal(l*f[g], 1); {EFFECT}; l ~ normal(0.5, 2)": {"f l"},
     f"y ~ normal(l*f[g], 1); {EFFECT}; l ~ halfnormal(2)": set(),
     f"y ~ normal(l*f[g], 1); {EFFECT}; l ~ normal(0.5, 2); require l > 0": set(),
-    "y ~ normal(l*f[g], 1); f[g] ~ normal(1, 1); l ~ normal(0.5, 2)": set(),
+    "y ~ normal(l*f[g], 1); f[g] ~ normal(1, 1); l ~ normal(0.5, 2)": {"f l"},
+    "y ~ normal(l*f[g], 1); f[g] ~ normal(1, t); l ~ normal(0.5, 2)": set(),
     "y ~ normal(l*f[g], 1); f[g] ~ halfnormal(1); l ~ normal(0.5, 2)": set(),
     "y ~ normal(l*f[g], 1); f[g] ~ student_t(4, m, 1)" + wide("l m"): {"f l m"},
     f"y ~ normal(l*f[g], 1); z ~ normal(m + k*f[g], 1); {EFFECT}" + wide("l k"): {"f k l"},
@@ -71,7 +72,8 @@ def test_reflections_are_found_and_keep_the_likelihood(text):
     model = bound(text)
     assert named(model, model.structure.reflections) == CASES[text]
     likelihood, point = log_likelihood(model), RNG.uniform(0.1, 0.9, (1, 1, len(model.names)))
-    joint = sum((log_prior_of(x.symbol, x.prior) for x in model.structure.effects), likelihood.expr)
+    effects = [x for x in model.structure.effects if not x.has_fixed_prior]
+    joint = sum((log_prior_of(x.symbol, x.prior) for x in effects), likelihood.expr)
     for each in model.structure.reflections:
         image, kept = moved(model, each.change, point), likelihood.expr if each.by_level else joint
         before, after = (evaluate(kept, likelihood.values | model.at(x)) for x in (point, image))

@@ -16,7 +16,7 @@ from thetahat.model.structure.symmetries import mirrored_curves
 
 @dataclass(frozen=True)
 class Reflection:
-    """A change that is its own inverse, and keeps the likelihood and the distribution of the group effects.
+    """A change that is its own inverse, and keeps the likelihood and any estimated distribution of group effects.
 
     If it acts `by_level`, each level may change by itself, and that level's distribution counts as its prior.
     """
