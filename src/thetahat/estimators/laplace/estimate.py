@@ -42,10 +42,11 @@ _NOT_SMOOTH = (
     "dose or a switch among its rows; " + USE_MCMC
 )
 # A slope within groups and another between them give a maximum each. The guess lies near the second, and the first
-# shows once the effects are all but free. Laplace's method is poor at vast scales, so where it is not exact the
-# sd goes only to the smaller multiple: of the guess, or of what a group's own rows leave in doubt.
-_FREER, _FREER_IF_EXACT, _HELD_STEPS = 5, 100, 12
-_DIFFERENT, _WORTH_A_ROUND = 2.5, 4  # In standard errors, and in starts; both are judgements.
+# shows once the effects are all but free, with an sd so many times the guess, or the doubt that a group's rows leave.
+# Where Laplace's method is not exact it is slow and poor at vast scales, so it goes on only if the fit has stirred.
+_FREER, _FREER_IF_EXACT, _HELD_STEPS = (5, 100), (300,), 12
+_ALIKE = 0.01  # Effects with this share of the guessed sd leave the groups' differences to the noise.
+_STIRRED, _DIFFERENT, _WORTH_A_ROUND = 0.7, 2.5, 4  # In standard errors, and in starts; all are judgements.
 
 
 def _without_effects(spec: ModelSpec) -> ModelSpec:
@@ -72,30 +73,30 @@ def _with_centres(model: Model, draw: Draw, series: Array, count: int, turn: int
     return found
 
 
-def _rescaled(target: Target, outer: Model, structure: Structure, factor: Array | float) -> tuple[Array, Array]:
+def _rescaled(target: Target, outer: Model, structure: Structure, factors: Array) -> tuple[Array, Array]:
     """Return the best guess with effects that vary so many times more, and which coordinates that concerns."""
     scales = [each for each in effect_scales(structure) if each in outer.slices]
-    natural, held = target.coordinates.natural(target.proposer.starts[:, :1]), np.zeros(target.dimension, dtype=bool)
-    held[outer.places_of(scales)] = True
-    natural[:, :, outer.places_of(x for x in scales if x not in structure.correlations)] *= np.reshape(
-        factor, (-1, 1, 1)
-    )
-    with np.errstate(all="ignore"):
-        return target.coordinates.unconstrained(natural)[:, 0], held
+    natural = target.coordinates.natural(target.proposer.starts[:, :1]).repeat(factors.shape[1], 1)
+    natural[:, :, outer.places_of(x for x in scales if x not in structure.correlations)] *= factors[:, :, None]
+    return target.coordinates.unconstrained(natural), np.isin(np.arange(target.dimension), outer.places_of(scales))
 
 
-def _within_groups(target: Target, outer: Model, structure: Structure, factor: Array) -> Array:
-    """Return a start that fits within the groups alone: the best point at which the effects vary that much more."""
-    start, held = _rescaled(target, outer, structure, factor)
+def _within_groups(target: Target, outer: Model, structure: Structure, factors: Array) -> Array:
+    """Return starts that fit within the groups alone: the best points at which the effects vary that much more."""
+    starts, held = _rescaled(target, outer, structure, factors)
     if not (free := ~held & ~target.coordinates.bounded).any() or not held.any():
-        return start[:, None, :][:, :0]
-    axes = target.proposer.spread[:, :, None] * np.eye(target.dimension)[:, ~held]
-    found = optimise_locally(target.kernel, start, axes, target.coordinates.bounded, _HELD_STEPS, 1.0)
-    # Where the two fits agree within their errors, as in Hausman's (1978) test, there is one maximum.
-    differs = (np.abs(found.point - start) > _DIFFERENT * np.hypot.reduce(found.factor, axis=2))[:, free].any(1)
-    return np.where(differs[:, None, None], found.point[:, None], target.proposer.starts[:, :1])[
-        :, : int(differs.any())
-    ]
+        return starts[:, :0]
+    axes, found = target.proposer.spread[:, :, None] * np.eye(target.dimension)[:, ~held], [starts[:, :0]]
+    stirred = np.ones(target.series, dtype=bool)
+    for start in starts.swapaxes(0, 1):
+        end = optimise_locally(target.kernel, start, axes, target.coordinates.bounded, _HELD_STEPS, 1.0)
+        # Where the two fits agree within their errors, as in Hausman's (1978) test, there is one maximum.
+        gaps = (np.abs(end.point - start) / np.hypot.reduce(end.factor, axis=2))[:, free].max(1) * stirred
+        if (differs := gaps > _DIFFERENT).any():
+            found.append(np.where(differs[:, None], end.point, target.proposer.starts[:, 0])[:, None])
+        if not (stirred := gaps > _STIRRED).any():
+            break
+    return np.concatenate(found, 1)
 
 
 @dataclass(frozen=True)
@@ -153,18 +154,17 @@ class Integrated:
         """Return the marginal log-density of each series at its own vector of the model's parameters."""
         return self.target.log_density(self.target.coordinates.unconstrained(parameters[:, None, self.places]))[:, 0]
 
+    @np.errstate(all="ignore")
     def _with_starts(self) -> Target:
         target, structure = self.target, self.model.structure
         if not (structure.is_linear or target.proposer.explore):
             return target
-        factor = np.full(target.series, float(_FREER_IF_EXACT))
-        for i, marginal in enumerate(() if self.marginals[0].integrand.is_quadratic else self.marginals):
-            with np.errstate(all="ignore"):
-                left = np.median(marginal.mode(target.proposer.starts[i, :1]).inverse.entries()[0, marginal.diagonal])
-                factor[i] = (
-                    np.fmin(_FREER * np.sqrt(np.maximum(left / (1 - left), 1)), factor[i]) if left < 1 else _FREER
-                )
-        starts = [target.proposer.starts, _within_groups(target, self.outer, structure, factor)]
+        # The share of an effect's variance that its own rows leave.
+        pairs = zip(self.marginals, target.proposer.starts[:, :1], strict=True)
+        left = np.array([np.median(each.mode(start).inverse.entries()[0, each.diagonal]) for each, start in pairs])
+        doubt = np.sqrt(np.nan_to_num(left / (1 - left)).clip(1, 1e4))[:, None]
+        factors = doubt * (_FREER_IF_EXACT if self.marginals[0].integrand.is_quadratic else _FREER)
+        starts = [target.proposer.starts, _within_groups(target, self.outer, structure, factors)]
         return target.proposing(starts=np.concatenate(starts, 1))
 
     @np.errstate(all="ignore")
@@ -174,7 +174,7 @@ class Integrated:
         One start has effects that hardly vary, since a prior or the noise may account for what the groups show.
         """
         target = self._with_starts()
-        alike = _rescaled(target, self.outer, self.model.structure, 1 / _FREER_IF_EXACT)[0][:, None]
+        alike = _rescaled(target, self.outer, self.model.structure, np.array([[_ALIKE]]))[0]
         optima = search(target.proposing(starts=np.concatenate([target.proposer.starts, alike], 1)), ROUGHLY).optima[0]
         if not optima.regular.any():
             return None

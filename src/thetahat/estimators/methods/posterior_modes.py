@@ -42,7 +42,8 @@ def with_modes(estimate: Estimate, names: tuple[str, ...], places: Array, levels
     """Return the estimate with any `modes` in its diagnostics and notes. It examines the parameters at `places`."""
     assert estimate.run is not None
     draws = estimate.run.draws.reshape(-1, len(names))
-    cuts = valleys(draws.T[places], estimate.run.diagnosis.ess_bulk[places])
+    # Thousands of effects are judged on fewer draws, which still show any deep valley.
+    cuts = valleys(draws[:: min(1 + len(places) // 300, 4)].T[places], estimate.run.diagnosis.ess_bulk[places])
     # The parameter with the most modes speaks for those that go with it, unless it is a mere effect.
     ranked = sorted(cuts, key=lambda k: (levels[places[k]] >= 0, -len(cuts[k])))
     labels = {int(places[k]): np.searchsorted(cuts[k], draws[:, places[k]]) for k in ranked}

@@ -12,7 +12,10 @@ import numpy as np
 from thetahat import progress
 from thetahat.arrays import Array
 from thetahat.samplers.base import Chains, Plan
+from thetahat.samplers.nuts.interleaving import Interleaved
 from thetahat.samplers.nuts.metric import Metric, step_nanoseconds
+from thetahat.samplers.nuts.runner import Rules, Runner
+from thetahat.samplers.nuts.warmup import Warmup
 from thetahat.samplers.starting import dispersed
 from thetahat.target.base import Posterior
 from thetahat.threads import serial_blas
@@ -46,8 +49,6 @@ class Moves(NamedTuple):
 
 def run_pilot(target: Posterior, plan: Plan, start: Array, held: Array | bool = False) -> Array:
     """Run one short chain in whichever basin holds its start, and return its points."""
-    from thetahat.samplers.nuts.runner import Runner
-    from thetahat.samplers.nuts.warmup import Warmup
 
     with closing(Runner(target.native(), start[None], replace(plan, chains=1), _PILOT_DEPTH)) as runner:
         first = Metric.diagonal(np.where(held, 0, target.proposer.spread[0]))
@@ -68,9 +69,6 @@ def segments(
 
     A higher `target_accept` takes smaller steps. The first draws are thinned only if warm-up finds the chains slow.
     """
-    from thetahat.samplers.nuts.interleaving import Interleaved
-    from thetahat.samplers.nuts.runner import Rules, Runner
-    from thetahat.samplers.nuts.warmup import Warmup
 
     with serial_blas():
         spread = target.proposer.spread[0]
