@@ -111,3 +111,38 @@ def test_a_requirement_chooses_the_lower_of_two_maxima():
     y = np.random.default_rng(5).normal(peak(5, 2) + peak(3, 8), 0.2)
     fit = th.fit({"x": x, "y": y}, "y ~ normal(h*exp(-2*(x - c)^2), sd); require c > 5")
     assert (fit.status, fit.loglik) == ("ok", pytest.approx(curve_from(peak, y, [3, 8])[1], abs=1e-3))
+
+
+@pytest.mark.parametrize(
+    ("rule", "edge"),
+    [
+        ("sqrt(a^2 + b^2) < 0.5", lambda t: (0.5 * np.cos(t), 0.5 * np.sin(t))),
+        ("max(a, b) < 0.3", lambda t: (0.3, 0.3)),
+        ("a < 0.3; require b < 0.3", lambda t: (0.3, 0.3)),
+        ("a < -5 or b < 0.3", lambda t: (t, 0.3)),
+    ],
+)
+def test_round_edges_corners_and_alternatives(blend, rule, edge):
+    u, v, y = blend.values()
+    best = optimize.minimize_scalar(
+        lambda t: -linear_loglik([np.ones(60)], y - np.dot(edge(t), [u, v])), bounds=(0, 1.5)
+    )
+    assert_on_edge(th.fit(blend, f"y ~ normal(c + a*u + b*v, sd); require {rule}"), -best.fun, "require")
+
+
+def test_a_risk_ratio_with_a_level_that_always_responds():
+    g, y = np.repeat(["a", "b", "c"], 20), np.r_[np.arange(20) < 5, np.arange(20) < 12, np.ones(20)]
+    fit = th.fit({"g": g, "y": y}, "y ~ g", family="bernoulli", link="log")
+    assert (fit.status, fit.loglik) == (
+        "boundary",
+        pytest.approx(-20 * stats.bernoulli([0.25, 0.6]).entropy().sum(), abs=1e-3),
+    )
+
+
+def test_a_rate_at_zero_that_a_start_began_at():
+    """More are immune at great ages than even lasting immunity allows, so nothing wanes."""
+    age, tested = np.arange(1.0, 46, 2), np.full(23, 50)
+    positive = np.round(tested * -np.expm1(-0.03 * age**1.5))
+    model = "positive ~ binomial(tested, f/(f + w)*(1 - exp(-(f + w)*age))); require w >= 0"
+    _, loglik = maximum_from(lambda f: stats.binom.logpmf(positive, tested, -np.expm1(-f * age)).sum(), [0.1])
+    assert_on_edge(th.fit({"age": age, "tested": tested, "positive": positive}, model), loglik, "w at 0")

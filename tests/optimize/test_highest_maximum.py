@@ -139,3 +139,50 @@ def test_a_start_may_name_any_of_the_parameters(errors):
     best, text = maximum_from(loglik, [60, 2003, 4, 2])[1], "y ~ " + errors.format("top/(1 + exp((mid - x)/pace))")
     for names in (names for count in range(1, 5) for names in combinations(ROUGH, count)):
         assert_reaches(th.fit({"x": YEARS, "y": y}, text, start={name: ROUGH[name] for name in names}), best)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_broken_stick_whose_best_knot_may_be_a_row(seed):
+    rng, x = np.random.default_rng(seed), np.arange(20.0)
+    y = rng.normal(1 + 0.2 * x + np.maximum(x - 9, 0), 0.5)
+    best = max(linear_loglik([np.ones(20), x, np.maximum(x - knot, 0)], y) for knot in np.linspace(2, 17, 1501))
+    assert_reaches(th.fit({"x": x, "y": y}, "y ~ normal(a + b*x + c*max(x - knot, 0), sd)"), best)
+
+
+def test_a_narrow_peak_beside_a_broad_one():
+    x, truth = np.linspace(0, 100, 1000), [5, 40, 15, 3, 83, 0.2]
+
+    def peaks(a, m, s, b, n, w):
+        return a * np.exp(-((x - m) ** 2) / (2 * s**2)) + b * np.exp(-((x - n) ** 2) / (2 * w**2))
+
+    y = np.random.default_rng(0).normal(peaks(*truth), 0.2)
+    fit = th.fit({"x": x, "y": y}, "y ~ normal(a*exp(-(x - m)^2/(2*s^2)) + b*exp(-(x - n)^2/(2*w^2)), sd)")
+    assert_reaches(fit, curve_from(peaks, y, truth)[1])
+
+
+def test_each_level_has_its_own_frequency():
+    t, g, truth = np.tile(np.linspace(0, 20, 80), 3), np.repeat(range(3), 80), [2, 0.9, 2.3, 4.1]
+
+    def waves(a, *w):
+        return a * np.sin(np.array(w)[g] * t)
+
+    y = np.random.default_rng(0).normal(waves(*truth), 0.3)
+    assert_reaches(th.fit({"t": t, "g": g, "y": y}, "y ~ normal(a*sin(w[g]*t), sd)"), curve_from(waves, y, truth)[1])
+
+
+@pytest.mark.parametrize("rate", [0.35, 0.6])
+def test_a_stock_that_most_starts_would_fish_below_zero(rate):
+    shares, stock, catch = rate * np.interp(range(40), [0, 18, 24, 39], [0.1, 0.9, 0.25, 0.3]), 6e4, []
+    for share in shares:
+        catch.append(share * stock)
+        stock += rate * stock * (1 - stock / 6e4) - catch[-1]
+
+    def logs(r, capacity, q):
+        path = [capacity]
+        for each in catch[:-1]:
+            path.append(path[-1] * (1 + r * (1 - path[-1] / capacity)) - each)
+        return np.log(q * np.maximum(path, 1))
+
+    y = np.random.default_rng(0).normal(logs(rate, 6e4, 5e-6), 0.1)
+    model = "y ~ normal(log(q*B), sd); B = lag(B) + r*lag(B)*(1 - lag(B)/K) - lag(catch); initial(B) = K"
+    assert_reaches(th.fit({"catch": catch, "y": y}, model), curve_from(logs, y, [rate, 6e4, 5e-6])[1])

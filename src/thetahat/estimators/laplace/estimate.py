@@ -44,9 +44,9 @@ _NOT_SMOOTH = (
 # A slope within groups and another between them give a maximum each. The guess lies near the second, and the first
 # shows once the effects are all but free, with an sd so many times the guess, or the doubt that a group's rows leave.
 # Where Laplace's method is not exact it is slow and poor at vast scales, so it goes on only if the fit has stirred.
-_FREER, _FREER_IF_EXACT, _HELD_STEPS = (5, 100), (300,), 12
+_FREER, _FREER_IF_EXACT, _HELD_STEPS = (5, 40), (300,), 12
 _ALIKE = 0.01  # Effects with this share of the guessed sd leave the groups' differences to the noise.
-_STIRRED, _DIFFERENT, _WORTH_A_ROUND = 0.7, 2.5, 4  # In standard errors, and in starts; all are judgements.
+_STIRRED, _DIFFERENT, _WORTH_A_ROUND = 1.2, 2.5, 4  # In standard errors, and in starts; all are judgements.
 
 
 def _without_effects(spec: ModelSpec) -> ModelSpec:
