@@ -46,9 +46,10 @@ def test_loadings_with_default_priors_have_one_sign(second):
     assert_covers(fit, "b", second)
 
 
-def test_an_item_response_model_samples():
+@pytest.mark.parametrize("keys", [[1], [1, 1, -1], [1, -1]])
+def test_an_item_response_model_samples(keys):
     rng, (person, item) = np.random.default_rng(0), np.divmod(np.arange(1200), 8)
-    a, b = np.linspace(0.8, 2, 8), rng.normal(size=8)
+    a, b = np.linspace(0.8, 2, 8) * np.resize(keys, 8), rng.normal(size=8)
     correct = rng.random(1200) < special.expit(a[item] * (rng.normal(size=150)[person] - b[item]))
     model = "correct ~ bernoulli(logistic(a[item]*(ability[person] - b[item]))); ability[person] ~ normal(0, 1)"
     fit = th.fit({"person": person, "item": item, "correct": correct}, model, method="mcmc", seed=1)

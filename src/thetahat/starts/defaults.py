@@ -52,12 +52,18 @@ def vote_of(unknown: Expr) -> Expr:
 
 @lru_cache(maxsize=256)
 def orientation(structure: Structure) -> Expr:
-    """Return the log-prior that picks one of two mirror images: that in which a weighted sum of loadings is positive.
+    """Return the log-prior that picks one of two mirror images: that whose loadings agree with their guessed signs.
 
-    It is logistic, so the two images' factors add up to one, and a sampler meets no boundary.
+    It is logistic, so the two images' factors add up to one, and a sampler meets no boundary. A discrimination must
+    agree by itself, since it can reach its other sign only as its offset passes through infinity.
     """
-    sums = (sum((sum_over(x.axis, vote_of(x) * x) for x in each), ZERO) for each in structure.arbitrary_signs)
-    return sum((-softplus(-_STEEPNESS * each) for each in sums), ZERO)
+    total = ZERO
+    for loadings in structure.arbitrary_signs:
+        if (only := loadings[0]) in discriminations(structure):
+            total -= sum_over(only.axis, softplus(-_STEEPNESS * only / centre_of(only)))
+        else:
+            total -= softplus(-_STEEPNESS * sum((sum_over(x.axis, vote_of(x) * x) for x in loadings), ZERO))
+    return total
 
 
 @lru_cache(maxsize=1024)
@@ -86,6 +92,14 @@ def levelling(structure: Structure) -> frozenset[Expr]:
 
 
 @lru_cache(maxsize=256)
+def discriminations(structure: Structure) -> frozenset[Expr]:
+    """Return each `a` of `a[item]*(ability[person] - b[item])` in yes-or-no data, if nothing fixes its sign."""
+    roles = structure.roles.values()
+    found = {x for role in roles for x in role.loadings if x.axis in {each.axis for each in role.offsets if each.axis}}
+    return frozenset(x for x in found & levelling(structure) if (x,) in structure.arbitrary_signs)
+
+
+@lru_cache(maxsize=256)
 def in_components(structure: Structure) -> frozenset[Expr]:
     """Return the parameters of a mixture's components. The data say nothing of one whose weight may be near zero."""
     laws = [law for mixture in structure.mixtures for law, _ in components(mixture)]
@@ -98,8 +112,8 @@ def _has_normal_errors(structure: Structure) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def default_of(unknown: Expr, structure: Structure, vague: bool, for_mode: bool) -> tuple[Law, str | None]:
-    """Return the default prior, and its text if no argument comes from the data. A `vague` factor is positive."""
+def default_of(unknown: Expr, structure: Structure, positive: bool, for_mode: bool) -> tuple[Law, str | None]:
+    """Return the default prior, and its text if no argument comes from the data. The data show it to be `positive`."""
     domain, centre, width = structure.domains(True)[unknown], centre_of(unknown), width_of(unknown)
     if domain.prior is not None:
         law, tree = LawReader(Scope({}), frozenset()).read(parse(domain.prior), unknown)
@@ -114,7 +128,10 @@ def default_of(unknown: Expr, structure: Structure, vague: bool, for_mode: bool)
         law = FAMILIES["uniform"](centre - width, centre + width)
     elif unknown in structure.folded:
         law = FAMILIES["halfnormal"](width) if _has_normal_errors(structure) else FAMILIES["half_student_t"](DF, width)
-    elif domain.lower < 0 and not vague:
+    elif positive and unknown in discriminations(structure):
+        # It has the upper tail of the t.
+        law = FAMILIES["loglogistic"](DF, centre)
+    elif domain.lower < 0 and not positive:
         normal = _has_normal_errors(structure)
         law = FAMILIES["normal"](centre, width) if normal else FAMILIES["student_t"](DF, centre, width)
     elif unknown in structure.group_parameters and domain.role in ("scale", None):

@@ -14,6 +14,7 @@ from thetahat.model.bound import Model
 from thetahat.starts.curve import geometric_of
 from thetahat.starts.guesser import Draw, Guesser, family_guesses
 from thetahat.starts.information import spreads
+from thetahat.starts.loadings import with_signed_loadings
 from thetahat.starts.trials import quantiles
 from thetahat.starts.working import argument_unit
 
@@ -58,7 +59,7 @@ def guess(model: Model, given: dict[str, float] | None = None) -> Guess:
     count = max((found.count for found in first.searched.values()), default=1)
     starts = np.concatenate(each + [Guesser(model, wanted, first.searched, k).run() for k in range(1, count)], 1)
     if wanted is None:
-        starts = model.in_order(starts)
+        starts = with_signed_loadings(model, model.in_order(starts))
     if count > 1:
         starts = _allowed_first(model, starts)
     spread, identified = spreads(model, starts, first.units, [p.symbol for p in first.by_level])

@@ -21,6 +21,7 @@ from thetahat.starts.defaults import (
     LOG_WIDTH,
     centre_of,
     default_of,
+    discriminations,
     in_components,
     levelling,
     orientation,
@@ -127,6 +128,8 @@ def _alike(unknown: Expr, model: Model, guess: Guess) -> tuple[Array, Array]:
 def _placed(unknown: Expr, law: Law, model: Model, guess: Guess, for_mode: bool) -> tuple[Array, Array]:
     """Return the centre and the width of a default prior."""
     structure, (starts, spread) = model.structure, _alike(unknown, model, guess)
+    if unknown in levelling(structure) and law.name != "lognormal":
+        return starts.mean(0), _NARROW * spread / np.sqrt(spread.shape[2])
     if getattr(law, "link", None) == "log":
         sizes = np.abs(starts) + np.finfo(float).tiny
         size, centre = sizes.max(0), np.log(sizes).mean(0)
@@ -135,8 +138,6 @@ def _placed(unknown: Expr, law: Law, model: Model, guess: Guess, for_mode: bool)
         return centre + width**2 * (for_mode and unknown in structure.amplitudes), width
     if period := period_of(unknown, structure):
         return starts[0], model.evaluate([period / 2], guess.starts[:, :1])[0] + 0 * spread
-    if unknown in levelling(structure):
-        return starts.mean(0), _NARROW * spread / np.sqrt(spread.shape[2])
     widths = _COMPONENT_WIDTH if unknown in in_components(structure) else _WIDTH
     return starts.mean(0), widths * np.maximum(spread, starts.max(0) if unknown in structure.folded else starts.std(0))
 
@@ -144,11 +145,12 @@ def _placed(unknown: Expr, law: Law, model: Model, guess: Guess, for_mode: bool)
 def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
     """Return every parameter's prior. `guess` must come from the data alone, or a start would move the posterior."""
     check_priors(model)
-    vague, values = _vague_factors(model, guess), {}
+    keyed_alike = (x for x in discriminations(model.structure) if (guess.starts[:, 0, model.slices[x]] > 0).all())
+    positive, values = _vague_factors(model, guess).union(keyed_alike), {}
     each = tuple(
         Prior(p, p.prior, p.prior_text, False)
         if p.prior
-        else Prior(p, *default_of(p.symbol, model.structure, p.symbol in vague, for_mode), True)
+        else Prior(p, *default_of(p.symbol, model.structure, p.symbol in positive, for_mode), True)
         for p in model.spec.parameters
     )
     for unknown, law in ((prior.parameter.symbol, prior.law) for prior in each if prior.text is None):
@@ -156,7 +158,8 @@ def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
     for loadings in model.structure.arbitrary_signs:
         # The first counts most, so that loadings of both signs are unlikely to cancel.
         votes = 1 / np.arange(1, len(places := model.places_of(loadings)) + 1)
-        votes = votes / (votes * np.abs(guess.starts[:, :1, places])).sum(2, keepdims=True).clip(np.finfo(float).tiny)
+        votes = votes * np.sign(starts := guess.starts[:, :1, places])
+        votes = votes / (votes * starts).sum(2, keepdims=True).clip(np.finfo(float).tiny)
         values |= {
             vote_of(x): votes[..., part] for x, part in zip(loadings, spans(map(model.width, loadings)), strict=True)
         }
