@@ -26,7 +26,9 @@ class Course:
         self.model, self.target, self.objective = model, target, objective
         self.unit, self.start = target.proposer.unit[0], target.proposer.starts[0, 0]
         self.in_curve = ~target.coordinates.bounded & bool(target.proposer.geometric.any())
-        self.moving_ends = [end for each in model.spec.observations for end in _ends(each.law) if end.varying]
+        # An end that a group effect moves has been integrated out with it.
+        ends = (end for each in model.spec.observations for end in _ends(each.law) if end.varying)
+        self.moving_ends = [end for end in ends if model.slices.keys() >= {*leaves([end], SYMBOL)}]
 
     def running(self, optimum: Optima) -> Array:
         """Mark the coordinates that drifted far. In a curve, whose units are less sure, they must have grown too."""

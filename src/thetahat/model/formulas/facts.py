@@ -31,7 +31,7 @@ def _columns_of_note(source: ModelSource, columns: Kinds) -> tuple[list[str], li
     factors, by_group = ({categorical_column(each, columns) for each in some} for some in (fixed, slopes))
     # Nothing is centred if the user speaks of the parameters that this would replace.
     spoken = [*names_in(*(side for line in lines for side in line.sides)), *dict(source.priors), *source.started]
-    stems = [name.partition("[")[0] for name in spoken] if slopes else []
+    stems = [name.partition("[")[0] for name in spoken if name not in kinds] if slopes else []
     uncentred = any(name.startswith(("sd_", "corr_", "partial_corr_")) or name.endswith("_effect") for name in stems)
     may_centre = not uncentred or any(CENTRED in name for name in stems)
     numbers = [name for name, kind in columns if kind == "number" and may_centre and Name(name) in slopes]

@@ -17,6 +17,7 @@ from thetahat.samplers.nuts.metric import Metric
 from thetahat.target.base import Posterior
 from thetahat.threads import serial_blas
 
+DOUBTFUL = 0.5  # A larger error in the log of a mass rests on a few draws, and may itself be far too low.
 _BATCHES = 4  # A normal draw costs far less than one from a chain, so there are this many for each.
 
 
@@ -51,7 +52,7 @@ class Normal:
         with serial_blas():
             metric = metric.refitted(moves, gradients - gradients.mean(0), 2.0, 1e12, True)
         volume = np.log(metric.scale).sum() + np.log(metric.stretches).sum()
-        return cls(form, points.mean(0), metric, float(values.mean() + volume))
+        return cls(form, points.mean(0), metric, float(values.mean() + volume + points.shape[1] / 2))
 
     def _stretched(self, rows: Array, stretches: Array) -> Array:
         return np.asarray(rows + (rows @ self.metric.directions.T * (stretches - 1)) @ self.metric.directions)
@@ -74,6 +75,19 @@ class Normal:
                 theirs.append(np.where(inside, self._log_ratios(points), -np.inf))
         ours = np.where(np.isfinite(ours), ours, np.median(ours[np.isfinite(ours)]))
         return _bridge(ours.reshape(draws.shape[:2]), np.concatenate(theirs))
+
+
+def rough_mass(cloud: Cloud, rng: np.random.Generator) -> tuple[float, float]:
+    """Return ends between which the log of a basin's mass lies, from its cloud alone."""
+    normal = Normal.fitted(cloud)
+    if normal.mass == -np.inf:
+        return -np.inf, -np.inf
+    found = normal.evidence(cloud.parameters[None], lambda x: np.ones(len(x), bool), rng)
+    if found.error < DOUBTFUL:
+        return found.value - 3 * found.error, found.value + 3 * found.error
+    # The normal's own mass errs by more where more coordinates are far from normal.
+    doubt = 3 + 0.05 * cloud.target.dimension
+    return normal.mass - doubt, normal.mass + doubt
 
 
 def _bridge(ours: Array, theirs: Array) -> Evidence:

@@ -42,7 +42,9 @@ def _orbit(mirrors: Sequence[Mirror], point: Array) -> list[Word]:
 def orbits(basin: Cloud) -> list[list[Word]]:
     """List the different products of the mirrors, for each set of them that shares no parameter with another."""
     sets: list[list[Mirror]] = []
-    for mirror in (each for each in basin.target.mirrors if not each.by_level):
+    # Levels that can each turn by themselves are left to jumps.
+    single = {i for each in basin.target.mirrors if each.by_level for i in each.places}
+    for mirror in (each for each in basin.target.mirrors if not each.places <= single):
         meeting = [each for each in sets if any(mirror.places & other.places for other in each)]
         sets = [*(each for each in sets if each not in meeting), [*(x for each in meeting for x in each), mirror]]
     return [_orbit(each, basin.parameters[-1]) for each in sets]

@@ -18,7 +18,7 @@ from thetahat.samplers import nuts
 from thetahat.samplers.base import Chains, Plan
 from thetahat.samplers.basins.blocks import Jumps
 from thetahat.samplers.basins.cloud import Cloud
-from thetahat.samplers.basins.evidence import Normal
+from thetahat.samplers.basins.evidence import DOUBTFUL, Normal
 from thetahat.samplers.basins.mirrors import Word, images, unfolded
 from thetahat.samplers.basins.survey import MOST_BASINS, Basin
 from thetahat.samplers.escalation import Attempts, by_nuts, first_verified
@@ -29,7 +29,6 @@ from thetahat.target.base import Posterior
 
 Region = Callable[[Array], Array]  # Whether it holds each of some vectors of parameters.
 _LONGER = 6  # A judgement: the runs of a second attempt at the weights are this many times as long.
-_DOUBTFUL = 0.5  # A larger error in the log of a mass rests on a few draws, and may itself be far too low.
 
 
 def _in_basin(basin: Basin, plan: Plan, why: str, holds: Region | None = None) -> Attempts:
@@ -48,7 +47,6 @@ def _in_basin(basin: Basin, plan: Plan, why: str, holds: Region | None = None) -
             for chains in found:
                 yield unfolded(form, chains, sets, rng) if sets else chains
 
-    draws = draws[holds(draws)] if holds and holds(draws).any() else draws
     plan = replace(plan, starts=draws[np.linspace(len(draws) - 1, 0, plan.chains).astype(int)])
     why += ", with jumps" * bool(jumps) + ", over all mirror images" * bool(sets)
     return by_nuts(basin.cloud.form, plan, why, segments)
@@ -104,6 +102,9 @@ def _weighed(basins: list[Basin], plan: Plan, length: int) -> tuple[Run, bool]:
     runs, evidence = [], []
     for k, basin in enumerate(basins):
         holds = partial(lambda k, parameters: _nearest(clouds, telling, parameters) == k, k)
+        # A chain may have strayed from the basin, and would blur its centring and its normal approximation.
+        if (inside := holds(basin.cloud.parameters)).mean() > 0.25:
+            basin.cloud = Cloud(target, basin.cloud.points[inside])
         runs.append(
             first_verified(
                 target, _in_basin(basin, replace(plan.branch(300 + k), draws=length * plan.draws), "", holds)
@@ -111,9 +112,9 @@ def _weighed(basins: list[Basin], plan: Plan, length: int) -> tuple[Run, bool]:
         )
         evidence.append(Normal.fitted(basin.cloud).evidence(runs[-1].draws, holds, plan.rng(6, k)))
     values, errors, bounds = np.transpose(evidence)
-    is_sure = (errors < _DOUBTFUL) & np.array([not run.trouble for run in runs])
+    is_sure = (errors < DOUBTFUL) & np.array([not run.trouble for run in runs])
     # A mode that cannot be weighed may still be shown to be too light to matter.
-    highest = np.where(errors < _DOUBTFUL, values + 3 * errors, bounds)
+    highest = np.where(errors < DOUBTFUL, values + 3 * errors, bounds)
     for k in np.flatnonzero(~is_sure & ~(highest < values[is_sure].max(initial=-np.inf) - np.log(1000))).tolist():
         cause = f"in one of them {runs[k].trouble}" if runs[k].trouble else "their weights could not be verified"
         return replace(runs[k], trouble=failure + cause + ". A require line can keep one"), not runs[k].trouble
@@ -122,16 +123,23 @@ def _weighed(basins: list[Basin], plan: Plan, length: int) -> tuple[Run, bool]:
     return replace(run, trouble=run.trouble and failure + f"their weights could not be verified: {run.trouble}"), True
 
 
+def _by_weighing(basins: list[Basin], plan: Plan) -> Attempts:
+    run, may_improve = _weighed(basins, plan, 1)
+    yield f"NUTS in each of {len(basins)} modes, weighed by bridge sampling", run
+    if may_improve:
+        yield "the same with more draws", _weighed(basins, plan.branch(0), _LONGER)[0]
+
+
 def by_basins(basins: list[Basin], plan: Plan, why: str) -> Attempts:
-    """Yield runs that cover all the basins."""
-    separate = list(islice(_with_images(basins), MOST_BASINS + 1)) if len(basins) > 1 else basins
-    if len(separate) == 1:
-        yield from _in_basin(basins[0], plan, why)
-    elif len(separate) > MOST_BASINS:
+    """Yield runs that cover all the basins. Mirror images are weighed like any others if reweighting fails."""
+    alone = _in_basin(basins[0], plan, why)
+    if len(basins) == 1:
+        yield next(alone)
+    separate = list(islice(_with_images(basins), MOST_BASINS + 1))
+    if 1 < len(separate) <= MOST_BASINS:
+        yield from _by_weighing(separate, plan)
+    elif len(separate) > 1 and len(basins) > 1:
         trouble = f"it has more than {MOST_BASINS} separate modes, too many to weigh. A require line can keep some"
-        yield "NUTS in one mode", replace(next(_in_basin(basins[0], plan, ""))[1], trouble=trouble)
+        yield "NUTS in one mode", replace(next(alone)[1], trouble=trouble)
     else:
-        run, may_improve = _weighed(separate, plan, 1)
-        yield f"NUTS in each of {len(separate)} modes, weighed by bridge sampling", run
-        if may_improve:
-            yield "the same with more draws", _weighed(separate, plan.branch(0), _LONGER)[0]
+        yield from alone

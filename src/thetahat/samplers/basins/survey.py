@@ -14,7 +14,7 @@ from thetahat.samplers import nuts
 from thetahat.samplers.base import Plan
 from thetahat.samplers.basins.blocks import Block, Mode, modes_between, outer_blocks
 from thetahat.samplers.basins.cloud import Cloud
-from thetahat.samplers.basins.evidence import Normal
+from thetahat.samplers.basins.evidence import rough_mass
 from thetahat.samplers.basins.mirrors import Word, images, orbits
 from thetahat.samplers.basins.pilots import pilot, random_starts
 from thetahat.samplers.modes import NEGLIGIBLE
@@ -26,6 +26,7 @@ from thetahat.target.base import Posterior
 _FEWEST, _MOST, _GRADIENTS_A_PILOT, _MOST_IN_ALL = 3, 9, 10_000, 48
 # Long enough for chains to leave a basin that only looked separate. Each stretch of them is placed by itself.
 _CONFIRMING_DRAWS, _STRETCH = 250, 50
+_LIGHT = 9  # A basin this many log units below the heaviest would get less than one of 4,000 draws.
 MOST_BASINS = 8
 
 
@@ -89,20 +90,21 @@ class Basin:
 
 
 def _count(basins: list[Basin]) -> int:
-    return len(_contenders(basins)) + sum(len(modes) for each in basins for modes in each.jumping.values())
+    close = [each for each in basins if each.cloud.mass > max(x.cloud.mass for x in basins) - NEGLIGIBLE]
+    return len(close) + sum(len(modes) for each in close for modes in each.jumping.values())
 
 
 def _contenders(basins: list[Basin]) -> list[Basin]:
-    """Return those that may hold some mass, the heaviest first. A cloud's own may be off by 1 for each coordinate."""
+    """Return those that may hold some mass, the heaviest first. A cloud's own is rougher in more coordinates."""
     basins = sorted(basins, key=lambda each: -each.cloud.mass)
-    least = basins[0].cloud.mass - 2 * NEGLIGIBLE - basins[0].cloud.target.dimension if basins else 0
+    least = basins[0].cloud.mass - 2 * NEGLIGIBLE - basins[0].cloud.target.dimension / 4 if basins else 0
     return [each for each in basins if each.cloud.mass >= least]
 
 
 def _until_nothing_is_new(basins: list[Basin], steps: Iterable[None], patience: int) -> None:
     idle, known = 0, _count(basins)
     for _ in islice(steps, _MOST_IN_ALL if patience else 0):
-        idle, known = 0 if _count(basins) > known else idle + 1, _count(basins)
+        idle, known = 0 if _count(basins) != known else idle + 1, _count(basins)
         if idle == patience:
             return
 
@@ -156,9 +158,9 @@ class _Survey:
                 home.cloud = Cloud(self.target, np.concatenate([home.cloud.points, cloud.points]))
             elif not any(each.absorbs(cloud) for each in self.basins):
                 self.basins.append(Basin(cloud))
-        masses = np.array([Normal.fitted(each.cloud).mass for each in self.basins])
-        least = masses.max(initial=-np.inf) - NEGLIGIBLE - 3 - 0.05 * self.target.dimension
-        self.basins = [self.basins[k] for k in np.argsort(-masses) if masses[k] >= least]
+        lowest, highest = np.reshape([rough_mass(each.cloud, self.rng) for each in self.basins], (-1, 2)).T
+        least = lowest.max(initial=-np.inf) - _LIGHT
+        self.basins = [self.basins[k] for k in np.argsort(-lowest) if highest[k] >= least]
         for basin in self.basins:
             for cloud in self.clouds:
                 basin.absorbs(cloud)
