@@ -207,7 +207,8 @@ def may_be_multimodal(model: Model, guess: Guess) -> bool:
     laws = [*(x.law for x in model.structure.observations), *(x.prior for x in model.structure.effects)]
     if any(getattr(getattr(law, "law", law), "follows_clusters", False) for law in laws):
         return True
-    return not (model.structure.is_linear and all(_agrees(each, model, guess).all() for each in fixed))
+    is_linear = model.structure.is_linear and not model.structure.reflections
+    return not (is_linear and all(_agrees(each, model, guess).all() for each in fixed))
 
 
 def led_by_data(model: Model, guess: Guess) -> Array:

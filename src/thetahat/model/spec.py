@@ -25,8 +25,8 @@ class ModelSource:
     """The model as the user gave it. `reserved` columns are for counts or groups; `started` parameters have starts.
 
     `edition` is that of the rules for reading it. A saved result keeps its own, since its estimates rest on them. In
-    edition 1 a family's name may be a parameter, a squared one has either sign, a row needs every column,
-    and lags count rows whatever the dates are.
+    edition 1 a family's name may be a parameter, a squared one has either sign, a row needs every column, lags count
+    rows whatever the dates are, and no quadrature refines Laplace's method.
     """
 
     text: str

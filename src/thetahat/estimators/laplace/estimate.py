@@ -16,6 +16,7 @@ from thetahat.estimators.centring import effect_scales
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.laplace.integrand import USE_MCMC, integrand_of
 from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
+from thetahat.estimators.laplace.refining import points_of, refined
 from thetahat.estimators.objective import Workload, may_be_multimodal, posterior, target_of
 from thetahat.estimators.optimum.maximise import maximise
 from thetahat.estimators.optimum.nonsmooth import nonsmooth_terms
@@ -81,17 +82,18 @@ def _rescaled(target: Target, outer: Model, structure: Structure, factors: Array
     return target.coordinates.unconstrained(natural), np.isin(np.arange(target.dimension), outer.places_of(scales))
 
 
-def _within_groups(target: Target, outer: Model, structure: Structure, factors: Array) -> Array:
+def _within_groups(target: Target, outer: Model, structure: Structure, factors: Array, groups: int) -> Array:
     """Return starts that fit within the groups alone: the best points at which the effects vary that much more."""
     starts, held = _rescaled(target, outer, structure, factors)
     if not (free := ~held & ~target.coordinates.bounded).any() or not held.any():
         return starts[:, :0]
     axes, found = target.proposer.spread[:, :, None] * np.eye(target.dimension)[:, ~held], [starts[:, :0]]
-    stirred = np.ones(target.series, dtype=bool)
+    # In a linear model a second maximum needs a gap of 2·√groups standard errors, so the errors count for more.
+    stirred, unit = np.ones(target.series, dtype=bool), max(np.sqrt(groups) / 4, 1)
     for start in starts.swapaxes(0, 1):
-        end = optimise_locally(target.kernel, start, axes, target.coordinates.bounded, _HELD_STEPS, 1.0)
+        end = optimise_locally(target.kernel, start, axes, target.coordinates.bounded, _HELD_STEPS, unit**2)
         # Where the two fits agree within their errors, as in Hausman's (1978) test, there is one maximum.
-        gaps = (np.abs(end.point - start) / np.hypot.reduce(end.factor, axis=2))[:, free].max(1) * stirred
+        gaps = (np.abs(end.point - start) / np.hypot.reduce(end.factor, axis=2))[:, free].max(1) * stirred / unit
         if (differs := gaps > _DIFFERENT).any():
             found.append(np.where(differs[:, None], end.point, target.proposer.starts[:, 0])[:, None])
         if not (stirred := gaps > _STIRRED).any():
@@ -145,14 +147,29 @@ class Integrated:
         target = replace(blank, kernel=MarginalKernel(marginals), expression=None)
         # A curve has had its own search, so random starts are made only where a marginal's are cheap.
         is_simple = model.structure.is_linear and not guess.curved and not model.spec.dynamics.has_lags
-        is_simple &= not (sampled and may_be_multimodal(model, guess))
-        has_enough = is_simple or (guess.draws and affordable_starts(target) < _WORTH_A_ROUND)
+        is_simple &= not model.structure.correlations and not (sampled and may_be_multimodal(model, guess))
+        is_searched = guess.draws or model.structure.is_linear
+        has_enough = is_simple or (is_searched and affordable_starts(target) < _WORTH_A_ROUND)
         target = target.proposing(suffices=False, explore=None if has_enough else target.proposer.explore)
         return cls(model, outer, places, target, marginals)
 
+    def refined_at(self, parameters: Array) -> Integrated:
+        """Choose the quadrature that each series needs around its own vector of the model's parameters."""
+        for marginal, point in zip(
+            self.marginals, points_of(self.target, parameters[:, None, self.places])[:, 0], strict=True
+        ):
+            # The estimates of edition 1 rest on Laplace's approximation alone.
+            if self.model.spec.source.edition > 1:
+                marginal.refine_at(point)
+                # A profile goes on to larger scales, which need more nodes. In one dimension those cost little.
+                marginal.level += 0 < marginal.level < marginal.levels - 1 and marginal.pattern.width == 1
+        return self
+
     def at(self, parameters: Array) -> Array:
         """Return the marginal log-density of each series at its own vector of the model's parameters."""
-        return self.target.log_density(self.target.coordinates.unconstrained(parameters[:, None, self.places]))[:, 0]
+        return self.refined_at(parameters).target.log_density(points_of(self.target, parameters[:, None, self.places]))[
+            :, 0
+        ]
 
     @np.errstate(all="ignore")
     def _with_starts(self) -> Target:
@@ -164,7 +181,8 @@ class Integrated:
         left = np.array([np.median(each.mode(start).inverse.entries()[0, each.diagonal]) for each, start in pairs])
         doubt = np.sqrt(np.nan_to_num(left / (1 - left)).clip(1, 1e4))[:, None]
         factors = doubt * (_FREER_IF_EXACT if self.marginals[0].integrand.is_quadratic else _FREER)
-        starts = [target.proposer.starts, _within_groups(target, self.outer, structure, factors)]
+        groups = min(self.model.width(each.symbol) for each in structure.effects)
+        starts = [target.proposer.starts, _within_groups(target, self.outer, structure, factors, groups)]
         return target.proposing(starts=np.concatenate(starts, 1))
 
     @np.errstate(all="ignore")
@@ -195,8 +213,18 @@ class Integrated:
         return whole
 
     def maximise(self, options: Options, objective: Objective) -> Estimates:
+        structure = self.model.structure
+        # Where parameters multiply the effects in a discrete response, Laplace's approximation has false maxima.
+        if any(x.law.discrete for x in structure.observations) and any(
+            x.axis for r in structure.roles.values() for x in r.loadings
+        ):
+            for marginal in self.marginals:
+                marginal.level = min(1, marginal.levels - 1)
         found = maximise(self.outer, self._with_starts(), options, objective)
         with np.errstate(all="ignore"):
+            for i, marginal in ((i, each) for i, each in enumerate(self.marginals) if each.levels > 1):
+                outer = self.outer.select(np.array([i]))
+                found[i] = refined(found[i], marginal, outer, self.target.one_series(i), options, objective)
             return Estimates.from_rows(self._with_effects(each, i) for i, each in enumerate(found))
 
     def _with_effects(self, found: Estimate, series: int) -> Estimate:
@@ -217,6 +245,11 @@ class Integrated:
             covariance += inherited.T @ inherited
             covariance[np.ix_(self.places, self.places)] = found.covariance
         way = "exactly" if marginal.integrand.is_quadratic else "by Laplace's approximation"
+        if marginal.level:
+            way = f"by adaptive quadrature on {marginal.nodes} nodes"
+            way += " for the largest grouping, and Laplace's approximation for the rest" * (
+                marginal.size > marginal.pattern.lead
+            )
         note = f"Group effects are integrated out {way}, and shown at their conditional modes."
         notes = (*found.notes, note)
         if found.status == "failed":

@@ -17,6 +17,7 @@ from thetahat.algebra.expr import Expr, Values
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.laplace.integrand import TANGLED, Integrand
+from thetahat.estimators.laplace.quadrature import Quadrature, levels_of, rule, terms_of
 from thetahat.model.dynamic.description import EARLIER, ORDER
 from thetahat.solvers.blocks import Inverse, Pattern
 from thetahat.target.coordinates import Coordinates
@@ -30,6 +31,8 @@ _NEARLY = 1e-9
 _CELLS = 2**16  # The rows of all points that are evaluated at once, which keeps the arrays in cache.
 # A fall this small in the joint log-density may be the solver's own error.
 _SOLVER_NOISE = 1e-4
+# Two rules agree within this many log units, which could move an estimate by about as many standard errors.
+_AGREEMENT = 0.03
 # Judgements: near a smooth mode few steps are cut, so this many mean it is not smooth, and this many such modes stop.
 _MOST_CUTS, _MOST_NON_SMOOTH = 12, 30
 
@@ -47,7 +50,8 @@ class Marginal:
     """The marginal log-density of one series, by Laplace's method (Tierney and Kadane 1986).
 
     `places` says where the elements of each effect stand in a vector of all, and `indices` does so for look-ups.
-    `recent` has the modes at the latest points, the `anchors`, from which the next are sought.
+    `recent` has the modes at the latest points, the `anchors`, from which the next are sought. Above `level` 0,
+    quadrature corrects the value.
     """
 
     def __init__(self, integrand: Integrand, coordinates: Coordinates, values: Values) -> None:
@@ -65,7 +69,7 @@ class Marginal:
             if self._lay_out(sizes, positions, axis):
                 break
         self.step = max(_CELLS // max(map(len, self.indices)), 1)
-        self.non_smooth = 0
+        self.non_smooth = self.level = 0
         self.anchors, self.recent = np.zeros((1, 1)), np.zeros((1, self.size))
         for index in (i for each, i in zip(integrand.look_ups, self.indices, strict=True) if each.carried):
             order = values[ORDER][0, 0]
@@ -195,16 +199,57 @@ class Marginal:
         self.recent = np.concatenate([effects[kept], self.recent])[:most]
         return Mode(effects, inverse, marginal)
 
-    def _gradient(self, points: Array, mode: Mode) -> Array:
+    @property
+    def levels(self) -> int:
+        """The levels of refinement that there are."""
+        return 1 if self.integrand.is_quadratic or not self.pattern.count else levels_of(self.pattern.width)
+
+    @property
+    def nodes(self) -> int:
+        return len(rule(self.pattern.width, self.level)[0]) if self.level else 1
+
+    def _quadrature(self, point: Array, mode: Mode, level: int) -> Quadrature:
+        unknowns, effects = tuple(each.unknown for each in self.integrand.look_ups), mode.effects[0]
+        leading = tuple(k for k, index in enumerate(self.indices) if index[0] < self.pattern.lead)
+        terms = terms_of(self.integrand.newton[0], self.coordinates.maps.unknowns, unknowns, leading)
+        indices, covariances = dict(zip(unknowns, self.indices, strict=True)), mode.inverse.blocks[0].T
+        return Quadrature(terms, self.at(point[None], effects[None]), indices, effects, covariances, level)
+
+    @np.errstate(all="ignore")
+    def refine_at(self, point: Array) -> float:
+        """Take the first level that the one before agrees with there. Return by how much they differ, in tolerances."""
+        self.level, gap = 0, 0.0
+        if self.levels == 1 or (mode := self.mode(point[None])).value[0] == -np.inf:
+            return gap
+        # The errors of all the levels add up in the value, but count against an estimate only by their root.
+        tolerance, before = max(_AGREEMENT, _AGREEMENT * np.sqrt(self.pattern.count) / 10), np.zeros(1)
+        for level in range(1, self.levels):
+            gains = self._quadrature(point, mode, level).gains
+            if (gap := float(np.fmin(np.abs(gains - before).sum() / tolerance, np.inf))) < 1:
+                break
+            before = gains
+        # Laplace's method needs no nodes, so it serves if it is good enough; a finer rule has been paid for.
+        self.level = 0 if level == 1 and gap < 1 else level
+        return gap
+
+    def _gradient(self, points: Array, mode: Mode, quadrature: Quadrature | None) -> Array:
         integrand, values, entries = self.integrand, self.at(points, mode.effects), mode.inverse.entries()
+        found, pull, count = np.zeros_like(points), np.zeros_like(mode.effects), len(self.coordinates.slices)
+        if quadrature:
+            # It takes the place of the blocks' determinant.
+            (within, row, column, block), slopes = self.pattern.in_blocks, quadrature.slopes()
+            entries[:, within] -= mode.inverse.blocks[:, row, column, block]
+            for place, slope in zip(self.coordinates.slices, slopes, strict=False):
+                found[0, place] = slope
+            for index, slope in zip(self.indices, slopes[count:], strict=False):
+                pull += np.bincount(index, slope * (index >= self.pattern.lead), self.size)
         for (a, b), weight, slots in zip(integrand.pairs, integrand.weights, self.slots, strict=True):
             values[weight] = (entries / 2 if a == b else entries).take(slots, 1)[None]
-        parts, found = evaluate_all(integrand.total, values), np.zeros_like(points)
+        parts = evaluate_all(integrand.total, values)
         for place, part in zip(self.coordinates.slices, parts, strict=False):
             found[None, :, place] += part
-        if integrand.drift:
-            pull = self._gathered(parts[len(integrand.drift) :], self.indices, len(points), self.size)
-            shift = mode.inverse.times(pull)
+        if integrand.drift and not (quadrature and self.size == self.pattern.lead):
+            shift = mode.inverse.times(pull + self._gathered(parts[count:], self.indices, len(points), self.size))
             values |= {u.shift: shift.take(i, 1)[None] for u, i in zip(integrand.look_ups, self.indices, strict=True)}
             for place, part in zip(self.coordinates.slices, evaluate_all(integrand.drift, values), strict=True):
                 found[None, :, place] += part
@@ -213,13 +258,16 @@ class Marginal:
     def evaluate(self, points: Array, with_gradient: bool) -> tuple[Array, Array]:
         """Return the values at `points`, of shape (points, dimension), and their gradients or zeros."""
         value, slopes = np.full(len(points), -np.inf), np.zeros_like(points)
+        step = 1 if self.level else self.step
         with np.errstate(all="ignore"):
-            for first in range(0, 0 if self.is_hopeless else len(points), self.step):
-                some = slice(first, first + self.step)
-                mode = self.mode(points[some])
-                value[some] = mode.value
+            for first in range(0, 0 if self.is_hopeless else len(points), step):
+                mode = self.mode(points[(some := slice(first, first + step))])
+                if self.level and mode.value[0] == -np.inf:
+                    continue
+                quadrature = self._quadrature(points[first], mode, self.level) if self.level else None
+                value[some] = np.fmax(mode.value + (quadrature.gains.sum() if quadrature else 0), -np.inf)
                 if with_gradient:
-                    slopes[some] = self._gradient(points[some], mode)
+                    slopes[some] = self._gradient(points[some], mode, quadrature)
         return value, slopes
 
 

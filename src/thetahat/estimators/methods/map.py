@@ -25,7 +25,7 @@ def _density(model: Model, found: Guess, priors: Priors, options: Options) -> Ta
 def _target(model: Model, options: Options, strategy: Strategy) -> Target:
     priors = priors_for(model, found := strategy.guess(model, options, True), options, for_mode=True)
     if model.structure.effects:
-        return Integrated.of(model, found, priors).target
+        return Integrated.of(model, found, priors).refined_at(found.starts[:, 0]).target
     return _density(model, found, priors, options)
 
 

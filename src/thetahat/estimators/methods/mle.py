@@ -19,7 +19,7 @@ from thetahat.target.base import Target
 def target(model: Model, options: Options, strategy: Strategy) -> Target:
     found = strategy.guess(model, options, False)
     if model.structure.effects:
-        return Integrated.of(model, found).target
+        return Integrated.of(model, found).refined_at(found.starts[:, 0]).target
     return objective_target(model, log_likelihood(model), found, options)
 
 

@@ -107,6 +107,9 @@ class _Block:
         self.model, self.values, self.name = model, values, name
         self.weights = model.counts
         self.rows = None if chosen is None or chosen.all() else np.flatnonzero(chosen.any(0))
+        if self.rows is not None and self.rows.size and model.structure.effects and model.spec.dynamics.is_ordered:
+            # An effect that acts through earlier rows has its curvature along all the rows, so weights choose them.
+            self.rows = np.arange(model.rows)
         self.size = self.visited = model.rows if self.rows is None else len(self.rows)
         if chosen is not None and self.rows is not None:
             # Series that differ in their censoring share the rows, and weights tell them apart.
@@ -116,7 +119,7 @@ class _Block:
         self.everywhere = self.weights if self.rows is None else self.masked
 
     def plain_total(self, term: Expr) -> Expr:
-        if self.rows is None:
+        if self.rows is None or self.size == self.model.rows:
             return _cached_sum(ROWS, term, self.weights)
         index = index_of(self.name, self.rows, self.values)
         return _cached_sum(self.name, restrict(term, index), self.weights and restrict(self.weights, index))

@@ -208,11 +208,14 @@ class Structure(Declaration):
 
     @cached_property
     def is_linear(self) -> bool:
-        """Whether there is no mixture, and every argument is linear under a link, but for the tau of `tau*z[g]`."""
+        """Whether there is no mixture, and every argument is linear under a link, given the effects' covariance."""
+        domains, scales = self.domains(True), [each.multiplier for each in self.roles.values()]
+        scales += [x for x in self.group_parameters if domains[x].lower == 0 or x in self.correlations]
         laws = [*(each.law for each in self.observations), *(each.prior for each in self.effects if each.prior)]
-        scales = dict.fromkeys((each.multiplier for each in self.roles.values()), ONE)
-        exprs = substitute([expr for law in laws for _, expr in law.slots()], scales)
-        return not self.mixtures and all(map(_is_linear, exprs))
+        known = {x: constant(0.5) for x in scales if x.op is SYMBOL and all(x is not e.symbol for e in self.effects)}
+        return not self.mixtures and all(
+            map(_is_linear, substitute([x for law in laws for _, x in law.slots()], known))
+        )
 
     def has_one_mode(self, with_priors: bool) -> bool:
         """Return whether each family is known to have one maximum; with priors, also under a linear predictor."""

@@ -110,7 +110,10 @@ def _weighed(basins: list[Basin], plan: Plan, length: int) -> tuple[Run, bool]:
                 target, _in_basin(basin, replace(plan.branch(300 + k), draws=length * plan.draws), "", holds)
             )
         )
-        evidence.append(Normal.fitted(basin.cloud).evidence(runs[-1].draws, holds, plan.rng(6, k)))
+        # The normal is fitted to other draws than it weighs, and to none that have jumped.
+        first, rest = np.split(runs[-1].draws, [0 if basin.jumping else runs[-1].draws.shape[1] // 5], 1)
+        known = np.concatenate([basin.cloud.parameters, *first])
+        evidence.append(Normal.fitted(Cloud.of(target, known)).evidence(rest, holds, plan.rng(6, k)))
     values, errors, bounds = np.transpose(evidence)
     is_sure = (errors < DOUBTFUL) & np.array([not run.trouble for run in runs])
     # A mode that cannot be weighed may still be shown to be too light to matter.

@@ -140,8 +140,11 @@ class _Survey:
             yield None
 
     def confirm(self) -> None:
-        """Run each basin for longer, and keep those that stay apart and hold some mass."""
-        members: dict[Basin, list[Array]] = {basin: [] for basin in self.basins[: 2 * MOST_BASINS]}
+        """Run each basin for longer, and keep those that a valley parts and that hold some mass.
+
+        One that the chains leave is kept too, since a run from elsewhere may be far slower to enter it.
+        """
+        members = {basin: [basin.cloud.points] for basin in self.basins[: 2 * MOST_BASINS]}
         for number, basin in enumerate(list(members)):
             form, starts = basin.cloud.form, basin.cloud.parameters[::-10]
             own = replace(self.plan.branch(200 + number), chains=4, draws=_CONFIRMING_DRAWS, warmup=None, starts=starts)
