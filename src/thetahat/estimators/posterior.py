@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -93,16 +94,12 @@ class ModelHierarchy:
         own = self._of(target)
         return own.target(shares_at(own.model, own._likelihood, own._ranges, own.guess, by))
 
-    def marginal_modes(self, target: Posterior) -> Array | None:
+    def marginal_modes(self, target: Posterior) -> Array:
         own = self._of(target)
-        try:
-            return (
-                Integrated.of(own.model, own.guess, own.priors, sampled=True).modes()
-                if own.model.structure.effects
-                else None
-            )
-        except NotApplicableError:
-            return None
+        if own.model.structure.effects:
+            with suppress(NotApplicableError):
+                return Integrated.of(own.model, own.guess, own.priors, sampled=True).modes()
+        return np.empty((0, target.dimension))
 
     def scattered(self, target: Posterior, parameters: Array, rng: np.random.Generator) -> Array:
         model, found = self._of(target).model, parameters.copy()

@@ -69,7 +69,7 @@ def _attempts(target: Posterior, plan: Plan, modes: Modes, series: int, fast: Ru
             yield step, run
         starts = target.coordinates.natural(modes.centre)[0, : len(plans)]
         # Chains see nothing amiss in a part of the posterior, so they must go wherever the particles did.
-        for step, run in _by_survey(target.proposing(suffices=False), plan, starts, why):
+        for step, run in _by_survey(target.proposing(suffices=False), plan, starts[:0], starts, why):
             yield step, replace(run, trouble=run.trouble or _missed_region(target, run, failed))
         return
     for step, run in by_nuts(target, plans[0], "it follows any shape with one mode"):
@@ -95,22 +95,19 @@ def _by_tempering(target: Posterior, plan: Plan, modes: Modes, why: str) -> Atte
     yield "tempered SMC with more particles", check_run(target, smc.sample_from(target, plan, modes, 4))
 
 
-def _by_survey(target: Posterior, plan: Plan, starts: Array, why: str) -> Attempts:
-    basins = survey(target, plan, starts)
+def _by_survey(target: Posterior, plan: Plan, modes: Array, starts: Array, why: str) -> Attempts:
+    basins = survey(target, plan, modes, starts)
     return by_basins(basins, plan, why) if basins else by_nuts(target, plan, why)
 
 
 def _without_search(target: Posterior, plan: Plan, why: str) -> Attempts:
     """Yield runs from the modes of the marginal density. Where there should be no others, one needs no pilot chain."""
-    modes = target.hierarchy.marginal_modes(target) if target.hierarchy else None
-    starts = target.coordinates.natural(target.proposer.starts)[0]
-    starts, doubted = starts if modes is None else np.vstack([modes, starts]), target.proposing(suffices=False)
-    if not target.proposer.suffices or (target.hierarchy and modes is None):
-        attempts = _by_survey(doubted, plan, starts, why)
+    starts, doubted = target.coordinates.natural(target.proposer.starts)[0], target.proposing(suffices=False)
+    modes = target.hierarchy.marginal_modes(target) if target.hierarchy else starts[:0]
+    if not target.proposer.suffices or (target.hierarchy and not len(modes)):
+        attempts = _by_survey(doubted, plan, modes, starts, why)
     else:
-        attempts = (
-            by_nuts(target, plan, why) if modes is None or len(modes) == 1 else _by_survey(target, plan, starts, why)
-        )
+        attempts = by_nuts(target, plan, why) if len(modes) < 2 else _by_survey(target, plan, modes, starts, why)
     step, run = next(attempts)
     yield step, run
     # Chains that disagree may have found what the search did not, and a later run might pass by missing it.
@@ -118,5 +115,7 @@ def _without_search(target: Posterior, plan: Plan, why: str) -> Attempts:
         ends = [Cloud.of(target, chain[len(chain) // 2 :]) for chain in run.draws]
         are_apart = any(one.apart(other).any() for one, other in combinations(ends, 2))
     if are_apart:
-        attempts = _by_survey(doubted, plan.branch(4), np.vstack([starts, run.draws[:, -1]]), "its chains lay apart")
+        attempts = _by_survey(
+            doubted, plan.branch(4), modes, np.vstack([starts, run.draws[:, -1]]), "its chains lay apart"
+        )
     yield from attempts

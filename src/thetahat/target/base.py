@@ -142,8 +142,8 @@ class Hierarchy(Protocol):
     def centred(self, target: Posterior, by: Array | float) -> Posterior:
         """Return the posterior in the coordinates that suit some draws, or with every effect centred by one share."""
 
-    def marginal_modes(self, target: Posterior) -> Array | None:
-        """Return the modes with the effects integrated out, the heaviest first, if Laplace's method applies."""
+    def marginal_modes(self, target: Posterior) -> Array:
+        """Return the modes with the effects integrated out, the highest first; none if Laplace's method fails."""
 
     def scattered(self, target: Posterior, parameters: Array, rng: np.random.Generator) -> Array:
         """Return the parameters with their effects drawn afresh from their distribution."""

@@ -46,6 +46,7 @@ _NOT_SMOOTH = (
 # shows once the effects are all but free, with an sd so many times the guess, or the doubt that a group's rows leave.
 # Where Laplace's method is not exact it is slow and poor at vast scales, so it goes on only if the fit has stirred.
 _FREER, _FREER_IF_EXACT, _HELD_STEPS = (5, 40), (300,), 12
+_LIGHT = 16  # A mode this many log units below another holds no mass, even if Laplace's method is off by several.
 _ALIKE = 0.01  # Effects with this share of the guessed sd leave the groups' differences to the noise.
 _STIRRED, _DIFFERENT, _WORTH_A_ROUND = 1.2, 2.5, 4  # In standard errors, and in starts; all are judgements.
 
@@ -186,17 +187,17 @@ class Integrated:
         return target.proposing(starts=np.concatenate(starts, 1))
 
     @np.errstate(all="ignore")
-    def modes(self) -> Array | None:
-        """Return all the parameters at each mode of one series, the highest first, or None if none is found.
+    def modes(self) -> Array:
+        """Return all the parameters at each mode of one series that may hold some mass, the highest first.
 
         One start has effects that hardly vary, since a prior or the noise may account for what the groups show.
         """
         target = self._with_starts()
         alike = _rescaled(target, self.outer, self.model.structure, np.array([[_ALIKE]]))[0]
         optima = search(target.proposing(starts=np.concatenate([target.proposer.starts, alike], 1)), ROUGHLY).optima[0]
-        if not optima.regular.any():
-            return None
-        return self._completed(target.coordinates.natural(optima.point[None, optima.regular])[0], 0)
+        masses = np.where(optima.regular, optima.value + np.linalg.slogdet(optima.factor)[1], -np.inf)
+        kept = optima.regular & (masses >= masses.max() - _LIGHT)
+        return self._completed(target.coordinates.natural(optima.point[None, kept])[0], 0)
 
     def _completed(self, outer: Array, series: int) -> Array:
         """Return vectors of the other parameters with the effects at their conditional modes."""

@@ -54,10 +54,20 @@ class Cloud:
         return form_for(self.target, self.parameters)
 
     @cached_property
-    def mass(self) -> float:
-        """The log of its mass but for a constant, if the coordinates that suit it were independent and normal."""
+    def masses(self) -> Array:
+        """Two ends for the log of its mass, but for a constant, in the coordinates that suit it.
+
+        A normal's volume lies between the product of its conditional sds, which its gradients show, and of its own.
+        """
         points = self.form.coordinates.unconstrained(self.parameters[None])
-        return float(np.fmax(self.form.log_density(points).mean() + np.log(points[0].std(0) + 1e-300).sum(), -np.inf))
+        values, gradients = self.form.kernel.value_and_gradient(points)
+        own = points[0].std(0) + 1e-300
+        widths = np.fmin(1 / gradients[0].std(0), own), own
+        return np.asarray(np.fmax(values.mean() + np.log(widths).sum(1), -np.inf))
+
+    @property
+    def mass(self) -> float:
+        return float(self.masses.mean())
 
     def apart(self, other: Cloud) -> Array:
         """Mark the coordinates in which the two do not overlap. Nearer than this, normals have no deep valley."""

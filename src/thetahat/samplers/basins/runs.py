@@ -134,10 +134,13 @@ def _by_weighing(basins: list[Basin], plan: Plan) -> Attempts:
 
 
 def by_basins(basins: list[Basin], plan: Plan, why: str) -> Attempts:
-    """Yield runs that cover all the basins. Mirror images are weighed like any others if reweighting fails."""
+    """Yield runs that cover all the basins. If one run fails, its images or its parts are run and weighed in turn."""
     alone = _in_basin(basins[0], plan, why)
     if len(basins) == 1:
         yield next(alone)
+    if len(basins) == 1 and len(basins[0].parts) > 1 and not basins[0].jumping:
+        # Each part then gets the centring that suits it.
+        basins = [Basin(each) for each in basins[0].parts]
     separate = list(islice(_with_images(basins), MOST_BASINS + 1))
     if 1 < len(separate) <= MOST_BASINS:
         yield from _by_weighing(separate, plan)

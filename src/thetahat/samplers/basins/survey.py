@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
+from typing import TypeGuard
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from thetahat.target.base import Posterior
 _FEWEST, _MOST, _GRADIENTS_A_PILOT, _MOST_IN_ALL = 3, 9, 10_000, 48
 # Long enough for chains to leave a basin that only looked separate. Each stretch of them is placed by itself.
 _CONFIRMING_DRAWS, _STRETCH = 250, 50
+_CHANCES = 6
 _LIGHT = 9  # A basin this many log units below the heaviest would get less than one of 4,000 draws.
 MOST_BASINS = 8
 
@@ -33,11 +35,13 @@ MOST_BASINS = 8
 class Basin:
     """A cloud, and the conditional `modes` that some of its blocks have, the heaviest first.
 
-    The cloud moves to each block's heaviest mode, and if it is `turning` to its own heaviest mirror image.
+    The cloud moves to each block's heaviest mode, and if it is `turning` to its own heaviest mirror image. Its
+    `parts` are any clouds that lie apart within it, with no valley between them.
     """
 
     def __init__(self, cloud: Cloud, turning: bool = True) -> None:
         self.cloud, self.modes, self.orbits = cloud, dict[Block, list[Mode]](), orbits(cloud)
+        self.parts: list[Cloud] = []
         for words in self.orbits if turning else ():
             mirrored, masses = images(self.cloud, words)
             if masses.max() > masses[0] + 1:
@@ -95,10 +99,9 @@ def _count(basins: list[Basin]) -> int:
 
 
 def _contenders(basins: list[Basin]) -> list[Basin]:
-    """Return those that may hold some mass, the heaviest first. A cloud's own is rougher in more coordinates."""
-    basins = sorted(basins, key=lambda each: -each.cloud.mass)
-    least = basins[0].cloud.mass - 2 * NEGLIGIBLE - basins[0].cloud.target.dimension / 4 if basins else 0
-    return [each for each in basins if each.cloud.mass >= least]
+    """Return those that may hold some mass, the heaviest first."""
+    least = max((each.cloud.masses[0] for each in basins), default=0) - NEGLIGIBLE
+    return sorted((each for each in basins if each.cloud.masses[1] >= least), key=lambda each: -each.cloud.mass)
 
 
 def _until_nothing_is_new(basins: list[Basin], steps: Iterable[None], patience: int) -> None:
@@ -120,18 +123,23 @@ class _Survey:
         self._pilots += 1
         return pilot(self.target, self.plan.branch(100 + self._pilots), start, held, release)
 
+    def _is_new(self, cloud: Cloud | None) -> TypeGuard[Cloud]:
+        if cloud is None or not np.isfinite(cloud.mass):
+            return False
+        self.clouds.append(cloud)
+        return not any(basin.absorbs(cloud) for basin in _contenders(self.basins))
+
     def add(self, start: Array, held: Array | None = None) -> None:
-        cloud = self._pilot(start, held)
-        for is_second in (False, True):
-            if cloud is None or not np.isfinite(cloud.mass):
+        # A chain that ends somewhere new may only be on its way.
+        if self._is_new(cloud := self._pilot(start, held)) and self._is_new(cloud := self._pilot(cloud.parameters[-1])):
+            self.basins.append(Basin(cloud))
+
+    def add_mode(self, mode: Array) -> None:
+        """A shallow mode is soon left, yet a run may never enter it. So it gets several chances to hold a chain."""
+        for _ in range(_CHANCES):
+            if self._is_new(cloud := self._pilot(mode)):
+                self.basins.append(Basin(cloud))
                 return
-            self.clouds.append(cloud)
-            if any(basin.absorbs(cloud) for basin in _contenders(self.basins)):
-                return
-            # A chain that ends somewhere new may only be on its way.
-            cloud = cloud if is_second else self._pilot(cloud.parameters[-1])
-        assert cloud is not None
-        self.basins.append(Basin(cloud))
 
     def random_pilots(self) -> Iterator[None]:
         scales = self.target.hierarchy.scales if self.target.hierarchy else None
@@ -158,6 +166,7 @@ class _Survey:
         for parts in sorted(filter(None, members.values()), key=len, reverse=True):
             cloud = Cloud(self.target, np.concatenate(parts))
             if home := next((each for each in self.basins if each.cloud.joins(cloud)), None):
+                home.parts = [*(home.parts or [home.cloud]), *[cloud] * bool(home.cloud.apart(cloud).any())]
                 home.cloud = Cloud(self.target, np.concatenate([home.cloud.points, cloud.points]))
             elif not any(each.absorbs(cloud) for each in self.basins):
                 self.basins.append(Basin(cloud))
@@ -181,13 +190,16 @@ class _Survey:
 
 
 @np.errstate(all="ignore")
-def survey(target: Posterior, plan: Plan, starts: Array) -> list[Basin]:
-    """Return the basins that hold some mass, the heaviest first. Pilots begin at these parameters, and at random."""
+def survey(target: Posterior, plan: Plan, modes: Array, starts: Array) -> list[Basin]:
+    """Return the basins that hold some mass, the heaviest first. Pilots begin at these parameters and at random."""
     found = _Survey(target, plan)
     patience = int(np.clip(gradient_budget(target) / _GRADIENTS_A_PILOT, _FEWEST, _MOST)) * (
         not target.proposer.suffices
     )
-    with progress.task("Looking for other modes", len(starts) + 2 * patience) as advance:
+    with progress.task("Looking for other modes", len(modes) + len(starts) + 2 * patience) as advance:
+        for mode in modes:
+            advance(1)
+            found.add_mode(mode)
         for start in starts:
             advance(1)
             found.add(start)
