@@ -76,6 +76,38 @@ def test_many_separate_parameters_may_each_have_two_modes():
         assert_share(fit, f"b{i}", 0, lopsided_share(4.0))
 
 
+@pytest.mark.parametrize("parts", [2, 4, 14])
+@pytest.mark.parametrize("prior", ["uniform(0, 6.2)", "normal(3, 2)"])
+def test_every_subject_has_its_own_alias(parts, prior):
+    rng, w = np.random.default_rng(parts), np.linspace(0, 6.2, 8001)
+    t = np.arange(12.0) + rng.normal(0, 0.01, (parts, 12))
+    y = rng.normal(np.cos(rng.uniform(0.5, 2.5, (parts, 1)) * t), 0.3)
+    heights = stats.norm.logpdf(y[..., None], np.cos(t[..., None] * w), 0.3).sum(1)
+    shares = special.softmax(heights + ("normal" in prior) * stats.norm.logpdf(w, 3, 2), 1) @ (w < np.pi)
+    model = f"y ~ normal(cos(w[g]*t), 0.3); w[g] ~ truncated({prior}, lower=0, upper=6.2)"
+    fit = th.fit({"y": y.ravel(), "t": t.ravel(), "g": np.repeat(range(parts), 12)}, model, seed=0)
+    for level, share in enumerate(shares):
+        assert_share(fit, f"w[{level}]", np.pi, share)
+
+
+def test_a_spike_and_a_slab_beside_group_effects():
+    rng, g = np.random.default_rng(5), np.repeat(range(10), 8)
+    x = rng.normal(size=80)
+    y = rng.normal(0.4 * x + rng.normal(size=10)[g])
+    known = np.eye(80) + (g[:, None] == g)
+    spike, slab = (stats.multivariate_normal.logpdf(y, cov=known + v * np.outer(x, x)) for v in (1e-8, 1))
+    model = "y ~ normal(b*x + u[g], 1); u[g] ~ normal(0, 1); b ~ mixture(0.5, normal(0, 0.0001), normal(0, 1))"
+    hits = diagnose(1.0 * (np.abs(th.fit({"y": y, "x": x, "g": g}, model, seed=0).draws["b"]) < 5e-4))
+    assert abs(hits.mean - special.expit(spike - slab)) < 4 * hits.mcse_mean
+
+
+@pytest.mark.parametrize("options", [{}, {"chains": 2, "draws": 200}, {"draws": 20}], ids=str)
+def test_an_ordinary_mixed_model_has_no_modes(options):
+    rng, g, x = np.random.default_rng(0), np.repeat(range(12), 8), np.tile(np.linspace(-1, 1, 8), 12)
+    data = {"g": g, "x": x, "y": rng.normal(rng.normal(size=12)[g] + rng.normal(1, 0.5, 12)[g] * x, 0.5)}
+    assert "modes" not in th.fit(data, "y ~ x + (1 + x | g)", seed=0, **options).diagnostics
+
+
 def test_modes_that_cannot_be_weighed_are_an_error():
     """Each of twelve frequencies fits as well as the next, and moves all the effects with it."""
     rng, g = np.random.default_rng(0), np.repeat(np.arange(70), 6)

@@ -129,10 +129,13 @@ def test_a_logistic_mixed_model_is_near_quadrature():
 def test_the_marginal_gradient_is_exact(data, model, family):
     request = Request.of(model, {"family": family})
     target = MLE.target(request.bind(data), request.options, SEARCH)
-    point = target.proposer.starts[:, :1] + 0.05
+    point, (marginal,) = target.proposer.starts[:, :1] + 0.05, target.kernel.each
     steps = 1e-4 * np.eye(target.dimension)
-    differences = (target.log_density(point + steps) - target.log_density(point - steps)) / 2e-4
-    assert_allclose(target.kernel.value_and_gradient(point)[1][0], differences, rtol=1e-5, atol=1e-5)
+    # Under quadrature it leaves out the movement of the nodes, which vanishes with the rule's error.
+    for level, tolerance in ((0, 1e-5), (marginal.levels - 1, 1e-3)):
+        marginal.level = level
+        differences = (target.log_density(point + steps) - target.log_density(point - steps)) / 2e-4
+        assert_allclose(target.kernel.value_and_gradient(point)[1][0], differences, rtol=tolerance, atol=tolerance)
 
 
 def test_a_slope_on_calendar_years_needs_no_centring(data):

@@ -3,6 +3,7 @@
 import _thread
 import ctypes
 import math
+import signal
 import subprocess
 import sys
 import threading
@@ -10,7 +11,7 @@ import time
 import tracemalloc
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import numba
@@ -401,10 +402,14 @@ def test_exception_from_python_arrives_intact():
     assert set(callers) == {threading.get_ident()}
 
 
-def test_interrupt_stops_every_thread(monkeypatch):
+def test_interrupt_stops_every_thread(monkeypatch, request):
     target = target_of(student, 50, [5])
     sample(target, Plan(0, draws=1))
     monkeypatch.setattr(adaptation, "_thinning", lambda _: 2000)
+    # A process that a shell started in the background ignores the signal.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
     before, began = threading.active_count(), time.monotonic()
     timer = threading.Timer(0.2, _thread.interrupt_main)
     timer.start()

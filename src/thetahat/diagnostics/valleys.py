@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 
-_GAPS = 200  # The density is measured between quantiles that have 0.5% of the draws between them.
+_GAPS, _FEWEST = 200, 20  # The density is measured between so many quantiles, with at least so many draws between.
 # A valley must be this many times lower than a peak on each side, and by so many standard errors of that log ratio.
 # The gaps of a level density then show none, though the widest of them is compared with the narrowest.
 _DEPTH, _ERRORS = 4, 5
@@ -16,7 +16,8 @@ def _narrowest_before(gaps: Array) -> Array:
     """For each gap but the first, the least mean of three in a row before it, or of the few that there are."""
     sums = gaps.cumsum(-1)
     sums[..., 3:] -= sums[..., :-3].copy()
-    return np.minimum.accumulate(sums / np.arange(1, gaps.shape[-1] + 1).clip(max=3), -1)[..., :-1]
+    # A peak of one or two gaps is more easily made by a chain that lingers in a tail, so it counts for less.
+    return np.minimum.accumulate(sums * 3 / np.arange(1, gaps.shape[-1] + 1).clip(max=3) ** 2, -1)[..., :-1]
 
 
 def _depths(gaps: Array) -> Array:
@@ -39,11 +40,13 @@ def valleys(draws: Array, effective: Array) -> dict[int, Array]:
     A positive quantity is judged by its logarithm, as a scale that may be nearly zero shows its modes only there.
     """
     ordered, count = np.sort(draws, 1), draws.shape[1]
-    places = np.linspace(0, count - 1, _GAPS + 1).astype(int)
+    if (parts := min(_GAPS, count // _FEWEST)) < 3:
+        return {}
+    places = np.linspace(0, count - 1, parts + 1).astype(int)
     edges = ordered[:, places]
     gaps = np.diff(np.where(edges[:, :1] > 0, np.log(edges), edges))
     # Over so short a range, draws are worth more than their effective number, and less than their count.
-    needed = np.maximum(np.exp(_ERRORS * np.sqrt(_GAPS / np.sqrt(count * np.fmin(effective, count)))), _DEPTH)
+    needed = np.maximum(np.exp(_ERRORS * np.sqrt(parts / np.sqrt(count * np.fmin(effective, count)))), _DEPTH)
     found = {}
     for i in np.flatnonzero(_depths(gaps).max(1) > needed).tolist():
         within = (ordered[i, places[k] : places[k + 1] + 1] for k in _deepest(gaps[i], needed[i]))

@@ -168,7 +168,7 @@ def _explore(
     """Return points from each curve's own draws and each prior that the user gave, and otherwise around the start."""
     unit = unit_points(count, spread.shape[1], turn)
     around = start[series] + spread[series, None] * ndtri(unit)
-    given = [p for p in model.spec.parameters if p.has_fixed_prior and not p.latent]
+    given = [p for p in model.spec.parameters if p.has_fixed_prior]
     if not given and not draws:
         return around
     coordinates = coordinates.select(series)

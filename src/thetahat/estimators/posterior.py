@@ -106,6 +106,7 @@ class ModelHierarchy:
         laws = {x.symbol: x.prior for x in pooled_blocks(model.structure) if x.prior and x.prior.proper}
         # An effect is drawn after any that its own distribution holds.
         for each in sorted(laws, key=lambda x: len(laws.keys() & leaves(expressions_in(laws[x]), SYMBOL))):
-            drawn = numeric.draw(laws[each], rng, (1, 1, model.width(each)), model.at(found[None, None]))[0, 0]
-            found[model.slices[each]] = np.where(np.isfinite(drawn), drawn, found[model.slices[each]])
+            part = model.slices[each]
+            drawn = numeric.draw(laws[each], rng, found[None, :, part].shape, model.at(found[None]))[0]
+            found[:, part] = np.where(np.isfinite(drawn), drawn, found[:, part])
         return found

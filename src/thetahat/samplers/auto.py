@@ -13,6 +13,7 @@ from thetahat.optimize.search import ROUGHLY, search
 from thetahat.samplers import independence, smc
 from thetahat.samplers.base import Plan
 from thetahat.samplers.basins.cloud import Cloud
+from thetahat.samplers.basins.crossing import crossed
 from thetahat.samplers.basins.runs import by_basins
 from thetahat.samplers.basins.survey import survey
 from thetahat.samplers.escalation import Attempts, by_nuts, first_verified
@@ -23,19 +24,21 @@ from thetahat.target.base import Posterior
 
 # These limits are judgements. Each trades time spent on one sampler against turning too soon to the next.
 _MANY_OPTIMA = 4  # So many optima suggest more that the search has missed.
+_LONG_SEARCH = 40  # Starts, which are those of two rounds.
 _MOST_TEMPERED = 20  # With more parameters, SMC's particles are too sparse to find new modes.
 _MOST_UNVISITED = 0.02  # The share of another run's draws that may lie out of range: less than an interval's tail.
 _FASTEST = "independence, because it is the fastest and passed its guards"
 
 
+@np.errstate(all="ignore")
 def sample_batch(target: Posterior, plans: Sequence[Plan]) -> list[Run]:
     """Sample each series. A run that still has `trouble` has been through every escalation."""
     if why := unsearchable(target):
         pairs = zip(target.each_series(), plans, strict=True)
         return [first_verified(each, _without_search(each, plan, why)) for each, plan in pairs]
-    modes = distinct_modes(target, search(target, ROUGHLY).optima)
-    simple = np.flatnonzero(modes.optima < _MANY_OPTIMA)
-    fast = {}
+    modes = distinct_modes(target, (found := search(target, ROUGHLY)).optima)
+    # A search that went on for long has met other optima, even if they were too low to keep.
+    simple, fast = np.flatnonzero((modes.optima < 2) & (found.starts <= _LONG_SEARCH)), {}
     if simple.size:
         part, own = (target, modes) if len(simple) == len(plans) else (target.select(simple), modes.select(simple))
         chains = independence.sample_batch(part, own, [plans[i] for i in simple.tolist()])
@@ -44,13 +47,23 @@ def sample_batch(target: Posterior, plans: Sequence[Plan]) -> list[Run]:
     def settled(series: int) -> Run:
         if (run := fast.get(series)) and not run.trouble and not target.confined:
             return run.after(_FASTEST)
-        own = target.one_series(series)
-        return first_verified(own, _attempts(own, plans[series], modes, series, run))
+        own, known = target.one_series(series), modes.select(np.array([series]))
+        attempts = _attempts(own, plans[series], known, run) if run else _with_several(own, plans[series], known)
+        return first_verified(own, attempts)
 
     return list(map(settled, range(len(plans))))
 
 
-def _attempts(target: Posterior, plan: Plan, modes: Modes, series: int, fast: Run | None) -> Attempts:
+def _with_several(target: Posterior, plan: Plan, found: Modes) -> Attempts:
+    if (modes := crossed(target, found, plan.rng(7))) is None:
+        starts = target.coordinates.natural(found.centre)[0, found.weight[0] > 0]
+        return _by_survey(target.proposing(suffices=False), plan, starts[:0], starts, "it has very many modes")
+    if modes.optima[0] >= _MANY_OPTIMA:
+        return _attempts(target, plan, modes, None)
+    return _attempts(target, plan, modes, check_run(target, independence.sample_batch(target, modes, [plan])[0]))
+
+
+def _attempts(target: Posterior, plan: Plan, modes: Modes, fast: Run | None) -> Attempts:
     """Yield ever more expensive runs of one series, each with the reason for it."""
     if fast is not None:
         yield _FASTEST, fast
@@ -58,7 +71,6 @@ def _attempts(target: Posterior, plan: Plan, modes: Modes, series: int, fast: Ru
             (run,) = sample_batch(bounded, [plan.branch(0)])
             yield "with the support boundaries as bounds, " + "; then ".join(run.route), replace(run, route=())
             return
-    modes = modes.select(np.array([series]))
     if fast is not None and fast.chains.suspects is not None:
         starts = np.concatenate([modes.centre, fast.chains.suspects[None]], 1)
         modes = distinct_modes(target, search(target.proposing(starts=starts, suffices=False)).optima)
@@ -111,11 +123,8 @@ def _without_search(target: Posterior, plan: Plan, why: str) -> Attempts:
     step, run = next(attempts)
     yield step, run
     # Chains that disagree may have found what the search did not, and a later run might pass by missing it.
-    with np.errstate(all="ignore"):
-        ends = [Cloud.of(target, chain[len(chain) // 2 :]) for chain in run.draws]
-        are_apart = any(one.apart(other).any() for one, other in combinations(ends, 2))
-    if are_apart:
-        attempts = _by_survey(
-            doubted, plan.branch(4), modes, np.vstack([starts, run.draws[:, -1]]), "its chains lay apart"
-        )
+    ends = [Cloud.of(target, chain[len(chain) // 2 :]) for chain in run.draws if len(chain) > 8]
+    if any(one.apart(other).any() for one, other in combinations(ends, 2)):
+        starts = np.vstack([starts, run.draws[:, -1]])
+        attempts = _by_survey(doubted, plan.branch(4), modes, starts, "its chains lay apart")
     yield from attempts

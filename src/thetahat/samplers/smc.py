@@ -214,7 +214,7 @@ def sample_from(target: Posterior, plan: Plan, modes: Modes, effort: int = 1) ->
         misfit = sampler.misfit()
         kept = np.linspace(0, sampler.shape[1] - 1, plan.draws).round().astype(int)
         points = sampler.particles.points[:, :, kept].transpose(1, 2, 0)
-    details = {"stages": stages, "modes": found, "particles": math.prod(sampler.shape)}
+    details = {"stages": stages, "optima": found, "particles": math.prod(sampler.shape)}
     trouble = None if beta == 1 else f"tempering had not reached the posterior after {stages} stages"
     if trouble is None and not misfit < _WORST_FIT * target.dimension * effort:
         trouble = "the particles cannot move freely in the narrow parts of the posterior, so those may be cut short"

@@ -69,9 +69,18 @@ def orientation(structure: Structure) -> Expr:
 @lru_cache(maxsize=1024)
 def period_of(unknown: Expr, structure: Structure) -> Expr | None:
     """Return how far a phase moves before the fits repeat: a cycle, or half if an amplitude can change its sign."""
+    if not unknown.axis and unknown not in leaves(structure.arguments, SYMBOL):
+        # The mean of some phases moves them all.
+        own = [x for x in structure.effects if x.prior and unknown in leaves(expressions_in(x.prior), SYMBOL)]
+        is_mean = len(own) == 1 and own[0].prior and own[0].prior.in_role("location", ZERO) is unknown
+        return _period(own[0].symbol, structure) if is_mean else None
+    return None if unknown.axis else _period(unknown, structure)
+
+
+def _period(unknown: Expr, structure: Structure) -> Expr | None:
     waves = [x for x in ordered(structure.arguments) if x.op in (sin, cos) and unknown in leaves([x], SYMBOL)]
     slopes = list({absolute(derivative(each.args[0], unknown)) for each in waves})
-    if len(slopes) != 1 or slopes[0].axis or unknown.axis or unknown in leaves(slopes, SYMBOL):
+    if len(slopes) != 1 or slopes[0].axis or unknown in leaves(slopes, SYMBOL):
         return None
     sign = symbol("sign of a wave")
     exprs = substitute(structure.arguments, {each: sign * data("wave", each.axis) for each in waves})

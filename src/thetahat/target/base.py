@@ -146,7 +146,7 @@ class Hierarchy(Protocol):
         """Return the modes with the effects integrated out, the highest first; none if Laplace's method fails."""
 
     def scattered(self, target: Posterior, parameters: Array, rng: np.random.Generator) -> Array:
-        """Return the parameters with their effects drawn afresh from their distribution."""
+        """Return parameters of shape (points, dimension), with their effects drawn afresh."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -113,8 +113,7 @@ def _summarise(run: Run, target: Posterior, options: Options) -> Estimate:
         estimate = estimate.noting(f"{count} of the draws met a divergence, too few to move a 95% interval.")
     # Even where nothing else can have two modes, the scale of some effects can.
     if not target.proposer.suffices or target.hierarchy:
-        places = np.flatnonzero((target.levels < 0) | (not target.proposer.suffices))
-        estimate = with_modes(estimate, names, places, target.levels)
+        estimate = with_modes(estimate, names, target.levels, not target.proposer.suffices)
     if heavy := listing(compress(names, ~(found.mcse_sd * np.sqrt(2 * found.ess_bulk) <= _HEAVY * found.sd))):
         note = f"The posterior of {heavy} has so heavy a tail that its mean and sd are unsteady; rely on the interval."
         return estimate.noting(note)
@@ -150,6 +149,11 @@ def _noting_defaults(estimate: Estimate, priors: Priors, model: Model, series: i
     if estimate.run is None or estimate.status == "failed":
         return estimate
     names = priors.shaped_by_default(model, series, estimate.run.draws)
+    for loadings in model.structure.arbitrary_signs:
+        signs = listing(map(model.spec.name_of, loadings))
+        estimate = estimate.noting(
+            f"The signs of {signs} and of the effects could all be reversed; one choice is shown."
+        )
     note = f"The data say little about {listing(names)}, so the default prior shapes the result; give your own."
     return estimate.noting(note) if names else estimate
 

@@ -26,7 +26,7 @@ def _go_together(first: Array, second: Array) -> bool:
 def _modes(draws: Array, labels: list[Array]) -> list[tuple[float, Array]]:
     """Return the weight and the mean of each combination of the labels, the heaviest first."""
     _, which, counts = np.unique(labels, axis=1, return_inverse=True, return_counts=True)
-    kept = [k for k in np.argsort(-counts, stable=True)[:_MOST_LISTED] if counts[k] >= _LEAST_LISTED * len(draws)]
+    kept = [k for k in np.argsort(-counts, stable=True)[:_MOST_LISTED] if counts[k] >= _LEAST_LISTED * counts.max()]
     return [(float(counts[k] / len(draws)), draws[which.ravel() == k].mean(0)) for k in kept]
 
 
@@ -34,19 +34,37 @@ def _note(draws: Array, names: tuple[str, ...], labels: dict[int, Array]) -> str
     shown = list(labels)[:_MOST_NAMED]
     modes = _modes(draws, [labels[shown[0]]])
     where = (", ".join(f"{names[i]} = {mean[i]:.4g}" for i in shown) for _, mean in modes)
-    each = "; ".join(f"{100 * weight:.2g}% near {place}" for (weight, _), place in zip(modes[:6], where, strict=False))
+    each = "; ".join(
+        f"{100 * weight:.{int(not 0.1 <= weight <= 0.9)}f}% near {place}"
+        for (weight, _), place in zip(modes[:6], where, strict=False)
+    )
     return f"The posterior has {len(modes)} modes, so its mean describes none of them: {each}."
 
 
-def with_modes(estimate: Estimate, names: tuple[str, ...], places: Array, levels: Array) -> Estimate:
-    """Return the estimate with any `modes` in its diagnostics and notes. It examines the parameters at `places`."""
-    assert estimate.run is not None
-    draws = estimate.run.draws.reshape(-1, len(names))
+def _labels(draws: Array, judged: Array, places: Array, effective: Array) -> dict[int, Array]:
+    """Number the modes of each parameter that has several among the `judged` draws. Those with most come first."""
     # Thousands of effects are judged on fewer draws, which still show any deep valley.
-    cuts = valleys(draws[:: min(1 + len(places) // 300, 4)].T[places], estimate.run.diagnosis.ess_bulk[places])
-    # The parameter with the most modes speaks for those that go with it, unless it is a mere effect.
-    ranked = sorted(cuts, key=lambda k: (levels[places[k]] >= 0, -len(cuts[k])))
-    labels = {int(places[k]): np.searchsorted(cuts[k], draws[:, places[k]]) for k in ranked}
+    cuts = valleys(judged[:: min(1 + len(places) // 300, 4)].T[places], effective[places]) if places.size else {}
+    ranked = sorted(cuts, key=lambda k: -len(cuts[k]))
+    return {int(places[k]): np.searchsorted(cuts[k], draws[:, places[k]]) for k in ranked}
+
+
+def with_modes(estimate: Estimate, names: tuple[str, ...], levels: Array, with_effects: bool) -> Estimate:
+    """Return the estimate with any `modes` in its diagnostics and notes. An effect has a level of 0 or more."""
+    assert estimate.run is not None
+    draws, effective = estimate.run.draws.reshape(-1, len(names)), estimate.run.diagnosis.ess_bulk
+    labels = _labels(draws, draws, np.flatnonzero(levels < 0), effective)
+    # Modes that were run and weighed apart are shown even if no deep valley lies between them.
+    known = np.ravel(estimate.run.chains.statistics.get("mode", 0))
+    if np.ptp(known) and not any(_go_together(known, each) for each in labels.values()):
+        gaps = np.abs(draws[known > known.min()].mean(0) - draws[known == known.min()].mean(0)) / draws.std(0)
+        labels = {int(np.nan_to_num(gaps * np.where(levels < 0, 2, 1)).argmax()): known} | labels
+    if with_effects and (levels >= 0).any():
+        # An effect has modes of its own only if it has them within one mode of the other parameters.
+        within = np.all([own == np.bincount(own).argmax() for own in labels.values()], 0)
+        judged = draws[within] if labels else draws
+        labels = _labels(draws, judged, np.flatnonzero(levels >= 0), effective * len(judged) / len(draws)) | labels
+        labels = dict(sorted(labels.items(), key=lambda pair: levels[pair[0]] >= 0))
     if not labels:
         return estimate
     # Parameters whose modes go together share a note.

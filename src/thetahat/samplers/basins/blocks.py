@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -50,24 +49,22 @@ def outer_blocks(basin: Cloud, other: Cloud, places: Array) -> list[Block]:
     return list(dict.fromkeys(tuple(places[row].tolist()) for row in linked))
 
 
-def _by_size(blocks: Iterable[Block]) -> Iterator[list[Block]]:
-    found = defaultdict(list)
-    for block in blocks:
-        found[len(block)].append(block)
-    return iter(found.values())
-
-
-def _conditional_modes(rest: Cloud, own: Cloud, blocks: list[Block]) -> list[Mode]:
-    """Optimise each of some blocks of one size from where `own` has it, with the `rest` held at their means."""
-    target, places = rest.target, np.array(blocks)
-    rows, starts = np.arange(len(blocks))[:, None], np.tile(rest.centre, (len(blocks), 1))
-    starts[rows, places], axes = own.centre[places], np.zeros((*starts.shape, places.shape[1]))
-    axes[rows, places, np.arange(places.shape[1])] = own.sd[places]
-    series, bounded = np.zeros(len(blocks), int), target.coordinates.bounded
-    ends = optimise_locally(target.kernel, starts, axes, bounded, 40, 1e-3, series=series, lengths=1.0)
-    # At a kink or an edge, the draws' own spread stands in for the curvature.
-    factors = np.where(ends.regular[:, None, None], ends.factor[rows, places], axes[rows, places])
-    return list(map(Mode, ends.point[rows, places], factors, ends.value + np.linalg.slogdet(factors)[1]))
+def conditional_modes(rest: Cloud, blocks: list[Block], starts: list[Array], widths: list[Array]) -> list[Mode]:
+    """Optimise each block from its start, given rough sds there, with the `rest` held at their centre."""
+    target, found = rest.target, dict[int, Mode]()
+    for size in set(map(len, blocks)):
+        alike = [k for k, block in enumerate(blocks) if len(block) == size]
+        for some in (alike[first : first + _MOST_AT_ONCE] for first in range(0, len(alike), _MOST_AT_ONCE)):
+            places, rows = np.array([blocks[k] for k in some]), np.arange(len(some))[:, None]
+            points, axes = np.tile(rest.centre, (len(some), 1)), np.zeros((len(some), target.dimension, size))
+            points[rows, places], axes[rows, places, np.arange(size)] = ([x[k] for k in some] for x in (starts, widths))
+            series, bounded = np.zeros(len(some), int), target.coordinates.bounded
+            ends = optimise_locally(target.kernel, points, axes, bounded, 40, 1e-3, series=series, lengths=1.0)
+            # At a kink or an edge, the rough sds stand in for the curvature.
+            factors = np.where(ends.regular[:, None, None], ends.factor[rows, places], axes[rows, places])
+            masses = ends.value + np.linalg.slogdet(factors)[1]
+            found |= zip(some, map(Mode, ends.point[rows, places], factors, masses), strict=True)
+    return [found[k] for k in range(len(blocks))]
 
 
 def modes_between(basin: Cloud, other: Cloud, blocks: list[Block]) -> Iterator[tuple[Block, tuple[Mode, Mode] | None]]:
@@ -75,17 +72,19 @@ def modes_between(basin: Cloud, other: Cloud, blocks: list[Block]) -> Iterator[t
 
     A block that has one and the same mode in both clouds was apart only by chance, and is left out.
     """
-    for some in _by_size(blocks):
-        if len(some[0]) > _LARGEST:
-            yield from ((block, None) for block in some)
-            continue
-        found = (_conditional_modes(rest, own, some) for rest in (basin, other) for own in (basin, other))
-        for block, here, there, here_after, there_after in zip(some, *found, strict=True):
-            odds = np.array([there.mass - here.mass, there_after.mass - here_after.mass])
-            steady = np.ptp(np.clip(odds, -NEGLIGIBLE - _UNSTEADY, NEGLIGIBLE + _UNSTEADY)) < _UNSTEADY
-            distinct = not (here.holds(there.centre) or here_after.holds(there_after.centre))
-            if distinct or not all(here.holds(each.centre) for each in (there, here_after, there_after)):
-                yield block, (here, there) if steady and distinct else None
+    yield from ((block, None) for block in blocks if len(block) > _LARGEST)
+    blocks = [block for block in blocks if len(block) <= _LARGEST]
+    found = (
+        conditional_modes(rest, blocks, [own.centre[[*x]] for x in blocks], [own.sd[[*x]] for x in blocks])
+        for rest in (basin, other)
+        for own in (basin, other)
+    )
+    for block, here, there, here_after, there_after in zip(blocks, *found, strict=True):
+        odds = np.array([there.mass - here.mass, there_after.mass - here_after.mass])
+        steady = np.ptp(np.clip(odds, -NEGLIGIBLE - _UNSTEADY, NEGLIGIBLE + _UNSTEADY)) < _UNSTEADY
+        distinct = not (here.holds(there.centre) or here_after.holds(there_after.centre))
+        if distinct or not all(here.holds(each.centre) for each in (there, here_after, there_after)):
+            yield block, (here, there) if steady and distinct else None
 
 
 @dataclass(frozen=True)
@@ -98,11 +97,20 @@ class Jumps:
 
     @classmethod
     def among(cls, target: Posterior, modes: dict[Block, list[Mode]]) -> Iterator[Jumps]:
-        for some in _by_size(modes):
-            most = max(len(modes[block]) for block in some)
-            lists = [(modes[block] * most)[:most] for block in some]
-            centre, factor = (np.array([[mode[i] for mode in each] for each in lists]) for i in (0, 1))
-            yield cls(target, np.array(some), TMixture.along(centre, factor, np.ones(centre.shape[:2]) / most, _TAILS))
+        for size in sorted(set(map(len, modes))):
+            some = [block for block in modes if len(block) == size]
+            counts = np.array([len(modes[block]) for block in some])
+            lists = [(modes[block] * counts.max())[: counts.max()] for block in some]
+            centre, factor, mass = (np.array([[mode[i] for mode in each] for each in lists]) for i in range(3))
+            # The root of the mass, since that is known only at one value of the other parameters.
+            weight = np.exp((mass - mass[:, :1]) / 2) * (np.arange(counts.max()) < counts[:, None])
+            yield cls(target, np.array(some), TMixture.along(centre, factor, weight / weight.sum(1)[:, None], _TAILS))
+
+    @property
+    def narrowing(self) -> Array:
+        """For each of the places, the sd in its narrowest mode over that in its heaviest."""
+        sds = np.hypot.reduce(self.proposal.factor, axis=3)
+        return np.asarray(sds.min(1) / sds[:, 0])
 
     def scattered(self, points: Array) -> Array:
         """Put the chains in each block's modes in turn, so that R-hat shows when the jumps do not mix them."""

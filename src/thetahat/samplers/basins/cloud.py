@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtri
 
 from thetahat.arrays import Array
 from thetahat.diagnostics.valleys import valleys
+from thetahat.solvers.lattice import unit_points
 from thetahat.target.base import Posterior
 
 _HALF_WIDTH = 1.25  # The middle half of a normal spans 1.35 sds, and the shortest half of a small sample a little less.
@@ -29,6 +31,10 @@ class Cloud:
     @classmethod
     def of(cls, target: Posterior, parameters: Array) -> Cloud:
         return cls(target, target.coordinates.unconstrained(parameters[None])[0])
+
+    @classmethod
+    def normal(cls, target: Posterior, centre: Array, factor: Array) -> Cloud:
+        return cls(target, centre + ndtri(unit_points(64, len(centre))) @ factor.T)
 
     @cached_property
     def parameters(self) -> Array:

@@ -85,9 +85,8 @@ def rough_mass(cloud: Cloud, rng: np.random.Generator) -> tuple[float, float]:
     found = normal.evidence(cloud.parameters[None], lambda x: np.ones(len(x), bool), rng)
     if found.error < DOUBTFUL:
         return found.value - 3 * found.error, found.value + 3 * found.error
-    # The normal's own mass errs by more where more coordinates are far from normal.
-    doubt = 3 + 0.05 * cloud.target.dimension
-    return normal.mass - doubt, normal.mass + doubt
+    # A normal that fits so ill is mostly too wide, so its own mass is no floor.
+    return -np.inf, normal.mass + 3 + 0.05 * cloud.target.dimension
 
 
 def _bridge(ours: Array, theirs: Array) -> Evidence:

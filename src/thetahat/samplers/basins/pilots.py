@@ -44,5 +44,7 @@ def random_starts(target: Posterior, rng: np.random.Generator) -> Iterator[Array
         # The other sign of a loading fits only with its effects reversed.
         for part in coordinates.slices if turn % 3 == 1 else ():
             point[part] = np.where(outer[part], point[part], 2 * point[part].mean() - point[part])
-        parameters = coordinates.natural(point[None, None])[0, 0]
-        yield target.hierarchy.scattered(target, parameters, rng) if target.hierarchy and turn % 3 == 2 else parameters
+        parameters = coordinates.natural(point[None, None])[0]
+        yield (
+            target.hierarchy.scattered(target, parameters, rng) if target.hierarchy and turn % 3 == 2 else parameters
+        )[0]

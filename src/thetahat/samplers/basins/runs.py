@@ -16,11 +16,12 @@ from thetahat.diagnostics import diagnose
 from thetahat.errors import listing
 from thetahat.samplers import nuts
 from thetahat.samplers.base import Chains, Plan
+from thetahat.samplers.basins.basin import Basin
 from thetahat.samplers.basins.blocks import Jumps
 from thetahat.samplers.basins.cloud import Cloud
 from thetahat.samplers.basins.evidence import DOUBTFUL, Normal
 from thetahat.samplers.basins.mirrors import Word, images, unfolded
-from thetahat.samplers.basins.survey import MOST_BASINS, Basin
+from thetahat.samplers.basins.survey import MOST_BASINS
 from thetahat.samplers.escalation import Attempts, by_nuts, first_verified
 from thetahat.samplers.modes import NEGLIGIBLE
 from thetahat.samplers.nuts.sampler import Moves
@@ -28,12 +29,19 @@ from thetahat.samplers.verdict import Run, judged
 from thetahat.target.base import Posterior
 
 Region = Callable[[Array], Array]  # Whether it holds each of some vectors of parameters.
+_FAR_NARROWER = 0.1
 _LONGER = 6  # A judgement: the runs of a second attempt at the weights are this many times as long.
 
 
 def _in_basin(basin: Basin, plan: Plan, why: str, holds: Region | None = None) -> Attempts:
     target, draws, rng = basin.cloud.target, basin.cloud.parameters, plan.rng(4)
     jumps, sets = list(Jumps.among(target, basin.jumping)), [] if holds else basin.mirrored
+
+    narrowing = np.ones(target.dimension)
+    for each in jumps:
+        narrowing[each.places] = each.narrowing
+    # Steps that suit a far narrower mode would crawl through the wider, so there jumps alone move a coordinate.
+    narrowing *= (narrowing > _FAR_NARROWER) | (narrowing <= _FAR_NARROWER).all()
 
     def jumped(parameters: Array, is_first: bool) -> Array:
         points = target.coordinates.unconstrained(parameters[None])[0]
@@ -42,7 +50,7 @@ def _in_basin(basin: Basin, plan: Plan, why: str, holds: Region | None = None) -
         return target.coordinates.natural(points[None])[0]
 
     def segments(form: Posterior, own: Plan, target_accept: float) -> Generator[Chains, None, None]:
-        moves = Moves(jumped if jumps else None, holds) if jumps or holds else None
+        moves = Moves(jumped if jumps else None, holds, narrowing) if jumps or holds else None
         with closing(nuts.segments(form, own, target_accept, moves)) as found:
             for chains in found:
                 yield unfolded(form, chains, sets, rng) if sets else chains
@@ -75,6 +83,7 @@ def _combined(target: Posterior, runs: list[Run], weights: Array, errors: Array,
     chain, draw = np.indices(chosen.shape)
     place, main = (chosen, chain, draw * (runs[0].draws.shape[1] // plan.draws)), runs[weights.argmax()].chains
     statistics = {name: np.array([run.chains.statistics[name] for run in runs])[place] for name in main.statistics}
+    statistics["mode"] = chosen
     details = main.details | {key: sum(run.chains.details[key] for run in runs) for key in ("divergences", "gradients")}
     chains = replace(main, points=np.array([run.draws for run in runs])[place], statistics=statistics, details=details)
     found = diagnose(np.moveaxis(chains.points, 2, 0))
@@ -134,13 +143,10 @@ def _by_weighing(basins: list[Basin], plan: Plan) -> Attempts:
 
 
 def by_basins(basins: list[Basin], plan: Plan, why: str) -> Attempts:
-    """Yield runs that cover all the basins. If one run fails, its images or its parts are run and weighed in turn."""
+    """Yield runs that cover all the basins. Mirror images are weighed like any others if reweighting fails."""
     alone = _in_basin(basins[0], plan, why)
     if len(basins) == 1:
         yield next(alone)
-    if len(basins) == 1 and len(basins[0].parts) > 1 and not basins[0].jumping:
-        # Each part then gets the centring that suits it.
-        basins = [Basin(each) for each in basins[0].parts]
     separate = list(islice(_with_images(basins), MOST_BASINS + 1))
     if 1 < len(separate) <= MOST_BASINS:
         yield from _by_weighing(separate, plan)

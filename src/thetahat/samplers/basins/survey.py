@@ -1,4 +1,4 @@
-"""Sort the ends of pilot chains into basins, each with the blocks of parameters that have modes of their own."""
+"""Run pilot chains until they find nothing new, and sort their ends into basins."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from thetahat import progress
 from thetahat.arrays import Array
 from thetahat.samplers import nuts
 from thetahat.samplers.base import Plan
-from thetahat.samplers.basins.blocks import Block, Mode, modes_between, outer_blocks
+from thetahat.samplers.basins.basin import Basin
 from thetahat.samplers.basins.cloud import Cloud
 from thetahat.samplers.basins.evidence import rough_mass
-from thetahat.samplers.basins.mirrors import Word, images, orbits
 from thetahat.samplers.basins.pilots import pilot, random_starts
+from thetahat.samplers.basins.scans import peaks
 from thetahat.samplers.modes import NEGLIGIBLE
 from thetahat.samplers.nuts.sampler import gradient_budget
 from thetahat.target.base import Posterior
@@ -27,70 +27,9 @@ from thetahat.target.base import Posterior
 _FEWEST, _MOST, _GRADIENTS_A_PILOT, _MOST_IN_ALL = 3, 9, 10_000, 48
 # Long enough for chains to leave a basin that only looked separate. Each stretch of them is placed by itself.
 _CONFIRMING_DRAWS, _STRETCH = 250, 50
-_CHANCES = 6
+_CHANCES, _FOLLOWED = 6, 6  # The most pilots from one mode, and from the peaks of a scan.
 _LIGHT = 9  # A basin this many log units below the heaviest would get less than one of 4,000 draws.
 MOST_BASINS = 8
-
-
-class Basin:
-    """A cloud, and the conditional `modes` that some of its blocks have, the heaviest first.
-
-    The cloud moves to each block's heaviest mode, and if it is `turning` to its own heaviest mirror image. Its
-    `parts` are any clouds that lie apart within it, with no valley between them.
-    """
-
-    def __init__(self, cloud: Cloud, turning: bool = True) -> None:
-        self.cloud, self.modes, self.orbits = cloud, dict[Block, list[Mode]](), orbits(cloud)
-        self.parts: list[Cloud] = []
-        for words in self.orbits if turning else ():
-            mirrored, masses = images(self.cloud, words)
-            if masses.max() > masses[0] + 1:
-                self.cloud = mirrored[masses.argmax()]
-
-    @property
-    def jumping(self) -> dict[Block, list[Mode]]:
-        kept = {block: [x for x in each if x.mass > each[0].mass - NEGLIGIBLE] for block, each in self.modes.items()}
-        return {block: each for block, each in kept.items() if len(each) > 1}
-
-    @property
-    def mirrored(self) -> list[list[Word]]:
-        """The orbits in which another image has some mass."""
-        return [words for words in self.orbits if images(self.cloud, words)[1][1:].max(initial=-np.inf) > -NEGLIGIBLE]
-
-    def _nearest_image(self, other: Cloud) -> Cloud:
-        for words in self.orbits:
-            found = images(other, words)[0]
-            gaps = [np.square((each.centre - self.cloud.centre) / (each.sd + self.cloud.sd)).sum() for each in found]
-            other = found[int(np.fmin(gaps, np.inf).argmin())]
-        return other
-
-    def absorbs(self, other: Cloud) -> bool:
-        """Return whether mirrors and blocks account for all that sets the other cloud apart. Their modes are kept."""
-        other, levels = self._nearest_image(other), self.cloud.target.levels
-        apart = self.cloud.apart(other)
-        if not self._absorbs(other, outer_blocks(self.cloud, other, np.flatnonzero(apart & (levels < 0)))):
-            return False
-        return self._absorbs(other, [tuple(np.flatnonzero(levels == k).tolist()) for k in {*levels[apart]} - {-1}])
-
-    def _absorbs(self, other: Cloud, blocks: list[Block]) -> bool:
-        new = [x for x in blocks if not any(mode.holds(other.centre[[*x]], 3) for mode in self.modes.get(x, ()))]
-        pairs, points = dict(modes_between(self.cloud, other, new)), self.cloud.points.copy()
-        for block, pair in pairs.items():
-            known = self.modes.get(block, [])
-            if pair is None or any(block != each and {*block} & {*each} for each in self.modes):
-                pairs[block] = None
-                continue
-            # Masses are measured from the mode that the cloud is in, since the other blocks may have moved since.
-            here, there = (
-                mode._replace(mass=mode.mass - pair[0].mass + (known[0].mass if known else 0)) for mode in pair
-            )
-            if not any(mode.holds(there.centre) for mode in known):
-                self.modes[block] = sorted([*(known or [here]), there], key=lambda mode: -mode.mass)
-            if there.mass > here.mass:
-                standard = np.linalg.lstsq(here.factor, (points[:, block] - here.centre).T)[0]
-                points[:, block] = there.centre + (there.factor @ standard).T
-        self.cloud = Cloud(self.cloud.target, points) if pairs else self.cloud
-        return None not in pairs.values()
 
 
 def _count(basins: list[Basin]) -> int:
@@ -114,9 +53,12 @@ def _until_nothing_is_new(basins: list[Basin], steps: Iterable[None], patience: 
 
 class _Survey:
     def __init__(self, target: Posterior, plan: Plan) -> None:
-        self.target, self.plan, self.rng = target, plan, plan.rng(3)
+        # Clouds are compared in centred coordinates, where a mode that a group's data make stays in one place.
+        self.given, self.target = target, target.hierarchy.centred(target, 1.0) if target.hierarchy else target
+        self.plan, self.rng = plan, plan.rng(3)
         self.basins: list[Basin] = []
         self.clouds: list[Cloud] = []
+        self.modes: set[Basin] = set()
         self._pilots = 0
 
     def _pilot(self, start: Array, held: Array | None = None, release: bool = True) -> Cloud | None:
@@ -138,14 +80,24 @@ class _Survey:
         """A shallow mode is soon left, yet a run may never enter it. So it gets several chances to hold a chain."""
         for _ in range(_CHANCES):
             if self._is_new(cloud := self._pilot(mode)):
-                self.basins.append(Basin(cloud))
+                self.basins.append(basin := Basin(cloud))
+                self.modes.add(basin)
                 return
 
     def random_pilots(self) -> Iterator[None]:
         scales = self.target.hierarchy.scales if self.target.hierarchy else None
-        for start in random_starts(self.target, self.rng):
+        for start in random_starts(self.given, self.rng):
             self.add(start, scales)
             yield None
+
+    def follow_peaks(self) -> None:
+        """Start pilots at the peaks along the parameters that are no effects, since the others may have to follow."""
+        if not (basins := _contenders(self.basins)):
+            return
+        cloud = basins[0].cloud
+        for place, value, _ in [x for x in peaks(cloud, self.rng) if self.target.levels[x[0]] < 0][:_FOLLOWED]:
+            point = np.where(np.arange(self.target.dimension) == place, value, cloud.centre)
+            self.add(self.target.coordinates.natural(point[None, None])[0, 0])
 
     def confirm(self) -> None:
         """Run each basin for longer, and keep those that a valley parts and that hold some mass.
@@ -162,14 +114,18 @@ class _Survey:
                     members[home := Basin(cloud)] = []
                 if not home.cloud.apart(cloud).any():
                     members[home].append(cloud.points)
-        self.basins = []
-        for parts in sorted(filter(None, members.values()), key=len, reverse=True):
-            cloud = Cloud(self.target, np.concatenate(parts))
-            if home := next((each for each in self.basins if each.cloud.joins(cloud)), None):
-                home.parts = [*(home.parts or [home.cloud]), *[cloud] * bool(home.cloud.apart(cloud).any())]
+        self.basins, modes = [], set[Basin]()
+        for basin in sorted(members, key=lambda each: -len(members[each])):
+            if not members[basin]:
+                continue
+            cloud = Cloud(self.target, np.concatenate(members[basin]))
+            # Two modes of the marginal density stay two, however shallow the valley, unless their draws overlap.
+            others = (x for x in self.basins if not (basin in self.modes and x in modes and x.cloud.apart(cloud).any()))
+            if home := next((each for each in others if each.cloud.joins(cloud)), None):
                 home.cloud = Cloud(self.target, np.concatenate([home.cloud.points, cloud.points]))
-            elif not any(each.absorbs(cloud) for each in self.basins):
-                self.basins.append(Basin(cloud))
+            elif not (home := next((each for each in self.basins if each.absorbs(cloud)), None)):
+                self.basins.append(home := Basin(cloud))
+            modes |= {home} if basin in self.modes else set()
         lowest, highest = np.reshape([rough_mass(each.cloud, self.rng) for each in self.basins], (-1, 2)).T
         least = lowest.max(initial=-np.inf) - _LIGHT
         self.basins = [self.basins[k] for k in np.argsort(-lowest) if highest[k] >= least]
@@ -183,8 +139,8 @@ class _Survey:
         for mirror in (each for each in target.mirrors if each.by_level):
             basin.absorbs(Cloud.of(target, mirror.image(basin.cloud.parameters)[0]))
         while target.hierarchy:
-            centre = target.coordinates.natural(basin.cloud.centre[None, None])[0, 0]
-            if cloud := self._pilot(target.hierarchy.scattered(target, centre, self.rng), target.levels < 0, False):
+            centre = target.coordinates.natural(basin.cloud.centre[None, None])[0]
+            if cloud := self._pilot(target.hierarchy.scattered(target, centre, self.rng)[0], target.levels < 0, False):
                 basin.absorbs(cloud)
             yield None
 
@@ -193,8 +149,8 @@ class _Survey:
 def survey(target: Posterior, plan: Plan, modes: Array, starts: Array) -> list[Basin]:
     """Return the basins that hold some mass, the heaviest first. Pilots begin at these parameters and at random."""
     found = _Survey(target, plan)
-    patience = int(np.clip(gradient_budget(target) / _GRADIENTS_A_PILOT, _FEWEST, _MOST)) * (
-        not target.proposer.suffices
+    patience = (
+        0 if target.proposer.suffices else int(np.clip(gradient_budget(target) / _GRADIENTS_A_PILOT, _FEWEST, _MOST))
     )
     with progress.task("Looking for other modes", len(modes) + len(starts) + 2 * patience) as advance:
         for mode in modes:
@@ -205,9 +161,13 @@ def survey(target: Posterior, plan: Plan, modes: Array, starts: Array) -> list[B
             found.add(start)
         _until_nothing_is_new(found.basins, found.random_pilots(), patience)
         advance(patience)
+        if patience:
+            found.follow_peaks()
         found.basins = _contenders(found.basins)
         if len(found.basins) > 1:
             found.confirm()
-        for basin in found.basins:
+        for basin in found.basins if patience else ():
+            apart = np.any([basin.cloud.apart(each.cloud) for each in found.basins], 0)
+            basin.scan(found.rng, np.flatnonzero(apart & (target.levels < 0)))
             _until_nothing_is_new([basin], found.conditional_pilots(basin), (patience + 1) // 2)
     return found.basins

@@ -41,10 +41,12 @@ class Moves(NamedTuple):
     """What happens between draws, to parameters of shape (chains, dimension).
 
     `jump` moves them, or at its first call spreads them over its modes. A chain stays where the region `holds` it.
+    Steps shrink by the `narrowing` of each coordinate, to suit its narrowest mode; jumps explore the wider ones.
     """
 
     jump: Callable[[Array, bool], Array] | None
     holds: Callable[[Array], Array] | None
+    narrowing: Array
 
 
 def run_pilot(target: Posterior, plan: Plan, start: Array, held: Array | bool = False) -> Array:
@@ -75,7 +77,7 @@ def segments(
         first = Metric.diagonal(spread) if plan.factor is None else Metric.from_factor(plan.factor, target.cost)
         starts = dispersed(target, plan)
     runner = (
-        Interleaved(target, starts, plan, _MAX_DEPTH, *moves)
+        Interleaved(target, starts, plan, _MAX_DEPTH, moves.jump, moves.holds)
         if moves
         else Runner(target.native(), starts, plan, _MAX_DEPTH)
     )
@@ -85,6 +87,7 @@ def segments(
             warmup = Warmup(runner, first, target.cost, target_accept, plan.warmup, advance, idle)
             warmup.run(informed=plan.factor is not None)
         metric, steps, rules, length = warmup.metric, warmup.steps, Rules(target_accept, thin=warmup.thin), plan.draws
+        metric = replace(metric, scale=metric.scale * moves.narrowing) if moves else metric
         while True:
             with progress.task("Sampling", plan.chains * length) as advance:
                 kept = warmup.recent[-1] if warmup.lost else runner.run(length, metric, steps, rules, advance)
