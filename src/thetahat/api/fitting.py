@@ -43,7 +43,7 @@ def fit(
     Args:
         data: A sequence, an array, a dict of columns, any data frame, or the path of a file.
         model: Model text, such as "gev" or "y ~ normal(a*x + b, sd)", or the `Path` of a file that holds it.
-        method: "moments", "least_squares", "mle", "map", "mcmc", "lmoments", "spacings" or "cdf_distance".
+        method: "moments", "least_squares", "mle", "map", "mcmc", "reml", "lmoments", "spacings" or "cdf_distance".
             The default is "mcmc" if the model has priors or group effects, and otherwise "mle".
         priors: Priors by name, as in {"a": "normal(0, 5)"}.
         start: Starting values by name. They are rarely needed.

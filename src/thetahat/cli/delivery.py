@@ -86,9 +86,13 @@ class Delivery:
             raise click.UsageError("--truth needs --plot FILE or --report FILE; `thetahat compare` shows it in a table")
         if asked.new_data is None and _was_given("predict_kind"):
             raise click.UsageError("--predict-kind needs --predict FILE")
-        if self.output == "-" and not self.report and (asked.gof or (asked.queries and asked.new_data is not None)):
+        if (
+            self.output == "-"
+            and not self.report
+            and (asked.gof or asked.anova or (asked.queries and asked.new_data is not None))
+        ):
             raise click.UsageError(
-                "--output - prints one table, with no room for --gof or for queries beside --predict"
+                "--output - prints one table, with no room for --gof, --anova, or queries beside --predict"
             )
 
     def _plot_options(self) -> dict[str, Any]:
@@ -114,7 +118,12 @@ class Delivery:
     def check_groups(self) -> None:
         """Refuse the flags that have a meaning only for a single group."""
         asked = self.questions
-        wanted = {"--gof": asked.gof, "--predict": asked.new_data is not None, "--plot-kind": self.plot_kind}
+        wanted = {
+            "--gof": asked.gof,
+            "--anova": asked.anova,
+            "--predict": asked.new_data is not None,
+            "--plot-kind": self.plot_kind,
+        }
         if refused := [name for name, given in wanted.items() if given]:
             raise click.UsageError(f"{listing(refused)} cannot go with --by; fit one group, chosen with --where")
 

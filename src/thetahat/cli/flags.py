@@ -100,7 +100,7 @@ reading = together(
     ),
     notation,
 )
-METHODS = "moments, least_squares, mle, map, mcmc, lmoments, spacings or cdf_distance"
+METHODS = "moments, least_squares, mle, map, mcmc, reml, lmoments, spacings or cdf_distance"
 seed = whole("Method", "--seed", "Fix every random draw.")
 searching = together(
     by_name("Method", "--start", "A starting value. It is rarely needed."),
@@ -145,6 +145,7 @@ questions = together(
     flag("Queries", "--level", "P", "Of the intervals. [default: 0.95]", default=0.95, callback=values.probability),
     flag("Queries", "--interval", "KIND", "profile, wald or bootstrap; for a posterior, equal_tailed or hdi."),
     flag("Queries", "--gof", None, "Test the goodness of fit.", is_flag=True),
+    flag("Queries", "--anova", None, "Test each term of a formula.", is_flag=True),
     flag("Queries", "--predict", "FILE", "Predict for the rows of this table."),
     flag(
         "Queries",

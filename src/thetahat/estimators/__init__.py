@@ -8,11 +8,12 @@ from thetahat.estimators.methods.map import MAP
 from thetahat.estimators.methods.mcmc import MCMC
 from thetahat.estimators.methods.mle import MLE
 from thetahat.estimators.methods.moments import MOMENTS
+from thetahat.estimators.methods.reml import REML
 from thetahat.estimators.methods.spacings import SPACINGS
 from thetahat.estimators.strategies import Estimator
 
 CORE = (MOMENTS, LEAST_SQUARES, MLE, MAP, MCMC)
-ESTIMATORS = {estimator.name: estimator for estimator in (*CORE, LMOMENTS, SPACINGS, CDF_DISTANCE)}
+ESTIMATORS = {estimator.name: estimator for estimator in (*CORE, REML, LMOMENTS, SPACINGS, CDF_DISTANCE)}
 
 
 def find_estimator(name: str) -> Estimator:

@@ -10,11 +10,11 @@ from scipy import special
 
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
-from thetahat.inference.intervals.answer import choose_kind, quick_kind
+from thetahat.inference.intervals.answer import choose_kind, degrees_of_freedom, quick_kind
 from thetahat.inference.intervals.interval import FIGURES, percent
 from thetahat.inference.intervals.regression import sandwich
 from thetahat.inference.questions.expressions import coefficients
-from thetahat.inference.questions.queries import every_interval
+from thetahat.inference.questions.queries import every_interval, of_parameters
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 
@@ -47,14 +47,15 @@ class Summary:
 
 def _tests(solution: Solution, estimate: Array, se: Array) -> dict[str, Array]:
     """Return the t or z statistic and the p-value of each regression coefficient against zero."""
-    tested, df = coefficients(solution.model), solution.estimate.df
+    tested = coefficients(solution.model)
     if not tested.any() or solution.estimator.uses_priors:
         return {}
     with np.errstate(all="ignore"):
         ratio = np.where(np.pad(tested, (0, len(se) - len(tested))), estimate / se, np.nan)
-    if df is None:
+    if (df := degrees_of_freedom(solution, of_parameters(solution))) is None:
         return {"z": ratio, "p": 2 * special.ndtr(-np.abs(ratio))}
-    return {"t": ratio, "p": 2 * special.stdtr(df, -np.abs(ratio))}
+    each = {"df": np.pad(df, (0, len(se) - len(tested))) + 0 * ratio} if np.ndim(df) else {}
+    return {"t": ratio, **each, "p": 2 * special.stdtr(each.get("df", df), -np.abs(ratio))}
 
 
 def _diagnostics(solution: Solution) -> dict[str, Array]:

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from thetahat.inference.intervals.interval import FIGURES, percent
-from thetahat.output.frames import answers_grid, frame_grid, gof_grid, intervals_grid
+from thetahat.output.frames import answers_grid, frame_grid, gof_grid, intervals_grid, terms_grid
 from thetahat.output.grid import Grid
 
 _QUERIES = ("quantile", "return_level", "cdf", "sf", "expect")
@@ -47,6 +47,7 @@ class Questions:
     new_data: Any
     predict_kind: str
     truth: Mapping[str, float] | None = None
+    anova: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -104,6 +105,7 @@ class Answers:
     intervals: dict[tuple[str, Query], Any] = field(default_factory=dict)
     frames: dict[tuple[str, Query], Any] = field(default_factory=dict)
     tests: dict[str, Any] = field(default_factory=dict)
+    terms: dict[str, Any] = field(default_factory=dict)
     predictions: dict[str, Any] = field(default_factory=dict)
 
     def grids(self, most_groups: int, most_predictions: int | None) -> Iterator[Grid]:
@@ -120,6 +122,8 @@ class Answers:
         for method, tests in self.tests.items():
             grid = gof_grid(tests)
             yield replace(grid, title=f"{method and f'{method}: '}{grid.title}")
+        for method, frame in self.terms.items():
+            yield replace(grid := terms_grid(frame), title=f"{method and f'{method}: '}{grid.title}")
         for method, frame in self.predictions.items() if most_predictions != 0 else ():
             title = f"Predicted {asked.predict_kind}{method and f' by {method}'}, with {percent(level)} intervals"
             yield frame_grid(title, frame, most_predictions)
@@ -139,6 +143,8 @@ class Answers:
             of(method).setdefault("queries", []).append(asked | figures)
         for method, tests in self.tests.items():
             of(method)["gof"] = tests.to_dict()
+        for method, frame in self.terms.items():
+            of(method)["anova"] = _rows(frame)
         for method, frame in self.predictions.items():
             of(method)["predictions"] = _rows(frame)
         return record

@@ -43,6 +43,13 @@ def _more_rows(frame: pd.DataFrame, shown: pd.DataFrame) -> list[str]:
     return [f"And {len(frame) - len(shown):,} more rows; --output writes them all."] * (len(shown) < len(frame))
 
 
+def terms_grid(frame: pd.DataFrame) -> Grid:
+    spelled = {"df": "{:.0f}".format, "p": numbers.p_value}
+    cells = ([spelled.get(str(key), numbers.fixed)(x) for key, x in row.items()] for row in frame.to_dict("records"))
+    rows = [[name, *own] for name, own in zip(frame.index, cells, strict=True)]
+    return Grid("Each term, given those that do not contain it", ["term", *frame.columns], rows, ())
+
+
 def frame_grid(title: str, frame: pd.DataFrame, most: int | None = None) -> Grid:
     """The first rows of a frame, which are numbered from 1 if its index has no name."""
     named, shown = any(frame.index.names), frame.iloc[:most]

@@ -29,6 +29,7 @@ _HEADINGS = {"rhat": "R-hat", "ess_bulk": "ESS bulk", "ess_tail": "ESS tail"}
 _FORMATS: dict[str, Callable[[float], str]] = {
     "t": numbers.fixed,
     "z": numbers.fixed,
+    "df": numbers.fixed,
     "p": numbers.p_value,
     "rhat": lambda value: numbers.fixed(value, 3),
     "ess_bulk": numbers.count,

@@ -100,8 +100,10 @@ class Result:
         (subjects, best), queries = self._respondents(), asked.queries
         found, first = Answers(asked, best), next(iter(subjects.values()))
         by_group = isinstance(first, Mapping)
-        if by_group and (asked.gof or asked.new_data is not None or (asked.at and not queries)):
-            raise ModelError(message("{gof}, {predict} and {at} without a query are for one group; take that first"))
+        if by_group and (asked.gof or asked.anova or asked.new_data is not None or (asked.at and not queries)):
+            raise ModelError(
+                message("{gof}, {anova}, {predict} and {at} without a query are for one group; take that first")
+            )
         # Only a single fit's table has intervals, so for any other result a chosen level or kind asks for them.
         if (asked.level or asked.interval) and not queries and (by_group or first is not self):
             queries = [Query("interval", name) for name in first._names[:_MOST_PARAMETERS]]
@@ -111,6 +113,8 @@ class Result:
         for method, subject in subjects.items():
             if asked.gof:
                 found.tests[method] = subject.gof()
+            if asked.anova:
+                found.terms[method] = subject.anova()
             if asked.new_data is not None:
                 predicted = subject.predict(asked.new_data, asked.predict_kind, level=asked.settings["level"])
                 found.predictions[method] = asked.beside_new_data(predicted)
@@ -130,6 +134,7 @@ class Result:
         expect: str | Iterable[str] | None = None,
         at: Mapping[str, Any] | None = None,
         gof: bool = False,
+        anova: bool = False,
         predict: Any = None,
         predict_kind: str = "mean",
         truth: Mapping[str, float] | None = None,
@@ -143,6 +148,7 @@ class Result:
             quantile: Probabilities to ask `quantile` about. `return_level`, `cdf`, `sf` and `expect` are alike.
             at: One or several values of each covariate. The queries are answered at every combination.
             gof: Whether to run the tests of fit, however long they take.
+            anova: Whether to test each term of a formula.
             predict: New rows to predict for, in any form that `fit` takes.
             predict_kind: "mean" or "observation".
             truth: Known values, to mark in the plots.
@@ -155,7 +161,7 @@ class Result:
             raise ModelError(message("{at} needs a value for each covariate in it, and {predict_kind} needs {predict}"))
         rows = None if predict is None else as_rows(predict).to_frame()
         queries = _numbers(quantile), _numbers(return_level), _numbers(cdf), _numbers(sf), list(expect or ())
-        questions = Questions(*queries, values, level, kind, gof, rows, predict_kind, truth)
+        questions = Questions(*queries, values, level, kind, gof, rows, predict_kind, truth, anova)
         return self._document(self._answer(questions)).write(path)
 
 

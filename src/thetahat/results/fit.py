@@ -113,6 +113,12 @@ class Fit(Queried[Interval]):
 
         return summarise(self.solution, level=level, kind=kind, robust=robust).to_frame()
 
+    def anova(self) -> pd.DataFrame:
+        """A test of each term of a formula, given the terms that do not contain it."""
+        from thetahat.inference.assessment.anova import anova
+
+        return anova(self._of_data)
+
     @property
     def _names(self) -> tuple[str, ...]:
         return self.solution.names

@@ -7,16 +7,16 @@ from functools import partial
 
 import numpy as np
 
-from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves
+from thetahat.algebra.evaluate import evaluate_all
+from thetahat.algebra.expr import SYMBOL, ZERO, leaves
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Objective, Options
-from thetahat.estimators.centring import effect_scales
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.laplace.integrand import USE_MCMC, integrand_of
 from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
 from thetahat.estimators.laplace.refining import points_of, refined
+from thetahat.estimators.laplace.starts import rescaled, with_centres, with_fit_within_groups
 from thetahat.estimators.objective import Workload, may_be_multimodal, posterior, target_of
 from thetahat.estimators.optimum.maximise import maximise
 from thetahat.estimators.optimum.nonsmooth import nonsmooth_terms
@@ -24,12 +24,9 @@ from thetahat.kernel.base import of_series
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
 from thetahat.model.spec import ModelSpec
-from thetahat.model.structure import Structure
-from thetahat.optimize.newton import optimise_locally
 from thetahat.optimize.search import ROUGHLY, affordable_starts, search
 from thetahat.solvers.triangle import axes_of
 from thetahat.starts.guess import Guess
-from thetahat.starts.guesser import Draw
 from thetahat.starts.priors import Priors
 from thetahat.target.base import Target
 
@@ -42,13 +39,9 @@ _NOT_SMOOTH = (
     "Laplace's method finds no smooth mode in the group effects, as happens when each subject has its own time of a "
     "dose or a switch among its rows; " + USE_MCMC
 )
-# A slope within groups and another between them give a maximum each. The guess lies near the second, and the first
-# shows once the effects are all but free, with an sd so many times the guess, or the doubt that a group's rows leave.
-# Where Laplace's method is not exact it is slow and poor at vast scales, so it goes on only if the fit has stirred.
-_FREER, _FREER_IF_EXACT, _HELD_STEPS = (5, 40), (300,), 12
-_LIGHT = 16  # A mode this many log units below another holds no mass, even if Laplace's method is off by several.
 _ALIKE = 0.01  # Effects with this share of the guessed sd leave the groups' differences to the noise.
-_STIRRED, _DIFFERENT, _WORTH_A_ROUND = 1.2, 2.5, 4  # In standard errors, and in starts; all are judgements.
+_WORTH_A_ROUND = 4  # A judgement, in starts.
+_LIGHT = 16  # A mode this many log units below another holds no mass, even if Laplace's method is off by several.
 
 
 def _without_effects(spec: ModelSpec) -> ModelSpec:
@@ -63,43 +56,6 @@ def _without_effects(spec: ModelSpec) -> ModelSpec:
     if len(effects) == len(spec.parameters):
         raise NotApplicableError("every parameter is a group effect, so none is left to maximise over; use mcmc")
     return replace(spec, parameters=tuple(p for p in spec.parameters if not p.latent), derived={})
-
-
-def _with_centres(model: Model, draw: Draw, series: Array, count: int, turn: int) -> dict[Expr, Array]:
-    """Return the draws, with the value that an effect's levels share as the location of their distribution."""
-    found = draw(series, count, turn)
-    for each in model.structure.effects:
-        normal = each.prior.normalised(each.symbol) if each.prior and each.symbol in found else None
-        if normal is not None and each.prior and leaves([normal], SYMBOL) == [each.symbol]:
-            found[each.prior.in_role("location", ZERO)] = evaluate(normal, model.values | found)[:, :, :1]
-    return found
-
-
-def _rescaled(target: Target, outer: Model, structure: Structure, factors: Array) -> tuple[Array, Array]:
-    """Return the best guess with effects that vary so many times more, and which coordinates that concerns."""
-    scales = [each for each in effect_scales(structure) if each in outer.slices]
-    natural = target.coordinates.natural(target.proposer.starts[:, :1]).repeat(factors.shape[1], 1)
-    natural[:, :, outer.places_of(x for x in scales if x not in structure.correlations)] *= factors[:, :, None]
-    return target.coordinates.unconstrained(natural), np.isin(np.arange(target.dimension), outer.places_of(scales))
-
-
-def _within_groups(target: Target, outer: Model, structure: Structure, factors: Array, groups: int) -> Array:
-    """Return starts that fit within the groups alone: the best points at which the effects vary that much more."""
-    starts, held = _rescaled(target, outer, structure, factors)
-    if not (free := ~held & ~target.coordinates.bounded).any() or not held.any():
-        return starts[:, :0]
-    axes, found = target.proposer.spread[:, :, None] * np.eye(target.dimension)[:, ~held], [starts[:, :0]]
-    # In a linear model a second maximum needs a gap of 2·√groups standard errors, so the errors count for more.
-    stirred, unit = np.ones(target.series, dtype=bool), max(np.sqrt(groups) / 4, 1)
-    for start in starts.swapaxes(0, 1):
-        end = optimise_locally(target.kernel, start, axes, target.coordinates.bounded, _HELD_STEPS, unit**2)
-        # Where the two fits agree within their errors, as in Hausman's (1978) test, there is one maximum.
-        gaps = (np.abs(end.point - start) / np.hypot.reduce(end.factor, axis=2))[:, free].max(1) * stirred / unit
-        if (differs := gaps > _DIFFERENT).any():
-            found.append(np.where(differs[:, None], end.point, target.proposer.starts[:, 0])[:, None])
-        if not (stirred := gaps > _STIRRED).any():
-            break
-    return np.concatenate(found, 1)
 
 
 @dataclass(frozen=True)
@@ -135,7 +91,7 @@ class Integrated:
             guess,
             starts=guess.starts[:, :, places],
             spread=guess.spread[:, places],
-            draws=tuple(partial(_with_centres, model, each) for each in guess.draws),
+            draws=tuple(partial(with_centres, model, each) for each in guess.draws),
         )
         nothing = Likelihood(ZERO, objective.values, _PASSES * objective.cost + _OVERHEAD)
         blank = target_of(outer, nothing, ranges, start, Workload(0, "numpy"))
@@ -148,17 +104,20 @@ class Integrated:
         target = replace(blank, kernel=MarginalKernel(marginals), expression=None)
         # A curve has had its own search, so random starts are made only where a marginal's are cheap.
         is_simple = model.structure.is_linear and not guess.curved and not model.spec.dynamics.has_lags
-        is_simple &= not model.structure.correlations and not (sampled and may_be_multimodal(model, guess))
-        is_searched = guess.draws or model.structure.is_linear
-        has_enough = is_simple or (is_searched and affordable_starts(target) < _WORTH_A_ROUND)
-        target = target.proposing(suffices=False, explore=None if has_enough else target.proposer.explore)
+        is_simple &= not (sampled and may_be_multimodal(model, guess))
+        is_expensive = (guess.draws or model.structure.is_linear) and affordable_starts(target) < _WORTH_A_ROUND
+        # Correlated effects often have a maximum on an edge, and one on an edge may not be the only one.
+        if is_simple and model.structure.correlations and not is_expensive:
+            target = target.proposing(suffices=True)
+        else:
+            target = target.proposing(
+                suffices=False, explore=None if is_simple or is_expensive else target.proposer.explore
+            )
         return cls(model, outer, places, target, marginals)
 
     def refined_at(self, parameters: Array) -> Integrated:
         """Choose the quadrature that each series needs around its own vector of the model's parameters."""
-        for marginal, point in zip(
-            self.marginals, points_of(self.target, parameters[:, None, self.places])[:, 0], strict=True
-        ):
+        for marginal, (point,) in zip(self.marginals, self._points(parameters), strict=True):
             # The estimates of edition 1 rest on Laplace's approximation alone.
             if self.model.spec.source.edition > 1:
                 marginal.refine_at(point)
@@ -168,23 +127,14 @@ class Integrated:
 
     def at(self, parameters: Array) -> Array:
         """Return the marginal log-density of each series at its own vector of the model's parameters."""
-        return self.refined_at(parameters).target.log_density(points_of(self.target, parameters[:, None, self.places]))[
-            :, 0
-        ]
+        return self.refined_at(parameters).target.log_density(self._points(parameters))[:, 0]
 
-    @np.errstate(all="ignore")
-    def _with_starts(self) -> Target:
-        target, structure = self.target, self.model.structure
-        if not (structure.is_linear or target.proposer.explore):
-            return target
-        # The share of an effect's variance that its own rows leave.
-        pairs = zip(self.marginals, target.proposer.starts[:, :1], strict=True)
-        left = np.array([np.median(each.mode(start).inverse.entries()[0, each.diagonal]) for each, start in pairs])
-        doubt = np.sqrt(np.nan_to_num(left / (1 - left)).clip(1, 1e4))[:, None]
-        factors = doubt * (_FREER_IF_EXACT if self.marginals[0].integrand.is_quadratic else _FREER)
-        groups = min(self.model.width(each.symbol) for each in structure.effects)
-        starts = [target.proposer.starts, _within_groups(target, self.outer, structure, factors, groups)]
-        return target.proposing(starts=np.concatenate(starts, 1))
+    def _points(self, parameters: Array) -> Array:
+        return points_of(self.target, parameters[:, None, self.places])
+
+    def with_starts(self) -> Target:
+        """Return the target with a start at the fit within groups too, where that differs."""
+        return with_fit_within_groups(self.target, self.model, self.outer, self.marginals)
 
     @np.errstate(all="ignore")
     def modes(self) -> Array:
@@ -192,8 +142,8 @@ class Integrated:
 
         One start has effects that hardly vary, since a prior or the noise may account for what the groups show.
         """
-        target = self._with_starts()
-        alike = _rescaled(target, self.outer, self.model.structure, np.array([[_ALIKE]]))[0]
+        target = self.with_starts()
+        alike = rescaled(target, self.outer, self.model.structure, np.array([[_ALIKE]]))[0]
         optima = search(target.proposing(starts=np.concatenate([target.proposer.starts, alike], 1)), ROUGHLY).optima[0]
         masses = np.where(optima.regular, optima.value + np.linalg.slogdet(optima.factor)[1], -np.inf)
         kept = optima.regular & (masses >= masses.max() - _LIGHT)
@@ -207,28 +157,26 @@ class Integrated:
         for first in range(0, len(outer), marginal.step):
             some = slice(first, first + marginal.step)
             values = marginal.at(points[some], marginal.mode(points[some]).effects)
-            for block, x in zip(
-                self.model.structure.effects, evaluate_all(marginal.integrand.natural, values), strict=True
-            ):
+            effects = evaluate_all(marginal.integrand.natural, values)
+            for block, x in zip(self.model.structure.effects, effects, strict=True):
                 whole[some, self.model.slices[block.symbol]] = x[0]
         return whole
 
     def maximise(self, options: Options, objective: Objective) -> Estimates:
         structure = self.model.structure
         # Where parameters multiply the effects in a discrete response, Laplace's approximation has false maxima.
-        if any(x.law.discrete for x in structure.observations) and any(
-            x.axis for r in structure.roles.values() for x in r.loadings
-        ):
+        has_loadings = any(x.axis for role in structure.roles.values() for x in role.loadings)
+        if has_loadings and any(x.law.discrete for x in structure.observations):
             for marginal in self.marginals:
                 marginal.level = min(1, marginal.levels - 1)
-        found = maximise(self.outer, self._with_starts(), options, objective)
+        found = maximise(self.outer, self.with_starts(), options, objective)
         with np.errstate(all="ignore"):
             for i, marginal in ((i, each) for i, each in enumerate(self.marginals) if each.levels > 1):
                 outer = self.outer.select(np.array([i]))
                 found[i] = refined(found[i], marginal, outer, self.target.one_series(i), options, objective)
-            return Estimates.from_rows(self._with_effects(each, i) for i, each in enumerate(found))
+            return Estimates.from_rows(self.with_effects(each, i) for i, each in enumerate(found))
 
-    def _with_effects(self, found: Estimate, series: int) -> Estimate:
+    def with_effects(self, found: Estimate, series: int) -> Estimate:
         """Add the effects' modes, with their conditional covariance and what they inherit from the other parameters."""
         marginal, coordinates = self.marginals[series], self.target.coordinates.select(np.array([series]))
         if marginal.is_hopeless or (marginal.non_smooth and found.status == "failed"):
@@ -245,19 +193,20 @@ class Integrated:
             covariance = _conditional_covariance(marginal, point, parts, whole.shape[1])
             covariance += inherited.T @ inherited
             covariance[np.ix_(self.places, self.places)] = found.covariance
-        way = "exactly" if marginal.integrand.is_quadratic else "by Laplace's approximation"
-        if marginal.level:
-            way = f"by adaptive quadrature on {marginal.nodes} nodes"
-            way += " for the largest grouping, and Laplace's approximation for the rest" * (
-                marginal.size > marginal.pattern.lead
-            )
-        note = f"Group effects are integrated out {way}, and shown at their conditional modes."
+        note = f"Group effects are integrated out {_way(marginal)}, and shown at their conditional modes."
         notes = (*found.notes, note)
         if found.status == "failed":
             advice = ". Centring the column of a slope may help" * bool(self.model.structure.correlations)
             advice += ". The approximation may be at fault; mcmc needs none" * (not marginal.integrand.is_quadratic)
             notes = (notes[0] + advice, *notes[1:])
         return replace(found, point=whole[0], covariance=covariance, notes=notes)
+
+
+def _way(marginal: Marginal) -> str:
+    if not marginal.level:
+        return "exactly" if marginal.integrand.is_quadratic else "by Laplace's approximation"
+    rest = " for the largest grouping and Laplace's approximation for the rest"
+    return f"by adaptive quadrature on {marginal.nodes} nodes" + rest * (marginal.size > marginal.pattern.lead)
 
 
 def _conditional_covariance(marginal: Marginal, point: Array, parts: list[slice], size: int) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -16,12 +17,16 @@ from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.bootstrap import replicates
 from thetahat.inference.intervals.interval import KINDS
 from thetahat.inference.intervals.quantity import Quantity
+from thetahat.inference.intervals.satterthwaite import Satterthwaite
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import Model
 
 _POSTERIOR = ("equal_tailed", "hdi")
 _INTEGRATED = "Group effects are integrated out of the profile, so whatever depends on one has a Wald interval."
+_RESTRICTED = (
+    "The restricted likelihood has no coefficients, so theirs are t intervals, on Satterthwaite's degrees of freedom."
+)
 _NEW_LEVEL = "A level that the fit never saw is drawn from the population of such levels; the estimate is their mean."
 _POLE = "A divisor may well be zero, so an end is infinite, and large values of the other sign fit the data too."
 _UNDEFINED = "This mean is undefined wherever NaN is shown, as a Cauchy's is: its integral has no value, finite or not."
@@ -86,9 +91,15 @@ def quick_kind(solution: Solution, count: int) -> str:
     return kind if is_quick(solution, count) else "wald"
 
 
-def critical_value(solution: Solution, level: float) -> float:
-    df, tail = solution.estimate.df, (1 - level) / 2
-    return -float(special.ndtri(tail) if df is None else special.stdtrit(df, tail))
+def degrees_of_freedom(solution: Solution, quantity: Quantity | None) -> Array | float | None:
+    """Return those of Student's t for the whole fit or for each element, or None where the normal serves."""
+    found = quantity and Satterthwaite.of(solution)
+    return found.of_quantity(solution, quantity) if found and quantity else solution.estimate.df
+
+
+def critical_value(solution: Solution, level: float, quantity: Quantity | None = None) -> Any:
+    df, tail = degrees_of_freedom(solution, quantity), (1 - level) / 2
+    return -(special.ndtri(tail) if df is None else special.stdtrit(df, tail))
 
 
 def _order_statistics(ordered: Array, shares: Array | float) -> Array:
@@ -172,7 +183,7 @@ def _by_wald(solutions: Sequence[Solution], quantity: Quantity, points: Array, c
     matrices = [uncertainty.covariance(each) for each in solutions]
     # With thousands of group effects, a copy of the matrix would cost more than the answer.
     se = uncertainty.wald_errors(quantity, points, matrices[0][None] if len(matrices) == 1 else np.array(matrices))
-    reach = np.array([critical_value(each, level) for each in solutions])[:, None] * se
+    reach = np.array([np.atleast_1d(critical_value(each, level, quantity)) for each in solutions]) * se
     lower, upper = (end[:, 0] for end in uncertainty.wald_ends(centre[:, None], reach[:, None], quantity.range))
     return Answer(centre, np.where(np.isinf(centre) & quantity.may_diverge, np.inf, se), lower, upper, "wald")
 
@@ -216,7 +227,8 @@ def _profiled(
     from thetahat.inference.intervals.profile import profile
 
     found = profile(model, solutions, quantity, wald.estimate, level, quick)
-    marked = (_INTEGRATED, found.outside[:, :, None]), (_DOUBTFUL, found.doubtful), (_POLE, found.poles)
+    integrated = _RESTRICTED if Satterthwaite.of(solutions[0]) else _INTEGRATED
+    marked = (integrated, found.outside[:, :, None]), (_DOUBTFUL, found.doubtful), (_POLE, found.poles)
     about = {note: np.flatnonzero(marks.any((1, 2))).tolist() for note, marks in marked}
     for i, gaps in groupby(found.gaps, itemgetter(0)):
         about.setdefault(_gaps_note(model, quantity, [gap[1:] for gap in gaps]), []).append(i)

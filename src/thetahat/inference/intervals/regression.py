@@ -29,7 +29,7 @@ def sandwich(solution: Solution) -> tuple[Array, str]:
     """Huber and White's covariance, and its usual name: HC1 for least squares, and HC0 for a likelihood."""
     model, bread, df = solution.model, solution.estimate.covariance, solution.estimate.df
     scored = solution.estimator.target is not None or (solution.estimator.interval == "wald" and bread is not None)
-    if bread is None or not scored or model.structure.effects:
+    if bread is None or not scored or model.structure.effects or solution.estimator.name == "reml":
         raise NotApplicableError(
             "robust standard errors need mle, map or the least squares of a regression, with no group effects"
         )

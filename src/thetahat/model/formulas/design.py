@@ -70,7 +70,7 @@ class _Columns:
         joints = [":" * bool(k and each.label) for k, each in enumerate(factors)]
         names = [[joint + name for name in each] for joint, each in zip(joints, self.names, strict=True)]
         self.labels = ["".join(reversed(parts)) or INTERCEPT for parts in product(*reversed(names))]
-        memory.state[factors] = True
+        memory.state[factors] = self.labels
 
     def _read(self, factor: Factor, values: dict[Expr, Array]) -> tuple[list[str], Array]:
         """Return the names of a factor's columns, and their values or each row's place among them (-1 for none)."""
@@ -148,11 +148,15 @@ def _basis(factor: Factor, column: Array, memory: Memory) -> tuple[list[str], Ar
 
 @dataclass(frozen=True)
 class Design:
-    """The columns of some `products`, as one matrix. Those in `apart` have parameters of their own, and stay out."""
+    """The columns of some `products`, as one matrix. Those in `apart` have parameters of their own, and stay out.
+
+    A column's coefficient is called `vector[label]`.
+    """
 
     key: str
     products: tuple[Product, ...]
     apart: tuple[str, ...]
+    vector: str
     columns: tuple[str, ...] = ()
     is_stackable = True
 
@@ -203,9 +207,7 @@ class Coded(Design):
 
 @dataclass(frozen=True)
 class Single(Design):
-    """The one column in `apart`. Its coefficient is called `vector[label]`."""
-
-    vector: str = ""
+    """The one column in `apart`."""
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         (label,), made = self.apart, [_Columns(each, table, memory, values) for each in self.products]

@@ -104,7 +104,7 @@ class Predictors:
         def alone(label: str) -> Expr:
             # In edition 1 two columns can share a name, and then the last is meant.
             own = tuple(each for each in products if label_in_advance(each) == label and self.edition > 1)
-            single = Single(f"{owner} {apart.index(label)}", own or products[::-1], (label,), vector=owner)
+            single = Single(f"{owner} {apart.index(label)}", own or products[::-1], (label,), owner)
             name, column = f"{vector}[{label}]", scope.use(single)
             return (scope.definition(name) if name in scope.definitions else scope.parameter(name)) * column
 
@@ -112,7 +112,7 @@ class Predictors:
         together = (each for each in products if label_in_advance(each) not in apart)
         for k, (large, run) in enumerate(groupby(together, lambda each: self._is_large(each, scope) and each)):
             part = f"[part {k}]" if k else ""
-            design = (Coded if large else Design)(owner + part, tuple(run), apart)
+            design = (Coded if large else Design)(owner + part, tuple(run), apart, owner)
             columns, block = scope.use(design), scope.parameter(vector + part, design.axis, name=vector)
             total += gather(block, design.codes) * columns if isinstance(design, Coded) else matvec(block, columns)
         return sum(map(alone, apart[len(before) :]), total)

@@ -38,7 +38,8 @@ def _in_basin(basin: Basin, plan: Plan, why: str, holds: Region | None = None) -
     jumps, sets = list(Jumps.among(target, basin.jumping)), [] if holds else basin.mirrored
 
     narrowing = np.ones(target.dimension)
-    for each in jumps:
+    # A level with several effects may hold its own scale, and is then evened out by its centring.
+    for each in (each for each in jumps if each.places.shape[1] == 1):
         narrowing[each.places] = each.narrowing
     # Steps that suit a far narrower mode would crawl through the wider, so there jumps alone move a coordinate.
     narrowing *= (narrowing > _FAR_NARROWER) | (narrowing <= _FAR_NARROWER).all()

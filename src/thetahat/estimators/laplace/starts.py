@@ -1,0 +1,74 @@
+"""Starts for a marginal density: the guess with other scales for its effects, and the fit within groups alone."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from thetahat.algebra.evaluate import evaluate
+from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves
+from thetahat.arrays import Array
+from thetahat.estimators.centring import effect_scales
+from thetahat.estimators.laplace.marginal import Marginal
+from thetahat.model.bound import Model
+from thetahat.model.structure import Structure
+from thetahat.optimize.newton import optimise_locally
+from thetahat.starts.guesser import Draw
+from thetahat.target.base import Target
+
+# A slope within groups and another between them give a maximum each. The guess lies near the second, and the first
+# shows once the effects are all but free, with an sd so many times the guess, or the doubt that a group's rows leave.
+# Where Laplace's method is not exact it is slow and poor at vast scales, so it goes on only if the fit has stirred.
+_FREER, _FREER_IF_EXACT, _HELD_STEPS = (5, 40), (300,), 12
+_STIRRED, _DIFFERENT = 1.2, 2.5  # In standard errors; both are judgements.
+
+
+def with_centres(model: Model, draw: Draw, series: Array, count: int, turn: int) -> dict[Expr, Array]:
+    """Return the draws, with the value that an effect's levels share as the location of their distribution."""
+    found = draw(series, count, turn)
+    for each in model.structure.effects:
+        normal = each.prior.normalised(each.symbol) if each.prior and each.symbol in found else None
+        if normal is not None and each.prior and leaves([normal], SYMBOL) == [each.symbol]:
+            found[each.prior.in_role("location", ZERO)] = evaluate(normal, model.values | found)[:, :, :1]
+    return found
+
+
+def rescaled(target: Target, outer: Model, structure: Structure, factors: Array) -> tuple[Array, Array]:
+    """Return the best guess with effects that vary so many times more, and which coordinates that concerns."""
+    scales = [each for each in effect_scales(structure) if each in outer.slices]
+    natural = target.coordinates.natural(target.proposer.starts[:, :1]).repeat(factors.shape[1], 1)
+    natural[:, :, outer.places_of(x for x in scales if x not in structure.correlations)] *= factors[:, :, None]
+    return target.coordinates.unconstrained(natural), np.isin(np.arange(target.dimension), outer.places_of(scales))
+
+
+def _within_groups(target: Target, outer: Model, structure: Structure, factors: Array, groups: int) -> Array:
+    """Return starts that fit within the groups alone: the best points at which the effects vary that much more."""
+    starts, held = rescaled(target, outer, structure, factors)
+    if not (free := ~held & ~target.coordinates.bounded).any() or not held.any():
+        return starts[:, :0]
+    axes, found = target.proposer.spread[:, :, None] * np.eye(target.dimension)[:, ~held], [starts[:, :0]]
+    # In a linear model a second maximum needs a gap of 2·√groups standard errors, so the errors count for more.
+    stirred, unit = np.ones(target.series, dtype=bool), max(np.sqrt(groups) / 4, 1)
+    for start in starts.swapaxes(0, 1):
+        end = optimise_locally(target.kernel, start, axes, target.coordinates.bounded, _HELD_STEPS, unit**2)
+        # Where the two fits agree within their errors, as in Hausman's (1978) test, there is one maximum.
+        gaps = (np.abs(end.point - start) / np.hypot.reduce(end.factor, axis=2))[:, free].max(1) * stirred / unit
+        if (differs := gaps > _DIFFERENT).any():
+            found.append(np.where(differs[:, None], end.point, target.proposer.starts[:, 0])[:, None])
+        if not (stirred := gaps > _STIRRED).any():
+            break
+    return np.concatenate(found, 1)
+
+
+@np.errstate(all="ignore")
+def with_fit_within_groups(target: Target, model: Model, outer: Model, marginals: tuple[Marginal, ...]) -> Target:
+    structure = model.structure
+    if not (structure.is_linear or target.proposer.explore):
+        return target
+    # The share of an effect's variance that its own rows leave.
+    pairs = zip(marginals, target.proposer.starts[:, :1], strict=True)
+    left = np.array([np.median(each.mode(start).inverse.entries()[0, each.diagonal]) for each, start in pairs])
+    doubt = np.sqrt(np.nan_to_num(left / (1 - left)).clip(1, 1e4))[:, None]
+    factors = doubt * (_FREER_IF_EXACT if marginals[0].integrand.is_quadratic else _FREER)
+    groups = min(model.width(each.symbol) for each in structure.effects)
+    starts = [target.proposer.starts, _within_groups(target, outer, structure, factors, groups)]
+    return target.proposing(starts=np.concatenate(starts, 1))

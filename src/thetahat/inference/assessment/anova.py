@@ -1,0 +1,85 @@
+"""A Wald test of each term of a formula, given all the terms that do not contain it (type II).
+
+Unlike a test of a term's own coefficients, it does not depend on the reference levels, or on a column's origin.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import special
+
+from thetahat.arrays import Array
+from thetahat.errors import NotApplicableError
+from thetahat.inference.intervals.satterthwaite import Satterthwaite
+from thetahat.inference.intervals.uncertainty import covariance
+from thetahat.inference.solution import Solution
+from thetahat.messages import message
+from thetahat.model.bound import Model
+from thetahat.model.formulas.design import Design
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Term = tuple[str, tuple[str, ...]]  # The name of its formula's coefficients, and the labels of its factors.
+
+
+def _terms(model: Model) -> dict[Term, list[int]]:
+    """Return where the coefficients of each term stand among the parameters, in their order."""
+    position, found = {name: i for i, name in enumerate(model.names)}, dict[Term, set[int]]()
+    for design in (each for each in model.spec.inputs if isinstance(each, Design)):
+        for factors in filter(None, design.products):
+            names = (f"{design.vector}[{label}]" for label in model.memory.state[factors])
+            own = found.setdefault((design.vector, tuple(each.label for each in factors)), set())
+            own.update(position[name] for name in names if name in position)
+    return dict(sorted(((term, sorted(own)) for term, own in found.items() if own), key=lambda pair: pair[1]))
+
+
+def _hypothesis(matrix: Array, own: list[int], containing: list[int]) -> Array:
+    """Return the contrasts of a term's coefficients that are independent of those of the terms that contain it."""
+    contrasts = np.zeros((len(own), len(matrix)))
+    contrasts[np.arange(len(own)), own] = 1
+    contrasts[:, containing] = -np.linalg.solve(
+        matrix[np.ix_(containing, containing)], matrix[np.ix_(containing, own)]
+    ).T
+    return contrasts
+
+
+def _denominator(each: Array) -> float:
+    """Return the degrees of freedom of an F with the mean of these independent t² (Fai and Cornelius 1996)."""
+    if each.min() <= 2:
+        return float(each.min())
+    excess = float(np.mean(2 / (each - 2)))
+    return 2 + 2 / excess if excess else np.inf
+
+
+def anova(solution: Solution) -> pd.DataFrame:
+    import pandas as pd
+
+    if solution.estimator.uses_priors:
+        raise NotApplicableError(
+            message("a test of terms needs a fit with no priors; use {method} or reml", method="mle")
+        )
+    if not (terms := _terms(solution.model)):
+        raise NotApplicableError("a test of terms needs a formula with some, as in y ~ x + site")
+    places = np.unique(np.concatenate(list(terms.values())))
+    scales = np.sqrt((whole := covariance(solution)).diagonal()[places])
+    if not (scales > 0).all():
+        raise NotApplicableError("a test of terms needs a standard error for every coefficient")
+    matrix, ratios = whole[np.ix_(places, places)] / scales / scales[:, None], solution.estimate.point[places] / scales
+    degrees, several, rows = Satterthwaite.of(solution), len({vector for vector, _ in terms}) > 1, {}
+    for (vector, labels), own in terms.items():
+        containing = [i for term, some in terms.items() if term[0] == vector and {*labels} < {*term[1]} for i in some]
+        contrasts = _hypothesis(matrix, *(np.searchsorted(places, each).tolist() for each in (own, containing)))
+        variances, rotation = np.linalg.eigh(contrasts @ matrix @ contrasts.T)
+        contrasts = (rotation / np.sqrt(variances)).T @ contrasts
+        square, count, df = float(np.square(contrasts @ ratios).sum()), len(own), solution.estimate.df
+        if degrees:
+            tested = np.zeros((count, len(solution.model.names)))
+            tested[:, places] = contrasts / scales
+            df = _denominator(degrees.along(tested[:, degrees.places] @ degrees.axes))
+        p = special.chdtrc(count, square) if df is None or df == np.inf else special.fdtrc(count, df, square / count)
+        figures = {"chi2": square} if df is None else {"df_denominator": df, "F": square / count}
+        rows[f"{vector}: " * several + ":".join(labels)] = {"df": count, **figures, "p": float(p)}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("term")
