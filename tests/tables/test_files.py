@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
+import thetahat as th
 from thetahat import DataError, read
 from thetahat.tables import as_table
 
@@ -321,3 +322,10 @@ def test_the_reader_for_large_files_agrees_with_the_general_one(change, is_regul
     if is_regular and not isinstance(skip, list):
         monkeypatch.delattr("thetahat.tables.files.from_rows")
     assert_equal(_everything(text, skip=skip), expected)
+
+
+@pytest.mark.parametrize("labels", ["wxyz", "yn"])
+def test_a_column_named_y_beside_one_that_holds_that_letter(labels, tmp_path):
+    path = tmp_path / "letters.csv"
+    path.write_text("y,answer\n" + "".join(f"{k}.5,{labels[k % len(labels)]}\n" for k in range(24)))
+    assert th.fit(path, "y ~ normal").params["loc"] == pytest.approx(12)

@@ -37,39 +37,42 @@ class _Shape:
 
     def __init__(self, rows: Sequence[Row], notation: Notation) -> None:
         self.na = notation.na
-        self.counts = Counter(cell for row in rows for cell in row.cells)
+        self.counts = Counter(pair for row in rows for pair in enumerate(row.cells))
         self.width = max(len(row.cells) for row in rows)
         self.filled = max(row.filled for row in rows)
-        self.typed = [at for at in range(self.width) if self._is_typed([row.cell(at) for row in rows])]
+        self.typed = [at for at in range(self.width) if self._is_typed([row.cell(at) for row in rows], at)]
         self.dated = [at for at in self.typed if cells.is_date(rows[-1].cell(at))]
 
-    def is_value(self, cell: str) -> bool:
+    def is_value(self, cell: str, at: int) -> bool:
         if cell.casefold() in cells.TRUTH:
-            return len(cell) > 1 or self.counts[cell] > 1  # t and y are likelier to be names.
+            return len(cell) > 1 or self.counts[at, cell] > 1  # t and y are likelier to be names.
         return cells.is_number(cell) or cells.is_date(cell) or cells.is_spoiled_number(cell)
 
     def words(self, row: Row) -> int:
         """Return how many cells are out of place in the columns of numbers, dates and truth values."""
-        return sum(not (self.is_value(cell) or self._is_missing(cell)) for cell in map(row.cell, self.typed))
+        return sum(not (self.is_value(row.cell(at), at) or self._is_missing(row.cell(at))) for at in self.typed)
 
     def fits(self, row: Row) -> bool:
         return any(map(row.cell, self.typed)) and not self.words(row)
 
     def fits_but_for_a_word(self, row: Row) -> bool:
         has_decimals = any("." in cell and cells.is_number(cell) for cell in row.cells)
-        return len(self.typed) > 1 and self.words(row) == 1 and (has_decimals or self.is_value(row.cells[0]))
+        return len(self.typed) > 1 and self.words(row) == 1 and (has_decimals or self.is_value(row.cells[0], 0))
 
     def is_units(self, row: Row, below: Sequence[Row], follows_units: bool) -> bool:
         """Whether a row describes the columns: no cell is like those below it, and bad cells would not explain it."""
-        typed = [cell for at in self.typed if not self._is_missing(cell := row.cell(at))]
-        words = {cell for cell in typed if not self.is_value(cell) or len(cell) == 1 == cell.isalpha()}
+        present = {at: cell for at in self.typed if not self._is_missing(cell := row.cell(at))}
+        typed = list(present.values())
+        words = {
+            cell for at, cell in present.items() if not self.is_value(cell, at) or len(cell) == 1 == cell.isalpha()
+        }
         if not words:
             return self.width > 1 and not "".join(row.cells).strip("-:")
         units = {word for word in words if _UNITS.fullmatch(word)}
         values = set(typed) - words - ({"1"} if len(units) > 1 else set())  # A pure number has the unit 1.
         if values or any(map(cells.is_nondetect, words)):
             return False
-        data = [other for other in below if any(self.is_value(other.cell(at)) for at in self.typed)]
+        data = [other for other in below if any(self.is_value(other.cell(at), at) for at in self.typed)]
         for at, cell in enumerate(row.cells):
             form = _form(cell)
             if cell and at not in self.typed and any(_form(other.cell(at)) == form for other in data):
@@ -93,9 +96,9 @@ class _Shape:
     def _is_missing(self, cell: str) -> bool:
         return cell.casefold() in cells.MISSING_NUMBER or cell in self.na
 
-    def _is_typed(self, column: list[str]) -> bool:
+    def _is_typed(self, column: list[str], at: int) -> bool:
         present = [cell for cell in column if not self._is_missing(cell)]
-        return bool(present) and 2 * sum(map(self.is_value, present)) >= len(present)
+        return bool(present) and 2 * sum(self.is_value(cell, at) for cell in present) >= len(present)
 
 
 def _form(cell: str) -> str:
