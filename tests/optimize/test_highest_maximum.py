@@ -186,3 +186,15 @@ def test_a_stock_that_most_starts_would_fish_below_zero(rate):
     y = np.random.default_rng(0).normal(logs(rate, 6e4, 5e-6), 0.1)
     model = "y ~ normal(log(q*B), sd); B = lag(B) + r*lag(B)*(1 - lag(B)/K) - lag(catch); initial(B) = K"
     assert_reaches(th.fit({"catch": catch, "y": y}, model), curve_from(logs, y, [rate, 6e4, 5e-6])[1])
+
+
+@pytest.mark.parametrize("home", [3.08, -3.1])
+def test_a_direction_beside_the_end_of_its_range(home):
+    rng = np.random.default_rng(0)
+    y = np.where(rng.random(300) < 0.6, rng.vonmises(home, 14, 300), rng.vonmises(0.4, 3, 300))
+
+    def loglik(w, a, k, b, c):
+        return np.log(w * stats.vonmises.pdf(y, k, a) + (1 - w) * stats.vonmises.pdf(y, c, b)).sum()
+
+    fit = th.fit({"y": y}, "y ~ mixture(w, von_mises(a, k), von_mises(b, c))")
+    assert_reaches(fit, maximum_from(loglik, [0.6, home, 14, 0.4, 3])[1])

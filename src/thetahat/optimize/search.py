@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 
 import numpy as np
@@ -28,6 +28,7 @@ _BEFORE = list(accumulate(_ROUNDS, initial=0))
 _BUDGET, _FEWEST = 6e7, 4
 # An optimisation that has not ended by then is mostly lost on a ridge; to save time only a leader is given longer.
 _ITERATIONS = 60
+_AT_END = 8  # On the logit scale, within 0.03% of the range.
 _SLIDING = 4  # The most optimisations of a round that are followed along an edge.
 # An optimum this far below the best holds no mass and is in no interval, even if it is far wider.
 DEPTH = 40.0
@@ -71,6 +72,20 @@ def descend(target: Target, tolerance: float = TOLERANCE, depth: float = DEPTH) 
     return Search(
         ends if count == 1 else distinct(ends, tolerance, depth), np.full(target.series, count), ends.value[:, 0]
     )
+
+
+@np.errstate(all="ignore")
+def past_ends(target: Target, found: Search, tolerance: float = TOLERANCE) -> Search:
+    """Where the best lies at one end of a closed range, start again from the other, since an angle goes round."""
+    optima = found.optima
+    if optima.regular[:, 0].all():
+        return found
+    lower, upper = target.coordinates.ends(best := optima.point[:, :1])
+    at_end = np.isfinite(upper - lower) & (np.abs(best) > _AT_END) & ~optima.regular[:, :1, None]
+    if not (some := np.flatnonzero(at_end.any((1, 2)))).size:
+        return found
+    ends = _ends(target.select(some), np.where(at_end, -3 * np.sign(best), best)[some], _ITERATIONS, tolerance)
+    return replace(found, optima=merged(optima, some, distinct(joined([optima[some], ends]), tolerance, DEPTH)))
 
 
 def _is_clear(optima: Optima) -> Array:
