@@ -29,7 +29,7 @@ from thetahat.samplers.verdict import Run, judged
 from thetahat.target.base import Posterior
 
 Region = Callable[[Array], Array]  # Whether it holds each of some vectors of parameters.
-_FAR_NARROWER = 0.1
+_FAR_NARROWER = 0.1  # A judgement: steps cut by more than this make trajectories too long for the other coordinates.
 _LONGER = 6  # A judgement: the runs of a second attempt at the weights are this many times as long.
 
 
@@ -61,11 +61,17 @@ def _in_basin(basin: Basin, plan: Plan, why: str, holds: Region | None = None) -
     return by_nuts(basin.cloud.form, plan, why, segments)
 
 
+def _moving(cloud: Cloud, words: list[Word]) -> list[Word]:
+    """Keep the empty word, and those whose image lies apart. The rest would only multiply the products to be tried."""
+    found = zip(words, images(cloud, words)[0], strict=True)
+    return [word for word, image in found if not word or image.apart(cloud).any()]
+
+
 def _with_images(basins: list[Basin]) -> Iterator[Basin]:
     """Yield each basin, and as basins of their own its mirror images that lie apart and hold some mass."""
     seen: list[Cloud] = []
     for basin in basins:
-        for words in product(*basin.mirrored):
+        for words in product(*(_moving(basin.cloud, each) for each in basin.mirrored)):
             (cloud,), (mass,) = images(basin.cloud, [word := sum(words, Word())])
             if mass > -NEGLIGIBLE and all(cloud.apart(each).any() for each in seen):
                 seen.append(cloud)
@@ -103,6 +109,18 @@ def _telling(basins: list[Basin]) -> Array:
     return next(np.any(gaps & each, 0) for each in choices if (gaps & each).any(1).all())
 
 
+def _held_in(basin: Basin, plan: Plan, holds: Region) -> tuple[Run, Normal, Array]:
+    """Return a run that stays in the basin, a normal approximation, and the draws that are left to weigh it by."""
+    target = basin.cloud.target
+    # A chain may have strayed from the basin, and would blur its centring and its normal approximation.
+    if (inside := holds(basin.cloud.parameters)).mean() > 0.25:
+        basin.cloud = Cloud(target, basin.cloud.points[inside])
+    run = first_verified(target, _in_basin(basin, plan, "", holds))
+    # The normal is fitted to other draws than it weighs, and to none that have jumped.
+    first, rest = np.split(run.draws, [0 if basin.jumping else run.draws.shape[1] // 5], 1)
+    return run, Normal.fitted(Cloud.of(target, np.concatenate([basin.cloud.parameters, *first]))), rest
+
+
 @np.errstate(all="ignore")
 def _weighed(basins: list[Basin], plan: Plan, length: int) -> tuple[Run, bool]:
     """Return the combined run, from runs of this many times its length, and whether longer ones could mend it."""
@@ -112,18 +130,9 @@ def _weighed(basins: list[Basin], plan: Plan, length: int) -> tuple[Run, bool]:
     runs, evidence = [], []
     for k, basin in enumerate(basins):
         holds = partial(lambda k, parameters: _nearest(clouds, telling, parameters) == k, k)
-        # A chain may have strayed from the basin, and would blur its centring and its normal approximation.
-        if (inside := holds(basin.cloud.parameters)).mean() > 0.25:
-            basin.cloud = Cloud(target, basin.cloud.points[inside])
-        runs.append(
-            first_verified(
-                target, _in_basin(basin, replace(plan.branch(300 + k), draws=length * plan.draws), "", holds)
-            )
-        )
-        # The normal is fitted to other draws than it weighs, and to none that have jumped.
-        first, rest = np.split(runs[-1].draws, [0 if basin.jumping else runs[-1].draws.shape[1] // 5], 1)
-        known = np.concatenate([basin.cloud.parameters, *first])
-        evidence.append(Normal.fitted(Cloud.of(target, known)).evidence(rest, holds, plan.rng(6, k)))
+        run, normal, rest = _held_in(basin, replace(plan.branch(300 + k), draws=length * plan.draws), holds)
+        runs.append(run)
+        evidence.append(normal.evidence(rest, holds, plan.rng(6, k)))
     values, errors, bounds = np.transpose(evidence)
     is_sure = (errors < DOUBTFUL) & np.array([not run.trouble for run in runs])
     # A mode that cannot be weighed may still be shown to be too light to matter.
