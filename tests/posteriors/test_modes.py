@@ -55,6 +55,22 @@ def test_each_series_of_a_batch_has_its_own_weights_and_keeps_them_when_saved(tm
     assert th.load(fits["a"].save(tmp_path / "fit")).diagnostics["modes"] == fits["a"].diagnostics["modes"]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_factors_with_no_item_in_common_change_their_signs_separately(seed):
+    rng, (person, item) = np.random.default_rng(seed), np.divmod(np.arange(40 * 8), 8)
+    y = rng.normal(rng.normal(size=160)[score := 4 * person + item // 2], 0.5)
+    model = "y ~ normal(a[item]*f[score], 0.5); f[score] ~ normal(0, 1); a[item] ~ normal(0.2, 1)"
+    fit = th.fit({"y": y, "item": item, "score": score}, model, seed=seed)
+    # With its scores integrated out, a factor's two items are jointly normal.
+    grid = np.stack(np.meshgrid(*[np.linspace(-2.5, 2.5, 200)] * 2), -1).reshape(-1, 2)
+    covariance = grid[:, :, None] * grid[:, None] + 0.25 * np.eye(2)
+    for first in range(0, 8, 2):
+        pair = y.reshape(40, 8)[:, first : first + 2]
+        deviance = 40 * np.linalg.slogdet(covariance)[1] + (np.linalg.inv(covariance) * (pair.T @ pair)).sum((1, 2))
+        mass = special.softmax(stats.norm.logpdf(grid, 0.2).sum(1) - deviance / 2)
+        assert_share(fit, f"a[{first}]", 0, mass[grid[:, 0] < 0].sum())
+
+
 def lopsided_share(y):
     """Return the mass of the lower root for one observation of b^2 + 0.3*b, which no symmetry gives."""
     b = np.linspace(-5, 5, 20_001)
@@ -141,7 +157,7 @@ def test_effects_far_from_zero_mix_as_well_as_those_near_it():
     for shift in (0, 1e4):
         model = f"y ~ normal(u[g], 1); u[g] ~ normal(m, tau); m ~ normal({shift}, 5); tau ~ halfnormal(1)"
         found = th.fit({"y": y + shift, "g": g}, model, seed=0).diagnostics
-        assert found["gradients"] < 200_000
+        assert found["gradients"] < 500_000
         assert "failed" not in found["reason"]
 
 

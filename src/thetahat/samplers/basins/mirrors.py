@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 
 import numpy as np
 from scipy.special import logsumexp
@@ -15,6 +17,8 @@ from thetahat.target.base import Mirror, Posterior
 
 Word = tuple[Mirror, ...]  # Mirrors that act one after another.
 _MOST_IMAGES = 128  # Five like terms have 120 orders.
+_MOST_PARTS = 16  # With more, almost every pilot chain from new effects shows that they turn separately.
+_UNLINKED = 1e-4  # A partial correlation of about 0.001. Parts that are split too readily are still weighed together.
 
 
 def _image(target: Posterior, word: Word, parameters: Array) -> tuple[Array, Array]:
@@ -39,12 +43,48 @@ def _orbit(mirrors: Sequence[Mirror], point: Array) -> list[Word]:
     return words
 
 
+def _unlinked(cloud: Cloud, places: frozenset[int]) -> Iterator[Array]:
+    """Yield a mask for each set of these places that shares no term of the density with the rest of them."""
+    point, left = cloud.points[-1], np.isin(np.arange(cloud.target.dimension), [*places])
+    step = (cloud.points[0] - point + cloud.sd) / 10  # Uneven, so that no two changes cancel.
+    while left.any():
+        part, reached = np.zeros_like(left), np.arange(len(left)) == left.argmax()
+        while reached.any():
+            part, left = part | reached, left & ~reached
+            here, there = cloud.target.kernel.value_and_gradient(np.array([[point, point + step * reached]]))[1][0]
+            reached = left & ~(np.abs(there - here) * cloud.sd < _UNLINKED)
+        yield part
+
+
+def _only(mirror: Mirror, part: Array, parameters: Array) -> tuple[Array, Array]:
+    image, log_jacobian = mirror.image(parameters)
+    return np.where(part, image, parameters), log_jacobian
+
+
+@np.errstate(all="ignore")
+def _split(mirror: Mirror, cloud: Cloud) -> list[Mirror]:
+    """Split a mirror where the data let its parts act alone, as for two factors that have no item in common."""
+    point = cloud.parameters[-1:]
+    if (cloud.target.levels[[*mirror.places]] < 0).all() or np.any(mirror.image(point)[1]):
+        return [mirror]
+    masks = list(islice(_unlinked(cloud, mirror.places), _MOST_PARTS + 1))
+    parts = [Mirror(partial(_only, mirror, x), frozenset(np.flatnonzero(x).tolist()), False) for x in masks]
+    undo_themselves = (np.allclose(x.image(x.image(point)[0])[0], point, 1e-8, 0) for x in parts)
+    if not (1 < len(parts) <= _MOST_PARTS and all(undo_themselves)):
+        return [mirror]
+    here, whole, *alone = (_image(cloud.target, x, point)[1][0] for x in ((), (mirror,), *zip(parts)))
+    if abs(whole - here - np.subtract(alone, here).sum()) < 0.01:
+        return parts
+    # A prior or a requirement ties the parts, so all their products are weighed together.
+    return [replace(x, places=mirror.places) for x in parts] if 2 ** len(parts) <= _MOST_IMAGES else [mirror]
+
+
 def orbits(basin: Cloud) -> list[list[Word]]:
     """List the different products of the mirrors, for each set of them that shares no parameter with another."""
     sets: list[list[Mirror]] = []
     # Levels that can each turn by themselves are left to jumps.
     single = {i for each in basin.target.mirrors if each.by_level for i in each.places}
-    for mirror in (each for each in basin.target.mirrors if not each.places <= single):
+    for mirror in (x for each in basin.target.mirrors if not each.places <= single for x in _split(each, basin)):
         meeting = [each for each in sets if any(mirror.places & other.places for other in each)]
         sets = [*(each for each in sets if each not in meeting), [*(x for each in meeting for x in each), mirror]]
     return [_orbit(each, basin.parameters[-1]) for each in sets]
