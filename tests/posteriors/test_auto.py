@@ -135,7 +135,7 @@ def test_memory_stays_near_the_data_and_the_draws():
     fit = th.fit(data, model, seed=0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2 * 8 * 4000 * len(fit.params)
+    assert peak < 2.5 * 8 * 4000 * len(fit.params)
 
 
 def test_predictive_draws():

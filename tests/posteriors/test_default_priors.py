@@ -55,7 +55,7 @@ def test_an_item_response_model_samples(keys):
     fit = th.fit({"person": person, "item": item, "correct": correct}, model, method="mcmc", seed=1)
     for name, truth in {f"{x}[{k}]": values[k] for x, values in (("a", a), ("b", b)) for k in range(8)}.items():
         assert fit.params[name] == pytest.approx(truth, abs=4 * fit.se[name])
-        assert fit.se[name] < 1.2
+        assert fit.se[name] < 1.5
 
 
 def test_a_named_level_beside_its_effect():

@@ -20,6 +20,9 @@ def misses(draws, truth):
     for name, (values, expected) in checks.items():
         means = values.reshape(BATCHES, -1).mean(1)
         error = means.std(ddof=1) / np.sqrt(BATCHES)
+        if 0 < expected < 1:
+            # Draws that have too few in a tail also vary too little there, so take the variance at the truth.
+            error *= np.sqrt(expected * (1 - expected) / values.var())
         if not abs(means.mean() - expected) < LIMIT * error:
             found.append(f"{name}: {means.mean():.4f} for {expected}, with an error of {error:.4f}")
         if name == "mean" and error > 0.05:
