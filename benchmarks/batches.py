@@ -32,9 +32,9 @@ for series in (2000, 100_000):
     case(f"mle of {series:,} GEV series", "a SciPy loop", 300)(partial(maxima, series))
 
 
-@case("mle of 100,000 GEV series on two cores", "one core", 1.7)
+@case("mle of 500,000 GEV series on two cores", "one core", 1.7)
 def two_cores():
-    x, _ = grid(100_000)
+    x, _ = grid(500_000)  # No worker is started for less than a second of work.
     with on_cores(2):
         both = milliseconds(lambda: th.fit(x, "gev", axis=1))
     return both, milliseconds(lambda: th.fit(x, "gev", axis=1))
