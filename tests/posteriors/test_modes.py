@@ -185,3 +185,18 @@ def test_a_slice_of_the_calibration_study(name, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "studies")
     (record,) = importlib.import_module("calibration.verdicts").judge(name, seed=1)
     assert record["verdict"] == "right", record
+
+
+def test_groups_far_out_in_a_heavy_tail_do_not_hold_its_scale_back():
+    y, model = (
+        np.r_[6, -6, stats.norm.ppf((np.arange(28) + 0.5) / 28)],
+        "y ~ normal(u[g], 1); u[g] ~ student_t(2, 0, tau)",
+    )
+    found = th.fit({"y": y, "g": np.arange(30)}, model + "; tau ~ lognormal(-3.5, 0.4)", seed=0)
+    # Each effect is integrated out on a grid that is fine near zero and reaches the outliers.
+    tau, x = np.exp(np.linspace(-5.5, -1.5, 81)), np.linspace(-10, 10, 4001)
+    u = np.sinh(x) * 0.0014
+    likelihood = (stats.t.pdf(u, 2, 0, tau[:, None]) * np.cosh(x)) @ stats.norm.pdf(y, u[:, None])
+    mass = special.softmax(np.log(likelihood).sum(1) + stats.norm.logpdf(np.log(tau), -3.5, 0.4))
+    assert found.params["tau"] == pytest.approx(mass @ tau, abs=4 * found.diagnostics["mcse"]["tau"])
+    assert found.diagnostics["gradients"] / found.diagnostics["ess_bulk"]["tau"] < 500

@@ -157,6 +157,17 @@ def data_shares(model: Model, likelihood: Likelihood, ranges: tuple[Bijector, ..
     return shares
 
 
+def _widening(structure: Structure, span: Bijector, location: Expr, scale: Expr, values: Values) -> Array:
+    """Return how many scales wide a normal is that pulls each level as hard as its prior. A heavy tail barely pulls."""
+    law, x = structure.blocks[structure.symbols.index(span.symbol)].prior, span.symbol
+    if law is None or span.lower is not MINUS_INFINITY or law.normalised(x):
+        return np.ones(1)
+    nearer = 0.99
+    fall = law.log_density(location + nearer * (x - location)) - law.log_density(x)
+    variance = evaluate((1 - nearer**2) / 2 * ((x - location) / scale) ** 2 / fall, values)
+    return np.asarray(np.sqrt(np.where(np.isfinite(variance) & (variance > 1), variance, 1)))
+
+
 @np.errstate(all="ignore")
 def shares_at(
     model: Model, likelihood: Likelihood, ranges: tuple[Bijector, ...], guess: Guess, by: Array | float
@@ -170,6 +181,7 @@ def shares_at(
             multiplier = _multiplier(model.structure, span)
             scales = np.abs(evaluate(scale * multiplier, model.at(by[None]))) + np.zeros((1, len(by), 1))
             low = np.sort(scales, 1)[:, [int(_LOW * len(by))]] / evaluate(multiplier, values)
+            low = low * _widening(model.structure, span, location, scale, values)
             share += np.nan_to_num(1 - 1 / (1 + _own_fit(model, likelihood, span, guess, values)[1] * low**2))
         shares |= {_share(span.symbol): share, _origin(span.symbol): evaluate(location, values) + 0 * share}
     return shares
