@@ -30,6 +30,16 @@ def likelihood(problem, fit=None):
     )
 
 
+def at_estimate(problem, fit):
+    """Return the log-likelihood of the reported parameters, or NaN if they are a limit that cannot be evaluated."""
+    options = Request.of(problem.model, {**problem.options, "start": problem.truth}).options
+    target = mle.target(fit.solution.model, options, FOLLOW)
+    parameters = np.array([[[fit.params[name] for name in target.names]]])
+    with np.errstate(all="ignore"):
+        point = target.coordinates.unconstrained(parameters)
+        return target.log_density(point).item() if np.isfinite(point).all() else np.nan
+
+
 def scales(density, point):
     """Return for each coordinate a step that changes the log-likelihood by up to about 1, whatever its units."""
     steps = np.where(point == 0, 1, np.abs(point)) * np.logspace(-7, 0, 8)[:, None]

@@ -9,7 +9,7 @@ import numpy as np
 
 import thetahat as th
 from recovery.problem import sample
-from recovery.reference import climb, likelihood
+from recovery.reference import at_estimate, climb, likelihood
 
 RIGHT = ("right", "no estimate")
 VERDICTS = (*RIGHT, "silently wrong", "refused", "crash")
@@ -78,13 +78,16 @@ def judge(name, seed, known=None, restart=False):
     started = attempt(problem, problem.truth) if not reference or restart or default.status == "refused" else None
     reference = reference or {**new_reference(problem, started), "fingerprint": mark}
     best = max(reference["best"], default.loglik, started.loglik if started else -np.inf)
-    shortfall = None if default.fit is None else best - default.loglik
+    # A fit could report one point and the height of another.
+    shortfall = (
+        None if default.fit is None else best - float(np.fmin(default.loglik, at_estimate(problem, default.fit)))
+    )
     if default.status == "refused":
         verdict = "no estimate" if started.status == "refused" else "refused"
     elif default.status == "crash":
         verdict = "crash"
     else:
-        verdict = "right" if default.loglik >= best - reference["tolerance"] else "silently wrong"
+        verdict = "right" if shortfall <= reference["tolerance"] else "silently wrong"
     return {
         "name": name,
         "seed": seed,

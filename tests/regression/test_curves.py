@@ -270,3 +270,28 @@ def test_a_start_may_fix_part_of_what_a_linear_unknown_multiplies():
     )
     assert fit.loglik == pytest.approx(marginal.logpdf(y.reshape(5, 7)).sum())
     assert abs(p["mid"] - 720) < 4 * fit.se["mid"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("from_truth", [False, True])
+def test_a_lag_on_a_sampling_time_is_a_maximum_whatever_the_units(seed, from_truth):
+    truth = {"ka": 2, "ke": 0.15, "V": 5e4, "lag_time": 0.75, "add": 2e-5, "prop": 0.08}
+    t = np.repeat([0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 36], 2)
+
+    def law(ka, ke, V, lag_time, add, prop):
+        s = np.maximum(t - lag_time, 0)
+        mean = 250 * ka / (V * (ka - ke)) * (np.exp(-ke * s) - np.exp(-ka * s))
+        return stats.norm(mean, np.hypot(add, prop * mean))
+
+    y = law(**truth).rvs(random_state=seed)
+    # Low values at the third time push the lag up to it, and early rises after it push the lag back.
+    y[4:6], y[6:8] = -np.abs(y[4:6]), 1.1 * y[6:8]
+    model = """y ~ normal(f, sqrt(add^2 + (prop*f)^2)); s = max(t - lag_time, 0)
+        f = 250*ka/(V*(ka - ke))*(exp(-ke*s) - exp(-ka*s)); require ka > ke"""
+    fit = th.fit({"t": t, "y": y}, model, start=truth if from_truth else None)
+    best = optimize.minimize(
+        lambda x: -law(*x * np.array([*truth.values()])).logpdf(y).sum(), np.ones(6), method="Nelder-Mead"
+    )
+    assert fit.status == "ok"
+    assert law(**fit.params).logpdf(y).sum() == pytest.approx(fit.loglik)
+    assert fit.loglik > -best.fun - 1e-4

@@ -8,7 +8,8 @@ from thetahat.arrays import Array
 from thetahat.optimize.newton import measure
 from thetahat.target.base import Target
 
-_ROUNDS = 25  # Each changes an axis by a factor of 2 to 10, so these correct a spread that is off by 1e7.
+_ROUNDS = 40  # Each changes an axis by a factor of 2 to 10, so these correct a spread that is off by 1e12.
+_FAR = 12.5  # The fall along an axis five standard errors long.
 
 
 def broad_factor(target: Target, point: Array) -> tuple[Array, bool]:
@@ -20,6 +21,10 @@ def broad_factor(target: Target, point: Array) -> tuple[Array, bool]:
             outside = ~np.isfinite(values[0, 1:].reshape(2, -1)).all(0)
             if outside.any() or not np.isfinite(np.square(hessian)).all():
                 factor = factor * np.where(outside | (not outside.any()), 0.5, 1)
+                continue
+            # Secants far beyond the peak say nothing of its shape, and a rotation would spoil the other axes too.
+            if (far := (values[0, 0] - values[0, 1:]).reshape(2, -1).mean(0) > _FAR).any():
+                factor = factor * np.where(far, 0.2, 1)
                 continue
             curvature, rotation = np.linalg.eigh(hessian[0])
             factor = factor @ rotation / np.sqrt(np.clip(curvature, 0.1, 100))

@@ -40,7 +40,8 @@ class Course:
         """Return the end of its range that each `running` parameter moves towards, the fastest first."""
         lower, upper = (end[0, 0] for end in self.target.coordinates.ends(optimum.point[None, None]))
         order = np.argsort(-np.abs(optimum.drift / self.unit))
-        return {self.model.names[i]: float((upper if optimum.drift[i] > 0 else lower)[i]) for i in order if running[i]}
+        rises = optimum.drift * np.where(self.target.coordinates.folded, optimum.point, 1) > 0
+        return {self.model.names[i]: float((upper if rises[i] else lower)[i]) for i in order if running[i]}
 
     def declared(self, heading: dict[str, float]) -> list[tuple[str, Limit, str]]:
         """List the families' limits in that direction, each with its family and the fastest parameter."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from thetahat.algebra.expr import absolute, less, less_equal, maximum, minimum, ordered
+from thetahat.algebra.expr import Expr, absolute, less, less_equal, maximum, minimum, ordered
 from thetahat.arrays import Array
 from thetahat.errors import end_text, listing
 from thetahat.estimators.estimates import Estimate
@@ -18,7 +19,6 @@ from thetahat.families.wrappers import Truncated, limits_of
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.degeneracy import heavy_ties, too_coarse
-from thetahat.model.structure import Structure
 from thetahat.optimize.descents import optimise_from, optimise_point, remeasure_wide
 from thetahat.optimize.newton import Optima, remeasured_axes
 from thetahat.optimize.ridge import follow, is_maximum
@@ -32,6 +32,7 @@ TIE = 1e-6  # Heights this close are equal: a hundred times the optimiser's tole
 _AS_GOOD = 1.92  # A maximum within this of the supremum lies in every 95% profile interval.
 # How many undecided optimisations, the highest first and each in its own direction, get the expensive ridge walk.
 _PURSUED = 2
+_MOST_POLISHED = 30  # In more dimensions a simplex is too slow.
 
 
 def on_natural_scale(target: Target, points: Array, factors: Array) -> tuple[Array, Array]:
@@ -190,13 +191,22 @@ class ConvergenceCheck(Course):
         if optimum.settled and optimum.blocked and (active := active_edges(self.model, self.target, optimum.point)):
             return self._on_edge(optimum.point, float(optimum.value), active)
         if optimum.settled and running.any():
-            return self._maximum_in_tail(optimum) or self._limit(optimum, running)
+            # An optimisation may come a long way and then stop at a kink, which looks like a drift for no gain.
+            rough = self._non_smooth(optimum) if self._may_be_kink(optimum, running) else None
+            return rough or self._maximum_in_tail(optimum) or self._limit(optimum, running)
         # The pursuit has not helped, so this is a non-smooth point, a support boundary, or a rise without bound.
-        if not self.touches_data(optimum) and len(optimum.point) <= 30 and (rough := self._non_smooth(optimum)):
+        if rough := self._non_smooth(optimum):
             return rough
         if optimum.settled and (flat := self._flat_maximum(optimum, self.loosest(optimum))):
             return flat
         return stopped.failing(why_not(self, optimum))
+
+    def _may_be_kink(self, optimum: Optima, running: Array) -> bool:
+        """Whether a formula has kinks, no family has a limit that way, and to run as far again makes the fit worse."""
+        if not _has_kinks(self.model.structure.arguments) or self.declared(self.heading(optimum, running)):
+            return False
+        further = optimum.point + optimum.drift * running
+        return not self.target.log_density(further[None, None]).item() > optimum.value - WORTH_TELLING
 
     def _flat_maximum(self, optimum: Optima, coordinate: int) -> Estimate | None:
         # In a curve, the scale of an error is no guide to which parameter is the flattest.
@@ -254,13 +264,16 @@ class ConvergenceCheck(Course):
 
     def _non_smooth(self, optimum: Optima) -> Estimate | None:
         """Return the maximum at a non-smooth point or on the edge of a `require`, if there is one."""
+        if self.touches_data(optimum) or len(optimum.point) > _MOST_POLISHED:
+            return None
         point, value = polish(self.target, optimum.point)
         if active := active_edges(self.model, self.target, point):
             return self._on_edge(point, value, active)
         factor, measured = broad_factor(self.target, point)
         falls = value - self.target.log_density((point + np.concatenate([factor.T, -factor.T]))[None])
+        terms = [each.law.log_density(each.response.value) for each in self.model.structure.observations]
         # Over one standard error a quadratic falls by a half on every side: a plateau by far less, a spike by far more.
-        if not ((measured or _has_kinks(self.model.structure)) and ((falls > 0.02) & (falls < 3)).all()):
+        if not ((measured or _has_kinks(terms)) and ((falls > 0.02) & (falls < 3)).all()):
             return None
         note = f"The {self.objective} is not quadratic at its maximum, so the errors rest on its mean curvature."
         return estimate_at(self.target, point, factor, value).noting(note)
@@ -275,7 +288,6 @@ class ConvergenceCheck(Course):
         return estimate_at(self.target, point, axes, value).on_boundary(note, held, {})
 
 
-def _has_kinks(structure: Structure) -> bool:
-    """Whether a row's term may change its slope abruptly. Secants across many such points need not settle."""
-    terms = ordered([each.law.log_density(each.response.value) for each in structure.observations])
-    return any(part.op in (absolute, maximum, minimum, less, less_equal) and part.varying for part in terms)
+def _has_kinks(exprs: Sequence[Expr]) -> bool:
+    """Whether any may change its slope abruptly. Secants across many such points need not settle."""
+    return any(part.op in (absolute, maximum, minimum, less, less_equal) and part.varying for part in ordered(exprs))
