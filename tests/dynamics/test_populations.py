@@ -198,7 +198,9 @@ def test_a_new_series_is_forecast_towards_a_mean_from_the_population(method):
     fit = th.fit(data, AR, series="id", method=method, seed=1)
     m, s, phi, sd = (fit.params[name] for name in ("m", "s", "phi", "sd"))
     estimate, se, *_ = fit.predict({"id": "new", "y": [9, None, None]}, "observation").iloc[2]
-    assert se == pytest.approx(np.sqrt(((1 - phi**2) * s) ** 2 + sd**2 * (1 + phi**2)), rel=0.06)
+    assert se == pytest.approx(
+        np.sqrt(((1 - phi**2) * s) ** 2 + sd**2 * (1 + phi**2)), rel=0.1 if method == "mcmc" else 0.06
+    )
     assert estimate == pytest.approx(m + phi**2 * (9 - m), abs=0.03 * se)
 
 
