@@ -2,26 +2,16 @@
 
 import argparse
 import json
-import multiprocessing
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from recovery.study import seed_range
+from recovery.study import each, seed_range
 
 import calibration
 from calibration.accuracy import TOLERANCE, truth_error
 from calibration.kinds import SETS, find, kinds
 from calibration.ranks import simulation_based
 from calibration.verdicts import VERDICTS, judge
-
-
-def each(function, jobs, workers):
-    if workers == 1:
-        yield from (function(*job) for job in jobs)
-        return
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        yield from pool.map(function, *zip(*jobs, strict=True))
 
 
 def failure(record):

@@ -11,14 +11,18 @@ from thetahat.estimators.strategies import FOLLOW
 EXACT, APPROXIMATE = 0.01, 0.05
 
 
+def _model_and_target(problem, fit):
+    request = Request.of(problem.model, {**problem.options, "start": problem.truth})
+    model = request.bind(problem.data) if fit is None else fit.solution.model
+    return model, mle.target(model, request.options, FOLLOW)
+
+
 def likelihood(problem, fit=None):
     """Return the log-likelihood of points of shape (points, dimension), the truth as a point, and the tolerance.
 
     With group effects it is the marginal likelihood. A `fit` of the problem lends its discretisation.
     """
-    request = Request.of(problem.model, {**problem.options, "start": problem.truth})
-    model = request.bind(problem.data) if fit is None else fit.solution.model
-    target = mle.target(model, request.options, FOLLOW)
+    model, target = _model_and_target(problem, fit)
     truth = model.start(problem.truth)[[model.names.index(name) for name in target.names]]
     if np.isnan(truth).any():
         raise ValueError(f"the truth must name all of {target.names}")
@@ -32,8 +36,7 @@ def likelihood(problem, fit=None):
 
 def at_estimate(problem, fit):
     """Return the log-likelihood of the reported parameters, or NaN if they are a limit that cannot be evaluated."""
-    options = Request.of(problem.model, {**problem.options, "start": problem.truth}).options
-    target = mle.target(fit.solution.model, options, FOLLOW)
+    _, target = _model_and_target(problem, fit)
     parameters = np.array([[[fit.params[name] for name in target.names]]])
     with np.errstate(all="ignore"):
         point = target.coordinates.unconstrained(parameters)

@@ -13,15 +13,19 @@ from recovery.problem import SETS, models
 from recovery.verdicts import RIGHT, VERDICTS, judge
 
 
+def each(function, jobs, workers):
+    if workers == 1:
+        yield from (function(*job) for job in jobs)
+        return
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        yield from pool.map(function, *zip(*jobs, strict=True))
+
+
 def study(names, seeds, references=None, restart=False, workers=1):
     """Yield the record of each model's sample for each seed. `references` holds those known, by "name seed"."""
     known = references or {}
     jobs = [(name, seed, known.get(f"{name} {seed}"), restart) for name in names for seed in seeds]
-    if workers == 1:
-        yield from (judge(*job) for job in jobs)
-        return
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        yield from pool.map(judge, *zip(*jobs, strict=True))
+    return each(judge, jobs, workers)
 
 
 def read_references(path):
