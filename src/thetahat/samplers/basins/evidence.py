@@ -29,6 +29,10 @@ class Evidence(NamedTuple):
     bound: float
 
 
+def _log_volume(metric: Metric) -> float:
+    return float(np.log(metric.scale).sum() + np.log(metric.stretches).sum())
+
+
 @dataclass(frozen=True)
 class Normal:
     """A normal approximation to a cloud, in the coordinates that suit it. `mass` is the log of its own."""
@@ -51,16 +55,16 @@ class Normal:
         moves, metric = points - points.mean(0), Metric.diagonal(points.std(0) + 1e-300)
         with serial_blas():
             metric = metric.refitted(moves, gradients - gradients.mean(0), 2.0, 1e12, True)
-        volume = np.log(metric.scale).sum() + np.log(metric.stretches).sum()
-        return cls(form, points.mean(0), metric, float(values.mean() + volume + points.shape[1] / 2))
+        return cls(form, points.mean(0), metric, float(values.mean() + _log_volume(metric) + points.shape[1] / 2))
 
     def _stretched(self, rows: Array, stretches: Array) -> Array:
         return np.asarray(rows + (rows @ self.metric.directions.T * (stretches - 1)) @ self.metric.directions)
 
     def _log_ratios(self, points: Array) -> Array:
         standard = self._stretched((points - self.centre) / self.metric.scale, 1 / self.metric.stretches)
-        volume = np.log(self.metric.scale).sum() + np.log(self.metric.stretches).sum()
-        return np.asarray(self.form.log_density(points[None])[0] + np.square(standard).sum(1) / 2 + volume)
+        return np.asarray(
+            self.form.log_density(points[None])[0] + np.square(standard).sum(1) / 2 + _log_volume(self.metric)
+        )
 
     @np.errstate(all="ignore")
     def evidence(self, draws: Array, holds: Callable[[Array], Array], rng: np.random.Generator) -> Evidence:
