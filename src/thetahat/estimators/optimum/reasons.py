@@ -51,8 +51,10 @@ def why_not(course: Course, optimum: Optima) -> str:
                 f"no maximum could be verified: the {course.objective} creeps upwards as {limit.argument} goes to "
                 f"{end_text(limit.value)}, where {name} becomes {limit.family}. Fit that instead"
             )
+        # Rounding also settles an optimisation, on a spike too narrow to climb. Only a plateau shows a top.
+        is_level = optimum.settled and (np.hypot.reduce(optimum.factor, axis=1) > course.unit / 2).any()
         # A probability cannot exceed 1.
-        has_top = course.moving_ends or optimum.settled or all(x.law.discrete for x in course.model.spec.observations)
+        has_top = course.moving_ends or is_level or all(x.law.discrete for x in course.model.spec.observations)
         return no_maximum(course, heading, "keeps rising" if has_top else "rises without limit")
     loosest = course.model.names[place := course.loosest(optimum)]
     if (drift := course.beyond_the_usual(optimum, place)).any():
