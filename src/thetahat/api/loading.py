@@ -24,7 +24,7 @@ from thetahat.model.data.binding import bind
 from thetahat.model.dynamic.description import PLACE_IN_SERIES
 from thetahat.options import checked, checks_options
 from thetahat.output.archive import read_archive
-from thetahat.output.store import from_record, options_from
+from thetahat.output.store import factored_from, from_record, options_from
 from thetahat.results.candidates import Comparisons, Rankings
 from thetahat.results.comparison import Comparison
 from thetahat.results.fit import Fit
@@ -153,9 +153,13 @@ def _outcome(record: dict[str, Any], models: list[Model]) -> Fit | Error:
         return named_error(record["error"], record["reason"])
     model = models[record["model"]]
     dimension, covariance = len(model.names), record["covariance"]
+    if isinstance(covariance, dict):
+        _shaped((covariance := factored_from(covariance)).held, dimension)
+    elif covariance is not None:
+        covariance = _shaped(covariance, dimension, dimension)
     estimate = Estimate(
         point=_shaped(record["point"], dimension),
-        covariance=None if covariance is None else _shaped(covariance, dimension, dimension),
+        covariance=covariance,
         loglik=float(record["loglik"]),
         status=record["status"],
         notes=tuple(record["notes"]),

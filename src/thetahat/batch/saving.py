@@ -22,7 +22,7 @@ from thetahat.model.data.selection import Condition, column_kinds
 from thetahat.model.reading.scope import Scope
 from thetahat.model.spec import ModelSource
 from thetahat.model.syntax.parser import parse
-from thetahat.output.store import columns_record, from_record, options_from, tupled
+from thetahat.output.store import columns_record, covariance_record, factored_from, from_record, options_from, tupled
 from thetahat.tables.columns import Column
 
 Record = dict[str, Any]
@@ -78,6 +78,7 @@ def _part_record(job: Job, part: Part, solved: Solved) -> Record:
         "places": part.places if job.rows.per_year else None,
         "columns": [_column_record(stacks, solved, name) for name in part.columns],
         "results": solved.columns,
+        "factored": {series: covariance_record(each) for series, each in solved.factored.items()},
         "details": [detail._asdict() for detail in solved.details],
         "detail": solved.detail,
         "stack": solved.stack,
@@ -130,6 +131,7 @@ def batch_from(record: Record, read_column: Callable[[Record, int], Column]) -> 
         order = each.get("given_order")
         parts.append(Part(columns, each["sizes"], origins, each["streams"], order, settled=order is None))
         details = [from_record(Detail, detail) for detail in each["details"]]
-        solved.append(Solved(results, details, each["detail"], stack=each["stack"]))
+        factored = {int(i): factored_from(x) for i, x in each.get("factored", {}).items()}
+        solved.append(Solved(results, details, each["detail"], factored=factored, stack=each["stack"]))
     stored = Parts(record["members"], parts.__getitem__, lambda row: f"row {row + 1} of the saved data")
     return Batch(job, labels, stored, solved, tuple(record["lines"]), tuple(record["notes"]))

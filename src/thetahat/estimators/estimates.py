@@ -11,6 +11,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.samplers.verdict import Run
+from thetahat.solvers.covariance import Covariance, Factored, without
 
 Status = Literal["ok", "boundary", "unconverged", "failed"]
 # The prefix of a column that is one of each series' diagnostics.
@@ -26,7 +27,7 @@ class Estimate:
     """
 
     point: Array
-    covariance: Array | None = None
+    covariance: Covariance | None = None
     loglik: float | None = None
     status: Status = "ok"
     notes: tuple[str, ...] = ()
@@ -42,8 +43,7 @@ class Estimate:
     def on_boundary(self, note: str, held: Array, limits: dict[str, float]) -> Estimate:
         """Return the estimate with the status `boundary`, and no standard errors for the `held` parameters."""
         assert self.covariance is not None
-        covariance = np.where(held | held[:, None], np.nan, self.covariance)
-        return replace(self, covariance=covariance, status="boundary", notes=(note,), limits=limits)
+        return replace(self, covariance=without(self.covariance, held), status="boundary", notes=(note,), limits=limits)
 
     def failing(self, reason: str) -> Estimate:
         return replace(self, status="failed", notes=(reason, *self.notes))
@@ -74,13 +74,15 @@ class Detail(NamedTuple):
 class Estimates:
     """The estimates of a batch: `columns` with a row for each series, padded with NaN where their parameters differ.
 
-    `detail` is each series' place in `details`, and `runs` holds the draws of those that were sampled.
+    `detail` is each series' place in `details`, and `runs` holds the draws of those that were sampled. A large
+    covariance is in `factored`, not in its column.
     """
 
     columns: dict[str, Array]
     details: list[Detail]
     detail: Array
     runs: dict[int, Run] = field(default_factory=dict)
+    factored: dict[int, Factored] = field(default_factory=dict)
 
     @classmethod
     def blank(cls, count: int) -> Estimates:
@@ -116,7 +118,7 @@ class Estimates:
         figures |= {name: int(figures[name]) for name in ("bins", "starts") if name in figures}
         return Estimate(
             cells["point"][:size],
-            cells["covariance"][:size, :size] if detail.has_covariance else None,
+            (self.factored.get(series) or cells["covariance"][:size, :size]) if detail.has_covariance else None,
             numbers.get("loglik"),
             detail.status,
             detail.notes,
@@ -130,6 +132,9 @@ class Estimates:
     def __setitem__(self, series: int, row: Estimate) -> None:
         # The row's arrays may be views of the cells that it replaces.
         given = {"point": row.point, "covariance": row.covariance, "loglik": row.loglik}
+        self.factored.pop(series, None)
+        if isinstance(row.covariance, Factored):
+            self.factored[series], given["covariance"] = row.covariance, None
         cells = {name: np.array([x]) for name, x in given.items() if x is not None}
         for column in self.columns.values():
             column[series] = np.nan
@@ -161,6 +166,9 @@ class Estimates:
         self.detail[series] = len(self.details) + other.detail
         self.details += other.details
         self.runs |= {int(series[i]): run for i, run in other.runs.items()}
+        for each in self.factored.keys() & series.tolist() if self.factored else ():
+            del self.factored[each]
+        self.factored |= {int(series[i]): each for i, each in other.factored.items()}
 
     def compact(self) -> None:
         """Drop the details that no series has, and join equal neighbours."""

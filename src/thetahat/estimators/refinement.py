@@ -18,6 +18,7 @@ from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.conditions import Accuracy, refined_to
 from thetahat.model.likelihood.assembly import log_likelihood
+from thetahat.solvers.covariance import times
 from thetahat.starts.dynamic import misses_the_pattern
 
 # Shifts in standard errors: one not worth a finer fit, one worth a note, and one that voids it. They add 0.04%, 1% and
@@ -70,7 +71,7 @@ def _shift(coarse: Model, fine: Model, estimate: Estimate) -> float:
         points, covariance = _some_draws(estimate), np.cov(draws.T).reshape(points.shape[1], -1)
     with np.errstate(all="ignore"):
         change = _scores(fine, points) - _scores(coarse, points)
-        squared = np.vecdot(change @ np.nan_to_num(covariance if covariance is not None else np.eye(0)), change).mean()
+        squared = np.vecdot(times(change, covariance if covariance is not None else np.eye(0)), change).mean()
     return float(np.sqrt(abs(squared))) if np.isfinite(squared) else np.inf
 
 

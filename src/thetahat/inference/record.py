@@ -48,6 +48,8 @@ def add_reported(found: Estimates, model: Model, solutions: Callable[[Array], li
     found.columns["estimate"] = found.columns["point"].copy()
     if "covariance" in found.columns:
         found.columns["se"] = np.sqrt(np.diagonal(found.columns["covariance"], axis1=1, axis2=2))
+    for i, covariance in found.factored.items():
+        found.put("se", [i], np.sqrt(covariance.diagonal())[None])
     if found.runs:
         diagnoses = [found.runs[i].diagnosis for i in good.tolist()]
         found.put("se", good, [each.sd for each in diagnoses])

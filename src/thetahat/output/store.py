@@ -21,6 +21,8 @@ from thetahat.model.dynamic.clock import timing_columns
 from thetahat.model.dynamic.description import REFINEMENT
 from thetahat.model.spec import ModelSource, ModelSpec
 from thetahat.samplers.verdict import Run
+from thetahat.solvers.blocks import Pattern
+from thetahat.solvers.covariance import Covariance, Factored
 from thetahat.tables import Table
 
 # Smaller arrays go into the manifest, so that a ranking of many fits does not become a zip of many files.
@@ -29,10 +31,31 @@ _INLINE = 256
 # and the fields that binding fills in for itself.
 _LEFT_OUT = ("text", "reserved", "started", "estimating", "edition", "where", "per_year", "years")
 _MODEL_KEYWORDS = [each.name for each in (*fields(ModelSource), *fields(RowOptions)) if each.name not in _LEFT_OUT]
+_STRETCH = ("data", "indices", "indptr")  # Compressed sparse rows.
 
 
 def _compact(array: Array | None) -> Any:
     return array.tolist() if array is not None and array.size <= _INLINE else array
+
+
+def covariance_record(covariance: Covariance | None) -> Any:
+    if not isinstance(covariance, Factored):
+        return _compact(covariance)
+    record = {each.name: getattr(covariance, each.name) for each in fields(Factored)}
+    stretch = {name: getattr(covariance.stretch, name) for name in _STRETCH}
+    return record | {"pattern": asdict(covariance.pattern), "stretch": stretch}
+
+
+def factored_from(record: Mapping[str, Any]) -> Factored:
+    from scipy import sparse
+
+    pattern: Pattern = from_record(Pattern, record["pattern"])
+    stretch = sparse.csr_array(tuple(record["stretch"][name] for name in _STRETCH), (len(record["held"]), pattern.size))
+    stretch.check_format()
+    ends = np.array([pattern.rows, pattern.columns])
+    if not 0 <= ends.min() <= ends.max() < pattern.size or ends.shape != (2, len(record["curvature"])):
+        raise ValueError("the factors of its covariance do not fit together")
+    return from_record(Factored, {**record, "pattern": pattern, "stretch": stretch})
 
 
 def _could_be_labels(numbers: Array) -> bool:
@@ -106,7 +129,7 @@ def _fit(solution: Solution) -> dict[str, Any]:
         "options": vars(solution.options),
         "status": estimate.status,
         "point": _compact(estimate.point),
-        "covariance": _compact(estimate.covariance),
+        "covariance": covariance_record(estimate.covariance),
         "loglik": solution.loglik,
         "df": estimate.df,
         "limits": estimate.limits,

@@ -15,6 +15,7 @@ from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.interval import Interval
 from thetahat.inference.solution import Solution
 from thetahat.results.base import At, Queried
+from thetahat.solvers.covariance import dense
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,7 +72,7 @@ class Fit(Queried[Interval]):
     @property
     def cov(self) -> Array:
         """The covariance matrix of the parameters, in the order of `params`, without the derived quantities."""
-        return uncertainty.covariance(self.solution).copy()
+        return dense(uncertainty.covariance(self.solution))
 
     @property
     def loglik(self) -> float:

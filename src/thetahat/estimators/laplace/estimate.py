@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -25,13 +26,12 @@ from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
 from thetahat.model.spec import ModelSpec
 from thetahat.optimize.search import ROUGHLY, affordable_starts, search
+from thetahat.solvers.covariance import Factored, compact, dense
 from thetahat.solvers.triangle import axes_of
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
 from thetahat.target.base import Target
 
-# The covariance of all the parameters is a dense matrix, of 1.8 GB at this size.
-_MOST_EFFECTS = 15_000
 # What one marginal evaluation costs, in compiled passes over the rows, and besides them in rows.
 _PASSES, _OVERHEAD = 200, 50_000
 _PROBE = 1e-3  # In standard errors; trades the truncation error of a difference against its rounding error.
@@ -73,11 +73,6 @@ class Integrated:
         """A density that is to be `sampled` is that of the coordinates, with its Jacobian."""
         outer = replace(model, spec=_without_effects(model.spec))
         places = model.places_of(outer.slices)
-        if len(model.names) - len(places) > _MOST_EFFECTS:
-            raise NotApplicableError(
-                f"{len(model.names) - len(places):,} group effects are too many to integrate out, which works for up "
-                f"to {_MOST_EFFECTS:,}; " + USE_MCMC
-            )
         objective = log_likelihood(model)
         if nonsmooth_terms(objective.expr):
             raise NotApplicableError("group effects cannot be integrated out of a non-smooth likelihood; " + USE_MCMC)
@@ -183,16 +178,16 @@ class Integrated:
             return Estimate(np.full(len(self.model.names), np.nan)).failing(_NOT_SMOOTH)
         with_covariance = found.status != "failed"
         assert found.covariance is not None
-        axes = axes_of(found.covariance[None])[0, : len(self.places) * with_covariance]
+        axes = axes_of((block := dense(found.covariance))[None])[0, : len(self.places) * with_covariance]
         whole = self._completed(np.concatenate([found.point[None], found.point + _PROBE * axes]), series)
         point = coordinates.unconstrained(found.point[None, None])[0]
         parts = [self.model.slices[each.symbol] for each in self.model.structure.effects]
         covariance = None
         if with_covariance:
             inherited = np.nan_to_num((whole[1:] - whole[0]) / _PROBE)
-            covariance = _conditional_covariance(marginal, point, parts, whole.shape[1])
-            covariance += inherited.T @ inherited
-            covariance[np.ix_(self.places, self.places)] = found.covariance
+            held = np.zeros(whole.shape[1], bool)
+            conditional = _conditional_factors(marginal, point, parts, len(held))
+            covariance = compact(Factored(marginal.pattern, *conditional, inherited, self.places, block, held))
         note = f"Group effects are integrated out {_way(marginal)}, and shown at their conditional modes."
         notes = (*found.notes, note)
         if found.status == "failed":
@@ -209,7 +204,8 @@ def _way(marginal: Marginal) -> str:
     return f"by adaptive quadrature on {marginal.nodes} nodes" + rest * (marginal.size > marginal.pattern.lead)
 
 
-def _conditional_covariance(marginal: Marginal, point: Array, parts: list[slice], size: int) -> Array:
+def _conditional_factors(marginal: Marginal, point: Array, parts: list[slice], size: int) -> tuple[Array, Any]:
+    """Return the entries of the curvature at the mode, and the slopes of the parameters in its coordinates."""
     from scipy import sparse
 
     mode, stretches = marginal.mode(point), marginal.integrand.stretches
@@ -220,7 +216,4 @@ def _conditional_covariance(marginal: Marginal, point: Array, parts: list[slice]
     ]
     values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
     stretch = sparse.csr_array((values, (rows, columns)), (size, marginal.size))
-    covariance, step = np.empty((size, size)), max(2**18 // size, 1)
-    for first in range(0, size, step):
-        covariance[first : first + step] = (stretch @ mode.inverse.times(stretch[first : first + step].toarray()).T).T
-    return covariance
+    return marginal._local(point, mode.effects)[2][0], stretch

@@ -37,7 +37,7 @@ def points_of(target: Target, parameters: Array) -> Array:
 
 def _followed(found: Estimate, target: Target, point: Array) -> Estimate | None:
     """Return the nearby maximum by quasi-Newton steps, which need few gradients. Parameters at a limit stay there."""
-    assert found.covariance is not None
+    assert isinstance(found.covariance, np.ndarray)
     held = np.isnan(found.covariance.diagonal())
     axes = (axes_of(np.nan_to_num(found.covariance)[None])[0] / target.coordinates.slopes(point[None, None])[0, 0]).T
     axes = np.where(held[:, None], 0, axes)

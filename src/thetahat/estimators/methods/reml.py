@@ -33,7 +33,7 @@ def _parts(model: Model, options: Options, strategy: Strategy) -> tuple[Integrat
 def _with_coefficients(found: Estimate, target: Target) -> Estimate:
     """Add their generalised least squares. They are independent of the variances' estimates, to first order."""
     kernel = target.kernel
-    assert isinstance(kernel, Restricted) and found.covariance is not None
+    assert isinstance(kernel, Restricted) and isinstance(found.covariance, np.ndarray)
     _, centre, axes = kernel.solved(points_of(target, found.point[None, None]))
     inner, size = kernel.inner, len(kernel.inner)
     point, covariance = np.empty(size), np.zeros((size, size))

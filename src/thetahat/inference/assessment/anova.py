@@ -67,7 +67,7 @@ def anova(solution: Solution) -> pd.DataFrame:
     scales = np.sqrt((whole := covariance(solution)).diagonal()[places])
     if not (scales > 0).all():
         raise NotApplicableError("a test of terms needs a standard error for every coefficient")
-    matrix, ratios = whole[np.ix_(places, places)] / scales / scales[:, None], solution.estimate.point[places] / scales
+    matrix, ratios = whole[places[:, None], places] / scales / scales[:, None], solution.estimate.point[places] / scales
     degrees, several, rows = Satterthwaite.of(solution), len({vector for vector, _ in terms}) > 1, {}
     for (vector, labels), own in terms.items():
         containing = [i for term, some in terms.items() if term[0] == vector and {*labels} < {*term[1]} for i in some]

@@ -180,9 +180,7 @@ def _by_points(solutions: Sequence[Solution], quantity: Quantity, centre: Array,
 
 
 def _by_wald(solutions: Sequence[Solution], quantity: Quantity, points: Array, centre: Array, level: float) -> Answer:
-    matrices = [uncertainty.covariance(each) for each in solutions]
-    # With thousands of group effects, a copy of the matrix would cost more than the answer.
-    se = uncertainty.wald_errors(quantity, points, matrices[0][None] if len(matrices) == 1 else np.array(matrices))
+    se = uncertainty.wald_errors(quantity, points, list(map(uncertainty.covariance, solutions)))
     reach = np.array([np.atleast_1d(critical_value(each, level, quantity)) for each in solutions]) * se
     lower, upper = (end[:, 0] for end in uncertainty.wald_ends(centre[:, None], reach[:, None], quantity.range))
     return Answer(centre, np.where(np.isinf(centre) & quantity.may_diverge, np.inf, se), lower, upper, "wald")

@@ -19,6 +19,7 @@ from thetahat.model.bound import COUNTS
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.jacobian import linear_in, value_and_jacobian
 from thetahat.model.likelihood.assembly import pointwise_log_likelihood
+from thetahat.solvers.covariance import dense
 from thetahat.solvers.triangle import solve_linear
 
 _BLOCK = 2**20
@@ -34,7 +35,7 @@ def sandwich(solution: Solution) -> tuple[Array, str]:
             "robust standard errors need mle, map or the least squares of a regression, with no group effects"
         )
     term = sum((pointwise_log_likelihood(model, each) for each in model.spec.observations), ZERO)
-    values, meat = model.at(solution.point), np.zeros_like(bread)
+    values, meat = model.at(solution.point), np.zeros_like(bread := dense(bread))
     step = max(_BLOCK // len(bread), 1) if rows_stand_alone([term]) else model.rows
     for first in range(0, model.rows, step):
         some = on_rows(values, slice(first, first + step))

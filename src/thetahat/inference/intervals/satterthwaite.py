@@ -66,7 +66,7 @@ def _measured(solution: Solution) -> Satterthwaite:
     position = {name: i for i, name in enumerate(model.names)}
     rest = np.array([position[name] for name in target.names])
     # A variance at its limit counts as known.
-    steps = STEP * axes_of(np.nan_to_num(estimate.covariance[None, rest[:, None], rest]))[0]
+    steps = STEP * axes_of(np.nan_to_num(estimate.covariance[rest[:, None], rest][None]))[0]
     near = estimate.point[rest] + np.vstack([0 * steps[:1], steps, -steps])
     axes = target.kernel.solved(points_of(target, near[None]))[2][0]
     ahead, behind = np.split(np.linalg.solve(axes[0], axes[1:]), 2)

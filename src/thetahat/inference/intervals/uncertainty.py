@@ -11,6 +11,7 @@ from thetahat.arrays import Array
 from thetahat.inference.intervals.bootstrap import replicates
 from thetahat.inference.intervals.quantity import Quantity, derived, of_parameters
 from thetahat.inference.solution import Solution
+from thetahat.solvers.covariance import Covariance, without
 from thetahat.solvers.triangle import axes_of
 
 # The delta method's step, in standard errors. Central differences then err by about its square.
@@ -33,16 +34,13 @@ def at_limit(solution: Solution) -> Array:
     return np.array([name in limits for name in solution.model.names])
 
 
-def covariance(solution: Solution) -> Array:
+def covariance(solution: Solution) -> Covariance:
     """The covariance of the parameters, with NaN for those at a limit."""
     matrix = limiting_covariance(solution)
-    if not solution.estimate.limits:
-        return matrix
-    held = at_limit(solution)
-    return np.where(held | held[:, None], np.nan, matrix)
+    return without(matrix, at_limit(solution)) if solution.estimate.limits else matrix
 
 
-def limiting_covariance(solution: Solution) -> Array:
+def limiting_covariance(solution: Solution) -> Covariance:
     """The covariance about `solution.point`, for the delta method on what the limiting model predicts.
 
     Where several parameters reach a limit together, their ratio or sum is a parameter of that model, and has variance.
@@ -51,15 +49,14 @@ def limiting_covariance(solution: Solution) -> Array:
     if points is None:
         assert solution.estimate.covariance is not None
         return solution.estimate.covariance
-    held = at_limit(solution)
-    return np.where(held | held[:, None], np.nan, np.cov(points[0].T))
+    return without(np.cov(points[0].T), at_limit(solution))
 
 
-def delta_points(points: Array, covariances: Array, uses: Array) -> Array:
+def delta_points(points: Array, covariances: Sequence[Covariance], uses: Array) -> Array:
     """The points of the delta method: a short step along each axis of the parameters in use, then one against each."""
     places = np.flatnonzero(uses)
     steps = np.zeros((len(points), len(places), points.shape[2]))
-    steps[:, :, places] = STEP * axes_of(covariances[:, places[:, None], places])
+    steps[:, :, places] = STEP * axes_of(np.array([each[places[:, None], places] for each in covariances]))
     return points + np.concatenate([steps, -steps], axis=1)
 
 
@@ -87,9 +84,9 @@ def touches(quantity: Quantity, marked: Array) -> Array:
     return np.repeat((marked & quantity.uses).any(1, keepdims=True), quantity.size, axis=1)
 
 
-def wald_errors(quantity: Quantity, points: Array, covariances: Array) -> Array:
+def wald_errors(quantity: Quantity, points: Array, covariances: Sequence[Covariance]) -> Array:
     """Return delta-method errors of shape (series, elements), with NaN where a parameter in use has no variance."""
-    variances = np.diagonal(covariances, axis1=1, axis2=2)
+    variances = np.array([each.diagonal() for each in covariances])
     if quantity.places is not None:
         return np.sqrt(variances[:, quantity.places])
     slopes = delta_slopes(quantity(delta_points(points, covariances, quantity.uses)))
@@ -121,9 +118,9 @@ def wald_extremes(solution: Solution, uses: Array, reach: float) -> Array:
 
     Of shape (1, points, dimension): first every lower end, then every upper one.
     """
-    matrix, lower, upper = np.nan_to_num(covariance(solution)), *of_parameters(solution.model, False).range
-    rows = matrix[uses]
-    steps = reach * rows / np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))[uses, None]
+    matrix, lower, upper = covariance(solution), *of_parameters(solution.model, False).range
+    rows, variances = np.nan_to_num(matrix[np.flatnonzero(uses)[:, None], np.arange(len(uses))]), matrix.diagonal()
+    steps = reach * rows / np.sqrt(np.where(variances > 0, variances, 1))[uses, None]
     return along_range(solution.point, np.concatenate([-steps, steps])[None], (lower, upper))
 
 
@@ -180,8 +177,8 @@ def standard_errors(solution: Solution) -> Array:
     quantities, points = derived(solution.model, solution.estimator.uses_priors), variation(solution)
     if points is None:
         matrix = covariance(solution)
-        errors = [wald_errors(each, solution.point, matrix[None])[0] for each in quantities]
-        return np.concatenate([np.sqrt(np.diag(matrix)), *errors])
+        errors = [wald_errors(each, solution.point, [matrix])[0] for each in quantities]
+        return np.concatenate([np.sqrt(matrix.diagonal()), *errors])
     held = at_limit(solution)
     undefined = np.concatenate([held, *(touches(each, held[None])[0] for each in quantities)])
     return np.where(undefined, np.nan, spread_of(solution.reported(points)[0]))

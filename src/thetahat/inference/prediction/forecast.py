@@ -17,6 +17,7 @@ from thetahat.inference.questions.undefined import EXPLODES, UndefinedError, fau
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.order import BEFORE
+from thetahat.solvers.covariance import dense
 from thetahat.solvers.triangle import axes_of
 
 # A band rests on this many parameter vectors, each with as many paths as fit in about this many cells.
@@ -34,7 +35,7 @@ def _vectors(solution: Solution, draws: Array | None, rng: np.random.Generator) 
         some = np.linspace(0, half - 1, _DRAWN_VECTORS // 2).astype(int)
         return draws[0, np.append(some, some + half), None]
     shocks = rng.standard_normal((4 * _VECTORS, len(model.names)))
-    axes = axes_of(uncertainty.limiting_covariance(solution)[None])[0]
+    axes = axes_of(dense(uncertainty.limiting_covariance(solution))[None])[0]
     points = solution.point + (shocks @ axes)[:, None]
     legal = np.ones(len(points), dtype=bool)
     for each, span in model.structure.domains(False).items():

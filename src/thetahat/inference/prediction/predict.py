@@ -151,8 +151,8 @@ def _nearby(solution: Solution) -> Callable[[Fitted], Array]:
 
     @lru_cache(maxsize=1)
     def moving(uses: bytes) -> Array:
-        points = uncertainty.delta_points(solution.point, covariance[None], np.frombuffer(uses, bool))
-        return points * np.nan if np.isnan(np.diag(covariance)).all() else points
+        points = uncertainty.delta_points(solution.point, [covariance], np.frombuffer(uses, bool))
+        return points * np.nan if np.isnan(covariance.diagonal()).all() else points
 
     return lambda fitted: moving(used_by(solution.model, arguments_of(fitted.law), fitted.covariates).tobytes())
 

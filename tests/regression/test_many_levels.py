@@ -1,0 +1,69 @@
+"""Models with many levels: a covariance that is kept as factors, and work that grows no faster than the levels."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import thetahat as th
+from thetahat.solvers import covariance
+
+
+def crossed(levels, rows, seed=0):
+    rng = np.random.default_rng(seed)
+    g, h, x = np.arange(rows) % levels, rng.integers(7, size=rows), rng.normal(size=rows)
+    eta = 0.3 + 0.5 * x + rng.normal(size=levels)[g] + 0.6 * rng.normal(size=levels)[g] * x + rng.normal(size=7)[h]
+    return pd.DataFrame({"g": g, "h": h, "x": x, "y": rng.normal(eta), "k": rng.poisson(np.exp(eta / 3))})
+
+
+@pytest.fixture
+def factored(monkeypatch):
+    monkeypatch.setattr(covariance, "MOST_DENSE", 0)
+
+
+def test_the_factors_give_hendersons_covariance(factored):
+    data = crossed(30, 240)
+    laws = "u[g] ~ normal(0, 1); w[g] ~ normal(0, 0.6); v[h] ~ normal(0, 2)"
+    fit = th.fit(data, f"y ~ normal(a + b*x + u[g] + w[g]*x + v[h], 1); {laws}", method="mle")
+    g, h, x = np.eye(30)[data.g], np.eye(7)[data.h], data.x.to_numpy()[:, None]
+    design = np.hstack([x**0, x, g, g * x, h])
+    truth = np.linalg.inv(design.T @ design + np.diag(np.repeat([0, 1, 1 / 0.36, 0.25], [2, 30, 30, 7])))
+    found = fit.solution.estimate.covariance
+    assert isinstance(found, covariance.Factored)
+    rows, columns = np.random.default_rng(0).integers(69, size=(2, 500))
+    np.testing.assert_allclose(fit.cov, truth, atol=1e-7)
+    np.testing.assert_allclose(found.diagonal(), truth.diagonal(), atol=1e-7)
+    np.testing.assert_allclose(found[rows, columns], truth[rows, columns], atol=1e-7)
+    np.testing.assert_allclose(found[rows[:40, None], columns[:9]], truth[rows[:40, None], columns[:9]], atol=1e-7)
+    np.testing.assert_allclose(covariance.times(design, found), design @ truth, atol=1e-6)
+    np.testing.assert_array_equal(covariance.dense(pickle.loads(pickle.dumps(found))), fit.cov)
+
+
+def test_a_scale_at_its_limit_has_no_error_in_the_factors(factored):
+    data = crossed(30, 240)
+    data["y"] -= data.groupby("h").y.transform("mean")
+    fit = th.fit(data, "y ~ (1 | g) + (1 | h)", method="mle")
+    (held,) = fit.solution.estimate.limits
+    assert [name for name, se in fit.se.items() if np.isnan(se)] == [held]
+    assert np.isnan(fit.cov[list(fit.params).index(held)]).all() and np.isnan(fit.cov).sum() == 2 * len(fit.cov) - 1
+
+
+def test_a_large_fit_is_saved_as_factors_and_opens_whole(tmp_path):
+    data = crossed(1000, 4000)
+    fit = th.fit(data, "y ~ x + (1 | g) + (1 | h)", method="mle")
+    fit.save(path := tmp_path / "fit.thetahat")
+    loaded = th.load(path)
+    assert path.stat().st_size < fit.cov.nbytes / 10
+    np.testing.assert_array_equal(loaded.cov, fit.cov)
+    pd.testing.assert_frame_equal(loaded.predict(data[:5]), fit.predict(data[:5]))
+
+
+def test_a_batch_keeps_the_factors_of_each_series(tmp_path):
+    data = pd.concat([crossed(n, 4 * n, n).assign(site=n) for n in (20, 250, 300)])
+    fits = th.fit(data, "y ~ x + (1 | g)", method="mle", by="site")
+    fits.save(path := tmp_path / "fits.thetahat")
+    for site, rows in data.groupby("site"):
+        alone = th.fit(rows, "y ~ x + (1 | g)", method="mle")
+        assert fits.se.loc[site].dropna().to_dict() == pytest.approx(alone.se, rel=1e-4)
+        np.testing.assert_allclose(th.load(path)[site].cov, alone.cov, atol=1e-6)
