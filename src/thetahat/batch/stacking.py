@@ -16,7 +16,7 @@ from thetahat.arrays import Array
 from thetahat.batch.accounts import Account, Accounts, needs_accounts
 from thetahat.batch.parts import Job, Locate, Part, marked
 from thetahat.errors import Error, FitError
-from thetahat.model.bound import COUNTS, Model
+from thetahat.model.bound import Model
 from thetahat.model.data.binding import bind, spec_for
 from thetahat.model.data.checks import faults
 from thetahat.model.data.inputs import ROWS, Memory, inputs_behind, read_inputs
@@ -168,9 +168,7 @@ class Stacks:
         kept, sizes = self._kept & (self._sizes > 0).repeat(self.part.sizes), self._sizes[self._sizes > 0]
         memory = Memory(series_starts=sizes.cumsum() - sizes)
         table = self.table if kept.all() else self.table.take(kept)
-        values = read_inputs(self.spec.inputs, table, memory)
-        if self.job.rows.counts:
-            values[COUNTS] = table.numbers(self.job.rows.counts)[None, None]
+        values = read_inputs(self.spec.inputs, table, memory, self.job.rows.counts)
         # New rows, as in a query, are not cut into series.
         return Model(self.spec, table, replace(memory, series_starts=None), values)
 

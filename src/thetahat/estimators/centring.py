@@ -135,7 +135,7 @@ def _own_fit(model: Model, likelihood: Likelihood, span: Bijector, guess: Guess,
     (slope,), effect = gradient(likelihood.expr, (unknown,)), values[unknown]
     step = 1e-3 * (stretch if span.lower is ZERO else guess.spread[:, None, model.slices[unknown]])
     # A row has one level, so one step in all the levels at once gives each one's curvature. Coefficients take turns.
-    if unknown in (each.symbol for each in model.structure.effects) or not unknown.axis:
+    if unknown in (x.symbol for x in model.structure.effects if x not in model.structure.bases) or not unknown.axis:
         here, ahead = (evaluate(slope, {**values, unknown: x}) for x in (effect, effect + step))
     else:
         here, each = (evaluate(slope, {**values, unknown: effect + x}) for x in (0, step * np.eye(effect.shape[2])))

@@ -9,19 +9,18 @@ from functools import cached_property
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import ONE, Expr, Values, data
+from thetahat.algebra.expr import ONE, Expr, Values
 from thetahat.arrays import Array, spans
 from thetahat.errors import ModelError, unknown
 from thetahat.families.sample import Sample
 from thetahat.messages import Option, message
+from thetahat.model.data.inputs import COUNTS as COUNTS
 from thetahat.model.data.inputs import ROWS, Memory
 from thetahat.model.observation import Observation
 from thetahat.model.spec import ModelSpec
 from thetahat.model.structure import Structure
 from thetahat.model.structure.symmetries import standardised
 from thetahat.tables import Table
-
-COUNTS = data("counts", ROWS)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.spec import Parameter
 from thetahat.solvers.lattice import unit_points
+from thetahat.starts.bases import fit_basis
 from thetahat.starts.candidates import Candidates, candidates_of, in_usual_form
 from thetahat.starts.curve import Curve
 from thetahat.starts.levels import fit_correlation, fit_levels
@@ -236,5 +237,10 @@ class Guesser:
             # Levels fitted to a constant would all agree, and their scale and its default prior would collapse.
             constant = np.ptp(target, axis=1) <= 1e-9 * unit
             target = target + (1.9 * unit * constant)[:, None] * (unit_points(self.model.rows, 1)[:, 0] - 0.5)
-        for _, alike in groupby([s for s in by_level if s in inside and expr.axis], lambda s: s.axis):
+        bases = {each.symbol: each for each in self.model.structure.bases if each.symbol in inside}
+        for effect in filter(bases.get, by_level):
+            self.known |= fit_basis(expr, target, bases[effect], self._values())
+        for _, alike in groupby(
+            [s for s in by_level if s in inside and s not in bases and expr.axis], lambda s: s.axis
+        ):
             self.known |= fit_levels(expr, target, list(alike), self._values(), self.domains)

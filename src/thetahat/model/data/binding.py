@@ -12,7 +12,7 @@ from thetahat.algebra.expr import Values
 from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, listing, unknown
 from thetahat.messages import message
-from thetahat.model.bound import COUNTS, Exceedances, Model
+from thetahat.model.bound import Exceedances, Model
 from thetahat.model.data.checks import check_data, some_rows
 from thetahat.model.data.inputs import Memory, read_inputs
 from thetahat.model.data.missing import Gaps
@@ -78,10 +78,8 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
     spec, memory = spec if table is whole else spec_for(table, source), Memory()
     if gaps.seen:
         spec = spec.partly_seen
-    values = naming_encoding(table, lambda: read_inputs(spec.inputs, gaps.filled(table), memory))
+    values = naming_encoding(table, lambda: read_inputs(spec.inputs, gaps.filled(table), memory, options.counts))
     values |= {each.seen: seen[None, None] for each, seen in zip(spec.observations, gaps.seen, strict=False)}
-    if options.counts:
-        values[COUNTS] = table.numbers(options.counts)[None, None]
     notes += _about_limits(spec, values)
     model = Model(spec.suited_to(values), table, memory, values, tuple(notes), exceedances, per_year)
     if spec.dynamics.is_ordered:

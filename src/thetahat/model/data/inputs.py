@@ -17,6 +17,7 @@ from thetahat.tables import Table
 from thetahat.tables.cells import respelled
 
 ROWS = "rows"
+COUNTS = data("counts", ROWS)
 # Joins the names of columns whose combinations are the levels. It is no plain colon, which a name may hold.
 CROSSED = "\N{RATIO}"
 
@@ -25,12 +26,14 @@ CROSSED = "\N{RATIO}"
 class Memory:
     """What the fitted data taught, so that new data are read alike: the labels along each axis, and anything else.
 
-    If the rows are several series end to end, `series_starts` says where each begins.
+    If the rows are several series end to end, `series_starts` says where each begins. `sizes` has the number of knots
+    of each smooth that needed more than it began with.
     """
 
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
     state: dict[Any, Any] = field(default_factory=dict)
     series_starts: Array | None = None
+    sizes: dict[str, int] = field(default_factory=dict)
 
 
 class Input(Protocol):
@@ -232,8 +235,12 @@ def _mentioned(part: object) -> list[Expr]:
     return [part] if isinstance(part, Expr) else []
 
 
-def read_inputs(inputs: tuple[Input, ...], table: Table, memory: Memory) -> dict[Expr, Array]:
+def read_inputs(
+    inputs: tuple[Input, ...], table: Table, memory: Memory, counts: str | None = None
+) -> dict[Expr, Array]:
     values = {length(ROWS): as_scalar(table.n_rows)}
+    if counts:
+        values[COUNTS] = table.numbers(counts)[None, None]
     for each in inputs:
         each.read(table, memory, values)
     return values

@@ -11,7 +11,7 @@ from thetahat.model.formulas.groups import CENTRED, Facts, is_group_effect, slop
 from thetahat.model.formulas.lowering import formulas_in, with_families
 from thetahat.model.formulas.terms import categorical_column, summands
 from thetahat.model.spec import Kinds, ModelSource
-from thetahat.model.syntax.tree import Name, names_in, walk
+from thetahat.model.syntax.tree import Name, calls_in, names_in, walk
 from thetahat.tables import Table
 
 # A slope's column is centred when its mean is this many standard deviations from zero, where the
@@ -23,12 +23,14 @@ _FEW_LEVELS = 16
 
 @lru_cache(maxsize=256)
 def _columns_of_note(source: ModelSource, columns: Kinds) -> tuple[list[str], list[str], list[str]]:
-    """Return the factors among the fixed terms, the factors among the slopes, and the slopes that may be centred."""
+    """Return the factors among the fixed terms, those with a slope or a smooth for each level, and slopes to centre."""
     lines, kinds = with_families(source, columns), dict(columns)
     parts = [part for formula in formulas_in(lines) for _, part in summands(formula)]
     fixed = walk(*(part for part in parts if not is_group_effect(part)))
     slopes = [factor for part in filter(is_group_effect, parts) for term in slope_terms(part) for factor in term]
-    factors, by_group = ({categorical_column(each, columns) for each in some} for some in (fixed, slopes))
+    smooths = (call for line in lines for call in calls_in(line.right) if call.name == "s")
+    varied = [*slopes, *(value for call in smooths for key, value in call.keywords if key == "by")]
+    factors, by_group = ({categorical_column(each, columns) for each in some} for some in (fixed, varied))
     # Nothing is centred if the user speaks of the parameters that this would replace.
     spoken = [*names_in(*(side for line in lines for side in line.sides)), *dict(source.priors), *source.started]
     stems = [name.partition("[")[0] for name in spoken if name not in kinds] if slopes else []

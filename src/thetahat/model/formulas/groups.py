@@ -25,8 +25,8 @@ _MOST_SLOPES = 10  # These have 45 correlations already, more than most data can
 class Facts:
     """What the data say of the columns in a model's formulas.
 
-    `levels` are those of each factor that has slopes by group, and `centres` the means of slopes' columns that lie far
-    from zero. A factor in `large` has so many levels that it stays as codes.
+    `levels` are those of each factor that has slopes by group or a smooth for each level, and `centres` the means of
+    slopes' columns that lie far from zero. A factor in `large` has so many levels that it stays as codes.
     """
 
     levels: tuple[tuple[str, tuple[str, ...]], ...] = ()

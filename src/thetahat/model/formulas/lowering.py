@@ -15,7 +15,17 @@ from thetahat.families import FAMILIES
 from thetahat.messages import Option, message
 from thetahat.model.formulas.groups import Facts, GroupLowering, is_group_effect
 from thetahat.model.formulas.links import regressed
-from thetahat.model.formulas.terms import SPECIAL, arithmetic, expand, factors_in, label_of, refuse_foreign, summands
+from thetahat.model.formulas.terms import (
+    LATENT,
+    SPECIAL,
+    arithmetic,
+    expand,
+    factors_in,
+    label_of,
+    name_of,
+    refuse_foreign,
+    summands,
+)
 from thetahat.model.reading.laws import WRAPPERS, is_law
 from thetahat.model.reading.scope import FUNCTIONS
 from thetahat.model.spec import Kinds, ModelSource
@@ -121,7 +131,7 @@ def lowered(source: ModelSource, columns: Kinds, facts: Facts) -> list[Statement
 
 
 def _predictor(formula: Node, groups: GroupLowering) -> Node:
-    """Return the fixed terms, plus the offsets and the group effects."""
+    """Return the fixed terms, plus the offsets, the group effects and the smooths."""
     fixed: Node | None = None
     others: list[Node] = []
     groups.seen.clear()
@@ -130,11 +140,26 @@ def _predictor(formula: Node, groups: GroupLowering) -> Node:
             others += groups.summands(part)
         elif sign == "+" and isinstance(part, Call) and part.name == "offset" and len(part.args) == 1:
             others.append(arithmetic(part.args[0], formula, groups.known))
+        elif sign == "+" and head(part) in LATENT and isinstance(part, Call):
+            others += [part] * (part not in others)
         elif fixed is None:
             fixed = part if sign == "+" else -part
         else:
             fixed = fixed + part if sign == "+" else fixed - part
+    smooths = [each for each in others if isinstance(each, Call) and each.name == "s" and each.args]
+    # A smooth averages zero, so its `by` needs a term too, unless a group effect stands for that.
+    mentioned = {*names_in(*(part for _, part in summands(formula) if part not in smooths))}
+    for by in dict.fromkeys(value for each in smooths for key, value in each.keywords if key == "by"):
+        if (columns := {*names_in(by)}) and columns <= {*groups.known} - mentioned:
+            term = by if isinstance(by, Name | Call) else Call("I", (by,))
+            fixed = fixed + term if fixed else term
     terms = expand(fixed := fixed or Number(1))
+    for smooth in smooths:
+        if "by" not in dict(smooth.keywords) and smooth.args in terms:
+            raise ModelError(
+                f"{excerpt(smooth)} holds the straight line in {name_of(smooth.args[0])} already; remove that term "
+                f"from {excerpt(formula)}"
+            )
     for factor in factors_in(fixed):
         arithmetic(factor, formula, groups.known)
     if not terms and not others:

@@ -14,14 +14,16 @@ from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, Text
 MAX_TERMS = 10_000  # The covariance of so many coefficients takes 800 MB.
 # Functions of a whole column, which remember the fitted data, with the whole numbers that they take.
 BASES = {"bs": ("df", "degree"), "cr": ("df",), "cc": ("df",), "poly": ("degree",), "center": (), "scale": ()}
-SPECIAL = ("I", "C", "offset", *BASES)
+# Terms that bring parameters of their own, and so are added to the others as they stand.
+LATENT = ("s",)
+SPECIAL = ("I", "C", "offset", *BASES, *LATENT)
 # What R and patsy call things that have another spelling here.
 _FOREIGN = {
     "factor": "C(column)",
     "as.factor": "C(column)",
     "relevel": 'C(column, ref="level")',
     "ns": "cr(x, df=4)",
-    "s": "cr(x, df=4)",
+    "te": "gp(x, z)",
     "Q": "the column's name in `backticks`",
     "cbind": message("successes ~ x with {family}", family="binomial(n=successes + failures)"),
     "Surv": "survival(time, event)",
@@ -171,6 +173,11 @@ def arithmetic(factor: Node, formula: Node | str, known: Collection[str]) -> Nod
         tree = tree.args[0]
     if isinstance(tree, Call) and tree.name == "offset":
         raise ModelError(f"an offset is a term of its own, added to the others, unlike in {excerpt(formula)}")
+    if isinstance(tree, Call) and tree.name in LATENT:
+        hint = "; for a curve at each level, write s(x, by=site)" * (tree.name == "s")
+        raise ModelError(
+            f"{excerpt(tree)} is a term of its own, added to the others, unlike in {excerpt(formula)}{hint}"
+        )
     if isinstance(tree, Call) and tree.name not in (*FUNCTIONS, *SPECIAL, "lag"):
         raise ModelError(f"in the formula {excerpt(formula)}: {unknown('function', tree.name, [*FUNCTIONS, *SPECIAL])}")
     for name in names_in(*(tree.args[:1] if isinstance(tree, Call) and tree.name in SPECIAL else [tree])):

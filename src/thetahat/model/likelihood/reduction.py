@@ -31,7 +31,8 @@ def reduced_regression(model: Model, observation: Observation, name: str, values
     """Return the log-likelihood and the rows that it visits, or None for another model. New leaves go in `values`."""
     if (squares := squares_of(observation, model.counts)) is None:
         return None
-    found = (_with_groups if model.structure.effects else _plain)(model, squares, name, values)
+    has_groups = len(model.structure.effects) > len(model.structure.bases)
+    found = (_with_groups if has_groups else _plain)(model, squares, name, values)
     return found and (squares.height_at_zero - 0.5 * found[0] / squares.scale**2, found[1])
 
 

@@ -15,6 +15,7 @@ from thetahat.model.dynamic.description import Dynamics, is_dynamic
 from thetahat.model.formulas.groups import Facts
 from thetahat.model.formulas.lowering import lowered
 from thetahat.model.formulas.predictors import Predictors
+from thetahat.model.formulas.smooths import Smooths
 from thetahat.model.observation import Observation, in_whole_numbers, read_response
 from thetahat.model.reading.laws import WRAPPERS, LawReader, is_law
 from thetahat.model.reading.scope import CONSTANTS, FUNCTIONS, Scope
@@ -66,7 +67,8 @@ class _Reader:
         mixed = walk(*(each for each in nodes if head(each) == "mixture" and source.edition > 1))
         in_mixtures = frozenset(each.text for each in mixed if isinstance(each, Linear))
         self.predictors = Predictors(formulas, tuple(named), facts.large, source.edition, in_mixtures)
-        self.scope = Scope(dict(columns), {"linear": self.predictors})
+        self.smooths = Smooths(facts)
+        self.scope = Scope(dict(columns), {"linear": self.predictors, "s": self.smooths})
         for column, _ in facts.levels:
             self.scope.codes(column)
         self.laws = LawReader(self.scope, numbered)
@@ -112,6 +114,7 @@ class _Reader:
                 raise ModelError(f"{name!r} has a prior, but it is a column of the data; rename the parameter")
             self._note_prior(Name(name) if name in self.scope.symbols else parse(name), parse(text))
         self.predictors.share_priors(self.prior_lines, self.scope)
+        self.priors |= self.smooths.declared(self.prior_lines)
         # A prior may bring parameters of its own, which may have priors too.
         while waiting := [name for name in self.scope.symbols if name in self.prior_lines and name not in self.priors]:
             for name in waiting:
@@ -257,7 +260,7 @@ class _Reader:
         definitions = {name: scope.definition(name) for name in scope.definitions}
         for name in scope.symbols.keys() - estimated.keys():
             raise ModelError(f"{name!r} affects no data, so it cannot be estimated: {unknown('name', name, estimated)}")
-        explained = {*self.priors, *self.source.started, *self.laws.implicit}
+        explained = {*self.priors, *self.source.started, *self.laws.implicit, *self.smooths.names}
         if self.source.edition > 1:
             self._check_family_names(estimated.keys() - explained)
         used = {column for each in scope.inputs for column in each.columns}

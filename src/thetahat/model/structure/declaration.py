@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from thetahat.algebra.axes import AxisOp
+from thetahat.algebra.axes import MATVEC, AxisOp
 from thetahat.algebra.expr import Expr, Op, ordered
 from thetahat.families.base import Law, expressions_in
 from thetahat.families.wrappers import Mixture, mixtures_in
@@ -50,6 +50,12 @@ class Declaration:
     @cached_property
     def effects(self) -> tuple[Block, ...]:
         return tuple(block for block in self.blocks if block.latent)
+
+    @cached_property
+    def bases(self) -> tuple[Block, ...]:
+        """The effects that multiply the columns of a basis, as those of a smooth do."""
+        products = {expr.args[0] for expr in ordered(self.arguments) if expr.op is MATVEC}
+        return tuple(block for block in self.effects if block.symbol in products)
 
     @cached_property
     def arguments(self) -> tuple[Expr, ...]:
