@@ -22,6 +22,7 @@ from thetahat.inference.solution import Solution
 from thetahat.model.bound import Exceedances, Model
 from thetahat.model.data.binding import bind
 from thetahat.model.dynamic.description import PLACE_IN_SERIES
+from thetahat.model.formulas.smooths import with_sizes
 from thetahat.options import checked, checks_options
 from thetahat.output.archive import read_archive
 from thetahat.output.store import factored_from, from_record, options_from
@@ -124,6 +125,7 @@ def _model(record: dict[str, Any], call: dict[str, Any]) -> Model:
     request = Request.of(record["text"], keywords)
     source = request.source(reserved=(PLACE_IN_SERIES,), started=tuple(record["names"]))
     model = bind(table, replace(source, edition=record.get("edition", 1)), request.rows)
+    model = with_sizes(model, record.get("knots", {}))
     if model.names != tuple(record["names"]):
         raise ValueError("its parameters are not those of its model")
     if level := record.get("refinement"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from thetahat.model.data.binding import spec_for
 from thetahat.model.data.inputs import Memory, read_inputs
 from thetahat.model.data.missing import Gaps
 from thetahat.model.dynamic.description import is_dynamic, stochastic_column
+from thetahat.model.formulas.smooths import DEFAULT_SIZE, smooths_in
 from thetahat.model.observation import CENSORING
 from thetahat.model.reading.arguments import check_arguments
 from thetahat.model.syntax.parser import statements
@@ -94,7 +96,10 @@ def _responses(lines: tuple[Statement, ...], given: Mapping[str, float]) -> list
 def _bind(table: Table, request: Request, given: Mapping[str, float]) -> Model:
     spec = spec_for(table, replace(request.source(started=tuple(given)), estimating=False))
     table = Gaps(table, spec, blank=spec.dynamics.blank).table
-    memory = Memory()
+    # A fit's coefficients say how many knots its smooths came to have.
+    counts = Counter(name.partition("[")[0] for name in given)
+    sizes = {x.label: counts[spec.name_of(x.effect)] + 2 for x in smooths_in(spec.inputs) if x.size is None}
+    memory = Memory(sizes={label: size for label, size in sizes.items() if size > DEFAULT_SIZE})
     values = read_inputs(spec.inputs, table, memory)
     return Model(spec.suited_to(values), table, memory, values)
 

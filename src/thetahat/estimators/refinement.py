@@ -1,8 +1,10 @@
-"""Check a dynamic model's discretisation at the estimate, and fit again on a finer one while that would move it."""
+"""Check a model's discretisation and bases at the estimate, and fit again on finer ones while that would move it."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,10 +15,13 @@ from thetahat.algebra.expr import ZERO
 from thetahat.arrays import Array
 from thetahat.estimators.base import Options, loglik_at
 from thetahat.estimators.estimates import Estimate, Estimates
+from thetahat.estimators.knots import check_knots
 from thetahat.estimators.strategies import Estimator
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.conditions import Accuracy, refined_to
+from thetahat.model.dynamic.description import REFINEMENT
+from thetahat.model.formulas.smooths import smooths_in
 from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.solvers.covariance import times
 from thetahat.starts.dynamic import misses_the_pattern
@@ -92,8 +97,10 @@ def note_first_spreads(model: Model, found: Estimates) -> None:
         )
 
 
-def _again(finer: Model, estimator: Estimator, options: Options, coarse: Estimate) -> Estimate:
-    """Fit the finer model. A verified maximum is only followed, which is far cheaper than a search."""
+def _again(finer: Model, model: Model, estimator: Estimator, options: Options, coarse: Estimate) -> Estimate:
+    """Fit the finer model. A verified maximum in the same parameters is only followed, which is far cheaper."""
+    if finer.names != model.names:
+        return estimator.run(finer, options)[0]
     if coarse.status != "failed" and coarse.run is None:
         options = replace(options, start=dict(zip(finer.names, coarse.point.tolist(), strict=True)))
     if coarse.status != "ok" or coarse.run is not None or finer.structure.effects:
@@ -103,35 +110,45 @@ def _again(finer: Model, estimator: Estimator, options: Options, coarse: Estimat
     return replace(followed, notes=followed.notes or coarse.notes, diagnostics=diagnostics)
 
 
-def refined(model: Model, estimator: Estimator, options: Options, estimate: Estimate) -> tuple[Model, Estimate]:
-    """Return the model on the first discretisation that is fine enough, and its estimate."""
-    accuracy = next((each for each in model.spec.inputs if isinstance(each, Accuracy)), None)
-    if accuracy is None:
-        return model, estimate
-    level, last = 0, len(accuracy.levels) - 2
+def _check_discretisation(accuracy: Accuracy, model: Model, estimate: Estimate) -> Model | Estimate:
+    level, last = model.memory.state.get(REFINEMENT, 0), len(accuracy.levels) - 2
 
     def shift_at(level: int) -> float:
         return _shift(refined_to(model, level), refined_to(model, level + 1), estimate)
 
-    while True:
-        failed = estimate.status == "failed"
-        # A coarse solution can hide a maximum, which one finer level then shows.
-        if failed and (level or estimate.run is not None):
-            doubt = "" if accuracy.is_near_rounding else f". It may be that {accuracy.advice}"
-            return model, replace(estimate, notes=(estimate.notes[0] + doubt, *estimate.notes[1:]))
-        if not failed and ((shift := shift_at(level)) <= _NEGLIGIBLE or level == last):
-            break
-        with progress.notice("Refining the discretisation"):
-            level = next((each for each in range(level + 1, last) if failed or shift_at(each) <= _NEGLIGIBLE), last)
-            model = refined_to(model, level)
-            estimate = _again(model, estimator, options, estimate)
+    failed = estimate.status == "failed"
+    # A coarse solution can hide a maximum, which one finer level then shows.
+    if failed and (level or estimate.run is not None):
+        doubt = "" if accuracy.is_near_rounding else f". It may be that {accuracy.advice}"
+        return replace(estimate, notes=(estimate.notes[0] + doubt, *estimate.notes[1:]))
+    if failed or ((shift := shift_at(level)) > _NEGLIGIBLE and level < last):
+        enough = (each for each in range(level + 1, last) if failed or shift_at(each) <= _NEGLIGIBLE)
+        return refined_to(model, next(enough, last))
     figures = {"refinement": level, "discretisation_shift": shift}
     estimate = replace(estimate, diagnostics=estimate.diagnostics | figures)
     text = f"{accuracy.subject} may have moved this estimate by {shift:.2g} standard errors; {accuracy.advice}"
     # An exact fit has no standard errors worth the name to measure by.
     if shift > _RUINOUS and not accuracy.is_near_rounding:
-        return model, estimate.failing(text)
+        return estimate.failing(text)
     if shift > _RUINOUS:
         text = f"{accuracy.subject} exceeds the noise, so the standard errors are too small; {accuracy.advice}"
     notes = (f"{text[0].upper()}{text[1:]}.",) * (shift > _NOTABLE)
-    return model, estimate.noting(*notes, *_about_fit(model, estimate))
+    return estimate.noting(*notes, *_about_fit(model, estimate))
+
+
+def _checks(model: Model) -> Iterator[Callable[[Model, Estimate], Model | Estimate]]:
+    """Yield a check for each approximation. It returns a finer model, or else the estimate with what it found."""
+    if accuracy := next((each for each in model.spec.inputs if isinstance(each, Accuracy)), None):
+        yield partial(_check_discretisation, accuracy)
+    if smooths_in(model.spec.inputs):
+        yield check_knots
+
+
+def refined(model: Model, estimator: Estimator, options: Options, estimate: Estimate) -> tuple[Model, Estimate]:
+    """Return the first model whose approximations are all fine enough, and its estimate."""
+    for check in _checks(model):
+        if isinstance(checked := check(model, estimate), Model):
+            with progress.notice("Refining an approximation"):
+                return refined(checked, estimator, options, _again(checked, model, estimator, options, estimate))
+        estimate = checked
+    return model, estimate

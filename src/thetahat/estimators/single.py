@@ -7,6 +7,7 @@ from thetahat.estimators.base import Options
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.strategies import Estimator
 from thetahat.model.bound import Model
+from thetahat.model.formulas.smooths import with_sizes
 
 
 def estimate_stack(model: Model, estimator: Estimator, options: Options) -> Estimates:
@@ -20,11 +21,11 @@ def estimate_stack(model: Model, estimator: Estimator, options: Options) -> Esti
 
 
 def estimate_one(model: Model, estimator: Estimator, options: Options) -> tuple[Model, Estimate]:
-    """Estimate one series. Return the model too, since a dynamic one may have needed a finer discretisation."""
+    """Estimate one series. Return the model too, since it may have needed a finer discretisation or basis."""
     for reason in estimator.unfit_series(model).values():
         raise DataError(reason)
     (estimate,) = estimate_stack(model, estimator, options)
-    if not model.spec.dynamics.is_ordered:
+    if not (model.spec.dynamics.is_ordered or model.structure.bases):
         return model, estimate
     from thetahat.estimators.refinement import refined
 
@@ -32,7 +33,8 @@ def estimate_one(model: Model, estimator: Estimator, options: Options) -> tuple[
 
 
 def as_estimated(model: Model, estimate: Estimate) -> Model:
-    """Put a model that was bound afresh on the discretisation that gave this estimate."""
+    """Put a model that was bound afresh on the discretisation and the bases that gave this estimate."""
+    model = with_sizes(model, estimate.diagnostics.get("knots", {}))
     if not (level := estimate.diagnostics.get("refinement")):
         return model
     from thetahat.model.dynamic.conditions import refined_to

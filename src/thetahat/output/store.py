@@ -100,6 +100,7 @@ def _model(solution: Solution) -> dict[str, Any]:
         "names": model.names,
         "notes": model.notes,
         "refinement": model.memory.state.get(REFINEMENT, 0),
+        "knots": model.memory.sizes,
         "exceedances": model.exceedances and asdict(model.exceedances),
         "per_year": model.per_year,
         "data": _data(model, given["counts"]) if has_data else None,

@@ -15,6 +15,7 @@ from thetahat.errors import listing
 from thetahat.inference.assessment.ranking import standings
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.interval import FIGURES, label
+from thetahat.inference.smooths import FittedSmooth, smooths_of
 from thetahat.inference.solution import Solution
 from thetahat.inference.summary import summarise
 from thetahat.output import numbers
@@ -58,21 +59,24 @@ def folded(solution: Solution, names: Sequence[str], kept: int = _LEVELS_KEPT) -
     for position, name in enumerate(names):
         if name.endswith("]"):
             runs[pattern(name)].append(position)
-    return {
+    bases = {f"{spec.name_of(each.symbol)}[...]" for each in spec.structure.bases}
+    return {run[0]: run for stem, run in runs.items() if stem in bases} | {
         run[kept]: run[kept:]
         for stem, run in runs.items()
-        if len(run) > (_MOST_EFFECTS if stem.partition("[")[0] in effects else _MOST_LEVELS)
+        if len(run) > (_MOST_EFFECTS if stem.partition("[")[0] in effects else _MOST_LEVELS) and stem not in bases
     }
 
 
-def _fold_row(name: str, columns: Mapping[str, Array], hidden: list[int]) -> list[str]:
+def _fold_row(name: str, columns: Mapping[str, Array], hidden: list[int], smooth: FittedSmooth | None) -> list[str]:
     estimates = columns["estimate"][hidden]
     least, most = numbers.rounded([estimates.min(), estimates.max()], [np.abs(estimates).max()])
     text = f"{len(hidden):,} more, from {least} to {most}"
+    if smooth:
+        text = f"edf {numbers.fixed(smooth.edf)}, " * ("se" in columns) + f"k = {len(hidden) + 2}"
     if "rhat" in columns:
         rhat, ess = columns["rhat"][hidden].max(), columns["ess_bulk"][hidden].min()
         text += f"; R-hat up to {numbers.fixed(rhat, 3)}, ESS from {numbers.count(ess)}"
-    return [pattern(name), text]
+    return [smooth.smooth.label if smooth else pattern(name), text]
 
 
 def estimate_row(name: str, values: Mapping[str, Any]) -> list[str]:
@@ -101,16 +105,18 @@ def fit_grid(solution: Solution, level: float, kind: str | None) -> Grid:
         headings = _HEADINGS | ({} if solution.draws is None else {"estimate": "mean", "se": "sd", "mcse": "MCSE"})
         header = ["", *(headings.get(key, key) for key in columns)]
         footnotes = [f"Lower, upper: {label(summary.level, summary.kind)}.", *summary.notes]
-    folds = folded(solution, names)
+    folds, smooths = folded(solution, names), {int(each.places[0]): each for each in smooths_of(solution)}
     hidden = {position for run in folds.values() for position in run}
     rows = []
     for position, name in enumerate(names):
         if position in folds:
-            rows.append(_fold_row(name, columns, folds[position]))
+            rows.append(_fold_row(name, columns, folds[position], smooths.get(position)))
         elif position not in hidden:
             values = {key: float(column[position]) for key, column in columns.items()}
             rows.append(estimate_row(name, values))
-    return Grid("", header, rows, [*footnotes, *["The summary table and the JSON have every level."] * bool(folds)])
+    footnotes += ["edf: effective degrees of freedom, 1 for a straight line; k: knots."] * bool(smooths)
+    footnotes += ["The summary table and the JSON have every level."] * (len(folds) > len(smooths))
+    return Grid("", header, rows, footnotes)
 
 
 def default_priors(solution: Solution) -> list[str]:

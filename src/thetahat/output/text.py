@@ -50,8 +50,8 @@ def _criteria(solution: Solution) -> str:
 
 
 def _regression(solution: Solution) -> str:
-    found = statistics(solution)
-    if found.keys() == {"df_residual"}:
+    found = {key: value for key, value in statistics(solution).items() if key in _STATISTICS}
+    if found.keys() <= {"df_residual"}:
         return ""
     return _sentence(
         ", ".join(

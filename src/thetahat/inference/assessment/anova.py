@@ -5,6 +5,7 @@ Unlike a test of a term's own coefficients, it does not depend on the reference 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,8 +13,11 @@ from scipy import special
 
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
+from thetahat.inference.intervals.answer import degrees_of_freedom
+from thetahat.inference.intervals.quantity import of_parameters
 from thetahat.inference.intervals.satterthwaite import Satterthwaite
 from thetahat.inference.intervals.uncertainty import covariance
+from thetahat.inference.smooths import smooths_of
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import Model
@@ -22,6 +26,7 @@ from thetahat.model.formulas.design import Design
 if TYPE_CHECKING:
     import pandas as pd
 
+Row = dict[str, float]
 Term = tuple[str, tuple[str, ...]]  # The name of its formula's coefficients, and the labels of its factors.
 
 
@@ -54,21 +59,32 @@ def _denominator(each: Array) -> float:
     return 2 + 2 / excess if excess else np.inf
 
 
-def anova(solution: Solution) -> pd.DataFrame:
-    import pandas as pd
+def _row(square: Array | float, count: float, df: float | None) -> Row:
+    """Return the test of a chi-square statistic. Of several, it gives the mean, and the mean of their p-values."""
+    p = special.chdtrc(count, square) if df is None or df == np.inf else special.fdtrc(count, df, square / count)
+    square = float(np.mean(square))
+    figures = {"chi2": square} if df is None else {"df_denominator": df, "F": square / count}
+    return {"df": count, **figures, "p": float(np.mean(p))}
 
-    if solution.estimator.uses_priors:
-        raise NotApplicableError(
-            message("a test of terms needs a fit with no priors; use {method} or reml", method="mle")
-        )
+
+def _of_smooths(solution: Solution) -> Iterator[tuple[str, Row]]:
+    """Test that each smooth is zero. Its denominator's degrees of freedom are those of its slope."""
+    for each in smooths_of(solution):
+        rank, squares = each.test()
+        slope = solution.model.places_of([each.smooth.slope] * (each.smooth.slope in solution.model.slices))
+        df = degrees_of_freedom(solution, of_parameters(solution.model, False, slope))
+        yield each.smooth.label, _row(squares, rank, None if df is None else float(np.min(df, initial=np.inf)))
+
+
+def _of_terms(solution: Solution) -> Iterator[tuple[str, Row]]:
     if not (terms := _terms(solution.model)):
-        raise NotApplicableError("a test of terms needs a formula with some, as in y ~ x + site")
+        return
     places = np.unique(np.concatenate(list(terms.values())))
     scales = np.sqrt((whole := covariance(solution)).diagonal()[places])
     if not (scales > 0).all():
         raise NotApplicableError("a test of terms needs a standard error for every coefficient")
     matrix, ratios = whole[places[:, None], places] / scales / scales[:, None], solution.estimate.point[places] / scales
-    degrees, several, rows = Satterthwaite.of(solution), len({vector for vector, _ in terms}) > 1, {}
+    degrees, several = Satterthwaite.of(solution), len({vector for vector, _ in terms}) > 1
     for (vector, labels), own in terms.items():
         containing = [i for term, some in terms.items() if term[0] == vector and {*labels} < {*term[1]} for i in some]
         contrasts = _hypothesis(matrix, *(np.searchsorted(places, each).tolist() for each in (own, containing)))
@@ -79,7 +95,16 @@ def anova(solution: Solution) -> pd.DataFrame:
             tested = np.zeros((count, len(solution.model.names)))
             tested[:, places] = contrasts / scales
             df = _denominator(degrees.along(tested[:, degrees.places] @ degrees.axes))
-        p = special.chdtrc(count, square) if df is None or df == np.inf else special.fdtrc(count, df, square / count)
-        figures = {"chi2": square} if df is None else {"df_denominator": df, "F": square / count}
-        rows[f"{vector}: " * several + ":".join(labels)] = {"df": count, **figures, "p": float(p)}
+        yield f"{vector}: " * several + ":".join(labels), _row(square, count, df)
+
+
+def anova(solution: Solution) -> pd.DataFrame:
+    import pandas as pd
+
+    if solution.estimator.uses_priors:
+        raise NotApplicableError(
+            message("a test of terms needs a fit with no priors; use {method} or reml", method="mle")
+        )
+    if not (rows := dict([*_of_terms(solution), *_of_smooths(solution)])):
+        raise NotApplicableError("a test of terms needs a formula with some, as in y ~ x + site")
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("term")

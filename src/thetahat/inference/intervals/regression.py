@@ -14,6 +14,7 @@ from thetahat.errors import NotApplicableError
 from thetahat.families.base import Family
 from thetahat.inference.questions.covariates import on_rows, rows_stand_alone
 from thetahat.inference.questions.expressions import coefficients
+from thetahat.inference.smooths import smooths_of
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import COUNTS
 from thetahat.model.data.inputs import ROWS
@@ -105,11 +106,17 @@ def _deviance(solution: Solution, law: Family, y: Expr) -> dict[str, float]:
 
 
 def statistics(solution: Solution) -> dict[str, float]:
-    """Return those of r_squared, adj_r_squared, chi2_per_df, deviance and df_residual that apply to the fit."""
-    spec, count = solution.model.spec, int(coefficients(solution.model).sum())
-    observation = spec.observations[0]
-    if not count or len(spec.observations) > 1 or spec.structure.effects or observation.response.censored:
-        return {}
+    """Return those of r_squared, adj_r_squared, chi2_per_df, deviance and df_residual that apply, and each edf."""
+    spec, smooths = solution.model.spec, smooths_of(solution)
+    count = int(coefficients(solution.model).sum()) + sum(each.curved_edf for each in smooths)
+    observation, edfs = spec.observations[0], {f"edf {each.smooth.label}": each.edf for each in smooths}
+    if (
+        not count
+        or len(spec.observations) > 1
+        or spec.structure.effects[len(smooths) :]
+        or observation.response.censored
+    ):
+        return edfs
     if "statistics" not in solution.memo:
         law, y, df = observation.law, observation.response.value, solution.n - count
         if (normal := law.normalised(y)) is not None:
@@ -117,4 +124,4 @@ def statistics(solution: Solution) -> dict[str, float]:
         else:
             found = _deviance(solution, law, y) if isinstance(law, Family) else {}
         solution.memo["statistics"] = found | {"df_residual": df}
-    return dict(solution.memo["statistics"])
+    return {**solution.memo["statistics"], **edfs}

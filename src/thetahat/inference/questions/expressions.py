@@ -4,18 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from thetahat.algebra.axes import gather, split_factor
-from thetahat.algebra.expr import SYMBOL, Expr, data, leaves
+from thetahat.algebra.expr import SYMBOL, ZERO, Expr, data, leaves
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS, Level, Slots
+from thetahat.model.formulas.smooths import smooths_in
 from thetahat.model.reading.scope import Scope
+from thetahat.model.spec import ModelSpec
 from thetahat.model.syntax.parser import parse
-from thetahat.model.syntax.tree import Index, Name, Node, Number, with_children
+from thetahat.model.syntax.tree import Index, Name, Node, Number, show, with_children
+
+
+def _smooth(spec: ModelSpec, _: Scope, call: Node) -> Expr:
+    """Return the smooth that the model writes this way, or that has this label."""
+    smooths = smooths_in(spec.inputs)
+    if not (own := [x for x in smooths if x.text == show(call)] or [x for x in smooths if x.label == show(call)]):
+        raise ModelError(unknown("smooth", show(call), dict.fromkeys(x.text for x in smooths)))
+    if len({x.by for x in own}) < len(own):
+        raise ModelError(f"the model has {show(call)} more than once; give each its own k, or ask predict")
+    return sum((each.value for each in own), ZERO)
 
 
 def read_expression(model: Model, text: str, given: Mapping[str, Expr] | None = None) -> tuple[Expr, Model]:
@@ -43,7 +56,7 @@ def read_expression(model: Model, text: str, given: Mapping[str, Expr] | None = 
     fixed |= given or {}
     scope = Scope({name: model.table.kind(name) for name in spec.columns}, symbols=dict(known), slots=Slots(spec.slots))
     scope.definitions = spec.definitions | {name: (Name(name), Number(0)) for name in fixed}
-    scope.defined = fixed
+    scope.defined, scope.forms = fixed, {"s": partial(_smooth, spec)}
     scope.index_columns = {
         name: column for name, expr in whole for column in spec.columns if expr.axis == spec.slots.axis(column)
     }

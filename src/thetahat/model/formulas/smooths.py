@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
@@ -15,12 +15,13 @@ from thetahat.algebra.expr import ONE, ZERO, Expr, data, ordered
 from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.families import FAMILIES
+from thetahat.model.bound import Model
 from thetahat.model.data.inputs import COUNTS, ROWS, Memory, as_scalar
 from thetahat.model.formulas.groups import Facts
 from thetahat.model.formulas.terms import arithmetic, categorical_column, name_of
 from thetahat.model.reading.scope import Scope
 from thetahat.model.spec import Parameter
-from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, Text, excerpt
+from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, Text, excerpt, show
 from thetahat.solvers.splines import Spline, quantile_knots
 from thetahat.tables import Table
 
@@ -47,6 +48,7 @@ class Smooth:
     """
 
     label: str
+    text: str
     number: int
     x: Expr
     x_label: str
@@ -120,6 +122,18 @@ def smooths_in(inputs: Collection[object]) -> list[Smooth]:
     return [each for each in inputs if isinstance(each, Smooth)]
 
 
+def with_sizes(model: Model, sizes: Mapping[str, int]) -> Model:
+    """Return the model with these numbers of knots in the smooths that they name."""
+    if not (changed := [each for each in smooths_in(model.spec.inputs) if each.label in sizes]):
+        return model
+    old, values = model.memory, dict(model.values)
+    state = {key: value for key, value in old.state.items() if key not in changed}
+    memory = replace(old, labels=dict(old.labels), state=state, sizes={**old.sizes, **sizes})
+    for each in changed:
+        each.read(model.table, memory, values)
+    return replace(model, memory=memory, values=values)
+
+
 def _arguments(call: Node) -> tuple[Node, int | None, Node | None]:
     """Return what is smoothed, `k` and `by`."""
     assert isinstance(call, Call)
@@ -155,7 +169,7 @@ class Smooths:
         x, size, by = _arguments(node)
         column = self._numbers(x, node, scope)
         smooths = (
-            self._declare(scope, name_of(x), words, column, factor, size)
+            self._declare(scope, show(node), name_of(x), words, column, factor, size)
             for words, factor in self._multipliers(by, node, scope).items()
         )
         return sum((each.value for each in smooths), ZERO)
@@ -184,7 +198,9 @@ class Smooths:
             )
         return {f":{column}[{x}]": scope.expression(Operation(("==",), (Name(column), Text(x)))) for x in levels}
 
-    def _declare(self, scope: Scope, x_label: str, words: str, x: Expr, by: Expr, size: int | None) -> Smooth:
+    def _declare(
+        self, scope: Scope, call: str, x_label: str, words: str, x: Expr, by: Expr, size: int | None
+    ) -> Smooth:
         # A second smooth of the same column, as in a scale, is s2(x).
         label = next(text for k in count(1) if (text := f"s{str(k) * (k > 1)}({x_label}){words}") not in self._labels)
         stem = "_".join(re.findall(r"\w+", "smooth" + label[1:]))
@@ -199,7 +215,7 @@ class Smooths:
         )
         self.names.update(own)
         self._labels.add(label)
-        scope.use(smooth := Smooth(label, number, x, x_label, by, size, slope, effect, sd))
+        scope.use(smooth := Smooth(label, call, number, x, x_label, by, size, slope, effect, sd))
         return smooth
 
     def declared(self, with_priors: Collection[str]) -> dict[str, Parameter]:

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 
 from thetahat.errors import ModelError, NotApplicableError, listing, unknown
 from thetahat.inference.questions.lines import shares_a_column
+from thetahat.inference.smooths import smooths_of
 from thetahat.messages import message
 from thetahat.output.plots import check, curves, density, posterior, quantiles, residuals
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.coefficients import coefficients
 from thetahat.output.plots.likelihood import loglik
 from thetahat.output.plots.observed import Observed
+from thetahat.output.plots.smooths import smooths
 from thetahat.output.plots.subject import Subject
 
 
@@ -44,6 +46,7 @@ _COVARIATE = Need("a covariate", lambda subject, _: not subject.is_sample)
 _CONTINUOUS = Need("a continuous distribution", lambda subject, _: not any(law.discrete for law in _laws(subject)))
 _PRIORS = Need("a method that uses priors", lambda subject, _: subject.solution.estimator.uses_priors)
 _OWN_COLUMNS = Need("one line for each column", lambda subject, _: not shares_a_column(subject.model.spec.observations))
+_SMOOTH = Need("a smooth, such as s(x)", lambda subject, _: bool(smooths_of(subject.solution)))
 _SEVERAL = Need("two parameters or more", lambda subject, _: len(subject.solution.names) > 1)
 
 
@@ -78,6 +81,7 @@ KINDS = {
     "return_level": Kind(partial(quantiles.return_level, 0), (_ONE_LAW, _TAILS, _CONTINUOUS)),
     "data": Kind(_data, (_DATA,)),
     "curve": Kind(curves.curve, (_DATA, _COVARIATE, _BANDS)),
+    "smooths": Kind(smooths, (_SMOOTH,)),
     "residuals": Kind(residuals.residuals, (_DATA, _TAILS)),
     "coefficients": Kind(coefficients),
     "loglik": Kind(loglik, (_DATA,)),
@@ -111,10 +115,10 @@ def against_data(subject: Subject, level: float) -> Sheet:
     elif subject.is_sample:
         wanted = ["cdf", "probability"]
     else:
-        wanted = ["curve", "residuals" if len(_laws(subject)) == 1 or "curve" not in kinds else ""]
+        wanted = ["curve", "smooths", "residuals" if len(_laws(subject)) == 1 or "curve" not in kinds else ""]
     sheets = [sheet_of(subject, name, taken_by(name, {"level": level})) for name in wanted if name in kinds]
     panels = [panel for sheet in sheets or [_data(subject)] for panel in sheet.panels]
-    return Sheet(panels, 3, (3.7, 3.3)) if len(panels) == 3 else Sheet(panels)
+    return Sheet(panels, 3, (3.7, 3.3)) if len(panels) == 3 or len(panels) > 4 else Sheet(panels)
 
 
 def overview(subject: Subject, *, level: float = 0.95) -> Sheet:
@@ -123,7 +127,8 @@ def overview(subject: Subject, *, level: float = 0.95) -> Sheet:
     sheet = against_data(subject, level)
     if subject.solution.draws is None:
         return sheet
-    return replace(posterior.histograms_over_traces(subject), above=list(filter(None, sheet.panels))[:2])
+    above = list(filter(None, sheet.panels))[: 2 + (len(smooths_of(subject.solution)) > 1)]
+    return replace(posterior.histograms_over_traces(subject), above=above)
 
 
 def sheet_of(subject: Subject, name: str | None, options: dict[str, Any]) -> Sheet:
