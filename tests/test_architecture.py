@@ -10,7 +10,7 @@ import thetahat
 PACKAGE = Path(thetahat.__file__).parent
 STAGES = [
     "messages", "errors", "options", "arrays", "progress", "threads", "solvers", "tables", "algebra", "families",
-    "kernel", "diagnostics", "dynamics", "model", "target", "optimize", "starts", "functions", "samplers",
+    "kernel", "precision", "diagnostics", "dynamics", "model", "target", "optimize", "starts", "functions", "samplers",
     "estimators", "inference", "output", "batch", "results", "api", "cli", "__main__",
 ]  # fmt: skip
 

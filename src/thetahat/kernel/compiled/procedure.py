@@ -75,7 +75,7 @@ class Procedure:
         for x in arguments:
             if isinstance(x, np.ndarray):
                 if x.strides[-1] != 8 and x.ndim > 1 and x.shape[-1] > 1 and x.size:
-                    raise ValueError(f"{self._function.__name__} needs arrays whose last axis is contiguous")
+                    raise ValueError(f"{self._subject} needs arrays whose last axis is contiguous")
                 signature.append((_KINDS[x.dtype], x.ndim))
                 words += x.ctypes.data, *x.shape, *x.strides
                 lengths.add(len(x))

@@ -1,0 +1,203 @@
+"""Factor, solve and invert a symmetric matrix whose small blocks are joined to those of a few earlier levels.
+
+Levels are eliminated from the last to the first, so a state's flat first value needs no special start. The entries of
+the inverse within the band follow by the recursion of Takahashi, Fagan and Chen (1973).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from thetahat.arrays import Array
+from thetahat.kernel.compiled.cells import Cells, each
+from thetahat.kernel.compiled.code import Value, Variable, lesser
+from thetahat.kernel.compiled.procedure import Procedure
+
+
+@dataclass(frozen=True)
+class Shape:
+    """One level's block. Each of `pairs` is a state and its multiplier, which are eliminated together.
+
+    Its `later` elements are joined to the `earlier` elements of the levels before it. A level's record holds the
+    upper triangle of its block, and then those joints for each lag.
+    """
+
+    width: int
+    pairs: tuple[tuple[int, int], ...] = ()
+    later: tuple[int, ...] = ()
+    earlier: tuple[int, ...] = ()
+
+    @cached_property
+    def triangle(self) -> Array:
+        """The place of each entry of the block in a record."""
+        places, upper = np.zeros((self.width,) * 2, np.int64), np.triu_indices(self.width)
+        places[upper] = places.T[upper] = np.arange(len(upper[0]))
+        return places
+
+    @property
+    def own(self) -> int:
+        return self.width * (self.width + 1) // 2
+
+    @property
+    def pivots(self) -> list[list[int]]:
+        paired = {k for pair in self.pairs for k in pair}
+        return [*map(list, self.pairs), *([k] for k in range(self.width) if k not in paired)]
+
+    def joints(self, record: Cells, lag: Value, rows: int) -> tuple[Cells, Array]:
+        """Return where the joints of a lag, counted from zero, begin in a record, and the place of each."""
+        size = rows * len(self.earlier)
+        return record + (lag * size + self.own), np.arange(size).reshape(rows, -1)
+
+
+def _read(cells: Cells, places: Any) -> Array:
+    return np.asarray(np.frompyfunc(lambda k: cells[int(k)], 1, 1)(places))
+
+
+def _write(cells: Cells, places: Any, values: Array) -> None:
+    """Of a symmetric matrix, whose places repeat, only the upper triangle is stored."""
+    for place, first in zip(*np.unique(places, return_index=True), strict=True):
+        cells[int(place)] = values.flat[first]
+
+
+def _change(cells: Cells, places: Any, by: Array) -> None:
+    _write(cells, places, _read(cells, places) - by)
+
+
+def _lags(shape: Shape, depth: Value, level: Value) -> Any:
+    return each(lesser(depth, level)) if shape.earlier else ()
+
+
+def _inverted(block: Array, shape: Shape) -> tuple[Array, Value, Value]:
+    """Return the inverse by sweeps, the determinant, and the number of negative eigenvalues."""
+    determinants, negatives, lower = [], [], np.tril_indices(shape.width)
+    for own in shape.pivots:
+        first, last, between = block[own[0], own[0]], block[own[-1], own[-1]], block[own[0], own[-1]]
+        determinants.append(size := first * last - between * between if own[1:] else first)
+        negatives.append((size < 0).select(1.0, (first < 0).select(2.0, 0.0)))
+        scale = 1 / size
+        inverse = np.array([[last * scale, -between * scale], [-between * scale, first * scale]] if own[1:] else [[scale]])
+        solved = block[:, own] @ inverse
+        block = block - solved @ block[own]
+        block[:, own], block[own] = solved, solved.T
+        block[np.ix_(own, own)] = -inverse
+        block[lower] = block.T[lower]
+    return -block, np.prod(determinants), np.sum(negatives)
+
+
+def _factorise(shape: Shape, entries: Cells, factor: Cells, sizes: Cells, negatives: Cells, depth: Value) -> None:
+    """Leave in `factor` each pivot block's inverse, and its product with the joints. The `entries` are overwritten."""
+    count, later, earlier = entries.shape[0], list(shape.later), list(shape.earlier)
+    total, among = Variable(depth.code.literal(0)), shape.triangle[np.ix_(earlier, earlier)]
+    for step in each(count):
+        level = count - 1 - step
+        inverse, size, negative = _inverted(_read(entries[level], shape.triangle), shape)
+        _write(factor[level], shape.triangle, inverse)
+        sizes[level] = abs(size)
+        total.add(negative)
+        for lag in _lags(shape, depth, level):
+            joints = _read(*shape.joints(entries[level], lag, len(later)))
+            _write(*shape.joints(factor[level], lag, shape.width), solved := inverse[:, later] @ joints)
+            _change(entries[level - 1 - lag], among, joints.T @ solved[later])
+            for nearer in each(lag) if {*earlier} <= {*later} else ():
+                cells, places = shape.joints(entries[level - 1 - nearer], lag - 1 - nearer, len(later))
+                fill = _read(*shape.joints(entries[level], nearer, len(later))).T @ solved[later]
+                _change(cells, places[list(map(later.index, earlier))], fill)
+    negatives[0] = total.get()
+
+
+def _backward(shape: Shape, factor: Cells, vectors: Cells, depth: Value) -> None:
+    count, elements = factor.shape[0], np.arange(shape.width)
+    for i in each(vectors.shape[0]):
+        for step in each(count):
+            level = count - 1 - step
+            own = _read(vectors[i, level], elements)
+            for lag in _lags(shape, depth, level):
+                solved = _read(*shape.joints(factor[level], lag, shape.width))
+                _change(vectors[i, level - 1 - lag], shape.earlier, own @ solved)
+            _write(vectors[i, level], elements, _read(factor[level], shape.triangle) @ own)
+
+
+def _forward(shape: Shape, factor: Cells, vectors: Cells, depth: Value) -> None:
+    for i in each(vectors.shape[0]):
+        for level in each(factor.shape[0]):
+            for lag in _lags(shape, depth, level):
+                solved = _read(*shape.joints(factor[level], lag, shape.width))
+                before = _read(vectors[i, level - 1 - lag], shape.earlier)
+                _change(vectors[i, level], np.arange(shape.width), solved @ before)
+
+
+def _select(shape: Shape, factor: Cells, found: Cells, depth: Value) -> None:
+    later, earlier = list(shape.later), list(shape.earlier)
+    among = shape.triangle[np.ix_(earlier, earlier)]
+    for level in each(factor.shape[0]):
+        _write(found[level], shape.triangle, _read(factor[level], shape.triangle))
+        for lag in _lags(shape, depth, level):
+            solved = _read(*shape.joints(factor[level], lag, shape.width))
+            joints = solved @ _read(found[level - 1 - lag], among)
+            if {*earlier} <= {*later}:
+                joints = _from_other_lags(shape, factor[level], found, level, lag, lesser(depth, level), joints)
+            _write(*shape.joints(found[level], lag, len(later)), -joints[later])
+            _change(found[level], shape.triangle, -joints @ solved.T)
+
+
+def _from_other_lags(
+    shape: Shape, record: Cells, found: Cells, level: Value, lag: Value, lags: Value, joints: Array
+) -> Array:
+    totals, rows = level.code.variables(*joints.flat), list(map(shape.later.index, shape.earlier))
+    for is_nearer, others in ((True, each(lag)), (False, each(lags, start=lag + 1))):
+        for other in others:
+            near, far = (other, lag) if is_nearer else (lag, other)
+            cells, places = shape.joints(found[level - 1 - near], far - 1 - near, len(shape.later))
+            between = _read(cells, places[rows] if is_nearer else places[rows].T)
+            terms = _read(*shape.joints(record, other, shape.width)) @ between
+            for total, term in zip(totals, terms.flat, strict=True):
+                total.add(term)
+    return np.array([total.get() for total in totals]).reshape(joints.shape)
+
+
+@cache
+def _procedure(function: Any, shape: Shape) -> Procedure:
+    return Procedure(partial(function, shape), "the solver for the effects")
+
+
+class Band:
+    """The factors of some matrices, from their `entries` of shape (matrices, levels, record).
+
+    A band deeper than one level fills in, so its shape's `later` elements must include the `earlier` ones.
+    """
+
+    def __init__(self, shape: Shape, depth: int, entries: Array) -> None:
+        self.shape, self.depth, self._records = shape, depth, entries.shape
+        self.factor = np.empty((*entries.shape[:2], shape.own + depth * shape.width * len(shape.earlier)))
+        sizes, negatives = np.empty(entries.shape[:2]), np.empty((len(entries), 1))
+        _procedure(_factorise, shape)(entries.copy() if depth else entries, self.factor, sizes, negatives, depth)
+        self.log_determinant: Array = np.log(sizes).sum(1)
+        self.negatives = negatives[:, 0]
+
+    @property
+    def blocks(self) -> Array:
+        """Each level's covariance given the earlier ones, of shape (matrices, levels, width, width)."""
+        return self.factor[:, :, self.shape.triangle]
+
+    def times(self, vectors: Array) -> Array:
+        """Multiply `vectors`, of shape (matrices, any, size), by the inverses."""
+        found = np.array(vectors, order="C").reshape(*vectors.shape[:2], self._records[1], self.shape.width)
+        _procedure(_backward, self.shape)(self.factor, found, self.depth)
+        return self.carried_forward(found).reshape(vectors.shape)
+
+    def carried_forward(self, vectors: Array) -> Array:
+        """Add to each level, in place, what it inherits from earlier ones. The shape is (matrices, any, levels, width)."""
+        if self.depth:
+            _procedure(_forward, self.shape)(self.factor, vectors, self.depth)
+        return vectors
+
+    def selected(self) -> Array:
+        """Return the entries of the inverses within the band, laid out as the matrices' own are."""
+        if not self.depth:
+            return self.factor.copy()
+        _procedure(_select, self.shape)(self.factor, found := np.zeros(self._records), self.depth)
+        return found

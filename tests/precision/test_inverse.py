@@ -1,0 +1,79 @@
+"""The sparse factorisation against dense algebra, for each layout that a model can have."""
+
+import numpy as np
+import pytest
+
+from thetahat.precision.band import Shape
+from thetahat.precision.inverse import Inverse
+from thetahat.precision.pattern import Pattern
+
+LEVELS = 7
+SADDLE = {"width": 4, "pairs": ((0, 2), (1, 3))}
+BANDS = {
+    "groups": (Shape(1), 0),
+    "slopes": (Shape(3), 0),
+    "chain": (Shape(2, later=(0, 1), earlier=(0, 1)), 1),
+    "three lags": (Shape(3, later=(0, 1, 2), earlier=(0, 2)), 3),
+    "states": (Shape(**SADDLE, later=(2, 3), earlier=(0, 1)), 1),
+    "states with two lags": (Shape(**SADDLE, later=(0, 1, 2, 3), earlier=(0, 1)), 2),
+}
+RESTS = {"none": [], "effects": [1, 1, 1], "profiled": [1, 1, 0, 0], "saddle": [-1, -1, 1, 1, -1, 0]}
+
+
+def example(band, rest, is_sparse, rng):
+    """A pattern, the ends of its entries, and a matrix of it that is dominated by a diagonal of the right signs."""
+    (shape, depth), lead = BANDS[band], LEVELS * BANDS[band][0].width
+    own = np.where(np.isin(np.arange(shape.width), [second for _, second in shape.pairs]), -1, 1)
+    signs = np.array([*np.tile(own, LEVELS), *RESTS[rest]], int)
+    border = np.flatnonzero(rng.random(lead * len(RESTS[rest])) < (0.4 if is_sparse else 2))
+    pattern = Pattern(shape, LEVELS, depth, signs, border if is_sparse else None)
+    ends = [
+        (t * shape.width + a, (t - lag) * shape.width + b) for lag, a, b in pattern.record for t in range(lag, LEVELS)
+    ]
+    ends += [(key // pattern.rest, lead + key % pattern.rest) for key in border]
+    ends += [(i, j) for i in range(lead, pattern.size) for j in range(i, pattern.size)]
+    matrix = np.zeros((pattern.size,) * 2)
+    for i, j in ends:
+        matrix[i, j] = matrix[j, i] = rng.uniform(-1, 1)
+    return pattern, np.array(ends), matrix + np.diag(np.where(signs < 0, -1, 1) * (1 + np.abs(matrix).sum(1)))
+
+
+def entries_of(pattern, ends, matrix):
+    slots = np.array([pattern.slots(*pair[:, None])[0] for pair in ends])
+    entries = np.zeros(pattern.length)
+    entries[slots] = matrix[ends[:, 0], ends[:, 1]]
+    return slots, entries
+
+
+@pytest.mark.parametrize("rest", RESTS)
+@pytest.mark.parametrize(("band", "is_sparse"), [*((x, False) for x in BANDS), ("groups", True), ("slopes", True)])
+def test_it_agrees_with_dense_algebra(band, is_sparse, rest):
+    rng = np.random.default_rng(0)
+    pattern, ends, matrix = example(band, rest, is_sparse and rest != "none", rng)
+    slots, entries = entries_of(pattern, ends, matrix)
+    both, whole, counted = Inverse(pattern, np.array([entries, 2 * entries])), np.linalg.inv(matrix), pattern.signs != 0
+    part = np.zeros_like(matrix)
+    part[np.ix_(counted, counted)] = np.linalg.inv(matrix[np.ix_(counted, counted)])
+    expected = np.linalg.slogdet(matrix[np.ix_(counted, counted)])[1] + counted.sum() * np.log([1, 2])
+    np.testing.assert_allclose(both.log_determinant, expected)
+    vectors = rng.normal(size=(2, pattern.size))
+    np.testing.assert_allclose(both.times(vectors), vectors @ whole / [[1], [2]], atol=1e-14)
+    np.testing.assert_allclose(both.entries()[0, slots], part[ends[:, 0], ends[:, 1]], atol=1e-14)
+    rows, columns = np.indices(matrix.shape)
+    np.testing.assert_allclose(Inverse(pattern, entries[None]).at(rows, columns), whole, atol=1e-14)
+
+
+@pytest.mark.parametrize("place", [0, -2])
+def test_a_matrix_that_is_no_maximum_has_no_determinant(place):
+    pattern, ends, matrix = example("chain", "effects", False, np.random.default_rng(1))
+    matrix[place, place] *= -1
+    assert np.isnan(Inverse(pattern, entries_of(pattern, ends, matrix)[1][None]).log_determinant).all()
+
+
+def test_a_saddle_point_may_have_its_signs_in_other_places():
+    pattern, ends, matrix = example("groups", "saddle", False, np.random.default_rng(2))
+    for place in (0, LEVELS):
+        matrix[place, place] *= -1
+    inverse = Inverse(pattern, entries_of(pattern, ends, matrix)[1][None])
+    assert inverse.log_determinant[0] == pytest.approx(np.linalg.slogdet(matrix[:-1, :-1])[1])
+    np.testing.assert_allclose(inverse.times(np.eye(len(matrix))), np.linalg.inv(matrix), atol=1e-14)
