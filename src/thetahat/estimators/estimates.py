@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.precision.covariance import Covariance, Factored, without
 from thetahat.samplers.verdict import Run
-from thetahat.solvers.covariance import Covariance, Factored, without
 
 Status = Literal["ok", "boundary", "unconverged", "failed"]
 # The prefix of a column that is one of each series' diagnostics.

@@ -23,7 +23,7 @@ from thetahat.model.dynamic.conditions import Accuracy, refined_to
 from thetahat.model.dynamic.description import REFINEMENT
 from thetahat.model.formulas.smooths import smooths_in
 from thetahat.model.likelihood.assembly import log_likelihood
-from thetahat.solvers.covariance import times
+from thetahat.precision.covariance import times
 from thetahat.starts.dynamic import misses_the_pattern
 
 # Shifts in standard errors: one not worth a finer fit, one worth a note, and one that voids it. They add 0.04%, 1% and

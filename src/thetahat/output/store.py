@@ -20,9 +20,10 @@ from thetahat.model.data.inputs import Numbers
 from thetahat.model.dynamic.clock import timing_columns
 from thetahat.model.dynamic.description import REFINEMENT
 from thetahat.model.spec import ModelSource, ModelSpec
+from thetahat.precision.band import Shape
+from thetahat.precision.covariance import Covariance, Factored
+from thetahat.precision.pattern import Pattern
 from thetahat.samplers.verdict import Run
-from thetahat.solvers.blocks import Pattern
-from thetahat.solvers.covariance import Covariance, Factored
 from thetahat.tables import Table
 
 # Smaller arrays go into the manifest, so that a ranking of many fits does not become a zip of many files.
@@ -49,11 +50,11 @@ def covariance_record(covariance: Covariance | None) -> Any:
 def factored_from(record: Mapping[str, Any]) -> Factored:
     from scipy import sparse
 
-    pattern: Pattern = from_record(Pattern, record["pattern"])
+    shape = Shape(**{name: tupled(x) for name, x in record["pattern"]["shape"].items()})
+    pattern: Pattern = from_record(Pattern, {**record["pattern"], "shape": shape})
     stretch = sparse.csr_array(tuple(record["stretch"][name] for name in _STRETCH), (len(record["held"]), pattern.size))
     stretch.check_format()
-    ends = np.array([pattern.rows, pattern.columns])
-    if not 0 <= ends.min() <= ends.max() < pattern.size or ends.shape != (2, len(record["curvature"])):
+    if not pattern.is_valid or np.shape(record["curvature"]) != (pattern.length,):
         raise ValueError("the factors of its covariance do not fit together")
     return from_record(Factored, {**record, "pattern": pattern, "stretch": stretch})
 

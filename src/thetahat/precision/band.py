@@ -79,7 +79,9 @@ def _inverted(block: Array, shape: Shape) -> tuple[Array, Value, Value]:
         determinants.append(size := first * last - between * between if own[1:] else first)
         negatives.append((size < 0).select(1.0, (first < 0).select(2.0, 0.0)))
         scale = 1 / size
-        inverse = np.array([[last * scale, -between * scale], [-between * scale, first * scale]] if own[1:] else [[scale]])
+        inverse = np.array(
+            [[last * scale, -between * scale], [-between * scale, first * scale]] if own[1:] else [[scale]]
+        )
         solved = block[:, own] @ inverse
         block = block - solved @ block[own]
         block[:, own], block[own] = solved, solved.T
@@ -190,7 +192,7 @@ class Band:
         return self.carried_forward(found).reshape(vectors.shape)
 
     def carried_forward(self, vectors: Array) -> Array:
-        """Add to each level, in place, what it inherits from earlier ones. The shape is (matrices, any, levels, width)."""
+        """Add to each level, in place, what it inherits from earlier ones. Shape: (matrices, any, levels, width)."""
         if self.depth:
             _procedure(_forward, self.shape)(self.factor, vectors, self.depth)
         return vectors

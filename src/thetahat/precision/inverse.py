@@ -75,7 +75,10 @@ class Inverse:
             spread = coupling @ (last := factors.inverse(whole))
             own[border] = -(spread.ravel() if pattern.border is None else spread.take(pattern.border))
             shape = pattern.count, pattern.width, pattern.rest
-            left, right = (coupling if pattern.border is None else coupling.toarray()).reshape(shape), spread.reshape(shape)
+            left, right = (
+                (coupling if pattern.border is None else coupling.toarray()).reshape(shape),
+                spread.reshape(shape),
+            )
             for k, (lag, a, b) in enumerate(pattern.record.tolist()):
                 records[lag:, k] += np.einsum("ij,ij->i", left[lag:, a], right[: pattern.count - lag, b])
             own[band], own[corner] = records.ravel(), last.ravel()
@@ -94,7 +97,9 @@ class Inverse:
                 slots[chosen] = pattern.slots(low[chosen], high[chosen])
         if pattern.border is not None and (beside := kinds == 1).any():
             kept = pattern.border.take(slots[beside] - pattern.parts[1].start, mode="clip")
-            slots[beside] = np.where(kept == low[beside] * pattern.rest + high[beside] - pattern.lead, slots[beside], -1)
+            slots[beside] = np.where(
+                kept == low[beside] * pattern.rest + high[beside] - pattern.lead, slots[beside], -1
+            )
         found = np.where(slots < 0, 0, self._whole[slots])
         if pattern.rest or pattern.depth:
             found[slots < 0] = self._solved_for(low[slots < 0], high[slots < 0])

@@ -16,8 +16,8 @@ from thetahat.precision.band import Shape
 class Pattern:
     """A matrix that begins with a band of `count` levels, `depth` lags deep.
 
-    `signs` are -1 for a multiplier, 0 for an element that is maximised over, and otherwise 1. `border` lists the entries
-    that join the band to the rest, as row × rest + column, or is None if all are kept.
+    `signs` are -1 for a multiplier, 0 for an element that is maximised over, and otherwise 1. `border` lists the
+    entries that join the band to the rest, as row × rest + column, or is None if all are kept.
     """
 
     shape: Shape
@@ -41,6 +41,16 @@ class Pattern:
     @property
     def rest(self) -> int:
         return self.size - self.lead
+
+    @property
+    def is_valid(self) -> bool:
+        """Whether the parts fit together, which compiled code does not check."""
+        shape, border = self.shape, np.empty(0, int) if self.border is None else self.border
+        elements = {*shape.later, *shape.earlier, *(k for pair in shape.pairs for k in pair)}
+        fills = self.depth < 2 or {*shape.earlier} <= {*shape.later}
+        inside = (np.diff(border, prepend=-1, append=self.lead * self.rest) > 0).all()
+        sizes = 0 < self.width <= self.size and self.rest >= 0 and 0 <= self.depth <= self.count
+        return bool(sizes and inside and fills and elements <= {*range(self.width)})
 
     @cached_property
     def multipliers(self) -> int:

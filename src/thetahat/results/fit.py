@@ -14,8 +14,8 @@ from thetahat.errors import NotApplicableError, printable
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.interval import Interval
 from thetahat.inference.solution import Solution
+from thetahat.precision.covariance import dense
 from thetahat.results.base import At, Queried
-from thetahat.solvers.covariance import dense
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -33,7 +33,8 @@ class Maps:
 @lru_cache(maxsize=256)
 def _maps(ranges: tuple[Bijector, ...]) -> Maps:
     symbols = tuple(each.symbol for each in ranges)
-    forward, inverse, log_slopes = zip(*(each.maps() for each in ranges), strict=True)
+    maps = [each.maps() for each in ranges]
+    forward, inverse, log_slopes = (tuple(each[k] for each in maps) for k in range(3))
     log_jacobian = sum((sum_terms(s.axis, slope) for s, slope in zip(symbols, log_slopes, strict=True)), ZERO)
     # A shift or stretch is in terms of other parameters, which may have their own.
     while (resolved := substitute(forward, dict(zip(symbols, forward, strict=True)))) != forward:
@@ -68,7 +69,7 @@ class Coordinates:
     def bounded(self) -> Array:
         """Which coordinates are on a log or logit scale."""
         flags = [not each.is_linear for each in self.ranges]
-        return np.repeat(flags, [part.stop - part.start for part in self.slices])
+        return np.repeat(np.array(flags, bool), [part.stop - part.start for part in self.slices])
 
     @cached_property
     def folded(self) -> Array:

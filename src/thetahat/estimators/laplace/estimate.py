@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate_all
-from thetahat.algebra.expr import SYMBOL, ZERO, leaves
+from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Objective, Options
@@ -26,7 +25,7 @@ from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
 from thetahat.model.spec import ModelSpec
 from thetahat.optimize.search import ROUGHLY, affordable_starts, search
-from thetahat.solvers.covariance import Factored, compact, dense
+from thetahat.precision.covariance import Factored, compact, dense
 from thetahat.solvers.triangle import axes_of
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
@@ -44,7 +43,7 @@ _WORTH_A_ROUND = 4  # A judgement, in starts.
 _LIGHT = 16  # A mode this many log units below another holds no mass, even if Laplace's method is off by several.
 
 
-def _without_effects(spec: ModelSpec) -> ModelSpec:
+def _without_effects(spec: ModelSpec, flat: tuple[Expr, ...]) -> ModelSpec:
     effects = {p.symbol: p.name for p in spec.parameters if p.latent}
     for each in effects.keys() & leaves(spec.structure.requirements, SYMBOL):
         raise NotApplicableError(f"'require' restricts {effects[each]}, which only mcmc can then integrate out")
@@ -53,9 +52,7 @@ def _without_effects(spec: ModelSpec) -> ModelSpec:
             f"the group effects {effects[loading]} and {effects[effect]} multiply each other, and Laplace's method is "
             "then badly biased; " + USE_MCMC + ", or leave out the distribution of the one with fewer levels"
         )
-    if len(effects) == len(spec.parameters):
-        raise NotApplicableError("every parameter is a group effect, so none is left to maximise over; use mcmc")
-    return replace(spec, parameters=tuple(p for p in spec.parameters if not p.latent), derived={})
+    return replace(spec, parameters=tuple(p for p in spec.parameters if not (p.latent or p.symbol in flat)), derived={})
 
 
 @dataclass(frozen=True)
@@ -69,9 +66,21 @@ class Integrated:
     marginals: tuple[Marginal, ...]
 
     @classmethod
-    def of(cls, model: Model, guess: Guess, priors: Priors | None = None, *, sampled: bool = False) -> Integrated:
-        """A density that is to be `sampled` is that of the coordinates, with its Jacobian."""
-        outer = replace(model, spec=_without_effects(model.spec))
+    def of(
+        cls,
+        model: Model,
+        guess: Guess,
+        priors: Priors | None = None,
+        *,
+        sampled: bool = False,
+        flat: tuple[Expr, ...] = (),
+        profiled: bool = False,
+    ) -> Integrated:
+        """A density that is to be `sampled` is that of the coordinates, with its Jacobian.
+
+        The `flat` coefficients are integrated out too, or if `profiled` maximised over, which needs a normal model.
+        """
+        outer = replace(model, spec=_without_effects(model.spec, flat))
         places = model.places_of(outer.slices)
         objective = log_likelihood(model)
         if nonsmooth_terms(objective.expr):
@@ -81,7 +90,7 @@ class Integrated:
         if priors is not None:
             outer_priors = tuple(each for each in priors.each if not each.parameter.latent)
             objective = posterior(objective, replace(priors, each=outer_priors))
-        integrand = integrand_of(objective.expr, model.structure, ranges, sampled)
+        integrand = integrand_of(objective.expr, model.structure, ranges, sampled, flat)
         start = replace(
             guess,
             starts=guess.starts[:, :, places],
@@ -91,8 +100,8 @@ class Integrated:
         nothing = Likelihood(ZERO, objective.values, _PASSES * objective.cost + _OVERHEAD)
         blank = target_of(outer, nothing, ranges, start, Workload(0, "numpy"))
         values = (of_series(objective.values, np.array([i])) for i in range(model.series))
-        marginals = tuple(Marginal(integrand, blank.coordinates, each) for each in values)
-        if model.spec.dynamics.is_ordered and not integrand.is_quadratic:
+        marginals = tuple(Marginal(integrand, blank.coordinates, each, profiled) for each in values)
+        if (model.spec.dynamics.is_ordered or flat or model.structure.processes) and not integrand.is_quadratic:
             for i, marginal in enumerate(marginals):
                 natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}
                 marginal.start_at(blank.proposer.starts[i], natural)
@@ -129,6 +138,8 @@ class Integrated:
 
     def with_starts(self) -> Target:
         """Return the target with a start at the fit within groups too, where that differs."""
+        if not self.outer.names:
+            return self.target
         return with_fit_within_groups(self.target, self.model, self.outer, self.marginals)
 
     @np.errstate(all="ignore")
@@ -152,42 +163,58 @@ class Integrated:
         for first in range(0, len(outer), marginal.step):
             some = slice(first, first + marginal.step)
             values = marginal.at(points[some], marginal.mode(points[some]).effects)
-            effects = evaluate_all(marginal.integrand.natural, values)
-            for block, x in zip(self.model.structure.effects, effects, strict=True):
-                whole[some, self.model.slices[block.symbol]] = x[0]
+            effects = evaluate_all(marginal.integrand.natural.values(), values)
+            for block, x in zip(marginal.integrand.natural, effects, strict=True):
+                whole[some, self.model.slices[block]] = x[0]
         return whole
 
-    def maximise(self, options: Options, objective: Objective) -> Estimates:
+    def maximise(self, options: Options, objective: Objective, target: Target | None = None) -> Estimates:
         structure = self.model.structure
+        if not self.outer.names:
+            values = self.target.log_density(np.empty((self.model.series, 1, 0)))[:, 0].tolist()
+            rows = (Estimate(np.empty(0), np.empty((0, 0)), value) for value in values)
+            rows = (x if x.loglik != -np.inf else x.failing("the data do not determine the effects") for x in rows)
+            return Estimates.from_rows(self.with_effects(each, i) for i, each in enumerate(rows))
         # Where parameters multiply the effects in a discrete response, Laplace's approximation has false maxima.
         has_loadings = any(x.axis for role in structure.roles.values() for x in role.loadings)
         if has_loadings and any(x.law.discrete for x in structure.observations):
             for marginal in self.marginals:
                 marginal.level = min(1, marginal.levels - 1)
-        found = maximise(self.outer, self.with_starts(), options, objective)
+        found = maximise(self.outer, target or self.with_starts(), options, objective)
         with np.errstate(all="ignore"):
             for i, marginal in ((i, each) for i, each in enumerate(self.marginals) if each.levels > 1):
                 outer = self.outer.select(np.array([i]))
                 found[i] = refined(found[i], marginal, outer, self.target.one_series(i), options, objective)
             return Estimates.from_rows(self.with_effects(each, i) for i, each in enumerate(found))
 
+    def _felt(self, marginal: Marginal) -> Array:
+        """Mark the parameters whose doubt the effects inherit. REML and the Kalman smoother take variances as known."""
+        structure = self.model.structure
+        if marginal.integrand.flat and marginal.pattern.signs.all():
+            return np.zeros(len(self.places), bool)
+        scales = [x for x in self.outer.slices if structure.processes and structure.domains(True)[x].lower == 0]
+        return ~np.isin(np.arange(len(self.places)), self.outer.places_of(scales))
+
     def with_effects(self, found: Estimate, series: int) -> Estimate:
         """Add the effects' modes, with their conditional covariance and what they inherit from the other parameters."""
         marginal, coordinates = self.marginals[series], self.target.coordinates.select(np.array([series]))
         if marginal.is_hopeless or (marginal.non_smooth and found.status == "failed"):
             return Estimate(np.full(len(self.model.names), np.nan)).failing(_NOT_SMOOTH)
-        with_covariance = found.status != "failed"
         assert found.covariance is not None
-        axes = axes_of((block := dense(found.covariance))[None])[0, : len(self.places) * with_covariance]
-        whole = self._completed(np.concatenate([found.point[None], found.point + _PROBE * axes]), series)
-        point = coordinates.unconstrained(found.point[None, None])[0]
-        parts = [self.model.slices[each.symbol] for each in self.model.structure.effects]
-        covariance = None
-        if with_covariance:
-            inherited = np.nan_to_num((whole[1:] - whole[0]) / _PROBE)
-            held = np.zeros(whole.shape[1], bool)
-            conditional = _conditional_factors(marginal, point, parts, len(held))
-            covariance = compact(Factored(marginal.pattern, *conditional, inherited, self.places, block, held))
+        block, point = dense(found.covariance), coordinates.unconstrained(found.point[None, None])[0]
+        felt = self._felt(marginal) & (found.status != "failed")
+        axes = np.zeros((felt.sum(), len(felt)))
+        axes[:, felt] = axes_of(block[None, felt][:, :, felt])[0]
+        whole, covariance = (
+            self._completed(np.concatenate([found.point[None], found.point + _PROBE * axes]), series),
+            None,
+        )
+        if found.status != "failed":
+            inherited, mode = np.nan_to_num((whole[1:] - whole[0]) / _PROBE), marginal.mode(point)
+            stretch, held = marginal.stretch(point, mode.effects, self.model.slices), np.zeros(whole.shape[1], bool)
+            covariance = compact(
+                Factored(marginal.pattern, mode.entries[0], stretch, inherited, self.places, block, held)
+            )
         note = f"Group effects are integrated out {_way(marginal)}, and shown at their conditional modes."
         notes = (*found.notes, note)
         if found.status == "failed":
@@ -202,18 +229,3 @@ def _way(marginal: Marginal) -> str:
         return "exactly" if marginal.integrand.is_quadratic else "by Laplace's approximation"
     rest = " for the largest grouping and Laplace's approximation for the rest"
     return f"by adaptive quadrature on {marginal.nodes} nodes" + rest * (marginal.size > marginal.pattern.lead)
-
-
-def _conditional_factors(marginal: Marginal, point: Array, parts: list[slice], size: int) -> tuple[Array, Any]:
-    """Return the entries of the curvature at the mode, and the slopes of the parameters in its coordinates."""
-    from scipy import sparse
-
-    mode, stretches = marginal.mode(point), marginal.integrand.stretches
-    slopes = evaluate_all([expr for _, _, expr in stretches], marginal.at(point, mode.effects))
-    entries = [
-        np.broadcast_arrays(slope.ravel(), np.arange(parts[k].start, parts[k].stop), marginal.indices[look_up])
-        for (k, look_up, _), slope in zip(stretches, slopes, strict=True)
-    ]
-    values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-    stretch = sparse.csr_array((values, (rows, columns)), (size, marginal.size))
-    return marginal._local(point, mode.effects)[2][0], stretch

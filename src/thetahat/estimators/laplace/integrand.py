@@ -10,19 +10,16 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations_with_replacement
 
-from thetahat.algebra.axes import GATHER, SUM, AxisOp, gather, sum_over, sum_terms
+from thetahat.algebra.axes import GATHER, MATVEC, SUM, AxisOp, gather, sum_over
 from thetahat.algebra.derivative import derivative, directional, gradient
 from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, constant, data, leaves, logistic, ordered, substitute, symbol
-from thetahat.algebra.invert import solve
-from thetahat.algebra.special import HALF_LOG_TAU
 from thetahat.errors import NotApplicableError
+from thetahat.estimators.laplace.joint import Joint
 from thetahat.estimators.laplace.series import Solutions, Step
-from thetahat.estimators.objective import log_prior_of
 from thetahat.kernel.base import hoisted
 from thetahat.messages import message
 from thetahat.model.structure import Structure
 from thetahat.model.structure.bijectors import Bijector
-from thetahat.model.structure.domains import legal
 from thetahat.target.coordinates import Coordinates
 
 USE_MCMC = message("use {method}", method="mcmc")
@@ -34,14 +31,15 @@ TANGLED = (
 
 @dataclass(frozen=True)
 class LookUp:
-    """One use of a group effect: `unknown` stands for `effect[index]`, or with no index for the effect itself.
+    """One use of an effect: `unknown` stands for `effect[index]`, or with no index for the effect itself.
 
-    One that is `carried` acts on the later rows of its series too.
+    For a `product`, the index is a design matrix. One that is `carried` acts on the later rows of its series too.
     """
 
     unknown: Expr
     effect: Expr
     index: Expr | None
+    product: bool = False
     carried: bool = False
 
     @property
@@ -50,17 +48,30 @@ class LookUp:
 
 
 @dataclass(frozen=True)
+class DenseTerm:
+    """λᵀQλ/2, with Q as `covariance` along the pairs of levels. `slopes` is the gradient of its sum under `weights`."""
+
+    multiplier: Expr
+    covariance: Expr
+    weights: Expr
+    slopes: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
 class Integrand:
-    """The expressions that Laplace's method evaluates, with normal `effects` standardised.
+    """The expressions that Laplace's method evaluates. Its `effects` are the unknowns of a `Joint`; some are `flat`.
 
     `newton` is the joint log-density, its slope in each look-up, and its second derivative in each of `pairs`. `total`
     is the marginal one's slopes in the parameters and the look-ups, given the inverse Hessian in `weights`. `drift` is
-    what the parameters' slopes gain as the mode moves by each look-up's `shift`. `natural` gives the effects
-    themselves, and `stretches` their slopes in the look-ups. `fixed` defines new leaves. `standardised` gives `effects`
+    what the parameters' slopes gain as the mode moves by each look-up's `shift`. `natural` gives the model's own
+    blocks, and `stretches` their slopes in the look-ups. `fixed` defines new leaves. `standardised` gives `effects`
     from the natural values, and `standard` lists those that are standard normal.
     """
 
     effects: tuple[Expr, ...]
+    flat: frozenset[Expr]
+    multipliers: dict[Expr, Expr]
+    dense: tuple[DenseTerm, ...]
     look_ups: tuple[LookUp, ...]
     pairs: tuple[tuple[int, int], ...]
     weights: tuple[Expr, ...]
@@ -68,42 +79,17 @@ class Integrand:
     total: tuple[Expr, ...]
     drift: tuple[Expr, ...]
     is_quadratic: bool
-    natural: tuple[Expr, ...]
-    stretches: tuple[tuple[int, int, Expr], ...]
+    natural: dict[Expr, Expr]
+    stretches: tuple[tuple[Expr, int, Expr], ...]
     fixed: dict[Expr, Expr]
-    standardised: tuple[Expr, ...]
+    standardised: dict[Expr, Expr]
     standard: frozenset[Expr]
     steps: tuple[Step, ...]
 
-
-@dataclass(frozen=True)
-class _Effects:
-    """The effects' `coordinates` in terms of the parameters, and their `natural` values in terms of those."""
-
-    coordinates: dict[Expr, Expr]
-    natural: dict[Expr, Expr]
-    log_density: Expr
-    standard: frozenset[Expr]
-
-
-def _standardised(structure: Structure) -> _Effects:
-    """Give each normal effect a standard normal coordinate, which stays regular as its scale goes to zero."""
-    coordinates, natural, total, standard = {}, {}, ZERO, set()
-    for parameter, span in zip(structure.blocks, structure.bijectors(), strict=True):
-        law, effect, z = parameter.prior, parameter.symbol, span.coordinate
-        if not parameter.latent or law is None:
-            continue
-        if (normal := law.normalised(effect)) is not None:
-            mean, sd = (expr for _, expr in law.slots())
-            natural[effect], coordinates[z] = solve(normal, effect, mean + sd * z) or ZERO, (normal - mean) / sd
-            total += sum_terms(z.axis, -0.5 * (z * z) - HALF_LOG_TAU + legal(law))
-            standard.add(z)
-        else:
-            natural[effect], coordinates[z], log_slope = span.maps()
-            total += log_prior_of(effect, law) + sum_terms(z.axis, log_slope)
-    for _ in coordinates:
-        natural = dict(zip(natural, substitute(natural.values(), natural), strict=True))
-    return _Effects(coordinates, natural, total, frozenset(standard))
+    @property
+    def coefficients(self) -> list[Expr]:
+        """The model's own blocks that are flat."""
+        return list(self.natural)[len(self.natural) - len(self.flat) :]
 
 
 def _complements(ranges: tuple[Bijector, ...]) -> dict[Expr, Expr]:
@@ -116,12 +102,12 @@ class _LookUpFinder:
     """Replaces each look-up of an effect in an expression by an unknown of its own."""
 
     def __init__(self, effects: tuple[Expr, ...]) -> None:
-        self.effects = effects
-        self.look_ups: dict[tuple[Expr, Expr | None], LookUp] = {}
+        self.look_ups: dict[tuple[Expr, Expr | None, str], LookUp] = {}
+        self._wholes = {self._unknown(effect, None, effect.axis): effect for effect in effects}
 
-    def _unknown(self, effect: Expr, index: Expr | None) -> Expr:
-        fresh = symbol(f"look-up {len(self.look_ups)}", (index or effect).axis)
-        return self.look_ups.setdefault((effect, index), LookUp(fresh, effect, index)).unknown
+    def _unknown(self, effect: Expr, index: Expr | None, axis: str, product: bool = False) -> Expr:
+        fresh = symbol(f"look-up {len(self.look_ups)}", axis)
+        return self.look_ups.setdefault((effect, index, axis), LookUp(fresh, effect, index, product)).unknown
 
     def holding(self, roots: list[Expr]) -> set[Expr]:
         """Return the nodes that depend on a look-up."""
@@ -137,17 +123,31 @@ class _LookUpFinder:
         parts = ordered([source], stop=lambda expr: expr not in holding or not expr.axis)
         moved = {part: gather(part, index) for part in parts if part not in holding}
         for each in [each for each in self.look_ups.values() if each.unknown in parts and each.unknown.axis]:
-            moved[each.unknown] = self._unknown(each.effect, gather(each.index, index) if each.index else index)
+            own = gather(each.index, index) if each.index else index if each.effect.axis else None
+            moved[each.unknown] = self._unknown(each.effect, own, index.axis, each.product)
         return substitute([source], moved)[0]
 
+    def _along(self, scalar: Expr, axis: str) -> Expr:
+        """Return a scalar with its flat coefficients along an axis, where they meet the other look-ups."""
+        inside = set(ordered([scalar], stop=lambda expr: bool(expr.axis)))
+        own = [each for each in self.look_ups.values() if not each.unknown.axis and not each.effect.axis]
+        moved = {each.unknown: self._unknown(each.effect, None, axis) for each in own if each.unknown in inside}
+        return substitute([scalar], moved)[0] if moved else scalar
+
+    def _rebuilt(self, expr: Expr, args: tuple[Expr, ...]) -> Expr:
+        if expr.op is GATHER:
+            return self._looked_up(*args)
+        if expr.op is MATVEC and args[0] in self._wholes:
+            return self._unknown(self._wholes[args[0]], args[1], expr.axis, product=True)
+        if isinstance(expr.op, AxisOp) and expr.op is not SUM and not expr.op.within_series:
+            raise NotApplicableError(TANGLED)
+        return expr.op.rebuild(expr, tuple(x if x.axis or not expr.axis else self._along(x, expr.axis) for x in args))
+
     def cut(self, roots: list[Expr]) -> list[Expr]:
-        new = {effect: self._unknown(effect, None) for effect in self.effects}
+        new = {effect: unknown for unknown, effect in self._wholes.items()}
         for expr in ordered(roots):
             if new.keys() & expr.args:
-                args = tuple(new.get(arg, arg) for arg in expr.args)
-                if isinstance(expr.op, AxisOp) and expr.op not in (GATHER, SUM) and not expr.op.within_series:
-                    raise NotApplicableError(TANGLED)
-                new[expr] = self._looked_up(*args) if expr.op is GATHER else expr.op.rebuild(expr, args)
+                new[expr] = self._rebuilt(expr, tuple(new.get(arg, arg) for arg in expr.args))
         return [new.get(root, root) for root in roots]
 
     def used_by(self, roots: list[Expr]) -> tuple[LookUp, ...]:
@@ -174,11 +174,23 @@ def _derivatives(joint: Expr, solutions: Solutions) -> tuple[tuple[Expr, ...], d
     return substitute(slopes, solutions.meanings), meant
 
 
+def _dense_term(multiplier: Expr, covariance: Expr, parameters: tuple[Expr, ...]) -> DenseTerm:
+    weights = data("weights of pairs", covariance.axis)
+    return DenseTerm(
+        multiplier, covariance, weights, gradient(sum_over(weights.axis, weights * covariance), parameters)
+    )
+
+
 @lru_cache(maxsize=64)
-def integrand_of(objective: Expr, structure: Structure, ranges: tuple[Bijector, ...], with_jacobian: bool) -> Integrand:
-    """Build the integrand of an `objective` that is conditional on the effects. `ranges` are the other parameters'."""
-    effects = _standardised(structure)
-    coordinates, finder, forward = Coordinates(ranges, {}), _LookUpFinder(tuple(effects.coordinates)), effects.natural
+def integrand_of(
+    objective: Expr, structure: Structure, ranges: tuple[Bijector, ...], with_jacobian: bool, flat: tuple[Expr, ...]
+) -> Integrand:
+    """Build the integrand of an `objective` that is conditional on the effects and on the `flat` coefficients.
+
+    `ranges` are those of the other parameters.
+    """
+    effects = Joint.of(structure, flat)
+    coordinates, finder, forward = Coordinates(ranges, {}), _LookUpFinder(tuple(effects.unknowns)), effects.natural
     parameters = coordinates.maps.unknowns
     (joint,) = substitute([objective + effects.log_density], forward)
     exprs = substitute([joint, *forward.values()], _complements(ranges))
@@ -193,7 +205,9 @@ def integrand_of(objective: Expr, structure: Structure, ranges: tuple[Bijector, 
         slopes, seconds = _derivatives(joint, solutions)
         joint = solutions.tightened(joint)
         across_axes = any(unknowns[a].axis != unknowns[b].axis for a, b in seconds)
-        if across_axes or any(expr.op is SUM for expr in finder.holding([*slopes])):
+        if across_axes or any(x.carried and x.product for x in look_ups):
+            raise NotApplicableError(TANGLED)
+        if any(expr.op is SUM for expr in finder.holding([*slopes])):
             raise NotApplicableError(TANGLED)
         weights = tuple(data(f"inverse curvature {a} {b}", unknowns[a].axis) for a, b in seconds)
         trace = sum((sum_over(w.axis, w * second) for w, second in zip(weights, seconds.values(), strict=True)), ZERO)
@@ -203,9 +217,13 @@ def integrand_of(objective: Expr, structure: Structure, ranges: tuple[Bijector, 
         drift = () if is_quadratic else gradient(moved, parameters)
     except NotImplementedError:
         raise NotApplicableError("Laplace's method needs derivatives that this model lacks; use mcmc") from None
-    stretches = ((k, a, derivative(each, u)) for k, each in enumerate(natural) for a, u in enumerate(unknowns))
+    blocks = dict(zip(forward, natural, strict=True))
+    stretches = ((block, a, derivative(each, u)) for block, each in blocks.items() for a, u in enumerate(unknowns))
     return Integrand(
-        finder.effects,
+        tuple(effects.unknowns),
+        frozenset(map(forward.__getitem__, flat)),
+        effects.multipliers,
+        tuple(_dense_term(each, coordinates.rewrite(x), parameters) for each, x in effects.dense.items()),
         look_ups,
         tuple(seconds),
         weights,
@@ -213,10 +231,10 @@ def integrand_of(objective: Expr, structure: Structure, ranges: tuple[Bijector, 
         total,
         drift,
         is_quadratic,
-        tuple(natural),
+        blocks,
         tuple(each for each in stretches if each[2] is not ZERO),
         {leaf: expr for expr, leaf in known.items()},
-        tuple(effects.coordinates.values()),
-        effects.standard,
+        effects.coordinates,
+        frozenset(effects.standard),
         solutions.steps(),
     )

@@ -47,13 +47,13 @@ def rule(width: int, level: int) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Terms:
-    """The joint log-density's terms that hold an effect, each along the axis of the look-up at its place in `owners`.
+    """The joint log-density's terms that hold an effect, each along the axis of its look-up in `owners`.
 
     `slopes` is the gradient of their sum under the `weights`: in the parameters, and then in the look-ups.
     """
 
     each: tuple[Expr, ...]
-    owners: tuple[int, ...]
+    owners: tuple[Expr, ...]
     weights: tuple[Expr, ...]
     slopes: tuple[Expr, ...]
 
@@ -72,11 +72,13 @@ def terms_of(joint: Expr, parameters: tuple[Expr, ...], unknowns: tuple[Expr, ..
     weights = tuple(data(f"weights of the nodes {k}", unknowns[k].axis) for k in found)
     weighed = sum((sum_over(w.axis, term, w) for w, term in zip(weights, found.values(), strict=True)), ZERO)
     moving = unknowns if len(leading) < len(unknowns) else ()
-    return Terms(tuple(found.values()), tuple(found), weights, gradient(weighed, (*parameters, *moving)))
+    return Terms(
+        tuple(found.values()), tuple(unknowns[k] for k in found), weights, gradient(weighed, (*parameters, *moving))
+    )
 
 
 class Quadrature:
-    """The rule of one `level` around one mode. `values` has its parameters, and `indices` the look-ups' places."""
+    """The rule of one `level` around one mode. `values` has its parameters, and `indices` the blocks' look-ups."""
 
     def __init__(
         self,
@@ -89,7 +91,7 @@ class Quadrature:
     ) -> None:
         (count, width, _), self._terms, self._values, self._indices = covariances.shape, terms, values, indices
         nodes, log_weights = rule(width, level)
-        self._blocks = [list(indices.values())[k] // width for k in terms.owners]
+        self._blocks = [indices[each] // width for each in terms.owners]
         # The mode comes first, since each level's heights are measured from it.
         self._effects = np.tile(mode, (len(nodes) + 1, 1))
         steps = np.einsum("gij,kj->kgi", np.linalg.cholesky(covariances), nodes)

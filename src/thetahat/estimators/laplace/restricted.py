@@ -1,4 +1,4 @@
-"""The restricted likelihood (Patterson and Thompson 1971): a normal model with its coefficients integrated out too.
+"""Integrate the coefficients out of a normal model by its kernel alone, where they may pass through a recursion.
 
 The log-likelihood is quadratic in them, and so is its gradient in the other parameters. Gradients at a few points
 therefore give the integral, and its own gradient, exactly.
@@ -11,42 +11,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from thetahat.algebra.expr import SYMBOL, Expr, leaves
+from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
-from thetahat.estimators.centring import effect_scales
 from thetahat.kernel.base import Kernel
 from thetahat.model.bound import Model
-from thetahat.model.jacobian import linear_in
-from thetahat.model.structure import Structure
 from thetahat.target.base import Target
-
-_NOT_NORMAL = (
-    "reml needs normal errors with no censoring, normal group effects, and a mean that is linear in the effects and in "
-    "some coefficients; mle can fit this model"
-)
-
-
-@lru_cache(maxsize=256)
-def integrated_coefficients(structure: Structure) -> tuple[Expr, ...]:
-    """Return the free parameters in which the means, of the data and of the effects, are linear."""
-    pairs = [(x.law, x.response.value) for x in structure.observations if not x.response.censored]
-    pairs += [(x.prior, x.symbol) for x in structure.effects if x.prior and x.prior.normalised(x.symbol) is x.symbol]
-    if len(pairs) < len(structure.observations) + len(structure.effects) or not all(
-        law.normalised(x) for law, x in pairs
-    ):
-        raise NotApplicableError(_NOT_NORMAL)
-    means, sds = zip(*([expr for _, expr in law.slots()] for law, _ in pairs), strict=True)
-    effects, held = [x.symbol for x in structure.effects], {*leaves([*sds, *structure.requirements], SYMBOL)}
-    free = [
-        x.symbol for x in structure.bijectors() if x.is_linear and not x.folded and x.symbol in leaves(means, SYMBOL)
-    ]
-    linear = [*effects, *(x for x in free if x not in {*effects, *held, *effect_scales(structure)})]
-    for mean in means:
-        linear = [x for x in linear if x in linear_in(mean, linear) or x not in leaves([mean], SYMBOL)]
-    if held & {*effects} or linear[: len(effects)] != effects or len(linear) == len(effects):
-        raise NotApplicableError(_NOT_NORMAL)
-    return tuple(linear[len(effects) :])
 
 
 @lru_cache(maxsize=64)
@@ -98,6 +68,10 @@ class Restricted:
         value = values[:, :, 0] + np.vecdot(step, step) / 2 + volume
         return np.where(np.isfinite(value), value, -np.inf), self.centre + np.vecdot(axes, step[:, :, None]), axes
 
+    def coefficient_axes(self, points: Array) -> Array:
+        """Return axes one standard error long for the coefficients of the first series, at each point."""
+        return np.asarray(self.solved(points[None])[2][0])
+
     def value(self, points: Array) -> Array:
         return self.solved(points)[0]
 
@@ -108,9 +82,8 @@ class Restricted:
         return value, self._around(points, centre, axes, _simplex(centre.shape[2]))[1][..., ~self.inner].mean(2)
 
 
-def restricted(model: Model, outer: Model, target: Target) -> tuple[Model, Target]:
+def restricted(outer: Model, target: Target, inner: tuple[Expr, ...]) -> tuple[Model, Target]:
     """Return the `outer` part of a model, and its target, without the coefficients."""
-    inner = integrated_coefficients(model.structure)
     rest = replace(
         outer,
         spec=replace(

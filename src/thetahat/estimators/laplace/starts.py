@@ -59,6 +59,13 @@ def _within_groups(target: Target, outer: Model, structure: Structure, factors: 
     return np.concatenate(found, 1)
 
 
+def _median_variance(marginal: Marginal, point: Array) -> float:
+    places = np.concatenate(
+        [marginal.layout.places[each] for each in marginal.integrand.standard or marginal.integrand.effects]
+    )
+    return float(np.median(marginal.mode(point).inverse.entries()[0, marginal.pattern.diagonal[places]]))
+
+
 @np.errstate(all="ignore")
 def with_fit_within_groups(target: Target, model: Model, outer: Model, marginals: tuple[Marginal, ...]) -> Target:
     structure = model.structure
@@ -66,7 +73,7 @@ def with_fit_within_groups(target: Target, model: Model, outer: Model, marginals
         return target
     # The share of an effect's variance that its own rows leave.
     pairs = zip(marginals, target.proposer.starts[:, :1], strict=True)
-    left = np.array([np.median(each.mode(start).inverse.entries()[0, each.diagonal]) for each, start in pairs])
+    left = np.array([_median_variance(each, start) for each, start in pairs])
     doubt = np.sqrt(np.nan_to_num(left / (1 - left)).clip(1, 1e4))[:, None]
     factors = doubt * (_FREER_IF_EXACT if marginals[0].integrand.is_quadratic else _FREER)
     groups = min(model.width(each.symbol) for each in structure.effects)

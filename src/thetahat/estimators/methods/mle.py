@@ -13,6 +13,7 @@ from thetahat.estimators.setup import objective_target
 from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import log_likelihood
+from thetahat.model.structure.coefficients import normal_coefficients
 from thetahat.target.base import Target
 
 
@@ -25,7 +26,9 @@ def target(model: Model, options: Options, strategy: Strategy) -> Target:
 
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     if model.structure.effects:
-        found = Integrated.of(model, strategy.guess(model, options, False)).maximise(options, LIKELIHOOD)
+        flat = () if model.spec.dynamics.is_ordered else normal_coefficients(model.structure) or ()
+        integrated = Integrated.of(model, strategy.guess(model, options, False), flat=flat, profiled=True)
+        found = integrated.maximise(options, LIKELIHOOD)
     else:
         found = direct_estimates(model, options, strategy.least_squares, unbiased=False)
         found = completed(model, options, strategy, found)

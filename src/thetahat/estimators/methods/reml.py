@@ -1,4 +1,4 @@
-"""Restricted maximum likelihood, whose variances allow for the coefficients having been estimated."""
+"""Restricted likelihood (Patterson and Thompson 1971), whose variances allow for the coefficients' estimation."""
 
 from __future__ import annotations
 
@@ -6,28 +6,50 @@ from dataclasses import replace
 
 import numpy as np
 
+from thetahat.algebra.expr import Expr
+from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Objective, Options
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.laplace.estimate import Integrated
 from thetahat.estimators.laplace.refining import points_of
-from thetahat.estimators.laplace.restricted import Restricted, integrated_coefficients, restricted
+from thetahat.estimators.laplace.restricted import Restricted, restricted
 from thetahat.estimators.optimum.maximise import maximise
 from thetahat.estimators.setup import objective_target
 from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import log_likelihood
+from thetahat.model.structure import Structure
+from thetahat.model.structure.coefficients import normal_coefficients, predictor_coefficients
 from thetahat.target.base import Target
 
 RESTRICTED_LIKELIHOOD = Objective("restricted likelihood")
 
 
+_NOT_NORMAL = (
+    "reml needs normal errors with no censoring, normal group effects, and a mean that is linear in the effects and in "
+    "some coefficients. Other families may have smooths and processes, but no group effects; mle can fit this model"
+)
+
+
+def integrated_coefficients(structure: Structure) -> tuple[Expr, ...]:
+    found = normal_coefficients(structure)
+    # With group effects, coefficients at the joint mode are biased where those of mle are not.
+    if found is None and structure.effects and {*structure.effects} <= {*structure.bases, *structure.processes}:
+        found = predictor_coefficients(structure)
+    if found is None or not (found or structure.effects):
+        raise NotApplicableError(_NOT_NORMAL)
+    return found
+
+
 def _parts(model: Model, options: Options, strategy: Strategy) -> tuple[Integrated | None, Model, Target]:
-    integrated_coefficients(model.structure)
-    found = strategy.guess(model, options, False)
+    inner, found = integrated_coefficients(model.structure), strategy.guess(model, options, False)
     if not model.structure.effects:
-        return None, *restricted(model, model, objective_target(model, log_likelihood(model), found, options))
-    integrated = Integrated.of(model, found)
-    return integrated, *restricted(model, integrated.outer, integrated.with_starts())
+        return None, *restricted(model, objective_target(model, log_likelihood(model), found, options), inner)
+    if model.spec.dynamics.is_ordered and inner:
+        integrated = Integrated.of(model, found)
+        return integrated, *restricted(integrated.outer, integrated.with_starts(), inner)
+    integrated = Integrated.of(model, found, flat=inner)
+    return integrated, integrated.outer, integrated.with_starts()
 
 
 def _with_coefficients(found: Estimate, target: Target) -> Estimate:
@@ -45,6 +67,8 @@ def _with_coefficients(found: Estimate, target: Target) -> Estimate:
 
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     integrated, rest, target = _parts(model, options, strategy)
+    if integrated and rest is integrated.outer:
+        return integrated.maximise(options, RESTRICTED_LIKELIHOOD, target)
     found = maximise(rest, target, options, RESTRICTED_LIKELIHOOD)
     with np.errstate(all="ignore"):
         rows = (_with_coefficients(each, target.one_series(i)) for i, each in enumerate(found))

@@ -20,7 +20,7 @@ from thetahat.model.bound import COUNTS
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.jacobian import linear_in, value_and_jacobian
 from thetahat.model.likelihood.assembly import pointwise_log_likelihood
-from thetahat.solvers.covariance import dense
+from thetahat.precision.covariance import dense
 from thetahat.solvers.triangle import solve_linear
 
 _BLOCK = 2**20

@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.estimators.laplace.marginal import MarginalKernel
 from thetahat.estimators.laplace.refining import points_of
-from thetahat.estimators.laplace.restricted import Restricted, integrated_coefficients
-from thetahat.estimators.methods.reml import REML
+from thetahat.estimators.laplace.restricted import Restricted
+from thetahat.estimators.methods.reml import REML, integrated_coefficients
 from thetahat.estimators.strategies import FOLLOW
 from thetahat.inference.intervals.quantity import Quantity
 from thetahat.inference.intervals.uncertainty import STEP, delta_slopes
 from thetahat.inference.solution import Solution
+from thetahat.model.structure.coefficients import normal_coefficients
 from thetahat.solvers.triangle import axes_of
 
 
@@ -31,6 +33,8 @@ class Satterthwaite:
     @classmethod
     def of(cls, solution: Solution) -> Satterthwaite | None:
         if solution.estimator is not REML or solution.estimate.status == "failed":
+            return None
+        if not normal_coefficients(solution.model.structure):
             return None
         if cls not in solution.memo:
             solution.memo[cls] = _measured(solution)
@@ -62,13 +66,13 @@ def _measured(solution: Solution) -> Satterthwaite:
     assert REML.target is not None and estimate.covariance is not None
     start = None if estimate.limits else dict(zip(model.names, estimate.point.tolist(), strict=True))
     target = REML.target(model, replace(solution.options, start=start), FOLLOW)
-    assert isinstance(target.kernel, Restricted)
+    assert isinstance(target.kernel, Restricted | MarginalKernel)
     position = {name: i for i, name in enumerate(model.names)}
-    rest = np.array([position[name] for name in target.names])
+    rest = np.array([position[name] for name in target.names], int)
     # A variance at its limit counts as known.
     steps = STEP * axes_of(np.nan_to_num(estimate.covariance[rest[:, None], rest][None]))[0]
     near = estimate.point[rest] + np.vstack([0 * steps[:1], steps, -steps])
-    axes = target.kernel.solved(points_of(target, near[None]))[2][0]
+    axes = target.kernel.coefficient_axes(points_of(target, near[None])[0])
     ahead, behind = np.split(np.linalg.solve(axes[0], axes[1:]), 2)
     slopes = np.nan_to_num((ahead @ ahead.mT - behind @ behind.mT) / (2 * STEP))
     return Satterthwaite(np.sort(model.places_of(integrated_coefficients(model.structure))), axes[0], slopes)

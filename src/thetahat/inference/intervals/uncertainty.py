@@ -11,7 +11,7 @@ from thetahat.arrays import Array
 from thetahat.inference.intervals.bootstrap import replicates
 from thetahat.inference.intervals.quantity import Quantity, derived, of_parameters
 from thetahat.inference.solution import Solution
-from thetahat.solvers.covariance import Covariance, without
+from thetahat.precision.covariance import Covariance, without
 from thetahat.solvers.triangle import axes_of
 
 # The delta method's step, in standard errors. Central differences then err by about its square.

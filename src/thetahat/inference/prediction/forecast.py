@@ -17,7 +17,7 @@ from thetahat.inference.questions.undefined import EXPLODES, UndefinedError, fau
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.order import BEFORE
-from thetahat.solvers.covariance import dense
+from thetahat.precision.covariance import dense
 from thetahat.solvers.triangle import axes_of
 
 # A band rests on this many parameter vectors, each with as many paths as fit in about this many cells.

@@ -43,12 +43,16 @@ from thetahat.model.structure.residuals import ResidualForm, residual_form_of
 from thetahat.model.structure.symmetries import Symmetry, symmetries, unsigned
 
 
-def _is_linear(expr: Expr) -> bool:
-    """Return whether an argument is linear in the parameters, under a link."""
+def under_link(expr: Expr) -> Expr:
     while expr.op in (exp, logistic, sqrt) or (expr.op is divide and expr.args[0] is ONE):
         expr = expr.args[-1]
+    return expr
+
+
+def _is_linear(expr: Expr) -> bool:
+    """Return whether an argument is linear in the parameters, under a link."""
     inside = leaves([expr], SYMBOL)
-    return linear_in(expr, inside) == inside
+    return linear_in(under_link(expr), inside) == inside
 
 
 class Structure(Declaration):

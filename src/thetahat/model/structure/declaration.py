@@ -8,6 +8,7 @@ from functools import cached_property
 from thetahat.algebra.axes import MATVEC, AxisOp
 from thetahat.algebra.expr import Expr, Op, ordered
 from thetahat.families.base import Law, expressions_in
+from thetahat.families.processes import Process
 from thetahat.families.wrappers import Mixture, mixtures_in
 from thetahat.model.observation import Observation
 
@@ -56,6 +57,11 @@ class Declaration:
         """The effects that multiply the columns of a basis, as those of a smooth do."""
         products = {expr.args[0] for expr in ordered(self.arguments) if expr.op is MATVEC}
         return tuple(block for block in self.effects if block.symbol in products)
+
+    @cached_property
+    def processes(self) -> tuple[Block, ...]:
+        """The effects whose levels depend on each other: hidden states and Gaussian processes."""
+        return tuple(block for block in self.effects if isinstance(block.prior, Process))
 
     @cached_property
     def arguments(self) -> tuple[Expr, ...]:

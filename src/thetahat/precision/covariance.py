@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.solvers.blocks import Inverse, Pattern
+from thetahat.precision.inverse import Inverse
+from thetahat.precision.pattern import Pattern
 
 # A matrix of up to this size, 320 kB, is quicker to read than its factors, and stacks with those of other series.
 MOST_DENSE = 200
@@ -84,7 +85,7 @@ class Factored:
         pair = np.repeat(np.arange(len(rows)), counts)
         a, b = np.divmod(np.arange(len(pair)) - (counts.cumsum() - counts)[pair], widths[columns][pair])
         a, b, slopes, inner = a + starts[rows][pair], b + starts[columns][pair], self.stretch.data, self.stretch.indices
-        terms = slopes[a] * slopes[b] * _entries(self._inverse, inner[a].astype(np.int64), inner[b].astype(np.int64))
+        terms = slopes[a] * slopes[b] * self._inverse.at(inner[a].astype(np.int64), inner[b].astype(np.int64))
         inherited = (self.inherited[:, rows] * self.inherited[:, columns]).sum(0)
         return np.asarray(inherited + np.bincount(pair, terms, len(rows)))
 
@@ -92,22 +93,6 @@ class Factored:
         vectors = np.where(self.held, 0, vectors)
         found = (self.stretch @ self._inverse.times(np.ascontiguousarray((self.stretch.T @ vectors.T).T)).T).T
         return np.where(self.held, 0, found + vectors @ self.inherited.T @ self.inherited)
-
-
-def _entries(inverse: Inverse, rows: Array, columns: Array) -> Array:
-    if hasattr(inverse, "at"):
-        return np.ravel(inverse.at(rows, columns))
-    from scipy import sparse
-
-    pattern, found = inverse.pattern, np.zeros(len(rows))
-    block, row = np.divmod(rows, pattern.width)
-    same = (rows < pattern.lead) & (block == columns // pattern.width)
-    found[same] = inverse.blocks[0, row[same], columns[same] % pattern.width, block[same]]
-    for coupling, rest in inverse.couplings:
-        whole, step = sparse.vstack([-coupling, sparse.eye_array(len(rest))], "csr"), max(_CELLS // len(rest), 1)
-        for some in (slice(i, i + step) for i in range(0, len(rows), step)):
-            found[some] += whole[columns[some]].multiply(whole[rows[some]] @ rest).sum(1)
-    return found
 
 
 Covariance = Array | Factored

@@ -1,0 +1,134 @@
+"""Where each effect of one series stands in the vector of all, and in the precision matrix."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.algebra.axes import length
+from thetahat.algebra.evaluate import evaluate
+from thetahat.algebra.expr import Expr, Values
+from thetahat.arrays import Array
+from thetahat.errors import NotApplicableError
+from thetahat.estimators.laplace.integrand import USE_MCMC, Integrand, LookUp
+from thetahat.estimators.laplace.look_ups import Gathered, Map, Pair, Product
+from thetahat.precision.band import Shape
+from thetahat.precision.pattern import Pattern
+
+_MOST_DENSE = 12_000  # One such matrix takes 1.2 GB, and half a minute to invert.
+_SMALL = 4096  # A border of so few entries is not worth keeping sparse.
+
+
+def _size(axis: str, values: Values) -> int:
+    return int(values[length(axis)].item()) if axis else 1
+
+
+def _whitening(matrices: list[Array]) -> Array:
+    """Return the change of coefficients that makes a design's columns orthonormal, so that squaring loses no digits."""
+    gram = sum(each @ each.T for each in matrices) + np.zeros(1)
+    norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+    strength, rotation = np.linalg.eigh(np.nan_to_num(gram / norms / norms[:, None]))
+    return np.asarray(rotation / np.sqrt(strength.clip(1e-15)) / norms[:, None])
+
+
+class Layout:
+    """The largest grouping or process makes the band, unless distant levels of it meet in a row.
+
+    `places` says where the elements of each effect stand. `maps` has one for each look-up, and `pairs` one for each
+    second derivative. A flat vector of coefficients is `turns` times its elements. Those that are `profiled` are
+    maximised over, and the others integrated out.
+    """
+
+    def __init__(self, integrand: Integrand, values: Values, profiled: bool) -> None:
+        self._integrand, self._values, self._profiled = integrand, values, profiled
+        self._indices = [evaluate(each.index, values)[0] if each.index else None for each in integrand.look_ups]
+        uses = list(zip(integrand.look_ups, self._indices, strict=True))
+        designs = {u.effect: [x for v, x in uses if v.product and v.effect is u.effect] for u, _ in uses if u.product}
+        gathered = {u.effect for u in integrand.look_ups if u.index and not u.product}
+        self.turns = {x: _whitening(designs[x]) for x in integrand.flat.intersection(designs) - gathered}  # type: ignore[arg-type]
+        apart = {*designs, *integrand.flat, *(each.multiplier for each in integrand.dense)}
+        free, by_axis = [each for each in integrand.effects if each not in apart], Counter[str]()
+        for each in free:
+            by_axis[each.axis] += _size(each.axis, values)
+        for axis in (*(axis for axis, _ in by_axis.most_common(1)), None):
+            if self._arrange([each for each in free if each.axis == axis]):
+                break
+        if self.pattern.rest > _MOST_DENSE:
+            raise NotApplicableError(
+                f"{self.pattern.rest:,} effects lie outside the largest grouping, and at most {_MOST_DENSE:,} such can "
+                "be integrated out; " + USE_MCMC
+            )
+        for pair in self.pairs:
+            pair.settle(self.pattern)
+
+    def _turn_in_rest(self, effect: Expr, leading: list[Expr]) -> int:
+        """Order the remainder so that each run of it is definite, given those before."""
+        states = [state for state, multiplier in self._integrand.multipliers.items() if multiplier is effect]
+        return (0 if states[0] in leading else 2) if states else 3 if effect in self._integrand.flat else 1
+
+    def _arrange(self, leading: list[Expr]) -> bool:
+        integrand, width = self._integrand, len(leading) or 1
+        count = _size(leading[0].axis, self._values) if leading else 0
+        self.places, end = {each: np.arange(k, count * width, width) for k, each in enumerate(leading)}, count * width
+        for each in sorted(integrand.effects, key=lambda each: self._turn_in_rest(each, leading)):
+            if each not in self.places:
+                self.places[each] = np.arange(end, end := end + _size(each.axis, self._values))
+        self.maps = list(map(self._map, integrand.look_ups, self._indices))
+        self.pairs = [Pair(self.maps[a], self.maps[b]) for a, b in integrand.pairs]
+        signs = np.ones(end, np.int64)
+        for each in (*integrand.multipliers.values(), *(integrand.flat if self._profiled else ())):
+            signs[self.places[each]] = 0 if each in integrand.flat else -1
+        pairs = [(x, y) for x, y in integrand.multipliers.items() if x in leading and y in leading]
+        shape, depth = self._band(Shape(width, tuple((leading.index(x), leading.index(y)) for x, y in pairs)), count)
+        self.pattern = Pattern(shape, count, depth, signs, None if depth else self._border(count * width, end))
+        # Beyond this the band is no cheaper than a dense matrix.
+        return depth <= max(count // 4, 1)
+
+    def _map(self, look_up: LookUp, index: Array | None) -> Map:
+        places, turn = self.places[look_up.effect], self.turns.get(look_up.effect)
+        if not look_up.effect.axis:
+            return Product(places, np.ones((1, _size(look_up.unknown.axis, self._values))))
+        if turn is not None:
+            return Product(places, turn.T if index is None else turn.T @ index)
+        if index is None:
+            return Gathered(places, np.arange(len(places)), places)
+        return Product(places, index) if look_up.product else Gathered(places, index[0], places[index[0]])
+
+    def _band(self, shape: Shape, count: int) -> tuple[Shape, int]:
+        """Return the shape with the elements that join different levels, and how many levels apart those lie."""
+        depth, later, earlier = 0, set[int](), set[int]()
+        for a, b in ((each.first, each.second) for each in self.pairs if each.first is not each.second):
+            if (
+                isinstance(a, Gathered)
+                and isinstance(b, Gathered)
+                and max(a.places[0], b.places[0]) < count * shape.width
+            ):
+                lags = a.positions - b.positions
+                for longest, one, other in ((lags.max(), a, b), (-lags.min(), b, a)):
+                    if longest > 0:
+                        depth = max(depth, int(longest))
+                        later.add(int(one.places[0]))
+                        earlier.add(int(other.places[0]))
+        later |= earlier if depth > 1 else set()
+        return replace(shape, later=tuple(sorted(later)), earlier=tuple(sorted(earlier))), depth
+
+    def _border(self, lead: int, size: int) -> Array | None:
+        ends = [each.ends for each in self.pairs if (each.first.places[0] < lead) != (each.second.places[0] < lead)]
+        keys = [(np.minimum(i, j) * (size - lead) + (np.maximum(i, j) - lead)).ravel() for i, j in ends]
+        is_dense = lead * (size - lead) <= 2 * sum(map(len, keys)) + _SMALL
+        return None if is_dense else np.unique(np.concatenate([np.empty(0, np.int64), *keys]))
+
+    @cached_property
+    def log_volume(self) -> float:
+        """The constant of the normal integral, in the coefficients' own units."""
+        turns = 0 if self._profiled else sum(np.linalg.slogdet(each)[1] for each in self.turns.values())
+        return float(np.count_nonzero(self.pattern.signs) * np.log(2 * np.pi) / 2 + turns)
+
+    def dense_block(self, entries: Array, multiplier: Expr) -> Array:
+        """Return a view of the entries among a dense term's multipliers."""
+        pattern, places = self.pattern, self.places[multiplier]
+        own = slice(places[0] - pattern.lead, places[-1] + 1 - pattern.lead)
+        return entries[:, pattern.parts[2]].reshape(len(entries), pattern.rest, pattern.rest)[:, own, own]

@@ -1,0 +1,211 @@
+"""The effects' mode at each point of the other parameters, by Newton's method."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thetahat.algebra.evaluate import evaluate, evaluate_all
+from thetahat.algebra.expr import Expr, Values
+from thetahat.arrays import Array
+from thetahat.errors import NotApplicableError
+from thetahat.estimators.laplace.integrand import TANGLED, Integrand
+from thetahat.estimators.laplace.layout import Layout
+from thetahat.kernel.base import widths
+from thetahat.model.dynamic.description import EARLIER, ORDER
+from thetahat.precision.inverse import Inverse
+from thetahat.target.coordinates import Coordinates
+
+_ITERATIONS, _MOST_HALVINGS = 50, 12  # Far more than Newton's method needs at a smooth mode.
+_MOST_RECENT = 512  # Enough for the probes of a round of the search.
+# The determinant feels an error in the mode at first order, so the squared Newton decrement must be this small.
+_SETTLED = 1e-19
+# Below this decrement one more full step settles the mode, though rounding may hide its gain.
+_NEARLY = 1e-9
+_LONG = 1e3  # After a step with a larger decrement, rounding shows in the value that a quadratic predicts.
+_CELLS = 2**16  # The rows of all points that are evaluated at once, which keeps the arrays in cache.
+# A fall this small in the joint log-density may be the solver's own error.
+_SOLVER_NOISE = 1e-4
+# Judgements: near a smooth mode few steps are cut, so this many mean it is not smooth, and this many such modes stop.
+_MOST_CUTS, _MOST_NON_SMOOTH = 12, 30
+
+
+@dataclass(frozen=True)
+class Mode:
+    """For each point: the unknowns, the `entries` of the curvature there, its inverse, and the marginal log-density."""
+
+    effects: Array
+    entries: Array
+    inverse: Inverse
+    value: Array
+
+
+def by_point(part: Array) -> Array:
+    """Return an expression's value for one series, with shape (1 or points, 1 or rows)."""
+    return part[0] if part.ndim else part.reshape(1, 1)
+
+
+class ModeFinder:
+    """Finds the modes of one series. `recent` has those at the latest points, the `anchors`, from which it starts."""
+
+    def __init__(self, integrand: Integrand, coordinates: Coordinates, values: Values, profiled: bool) -> None:
+        self.integrand, self.coordinates = integrand, coordinates
+        fixed = evaluate_all(integrand.fixed.values(), values)
+        self.values = {**values, **dict(zip(integrand.fixed, fixed, strict=True))}
+        self.layout = Layout(integrand, values, profiled)
+        self.pattern, self.size = self.layout.pattern, self.layout.pattern.size
+        self.step = max(_CELLS // max(self.pattern.length // 4, *(each.rows for each in self.layout.maps)), 1)
+        self.non_smooth, self.anchors, self.recent = 0, np.zeros((1, 1)), np.zeros((1, self.size))
+        for own in (x for each, x in zip(integrand.look_ups, self.layout.maps, strict=True) if each.carried):
+            order, index = values[ORDER][0, 0], own.read(np.arange(self.size)[None])[0]
+            if len(index) < len(order) or np.diff(index[order])[values[EARLIER][0, 0, order[1:]] > 0].any():
+                raise NotApplicableError(TANGLED)
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.non_smooth > _MOST_NON_SMOOTH
+
+    def start_at(self, points: Array, natural: Values) -> None:
+        """Begin from the `natural` effects where they are likelier than zeros, and choose any steps for differences."""
+        integrand, starts = self.integrand, np.zeros((len(points), self.size))
+        at_zero = evaluate(integrand.newton[0], self.at(points, starts))
+        for effect, x in zip(
+            integrand.standardised, evaluate_all(integrand.standardised.values(), natural), strict=True
+        ):
+            turn = self.layout.turns.get(effect)
+            starts[:, self.layout.places[effect]] = x[0] if turn is None else np.linalg.solve(turn, x[0].T).T
+        likelier = evaluate(integrand.newton[0], self.at(points, starts)) > np.fmax(at_zero, -np.inf)
+        self.anchors, self.recent = points, np.where(likelier[0], starts, 0)
+        values, effects = self.at(points[:1], self.recent[:1]), {u.unknown: u.effect for u in integrand.look_ups}
+        for step in integrand.steps:
+            self.values[step.leaf] = step.chosen(values, effects[step.unknown] in integrand.standard)
+
+    def at(self, points: Array, effects: Array) -> dict[Expr, Array]:
+        """Return the value of every leaf of the integrand."""
+        parts = zip(self.coordinates.maps.unknowns, self.coordinates.slices, strict=True)
+        values = {**self.values, **{unknown: points[None, :, part] for unknown, part in parts}}
+        for each, own in zip(self.integrand.look_ups, self.layout.maps, strict=True):
+            values[each.unknown] = own.read(effects)[None]
+        return values
+
+    def stretch(self, point: Array, effects: Array, blocks: Iterable[Expr]) -> Any:
+        """Return the slopes of these blocks of the model in the unknowns, as a sparse matrix."""
+        from scipy import sparse
+
+        values, found = self.at(point, effects), []
+        for block in blocks:
+            parts, size = [[np.empty(0), *np.empty((2, 0), int)]], widths([block], values)[0]
+            for look_up, expr in ((a, expr) for own, a, expr in self.integrand.stretches if own is block):
+                cells, rows, columns = self.layout.maps[look_up].entries()
+                parts.append(
+                    [*map(np.ravel, np.broadcast_arrays(cells * evaluate(expr, values).ravel(), rows, columns))]
+                )
+            cells, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+            found.append(sparse.csr_array((cells, (rows, columns)), (size, self.size)))
+        return sparse.vstack(found, "csr")
+
+    def pulled_back(self, slopes: list[Array], count: int) -> Array:
+        """Return the gradient in the effects, from the slopes in the look-ups."""
+        total = np.zeros((count, self.size))
+        for own, part in zip(self.layout.maps, slopes, strict=True):
+            own.add(total, by_point(part))
+        return total
+
+    def local(self, points: Array, effects: Array, curved: bool = True) -> tuple[Array, Array, Array]:
+        """Return the joint log-density, its gradient, and if `curved` the entries of minus its Hessian."""
+        count, split, values = len(points), len(self.layout.maps), self.at(points, effects)
+        value, *parts = evaluate_all(self.integrand.newton[: None if curved else 1 + split], values)
+        value, slope = value.ravel() + np.zeros(count), self.pulled_back(parts[:split], count)
+        entries = np.zeros((count, self.pattern.length * curved))
+        for pair, second in zip(self.layout.pairs, parts[split:], strict=False):
+            pair.subtract(entries, by_point(second))
+        for term in self.integrand.dense:
+            own = effects[:, places := self.layout.places[term.multiplier]]
+            covariance = evaluate(term.covariance, values).reshape(-1, len(places), len(places))
+            slope[:, places] += (product := (covariance @ own[:, :, None])[:, :, 0])
+            value += np.vecdot(own, product) / 2
+            if curved:
+                self.layout.dense_block(entries, term.multiplier)[:] -= covariance
+        return np.fmax(value, -np.inf), slope, entries
+
+    def _uphill(self, entries: Array, inverse: Inverse) -> Inverse:
+        """Add to the effects' diagonal until the matrix is that of a maximum, so that the step rises."""
+        damping, usable = np.zeros((len(entries), 1)), np.isfinite(entries).all(1)
+        slots, damped = self.pattern.diagonal[self.pattern.signs >= 0], entries.copy()
+        sizes = np.abs(entries[:, slots])
+        while (failed := np.isnan(inverse.log_determinant) & usable).any() and damping.max() < 1e6:
+            damping[failed] = 4 * damping[failed] + 0.1
+            damped[:, slots] = entries[:, slots] + damping * (sizes + sizes.mean(1, keepdims=True))
+            inverse = Inverse(self.pattern, damped)
+        return inverse
+
+    def _decrements(self, step: Array, slope: Array) -> tuple[Array, Array]:
+        """Return a step's squared length, and its slope's part in the multipliers, by which the value may fall."""
+        through = np.vecdot(step * (self.pattern.signs < 0), slope) if self.pattern.multipliers else np.zeros(len(step))
+        return np.abs(np.vecdot(step, slope) - 2 * through), through
+
+    def _stepped(self, points: Array, effects: Array, step: Array, floor: Array) -> tuple[tuple[Array, ...], Array]:
+        """Shorten each step, in place, until the value is above its floor. Return `local` there, and the cuts."""
+        found, cuts = self.local(points, effects + step), np.zeros(len(points))
+        while (fell := np.flatnonzero(~(found[0] >= floor) & (cuts < _MOST_HALVINGS))).size:
+            step[fell] *= 0.3
+            cuts[fell] += 1
+            for whole, part in zip(found, self.local(points[fell], effects[fell] + step[fell]), strict=True):
+                whole[fell] = part
+        return found, cuts
+
+    def _of_quadratic(self, points: Array, effects: Array, value: Array, slope: Array, entries: Array) -> Mode:
+        """One step is exact, but for rounding. Any further steps use the same factors."""
+        inverse = Inverse(self.pattern, entries)
+        for _ in range(4):
+            step = inverse.times(slope)
+            effects, top = effects + step, value + np.vecdot(step, slope) / 2
+            decrement, through = self._decrements(step, slope)
+            if not (decrement + np.abs(through) > max(_LONG, self.size)).any():
+                break
+            value, slope, _ = self.local(points, effects, curved=False)
+        return Mode(effects, entries, inverse, top)
+
+    def _iterated(self, points: Array, effects: Array, value: Array, slope: Array, entries: Array) -> Mode:
+        settled, going = np.zeros(len(points), dtype=bool), np.arange(len(points))
+        slack, cuts = _SOLVER_NOISE if self.integrand.steps else 0, np.zeros(len(points))
+        for _ in range(_ITERATIONS):
+            inverse, is_current = Inverse(self.pattern, entries[going]), len(going) == len(points)
+            concave = ~np.isnan(inverse.log_determinant)
+            step = (inverse if concave.all() else self._uphill(entries[going], inverse)).times(slope[going])
+            decrement, through = self._decrements(step, slope[going])
+            ended = settled[going] | (decrement < _SETTLED)
+            settled[going] |= decrement < _NEARLY
+            # A state that no data meet can still have a way to go.
+            effects[going[ended]] += step[ended] * bool(self.pattern.multipliers)
+            moving = ~ended & np.isfinite(decrement + value[going]) & (cuts[going] <= _MOST_CUTS)
+            if not (going := going[moving]).size:
+                break
+            floor = value[going] - 1e-12 * np.abs(value[going]) - slack - 2 * np.abs(through[moving])
+            found, cut = self._stepped(
+                points[going], effects[going], step := step[moving], np.where(settled[going], -np.inf, floor)
+            )
+            effects[going], is_current = effects[going] + step, False
+            value[going], slope[going], entries[going] = np.where(cut < _MOST_HALVINGS, found[0], -np.inf), *found[1:]
+            cuts[going] += cut * (concave & (decrement < self.size))[moving] * (slack > 0)
+        self.non_smooth += int((cuts > _MOST_CUTS).sum())
+        inverse = inverse if is_current else Inverse(self.pattern, entries)
+        return Mode(effects, entries, inverse, np.where(settled & (cuts <= _MOST_CUTS), value, -np.inf))
+
+    def mode(self, points: Array) -> Mode:
+        """Find the effects' mode at each point, from the nearest recent one."""
+        effects = self.recent[np.square(points[:, None] - self.anchors).sum(2).argmin(1)]
+        value, *local = self.local(points, effects)
+        if self.recent.any() and not np.isfinite(value).all():
+            effects[~np.isfinite(value)] = 0
+            value, *local = self.local(points, effects)
+        top = (self._of_quadratic if self.integrand.is_quadratic else self._iterated)(points, effects, value, *local)
+        marginal = np.fmax(top.value + self.layout.log_volume - top.inverse.log_determinant / 2, -np.inf)
+        kept, most = marginal > -np.inf, max(min(_CELLS // self.size, _MOST_RECENT), 8)
+        anchors = np.broadcast_to(self.anchors, (len(self.recent), points.shape[1]))
+        self.anchors = np.concatenate([points[kept], anchors])[:most]
+        self.recent = np.concatenate([top.effects[kept], self.recent])[:most]
+        return Mode(top.effects, top.entries, top.inverse, marginal)
