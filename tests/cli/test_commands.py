@@ -243,3 +243,14 @@ def test_a_query_at_several_values_of_a_covariate(record, run):
     assert [each["at"] for each in found["queries"]] == [{"x": "0"}, {"x": "10"}]
     assert [each["estimate"] for each in found["queries"]] == pytest.approx([b, 10 * a + b])
     assert "expect(x, x=10)" in run(command)
+
+
+def test_predictions_for_the_population_and_for_a_new_level(run, folder):
+    rng, g = np.random.default_rng(0), np.arange(240) // 6
+    table = np.c_[g, x := np.arange(240) % 6, rng.normal(x + 3 * rng.normal(size=40)[g], 0.1)]
+    np.savetxt(folder / "panel.csv", table, delimiter=",", header="g,x,y", comments="")
+    (folder / "anyone.csv").write_text("x\n5\n")
+    (folder / "seen.csv").write_text("g,x,y\nnew,0,4\nnew,1,5\nnew,5,\n")
+    for name, truth in (("anyone", table[x == 5, 2].mean()), ("seen", 9)):
+        text = run(f"fit panel.csv 'y ~ x + (1 | g)' --method reml --predict {name}.csv --output -")
+        assert pd.read_csv(io.StringIO(text))["estimate"].iloc[-1] == pytest.approx(truth, abs=0.05)

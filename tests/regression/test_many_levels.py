@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import thetahat as th
-from thetahat.solvers import covariance
+from thetahat.precision import covariance
 
 
 def crossed(levels, rows, seed=0):

@@ -65,7 +65,7 @@ class _LabelledColumn:
 
     def levels(self) -> Levels:
         used, codes = np.unique(np.append(self.codes, -1), return_inverse=True)
-        return codes[:-1] - 1, tuple(self.labels[code] for code in used[1:])
+        return codes[:-1] - 1, tuple(map(self.labels.__getitem__, used[1:].tolist()))
 
     def take(self, rows: Array) -> Column:
         return replace(self, codes=self.codes[rows], values=None if self.values is None else self.values[rows])

@@ -111,4 +111,6 @@ class Solution:
         """Return the values of everything in `names` at these parameters, along the last axis."""
         if not self.model.spec.derived:
             return parameters
-        return np.concatenate([parameters, np.stack(list(self.model.derived(parameters).values()), axis=2)], axis=2)
+        derived, labels = self.model.spec.derived.values(), self.model.memory.labels
+        shapes = [(*parameters.shape[:2], len(labels[expr.axis]) if expr.axis else 1) for expr in derived]
+        return np.concatenate([parameters, *map(np.broadcast_to, self.model.evaluate(derived, parameters), shapes)], 2)

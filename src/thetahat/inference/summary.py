@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
 
 from thetahat.arrays import Array
-from thetahat.errors import ModelError
+from thetahat.errors import ModelError, printable
 from thetahat.inference.intervals.answer import choose_kind, degrees_of_freedom, quick_kind
 from thetahat.inference.intervals.interval import FIGURES, percent
 from thetahat.inference.intervals.regression import sandwich
 from thetahat.inference.questions.expressions import coefficients
-from thetahat.inference.questions.queries import every_interval, of_parameters
+from thetahat.inference.questions.queries import every_answer, of_parameters
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 
@@ -40,7 +41,7 @@ class Summary:
         import pandas as pd
 
         frame = pd.DataFrame(self.columns, index=pd.Index(self.names, name="parameter"))
-        frame["interval"] = [f"{percent(self.level)} {kind}" for kind in self.kinds]
+        frame["interval"] = list(map(f"{percent(self.level)} ".__add__, self.kinds))
         frame.attrs.update(kind=self.kind, level=self.level, notes=self.notes)
         return frame
 
@@ -85,9 +86,10 @@ def summarise(
         solution = replace(solution, estimate=replace(solution.estimate, covariance=covariance), memo={})
         kind, notes = "wald", (f"The standard errors are robust ({name}).",)
     quick = quick and kind is None
-    found = every_interval(solution, level, quick_kind(solution, len(solution.names)) if quick else kind, quick)
-    columns = {name: np.array(list(getattr(found, name).values())) for name in FIGURES}
+    found = every_answer(solution, level, quick_kind(solution, len(solution.names)) if quick else kind, quick)
+    columns = dict(zip(FIGURES, np.hstack([each.figures for each in found]), strict=True))
     more = _tests(solution, columns["estimate"], columns["se"]) if solution.draws is None else _diagnostics(solution)
-    kinds = tuple(each.kind for each in found.values())
-    memo[key] = Summary(solution.names, columns | more, found.kind, level, kinds, (*found.notes, *notes))
+    kinds = tuple(chain.from_iterable(each.kinds for each in found))
+    notes = (*dict.fromkeys(printable(note) for each in found for note in each.notes), *notes)
+    memo[key] = Summary(solution.names, columns | more, found[0].kind, level, kinds, notes)
     return memo[key]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -79,7 +80,7 @@ class Model:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(name for p in self.spec.parameters for name in self.element_names(p.name, p.symbol.axis))
+        return tuple(chain.from_iterable(self.element_names(p.name, p.symbol.axis) for p in self.spec.parameters))
 
     @cached_property
     def slices(self) -> dict[Expr, slice]:
@@ -87,13 +88,18 @@ class Model:
         widths = (len(self.memory.labels[each.axis]) if each.axis else 1 for each in symbols)
         return dict(zip(symbols, spans(widths), strict=True))
 
+    @cached_property
+    def dimension(self) -> int:
+        return sum(map(self.width, self.slices))
+
     def width(self, symbol: Expr) -> int:
         """Return the number of elements of a parameter."""
         return self.slices[symbol].stop - self.slices[symbol].start
 
     def places_of(self, symbols: Iterable[Expr]) -> Array:
         """Return where the elements of these parameters stand in a vector of all."""
-        return np.array([i for each in symbols for i in range(self.slices[each].start, self.slices[each].stop)], int)
+        parts = (self.slices[each] for each in symbols)
+        return np.concatenate([np.arange(0), *(np.arange(part.start, part.stop) for part in parts)])
 
     def at(self, parameters: Array) -> dict[Expr, Array]:
         """Return the value of every leaf, symbols included."""
@@ -101,14 +107,14 @@ class Model:
 
     def vector(self, given: dict[str, float], option: str) -> Array:
         """Return the user's values as a vector, with NaN where there is none. `u` stands for every `u[level]`."""
-        vector = np.full(len(self.names), np.nan)
-        places = {name: i for i, name in enumerate(self.names)}
+        vector, stems = np.full(self.dimension, np.nan), {each.name for each in self.spec.parameters}
+        places = {name: i for i, name in enumerate(self.names if given else ())}
         for name in sorted(given, key=places.__contains__):
-            whole = self.places_of(each.symbol for each in self.spec.parameters if each.name == name)
-            if name not in places and not whole.size:
+            whole = self.places_of(x.symbol for x in self.spec.parameters if x.name == name) if name in stems else None
+            if name not in places and whole is None:
                 raise ModelError(message("in {}: {}", Option(option), unknown("parameter", name, self.names)))
             try:
-                vector[whole if whole.size else places[name]] = np.asarray_chkfinite(given[name], dtype=float)
+                vector[places[name] if whole is None else whole] = np.asarray_chkfinite(given[name], dtype=float)
             except (TypeError, ValueError):
                 fault = f"{name!r} needs a finite number, not {given[name]!r}"
                 raise ModelError(message("in {}: {}", Option(option), fault)) from None

@@ -42,7 +42,7 @@ def _encoded(value: Any, keep: Callable[[Array], str], messages: dict[str, Any])
     if isinstance(value, Mapping):
         return {_escaped(str(key)): _encoded(each, keep, messages) for key, each in value.items()}
     if isinstance(value, list | tuple | range | Set):
-        return [_encoded(each, keep, messages) for each in value]
+        return [each if type(each) is str else _encoded(each, keep, messages) for each in value]
     if isinstance(value, Message) and any(isinstance(part, Option) for part in value.parts):
         messages[value] = _encoded(value.parts, keep, messages)
     if value is None or isinstance(value, str | int):
@@ -86,7 +86,7 @@ def _decoded(manifest: dict[str, Any], archive: zipfile.ZipFile) -> Any:
 
     def decoded(value: Any) -> Any:
         if isinstance(value, list):
-            return list(map(decoded, value))
+            return [messages.get(each, each) if type(each) is str else decoded(each) for each in value]
         if not isinstance(value, dict):
             return messages.get(value, value)
         if "$number" in value:

@@ -25,6 +25,7 @@ from thetahat.output.grid import Grid
 Outcomes = Mapping[str, Solution | str]
 # A longer run of levels is folded down to its first few. Coefficients are read one by one, so more of them stay.
 _MOST_EFFECTS, _MOST_LEVELS, _LEVELS_KEPT = 12, 40, 4
+_LEVEL = re.compile(r"\[[^\[\]]*\]")
 _IN_UNITS = (*FIGURES, "mcse")
 _HEADINGS = {"rhat": "R-hat", "ess_bulk": "ESS bulk", "ess_tail": "ESS tail"}
 _FORMATS: dict[str, Callable[[float], str]] = {
@@ -48,7 +49,7 @@ def solved_of(outcomes: Outcomes) -> dict[str, Solution]:
 
 def pattern(name: str) -> str:
     """What the levels of one term share: `u[...]` for `u[north]`, and `coef[g[...]]` for `coef[g[T.b]]`."""
-    return re.sub(r"\[[^\[\]]*\]", "[...]", name)
+    return _LEVEL.sub("[...]", name)
 
 
 def folded(solution: Solution, names: Sequence[str], kept: int = _LEVELS_KEPT) -> dict[int, list[int]]:
@@ -56,9 +57,9 @@ def folded(solution: Solution, names: Sequence[str], kept: int = _LEVELS_KEPT) -
     spec = solution.model.spec
     effects = {each.name for each in spec.parameters if each.latent} | set(spec.derived)
     runs = defaultdict(list)
-    for position, name in enumerate(names):
-        if name.endswith("]"):
-            runs[pattern(name)].append(position)
+    for position, stem in enumerate(map(pattern, names)):
+        if stem.endswith("]"):
+            runs[stem].append(position)
     bases = {f"{spec.name_of(each.symbol)}[...]" for each in spec.structure.bases}
     return {run[0]: run for stem, run in runs.items() if stem in bases} | {
         run[kept]: run[kept:]

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -140,14 +141,26 @@ def truth_values(texts: Collection[str]) -> list[float]:
     return []
 
 
-def respelled(label: str, known: Collection[str]) -> str:
-    """Return the label, or if it is unknown the only known one with its value: 0.50 finds the level 0.5."""
-    if label in known or re.fullmatch(r"0\d+|-?\d{16,}", label):
-        return label
-    values = {number[0] for mark in ("." if "," not in label else ".,") if (number := parse_number(label, mark))}
-    numbers = ((each, parse_number(each, ".")) for each in known if values and not re.match(r"0\d", each))
-    equal = [each for each, number in numbers if number and number[0] in values]
-    return equal[0] if len(equal) == 1 else label
+def positions_among(labels: Sequence[str], known: Sequence[str]) -> list[int]:
+    """Return where each label stands, or else the only known one with its value, or -1: 0.50 finds the level 0.5."""
+    position = dict(zip(known, range(len(known)), strict=True))
+    found = [position.get(label, -1) for label in labels]
+    unknown = [i for i, place in enumerate(found) if place < 0 and not re.fullmatch(r"0\d+|-?\d{16,}", labels[i])]
+    by_value = defaultdict(list)
+    for place, each in enumerate(known if unknown else ()):
+        if not re.match(r"0\d", each) and (number := parse_number(each, ".")):
+            by_value[number[0]].append(place)
+    for i, label in ((i, labels[i]) for i in unknown if by_value):
+        values = {number[0] for mark in ("." if "," not in label else ".,") if (number := parse_number(label, mark))}
+        equal = [place for value in values for place in by_value.get(value, ())]
+        found[i] = equal[0] if len(equal) == 1 else -1
+    return found
+
+
+def respelled(label: str, known: Sequence[str]) -> str:
+    """Return the known label that this one stands for, if there is one."""
+    (place,) = positions_among([label], known)
+    return label if place < 0 else known[place]
 
 
 def is_nondetect(text: str) -> bool:

@@ -99,9 +99,13 @@ class TypedColumn(_Checked):
             distinct, codes = _factorize(self.values)
         if self.values.dtype.kind == "M":
             return codes, tuple(np.datetime_as_string(distinct, unit="auto").tolist())
-        if self.values.dtype.kind == "f":
-            return codes, tuple(str(value).removesuffix(".0") for value in distinct + 0)  # Adding 0 clears a -0.
-        return codes, tuple(map(str, distinct.tolist() if self.values.dtype.kind in "iu" else distinct))
+        if distinct.dtype == float:
+            distinct = _whole_as_integers(distinct)
+        if distinct.dtype.kind == "f":
+            # Python's floats print faster than NumPy's, but a narrower one would gain digits. Adding 0 clears a -0.
+            texts = map(str, (distinct + 0).tolist() if distinct.dtype == float else distinct + 0)
+            return codes, tuple([text.removesuffix(".0") for text in texts])
+        return codes, tuple(map(str, distinct.tolist() if distinct.dtype.kind in "iu" else distinct))
 
     def for_frame(self) -> Any:
         if self.missing is None:

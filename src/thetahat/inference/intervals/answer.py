@@ -54,6 +54,17 @@ class Answer:
     by_wald: Array | None = None
     about: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
+    @property
+    def figures(self) -> Array:
+        """The `FIGURES` of a single series, as rows."""
+        return np.concatenate([self.estimate, self.se, self.lower, self.upper])
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kind of each element's interval, in a single series."""
+        marks = [False] * self.estimate.shape[1] if self.by_wald is None else self.by_wald[0].tolist()
+        return ["wald" if mark else self.kind for mark in marks]
+
     def noting(self, about: Mapping[str, Sequence[int]]) -> Answer:
         about = {note: series for note, series in about.items() if len(series)}
         return replace(self, notes=(*self.notes, *about), about={**self.about, **about}) if about else self
@@ -204,7 +215,9 @@ def answer(
         if kind == "profile":
             found = _profiled(model, solutions, quantity, level, found, quick)
         elif quantity.may_diverge:
-            edges = [uncertainty.wald_extremes(each, quantity.uses, critical_value(each, level)) for each in solutions]
+            edges = [
+                uncertainty.wald_extremes(each, quantity.look_ups, critical_value(each, level)) for each in solutions
+            ]
             lower, upper = uncertainty.with_divergence(
                 centre, found.lower, found.upper, quantity(np.concatenate(edges))
             )

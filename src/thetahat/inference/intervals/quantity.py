@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from thetahat.algebra import expr as ops
-from thetahat.algebra.axes import GATHER
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import CONSTANT, SYMBOL, Expr, Values, ordered
+from thetahat.algebra.expr import CONSTANT, SYMBOL, Expr, Values, leaves
 from thetahat.arrays import Array
+from thetahat.inference.intervals.delta import LookUps
 from thetahat.model.bound import Model
 from thetahat.model.structure.domains import sole_symbol
 
@@ -28,7 +29,7 @@ class Quantity:
     `uses` marks the parameters that matter, and `range` holds the quantity whatever they are. `places` is set where
     the elements are parameters themselves. `finish` is a rising map from the function's values to the answer's.
     `at_limits` says that the function may be given infinite parameters, and `may_diverge` that it is an integral, which
-    can be infinite at finite ones.
+    can be infinite at finite ones. `sparsity` finds which levels each element reads.
     """
 
     function: Callable[[Array, Array], Array]
@@ -40,6 +41,11 @@ class Quantity:
     finish: Callable[[Array], Array] = np.asarray
     at_limits: bool = False
     may_diverge: bool = False
+    sparsity: Callable[[], LookUps] | None = None
+
+    @property
+    def look_ups(self) -> LookUps:
+        return self.sparsity() if self.sparsity else LookUps(np.flatnonzero(self.uses))
 
     @property
     def size(self) -> int:
@@ -62,18 +68,10 @@ class Quantity:
         return np.broadcast_to(self.function(parameters, argument), (*parameters.shape[:2], 1))[:, :, 0]
 
 
-def used_by(model: Model, exprs: list[Expr], values: Values | None = None) -> Array:
-    """Mark the parameters in these expressions. With `values`, an indexed one counts only at the levels looked up."""
-    uses = np.zeros(len(model.names), dtype=bool)
-
-    def is_look_up(expr: Expr) -> bool:
-        return values is not None and expr.op is GATHER and expr.args[0].op is SYMBOL and expr.args[1] in values
-
-    for expr in ordered(exprs, stop=is_look_up):
-        if values is not None and is_look_up(expr):
-            uses[model.slices[expr.args[0]]][values[expr.args[1]].ravel()] = True
-        elif expr.op is SYMBOL:
-            uses[model.slices[expr]] = True
+def used_by(model: Model, exprs: list[Expr]) -> Array:
+    """Mark the parameters in these expressions."""
+    uses = np.zeros(model.dimension, dtype=bool)
+    uses[model.places_of(leaves(exprs, SYMBOL))] = True
     return uses
 
 
@@ -125,12 +123,13 @@ def of_expression(model: Model, with_priors: bool, expr: Expr, values: Values, s
         return evaluate(expr, {**values, **{each: parameters[:, :, part] for each, part in model.slices.items()}})
 
     span = _range_of(expr, _parameter_ranges(model, with_priors))
-    return Quantity(function, np.zeros((1, 1, size)), used_by(model, [expr]), span, at_limits=True)
+    sparsity = partial(LookUps.of, model, [expr], values)
+    return Quantity(function, np.zeros((1, 1, size)), used_by(model, [expr]), span, at_limits=True, sparsity=sparsity)
 
 
 def derived(model: Model, with_priors: bool) -> list[Quantity]:
     """Return a quantity for each definition in the model, in the order of `Solution.names`."""
     return [
-        of_expression(model, with_priors, expr, model.values, len(model.element_names(name, expr.axis)))
-        for name, expr in model.spec.derived.items()
+        of_expression(model, with_priors, expr, model.values, len(model.memory.labels[expr.axis]) if expr.axis else 1)
+        for expr in model.spec.derived.values()
     ]

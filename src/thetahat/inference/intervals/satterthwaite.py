@@ -12,8 +12,8 @@ from thetahat.estimators.laplace.refining import points_of
 from thetahat.estimators.laplace.restricted import Restricted
 from thetahat.estimators.methods.reml import REML, integrated_coefficients
 from thetahat.estimators.strategies import FOLLOW
+from thetahat.inference.intervals.delta import STEP, delta_slopes
 from thetahat.inference.intervals.quantity import Quantity
-from thetahat.inference.intervals.uncertainty import STEP, delta_slopes
 from thetahat.inference.solution import Solution
 from thetahat.model.structure.coefficients import normal_coefficients
 from thetahat.solvers.triangle import axes_of

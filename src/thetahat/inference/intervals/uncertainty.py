@@ -9,13 +9,11 @@ from scipy import special
 
 from thetahat.arrays import Array
 from thetahat.inference.intervals.bootstrap import replicates
+from thetahat.inference.intervals.delta import Delta, LookUps
 from thetahat.inference.intervals.quantity import Quantity, derived, of_parameters
 from thetahat.inference.solution import Solution
 from thetahat.precision.covariance import Covariance, without
-from thetahat.solvers.triangle import axes_of
 
-# The delta method's step, in standard errors. Central differences then err by about its square.
-STEP = 1e-3
 # Three times as far as a 95% Wald interval reaches, which leaves room for a skewed profile.
 _NEARBY = 6.0
 
@@ -31,7 +29,11 @@ def variation(solution: Solution) -> Array | None:
 
 def at_limit(solution: Solution) -> Array:
     limits = solution.estimate.limits
-    return np.array([name in limits for name in solution.model.names])
+    return (
+        np.array([name in limits for name in solution.model.names])
+        if limits
+        else np.zeros(solution.model.dimension, bool)
+    )
 
 
 def covariance(solution: Solution) -> Covariance:
@@ -50,21 +52,6 @@ def limiting_covariance(solution: Solution) -> Covariance:
         assert solution.estimate.covariance is not None
         return solution.estimate.covariance
     return without(np.cov(points[0].T), at_limit(solution))
-
-
-def delta_points(points: Array, covariances: Sequence[Covariance], uses: Array) -> Array:
-    """The points of the delta method: a short step along each axis of the parameters in use, then one against each."""
-    places = np.flatnonzero(uses)
-    steps = np.zeros((len(points), len(places), points.shape[2]))
-    steps[:, :, places] = STEP * axes_of(np.array([each[places[:, None], places] for each in covariances]))
-    return points + np.concatenate([steps, -steps], axis=1)
-
-
-def delta_slopes(values: Array) -> Array:
-    """Return the change for each standard error along each axis, from the values at `delta_points`."""
-    ahead, behind = np.split(values, 2, axis=1)
-    with np.errstate(all="ignore"):
-        return (ahead - behind) / (2 * STEP)
 
 
 def length_along(vectors: Array, axis: int) -> Array:
@@ -89,7 +76,8 @@ def wald_errors(quantity: Quantity, points: Array, covariances: Sequence[Covaria
     variances = np.array([each.diagonal() for each in covariances])
     if quantity.places is not None:
         return np.sqrt(variances[:, quantity.places])
-    slopes = delta_slopes(quantity(delta_points(points, covariances, quantity.uses)))
+    delta = Delta(points, covariances, quantity.look_ups)
+    slopes = delta.slopes()(quantity(delta.points))
     return np.where(touches(quantity, np.isnan(variances)), np.nan, length_along(slopes, 1))
 
 
@@ -113,14 +101,16 @@ def wald_ends(centre: Array, reach: Array, span: tuple[Array | float, Array | fl
     return along_range(centre, -reach, span), along_range(centre, reach, span)
 
 
-def wald_extremes(solution: Solution, uses: Array, reach: float) -> Array:
+def wald_extremes(solution: Solution, uses: LookUps, reach: float) -> Array:
     """The parameters when each one in use is `reach` standard errors out, and the others follow it as they covary.
 
-    Of shape (1, points, dimension): first every lower end, then every upper one.
+    Of shape (1, points, dimension): first every lower end, then every upper one. Levels that are looked up go out
+    together.
     """
     matrix, lower, upper = covariance(solution), *of_parameters(solution.model, False).range
-    rows, variances = np.nan_to_num(matrix[np.flatnonzero(uses)[:, None], np.arange(len(uses))]), matrix.diagonal()
-    steps = reach * rows / np.sqrt(np.where(variances > 0, variances, 1))[uses, None]
+    se, every = np.sqrt(np.nan_to_num(matrix.diagonal())), np.arange(len(matrix))
+    rows = np.nan_to_num(matrix[uses.shared[:, None], every]) / np.where(se > 0, se, 1)[uses.shared, None]
+    steps = reach * np.vstack([rows, *(se * (every >= part.start) * (every < part.stop) for part in uses.parts)])
     return along_range(solution.point, np.concatenate([-steps, steps])[None], (lower, upper))
 
 
@@ -128,7 +118,7 @@ def diverges_nearby(solutions: Sequence[Solution], quantity: Quantity) -> bool:
     """Whether the quantity is infinite within `_NEARBY` standard errors of an estimate, as is assumed at a limit."""
     if any(each.estimate.limits for each in solutions):
         return True
-    points = [np.concatenate([each.point, wald_extremes(each, quantity.uses, _NEARBY)], 1) for each in solutions]
+    points = [np.concatenate([each.point, wald_extremes(each, quantity.look_ups, _NEARBY)], 1) for each in solutions]
     return bool(np.isinf(quantity(np.concatenate(points))).any())
 
 

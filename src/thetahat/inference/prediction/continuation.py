@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -11,7 +11,8 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, listing
-from thetahat.inference.prediction.new_levels import find_new_levels, with_new_levels
+from thetahat.inference.prediction.new_levels import new_codes, with_new_levels
+from thetahat.inference.prediction.own_rows import informed, responses_in
 from thetahat.inference.prediction.steps import (
     MOST_STEPS,
     cells_of,
@@ -221,15 +222,28 @@ def located(error: UndefinedError, model: Model, points: Array, table: Table, ne
     return error.at(row, place, more)
 
 
-def with_any_new_levels(solution: Solution, new_data: Any) -> tuple[Model, Array | None]:
-    """The model with the levels that the new data add, and the draws of its parameters, where it has any."""
+def with_any_new_levels(
+    solution: Solution, new_data: Any, averaged: Collection[str] = ()
+) -> tuple[Model, Array | None]:
+    """The model with the levels that the new data add, and the draws of its parameters, where it has any.
+
+    The levels along the `averaged` axes are no reason for draws.
+    """
     model = solution.model
-    if new_data is not None and model.structure.effects:
-        table = _new_rows(model, new_data)
-        labels, new = find_new_levels(model, table)
-        if new.any():
-            return with_new_levels(solution, labels, table)
-    return model, solution.draws
+    if new_data is None or not model.structure.effects:
+        return model, solution.draws
+    table = _new_rows(model, new_data)
+    new = [codes >= 0 for axis, codes in new_codes(model, table).items() if axis not in averaged]
+    if not np.any(new):
+        return model, solution.draws
+    model, draws, labels = with_new_levels(solution, table)
+    if not np.any(np.any(new, axis=0) & (given := responses_in(model, table))):
+        return model, draws
+    whole, asked, blank, possible = extended(model, new_data)
+    seen = [np.isin(np.arange(whole.rows), asked[rows]) & possible & ~blank for rows in given]
+    if not np.any(np.logical_and(seen, np.isin(np.arange(whole.rows), asked[np.any(new, axis=0)]))):
+        return model, draws
+    return model, informed(whole, draws, labels, seen, solution.options.seed)
 
 
 def on_a_settled_grid(solution: Solution, new_data: Any) -> Solution:

@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
+from scipy import special
 
-from thetahat.algebra.axes import length
+from thetahat.algebra.axes import GATHER, AxisOp, length
+from thetahat.algebra.evaluate import evaluate
+from thetahat.algebra.expr import Expr, Values, data, ordered
+from thetahat.algebra.invert import solve
 from thetahat.arrays import Array
 from thetahat.families import numeric
+from thetahat.families.base import expressions_in
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.quantity import of_parameters
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
-from thetahat.model.data.inputs import Codes, Memory, as_scalar
+from thetahat.model.data.inputs import Codes, Level, Memory, as_scalar
 from thetahat.model.formulas.design import Design
 from thetahat.solvers.triangle import axes_of
 from thetahat.tables import Table
-from thetahat.tables.cells import respelled
+from thetahat.tables.cells import positions_among
 
 _DRAWS = 4000  # As many as a default posterior has.
+_MANY_LEVELS = 200  # The draws of so many take 13 MB.
+_SCORE = data("normal score of an effect")
+Labels = dict[str, tuple[str, ...]]
 
 
 def _has_population(model: Model, axis: str) -> bool:
@@ -30,68 +40,106 @@ def _has_population(model: Model, axis: str) -> bool:
     return bool(own) and all(each.latent for each in own) and not others
 
 
-def _groups(model: Model, table: Table) -> list[Codes]:
-    found = [each for each in model.spec.inputs if isinstance(each, Codes)]
-    return [each for each in found if set(each.columns) <= set(table.names) and _has_population(model, each.axis)]
+def groupings(model: Model, table: Table | None = None) -> list[Codes]:
+    """Return the groupings that have a population, or those of them that the table has."""
+    found = [each for each in model.spec.inputs if isinstance(each, Codes) and _has_population(model, each.axis)]
+    return [each for each in found if table is None or set(each.columns) <= set(table.names)]
 
 
-def find_new_levels(model: Model, table: Table) -> tuple[dict[str, tuple[str, ...]], Array]:
-    """The new labels along each axis that has a population, and which rows have one."""
-    found, rows = {}, np.zeros(table.n_rows, dtype=bool)
-    for each in _groups(model, table):
-        axis = each.axis
-        (codes, labels), known = each.levels(table), set(model.memory.labels[axis])
-        new = np.array([*(respelled(label, known) not in known for label in labels), False])[codes]
-        found[axis], rows = tuple(labels[code] for code in np.unique(codes[new])), rows | new
-    return found, rows
+def new_codes(model: Model, table: Table) -> dict[str, Array]:
+    """Return each row's level along each axis that has a population, as the table numbers them, or -1 if not new."""
+    found = {}
+    for each in groupings(model, table):
+        codes, labels = each.levels(table)
+        places = np.array([*positions_among(labels, model.memory.labels[each.axis]), 0])
+        found[each.axis] = np.where(places[codes] < 0, codes, -1)
+    return found
 
 
-def _met_by(model: Model, table: Table) -> Array:
-    """Mark all the parameters except the group effects of levels that these rows do not have."""
-    met = np.ones(len(model.names), dtype=bool)
-    for each in _groups(model, table):
-        axis, (codes, labels) = each.axis, each.levels(table)
-        known = set(model.memory.labels[axis])
-        present = np.isin(
-            model.memory.labels[axis], [respelled(labels[k], known) for k in np.unique(codes[codes >= 0])]
-        )
-        for symbol, part in model.slices.items():
-            if symbol.axis == axis:
-                met[part] = present
-    return met
+def effects_at(model: Model, scores: Mapping[Expr, Array], values: Values) -> dict[Expr, Array]:
+    """Return the values with these effects where their distributions put their standard normal scores."""
+    found, laws = dict(values), {each.symbol: each.prior for each in model.spec.parameters if each.prior}
+    pending = set(scores)
+    while ready := [x for x in pending if (pending - {x}).isdisjoint(ordered(expressions_in(laws[x])))]:
+        for effect, law in ((each, laws[each]) for each in ready):
+            normal, slots = law.normalised(effect), [expr for _, expr in law.slots()]
+            if normal is not None and (natural := solve(normal, effect, slots[0] + slots[1] * _SCORE)):
+                found[effect] = evaluate(natural, {**found, _SCORE: scores[effect]})
+            else:
+                found[effect] = numeric.quantile(law, special.ndtr(scores[effect].clip(-37, 8)), found)
+        pending -= set(ready)
+    return found
 
 
-def _mirrored_draws(solution: Solution, table: Table, rng: np.random.Generator) -> Array:
+def new_places(model: Model, new: Labels) -> dict[Expr, slice]:
+    """Return where the new levels of each effect stand among the parameters: after its known ones."""
+    parts = ((symbol, part) for symbol, part in model.slices.items() if new.get(symbol.axis))
+    return {symbol: slice(part.stop - len(new[symbol.axis]), part.stop) for symbol, part in parts}
+
+
+def put_effects(model: Model, vectors: Array, places: Mapping[Expr, slice], scores: Mapping[Expr, Array]) -> None:
+    effects = effects_at(model, scores, model.at(vectors))
+    for symbol, part in places.items():
+        vectors[:, :, part] = effects[symbol]
+
+
+def _needs_every_level(model: Model, grouping: Codes) -> bool:
+    """Whether the model names a level, sums over them all, or may meet others in the past of a series."""
+    exprs = [*model.structure.arguments, *model.structure.effect_arguments, *model.spec.derived.values()]
+    sums = (x for x in ordered(exprs) if isinstance(x.op, AxisOp) and x.op is not GATHER)
+    return (
+        any(arg.axis == grouping.axis for x in sums for arg in x.args)
+        or any(isinstance(each, Level) and each.axis == grouping.axis for each in model.spec.inputs)
+        or (model.spec.dynamics.needs_history and grouping.column != model.spec.dynamics.series)
+    )
+
+
+def _levels(model: Model, table: Table, text: str) -> tuple[dict[str, Array], Labels]:
+    """Return which known levels to keep, and the new labels. Of very many, only those in the table or the text stay."""
+    kept, new = {}, {}
+    for each in groupings(model, table):
+        labels, known = each.levels(table)[1], model.memory.labels[each.axis]
+        places = np.array(positions_among(labels, known), int)
+        new[each.axis] = tuple(compress(labels, places < 0))
+        if len(known) > _MANY_LEVELS and not _needs_every_level(model, each):
+            kept[each.axis] = np.array([label in text for label in known]) if text else np.zeros(len(known), bool)
+            kept[each.axis][[0, *places[places >= 0]]] = True
+    return kept, new
+
+
+def _mirrored_draws(solution: Solution, places: Array, rng: np.random.Generator) -> Array:
     """Posterior draws twice over, or draws from the Wald approximation and their mirror images."""
     if solution.draws is not None:
-        return np.concatenate([solution.draws] * 2, axis=1)
-    places, draws = np.flatnonzero(_met_by(solution.model, table)), solution.point.repeat(2 * _DRAWS, axis=1)
+        return np.concatenate([solution.draws[:, :, places]] * 2, axis=1)
     axes = axes_of(uncertainty.limiting_covariance(solution)[places[:, None], places][None])
     steps = rng.standard_normal((_DRAWS, len(places))) @ axes
     span = of_parameters(solution.model, solution.estimator.uses_priors, places).range
-    draws[:, :, places] = np.concatenate(uncertainty.wald_ends(solution.point[:, :, places], -steps, span), axis=1)
-    return draws
+    return np.concatenate(uncertainty.wald_ends(solution.point[:, :, places], -steps, span), axis=1)
 
 
-def with_new_levels(solution: Solution, new: dict[str, tuple[str, ...]], table: Table) -> tuple[Model, Array]:
-    """The model with these levels added, and draws of its parameters. Mirrored pairs keep noise out of the mean."""
-    rng = np.random.default_rng([solution.options.seed, 4])
-    old, known = solution.model, _mirrored_draws(solution, table, rng)
-    labels = {axis: (*each, *new.get(axis, ())) for axis, each in old.memory.labels.items()}
-    model = replace(old, memory=Memory(labels, dict(old.memory.state)))
-    model = model.with_values({length(axis): as_scalar(len(labels[axis])) for axis in new})
-    draws = np.full((1, known.shape[1], len(model.names)), np.nan)
-    for symbol, part in old.slices.items():
-        draws[:, :, model.slices[symbol]][:, :, : part.stop - part.start] = known[:, :, part]
-    effects = [each for each in model.spec.parameters if new.get(each.symbol.axis)]
-    # An effect whose distribution has another in it stays NaN until that one is drawn.
-    for parameter in effects * len(effects):
-        assert parameter.prior is not None
-        added = len(new[parameter.symbol.axis])
-        levels = draws[:, :, model.slices[parameter.symbol]][:, :, -added:]
-        values = model.at(draws)
-        values |= {leaf: x[:, :, -added:] for leaf, x in values.items() if leaf.axis == parameter.symbol.axis}
-        p = rng.random((1, known.shape[1] // 2, added))
-        drawn = numeric.quantile(parameter.prior, np.concatenate([p, 1 - p], axis=1), values)
-        np.copyto(levels, drawn, where=np.isnan(levels))
-    return model, draws
+def relabelled(model: Model, labels: Labels) -> Model:
+    """Return the model with other levels along these axes, for reading new rows."""
+    model = replace(model, memory=Memory(model.memory.labels | labels, dict(model.memory.state)))
+    return model.with_values({length(axis): as_scalar(len(each)) for axis, each in labels.items()})
+
+
+def with_new_levels(solution: Solution, table: Table, text: str = "") -> tuple[Model, Array, Labels]:
+    """Return the model with the table's new levels, draws of its parameters, and those levels' labels.
+
+    The two halves of the draws mirror each other, which keeps noise out of a mean. `text` may name other levels.
+    """
+    old, rng = solution.model, np.random.default_rng([solution.options.seed, 4])
+    kept, new = _levels(old, table, text)
+    known = {axis: old.memory.labels[axis] for axis in new}
+    known |= {axis: tuple(compress(known[axis], marks.tolist())) for axis, marks in kept.items()}
+    model = relabelled(old, {axis: (*known[axis], *new[axis]) for axis in new})
+    places, is_known = new_places(model, new), np.ones(model.dimension, bool)
+    for part in places.values():
+        is_known[part] = False
+    sources = [old.places_of([symbol])[kept.get(symbol.axis, slice(None))] for symbol in old.slices]
+    others = _mirrored_draws(solution, np.concatenate(sources), rng)
+    draws = np.full((1, others.shape[1], model.dimension), np.nan)
+    draws[:, :, is_known] = others
+    halves = {symbol: rng.standard_normal((1, others.shape[1] // 2, len(new[symbol.axis]))) for symbol in places}
+    put_effects(model, draws, places, {symbol: np.concatenate([z, -z], axis=1) for symbol, z in halves.items()})
+    return model, draws, new

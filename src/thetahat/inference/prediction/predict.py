@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import combinations
 from numbers import Integral
 from typing import Any
@@ -13,18 +13,21 @@ import numpy as np
 from scipy import special
 
 from thetahat.algebra.axes import length
-from thetahat.algebra.expr import ONE, Expr, ordered
+from thetahat.algebra.expr import ONE, SYMBOL, Expr, leaves, ordered
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.families import numeric
 from thetahat.families.base import Family
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.answer import critical_value, sample_ends
+from thetahat.inference.intervals.delta import STEP, Delta, LookUps, delta_slopes
 from thetahat.inference.intervals.interval import FIGURES
-from thetahat.inference.intervals.quantity import used_by
+from thetahat.inference.intervals.quantity import Quantity, used_by
 from thetahat.inference.prediction.continuation import extended, located, on_a_settled_grid, with_any_new_levels
 from thetahat.inference.prediction.forecast import forecast, one_step
-from thetahat.inference.prediction.new_levels import find_new_levels, with_new_levels
+from thetahat.inference.prediction.new_levels import new_codes, with_new_levels
+from thetahat.inference.prediction.own_rows import clusters_of, informed, responses_in
+from thetahat.inference.prediction.population import Population, knowing, with_absent_groups
 from thetahat.inference.questions.concrete import Concrete, X
 from thetahat.inference.questions.covariates import as_new_rows, columns_of, on_rows, read_rows, rows_stand_alone
 from thetahat.inference.questions.fitted import Fitted, arguments_of, direction_of
@@ -40,8 +43,8 @@ from thetahat.inference.questions.undefined import (
     within_range,
 )
 from thetahat.inference.solution import Solution
-from thetahat.model.bound import Model
-from thetahat.model.data.inputs import ROWS
+from thetahat.model.bound import COUNTS, Model
+from thetahat.model.data.inputs import ROWS, Codes, inputs_behind, read_inputs
 from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.observation import Observation
 from thetahat.progress import task
@@ -50,6 +53,7 @@ from thetahat.tables import Table, trusted_table
 _KINDS = ("mean", "observation")
 # A block of rows is evaluated at all its parameter vectors together, and holds about this many values.
 _BLOCK = 2**18
+_NEW_ROWS = 256  # Rows with new levels are drawn for so many at a time, which bounds the memory of the draws.
 
 
 class _PlugIn:
@@ -58,13 +62,13 @@ class _PlugIn:
     The delta method goes through its few arguments, so an expensive function is not evaluated for each parameter.
     """
 
-    def __init__(self, fitted: Fitted, point: Array, nearby: Array) -> None:
+    def __init__(self, fitted: Fitted, point: Array, delta: Delta, rows: slice) -> None:
         self.concrete = fitted.concrete(point)
         self.errors: dict[Expr, Array] = {}
-        slopes = []
-        for leaf, moved in fitted.concrete(nearby).values.items():
+        slopes, slopes_of = [], delta.slopes(rows)
+        for leaf, moved in fitted.concrete(delta.points).values.items():
             if moved.ndim and moved.shape[1] > 1:
-                slopes.append(uncertainty.delta_slopes(moved))
+                slopes.append(slopes_of(moved))
                 self.errors[leaf] = se = uncertainty.length_along(slopes[-1], 1)[:, None]
                 slopes[-1] /= np.where(se > 0, se, 1)
         self.correlations = [np.einsum("sar,sar->sr", *pair)[:, None] for pair in combinations(slopes, 2)]
@@ -73,8 +77,8 @@ class _PlugIn:
         """Return a function of each row's distribution, and its standard error, each of shape (1, 1, rows)."""
         law, values, changes = self.concrete.law, self.concrete.values, []
         for leaf, se in self.errors.items():
-            around = values[leaf] + uncertainty.STEP * np.array([[1], [-1]]) * se
-            changes.append(uncertainty.delta_slopes(function(Concrete(law, {**values, leaf: around})) + 0 * around))
+            around = values[leaf] + STEP * np.array([[1], [-1]]) * se
+            changes.append(delta_slopes(function(Concrete(law, {**values, leaf: around})) + 0 * around))
         # In units of their sum, the changes can be squared whatever their size.
         unit = sum(map(np.abs, changes), np.full((1, 1, 1), np.finfo(float).tiny))
         shares = [each / unit for each in changes]
@@ -106,11 +110,24 @@ def _widened(median: Array, end: Array, step: Array, span: tuple[Array | float, 
     return uncertainty.along_range(end, np.copysign(extra, step), span)
 
 
-def _classical(solution: Solution, fitted: Fitted, nearby: Array, kind: str, level: float) -> list[Array]:
-    plug_in, reach = _PlugIn(fitted, solution.point, nearby), critical_value(solution, level)
-    mean, se = plug_in(lambda concrete: fitted.mean(X, concrete.law, concrete.values))
+def _mean_of(fitted: Fitted) -> Quantity:
+    """Return each row's mean, which uses only what the family's own formula for it does, and no averaged effect."""
+    mean, averaged = expectation_of(fitted, X), fitted.effects if isinstance(fitted, Population) else ()
+    if fitted.direction or not (moments := fitted.law.moments()):
+        return mean
+    return replace(mean, uses=used_by(fitted.model, [x for x in leaves(moments[:1], SYMBOL) if x not in averaged]))
+
+
+def _classical(solution: Solution, fitted: Fitted, delta: Delta, rows: slice, kind: str, level: float) -> list[Array]:
+    reach = critical_value(solution, level)
+    if isinstance(fitted, Population):
+        mean, moved = map(expectation_of(fitted, X), (solution.point, delta.points))
+        se = uncertainty.length_along(delta.slopes(rows)(moved), 1)[:, None]
+    else:
+        plug_in = _PlugIn(fitted, solution.point, delta, rows)
+        mean, se = plug_in(lambda concrete: fitted.mean(X, concrete.law, concrete.values))
     if kind == "mean":
-        ends = uncertainty.wald_ends(mean, reach * se, fitted.range)
+        ends = uncertainty.wald_ends(mean, critical_value(solution, level, _mean_of(fitted)) * se, fitted.range)
         return [mean, np.where(np.isinf(mean), np.inf, se), *_with_infinite_ends(solution, fitted, mean, ends, reach)]
     spread = np.where(np.isinf(mean), np.inf, np.sqrt(se**2 + fitted.variance(plug_in.concrete, mean)))
     lower, upper = _observation_ends(plug_in, fitted, reach, solution.estimate.df is not None)
@@ -125,7 +142,8 @@ def _with_infinite_ends(
     # Tails turn heavy only by a shape, or by a scale when a transform is undone.
     roles = ("shape", "scale")[: of_mean * (1 + abs(fitted.direction))]
     exprs = [*solved_states(law), *(x for each, x in law.slots() if each.role in roles or fitted.poles)]
-    if not (uses := used_by(solution.model, exprs, fitted.covariates)).any():
+    uses = LookUps.of(solution.model, exprs, fitted.covariates)
+    if not (uses.shared.size or uses.parts):
         return ends
     points = uncertainty.wald_extremes(solution, uses, reach)
     if np.isfinite(mean).all() and not any(expr.axis for expr in exprs) and rows_stand_alone(arguments_of(law)):
@@ -145,16 +163,12 @@ def _with_infinite_ends(
     return np.maximum(lower, fitted.range[0]), np.minimum(upper, fitted.range[1])
 
 
-def _nearby(solution: Solution) -> Callable[[Fitted], Array]:
-    """The delta method's points for a block of rows. Most blocks use the same parameters as the one before."""
+def _delta(solution: Solution, fitted: Fitted) -> Delta:
     covariance = uncertainty.limiting_covariance(solution)
-
-    @lru_cache(maxsize=1)
-    def moving(uses: bytes) -> Array:
-        points = uncertainty.delta_points(solution.point, [covariance], np.frombuffer(uses, bool))
-        return points * np.nan if np.isnan(covariance.diagonal()).all() else points
-
-    return lambda fitted: moving(used_by(solution.model, arguments_of(fitted.law), fitted.covariates).tobytes())
+    delta = Delta(solution.point, [covariance], LookUps.of(solution.model, fitted.arguments, fitted.covariates))
+    if np.isnan(covariance.diagonal()).all():
+        delta.points *= np.nan
+    return delta
 
 
 def _posterior(draws: Array, fitted: Fitted, kind: str, level: float, rng: np.random.Generator) -> list[Array]:
@@ -175,10 +189,9 @@ def _predict(
     exprs, rows = arguments_of(whole.law), whole.rows
     if not any(expr.axis == ROWS for expr in exprs):
         whole = replace(whole, covariates={**whole.covariates, length(ROWS): np.ones((1, 1, 1))})
-    # A block meets few of a group's many levels, and the delta method needs to move only those.
-    points = min(2 * len(solution.model.names), 4096) if draws is None else draws.shape[1]
-    nearby = _nearby(solution) if draws is None else None
-    step = max(_BLOCK // points, 1) if rows_stand_alone(exprs) else whole.rows
+    method = _delta(solution, whole) if draws is None else draws
+    points = method.points if isinstance(method, Delta) else method
+    step = max(_BLOCK // max(points.shape[1], 1), 1) if rows_stand_alone(exprs) else whole.rows
     found = np.empty((len(FIGURES), whole.rows))
     line = replace(whole.observation, law=within_range(whole.observation.law))
     with task("Predicting", whole.rows) as advance, np.errstate(all="ignore"):
@@ -189,10 +202,10 @@ def _predict(
                 places = np.arange(rows)[some if whole.rows == rows else slice(None)]
                 check_defined(fitted.law, fitted.values(solution.point if draws is None else draws), places, checked)
             fitted = replace(fitted, observation=line)
-            if nearby:
-                columns = _classical(solution, fitted, nearby(fitted), kind, level)
-            elif draws is not None:
-                columns = _posterior(draws, fitted, kind, level, rng)
+            if isinstance(method, Delta):
+                columns = _classical(solution, fitted, method, some, kind, level)
+            else:
+                columns = _posterior(method, fitted, kind, level, rng)
             found[:, some] = [np.broadcast_to(np.ravel(each), fitted.rows) for each in columns]
             advance(fitted.rows)
     return np.broadcast_to(found, (len(FIGURES), rows))
@@ -213,53 +226,99 @@ def _for_mean(model: Model, observation: Observation) -> Observation:
     return replace(observation, law=law.mapped(lambda expr: ONE if expr in idle else expr))
 
 
-def _of_response(
-    solution: Solution, observation: Observation, table: Table | None, kind: str, level: float, strict: bool
-) -> Array:
+def _with_responses(solution: Solution, model: Model, table: Table, seen: list[Array]) -> Model:
+    """Return the model on these rows, as far as the lines need them that have `seen` any."""
+    lines = [each for each, rows in zip(model.spec.observations, seen, strict=True) if rows.any()]
+    ends = [end for each in lines for end in (each.response.lower, each.response.upper)]
+    values = read_rows(model, [x for each in lines for x in arguments_of(each.law)], table)
+    values |= read_inputs(inputs_behind(ends, model.spec.inputs), table, model.memory)
+    if (counts := solution.call.get("counts")) in table.names:
+        values[COUNTS] = np.nan_to_num(table.numbers(counts), nan=1)[None, None]
+    return replace(model, table=table, values=values)
+
+
+def _parts(solution: Solution, table: Table, averaged: list[Codes]) -> Iterator[tuple[Array, Model, Array | None]]:
+    """Yield some rows at a time, with a model that has their levels and any draws of its parameters."""
+    model, left_out = solution.model, {each.axis for each in averaged}
+    codes = [each for axis, each in new_codes(model, table).items() if axis not in left_out]
+    is_new = np.max([np.full(table.n_rows, -1), *codes], axis=0) >= 0
+    if not is_new.all():
+        yield np.flatnonzero(~is_new), model, solution.draws
+    if not is_new.any():
+        return
+    seen, clusters = [rows & is_new for rows in responses_in(model, table)], clusters_of(codes)
+    has_rows = np.isin(clusters, clusters[np.any(seen, axis=0)])
+    for rows, keys in ((is_new & ~has_rows, np.arange(table.n_rows)), (has_rows, clusters)):
+        order = np.flatnonzero(rows)[keys[rows].argsort(stable=True)]
+        cuts = np.unique(np.searchsorted(keys[order], keys[order[::_NEW_ROWS]]))
+        for some in np.split(order, cuts)[1:]:
+            wider, draws, labels = with_new_levels(solution, part := table.take(some))
+            if has_rows[some[0]]:
+                own_seen = [each[some] for each in seen]
+                on_them = _with_responses(solution, wider, part, own_seen)
+                draws = informed(on_them, draws, labels, own_seen, solution.options.seed)
+            yield some, wider, draws
+
+
+def _of_fitted_rows(solution: Solution, observation: Observation, kind: str, level: float) -> Array:
     model = solution.model
-    observation = _for_mean(model, observation) if kind == "mean" else observation
-    if table is None:
-        found = _predict(solution, _fitted(model, observation, None), solution.draws, kind, level)
-        # A row that counts only for other lines may have stand-ins for this one's covariates.
-        for name in columns_of(model, arguments_of(observation.population)) if observation.seen is not ONE else ():
-            found = np.where(model.table.levels(name)[0] < 0, np.nan, found)
-        return found
-    labels, new = find_new_levels(model, table)
-    parts = [(~new, model, solution.draws)]
-    if new.any():
-        parts.append((new, *with_new_levels(solution, labels, table.take(new))))
-    found = np.empty((len(FIGURES), table.n_rows))
-    for rows, each, draws in (part for part in parts if part[0].any()):
-        some = table if rows.all() else table.take(rows)
-        try:
-            checked = np.ones(some.n_rows, bool) if strict else None
-            found[:, rows] = _predict(solution, _fitted(each, observation, some), draws, kind, level, checked)
-        except UndefinedError as error:
-            raise located(error, each, solution.point if draws is None else draws, some, some) from None
+    found = _predict(solution, _fitted(model, observation, None), solution.draws, kind, level)
+    # A row that counts only for other lines may have stand-ins for this one's covariates.
+    for name in columns_of(model, arguments_of(observation.population)) if observation.seen is not ONE else ():
+        found = np.where(model.table.levels(name)[0] < 0, np.nan, found)
     return found
 
 
-def _with_history(solution: Solution, new_data: Any, kind: str, level: float, strict: bool) -> list[Array]:
+def _averaged(fitted: Fitted, model: Model, groups: list[Codes], points: Array) -> Fitted:
+    return Population.over(groups, replace(fitted, model=model), points) if groups else fitted
+
+
+def _of_new_rows(
+    solution: Solution,
+    lines: list[Observation],
+    table: Table,
+    averaged: list[Codes],
+    kind: str,
+    level: float,
+    strict: bool,
+) -> list[Array]:
+    found = np.empty((len(lines), len(FIGURES), table.n_rows))
+    for rows, model, draws in _parts(solution, table, averaged):
+        some = table if np.array_equal(rows, np.arange(table.n_rows)) else table.take(rows)
+        points, checked = solution.point if draws is None else draws, np.ones(some.n_rows, bool) if strict else None
+        for own, line in zip(found, lines, strict=True):
+            fitted = _averaged(_fitted(knowing(model, some, averaged), line, some), model, averaged, points)
+            try:
+                own[:, rows] = _predict(solution, fitted, draws, kind, level, checked)
+            except UndefinedError as error:
+                raise located(error, model, points, some, some) from None
+    return list(found)
+
+
+def _with_history(
+    solution: Solution, new_data: Any, averaged: list[Codes], kind: str, level: float, strict: bool
+) -> list[Array]:
     """Predict rows that depend on earlier ones: directly where their past is known, and otherwise by a forecast."""
-    model, draws = with_any_new_levels(solution, new_data)
-    whole, asked, blank, possible = extended(model, new_data)
+    model, draws = with_any_new_levels(solution, new_data, [each.axis for each in averaged])
+    points, reader = solution.point if draws is None else draws, knowing(model, new_data, averaged)
+    whole, asked, blank, possible = extended(reader, new_data)
     checked = np.isin(np.arange(whole.rows), asked) & possible & ~blank if strict and new_data is not None else None
     try:
         ahead = forecast(solution, draws, whole, blank, possible & ~blank, kind, level) if blank.any() else {}
         parts = []
         for each in whole.spec.observations:
             found = np.full((len(FIGURES), whole.rows), np.nan)
-            if not blank[asked].all() and each.law.moments() and not each.law.has_tails:
+            if not blank[asked].all() and each.law.moments() and not each.law.has_tails and not averaged:
                 found[:, possible] = one_step(solution, draws, whole, each.law, kind, level)[:, possible]
                 if checked is not None and (lost := checked & np.isnan(found).any(0)).any():
                     raise UndefinedError(EXPLODES, 1.0 * lost)
             elif not blank[asked].all():
-                every_row = _predict(solution, _fitted(whole, each, None), draws, kind, level, checked)
-                found[:, possible] = every_row[:, possible]
+                fitted = _averaged(_fitted(whole, each, None), model, averaged, points)
+                found[:, possible] = _predict(solution, fitted, draws, kind, level, checked)[:, possible]
             found[:, blank] = ahead.get(each.response.leaf, np.nan)
             parts.append(found[:, asked])
     except UndefinedError as error:
-        raise located(error, model, solution.point if draws is None else draws, whole.table, new_data) from None
+        raise located(error, model, points, whole.table, new_data) from None
     return parts
 
 
@@ -279,14 +338,19 @@ def predict(
     """
     if kind not in _KINDS:
         raise ModelError(unknown("kind of prediction:", kind, _KINDS))
-    spec = solution.model.spec
+    spec, averaged = solution.model.spec, list[Codes]()
+    if new_data is not None and not isinstance(new_data, Integral):
+        new_data, absent = with_absent_groups(solution.model, as_new_rows(solution.model, new_data))
+        averaged = absent * (kind == "mean")
     if spec.dynamics.is_ordered:
         solution = on_a_settled_grid(solution, new_data)
+    lines = [_for_mean(solution.model, each) if kind == "mean" else each for each in spec.observations]
     if spec.dynamics.needs_history or isinstance(new_data, Integral):
-        parts = _with_history(solution, new_data, kind, level, strict)
+        parts = _with_history(solution, new_data, averaged, kind, level, strict)
+    elif new_data is None:
+        parts = [_of_fitted_rows(solution, each, kind, level) for each in lines]
     else:
-        table = None if new_data is None else as_new_rows(solution.model, new_data)
-        parts = [_of_response(solution, each, table, kind, level, strict) for each in spec.observations]
+        parts = _of_new_rows(solution, lines, new_data, averaged, kind, level, strict)
     if as_given and new_data is None:
         parts = [part[:, in_given_order(solution.model)] for part in parts]
     columns = dict(zip(FIGURES, np.concatenate(parts, axis=1), strict=True))

@@ -76,6 +76,11 @@ class Fitted:
         return self.observation.population
 
     @property
+    def arguments(self) -> list[Expr]:
+        """The expressions through which the parameters act."""
+        return arguments_of(self.law)
+
+    @property
     def rows(self) -> int:
         return int(self.covariates[length(ROWS)].item())
 
@@ -125,6 +130,9 @@ class Fitted:
             values[cap := data(f"cap on side {side}")] = np.where(is_bounded, side * np.inf, (pole + last) / 2)
             integrand = substitute([integrand], {X: where(side * (X - cap) > 0, cap, X)})[0]
         return expectation(law, integrand, values)
+
+    def expected(self, expr: Expr, parameters: Array) -> Array:
+        return self.mean(expr, self.law, self.values(parameters))
 
     def variance(self, concrete: Concrete, mean: Array) -> Array:
         """Return the variance of the column about this mean."""

@@ -15,9 +15,10 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError, listing
 from thetahat.inference.intervals import quantity as quantities
 from thetahat.inference.intervals.answer import Answer, answer, over_population
+from thetahat.inference.intervals.delta import LookUps
 from thetahat.inference.intervals.interval import Interval, Intervals
 from thetahat.inference.intervals.quantity import Quantity, used_by
-from thetahat.inference.prediction.new_levels import find_new_levels, with_new_levels
+from thetahat.inference.prediction.new_levels import new_codes, with_new_levels
 from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import At, as_rows, columns_of, read_at
 from thetahat.inference.questions.expressions import coefficients, read_expression
@@ -47,15 +48,19 @@ def reported(solution: Solution) -> list[Quantity]:
 
 def _elements(names: tuple[str, ...], answers: list[Answer], level: float) -> list[Interval]:
     rows: list[tuple[Any, ...]] = [
-        (*row, level, "wald" if each.by_wald is not None and each.by_wald[0, k] else each.kind, each.notes)
+        (*row, level, kind, each.notes)
         for each in answers
-        for k, row in enumerate(np.concatenate([each.estimate, each.se, each.lower, each.upper]).T.tolist())
+        for row, kind in zip(each.figures.T.tolist(), each.kinds, strict=True)
     ]
     return [Interval(name, *row) for name, row in zip(names, rows, strict=True)]
 
 
-def every_interval(solution: Solution, level: float, kind: str | None, quick: bool = False) -> Intervals:
-    answers = [answer(solution.model, [solution], each, level, kind, quick) for each in reported(solution)]
+def every_answer(solution: Solution, level: float, kind: str | None, quick: bool = False) -> list[Answer]:
+    return [answer(solution.model, [solution], each, level, kind, quick) for each in reported(solution)]
+
+
+def every_interval(solution: Solution, level: float, kind: str | None) -> Intervals:
+    answers = every_answer(solution, level, kind)
     return Intervals(_elements(solution.names, answers, level), level, answers[0].kind)
 
 
@@ -69,15 +74,15 @@ def _shaped(name: str, found: Answer, shape: tuple[int, ...], level: float, *giv
 
 
 def _answerer(
-    solution: Solution, at: At
+    solution: Solution, at: At, text: str
 ) -> tuple[Solution, Array | None, Callable[[Quantity, float, str | None], Answer]]:
     """Return the solution with any new level in `at` added, any draws for that level, and the function that answers."""
     model = solution.model
     given = {name: x for name, x in (at or {}).items() if name in model.spec.columns}
     if given and model.structure.effects:
-        labels, new = find_new_levels(model, table := as_rows(given))
-        if new.any():
-            wider, draws = with_new_levels(solution, labels, table)
+        table = as_rows(given)
+        if any(each.max() >= 0 for each in new_codes(model, table).values()):
+            wider, draws, _ = with_new_levels(solution, table, text)
             return replace(solution, model=wider), draws, partial(over_population, solution, draws)
     return solution, None, partial(answer, model, [solution])
 
@@ -110,7 +115,7 @@ def interval(
     if name is None:
         read_at(solution.model, [], at)
         return every_interval(solution, level, kind)
-    solution, _, respond = _answerer(solution, at)
+    solution, _, respond = _answerer(solution, at, name)
     quantity, labels = named(solution, name, at)
     found = respond(quantity, level, kind)
     if labels is not None:
@@ -151,6 +156,10 @@ def meaning_of(solution: Solution, question: str) -> tuple[str, ...]:
     return (f"Return periods are in rows, counting all and not only those {above}; the option per_year gives years.",)
 
 
+def _sparsity(fitted: Fitted, *exprs: Expr) -> Callable[[], LookUps]:
+    return partial(LookUps.of, fitted.model, [*exprs, *arguments_of(fitted.law)], fitted.covariates)
+
+
 def quantile_of(fitted: Fitted, p: Array) -> Quantity:
     """Return the column's quantiles as a quantity. `p`, of shape (1 or series, 1, elements), is the left side's."""
     uses, sign = used_by(fitted.model, arguments_of(fitted.law)), fitted.direction or 1
@@ -161,6 +170,7 @@ def quantile_of(fitted: Fitted, p: Array) -> Quantity:
             uses,
             fitted.range,
             separable=fitted.rows == 1,
+            sparsity=_sparsity(fitted),
         )
     least, most = fitted.law_range
     return Quantity(
@@ -169,6 +179,7 @@ def quantile_of(fitted: Fitted, p: Array) -> Quantity:
         uses,
         (least - 1, most) if sign > 0 else (-most, 1 - least),
         separable=fitted.rows == 1,
+        sparsity=_sparsity(fitted),
         finish=lambda y: fitted.in_column(np.maximum(np.ceil(sign * y), np.min(least)) + 0.0),
     )
 
@@ -176,11 +187,12 @@ def quantile_of(fitted: Fitted, p: Array) -> Quantity:
 def expectation_of(fitted: Fitted, expr: Expr) -> Quantity:
     """Return as a quantity the mean of an expression in `concrete.X`, which stands for the column."""
     return Quantity(
-        lambda parameters, _: fitted.mean(expr, fitted.law, fitted.values(parameters)),
+        lambda parameters, _: fitted.expected(expr, parameters),
         np.zeros((1, 1, fitted.rows)),
         used_by(fitted.model, [expr, *arguments_of(fitted.law)]),
         fitted.range if expr is X else (-np.inf, np.inf),
         may_diverge=True,
+        sparsity=_sparsity(fitted, expr),
     )
 
 
@@ -230,6 +242,7 @@ def question_of(
             row,
             used_by(model, arguments_of(fitted.law)),
             (0, 1),
+            sparsity=_sparsity(fitted),
             separable=fitted.rows == 1,
         )
     return quantity, numbers.shape, fitted.notes
@@ -239,7 +252,7 @@ def ask(
     solution: Solution, question: str, argument: Any, *, level: float = 0.95, kind: str | None = None, at: At = None
 ) -> Interval:
     """Answer a `question` about the fitted distribution: quantile, return_level, cdf, sf or expect."""
-    solution, draws, respond = _answerer(solution, at)
+    solution, draws, respond = _answerer(solution, at, argument if question == "expect" else "")
     quantity, shape, notes = question_of(solution.model, [solution], question, argument, at, draws)
     found, text = respond(quantity, level, kind), argument
     if question != "expect":

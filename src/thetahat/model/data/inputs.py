@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
+from itertools import compress
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +15,7 @@ from thetahat.algebra.expr import DATA, Expr, data, leaves, node
 from thetahat.arrays import Array
 from thetahat.errors import DataError, listing, unknown
 from thetahat.tables import Table
-from thetahat.tables.cells import respelled
+from thetahat.tables.cells import positions_among, respelled
 
 ROWS = "rows"
 COUNTS = data("counts", ROWS)
@@ -132,22 +133,18 @@ class Codes(_OfColumn):
         (codes, labels), *others = map(table.levels, self.columns)
         for inner, names in others:
             pairs, codes = np.unique(codes * len(names) + inner, return_inverse=True)
-            labels = tuple(f"{labels[pair // len(names)]}:{names[pair % len(names)]}" for pair in pairs)
+            labels = tuple(f"{labels[pair // len(names)]}:{names[pair % len(names)]}" for pair in pairs.tolist())
         return codes, labels
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         codes, labels = self.levels(table)
         present = np.bincount(codes, minlength=len(labels)) > 0
-        known = memory.labels.setdefault(
-            self.axis, tuple(label for label, seen in zip(labels, present, strict=True) if seen)
-        )
+        known = memory.labels.setdefault(self.axis, labels if present.all() else tuple(compress(labels, present)))
         if known != labels:
-            labels = tuple(respelled(label, known) for label in labels)
-            position = {label: i for i, label in enumerate(known)}
-            unseen = [label for label, seen in zip(labels, present, strict=True) if seen and label not in position]
-            if unseen:
+            places = np.array(positions_among(labels, known))
+            if unseen := list(compress(labels, present & (places < 0))):
                 raise DataError(f"the fit never saw {listing(map(repr, unseen))} in {self.column!r}")
-            codes = np.array([position.get(label, -1) for label in labels])[codes]
+            codes = places[codes]
         values[self.leaf] = codes[None, None]
         values[length(self.axis)] = as_scalar(len(known))
 
