@@ -12,6 +12,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import listing
+from thetahat.inference.assessment.anova import smooth_test
 from thetahat.inference.assessment.ranking import standings
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.interval import FIGURES, label
@@ -73,7 +74,9 @@ def _fold_row(name: str, columns: Mapping[str, Array], hidden: list[int], smooth
     least, most = numbers.rounded([estimates.min(), estimates.max()], [np.abs(estimates).max()])
     text = f"{len(hidden):,} more, from {least} to {most}"
     if smooth:
-        text = f"edf {numbers.fixed(smooth.edf)}, " * ("se" in columns) + f"k = {len(hidden) + 2}"
+        text = f"k = {len(hidden) + 2}"
+        text = f"edf {numbers.fixed(smooth.edf)}, {text}" if "se" in columns else text
+        text += f", p {numbers.p_value(smooth_test(smooth)['p'])}" if "p" in columns else ""
     if "rhat" in columns:
         rhat, ess = columns["rhat"][hidden].max(), columns["ess_bulk"][hidden].min()
         text += f"; R-hat up to {numbers.fixed(rhat, 3)}, ESS from {numbers.count(ess)}"
@@ -115,7 +118,8 @@ def fit_grid(solution: Solution, level: float, kind: str | None) -> Grid:
         elif position not in hidden:
             values = {key: float(column[position]) for key, column in columns.items()}
             rows.append(estimate_row(name, values))
-    footnotes += ["edf: effective degrees of freedom, 1 for a straight line; k: knots."] * bool(smooths)
+    tested = "; p: test that the smooth is flat" * ("p" in columns)
+    footnotes += [f"edf: effective degrees of freedom, 1 for a straight line; k: knots{tested}."] * bool(smooths)
     footnotes += ["The summary table and the JSON have every level."] * (len(folds) > len(smooths))
     return Grid("", header, rows, footnotes)
 

@@ -46,7 +46,9 @@ def _criteria(solution: Solution) -> str:
     figures = {"log-likelihood": solution.loglik, "AIC": solution.aic, "BIC": solution.bic}
     text = ", ".join(f"{name} {numbers.fixed(value)}" for name, value in figures.items() if not math.isnan(value))
     where = " at the posterior mean" * (solution.draws is not None)
-    return _sentence(text and text + where + ", given the group effects" * is_conditional(solution))
+    return _sentence(
+        text and text + where + f", given the {solution.model.structure.effect_kinds}" * is_conditional(solution)
+    )
 
 
 def _regression(solution: Solution) -> str:

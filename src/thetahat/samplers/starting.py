@@ -16,7 +16,7 @@ from thetahat.target.base import MOST_CURVED, Posterior
 def unsearchable(target: Posterior) -> str | None:
     """Say why a search for modes would not serve, if so. With group effects the mode can lie far from the mass."""
     if target.hierarchy:
-        return "the model has group effects"
+        return "the model has random effects"
     return f"there are {target.dimension} parameters" if target.dimension > MOST_CURVED else None
 
 

@@ -16,6 +16,7 @@ from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.laplace.integrand import USE_MCMC, integrand_of
 from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
 from thetahat.estimators.laplace.refining import points_of, refined
+from thetahat.estimators.laplace.smoothness import at_best_smoothness, with_lines
 from thetahat.estimators.laplace.starts import rescaled, with_centres, with_fit_within_groups
 from thetahat.estimators.objective import Workload, may_be_multimodal, posterior, target_of
 from thetahat.estimators.optimum.maximise import maximise
@@ -84,7 +85,9 @@ class Integrated:
         places = model.places_of(outer.slices)
         objective = log_likelihood(model)
         if nonsmooth_terms(objective.expr):
-            raise NotApplicableError("group effects cannot be integrated out of a non-smooth likelihood; " + USE_MCMC)
+            raise NotApplicableError(
+                f"{model.structure.effect_kinds} cannot be integrated out of a non-smooth likelihood; " + USE_MCMC
+            )
         ranges = model.structure.bijectors(priors.laws if priors else (), sampled)
         ranges = tuple(each for each in ranges if each.symbol in outer.slices)
         if priors is not None:
@@ -182,6 +185,9 @@ class Integrated:
                 marginal.level = min(1, marginal.levels - 1)
         found = maximise(self.outer, target or self.with_starts(), options, objective)
         with np.errstate(all="ignore"):
+            for i, marginal in enumerate(self.marginals if structure.bases else ()):
+                outer = self.outer.select(np.array([i]))
+                found[i] = at_best_smoothness(found[i], marginal, outer, self.target.one_series(i), options, objective)
             for i, marginal in ((i, each) for i, each in enumerate(self.marginals) if each.levels > 1):
                 outer = self.outer.select(np.array([i]))
                 found[i] = refined(found[i], marginal, outer, self.target.one_series(i), options, objective)
@@ -200,6 +206,7 @@ class Integrated:
         marginal, coordinates = self.marginals[series], self.target.coordinates.select(np.array([series]))
         if marginal.is_hopeless or (marginal.non_smooth and found.status == "failed"):
             return Estimate(np.full(len(self.model.names), np.nan)).failing(_NOT_SMOOTH)
+        found = with_lines(found, self.outer)
         assert found.covariance is not None
         block, point = dense(found.covariance), coordinates.unconstrained(found.point[None, None])[0]
         felt = self._felt(marginal) & (found.status != "failed")
@@ -215,7 +222,8 @@ class Integrated:
             covariance = compact(
                 Factored(marginal.pattern, mode.entries[0], stretch, inherited, self.places, block, held)
             )
-        note = f"Group effects are integrated out {_way(marginal)}, and shown at their conditional modes."
+        kinds = self.model.structure.effect_kinds.capitalize()
+        note = f"{kinds} are integrated out {_way(marginal)}, and shown at their conditional modes."
         notes = (*found.notes, note)
         if found.status == "failed":
             advice = ". Centring the column of a slope may help" * bool(self.model.structure.correlations)

@@ -17,7 +17,7 @@ from thetahat.inference.intervals.answer import degrees_of_freedom
 from thetahat.inference.intervals.quantity import of_parameters
 from thetahat.inference.intervals.satterthwaite import Satterthwaite
 from thetahat.inference.intervals.uncertainty import covariance
-from thetahat.inference.smooths import smooths_of
+from thetahat.inference.smooths import FittedSmooth, smooths_of
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import Model
@@ -67,13 +67,12 @@ def _row(square: Array | float, count: float, df: float | None) -> Row:
     return {"df": count, **figures, "p": float(np.mean(p))}
 
 
-def _of_smooths(solution: Solution) -> Iterator[tuple[str, Row]]:
-    """Test that each smooth is zero. Its denominator's degrees of freedom are those of its slope."""
-    for each in smooths_of(solution):
-        rank, squares = each.test()
-        slope = solution.model.places_of([each.smooth.slope] * (each.smooth.slope in solution.model.slices))
-        df = degrees_of_freedom(solution, of_parameters(solution.model, False, slope))
-        yield each.smooth.label, _row(squares, rank, None if df is None else float(np.min(df, initial=np.inf)))
+def smooth_test(fitted: FittedSmooth) -> Row:
+    """Test that a smooth is zero. Its denominator's degrees of freedom are those of its slope."""
+    (rank, squares), model, slope = fitted.test(), fitted.solution.model, fitted.smooth.slope
+    places = model.places_of([slope] * (slope in model.slices))
+    df = degrees_of_freedom(fitted.solution, of_parameters(model, False, places))
+    return _row(squares, rank, None if df is None else float(np.min(df, initial=np.inf)))
 
 
 def _of_terms(solution: Solution) -> Iterator[tuple[str, Row]]:
@@ -105,6 +104,6 @@ def anova(solution: Solution) -> pd.DataFrame:
         raise NotApplicableError(
             message("a test of terms needs a fit with no priors; use {method} or reml", method="mle")
         )
-    if not (rows := dict([*_of_terms(solution), *_of_smooths(solution)])):
+    if not (rows := dict(_of_terms(solution)) | {x.smooth.label: smooth_test(x) for x in smooths_of(solution)}):
         raise NotApplicableError("a test of terms needs a formula with some, as in y ~ x + site")
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("term")

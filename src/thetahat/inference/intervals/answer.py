@@ -227,7 +227,8 @@ def answer(
     if quantity.may_diverge:
         undefined = np.isnan(found.estimate) | (np.isnan(found.lower) & (not at_limit))
         found = found.noting({_UNDEFINED: np.flatnonzero(undefined.any(1)).tolist()})
-    if at_limit and found.kind != "profile" and first.estimator.target and np.isnan(found.se).any():
+    is_flagged = at_limit and any(each.estimate.status == "boundary" for each in solutions)
+    if is_flagged and found.kind != "profile" and first.estimator.target and np.isnan(found.se).any():
         return replace(found, notes=(*found.notes, "What rests on a limit has only a profile interval."))
     return found
 

@@ -14,6 +14,7 @@ from thetahat.estimators.methods.reml import REML, integrated_coefficients
 from thetahat.estimators.strategies import FOLLOW
 from thetahat.inference.intervals.delta import STEP, delta_slopes
 from thetahat.inference.intervals.quantity import Quantity
+from thetahat.inference.intervals.uncertainty import covariance
 from thetahat.inference.solution import Solution
 from thetahat.model.structure.coefficients import normal_coefficients
 from thetahat.solvers.triangle import axes_of
@@ -70,7 +71,7 @@ def _measured(solution: Solution) -> Satterthwaite:
     position = {name: i for i, name in enumerate(model.names)}
     rest = np.array([position[name] for name in target.names], int)
     # A variance at its limit counts as known.
-    steps = STEP * axes_of(np.nan_to_num(estimate.covariance[rest[:, None], rest][None]))[0]
+    steps = STEP * axes_of(np.nan_to_num(covariance(solution)[rest[:, None], rest][None]))[0]
     near = estimate.point[rest] + np.vstack([0 * steps[:1], steps, -steps])
     axes = target.kernel.coefficient_axes(points_of(target, near[None])[0])
     ahead, behind = np.split(np.linalg.solve(axes[0], axes[1:]), 2)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from thetahat.algebra.axes import MATVEC, AxisOp
 from thetahat.algebra.expr import Expr, Op, ordered
+from thetahat.errors import listing
 from thetahat.families.base import Law, expressions_in
 from thetahat.families.processes import Process
 from thetahat.families.wrappers import Mixture, mixtures_in
@@ -62,6 +63,13 @@ class Declaration:
     def processes(self) -> tuple[Block, ...]:
         """The effects whose levels depend on each other: hidden states and Gaussian processes."""
         return tuple(block for block in self.effects if isinstance(block.prior, Process))
+
+    @property
+    def effect_kinds(self) -> str:
+        """What messages call the effects."""
+        groups = {*self.effects} - {*self.bases, *self.processes}
+        kinds = {"group effects": groups, "smooths": self.bases, "latent processes": self.processes}
+        return listing(name for name, own in kinds.items() if own)
 
     @cached_property
     def arguments(self) -> tuple[Expr, ...]:
