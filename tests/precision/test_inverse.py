@@ -5,7 +5,7 @@ import pytest
 
 from thetahat.precision.band import Shape
 from thetahat.precision.inverse import Inverse
-from thetahat.precision.pattern import Pattern
+from thetahat.precision.pattern import Pattern, filled
 
 LEVELS = 7
 SADDLE = {"width": 4, "pairs": ((0, 2), (1, 3))}
@@ -26,7 +26,9 @@ def example(band, rest, is_sparse, rng):
     own = np.where(np.isin(np.arange(shape.width), [second for _, second in shape.pairs]), -1, 1)
     signs = np.array([*np.tile(own, LEVELS), *RESTS[rest]], int)
     border = np.flatnonzero(rng.random(lead * len(RESTS[rest])) < (0.4 if is_sparse else 2))
+    border = filled(border[:: shape.width], shape.width, len(RESTS[rest])) if is_sparse else border
     pattern = Pattern(shape, LEVELS, depth, signs, border if is_sparse else None)
+    assert pattern.is_valid
     ends = [
         (t * shape.width + a, (t - lag) * shape.width + b) for lag, a, b in pattern.record for t in range(lag, LEVELS)
     ]

@@ -53,18 +53,18 @@ class Shape:
         return record + (lag * size + self.own), np.arange(size).reshape(rows, -1)
 
 
-def _read(cells: Cells, places: Any) -> Array:
+def read(cells: Cells, places: Any) -> Array:
     return np.asarray(np.frompyfunc(lambda k: cells[int(k)], 1, 1)(places))
 
 
-def _write(cells: Cells, places: Any, values: Array) -> None:
+def write(cells: Cells, places: Any, values: Array) -> None:
     """Of a symmetric matrix, whose places repeat, only the upper triangle is stored."""
     for place, first in zip(*np.unique(places, return_index=True), strict=True):
         cells[int(place)] = values.flat[first]
 
 
-def _change(cells: Cells, places: Any, by: Array) -> None:
-    _write(cells, places, _read(cells, places) - by)
+def change(cells: Cells, places: Any, by: Array) -> None:
+    write(cells, places, read(cells, places) - by)
 
 
 def _lags(shape: Shape, depth: Value, level: Value) -> Any:
@@ -96,18 +96,18 @@ def _factorise(shape: Shape, entries: Cells, factor: Cells, sizes: Cells, negati
     total, among = Variable(depth.code.literal(0)), shape.triangle[np.ix_(earlier, earlier)]
     for step in each(count):
         level = count - 1 - step
-        inverse, size, negative = _inverted(_read(entries[level], shape.triangle), shape)
-        _write(factor[level], shape.triangle, inverse)
+        inverse, size, negative = _inverted(read(entries[level], shape.triangle), shape)
+        write(factor[level], shape.triangle, inverse)
         sizes[level] = abs(size)
         total.add(negative)
         for lag in _lags(shape, depth, level):
-            joints = _read(*shape.joints(entries[level], lag, len(later)))
-            _write(*shape.joints(factor[level], lag, shape.width), solved := inverse[:, later] @ joints)
-            _change(entries[level - 1 - lag], among, joints.T @ solved[later])
+            joints = read(*shape.joints(entries[level], lag, len(later)))
+            write(*shape.joints(factor[level], lag, shape.width), solved := inverse[:, later] @ joints)
+            change(entries[level - 1 - lag], among, joints.T @ solved[later])
             for nearer in each(lag) if {*earlier} <= {*later} else ():
                 cells, places = shape.joints(entries[level - 1 - nearer], lag - 1 - nearer, len(later))
-                fill = _read(*shape.joints(entries[level], nearer, len(later))).T @ solved[later]
-                _change(cells, places[list(map(later.index, earlier))], fill)
+                fill = read(*shape.joints(entries[level], nearer, len(later))).T @ solved[later]
+                change(cells, places[list(map(later.index, earlier))], fill)
     negatives[0] = total.get()
 
 
@@ -116,34 +116,34 @@ def _backward(shape: Shape, factor: Cells, vectors: Cells, depth: Value) -> None
     for i in each(vectors.shape[0]):
         for step in each(count):
             level = count - 1 - step
-            own = _read(vectors[i, level], elements)
+            own = read(vectors[i, level], elements)
             for lag in _lags(shape, depth, level):
-                solved = _read(*shape.joints(factor[level], lag, shape.width))
-                _change(vectors[i, level - 1 - lag], shape.earlier, own @ solved)
-            _write(vectors[i, level], elements, _read(factor[level], shape.triangle) @ own)
+                solved = read(*shape.joints(factor[level], lag, shape.width))
+                change(vectors[i, level - 1 - lag], shape.earlier, own @ solved)
+            write(vectors[i, level], elements, read(factor[level], shape.triangle) @ own)
 
 
 def _forward(shape: Shape, factor: Cells, vectors: Cells, depth: Value) -> None:
     for i in each(vectors.shape[0]):
         for level in each(factor.shape[0]):
             for lag in _lags(shape, depth, level):
-                solved = _read(*shape.joints(factor[level], lag, shape.width))
-                before = _read(vectors[i, level - 1 - lag], shape.earlier)
-                _change(vectors[i, level], np.arange(shape.width), solved @ before)
+                solved = read(*shape.joints(factor[level], lag, shape.width))
+                before = read(vectors[i, level - 1 - lag], shape.earlier)
+                change(vectors[i, level], np.arange(shape.width), solved @ before)
 
 
 def _select(shape: Shape, factor: Cells, found: Cells, depth: Value) -> None:
     later, earlier = list(shape.later), list(shape.earlier)
     among = shape.triangle[np.ix_(earlier, earlier)]
     for level in each(factor.shape[0]):
-        _write(found[level], shape.triangle, _read(factor[level], shape.triangle))
+        write(found[level], shape.triangle, read(factor[level], shape.triangle))
         for lag in _lags(shape, depth, level):
-            solved = _read(*shape.joints(factor[level], lag, shape.width))
-            joints = solved @ _read(found[level - 1 - lag], among)
+            solved = read(*shape.joints(factor[level], lag, shape.width))
+            joints = solved @ read(found[level - 1 - lag], among)
             if {*earlier} <= {*later}:
                 joints = _from_other_lags(shape, factor[level], found, level, lag, lesser(depth, level), joints)
-            _write(*shape.joints(found[level], lag, len(later)), -joints[later])
-            _change(found[level], shape.triangle, -joints @ solved.T)
+            write(*shape.joints(found[level], lag, len(later)), -joints[later])
+            change(found[level], shape.triangle, -joints @ solved.T)
 
 
 def _from_other_lags(
@@ -154,15 +154,15 @@ def _from_other_lags(
         for other in others:
             near, far = (other, lag) if is_nearer else (lag, other)
             cells, places = shape.joints(found[level - 1 - near], far - 1 - near, len(shape.later))
-            between = _read(cells, places[rows] if is_nearer else places[rows].T)
-            terms = _read(*shape.joints(record, other, shape.width)) @ between
+            between = read(cells, places[rows] if is_nearer else places[rows].T)
+            terms = read(*shape.joints(record, other, shape.width)) @ between
             for total, term in zip(totals, terms.flat, strict=True):
                 total.add(term)
     return np.array([total.get() for total in totals]).reshape(joints.shape)
 
 
 @cache
-def _procedure(function: Any, shape: Shape) -> Procedure:
+def procedure_for(function: Any, shape: Shape) -> Procedure:
     return Procedure(partial(function, shape), "the solver for the effects")
 
 
@@ -176,7 +176,7 @@ class Band:
         self.shape, self.depth, self._records = shape, depth, entries.shape
         self.factor = np.empty((*entries.shape[:2], shape.own + depth * shape.width * len(shape.earlier)))
         sizes, negatives = np.empty(entries.shape[:2]), np.empty((len(entries), 1))
-        _procedure(_factorise, shape)(entries.copy() if depth else entries, self.factor, sizes, negatives, depth)
+        procedure_for(_factorise, shape)(entries.copy() if depth else entries, self.factor, sizes, negatives, depth)
         self.log_determinant: Array = np.log(sizes).sum(1)
         self.negatives = negatives[:, 0]
 
@@ -188,18 +188,18 @@ class Band:
     def times(self, vectors: Array) -> Array:
         """Multiply `vectors`, of shape (matrices, any, size), by the inverses."""
         found = np.array(vectors, order="C").reshape(*vectors.shape[:2], self._records[1], self.shape.width)
-        _procedure(_backward, self.shape)(self.factor, found, self.depth)
+        procedure_for(_backward, self.shape)(self.factor, found, self.depth)
         return self.carried_forward(found).reshape(vectors.shape)
 
     def carried_forward(self, vectors: Array) -> Array:
         """Add to each level, in place, what it inherits from earlier ones. Shape: (matrices, any, levels, width)."""
         if self.depth:
-            _procedure(_forward, self.shape)(self.factor, vectors, self.depth)
+            procedure_for(_forward, self.shape)(self.factor, vectors, self.depth)
         return vectors
 
-    def selected(self) -> Array:
-        """Return the entries of the inverses within the band, laid out as the matrices' own are."""
-        if not self.depth:
-            return self.factor.copy()
-        _procedure(_select, self.shape)(self.factor, found := np.zeros(self._records), self.depth)
-        return found
+    def select(self, found: Array) -> None:
+        """Put in `found`, which holds zeros, the inverses' entries within the band, laid out as the matrices' are."""
+        if self.depth:
+            procedure_for(_select, self.shape)(self.factor, found, self.depth)
+        else:
+            found[:] = self.factor

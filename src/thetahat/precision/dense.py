@@ -1,4 +1,4 @@
-"""Factor a dense symmetric matrix by LAPACK: one Cholesky factor for each run of effects, or of multipliers."""
+"""Factor dense symmetric matrices by LAPACK: one Cholesky factor for each run of effects, or of multipliers."""
 
 from __future__ import annotations
 
@@ -9,63 +9,89 @@ from scipy import linalg
 from scipy.linalg import lapack
 
 from thetahat.arrays import Array
+from thetahat.kernel.compiled.cells import Cells, each
+from thetahat.kernel.compiled.code import greater, lesser
+from thetahat.kernel.compiled.procedure import Procedure
+
+_STRIP = 8  # The doubles in a cache line.
 
 
-def _mirrored(upper: Array) -> Array:
-    return np.asarray(np.triu(upper) + np.triu(upper, 1).T)
+@Procedure
+def mirror(matrix: Cells) -> None:
+    """Copy the upper triangle to the lower."""
+    size = matrix.shape[0]
+    for first in each(size, _STRIP):
+        for i in each(size, start=greater(first, 1)):
+            for j in each(lesser(first + _STRIP, i), start=first):
+                matrix[i, j] = matrix[j, i]
 
 
 class Dense:
-    """The factors of one matrix, of which only the upper triangle is read.
+    """The factors of some `matrices`, of which only the upper triangles are read.
 
     `runs` has the length and the expected sign of each run. A sign of zero marks a last run that is positive, but is
-    maximised over and so left out of `log_determinant`. Where a run has not its sign, the matrix may still be a saddle
-    point if it `has_multipliers`, and it is then factored with pivoting.
+    maximised over and so left out of `log_determinant`. Where a run has not its sign, a matrix may still be a saddle
+    point if it `has_multipliers`, and all are then factored with pivoting.
     """
 
-    def __init__(self, matrix: Array, runs: tuple[tuple[int, int], ...], has_multipliers: bool) -> None:
+    def __init__(self, matrices: Array, runs: tuple[tuple[int, int], ...], has_multipliers: bool) -> None:
         (size, self.sign), runs = runs[0], runs[1:]
-        self._factor, failed = lapack.dpotrf((self.sign or 1) * matrix[:size, :size].T, 1, 0, 1)
-        self.log_determinant = np.nan if failed else 2 * np.log(self._factor.diagonal()).sum() * abs(self.sign)
-        self.negatives, self._pivoted = size * (self.sign < 0), None
-        if failed and has_multipliers and self.sign and np.isfinite(matrix).all():
+        self._factors = matrices[:, :size, :size] * (self.sign or 1.0)
+        failed = np.array([lapack.dpotrf(each.T, 1, 0, 1)[1] for each in self._factors]) != 0
+        logs = np.log(np.where(failed[:, None], np.nan, self._factors.diagonal(0, 1, 2)))
+        self.log_determinant, self.negatives = logs.sum(1) * (2 * abs(self.sign)), size * (self.sign < 0)
+        self._is_pivoted = bool(has_multipliers and self.sign and failed.any())
+        if self._is_pivoted:
             size, runs = size + sum(count for count, sign in runs if sign), tuple(x for x in runs if not x[1])
-            pivots = linalg.ldl(whole := _mirrored(matrix[:size, :size]))[1]
-            values = linalg.eigvalsh_tridiagonal(pivots.diagonal(), pivots.diagonal(1))
-            self.log_determinant, self.negatives = np.log(np.abs(values)).sum(), (values < 0).sum()
-            self._pivoted = lapack.dgetri(*lapack.dgetrf(whole)[:2])[0]
+            self._pivot(matrices[:, :size, :size].copy())
         self.size, self._rest = size, None
         if runs:
-            self._coupling = self._solved(border := matrix[:size, size:].T)
-            self._rest = Dense(matrix[size:, size:] - border @ self._coupling.T, runs, has_multipliers)
+            self._coupling = self._solved(border := matrices[:, :size, size:].mT)
+            self._rest = Dense(matrices[:, size:, size:] - border @ self._coupling.mT, runs, has_multipliers)
             self.log_determinant += self._rest.log_determinant
             self.negatives += self._rest.negatives
 
+    def _pivot(self, matrices: Array) -> None:
+        mirror(matrices)
+        values = np.full(matrices.shape[:2], np.nan)
+        for i in np.flatnonzero(np.isfinite(matrices).all((1, 2))):
+            pivots = linalg.ldl(matrices[i])[1]
+            values[i] = linalg.eigvalsh_tridiagonal(pivots.diagonal(), pivots.diagonal(1))
+            matrices[i] = lapack.dgetri(*lapack.dgetrf(matrices[i])[:2])[0]
+        self.log_determinant, self.negatives = np.log(np.abs(values)).sum(1), (values < 0).sum(1)
+        self._own_inverse = matrices
+
     def _solved(self, vectors: Array) -> Array:
-        if self._pivoted is not None:
-            return np.asarray(vectors @ self._pivoted)
-        return np.asarray((self.sign or 1) * lapack.dpotrs(self._factor, vectors.T, 1)[0].T)
+        if self._is_pivoted:
+            return np.asarray(vectors @ self._own_inverse)
+        found = np.multiply(vectors, self.sign or 1.0, order="C")
+        for factor, own in zip(self._factors, found, strict=True):
+            lapack.dpotrs(factor.T, own.T, 1, 1)
+        return np.asarray(found)
 
     def times(self, vectors: Array) -> Array:
-        """Multiply each row by the inverse."""
-        first = self._solved(vectors[:, : self.size])
+        """Multiply `vectors`, of shape (matrices, any, size), by the inverses."""
+        first = self._solved(own := vectors[:, :, : self.size])
         if self._rest is None:
             return first
-        last = self._rest.times(vectors[:, self.size :] - vectors[:, : self.size] @ self._coupling.T)
-        return np.hstack([first - last @ self._coupling, last])
+        last = self._rest.times(vectors[:, :, self.size :] - own @ self._coupling.mT)
+        return np.concatenate([first - last @ self._coupling, last], 2)
 
     @cached_property
     def _own_inverse(self) -> Array:
-        if self._pivoted is not None:
-            return np.asarray(self._pivoted)
-        return (self.sign or 1) * _mirrored(lapack.dpotri(self._factor, 1)[0].T)
+        found = self._factors.copy()
+        for own in found:
+            lapack.dpotri(own.T, 1, 1)
+        mirror(found)
+        return np.negative(found, out=found) if self.sign < 0 else found
 
-    def inverse(self, whole: bool) -> Array:
-        """Return the `whole` inverse, or else that of the part in the determinant, with zeros for the rest."""
-        first = self._own_inverse if whole or self.sign else np.zeros((self.size,) * 2)
-        if self._rest is None:
-            return first
-        if not whole and not self._rest.sign:
-            return np.pad(first, (0, self._rest.size))
-        spread = (last := self._rest.inverse(whole)) @ self._coupling
-        return np.block([[first + self._coupling.T @ spread, -spread.T], [-spread, last]])
+    def invert(self, found: Array, whole: bool) -> None:
+        """Put in `found`, which holds zeros, the `whole` inverses or else those of the part in the determinant."""
+        own, rest = slice(self.size), slice(self.size, None)
+        if whole or self.sign:
+            found[:, own, own] = self._own_inverse
+        if self._rest is not None and (whole or self._rest.sign):
+            self._rest.invert(found[:, rest, rest], whole)
+            found[:, rest, own] = spread = -(found[:, rest, rest] @ self._coupling)
+            found[:, own, rest] = spread.mT
+            found[:, own, own] -= self._coupling.mT @ spread

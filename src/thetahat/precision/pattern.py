@@ -12,12 +12,26 @@ from thetahat.arrays import Array
 from thetahat.precision.band import Shape
 
 
+def _distinct(keys: Array) -> Array:
+    keys = np.sort(keys)
+    return np.asarray(keys[np.diff(keys, prepend=-1) > 0])
+
+
+def filled(keys: Array, width: int, rest: int) -> Array:
+    """Return the smallest border that has these entries."""
+    if width == 1:
+        return _distinct(keys)
+    levels, columns = divmod(_distinct(keys // (width * rest) * rest + keys % rest), rest)
+    return np.sort((levels * width + np.arange(width)[:, None]) * rest + columns, None)
+
+
 @dataclass(frozen=True, eq=False)
 class Pattern:
     """A matrix that begins with a band of `count` levels, `depth` lags deep.
 
     `signs` are -1 for a multiplier, 0 for an element that is maximised over, and otherwise 1. `border` lists the
-    entries that join the band to the rest, as row × rest + column, or is None if all are kept.
+    entries that join the band to the rest, as row × rest + column, or is None if all are kept. A band with depth keeps
+    all, and in any other the rows of one level have the same columns.
     """
 
     shape: Shape
@@ -50,7 +64,17 @@ class Pattern:
         fills = self.depth < 2 or {*shape.earlier} <= {*shape.later}
         inside = (np.diff(border, prepend=-1, append=self.lead * self.rest) > 0).all()
         sizes = 0 < self.width <= self.size and self.rest >= 0 and 0 <= self.depth <= self.count
-        return bool(sizes and inside and fills and elements <= {*range(self.width)})
+        if not (sizes and inside and fills and elements <= {*range(self.width)}):
+            return False
+        return self.border is None or (not self.depth and np.array_equal(filled(border, self.width, self.rest), border))
+
+    @cached_property
+    def neighbours(self) -> tuple[Array, Array]:
+        """Where each level begins in a list of the columns of a sparse border that it is joined to, and that list."""
+        assert self.border is not None
+        rows, columns = divmod(self.border, self.rest)
+        first = rows % self.width == 0
+        return rows[first].searchsorted(np.arange(self.count + 1) * self.width), columns[first]
 
     @cached_property
     def multipliers(self) -> int:
@@ -72,6 +96,11 @@ class Pattern:
         band = self.count * len(self.record)
         border = band + (self.lead * self.rest if self.border is None else len(self.border))
         return slice(band), slice(band, border), slice(border, border + self.rest**2)
+
+    def split(self, entries: Array) -> tuple[Array, Array, Array]:
+        """Return views of some matrices' entries: each level's record, the border, and the corner."""
+        (band, border, corner), count = (entries[:, part] for part in self.parts), len(entries)
+        return band.reshape(count, self.count, len(self.record)), border, corner.reshape(count, self.rest, self.rest)
 
     @property
     def length(self) -> int:

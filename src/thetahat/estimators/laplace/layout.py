@@ -16,7 +16,7 @@ from thetahat.errors import NotApplicableError
 from thetahat.estimators.laplace.integrand import USE_MCMC, Integrand, LookUp
 from thetahat.estimators.laplace.look_ups import Gathered, Map, Pair, Product
 from thetahat.precision.band import Shape
-from thetahat.precision.pattern import Pattern
+from thetahat.precision.pattern import Pattern, filled
 
 _MOST_DENSE = 12_000  # One such matrix takes 1.2 GB, and half a minute to invert.
 _SMALL = 4096  # A border of so few entries is not worth keeping sparse.
@@ -83,7 +83,7 @@ class Layout:
             signs[self.places[each]] = 0 if each in integrand.flat else -1
         pairs = [(x, y) for x, y in integrand.multipliers.items() if x in leading and y in leading]
         shape, depth = self._band(Shape(width, tuple((leading.index(x), leading.index(y)) for x, y in pairs)), count)
-        self.pattern = Pattern(shape, count, depth, signs, None if depth else self._border(count * width, end))
+        self.pattern = Pattern(shape, count, depth, signs, None if depth else self._border(count * width, width, end))
         # Beyond this the band is no cheaper than a dense matrix.
         return depth <= max(count // 4, 1)
 
@@ -115,11 +115,11 @@ class Layout:
         later |= earlier if depth > 1 else set()
         return replace(shape, later=tuple(sorted(later)), earlier=tuple(sorted(earlier))), depth
 
-    def _border(self, lead: int, size: int) -> Array | None:
+    def _border(self, lead: int, width: int, size: int) -> Array | None:
         ends = [each.ends for each in self.pairs if (each.first.places[0] < lead) != (each.second.places[0] < lead)]
         keys = [(np.minimum(i, j) * (size - lead) + (np.maximum(i, j) - lead)).ravel() for i, j in ends]
         is_dense = lead * (size - lead) <= 2 * sum(map(len, keys)) + _SMALL
-        return None if is_dense else np.unique(np.concatenate([np.empty(0, np.int64), *keys]))
+        return None if is_dense else filled(np.concatenate([np.empty(0, np.int64), *keys]), width, size - lead)
 
     @cached_property
     def log_volume(self) -> float:
@@ -131,4 +131,4 @@ class Layout:
         """Return a view of the entries among a dense term's multipliers."""
         pattern, places = self.pattern, self.places[multiplier]
         own = slice(places[0] - pattern.lead, places[-1] + 1 - pattern.lead)
-        return entries[:, pattern.parts[2]].reshape(len(entries), pattern.rest, pattern.rest)[:, own, own]
+        return pattern.split(entries)[2][:, own, own]
