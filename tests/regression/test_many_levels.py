@@ -67,3 +67,17 @@ def test_a_batch_keeps_the_factors_of_each_series(tmp_path):
         alone = th.fit(rows, "y ~ x + (1 | g)", method="mle")
         assert fits.se.loc[site].dropna().to_dict() == pytest.approx(alone.se, rel=1e-4)
         np.testing.assert_allclose(th.load(path)[site].cov, alone.cov, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("y ~ normal(a + b*x + u[g] + v[h], exp(c + d*x)); u[g] ~ normal(0, s); v[h] ~ normal(0, t)", {}),
+        ("k ~ x + (1 + x | g) + (1 | h)", {"family": "poisson"}),
+    ],
+)
+def test_machine_code_and_numpy_agree(model, options):
+    data = crossed(700, 2101)
+    compiled, plain = (th.fit(data, model, method="mle", backend=each, **options) for each in ("auto", "numpy"))
+    assert compiled.status == plain.status == "ok"
+    assert compiled.params == pytest.approx(plain.params, abs=1e-6) and compiled.se == pytest.approx(plain.se, rel=1e-5)

@@ -144,6 +144,12 @@ def matvec(coefficients: Expr, matrix: Expr) -> Expr:
     return factor * node(MATVEC, (rest, matrix), matrix.axis)
 
 
+def vecmat(expr: Expr, matrix: Expr, axis: str) -> Expr:
+    """The sums of `expr` times each column of a design matrix, along the `axis` of its coefficients."""
+    factor, rest = split_factor(expr)
+    return factor * node(VECMAT, (rest, matrix), axis)
+
+
 def sums_by_level(values: Array, index: Array, levels: int) -> Array:
     """From shape (series, points, rows) to (series, points, levels)."""
     batch = values.shape[:2]
@@ -163,11 +169,6 @@ def _vecmat(values: Array, matrix: Array) -> Array:
     return np.broadcast_to(values, np.broadcast_shapes(np.shape(values), (1, 1, matrix.shape[2]))) @ matrix.mT
 
 
-def _pull_matvec(adjoint: Expr, coefficients: Expr, matrix: Expr) -> Expr:
-    factor, rest = split_factor(adjoint)
-    return factor * node(VECMAT, (rest, matrix), coefficients.axis)
-
-
 SUM = AxisOp("sum", lambda x: np.add.reduce(x, -1, keepdims=True), pullback=lambda adjoint, _: adjoint)
 GATHER = AxisOp(
     "gather",
@@ -175,6 +176,6 @@ GATHER = AxisOp(
     pullback=lambda adjoint, source, index: scatter(adjoint, index, source.axis),
 )
 SCATTER = AxisOp("scatter", _scatter, pullback=lambda adjoint, _, index, __: gather(adjoint, index))
-MATVEC = AxisOp("matvec", _matvec, pullback=_pull_matvec)
+MATVEC = AxisOp("matvec", _matvec, pullback=lambda adjoint, source, matrix: vecmat(adjoint, matrix, source.axis))
 VECMAT = AxisOp("vecmat", _vecmat, pullback=lambda adjoint, _, matrix: matvec(adjoint, matrix))
 SMALLEST = AxisOp("smallest", lambda x: np.minimum.reduce(x, -1, keepdims=True))

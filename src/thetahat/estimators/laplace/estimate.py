@@ -76,6 +76,7 @@ class Integrated:
         sampled: bool = False,
         flat: tuple[Expr, ...] = (),
         profiled: bool = False,
+        backend: str = "auto",
     ) -> Integrated:
         """A density that is to be `sampled` is that of the coordinates, with its Jacobian.
 
@@ -103,7 +104,7 @@ class Integrated:
         nothing = Likelihood(ZERO, objective.values, _PASSES * objective.cost + _OVERHEAD)
         blank = target_of(outer, nothing, ranges, start, Workload(0, "numpy"))
         values = (of_series(objective.values, np.array([i])) for i in range(model.series))
-        marginals = tuple(Marginal(integrand, blank.coordinates, each, profiled) for each in values)
+        marginals = tuple(Marginal(integrand, blank.coordinates, each, profiled, backend) for each in values)
         if (model.spec.dynamics.is_ordered or flat or model.structure.processes) and not integrand.is_quadratic:
             for i, marginal in enumerate(marginals):
                 natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}

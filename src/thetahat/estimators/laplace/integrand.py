@@ -23,6 +23,7 @@ from thetahat.model.structure.bijectors import Bijector
 from thetahat.target.coordinates import Coordinates
 
 USE_MCMC = message("use {method}", method="mcmc")
+NO_DERIVATIVES = "Laplace's method needs derivatives that this model lacks; use mcmc"
 TANGLED = (
     "group effects cannot be integrated out where a row depends on one named level, or on earlier rows that have other "
     "levels; " + USE_MCMC
@@ -42,10 +43,6 @@ class LookUp:
     product: bool = False
     carried: bool = False
 
-    @property
-    def shift(self) -> Expr:
-        return data(f"shift of {self.unknown.label}", self.unknown.axis)
-
 
 @dataclass(frozen=True)
 class DenseTerm:
@@ -57,15 +54,14 @@ class DenseTerm:
     slopes: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Integrand:
     """The expressions that Laplace's method evaluates. Its `effects` are the unknowns of a `Joint`; some are `flat`.
 
-    `newton` is the joint log-density, its slope in each look-up, and its second derivative in each of `pairs`. `total`
-    is the marginal one's slopes in the parameters and the look-ups, given the inverse Hessian in `weights`. `drift` is
-    what the parameters' slopes gain as the mode moves by each look-up's `shift`. `natural` gives the model's own
-    blocks, and `stretches` their slopes in the look-ups. `fixed` defines new leaves. `standardised` gives `effects`
-    from the natural values, and `standard` lists those that are standard normal.
+    The `joint` log-density has `slopes` in the look-ups, and `seconds`, its second derivatives, in
+    each of `pairs`. The `rough_slopes` are those of which these are the derivatives, which differ only through a
+    solver. `natural` gives the model's own blocks, and `stretches` their slopes in the look-ups. `fixed` defines new
+    leaves. `standardised` gives `effects` from the natural values, and `standard` lists those that are standard normal.
     """
 
     effects: tuple[Expr, ...]
@@ -74,10 +70,10 @@ class Integrand:
     dense: tuple[DenseTerm, ...]
     look_ups: tuple[LookUp, ...]
     pairs: tuple[tuple[int, int], ...]
-    weights: tuple[Expr, ...]
-    newton: tuple[Expr, ...]
-    total: tuple[Expr, ...]
-    drift: tuple[Expr, ...]
+    joint: Expr
+    slopes: tuple[Expr, ...]
+    seconds: tuple[Expr, ...]
+    rough_slopes: tuple[Expr, ...]
     is_quadratic: bool
     natural: dict[Expr, Expr]
     stretches: tuple[tuple[Expr, int, Expr], ...]
@@ -85,6 +81,10 @@ class Integrand:
     standardised: dict[Expr, Expr]
     standard: frozenset[Expr]
     steps: tuple[Step, ...]
+
+    @property
+    def newton(self) -> tuple[Expr, ...]:
+        return self.joint, *self.slopes, *self.seconds
 
     @property
     def coefficients(self) -> list[Expr]:
@@ -209,14 +209,9 @@ def integrand_of(
             raise NotApplicableError(TANGLED)
         if any(expr.op is SUM for expr in finder.holding([*slopes])):
             raise NotApplicableError(TANGLED)
-        weights = tuple(data(f"inverse curvature {a} {b}", unknowns[a].axis) for a, b in seconds)
-        trace = sum((sum_over(w.axis, w * second) for w, second in zip(weights, seconds.values(), strict=True)), ZERO)
-        is_quadratic = not finder.holding([*seconds.values()]) & {*seconds.values()}
-        total = gradient(joint + trace, parameters if is_quadratic else (*parameters, *unknowns))
-        moved = sum((sum_over(u.unknown.axis, u.shift * g) for u, g in zip(look_ups, slopes, strict=True)), ZERO)
-        drift = () if is_quadratic else gradient(moved, parameters)
+        exact = gradient(joint, unknowns)
     except NotImplementedError:
-        raise NotApplicableError("Laplace's method needs derivatives that this model lacks; use mcmc") from None
+        raise NotApplicableError(NO_DERIVATIVES) from None
     blocks = dict(zip(forward, natural, strict=True))
     stretches = ((block, a, derivative(each, u)) for block, each in blocks.items() for a, u in enumerate(unknowns))
     return Integrand(
@@ -226,11 +221,11 @@ def integrand_of(
         tuple(_dense_term(each, coordinates.rewrite(x), parameters) for each, x in effects.dense.items()),
         look_ups,
         tuple(seconds),
-        weights,
-        (joint, *gradient(joint, unknowns), *seconds.values()),
-        total,
-        drift,
-        is_quadratic,
+        joint,
+        exact,
+        tuple(seconds.values()),
+        slopes,
+        not finder.holding([*seconds.values()]) & {*seconds.values()},
         blocks,
         tuple(each for each in stretches if each[2] is not ZERO),
         {leaf: expr for expr, leaf in known.items()},

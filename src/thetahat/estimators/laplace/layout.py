@@ -14,7 +14,7 @@ from thetahat.algebra.expr import Expr, Values
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.laplace.integrand import USE_MCMC, Integrand, LookUp
-from thetahat.estimators.laplace.look_ups import Gathered, Map, Pair, Product
+from thetahat.estimators.laplace.look_ups import Gathered, Map, Product, ends_of
 from thetahat.precision.band import Shape
 from thetahat.precision.pattern import Pattern, filled
 
@@ -37,8 +37,8 @@ def _whitening(matrices: list[Array]) -> Array:
 class Layout:
     """The largest grouping or process makes the band, unless distant levels of it meet in a row.
 
-    `places` says where the elements of each effect stand. `maps` has one for each look-up, and `pairs` one for each
-    second derivative. A flat vector of coefficients is `turns` times its elements. Those that are `profiled` are
+    `places` says where the elements of each effect stand. `maps` has one for each look-up, and `ends` the entries of
+    each second derivative. A flat vector of coefficients is `turns` times its elements. Those that are `profiled` are
     maximised over, and the others integrated out.
     """
 
@@ -61,8 +61,6 @@ class Layout:
                 f"{self.pattern.rest:,} effects lie outside the largest grouping, and at most {_MOST_DENSE:,} such can "
                 "be integrated out; " + USE_MCMC
             )
-        for pair in self.pairs:
-            pair.settle(self.pattern)
 
     def _turn_in_rest(self, effect: Expr, leading: list[Expr]) -> int:
         """Order the remainder so that each run of it is definite, given those before."""
@@ -77,7 +75,7 @@ class Layout:
             if each not in self.places:
                 self.places[each] = np.arange(end, end := end + _size(each.axis, self._values))
         self.maps = list(map(self._map, integrand.look_ups, self._indices))
-        self.pairs = [Pair(self.maps[a], self.maps[b]) for a, b in integrand.pairs]
+        self.ends = [ends_of(self.maps[a], self.maps[b]) for a, b in integrand.pairs]
         signs = np.ones(end, np.int64)
         for each in (*integrand.multipliers.values(), *(integrand.flat if self._profiled else ())):
             signs[self.places[each]] = 0 if each in integrand.flat else -1
@@ -100,7 +98,7 @@ class Layout:
     def _band(self, shape: Shape, count: int) -> tuple[Shape, int]:
         """Return the shape with the elements that join different levels, and how many levels apart those lie."""
         depth, later, earlier = 0, set[int](), set[int]()
-        for a, b in ((each.first, each.second) for each in self.pairs if each.first is not each.second):
+        for a, b in ((self.maps[i], self.maps[j]) for i, j in self._integrand.pairs if i != j):
             if (
                 isinstance(a, Gathered)
                 and isinstance(b, Gathered)
@@ -116,7 +114,7 @@ class Layout:
         return replace(shape, later=tuple(sorted(later)), earlier=tuple(sorted(earlier))), depth
 
     def _border(self, lead: int, width: int, size: int) -> Array | None:
-        ends = [each.ends for each in self.pairs if (each.first.places[0] < lead) != (each.second.places[0] < lead)]
+        ends = [(i, j) for i, j in self.ends if (i.flat[0] < lead) != (j.flat[0] < lead)]
         keys = [(np.minimum(i, j) * (size - lead) + (np.maximum(i, j) - lead)).ravel() for i, j in ends]
         is_dense = lead * (size - lead) <= 2 * sum(map(len, keys)) + _SMALL
         return None if is_dense else filled(np.concatenate([np.empty(0, np.int64), *keys]), width, size - lead)

@@ -65,9 +65,9 @@ class Marginal(ModeFinder):
         return gap
 
     def _gradient(self, points: Array, mode: Mode, quadrature: Quadrature | None) -> Array:
-        integrand, values, entries = self.integrand, self.at(points, mode.effects), mode.inverse.entries()
+        integrand, entries = self.integrand, mode.inverse.entries()
         found, count = np.zeros_like(points), len(self.coordinates.slices)
-        pull, shift = np.zeros_like(mode.effects), np.zeros_like(mode.effects)
+        pull, shift = np.zeros(mode.effects.shape), np.zeros(mode.effects.shape)
 
         def add(slopes: Sequence[Array]) -> None:
             for place, slope in zip(self.coordinates.slices, slopes, strict=False):
@@ -80,17 +80,20 @@ class Marginal(ModeFinder):
             if slopes[count:]:
                 pull = self.pulled_back([each[None, None] for each in slopes[count:]], 1)
                 pull[:, : self.pattern.lead] = 0
-        for weight, pair in zip(integrand.weights, self.layout.pairs, strict=True):
-            values[weight] = pair.weights(entries)[None]
-        add(parts := evaluate_all(integrand.total, values))
-        if integrand.drift and not (quadrature and not self.pattern.rest):
-            shift = mode.inverse.times(pull + self.pulled_back([*parts[count:]], len(points)))
-            values |= {u.shift: x.read(shift)[None] for u, x in zip(integrand.look_ups, self.layout.maps, strict=True)}
-            add(evaluate_all(integrand.drift, values))
+        found += self.run(self.sweeps.total, points, mode.effects, entries, *[pull] * (not integrand.is_quadratic))[1]
+        if not integrand.is_quadratic and not (quadrature and not self.pattern.rest):
+            found += self.run(self.sweeps.drift, points, mode.effects, shift := mode.inverse.times(pull))[1]
         for term in integrand.dense:
             own, moved = (x[:, self.layout.places[term.multiplier]] for x in (mode.effects, shift))
             weights = self.layout.dense_block(entries, term.multiplier) + (own + 2 * moved)[:, :, None] * own[:, None]
-            add([x / 2 for x in evaluate_all(term.slopes, values | {term.weights: weights.reshape(1, len(own), -1)})])
+            add(
+                [
+                    x / 2
+                    for x in evaluate_all(
+                        term.slopes, self.at(points, mode.effects) | {term.weights: weights.reshape(1, len(own), -1)}
+                    )
+                ]
+            )
         return found
 
     def evaluate(self, points: Array, with_gradient: bool) -> tuple[Array, Array]:

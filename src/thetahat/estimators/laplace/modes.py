@@ -14,7 +14,11 @@ from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.laplace.integrand import TANGLED, Integrand
 from thetahat.estimators.laplace.layout import Layout
+from thetahat.estimators.laplace.look_ups import Gathered, Product
+from thetahat.estimators.laplace.sweeps import sweeps_of
 from thetahat.kernel.base import widths
+from thetahat.kernel.compiled.data import Data
+from thetahat.kernel.sweep import BoundSweep, Sweep
 from thetahat.model.dynamic.description import EARLIER, ORDER
 from thetahat.precision.inverse import Inverse
 from thetahat.target.coordinates import Coordinates
@@ -27,6 +31,7 @@ _SETTLED = 1e-19
 _NEARLY = 1e-9
 _LONG = 1e3  # After a step with a larger decrement, rounding shows in the value that a quadratic predicts.
 _CELLS = 2**16  # The rows of all points that are evaluated at once, which keeps the arrays in cache.
+_WIDEST = 48  # The cross-products of more columns are left to BLAS, since their running sums leave the cache.
 # A fall this small in the joint log-density may be the solver's own error.
 _SOLVER_NOISE = 1e-4
 # Judgements: near a smooth mode few steps are cut, so this many mean it is not smooth, and this many such modes stop.
@@ -51,12 +56,20 @@ def by_point(part: Array) -> Array:
 class ModeFinder:
     """Finds the modes of one series. `recent` has those at the latest points, the `anchors`, from which it starts."""
 
-    def __init__(self, integrand: Integrand, coordinates: Coordinates, values: Values, profiled: bool) -> None:
+    def __init__(
+        self, integrand: Integrand, coordinates: Coordinates, values: Values, profiled: bool, backend: str
+    ) -> None:
         self.integrand, self.coordinates = integrand, coordinates
         fixed = evaluate_all(integrand.fixed.values(), values)
         self.values = {**values, **dict(zip(integrand.fixed, fixed, strict=True))}
         self.layout = Layout(integrand, values, profiled)
         self.pattern, self.size = self.layout.pattern, self.layout.pattern.size
+        gathered = tuple(isinstance(each, Gathered) for each in self.layout.maps)
+        self.sweeps = sweeps_of(integrand, coordinates.maps.unknowns, gathered)
+        self.values |= self.sweeps.values(self.layout)
+        self._data, self._bound = Data(self.values), dict[Sweep, BoundSweep]()
+        is_wide = any(len(each.places) > _WIDEST for each in self.layout.maps if isinstance(each, Product))
+        self._is_compiled = backend != "numpy" and not is_wide
         self.step = max(_CELLS // max(self.pattern.length // 4, *(each.rows for each in self.layout.maps)), 1)
         self.non_smooth, self.anchors, self.recent = 0, np.zeros((1, 1)), np.zeros((1, self.size))
         for own in (x for each, x in zip(integrand.look_ups, self.layout.maps, strict=True) if each.carried):
@@ -68,16 +81,22 @@ class ModeFinder:
     def is_hopeless(self) -> bool:
         return self.non_smooth > _MOST_NON_SMOOTH
 
+    def run(self, sweep: Sweep, points: Array, effects: Array, *vectors: Array) -> tuple[Array, Array]:
+        """Return a sweep's value at each point, and its slopes in the parameters."""
+        if sweep not in self._bound:
+            self._bound[sweep] = BoundSweep(sweep, self._data, self.coordinates.slices, self._is_compiled)
+        return self._bound[sweep](points, np.ascontiguousarray(effects), *vectors)
+
     def start_at(self, points: Array, natural: Values) -> None:
         """Begin from the `natural` effects where they are likelier than zeros, and choose any steps for differences."""
         integrand, starts = self.integrand, np.zeros((len(points), self.size))
-        at_zero = evaluate(integrand.newton[0], self.at(points, starts))
+        at_zero = evaluate(integrand.joint, self.at(points, starts))
         for effect, x in zip(
             integrand.standardised, evaluate_all(integrand.standardised.values(), natural), strict=True
         ):
             turn = self.layout.turns.get(effect)
             starts[:, self.layout.places[effect]] = x[0] if turn is None else np.linalg.solve(turn, x[0].T).T
-        likelier = evaluate(integrand.newton[0], self.at(points, starts)) > np.fmax(at_zero, -np.inf)
+        likelier = evaluate(integrand.joint, self.at(points, starts)) > np.fmax(at_zero, -np.inf)
         self.anchors, self.recent = points, np.where(likelier[0], starts, 0)
         values, effects = self.at(points[:1], self.recent[:1]), {u.unknown: u.effect for u in integrand.look_ups}
         for step in integrand.steps:
@@ -116,15 +135,12 @@ class ModeFinder:
 
     def local(self, points: Array, effects: Array, curved: bool = True) -> tuple[Array, Array, Array]:
         """Return the joint log-density, its gradient, and if `curved` the entries of minus its Hessian."""
-        count, split, values = len(points), len(self.layout.maps), self.at(points, effects)
-        value, *parts = evaluate_all(self.integrand.newton[: None if curved else 1 + split], values)
-        value, slope = value.ravel() + np.zeros(count), self.pulled_back(parts[:split], count)
-        entries = np.zeros((count, self.pattern.length * curved))
-        for pair, second in zip(self.layout.pairs, parts[split:], strict=False):
-            pair.subtract(entries, by_point(second))
+        slope, entries = np.zeros(effects.shape), np.zeros((len(points), self.pattern.length * curved))
+        sweep, sums = (self.sweeps.second_order, (slope, entries)) if curved else (self.sweeps.first_order, (slope,))
+        value = self.run(sweep, points, effects, *sums)[0]
         for term in self.integrand.dense:
             own = effects[:, places := self.layout.places[term.multiplier]]
-            covariance = evaluate(term.covariance, values).reshape(-1, len(places), len(places))
+            covariance = evaluate(term.covariance, self.at(points, effects)).reshape(-1, len(places), len(places))
             slope[:, places] += (product := (covariance @ own[:, :, None])[:, :, 0])
             value += np.vecdot(own, product) / 2
             if curved:

@@ -25,15 +25,15 @@ def _density(model: Model, found: Guess, priors: Priors, options: Options) -> Ta
 def _target(model: Model, options: Options, strategy: Strategy) -> Target:
     priors = priors_for(model, found := strategy.guess(model, options, True), options, for_mode=True)
     if model.structure.effects:
-        return Integrated.of(model, found, priors).refined_at(found.starts[:, 0]).target
+        return Integrated.of(model, found, priors, backend=options.backend).refined_at(found.starts[:, 0]).target
     return _density(model, found, priors, options)
 
 
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     priors = priors_for(model, found := strategy.guess(model, options, True), options, for_mode=True)
     if model.structure.effects:
-        modes = Integrated.of(model, found, priors).maximise(options, POSTERIOR)
-        logliks = Integrated.of(model, found).at(modes.columns["point"])
+        modes = Integrated.of(model, found, priors, backend=options.backend).maximise(options, POSTERIOR)
+        logliks = Integrated.of(model, found, backend=options.backend).at(modes.columns["point"])
     else:
         target = _density(model, found, priors, options)
         modes = maximise_nonsmooth(model, target, options, POSTERIOR, strategy)

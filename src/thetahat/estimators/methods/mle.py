@@ -20,14 +20,16 @@ from thetahat.target.base import Target
 def target(model: Model, options: Options, strategy: Strategy) -> Target:
     found = strategy.guess(model, options, False)
     if model.structure.effects:
-        return Integrated.of(model, found).refined_at(found.starts[:, 0]).target
+        return Integrated.of(model, found, backend=options.backend).refined_at(found.starts[:, 0]).target
     return objective_target(model, log_likelihood(model), found, options)
 
 
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     if model.structure.effects:
         flat = () if model.spec.dynamics.is_ordered else normal_coefficients(model.structure) or ()
-        integrated = Integrated.of(model, strategy.guess(model, options, False), flat=flat, profiled=True)
+        integrated = Integrated.of(
+            model, strategy.guess(model, options, False), flat=flat, profiled=True, backend=options.backend
+        )
         found = integrated.maximise(options, LIKELIHOOD)
     else:
         found = direct_estimates(model, options, strategy.least_squares, unbiased=False)

@@ -46,9 +46,9 @@ def _parts(model: Model, options: Options, strategy: Strategy) -> tuple[Integrat
     if not model.structure.effects:
         return None, *restricted(model, objective_target(model, log_likelihood(model), found, options), inner)
     if model.spec.dynamics.is_ordered and inner:
-        integrated = Integrated.of(model, found)
+        integrated = Integrated.of(model, found, backend=options.backend)
         return integrated, *restricted(integrated.outer, integrated.with_starts(), inner)
-    integrated = Integrated.of(model, found, flat=inner)
+    integrated = Integrated.of(model, found, flat=inner, backend=options.backend)
     return integrated, integrated.outer, integrated.with_starts()
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from thetahat.algebra.axes import GATHER, MATVEC, SCATTER, SMALLEST, SUM, VECMAT
 from thetahat.algebra.expr import Expr, Op
 from thetahat.arrays import Array
-from thetahat.kernel.compiled.code import INTEGER, REAL, SHORT, Value, Variable
+from thetahat.kernel.compiled.code import INTEGER, REAL, SHORT, Count, Value, Variable, lesser
 from thetahat.kernel.compiled.data import LANES, REGISTER, Data, axis_length, padded, positions, tiles
 from thetahat.kernel.compiled.elementwise import minimum
 from thetahat.kernel.compiled.frame import Frame, Rows
@@ -58,10 +58,26 @@ def _fold(combine: Callable[[Value, Value], Value], neutral: float, frame: Frame
     return step, finish
 
 
+def at_levels(frame: Frame, source: Value, index: Expr, axis: str, rows: Rows) -> Value:
+    """Read the array at `source`, which lies along this axis, at these rows of an index."""
+    levels = frame.pointer(positions, index, axis).at(rows.first, SHORT)
+    return frame.code.vector([source.load(levels.load(lane, kind=SHORT)) for lane in range(LANES)])
+
+
+def add_at_levels(frame: Frame, totals: Value, index: Expr, axis: str, rows: Rows, terms: Value) -> None:
+    """The reverse of `at_levels`. A loop over the lanes is nearly as fast as a line for each, and compiles sooner."""
+    levels, spilled = (
+        frame.pointer(positions, index, axis).at(rows.first, SHORT),
+        Variable(frame.code.spread(terms, LANES)),
+    )
+    for lane in frame.code.each(lesser(rows.left, LANES)):
+        total = totals.at(levels.load(lane, kind=SHORT))
+        total.store(total.load() + spilled.pointer.load(lane))
+
+
 def _gather(frame: Frame, expr: Expr, rows: Rows) -> Value:
     source, index = expr.args
-    levels = frame.pointer(positions, index, source.axis).at(rows.first, SHORT)
-    return frame.code.vector([frame.array(source).load(levels.load(lane, kind=SHORT)) for lane in range(LANES)])
+    return at_levels(frame, frame.array(source), index, source.axis, rows)
 
 
 def _members(data: Data, index: Expr, axis: str) -> Array:
@@ -91,40 +107,55 @@ def _scatter(frame: Frame, expr: Expr) -> None:
         start.set(stop)
 
 
-def _tile(frame: Frame, matrix: Expr, coefficients: str, rows: Rows) -> Value:
+def tile_of(frame: Frame, matrix: Expr, coefficients: str, rows: Rows) -> Value:
     return frame.own(tiles, matrix, coefficients).at(rows.first * frame.length(coefficients))
 
 
-def _matvec(frame: Frame, expr: Expr, rows: Rows) -> Value:
-    code, (coefficients, matrix) = frame.code, expr.args
-    tile = _tile(frame, matrix, coefficients.axis, rows)
+def combination(frame: Frame, coefficients: Value, matrix: Expr, axis: str, rows: Rows) -> Value:
+    """Multiply these rows of a matrix by the array at `coefficients`, which lies along this axis."""
+    code, tile = frame.code, tile_of(frame, matrix, axis, rows)
     total = Variable(code.literal(0, REAL, LANES))
-    for j in code.each(frame.length(coefficients.axis)):
-        total.set(
-            code.intrinsic("fmuladd", tile.load(j * LANES, LANES), frame.array(coefficients).load(j), total.get())
-        )
+    for j in code.each(frame.length(axis)):
+        total.set(code.intrinsic("fmuladd", tile.load(j * LANES, LANES), coefficients.load(j), total.get()))
     return total.get()
 
 
-def _vecmat(frame: Frame, expr: Expr) -> Steps:
-    """In the loop that read the matrix for the predictor, so that a large one leaves memory once."""
+def _matvec(frame: Frame, expr: Expr, rows: Rows) -> Value:
+    coefficients, matrix = expr.args
+    return combination(frame, frame.array(coefficients), matrix, coefficients.axis, rows)
+
+
+def sums_of_columns(
+    frame: Frame, expr: Expr
+) -> tuple[Callable[[Value, Value, Value, Count], None], Callable[[], None]]:
+    """Return a function that adds a tile's weighted columns to elements of `expr`, and one that completes those."""
     code, count = frame.code, frame.length(expr.axis)
     totals = frame.buffer(expr.axis, REGISTER)
     for j in code.each(count):
         totals.store(code.literal(0, REAL, REGISTER), j * REGISTER)
 
-    def step(value: Value, rows: Rows) -> None:
-        tile, weights = _tile(frame, expr.args[1], expr.axis, rows), rows.mask(value, 0).split(REGISTER)
-        for j in code.each(count):
-            total = totals.load(j * REGISTER, REGISTER)
-            for cells, weight in zip(tile.load(j * LANES, LANES).split(REGISTER), weights, strict=True):
+    def add(weights: Value, tile: Value, columns: Value, first: Count) -> None:
+        own, parts = totals.at(first * REGISTER), weights.split(REGISTER)
+        for j in code.each(columns):
+            total = own.load(j * REGISTER, REGISTER)
+            for cells, weight in zip(tile.load(j * LANES, LANES).split(REGISTER), parts, strict=True):
                 total = multiply_add(cells, weight, total)
-            totals.store(total, j * REGISTER)
+            own.store(total, j * REGISTER)
 
     def finish() -> None:
         result = frame.result(expr)
         for j in code.each(count):
             result.store(code.fold(totals.load(j * REGISTER, REGISTER), operator.add), j)
+
+    return add, finish
+
+
+def _vecmat(frame: Frame, expr: Expr) -> Steps:
+    """In the loop that read the matrix for the predictor, so that a large one leaves memory once."""
+    add, finish = sums_of_columns(frame, expr)
+
+    def step(value: Value, rows: Rows) -> None:
+        add(rows.mask(value, 0), tile_of(frame, expr.args[1], expr.axis, rows), frame.length(expr.axis), 0)
 
     return step, finish
 

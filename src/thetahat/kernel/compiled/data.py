@@ -91,7 +91,9 @@ def numbers(data: Data, wanted: Numbers) -> Array:
 
 def positions(data: Data, index: Expr, levels: str) -> Array:
     """An index, checked here because compiled code checks nothing."""
-    checked = np.arange(axis_length(data, levels)).take(data.fixed[index][0])
+    checked, size = data.fixed[index][0], axis_length(data, levels)
+    if checked.size and not 0 <= checked.min() <= checked.max() < size:
+        checked = np.arange(size).take(checked)
     return _padded_rows(checked, axis_length(data, index.axis), np.int32)
 
 

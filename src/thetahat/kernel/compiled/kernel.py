@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import ctypes
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from thetahat.kernel.compiled import machine
 from thetahat.kernel.compiled.axis_ops import AXIS_OPS
 from thetahat.kernel.compiled.data import LANES, Data, axis_length, padded
 from thetahat.kernel.compiled.elementwise import PRIMITIVES, has_routine, scipy_address
+from thetahat.kernel.compiled.frame import Frame
 from thetahat.kernel.compiled.logarithms import with_products
 from thetahat.kernel.compiled.over_points import can_vectorise_points, print_over_points
 from thetahat.kernel.compiled.printer import print_module
@@ -36,46 +37,53 @@ def _is_ours(op: Op) -> bool:
     return op in PRIMITIVES or op in AXIS_OPS or has_routine(op)
 
 
+def in_compiled_terms(outputs: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    return with_products(spell_out(without_repeats(outputs), lambda expr: not expr.varying or _is_ours(expr.op)))
+
+
+def has_versions(outputs: tuple[Expr, ...]) -> bool:
+    """Whether every operation that the unknowns enter has a compiled version."""
+    return all(_is_ours(step.op) or scipy_address(step.op) for step in varying_steps(outputs))
+
+
 @lru_cache(maxsize=256)
 def _outputs(scalar: Expr, unknowns: tuple[Expr, ...], slopes: Slopes) -> tuple[Expr, ...]:
-    outputs = (scalar, *(gradient(scalar, unknowns) if slopes is True else slopes or ()))
-    return with_products(spell_out(without_repeats(outputs), lambda expr: not expr.varying or _is_ours(expr.op)))
+    return in_compiled_terms((scalar, *(gradient(scalar, unknowns) if slopes is True else slopes or ())))
 
 
 @lru_cache(maxsize=256)
 def can_compile(scalar: Expr, unknowns: tuple[Expr, ...]) -> bool:
-    """Whether every operation that the unknowns enter, in the value and the gradient, has a compiled version."""
+    """Whether the value and the gradient both can be."""
     try:
-        outputs = _outputs(scalar, unknowns, True)
+        return has_versions(_outputs(scalar, unknowns, True))
     except NotImplementedError:
         return False
-    return all(_is_ours(step.op) or scipy_address(step.op) for step in varying_steps(outputs))
 
 
-class _Program:
-    def __init__(self, outputs: tuple[Expr, ...], unknowns: tuple[Expr, ...], over_points: bool) -> None:
-        source, frame = (print_over_points if over_points else print_module)(outputs, unknowns)
-        self.over_points = over_points
+class Program:
+    """Machine code, and what it needs of the data. `address` finds a function in it by name."""
+
+    def __init__(self, outputs: tuple[Expr, ...], source: str, frame: Frame) -> None:
+        self.over_points = frame.points > 1
         self.fixed, self.requests, self.buffers = hoisted(outputs), list(frame.requests), frame.buffers
         # A solver's work does not show in the size of its data.
         self.most_points = 16 if any(map(is_solution, ordered(outputs))) else _ELEMENTS_A_CALL
-        self._engine = machine.load(source)
-        self.native = 0 if over_points else self._engine.get_function_address("native")
-        self.batch = _BATCH(self._engine.get_function_address("batch"))
+        self.address = cache(machine.load(source).get_function_address)
+        self.batch = _BATCH(self.address("batch"))
 
 
 @lru_cache(maxsize=256)
-def _program(scalar: Expr, unknowns: tuple[Expr, ...], slopes: Slopes, many: bool) -> _Program:
+def _program(scalar: Expr, unknowns: tuple[Expr, ...], slopes: Slopes, many: bool) -> Program:
     outputs = _outputs(scalar, unknowns, slopes)
     if many and not can_vectorise_points(outputs, unknowns):
         return _program(scalar, unknowns, slopes, False)
-    return _Program(outputs, unknowns, many)
+    return Program(outputs, *(print_over_points if many else print_module)(outputs, unknowns))
 
 
-class _Bound:
+class Bound:
     """A program and its data. `integers` holds addresses, which are good for as long as this lives."""
 
-    def __init__(self, program: _Program, data: Data) -> None:
+    def __init__(self, program: Program, data: Data) -> None:
         self.program = program
         data.evaluate(program.fixed)
         self._answers = [data.answer(request) for request in program.requests]
@@ -92,14 +100,14 @@ class CompiledKernel:
         self._dimension = sum(sizes)
         self._data = Data(values)
         self._data.lengths |= {unknown.axis: size for unknown, size in zip(unknowns, sizes, strict=True)}
-        self._bound: dict[tuple[bool, bool], _Bound] = {}
+        self._bound: dict[tuple[bool, bool], Bound] = {}
         count = max((len(x) for x in map(values.__getitem__, leaves([scalar], DATA)) if np.ndim(x)), default=1)
         self._series = np.arange(count, dtype=np.int64)
         self._shared = count == 1
 
-    def _bind(self, with_gradient: bool, many: bool = False) -> _Bound:
+    def _bind(self, with_gradient: bool, many: bool = False) -> Bound:
         if (use := (with_gradient, many)) not in self._bound:
-            self._bound[use] = _Bound(
+            self._bound[use] = Bound(
                 _program(self._scalar, self._unknowns, with_gradient and self._slopes, many), self._data
             )
         return self._bound[use]
@@ -139,9 +147,8 @@ class CompiledKernel:
         bound = self._bind(with_gradient)
         integers = bound.integers.copy()
         integers[0] = self._series[0]
-        return Native(
-            bound.program.native, np.empty(0), integers, bound.work_size, bound, self._series, bound.turns_a_call
-        )
+        address = bound.program.address("native")
+        return Native(address, np.empty(0), integers, bound.work_size, bound, self._series, bound.turns_a_call)
 
 
 @dataclass(frozen=True)

@@ -103,12 +103,30 @@ def _batch() -> Code:
     return code
 
 
-def print_module(outputs: tuple[Expr, ...], unknowns: tuple[Expr, ...]) -> tuple[str, Frame]:
-    """The source of `native` and `batch`, and the frame that lists their needs. Any slopes follow the value."""
-    frame = Frame()
+def _batch_of_vectors(count: int) -> Code:
+    """`words` has the address and the stride in bytes of the points, the slopes, the values and so many vectors."""
+    code = Code("batch", "void", INTEGER, *[POINTER] * 3)
+    points, words, integers, work = code.parameters
+    for i in code.each(points):
+        point, slopes, value, *vectors = (
+            words.load(2 * k, kind=POINTER).at(i * words.load(2 * k + 1, kind=INTEGER), "i8") for k in range(3 + count)
+        )
+        value.store(code.call("@one", REAL, 1, point, slopes, integers, work, code.integer(0), *vectors))
+    return code
+
+
+def print_module(
+    outputs: tuple[Expr, ...], unknowns: tuple[Expr, ...], slopes: int | None = None, vectors: tuple[Expr, ...] = ()
+) -> tuple[str, Frame]:
+    """The source of `native` and `batch`, and the frame that lists their needs. So many `slopes` follow the value.
+
+    Any `vectors` are used where the caller keeps them, and then there is only `batch`.
+    """
+    frame = Frame(*[POINTER] * len(vectors))
+    frame.arrays |= zip(vectors, frame.code.parameters[5:], strict=True)
     starts = _read_point(frame, unknowns)
     value = write_steps(frame, outputs, AXIS_OPS)
-    for unknown, slope, start in zip(unknowns, outputs[1:], starts, strict=False):
+    for unknown, slope, start in zip(unknowns, outputs[1:][:slopes], starts, strict=False):
         _write_slope(frame, unknown, slope, start)
     frame.code.write(f"ret {value}")
-    return frame.code.module(_native(), _batch()), frame
+    return frame.code.module(*([_batch_of_vectors(len(vectors))] if vectors else [_native(), _batch()])), frame

@@ -49,8 +49,8 @@ def schedule(outputs: tuple[Expr, ...]) -> list[Expr | Loop]:
     singles: dict[int, list[Expr]] = defaultdict(list)
     loops: dict[int, dict[str, Loop]] = defaultdict(dict)
 
-    def loop_over(expr: Expr) -> Loop:
-        return loops[stage[expr]].setdefault(expr.axis, Loop(expr.axis))
+    def loop_over(expr: Expr, axis: str = "") -> Loop:
+        return loops[stage[expr]].setdefault(axis or expr.axis, Loop(axis or expr.axis))
 
     def complete(expr: Expr) -> int:
         """Have all of `expr` in memory, and say from which stage."""
@@ -61,7 +61,7 @@ def schedule(outputs: tuple[Expr, ...]) -> list[Expr | Loop]:
     for expr in varying_steps(outputs):
         kind = AXIS_OPS.get(expr.op)
         if isinstance(kind, Reduction):
-            loop_over(expr.args[0]).reductions.append(expr)
+            loop_over(expr.args[0], expr.args[0].axis or expr.args[1].axis).reductions.append(expr)
             stage[expr] = stage[expr.args[0]] + 1
             continue
         stage[expr] = max(complete(arg) if isinstance(kind, Pass | Producer) else stage[arg] for arg in expr.args)
