@@ -39,14 +39,14 @@ def has_neighbour(steps: int, axis: str) -> Expr:
     return rows_beside(steps, axis) >= abs(steps)
 
 
-def lag(expr: Expr, steps: int, axis: str) -> Expr:
+def lag(expr: Expr, steps: int, axis: str, op: AxisOp = LAG) -> Expr:
     """The look-up moves inwards to the data where it can, and so is done once and not at every point."""
 
     def whole(inner: Expr) -> bool:
         return not (inner.axis and inner.varying and inner.args) or isinstance(inner.op, AxisOp)
 
     parts = [part for part in ordered([expr], stop=whole) if whole(part) and part.axis]
-    return substitute([expr], {part: node(LAG, (part, neighbour(steps, axis)), axis) for part in parts})[0]
+    return substitute([expr], {part: node(op, (part, neighbour(steps, axis)), axis) for part in parts})[0]
 
 
 def past(state: int, steps: int) -> Expr:

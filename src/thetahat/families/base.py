@@ -86,6 +86,8 @@ class Law:
     proper: bool = True
     # Whether the lower and the upper end of the support can be observed.
     includes_ends: tuple[bool, bool] = (False, False)
+    # 1 at any elements that do not use the arguments, which need not be legal there.
+    exempt: Expr = ZERO
 
     def parts(self) -> tuple[Any, ...]:
         """Return the constructor's arguments: expressions, and any distributions that this one wraps."""

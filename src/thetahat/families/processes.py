@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
-from thetahat.algebra.expr import ONE, ZERO, Expr
-from thetahat.families.base import Law
+from thetahat.algebra.expr import ONE, ZERO, Expr, where
+from thetahat.families import support
+from thetahat.families.base import Argument, Law
 
 
 @dataclass(frozen=True)
@@ -29,3 +31,38 @@ class Process(Law):
     def innovations(self, state: Expr) -> Innovations | None:
         """Return the process in terms of this first state, if it is normal."""
         return None
+
+
+class Chain(Process):
+    """A hidden state. Where it has `begun`, a level has the law of a `step` from earlier ones, and else the `first`."""
+
+    name = "hidden state"
+
+    def __init__(self, step: Law, first: Law, begun: Expr) -> None:
+        self.step, self.first, self.begun = step, first, begun
+        self.exempt = 1 - begun
+
+    def parts(self) -> tuple[Any, ...]:
+        return self.step, self.first, self.begun
+
+    def slots(self) -> list[tuple[Argument, Expr]]:
+        return [*self.step.slots(), *self.first.slots()]
+
+    def support(self) -> tuple[Expr, Expr]:
+        return self.step.support()
+
+    def log_density(self, x: Expr) -> Expr:
+        is_narrower = self.first.proper and self.first.support() != self.support()
+        first = support.log_density(self.first, x) if is_narrower else self.first.log_density(x)
+        return where(self.begun, self.step.log_density(x), first)
+
+    def innovations(self, state: Expr) -> Innovations | None:
+        is_flat = not self.first.proper and self.first.log_density(state) is ZERO
+        if self.step.normalised(state) is not state or not (is_flat or self.first.normalised(state) is state):
+            return None
+        mean, sd = (expr for _, expr in self.step.slots())
+        first_mean, first_sd = (state, ONE) if is_flat else (expr for _, expr in self.first.slots())
+        residual = where(self.begun, state - mean, ZERO if is_flat else state - first_mean)
+        return Innovations(
+            (state,), (residual,), ((where(self.begun, sd, first_sd) ** 2,),), flat=self.exempt * is_flat
+        )

@@ -82,6 +82,7 @@ def legal(law: Law, trusted: Collection[Expr] = ()) -> Expr:
     """Return 0 where the arguments are legal, else minus infinity. The caller keeps the `trusted` ones in range."""
     checked = [(argument, expr) for argument, expr in law.slots() if expr not in trusted or expr.op is CONSTANT]
     conditions = [law.constraint(), *(condition for slot in checked for condition in _in_range(*slot))]
+    conditions = [each | law.exempt if each.axis and law.exempt is not ZERO else each for each in conditions]
     return sum(map(guard, dict.fromkeys(conditions)), ZERO)
 
 

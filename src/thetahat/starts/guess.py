@@ -8,8 +8,10 @@ from functools import partial
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import Expr
+from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves
 from thetahat.arrays import Array
+from thetahat.families.base import Law
+from thetahat.families.processes import Chain
 from thetahat.model.bound import Model
 from thetahat.starts.curve import geometric_of
 from thetahat.starts.guesser import Draw, Guesser, family_guesses
@@ -56,16 +58,24 @@ def guess(model: Model, given: dict[str, float] | None = None) -> Guess:
         return _direct(model, wanted)
     first = Guesser(model, wanted, {}, 0)
     each = [first.run()]
-    count = max((found.count for found in first.searched.values()), default=1)
+    swings = any(_has_weights(each.prior) for each in model.structure.processes)
+    count = max([1 + swings, *(found.count for found in first.searched.values())])
     starts = np.concatenate(each + [Guesser(model, wanted, first.searched, k).run() for k in range(1, count)], 1)
     if wanted is None:
         starts = with_signed_loadings(model, model.in_order(starts))
     if count > 1:
         starts = _allowed_first(model, starts)
     spread, identified = spreads(model, starts, first.units, [p.symbol for p in first.by_level])
+    for scale, width in first.widths.items():
+        spread[:, model.slices[scale]] *= width
     outer = tuple(p.symbol for p in model.spec.parameters if not p.latent and first.curved)
     shares = geometric_of(model, tuple(x for x in model.structure.arguments if x.varying), outer) if outer else []
     return Guess(starts, spread, first.curved, identified, tuple(first.draws), dict(zip(outer, shares, strict=True)))
+
+
+def _has_weights(law: Law | None) -> bool:
+    """Whether a parameter sets how much of its past a state keeps."""
+    return isinstance(law, Chain) and any(not x.axis for x in leaves([law.in_role("location", ZERO)], SYMBOL))
 
 
 def with_any_start(model: Model, given: dict[str, float] | None) -> Guess:

@@ -9,12 +9,15 @@ import numpy as np
 
 from thetahat.algebra.axes import length
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, data, leaves
+from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, data, leaves, substitute
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Law, expressions_in
+from thetahat.families.gaussian_process import GaussianProcess
+from thetahat.families.processes import Chain
 from thetahat.families.sample import Sample
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
+from thetahat.model.latent.points import Points
 from thetahat.model.spec import Parameter
 from thetahat.solvers.lattice import unit_points
 from thetahat.starts.bases import fit_basis
@@ -23,8 +26,9 @@ from thetahat.starts.curve import Curve
 from thetahat.starts.levels import fit_correlation, fit_levels
 from thetahat.starts.lines import Line
 from thetahat.starts.links import is_curved, peeled
+from thetahat.starts.processes import Evidence, Path, fit_kernel, smoothed, unsmoothed, within
 from thetahat.starts.trials import Trials, evolves, quantiles, roughly
-from thetahat.starts.working import argument_unit, mean_argument, without_trend, working_response
+from thetahat.starts.working import argument_unit, mean_argument, relative_sizes, without_trend, working_response
 
 # Random values of some parameters, for some series, a count and a turn of the search.
 Draw = Callable[[Array, int, int], dict[Expr, Array]]
@@ -68,6 +72,10 @@ class Guesser:
             if wanted is not None and not np.isnan(wanted[part]).any():
                 self.known[unknown] = wanted[None, None, part]
         self.given = set(self.known)
+        self.processes = {each.symbol: each.prior for each in model.structure.processes}
+        self.paths: dict[Expr, Path] = {}
+        # How many times its start a scale may well be, where that is more than once.
+        self.widths: dict[Expr, float] = {}
 
     def _neutral(self, unknown: Expr, law: Law | None) -> Array:
         lower, upper = self.domains[unknown].lower, self.domains[unknown].upper
@@ -99,8 +107,9 @@ class Guesser:
             self._fit_law(observation.law, model.sample(observation), [p.symbol for p in provisional])
         for parameter in filter(loadings.get, loadings):
             self._standardise(parameter, loadings[parameter])
+        self._fit_chains()
         for parameter in self.by_level:
-            if parameter.prior is not None and parameter.prior.proper:
+            if parameter.prior is not None and parameter.prior.proper and parameter.symbol not in self.processes:
                 self._fit_prior(parameter.symbol, parameter.prior)
         for parameter in model.spec.parameters:
             if parameter.symbol not in self.known:
@@ -161,10 +170,38 @@ class Guesser:
         unknowns = [s for s in leaves([mean], SYMBOL) if s not in self.known]
         waiting = [s for s in unknowns if s in self.model.structure.correlations]
         self.known |= {each: self._neutral(each, None) for each in waiting}
-        self._fit_law(law.mapped(lambda e: ZERO if e is mean else e) if waiting else law, sample, [], of_levels=True)
+        apart = law.mapped(lambda expr: substitute([expr], dict.fromkeys(waiting, ZERO))[0])
+        self._fit_law(apart, sample, [], of_levels=True)
         self.known |= {s: self._neutral(s, None) for s in unknowns if s not in self.known}
         for each in waiting:
             self.known[each] = fit_correlation(mean, effect, each, self._values())
+
+    def _fit_chains(self) -> None:
+        """Fit the law of each state to its path, which starts any other state that only this law sees."""
+        waiting = {effect: law for effect, law in self.processes.items() if isinstance(law, Chain)}
+        while waiting:
+            law = waiting.pop(effect := min(waiting, key=lambda each: each not in self.paths))
+            path, levels = self.paths.get(effect), self.known[effect][:, 0]
+            sample = Sample(levels, evaluate(law.begun, self.model.values)[:, 0] * np.ones(levels.shape))
+            # Smoothing hides the steps, but the best window is the wider the smaller they are beside the noise.
+            scale = 2 * path.noise / path.window if path else None
+            self._fit_law(law.step, sample, [x for x in waiting if x not in self.paths], of_levels=True, scale=scale)
+            self.widths |= dict.fromkeys(leaves([law.in_role("scale", ZERO)], SYMBOL), path.window if path else 1)
+
+    def _fit_process(self, expr: Expr, target: Array, sample: Sample, effect: Expr) -> None:
+        law, values = self.processes[effect], self._values()
+        evidence = Evidence.of(expr, target, sample.counts, effect, values)
+        if isinstance(law, GaussianProcess):
+            points = next(x for x in self.model.spec.inputs if isinstance(x, Points) and x.axis == effect.axis)
+            (scale, *shapes), noise = fit_kernel(law, self.model.memory.state[points], evidence, values)
+            change = evidence.shrunk(noise)
+            for (_, each), value in zip(law.slots(), (np.hypot(scale, evidence.mean[0, 0]), *shapes), strict=True):
+                self._fit(each, np.full((len(sample.n), 1), value), sample, [], np.ones(1))
+        else:
+            # The other candidate keeps what is too quick for any average, as a state that swings from step to step.
+            path = unsmoothed(evidence) if self.place else smoothed(evidence, effect.axis, values)
+            self.paths[effect], change = path, path.change
+        self.known[effect] = within(self.known[effect] + change[:, None], self.domains[effect])
 
     def _standardise(self, effect: Parameter, loadings: list[Expr]) -> None:
         """In `tau*z[g]` with a fixed prior on z, move the effects' spread to tau, which carries the units."""
@@ -178,10 +215,13 @@ class Guesser:
     def _values(self) -> dict[Expr, Array]:
         return {**self.model.values, **self.known}
 
-    def _fit_law(self, law: Law, sample: Sample, by_level: list[Expr], of_levels: bool = False) -> None:
+    def _fit_law(
+        self, law: Law, sample: Sample, by_level: list[Expr], of_levels: bool = False, scale: Array | None = None
+    ) -> None:
+        """Fit each argument. A `scale`, in the sample's units, takes the place of the family's guess at that."""
         slots, guesses = law.slots(), family_guesses(law, sample)
         units = [argument_unit(argument, x, law, sample) for (argument, _), x in zip(slots, guesses, strict=True)]
-        leading = mean_argument(law)
+        leading, rest = mean_argument(law), sample
         if leading is not None:
             expr, target = slots[leading][1], working_response(law, leading, guesses, sample, self.model.values)
             self._fit(expr, target, sample, by_level, units[leading])
@@ -189,9 +229,14 @@ class Guesser:
             guesses = family_guesses(law, rest)
         for i, ((argument, expr), value) in enumerate(zip(slots, guesses, strict=True)):
             if expr.varying:
+                target = value[:, None]
+                if argument.role == "scale" and scale is not None and law.in_role("location", ZERO) is not ZERO:
+                    target = scale / sample.mean[:, None] if getattr(law, "link", None) == "log" else scale
+                elif argument.role == "scale" and self.processes.keys() & leaves([expr], SYMBOL):
+                    target = target * relative_sizes(law, argument, rest)
                 if i != leading:
-                    self._fit(expr, value[:, None], sample, by_level, units[i])
-                if not of_levels:
+                    self._fit(expr, target, sample, by_level, units[i])
+                if not of_levels or argument.role == "location":
                     self.units.append((argument, expr, units[i]))
         if others := [x for x in expressions_in(law) if x.varying and all(x is not filled for _, filled in slots)]:
             self.curved = True
@@ -240,7 +285,8 @@ class Guesser:
         bases = {each.symbol: each for each in self.model.structure.bases if each.symbol in inside}
         for effect in filter(bases.get, by_level):
             self.known |= fit_basis(expr, target, bases[effect], self._values())
-        for _, alike in groupby(
-            [s for s in by_level if s in inside and s not in bases and expr.axis], lambda s: s.axis
-        ):
+        own = [s for s in by_level if s in inside and s not in bases and expr.axis]
+        for effect in filter(self.processes.get, own):
+            self._fit_process(expr, target, sample, effect)
+        for _, alike in groupby([s for s in own if s not in self.processes], lambda s: s.axis):
             self.known |= fit_levels(expr, target, list(alike), self._values(), self.domains)

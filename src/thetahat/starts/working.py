@@ -95,6 +95,14 @@ def working_response(law: Law, position: int, guesses: list[Array], sample: Samp
     return np.minimum(target, argument.upper * (1 - _SHRINKAGE / 4)) if np.isfinite(argument.upper) else target
 
 
+def relative_sizes(law: Law, argument: Argument, sample: Sample) -> Array:
+    """Return the factor by which each row would have a scale differ from the usual one."""
+    has_location = any(each.role == "location" for each, _ in law.slots())
+    sizes = np.abs(_linked(law, argument, sample).deviations if has_location else sample.values)
+    logs = np.log(sizes + _SHRINKAGE * sample.average(sizes)[:, None])
+    return np.asarray(np.exp(np.nan_to_num(logs - sample.average(logs)[:, None]) * argument.power))
+
+
 def without_trend(law: Law, position: int, guesses: list[Array], sample: Sample, fitted: Array) -> Sample:
     """Return the sample as it would be if the argument were the same in every row, from which to guess the others."""
     argument, usual = law.slots()[position][0], guesses[position][:, None]

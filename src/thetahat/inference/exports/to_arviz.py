@@ -55,7 +55,7 @@ def _axes(model: Model) -> dict[str, tuple[str, tuple[str, ...]]]:
     found: dict[str, tuple[str, tuple[str, ...]]] = {}
     for name, expr in (*((x.name, x.symbol) for x in model.spec.parameters), *model.spec.derived.items()):
         axis, labels = found.get(name, (expr.axis, ()))
-        found[name] = axis, labels + model.memory.labels.get(expr.axis, ())
+        found[name] = axis, (*labels, *model.memory.labels.get(expr.axis, ()))
     return found
 
 

@@ -55,6 +55,7 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
         from thetahat.model.dynamic.rows import before_choosing
 
         table, blank = before_choosing(table, spec, options.counts, options.where, options.missing)
+    blank.update(spec.dynamics.unobserved if spec.dynamics.has_states else ())
     if options.where is not None:
         chosen, undecided = rows_where(table, options.where, options.missing, whole=places is None)
         if not chosen.size:
@@ -86,6 +87,10 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
         from thetahat.model.dynamic.rows import with_notes
 
         model = with_notes(model, whole)
+    if spec.dynamics.has_states:
+        from thetahat.model.latent.notes import with_notes_on_states
+
+        model = with_notes_on_states(model)
     check_data(model)
     return model
 

@@ -31,7 +31,7 @@ class Memory:
     of each smooth that needed more than it began with.
     """
 
-    labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    labels: dict[str, Sequence[str]] = field(default_factory=dict)
     state: dict[Any, Any] = field(default_factory=dict)
     series_starts: Array | None = None
     sizes: dict[str, int] = field(default_factory=dict)
@@ -148,6 +148,10 @@ class Codes(_OfColumn):
         values[self.leaf] = codes[None, None]
         values[length(self.axis)] = as_scalar(len(known))
 
+    def at_levels(self, source: Expr, description: str, time: Expr | None) -> PerLevel:
+        """Return the input of an expression in the data for each level. `time` has the last column's numbers."""
+        return PerLevel(self.column, self.slot, source, description)
+
 
 @dataclass(frozen=True)
 class Indicator(_OfColumn):
@@ -201,10 +205,14 @@ class PerLevel(_OfColumn):
     def leaf(self) -> Expr:
         return node(DATA, (), self.axis, self.source)
 
+    def _of_levels(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> Array:
+        codes = values[Codes(self.column, self.slot).leaf][0, 0]
+        return evaluate(self.source, values)[..., np.unique(codes, return_index=True)[1]]
+
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         if self not in memory.state:
             by_row, codes = evaluate(self.source, values), values[Codes(self.column, self.slot).leaf][0, 0]
-            memory.state[self] = by_row[..., np.unique(codes, return_index=True)[1]]
+            memory.state[self] = self._of_levels(table, memory, values)
             differs = np.flatnonzero((memory.state[self][..., codes] != by_row).any((0, 1)))
             if differs.size:
                 raise DataError(

@@ -102,6 +102,31 @@ class Clock:
         weeks, slot = np.divmod(slots, len(is_open))
         return np.where(is_open[slot], weeks * is_open.sum() + is_open.cumsum()[slot] + exact - slots, np.nan)
 
+    def after(self, times: Array, steps: Array) -> Array:
+        """Return the times that lie so many steps after these, at which the calendar is open."""
+        if self._open is not None:
+            opened = np.flatnonzero(self._open)
+            exact = self.ticks(times) + steps
+            weeks, rank = np.divmod(np.rint(exact).astype(np.int64) - 1, len(opened))
+            return np.asarray(
+                (weeks * self._open.size + opened[rank] + exact - np.rint(exact)) * self.step + self._phase
+            )
+        if not self.reading.is_date or abs(self.step / _MONTH - round(self.step / _MONTH)) > 1e-9 or self.step < 1:
+            return times + steps * self.step
+        months = np.floor(times).astype("datetime64[D]").astype("datetime64[M]")
+        own, next_own, first, last = (
+            (months + k).astype("datetime64[D]").astype(float)
+            for ahead in (0, steps * round(self.step / _MONTH))
+            for k in (ahead, ahead + 1)
+        )
+        # The last day of a month stays the last.
+        return np.where(next_own - times <= 1, last - next_own + times, np.minimum(first + times - own, last - 1))
+
+    @property
+    def suitability(self) -> tuple[float, bool]:
+        """Ranks the ways to read one column."""
+        return self.evenness, self.reading.in_utc == self.ignores_calendar
+
     @cached_property
     def _hops(self) -> Array:
         return np.diff(self.ticks(self.times))
@@ -181,7 +206,7 @@ def best_clock(table: Table, name: str, order: Array, within: Array, in_run: Arr
     ways = [Clock(each, True, each.of(table)[order], within, in_run) for each in readings(table, name)]
     return max(
         (each for each in ways if np.isfinite(each.times).mean() > 1 - _FEW),
-        key=lambda each: (each.evenness, each.reading.in_utc == each.ignores_calendar),
+        key=lambda each: each.suitability,
         default=None,
     )
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from thetahat.algebra.expr import Expr, data
 from thetahat.model.data.inputs import ROWS
-from thetahat.model.syntax.tree import Call, Name, Statement, calls_in
+from thetahat.model.syntax.tree import Call, Index, Name, Statement, calls_in, head
 
 # The calls that make a model dynamic.
 WORDS = ("lag", "d", "initial")
@@ -25,7 +25,8 @@ class Dynamics:
 
     `depth` rows at the start of each run are conditioned on.
 
-    An empty cell in a `blank` column is no event. One in an `unobserved` column is missing, but keeps its row.
+    An empty cell in a `blank` column is no event. One in an `unobserved` column is missing, but keeps its row, and
+    is no error if the model `has_states` that are hidden.
 
     The solution of the equations depends on the past of the `held` columns, some of them `interpolated`.
     `firsts` start a simulation, by column.
@@ -52,6 +53,7 @@ class Dynamics:
     firsts: dict[str, float] = field(default_factory=dict)
     units: tuple[tuple[Expr, ...], ...] = ()
     before_solving: dict[Expr, Expr] = field(default_factory=dict)
+    has_states: bool = False
 
     @property
     def needs_history(self) -> bool:
@@ -65,6 +67,15 @@ def stochastic_column(line: Statement) -> str | None:
         case Statement("=", Call("d", (Name(name),))):
             return name
     return None
+
+
+def may_hide_states(lines: Iterable[Statement], columns: Collection[str]) -> bool:
+    """Whether a line gives a law to an indexed name or a first value, or a stochastic equation to what is no column."""
+    return any(
+        (line.kind == "~" and (isinstance(line.left, Index) or head(line.left or line.right) == "initial"))
+        or stochastic_column(line) not in (None, *columns)
+        for line in lines
+    )
 
 
 def is_dynamic(lines: Iterable[Statement]) -> bool:

@@ -14,7 +14,7 @@ from thetahat.model.dynamic.order import BEFORE, Neighbours
 from thetahat.model.formulas.design import Design
 from thetahat.model.reading.laws import match_arguments
 from thetahat.model.reading.scope import Scope
-from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, calls_in, names_in, quote, show
+from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, calls_in, children, names_in, quote, show
 
 _LONGEST = 1_000_000  # A longer lag is a typo, and would only waste memory.
 
@@ -58,6 +58,16 @@ def with_residuals(initials: dict[str, Node], scope: Scope) -> dict[str, Node]:
     return initials
 
 
+def lag_arguments(scope: Scope, node: Node) -> tuple[Expr, int]:
+    """Return the value that a call of `lag` looks back at, and how far."""
+    assert isinstance(node, Call)
+    given = match_arguments(node, ("value", "rows"))
+    steps = scope.expression(given.get("rows", Number(1.0)))
+    if "value" not in given or steps.op is not CONSTANT or not 1 <= steps.label <= _LONGEST or steps.label % 1:
+        raise ModelError(f"write lag(y) or lag(y, 2), with a positive whole number of rows, not {show(node)!r}")
+    return scope.expression(given["value"]), int(steps.label)
+
+
 @dataclass
 class Lags:
     """Reads calls of `lag`. `pasts` says which state, and how many rows back, each placeholder stands for."""
@@ -67,15 +77,10 @@ class Lags:
     before_solving: dict[Expr, Expr] = field(default_factory=dict)
 
     def __call__(self, scope: Scope, node: Node) -> Expr:
-        assert isinstance(node, Call)
-        given = match_arguments(node, ("value", "rows"))
-        steps = scope.expression(given.get("rows", Number(1.0)))
-        if "value" not in given or steps.op is not CONSTANT or not 1 <= steps.label <= _LONGEST or steps.label % 1:
-            raise ModelError(f"write lag(y) or lag(y, 2), with a positive whole number of rows, not {show(node)!r}")
-        value, count = scope.expression(given["value"]), int(steps.label)
+        value, count = lag_arguments(scope, node)
         states = {each: self.pasts[each] for each in ordered([value]) if each in self.pasts}
         if value.axis != ROWS and not states:
-            raise ModelError(f"{show(node)!r} has no meaning: {show(given['value'])!r} is the same in every row")
+            raise ModelError(f"{show(node)!r} has no meaning: {show(children(node)[0])!r} is the same in every row")
         moved = {each: self._past(state, back + count) for each, (state, back) in states.items()}
         for back in (count, *(self.pasts[each][1] for each in moved.values())):
             scope.inputs.setdefault(Neighbours(back))

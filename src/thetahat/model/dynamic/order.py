@@ -32,7 +32,7 @@ def series_codes(table: Table, series: str | None) -> Array:
     return table.levels(series)[0] if series else np.zeros(table.n_rows, dtype=np.int64)
 
 
-def _count_from(firsts: Array) -> Array:
+def count_from(firsts: Array) -> Array:
     """Each element's distance from the last marked one."""
     places = np.arange(len(firsts))
     return places - np.maximum.accumulate(places * firsts)
@@ -50,7 +50,7 @@ def of_some_rows(model: Model, kept: Array) -> Model:
     series = np.cumsum(model.values[EARLIER][0, 0, order] == 0)[kept[order]]
     order = (np.cumsum(kept) - 1)[order[kept[order]]]
     values = {leaf: x[..., kept] for leaf, x in model.values.items() if leaf.axis == ROWS}
-    values |= {ORDER: order[None, None], EARLIER: _in_rows(order, _count_from(np.diff(series, prepend=0) != 0))}
+    values |= {ORDER: order[None, None], EARLIER: _in_rows(order, count_from(np.diff(series, prepend=0) != 0))}
     return model.with_values(values | {length(ROWS): as_scalar(len(order))})
 
 
@@ -76,7 +76,7 @@ def numbered(table: Table, series: str | None) -> Table:
         return table
     codes = series_codes(table, series)
     order = codes.argsort(kind="stable")
-    places = _in_rows(order, _count_from(np.diff(codes[order], prepend=-2) != 0))
+    places = _in_rows(order, count_from(np.diff(codes[order], prepend=-2) != 0))
     return table.with_columns(trusted_table({PLACE_IN_SERIES: places.ravel()}))
 
 
@@ -106,13 +106,13 @@ class Order:
         by_time = self.time and not self.has_lags
         order = np.lexsort((table.numbers(self.time), codes)) if self.time and by_time else codes.argsort(kind="stable")
         firsts = np.diff(codes[order], prepend=-2) != 0
-        values[ORDER], values[EARLIER] = order[None, None], _in_rows(order, _count_from(firsts))
+        values[ORDER], values[EARLIER] = order[None, None], _in_rows(order, count_from(firsts))
         if self.time:
             self._check_times(table, order, np.diff(table.numbers(self.time)[order]), ~firsts[1:])
         if self.has_lags and PLACE_IN_SERIES in table.names:
             firsts[1:] |= np.diff(table.numbers(PLACE_IN_SERIES)[order]) != 1
-        values[BEFORE] = _in_rows(order, _count_from(firsts))
-        values[AFTER] = _in_rows(order, _count_from(np.append(firsts[1:], True)[::-1])[::-1])
+        values[BEFORE] = _in_rows(order, count_from(firsts))
+        values[AFTER] = _in_rows(order, count_from(np.append(firsts[1:], True)[::-1])[::-1])
 
     def _check_times(self, table: Table, order: Array, steps: Array, within: Array) -> None:
         advice = "" if self.series else message("; if the rows hold several series, name their column with {series}")
@@ -187,6 +187,6 @@ class Counted:
             values[seen_leaf(column)], observed = seen.astype(float), observed | seen
             if seen.any() and not seen.all():
                 values[column] = np.where(seen, cells, np.sort(cells[seen])[seen.sum() // 2])
-        counted = observed & (values[BEFORE] >= self.depth)
+        counted = observed & (values[BEFORE] >= self.depth) if self.depth else observed
         if not counted.all():
-            values[COUNTS] = counted.astype(float)
+            values[COUNTS] = counted * values.get(COUNTS, 1.0)

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from thetahat.algebra.expr import CONSTANT, DATA, ONE, Expr, leaves, ordered
+from thetahat.algebra.expr import CONSTANT, DATA, Expr, leaves, ordered
 from thetahat.errors import DataError, ModelError, listing, unknown
 from thetahat.messages import message
+from thetahat.model.dynamic.blanks import columns_used, with_blank_responses
 from thetahat.model.dynamic.calculus import derivative_of, differential, quotients_joined
 from thetahat.model.dynamic.clauses import CLAUSES, subject_of
 from thetahat.model.dynamic.description import Dynamics
 from thetahat.model.dynamic.equations import ONLY_INSIDE, DifferentialEquations
 from thetahat.model.dynamic.lags import Lags, with_residuals
-from thetahat.model.dynamic.order import Counted, Order, seen_leaf
+from thetahat.model.dynamic.order import Order
 from thetahat.model.dynamic.stochastic import StochasticEquation, differentials
 from thetahat.model.dynamic.variances import positive_weights
-from thetahat.model.formulas.design import Design
 from thetahat.model.observation import Observation
 from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Call, Name, Node, Statement, calls_in, quote, show
@@ -127,19 +126,11 @@ class DynamicReader:
                 "as in new cases since the last report, write lag(u)"
             )
         depth = self.lags.depth([*arguments, *(each.response.lower for each in observations)], scope)
-        factors = [factor.value for each in scope.inputs if isinstance(each, Design) for factor in each.factors]
-        used = set(leaves([*arguments, *factors], DATA))
+        used = columns_used(scope, arguments)
         feeds_back = bool(self.has_lags or self.changes) and any(
             not used.isdisjoint(leaves([each.response.lower], DATA)) for each in observations
         )
-        # A response that nothing else reads may be blank, and its row still serves the others.
-        spare = [
-            each.response for each in observations if each.response.leaf not in used and not each.response.censored
-        ]
-        blank = tuple(filter(None, (each.column for each in spare)))
-        blank = blank if len(blank) == len(observations) else ()
-        scope.inputs.setdefault(Counted(depth, tuple(map(scope.slots.leaf, blank))))
-        several = len(set(blank)) > 1
+        blank, marked = with_blank_responses(scope, observations, used, depth)
         dynamics = Dynamics(
             True,
             self.series,
@@ -163,6 +154,4 @@ class DynamicReader:
             units=tuple(x for part in (self.lags, equations) if part for x in part.units),
             before_solving=self.lags.before_solving | (equations.before_solving if equations else {}),
         )
-        return dynamics, [
-            replace(each, seen=seen_leaf(each.response.leaf or ONE) if several else ONE) for each in observations
-        ]
+        return dynamics, marked

@@ -44,35 +44,40 @@ def _is_zero(expr: Expr) -> bool:
     return expr is ZERO or (expr.op is divide and _is_zero(expr.args[0]))
 
 
+def coefficients(name: str, level: Expr, right: Node, time: str, scope: Scope) -> tuple[Expr, Expr, str, list[Expr]]:
+    """Return the drift and the diffusion in `LEVEL`, the noise's name, and its factor if that is a parameter."""
+    noises, forms = set(differentials(right)) - {time}, scope.forms
+    scope.forms = {**forms, "d": lambda _, node: _STEP if differential(node) == Name(time) else _NOISE}
+    change = substitute([scope.expression(right)], {level: LEVEL})[0]
+    scope.forms = forms
+    drift, diffusion = derivative(change, _STEP), derivative(change, _NOISE)
+    tangled = {_STEP, _NOISE} & set(ordered([drift, diffusion]))
+    if len(noises) != 1 or tangled or not _is_zero(substitute([change], {_STEP: ZERO, _NOISE: ZERO})[0]):
+        raise ModelError(f"write d({quote(name)}) = drift*d({quote(time)}) + diffusion*d(W), not {show(right)!r}")
+    if any(part.op in (less, less_equal, equal) and has(part, [LEVEL]) for part in ordered([change])):
+        raise ModelError(
+            f"a condition on {name!r} could make its drift or its diffusion jump, and no transition density is "
+            "known then; use min, max or logistic"
+        )
+    if has(change, [scope.slots.leaf(time)]):
+        raise ModelError(
+            f"the drift and the diffusion cannot use {time!r}; they may use another column, which keeps each "
+            "row's value until the next"
+        )
+    factors = [each for each in operands(diffusion, multiply) if each.op is SYMBOL and each is not LEVEL]
+    return drift, diffusion, noises.pop(), factors[:1]
+
+
 class StochasticEquation:
     """One equation as an `observation`. `positive` has the noise's factor if that is a parameter."""
 
     def __init__(self, column: str, right: Node, time: str, scope: Scope) -> None:
-        response, forms = read_response(Name(column), scope), scope.forms
-        noises = set(differentials(right)) - {time}
-        scope.forms = {**forms, "d": lambda _, node: _STEP if differential(node) == Name(time) else _NOISE}
-        change = substitute([scope.expression(right)], {response.value: LEVEL})[0]
-        scope.forms = forms
-        drift, diffusion = derivative(change, _STEP), derivative(change, _NOISE)
-        tangled = {_STEP, _NOISE} & set(ordered([drift, diffusion]))
-        if len(noises) != 1 or tangled or not _is_zero(substitute([change], {_STEP: ZERO, _NOISE: ZERO})[0]):
-            raise ModelError(f"write d({quote(column)}) = drift*d({quote(time)}) + diffusion*d(W), not {show(right)!r}")
-        if any(part.op in (less, less_equal, equal) and has(part, [LEVEL]) for part in ordered([change])):
-            raise ModelError(
-                f"a condition on {column!r} could make its drift or its diffusion jump, and no transition density is "
-                "known then; use min, max or logistic"
-            )
-        (self.noise,) = noises
-        times, self.drivers = scope.expression(Name(time)), set(leaves([change], DATA))
-        if times in self.drivers:
-            raise ModelError(
-                f"the drift and the diffusion cannot use {time!r}; they may use another column, which keeps each "
-                "row's value until the next"
-            )
+        response = read_response(Name(column), scope)
+        drift, diffusion, self.noise, self.positive = coefficients(column, response.value, right, time, scope)
+        times, self.drivers = scope.expression(Name(time)), set(leaves([drift, diffusion], DATA))
         scope.inputs.setdefault(Neighbours(1))
         span = where(has_neighbour(1, ROWS), times - lag(times, 1, ROWS), 1)
         law = transition(lag(drift, 1, ROWS), lag(diffusion, 1, ROWS), lag(response.value, 1, ROWS), span)
         if type(law) is Diffusion:
             scope.inputs.setdefault(OF_DIFFUSIONS)
         self.observation = Observation(response, law)
-        self.positive = [each for each in operands(diffusion, multiply) if each.op is SYMBOL and each is not LEVEL][:1]

@@ -11,7 +11,7 @@ from thetahat.model.formulas.groups import CENTRED, Facts, is_group_effect, slop
 from thetahat.model.formulas.lowering import formulas_in, with_families
 from thetahat.model.formulas.terms import categorical_column, summands
 from thetahat.model.spec import Kinds, ModelSource
-from thetahat.model.syntax.tree import Name, calls_in, names_in, walk
+from thetahat.model.syntax.tree import Call, Name, calls_in, names_in, walk
 from thetahat.tables import Table
 
 # A slope's column is centred when its mean is this many standard deviations from zero, where the
@@ -19,6 +19,7 @@ from thetahat.tables import Table
 _FAR = 10
 # Up to this many levels, a kernel multiplies a factor's indicator columns about as fast as it looks its codes up.
 _FEW_LEVELS = 16
+_UNLIKE = 3  # A judgement: inputs whose sds differ by more than this factor are unlikely to share their units.
 
 
 @lru_cache(maxsize=256)
@@ -40,6 +41,14 @@ def _columns_of_note(source: ModelSource, columns: Kinds) -> tuple[list[str], li
     return [name for name in kinds if name in factors], [name for name in kinds if name in by_group], numbers
 
 
+@lru_cache(maxsize=256)
+def _surfaces(source: ModelSource, columns: Kinds) -> list[Call]:
+    """Return each `gp` of several plain columns. Inputs that the user has rescaled are in the units that they want."""
+    calls = (call for line in with_families(source, columns) for call in calls_in(line.right) if call.name == "gp")
+    numbers = {Name(name) for name, kind in columns if kind == "number"}
+    return [each for each in calls if each.args[1:] and numbers.issuperset(each.args)]
+
+
 def facts_of(table: Table, source: ModelSource, columns: Kinds) -> Facts:
     factors, by_group, numbers = _columns_of_note(source, columns)
     centres = {}
@@ -49,4 +58,8 @@ def facts_of(table: Table, source: ModelSource, columns: Kinds) -> Facts:
         if values.size and 0 < _FAR * values.std() < abs(values.mean()):
             centres[name] = round(float(values.mean()), -math.floor(math.log10(values.std())))
     levels = tuple((name, table.levels(name)[1]) for name in by_group)
-    return Facts(levels, tuple(centres.items()), tuple(x for x in factors if len(table.levels(x)[1]) > _FEW_LEVELS))
+    large = tuple(x for x in factors if len(table.levels(x)[1]) > _FEW_LEVELS)
+    spreads = {call: [np.nanstd(table.numbers(x)) for x in names_in(*call.args)] for call in _surfaces(source, columns)}
+    return Facts(
+        levels, tuple(centres.items()), large, tuple(x for x, s in spreads.items() if max(s) > _UNLIKE * min(s))
+    )

@@ -26,12 +26,14 @@ class Facts:
     """What the data say of the columns in a model's formulas.
 
     `levels` are those of each factor that has slopes by group or a smooth for each level, and `centres` the means of
-    slopes' columns that lie far from zero. A factor in `large` has so many levels that it stays as codes.
+    slopes' columns that lie far from zero. A factor in `large` has so many levels that it stays as codes. The
+    inputs of a `gp` in `unlike` differ so much in their spread that each needs its own length.
     """
 
     levels: tuple[tuple[str, tuple[str, ...]], ...] = ()
     centres: tuple[tuple[str, float], ...] = ()
     large: tuple[str, ...] = ()
+    unlike: tuple[Node, ...] = ()
 
 
 def is_group_effect(node: Node) -> bool:

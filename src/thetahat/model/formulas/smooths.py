@@ -134,6 +134,18 @@ def with_sizes(model: Model, sizes: Mapping[str, int]) -> Model:
     return replace(model, memory=memory, values=values)
 
 
+def numbers_of(tree: Node, call: Node, scope: Scope) -> Expr:
+    if column := categorical_column(tree, scope.columns.items()):
+        raise ModelError(
+            f"{excerpt(call)} needs numbers, but {column!r} is a factor; for an effect of each level, write "
+            f"(1 | {column})"
+        )
+    value = scope.expression(arithmetic(tree, call, [*scope.columns, *scope.definitions]))
+    if value.varying or value.axis != ROWS or any(isinstance(x.op, AxisOp) for x in ordered([value])):
+        raise ModelError(f"{excerpt(call)} must be made of columns, with no parameter and no lag")
+    return value
+
+
 def _arguments(call: Node) -> tuple[Node, int | None, Node | None]:
     """Return what is smoothed, `k` and `by`."""
     assert isinstance(call, Call)
@@ -167,30 +179,19 @@ class Smooths:
 
     def __call__(self, scope: Scope, node: Node) -> Expr:
         x, size, by = _arguments(node)
-        column = self._numbers(x, node, scope)
+        column = numbers_of(x, node, scope)
         smooths = (
             self._declare(scope, show(node), name_of(x), words, column, factor, size)
             for words, factor in self._multipliers(by, node, scope).items()
         )
         return sum((each.value for each in smooths), ZERO)
 
-    def _numbers(self, tree: Node, call: Node, scope: Scope) -> Expr:
-        if column := categorical_column(tree, scope.columns.items()):
-            raise ModelError(
-                f"{excerpt(call)} needs numbers, but {column!r} is a factor; for an effect of each level, write "
-                f"(1 | {column})"
-            )
-        value = scope.expression(arithmetic(tree, call, [*scope.columns, *scope.definitions]))
-        if value.varying or value.axis != ROWS or any(isinstance(x.op, AxisOp) for x in ordered([value])):
-            raise ModelError(f"{excerpt(call)} must be made of columns, with no parameter and no lag")
-        return value
-
     def _multipliers(self, by: Node | None, call: Node, scope: Scope) -> dict[str, Expr]:
         """Return the end of each curve's label, and what multiplies that curve."""
         if by is None:
             return {"": ONE}
         if (column := categorical_column(by, scope.columns.items())) not in (known := dict(self.facts.levels)):
-            return {f":{name_of(by)}": self._numbers(by, call, scope)}
+            return {f":{name_of(by)}": numbers_of(by, call, scope)}
         if len(levels := known[column]) > _MOST_LEVELS:
             raise ModelError(
                 f"{excerpt(call)} makes {len(levels):,} curves, and the most is {_MOST_LEVELS}; use one curve and "

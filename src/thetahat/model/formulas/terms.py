@@ -15,7 +15,7 @@ MAX_TERMS = 10_000  # The covariance of so many coefficients takes 800 MB.
 # Functions of a whole column, which remember the fitted data, with the whole numbers that they take.
 BASES = {"bs": ("df", "degree"), "cr": ("df",), "cc": ("df",), "poly": ("degree",), "center": (), "scale": ()}
 # Terms that bring parameters of their own, and so are added to the others as they stand.
-LATENT = ("s",)
+LATENT = ("s", "gp")
 SPECIAL = ("I", "C", "offset", *BASES, *LATENT)
 # What R and patsy call things that have another spelling here.
 _FOREIGN = {

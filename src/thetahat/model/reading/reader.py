@@ -11,11 +11,12 @@ from thetahat.families import FAMILIES
 from thetahat.families.base import expressions_in
 from thetahat.messages import message
 from thetahat.model.data.inputs import ROWS
-from thetahat.model.dynamic.description import Dynamics, is_dynamic
+from thetahat.model.dynamic.description import Dynamics, is_dynamic, may_hide_states
 from thetahat.model.formulas.groups import Facts
 from thetahat.model.formulas.lowering import lowered
 from thetahat.model.formulas.predictors import Predictors
 from thetahat.model.formulas.smooths import Smooths
+from thetahat.model.latent.gaussian import GaussianProcesses
 from thetahat.model.observation import Observation, in_whole_numbers, read_response
 from thetahat.model.reading.laws import WRAPPERS, LawReader, is_law
 from thetahat.model.reading.scope import CONSTANTS, FUNCTIONS, Scope
@@ -60,7 +61,7 @@ class _Reader:
     def __init__(
         self, source: ModelSource, lines: list[Statement], columns: Kinds, facts: Facts, numbered: set[str]
     ) -> None:
-        self.source, self.statements = source, lines
+        self.source = source
         nodes = list(walk(*(side for line in lines for side in line.sides)))
         named = dict.fromkeys([*dict(source.priors), *(each.name for each in nodes if isinstance(each, Name))])
         formulas = sum(isinstance(each, Linear) for each in nodes)
@@ -68,7 +69,8 @@ class _Reader:
         in_mixtures = frozenset(each.text for each in mixed if isinstance(each, Linear))
         self.predictors = Predictors(formulas, tuple(named), facts.large, source.edition, in_mixtures)
         self.smooths = Smooths(facts)
-        self.scope = Scope(dict(columns), {"linear": self.predictors, "s": self.smooths})
+        self.processes = GaussianProcesses(facts)
+        self.scope = Scope(dict(columns), {"linear": self.predictors, "s": self.smooths, "gp": self.processes})
         for column, _ in facts.levels:
             self.scope.codes(column)
         self.laws = LawReader(self.scope, numbered)
@@ -77,16 +79,24 @@ class _Reader:
         self.named_in_laws: set[str] = set()
         self.prior_lines: dict[str, tuple[Node, Node]] = {}
         self.priors: dict[str, Parameter] = {}
-        self.dynamic = None
-        if is_dynamic(self.statements):
+        self.dynamic = self.hidden = None
+        self.statements = self.processes.without_named(lines, self.scope)
+        if (is_ordered := is_dynamic(self.statements)) and may_hide_states(self.statements, self.scope.columns):
+            from thetahat.model.latent.states import StateReader
+
+            if (hidden := StateReader(self.statements, self.scope, source.series)).states:
+                self.hidden, self.statements, is_ordered = hidden, hidden.others, hidden.has_other_dynamics()
+        if is_ordered:
             from thetahat.model.dynamic.reader import DynamicReader
 
             self.dynamic = DynamicReader(self.statements, self.scope, source.series)
             self.statements = self.dynamic.others
-        elif source.series is not None:
+        elif source.series is not None and not self.hidden:
             raise ModelError(
                 message("{series} restarts lags and equations, but the model has none; to fit each alone, use {by}")
             )
+        if self.hidden:
+            self.scope.forms = {**self.scope.forms, "lag": self.hidden.lags(self.scope.forms.get("lag"))}
         self._read_lines()
 
     def _of_kind(self, kind: str) -> list[Statement]:
@@ -114,7 +124,8 @@ class _Reader:
                 raise ModelError(f"{name!r} has a prior, but it is a column of the data; rename the parameter")
             self._note_prior(Name(name) if name in self.scope.symbols else parse(name), parse(text))
         self.predictors.share_priors(self.prior_lines, self.scope)
-        self.priors |= self.smooths.declared(self.prior_lines)
+        self.priors |= self.smooths.declared(self.prior_lines) | self.processes.declared(self.scope, self.prior_lines)
+        self.priors |= self.hidden.solved(self.laws) if self.hidden else {}
         # A prior may bring parameters of its own, which may have priors too.
         while waiting := [name for name in self.scope.symbols if name in self.prior_lines and name not in self.priors]:
             for name in waiting:
@@ -215,7 +226,8 @@ class _Reader:
         unknown_symbol = self.scope.symbols[name]
         indexed = isinstance(left, Index) and self.scope.scalar_name(left) is None
         implicit_before = set(self.laws.implicit)
-        law, shown = self.laws.read(right, self.scope.expression(left) if indexed else unknown_symbol)
+        with self.scope.reading(left):
+            law, shown = self.laws.read(right, self.scope.expression(left) if indexed else unknown_symbol)
         if isinstance(left, Index) and indexed:
             law = law.mapped(lambda expr: self.scope.per_level(expr, left))
         elif self.laws.implicit != implicit_before:
@@ -224,7 +236,9 @@ class _Reader:
             raise ModelError(f"the prior of {name!r} uses a column, but {name!r} is the same in every row")
         if law.discrete:
             raise ModelError(f"the prior of {name!r} is discrete, but every parameter is continuous")
-        if any(unknown_symbol in leaves([expr], SYMBOL) for _, expr in law.slots()):
+        if self.hidden and name in self.hidden.states:
+            law = self.hidden.chain(name, law, self.laws)
+        elif any(unknown_symbol in leaves([expr], SYMBOL) for _, expr in law.slots()):
             raise ModelError(f"the prior of {name!r} depends on {name!r} itself")
         self.priors[name] = Parameter(
             unknown_symbol, law, indexed and law.proper, name=self.scope.names[unknown_symbol], prior_text=show(shown)
@@ -260,20 +274,28 @@ class _Reader:
         definitions = {name: scope.definition(name) for name in scope.definitions}
         for name in scope.symbols.keys() - estimated.keys():
             raise ModelError(f"{name!r} affects no data, so it cannot be estimated: {unknown('name', name, estimated)}")
-        explained = {*self.priors, *self.source.started, *self.laws.implicit, *self.smooths.names}
+        explained = {
+            *self.priors,
+            *self.source.started,
+            *self.laws.implicit,
+            *self.smooths.names,
+            *self.processes.names,
+        }
         if self.source.edition > 1:
             self._check_family_names(estimated.keys() - explained)
         used = {column for each in scope.inputs for column in each.columns}
         check_spelling([x for x in estimated if x not in explained], [x for x in scope.columns if x not in used])
         shown = [f"{show(left)} = {show(right)}" for left, right in scope.definitions.values()]
-        dynamics = Dynamics()
+        dynamics, arguments = Dynamics(), [expr for each in self.observations for expr in expressions_in(each.law)]
         if self.dynamic:
-            arguments = [expr for each in self.observations for expr in expressions_in(each.law)]
             dynamics, self.observations = self.dynamic.finish(self.observations, arguments)
             shown += self.dynamic.lines
+        if self.hidden:
+            dynamics, self.observations = self.hidden.finish(dynamics, self.observations, arguments)
+            shown = [*self.hidden.lines, *shown]
         return ModelSpec(
             replace(self.source, started=()),
-            (*self.lines, *shown, *(f"require {each.text}" for each in requirements)),
+            (*self.lines, *self.processes.lines, *shown, *(f"require {each.text}" for each in requirements)),
             tuple(self.observations),
             tuple(self.priors.get(name) or Parameter(each, name=scope.names[each]) for name, each in estimated.items()),
             requirements,

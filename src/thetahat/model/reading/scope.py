@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import pairwise
@@ -13,10 +14,10 @@ from typing import Protocol
 from thetahat.algebra import expr as algebra
 from thetahat.algebra import functions
 from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather
-from thetahat.algebra.expr import AxisError, Expr, constant, equal, log, ordered, substitute, symbol
+from thetahat.algebra.expr import DATA, AxisError, Expr, constant, equal, leaves, log, ordered, substitute, symbol
 from thetahat.algebra.special import lgamma, log_ndtr
 from thetahat.errors import ModelError, unknown
-from thetahat.model.data.inputs import CROSSED, ROWS, Codes, Indicator, Input, Level, Limits, Numbers, PerLevel, Slots
+from thetahat.model.data.inputs import CROSSED, ROWS, Codes, Indicator, Input, Level, Limits, Numbers, Slots
 from thetahat.model.syntax.parser import MAX_NESTING
 from thetahat.model.syntax.tree import (
     COMPARISONS,
@@ -77,6 +78,8 @@ class Scope:
 
     `forms` reads the calls that are no plain functions, by name; the entry "linear" reads a formula.
     `states` are the names that differential equations define. Only the `censored` columns may hold cells such as <0.5.
+    `groupings` have any levels that are not just a column's labels, and `reindexed` the column that a name's index
+    stands for. `along` is the indexed name whose law or definition is being read.
     """
 
     columns: Mapping[str, str]
@@ -90,14 +93,26 @@ class Scope:
     states: dict[str, Expr] = field(default_factory=dict)
     slots: Slots = field(default_factory=Slots)
     censored: tuple[str, ...] = ()
+    groupings: dict[str, Codes] = field(default_factory=dict)
+    reindexed: dict[tuple[str, str], str] = field(default_factory=dict)
+    along: Index | None = None
     _defining: list[str] = field(default_factory=list)
 
     def use(self, source: LeafInput) -> Expr:
         self.inputs.setdefault(source)
         return source.leaf
 
+    def grouping(self, column: str) -> Codes:
+        return self.groupings.get(column) or Codes(column, self.slots[column])
+
     def codes(self, column: str) -> Expr:
-        return self.use(Codes(column, self.slots[column]))
+        return self.use(self.grouping(column))
+
+    @contextmanager
+    def reading(self, left: Node) -> Iterator[None]:
+        outer, self.along = self.along, left if isinstance(left, Index) and not self.scalar_name(left) else self.along
+        yield
+        self.along = outer
 
     def parameter(self, key: str, axis: str = "", name: str | None = None) -> Expr:
         """Return the parameter's symbol. Several blocks of coefficients, each under its own key, may share a `name`."""
@@ -169,7 +184,8 @@ class Scope:
             if len(self._defining) >= MAX_NESTING:
                 raise ModelError(f"definitions build on one another more than {MAX_NESTING} deep, at {name!r}")
             self._defining.append(name)
-            value = self.expression(right)
+            with self.reading(left):
+                value = self.expression(right)
             self._defining.pop()
             self.defined[name] = self.per_level(value, left) if isinstance(left, Index) else value
         return self.defined[name]
@@ -177,11 +193,11 @@ class Scope:
     def index_column(self, node: Index) -> str:
         if not isinstance(node.index, Name):
             raise ModelError(f"the index in {node.name}[{node.spelled}] must be a column")
-        if node.index.name not in self.columns:
-            if self.columns.keys() >= set(node.index.name.split(":")):
-                return node.index.name.replace(":", CROSSED)
-            raise ModelError(f"in {show(node)!r}: {unknown('column', node.index.name, self.columns)}")
-        return node.index.name
+        if (column := node.index.name) not in self.columns:
+            if not self.columns.keys() >= set(column.split(":")):
+                raise ModelError(f"in {show(node)!r}: {unknown('column', column, self.columns)}")
+            column = column.replace(":", CROSSED)
+        return self.reindexed.get((node.name, column), column)
 
     def scalar_name(self, node: Node) -> str | None:
         """Return the name of the one parameter that a node spells: `a`, or `beta[1]`, which is a plain name too."""
@@ -212,12 +228,17 @@ class Scope:
         """Return an expression along the rows that is constant within each level, as one along the levels."""
         column = self.index_column(left)
         codes = self.codes(column)
+
+        def is_data(expr: Expr) -> bool:
+            return not expr.varying and codes not in leaves([expr], DATA)
+
         moved = {}
-        for expr in ordered([by_row], stop=lambda e: e.axis != ROWS or not e.varying or e.args[1:] == (codes,)):
+        for expr in ordered([by_row], stop=lambda e: e.axis != ROWS or is_data(e) or e.args[1:] == (codes,)):
             if expr.op is GATHER and expr.args[1] is codes:
                 moved[expr] = expr.args[0]
-            elif expr.axis == ROWS and not expr.varying:
-                moved[expr] = self.use(PerLevel(column, self.slots[column], expr, show(left)))
+            elif expr.axis == ROWS and is_data(expr):
+                time = self.slots.leaf(column.split(CROSSED)[-1])
+                moved[expr] = self.use(self.grouping(column).at_levels(expr, show(left), time))
             elif expr.axis == ROWS and isinstance(expr.op, AxisOp) and expr.op not in (GATHER, MATVEC):
                 raise ModelError(f"{show(left)} cannot use a value that evolves along the rows")
         return substitute([by_row], moved)[0]

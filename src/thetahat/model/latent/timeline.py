@@ -1,0 +1,225 @@
+"""The levels of a hidden state: the times of each series in order, with those that a regular record skips."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.algebra.axes import length
+from thetahat.algebra.evaluate import evaluate
+from thetahat.algebra.expr import Expr, data
+from thetahat.arrays import Array
+from thetahat.dynamics.neighbours import neighbour, rows_beside
+from thetahat.errors import DataError
+from thetahat.model.data.inputs import CROSSED, ROWS, Codes, Memory, PerLevel, as_scalar
+from thetahat.model.dynamic.clock import Clock
+from thetahat.model.dynamic.order import count_from
+from thetahat.model.dynamic.times import TimeColumn, readings
+from thetahat.model.latent.labels import Labels
+from thetahat.tables import Table
+
+_MOST_SKIPPED = 2_000_000  # A longer gap is a typo, and would only waste memory.
+# Numbers that are all multiples of their shortest step are a regular record if it has this share of its times.
+_SPARSEST = 0.1
+_YEAR_AND_PERIOD = 1e4  # 2020.4 and 202052 are at least so many steps from zero.
+
+
+class _SparseClock(Clock):
+    """The clock of a record that has lost most of its times."""
+
+    @cached_property
+    def step(self) -> float:
+        return float(self.steps[self.within].min())
+
+    @cached_property
+    def is_regular(self) -> bool:
+        hops = self.steps[self.within] / self.step
+        return bool(np.abs(hops - np.rint(hops)).max() < 1e-6 and hops.mean() * _SPARSEST <= 1)
+
+
+def _regular(clock: Clock) -> Clock | None:
+    """Return the clock by which the times are whole steps apart, if there is one."""
+    if not clock.within.any():
+        return None
+    sparse = _SparseClock(clock.reading, True, clock.times, clock.within, clock.within)
+    # Some whole multiples of the usual step may still be a row too many, where a shorter step suits them all.
+    found = sparse if sparse.is_regular and (not clock.is_regular or sparse.step < 0.6 * clock.step) else clock
+    is_code = found.is_regular and np.abs(found.times).max() > _YEAR_AND_PERIOD * found.step and found.skips_by_rule
+    return found if found.is_regular and not is_code else None
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """A level's `series`, its time, and its first row; one that is `skipped` has the row of the level before.
+
+    The `clock` is that of the fitted rows. If it is None, the levels are just their distinct times.
+    """
+
+    reading: TimeColumn
+    clock: Clock | None
+    series: Array
+    times: Array
+    rows: Array
+    skipped: Array
+
+    @cached_property
+    def earlier(self) -> Array:
+        """How many levels of its series come before each."""
+        return count_from(np.append(True, self.series[1:] != self.series[:-1]))
+
+    @cached_property
+    def later(self) -> Array:
+        return count_from(np.append(True, self.series[:0:-1] != self.series[-2::-1]))[::-1]
+
+    @property
+    def moments(self) -> Array:
+        """The times as the user knows them: dates or numbers."""
+        return np.rint(self.times * 86400e3).astype("datetime64[ms]") if self.reading.is_date else self.times
+
+    def places(self, series: Array, times: Array) -> Array:
+        """Return the level of each pair of a series and a time, or -1."""
+        names, own = np.unique(self.series[self.earlier == 0], return_index=True)
+        ranks = own[names.searchsorted(series).clip(max=len(names) - 1)]
+        # Complex numbers sort by their real part first.
+        keys = np.cumsum(self.earlier == 0) - 1 + 1j * self.times
+        found = keys.searchsorted(ranks + 1j * times).clip(max=len(keys) - 1)
+        return np.where((self.series[found] == series) & (self.times[found] == times), found, -1)
+
+
+def _rounded(times: Array) -> Array:
+    """Make 0.1 + 0.2 the same time as 0.3."""
+    size = np.fmax.reduce(np.abs(times), initial=0)
+    return times if not 0 < size < 1e12 else np.round(times, 13 - int(np.log10(size)))
+
+
+@dataclass(frozen=True)
+class Timeline(Codes):
+    """The last of the columns is the time, and any others tell the series. If it `fills`, no time is skipped."""
+
+    fills: bool
+    is_stackable = False
+
+    @property
+    def time(self) -> str:
+        return self.columns[-1]
+
+    def _series(self, table: Table) -> tuple[Array, Array]:
+        """Return each row's series as a code, and the labels of those."""
+        if len(self.columns) == 1:
+            return np.zeros(table.n_rows, np.int64), np.array([""])
+        codes, labels = Codes(CROSSED.join(self.columns[:-1]), self.slot).levels(table)
+        return codes, np.array(labels)
+
+    def where(self, table: Table, steps: Steps) -> tuple[Array, Array]:
+        """Return each row's series and time."""
+        codes, labels = self._series(table)
+        return labels[codes], self._times(table, [steps.reading])[0][1]
+
+    def _times(self, table: Table, ways: list[TimeColumn]) -> list[tuple[TimeColumn, Array]]:
+        read = [(each, _rounded(each.of(table))) for each in ways]
+        if not (whole := [each for each in read if np.isfinite(each[1]).all()]):
+            row = int(max((np.isfinite(times) for _, times in read), key=np.sum).argmin())
+            cell = "".join(table.take([row]).levels(self.time)[1])
+            raise DataError(
+                f"a hidden state follows the order of {self.time!r}, which must hold numbers or dates, but it has "
+                f"{cell!r} at {table.locate(row)}"
+            )
+        return whole
+
+    def laid_out(self, table: Table, fitted: Steps | None = None) -> Steps:
+        """Return the levels of these rows, by the clock of any `fitted` ones."""
+        (codes, labels), found = self._series(table), []
+        ways = [fitted.reading] if fitted else [x for x in readings(table, self.time) if len(x.columns) == 1]
+        for reading, times in self._times(table, ways):
+            order = np.lexsort((times, codes))
+            rows = order[np.append(True, (np.diff(codes[order]) != 0) | (np.diff(times[order]) != 0))]
+            within = np.diff(codes[rows]) == 0
+            found.append((Clock(reading, True, times[rows], within, within), rows))
+        own, rows = (
+            max(found, key=lambda x: x[0].suitability if x[0].within.any() else (0, 0)) if found[1:] else found[0]
+        )
+        clock, hops = fitted.clock if fitted else _regular(own) if self.fills else None, np.ones(len(rows), np.int64)
+        if clock and (skips := np.flatnonzero(clock.skips_in(own.times, own.within))).size:
+            sizes = np.rint(np.diff(clock.ticks(own.times))[skips])
+            if sizes.sum() > _MOST_SKIPPED:
+                place = table.locate(rows[skips[sizes.argmax()] + 1])
+                raise DataError(
+                    f"{self.time!r} jumps {sizes.max():,.0f} steps ahead at {place}, and a hidden state may skip "
+                    f"{_MOST_SKIPPED:,} in all; check that time"
+                )
+            hops[skips] = sizes
+        ahead, times, rows = np.arange(hops.sum()) - (hops.cumsum() - hops).repeat(hops), own.times.repeat(hops), rows
+        if clock and (skipped := ahead > 0).any():
+            times[skipped] = clock.after(times[skipped], ahead[skipped])
+        rows = rows.repeat(hops)
+        return Steps(own.reading, clock, labels[codes[rows]], _rounded(times), rows, ahead > 0)
+
+    def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
+        if self not in memory.state:
+            memory.state[self] = self.laid_out(table)
+        steps: Steps = memory.state[self]
+        if ((codes := steps.places(*self.where(table, steps))) < 0).any():
+            raise DataError(f"the fit has no hidden state for the {self.time!r} at {table.locate(int(codes.argmin()))}")
+        memory.labels.setdefault(self.axis, Labels((*[steps.series] * (len(self.columns) > 1), steps.moments)))
+        values[self.leaf], values[length(self.axis)] = codes[None, None], as_scalar(len(steps.times))
+        values[self.times_leaf] = steps.times[None, None]
+        values |= {rows_beside(side, self.axis): x[None, None] for side, x in ((1, steps.earlier), (-1, steps.later))}
+
+    @property
+    def times_leaf(self) -> Expr:
+        return data("times", self.axis)
+
+    def at_levels(self, source: Expr, description: str, time: Expr | None) -> PerLevel:
+        return _OverTime(self.column, self.slot, source, description, self, time)
+
+    def notes(self, memory: Memory) -> list[str]:
+        steps: Steps = memory.state[self]
+        if skipped := int(steps.skipped.sum()):
+            return [f"{self.time!r} skips {skipped:,} of its steps, and the hidden state moves on through them."]
+        spans = np.diff(steps.times)[steps.earlier[1:] > 0]
+        if self.fills and not steps.clock and spans.size:
+            return [
+                f"The steps of {self.time!r} are uneven, and a lag counts each as one. To allow for their lengths, use "
+                f"{self.time} - lag({self.time}), or a stochastic equation."
+            ]
+        return []
+
+
+@dataclass(frozen=True)
+class _OverTime(PerLevel):
+    """A covariate of a state's law. A skipped level has its own `time`, and any value that both its sides share."""
+
+    timeline: Timeline
+    time: Expr | None
+
+    def _of_levels(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> Array:
+        steps: Steps = memory.state[self.timeline]
+        following = values[self.timeline.leaf][0, 0, steps.rows] + np.bincount(steps.rows)[steps.rows]
+        rows = {leaf: x for leaf, x in values.items() if leaf.axis == ROWS and leaf is not self.time}
+        clock = {self.time: steps.times[None, None]} if self.time else {}
+        before, after = (
+            evaluate(self.source, values | {leaf: x[..., each] for leaf, x in rows.items()} | clock)
+            for each in (steps.rows, steps.rows.take(following, mode="clip"))
+        )
+        for level in np.flatnonzero(steps.skipped & (before != after).any((0, 1)))[:1]:
+            raise DataError(
+                f"{self.description} needs its covariates at every step, but {self.timeline.time!r} skips some after "
+                f"{table.locate(steps.rows[level])}; add those rows, with the response left empty"
+            )
+        return before
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The level `steps` before each along a timeline, and the one as many after; its own, where there is none."""
+
+    axis: str
+    steps: int
+    columns: tuple[str, ...] = ()
+
+    def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
+        for steps in (self.steps, -self.steps):
+            room = values[rows_beside(steps, self.axis)]
+            values[neighbour(steps, self.axis)] = np.arange(room.size) - steps * (room >= self.steps)
