@@ -69,11 +69,15 @@ def _noted(batch: Batch, source: str = "") -> Iterator[tuple[int, str]]:
 
 def batch_page(batch: Batch) -> Page:
     """Return the printed summary of a batch, without any standard errors that would take a bootstrap."""
-    figures, names, series = tabulating.figures(batch), batch.names[:_MOST_NAMES], shown(len(batch.labels))
+    figures, series = tabulating.figures(batch), shown(len(batch.labels))
+    # The coefficients of a smooth, which has a slope too, mean nothing one by one.
+    known = {*batch.names}
+    places = [i for i, name in enumerate(batch.names) if f"slope_{name.rpartition('[')[0]}" not in known][:_MOST_NAMES]
+    names = [batch.names[i] for i in places]
     sizes = [numbers.count(n) for n in figures["n"][series]]
     cells: list[list[str]] = []
     header: list[str] = []
-    for name, found, errors in zip(names, *(batch.by_name(x)[series].T for x in ("estimate", "se")), strict=False):
+    for name, found, errors in zip(names, *(batch.by_name(x)[series].T[places] for x in ("estimate", "se")), strict=False):
         texts = numbers.rounded([*found, *errors], [np.fmax.reduce(np.abs(found))], errors)
         header += [name] if batch.needs_bootstrap else [name, "(se)"]
         cells.append(texts[: len(series)])

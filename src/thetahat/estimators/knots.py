@@ -5,18 +5,20 @@ The residuals are pooled in bins first, so the check costs a few passes over the
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from thetahat.algebra.expr import ZERO
 from thetahat.arrays import Array
 from thetahat.estimators.estimates import Estimate
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import COUNTS
 from thetahat.model.formulas.smooths import Basis, Smooth, smooths_in, with_sizes
+from thetahat.model.likelihood.assembly import pointwise_log_likelihood
 from thetahat.model.likelihood.scores import Scores, scores_of
 from thetahat.solvers.splines import Spline, quantile_knots
 
@@ -27,6 +29,8 @@ _FINER = (2, 8)  # A basis is checked against those with so many times its knots
 # A bias of half a standard error takes the coverage of a 95% band to 92%. It must exceed what chance gives by three
 # standard deviations too.
 _VISIBLE, _BEYOND_CHANCE = 0.5, 3
+_NOTHING_LEFT = 0.1  # Pearson's statistic, which is about the rows less the degrees of freedom that are used.
+_ROUNDING = 1e-14
 _STEADY = 30  # The mean curvature of so many rows is within about a quarter of its expectation.
 _SIGNALS = np.exp(np.arange(-6, 60, 0.25))[:, None]  # The variances of a smooth that are tried, over that of its mean.
 
@@ -96,9 +100,9 @@ class Shortfall(NamedTuple):
 
 
 def _shortfall(model: Model, smooth: Smooth, partials: _Partials) -> Shortfall | None:
-    distinct, size = model.memory.state[smooth].distinct, model.width(smooth.effect) + 2
-    most = min(len(distinct), 2 * _MOST_KNOTS)
-    trial = cache(lambda count: partials.fit(quantile_knots(distinct, count)))
+    basis, size = model.memory.state[smooth], model.width(smooth.effect) + 2
+    most = min(basis.most, 2 * _MOST_KNOTS)
+    trial = cache(lambda count: partials.fit(quantile_knots(basis.distinct, count)))
 
     def bias_at(count: int) -> float:
         finer = (min(count * factor, most) for factor in _FINER if count < most)
@@ -112,19 +116,33 @@ def _shortfall(model: Model, smooth: Smooth, partials: _Partials) -> Shortfall |
     return Shortfall(smooth, bias, wanted)
 
 
-def _shortfalls(model: Model, point: Array) -> Iterator[Shortfall]:
-    smooths = smooths_in(model.spec.inputs)
-    for smooth, scores in zip(smooths, scores_of(model, [x.curved_part for x in smooths], point), strict=True):
-        if found := _shortfall(model, smooth, _Partials.of(model, smooth, scores, point)):
-            yield found
+def _saturated(model: Model, scores: list[Scores], point: Array) -> str | None:
+    """Say why there is no estimate, if the smooths leave nothing to chance."""
+    (line, *others), at = model.spec.observations, point[None, None]
+    is_spent = all((x.slope**2 / x.curvature)[x.curvature > 0].sum() < _NOTHING_LEFT for x in scores)
+    if not others and not line.law.discrete and (scale := line.law.in_role("scale", ZERO)).varying:
+        noise, location = (np.abs(x).max() for x in model.evaluate([scale, line.law.in_role("location", ZERO)], at))
+        if is_spent or noise < _ROUNDING * location:
+            return "the fit passes through every row, so nothing measures the noise; lower k, or use fewer smooths"
+    if others or not is_spent or not line.law.discrete:
+        return None
+    (terms,) = model.evaluate([pointwise_log_likelihood(model, line)], at)
+    if terms.sum() > -_NOTHING_LEFT:
+        return message("a smooth separates the outcomes, and predicts every row exactly; use {method}", method="mcmc")
+    return None
 
 
+@np.errstate(all="ignore")
 def check_knots(model: Model, estimate: Estimate) -> Model | Estimate:
     """Return the model with more knots where they are wanted and were not given, or else the estimate with notes."""
     if estimate.status == "failed":
         return estimate
-    with np.errstate(all="ignore"):
-        found = list(_shortfalls(model, estimate.point))
+    smooths, point = smooths_in(model.spec.inputs), estimate.point
+    scores = scores_of(model, [each.curved_part for each in smooths], point)
+    if not estimate.priors and (reason := _saturated(model, scores, point)):
+        return replace(estimate, notes=()).failing("no estimate exists: " + reason)
+    partials = {x: _Partials.of(model, x, own, point) for x, own in zip(smooths, scores, strict=True)}
+    found = [each for x, own in partials.items() if (each := _shortfall(model, x, own))]
     if free := [each for each in found if each.smooth.size is None and each.wanted <= _MOST_KNOTS]:
         # What one smooth misses shows in the others too, as a missed mean does in a scale.
         worst = max(each.bias for each in free)

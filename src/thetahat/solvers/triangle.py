@@ -13,6 +13,7 @@ from thetahat.arrays import Array
 _BLOCK = 2**16
 # From this many rows Cholesky's factor is much the faster. Up to this condition number it keeps eleven digits.
 _TALL, _WELL_CONDITIONED = 2000, 300
+_WIDE = 24
 # A thousand times a double's precision: with unit columns, a smaller share of the largest singular value is rounding.
 RANK_TOLERANCE = 2e-13
 
@@ -101,7 +102,7 @@ def _by_cholesky(parts: list[Array], width: int) -> Array | None:
         products = np.zeros((width, width))
         for (block,) in _blocks(parts, 1, width, 0):
             # BLAS's routine for a matrix times itself is several times slower than this on few columns.
-            products[:-1] += block[:-1] @ block.T
+            products[:-1] += block[:-1] @ block.T if width < _WIDE else (block @ block.T)[:-1]
             products[-1, -1] += block[-1] @ block[-1]
         products[-1] = products[:, -1]
         norms = np.sqrt(products.diagonal())

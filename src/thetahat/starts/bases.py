@@ -28,7 +28,9 @@ def fit_basis(expr: Expr, target: Array, effect: Block, values: Values) -> dict[
     shrunk = ratios / (1 + ratios * strengths.clip(0))
     total = np.vecdot(residuals, residuals)
     left = (total - (shrunk * pulls**2).sum(2)).clip(1e-12 * total + 1e-280)
-    best = (np.log(shrunk / ratios).sum(2) - rows * np.log(left)).argmax(0), np.arange(len(total))
+    heights = np.log(shrunk / ratios).sum(2) - rows * np.log(left)
+    # A start that all but passes through the rows would leave no noise.
+    best = np.where((shrunk * strengths).sum(2) < rows / 2, heights, -np.inf).argmax(0), np.arange(len(total))
     found = {effect.symbol: values[effect.symbol] + (shrunk[best] * pulls)[:, None] @ axes.mT}
     if effect.prior and (sd := effect.prior.in_role("scale", ZERO)).op is SYMBOL and sd not in values:
         found[sd] = np.sqrt(ratios[best] * left[best][:, None] / rows)[:, None]

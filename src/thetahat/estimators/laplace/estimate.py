@@ -18,6 +18,7 @@ from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
 from thetahat.estimators.laplace.refining import points_of, refined
 from thetahat.estimators.laplace.smoothness import at_best_smoothness, with_lines
 from thetahat.estimators.laplace.starts import rescaled, with_centres, with_fit_within_groups
+from thetahat.estimators.laplace.support import inside_support, support_moves
 from thetahat.estimators.objective import Workload, may_be_multimodal, posterior, target_of
 from thetahat.estimators.optimum.maximise import maximise
 from thetahat.estimators.optimum.nonsmooth import nonsmooth_terms
@@ -95,6 +96,7 @@ class Integrated:
             outer_priors = tuple(each for each in priors.each if not each.parameter.latent)
             objective = posterior(objective, replace(priors, each=outer_priors))
         integrand = integrand_of(objective.expr, model.structure, ranges, sampled, flat)
+        guess = inside_support(model, guess) if (is_bounded := support_moves(model)) else guess
         start = replace(
             guess,
             starts=guess.starts[:, :, places],
@@ -105,7 +107,8 @@ class Integrated:
         blank = target_of(outer, nothing, ranges, start, Workload(0, "numpy"))
         values = (of_series(objective.values, np.array([i])) for i in range(model.series))
         marginals = tuple(Marginal(integrand, blank.coordinates, each, profiled, backend) for each in values)
-        if (model.spec.dynamics.is_ordered or flat or model.structure.processes) and not integrand.is_quadratic:
+        needs_start = model.spec.dynamics.is_ordered or flat or model.structure.processes or is_bounded
+        if needs_start and not integrand.is_quadratic:
             for i, marginal in enumerate(marginals):
                 natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}
                 marginal.start_at(blank.proposer.starts[i], natural)

@@ -14,6 +14,7 @@ from thetahat.estimators.laplace.estimate import Integrated
 from thetahat.estimators.laplace.refining import points_of
 from thetahat.estimators.laplace.restricted import Restricted, restricted
 from thetahat.estimators.optimum.maximise import maximise
+from thetahat.estimators.optimum.separation import refuse_separation
 from thetahat.estimators.setup import objective_target
 from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.model.bound import Model
@@ -68,7 +69,9 @@ def _with_coefficients(found: Estimate, target: Target) -> Estimate:
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     integrated, rest, target = _parts(model, options, strategy)
     if integrated and rest is integrated.outer:
-        return integrated.maximise(options, RESTRICTED_LIKELIHOOD, target)
+        found = integrated.maximise(options, RESTRICTED_LIKELIHOOD, target)
+        refuse_separation(model, found)
+        return found
     found = maximise(rest, target, options, RESTRICTED_LIKELIHOOD)
     with np.errstate(all="ignore"):
         rows = (_with_coefficients(each, target.one_series(i)) for i, each in enumerate(found))

@@ -19,6 +19,7 @@ from thetahat.model.formulas.terms import (
     LATENT,
     SPECIAL,
     arithmetic,
+    categorical_column,
     expand,
     factors_in,
     label_of,
@@ -40,6 +41,7 @@ from thetahat.model.syntax.tree import (
     Number,
     Operation,
     Statement,
+    Text,
     as_node,
     calls_in,
     excerpt,
@@ -130,6 +132,17 @@ def lowered(source: ModelSource, columns: Kinds, facts: Facts) -> list[Statement
     return found + [line for line in groups.statements if line.left not in own]
 
 
+def _contrasts(smooth: Node, smooths: list[Call], groups: GroupLowering) -> list[Node]:
+    """Beside another smooth of the same column, `by` a factor gives each level's difference from the first."""
+    assert isinstance(smooth, Call)
+    own = {x: dict(x.keywords).get("by") for x in smooths if x.args == smooth.args}
+    factors = {x: column for x, by in own.items() if by and (column := categorical_column(by, groups.columns))}
+    if not (column := factors.get(smooth)) or (all(own.values()) and next(iter(factors)) == smooth):
+        return [smooth]
+    tests = (Operation(("==",), (Name(column), Text(x))) for x in dict(groups.facts.levels)[column][1:])
+    return [Call("s", smooth.args, tuple((dict(smooth.keywords) | {"by": each}).items())) for each in tests]
+
+
 def _predictor(formula: Node, groups: GroupLowering) -> Node:
     """Return the fixed terms, plus the offsets, the group effects and the smooths."""
     fixed: Node | None = None
@@ -153,6 +166,7 @@ def _predictor(formula: Node, groups: GroupLowering) -> Node:
         if (columns := {*names_in(by)}) and columns <= {*groups.known} - mentioned:
             term = by if isinstance(by, Name | Call) else Call("I", (by,))
             fixed = fixed + term if fixed else term
+    others = [x for each in others for x in (_contrasts(each, smooths, groups) if each in smooths else [each])]
     terms = expand(fixed := fixed or Number(1))
     for smooth in smooths:
         if "by" not in dict(smooth.keywords) and smooth.args in terms:

@@ -32,9 +32,13 @@ _MOST_LEVELS = 50  # Each has its own columns in every row, and its own variance
 
 @dataclass(frozen=True)
 class Basis:
-    """What the fitted rows taught a smooth. Each has one of the `distinct` values, at its place in `ranks`."""
+    """What the fitted rows taught a smooth. Each has one of the `distinct` values, at its place in `ranks`.
+
+    With over the `most` knots, it could pass through every row.
+    """
 
     spline: Spline
+    most: int
     centre: float
     distinct: Array
     ranks: Array
@@ -85,7 +89,9 @@ class Smooth:
         if self not in memory.state:
             counts = values[COUNTS][0, 0] if COUNTS in values else np.ones(len(x))
             weights = np.bincount(ranks, counts if self.by is ONE else counts * by**2) / counts.sum()
-            memory.state[self] = self._basis(distinct, ranks, weights, memory.sizes.get(self.label, self.size))
+            memory.state[self] = self._basis(
+                distinct, ranks, weights, counts.sum(), memory.sizes.get(self.label, self.size)
+            )
         basis: Basis = memory.state[self]
         columns = basis.spline.at(distinct).take(ranks, 1, mode="clip")
         if self.by is not ONE:
@@ -103,7 +109,7 @@ class Smooth:
             )
         return column
 
-    def _basis(self, distinct: Array, ranks: Array, weights: Array, size: int | None) -> Basis:
+    def _basis(self, distinct: Array, ranks: Array, weights: Array, rows: float, size: int | None) -> Basis:
         if (own := np.count_nonzero(weights)) < 3:
             raise DataError(
                 f"{self.label} needs at least 3 distinct values of {self.x_label}, but its rows have {own}; "
@@ -114,8 +120,11 @@ class Smooth:
                 f"{self.label} has k={size}, but {self.x_label} has only {len(distinct):,} distinct values; "
                 "lower k, or leave it out"
             )
-        spline = Spline.of(quantile_knots(distinct, size or min(DEFAULT_SIZE, len(distinct))), distinct, weights)
-        return Basis(spline, float(distinct[0] + weights @ (distinct - distinct[0]) / weights.sum()), distinct, ranks)
+        most = min(len(distinct), max(int(rows) - 2, 3))
+        spline = Spline.of(quantile_knots(distinct, size or min(DEFAULT_SIZE, most)), distinct, weights)
+        return Basis(
+            spline, most, float(distinct[0] + weights @ (distinct - distinct[0]) / weights.sum()), distinct, ranks
+        )
 
 
 def smooths_in(inputs: Collection[object]) -> list[Smooth]:
