@@ -20,7 +20,7 @@ from thetahat.model.data.inputs import COUNTS
 from thetahat.model.formulas.smooths import Basis, Smooth, smooths_in, with_sizes
 from thetahat.model.likelihood.assembly import pointwise_log_likelihood
 from thetahat.model.likelihood.scores import Scores, scores_of
-from thetahat.solvers.splines import Spline, quantile_knots
+from thetahat.model.formulas.splines import Spline, quantile_knots
 
 # No default basis is larger, since a fit costs rows times the square of this. It follows about 50 cycles.
 _MOST_KNOTS = 160

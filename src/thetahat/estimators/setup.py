@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from thetahat.errors import UnidentifiedError
 from thetahat.estimators.base import Options
 from thetahat.estimators.objective import Workload, target_of, with_parts
 from thetahat.families.base import Law
@@ -47,10 +49,15 @@ def _from_some_rows(model: Model, options: Options) -> Guess | None:
     """Return the guess of a long linear model from some of its rows, if those tell all the parameters apart."""
     if not has_parts(model) or options.start or model.structure.is_plain or not model.structure.is_linear:
         return None
-    if model.structure.effects or model.spec.dynamics.is_ordered:
+    if model.structure.effects != model.structure.bases or model.spec.dynamics.is_ordered:
         return None
     part = next(parts_of(model, np.arange(model.series), max(_ROWS_A_PARAMETER * len(model.names), _FEWEST_ROWS)), None)
-    return found if part and (found := guess(part)).identified else None
+    if not part or (found := guess(part)).identified or not model.structure.bases:
+        return found if part and found.identified else None
+    with suppress(UnidentifiedError):
+        check_identified(part, found.starts, found.spread, [], partial(found.drawn, part, 12))
+        return found
+    return None
 
 
 def shared_guess(model: Model, options: Options, with_priors: bool) -> Guess:

@@ -18,11 +18,11 @@ from thetahat.families import FAMILIES
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import COUNTS, ROWS, Memory, as_scalar
 from thetahat.model.formulas.groups import Facts
+from thetahat.model.formulas.splines import Spline, quantile_knots
 from thetahat.model.formulas.terms import arithmetic, categorical_column, name_of
 from thetahat.model.reading.scope import Scope
 from thetahat.model.spec import Parameter
 from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, Text, excerpt, show
-from thetahat.solvers.splines import Spline, quantile_knots
 from thetahat.tables import Table
 
 DEFAULT_SIZE = 10  # As in mgcv.
@@ -93,7 +93,7 @@ class Smooth:
                 distinct, ranks, weights, counts.sum(), memory.sizes.get(self.label, self.size)
             )
         basis: Basis = memory.state[self]
-        columns = basis.spline.at(distinct).take(ranks, 1, mode="clip")
+        columns = basis.spline.at(distinct, ranks)
         if self.by is not ONE:
             columns *= by
         values[self.leaf], values[self.line] = columns[None], ((x - basis.centre) * by)[None, None]

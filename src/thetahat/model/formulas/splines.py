@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.kernel.compiled.cells import Cells, each
+from thetahat.kernel.compiled.procedure import Procedure
 
 
 def quantile_knots(distinct: Array, count: int) -> Array:
@@ -52,6 +53,14 @@ def _root_moments(knots: Array, x: Array, weights: Array) -> Array:
     return np.asarray(np.sqrt(np.where(squares > 1e-14 * squares[:, -1:], squares, 0))[:, :, None] * axes.mT)
 
 
+@Procedure
+def _cubics(found: Cells, pieces: Cells, places: Cells, along: Cells) -> None:
+    for function in each(found.shape[0]):
+        for i in each(along.shape[0]):
+            terms, t = pieces[function, places[i]], along[i]
+            found[function, i] = terms[0] + t * (terms[1] + t * (terms[2] + t * terms[3]))
+
+
 @dataclass(frozen=True)
 class Spline:
     """Functions that are cubic between the `knots` and straight beyond them.
@@ -80,12 +89,10 @@ class Spline:
         signs = np.where(np.exp(np.sin(np.arange(len(knots)) ** 2)) @ pieces[1:, 0] < 0, -1, 1)
         return cls(knots, pieces * signs, sizes**2)
 
-    def at(self, x: Array) -> Array:
-        """Return the functions at some ascending values, with shape (functions, values)."""
+    def at(self, x: Array, chosen: Array | slice = slice(None)) -> Array:
+        """Return the functions at those `chosen` of some ascending values, with shape (functions, values)."""
         cuts, along = _positions(self.knots, x)
-        powers, found = np.ones((4, len(x))), np.empty((self.pieces.shape[2], len(x)))
-        for p in range(3):
-            np.multiply(powers[p], along, out=powers[p + 1])
-        for piece, (first, last) in zip(self.pieces, pairwise(cuts.tolist()), strict=True):
-            np.matmul(piece.T, powers[:, first:last], out=found[:, first:last])
-        return found
+        places, along = np.arange(len(self.pieces), dtype=np.int64).repeat(np.diff(cuts))[chosen], along[chosen]
+        found = np.empty((1, self.pieces.shape[2], len(along)))
+        _cubics(found, np.ascontiguousarray(self.pieces.transpose(2, 0, 1))[None], places[None], along[None])
+        return np.asarray(found[0])
