@@ -56,11 +56,9 @@ def test_a_normal_smooth_is_the_spline_with_the_highest_restricted_likelihood(ro
 
 
 def test_the_higher_of_two_maxima_is_found_from_either():
-    rivals = 0
-    for seed in range(8):
-        rng = np.random.default_rng(seed)
-        x = rng.random(100)
-        y = rng.normal(4 * x**2 + 0.75 * np.sin(30 * x))
+    x, rivals = np.linspace(0, 1, 100), 0
+    for ripple in np.linspace(0.5, 1.2, 8):
+        y = np.random.default_rng(0).normal(4 * x**2 + ripple * np.sin(36 * x))
         _, edf, minima = restricted(x, y, 20)
         rivals += minima > 1
         for start in (None, {"sd_smooth_x": 0.01}, {"sd_smooth_x": 30.0}):

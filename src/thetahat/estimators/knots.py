@@ -18,14 +18,15 @@ from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import COUNTS
 from thetahat.model.formulas.smooths import Basis, Smooth, smooths_in, with_sizes
+from thetahat.model.formulas.splines import Spline, quantile_knots
 from thetahat.model.likelihood.assembly import pointwise_log_likelihood
 from thetahat.model.likelihood.scores import Scores, scores_of
-from thetahat.model.formulas.splines import Spline, quantile_knots
 
 # No default basis is larger, since a fit costs rows times the square of this. It follows about 50 cycles.
 _MOST_KNOTS = 160
 _BINS = 1280  # Four between neighbouring knots of the finest basis that is tried.
-_FINER = (2, 8)  # A basis is checked against those with so many times its knots.
+# A basis is checked against those with so many times its knots. A given size shows what detail the user expects.
+_FINER, _FINER_IF_GIVEN = (2, 8), (2, 4)
 # A bias of half a standard error takes the coverage of a 95% band to 92%. It must exceed what chance gives by three
 # standard deviations too.
 _VISIBLE, _BEYOND_CHANCE = 0.5, 3
@@ -105,7 +106,7 @@ def _shortfall(model: Model, smooth: Smooth, partials: _Partials) -> Shortfall |
     trial = cache(lambda count: partials.fit(quantile_knots(basis.distinct, count)))
 
     def bias_at(count: int) -> float:
-        finer = (min(count * factor, most) for factor in _FINER if count < most)
+        finer = (min(count * factor, most) for factor in (_FINER_IF_GIVEN if smooth.size else _FINER) if count < most)
         return next((bias for each in finer if (bias := _bias(trial(count), trial(each))) > _VISIBLE), 0)
 
     if len(partials.x) < 3 or not (bias := bias_at(size)):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.algebra.expr import Expr
+from thetahat.algebra.expr import ZERO, Expr
 from thetahat.arrays import Array
 from thetahat.errors import listing
 from thetahat.estimators.base import Objective, Options
@@ -31,17 +31,22 @@ def _free(outer: Model) -> list[Smooth]:
     return [each for each in smooths_in(outer.spec.inputs) if each.sd in outer.slices]
 
 
-def _peaks(marginal: Marginal, point: Array, effect: Expr, sd: float) -> tuple[Array, Array]:
+def _peaks(marginal: Marginal, point: Array, effect: Expr, sd: float, rows: float) -> tuple[Array, Array]:
     """Return each sd at which a smooth's criterion peaks while all else is held, and how high that is.
 
-    Without its prior, the conditional normal of the coefficients is what the data say of them at any sd.
+    Without its prior, the conditional normal of the coefficients is what the data say of them at any sd. If the noise
+    is unknown, it follows as that of so many normal `rows` would.
     """
     (places,) = (marginal.layout.places[z] for z, x in marginal.integrand.standardised.items() if x is effect)
     mode = marginal.mode(point[None])
     left, axes = np.linalg.eigh(np.nan_to_num(mode.inverse.at(places[:, None], places) / sd**2))
     strengths, pulls = (1 / left - 1).clip(0), mode.effects[0, places] @ axes / left / sd
     ratios = _SIGNALS[:, None] / strengths.max()
-    heights = (ratios * pulls**2 / (1 + ratios * strengths) - np.log1p(ratios * strengths)).sum(1) / 2
+    explained = (ratios * pulls**2 / (1 + ratios * strengths)).sum(1)
+    if rows:
+        explained = -rows * np.log((1 - (explained - left @ pulls**2) / rows).clip(1e-9))
+    heights = (explained - np.log1p(ratios * strengths).sum(1)) / 2
+    heights -= heights[0]
     is_peak = (heights > np.append(-np.inf, heights[:-1])) & (heights > np.append(heights[1:], np.inf))
     return sd * np.sqrt(ratios[is_peak, 0]), heights[is_peak]
 
@@ -50,11 +55,12 @@ def _other_starts(found: Estimate, marginal: Marginal, outer: Model, target: Tar
     """Return the estimate with one smooth at another peak, for each peak that may be higher."""
     guess = target.coordinates.natural(target.proposer.starts[:, :1])[0, 0]
     base, moves = found.point.copy(), list[tuple[int, float]]()
+    rows = outer.sizes[0] * any(x.law.in_role("scale", ZERO).varying for x in outer.spec.observations)
     for smooth in _free(outer):
         # Near zero the prior drowns the data in rounding.
         place, probe = outer.slices[smooth.sd].start, found.point.copy()
         probe[place] = max(probe[place], guess[place] * (outer.names[place] in found.limits))
-        sds, heights = _peaks(marginal, points_of(target, probe[None, None])[0, 0], smooth.effect, probe[place])
+        sds, heights = _peaks(marginal, points_of(target, probe[None, None])[0, 0], smooth.effect, probe[place], rows)
         if len(sds):
             own = np.abs(np.log(sds / max(found.point[place], sds[0]))).argmin()
             base[place], rivals = sds[own], heights > heights[own] - _WORTH_TRYING
