@@ -6,6 +6,7 @@ import pytest
 from thetahat.precision.band import Shape
 from thetahat.precision.inverse import Inverse
 from thetahat.precision.pattern import Pattern, filled
+from thetahat.precision.root import Root
 
 LEVELS = 7
 SADDLE = {"width": 4, "pairs": ((0, 2), (1, 3))}
@@ -79,3 +80,17 @@ def test_a_saddle_point_may_have_its_signs_in_other_places():
     inverse = Inverse(pattern, entries_of(pattern, ends, matrix)[1][None])
     assert inverse.log_determinant[0] == pytest.approx(np.linalg.slogdet(matrix[:-1, :-1])[1])
     np.testing.assert_allclose(inverse.times(np.eye(len(matrix))), np.linalg.inv(matrix), atol=1e-14)
+
+
+@pytest.mark.parametrize("rest", [*RESTS, "saddle apart"])
+@pytest.mark.parametrize(("band", "is_sparse"), [*((x, False) for x in BANDS), ("groups", True), ("slopes", True)])
+def test_draws_have_the_covariance_of_all_but_the_multipliers(band, is_sparse, rest):
+    pattern, ends, matrix = example(band, rest.split()[0], is_sparse and rest != "none", np.random.default_rng(0))
+    drawn, in_band = pattern.signs >= 0, np.arange(pattern.size) < pattern.lead
+    if rest == "saddle apart":
+        matrix[np.ix_(in_band, ~drawn & ~in_band)] = matrix[np.ix_(~drawn & ~in_band, in_band)] = 0
+    entries, units = entries_of(pattern, ends, matrix)[1], np.tile(np.eye(pattern.size), (2, 1, 1))
+    root = Root.of(Inverse(pattern, np.array([entries, 2 * entries])))
+    draws = root.times(units[:, drawn][:, :, drawn].copy())[:, :, drawn]
+    np.testing.assert_allclose(draws.mT @ draws, np.linalg.inv(matrix)[drawn][:, drawn] / [[[1]], [[2]]], atol=1e-12)
+    np.testing.assert_allclose(root.pulled_back(units[:, drawn].copy()), draws.mT, atol=1e-14)

@@ -83,26 +83,25 @@ class ModelHierarchy:
             return target.proposing(suffices=not may_be_multimodal(model, guess))
         return with_priors(with_parts(target, model, guess, self.job), model, guess)
 
-    def _of(self, target: Posterior) -> ModelHierarchy:
+    def select(self, series: Array) -> ModelHierarchy:
         if self.model.series == 1:
             return self
-        series = target.proposer.series
         priors = replace(self.priors, values=of_series(self.priors.values, series))
         return ModelHierarchy(self.model.select(series), self.guess.select(series), priors, self.job)
 
     def centred(self, target: Posterior, by: Array | float) -> Posterior:
-        own = self._of(target)
+        own = self.select(target.proposer.series)
         return own.target(shares_at(own.model, own._likelihood, own._ranges, own.guess, by))
 
     def marginal_modes(self, target: Posterior) -> Array:
-        own = self._of(target)
+        own = self.select(target.proposer.series)
         if own.model.structure.effects:
             with suppress(NotApplicableError):
                 return Integrated.of(own.model, own.guess, own.priors, sampled=True).modes()
         return np.empty((0, target.dimension))
 
     def scattered(self, target: Posterior, parameters: Array, rng: np.random.Generator) -> Array:
-        model, found = self._of(target).model, parameters.copy()
+        model, found = self.select(target.proposer.series).model, parameters.copy()
         laws = {x.symbol: x.prior for x in pooled_blocks(model.structure) if x.prior and x.prior.proper}
         # An effect is drawn after any that its own distribution holds.
         for each in sorted(laws, key=lambda x: len(laws.keys() & leaves(expressions_in(laws[x]), SYMBOL))):

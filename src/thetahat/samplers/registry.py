@@ -16,4 +16,5 @@ SAMPLERS: dict[str, Callable[[Posterior, Plan], Chains]] = {
     "smc": smc.sample,
     "rejection": rejection.sample,
 }
+MARGINAL = "marginal"  # This one takes a model with its effects integrated out, in place of a posterior.
 TAKE_PROPOSALS = ("metropolis", "componentwise", "rejection")

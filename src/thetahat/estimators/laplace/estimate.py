@@ -150,14 +150,16 @@ class Integrated:
         return with_fit_within_groups(self.target, self.model, self.outer, self.marginals)
 
     @np.errstate(all="ignore")
-    def modes(self) -> Array:
-        """Return all the parameters at each mode of one series that may hold some mass, the highest first.
-
-        One start has effects that hardly vary, since a prior or the noise may account for what the groups show.
-        """
+    def with_all_starts(self) -> Target:
+        """Add a start whose effects hardly vary, since a prior or the noise may account for what the groups show."""
         target = self.with_starts()
         alike = rescaled(target, self.outer, self.model.structure, np.array([[_ALIKE]]))[0]
-        optima = search(target.proposing(starts=np.concatenate([target.proposer.starts, alike], 1)), ROUGHLY).optima[0]
+        return target.proposing(starts=np.concatenate([target.proposer.starts, alike], 1))
+
+    @np.errstate(all="ignore")
+    def modes(self) -> Array:
+        """Return all the parameters at each mode of one series that may hold some mass, the highest first."""
+        optima = search(target := self.with_all_starts(), ROUGHLY).optima[0]
         masses = np.where(optima.regular, optima.value + np.linalg.slogdet(optima.factor)[1], -np.inf)
         kept = optima.regular & (masses >= masses.max() - _LIGHT)
         return self._completed(target.coordinates.natural(optima.point[None, kept])[0], 0)

@@ -9,11 +9,13 @@ from itertools import compress
 
 import numpy as np
 
+from thetahat.arrays import Array
 from thetahat.diagnostics import Diagnosis, diagnose
-from thetahat.errors import ModelError, listing, unknown
+from thetahat.errors import ModelError, NotApplicableError, listing, unknown
 from thetahat.estimators.base import Options
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.labels import better_keys, ordered_by
+from thetahat.estimators.laplace.collapsing import collapsed_of
 from thetahat.estimators.methods.map import prior_traits
 from thetahat.estimators.methods.posterior_modes import with_modes
 from thetahat.estimators.objective import Workload
@@ -22,10 +24,10 @@ from thetahat.estimators.setup import priors_for
 from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.messages import message
 from thetahat.model.bound import Model
-from thetahat.samplers import auto
+from thetahat.samplers import auto, marginal
 from thetahat.samplers.base import Plan
 from thetahat.samplers.improper import improper_tail
-from thetahat.samplers.registry import SAMPLERS, TAKE_PROPOSALS
+from thetahat.samplers.registry import MARGINAL, SAMPLERS, TAKE_PROPOSALS
 from thetahat.samplers.starting import check_start
 from thetahat.samplers.verdict import Run, check_run
 from thetahat.starts.priors import Priors
@@ -37,8 +39,8 @@ _HEAVY = 15
 
 
 def check_plan(options: Options, dimension: int) -> None:
-    if options.sampler != "auto" and options.sampler not in SAMPLERS:
-        raise ModelError(unknown("sampler", options.sampler, ["auto", *SAMPLERS]))
+    if options.sampler not in (known := ["auto", *SAMPLERS, MARGINAL]):
+        raise ModelError(unknown("sampler", options.sampler, known))
     if options.proposal is not None and options.sampler not in TAKE_PROPOSALS:
         raise ModelError(message("{proposal} needs the sampler {}", listing(map(repr, TAKE_PROPOSALS), "or")))
     size = 8.0 * options.chains * (options.draws + (options.warmup or 0)) * (dimension + 4)
@@ -48,30 +50,75 @@ def check_plan(options: Options, dimension: int) -> None:
         )
 
 
-def sample_target(target: Posterior, options: Options) -> list[Estimate]:
+def _plans(options: Options, count: int) -> list[Plan]:
     plan = Plan(options.seed, options.chains, options.draws, options.warmup, options.proposal, threads=options.threads)
-    plan = replace(plan, from_start=bool(options.start) and options.sampler != "auto")
-    count = target.series
-    plans = [plan.branch(key) for key in (options.streams if len(options.streams) == count else range(count))]
-    found = {}
+    plan = replace(plan, from_start=bool(options.start) and options.sampler not in ("auto", MARGINAL))
+    return [plan.branch(key) for key in (options.streams if len(options.streams) == count else range(count))]
+
+
+def _refused(reason: str, dimension: int) -> Estimate:
+    return Estimate(np.full(dimension, np.nan)).failing(reason)
+
+
+def sample_target(target: Posterior, options: Options) -> list[Estimate]:
+    if options.sampler == MARGINAL:
+        raise NotApplicableError(message("{sampler} needs a model with effects to integrate out", sampler=MARGINAL))
+    plans, found = _plans(options, target.series), {}
     # Only a model is probed at absurd distances: a user's function may not be defined there.
     if target.improper and target.expression is not None:
         # A scale that vanishes shows its plateau only in the non-centred form.
         for i, each in enumerate(target.each_series()):
             if reason := improper_tail(each.hierarchy.centred(each, 0.0) if each.hierarchy else each):
-                found[i] = Estimate(np.full(target.dimension, np.nan)).failing(reason)
+                found[i] = _refused(reason, target.dimension)
     proper = [i for i in range(len(plans)) if i not in found]
     if proper:
         target, plans = (target.select(np.array(proper)), [plans[i] for i in proper]) if found else (target, plans)
-        runs = auto.sample_batch(target, plans) if options.sampler == "auto" else _by_name(target, plans, options)
-        found |= {i: _summarise(run, target, options) for i, run in zip(proper, runs, strict=True)}
+        # Even where nothing else can have two modes, the scale of some effects can.
+        levels = target.levels if not target.proposer.suffices or target.hierarchy else None
+        for i, run in zip(proper, _runs(target, plans, options.sampler), strict=True):
+            found[i] = _summarise(run, target.names, options, levels, not target.proposer.suffices)
     return [found[i] for i in range(len(found))]
 
 
-def _by_name(target: Posterior, plans: list[Plan], options: Options) -> list[Run]:
+def _runs(target: Posterior, plans: list[Plan], sampler: str) -> list[Run]:
+    if sampler == "auto":
+        return auto.sample_batch(target, plans)
     # Chains on their way in from a distant start look like chains that run away.
     pairs = zip((replace(target, improper=()) if plans[0].from_start else target).each_series(), plans, strict=True)
-    return [check_run(each, SAMPLERS[options.sampler](each, plan)).after("chosen by name") for each, plan in pairs]
+    return [check_run(each, SAMPLERS[sampler](each, plan)).after("chosen by name") for each, plan in pairs]
+
+
+def _jointly(hierarchy: ModelHierarchy, options: Options) -> list[Estimate]:
+    target, model = hierarchy.target(), hierarchy.model
+    if options.start and options.sampler != "auto":
+        check_start(target, model.in_order(model.start(options.start)))
+    return sample_target(target, options)
+
+
+def _marginally(hierarchy: ModelHierarchy, options: Options) -> Estimate:
+    """Sample one series with its effects integrated out."""
+    collapsed, (plan,) = collapsed_of(hierarchy.model, hierarchy.guess, hierarchy.priors), _plans(options, 1)
+    if reason := collapsed.target.improper and improper_tail(collapsed.target):
+        return _refused(reason, len(collapsed.names))
+    if not collapsed.exact:
+        run = marginal.corrected(collapsed, plan)
+    else:
+        first = auto.sample_batch(collapsed.target, [plan])[0] if collapsed.target.dimension else None
+        run = marginal.with_effects(collapsed, plan, first)
+    why = "chosen by name" if options.sampler == MARGINAL else "marginal, because it suits a hidden process"
+    return _summarise(run.after(why), collapsed.names, options, hierarchy.levels, False)
+
+
+def _sampled(hierarchy: ModelHierarchy, options: Options) -> list[Estimate]:
+    """Processes are tied too closely to their scales for a sampler of the joint density, and may have none."""
+    model, is_auto = hierarchy.model, options.sampler == "auto"
+    if not (model.structure.processes if is_auto else options.sampler == MARGINAL and model.structure.effects):
+        return _jointly(hierarchy, options)
+    found = []
+    for i, plan in enumerate(_plans(options, model.series)):
+        own, alone = hierarchy.select(np.array([i])), replace(options, streams=plan.stream)
+        found.append(_marginally(own, alone))
+    return found
 
 
 def _figures(found: Diagnosis, names: Iterable[str]) -> dict[str, dict[str, float]]:
@@ -91,8 +138,9 @@ def _with_derived(estimate: Estimate, model: Model, series: int) -> Estimate:
     return replace(estimate, diagnostics=diagnostics)
 
 
-def _summarise(run: Run, target: Posterior, options: Options) -> Estimate:
-    found, chains, names = run.diagnosis, run.chains, target.names
+def _summarise(run: Run, names: tuple[str, ...], options: Options, levels: Array | None, doubted: bool) -> Estimate:
+    """Modes are sought if `levels` are given, and among the effects too if the posterior is `doubted`."""
+    found, chains = run.diagnosis, run.chains
     diagnostics = {
         "sampler": chains.sampler,
         "reason": "; then ".join(run.route),
@@ -111,9 +159,8 @@ def _summarise(run: Run, target: Posterior, options: Options) -> Estimate:
         return replace(estimate, status="unconverged", notes=(doubt,))
     if count := chains.details.get("divergences"):
         estimate = estimate.noting(f"{count} of the draws met a divergence, too few to move a 95% interval.")
-    # Even where nothing else can have two modes, the scale of some effects can.
-    if not target.proposer.suffices or target.hierarchy:
-        estimate = with_modes(estimate, names, target.levels, not target.proposer.suffices)
+    if levels is not None:
+        estimate = with_modes(estimate, names, levels, doubted)
     if heavy := listing(compress(names, ~(found.mcse_sd * np.sqrt(2 * found.ess_bulk) <= _HEAVY * found.sd))):
         note = f"The posterior of {heavy} has so heavy a tail that its mean and sd are unsteady; rely on the interval."
         return estimate.noting(note)
@@ -125,10 +172,8 @@ def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     priors = priors_for(model, guess := strategy.guess(model, options, True), options)
     guess = replace(guess, starts=model.in_order(guess.starts))
     # Even a small posterior is compiled: its sampler needs the compiler anyway, and an escalation costs far more.
-    target = ModelHierarchy(model, guess, priors, Workload(math.inf, options.backend)).target()
-    if options.start and options.sampler != "auto":
-        check_start(target, model.in_order(model.start(options.start)))
-    pairs = zip(sample_target(target, options), priors.describe_each(model), strict=True)
+    hierarchy = ModelHierarchy(model, guess, priors, Workload(math.inf, options.backend))
+    pairs = zip(_sampled(hierarchy, options), priors.describe_each(model), strict=True)
     return Estimates.from_rows(
         _reordered(each, model, i, options, strategy)
         or replace(_noting_defaults(_with_derived(each, model, i), priors, model, i), priors=described)

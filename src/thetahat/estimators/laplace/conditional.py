@@ -1,0 +1,145 @@
+"""The effects given the other parameters: Laplace's normal approximation, and what the true density has beyond it.
+
+The effects are their mode plus a root of their covariance times standard normal noise. The `excess` is the joint
+log-density less its quadratic expansion about the mode, so the true marginal density is Laplace's times the mean of
+exp(excess). A normal process is quadratic and drops out of it, so its covariance is never inverted.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from thetahat.algebra.axes import gather, matvec
+from thetahat.algebra.evaluate import evaluate_all
+from thetahat.algebra.expr import ZERO, Expr, substitute
+from thetahat.arrays import Array
+from thetahat.estimators.laplace.integrand import LookUp
+from thetahat.estimators.laplace.modes import Mode, ModeFinder
+from thetahat.kernel.choice import make_kernel
+from thetahat.kernel.compiled.cells import Cells, each
+from thetahat.kernel.compiled.procedure import Procedure
+from thetahat.precision.pattern import Pattern
+from thetahat.precision.root import Root
+
+
+@lru_cache(maxsize=64)
+def _in_effects(joint: Expr, look_ups: tuple[LookUp, ...], multipliers: tuple[Expr, ...]) -> Expr:
+    """Return the joint log-density in the effects themselves, with every multiplier at zero."""
+
+    def meaning(use: LookUp) -> Expr:
+        if use.effect in multipliers:
+            return ZERO
+        return use.effect if use.index is None else (matvec if use.product else gather)(use.effect, use.index)
+
+    return substitute([joint], {each.unknown: meaning(each) for each in look_ups})[0]
+
+
+def _entries_between_effects(pattern: Pattern) -> Array:
+    """Return the slot, the row and the column of each entry of the upper triangle that has no multiplier."""
+    (lag, a, b), levels = pattern.record.T, np.arange(pattern.count)[:, None]
+    keys = np.arange(pattern.lead * pattern.rest) if pattern.border is None else pattern.border
+    (row, column), (i, j) = divmod(keys, max(pattern.rest, 1)), np.indices((pattern.rest,) * 2) + pattern.lead
+    rows = np.concatenate([(levels - lag) * pattern.width + np.where(lag, b, a), row, i], None)
+    columns = np.concatenate([levels * pattern.width + np.where(lag, a, b), column + pattern.lead, j], None)
+    is_drawn = pattern.signs >= 0
+    slots = np.flatnonzero((rows >= 0) & (rows <= columns) & is_drawn[rows] & is_drawn[columns])
+    return np.array([slots, rows[slots], columns[slots]])
+
+
+@Procedure
+def _add_products(ends: Cells, curvature: Cells, vectors: Cells, products: Cells) -> None:
+    for i in each(vectors.shape[0]):
+        for k in each(curvature.shape[0]):
+            row, column, entry = ends[0, k], ends[1, k], curvature[k]
+            products[i, row] += entry * vectors[i, column]
+            with entry.code.when(row.differs(column)):
+                products[i, column] += entry * vectors[i, row]
+
+
+class Conditionals:
+    """The conditional distributions of one series, whose density will be evaluated about `evaluations` times."""
+
+    def __init__(self, finder: ModeFinder, evaluations: float) -> None:
+        self.finder, integrand, places = finder, finder.integrand, finder.layout.places
+        multipliers = tuple(integrand.multipliers.values())
+        effects = tuple(each for each in integrand.effects if each not in multipliers)
+        self._order = np.concatenate([places[each] for each in effects])
+        self._turns = [(places[each], turn) for each, turn in finder.layout.turns.items()]
+        self.size, self.entries = len(self._order), _entries_between_effects(finder.pattern)
+        self.rows = max(self.size, *(each.rows for each in finder.layout.maps))
+        joint, unknowns = (
+            _in_effects(integrand.newton[0], integrand.look_ups, multipliers),
+            finder.coordinates.maps.unknowns,
+        )
+        self._kernel = make_kernel(joint, (*unknowns, *effects), finder.values, self.rows * evaluations)
+
+    def joint(self, points: Array, effects: Array, with_gradient: bool) -> tuple[Array, Array]:
+        """Return the log-density at `effects` of shape (points, any, size), and its gradient in them or zeros."""
+        count, slopes = points.shape[1], np.zeros(effects.shape if with_gradient else ())
+        effects = effects.copy() if self._turns else effects
+        for places, turn in self._turns:
+            effects[:, :, places] = effects[:, :, places] @ turn.T
+        whole = np.empty((*effects.shape[:2], count + self.size))
+        whole[:, :, :count], whole[:, :, count:] = points[:, None], effects.take(self._order, 2)
+        if not with_gradient:
+            return self._kernel.value(whole), slopes
+        values, gradients = self._kernel.value_and_gradient(whole)
+        slopes[:, :, self._order] = gradients[:, :, count:]
+        for places, turn in self._turns:
+            slopes[:, :, places] = slopes[:, :, places] @ turn
+        return values, slopes
+
+    def at(self, points: Array, mode: Mode | None = None) -> Conditional:
+        mode = mode or self.finder.mode(points)
+        height, slope = self.joint(points, effects := mode.effects[:, None], True)
+        value = np.where((mode.value == -np.inf) & (height[:, 0] > -np.inf), np.nan, mode.value)
+        curvature = mode.entries.take(self.entries[0], 1)
+        return Conditional(self, Root.of(mode.inverse), points.copy(), value, effects, height, slope, curvature)
+
+
+@dataclass(frozen=True)
+class Conditional:
+    """The approximation at some `points`. Noise has the shape (points, any, size).
+
+    `value` is Laplace's marginal log-density: NaN where the point is possible but no smooth mode was found. The joint
+    log-density has its `height`, `slope` and `curvature` at the `centre`.
+    """
+
+    source: Conditionals
+    root: Root
+    points: Array
+    value: Array
+    centre: Array
+    height: Array
+    slope: Array
+    curvature: Array
+
+    def excess(self, noise: Array, with_gradient: bool = True) -> tuple[Array, Array]:
+        """Return the excess of each draw, and its gradient in the noise or zeros."""
+        moves = self.root.times(noise)
+        heights, slopes = self.source.joint(self.points, self.centre + moves, with_gradient)
+        _add_products(self.source.entries[None, 1:], self.curvature, moves, falls := np.zeros(moves.shape))
+        excess = heights - self.height - np.vecdot(moves, self.slope) + np.vecdot(moves, falls) / 2
+        if with_gradient:
+            slopes += falls
+            slopes -= self.slope
+            slopes = self.root.pulled_back(slopes)
+        return np.fmax(excess, -np.inf), slopes
+
+    def effects(self, noise: Array) -> dict[Expr, Array]:
+        """Return the draws of each of the model's blocks of effects, of shape (1, points × any, levels)."""
+        finder, draws = self.source.finder, self.centre + self.root.times(noise)
+        values = finder.at(self.points.repeat(noise.shape[1], 0), draws.reshape(-1, finder.size))
+        return dict(zip(finder.integrand.natural, evaluate_all(finder.integrand.natural.values(), values), strict=True))
+
+    def take(self, other: Conditional, chosen: Array) -> None:
+        """Replace the `chosen` points by those of another."""
+        for own, new in zip(self._arrays, other._arrays, strict=True):
+            own[chosen] = new[chosen]
+
+    @property
+    def _arrays(self) -> list[Array]:
+        return [*self.root.arrays, self.points, self.value, self.centre, self.height, self.slope, self.curvature]

@@ -1,0 +1,9 @@
+"""Sample the few parameters with the effects integrated out, and the effects given those.
+
+Where Laplace's approximation is exact, any sampler serves for the parameters and the effects are drawn directly.
+Otherwise it only proposes, and Metropolis's rule on the true joint density corrects it.
+"""
+
+from thetahat.samplers.marginal.sampler import corrected, with_effects
+
+__all__ = ["corrected", "with_effects"]
