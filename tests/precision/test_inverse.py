@@ -93,4 +93,4 @@ def test_draws_have_the_covariance_of_all_but_the_multipliers(band, is_sparse, r
     root = Root.of(Inverse(pattern, np.array([entries, 2 * entries])))
     draws = root.times(units[:, drawn][:, :, drawn].copy())[:, :, drawn]
     np.testing.assert_allclose(draws.mT @ draws, np.linalg.inv(matrix)[drawn][:, drawn] / [[[1]], [[2]]], atol=1e-12)
-    np.testing.assert_allclose(root.pulled_back(units[:, drawn].copy()), draws.mT, atol=1e-14)
+    np.testing.assert_allclose(root.pulled_back(units[:, drawn] + ~drawn), draws.mT, atol=1e-14)

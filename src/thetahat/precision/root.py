@@ -139,19 +139,21 @@ class Root:
         return [self.factor, self.corner, *([self.border.coupling] if self.border else [])]
 
     def times(self, noise: Array) -> Array:
-        """Return draws about zero, laid out as the matrices are. What stands for a multiplier means nothing."""
+        """Return draws about zero, laid out as the matrices are, with zeros for the multipliers."""
         pattern, found = self.pattern, np.zeros((*noise.shape[:2], self.pattern.size))
         procedure_for(_forward, pattern.shape)(self.factor, noise, found, pattern.depth)
         if self.places.size:
             found[:, :, self.places] = noise[:, :, -len(self.places) :] @ self.corner
         if self.border:
             self.border.to_band(found[:, :, : pattern.lead], found[:, :, pattern.lead :])
+            found[:, :, pattern.signs < 0] = 0
         return found
 
     def pulled_back(self, slopes: Array) -> Array:
-        """Return the gradient in the noise, from that in the draws, which is overwritten and zero at multipliers."""
+        """Return the gradient in the noise, from that in the draws, which is overwritten."""
         pattern, found = self.pattern, np.empty((*slopes.shape[:2], self.pattern.size - self.pattern.multipliers))
         if self.border:
+            slopes[:, :, pattern.signs < 0] = 0
             self.border.to_rest(slopes[:, :, : pattern.lead], slopes[:, :, pattern.lead :])
         if self.places.size:
             found[:, :, -len(self.places) :] = slopes[:, :, self.places] @ self.corner.mT

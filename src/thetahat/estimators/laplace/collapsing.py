@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from thetahat.arrays import Array
@@ -17,12 +15,12 @@ from thetahat.starts.priors import Priors
 from thetahat.target.base import Posterior
 
 
-def collapsed_of(model: Model, guess: Guess, priors: Priors) -> Collapsed:
+def collapsed_of(model: Model, guess: Guess, priors: Priors, backend: str) -> Collapsed:
     """Return that of one series, or raise NotApplicableError."""
-    integrated = Integrated.of(model, guess, priors, sampled=True)
+    integrated = Integrated.of(model, guess, priors, sampled=True, backend=backend)
     (marginal,), outer, target = integrated.marginals, integrated.outer, integrated.with_all_starts()
     improper = outer.places_of(x.parameter.symbol for x in priors.each if not (x.law.proper or x.parameter.latent))
-    conditionals = Conditionals(marginal, 0 if marginal.integrand.is_quadratic else math.inf)
+    conditionals = Conditionals(marginal)
 
     def completed(conditional: Conditional, noise: Array) -> Array:
         found = np.empty((noise.shape[0] * noise.shape[1], len(model.names)))

@@ -8,33 +8,17 @@ exp(excess). A normal process is quadratic and drops out of it, so its covarianc
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
-from thetahat.algebra.axes import gather, matvec
 from thetahat.algebra.evaluate import evaluate_all
-from thetahat.algebra.expr import ZERO, Expr, substitute
+from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
-from thetahat.estimators.laplace.integrand import LookUp
 from thetahat.estimators.laplace.modes import Mode, ModeFinder
-from thetahat.kernel.choice import make_kernel
 from thetahat.kernel.compiled.cells import Cells, each
 from thetahat.kernel.compiled.procedure import Procedure
 from thetahat.precision.pattern import Pattern
 from thetahat.precision.root import Root
-
-
-@lru_cache(maxsize=64)
-def _in_effects(joint: Expr, look_ups: tuple[LookUp, ...], multipliers: tuple[Expr, ...]) -> Expr:
-    """Return the joint log-density in the effects themselves, with every multiplier at zero."""
-
-    def meaning(use: LookUp) -> Expr:
-        if use.effect in multipliers:
-            return ZERO
-        return use.effect if use.index is None else (matvec if use.product else gather)(use.effect, use.index)
-
-    return substitute([joint], {each.unknown: meaning(each) for each in look_ups})[0]
 
 
 def _entries_between_effects(pattern: Pattern) -> Array:
@@ -60,44 +44,25 @@ def _add_products(ends: Cells, curvature: Cells, vectors: Cells, products: Cells
 
 
 class Conditionals:
-    """The conditional distributions of one series, whose density will be evaluated about `evaluations` times."""
+    """The conditional distributions of one series, whose noise has this `size`."""
 
-    def __init__(self, finder: ModeFinder, evaluations: float) -> None:
-        self.finder, integrand, places = finder, finder.integrand, finder.layout.places
-        multipliers = tuple(integrand.multipliers.values())
-        effects = tuple(each for each in integrand.effects if each not in multipliers)
-        self._order = np.concatenate([places[each] for each in effects])
-        self._turns = [(places[each], turn) for each, turn in finder.layout.turns.items()]
-        self.size, self.entries = len(self._order), _entries_between_effects(finder.pattern)
-        self.rows = max(self.size, *(each.rows for each in finder.layout.maps))
-        joint, unknowns = (
-            _in_effects(integrand.newton[0], integrand.look_ups, multipliers),
-            finder.coordinates.maps.unknowns,
-        )
-        self._kernel = make_kernel(joint, (*unknowns, *effects), finder.values, self.rows * evaluations)
+    def __init__(self, finder: ModeFinder) -> None:
+        self.finder, self.entries = finder, _entries_between_effects(finder.pattern)
+        self.size, self.is_drawn = finder.size - finder.pattern.multipliers, 1.0 * (finder.pattern.signs >= 0)
 
-    def joint(self, points: Array, effects: Array, with_gradient: bool) -> tuple[Array, Array]:
-        """Return the log-density at `effects` of shape (points, any, size), and its gradient in them or zeros."""
-        count, slopes = points.shape[1], np.zeros(effects.shape if with_gradient else ())
-        effects = effects.copy() if self._turns else effects
-        for places, turn in self._turns:
-            effects[:, :, places] = effects[:, :, places] @ turn.T
-        whole = np.empty((*effects.shape[:2], count + self.size))
-        whole[:, :, :count], whole[:, :, count:] = points[:, None], effects.take(self._order, 2)
-        if not with_gradient:
-            return self._kernel.value(whole), slopes
-        values, gradients = self._kernel.value_and_gradient(whole)
-        slopes[:, :, self._order] = gradients[:, :, count:]
-        for places, turn in self._turns:
-            slopes[:, :, places] = slopes[:, :, places] @ turn
-        return values, slopes
+    def joint(self, points: Array, effects: Array) -> tuple[Array, Array]:
+        """Return the log-density and its gradient at `effects` of shape (points, any, unknowns)."""
+        rows, slopes = effects.reshape(-1, effects.shape[2]), np.zeros(effects.shape)
+        points = points.repeat(effects.shape[1], 0) if len(points) > 1 else points
+        values = self.finder.run(self.finder.sweeps.first_order, points, rows, slopes.reshape(rows.shape))[0]
+        return values.reshape(effects.shape[:2]), slopes
 
     def at(self, points: Array, mode: Mode | None = None) -> Conditional:
         mode = mode or self.finder.mode(points)
-        height, slope = self.joint(points, effects := mode.effects[:, None], True)
+        height, slope = self.joint(points, centre := (mode.effects * self.is_drawn)[:, None])
         value = np.where((mode.value == -np.inf) & (height[:, 0] > -np.inf), np.nan, mode.value)
         curvature = mode.entries.take(self.entries[0], 1)
-        return Conditional(self, Root.of(mode.inverse), points.copy(), value, effects, height, slope, curvature)
+        return Conditional(self, Root.of(mode.inverse), points.copy(), value, centre, height, slope, curvature)
 
 
 @dataclass(frozen=True)
@@ -118,9 +83,9 @@ class Conditional:
     curvature: Array
 
     def excess(self, noise: Array, with_gradient: bool = True) -> tuple[Array, Array]:
-        """Return the excess of each draw, and its gradient in the noise or zeros."""
+        """Return the excess of each draw, and its gradient in the noise if that is wanted."""
         moves = self.root.times(noise)
-        heights, slopes = self.source.joint(self.points, self.centre + moves, with_gradient)
+        heights, slopes = self.source.joint(self.points, self.centre + moves)
         _add_products(self.source.entries[None, 1:], self.curvature, moves, falls := np.zeros(moves.shape))
         excess = heights - self.height - np.vecdot(moves, self.slope) + np.vecdot(moves, falls) / 2
         if with_gradient:

@@ -22,11 +22,13 @@ from thetahat.estimators.objective import Workload
 from thetahat.estimators.posterior import ModelHierarchy
 from thetahat.estimators.setup import priors_for
 from thetahat.estimators.strategies import Estimator, Strategy
+from thetahat.families.gaussian_process import GaussianProcess
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.samplers import auto, marginal
 from thetahat.samplers.base import Plan
 from thetahat.samplers.improper import improper_tail
+from thetahat.samplers.marginal.collapsed import Collapsed
 from thetahat.samplers.registry import MARGINAL, SAMPLERS, TAKE_PROPOSALS
 from thetahat.samplers.starting import check_start
 from thetahat.samplers.verdict import Run, check_run
@@ -36,6 +38,7 @@ from thetahat.target.base import Posterior
 _MOST_BYTES = 16e9  # The memory of an ordinary computer.
 # A judgement: the error of the sd, over a normal posterior's, beyond which a few draws make up most of the variance.
 _HEAVY = 15
+_ONLY_MARGINAL = "{} cannot sample a Gaussian process unless the model is linear and normal; use {sampler}"
 
 
 def check_plan(options: Options, dimension: int) -> None:
@@ -95,30 +98,55 @@ def _jointly(hierarchy: ModelHierarchy, options: Options) -> list[Estimate]:
     return sample_target(target, options)
 
 
+def _marginal_run(collapsed: Collapsed, plan: Plan, sampler: str) -> Run:
+    if collapsed.exact:
+        by = "auto" if sampler == MARGINAL else sampler
+        first = _runs(collapsed.target, [plan], by)[0] if collapsed.target.dimension else None
+        return marginal.with_effects(collapsed, plan, first)
+    if sampler not in ("auto", MARGINAL):
+        raise NotApplicableError(message(_ONLY_MARGINAL, sampler, sampler=MARGINAL))
+    return marginal.corrected(collapsed, plan)
+
+
 def _marginally(hierarchy: ModelHierarchy, options: Options) -> Estimate:
     """Sample one series with its effects integrated out."""
-    collapsed, (plan,) = collapsed_of(hierarchy.model, hierarchy.guess, hierarchy.priors), _plans(options, 1)
+    collapsed = collapsed_of(hierarchy.model, hierarchy.guess, hierarchy.priors, options.backend)
     if reason := collapsed.target.improper and improper_tail(collapsed.target):
         return _refused(reason, len(collapsed.names))
-    if not collapsed.exact:
-        run = marginal.corrected(collapsed, plan)
-    else:
-        first = auto.sample_batch(collapsed.target, [plan])[0] if collapsed.target.dimension else None
-        run = marginal.with_effects(collapsed, plan, first)
-    why = "chosen by name" if options.sampler == MARGINAL else "marginal, because it suits a hidden process"
-    return _summarise(run.after(why), collapsed.names, options, hierarchy.levels, False)
+    run = _marginal_run(collapsed, _plans(options, 1)[0], options.sampler)
+    if run.route:
+        run = replace(run, route=(f"marginal, with the other parameters by {'; then '.join(run.route)}",))
+    elif options.sampler == "auto":
+        run = run.after("marginal, because the model has a hidden process")
+    return _summarise(run, collapsed.names, options, hierarchy.levels, False)
+
+
+def _either_way(hierarchy: ModelHierarchy, options: Options) -> Estimate:
+    """Try the joint density of one series, if Laplace's method has not served."""
+    try:
+        if (found := _marginally(hierarchy, options)).status != "failed" or found.run is None or found.run.improper:
+            return found
+        why = str(found.run.trouble)
+    except NotApplicableError as error:
+        why = str(error)
+    (found,) = _jointly(hierarchy, options)
+    if found.run is None:
+        return found
+    run = found.run.after(f"marginal failed: {why.partition(';')[0]}")
+    return replace(found, run=run, diagnostics=found.diagnostics | {"reason": "; then ".join(run.route)})
 
 
 def _sampled(hierarchy: ModelHierarchy, options: Options) -> list[Estimate]:
-    """Processes are tied too closely to their scales for a sampler of the joint density, and may have none."""
-    model, is_auto = hierarchy.model, options.sampler == "auto"
-    if not (model.structure.processes if is_auto else options.sampler == MARGINAL and model.structure.effects):
+    """A process is tied too closely to its scale for a sampler of the joint density, and may have no such density."""
+    structure, sampler = hierarchy.model.structure, options.sampler
+    has_density = not any(isinstance(each.prior, GaussianProcess) for each in structure.effects)
+    if has_density and not (structure.processes if sampler == "auto" else sampler == MARGINAL and structure.effects):
         return _jointly(hierarchy, options)
-    found = []
-    for i, plan in enumerate(_plans(options, model.series)):
-        own, alone = hierarchy.select(np.array([i])), replace(options, streams=plan.stream)
-        found.append(_marginally(own, alone))
-    return found
+    way, plans = (
+        _either_way if has_density and sampler == "auto" else _marginally,
+        _plans(options, hierarchy.model.series),
+    )
+    return [way(hierarchy.select(np.array([i])), replace(options, streams=x.stream)) for i, x in enumerate(plans)]
 
 
 def _figures(found: Diagnosis, names: Iterable[str]) -> dict[str, dict[str, float]]:

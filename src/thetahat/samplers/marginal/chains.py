@@ -28,9 +28,7 @@ _WARM_DRAWS, _FEWEST_SWEEPS, _WINDOWS = 400, 16, 4
 # Beyond this ratio of the posterior to the proposal, or below this acceptance rate, trajectories join the proposals.
 _LARGE_RATIO, _RARELY = 12, 0.25
 _MOST_FAILURES = 0.005  # The share of likely proposals at which Laplace's method may fail: a fifth of a 2.5% tail.
-_NO_MODE = (
-    "the effects have no smooth mode at some likely values of the other parameters, which the chains cannot reach"
-)
+_NO_MODE = "the effects have no smooth mode at some likely values of the other parameters"
 
 
 class _Lanes:
@@ -48,7 +46,8 @@ class _Lanes:
             points = self._pilot.points[0].T[np.argsort(self._rng.gumbel(log_weights))[-count:]]
             self._measure_ratio()
         self.here = collapsed.at(points)
-        self.state = State(noise := np.zeros((count, 1, collapsed.size)), *self.here.excess(noise))
+        noise = np.zeros((count, 1, collapsed.size))
+        self.state = State(noise, *self.here.excess(noise))
         self.proposed = self.failures = 0
 
     def _measure_ratio(self) -> None:
@@ -83,7 +82,7 @@ class _Lanes:
 
         start = np.linalg.solve(factor, (self.here.points - centre).T).T
         state = State(start, *excess(start))
-        end, gain = self.of_points.proposed(excess, state, self._rng.standard_normal(start.shape))
+        end, gain = self.of_points.proposed(excess, state, np.asarray(self._rng.standard_normal(start.shape)))
         there = self._collapsed.at(np.nan_to_num(end.noise) @ factor.T + centre)
         return self._try(there, gain + end.excess - state.excess)
 
@@ -138,11 +137,8 @@ def segments(collapsed: Collapsed, modes: Modes | None, plan: Plan) -> Iterator[
         details = {"thinning": thinning, "warmup": warmup, "effects_acceptance_rate": moved}
         points, statistics = draws.reshape(plan.chains, plan.draws, -1), {"lp": heights.reshape(plan.chains, -1)}
         trouble = _NO_MODE if lanes.failures > _MOST_FAILURES * lanes.proposed else None
-        details |= {
-            "steps": lanes.of_noise.steps,
-            "ratio": lanes.ratio,
-            "local": lanes.is_local and lanes.of_points.steps,
-        }
+        details |= {"steps": lanes.of_noise.steps, "largest_ratio": lanes.ratio}
+        details |= {"marginal_steps": lanes.of_points.steps} if lanes.is_local else {}
         yield Chains("marginal", points, points[:, :0], proposed, statistics, details, trouble)
         thinning, kept = 2 * thinning, length // 2
         draws, heights = (np.concatenate([x[:, length % 2 + 1 :: 2], x[:, kept:]], 1) for x in (draws, heights))

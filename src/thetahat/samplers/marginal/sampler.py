@@ -38,16 +38,16 @@ def _drawn(collapsed: Collapsed, points: Array, rng: np.random.Generator) -> Arr
 @np.errstate(all="ignore")
 def with_effects(collapsed: Collapsed, plan: Plan, run: Run | None) -> Run:
     """Add exact draws of the effects to a run of the other parameters, if there are any."""
-    points = np.empty((plan.chains, plan.draws, 0))
+    points: Array = np.empty((plan.chains, plan.draws, 0))
     if run is not None:
         natural = run.draws.reshape(1, -1, run.draws.shape[2])
         points = collapsed.target.coordinates.unconstrained(natural).reshape(run.draws.shape)
     draws = _drawn(collapsed, points, plan.rng(9))
     chains = run.chains if run else Chains("marginal", draws, draws, 1.0)
     found = collapsed.checked(replace(chains, sampler="marginal", points=draws, warmup=draws[:, :0]), plan.threads)
-    return (
-        replace(found, trouble=run.trouble or found.trouble, route=run.route, improper=run.improper) if run else found
-    )
+    if run is None:
+        return found
+    return replace(run, chains=found.chains, diagnosis=found.diagnosis, trouble=run.trouble or found.trouble)
 
 
 @np.errstate(all="ignore")
@@ -56,11 +56,7 @@ def corrected(collapsed: Collapsed, plan: Plan) -> Run:
     wanted = min(_WANTED_SHARE * plan.chains * plan.draws, _WANTED)
     for chains in segments(collapsed, modes, plan):
         run, room = collapsed.checked(chains, plan.threads), _MOST_THINNING / chains.details["thinning"]
-        if (
-            chains.trouble
-            or (not run.trouble and run.least_ess >= wanted)
-            or room < 2
-            or run.least_ess * room < wanted / 20
-        ):
+        is_done = run.trouble is None and run.least_ess >= wanted
+        if is_done or chains.trouble or room < 2 or run.least_ess * room < wanted / 20:
             break
     return run
