@@ -23,7 +23,7 @@ from thetahat.model.formulas.smooths import DEFAULT_SIZE, smooths_in
 from thetahat.model.observation import CENSORING
 from thetahat.model.reading.arguments import check_arguments
 from thetahat.model.syntax.parser import statements
-from thetahat.model.syntax.tree import Call, Index, Statement, names_in, show
+from thetahat.model.syntax.tree import Call, Index, Statement, head, names_in, show
 from thetahat.options import checks_options
 from thetahat.starts.priors import Prior
 from thetahat.tables import READ_OPTIONS, Table, as_table
@@ -70,7 +70,7 @@ def simulate(
         raise ModelError(message("{n}, but the data have {} rows; give one of them", f"{covariates.n_rows:,}", n=n))
     lines = statements(request.text)
     bare = not is_dynamic(lines) and any(each.kind == "~" and not each.left for each in lines)
-    responses = ["x"] if bare else _responses(lines, given)
+    responses = ["x"] if bare else _responses(lines, given, covariates.names if covariates else ())
     placeholders = as_table(dict.fromkeys(responses, np.ones(rows)))
     bound = _bind(placeholders if covariates is None or bare else covariates.with_columns(placeholders), request, given)
     drawn = _draw(bound, given, covariates, np.random.default_rng(request.options.seed))
@@ -79,10 +79,16 @@ def simulate(
     return (as_table(drawn) if covariates is None else covariates.with_columns(as_table(drawn))).to_frame()
 
 
-def _responses(lines: tuple[Statement, ...], given: Mapping[str, float]) -> list[str]:
+def _responses(lines: tuple[Statement, ...], given: Mapping[str, float], columns: tuple[str, ...]) -> list[str]:
     """Return the names left of a `~` that have no value. If none has, a used one with fixed arguments has a prior."""
-    found = [name for line in lines if (name := stochastic_column(line))]
     drawn = [(line.left, line.right) for line in lines if line.kind == "~" and line.left]
+    # An equation with no known start, which another line reads, is a hidden state.
+    started = names_in(
+        *(line.left for line in lines if line.kind == "=" and line.left and head(line.left) == "initial")
+    )
+    hidden = {*names_in(*(right for _, right in drawn))} - {*started, *columns}
+    found = [name for line in lines if (name := stochastic_column(line)) and name not in hidden]
+    drawn = [each for each in drawn if head(each[0]) != "initial" or not isinstance(each[0], Call)]
     for left, right in (each for each in drawn if not isinstance(each[0], Index)):
         if isinstance(left, Call) and left.name in CENSORING:
             raise ModelError(f"simulate draws uncensored values; put one column in place of {show(left)!r}")
@@ -123,7 +129,7 @@ def _draw(
             message("no value for {}: give each in {params:bare}, or as a column of {data}", listing(lacking))
         )
     priors = tuple(Prior(p, p.prior, p.prior_text, False) for p in parameters if p.prior is not None)
-    values = draw_priors(model, priors, vector[None, None], rng, {})
+    values = draw_priors(model, priors, vector[None, None], rng, {}, rest_if_flat=True)
     if model.spec.dynamics.feeds_back:
         return _draw_series(model, values, covariates, rng)
     if model.spec.dynamics.is_ordered:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from thetahat.algebra.axes import gather
-from thetahat.algebra.expr import ONE, ZERO, Expr, Op, absolute, as_expr, data, exp, maximum, node, sqrt, symbol, where
+from thetahat.algebra.evaluate import evaluate
+from thetahat.algebra.expr import ONE, ZERO, Expr, Op, absolute, data, exp, maximum, node, sqrt, symbol, where
 from thetahat.algebra.functions import sin
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
-from thetahat.families.base import Argument
+from thetahat.families.base import Argument, Evaluator
 from thetahat.families.processes import Innovations, Process
 
 # The states of each Matérn kernel: the value, and as many derivatives as it has.
@@ -99,18 +100,58 @@ class GaussianProcess(Process):
         x = -maximum((sqrt(square + 1e-200) if scaled[1:] else scaled[0]) * -math.sqrt(2 * order - 1), _FAINTEST)
         return exp(-x) * (ONE, 1 + x, 1 + x + x * x / 3)[order - 1]
 
-    def innovations(self, state: Expr) -> Innovations:
-        if not self.is_markov:
-            between = self.correlation([distances(self.axis, k, len(self.lengths)) for k in range(len(self.lengths))])
-            return Innovations((state,), (state,), between=between, stretch=self.scale)
+    def correlation_at(self, apart: Array, shapes: Array) -> Array:
+        """Return the correlations for numbers: distances of shape (lengths, first, second), and the `shapes`."""
+        expr, leaves = _template(self.kernel, len(apart), len(shapes))
+        given = (*apart.reshape(len(apart), 1, 1, -1), *shapes[:, None, None, None])
+        return evaluate(expr, dict(zip(leaves, given, strict=True))).reshape(apart.shape[1:])
+
+    def _steps(self) -> tuple[Array, Array]:
+        """Return the matrix that carries the states on from the point before, and the covariance of what is new."""
         order, gaps = ORDERS[self.kernel], spacing(self.axis)
         (nilpotent, settled), begun = _matern(order), gaps < math.inf
         x = where(begun, gaps, 0) * (math.sqrt(2 * order - 1) / self.shapes[0])
         powers = [np.linalg.matrix_power(nilpotent, k) / math.factorial(k) for k in range(order)]
         growth = np.sum([each.astype(object) * np.array(x**k) for k, each in enumerate(powers)], axis=0)
         fading = begun * exp(maximum(-x, _FAINTEST))
-        states = (state, *(symbol(f"derivative {k} of {state.label}", self.axis) for k in range(1, order)))
-        expected = (growth * fading) @ np.array([gather(each, previous(self.axis)) for each in states], object)
         noise = settled - (growth @ settled.astype(object) @ growth.T) * (fading * fading)
-        covariance = tuple(tuple(as_expr(noise[min(a, b), max(a, b)]) for b in range(order)) for a in range(order))
-        return Innovations(states, tuple(map(Expr.__sub__, states, expected)), covariance, stretch=self.scale)
+        return growth * fading, np.where(np.tri(order, dtype=bool), noise.T, noise)
+
+    def innovations(self, state: Expr) -> Innovations:
+        if not self.is_markov:
+            return Innovations((state,), (state,), between=self._between, stretch=self.scale)
+        carry, noise = self._steps()
+        states = (state, *(symbol(f"derivative {k} of {state.label}", self.axis) for k in range(1, len(carry))))
+        expected = carry @ np.array([gather(each, previous(self.axis)) for each in states], object)
+        residuals = tuple(map(Expr.__sub__, states, expected))
+        return Innovations(states, residuals, tuple(map(tuple, noise)), stretch=self.scale)
+
+    @property
+    def _between(self) -> Expr:
+        return self.correlation([distances(self.axis, k, len(self.lengths)) for k in range(len(self.lengths))])
+
+    def random(self, rng: np.random.Generator, size: tuple[int, ...], value: Evaluator) -> Array:
+        if not self.is_markov:
+            matrices = value(self._between)
+            roots = _root(matrices.reshape(*matrices.shape[:2], size[-1], size[-1]))
+            return np.asarray(value(self.scale) * np.vecdot(roots, rng.standard_normal(size)[..., None, :]))
+        carry, noise = (
+            np.stack([np.broadcast_to(value(x), size) for x in each.flat], -1).reshape(*size, *each.shape)
+            for each in self._steps()
+        )
+        states = _root(noise) @ rng.standard_normal((*noise.shape[:-1], 1))
+        for i in range(1, size[-1]):
+            states[:, :, i] += carry[:, :, i] @ states[:, :, i - 1]
+        return np.asarray(value(self.scale) * states[..., 0, 0])
+
+
+def _root(covariances: Array) -> Array:
+    """Return square roots of matrices that may be singular."""
+    strengths, axes = np.linalg.eigh(covariances)
+    return np.asarray(axes * np.sqrt(strengths.clip(0))[..., None, :])
+
+
+@cache
+def _template(kernel: str, lengths: int, shapes: int) -> tuple[Expr, list[Expr]]:
+    apart, own = [distances("any", k, lengths) for k in range(lengths)], [data(f"shape {k}") for k in range(shapes)]
+    return GaussianProcess(kernel, "any", lengths, ONE, *own).correlation(apart), [*apart, *own]

@@ -145,6 +145,12 @@ class Fit(Queried[Interval]):
 
         return predict(self._of_data, new_data, kind=kind, level=level, as_given=True).to_frame()
 
+    def states(self, ahead: int = 0, *, level: float = 0.95) -> pd.DataFrame:
+        """Each hidden state or Gaussian process with its band, given all the data, and so many steps `ahead`."""
+        from thetahat.inference.states import states
+
+        return states(self._of_data, ahead, level)
+
     def gof(self, *, resamples: int = 999) -> Any:
         """Tests of fit, with p-values calibrated by refitting samples from the fitted distribution."""
         from thetahat.inference.assessment.gof import goodness_of_fit

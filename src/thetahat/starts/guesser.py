@@ -34,6 +34,8 @@ from thetahat.starts.working import argument_unit, mean_argument, relative_sizes
 Draw = Callable[[Array, int, int], dict[Expr, Array]]
 # A design matrix costs the square of its width, so a parameter with more levels is started level by level.
 _MOST_COLUMNS = 300
+# A vast sd with a vast length fits as well as any curve that is nearly a polynomial, so its prior is kept narrower.
+_GP_WIDTH = 0.3
 
 
 def family_guesses(law: Law, sample: Sample) -> list[Array]:
@@ -74,7 +76,7 @@ class Guesser:
         self.given = set(self.known)
         self.processes = {each.symbol: each.prior for each in model.structure.processes}
         self.paths: dict[Expr, Path] = {}
-        # How many times its start a scale may well be, where that is more than once.
+        # The spread of a process's scale, as a multiple of its start.
         self.widths: dict[Expr, float] = {}
 
     def _neutral(self, unknown: Expr, law: Law | None) -> Array:
@@ -195,6 +197,7 @@ class Guesser:
             points = next(x for x in self.model.spec.inputs if isinstance(x, Points) and x.axis == effect.axis)
             (scale, *shapes), noise = fit_kernel(law, self.model.memory.state[points], evidence, values)
             change = evidence.shrunk(noise)
+            self.widths |= dict.fromkeys(leaves([law.scale], SYMBOL), _GP_WIDTH)
             for (_, each), value in zip(law.slots(), (np.hypot(scale, evidence.mean[0, 0]), *shapes), strict=True):
                 self._fit(each, np.full((len(sample.n), 1), value), sample, [], np.ones(1))
         else:

@@ -133,14 +133,9 @@ def fit_kernel(law: GaussianProcess, points: Array, evidence: Evidence, values: 
     some = _some(points, known)
     roots = np.sqrt(evidence.weights[0, some] / evidence.weights[0, some].mean())
     z, gaps = roots * (evidence.own - evidence.mean)[0, some], apart(points[:, some], points[:, some], len(law.lengths))
-    trials = [data(f"trial of shape {k}") for k in range(len(law.shapes))]
-    between = [data(f"trial distances {k}", "pairs") for k in range(len(gaps))]
-    correlation = GaussianProcess(law.kernel, law.axis, law.inputs, law.scale, *trials).correlation(between)
-    given = {leaf: each.reshape(1, 1, -1) for leaf, each in zip(between, gaps, strict=True)}
 
     def score(shapes: Array) -> tuple[float, float, float]:
-        matrix = evaluate(correlation, given | dict(zip(trials, shapes[:, None, None, None], strict=True)))
-        strengths, axes = np.linalg.eigh(np.nan_to_num(matrix).reshape(len(z), -1) * roots * roots[:, None])
+        strengths, axes = np.linalg.eigh(np.nan_to_num(law.correlation_at(gaps, shapes)) * roots * roots[:, None])
         variances = 1 + _SIGNALS * strengths.clip(0)
         noise = (np.square(z @ axes) / variances).mean(1) + 1e-300
         best = (heights := -np.log(variances).sum(1) - len(z) * np.log(noise)).argmax()
@@ -154,7 +149,7 @@ def fit_kernel(law: GaussianProcess, points: Array, evidence: Evidence, values: 
         nearest = np.median(np.sort(np.hypot.reduce(gaps / longest[:, None, None]), axis=1)[:, 1])
         grid = longest * np.geomspace(nearest, 1, int(np.log(1 / nearest) / np.log(_RATIO)) + 2)[:, None]
     for k, each in enumerate(law.shapes):
-        if not leaves([each], SYMBOL) or all(x in values for x in leaves([each], SYMBOL)):
+        if all(x in values for x in leaves([each], SYMBOL)):
             grid[:, k] = evaluate(each, values).flat[0]
     (_, scale, noise), shapes = max((score(each), each.tolist()) for each in np.unique(grid, axis=0))
     return [scale, *shapes], noise

@@ -165,7 +165,14 @@ def _from_points(
     return np.array([estimate, se, *map(quantity.finish, ends)])
 
 
-def over_population(solution: Solution, draws: Array, quantity: Quantity, level: float, kind: str | None) -> Answer:
+def over_population(
+    solution: Solution,
+    draws: Array,
+    quantity: Quantity,
+    level: float,
+    kind: str | None,
+    notes: tuple[str, ...] = (_NEW_LEVEL,),
+) -> Answer:
     """Answer for a level that the fit never saw, from draws that include its group effects."""
     if (kind := (kind or "equal_tailed").replace("-", "_")) not in _POSTERIOR:
         raise NotApplicableError(
@@ -173,7 +180,7 @@ def over_population(solution: Solution, draws: Array, quantity: Quantity, level:
         )
     found = _from_points(solution, quantity(draws)[0], None, quantity, level, kind)
     estimate, se, lower, upper = found[:, None]
-    return Answer(estimate, se, lower, upper, kind, (_NEW_LEVEL,))
+    return Answer(estimate, se, lower, upper, kind, notes)
 
 
 def _by_points(solutions: Sequence[Solution], quantity: Quantity, centre: Array, level: float, kind: str) -> Answer:

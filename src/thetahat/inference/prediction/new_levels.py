@@ -37,7 +37,8 @@ def _has_population(model: Model, axis: str) -> bool:
     own = [each for each in model.spec.parameters if each.symbol.axis == axis]
     factors = [factor for each in model.spec.inputs if isinstance(each, Design) for factor in each.factors]
     others = axis in (*(leaf.axis for leaf in model.values), *(factor.axis for factor in factors))
-    return bool(own) and all(each.latent for each in own) and not others
+    is_process = any(each.symbol.axis == axis for each in model.structure.processes)
+    return bool(own) and all(each.latent for each in own) and not others and not is_process
 
 
 def groupings(model: Model, table: Table | None = None) -> list[Codes]:
@@ -107,7 +108,7 @@ def _levels(model: Model, table: Table, text: str) -> tuple[dict[str, Array], La
     return kept, new
 
 
-def _mirrored_draws(solution: Solution, places: Array, rng: np.random.Generator) -> Array:
+def mirrored_draws(solution: Solution, places: Array, rng: np.random.Generator) -> Array:
     """Posterior draws twice over, or draws from the Wald approximation and their mirror images."""
     if solution.draws is not None:
         return np.concatenate([solution.draws[:, :, places]] * 2, axis=1)
@@ -137,7 +138,7 @@ def with_new_levels(solution: Solution, table: Table, text: str = "") -> tuple[M
     for part in places.values():
         is_known[part] = False
     sources = [old.places_of([symbol])[kept.get(symbol.axis, slice(None))] for symbol in old.slices]
-    others = _mirrored_draws(solution, np.concatenate(sources), rng)
+    others = mirrored_draws(solution, np.concatenate(sources), rng)
     draws = np.full((1, others.shape[1], model.dimension), np.nan)
     draws[:, :, is_known] = others
     halves = {symbol: rng.standard_normal((1, others.shape[1] // 2, len(new[symbol.axis]))) for symbol in places}

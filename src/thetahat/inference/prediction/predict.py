@@ -28,6 +28,7 @@ from thetahat.inference.prediction.forecast import forecast, one_step
 from thetahat.inference.prediction.new_levels import new_codes, with_new_levels
 from thetahat.inference.prediction.own_rows import clusters_of, informed, responses_in
 from thetahat.inference.prediction.population import Population, knowing, with_absent_groups
+from thetahat.inference.prediction.processes import at_their_times, with_new_times
 from thetahat.inference.questions.concrete import Concrete, X
 from thetahat.inference.questions.covariates import as_new_rows, columns_of, on_rows, read_rows, rows_stand_alone
 from thetahat.inference.questions.fitted import Fitted, arguments_of, direction_of
@@ -46,6 +47,7 @@ from thetahat.inference.solution import Solution
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.inputs import ROWS, Codes, inputs_behind, read_inputs
 from thetahat.model.dynamic.order import in_given_order
+from thetahat.model.latent.extension import rows_ahead
 from thetahat.model.observation import Observation
 from thetahat.progress import task
 from thetahat.tables import Table, trusted_table
@@ -283,13 +285,18 @@ def _of_new_rows(
     strict: bool,
 ) -> list[Array]:
     found = np.empty((len(lines), len(FIGURES), table.n_rows))
-    for rows, model, draws in _parts(solution, table, averaged):
+    parts = (
+        (rows[some], own, model, draws)
+        for rows, own in at_their_times(solution, table)
+        for some, model, draws in _parts(own, table if len(rows) == table.n_rows else table.take(rows), averaged)
+    )
+    for rows, wider, model, draws in parts:
         some = table if np.array_equal(rows, np.arange(table.n_rows)) else table.take(rows)
-        points, checked = solution.point if draws is None else draws, np.ones(some.n_rows, bool) if strict else None
+        points, checked = wider.point if draws is None else draws, np.ones(some.n_rows, bool) if strict else None
         for own, line in zip(found, lines, strict=True):
             fitted = _averaged(_fitted(knowing(model, some, averaged), line, some), model, averaged, points)
             try:
-                own[:, rows] = _predict(solution, fitted, draws, kind, level, checked)
+                own[:, rows] = _predict(wider, fitted, draws, kind, level, checked)
             except UndefinedError as error:
                 raise located(error, model, points, some, some) from None
     return list(found)
@@ -339,6 +346,8 @@ def predict(
     if kind not in _KINDS:
         raise ModelError(unknown("kind of prediction:", kind, _KINDS))
     spec, averaged = solution.model.spec, list[Codes]()
+    if isinstance(new_data, Integral) and solution.model.structure.processes:
+        new_data = rows_ahead(solution.model, int(new_data))
     if new_data is not None and not isinstance(new_data, Integral):
         new_data, absent = with_absent_groups(solution.model, as_new_rows(solution.model, new_data))
         averaged = absent * (kind == "mean")
@@ -346,6 +355,7 @@ def predict(
         solution = on_a_settled_grid(solution, new_data)
     lines = [_for_mean(solution.model, each) if kind == "mean" else each for each in spec.observations]
     if spec.dynamics.needs_history or isinstance(new_data, Integral):
+        solution = with_new_times(solution, new_data, whole=True) if isinstance(new_data, Table) else solution
         parts = _with_history(solution, new_data, averaged, kind, level, strict)
     elif new_data is None:
         parts = [_of_fitted_rows(solution, each, kind, level) for each in lines]

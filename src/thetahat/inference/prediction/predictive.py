@@ -19,6 +19,7 @@ from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.dynamic.order import in_given_order
+from thetahat.model.latent.paths import draw_in_time, effects_in_time
 from thetahat.model.observation import Observation
 from thetahat.starts.guess import guess
 from thetahat.starts.priors import Prior, priors_of
@@ -53,12 +54,18 @@ def draw_responses(model: Model, parameters: Array, rng: np.random.Generator) ->
 
 
 def draw_priors(
-    model: Model, priors: tuple[Prior, ...], parameters: Array, rng: np.random.Generator, extra: dict[Expr, Array]
+    model: Model,
+    priors: tuple[Prior, ...],
+    parameters: Array,
+    rng: np.random.Generator,
+    extra: dict[Expr, Array],
+    rest_if_flat: bool = False,
 ) -> Array:
     """Fill the NaN elements of `parameters` from their priors, within their ranges and every `require`."""
     missing, filled = np.isnan(parameters), parameters.copy()
     ranges, redraw = model.structure.domains(True), np.ones(len(parameters), dtype=bool)
     wanted = [each for each in priors if missing[..., model.slices[each.parameter.symbol]].any()]
+    wanted = [each for each in wanted if each.parameter not in effects_in_time(model)]
     for _ in range(_MOST_REDRAWS):
         trial = np.where(missing, np.nan, filled)[redraw]
         legal = np.ones(len(trial), dtype=bool)
@@ -72,6 +79,7 @@ def draw_priors(
                 part, numeric.draw(prior.law, rng, part.shape, {**model.at(trial), **extra}), where=np.isnan(part)
             )
             legal &= ((part >= span.lower) & (part <= span.upper)).all((1, 2))
+        draw_in_time(model, trial, rng, rest_if_flat)
         for holds in model.evaluate([each.holds for each in model.spec.requirements], trial):
             legal &= holds.all((1, 2))
         filled[redraw] = trial

@@ -19,6 +19,7 @@ from thetahat.inference.intervals.delta import LookUps
 from thetahat.inference.intervals.interval import Interval, Intervals
 from thetahat.inference.intervals.quantity import Quantity, used_by
 from thetahat.inference.prediction.new_levels import new_codes, with_new_levels
+from thetahat.inference.prediction.processes import Drawn, with_new_times
 from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import At, as_rows, columns_of, read_at
 from thetahat.inference.questions.expressions import coefficients, read_expression
@@ -80,10 +81,12 @@ def _answerer(
     model = solution.model
     given = {name: x for name, x in (at or {}).items() if name in model.spec.columns}
     if given and model.structure.effects:
-        table = as_rows(given)
+        model = (solution := with_new_times(solution, table := as_rows(given))).model
         if any(each.max() >= 0 for each in new_codes(model, table).values()):
             wider, draws, _ = with_new_levels(solution, table, text)
             return replace(solution, model=wider), draws, partial(over_population, solution, draws)
+        if isinstance(solution, Drawn) and solution.draws is not None:
+            return solution, solution.draws, partial(over_population, solution, solution.draws, notes=())
     return solution, None, partial(answer, model, [solution])
 
 

@@ -205,14 +205,14 @@ class PerLevel(_OfColumn):
     def leaf(self) -> Expr:
         return node(DATA, (), self.axis, self.source)
 
-    def _of_levels(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> Array:
+    def _of_levels(self, memory: Memory, values: dict[Expr, Array]) -> Array:
         codes = values[Codes(self.column, self.slot).leaf][0, 0]
         return evaluate(self.source, values)[..., np.unique(codes, return_index=True)[1]]
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         if self not in memory.state:
             by_row, codes = evaluate(self.source, values), values[Codes(self.column, self.slot).leaf][0, 0]
-            memory.state[self] = self._of_levels(table, memory, values)
+            memory.state[self] = self._of_levels(memory, values)
             differs = np.flatnonzero((memory.state[self][..., codes] != by_row).any((0, 1)))
             if differs.size:
                 raise DataError(

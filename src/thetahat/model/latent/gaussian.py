@@ -52,9 +52,9 @@ class GaussianProcesses:
 
     @staticmethod
     def _points(scope: Scope, inputs: Sequence[Node], call: Node) -> Points:
-        exprs, text = tuple(numbers_of(each, call, scope) for each in inputs), listing(map(show, inputs))
-        key = f"points of {text}"
-        scope.groupings[key] = points = Points(key, scope.slots[key], exprs, text)
+        exprs, names = tuple(numbers_of(each, call, scope) for each in inputs), tuple(map(name_of, inputs))
+        key = f"points of {listing(names)}"
+        scope.groupings[key] = points = Points(key, scope.slots[key], exprs, names)
         return points
 
     def without_named(self, statements: Sequence[Statement], scope: Scope) -> list[Statement]:

@@ -10,7 +10,7 @@ from thetahat.algebra.axes import length
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
-from thetahat.errors import DataError
+from thetahat.errors import DataError, listing
 from thetahat.families.gaussian_process import GaussianProcess, distances, previous, spacing
 from thetahat.model.data.inputs import Codes, Memory, as_scalar
 from thetahat.model.latent.labels import Labels
@@ -39,12 +39,16 @@ class Points(Codes):
     """The `inputs` are expressions in the columns. Its memory is an array of shape (inputs, points)."""
 
     inputs: tuple[Expr, ...]
-    text: str
+    names: tuple[str, ...]
     is_stackable = False
 
     @property
     def columns(self) -> tuple[str, ...]:
         return ()
+
+    @property
+    def text(self) -> str:
+        return listing(self.names)
 
     def where(self, table: Table, values: dict[Expr, Array]) -> Array:
         rows = np.array([np.ravel(each) for each in evaluate_all(self.inputs, values)])
@@ -87,7 +91,8 @@ class Distances:
             values[spacing(axis)] = np.diff(points[None], prepend=-np.inf)
             values[previous(axis)] = np.maximum(np.arange(points.size) - 1, 0)[None, None]
             return
-        if points.shape[1] > MOST_EXACT:
+        # New points to predict at come on top of the limit.
+        if memory.state.setdefault(self, points.shape[1]) > MOST_EXACT:
             raise DataError(
                 f"the gp of {self.points.text} has {points.shape[1]:,} points, and the most for its kernel is "
                 f"{MOST_EXACT:,}"

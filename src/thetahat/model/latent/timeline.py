@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from thetahat.algebra.axes import length
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import Expr, data
+from thetahat.algebra.expr import DATA, Expr, data, leaves
 from thetahat.arrays import Array
 from thetahat.dynamics.neighbours import neighbour, rows_beside
 from thetahat.errors import DataError
@@ -17,7 +18,7 @@ from thetahat.model.data.inputs import CROSSED, ROWS, Codes, Memory, PerLevel, a
 from thetahat.model.dynamic.clock import Clock
 from thetahat.model.dynamic.order import count_from
 from thetahat.model.dynamic.times import TimeColumn, readings
-from thetahat.model.latent.labels import Labels
+from thetahat.model.latent.labels import Labels, spelled
 from thetahat.tables import Table
 
 _MOST_SKIPPED = 2_000_000  # A longer gap is a typo, and would only waste memory.
@@ -73,10 +74,15 @@ class Steps:
     def later(self) -> Array:
         return count_from(np.append(True, self.series[:0:-1] != self.series[-2::-1]))[::-1]
 
-    @property
-    def moments(self) -> Array:
-        """The times as the user knows them: dates or numbers."""
-        return np.rint(self.times * 86400e3).astype("datetime64[ms]") if self.reading.is_date else self.times
+    def after(self, levels: Array, steps: Array) -> Array:
+        """Return the times so many usual steps after these levels."""
+        if self.clock:
+            return _rounded(self.clock.after(self.times[levels], steps))
+        spans = np.diff(self.times)[self.earlier[1:] > 0]
+        return np.asarray(self.times[levels] + steps * (np.median(spans) if spans.size else 1))
+
+    def select(self, kept: Array) -> Steps:
+        return Steps(self.reading, self.clock, *(x[kept] for x in (self.series, self.times, self.rows, self.skipped)))
 
     def places(self, series: Array, times: Array) -> Array:
         """Return the level of each pair of a series and a time, or -1."""
@@ -88,10 +94,38 @@ class Steps:
         return np.where((self.series[found] == series) & (self.times[found] == times), found, -1)
 
 
+def _moments(times: Array, reading: TimeColumn) -> Array:
+    return np.rint(times * 86400e3).astype("datetime64[ms]") if reading.is_date else times
+
+
+def _spelled(time: float, reading: TimeColumn) -> str:
+    return spelled(_moments(np.array([time]), reading))[0]
+
+
+def as_column(times: Array, reading: TimeColumn) -> Any:
+    """Return the times as a column that is read in the same way: dates, whole numbers or others."""
+    if reading.in_utc:
+        import pandas as pd
+
+        return pd.DatetimeIndex(_moments(times, reading), tz="UTC").tz_convert(reading.zone or "UTC")
+    is_whole = not reading.is_date and not (times % 1).any() and np.abs(times).max() < 2**53
+    return times.astype(np.int64) if is_whole else _moments(times, reading)
+
+
+def _distinct(reading: TimeColumn, codes: Array, times: Array) -> tuple[Clock, Array]:
+    """Return the distinct times of each series in order, and the first row at each."""
+    order = np.lexsort((times, codes))
+    rows = order[np.append(True, (np.diff(codes[order]) != 0) | (np.diff(times[order]) != 0))]
+    within = np.diff(codes[rows]) == 0
+    return Clock(reading, True, times[rows], within, within), rows
+
+
 def _rounded(times: Array) -> Array:
     """Make 0.1 + 0.2 the same time as 0.3."""
-    size = np.fmax.reduce(np.abs(times), initial=0)
-    return times if not 0 < size < 1e12 else np.round(times, 13 - int(np.log10(size)))
+    if not (times % 1).any():
+        return times
+    scale = 10.0 ** (13 - np.floor(np.log10(np.abs(times).clip(1e-290))).clip(max=13))
+    return np.asarray(np.rint(times * scale) / scale)
 
 
 @dataclass(frozen=True)
@@ -128,33 +162,60 @@ class Timeline(Codes):
             )
         return whole
 
-    def laid_out(self, table: Table, fitted: Steps | None = None) -> Steps:
-        """Return the levels of these rows, by the clock of any `fitted` ones."""
-        (codes, labels), found = self._series(table), []
-        ways = [fitted.reading] if fitted else [x for x in readings(table, self.time) if len(x.columns) == 1]
-        for reading, times in self._times(table, ways):
-            order = np.lexsort((times, codes))
-            rows = order[np.append(True, (np.diff(codes[order]) != 0) | (np.diff(times[order]) != 0))]
-            within = np.diff(codes[rows]) == 0
-            found.append((Clock(reading, True, times[rows], within, within), rows))
-        own, rows = (
-            max(found, key=lambda x: x[0].suitability if x[0].within.any() else (0, 0)) if found[1:] else found[0]
-        )
-        clock, hops = fitted.clock if fitted else _regular(own) if self.fills else None, np.ones(len(rows), np.int64)
+    def laid_out(self, table: Table) -> Steps:
+        codes, labels = self._series(table)
+        ways = [each for each in readings(table, self.time) if len(each.columns) == 1]
+        found = [_distinct(reading, codes, times) for reading, times in self._times(table, ways)]
+        own, rows = max(found, key=lambda x: x[0].suitability) if found[1:] and found[0][0].within.any() else found[0]
+        return self._filled(own, labels[codes[rows]], rows, _regular(own) if self.fills else None)
+
+    def _filled(self, own: Clock, series: Array, rows: Array, clock: Clock | None) -> Steps:
+        """Return the levels of some distinct times, with those that the `clock` has between them."""
+        hops = np.ones(len(rows), np.int64)
         if clock and (skips := np.flatnonzero(clock.skips_in(own.times, own.within))).size:
-            sizes = np.rint(np.diff(clock.ticks(own.times))[skips])
-            if sizes.sum() > _MOST_SKIPPED:
-                place = table.locate(rows[skips[sizes.argmax()] + 1])
+            if (sizes := np.rint(np.diff(clock.ticks(own.times))[skips])).sum() > _MOST_SKIPPED:
                 raise DataError(
-                    f"{self.time!r} jumps {sizes.max():,.0f} steps ahead at {place}, and a hidden state may skip "
+                    f"{self.time!r} jumps {sizes.max():,.0f} steps to "
+                    f"{_spelled(own.times[skips[sizes.argmax()] + 1], own.reading)}, and a hidden state may skip "
                     f"{_MOST_SKIPPED:,} in all; check that time"
                 )
             hops[skips] = sizes
-        ahead, times, rows = np.arange(hops.sum()) - (hops.cumsum() - hops).repeat(hops), own.times.repeat(hops), rows
+        ahead, times = np.arange(hops.sum()) - (hops.cumsum() - hops).repeat(hops), own.times.repeat(hops)
         if clock and (skipped := ahead > 0).any():
             times[skipped] = clock.after(times[skipped], ahead[skipped])
-        rows = rows.repeat(hops)
-        return Steps(own.reading, clock, labels[codes[rows]], _rounded(times), rows, ahead > 0)
+        return Steps(own.reading, clock, series.repeat(hops), _rounded(times), rows.repeat(hops), ahead > 0)
+
+    def extended(self, fitted: Steps, table: Table, first_row: int) -> Steps:
+        """Return the fitted levels with those of further rows, which are numbered from `first_row`."""
+        series, times = self.where(table, fitted)
+        new, seen = np.flatnonzero(fitted.places(series, times) < 0), ~fitted.skipped
+        series, rows = np.append(fitted.series[seen], series[new]), np.append(fitted.rows[seen], first_row + new)
+        codes = np.unique(series, return_inverse=True)[1]
+        own, order = _distinct(fitted.reading, codes, np.append(fitted.times[seen], times[new]))
+        is_new, clock = order >= seen.sum(), fitted.clock
+        faults = {
+            "before the first fitted time": is_new
+            & np.append(True, ~own.within)
+            & np.isin(codes[order], codes[: seen.sum()]),
+            "between two steps of the state": np.append(is_new[:-1] & own.within & ~is_new[1:] & self.fills, False),
+        }
+        if clock:
+            hops = np.diff(clock.ticks(own.times))
+            between = own.within & is_new[1:] & ~(np.abs(hops - np.rint(hops).clip(1)) <= clock.tolerance)
+            step = f"{clock.step:.6g}{' day(s)' * clock.reading.is_date}"
+            faults[f"which is none of the times at which the series steps, by {step}"] = np.append(False, between)
+        for reason, row in ((key, row) for key, marks in faults.items() for row in rows[order[marks]] - first_row):
+            cell = _spelled(times[row], fitted.reading)
+            raise DataError(f"in the new data, {self.time!r} is {cell} at {table.locate(row)}, {reason}")
+        return self._filled(own, series[order], rows[order], clock)
+
+    def declare(self, memory: Memory, values: dict[Expr, Array]) -> None:
+        """Add the labels, and the leaves along the levels."""
+        steps: Steps = memory.state[self]
+        series = [steps.series] * (len(self.columns) > 1)
+        memory.labels.setdefault(self.axis, Labels((*series, _moments(steps.times, steps.reading))))
+        values[length(self.axis)], values[self.times_leaf] = as_scalar(len(steps.times)), steps.times[None, None]
+        values |= {rows_beside(side, self.axis): x[None, None] for side, x in ((1, steps.earlier), (-1, steps.later))}
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         if self not in memory.state:
@@ -162,17 +223,15 @@ class Timeline(Codes):
         steps: Steps = memory.state[self]
         if ((codes := steps.places(*self.where(table, steps))) < 0).any():
             raise DataError(f"the fit has no hidden state for the {self.time!r} at {table.locate(int(codes.argmin()))}")
-        memory.labels.setdefault(self.axis, Labels((*[steps.series] * (len(self.columns) > 1), steps.moments)))
-        values[self.leaf], values[length(self.axis)] = codes[None, None], as_scalar(len(steps.times))
-        values[self.times_leaf] = steps.times[None, None]
-        values |= {rows_beside(side, self.axis): x[None, None] for side, x in ((1, steps.earlier), (-1, steps.later))}
+        values[self.leaf] = codes[None, None]
+        self.declare(memory, values)
 
     @property
     def times_leaf(self) -> Expr:
         return data("times", self.axis)
 
     def at_levels(self, source: Expr, description: str, time: Expr | None) -> PerLevel:
-        return _OverTime(self.column, self.slot, source, description, self, time)
+        return OverTime(self.column, self.slot, source, description, self, time)
 
     def notes(self, memory: Memory) -> list[str]:
         steps: Steps = memory.state[self]
@@ -188,27 +247,30 @@ class Timeline(Codes):
 
 
 @dataclass(frozen=True)
-class _OverTime(PerLevel):
+class OverTime(PerLevel):
     """A covariate of a state's law. A skipped level has its own `time`, and any value that both its sides share."""
 
     timeline: Timeline
     time: Expr | None
 
-    def _of_levels(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> Array:
-        steps: Steps = memory.state[self.timeline]
-        following = values[self.timeline.leaf][0, 0, steps.rows] + np.bincount(steps.rows)[steps.rows]
-        rows = {leaf: x for leaf, x in values.items() if leaf.axis == ROWS and leaf is not self.time}
+    def along(self, steps: Steps, values: dict[Expr, Array]) -> Array:
+        seen = np.flatnonzero(~steps.skipped)
+        following = seen[seen.searchsorted(np.arange(len(steps.rows))).clip(max=len(seen) - 1)]
+        used = [leaf for leaf in leaves([self.source], DATA) if leaf.axis == ROWS]
         clock = {self.time: steps.times[None, None]} if self.time else {}
         before, after = (
-            evaluate(self.source, values | {leaf: x[..., each] for leaf, x in rows.items()} | clock)
-            for each in (steps.rows, steps.rows.take(following, mode="clip"))
+            evaluate(self.source, values | {leaf: values[leaf][..., rows] for leaf in used} | clock)
+            for rows in (steps.rows, steps.rows[following])
         )
-        for level in np.flatnonzero(steps.skipped & (before != after).any((0, 1)))[:1]:
+        for level in np.flatnonzero((before != after).any((0, 1)) & steps.skipped)[:1]:
             raise DataError(
-                f"{self.description} needs its covariates at every step, but {self.timeline.time!r} skips some after "
-                f"{table.locate(steps.rows[level])}; add those rows, with the response left empty"
+                f"{self.description} needs its covariates at every step, but no row has {self.timeline.time!r} at "
+                f"{_spelled(steps.times[level], steps.reading)}; add the skipped rows, with the response left empty"
             )
         return before
+
+    def _of_levels(self, memory: Memory, values: dict[Expr, Array]) -> Array:
+        return self.along(memory.state[self.timeline], values)
 
 
 @dataclass(frozen=True)

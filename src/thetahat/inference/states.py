@@ -1,0 +1,62 @@
+"""Each hidden state or Gaussian process at each of its levels, with its band."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from thetahat.arrays import Array
+from thetahat.errors import NotApplicableError
+from thetahat.inference.intervals.answer import answer
+from thetahat.inference.intervals.quantity import of_parameters
+from thetahat.inference.prediction.predict import FIGURES
+from thetahat.inference.prediction.processes import with_new_times
+from thetahat.inference.solution import Solution
+from thetahat.model.bound import Model
+from thetahat.model.latent.extension import Levels, levels_in, rows_ahead
+from thetahat.model.latent.timeline import Timeline, as_column
+
+
+def _places(fitted: Model, levels: Levels, known: Any) -> dict[str, Any]:
+    """Return the columns that say where each level lies."""
+    if not isinstance(levels, Timeline):
+        return dict(zip(levels.names, known, strict=True))
+    steps = fitted.memory.state[levels]
+    names, firsts = np.unique(steps.series, return_index=True)
+    rows = fitted.table.take(steps.rows[firsts[names.searchsorted(known.series)]])
+    series = {name: rows.column(name).for_frame() for name in levels.columns[:-1]}
+    return {**series, levels.time: as_column(known.times, known.reading)}
+
+
+def _figures(solution: Solution, places: Array, level: float) -> dict[str, Array]:
+    quantity = of_parameters(solution.model, solution.estimator.uses_priors, places)
+    found = answer(solution.model, [solution], quantity, level, "wald" if solution.draws is None else None)
+    estimate = found.estimate if solution.draws is None else solution.draws[0][:, places].mean(0)[None]
+    return dict(zip(FIGURES, (x[0] for x in (estimate, found.se, found.lower, found.upper)), strict=True))
+
+
+def states(solution: Solution, ahead: int = 0, level: float = 0.95) -> Any:
+    """Return a data frame with a row for each state and time, and then for each step `ahead`."""
+    import pandas as pd
+
+    fitted, frames = solution.model, []
+    if not fitted.structure.processes:
+        raise NotApplicableError("this model has no hidden state and no Gaussian process; summary lists its parameters")
+    future = with_new_times(solution, rows_ahead(fitted, ahead)) if ahead else solution
+    for block in fitted.structure.processes:
+        levels = next(each for each in levels_in(fitted) if each.axis == block.symbol.axis)
+        steps, later = (each.model.memory.state[levels] for each in (solution, future))
+        parts = [(solution, steps, fitted.places_of([block.symbol]))]
+        if later is not steps:
+            new = steps.places(later.series, later.times) < 0
+            parts.append((future, later.select(new), future.model.places_of([block.symbol])[new]))
+        for own, known, places in parts:
+            where = _places(fitted, levels, known)
+            # A column of the user's may bear one of the table's own names.
+            where = {name + "_" * (name in ("state", *FIGURES)): cells for name, cells in where.items()}
+            frames.append(
+                pd.DataFrame({"state": fitted.spec.name_of(block.symbol), **where, **_figures(own, places, level)})
+            )
+    whole = pd.concat(frames, ignore_index=True)
+    return whole[[*(name for name in whole if name not in FIGURES), *FIGURES]]
