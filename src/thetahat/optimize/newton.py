@@ -12,6 +12,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.kernel.base import Kernel, Native
 from thetahat.optimize.loop import PROBE, program
+from thetahat.optimize.secant import Secants
 from thetahat.optimize.state import PROBLEM, STATE, Columns
 from thetahat.optimize.trust_region import TOLERANCE
 
@@ -22,6 +23,7 @@ _MOST_ROTATED, _MOST_IN_LANES = 16, 64
 _QUICK, _MILLISECONDS = 20, 300
 _BACK = 0.02  # In standard errors: far enough for the fall to stand clear of rounding.
 _OFTEN = 0.15  # The share of the last few steps that leave the support, once an optimiser is at its edge.
+_FEW_STEPS = 10  # A caller that allows fewer has started near the end, where every Hessian is measured.
 _FREE = 0.01  # The length of an axis in the trust region, for a start that needs no caution.
 
 
@@ -167,15 +169,27 @@ def _from_python(kernel: Kernel, series: Array, rows: Array, vectors: Array, set
     state = {name: columns.of(states[0, :, :count].T, name) for name in _READ + _ANSWERED}
     begin, advance = (program(lanes).bound(rows[None], states, vectors, *settings, k, 0, 0, 0, 0) for k in (0, 1))
     begin()
-    chosen, size = kernel, 0
+    chosen, size, (iterations, tolerance) = kernel, 0, settings[2:]
+    is_sparing = getattr(kernel, "is_expensive", False) and iterations >= _FEW_STEPS and not is_geometric
+    secants = (
+        [Secants(kernel.select(each), vectors[0, 0, :d] > 0, tolerance) for each in series[:, None]]
+        if is_sparing
+        else []
+    )
     while (active := state["active"].nonzero()[0]).size:
         if len(active) != size:
             chosen, size = kernel.select(series[active]), len(active)
         some = active if size < count else slice(None)
         geometric = state["geometric"][some] > 0 if is_geometric else None
         trial, axes, close = (np.ascontiguousarray(state[name][some]) for name in ("trial", "axes", "close"))
-        for name, found in zip(_ANSWERED, _answer(chosen, trial, axes, close, geometric), strict=True):
-            state[name][some] = found
+        answers: list[tuple[Any, tuple[Any, ...]]]
+        if secants:
+            answers = [(i, secants[i].answer(trial[k], axes[k], state["threshold"][i])) for k, i in enumerate(active)]
+        else:
+            answers = [(some, _answer(chosen, trial, axes, close, geometric))]
+        for lane, answer in answers:
+            for name, found in zip(_ANSWERED, answer, strict=True):
+                state[name][lane] = found
         if m > _MOST_ROTATED:
             _turn_to_eigenvectors(state, active)
         advance()

@@ -90,23 +90,43 @@ def _inverted(block: Array, shape: Shape) -> tuple[Array, Value, Value]:
     return -block, np.prod(determinants), np.sum(negatives)
 
 
-def _factorise(shape: Shape, entries: Cells, factor: Cells, sizes: Cells, negatives: Cells, depth: Value) -> None:
-    """Leave in `factor` each pivot block's inverse, and its product with the joints. The `entries` are overwritten."""
-    count, later, earlier = entries.shape[0], list(shape.later), list(shape.earlier)
+def _factorise(
+    shape: Shape, given: Cells, work: Cells, factor: Cells, sizes: Cells, negatives: Cells, depth: Value
+) -> None:
+    """Leave in `factor` each pivot block's inverse, and its product with the joints.
+
+    The records that a level changes are copied to `work`, a ring whose length is a power of two above the depth.
+    """
+    count, later, earlier = given.shape[0], list(shape.later), list(shape.earlier)
     total, among = Variable(depth.code.literal(0)), shape.triangle[np.ix_(earlier, earlier)]
+
+    def record(level: Value) -> Any:
+        return work[level & (work.shape[0] - 1)] if earlier else given[level]
+
+    def fetch(level: Value) -> None:
+        with depth.code.when(level >= 0):
+            source, target = given[level], record(level)
+            write(target, np.arange(shape.own), read(source, np.arange(shape.own)))
+            for lag in each(depth):
+                write(*shape.joints(target, lag, len(later)), read(*shape.joints(source, lag, len(later))))
+
+    for step in each(depth) if earlier else ():
+        fetch(count - 1 - step)
     for step in each(count):
         level = count - 1 - step
-        inverse, size, negative = _inverted(read(entries[level], shape.triangle), shape)
+        if earlier:
+            fetch(level - depth)
+        inverse, size, negative = _inverted(read(record(level), shape.triangle), shape)
         write(factor[level], shape.triangle, inverse)
         sizes[level] = abs(size)
         total.add(negative)
         for lag in _lags(shape, depth, level):
-            joints = read(*shape.joints(entries[level], lag, len(later)))
+            joints = read(*shape.joints(record(level), lag, len(later)))
             write(*shape.joints(factor[level], lag, shape.width), solved := inverse[:, later] @ joints)
-            change(entries[level - 1 - lag], among, joints.T @ solved[later])
+            change(record(level - 1 - lag), among, joints.T @ solved[later])
             for nearer in each(lag) if {*earlier} <= {*later} else ():
-                cells, places = shape.joints(entries[level - 1 - nearer], lag - 1 - nearer, len(later))
-                fill = read(*shape.joints(entries[level], nearer, len(later))).T @ solved[later]
+                cells, places = shape.joints(record(level - 1 - nearer), lag - 1 - nearer, len(later))
+                fill = read(*shape.joints(record(level), nearer, len(later))).T @ solved[later]
                 change(cells, places[list(map(later.index, earlier))], fill)
     negatives[0] = total.get()
 
@@ -176,7 +196,8 @@ class Band:
         self.shape, self.depth, self._records = shape, depth, entries.shape
         self.factor = np.empty((*entries.shape[:2], shape.own + depth * shape.width * len(shape.earlier)))
         sizes, negatives = np.empty(entries.shape[:2]), np.empty((len(entries), 1))
-        procedure_for(_factorise, shape)(entries.copy() if depth else entries, self.factor, sizes, negatives, depth)
+        work = np.empty((1, 1 << int(depth).bit_length(), entries.shape[2]))
+        procedure_for(_factorise, shape)(entries, work, self.factor, sizes, negatives, depth)
         self.log_determinant: Array = np.log(sizes).sum(1)
         self.negatives = negatives[:, 0]
 

@@ -61,15 +61,7 @@ class Inverse:
     def at(self, rows: Array, columns: Array) -> Array:
         """Return entries of the first inverse. Any outside the pattern cost a solve for each of their columns."""
         pattern, low, high = self.pattern, np.minimum(rows, columns), np.maximum(rows, columns)
-        slots, kinds = np.full(low.shape, -1), 1 * (low >= pattern.lead) + (high >= pattern.lead)
-        for chosen in (kinds == kind for kind in range(3)):
-            if chosen.any():
-                slots[chosen] = pattern.slots(low[chosen], high[chosen])
-        if pattern.border is not None and (beside := kinds == 1).any():
-            kept = pattern.border.take(slots[beside] - pattern.parts[1].start, mode="clip")
-            slots[beside] = np.where(
-                kept == low[beside] * pattern.rest + high[beside] - pattern.lead, slots[beside], -1
-            )
+        slots = pattern.slots(low, high)
         found = np.where(slots < 0, 0, self._whole[slots])
         if pattern.rest or pattern.depth:
             found[slots < 0] = self._solved_for(low[slots < 0], high[slots < 0])

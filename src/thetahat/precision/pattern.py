@@ -8,21 +8,44 @@ from itertools import groupby
 
 import numpy as np
 
-from thetahat.arrays import Array
+from thetahat.arrays import Array, distinct_of
+from thetahat.kernel.compiled.cells import Cells, each
+from thetahat.kernel.compiled.code import Value, greater, lesser
+from thetahat.kernel.compiled.procedure import Procedure
 from thetahat.precision.band import Shape
-
-
-def _distinct(keys: Array) -> Array:
-    keys = np.sort(keys)
-    return np.asarray(keys[np.diff(keys, prepend=-1) > 0])
 
 
 def filled(keys: Array, width: int, rest: int) -> Array:
     """Return the smallest border that has these entries."""
     if width == 1:
-        return _distinct(keys)
-    levels, columns = divmod(_distinct(keys // (width * rest) * rest + keys % rest), rest)
+        return distinct_of(keys)
+    levels, columns = divmod(distinct_of(keys // (width * rest) * rest + keys % rest), rest)
     return np.sort((levels * width + np.arange(width)[:, None]) * rest + columns, None)
+
+
+@Procedure
+def _find(first: Cells, second: Cells, offsets: Cells, starts: Cells, keys: Cells, found: Cells, *sizes: Value) -> None:
+    """`starts` says where each row of a sparse border begins among its `keys`, and is empty for a dense one."""
+    (record, lead, rest, border, corner), width, code = sizes, offsets.shape[1], sizes[0].code
+    for k in each(found.shape[0]):
+        low, high, found[k] = lesser(first[k], second[k]), greater(first[k], second[k]), -1
+        key, is_inside = low * rest + (high - lead), (low >= 0) & (high < lead + rest)
+        with code.when(is_inside & (high < lead)):
+            level, before = high / width, low / width
+            offset = offsets[lesser(level - before, offsets.shape[0] - 1), high - level * width, low - before * width]
+            found[k] = (offset < 0).select(-1, level * record + offset)
+        with code.when(is_inside & (high >= lead)):
+            found[k] = key + (low < lead).select(border, corner - lead * rest)
+        with code.when(is_inside & (high >= lead) & (low < lead) & (starts.shape[0] > 0)):
+            place, count = code.variables(starts[low], starts[low + 1] - starts[low])
+            with code.block(repeat=True) as leave:
+                leave(count.get() < 2)
+                half = count.get() >> 1
+                place.set(place.get() + half, keys[place.get() + half] <= key)
+                count.add(0 - half)
+            found[k] = -1
+            with code.when(count.get() > 0):
+                found[k] = keys[place.get()].equals(key).select(border + place.get(), -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,29 +130,27 @@ class Pattern:
         return int(self.parts[2].stop)
 
     @cached_property
-    def _offsets(self) -> Array:
-        found, (lag, a, b) = np.full((self.depth + 2, self.width, self.width), -1), self.record.T
-        found[lag, a, b] = np.arange(len(lag))
-        found[0] = self.shape.triangle
-        return found
-
-    def in_band(self, later: Array, earlier: Array) -> Array:
-        """Return the slots of entries whose ends both lie in the band, or -1 for one that it does not hold."""
-        (level, a), (before, b) = divmod(later, self.width), divmod(earlier, self.width)
-        offsets = self._offsets[np.minimum(level - before, self.depth + 1), a, b]
-        return np.where(offsets < 0, -1, level * len(self.record) + offsets)
+    def _tables(self) -> tuple[Array, ...]:
+        offsets, (lag, a, b) = np.full((self.depth + 2, self.width, self.width), -1), self.record.T
+        offsets[lag, a, b] = np.arange(len(lag))
+        offsets[0], keys = self.shape.triangle, np.empty(0, np.int64) if self.border is None else self.border
+        starts = keys if self.border is None else keys.searchsorted(np.arange(self.lead + 1) * self.rest)
+        return offsets[None], starts[None], keys[None]
 
     def slots(self, i: Array, j: Array) -> Array:
-        """Return where these entries are kept. Either all the elements of an argument lie in the band, or none does."""
-        low, high = np.minimum(i, j), np.maximum(i, j)
-        if high.flat[0] < self.lead:
-            return self.in_band(high, low)
-        keys = low * self.rest + (high - self.lead)
-        if low.flat[0] >= self.lead:
-            return np.asarray(keys + (self.parts[2].start - self.lead * self.rest))
-        return np.asarray(self.parts[1].start + (keys if self.border is None else self.border.searchsorted(keys)))
+        """Return where these entries are kept, or -1 for one that is not."""
+        found = np.empty(np.broadcast(i, j).shape, np.int64)
+        ends = (np.add(x, 0, out=np.empty_like(found)) if x.shape != found.shape else x for x in (i, j))
+        sizes = len(self.record), self.lead, self.rest, *(part.start for part in self.parts[1:])
+        _find(
+            *(np.ascontiguousarray(x, np.int64).reshape(1, -1) for x in ends),
+            *self._tables,
+            found.reshape(1, -1),
+            *sizes,
+        )
+        return found
 
     @cached_property
     def diagonal(self) -> Array:
         """The slots of the diagonal."""
-        return np.concatenate([self.slots(x, x) for x in np.split(np.arange(self.size), [self.lead]) if x.size])
+        return self.slots(every := np.arange(self.size), every)

@@ -118,7 +118,7 @@ class Guesser:
                 self.known[parameter.symbol] = self._neutral(parameter.symbol, parameter.prior)
         # A start from the user decides between equivalent optima.
         found = in_usual_form(model, self.known, self.given) if self.curved else self.known
-        starts = np.empty((model.series, 1, len(model.names)))
+        starts = np.empty((model.series, 1, model.dimension))
         for each, part in model.slices.items():
             starts[:, :, part] = found[each]
         return starts if self.wanted is None else np.where(np.isnan(self.wanted), starts, self.wanted)

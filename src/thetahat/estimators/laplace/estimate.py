@@ -15,6 +15,7 @@ from thetahat.estimators.base import Objective, Options
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.laplace.integrand import USE_MCMC, integrand_of
 from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
+from thetahat.estimators.laplace.modes import Mode
 from thetahat.estimators.laplace.refining import points_of, refined
 from thetahat.estimators.laplace.smoothness import at_best_smoothness, with_lines
 from thetahat.estimators.laplace.starts import rescaled, with_centres, with_fit_within_groups
@@ -164,14 +165,15 @@ class Integrated:
         kept = optima.regular & (masses >= masses.max() - _LIGHT)
         return self._completed(target.coordinates.natural(optima.point[None, kept])[0], 0)
 
-    def _completed(self, outer: Array, series: int) -> Array:
-        """Return vectors of the other parameters with the effects at their conditional modes."""
-        marginal, whole = self.marginals[series], np.empty((len(outer), len(self.model.names)))
+    def _completed(self, outer: Array, series: int, near: Mode | None = None) -> Array:
+        """Return vectors of the other parameters with the effects at their conditional modes, or `near` to one."""
+        marginal, whole = self.marginals[series], np.empty((len(outer), self.model.dimension))
         points = self.target.coordinates.select(np.array([series])).unconstrained(outer[None])[0]
         whole[:, self.places] = outer
         for first in range(0, len(outer), marginal.step):
             some = slice(first, first + marginal.step)
-            values = marginal.at(points[some], marginal.mode(points[some]).effects)
+            modes = marginal.nearby(points[some], near) if near else marginal.mode(points[some]).effects
+            values = marginal.at(points[some], modes)
             effects = evaluate_all(marginal.integrand.natural.values(), values)
             for block, x in zip(marginal.integrand.natural, effects, strict=True):
                 whole[some, self.model.slices[block]] = x[0]
@@ -211,19 +213,18 @@ class Integrated:
         """Add the effects' modes, with their conditional covariance and what they inherit from the other parameters."""
         marginal, coordinates = self.marginals[series], self.target.coordinates.select(np.array([series]))
         if marginal.is_hopeless or (marginal.non_smooth and found.status == "failed"):
-            return Estimate(np.full(len(self.model.names), np.nan)).failing(_NOT_SMOOTH)
+            return Estimate(np.full(self.model.dimension, np.nan)).failing(_NOT_SMOOTH)
         found = with_lines(found, self.outer)
         assert found.covariance is not None
         block, point = dense(found.covariance), coordinates.unconstrained(found.point[None, None])[0]
         felt = self._felt(marginal) & (found.status != "failed")
         axes = np.zeros((felt.sum(), len(felt)))
         axes[:, felt] = axes_of(block[None, felt][:, :, felt])[0]
-        whole, covariance = (
-            self._completed(np.concatenate([found.point[None], found.point + _PROBE * axes]), series),
-            None,
-        )
+        mode, covariance = marginal.mode(point), None
+        probes = np.concatenate([found.point[None], found.point + _PROBE * axes])
+        whole = self._completed(probes, series, mode if mode.value[0] > -np.inf else None)
         if found.status != "failed":
-            inherited, mode = np.nan_to_num((whole[1:] - whole[0]) / _PROBE), marginal.mode(point)
+            inherited = np.nan_to_num((whole[1:] - whole[0]) / _PROBE)
             stretch, held = marginal.stretch(point, mode.effects, self.model.slices), np.zeros(whole.shape[1], bool)
             covariance = compact(
                 Factored(marginal.pattern, mode.entries[0], stretch, inherited, self.places, block, held)

@@ -19,6 +19,7 @@ from thetahat.solvers.triangle import axes_of
 
 # Two rules agree within this many log units, which could move an estimate by about as many standard errors.
 _AGREEMENT = 0.03
+_FEW_POINTS = 16
 
 
 class Marginal(ModeFinder):
@@ -117,6 +118,11 @@ class MarginalKernel:
     """A kernel made of one marginal for each series, or of one that serves any number."""
 
     each: tuple[Marginal, ...]
+
+    @property
+    def is_expensive(self) -> bool:
+        """Whether some more points cost more than another call, so that the optimiser should ask for few."""
+        return all(each.level or each.step < _FEW_POINTS for each in self.each)
 
     def _run(self, points: Array, with_gradient: bool) -> tuple[Array, Array]:
         value, slopes = np.empty(points.shape[:2]), np.empty(points.shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ _SETTLED = 1e-19
 _NEARLY = 1e-9
 _LONG = 1e3  # After a step with a larger decrement, rounding shows in the value that a quadratic predicts.
 _CELLS = 2**16  # The rows of all points that are evaluated at once, which keeps the arrays in cache.
+# So many steps with borrowed factors must cut the decrement to this share. The last is taken, and gains digits more.
+_MOST_BORROWED, _SHRUNK = 3, 1e-7
 _WIDEST = 48  # The cross-products of more columns are left to BLAS, since their running sums leave the cache.
 # A fall this small in the joint log-density may be the solver's own error.
 _SOLVER_NOISE = 1e-4
@@ -67,11 +70,13 @@ class ModeFinder:
         gathered = tuple(isinstance(each, Gathered) for each in self.layout.maps)
         self.sweeps = sweeps_of(integrand, coordinates.maps.unknowns, gathered)
         self.values |= self.sweeps.values(self.layout)
+        self._latest: tuple[Array, Mode] | None = None
         self._data, self._bound = Data(self.values), dict[Sweep, BoundSweep]()
         is_wide = any(len(each.places) > _WIDEST for each in self.layout.maps if isinstance(each, Product))
         self._is_compiled = backend != "numpy" and not is_wide
         self.step = max(_CELLS // max(self.pattern.length // 4, *(each.rows for each in self.layout.maps)), 1)
-        self.non_smooth, self.anchors, self.recent = 0, np.zeros((1, 1)), np.zeros((1, self.size))
+        self.non_smooth, self.anchors, self.recent = 0, np.zeros((1, 1)), [np.zeros(self.size)]
+        self._multipliers = 1.0 * (self.pattern.signs < 0)
         for own in (x for each, x in zip(integrand.look_ups, self.layout.maps, strict=True) if each.carried):
             order, index = values[ORDER][0, 0], own.read(np.arange(self.size)[None])[0]
             if len(index) < len(order) or np.diff(index[order])[values[EARLIER][0, 0, order[1:]] > 0].any():
@@ -97,8 +102,8 @@ class ModeFinder:
             turn = self.layout.turns.get(effect)
             starts[:, self.layout.places[effect]] = x[0] if turn is None else np.linalg.solve(turn, x[0].T).T
         likelier = evaluate(integrand.joint, self.at(points, starts)) > np.fmax(at_zero, -np.inf)
-        self.anchors, self.recent = points, np.where(likelier[0], starts, 0)
-        values, effects = self.at(points[:1], self.recent[:1]), {u.unknown: u.effect for u in integrand.look_ups}
+        self.anchors, self.recent = points, [*np.where(likelier[0], starts, 0)]
+        values, effects = self.at(points[:1], self.recent[0][None]), {u.unknown: u.effect for u in integrand.look_ups}
         for step in integrand.steps:
             self.values[step.leaf] = step.chosen(values, effects[step.unknown] in integrand.standard)
 
@@ -160,7 +165,7 @@ class ModeFinder:
 
     def _decrements(self, step: Array, slope: Array) -> tuple[Array, Array]:
         """Return a step's squared length, and its slope's part in the multipliers, by which the value may fall."""
-        through = np.vecdot(step * (self.pattern.signs < 0), slope) if self.pattern.multipliers else np.zeros(len(step))
+        through = np.vecdot(step * self._multipliers, slope) if self.pattern.multipliers else np.zeros(len(step))
         return np.abs(np.vecdot(step, slope) - 2 * through), through
 
     def _stepped(self, points: Array, effects: Array, step: Array, floor: Array) -> tuple[tuple[Array, ...], Array]:
@@ -178,7 +183,8 @@ class ModeFinder:
         inverse = Inverse(self.pattern, entries)
         for _ in range(4):
             step = inverse.times(slope)
-            effects, top = effects + step, value + np.vecdot(step, slope) / 2
+            effects += step
+            top = value + np.vecdot(step, slope) / 2
             decrement, through = self._decrements(step, slope)
             if not (decrement + np.abs(through) > max(_LONG, self.size)).any():
                 break
@@ -213,15 +219,31 @@ class ModeFinder:
 
     def mode(self, points: Array) -> Mode:
         """Find the effects' mode at each point, from the nearest recent one."""
-        effects = self.recent[np.square(points[:, None] - self.anchors).sum(2).argmin(1)]
+        if self._latest is not None and np.array_equal(self._latest[0], points):
+            return self._latest[1]
+        self._latest = None
+        effects = np.array([self.recent[i] for i in np.square(points[:, None] - self.anchors).sum(2).argmin(1)])
         value, *local = self.local(points, effects)
-        if self.recent.any() and not np.isfinite(value).all():
+        if not np.isfinite(value).all() and effects.any():
             effects[~np.isfinite(value)] = 0
             value, *local = self.local(points, effects)
         top = (self._of_quadratic if self.integrand.is_quadratic else self._iterated)(points, effects, value, *local)
         marginal = np.fmax(top.value + self.layout.log_volume - top.inverse.log_determinant / 2, -np.inf)
-        kept, most = marginal > -np.inf, max(min(_CELLS // self.size, _MOST_RECENT), 8)
+        kept = marginal > -np.inf
+        most = max(min(_CELLS // self.size, _MOST_RECENT), 1 if self.integrand.is_quadratic else 8)
         anchors = np.broadcast_to(self.anchors, (len(self.recent), points.shape[1]))
         self.anchors = np.concatenate([points[kept], anchors])[:most]
-        self.recent = np.concatenate([top.effects[kept], self.recent])[:most]
-        return Mode(top.effects, top.entries, top.inverse, marginal)
+        self.recent = [*compress(top.effects, kept), *self.recent][:most]
+        self._latest = points.copy(), Mode(top.effects, top.entries, top.inverse, marginal)
+        return self._latest[1]
+
+    def nearby(self, points: Array, mode: Mode) -> Array:
+        """Return the effects at points close to that of one mode, by steps with its factors if those soon settle."""
+        effects, first = mode.effects.repeat(len(points), 0), None
+        for _ in range(_MOST_BORROWED):
+            effects += (step := mode.inverse.times(slope := self.local(points, effects, curved=False)[1]))
+            decrement = self._decrements(step, slope)[0]
+            if (decrement < _SETTLED + (0 if first is None else _SHRUNK * first)).all():
+                return effects
+            first = decrement if first is None else first
+        return self.mode(points).effects

@@ -32,19 +32,25 @@ def with_centres(model: Model, draw: Draw, series: Array, count: int, turn: int)
     return found
 
 
+def _scales(outer: Model, structure: Structure) -> Array:
+    """Mark the parameters that set how far the effects vary."""
+    marks = np.zeros(outer.dimension, bool)
+    marks[outer.places_of(each for each in effect_scales(structure) if each in outer.slices)] = True
+    return marks
+
+
 def rescaled(target: Target, outer: Model, structure: Structure, factors: Array) -> tuple[Array, Array]:
     """Return the best guess with effects that vary so many times more, and which coordinates that concerns."""
     scales = [each for each in effect_scales(structure) if each in outer.slices]
     natural = target.coordinates.natural(target.proposer.starts[:, :1]).repeat(factors.shape[1], 1)
     natural[:, :, outer.places_of(x for x in scales if x not in structure.correlations)] *= factors[:, :, None]
-    return target.coordinates.unconstrained(natural), np.isin(np.arange(target.dimension), outer.places_of(scales))
+    return target.coordinates.unconstrained(natural), _scales(outer, structure)
 
 
 def _within_groups(target: Target, outer: Model, structure: Structure, factors: Array, groups: int) -> Array:
     """Return starts that fit within the groups alone: the best points at which the effects vary that much more."""
     starts, held = rescaled(target, outer, structure, factors)
-    if not (free := ~held & ~target.coordinates.bounded).any() or not held.any():
-        return starts[:, :0]
+    free = ~held & ~target.coordinates.bounded
     axes, found = target.proposer.spread[:, :, None] * np.eye(target.dimension)[:, ~held], [starts[:, :0]]
     # In a linear model a second maximum needs a gap of 2·√groups standard errors, so the errors count for more.
     stirred, unit = np.ones(target.series, dtype=bool), max(np.sqrt(groups) / 4, 1)
@@ -69,7 +75,9 @@ def _median_variance(marginal: Marginal, point: Array) -> float:
 @np.errstate(all="ignore")
 def with_fit_within_groups(target: Target, model: Model, outer: Model, marginals: tuple[Marginal, ...]) -> Target:
     structure = model.structure
-    if not (structure.is_linear or target.proposer.explore):
+    held = _scales(outer, structure)
+    has_both = held.any() and (~held & ~target.coordinates.bounded).any()
+    if not (has_both and (structure.is_linear or target.proposer.explore)):
         return target
     # The share of an effect's variance that its own rows leave.
     pairs = zip(marginals, target.proposer.starts[:, :1], strict=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather, length, scatter
 from thetahat.algebra.expr import DATA, ONE, Expr, Values, data, equal, leaves, ordered, substitute, where
-from thetahat.arrays import Array
+from thetahat.arrays import Array, distinct_of
 from thetahat.families.base import Law
 from thetahat.model.data.inputs import ROWS, as_scalar
 
@@ -55,10 +55,10 @@ def repeated_rows(exprs: list[Expr], values: Values, rows: Array | None) -> tupl
         return None
     cells, count = np.zeros(size, dtype=np.int64), 1
     for column in columns:
-        codes, width = _codes(column)
-        cells, count = (codes, width) if count == 1 else _codes(cells * width + codes)
-        if count > _WORTH_MERGING * size:
+        own = _codes(column)
+        if own is None or (both := own if count == 1 else _codes(cells * own[1] + own[0])) is None:
             return None
+        cells, count = both
     firsts = np.full(count, size)
     np.minimum.at(firsts, cells, np.arange(size))
     return firsts, cells
@@ -82,7 +82,11 @@ def index_of(axis: str, rows: Array, values: dict[Expr, Array]) -> Expr:
     return index
 
 
-def _codes(column: Array) -> tuple[Array, int]:
-    """Return each value's place among the distinct ones, and their number. NumPy's own inverse is far slower."""
-    distinct = np.unique(column)
-    return distinct.searchsorted(column), len(distinct)
+def _codes(column: Array) -> tuple[Array, int] | None:
+    """Return each value's place among the distinct ones, and their number; None if merging would gain too little."""
+    if column.dtype.kind == "i" and 0 <= column.min() <= column.max() < len(column):
+        places = np.cumsum(np.bincount(column) > 0) - 1
+        return None if places[-1] + 1 > _WORTH_MERGING * len(column) else (places[column], int(places[-1]) + 1)
+    # NumPy's own inverse is far slower, and so is its search for distinct integers.
+    distinct = distinct_of(column) if column.dtype.kind == "i" else np.unique(column)
+    return None if len(distinct) > _WORTH_MERGING * len(column) else (distinct.searchsorted(column), len(distinct))
