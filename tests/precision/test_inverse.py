@@ -90,7 +90,7 @@ def test_draws_have_the_covariance_of_all_but_the_multipliers(band, is_sparse, r
     if rest == "saddle apart":
         matrix[np.ix_(in_band, ~drawn & ~in_band)] = matrix[np.ix_(~drawn & ~in_band, in_band)] = 0
     entries, units = entries_of(pattern, ends, matrix)[1], np.tile(np.eye(pattern.size), (2, 1, 1))
-    root = Root.of(Inverse(pattern, np.array([entries, 2 * entries])))
+    root = Root.of(Inverse(pattern, np.array([entries, 2 * entries])), rest == "saddle")
     draws = root.times(units[:, drawn][:, :, drawn].copy())[:, :, drawn]
     np.testing.assert_allclose(draws.mT @ draws, np.linalg.inv(matrix)[drawn][:, drawn] / [[[1]], [[2]]], atol=1e-12)
     np.testing.assert_allclose(root.pulled_back(units[:, drawn] + ~drawn), draws.mT, atol=1e-14)

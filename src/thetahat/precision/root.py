@@ -117,17 +117,16 @@ class Root:
     border: DenseBorder | SparseBorder | None = None
 
     @classmethod
-    def of(cls, inverse: Inverse) -> Root:
+    def of(cls, inverse: Inverse, is_whole: bool) -> Root:
+        """It must be whole, and dense, if the band is joined to a multiplier beyond it, which takes its variance."""
         pattern, factor, border = inverse.pattern, inverse.band.factor.copy(), None
         covariances = np.zeros((len(factor), pattern.rest, pattern.rest))
-        places = own = np.flatnonzero(pattern.signs[pattern.lead :] >= 0)
         if pattern.rest:
             inverse.corner.invert(covariances, True)
-            pull, probe = np.zeros((len(factor), 1, pattern.lead)), np.sqrt(np.arange(pattern.rest) + 2.0)
-            (border := inverse.border).to_band(pull, (probe * (pattern.signs[pattern.lead :] < 0))[None, None])
+            border = inverse.border
+        own = np.flatnonzero(pattern.signs[pattern.lead :] >= 0)
         sizes, places = covariances.diagonal(0, 1, 2), pattern.lead + own
-        # A multiplier beyond the band takes variance from it, and its levels can then not be drawn in turn.
-        if pattern.rest and np.nan_to_num(pull).any():
+        if is_whole:
             covariances, sizes = _whole_covariance(inverse, covariances)
             factor, border, places = factor[:, :0], None, (own := np.flatnonzero(pattern.signs >= 0))
         procedure_for(_take_roots, pattern.shape)(factor)

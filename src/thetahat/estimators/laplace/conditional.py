@@ -47,8 +47,11 @@ class Conditionals:
     """The conditional distributions of one series, whose noise has this `size`."""
 
     def __init__(self, finder: ModeFinder) -> None:
-        self.finder, self.entries = finder, _entries_between_effects(finder.pattern)
-        self.size, self.is_drawn = finder.size - finder.pattern.multipliers, 1.0 * (finder.pattern.signs >= 0)
+        self.finder, pattern = finder, finder.pattern
+        self.entries, self.size = _entries_between_effects(pattern), pattern.size - pattern.multipliers
+        self.is_drawn = 1.0 * (pattern.signs >= 0)
+        joined = (sorted(x.flat[0] for x in ends) for ends in finder.layout.ends)
+        self._is_whole = any(i < pattern.lead <= j and pattern.signs[j] < 0 for i, j in joined)
 
     def joint(self, points: Array, effects: Array) -> tuple[Array, Array]:
         """Return the log-density and its gradient at `effects` of shape (points, any, unknowns)."""
@@ -57,12 +60,17 @@ class Conditionals:
         values = self.finder.run(self.finder.sweeps.first_order, points, rows, slopes.reshape(rows.shape))[0]
         return values.reshape(effects.shape[:2]), slopes
 
-    def at(self, points: Array, mode: Mode | None = None) -> Conditional:
-        mode = mode or self.finder.mode(points)
-        height, slope = self.joint(points, centre := (mode.effects * self.is_drawn)[:, None])
+    def at(self, points: Array) -> Conditional:
+        mode = self.finder.mode(points)
+        return self.about(points, mode, mode.effects)
+
+    def about(self, points: Array, mode: Mode, near: Array) -> Conditional:
+        """The `mode` is that of the expansion about the effects `near`."""
+        centre, step = ((x * self.is_drawn)[:, None] for x in (near, mode.effects - near))
+        (height, slope), root = self.joint(points, centre), Root.of(mode.inverse, self._is_whole)
         value = np.where((mode.value == -np.inf) & (height[:, 0] > -np.inf), np.nan, mode.value)
         curvature = mode.entries.take(self.entries[0], 1)
-        return Conditional(self, Root.of(mode.inverse), points.copy(), value, centre, height, slope, curvature)
+        return Conditional(self, root, points.copy(), value, centre, step, height, slope, curvature)
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,7 @@ class Conditional:
     """The approximation at some `points`. Noise has the shape (points, any, size).
 
     `value` is Laplace's marginal log-density: NaN where the point is possible but no smooth mode was found. The joint
-    log-density has its `height`, `slope` and `curvature` at the `centre`.
+    log-density has its `height`, `slope` and `curvature` at the `centre`, from which the mean is a `step` away.
     """
 
     source: Conditionals
@@ -78,6 +86,7 @@ class Conditional:
     points: Array
     value: Array
     centre: Array
+    step: Array
     height: Array
     slope: Array
     curvature: Array
@@ -85,6 +94,7 @@ class Conditional:
     def excess(self, noise: Array, with_gradient: bool = True) -> tuple[Array, Array]:
         """Return the excess of each draw, and its gradient in the noise if that is wanted."""
         moves = self.root.times(noise)
+        moves += self.step
         heights, slopes = self.source.joint(self.points, self.centre + moves)
         _add_products(self.source.entries[None, 1:], self.curvature, moves, falls := np.zeros(moves.shape))
         excess = heights - self.height - np.vecdot(moves, self.slope) + np.vecdot(moves, falls) / 2
@@ -96,15 +106,15 @@ class Conditional:
 
     def effects(self, noise: Array) -> dict[Expr, Array]:
         """Return the draws of each of the model's blocks of effects, of shape (1, points × any, levels)."""
-        finder, draws = self.source.finder, self.centre + self.root.times(noise)
+        finder, draws = self.source.finder, self.centre + self.step + self.root.times(noise)
         values = finder.at(self.points.repeat(noise.shape[1], 0), draws.reshape(-1, finder.size))
         return dict(zip(finder.integrand.natural, evaluate_all(finder.integrand.natural.values(), values), strict=True))
 
     def take(self, other: Conditional, chosen: Array) -> None:
-        """Replace the `chosen` points by those of another."""
+        """Replace the `chosen` points by those of another, which has either as many points or only those."""
         for own, new in zip(self._arrays, other._arrays, strict=True):
-            own[chosen] = new[chosen]
+            own[chosen] = new[chosen] if len(new) == len(own) else new
 
     @property
     def _arrays(self) -> list[Array]:
-        return [*self.root.arrays, self.points, self.value, self.centre, self.height, self.slope, self.curvature]
+        return [*self.root.arrays, *(x for x in vars(self).values() if isinstance(x, np.ndarray))]

@@ -217,12 +217,13 @@ class ModeFinder:
         inverse = inverse if is_current else Inverse(self.pattern, entries)
         return Mode(effects, entries, inverse, np.where(settled & (cuts <= _MOST_CUTS), value, -np.inf))
 
-    def mode(self, points: Array) -> Mode:
-        """Find the effects' mode at each point, from the nearest recent one."""
+    def mode(self, points: Array, starts: Array | None = None) -> Mode:
+        """Find the effects' mode at each point, from its own start or else the nearest recent mode."""
         if self._latest is not None and np.array_equal(self._latest[0], points):
             return self._latest[1]
         self._latest = None
         effects = np.array([self.recent[i] for i in np.square(points[:, None] - self.anchors).sum(2).argmin(1)])
+        effects = effects if starts is None else starts.copy()
         value, *local = self.local(points, effects)
         if not np.isfinite(value).all() and effects.any():
             effects[~np.isfinite(value)] = 0

@@ -110,7 +110,8 @@ def _marginal_run(collapsed: Collapsed, plan: Plan, sampler: str) -> Run:
 
 def _marginally(hierarchy: ModelHierarchy, options: Options) -> Estimate:
     """Sample one series with its effects integrated out."""
-    collapsed = collapsed_of(hierarchy.model, hierarchy.guess, hierarchy.priors, options.backend)
+    is_free = options.sampler in ("auto", MARGINAL)
+    collapsed = collapsed_of(hierarchy.model, hierarchy.guess, hierarchy.priors, options.backend, is_free)
     if reason := collapsed.target.improper and improper_tail(collapsed.target):
         return _refused(reason, len(collapsed.names))
     run = _marginal_run(collapsed, _plans(options, 1)[0], options.sampler)

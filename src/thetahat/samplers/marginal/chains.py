@@ -9,11 +9,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from thetahat import progress
 from thetahat.arrays import Array
+from thetahat.kernel.base import Kernel
 from thetahat.samplers.base import Chains, Plan, key_from
 from thetahat.samplers.importance import log_mean_exp
 from thetahat.samplers.independence.pilot import Pilot, adapt, recipe_for
@@ -24,6 +27,7 @@ from thetahat.samplers.t_mixture import TMixture
 
 # These are judgements, which trade time against mixing. The diagnostics check the outcome.
 _MOST_LANES, _SHORTEST = 40, 100
+_MOST_ANCHORS, _ANCHOR_CELLS = 200, 2**21
 _WARM_DRAWS, _FEWEST_SWEEPS, _WINDOWS = 400, 16, 4
 # Beyond this ratio of the posterior to the proposal, or below this acceptance rate, trajectories join the proposals.
 _LARGE_RATIO, _RARELY = 12, 0.25
@@ -39,13 +43,17 @@ class _Lanes:
         self._recipe, target = recipe_for(collapsed.target.dimension), collapsed.target
         self.of_noise, self.of_points, self.is_local = Mover(self._rng), Mover(self._rng, 3), False
         self.proposal, points, self.ratio = None, np.empty((count, 0)), 1.0
+        self._at = collapsed.at
         if modes is not None:
             first = TMixture.along(modes.centre, modes.factor, modes.weight, self._recipe.tails)
+            anchors = first.draw([plan.key(3)], min(max(_ANCHOR_CELLS // collapsed.size, 16), _MOST_ANCHORS), 0.1)[0].T
+            expansions = collapsed.anchored(np.vstack([modes.centre[0], anchors]))
+            self._at, target = expansions.at, replace(target, kernel=cast(Kernel, expansions))
             self.proposal, self._pilot = adapt(target, first, Pilot.of(target, first, [plan], 0), self._recipe, [plan])
             log_weights = self._pilot.log_p[0] - self._pilot.log_q[0]
             points = self._pilot.points[0].T[np.argsort(self._rng.gumbel(log_weights))[-count:]]
             self._measure_ratio()
-        self.here = collapsed.at(points)
+        self.here = self._at(points)
         noise = np.zeros((count, 1, collapsed.size))
         self.state = State(noise, *self.here.excess(noise))
         self.proposed = self.failures = 0
@@ -66,7 +74,7 @@ class _Lanes:
         points = proposal.draw([key_from(self._rng)], self._count, self._recipe.wide_share)[0].T.copy()
         both = np.vstack([self.here.points, points]).T[None]
         old, new = proposal.log_density(both, self._recipe.wide_share).reshape(2, -1)
-        there = self._collapsed.at(points)
+        there = self._at(points)
         self.proposed += self._count
         self.failures += int((np.isnan(there.value) & (new > old.min())).sum())
         return self._try(there, old - new)
@@ -83,7 +91,7 @@ class _Lanes:
         start = np.linalg.solve(factor, (self.here.points - centre).T).T
         state = State(start, *excess(start))
         end, gain = self.of_points.proposed(excess, state, np.asarray(self._rng.standard_normal(start.shape)))
-        there = self._collapsed.at(np.nan_to_num(end.noise) @ factor.T + centre)
+        there = self._at(np.nan_to_num(end.noise) @ factor.T + centre)
         return self._try(there, gain + end.excess - state.excess)
 
     def move_noise(self) -> float:

@@ -36,20 +36,30 @@ class Conditional(Protocol):
         """Replace the `chosen` points by those of another."""
 
 
+class Expansions(Protocol):
+    """Rougher approximations than Laplace's, which depend on nothing but the point."""
+
+    def at(self, points: Array) -> Conditional: ...
+
+    def value(self, points: Array) -> Array:
+        """As a kernel's."""
+
+
 @dataclass(frozen=True)
 class Collapsed:
     """One series. `target` is the marginal posterior by Laplace's method, which may be `exact`.
 
     `at` takes up to `batch` of its points. `completed` gives all the parameters, which have these `names`, from what
-    that returns and noise of this `size`.
+    that returns and noise of this `size`. `anchored` takes some likely points, to be quick near those.
     """
 
     target: Posterior
     names: tuple[str, ...]
-    size: int
     exact: bool
+    size: int
     batch: int
     at: Callable[[Array], Conditional]
+    anchored: Callable[[Array], Expansions]
     completed: Callable[[Any, Array], Array]
 
     def checked(self, chains: Chains, threads: int | None) -> Run:
