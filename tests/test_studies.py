@@ -106,7 +106,8 @@ def test_random_models_get_an_answer_or_an_error_of_our_own():
     [
         "shepherd_recruitment", "stochastic_frontier", "seroprevalence", "gev_with_trend", "gompertz_in_years",
         "consecutive_reactions", "cure_fraction", "van_genuchten", "confounded_intercepts", "oral_dose_with_lag",
-        "ramsey_fringes", "psychometric_lapses",
+        "ramsey_fringes", "psychometric_lapses", "floods_by_gauge", "temperature_with_a_ripple",
+        "diffusion_seen_with_noise", "trend_with_wandering_errors",
     ],
 )  # fmt: skip
 def test_a_model_from_each_field_is_recovered_with_no_start(name, monkeypatch):

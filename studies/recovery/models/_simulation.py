@@ -18,6 +18,10 @@ def draw(rng, **ranges):
     return SimpleNamespace(**{name: between(rng, *ends) for name, ends in ranges.items()})
 
 
+def coefficients(**values):
+    return {f"coef[{name}]": value for name, value in values.items()}
+
+
 def panel(groups, design):
     """Return the group's number and the design's value in each row, where every group has the whole design."""
     return np.repeat(np.arange(groups), len(design)), np.tile(np.asarray(design, float), groups)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.algebra.expr import ordered
+from thetahat.algebra.expr import SYMBOL, leaves, ordered
 from thetahat.algebra.functions import cos, sin
 from thetahat.arrays import Array
 from thetahat.errors import listing
@@ -103,7 +103,8 @@ def _notes(estimate: Estimate, model: Model, points: Array, shortfalls: Array) -
     images, reach = np.concatenate(list(values.values()), 2)[0], _APART * np.sqrt(estimate.covariance.diagonal())
     alike = np.abs(shortfalls - shortfalls[:, None]) < _SAME_HEIGHT
     alike &= (shortfalls > _AS_HIGH) | _has_labels(structure) | ~(np.abs(images - images[:, None]) > reach).any(2)
-    if _has_labels(structure) and not structure.effects:
+    has_every_unknown = model.slices.keys() >= {*leaves(structure.arguments, SYMBOL)}
+    if _has_labels(structure) and has_every_unknown and not structure.effects:
         # A prior makes the images of one fit differ in height, and moves them a little.
         alike |= same_fit(model, points, _NEARLY_THE_SAME)
     sizes = np.sort(np.abs(points), 1)
