@@ -77,13 +77,15 @@ class Covariate:
 class View:
     """One response against `x`, coloured by `by`, with the other covariates `held`.
 
-    Where `held` is None the curve is that of the fitted rows. With no `x` they are drawn in their order.
+    Where `held` is None the curve is that of the fitted rows. With no `x` they are drawn in their order. A view of
+    some `subjects` has a label and a mask of rows for each, which keeps its own value of whatever is not held.
     """
 
     observed: Observed
     x: Covariate | None
     by: Covariate | None = None
     held: dict[str, Any] | None = None
+    subjects: tuple[tuple[str, Array], ...] = ()
 
     @classmethod
     def of(
@@ -126,7 +128,7 @@ class View:
         elif by is not None and columns[by].few is None:
             raise ModelError(f"`by` gives a colour to each of up to {_MOST_COLOURS} values, but {by!r} has more")
         held = {
-            name: given.get(name, each.cell(each.values[0]) if name in nested else _usual(observed, each))
+            name: given.get(name, each.cell(each.values[0]) if name in nested else usual(observed, each))
             for name, each in columns.items()
             if name not in (x, by)
         }
@@ -152,6 +154,8 @@ class View:
     @cached_property
     def groups(self) -> list[tuple[Any, Array]]:
         """Each value of `by`, with a mask of its rows."""
+        if self.subjects:
+            return list(self.subjects)
         if self.by is None or self.by.few is None:
             return [(None, np.ones(len(self.x_values), bool))]
         return [(self.by.cell(value), self.by.values == value) for value in self.by.few]
@@ -189,7 +193,8 @@ class View:
             # The mean of one trial is the share of successes.
             columns |= {name: [1.0] * sum(sizes) for name in columns_of(model, [trials])}
         # Any column that only other responses use may have any value.
-        return model.table.take(np.zeros(sum(sizes), int)).with_columns(as_table(columns))
+        firsts = np.repeat([rows.argmax() for _, rows in self.groups], sizes)
+        return model.table.take(firsts).with_columns(as_table(columns))
 
 
 def _series(observed: Observed) -> Covariate | None:
@@ -197,7 +202,7 @@ def _series(observed: Observed) -> Covariate | None:
     return None if name is None else Covariate.of(observed, name)
 
 
-def _usual(observed: Observed, covariate: Covariate) -> Any:
+def usual(observed: Observed, covariate: Covariate) -> Any:
     """A number's median, the level whose group effects are nearest zero, or else the commonest level."""
     model, point = observed.subject.model, observed.subject.solution.estimate.point
     if not covariate.labels:

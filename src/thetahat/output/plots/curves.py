@@ -58,7 +58,7 @@ def _split(view: View, values: Array) -> list[Array]:
     return np.split(values, np.cumsum([len(grid) for grid in view.grids])[:-1])
 
 
-def _means(view: View, solution: Solution, point: Array | None = None) -> list[Array]:
+def means_of(view: View, solution: Solution, point: Array | None = None) -> list[Array]:
     """The mean along each group's grid, by default at the estimate."""
     model, table = solution.model, view.table
     line = model.spec.observations[view.observed.place]
@@ -78,7 +78,7 @@ def _adjusted(view: View, rows: Array) -> Array | None:
     ):
         return None
     own, shown = observed.centres(rows), np.empty(len(rows))
-    curves = _means(view, subject.solution)
+    curves = means_of(view, subject.solution)
     for (_, members), grid, curve in zip(view.groups, view.grids, curves, strict=True):
         shown[members[rows]] = np.interp(view.x_values[rows][members[rows]], grid, curve)
     with np.errstate(all="ignore"):
@@ -91,9 +91,10 @@ def _offset(view: View, number: int) -> float:
     return 0.7 * ((number + 0.5) / count - 0.5) if view.x is not None and view.x.labels else 0.0
 
 
-def _scatter(view: View, ax: Axes, adjust: bool) -> Entries:
+def scatter(view: View, ax: Axes, adjust: bool, noted: bool = True) -> Entries:
     observed, model = view.observed, view.observed.subject.model
-    seen = np.flatnonzero(observed.weights)
+    groups = [(None, np.any([rows for _, rows in view.groups], 0))] if view.subjects else view.groups
+    seen = np.flatnonzero(observed.weights * (groups[0][1] if view.subjects else 1))
     rows = seen[style.some_rows(view.x_values[seen], observed.values[seen])]
     adjusted = _adjusted(view, rows) if adjust else None
     x, name = view.x_values[rows].astype(float), observed.name
@@ -107,7 +108,7 @@ def _scatter(view: View, ax: Axes, adjust: bool) -> Entries:
         style.name_columns(ax, view.x.labels)
     errors, (lower, upper) = observed.error_bars, (each[rows] for each in observed.bounds)
     entries: dict[str, Any] = {}
-    for number, (value, members) in enumerate(view.groups):
+    for number, (value, members) in enumerate(groups):
         own, colour = members[rows], style.INK if view.by is None else _colour(view, number)
         place, exact = x + _offset(view, number), own & observed.exact[rows]
         mark = style.dots(ax, place[exact], y[exact], len(rows), color=colour, marker=_MARKERS[number])
@@ -128,7 +129,7 @@ def _scatter(view: View, ax: Axes, adjust: bool) -> Entries:
         held_at(view.held) * adjust + ", with the data adjusted to match" * (adjusted is not None),
         f"{len(rows):,} of {len(seen):,} rows shown" * (len(rows) < len(seen)),
     ]
-    style.label(ax, "row" if view.x is None else view.x.name, name, note="; ".join(filter(None, notes)))
+    style.label(ax, "row" if view.x is None else view.x.name, name, note="; ".join(filter(None, notes)) * noted)
     return [(artist, text) for text, artist in entries.items()]
 
 
@@ -139,7 +140,7 @@ def _broken(x: Array, *heights: Array) -> list[Array]:
     return [np.insert(each[shown].astype(float), gaps, np.nan) for each in (x, *heights)]
 
 
-def _line(view: View, ax: Axes, number: int, y: Array, look: dict[str, Any]) -> Any:
+def line_of(view: View, ax: Axes, number: int, y: Array, look: dict[str, Any]) -> Any:
     x = view.grids[number]
     if view.x is not None and view.x.labels:
         bar = {"linestyle": "none", "marker": "_", "markersize": np.clip(200 / len(x), 3, 14), "markeredgewidth": 2}
@@ -150,7 +151,7 @@ def _line(view: View, ax: Axes, number: int, y: Array, look: dict[str, Any]) -> 
     return style.line(ax, x, y, look, thin if jagged else {})
 
 
-def _band(view: View, ax: Axes, number: int, lower: Array, upper: Array, alpha: float, colour: str = "") -> Any:
+def band_of(view: View, ax: Axes, number: int, lower: Array, upper: Array, alpha: float, colour: str = "") -> Any:
     x = view.grids[number]
     look: style.Look = {**style.BAND, "color": colour or _colour(view, number), "alpha": alpha}
     if view.x is not None and view.x.labels:
@@ -159,7 +160,7 @@ def _band(view: View, ax: Axes, number: int, lower: Array, upper: Array, alpha: 
     return ax.fill_between(x, lower, upper, **look, rasterized=len(x) > style.MOST_VECTOR_POINTS)
 
 
-def _finish(view: View, ax: Axes, entries: Entries) -> None:
+def finish(view: View, ax: Axes, entries: Entries) -> None:
     ax.use_sticky_edges = False
     if view.x is not None and (least := view.x.least_of_decades):
         if view.x.values.min():
@@ -178,7 +179,7 @@ def _finish(view: View, ax: Axes, entries: Entries) -> None:
         style.legend(ax, entries, title=title, backed=view.observed.subject.model.rows > 300)
 
 
-def _predicted(view: View, kind: str, level: float) -> list[list[Array]]:
+def predicted(view: View, kind: str, level: float) -> list[list[Array]]:
     """The estimate and the two ends, each by group."""
     solution, own = view.observed.subject.solution, view.observed.place
     if view.held is None and solution.model.rows > _MOST_ROWS_BY_DRAWS:
@@ -192,58 +193,58 @@ def _predicted(view: View, kind: str, level: float) -> list[list[Array]]:
 
 def _true_curves(view: View, ax: Axes) -> Entries:
     subject = view.observed.subject
-    means = _means(view, subject.solution, subject.true_point) if np.isfinite(subject.true_point).any() else []
-    lines = [_line(view, ax, k, mean, style.TRUE) for k, mean in enumerate(means) if np.isfinite(mean).any()]
+    means = means_of(view, subject.solution, subject.true_point) if np.isfinite(subject.true_point).any() else []
+    lines = [line_of(view, ax, k, mean, style.TRUE) for k, mean in enumerate(means) if np.isfinite(mean).any()]
     return [(line, "true") for line in lines[:1]]
 
 
 def _curve_panel(view: View, level: float, ax: Axes) -> None:
     observed, subject = view.observed, view.observed.subject
-    entries, alone = _scatter(view, ax, adjust=True), view.by is None
+    entries, alone = scatter(view, ax, adjust=True), view.by is None
     # Bands that are simulated row by row would take long for many rows, and be too dense to read.
     banded = observed.observation.law.has_tails or subject.model.rows <= _MOST_ROWS_BY_DRAWS
-    means, lower, upper = _predicted(view, "mean", level) if banded else (_means(view, subject.solution), [], [])
+    means, lower, upper = predicted(view, "mean", level) if banded else (means_of(view, subject.solution), [], [])
     name = "fitted mean" + ", given earlier rows" * looks_back(observed)
     if not np.isfinite(np.concatenate(means)).any():
-        means, name = _means(view, subject.solution), "fitted median"
+        means, name = means_of(view, subject.solution), "fitted median"
     for number, mean in enumerate(means):
-        line = _line(view, ax, number, mean, style.FITTED | {"color": _colour(view, number)})
+        line = line_of(view, ax, number, mean, style.FITTED | {"color": _colour(view, number)})
         entries += [(line, name)] * alone
         if banded and len(means) <= _MOST_BANDED and np.isfinite(lower[number]).any():
-            band = _band(view, ax, number, lower[number], upper[number], 0.3 if alone else 0.18)
+            band = band_of(view, ax, number, lower[number], upper[number], 0.3 if alone else 0.18)
             entries += [(band, f"{percent(level)} for the mean")] * (number == 0)
     # A new observation would need its own error bar or number of trials, and that of a yes or no says nothing.
     unsized = observed.known("scale") is None and observed.known("known") is None
     if banded and alone and unsized and not (observed.discrete and observed.range[1] <= 1):
-        _, (lower_end,), (upper_end,) = _predicted(view, "observation", level)
-        entries.append((_band(view, ax, 0, lower_end, upper_end, 0.11), f"{percent(level)} for a new observation"))
-    _finish(view, ax, [*entries, *_true_curves(view, ax)])
+        _, (lower_end,), (upper_end,) = predicted(view, "observation", level)
+        entries.append((band_of(view, ax, 0, lower_end, upper_end, 0.11), f"{percent(level)} for a new observation"))
+    finish(view, ax, [*entries, *_true_curves(view, ax)])
 
 
 def _settings_panel(views: Sequence[View], names: Sequence[str], level: float, ax: Axes) -> None:
     """A curve for each setting of the covariates, over the data as they are."""
     first, subject = views[0], views[0].observed.subject
-    entries, bands, truths = _scatter(first, ax, adjust=False), [], []
+    entries, bands, truths = scatter(first, ax, adjust=False), [], []
     for number, (view, name) in enumerate(zip(views, names, strict=True)):
-        (mean,), (lower,), (upper,) = _predicted(view, "mean", level)
+        (mean,), (lower,), (upper,) = predicted(view, "mean", level)
         if not np.isfinite(mean).any():
-            (mean,), name = _means(view, subject.solution), f"{name}, median"
-        entries.append((_line(view, ax, 0, mean, look := style.series(number)), name))
+            (mean,), name = means_of(view, subject.solution), f"{name}, median"
+        entries.append((line_of(view, ax, 0, mean, look := style.series(number)), name))
         if len(views) <= _MOST_BANDED and np.isfinite(lower).any():
-            bands.append((_band(view, ax, 0, lower, upper, 0.18, look["color"]), f"{percent(level)} for the mean"))
+            bands.append((band_of(view, ax, 0, lower, upper, 0.18, look["color"]), f"{percent(level)} for the mean"))
         truths += _true_curves(view, ax)
     held = {name: x for name, x in (first.held or {}).items() if all((view.held or {})[name] == x for view in views)}
     style.label(ax, ax.get_xlabel(), ax.get_ylabel(), note=held_at(held))
-    _finish(first, ax, [*entries, *bands[:1], *truths])
+    finish(first, ax, [*entries, *bands[:1], *truths])
 
 
 def data_panel(view: View, candidates: Sequence[Candidate], ax: Axes) -> None:
     """Draw the data, and the mean of each candidate if there are any."""
-    entries = _scatter(view, ax, adjust=bool(candidates))
+    entries = scatter(view, ax, adjust=bool(candidates))
     for each in candidates:
-        lines = [_line(view, ax, k, y, each.style) for k, y in enumerate(_means(view, each.solution, each.point))]
+        lines = [line_of(view, ax, k, y, each.style) for k, y in enumerate(means_of(view, each.solution, each.point))]
         entries.append((lines[0], each.name))
-    _finish(view, ax, entries)
+    finish(view, ax, entries)
 
 
 def curve(

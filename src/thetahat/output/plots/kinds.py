@@ -12,7 +12,7 @@ from thetahat.errors import ModelError, NotApplicableError, listing, unknown
 from thetahat.inference.questions.lines import shares_a_column
 from thetahat.inference.smooths import smooths_of
 from thetahat.messages import message
-from thetahat.output.plots import check, curves, density, posterior, quantiles, residuals
+from thetahat.output.plots import check, curves, density, individuals, posterior, quantiles, residuals
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.coefficients import coefficients
 from thetahat.output.plots.likelihood import loglik
@@ -47,6 +47,9 @@ _CONTINUOUS = Need("a continuous distribution", lambda subject, _: not any(law.d
 _PRIORS = Need("a method that uses priors", lambda subject, _: subject.solution.estimator.uses_priors)
 _OWN_COLUMNS = Need("one line for each column", lambda subject, _: not shares_a_column(subject.model.spec.observations))
 _SMOOTH = Need("a smooth, such as s(x)", lambda subject, _: bool(smooths_of(subject.solution)))
+_SUBJECTS = Need(
+    "group effects, and a numeric covariate that varies within their levels", lambda x, _: individuals.has_subjects(x)
+)
 _SEVERAL = Need("two parameters or more", lambda subject, _: len(subject.solution.names) > 1)
 
 
@@ -81,6 +84,8 @@ KINDS = {
     "return_level": Kind(partial(quantiles.return_level, 0), (_ONE_LAW, _TAILS, _CONTINUOUS)),
     "data": Kind(_data, (_DATA,)),
     "curve": Kind(curves.curve, (_DATA, _COVARIATE, _BANDS)),
+    "subjects": Kind(individuals.panels, (_DATA, _BANDS, _SUBJECTS)),
+    "lines": Kind(individuals.lines, (_DATA, _BANDS, _SUBJECTS)),
     "smooths": Kind(smooths, (_SMOOTH,)),
     "residuals": Kind(residuals.residuals, (_DATA, _TAILS)),
     "coefficients": Kind(coefficients),
@@ -115,7 +120,7 @@ def against_data(subject: Subject, level: float) -> Sheet:
     elif subject.is_sample:
         wanted = ["cdf", "probability"]
     else:
-        wanted = ["curve", "smooths", "residuals" if len(_laws(subject)) == 1 or "curve" not in kinds else ""]
+        wanted = ["curve", "lines", "smooths", "residuals" if len(_laws(subject)) == 1 or "curve" not in kinds else ""]
     sheets = [sheet_of(subject, name, taken_by(name, {"level": level})) for name in wanted if name in kinds]
     panels = [panel for sheet in sheets or [_data(subject)] for panel in sheet.panels]
     return Sheet(panels, 3, (3.7, 3.3)) if len(panels) == 3 or len(panels) > 4 else Sheet(panels)

@@ -73,7 +73,7 @@ def _sheets(subject: Subject, asked: Questions) -> list[Sheet]:
         more = ["cdf", "return_level" if in_years else "probability"] if whole else []
     else:
         indexed = any(name.endswith("]") for name in subject.solution.names)
-        more = ["qq", *["coefficients"] * indexed]
+        more = ["subjects", "qq", *["coefficients"] * indexed]
     others = (sheet_of(subject, name, taken_by(name, options)) for name in more if name in kinds)
     return [against_data(subject, asked.settings["level"]), *others]
 

@@ -1,0 +1,79 @@
+"""The pictures of effects, smooths and processes hold what the fit says, and that lies near the truth."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+
+import thetahat as th
+
+
+@pytest.fixture(autouse=True)
+def _headless():
+    pyplot.switch_backend("agg")
+    yield
+    pyplot.close("all")
+
+
+def curves(ax):
+    return [np.array(each.get_data(), float) for each in ax.lines if each.get_linestyle() != "None"]
+
+
+def band(ax, number=0):
+    """Return the least and the greatest height of a band at each x."""
+    return pd.DataFrame(ax.collections[number].get_paths()[0].vertices).groupby(0)[1].agg(["min", "max"])
+
+
+@pytest.fixture(scope="module")
+def growth():
+    rng = np.random.default_rng(0)
+    child, age = np.divmod(np.arange(180), 6)
+    frame = pd.DataFrame({"child": child, "age": age, "girl": child % 2, "meal": rng.normal(size=180)})
+    frame["y"] = rng.normal(2 * age + 5 * frame.girl + 3 * frame.meal + rng.normal(0, 4, 30)[child], 0.1)
+    return th.fit(frame, "y ~ girl + age + meal + (1 | child)", method="reml")
+
+
+def test_each_subject_has_its_own_line_through_its_own_rows(growth):
+    ax = growth.plot("lines").axes[0]
+    ages, heights = np.reshape(ax.lines[0].get_data(), (2, 30, 6))
+    assert len(curves(ax)) == 30 and ax.get_xlabel() == "age"
+    for line, x, y in zip(curves(ax), ages, heights, strict=True):
+        assert np.interp(x, *line) == pytest.approx(y, abs=0.45)
+
+
+def test_a_panel_differs_from_the_typical_subject_by_its_effect(growth):
+    axes = growth.plot("subjects", subjects=[3, "8"]).axes
+    assert [ax.get_title("left") for ax in axes] == ["3", "8"] and len(growth.plot("subjects").axes) == 24
+    for ax, name in zip(axes, "38", strict=True):
+        typical, own = curves(ax)
+        assert own[1] - typical[1] == pytest.approx(growth.params[f"child_effect[{name}]"])
+        assert (band(ax)["min"] < own[1]).all() and (own[1] < band(ax)["max"]).all()
+
+
+def test_a_subject_of_an_equation_follows_its_solution():
+    rng = np.random.default_rng(0)
+    run, t = np.repeat(range(6), 5), np.tile([0.0, 1, 2, 4, 8], 6)
+    data = {"run": run, "t": t, "c": rng.normal(10 * np.exp(-rng.lognormal(-1, 0.5, 6)[run] * t), 0.1)}
+    model = "d(u)/d(t) = -k[run]*u; initial(u) = 10; c ~ normal(u, sd); k[run] ~ lognormal(m, tau)"
+    fit = th.fit(data, model, series="run", method="mle")
+    (x, typical), (_, own) = curves(fit.plot("subjects", subjects=[2]).axes[0])
+    assert len(x) > 100 and own == pytest.approx(10 * np.exp(-fit.params["k[2]"] * x), rel=1e-3)
+    assert typical == pytest.approx(10 * np.exp(-np.exp(fit.params["m"]) * x), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"by": "girl"}, "grouping"), ({"x": "girl"}, "varies within"), ({"subjects": [99]}, "level")],
+)
+def test_a_wrong_choice_of_subjects_is_named(growth, options, cause):
+    with pytest.raises(th.ModelError, match=cause):
+        growth.plot("subjects", **options)
+
+
+def test_a_smooth_is_drawn_with_the_band_of_its_query():
+    rng = np.random.default_rng(0)
+    x = rng.random(200)
+    fit = th.fit({"x": x, "y": rng.normal(np.sin(6 * x), 0.3)}, "y ~ s(x)", method="mle")
+    ends = band(fit.plot("smooths", level=0.9).axes[0]).iloc[100]
+    found = fit.interval("s(x)", at={"x": ends.name}, level=0.9)
+    assert list(ends) == pytest.approx([found.lower, found.upper], abs=1e-4)
