@@ -26,6 +26,7 @@ from thetahat.target.base import Target
 
 _EVALUATIONS = 40  # A rough cost that chooses the back end: the evaluations for each parameter in one optimisation.
 _ROWS_A_PARAMETER, _FEWEST_ROWS = 100, 4000  # A guess from so many rows costs at most one more Newton step.
+_ROWS_A_LEVEL = 20  # With levels of equal size, such a sample misses one level in 500 million.
 # Up to this many parameters, differences of a compiled gradient beat an exact Hessian from NumPy.
 _MOST_DIFFERENCED = 16
 # A compiled kernel keeps its own copy of the data, which for a design of this many numbers is not worth its speed.
@@ -51,8 +52,10 @@ def _from_some_rows(model: Model, options: Options) -> Guess | None:
         return None
     if model.structure.effects != model.structure.bases or model.spec.dynamics.is_ordered:
         return None
-    part = next(parts_of(model, np.arange(model.series), max(_ROWS_A_PARAMETER * len(model.names), _FEWEST_ROWS)), None)
-    if not part or (found := guess(part)).identified or not model.structure.bases:
+    levels = sum(map(model.width, model.large_factors()))
+    rows = max(_ROWS_A_PARAMETER * (model.dimension - levels), _ROWS_A_LEVEL * levels, _FEWEST_ROWS)
+    part = next(parts_of(model, np.arange(model.series), rows), None)
+    if not part or (found := guess(part)).identified or not (model.structure.bases or levels):
         return found if part and found.identified else None
     with suppress(UnidentifiedError):
         check_identified(part, found.starts, found.spread, [], partial(found.drawn, part, 12))

@@ -9,8 +9,9 @@ from itertools import chain
 
 import numpy as np
 
+from thetahat.algebra.axes import GATHER
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import ONE, Expr, Values
+from thetahat.algebra.expr import ONE, SYMBOL, Expr, Values, leaves, ordered
 from thetahat.arrays import Array, spans
 from thetahat.errors import ModelError, unknown
 from thetahat.families.sample import Sample
@@ -22,6 +23,8 @@ from thetahat.model.spec import ModelSpec
 from thetahat.model.structure import Structure
 from thetahat.model.structure.symmetries import standardised
 from thetahat.tables import Table
+
+_FEW_LEVELS = 16  # Up to this many, dense columns are as quick as codes.
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,15 @@ class Model:
     def width(self, symbol: Expr) -> int:
         """Return the number of elements of a parameter."""
         return self.slices[symbol].stop - self.slices[symbol].start
+
+    def large_factors(self, least: int = 100) -> tuple[Expr, ...]:
+        """Return the parameters of many levels that are no group effects, if they have over `least` levels in all."""
+        wide = [x.symbol for x in self.structure.blocks if not x.latent and self.width(x.symbol) > _FEW_LEVELS]
+        looked_up = leaves(
+            [x.args[0] for x in ordered(self.structure.arguments if wide else ()) if x.op is GATHER], SYMBOL
+        )
+        found = tuple(x for x in wide if x in looked_up)
+        return found if sum(map(self.width, found)) > least else ()
 
     def places_of(self, symbols: Iterable[Expr]) -> Array:
         """Return where the elements of these parameters stand in a vector of all."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.algebra.axes import GATHER, MATVEC, AxisOp
+from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, length
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import (
@@ -23,6 +23,7 @@ from thetahat.algebra.expr import (
     less_equal,
     ordered,
     substitute,
+    symbol,
 )
 from thetahat.arrays import Array
 from thetahat.solvers.triangle import Indicators
@@ -67,10 +68,10 @@ def value_and_slopes(expr: Expr, unknowns: Sequence[Expr], values: Values) -> tu
         values = {**values, **{direction_of(each): np.eye(values[each].shape[2])[None] for each in indexed}}
     value, *parts = evaluate_all((expr, *slopes), values)
     series = max([len(value) if value.ndim else 1, *(len(values[each]) for each in unknowns)])
-    length = value.shape[2] if value.ndim else 1
+    rows = value.shape[2] if value.ndim else 1
 
     def spanning(part: Array, width: int) -> Array:
-        return part if part.shape == (series, width, length) else np.broadcast_to(part, (series, width, length))
+        return part if part.shape == (series, width, rows) else np.broadcast_to(part, (series, width, rows))
 
     def columns(unknown: Expr, part: Array) -> Array | Indicators:
         width = values[unknown].shape[2]
@@ -91,6 +92,37 @@ def value_and_jacobian(expr: Expr, unknowns: Sequence[Expr], values: Values) -> 
     """Return what `value_and_slopes` does, with the slopes joined in one new array."""
     value, parts = value_and_slopes(expr, unknowns, values)
     return value, np.concatenate([np.empty((len(value), 0, value.shape[1])), *parts], axis=1)
+
+
+@lru_cache(maxsize=256)
+def _look_ups(expr: Expr, unknown: Expr) -> dict[Expr, Expr] | None:
+    """Return the codes of each look-up of the unknown, with the rows' slopes in it. None if it has other uses."""
+    moves = [x for x in ordered([expr]) if isinstance(x.op, AxisOp) and unknown in leaves([x], SYMBOL)]
+    if not moves or not all(x.op is GATHER and x.axis == expr.axis and x.args[0] is unknown for x in moves):
+        return None
+    stand_ins = {x: symbol(f"look-up {i}", x.axis) for i, x in enumerate(moves)}
+    slopes = (derivative(substitute([expr], stand_ins)[0], each) for each in stand_ins.values())
+    return dict(zip((x.args[1] for x in moves), substitute(slopes, {y: x for x, y in stand_ins.items()}), strict=True))
+
+
+def sparse_jacobian(expr: Expr, unknowns: Sequence[Expr], values: Values) -> Any:
+    """Return the slopes of one series as a sparse matrix, with a column for each element of the unknowns."""
+    from scipy import sparse
+
+    inside, rows = leaves([expr], SYMBOL), int(values[length(expr.axis)].item()) if expr.axis else 1
+    coded = {x: found for x in unknowns if x in inside and (found := _look_ups(expr, x))}
+    others = [x for x in unknowns if x in inside and x not in coded]
+    blocks = {x: sparse.csc_array((rows, values[x].shape[2])) for x in unknowns}
+    for each, part in zip(others, value_and_slopes(expr, others, values)[1] if others else (), strict=True):
+        starts, places = np.arange(part.shape[1] + 1) * rows, np.tile(np.arange(rows), part.shape[1])
+        blocks[each] = sparse.csc_array((np.asarray(part).flatten(), places, starts), blocks[each].shape)
+    for each, uses in coded.items():
+        for codes, slope in zip(evaluate_all(uses, values), evaluate_all(uses.values(), values), strict=True):
+            cells = np.broadcast_to(slope, (1, 1, rows))[0, 0], (np.arange(rows), codes[0, 0])
+            blocks[each] += sparse.csc_array(cells, blocks[each].shape)
+    found = sparse.hstack(list(blocks.values()), "csc")
+    found.data[~np.isfinite(found.data)] = 0
+    return found
 
 
 def compared_in(exprs: Sequence[Expr]) -> list[Expr]:

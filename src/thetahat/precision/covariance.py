@@ -116,6 +116,16 @@ def without(covariance: Covariance, held: Array) -> Covariance:
     return np.where(held | held[:, None], np.nan, covariance)
 
 
+def stretched(covariance: Covariance, factors: Array) -> Covariance:
+    """Return the covariance once each parameter is multiplied by its factor."""
+    if not isinstance(covariance, Factored):
+        return np.asarray(covariance * factors * factors[:, None])
+    stretch, own = covariance.stretch.copy(), factors[covariance.places]
+    stretch.data *= factors.repeat(np.diff(stretch.indptr))
+    block = covariance.block * own * own[:, None]
+    return replace(covariance, stretch=stretch, inherited=covariance.inherited * factors, block=block)
+
+
 def times(vectors: Array, covariance: Covariance) -> Array:
     """Multiply rows by the matrix, in which what is unknown counts as zero."""
     return covariance.times(vectors) if isinstance(covariance, Factored) else vectors @ np.nan_to_num(covariance)

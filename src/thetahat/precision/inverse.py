@@ -19,18 +19,24 @@ class Inverse:
     """The inverses of a batch of matrices [[A, B], [Bᵀ, C]], from `entries` of shape (matrices, entries).
 
     `log_determinant` is that of the size, and NaN unless the matrix is that of a maximum, given the multipliers.
-    Where there is a remainder, `border` has A⁻¹B and `corner` the factors of C - BᵀA⁻¹B.
+    Where there is a remainder, `border` has A⁻¹B and `corner` the factors of C - BᵀA⁻¹B. A band that is
+    maximised over counts as known in the determinant, which is then that of the integrated part of C alone.
     """
 
     def __init__(self, pattern: Pattern, entries: Array) -> None:
         self.pattern, (records, border, corners) = pattern, pattern.split(entries)
         self.band = Band(pattern.shape, pattern.depth, records)
         total, negatives = self.band.log_determinant, self.band.negatives
+        self._is_profiled, self._integrated = bool(pattern.lead and not pattern.signs[0]), None
+        if self._is_profiled and (size := int(pattern.signs.sum())):
+            self._integrated = Dense(corners[:, :size, :size], ((size, 1),), False)
         if pattern.rest:
             kind, corners = DenseBorder if pattern.border is None else SparseBorder, corners.copy()
             self.border = kind(pattern, self.band, border, corners)
             self.corner = Dense(corners, pattern.runs, bool(pattern.multipliers))
             total, negatives = total + self.corner.log_determinant, negatives + self.corner.negatives
+        if self._is_profiled:
+            total = 0 * total + (self._integrated.log_determinant if self._integrated else 0)
         self.log_determinant = np.where((negatives == pattern.multipliers) & np.isfinite(total), total, np.nan)
 
     def times(self, vectors: Array) -> Array:
@@ -48,6 +54,10 @@ class Inverse:
         """Return the inverses' entries in the pattern. Unless `whole`, what is maximised over counts as known."""
         found = np.zeros((len(self.log_determinant), self.pattern.length))
         records, border, corners = self.pattern.split(found)
+        if self._is_profiled and not whole:
+            if self._integrated:
+                self._integrated.invert(corners, whole)
+            return found
         self.band.select(records)
         if self.pattern.rest and (whole or self.corner.sign):
             self.corner.invert(corners, whole)

@@ -69,7 +69,8 @@ class Guesser:
         self.uncentred: list[Expr] = []
         self.curved = False
         self.priors = {p.symbol: p.prior for p in model.spec.parameters if p.prior and p.has_fixed_prior}
-        self.by_level = [p for p in model.spec.parameters if p.latent or self.model.width(p.symbol) > _MOST_COLUMNS]
+        wide = {*model.large_factors(_MOST_COLUMNS), *(x for x in model.slices if model.width(x) > _MOST_COLUMNS)}
+        self.by_level = [p for p in model.spec.parameters if p.latent or p.symbol in wide]
         for unknown, part in model.slices.items():
             if wanted is not None and not np.isnan(wanted[part]).any():
                 self.known[unknown] = wanted[None, None, part]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from operator import itemgetter
 
@@ -15,11 +15,14 @@ from thetahat.arrays import Array
 from thetahat.errors import UnidentifiedError, listing
 from thetahat.families.base import Argument
 from thetahat.model.bound import Model
-from thetahat.model.jacobian import compared_in, value_and_slopes
+from thetahat.model.jacobian import compared_in, sparse_jacobian, value_and_slopes
+from thetahat.model.structure import under_link
 from thetahat.model.structure.residuals import squares_of
+from thetahat.solvers.dependence import dependent_columns
 from thetahat.solvers.lattice import unit_points
 from thetahat.solvers.triangle import RANK_TOLERANCE, scaled_svd, triangular_factor
 
+_MOST_DENSE = 1000  # The singular values of a dense design with so many columns take a second.
 Unit = tuple[Argument, Expr, Array]
 
 
@@ -71,6 +74,18 @@ def idle_places(model: Model, factor: Array, unknowns: list[Expr]) -> Array:
     return np.asarray(model.places_of(unknowns)[share > 1e-6])
 
 
+def idle_among_many(
+    model: Model, exprs: list[Expr], unknowns: list[Expr], at: Array, rows: Array | None = None
+) -> Array:
+    """Return what `idle_places` does, for one series with large factors, from the slopes of these `rows` or of all."""
+    from scipy import sparse
+
+    slopes = [sparse_jacobian(expr, unknowns, model.at(at)) for expr in exprs]
+    if slopes[1:]:
+        slopes = [sparse.vstack([each / (abs(each).max() or 1) for each in slopes], "csc")]
+    return np.asarray(model.places_of(unknowns)[dependent_columns(slopes[0] if rows is None else slopes[0][rows])])
+
+
 def _check_groups(model: Model, exempt: list[Expr]) -> None:
     """Refuse an effect with one row a level, which is just more noise in a normal mean and unseen in a yes or no."""
     if not model.structure.effects or len(model.spec.observations) > 1:
@@ -96,6 +111,38 @@ def _check_groups(model: Model, exempt: list[Expr]) -> None:
             )
 
 
+def _idle_throughout(model: Model, exprs: list[Expr], unknowns: list[Expr], trials: Iterable[Array]) -> Array:
+    doubtful, clearest = np.arange(model.series), dict[int, tuple[int, Array]]()
+    for trial in trials:
+        some, at = model.select(doubtful), trial[doubtful, None]
+        scales = [np.nan_to_num(np.abs(x).max((1, 2)), nan=1, posinf=1) for x in some.evaluate(exprs, at)]
+        units = [(expr, np.where(scale > 0, scale, 1)) for expr, scale in zip(exprs, scales, strict=True)]
+        factor = _factor(some, at, units, unknowns)
+        singular = scaled_svd(factor)[1]
+        ranks = (singular > RANK_TOLERANCE * singular[:, :1]).sum(1)
+        if not (weak := np.flatnonzero(ranks < singular.shape[1])).size:
+            return weak
+        doubtful = doubtful[weak]
+        # The point at which most can be told apart shows best what cannot.
+        for series, k in zip(doubtful.tolist(), weak.tolist(), strict=True):
+            clearest[series] = max(clearest.get(series, (-1, factor)), (ranks[k], factor[k]), key=itemgetter(0))
+    return idle_places(model, clearest[doubtful[0]][1], unknowns)
+
+
+def _idle_throughout_many(model: Model, exprs: list[Expr], unknowns: list[Expr], trials: list[Array]) -> Array:
+    # The slopes of a predictor are its design, however far out a link is.
+    exprs = list(map(under_link, exprs))
+    for i in range(model.series):
+        own, found = model.select(np.array([i])), []
+        for trial in trials:
+            found.append(idle_among_many(own, exprs, unknowns, trial[None, None, i]))
+            if not found[-1].size:
+                break
+        else:
+            return min(found, key=len)
+    return np.arange(0)
+
+
 def check_identified(
     model: Model, starts: Array, spread: Array, exempt: list[Expr], drawn: Callable[[], Array]
 ) -> None:
@@ -108,27 +155,21 @@ def check_identified(
     _check_groups(model, exempt)
     unknowns = [p.symbol for p in spec.parameters if not p.latent and p.symbol not in exempt]
     exprs = [expr for expr in (*spec.structure.arguments, *spec.structure.effect_arguments) if expr.varying]
-    if set(unknowns) <= {*exprs} or len(model.places_of(unknowns)) > 1000:
+    if set(unknowns) <= {*exprs}:
         return
     size = np.where(starts == 0, spread[:, None], np.minimum(np.abs(starts), spread[:, None]))
     shifts = enumerate(unit_points(3, spread.shape[1]) - 0.3)
     trials = [starts[:, 0], *((starts + size * 0.6 * shift)[:, k % size.shape[1]] for k, shift in shifts)]
-    doubtful, clearest = np.arange(len(starts)), dict[int, tuple[int, Array]]()
+    points = chain(trials, (point for draw in [drawn] for point in draw().swapaxes(0, 1)))
     with np.errstate(all="ignore"):
-        for trial in chain(trials, (point for draw in [drawn] for point in draw().swapaxes(0, 1))):
-            some, at = model.select(doubtful), trial[doubtful, None]
-            scales = [np.nan_to_num(np.abs(x).max((1, 2)), nan=1, posinf=1) for x in some.evaluate(exprs, at)]
-            units = [(expr, np.where(scale > 0, scale, 1)) for expr, scale in zip(exprs, scales, strict=True)]
-            factor = _factor(some, at, units, unknowns)
-            singular = scaled_svd(factor)[1]
-            ranks = (singular > RANK_TOLERANCE * singular[:, :1]).sum(1)
-            if not (weak := np.flatnonzero(ranks < singular.shape[1])).size:
-                return
-            doubtful = doubtful[weak]
-            # The point at which most can be told apart shows best what cannot.
-            for series, k in zip(doubtful.tolist(), weak.tolist(), strict=True):
-                clearest[series] = max(clearest.get(series, (-1, factor)), (ranks[k], factor[k]), key=itemgetter(0))
-    names = [model.names[i] for i in idle_places(model, clearest[doubtful[0]][1], unknowns)]
+        if model.large_factors() and not model.spec.dynamics.is_ordered:
+            idle = _idle_throughout_many(model, exprs, unknowns, trials[:1] if model.structure.is_linear else trials)
+        elif len(model.places_of(unknowns)) <= _MOST_DENSE:
+            idle = _idle_throughout(model, exprs, unknowns, points)
+        else:
+            return
+    if not (names := [model.names[i] for i in idle]):
+        return
     if steps := [name for name in map(spec.name_of, compared_in(exprs)) if name in names]:
         raise UnidentifiedError(
             f"the data cannot identify {listing(steps)}: a value that is only compared fits equally well anywhere "

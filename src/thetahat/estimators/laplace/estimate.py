@@ -18,7 +18,7 @@ from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
 from thetahat.estimators.laplace.modes import Mode
 from thetahat.estimators.laplace.refining import points_of, refined
 from thetahat.estimators.laplace.smoothness import at_best_smoothness, with_lines
-from thetahat.estimators.laplace.starts import rescaled, with_centres, with_fit_within_groups
+from thetahat.estimators.laplace.starts import reach_of, rescaled, with_centres, with_fit_within_groups
 from thetahat.estimators.laplace.support import inside_support, support_moves
 from thetahat.estimators.objective import Workload, may_be_multimodal, posterior, target_of
 from thetahat.estimators.optimum.maximise import maximise
@@ -82,11 +82,12 @@ class Integrated:
     ) -> Integrated:
         """A density that is to be `sampled` is that of the coordinates, with its Jacobian.
 
-        The `flat` coefficients are integrated out too, or if `profiled` maximised over, which needs a normal model.
+        The `flat` coefficients are integrated out too, or if `profiled` maximised over, which beside group effects
+        needs a normal model.
         """
         outer = replace(model, spec=_without_effects(model.spec, flat))
         places = model.places_of(outer.slices)
-        objective = log_likelihood(model)
+        objective = log_likelihood(model, sparse=bool(flat))
         if nonsmooth_terms(objective.expr):
             raise NotApplicableError(
                 f"{model.structure.effect_kinds} cannot be integrated out of a non-smooth likelihood; " + USE_MCMC
@@ -113,6 +114,7 @@ class Integrated:
             for i, marginal in enumerate(marginals):
                 natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}
                 marginal.start_at(blank.proposer.starts[i], natural)
+                marginal.reach = reach_of(model, guess.select(np.array([i])), marginal, flat)
         target = replace(blank, kernel=MarginalKernel(marginals), expression=None)
         # A curve has had its own search, so random starts are made only where a marginal's are cheap.
         is_simple = model.structure.is_linear and not guess.curved and not model.spec.dynamics.has_lags
@@ -129,7 +131,7 @@ class Integrated:
 
     def refined_at(self, parameters: Array) -> Integrated:
         """Choose the quadrature that each series needs around its own vector of the model's parameters."""
-        for marginal, (point,) in zip(self.marginals, self._points(parameters), strict=True):
+        for marginal, (point,) in zip(self.marginals, self.points_of(parameters), strict=True):
             # The estimates of edition 1 rest on Laplace's approximation alone.
             if self.model.spec.source.edition > 1:
                 marginal.refine_at(point)
@@ -139,14 +141,14 @@ class Integrated:
 
     def at(self, parameters: Array) -> Array:
         """Return the marginal log-density of each series at its own vector of the model's parameters."""
-        return self.refined_at(parameters).target.log_density(self._points(parameters))[:, 0]
+        return self.refined_at(parameters).target.log_density(self.points_of(parameters))[:, 0]
 
-    def _points(self, parameters: Array) -> Array:
+    def points_of(self, parameters: Array) -> Array:
         return points_of(self.target, parameters[:, None, self.places])
 
     def with_starts(self) -> Target:
         """Return the target with a start at the fit within groups too, where that differs."""
-        if not self.outer.names:
+        if not self.outer.names or not self.model.structure.effects:
             return self.target
         return with_fit_within_groups(self.target, self.model, self.outer, self.marginals)
 
@@ -179,13 +181,19 @@ class Integrated:
                 whole[some, self.model.slices[block]] = x[0]
         return whole
 
+    @np.errstate(all="ignore")
+    def at_start(self, series: int) -> Estimate:
+        """Return the effects' mode with the other parameters, if there are any, held at their best start."""
+        own = self.target.one_series(series)
+        value, size = own.log_density(start := own.proposer.starts[:, :1]).item(), own.dimension
+        found = Estimate(own.coordinates.natural(start)[0, 0], np.zeros((size, size)), value)
+        found = found if value > -np.inf else found.failing("the data do not determine the effects")
+        return self.with_effects(found, series)
+
     def maximise(self, options: Options, objective: Objective, target: Target | None = None) -> Estimates:
         structure = self.model.structure
         if not self.outer.names:
-            values = self.target.log_density(np.empty((self.model.series, 1, 0)))[:, 0].tolist()
-            rows = (Estimate(np.empty(0), np.empty((0, 0)), value) for value in values)
-            rows = (x if x.loglik != -np.inf else x.failing("the data do not determine the effects") for x in rows)
-            return Estimates.from_rows(self.with_effects(each, i) for i, each in enumerate(rows))
+            return Estimates.from_rows(map(self.at_start, range(self.model.series)))
         # Where parameters multiply the effects in a discrete response, Laplace's approximation has false maxima.
         has_loadings = any(x.axis for role in structure.roles.values() for x in role.loadings)
         if has_loadings and any(x.law.discrete for x in structure.observations):
@@ -231,8 +239,8 @@ class Integrated:
             )
         kinds = self.model.structure.effect_kinds.capitalize()
         note = f"{kinds} are integrated out {_way(marginal)}, and shown at their conditional modes."
-        notes = (*found.notes, note)
-        if found.status == "failed":
+        notes = (*found.notes, *[note] * bool(self.model.structure.effects))
+        if found.status == "failed" and self.model.structure.effects:
             advice = ". Centring the column of a slope may help" * bool(self.model.structure.correlations)
             advice += ". The approximation may be at fault; mcmc needs none" * (not marginal.integrand.is_quadratic)
             notes = (notes[0] + advice, *notes[1:])

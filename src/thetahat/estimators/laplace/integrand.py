@@ -216,7 +216,7 @@ def integrand_of(
     stretches = ((block, a, derivative(each, u)) for block, each in blocks.items() for a, u in enumerate(unknowns))
     return Integrand(
         tuple(effects.unknowns),
-        frozenset(map(forward.__getitem__, flat)),
+        frozenset(effects.unknowns[len(effects.unknowns) - len(flat) :]),
         effects.multipliers,
         tuple(_dense_term(each, coordinates.rewrite(x), parameters) for each, x in effects.dense.items()),
         look_ups,

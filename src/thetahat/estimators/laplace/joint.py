@@ -59,7 +59,7 @@ class Joint:
                 found._add(span, *span.maps()[:2])
                 found.log_density += log_prior_of(span.symbol, law) + sum_terms(span.symbol.axis, span.maps()[2])
         for span in map(spans.__getitem__, flat):
-            found._add(span, span.coordinate, span.symbol)
+            found._add(span, *span.maps()[:2])
         for _ in found.coordinates:
             found.natural = dict(zip(found.natural, substitute(found.natural.values(), found.natural), strict=True))
         return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 
@@ -15,10 +16,12 @@ from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.laplace.integrand import USE_MCMC, Integrand, LookUp
 from thetahat.estimators.laplace.look_ups import Gathered, Map, Product, ends_of
+from thetahat.estimators.laplace.nesting import Nesting, nesting_of
 from thetahat.precision.band import Shape
 from thetahat.precision.pattern import Pattern, filled
 
 _MOST_DENSE = 12_000  # One such matrix takes 1.2 GB, and half a minute to invert.
+_FEW = 100  # So many flat levels cost little in the dense remainder.
 _SMALL = 4096  # A border of so few entries is not worth keeping sparse.
 
 
@@ -39,7 +42,8 @@ class Layout:
 
     `places` says where the elements of each effect stand. `maps` has one for each look-up, and `ends` the entries of
     each second derivative. A flat vector of coefficients is `turns` times its elements. Those that are `profiled` are
-    maximised over, and the others integrated out.
+    maximised over, and the others integrated out. Flat factors with a `nesting` make the band in place of a smaller
+    grouping; `padding` has the slots on the diagonal of its empty places.
     """
 
     def __init__(self, integrand: Integrand, values: Values, profiled: bool) -> None:
@@ -53,7 +57,8 @@ class Layout:
         free, by_axis = [each for each in integrand.effects if each not in apart], Counter[str]()
         for each in free:
             by_axis[each.axis] += _size(each.axis, values)
-        for axis in (*(axis for axis, _ in by_axis.most_common(1)), None):
+        self.nesting = self._nesting(designs.keys(), max([_FEW, *by_axis.values()]))
+        for axis in (None,) if self.nesting else (*(axis for axis, _ in by_axis.most_common(1)), None):
             if self._arrange([each for each in free if each.axis == axis]):
                 break
         if self.pattern.rest > _MOST_DENSE:
@@ -61,6 +66,22 @@ class Layout:
                 f"{self.pattern.rest:,} effects lie outside the largest grouping, and at most {_MOST_DENSE:,} such can "
                 "be integrated out; " + USE_MCMC
             )
+        self.padding = self.pattern.diagonal[self.nesting.padding] if self.nesting else np.arange(0)
+
+    def _nesting(self, designs: Collection[Expr], least: int) -> Nesting | None:
+        """Return the blocks of the flat factors, if they have enough levels to make the band."""
+        integrand = self._integrand
+        levels = [x for x in integrand.effects if x in integrand.flat and x.axis and x not in designs]
+        sizes = {each: _size(each.axis, self._values) for each in levels}
+        if integrand.multipliers or sum(sizes.values()) <= least:
+            return None
+        uses = {
+            k: (use.effect, np.arange(sizes[use.effect]) if index is None else index[0])
+            for k, (use, index) in enumerate(zip(integrand.look_ups, self._indices, strict=True))
+            if use.effect in sizes
+        }
+        found = nesting_of(sizes, [(uses[a], uses[b]) for a, b in integrand.pairs if a != b and {a, b} <= uses.keys()])
+        return found if found.size > least else None
 
     def _turn_in_rest(self, effect: Expr, leading: list[Expr]) -> int:
         """Order the remainder so that each run of it is definite, given those before."""
@@ -71,12 +92,16 @@ class Layout:
         integrand, width = self._integrand, len(leading) or 1
         count = _size(leading[0].axis, self._values) if leading else 0
         self.places, end = {each: np.arange(k, count * width, width) for k, each in enumerate(leading)}, count * width
+        if self.nesting:
+            self.places, count, width = dict(self.nesting.places), self.nesting.count, self.nesting.width
+            end = count * width
         for each in sorted(integrand.effects, key=lambda each: self._turn_in_rest(each, leading)):
             if each not in self.places:
                 self.places[each] = np.arange(end, end := end + _size(each.axis, self._values))
         self.maps = list(map(self._map, integrand.look_ups, self._indices))
         self.ends = [ends_of(self.maps[a], self.maps[b]) for a, b in integrand.pairs]
         signs = np.ones(end, np.int64)
+        signs[: count * width] = not (self.nesting and self._profiled)
         for each in (*integrand.multipliers.values(), *(integrand.flat if self._profiled else ())):
             signs[self.places[each]] = 0 if each in integrand.flat else -1
         pairs = [(x, y) for x, y in integrand.multipliers.items() if x in leading and y in leading]
@@ -104,7 +129,7 @@ class Layout:
                 and isinstance(b, Gathered)
                 and max(a.places[0], b.places[0]) < count * shape.width
             ):
-                lags = a.positions - b.positions
+                lags = a.index // shape.width - b.index // shape.width
                 for longest, one, other in ((lags.max(), a, b), (-lags.min(), b, a)):
                     if longest > 0:
                         depth = max(depth, int(longest))

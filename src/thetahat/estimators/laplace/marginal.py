@@ -34,6 +34,7 @@ class Marginal(ModeFinder):
     def levels(self) -> int:
         """The levels of refinement that there are."""
         separate = self.pattern.count and not self.pattern.depth and not self.pattern.multipliers
+        separate = separate and not self.layout.nesting
         return levels_of(self.pattern.width) if separate and not self.integrand.is_quadratic else 1
 
     @property

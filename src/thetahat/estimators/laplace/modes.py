@@ -59,6 +59,8 @@ def by_point(part: Array) -> Array:
 class ModeFinder:
     """Finds the modes of one series. `recent` has those at the latest points, the `anchors`, from which it starts."""
 
+    reach: Array | None = None  # The longest step of each unknown.
+
     def __init__(
         self, integrand: Integrand, coordinates: Coordinates, values: Values, profiled: bool, backend: str
     ) -> None:
@@ -143,6 +145,8 @@ class ModeFinder:
         slope, entries = np.zeros(effects.shape), np.zeros((len(points), self.pattern.length * curved))
         sweep, sums = (self.sweeps.second_order, (slope, entries)) if curved else (self.sweeps.first_order, (slope,))
         value = self.run(sweep, points, effects, *sums)[0]
+        if curved:
+            entries[:, self.layout.padding] = 2 * np.pi  # Each empty place then integrates to one.
         for term in self.integrand.dense:
             own = effects[:, places := self.layout.places[term.multiplier]]
             covariance = evaluate(term.covariance, self.at(points, effects)).reshape(-1, len(places), len(places))
@@ -152,8 +156,19 @@ class ModeFinder:
                 self.layout.dense_block(entries, term.multiplier)[:] -= covariance
         return np.fmax(value, -np.inf), slope, entries
 
-    def _uphill(self, entries: Array, inverse: Inverse) -> Inverse:
-        """Add to the effects' diagonal until the matrix is that of a maximum, so that the step rises."""
+    def _uphill(self, entries: Array, inverse: Inverse, slope: Array) -> Inverse:
+        """Add to the effects' diagonal until the matrix is that of a maximum, so that the step rises.
+
+        No prior holds a flat level, and one that overshoots hardly shows in the total, so it is kept within its reach.
+        """
+        if self.reach is not None:
+            own, least = entries[:, self.pattern.diagonal], np.abs(slope) / self.reach
+            if (loose := (own < least) & (self.reach < np.inf)).any():
+                entries = entries.copy()
+                entries[:, self.pattern.diagonal] = np.where(loose, np.maximum(np.abs(own), least), own)
+                inverse = Inverse(self.pattern, entries)
+        if not np.isnan(inverse.log_determinant).any():
+            return inverse
         damping, usable = np.zeros((len(entries), 1)), np.isfinite(entries).all(1)
         slots, damped = self.pattern.diagonal[self.pattern.signs >= 0], entries.copy()
         sizes = np.abs(entries[:, slots])
@@ -197,7 +212,7 @@ class ModeFinder:
         for _ in range(_ITERATIONS):
             inverse, is_current = Inverse(self.pattern, entries[going]), len(going) == len(points)
             concave = ~np.isnan(inverse.log_determinant)
-            step = (inverse if concave.all() else self._uphill(entries[going], inverse)).times(slope[going])
+            step = self._uphill(entries[going], inverse, slope[going]).times(slope[going])
             decrement, through = self._decrements(step, slope[going])
             ended = settled[going] | (decrement < _SETTLED)
             settled[going] |= decrement < _NEARLY

@@ -12,6 +12,7 @@ from thetahat.estimators.laplace.marginal import Marginal
 from thetahat.model.bound import Model
 from thetahat.model.structure import Structure
 from thetahat.optimize.newton import optimise_locally
+from thetahat.starts.guess import Guess
 from thetahat.starts.guesser import Draw
 from thetahat.target.base import Target
 
@@ -19,7 +20,19 @@ from thetahat.target.base import Target
 # shows once the effects are all but free, with an sd so many times the guess, or the doubt that a group's rows leave.
 # Where Laplace's method is not exact it is slow and poor at vast scales, so it goes on only if the fit has stirred.
 _FREER, _FREER_IF_EXACT, _HELD_STEPS = (5, 40), (300,), 12
+_REACH = 4
 _STIRRED, _DIFFERENT = 1.2, 2.5  # In standard errors; both are judgements.
+
+
+def reach_of(model: Model, guess: Guess, marginal: Marginal, flat: tuple[Expr, ...]) -> Array | None:
+    """Return how far one step may move each flat level: a few times their scatter, or one row's standard error."""
+    spans = [x for x in model.structure.bijectors() if x.symbol in flat and x.symbol in model.large_factors()]
+    found = np.full(marginal.size, np.inf)
+    for each in spans:
+        part = model.slices[each.symbol]
+        unit = max(guess.starts[0, :, part].std(1).max(), guess.spread[0, part].min() / model.width(each.symbol) ** 0.5)
+        found[marginal.layout.places[each.coordinate]] = _REACH * (unit if each.is_linear else 0.5)
+    return found if spans else None
 
 
 def with_centres(model: Model, draw: Draw, series: Array, count: int, turn: int) -> dict[Expr, Array]:

@@ -24,6 +24,8 @@ def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
             "effects; mle can fit this model"
         )
 
+    if (solved := mle.by_levels(model, options, strategy, unbiased=True)) is not None:
+        return solved
     direct = direct_estimates(model, options, strategy.least_squares, unbiased=True)
     searched = direct.having("failed")
     found = mle.completed(model, options, strategy, direct)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from thetahat.arrays import Array
 from thetahat.estimators.base import POSTERIOR, Options, loglik_at
 from thetahat.estimators.estimates import Estimates
+from thetahat.estimators.factors import maximise_levels, target_without_levels
 from thetahat.estimators.laplace.estimate import Integrated
 from thetahat.estimators.objective import led_by_data, posterior, with_priors
 from thetahat.estimators.optimum.nonsmooth import maximise_nonsmooth
@@ -22,21 +23,32 @@ def _density(model: Model, found: Guess, priors: Priors, options: Options) -> Ta
     return with_priors(objective_target(model, objective, found, options, priors.laws), model, found)
 
 
+def _set_up(model: Model, options: Options, strategy: Strategy) -> tuple[Guess, Priors]:
+    found = strategy.guess(model, options, True)
+    return found, priors_for(model, found, options, for_mode=True)
+
+
 def _target(model: Model, options: Options, strategy: Strategy) -> Target:
-    priors = priors_for(model, found := strategy.guess(model, options, True), options, for_mode=True)
+    found, priors = _set_up(model, options, strategy)
+    if profiled := target_without_levels(model, found, options, priors):
+        return profiled
     if model.structure.effects:
         return Integrated.of(model, found, priors, backend=options.backend).refined_at(found.starts[:, 0]).target
     return _density(model, found, priors, options)
 
 
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
-    priors = priors_for(model, found := strategy.guess(model, options, True), options, for_mode=True)
+    found, priors = _set_up(model, options, strategy)
+    modes = maximise_levels(
+        model, options, lambda x: (found, priors) if model.series == 1 else _set_up(x, options, strategy)
+    )
     if model.structure.effects:
-        modes = Integrated.of(model, found, priors, backend=options.backend).maximise(options, POSTERIOR)
+        modes = modes or Integrated.of(model, found, priors, backend=options.backend).maximise(options, POSTERIOR)
         logliks = Integrated.of(model, found, backend=options.backend).at(modes.columns["point"])
     else:
-        target = _density(model, found, priors, options)
-        modes = maximise_nonsmooth(model, target, options, POSTERIOR, strategy)
+        modes = modes or maximise_nonsmooth(
+            model, _density(model, found, priors, options), options, POSTERIOR, strategy
+        )
         logliks = loglik_at(model, modes.columns["point"])
     return Estimates.from_rows(
         replace(mode, loglik=loglik, priors=described, diagnostics={**mode.diagnostics, "log_posterior": mode.loglik})

@@ -12,7 +12,7 @@ from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import ONE
 from thetahat.arrays import Array
 from thetahat.estimators.base import Options
-from thetahat.estimators.estimates import DIAGNOSTIC, Estimates
+from thetahat.estimators.estimates import DIAGNOSTIC, Estimate, Estimates
 from thetahat.estimators.optimum.others import DEPTH, with_optima
 from thetahat.model.bound import Model
 from thetahat.model.jacobian import stacked_slopes
@@ -22,6 +22,7 @@ from thetahat.optimize.descents import optimise_from
 from thetahat.optimize.distinct import same_height
 from thetahat.optimize.newton import Optima
 from thetahat.optimize.search import descend, search
+from thetahat.precision.covariance import stretched
 from thetahat.solvers.triangle import inverse_of, triangular_factor
 from thetahat.starts.candidates import ROUGH, best_first, in_usual_form, without_explosive
 from thetahat.starts.curve import Curve
@@ -172,6 +173,24 @@ class Regression:
         values, rotation = np.linalg.eigh(np.eye(size) + np.nan_to_num((second + second.swapaxes(1, 2)) / 2))
         return np.asarray(axes @ rotation / np.sqrt(values)[:, None])
 
+    def from_maximum(self, found: Estimate, *, unbiased: bool) -> Estimate:
+        """Add the sum of squares to the maximum likelihood of one series. If `unbiased`, the sd takes n - p."""
+        model, form, point = self.model, self.form, found.point.copy()
+        errors = model.evaluate([each.fitted - each.observed for each in form.each], point[None, None])
+        squares, size = float(sum(np.square(each).sum() for each in errors)), float(self.size[0])
+        df = size - len(self.places)
+        found = replace(found, diagnostics={**found.diagnostics, "sum_of_squares": squares, "df_residual": df})
+        # Normal equations leave ten times the rounding error of a QR factor.
+        found = _as_exact(found, unbiased) if form.spread and squares <= 100 * self.noise[0] else found
+        if not (unbiased and form.spread and form.from_sd) or found.covariance is None:
+            return found
+        place, factors = model.slices[form.spread].start, np.full(len(point), np.sqrt(size / df))
+        sd = np.sqrt(np.full((1, 1, 1), squares / df))
+        point[place] = evaluate(form.from_sd, {**model.values, RESIDUAL_SD: sd}).item()
+        se = sd / np.sqrt(2 * df) / evaluate(derivative(form.scale, form.spread), model.at(point[None, None]))
+        factors[place] = se.item() / np.sqrt(found.covariance.diagonal()[place])
+        return replace(found, point=point, covariance=stretched(found.covariance, factors), df=df)
+
     def estimates(self, solution: Minimum, *, unbiased: bool) -> Estimates:
         """Turn minima into estimates; an irregular one fails. If `unbiased`, the sd has the divisor n - p."""
         model, form, squares = self.model, self.form, solution.sum_of_squares
@@ -203,11 +222,15 @@ class Regression:
         found.columns |= {f"{DIAGNOSTIC}sum_of_squares": squares.copy(), f"{DIAGNOSTIC}df_residual": df + 0.0}
         found.columns |= {"df": df + 0.0} if unbiased and form.spread else {}
         for i in np.flatnonzero(exact).tolist():
-            note = "The model fits the data exactly, to rounding error, so the sd and the standard errors are zero."
-            found[i] = replace(found[i], notes=(note,), status="ok" if unbiased else "boundary")
+            found[i] = _as_exact(found[i], unbiased)
         if not regular.all():
             found.merge(np.flatnonzero(~regular), Estimates.blank(int((~regular).sum())))
         return found
+
+
+def _as_exact(found: Estimate, unbiased: bool) -> Estimate:
+    note = "The model fits the data exactly, to rounding error, so the sd and the standard errors are zero."
+    return replace(found, notes=(note,), status="ok" if unbiased else "boundary")
 
 
 def _is_allowed(model: Model, points: Array) -> Array:

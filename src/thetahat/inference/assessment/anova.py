@@ -22,10 +22,14 @@ from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.formulas.design import Design
+from thetahat.precision.covariance import Covariance, times
 
 if TYPE_CHECKING:
     import pandas as pd
 
+# Up to this size a solve, or a term's own contrasts, take a tenth of a second.
+_MOST_DENSE, _MOST_CONTRASTS = 1000, 200
+_RESIDUAL = 1e-10  # Of conjugate gradients. A statistic errs by its square times the condition number.
 Row = dict[str, float]
 Term = tuple[str, tuple[str, ...]]  # The name of its formula's coefficients, and the labels of its factors.
 
@@ -41,14 +45,35 @@ def _terms(model: Model) -> dict[Term, list[int]]:
     return dict(sorted(((term, sorted(own)) for term, own in found.items() if own), key=lambda pair: pair[1]))
 
 
-def _hypothesis(matrix: Array, own: list[int], containing: list[int]) -> Array:
-    """Return the contrasts of a term's coefficients that are independent of those of the terms that contain it."""
+def _solved(matrix: Covariance, places: Array, vectors: Array) -> Array:
+    """Multiply rows by the inverse of the covariance of some parameters. For many, by conjugate gradients."""
+    scales = np.sqrt(matrix.diagonal()[places])
+    if len(places) <= _MOST_DENSE:
+        own = matrix[places[:, None], places] / scales / scales[:, None]
+        return np.asarray(np.linalg.solve(own, (vectors / scales).T).T / scales)
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    def product(vector: Array) -> Array:
+        whole = np.zeros((1, len(matrix)))
+        whole[0, places] = vector / scales
+        return np.asarray(times(whole, matrix)[0, places] / scales)
+
+    operator = LinearOperator((len(places),) * 2, product, dtype=float)
+    found, failures = zip(*(cg(operator, each / scales, rtol=_RESIDUAL) for each in vectors), strict=True)
+    if any(failures):
+        raise NotApplicableError("these terms are too nearly collinear to be tested; centre their columns")
+    return np.asarray(np.array(found) / scales)
+
+
+def _contrasts(matrix: Covariance, own: Array, containing: Array) -> Array:
+    """Return independent standard contrasts of a term that are independent of the terms that contain it too."""
+    scales = np.sqrt(matrix.diagonal()[own])[:, None]
     contrasts = np.zeros((len(own), len(matrix)))
     contrasts[np.arange(len(own)), own] = 1
-    contrasts[:, containing] = -np.linalg.solve(
-        matrix[np.ix_(containing, containing)], matrix[np.ix_(containing, own)]
-    ).T
-    return contrasts
+    contrasts[:, containing] = -_solved(matrix, containing, matrix[own[:, None], containing])
+    contrasts /= scales
+    variances, rotation = np.linalg.eigh(times(contrasts, matrix) @ contrasts.T)
+    return np.asarray((rotation / np.sqrt(variances)).T @ contrasts)
 
 
 def _denominator(each: Array) -> float:
@@ -78,23 +103,25 @@ def smooth_test(fitted: FittedSmooth) -> Row:
 def _of_terms(solution: Solution) -> Iterator[tuple[str, Row]]:
     if not (terms := _terms(solution.model)):
         return
-    places = np.unique(np.concatenate(list(terms.values())))
-    scales = np.sqrt((whole := covariance(solution)).diagonal()[places])
-    if not (scales > 0).all():
+    matrix, point = covariance(solution), solution.estimate.point
+    if not (matrix.diagonal()[np.concatenate(list(terms.values()))] > 0).all():
         raise NotApplicableError("a test of terms needs a standard error for every coefficient")
-    matrix, ratios = whole[places[:, None], places] / scales / scales[:, None], solution.estimate.point[places] / scales
     degrees, several = Satterthwaite.of(solution), len({vector for vector, _ in terms}) > 1
-    for (vector, labels), own in terms.items():
-        containing = [i for term, some in terms.items() if term[0] == vector and {*labels} < {*term[1]} for i in some]
-        contrasts = _hypothesis(matrix, *(np.searchsorted(places, each).tolist() for each in (own, containing)))
-        variances, rotation = np.linalg.eigh(contrasts @ matrix @ contrasts.T)
-        contrasts = (rotation / np.sqrt(variances)).T @ contrasts
-        square, count, df = float(np.square(contrasts @ ratios).sum()), len(own), solution.estimate.df
-        if degrees:
-            tested = np.zeros((count, len(solution.model.names)))
-            tested[:, places] = contrasts / scales
-            df = _denominator(degrees.along(tested[:, degrees.places] @ degrees.axes))
-        yield f"{vector}: " * several + ":".join(labels), _row(square, count, df)
+    for (vector, labels), places in terms.items():
+        above = [i for term, some in terms.items() if term[0] == vector and {*labels} < {*term[1]} for i in some]
+        own, containing, df = np.array(places), np.array(above, int), solution.estimate.df
+        if len(own) <= _MOST_CONTRASTS:
+            square = float(np.square((contrasts := _contrasts(matrix, own, containing)) @ point).sum())
+            df = _denominator(degrees.of_contrasts(contrasts)) if degrees else df
+        else:
+            # The statistic is what the term adds to that of the terms which contain it.
+            both, rest = (
+                float(_solved(matrix, x, point[None, x])[0] @ point[x])
+                for x in (np.append(own, containing), containing)
+            )
+            square, each = both - rest, of_parameters(solution.model, False, own)
+            df = _denominator(degrees.of_quantity(solution, each)) if degrees else df
+        yield f"{vector}: " * several + ":".join(labels), _row(square, len(own), df)
 
 
 def anova(solution: Solution) -> pd.DataFrame:

@@ -24,6 +24,7 @@ from thetahat.model.bound import Model
 
 _POSTERIOR = ("equal_tailed", "hdi")
 _INTEGRATED = "Group effects are integrated out of the profile, so whatever depends on one has a Wald interval."
+_MANY_LEVELS = "A large factor is maximised out of the profile, so whatever depends on a level has a Wald interval."
 _RESTRICTED = (
     "The restricted likelihood has no coefficients, so theirs are t intervals, on Satterthwaite's degrees of freedom."
 )
@@ -246,7 +247,8 @@ def _profiled(
     from thetahat.inference.intervals.profile import profile
 
     found = profile(model, solutions, quantity, wald.estimate, level, quick)
-    integrated = _RESTRICTED if Satterthwaite.of(solutions[0]) else _INTEGRATED
+    integrated = _INTEGRATED if model.structure.effects else _MANY_LEVELS
+    integrated = _RESTRICTED if Satterthwaite.of(solutions[0]) else integrated
     marked = (integrated, found.outside[:, :, None]), (_DOUBTFUL, found.doubtful), (_POLE, found.poles)
     about = {note: np.flatnonzero(marks.any((1, 2))).tolist() for note, marks in marked}
     for i, gaps in groupby(found.gaps, itemgetter(0)):

@@ -18,13 +18,37 @@ from thetahat.inference.smooths import smooths_of
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import COUNTS
 from thetahat.model.data.inputs import ROWS
-from thetahat.model.jacobian import linear_in, value_and_jacobian
+from thetahat.model.jacobian import linear_in, sparse_jacobian, value_and_jacobian
 from thetahat.model.likelihood.assembly import pointwise_log_likelihood
-from thetahat.precision.covariance import dense
+from thetahat.precision.covariance import Covariance, dense, times
+from thetahat.solvers.dependence import dependent_columns
 from thetahat.solvers.triangle import solve_linear
 
 _BLOCK = 2**20
 _DRIVER, _MEAN = symbol("argument that sets the mean", ROWS), symbol("mean of the row", ROWS)
+
+
+def _of_few(solution: Solution, term: Expr, covariance: Covariance) -> Array:
+    """Return the sum of squares of the rows' influences, which keeps more digits than that of their scores."""
+    model, bread = solution.model, np.nan_to_num(dense(covariance))
+    values, meat = model.at(solution.point), np.zeros_like(bread)
+    step = max(_BLOCK // len(bread), 1) if rows_stand_alone([term]) else model.rows
+    for first in range(0, model.rows, step):
+        some = on_rows(values, slice(first, first + step))
+        influence = bread @ value_and_jacobian(term, model.structure.symbols, some)[1][0]
+        meat += (influence * some[COUNTS][0] if model.counts else influence) @ influence.T
+    return meat
+
+
+def _of_many(solution: Solution, term: Expr, bread: Covariance) -> Array:
+    model = solution.model
+    scores = sparse_jacobian(term, model.structure.symbols, model.at(solution.point))
+    squares = (scores.T @ (scores * model.values[COUNTS][0].T if model.counts else scores)).tocsr()
+    meat, every, step = np.empty(squares.shape), np.arange(len(bread)), max(_BLOCK // len(bread), 1)
+    for first in range(0, len(bread), step):
+        some = every[first : first + step]
+        meat[some] = times(np.nan_to_num(bread[some[:, None], every]) @ squares, bread)
+    return meat
 
 
 def sandwich(solution: Solution) -> tuple[Array, str]:
@@ -36,13 +60,9 @@ def sandwich(solution: Solution) -> tuple[Array, str]:
             "robust standard errors need mle, map or the least squares of a regression, with no group effects"
         )
     term = sum((pointwise_log_likelihood(model, each) for each in model.spec.observations), ZERO)
-    values, meat = model.at(solution.point), np.zeros_like(bread := dense(bread))
-    step = max(_BLOCK // len(bread), 1) if rows_stand_alone([term]) else model.rows
-    for first in range(0, model.rows, step):
-        some = on_rows(values, slice(first, first + step))
-        influence = np.nan_to_num(bread) @ value_and_jacobian(term, model.structure.symbols, some)[1][0]
-        meat += (influence * some[COUNTS][0] if model.counts else influence) @ influence.T
-    meat[np.isnan(bread)] = np.nan
+    meat = (_of_many if model.large_factors() and rows_stand_alone([term]) else _of_few)(solution, term, bread)
+    held = np.isnan(bread.diagonal())
+    meat[held] = meat[:, held] = np.nan
     return (meat, "HC0") if df is None else (meat * solution.n / df, "HC1")
 
 
@@ -51,6 +71,11 @@ def _passes_through_origin(solution: Solution, mean: Expr) -> bool:
     model, unknowns = solution.model, leaves([mean], SYMBOL)
     if not unknowns or len(linear_in(mean, unknowns)) < len(unknowns) or not rows_stand_alone([mean]):
         return False
+    if model.large_factors():
+        from scipy import sparse
+
+        design = sparse_jacobian(mean, unknowns, model.at(solution.point))
+        return not dependent_columns(sparse.hstack([design, sparse.csc_array(np.ones((model.rows, 1)))], "csc"))[-1]
     rows = np.linspace(0, model.rows - 1, min(model.rows, 1000 + 2 * len(model.names))).astype(int)
     jacobian = value_and_jacobian(mean, unknowns, on_rows(model.at(solution.point), rows))[1]
     return bool(solve_linear(jacobian, np.ones((1, jacobian.shape[2])))[1][0] > 1e-12 * len(rows))

@@ -53,12 +53,14 @@ def label_in_advance(factors: Product) -> str | None:
 class _Columns:
     """The columns of one product on some rows. Those of its first factor change fastest."""
 
-    def __init__(self, factors: Product, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
+    def __init__(
+        self, factors: Product, table: Table, memory: Memory, values: dict[Expr, Array], dense: bool = True
+    ) -> None:
         self._table, self._memory, self.factors = table, memory, factors
         read = [self._read(each, values) for each in factors]
         self.names, self.cells = [names for names, _ in read], [cells for _, cells in read]
         self.count = math.prod(map(len, self.names))
-        is_vast = self.count * table.n_rows > _MOST_CELLS or self.count > max(MAX_TERMS, table.n_rows)
+        is_vast = (dense and self.count * table.n_rows > _MOST_CELLS) or self.count > max(MAX_TERMS, table.n_rows)
         levels = self.count + (len(factors) == 1 and factors[0].reduced)
         is_identifier = 2 < levels == table.n_rows > self.count
         if (is_vast or is_identifier) and factors not in memory.state:
@@ -198,7 +200,7 @@ class Coded(Design):
         return (self.codes,)
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
-        made = _Columns(self.products[0], table, memory, values)
+        made = _Columns(self.products[0], table, memory, values, dense=False)
         (codes, weights), kept = made.as_codes(), ~np.isin(made.labels, self.apart)
         memory.labels[self.axis] = tuple(label for label in made.labels if label not in self.apart)
         values[self.codes] = (kept.cumsum() - 1).clip(0)[codes][None, None]
@@ -210,7 +212,7 @@ class Single(Design):
     """The one column in `apart`."""
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
-        (label,), made = self.apart, [_Columns(each, table, memory, values) for each in self.products]
+        (label,), made = self.apart, [_Columns(each, table, memory, values, dense=False) for each in self.products]
         for each in made:
             if label in each.labels:
                 values[self.leaf] = np.zeros((1, 1, table.n_rows)) + each.column(each.labels.index(label))

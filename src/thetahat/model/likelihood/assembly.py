@@ -32,7 +32,8 @@ class Likelihood:
     cost: int
 
 
-def log_likelihood(model: Model) -> Likelihood:
+def log_likelihood(model: Model, *, sparse: bool = False) -> Likelihood:
+    """A `sparse` one keeps the levels of large factors apart, even where a dense factor would be quicker to read."""
     values, total, cost = dict(model.values), model.structure.restriction, 1
     for number, observation in enumerate(model.spec.observations):
         jacobian = _log_jacobian(model, observation)
@@ -40,7 +41,7 @@ def log_likelihood(model: Model) -> Likelihood:
             chosen = None if rows is ONE else model.column(rows) > 0
             if (block := _Block(model, values, f"{kind} rows of line {number}", chosen)).size:
                 exact = kind == "exact"
-                total += block.exact(observation, term) if exact else block.total(term, repeats_likely=True)
+                total += block.exact(observation, term, sparse) if exact else block.total(term, repeats_likely=True)
                 total += block.plain_total(jacobian) if exact and jacobian is not ZERO else ZERO
                 cost += block.visited * observation.law.cost
     return Likelihood(total, values, cost * model.spec.dynamics.cost)
@@ -138,7 +139,7 @@ class _Block:
         repeats = repeated_rows([term], self.values, self.rows) if repeats_likely else None
         return self.plain_total(term) if repeats is None else self._merged_total(term, *repeats)
 
-    def exact(self, observation: Observation, term: Expr) -> Expr:
+    def exact(self, observation: Observation, term: Expr, sparse: bool) -> Expr:
         law, x = observation.law, observation.response.value
         covariates = [expr for expr in expressions_in(law) if expr.axis]
         if not covariates:
@@ -150,11 +151,11 @@ class _Block:
             # Deductibles and entry ages take few values, and the normaliser is the expensive part.
             bounds = self.total(-law.log_normaliser(), repeats_likely=True)
             expensive, self.visited, self.name = self.visited, self.size, f"untruncated {self.name}"
-            whole = self.exact(replace(observation, law=law.law), law.law.log_density(x) + legal(law))
+            whole = self.exact(replace(observation, law=law.law), law.law.log_density(x) + legal(law), sparse)
             self.visited += expensive
             return whole + bounds
         if self.rows is None:
-            if reduced := reduced_regression(self.model, observation, self.name, self.values):
+            if reduced := reduced_regression(self.model, observation, self.name, self.values, sparse):
                 total, self.visited = reduced
                 return total
             cells = data(f"cell of {self.name}", ROWS)

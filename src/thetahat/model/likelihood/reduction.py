@@ -23,15 +23,19 @@ from thetahat.model.structure.residuals import Squares, squares_of
 from thetahat.solvers.triangle import triangular_factor
 
 _MOST_UNROLLED = 4  # The written-out triangle grows as the square of this, and its gain over a loop does not.
+_ENTRIES_A_ROW = 8  # So many entries of a dense factor are read in the time of one row with its look-ups.
 
 Leaves = dict[Expr, Array]
 
 
-def reduced_regression(model: Model, observation: Observation, name: str, values: Leaves) -> tuple[Expr, int] | None:
+def reduced_regression(
+    model: Model, observation: Observation, name: str, values: Leaves, sparse: bool
+) -> tuple[Expr, int] | None:
     """Return the log-likelihood and the rows that it visits, or None for another model. New leaves go in `values`."""
     if (squares := squares_of(observation, model.counts)) is None:
         return None
     has_groups = len(model.structure.effects) > len(model.structure.bases)
+    has_groups |= bool(model.large_factors()) and (sparse or model.dimension**2 > _ENTRIES_A_ROW * model.rows)
     found = (_with_groups if has_groups else _plain)(model, squares, name, values)
     return found and (squares.height_at_zero - 0.5 * found[0] / squares.scale**2, found[1])
 

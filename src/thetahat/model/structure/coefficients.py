@@ -58,3 +58,14 @@ def predictor_coefficients(structure: Structure) -> tuple[Expr, ...] | None:
     own = [each for each in structure.arguments if not effects.isdisjoint(leaves([each], SYMBOL))]
     others = [*(spread for _, spread in pairs), *(each for each in structure.arguments if each not in own)]
     return _jointly_linear(structure, [*map(under_link, own), *(mean for mean, _ in pairs)], others)
+
+
+@lru_cache(maxsize=256)
+def linked_coefficients(structure: Structure, first: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """Return the free parameters in which every argument that varies by row is linear under a link, `first` first."""
+    held = leaves([*(x for x in structure.arguments if not x.axis), *structure.requirements], SYMBOL)
+    free = [x.symbol for x in structure.bijectors() if x.is_linear and not x.folded and x.symbol not in held]
+    linear = [*first, *(x for x in free if x not in first)]
+    for each in map(under_link, structure.arguments):
+        linear = [x for x in linear if x in linear_in(each, linear) or x not in leaves([each], SYMBOL)]
+    return tuple(linear)

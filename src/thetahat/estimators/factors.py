@@ -1,0 +1,138 @@
+"""Large factors with no distribution. Their levels are sparse unknowns that the effects' own solver maximises over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.algebra.expr import CONSTANT, SYMBOL, Expr, leaves
+from thetahat.arrays import Array
+from thetahat.errors import NotApplicableError, listing
+from thetahat.estimators.base import LIKELIHOOD, POSTERIOR, Objective, Options
+from thetahat.estimators.estimates import Estimate, Estimates
+from thetahat.estimators.laplace.estimate import Integrated
+from thetahat.estimators.objective import log_prior_of
+from thetahat.estimators.optimum.nonsmooth import nonsmooth_terms
+from thetahat.estimators.optimum.separation import refuse_separation
+from thetahat.model.bound import Model
+from thetahat.model.structure.coefficients import linked_coefficients, normal_coefficients
+from thetahat.starts.guess import Guess
+from thetahat.starts.priors import Priors
+from thetahat.target.base import Target
+
+# Newton's method stops on a likelihood that levels off when the standard error is 30,000 times that of one row.
+_VAGUE = 300
+_STIR = 1e-3  # At a maximum the next step is a far smaller share than this of one row's standard error.
+MOST_DENSE_LEVELS = 300  # A search or a profile in so many dense dimensions takes about a second.
+MOST_SEARCHED = 2000  # The general search keeps several dense matrices, and takes minutes at this size.
+
+
+def _can_be_solved(model: Model, levels: tuple[Expr, ...]) -> bool:
+    structure = model.structure
+    if model.spec.dynamics.is_ordered or structure.exchanges or {*levels} & {*leaves(structure.requirements, SYMBOL)}:
+        return False
+    # Beside group effects the joint mode is the maximum only where the levels cannot change their curvature.
+    return not structure.effects or {*levels} <= {*(normal_coefficients(structure) or ())}
+
+
+def _with_levels_solved(
+    model: Model, guess: Guess, levels: tuple[Expr, ...], options: Options, priors: Priors | None, *, alone: bool
+) -> Integrated | None:
+    """Return the model with these `levels` maximised over, and unless `alone` the other coefficients too."""
+    structure, laws = model.structure, priors.laws if priors else ()
+    ranges = zip(structure.bijectors(), structure.bijectors(laws), strict=True)
+    plain = {x.symbol for x, y in ranges if x == y and x.lower.op is x.upper.op is CONSTANT and not x.folded}
+    plain -= {x for x, law in zip(model.slices, laws, strict=False) if nonsmooth_terms(log_prior_of(x, law))}
+    if not plain.issuperset(levels):
+        return None
+    linear = (normal_coefficients(structure) or ()) if structure.effects else linked_coefficients(structure, levels)
+    flat = tuple(x for x in model.slices if x in levels or (x in linear and x in plain and not alone))
+    try:
+        return Integrated.of(model, guess, priors, flat=flat, profiled=True, backend=options.backend)
+    except NotApplicableError:
+        return None
+
+
+def _room(model: Model, point: Array, guess: Guess) -> tuple[Array, Array]:
+    """Return the nearer end of each parameter's range, and its distance or else the standard error from one row."""
+    ends = np.full(model.dimension, np.inf)
+    for each in model.structure.bijectors():
+        if each.lower.op is each.upper.op is CONSTANT:
+            own, lower, upper = point[model.slices[each.symbol]], each.lower.label, each.upper.label
+            ends[model.slices[each.symbol]] = np.where(own - lower < upper - own, lower, upper)
+    return ends, np.where(np.isinf(ends), guess.spread[0], np.abs(point - ends))
+
+
+def _next_step(integrated: Integrated, found: Estimate) -> Array:
+    """Return the change in every parameter that one more step of Newton's method would make."""
+    (marginal,), point = integrated.marginals, integrated.points_of(found.point[None])[0]
+    mode = marginal.mode(point)
+    step = mode.inverse.times(marginal.local(point, mode.effects, curved=False)[1])
+    return np.asarray(marginal.stretch(point, mode.effects, integrated.model.slices) @ step[0])
+
+
+def _judged(integrated: Integrated, found: Estimate, guess: Guess, with_priors: bool) -> Estimate | None:
+    """Return the estimate with any limits named, or the reason why there is none. None if no reason is known."""
+    model = integrated.model
+    ends, room = _room(model, found.point, guess)
+    if found.status != "failed" and found.covariance is not None:
+        vague = ~(np.sqrt(found.covariance.diagonal()) < _VAGUE * room)
+        vague[integrated.places] = False
+        if not vague.any():
+            return found
+    if not with_priors and np.isfinite(found.point).all():
+        refuse_separation(model, rows := Estimates.from_rows([replace(found, status="ok", covariance=None)]))
+        if rows[0].status == "failed":
+            return rows[0]
+    if found.status == "failed":
+        return None
+    moving = vague & ~(np.abs(_next_step(integrated, found)) < _STIR * room)
+    if names := [model.names[i] for i in np.flatnonzero(moving & np.isinf(ends))]:
+        return replace(found, notes=(), covariance=None).failing(
+            f"no estimate exists: the likelihood keeps rising as {listing(names)} {'grow' if names[1:] else 'grows'} "
+            "without limit; remove such a level, merge it with another, or give it a prior"
+        )
+    if not (limits := {model.names[i]: float(ends[i]) for i in np.flatnonzero(moving)}):
+        return found
+    reached = listing(f"{name} at {end:g}" for name, end in limits.items())
+    note = f"The best fit is a limit, with {reached}, the end of the range."
+    return found.on_boundary(note, moving, found.limits | limits).noting(*found.notes)
+
+
+def _maximum(integrated: Integrated, guess: Guess, options: Options, objective: Objective) -> Estimate | None:
+    if integrated.model.structure.effects:
+        return integrated.maximise(options, objective)[0]
+    # A level with no finite value has none at the start either, where it costs one search for a mode to see it.
+    found = integrated.at_start(0)
+    verdict = _judged(integrated, found, guess, objective is POSTERIOR)
+    if integrated.outer.dimension and not (verdict and verdict.status == "failed"):
+        found = integrated.maximise(options, objective)[0]
+        verdict = _judged(integrated, found, guess, objective is POSTERIOR)
+    return found if verdict is None and integrated.model.dimension > MOST_SEARCHED else verdict
+
+
+@np.errstate(all="ignore")
+def maximise_levels(
+    model: Model, options: Options, set_up: Callable[[Model], tuple[Guess, Priors | None]]
+) -> Estimates | None:
+    """Return each series' maximum, or why it has none. None leaves them all to the general search."""
+    if not (levels := model.large_factors()) or options.search != "auto" or not _can_be_solved(model, levels):
+        return None
+    rows = []
+    for own in (model.select(np.array([i])) for i in range(model.series)):
+        guess, priors = set_up(own)
+        integrated = _with_levels_solved(own, guess, levels, options, priors, alone=False)
+        if not integrated or not (found := _maximum(integrated, guess, options, POSTERIOR if priors else LIKELIHOOD)):
+            return None
+        rows.append(found)
+    return Estimates.from_rows(rows)
+
+
+def target_without_levels(model: Model, guess: Guess, options: Options, priors: Priors | None = None) -> Target | None:
+    """Return the profile over the levels of factors that are too large for a profile of their own."""
+    if not (levels := model.large_factors(MOST_DENSE_LEVELS)) or not _can_be_solved(model, levels):
+        return None
+    integrated = _with_levels_solved(model, guess, levels, options, priors, alone=True)
+    return integrated.target if integrated else None
