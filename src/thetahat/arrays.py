@@ -1,5 +1,6 @@
 """What every stage shares about arrays."""
 
+import ctypes
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any
@@ -13,6 +14,11 @@ Array = NDArray[Any]
 # block freed (mallopt(3), M_MMAP_THRESHOLD). Those faults took up to half of a fit. This block is never touched, and
 # is nearly the largest that counts.
 np.empty(2**25 - 2**16, np.uint8)
+
+
+def address_of(x: Array) -> int:
+    """Return `x.ctypes.data` in a fifth of the time. NumPy's binary interface puts it right after Python's header."""
+    return ctypes.c_size_t.from_address(id(x) + object.__basicsize__).value
 
 
 def spans(widths: Iterable[int]) -> list[slice]:

@@ -6,6 +6,7 @@ This is how a sparse gradient or Hessian is assembled. It runs as machine code, 
 from __future__ import annotations
 
 import ctypes
+import struct
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,7 @@ import numpy as np
 from thetahat.algebra.axes import AxisOp, is_solution
 from thetahat.algebra.evaluate import in_numpy_terms, numpy_function
 from thetahat.algebra.expr import SCALAR, Expr, node, ordered
-from thetahat.arrays import Array
+from thetahat.arrays import Array, address_of
 from thetahat.kernel.base import hoisted
 from thetahat.kernel.compiled.axis_ops import AXIS_OPS, Reduction, Steps, add_at_levels
 from thetahat.kernel.compiled.cells import Cells, each
@@ -25,6 +26,8 @@ from thetahat.kernel.compiled.kernel import Bound, Program, has_versions, in_com
 from thetahat.kernel.compiled.printer import print_module
 from thetahat.kernel.compiled.procedure import Procedure
 from thetahat.kernel.compiled.products import PRODUCTS
+
+_BATCH = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)
 
 
 @Procedure
@@ -96,9 +99,7 @@ class BoundSweep:
             data.evaluate(fixed := sweep.on_numpy[0])
             self._fixed = [data.fixed[expr] for expr in fixed]
         else:
-            self._batch = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * 3)(
-                self._bound.program.address("batch")
-            )
+            self._batch = _BATCH(self._bound.program.address("batch"))
 
     def __call__(self, points: Array, *vectors: Array) -> tuple[Array, Array]:
         """Return the values and the slopes, or zeros. Every array has a contiguous row for each point, or one row."""
@@ -106,9 +107,9 @@ class BoundSweep:
         values, slopes = np.empty(count), np.zeros((count, points.shape[1]))
         if self._bound is not None:
             arrays = np.ascontiguousarray(points), slopes, values, *vectors
-            words = [word for x in arrays for word in (x.ctypes.data, x.strides[0] * (len(x) > 1))]
+            words = [word for x in arrays for word in (address_of(x), x.strides[0] * (len(x) > 1))]
             work, integers = np.empty(self._bound.work_size), self._bound.integers
-            self._batch(count, (ctypes.c_int64 * len(words))(*words), integers.ctypes.data, work.ctypes.data)
+            self._batch(count, struct.pack(f"{len(words)}q", *words), address_of(integers), address_of(work))
             return values, slopes
         given = (*(points[None, :, part] for part in self._slices), *(x[None] for x in vectors))
         with np.errstate(all="ignore"):

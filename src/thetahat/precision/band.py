@@ -7,7 +7,7 @@ the inverse within the band follow by the recursion of Takahashi, Fagan and Chen
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,13 @@ from thetahat.arrays import Array
 from thetahat.kernel.compiled.cells import Cells, each
 from thetahat.kernel.compiled.code import Value, Variable, lesser
 from thetahat.kernel.compiled.procedure import Procedure
+
+
+@cache
+def _triangle(width: int) -> Array:
+    places, upper = np.zeros((width, width), np.int64), np.triu_indices(width)
+    places[upper] = places.T[upper] = np.arange(len(upper[0]))
+    return places
 
 
 @dataclass(frozen=True)
@@ -31,12 +38,10 @@ class Shape:
     later: tuple[int, ...] = ()
     earlier: tuple[int, ...] = ()
 
-    @cached_property
+    @property
     def triangle(self) -> Array:
         """The place of each entry of the block in a record."""
-        places, upper = np.zeros((self.width,) * 2, np.int64), np.triu_indices(self.width)
-        places[upper] = places.T[upper] = np.arange(len(upper[0]))
-        return places
+        return _triangle(self.width)
 
     @property
     def own(self) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import Expr, Values
-from thetahat.arrays import Array
+from thetahat.arrays import Array, spans
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.laplace.integrand import TANGLED, Integrand
 from thetahat.estimators.laplace.layout import Layout
@@ -121,17 +121,15 @@ class ModeFinder:
         """Return the slopes of these blocks of the model in the unknowns, as a sparse matrix."""
         from scipy import sparse
 
-        values, found = self.at(point, effects), []
-        for block in blocks:
-            parts, size = [[np.empty(0), *np.empty((2, 0), int)]], widths([block], values)[0]
-            for look_up, expr in ((a, expr) for own, a, expr in self.integrand.stretches if own is block):
-                cells, rows, columns = self.layout.maps[look_up].entries()
-                parts.append(
-                    [*map(np.ravel, np.broadcast_arrays(cells * evaluate(expr, values).ravel(), rows, columns))]
-                )
-            cells, rows, columns = map(np.concatenate, zip(*parts, strict=True))
-            found.append(sparse.csr_array((cells, (rows, columns)), (size, self.size)))
-        return sparse.vstack(found, "csr")
+        values, blocks = self.at(point, effects), list(blocks)
+        own = dict(zip(blocks, spans(sizes := widths(blocks, values)), strict=True))
+        stretches, parts = [x for x in self.integrand.stretches if x[0] in own], [[np.empty(0), *np.empty((2, 0), int)]]
+        for (block, look_up, _), slope in zip(stretches, evaluate_all((x[2] for x in stretches), values), strict=True):
+            cells, rows, columns = self.layout.maps[look_up].entries()
+            parts.append([*map(np.ravel, np.broadcast_arrays(cells * slope.ravel(), rows + own[block].start, columns))])
+        cells, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+        order, starts = rows.argsort(stable=True), np.bincount(rows + 1, minlength=sum(sizes) + 1).cumsum()
+        return sparse.csr_array((cells[order], columns[order], starts), (sum(sizes), self.size))
 
     def pulled_back(self, slopes: list[Array], count: int) -> Array:
         """Return the gradient in the effects, from the slopes in the look-ups."""

@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.algebra.axes import length
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import Expr, Values
-from thetahat.arrays import Array
+from thetahat.arrays import Array, address_of
 from thetahat.kernel.compiled.cache import processor
 from thetahat.kernel.compiled.code import ALIGNMENT
 
@@ -54,7 +54,7 @@ def padded(size: int) -> int:
 def _aligned_zeros(shape: tuple[int, ...], dtype: type = np.float64) -> Array:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % ALIGNMENT
+    start = -address_of(raw) % ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
 
 

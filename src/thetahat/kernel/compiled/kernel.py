@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.algebra.axes import is_solution, without_repeats
 from thetahat.algebra.derivative import gradient
 from thetahat.algebra.expr import DATA, Expr, Op, Values, leaves, ordered, spell_out
-from thetahat.arrays import Array
+from thetahat.arrays import Array, address_of
 from thetahat.kernel.base import Native, hoisted, widths
 from thetahat.kernel.compiled import machine
 from thetahat.kernel.compiled.axis_ops import AXIS_OPS
@@ -87,7 +87,7 @@ class Bound:
         self.program = program
         data.evaluate(program.fixed)
         self._answers = [data.answer(request) for request in program.requests]
-        self.integers = np.array([0, *(x if isinstance(x, int) else x.ctypes.data for x in self._answers)], np.int64)
+        self.integers = np.array([0, *(x if isinstance(x, int) else address_of(x) for x in self._answers)], np.int64)
         self.work_size = LANES + sum(padded(axis_length(data, axis)) * width + LANES for axis, width in program.buffers)
         elements = self.work_size + sum(data.fixed[expr][0].size for expr in program.fixed if expr.axis)
         self.turns_a_call = min(max(_ELEMENTS_A_CALL // elements, 1), program.most_points)
@@ -122,7 +122,7 @@ class CompiledKernel:
         values, work = np.empty(points.shape[:2]), np.empty(bound.work_size)
         points = np.ascontiguousarray(points.swapaxes(1, 2) if bound.program.over_points else points, np.float64)
         arrays = points, points if slopes is None else slopes, values, series, bound.integers, work
-        addresses = [array.ctypes.data for array in arrays]
+        addresses = [address_of(array) for array in arrays]
         turns = len(series) * (padded(count) // LANES if bound.program.over_points else count)
         for first in range(0, turns, bound.turns_a_call):
             bound.program.batch(*addresses, first, min(first + bound.turns_a_call, turns), count, self._dimension)

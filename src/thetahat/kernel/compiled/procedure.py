@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.arrays import Array
+from thetahat.arrays import Array, address_of
 from thetahat.kernel.compiled.cells import WIDTH, Cells
 from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Code, Value
 from thetahat.threads import made_once
@@ -77,7 +77,7 @@ class Procedure:
                 if x.strides[-1] != 8 and x.ndim > 1 and x.shape[-1] > 1 and x.size:
                     raise ValueError(f"{self._subject} needs arrays whose last axis is contiguous")
                 signature.append((_KINDS[x.dtype], x.ndim))
-                words += x.ctypes.data, *x.shape, *x.strides
+                words += address_of(x), *x.shape, *x.strides
                 lengths.add(len(x))
             else:
                 signature.append((REAL if isinstance(x, float) else INTEGER, 0))
