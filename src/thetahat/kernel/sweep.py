@@ -38,9 +38,8 @@ def _add_at(totals: Cells, slots: Cells, terms: Cells) -> None:
         totals[slots[i]] += terms[i * stride]
 
 
-def add_at(totals: Array, slots: Array, terms: Array) -> None:
-    """Add terms of shape (points, slots), either of which may be 1, to each point's totals."""
-    _add_at(totals, slots[None], np.ascontiguousarray(terms))
+def _added(terms: Array, index: Array, totals: Array) -> None:
+    _add_at(totals[0], index[0], np.ascontiguousarray(np.atleast_3d(terms)[0]))
 
 
 def _print_addition(frame: Frame, expr: Expr) -> Steps:
@@ -48,7 +47,7 @@ def _print_addition(frame: Frame, expr: Expr) -> Steps:
     return lambda value, rows: add_at_levels(frame, frame.array(totals), index, totals.axis, rows, value), lambda: None
 
 
-_ADDITION = AxisOp("addition", lambda terms, index, totals: add_at(totals[0], index[0, 0], np.atleast_3d(terms)[0]))
+_ADDITION = AxisOp("addition", _added)
 AXIS_OPS.update({**PRODUCTS, _ADDITION: Reduction(_print_addition)})
 
 

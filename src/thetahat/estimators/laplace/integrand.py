@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations_with_replacement
 
-from thetahat.algebra.axes import GATHER, MATVEC, SUM, AxisOp, gather, sum_over
+from thetahat.algebra.axes import GATHER, MATVEC, SUM, AxisOp, gather
 from thetahat.algebra.derivative import derivative, directional, gradient
 from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, constant, data, leaves, logistic, ordered, substitute, symbol
 from thetahat.errors import NotApplicableError
@@ -44,16 +44,6 @@ class LookUp:
     carried: bool = False
 
 
-@dataclass(frozen=True)
-class DenseTerm:
-    """λᵀQλ/2, with Q as `covariance` along the pairs of levels. `slopes` is the gradient of its sum under `weights`."""
-
-    multiplier: Expr
-    covariance: Expr
-    weights: Expr
-    slopes: tuple[Expr, ...]
-
-
 @dataclass(frozen=True, eq=False)
 class Integrand:
     """The expressions that Laplace's method evaluates. Its `effects` are the unknowns of a `Joint`; some are `flat`.
@@ -62,12 +52,13 @@ class Integrand:
     each of `pairs`. The `rough_slopes` are those of which these are the derivatives, which differ only through a
     solver. `natural` gives the model's own blocks, and `stretches` their slopes in the look-ups. `fixed` defines new
     leaves. `standardised` gives `effects` from the natural values, and `standard` lists those that are standard normal.
+    `dense` has the covariance of some multipliers, whose term the joint log-density leaves out.
     """
 
     effects: tuple[Expr, ...]
     flat: frozenset[Expr]
     multipliers: dict[Expr, Expr]
-    dense: tuple[DenseTerm, ...]
+    dense: dict[Expr, Expr]
     look_ups: tuple[LookUp, ...]
     pairs: tuple[tuple[int, int], ...]
     joint: Expr
@@ -174,13 +165,6 @@ def _derivatives(joint: Expr, solutions: Solutions) -> tuple[tuple[Expr, ...], d
     return substitute(slopes, solutions.meanings), meant
 
 
-def _dense_term(multiplier: Expr, covariance: Expr, parameters: tuple[Expr, ...]) -> DenseTerm:
-    weights = data("weights of pairs", covariance.axis)
-    return DenseTerm(
-        multiplier, covariance, weights, gradient(sum_over(weights.axis, weights * covariance), parameters)
-    )
-
-
 @lru_cache(maxsize=64)
 def integrand_of(
     objective: Expr, structure: Structure, ranges: tuple[Bijector, ...], with_jacobian: bool, flat: tuple[Expr, ...]
@@ -191,7 +175,6 @@ def integrand_of(
     """
     effects = Joint.of(structure, flat)
     coordinates, finder, forward = Coordinates(ranges, {}), _LookUpFinder(tuple(effects.unknowns)), effects.natural
-    parameters = coordinates.maps.unknowns
     (joint,) = substitute([objective + effects.log_density], forward)
     exprs = substitute([joint, *forward.values()], _complements(ranges))
     joint, *natural = map(coordinates.rewrite, exprs)
@@ -218,7 +201,7 @@ def integrand_of(
         tuple(effects.unknowns),
         frozenset(effects.unknowns[len(effects.unknowns) - len(flat) :]),
         effects.multipliers,
-        tuple(_dense_term(each, coordinates.rewrite(x), parameters) for each, x in effects.dense.items()),
+        {each: coordinates.rewrite(x) for each, x in effects.dense.items()},
         look_ups,
         tuple(seconds),
         joint,

@@ -53,7 +53,7 @@ class Layout:
         designs = {u.effect: [x for v, x in uses if v.product and v.effect is u.effect] for u, _ in uses if u.product}
         gathered = {u.effect for u in integrand.look_ups if u.index and not u.product}
         self.turns = {x: _whitening(designs[x]) for x in integrand.flat.intersection(designs) - gathered}  # type: ignore[arg-type]
-        apart = {*designs, *integrand.flat, *(each.multiplier for each in integrand.dense)}
+        apart = {*designs, *integrand.flat, *integrand.dense}
         free, by_axis = [each for each in integrand.effects if each not in apart], Counter[str]()
         for each in free:
             by_axis[each.axis] += _size(each.axis, values)
@@ -149,9 +149,3 @@ class Layout:
         """The constant of the normal integral, in the coefficients' own units."""
         turns = 0 if self._profiled else sum(np.linalg.slogdet(each)[1] for each in self.turns.values())
         return float(np.count_nonzero(self.pattern.signs) * np.log(2 * np.pi) / 2 + turns)
-
-    def dense_block(self, entries: Array, multiplier: Expr) -> Array:
-        """Return a view of the entries among a dense term's multipliers."""
-        pattern, places = self.pattern, self.places[multiplier]
-        own = slice(places[0] - pattern.lead, places[-1] + 1 - pattern.lead)
-        return pattern.split(entries)[2][:, own, own]

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.kernel.sweep import add_at
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +24,6 @@ class Gathered:
 
     def read(self, effects: Array) -> Array:
         return effects.take(self.index, 1)
-
-    def add(self, totals: Array, terms: Array) -> None:
-        """Add the product of the terms with the map, as for a gradient."""
-        add_at(totals, self.index, terms)
 
     def entries(self) -> tuple[Any, Any, Any]:
         """Return the map's values, with their rows and columns."""
@@ -48,9 +43,6 @@ class Product:
 
     def read(self, effects: Array) -> Array:
         return np.asarray(effects.take(self.places, 1) @ self.matrix)
-
-    def add(self, totals: Array, terms: Array) -> None:
-        totals[:, self.places] += terms @ self.matrix.T if terms.shape[1] == self.rows else terms * self.matrix.sum(1)
 
     def entries(self) -> tuple[Any, Any, Any]:
         return self.matrix, np.arange(self.rows), self.places[:, None]

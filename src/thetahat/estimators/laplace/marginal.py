@@ -5,16 +5,14 @@ The gradient follows Kristensen et al. (2016), TMB: it needs the inverse curvatu
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.algebra.evaluate import evaluate_all
 from thetahat.arrays import Array
-from thetahat.estimators.laplace.look_ups import Gathered
 from thetahat.estimators.laplace.modes import Mode, ModeFinder
-from thetahat.estimators.laplace.quadrature import Quadrature, levels_of, rule, terms_of
+from thetahat.estimators.laplace.nodes import Nodes
+from thetahat.estimators.laplace.quadrature import levels_of, rule
 from thetahat.solvers.triangle import axes_of
 
 # Two rules agree within this many log units, which could move an estimate by about as many standard errors.
@@ -41,14 +39,6 @@ class Marginal(ModeFinder):
     def nodes(self) -> int:
         return len(rule(self.pattern.width, self.level)[0]) if self.level else 1
 
-    def _quadrature(self, point: Array, mode: Mode, level: int) -> Quadrature:
-        unknowns, effects = tuple(each.unknown for each in self.integrand.look_ups), mode.effects[0]
-        maps = enumerate(self.layout.maps)
-        leading = {k: x.index for k, x in maps if isinstance(x, Gathered) and x.places[0] < self.pattern.lead}
-        terms = terms_of(self.integrand.newton[0], self.coordinates.maps.unknowns, unknowns, tuple(leading))
-        indices, covariances = {unknowns[k]: index for k, index in leading.items()}, mode.inverse.band.blocks[0]
-        return Quadrature(terms, self.at(point[None], effects[None]), indices, effects, covariances, level)
-
     @np.errstate(all="ignore")
     def refine_at(self, point: Array) -> float:
         """Take the first level that the one before agrees with there. Return by how much they differ, in tolerances."""
@@ -58,7 +48,7 @@ class Marginal(ModeFinder):
         # The errors of all the levels add up in the value, but count against an estimate only by their root.
         tolerance, before = max(_AGREEMENT, _AGREEMENT * np.sqrt(self.pattern.count) / 10), np.zeros(1)
         for level in range(1, self.levels):
-            gains = self._quadrature(point, mode, level).gains
+            gains = Nodes(self, point, mode, level).gains
             if (gap := float(np.fmin(np.abs(gains - before).sum() / tolerance, np.inf))) < 1:
                 break
             before = gains
@@ -66,36 +56,18 @@ class Marginal(ModeFinder):
         self.level = 0 if level == 1 and gap < 1 else level
         return gap
 
-    def _gradient(self, points: Array, mode: Mode, quadrature: Quadrature | None) -> Array:
-        integrand, entries = self.integrand, mode.inverse.entries()
-        found, count = np.zeros_like(points), len(self.coordinates.slices)
-        pull, shift = np.zeros(mode.effects.shape), np.zeros(mode.effects.shape)
-
-        def add(slopes: Sequence[Array]) -> None:
-            for place, slope in zip(self.coordinates.slices, slopes, strict=False):
-                found[None, :, place] += slope
-
-        if quadrature:
-            # It takes the place of the blocks' determinant.
+    def _gradient(self, points: Array, mode: Mode, nodes: Nodes | None) -> Array:
+        entries, found = mode.inverse.entries(), np.zeros_like(points)
+        if self.integrand.is_quadratic:
+            return self.run(self.sweeps.total, points, mode.effects, entries)[1]
+        pull = np.zeros(mode.effects.shape)
+        if nodes:
+            # They take the place of the blocks' determinant.
             entries[:, self.pattern.parts[0]] -= mode.inverse.band.factor.reshape(1, -1)
-            add(slopes := quadrature.slopes())
-            if slopes[count:]:
-                pull = self.pulled_back([each[None, None] for each in slopes[count:]], 1)
-                pull[:, : self.pattern.lead] = 0
-        found += self.run(self.sweeps.total, points, mode.effects, entries, *[pull] * (not integrand.is_quadratic))[1]
-        if not integrand.is_quadratic and not (quadrature and not self.pattern.rest):
-            found += self.run(self.sweeps.drift, points, mode.effects, shift := mode.inverse.times(pull))[1]
-        for term in integrand.dense:
-            own, moved = (x[:, self.layout.places[term.multiplier]] for x in (mode.effects, shift))
-            weights = self.layout.dense_block(entries, term.multiplier) + (own + 2 * moved)[:, :, None] * own[:, None]
-            add(
-                [
-                    x / 2
-                    for x in evaluate_all(
-                        term.slopes, self.at(points, mode.effects) | {term.weights: weights.reshape(1, len(own), -1)}
-                    )
-                ]
-            )
+            found += nodes.slopes(pull)
+        found += self.run(self.sweeps.total, points, mode.effects, entries, pull)[1]
+        if self.pattern.rest or not nodes:
+            found += self.run(self.sweeps.drift, points, mode.effects, mode.inverse.times(pull))[1]
         return found
 
     def evaluate(self, points: Array, with_gradient: bool) -> tuple[Array, Array]:
@@ -107,10 +79,10 @@ class Marginal(ModeFinder):
                 mode = self.mode(points[(some := slice(first, first + step))])
                 if self.level and mode.value[0] == -np.inf:
                     continue
-                quadrature = self._quadrature(points[first], mode, self.level) if self.level else None
-                value[some] = np.fmax(mode.value + (quadrature.gains.sum() if quadrature else 0), -np.inf)
+                nodes = Nodes(self, points[first], mode, self.level) if self.level else None
+                value[some] = np.fmax(mode.value + (nodes.gains.sum() if nodes else 0), -np.inf)
                 if with_gradient:
-                    slopes[some] = self._gradient(points[some], mode, quadrature)
+                    slopes[some] = self._gradient(points[some], mode, nodes)
         return value, slopes
 
 

@@ -51,11 +51,6 @@ class Mode:
     value: Array
 
 
-def by_point(part: Array) -> Array:
-    """Return an expression's value for one series, with shape (1 or points, 1 or rows)."""
-    return part[0] if part.ndim else part.reshape(1, 1)
-
-
 class ModeFinder:
     """Finds the modes of one series. `recent` has those at the latest points, the `anchors`, from which it starts."""
 
@@ -131,28 +126,14 @@ class ModeFinder:
         order, starts = rows.argsort(stable=True), np.bincount(rows + 1, minlength=sum(sizes) + 1).cumsum()
         return sparse.csr_array((cells[order], columns[order], starts), (sum(sizes), self.size))
 
-    def pulled_back(self, slopes: list[Array], count: int) -> Array:
-        """Return the gradient in the effects, from the slopes in the look-ups."""
-        total = np.zeros((count, self.size))
-        for own, part in zip(self.layout.maps, slopes, strict=True):
-            own.add(total, by_point(part))
-        return total
-
     def local(self, points: Array, effects: Array, curved: bool = True) -> tuple[Array, Array, Array]:
         """Return the joint log-density, its gradient, and if `curved` the entries of minus its Hessian."""
         slope, entries = np.zeros(effects.shape), np.zeros((len(points), self.pattern.length * curved))
-        sweep, sums = (self.sweeps.second_order, (slope, entries)) if curved else (self.sweeps.first_order, (slope,))
-        value = self.run(sweep, points, effects, *sums)[0]
+        sweep, sums = (self.sweeps.second_order, [entries]) if curved else (self.sweeps.whole_first_order, [])
+        value = self.run(sweep, points, effects, slope, *sums)[0]
         if curved:
             entries[:, self.layout.padding] = 2 * np.pi  # Each empty place then integrates to one.
-        for term in self.integrand.dense:
-            own = effects[:, places := self.layout.places[term.multiplier]]
-            covariance = evaluate(term.covariance, self.at(points, effects)).reshape(-1, len(places), len(places))
-            slope[:, places] += (product := (covariance @ own[:, :, None])[:, :, 0])
-            value += np.vecdot(own, product) / 2
-            if curved:
-                self.layout.dense_block(entries, term.multiplier)[:] -= covariance
-        return np.fmax(value, -np.inf), slope, entries
+        return value, slope, entries
 
     def _uphill(self, entries: Array, inverse: Inverse, slope: Array) -> Inverse:
         """Add to the effects' diagonal until the matrix is that of a maximum, so that the step rises.
