@@ -37,6 +37,33 @@ peers <- list(
     package = "stats",
     fit = function(data) arima(data$y, order = c(1, 0, 1)),
     answer = function(fit, data) fit$loglik
+  ),
+  lmer = list(
+    package = "lme4",
+    fit = function(data) {
+      lme4::lmer(y ~ x + (1 + x | g), data, REML = FALSE, control = lme4::lmerControl(calc.derivs = FALSE))
+    },
+    answer = function(fit, data) as.numeric(logLik(fit))
+  ),
+  glmer = list(
+    package = "lme4",
+    fit = function(data) {
+      fastest <- lme4::glmerControl(optimizer = "nloptwrap", calc.derivs = FALSE)
+      lme4::glmer(y ~ x + z + (1 + x | g), data, binomial, control = fastest)
+    },
+    answer = function(fit, data) lme4::fixef(fit)
+  ),
+  StructTS = list(
+    package = "stats",
+    fit = function(data) StructTS(data$y, "level"),
+    answer = function(fit, data) sqrt(fit$coef[c("epsilon", "level")])
+  ),
+  bam = list(
+    package = "mgcv",
+    fit = function(data) {
+      mgcv::bam(y ~ s(a, bs = "cr") + s(b, bs = "cr") + s(c, bs = "cr", k = 20), data = data, discrete = TRUE)
+    },
+    answer = function(fit, data) sqrt(fit$sig2)
   )
 )
 

@@ -82,19 +82,19 @@ def item_response(rng, people=500, items=30):
     return {"person": person, "item": item, "y": right.ravel() * 1.0}
 
 
-def _unequal_groups(rng, n, levels, spread):
+def unequal_groups(rng, n, levels, spread):
     sizes = rng.lognormal(0, spread, levels)
     return rng.permutation(np.repeat(range(levels), 1 + rng.multinomial(n - levels, sizes / sizes.sum())))
 
 
 def crossed(rng, n=10_000, students=500, lecturers=200):
-    s, d, x = _unequal_groups(rng, n, students, 0.5), _unequal_groups(rng, n, lecturers, 1), rng.integers(2, size=n)
+    s, d, x = unequal_groups(rng, n, students, 0.5), unequal_groups(rng, n, lecturers, 1), rng.integers(2, size=n)
     effects = rng.normal(0, 0.32, students)[s] + rng.normal(0, 0.52, lecturers)[d]
     return {"s": s, "d": d, "x": x * 1.0, "y": rng.normal(3.3 - 0.1 * x + effects, 1.18)}
 
 
 def slopes(rng, n=10_000, levels=1000):
-    g, x1, x2 = _unequal_groups(rng, n, levels, 0.5), *rng.normal(size=(2, n))
+    g, x1, x2 = unequal_groups(rng, n, levels, 0.5), *rng.normal(size=(2, n))
     covariance = np.outer([0.8, 0.5], [0.8, 0.5]) * [[1, 0.3], [0.3, 1]]
     intercept, slope = rng.multivariate_normal([-0.5, 0.7], covariance, levels, method="cholesky")[g].T
     return {"g": g, "x1": x1, "x2": x2, "y": rng.normal(intercept + slope * x1 - 0.4 * x2)}
