@@ -1,6 +1,6 @@
 """Mixed models, hidden states, Gaussian processes and smooths: races against the fastest tools, and growth with size.
 
-GPBoost, scikit-learn and celerite2 give no standard errors here, and lme4 skips its check of the optimum.
+GPBoost, glum, scikit-learn and celerite2 give no standard errors here, and lme4 skips its check of the optimum.
 """
 
 import time
@@ -12,12 +12,14 @@ from racing import Contestant, Race, in_r, thetahat
 from scipy.optimize import minimize
 from scipy.signal import lfilter
 from scipy.special import expit
+from scipy.stats import poisson
 from timing import case
 from workloads import unequal_groups
 
 import thetahat as th
 
 SLOPES, CROSSED, NESTED = "y ~ x + (1 + x | g)", "y ~ x + (1 | g) + (1 | h)", "y ~ x + (1 | h/g)"
+FACTOR = "y ~ x1 + x2 + x3 + x4 + x5 + C(g)"
 LEVEL = "y ~ normal(level[t], sd); level[t] ~ normal(lag(level[t]), tau)"
 TREND = """y ~ normal(level[t], sd); level[t] ~ normal(lag(level[t]) + lag(slope[t]), tau)
     slope[t] ~ normal(lag(slope[t]), eta)"""
@@ -53,6 +55,12 @@ def outcomes(rng, rows=50_000, slope_sd=0.0):
         g
     ].T
     return {"y": (rng.random(rows) < expit(level + slope * x - 0.4 * z)).astype(int), "x": x, "z": z, "g": g}
+
+
+def visits(rng, rows=200_000, levels=500):
+    x, g = rng.normal(size=(5, rows)), unequal_groups(rng, rows, levels, 0.5)
+    rates = np.exp(0.3 * rng.normal(size=5) @ x / 5**0.5 + rng.normal(0, 0.5, levels)[g])
+    return {"y": rng.poisson(rates), **{f"x{k}": each for k, each in enumerate(x, 1)}, "g": g}
 
 
 def walk(rng, rows=10_000, drift_sd=0.0):
@@ -106,6 +114,19 @@ def logistic(effects, peer, slope_sd):
     names = "coef[Intercept]", "coef[x]", "coef[z]"
     ours = thetahat(f"y ~ x + z + ({effects} | g)", estimates(*names), family="bernoulli", method="mle")
     return Race(partial(outcomes, slope_sd=slope_sd), ours, peer, tolerance=0.005, compares_loglik=False)
+
+
+def large_factor():
+    def fit(data):
+        import pandas as pd
+        from glum import GeneralizedLinearRegressor
+
+        columns = pd.DataFrame(data).drop(columns="y").astype({"g": "category"})
+        model = GeneralizedLinearRegressor(family="poisson", alpha=0, drop_first=True, gradient_tol=1e-6)
+        return model.fit(columns, data["y"]), columns
+
+    peer = Contestant(fit, lambda found, data: poisson.logpmf(data["y"], found[0].predict(found[1])).sum())
+    return Race(visits, thetahat(FACTOR, family="poisson"), peer)
 
 
 def local_level():
@@ -166,6 +187,7 @@ for name, peer, goal, race in [
     ("linear mixed, 2,972 × 1,128 crossed levels, 73,421 rows", "GPBoost", 2, crossed()),
     ("logistic mixed, 2,000 groups, 50,000 rows", "GPBoost", 2, logistic("1", BINARY, 0)),
     ("logistic mixed, the same with slopes", "lme4", 4, logistic("1 + x", in_r("glmer"), 0.5)),
+    ("Poisson, a factor of 500 levels, 200,000 rows", "glum", 4, large_factor()),
     ("local level, 10,000 points", "R's StructTS", 2, local_level()),
     ("local linear trend, 10,000 points", "statsmodels", 10, local_trend()),
     ("Gaussian process, 2 inputs, 1,000 points", "scikit-learn", 2, exact_process()),
@@ -203,6 +225,7 @@ for name, *job in [
     ("50,000 × 300 crossed levels", lambda rng, rows: ratings(rng, rows, rows // 10, 300), 500_000, CROSSED, MLE),
     ("50,000 levels nested in 10,000", classes, 500_000, NESTED, MLE),
     ("logistic, 20,000 groups", outcomes, 500_000, "y ~ x + z + (1 | g)", MLE | {"family": "bernoulli"}),
+    ("a factor of 5,000 levels", lambda rng, n: visits(rng, n, n // 200), 1_000_000, FACTOR, {"family": "poisson"}),
     ("a local level of 1,000,000 points", walk, 1_000_000, LEVEL, MLE),
     ("a Matérn process of 1,000,000 points", path, 1_000_000, MATERN, MLE),
     ("smooths of 1,000,000 rows", curves, 1_000_000, SMOOTHS, {"method": "reml"}),

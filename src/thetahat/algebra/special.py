@@ -25,7 +25,15 @@ def _quick_trigamma(x: Array) -> Array:
     return np.asarray(sum((1 / np.square(x + k) for k in range(8)), inverse * (series + inverse / 2)))
 
 
+def _quick_log_factorial(x: Array) -> Array:
+    """A long column of small counts is looked up, which is five times as quick."""
+    if np.size(x) > 1000 and 0 <= x.min() <= (most := x.max()) < x.size / 4 and ((whole := x.astype(int)) == x).all():
+        return np.asarray(special.gammaln(np.arange(most + 1) + 1.0).take(whole))
+    return np.asarray(special.gammaln(x + 1))
+
+
 lgamma: Op = Op("lgamma", special.gammaln, lambda _, x: (digamma(x),))
+log_factorial = Op("log_factorial", _quick_log_factorial, lambda _, x: (digamma(x + 1),), lambda x: lgamma(x + 1))
 digamma: Op = Op("digamma", special.digamma, lambda _, x: (_trigamma(x),))
 _trigamma: Op = Op("trigamma", _quick_trigamma, lambda _, x: (-2 * _zeta(3, x),), lambda x: _zeta(2, x))
 _zeta: Op = Op("zeta", special.zeta, lambda _, s, x: (None, -s * _zeta(s + 1, x)))

@@ -22,8 +22,8 @@ from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
 from thetahat.target.base import Target
 
-# Newton's method stops on a likelihood that levels off when the standard error is 30,000 times that of one row.
-_VAGUE = 300
+# Newton's method stops on a likelihood that levels off when the standard error is 10,000 times that of one row.
+_VAGUE = 100
 _STIR = 1e-3  # At a maximum the next step is a far smaller share than this of one row's standard error.
 MOST_DENSE_LEVELS = 300  # A search or a profile in so many dense dimensions takes about a second.
 MOST_SEARCHED = 2000  # The general search keeps several dense matrices, and takes minutes at this size.

@@ -26,7 +26,7 @@ from thetahat.target.base import Target
 
 _EVALUATIONS = 40  # A rough cost that chooses the back end: the evaluations for each parameter in one optimisation.
 _ROWS_A_PARAMETER, _FEWEST_ROWS = 100, 4000  # A guess from so many rows costs at most one more Newton step.
-_ROWS_A_LEVEL = 20  # With levels of equal size, such a sample misses one level in 500 million.
+_ROWS_A_LEVEL = 16  # Enough to start a level within a quarter of the noise.
 # Up to this many parameters, differences of a compiled gradient beat an exact Hessian from NumPy.
 _MOST_DIFFERENCED = 16
 # A compiled kernel keeps its own copy of the data, which for a design of this many numbers is not worth its speed.

@@ -13,7 +13,7 @@ from thetahat.algebra.expr import ONE, ZERO, Expr, Op, data, equal, exp, log, lo
 from thetahat.algebra.functions import floor, log1p_over, logit, xlogy
 from thetahat.algebra.incomplete import beta_width, log_beta_lower, log_gamma_lower, log_gamma_upper
 from thetahat.algebra.piecewise import slope_by_differences
-from thetahat.algebra.special import lgamma, log_below_tangent, log_gamma_peak, log_rising_excess
+from thetahat.algebra.special import lgamma, log_below_tangent, log_factorial, log_gamma_peak, log_rising_excess
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Evaluator, Limit
 from thetahat.families.sample import Sample
@@ -57,7 +57,7 @@ class Poisson(Count):
     def log_density(self, x: Expr) -> Expr:
         if self.rate.op is exp:
             # Under a log link the plain formula saves a logarithm in every row.
-            return x * log(self.rate) - self.rate - lgamma(x + 1)
+            return x * log(self.rate) - self.rate - log_factorial(x)
         return _shortfall(x, self.rate) + _log_saturated(x)
 
     def mean_log_density(self, x: Expr, mean: Callable[[Expr], Expr]) -> Expr:
@@ -163,7 +163,7 @@ class NegativeBinomial(Count):
         inverse = 1 / self.size
         power = x * log(self.mean) if self.mean.op is exp else xlogy(x, self.mean)
         damping = (1 + x * inverse) * log1p_over(self.mean, inverse)
-        return log_rising_excess(self.size, x) + power - damping - lgamma(x + 1)
+        return log_rising_excess(self.size, x) + power - damping - log_factorial(x)
 
     def log_cdf(self, x: Expr) -> Expr:
         return log_beta_lower(self.size, x + 1, log(self.size) - log(self.mean))
@@ -196,7 +196,7 @@ class SuccessCount(Count):
 
 
 def _log_choose(n: Expr, x: Expr) -> Expr:
-    return lgamma(n + 1) - lgamma(x + 1) - lgamma(n - x + 1)
+    return lgamma(n + 1) - log_factorial(x) - lgamma(n - x + 1)
 
 
 class Binomial(SuccessCount):

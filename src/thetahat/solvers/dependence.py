@@ -46,6 +46,10 @@ def dependent_columns(matrix: Any) -> Array:
     norms = np.sqrt(codes.power(2).sum(0))
     codes.data = codes.data / np.where(norms > 0, norms, 1).repeat(counts[thin])
     border = codes.T @ dense.T
+    # Columns with no row in common are orthonormal already, as those of a single factor are.
+    are_apart = norms.all() and np.bincount(codes.indices[codes.data != 0], minlength=1).max() <= 1
+    if are_apart and np.linalg.eigvalsh(dense @ dense.T - border.T @ border).min(initial=1) > _TRACE:
+        return np.zeros(len(counts), bool)
     products = sparse.block_array(
         [[codes.T @ codes, border], [border.T, sparse.coo_array(dense @ dense.T)]], format="csc"
     )

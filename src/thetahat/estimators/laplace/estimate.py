@@ -168,14 +168,17 @@ class Integrated:
         return self._completed(target.coordinates.natural(optima.point[None, kept])[0], 0)
 
     def _completed(self, outer: Array, series: int, near: Mode | None = None) -> Array:
-        """Return vectors of the other parameters with the effects at their conditional modes, or `near` to one."""
+        """Return vectors of the other parameters with the effects at their conditional modes, or `near` the first's."""
         marginal, whole = self.marginals[series], np.empty((len(outer), self.model.dimension))
         points = self.target.coordinates.select(np.array([series])).unconstrained(outer[None])[0]
         whole[:, self.places] = outer
         for first in range(0, len(outer), marginal.step):
             some = slice(first, first + marginal.step)
-            modes = marginal.nearby(points[some], near) if near else marginal.mode(points[some]).effects
-            values = marginal.at(points[some], modes)
+            if near and len(outer) == 1 and not marginal.integrand.is_quadratic:
+                modes = near.effects
+            else:
+                modes = marginal.nearby(points[some], near) if near else marginal.mode(points[some]).effects
+            values = marginal.at(points[some], modes, natural=True)
             effects = evaluate_all(marginal.integrand.natural.values(), values)
             for block, x in zip(marginal.integrand.natural, effects, strict=True):
                 whole[some, self.model.slices[block]] = x[0]
@@ -185,10 +188,11 @@ class Integrated:
     def at_start(self, series: int) -> Estimate:
         """Return the effects' mode with the other parameters, if there are any, held at their best start."""
         own = self.target.one_series(series)
-        value, size = own.log_density(start := own.proposer.starts[:, :1]).item(), own.dimension
+        mode = self.marginals[series].mode((start := own.proposer.starts[:, :1])[0])
+        value, size = mode.value.item(), own.dimension
         found = Estimate(own.coordinates.natural(start)[0, 0], np.zeros((size, size)), value)
         found = found if value > -np.inf else found.failing("the data do not determine the effects")
-        return self.with_effects(found, series)
+        return self.with_effects(found, series, mode)
 
     def maximise(self, options: Options, objective: Objective, target: Target | None = None) -> Estimates:
         structure = self.model.structure
@@ -217,7 +221,7 @@ class Integrated:
         scales = [x for x in self.outer.slices if structure.processes and structure.domains(True)[x].lower == 0]
         return ~np.isin(np.arange(len(self.places)), self.outer.places_of(scales))
 
-    def with_effects(self, found: Estimate, series: int) -> Estimate:
+    def with_effects(self, found: Estimate, series: int, mode: Mode | None = None) -> Estimate:
         """Add the effects' modes, with their conditional covariance and what they inherit from the other parameters."""
         marginal, coordinates = self.marginals[series], self.target.coordinates.select(np.array([series]))
         if marginal.is_hopeless or (marginal.non_smooth and found.status == "failed"):
@@ -228,7 +232,7 @@ class Integrated:
         felt = self._felt(marginal) & (found.status != "failed")
         axes = np.zeros((felt.sum(), len(felt)))
         axes[:, felt] = axes_of(block[None, felt][:, :, felt])[0]
-        mode, covariance = marginal.mode(point), None
+        mode, covariance = mode or marginal.mode(point), None
         probes = np.concatenate([found.point[None], found.point + _PROBE * axes])
         whole = self._completed(probes, series, mode if mode.value[0] > -np.inf else None)
         if found.status != "failed":

@@ -22,6 +22,7 @@ from thetahat.precision.pattern import Pattern, filled
 
 _MOST_DENSE = 12_000  # One such matrix takes 1.2 GB, and half a minute to invert.
 _FEW = 100  # So many flat levels cost little in the dense remainder.
+_LONG, _WELL_CONDITIONED = 2**18, 1e3
 _SMALL = 4096  # A border of so few entries is not worth keeping sparse.
 
 
@@ -29,8 +30,15 @@ def _size(axis: str, values: Values) -> int:
     return int(values[length(axis)].item()) if axis else 1
 
 
-def _whitening(matrices: list[Array]) -> Array:
-    """Return the change of coefficients that makes a design's columns orthonormal, so that squaring loses no digits."""
+def _whitening(matrices: list[Array]) -> Array | None:
+    """Return the change of coefficients that makes a design's columns orthonormal, so that squaring loses no digits.
+
+    None if some rows of a long design show that they nearly are, which spares it a copy.
+    """
+    if matrices[0].size > _LONG:
+        some = np.hstack([each[:, :: max(each.size // _LONG, 1) * 17] for each in matrices])
+        if np.linalg.cond(np.nan_to_num(some @ some.T)) < _WELL_CONDITIONED:
+            return None
     gram = sum(each @ each.T for each in matrices) + np.zeros(1)
     norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
     strength, rotation = np.linalg.eigh(np.nan_to_num(gram / norms / norms[:, None]))
@@ -52,7 +60,8 @@ class Layout:
         uses = list(zip(integrand.look_ups, self._indices, strict=True))
         designs = {u.effect: [x for v, x in uses if v.product and v.effect is u.effect] for u, _ in uses if u.product}
         gathered = {u.effect for u in integrand.look_ups if u.index and not u.product}
-        self.turns = {x: _whitening(designs[x]) for x in integrand.flat.intersection(designs) - gathered}  # type: ignore[arg-type]
+        turns = {x: _whitening(designs[x]) for x in integrand.flat.intersection(designs) - gathered}  # type: ignore[arg-type]
+        self.turns = {x: turn for x, turn in turns.items() if turn is not None}
         apart = {*designs, *integrand.flat, *integrand.dense}
         free, by_axis = [each for each in integrand.effects if each not in apart], Counter[str]()
         for each in free:

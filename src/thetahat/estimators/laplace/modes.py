@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import Expr, Values
+from thetahat.algebra.expr import SYMBOL, Expr, Values, leaves
 from thetahat.arrays import Array, spans
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.laplace.integrand import TANGLED, Integrand
@@ -30,6 +30,7 @@ _MOST_RECENT = 512  # Enough for the probes of a round of the search.
 _SETTLED = 1e-19
 # Below this decrement one more full step settles the mode, though rounding may hide its gain.
 _NEARLY = 1e-9
+_LAST = 1e-8  # With no determinant, so short a step is the last, and needs no new curvature.
 _LONG = 1e3  # After a step with a larger decrement, rounding shows in the value that a quadratic predicts.
 _CELLS = 2**16  # The rows of all points that are evaluated at once, which keeps the arrays in cache.
 # So many steps with borrowed factors must cut the decrement to this share. The last is taken, and gains digits more.
@@ -92,31 +93,37 @@ class ModeFinder:
     def start_at(self, points: Array, natural: Values) -> None:
         """Begin from the `natural` effects where they are likelier than zeros, and choose any steps for differences."""
         integrand, starts = self.integrand, np.zeros((len(points), self.size))
-        at_zero = evaluate(integrand.joint, self.at(points, starts))
+        # Flat levels have no reason to lie near zero.
+        at_zero = None if self.layout.nesting else evaluate(integrand.joint, self.at(points, starts))
         for effect, x in zip(
             integrand.standardised, evaluate_all(integrand.standardised.values(), natural), strict=True
         ):
             turn = self.layout.turns.get(effect)
             starts[:, self.layout.places[effect]] = x[0] if turn is None else np.linalg.solve(turn, x[0].T).T
-        likelier = evaluate(integrand.joint, self.at(points, starts)) > np.fmax(at_zero, -np.inf)
-        self.anchors, self.recent = points, [*np.where(likelier[0], starts, 0)]
-        values, effects = self.at(points[:1], self.recent[0][None]), {u.unknown: u.effect for u in integrand.look_ups}
+        if at_zero is not None:
+            likelier = evaluate(integrand.joint, self.at(points, starts)) > np.fmax(at_zero, -np.inf)
+            starts = np.where(likelier[0], starts, 0)
+        self.anchors, self.recent = points, [*starts]
+        values = self.at(points[:1], starts[:1]) if integrand.steps else {}
+        effects = {u.unknown: u.effect for u in integrand.look_ups}
         for step in integrand.steps:
             self.values[step.leaf] = step.chosen(values, effects[step.unknown] in integrand.standard)
 
-    def at(self, points: Array, effects: Array) -> dict[Expr, Array]:
-        """Return the value of every leaf of the integrand."""
+    def at(self, points: Array, effects: Array, *, natural: bool = False) -> dict[Expr, Array]:
+        """Return the value of every leaf of the integrand, or of those that the `natural` effects need."""
+        needed = leaves(self.integrand.natural.values(), SYMBOL) if natural else None
         parts = zip(self.coordinates.maps.unknowns, self.coordinates.slices, strict=True)
         values = {**self.values, **{unknown: points[None, :, part] for unknown, part in parts}}
         for each, own in zip(self.integrand.look_ups, self.layout.maps, strict=True):
-            values[each.unknown] = own.read(effects)[None]
+            if needed is None or each.unknown in needed:
+                values[each.unknown] = own.read(effects)[None]
         return values
 
     def stretch(self, point: Array, effects: Array, blocks: Iterable[Expr]) -> Any:
         """Return the slopes of these blocks of the model in the unknowns, as a sparse matrix."""
         from scipy import sparse
 
-        values, blocks = self.at(point, effects), list(blocks)
+        values, blocks = self.at(point, effects, natural=True), list(blocks)
         own = dict(zip(blocks, spans(sizes := widths(blocks, values)), strict=True))
         stretches, parts = [x for x in self.integrand.stretches if x[0] in own], [[np.empty(0), *np.empty((2, 0), int)]]
         for (block, look_up, _), slope in zip(stretches, evaluate_all((x[2] for x in stretches), values), strict=True):
@@ -188,15 +195,17 @@ class ModeFinder:
     def _iterated(self, points: Array, effects: Array, value: Array, slope: Array, entries: Array) -> Mode:
         settled, going = np.zeros(len(points), dtype=bool), np.arange(len(points))
         slack, cuts = _SOLVER_NOISE if self.integrand.steps else 0, np.zeros(len(points))
+        is_integral = self.pattern.signs.any()
         for _ in range(_ITERATIONS):
             inverse, is_current = Inverse(self.pattern, entries[going]), len(going) == len(points)
             concave = ~np.isnan(inverse.log_determinant)
             step = self._uphill(entries[going], inverse, slope[going]).times(slope[going])
             decrement, through = self._decrements(step, slope[going])
-            ended = settled[going] | (decrement < _SETTLED)
-            settled[going] |= decrement < _NEARLY
+            ended = settled[going] | (decrement < (_SETTLED if is_integral else _LAST))
+            settled[going] |= ended | (decrement < _NEARLY)
             # A state that no data meet can still have a way to go.
-            effects[going[ended]] += step[ended] * bool(self.pattern.multipliers)
+            effects[going[ended]] += step[ended] * bool(self.pattern.multipliers or not is_integral)
+            value[going[ended]] += decrement[ended] / 2 * (not is_integral)
             moving = ~ended & np.isfinite(decrement + value[going]) & (cuts[going] <= _MOST_CUTS)
             if not (going := going[moving]).size:
                 break

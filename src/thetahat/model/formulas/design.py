@@ -111,12 +111,12 @@ class _Columns:
 
     def as_codes(self) -> tuple[Array, Array]:
         """Return the one column in which each row is not zero, and its value there."""
-        codes, weights, stride = np.zeros(self._table.n_rows, np.int64), np.ones(self._table.n_rows), 1
+        codes, weights, stride = [], [], 1
         for factor, names, cells in zip(self.factors, self.names, self.cells, strict=True):
-            weights *= cells >= 0 if factor.axis else cells[0]
-            codes += stride * cells.clip(0) if factor.axis else 0
+            weights.append(cells >= 0 if factor.axis else cells[0])
+            codes += [np.append(stride * np.arange(len(names)), 0).take(cells)] if factor.axis else []
             stride *= len(names)
-        return codes, weights
+        return reduce(np.add, codes), np.asarray(reduce(np.multiply, weights), float)
 
 
 def _basis(factor: Factor, column: Array, memory: Memory) -> tuple[list[str], Array]:
@@ -201,10 +201,12 @@ class Coded(Design):
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         made = _Columns(self.products[0], table, memory, values, dense=False)
-        (codes, weights), kept = made.as_codes(), ~np.isin(made.labels, self.apart)
+        (codes, weights), kept = made.as_codes(), np.array([label not in self.apart for label in made.labels])
+        if not kept.all():
+            codes, weights = (kept.cumsum() - 1).clip(0)[codes], weights * kept[codes]
         memory.labels[self.axis] = tuple(label for label in made.labels if label not in self.apart)
-        values[self.codes] = (kept.cumsum() - 1).clip(0)[codes][None, None]
-        values[self.leaf], values[length(self.axis)] = (weights * kept[codes])[None, None], as_scalar(kept.sum())
+        values[self.codes] = codes[None, None]
+        values[self.leaf], values[length(self.axis)] = weights[None, None], as_scalar(kept.sum())
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from thetahat.algebra.axes import SMALLEST, SUM, AxisOp, length
+from thetahat.algebra.axes import GATHER, SMALLEST, SUM, AxisOp, length
 from thetahat.algebra.expr import ordered
 from thetahat.arrays import Array
 from thetahat.model.bound import Model
@@ -30,6 +30,17 @@ def _has_separate_rows(structure: Structure) -> bool:
 def _irregular(rows: int, count: int) -> Array:
     """Choose one place in each of `count` stretches, at no regular step that a cycle could hide behind."""
     return ((np.arange(count) + np.random.default_rng(0).random(count)) * rows / count).astype(int)
+
+
+def _of_every_level(model: Model) -> Iterator[Array]:
+    """Yield a row of each level of each large factor, from each half of the data, so that a part misses none."""
+    large, half = model.large_factors(), model.rows // 2
+    look_ups = (x.args for x in ordered(model.structure.arguments if large else ()) if x.op is GATHER)
+    for each, index in (pair for pair in look_ups if pair[0] in large and pair[1] in model.values):
+        for some in (slice(half), slice(half, None)) if index.axis == ROWS else ():
+            rows = np.full(model.width(each), -1)
+            rows[model.values[index][0, 0, some]] = np.arange(*some.indices(model.rows))
+            yield rows[rows >= 0]
 
 
 def _of_ordered(model: Model, count: int) -> Model | None:
@@ -66,10 +77,9 @@ def parts_of(model: Model, series: Array, count: int = 0) -> Iterator[Model]:
         if model.spec.dynamics.is_ordered:
             part = _of_ordered(own, count)
         elif _has_separate_rows(model.structure):
-            values = {
-                leaf: x[..., _irregular(model.rows, count)] for leaf, x in own.values.items() if leaf.axis == ROWS
-            }
-            part = own.with_values(values | {length(ROWS): as_scalar(count)})
+            rows = np.concatenate([_irregular(model.rows, count), *_of_every_level(model)])
+            values = {leaf: x.take(rows, -1) for leaf, x in own.values.items() if leaf.axis == ROWS}
+            part = own.with_values(values | {length(ROWS): as_scalar(len(rows))})
         if part is None:
             return
         yield part
