@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+from thetahat.precision import analysis
 from thetahat.precision.band import Shape
 from thetahat.precision.inverse import Inverse
-from thetahat.precision.pattern import Pattern, filled
+from thetahat.precision.pattern import Pattern
 from thetahat.precision.root import Root
 
 LEVELS = 7
@@ -26,8 +27,8 @@ def example(band, rest, is_sparse, rng):
     (shape, depth), lead = BANDS[band], LEVELS * BANDS[band][0].width
     own = np.where(np.isin(np.arange(shape.width), [second for _, second in shape.pairs]), -1, 1)
     signs = np.array([*np.tile(own, LEVELS), *RESTS[rest]], int)
-    border = np.flatnonzero(rng.random(lead * len(RESTS[rest])) < (0.4 if is_sparse else 2))
-    border = filled(border[:: shape.width], shape.width, len(RESTS[rest])) if is_sparse else border
+    joined = rng.random((LEVELS, len(RESTS[rest]))) < (0.4 if is_sparse else 2)
+    border = np.flatnonzero(joined.repeat(shape.width, 0))
     pattern = Pattern(shape, LEVELS, depth, signs, border if is_sparse else None)
     assert pattern.is_valid
     ends = [
@@ -94,3 +95,26 @@ def test_draws_have_the_covariance_of_all_but_the_multipliers(band, is_sparse, r
     draws = root.times(units[:, drawn][:, :, drawn].copy())[:, :, drawn]
     np.testing.assert_allclose(draws.mT @ draws, np.linalg.inv(matrix)[drawn][:, drawn] / [[[1]], [[2]]], atol=1e-12)
     np.testing.assert_allclose(root.pulled_back(units[:, drawn] + ~drawn), draws.mT, atol=1e-14)
+
+
+@pytest.mark.parametrize(("crossed", "dense_size"), [(None, 3), (1, 2 * 12 + 4 + 3), (2, 4 + 3)])
+def test_nested_groupings_make_bands_of_their_own(monkeypatch, crossed, dense_size):
+    monkeypatch.setattr(analysis, "_SMALL", 0)
+    rng, bands, pupil = np.random.default_rng(3), [(Shape(1), 60), (Shape(2), 12), (Shape(1), 4)], np.arange(120) // 2
+    levels = [rng.integers(n, size=120) if k == crossed else pupil * n // 60 for k, (_, n) in enumerate(bands)]
+    places = [levels[0], 60 + 2 * levels[1], 61 + 2 * levels[1], 84 + levels[2], 88 + pupil // 20]
+    design = np.zeros((120, 91))
+    design[np.arange(120), places] = rng.normal(size=(5, 120))
+    matrix, signs = design.T @ design + np.eye(91), np.append(np.ones(89, int), [0, 0])
+    pattern = analysis.pattern_of(bands, signs, [np.nonzero(np.triu(matrix))])
+    assert pattern.is_valid and pattern.dense_size == dense_size
+    rows, columns = pattern.ends
+    inverse, whole = Inverse(pattern, matrix[rows, columns][None]), np.linalg.inv(matrix)
+    assert inverse.log_determinant[0] == pytest.approx(np.linalg.slogdet(matrix[:89, :89])[1])
+    part = np.pad(np.linalg.inv(matrix[:89, :89]), (0, 2))
+    np.testing.assert_allclose(inverse.entries()[0, rows <= columns], part[rows, columns][rows <= columns], atol=1e-13)
+    np.testing.assert_allclose(inverse.at(*np.indices(matrix.shape)), whole, atol=1e-13)
+    root = Root.of(inverse, False)
+    draws = root.times(np.eye(91)[None])
+    np.testing.assert_allclose(draws[0].T @ draws[0], whole, atol=1e-12)
+    np.testing.assert_allclose(root.pulled_back(np.eye(91)[None]), draws.mT, atol=1e-13)

@@ -81,3 +81,16 @@ def test_machine_code_and_numpy_agree(model, options):
     compiled, plain = (th.fit(data, model, method="mle", backend=each, **options) for each in ("auto", "numpy"))
     assert compiled.status == plain.status == "ok"
     assert compiled.params == pytest.approx(plain.params, abs=1e-6) and compiled.se == pytest.approx(plain.se, rel=1e-5)
+
+
+def test_nested_levels_need_no_dense_matrix(tmp_path):
+    """In a balanced design the restricted likelihood peaks at the estimates of the analysis of variance."""
+    rng, (schools, classes, pupils) = np.random.default_rng(0), (13_000, 3, 2)
+    y = sum(rng.normal(size=shape) for shape in [(schools, 1, 1), (schools, classes, 1), (schools, classes, pupils)])
+    school, room, _ = np.indices(y.shape).reshape(3, -1)
+    fit = th.fit({"y": y.ravel(), "school": school, "room": room}, "y ~ (1 | school/room)", method="reml")
+    within, rooms, between = y.var(2, ddof=1).mean(), y.mean(2).var(1, ddof=1).mean(), y.mean((1, 2)).var(ddof=1)
+    found = [x for name, x in fit.params.items() if name == "scale" or name.startswith("sd_")]
+    assert np.square(found) == pytest.approx([within, between - rooms / classes, rooms - within / pupils], rel=1e-6)
+    fit.save(path := tmp_path / "fit.thetahat")
+    assert th.load(path).se["coef[Intercept]"] == pytest.approx(np.sqrt(between / schools), rel=1e-6)

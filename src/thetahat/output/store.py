@@ -47,11 +47,17 @@ def covariance_record(covariance: Covariance | None) -> Any:
     return record | {"pattern": asdict(covariance.pattern), "stretch": stretch}
 
 
+def _pattern_from(record: Mapping[str, Any]) -> Pattern:
+    shape, inner = Shape(**{name: tupled(x) for name, x in record["shape"].items()}), record.get("inner")
+    return replace(
+        from_record(Pattern, {**record, "shape": shape, "inner": None}), inner=inner and _pattern_from(inner)
+    )
+
+
 def factored_from(record: Mapping[str, Any]) -> Factored:
     from scipy import sparse
 
-    shape = Shape(**{name: tupled(x) for name, x in record["pattern"]["shape"].items()})
-    pattern: Pattern = from_record(Pattern, {**record["pattern"], "shape": shape})
+    pattern = _pattern_from(record["pattern"])
     stretch = sparse.csr_array(tuple(record["stretch"][name] for name in _STRETCH), (len(record["held"]), pattern.size))
     stretch.check_format()
     if not pattern.is_valid or np.shape(record["curvature"]) != (pattern.length,):

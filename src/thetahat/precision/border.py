@@ -5,11 +5,13 @@ Making one subtracts BᵀA⁻¹B from the upper triangles of the `corners`. Vect
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.kernel.compiled.cells import Cells, each
-from thetahat.kernel.compiled.code import Value
+from thetahat.kernel.compiled.code import INTEGER, Value, Variable
 from thetahat.precision.band import Band, Shape, change, procedure_for, read, write
 from thetahat.precision.pattern import Pattern
 
@@ -48,16 +50,31 @@ class _Level:
         return Cells(entries.start.at(self._first + j), strides=(self.count,)), self.elements
 
 
-def _eliminate(
-    shape: Shape, starts: Cells, columns: Cells, coupling: Cells, factor: Cells, border: Cells, corner: Cells
-) -> None:
+class _Remainder:
+    """Finds the entries among a level's neighbours. They are visited in order, each with those that follow it."""
+
+    def __init__(self, entries: Cells, fills: Cells, banded: Value, size: Value) -> None:
+        self._entries, self._fills, self._banded, self._size = entries, fills, banded, size
+        self._used = Variable(size.code.integer(0))
+
+    def row(self, own: _Level, j: Value) -> tuple[Cells, Cells]:
+        """Return the entries, and the place in them of the `j`th neighbour with each."""
+        is_listed, size = own.columns[j] < self._banded, self._size
+        start = self._entries.shape[0] - size * size + (own.columns[j] - self._banded) * size - self._banded
+        places = Cells(is_listed.select((self._fills + (self._used.get() - j)).start, own.columns.start), INTEGER)
+        self._used.set(self._used.get() + own.count - j, is_listed)
+        return self._entries + is_listed.select(0, start), places
+
+
+def _eliminate(shape: Shape, starts: Cells, columns: Cells, coupling: Cells, *others: Any) -> None:
+    (factor, border), remainder = others[:2], _Remainder(*others[2:])
     for level in each(factor.shape[0]):
         own, inverse = _Level(shape, starts, columns, level), read(factor[level], shape.triangle)
         for j in each(own.count):
             write(*own.column(coupling, j), solved := inverse @ read(*own.column(border, j)))
-            row = corner[own.columns[j]]
+            row, places = remainder.row(own, j)
             for k in each(own.count, start=j):
-                row[own.columns[k]] -= solved @ read(*own.column(border, k))
+                row[places[k]] -= solved @ read(*own.column(border, k))
 
 
 def _to_rest(shape: Shape, starts: Cells, columns: Cells, coupling: Cells, vectors: Cells, rest: Cells) -> None:
@@ -86,14 +103,19 @@ def _combined(own: _Level, coupling: Cells, weights: Cells) -> Array:
     return np.array([total.get() for total in totals])
 
 
-def _select(
-    shape: Shape, starts: Cells, columns: Cells, coupling: Cells, corner: Cells, records: Cells, border: Cells
-) -> None:
+def _select(shape: Shape, starts: Cells, columns: Cells, coupling: Cells, *others: Any) -> None:
+    (records, border), remainder = others[:2], _Remainder(*others[2:])
     for level in each(records.shape[0]):
         own = _Level(shape, starts, columns, level)
         for j in each(own.count):
-            write(*own.column(border, j), spread := -_combined(own, coupling, corner[own.columns[j]]))
-            change(records[level], shape.triangle, np.outer(read(*own.column(coupling, j)), spread))
+            (row, places), mine = remainder.row(own, j), read(*own.column(coupling, j))
+            totals = level.code.variables(*read(*own.column(border, j)) - mine * np.array(row[places[j]]))
+            for k in each(own.count, start=j + 1):
+                change(*own.column(border, k), mine * (entry := np.array(row[places[k]])))
+                for total, term in zip(totals, read(*own.column(coupling, k)) * entry, strict=True):
+                    total.set(total.get() - term)
+            write(*own.column(border, j), spread := np.array([total.get() for total in totals]))
+            change(records[level], shape.triangle, np.outer(mine, spread))
 
 
 class SparseBorder:
@@ -102,7 +124,9 @@ class SparseBorder:
     def __init__(self, pattern: Pattern, band: Band, entries: Array, corners: Array) -> None:
         self._shape, self.coupling = pattern.shape, np.empty(entries.shape)
         self._arrays = *(x[None] for x in pattern.neighbours), self.coupling
-        procedure_for(_eliminate, self._shape)(*self._arrays, band.factor, entries, corners)
+        self._layout = pattern.fills[None], pattern.rest - pattern.dense_size, pattern.dense_size
+        remainders = corners.reshape(len(corners), -1)
+        procedure_for(_eliminate, self._shape)(*self._arrays, band.factor, entries, remainders, *self._layout)
 
     def to_rest(self, vectors: Array, rest: Array) -> None:
         procedure_for(_to_rest, self._shape)(*self._arrays, vectors, rest)
@@ -111,4 +135,5 @@ class SparseBorder:
         procedure_for(_to_band, self._shape)(*self._arrays, vectors, rest)
 
     def select(self, corners: Array, records: Array, entries: Array) -> None:
-        procedure_for(_select, self._shape)(*self._arrays, corners, records, entries)
+        remainders = corners.reshape(len(corners), -1)
+        procedure_for(_select, self._shape)(*self._arrays, records, entries, remainders, *self._layout)

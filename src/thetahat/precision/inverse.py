@@ -33,11 +33,13 @@ class Inverse:
         if pattern.rest:
             kind, corners = DenseBorder if pattern.border is None else SparseBorder, corners.copy()
             self.border = kind(pattern, self.band, border, corners)
-            self.corner = Dense(corners, pattern.runs, bool(pattern.multipliers))
+            inner, has_multipliers = pattern.inner, bool(pattern.multipliers)
+            self.corner = Inverse(inner, corners) if inner else Dense(corners, pattern.runs, has_multipliers)
             total, negatives = total + self.corner.log_determinant, negatives + self.corner.negatives
         if self._is_profiled:
             total = 0 * total + (self._integrated.log_determinant if self._integrated else 0)
-        self.log_determinant = np.where((negatives == pattern.multipliers) & np.isfinite(total), total, np.nan)
+        self.negatives: Array = negatives
+        self.log_determinant: Array = np.where((negatives == pattern.multipliers) & np.isfinite(total), total, np.nan)
 
     def times(self, vectors: Array) -> Array:
         """Multiply `vectors`, of shape (matrices, size) or any number of rows for one matrix, by the inverses."""
@@ -52,17 +54,20 @@ class Inverse:
 
     def entries(self, whole: bool = False) -> Array:
         """Return the inverses' entries in the pattern. Unless `whole`, what is maximised over counts as known."""
-        found = np.zeros((len(self.log_determinant), self.pattern.length))
+        self.invert(found := np.zeros((len(self.log_determinant), self.pattern.length)), whole)
+        return found
+
+    def invert(self, found: Array, whole: bool) -> None:
+        """Put the `entries` in `found`, which holds zeros."""
         records, border, corners = self.pattern.split(found)
         if self._is_profiled and not whole:
             if self._integrated:
                 self._integrated.invert(corners, whole)
-            return found
+            return
         self.band.select(records)
-        if self.pattern.rest and (whole or self.corner.sign):
+        if self.pattern.rest and (whole or self.pattern.signs[self.pattern.lead]):
             self.corner.invert(corners, whole)
             self.border.select(corners, records, border)
-        return found
 
     @cached_property
     def _whole(self) -> Array:

@@ -8,19 +8,11 @@ from itertools import groupby
 
 import numpy as np
 
-from thetahat.arrays import Array, distinct_of
+from thetahat.arrays import Array
 from thetahat.kernel.compiled.cells import Cells, each
 from thetahat.kernel.compiled.code import Value, greater, lesser
 from thetahat.kernel.compiled.procedure import Procedure
 from thetahat.precision.band import Shape
-
-
-def filled(keys: Array, width: int, rest: int) -> Array:
-    """Return the smallest border that has these entries."""
-    if width == 1:
-        return distinct_of(keys)
-    levels, columns = divmod(distinct_of(keys // (width * rest) * rest + keys % rest), rest)
-    return np.sort((levels * width + np.arange(width)[:, None]) * rest + columns, None)
 
 
 @Procedure
@@ -54,7 +46,8 @@ class Pattern:
 
     `signs` are -1 for a multiplier, 0 for an element that is maximised over, and otherwise 1. `border` lists the
     entries that join the band to the rest, as row × rest + column, or is None if all are kept. A band with depth keeps
-    all, and in any other the rows of one level have the same columns.
+    all, and in any other the rows of one level have the same columns. Beside such a border, the remainder may have an
+    `inner` pattern, and is otherwise dense.
     """
 
     shape: Shape
@@ -62,6 +55,7 @@ class Pattern:
     depth: int
     signs: Array
     border: Array | None = None
+    inner: Pattern | None = None
 
     @property
     def size(self) -> int:
@@ -89,7 +83,18 @@ class Pattern:
         sizes = 0 < self.width <= self.size and self.rest >= 0 and 0 <= self.depth <= self.count
         if not (sizes and inside and fills and elements <= {*range(self.width)}):
             return False
-        return self.border is None or (not self.depth and np.array_equal(filled(border, self.width, self.rest), border))
+        if self.border is None:
+            return self.inner is None
+        counts = np.bincount(border // self.rest, minlength=self.lead).reshape(-1, self.width)
+        if self.depth or np.ptp(counts, axis=1).any():
+            return False
+        inner = self.inner
+        return inner is None or (inner.size == self.rest and inner.is_valid and bool((self.fills >= 0).all()))
+
+    @property
+    def dense_size(self) -> int:
+        """The size of the last remainder."""
+        return self.inner.dense_size if self.inner else self.rest
 
     @cached_property
     def neighbours(self) -> tuple[Array, Array]:
@@ -98,6 +103,17 @@ class Pattern:
         rows, columns = divmod(self.border, self.rest)
         first = rows % self.width == 0
         return rows[first].searchsorted(np.arange(self.count + 1) * self.width), columns[first]
+
+    @cached_property
+    def fills(self) -> Array:
+        """The inner slots of each level's neighbours in the inner bands: each with itself and those after it."""
+        starts, columns = self.neighbours
+        if self.inner is None:
+            return columns[:0]
+        firsts = np.flatnonzero(columns < self.rest - self.dense_size)
+        counts = starts[starts.searchsorted(firsts, "right")] - firsts
+        seconds = np.arange(counts.sum()) + (firsts + counts - counts.cumsum()).repeat(counts)
+        return self.inner.slots(columns[firsts].repeat(counts), columns[seconds])
 
     @cached_property
     def multipliers(self) -> int:
@@ -118,12 +134,17 @@ class Pattern:
     def parts(self) -> tuple[slice, slice, slice]:
         band = self.count * len(self.record)
         border = band + (self.lead * self.rest if self.border is None else len(self.border))
-        return slice(band), slice(band, border), slice(border, border + self.rest**2)
+        return (
+            slice(band),
+            slice(band, border),
+            slice(border, border + (self.inner.length if self.inner else self.rest**2)),
+        )
 
     def split(self, entries: Array) -> tuple[Array, Array, Array]:
-        """Return views of some matrices' entries: each level's record, the border, and the corner."""
+        """Return views of some matrices' entries: each level's record, the border, and the remainder."""
         (band, border, corner), count = (entries[:, part] for part in self.parts), len(entries)
-        return band.reshape(count, self.count, len(self.record)), border, corner.reshape(count, self.rest, self.rest)
+        corner = corner if self.inner else corner.reshape(count, self.rest, self.rest)
+        return band.reshape(count, self.count, len(self.record)), border, corner
 
     @property
     def length(self) -> int:
@@ -148,7 +169,19 @@ class Pattern:
             found.reshape(1, -1),
             *sizes,
         )
+        if self.inner and (beyond := found >= self.parts[2].start).any():
+            inner = self.inner.slots(*divmod(found[beyond] - self.parts[2].start, self.rest))
+            found[beyond] = np.where(inner < 0, -1, self.parts[2].start + inner)
         return found
+
+    @property
+    def ends(self) -> Array:
+        """The row and the column of each slot. Those in use have 0 <= row <= column."""
+        (lag, a, b), levels = self.record.T, np.arange(self.count)[:, None]
+        band = (levels - lag) * self.width + np.where(lag, b, a), levels * self.width + np.where(lag, a, b)
+        row, column = divmod(np.arange(self.lead * self.rest) if self.border is None else self.border, self.rest or 1)
+        corner = self.inner.ends if self.inner else np.indices((self.rest,) * 2).reshape(2, -1)
+        return np.hstack([np.reshape(band, (2, -1)), [row, column + self.lead], corner + self.lead])
 
     @cached_property
     def diagonal(self) -> Array:

@@ -115,11 +115,15 @@ class Root:
     corner: Array
     places: Array
     border: DenseBorder | SparseBorder | None = None
+    inner: Root | None = None  # In place of the corner, where the remainder has a band.
 
     @classmethod
     def of(cls, inverse: Inverse, is_whole: bool) -> Root:
         """It must be whole, and dense, if the band is joined to a multiplier beyond it, which takes its variance."""
         pattern, factor, border = inverse.pattern, inverse.band.factor.copy(), None
+        if pattern.rest and isinstance(inverse.corner, Inverse):
+            procedure_for(_take_roots, pattern.shape)(factor)
+            return cls(pattern, factor, factor[:, :0], np.arange(0), inverse.border, cls.of(inverse.corner, False))
         covariances = np.zeros((len(factor), pattern.rest, pattern.rest))
         if pattern.rest:
             inverse.corner.invert(covariances, True)
@@ -135,7 +139,8 @@ class Root:
     @property
     def arrays(self) -> list[Array]:
         """All that differs between the matrices, along the first axis."""
-        return [self.factor, self.corner, *([self.border.coupling] if self.border else [])]
+        beyond = [*([self.border.coupling] if self.border else []), *(self.inner.arrays if self.inner else [])]
+        return [self.factor, self.corner, *beyond]
 
     def times(self, noise: Array) -> Array:
         """Return draws about zero, laid out as the matrices are, with zeros for the multipliers."""
@@ -143,6 +148,8 @@ class Root:
         procedure_for(_forward, pattern.shape)(self.factor, noise, found, pattern.depth)
         if self.places.size:
             found[:, :, self.places] = noise[:, :, -len(self.places) :] @ self.corner
+        if self.inner:
+            found[:, :, pattern.lead :] = self.inner.times(noise[:, :, pattern.lead :])
         if self.border:
             self.border.to_band(found[:, :, : pattern.lead], found[:, :, pattern.lead :])
             found[:, :, pattern.signs < 0] = 0
@@ -156,5 +163,7 @@ class Root:
             self.border.to_rest(slopes[:, :, : pattern.lead], slopes[:, :, pattern.lead :])
         if self.places.size:
             found[:, :, -len(self.places) :] = slopes[:, :, self.places] @ self.corner.mT
+        if self.inner:
+            found[:, :, pattern.lead :] = self.inner.pulled_back(slopes[:, :, pattern.lead :])
         procedure_for(_backward, pattern.shape)(self.factor, found, slopes, pattern.depth)
         return found

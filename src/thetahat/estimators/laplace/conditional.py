@@ -23,12 +23,7 @@ from thetahat.precision.root import Root
 
 def _entries_between_effects(pattern: Pattern) -> Array:
     """Return the slot, the row and the column of each entry of the upper triangle that has no multiplier."""
-    (lag, a, b), levels = pattern.record.T, np.arange(pattern.count)[:, None]
-    keys = np.arange(pattern.lead * pattern.rest) if pattern.border is None else pattern.border
-    (row, column), (i, j) = divmod(keys, max(pattern.rest, 1)), np.indices((pattern.rest,) * 2) + pattern.lead
-    rows = np.concatenate([(levels - lag) * pattern.width + np.where(lag, b, a), row, i], None)
-    columns = np.concatenate([levels * pattern.width + np.where(lag, a, b), column + pattern.lead, j], None)
-    is_drawn = pattern.signs >= 0
+    (rows, columns), is_drawn = pattern.ends, pattern.signs >= 0
     slots = np.flatnonzero((rows >= 0) & (rows <= columns) & is_drawn[rows] & is_drawn[columns])
     return np.array([slots, rows[slots], columns[slots]])
 

@@ -17,13 +17,13 @@ from thetahat.errors import NotApplicableError
 from thetahat.estimators.laplace.integrand import USE_MCMC, Integrand, LookUp
 from thetahat.estimators.laplace.look_ups import Gathered, Map, Product, ends_of
 from thetahat.estimators.laplace.nesting import Nesting, nesting_of
+from thetahat.precision.analysis import pattern_of
 from thetahat.precision.band import Shape
-from thetahat.precision.pattern import Pattern, filled
+from thetahat.precision.pattern import Pattern
 
 _MOST_DENSE = 12_000  # One such matrix takes 1.2 GB, and half a minute to invert.
-_FEW = 100  # So many flat levels cost little in the dense remainder.
+_FEW = 100  # So many levels cost little in the dense remainder.
 _LONG, _WELL_CONDITIONED = 2**18, 1e3
-_SMALL = 4096  # A border of so few entries is not worth keeping sparse.
 
 
 def _size(axis: str, values: Values) -> int:
@@ -48,6 +48,8 @@ def _whitening(matrices: list[Array]) -> Array | None:
 class Layout:
     """The largest grouping or process makes the band, unless distant levels of it meet in a row.
 
+    Any groupings that it is nested in follow as bands of their own.
+
     `places` says where the elements of each effect stand. `maps` has one for each look-up, and `ends` the entries of
     each second derivative. A flat vector of coefficients is `turns` times its elements. Those that are `profiled` are
     maximised over, and the others integrated out. Flat factors with a `nesting` make the band in place of a smaller
@@ -67,13 +69,13 @@ class Layout:
         for each in free:
             by_axis[each.axis] += _size(each.axis, values)
         self.nesting = self._nesting(designs.keys(), max([_FEW, *by_axis.values()]))
-        for axis in (None,) if self.nesting else (*(axis for axis, _ in by_axis.most_common(1)), None):
-            if self._arrange([each for each in free if each.axis == axis]):
-                break
-        if self.pattern.rest > _MOST_DENSE:
+        groupings = [[each for each in free if each.axis == axis] for axis, _ in by_axis.most_common()]
+        if self.nesting or not groupings or not self._arrange(groupings[0], groupings[1:]):
+            self._arrange([], [])
+        if self.pattern.dense_size > _MOST_DENSE:
             raise NotApplicableError(
-                f"{self.pattern.rest:,} effects lie outside the largest grouping, and at most {_MOST_DENSE:,} such can "
-                "be integrated out; " + USE_MCMC
+                f"{self.pattern.dense_size:,} effects are crossed with the largest grouping, and at most "
+                f"{_MOST_DENSE:,} such can be integrated out; " + USE_MCMC
             )
         self.padding = self.pattern.diagonal[self.nesting.padding] if self.nesting else np.arange(0)
 
@@ -97,13 +99,19 @@ class Layout:
         states = [state for state, multiplier in self._integrand.multipliers.items() if multiplier is effect]
         return (0 if states[0] in leading else 2) if states else 3 if effect in self._integrand.flat else 1
 
-    def _arrange(self, leading: list[Expr]) -> bool:
+    def _arrange(self, leading: list[Expr], others: list[list[Expr]]) -> bool:
         integrand, width = self._integrand, len(leading) or 1
         count = _size(leading[0].axis, self._values) if leading else 0
         self.places, end = {each: np.arange(k, count * width, width) for k, each in enumerate(leading)}, count * width
         if self.nesting:
             self.places, count, width = dict(self.nesting.places), self.nesting.count, self.nesting.width
             end = count * width
+        bands = []
+        for effects in [] if integrand.multipliers else others:
+            if (size := len(effects) * (levels := _size(effects[0].axis, self._values))) > _FEW:
+                self.places |= {each: np.arange(end + k, end + size, len(effects)) for k, each in enumerate(effects)}
+                bands.append((Shape(len(effects)), levels))
+                end += size
         for each in sorted(integrand.effects, key=lambda each: self._turn_in_rest(each, leading)):
             if each not in self.places:
                 self.places[each] = np.arange(end, end := end + _size(each.axis, self._values))
@@ -115,7 +123,9 @@ class Layout:
             signs[self.places[each]] = 0 if each in integrand.flat else -1
         pairs = [(x, y) for x, y in integrand.multipliers.items() if x in leading and y in leading]
         shape, depth = self._band(Shape(width, tuple((leading.index(x), leading.index(y)) for x, y in pairs)), count)
-        self.pattern = Pattern(shape, count, depth, signs, None if depth else self._border(count * width, width, end))
+        self.pattern = (
+            Pattern(shape, count, depth, signs) if depth else pattern_of([(shape, count), *bands], signs, self.ends)
+        )
         # Beyond this the band is no cheaper than a dense matrix.
         return depth <= max(count // 4, 1)
 
@@ -146,12 +156,6 @@ class Layout:
                         earlier.add(int(other.places[0]))
         later |= earlier if depth > 1 else set()
         return replace(shape, later=tuple(sorted(later)), earlier=tuple(sorted(earlier))), depth
-
-    def _border(self, lead: int, width: int, size: int) -> Array | None:
-        ends = [(i, j) for i, j in self.ends if (i.flat[0] < lead) != (j.flat[0] < lead)]
-        keys = [(np.minimum(i, j) * (size - lead) + (np.maximum(i, j) - lead)).ravel() for i, j in ends]
-        is_dense = lead * (size - lead) <= 2 * sum(map(len, keys)) + _SMALL
-        return None if is_dense else filled(np.concatenate([np.empty(0, np.int64), *keys]), width, size - lead)
 
     @cached_property
     def log_volume(self) -> float:
