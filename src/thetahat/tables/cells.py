@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
@@ -141,20 +141,35 @@ def truth_values(texts: Collection[str]) -> list[float]:
     return []
 
 
+class _Known:
+    """The places of some labels. They are kept, since new rows may come a few at a time."""
+
+    def __init__(self, labels: tuple[str, ...]) -> None:
+        self.by_label = dict(zip(labels, range(len(labels)), strict=True))
+
+    @cached_property
+    def by_value(self) -> dict[float, list[int]]:
+        found = defaultdict(list)
+        for label, place in self.by_label.items():
+            if not re.match(r"0\d", label) and (number := parse_number(label, ".")):
+                found[number[0]].append(place)
+        return found
+
+    def place_by_value(self, label: str) -> int:
+        if re.fullmatch(r"0\d+|-?\d{16,}", label):
+            return -1
+        values = {number[0] for mark in ("." if "," not in label else ".,") if (number := parse_number(label, mark))}
+        equal = [place for value in values for place in self.by_value.get(value, ())]
+        return equal[0] if len(equal) == 1 else -1
+
+
+_known = lru_cache(maxsize=4)(_Known)
+
+
 def positions_among(labels: Sequence[str], known: Sequence[str]) -> list[int]:
     """Return where each label stands, or else the only known one with its value, or -1: 0.50 finds the level 0.5."""
-    position = dict(zip(known, range(len(known)), strict=True))
-    found = [position.get(label, -1) for label in labels]
-    unknown = [i for i, place in enumerate(found) if place < 0 and not re.fullmatch(r"0\d+|-?\d{16,}", labels[i])]
-    by_value = defaultdict(list)
-    for place, each in enumerate(known if unknown else ()):
-        if not re.match(r"0\d", each) and (number := parse_number(each, ".")):
-            by_value[number[0]].append(place)
-    for i, label in ((i, labels[i]) for i in unknown if by_value):
-        values = {number[0] for mark in ("." if "," not in label else ".,") if (number := parse_number(label, mark))}
-        equal = [place for value in values for place in by_value.get(value, ())]
-        found[i] = equal[0] if len(equal) == 1 else -1
-    return found
+    own = _known(tuple(known))
+    return [own.by_label[label] if label in own.by_label else own.place_by_value(label) for label in labels]
 
 
 def respelled(label: str, known: Sequence[str]) -> str:
