@@ -126,12 +126,12 @@ def _model(record: dict[str, Any], call: dict[str, Any]) -> Model:
     source = request.source(reserved=(PLACE_IN_SERIES,), started=tuple(record["names"]))
     model = bind(table, replace(source, edition=record.get("edition", 1)), request.rows)
     model = with_sizes(model, record.get("knots", {}))
-    if model.names != tuple(record["names"]):
-        raise ValueError("its parameters are not those of its model")
     if level := record.get("refinement"):
         from thetahat.model.dynamic.conditions import refined_to
 
         model = refined_to(model, level)
+    if model.names != tuple(record["names"]):
+        raise ValueError("its parameters are not those of its model")
     found = loglik_at(model, _shaped(record["check"]["point"], len(model.names))[None])[0]
     # Loose enough for a later release to solve equations to another tolerance.
     if not np.isclose(found, record["check"]["loglik"], rtol=1e-5, atol=1e-3):

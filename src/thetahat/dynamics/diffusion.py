@@ -31,7 +31,7 @@ from thetahat.arrays import Array
 from thetahat.dynamics.bessel import log_scaled_bessel
 from thetahat.dynamics.bridge import bridged_log_density
 from thetahat.dynamics.recursion import has_neighbour, neighbour, past, recur, rows_beside
-from thetahat.dynamics.short_span import END, LEVEL, SPAN, START, at_level, vanishes
+from thetahat.dynamics.short_span import END, LEVEL, SPAN, START, at_level, short_log_density, vanishes
 from thetahat.dynamics.templates import outer_parts, reaching, slot
 from thetahat.families.base import Argument, Evaluator, Law
 from thetahat.families.normal import Lognormal, Normal
@@ -163,6 +163,13 @@ class Diffusion(Law):
             ends = evaluate(_path(self.drift, self.diffusion), values)[..., -1:]
             values[START], left = np.where(left > 0, ends, values[START]), left - values[SPAN]
         return values[START].reshape(shape)
+
+
+class ShortSpan(Diffusion):
+    """With the density of one short hop, which has slopes of every order in both of its ends."""
+
+    def log_density(self, x: Expr) -> Expr:
+        return substitute(self._filled(short_log_density(self.drift, self.diffusion)), {END: x})[0]
 
 
 class SquareRoot(Diffusion):

@@ -17,6 +17,7 @@ from thetahat.estimators.base import Options, loglik_at
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.knots import check_knots
 from thetahat.estimators.strategies import Estimator
+from thetahat.estimators.substeps import check_substeps, has_short_spans
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.conditions import Accuracy, refined_to
@@ -142,6 +143,8 @@ def _checks(model: Model) -> Iterator[Callable[[Model, Estimate], Model | Estima
         yield partial(_check_discretisation, accuracy)
     if smooths_in(model.spec.inputs):
         yield check_knots
+    if has_short_spans(model):
+        yield check_substeps
 
 
 def refined(model: Model, estimator: Estimator, options: Options, estimate: Estimate) -> tuple[Model, Estimate]:

@@ -42,6 +42,10 @@ def checked_guess(model: Model, options: Options, with_priors: bool) -> Guess:
     found = with_any_start(model, options.start)
     if not found.identified:
         exempt = [x.symbol for x in model.structure.blocks if with_priors and x.prior is not None and x.prior.proper]
+        if model.spec.dynamics.has_states:
+            from thetahat.starts.first_values import check_first_values
+
+            check_first_values(model, found.starts[:, :1], exempt)
         check_identified(model, found.starts, found.spread, exempt, partial(found.drawn, model, 12))
     return found
 

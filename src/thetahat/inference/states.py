@@ -52,6 +52,8 @@ def states(solution: Solution, ahead: int = 0, level: float = 0.95) -> Any:
             new = steps.places(later.series, later.times) < 0
             parts.append((future, later.select(new), future.model.places_of([block.symbol])[new]))
         for own, known, places in parts:
+            if isinstance(levels, Timeline) and levels.divides:
+                known, places = known.select(~known.skipped), places[~known.skipped]
             where = _places(fitted, levels, known)
             # A column of the user's may bear one of the table's own names.
             where = {name + "_" * (name in ("state", *FIGURES)): cells for name, cells in where.items()}

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.algebra.expr import Expr
+from thetahat.algebra.derivative import derivative
+from thetahat.algebra.expr import ZERO, Expr
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Objective, Options
 from thetahat.estimators.estimates import Estimate, Estimates
@@ -17,6 +18,7 @@ from thetahat.estimators.optimum.maximise import maximise
 from thetahat.estimators.optimum.separation import refuse_separation
 from thetahat.estimators.setup import objective_target
 from thetahat.estimators.strategies import Estimator, Strategy
+from thetahat.families.processes import Chain
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.model.structure import Structure
@@ -32,6 +34,16 @@ _NOT_NORMAL = (
 )
 
 
+_UNBOUNDED = (
+    "reml has no maximum here: as the weight of a state's past nears 1, its flat first value takes the place of a "
+    "coefficient. Use mle, or give that value a law, as in initial(x) ~ normal(mu, tau/sqrt(1 - phi^2))"
+)
+
+
+def _has_free_weights(chain: Chain, state: Expr) -> bool:
+    return not chain.first.proper and derivative(chain.in_role("location", ZERO), state).varying
+
+
 def integrated_coefficients(structure: Structure) -> tuple[Expr, ...]:
     found = normal_coefficients(structure)
     # With group effects, coefficients at the joint mode are biased where those of mle are not.
@@ -39,6 +51,8 @@ def integrated_coefficients(structure: Structure) -> tuple[Expr, ...]:
         found = predictor_coefficients(structure)
     if found is None or not (found or structure.effects):
         raise NotApplicableError(_NOT_NORMAL)
+    if found and any(isinstance(x.prior, Chain) and _has_free_weights(x.prior, x.symbol) for x in structure.processes):
+        raise NotApplicableError(_UNBOUNDED)
     return found
 
 

@@ -50,7 +50,12 @@ def refined_to(model: Model, level: int) -> Model:
         leaf: x for each in model.spec.inputs if isinstance(each, Accuracy) for leaf, x in each.at(level).items()
     }
     memory = replace(model.memory, state={**model.memory.state, REFINEMENT: level})
-    return replace(model.with_values(settings), memory=memory)
+    finer = replace(model.with_values(settings), memory=memory)
+    if not model.spec.dynamics.has_states:
+        return finer
+    from thetahat.model.latent.extension import laid_out_again
+
+    return laid_out_again(finer)
 
 
 def settled(model: Model, parameters: Array, tolerance: float = 1e-4) -> Model:

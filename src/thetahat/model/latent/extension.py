@@ -119,6 +119,18 @@ def _timeline(model: Model, timeline: Timeline, table: Table, whole: bool) -> tu
     return {timeline: steps.select(kept), **state}, sources[kept]
 
 
+def laid_out_again(model: Model) -> Model:
+    """Return the model with its timelines at its level of refinement."""
+    own = tuple(each for each in model.spec.inputs if isinstance(each, Timeline | OverTime | Earlier))
+    axes, old = {each.axis for each in own}, model.memory
+    labels = {axis: each for axis, each in old.labels.items() if axis not in axes}
+    memory = replace(old, labels=labels, state={key: each for key, each in old.state.items() if key not in own})
+    values = dict(model.values)
+    for each in own:
+        each.read(model.table, memory, values)
+    return replace(model, memory=memory, values=values)
+
+
 def extension(model: Model, table: Table, own: list[Levels], whole: bool) -> Extension:
     """Add the table's times and points. Unless `whole`, a timeline keeps only those that the table needs."""
     state, sources = dict(model.memory.state), {}

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from thetahat.algebra.axes import GATHER, gather
 from thetahat.algebra.expr import SYMBOL, Expr, leaves, multiply, ordered, where
-from thetahat.dynamics.diffusion import Diffusion, transition
+from thetahat.dynamics.diffusion import Diffusion, ShortSpan, transition
 from thetahat.dynamics.recursion import has_neighbour, lag, steps_of
 from thetahat.errors import DataError, ModelError, unknown
 from thetahat.families.base import Law, expressions_in
@@ -120,12 +120,12 @@ class StateReader:
         for name, left in following.items():
             if (column := scope.index_column(left)) in times and series and series not in column.split(CROSSED):
                 scope.reindexed[name, column] = series + CROSSED + column
-        for name, left in self.states.items():
-            column = scope.index_column(left)
-            time, known = column.split(CROSSED)[-1], self.timelines.get(column)
+        for column in dict.fromkeys(map(scope.index_column, self.states.values())):
+            own = [name for name, left in self.states.items() if scope.index_column(left) == column]
+            lags = [names_in(*self._lags_in(self._laws[name].right)) for name in own if name in self._laws]
             # A law that knows how long each step is needs no level between two rows.
-            counts = name in self._laws and all(time not in names_in(x) for x in self._lags_in(self._laws[name].right))
-            self.timelines[column] = Timeline(column, scope.slots[column], counts or bool(known and known.fills))
+            fills = any(column.split(CROSSED)[-1] not in each for each in lags)
+            self.timelines[column] = Timeline(column, scope.slots[column], fills, not lags)
         scope.groupings |= self.timelines
         for name in self._equations:
             scope.states[name] = scope.expression(self.states[name])
@@ -214,7 +214,7 @@ class StateReader:
             )
             law = transition(drift, diffusion, start, span)
             if isinstance(law, Diffusion):
-                raise ModelError(f"the hidden equation for {name!r} must be linear in it")
+                law = ShortSpan(law.drift, law.diffusion, *law.given)
             self.positive += positive
             self.lines.append(f"d({quote(name)}) = {show(line.right)}")
             found[name] = Parameter(state, self.chain(name, law, laws), True, name=name)

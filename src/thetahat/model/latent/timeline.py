@@ -16,6 +16,7 @@ from thetahat.dynamics.neighbours import neighbour, rows_beside
 from thetahat.errors import DataError
 from thetahat.model.data.inputs import CROSSED, ROWS, Codes, Memory, PerLevel, as_scalar
 from thetahat.model.dynamic.clock import Clock
+from thetahat.model.dynamic.description import REFINEMENT
 from thetahat.model.dynamic.order import count_from
 from thetahat.model.dynamic.times import TimeColumn, readings
 from thetahat.model.latent.labels import Labels, spelled
@@ -55,11 +56,13 @@ def _regular(clock: Clock) -> Clock | None:
 class Steps:
     """A level's `series`, its time, and its first row; one that is `skipped` has the row of the level before.
 
-    The `clock` is that of the fitted rows. If it is None, the levels are just their distinct times.
+    The `clock` is that of the fitted rows. If it is None, the levels are just their distinct times, with each
+    span cut into `parts`.
     """
 
     reading: TimeColumn
     clock: Clock | None
+    parts: int
     series: Array
     times: Array
     rows: Array
@@ -78,11 +81,13 @@ class Steps:
         """Return the times so many usual steps after these levels."""
         if self.clock:
             return _rounded(self.clock.after(self.times[levels], steps))
-        spans = np.diff(self.times)[self.earlier[1:] > 0]
+        spans = np.diff(self.times)[self.earlier[1:] > 0] * self.parts
         return np.asarray(self.times[levels] + steps * (np.median(spans) if spans.size else 1))
 
     def select(self, kept: Array) -> Steps:
-        return Steps(self.reading, self.clock, *(x[kept] for x in (self.series, self.times, self.rows, self.skipped)))
+        return Steps(
+            self.reading, self.clock, self.parts, *(x[kept] for x in (self.series, self.times, self.rows, self.skipped))
+        )
 
     def places(self, series: Array, times: Array) -> Array:
         """Return the level of each pair of a series and a time, or -1."""
@@ -130,9 +135,13 @@ def _rounded(times: Array) -> Array:
 
 @dataclass(frozen=True)
 class Timeline(Codes):
-    """The last of the columns is the time, and any others tell the series. If it `fills`, no time is skipped."""
+    """The last of the columns is the time, and any others tell the series.
+
+    If it `fills`, no step of a regular record is left out. If it `divides`, each refinement halves its steps.
+    """
 
     fills: bool
+    divides: bool
     is_stackable = False
 
     @property
@@ -162,16 +171,16 @@ class Timeline(Codes):
             )
         return whole
 
-    def laid_out(self, table: Table) -> Steps:
+    def laid_out(self, table: Table, parts: int) -> Steps:
         codes, labels = self._series(table)
         ways = [each for each in readings(table, self.time) if len(each.columns) == 1]
         found = [_distinct(reading, codes, times) for reading, times in self._times(table, ways)]
         own, rows = max(found, key=lambda x: x[0].suitability) if found[1:] and found[0][0].within.any() else found[0]
-        return self._filled(own, labels[codes[rows]], rows, _regular(own) if self.fills else None)
+        return self._filled(own, labels[codes[rows]], rows, _regular(own) if self.fills else None, parts)
 
-    def _filled(self, own: Clock, series: Array, rows: Array, clock: Clock | None) -> Steps:
-        """Return the levels of some distinct times, with those that the `clock` has between them."""
-        hops = np.ones(len(rows), np.int64)
+    def _filled(self, own: Clock, series: Array, rows: Array, clock: Clock | None, parts: int) -> Steps:
+        """Return the levels of some distinct times, with those that the `clock` has between them, or equal `parts`."""
+        hops = np.where(np.append(own.within, False), parts, 1)
         if clock and (skips := np.flatnonzero(clock.skips_in(own.times, own.within))).size:
             if (sizes := np.rint(np.diff(clock.ticks(own.times))[skips])).sum() > _MOST_SKIPPED:
                 raise DataError(
@@ -183,7 +192,9 @@ class Timeline(Codes):
         ahead, times = np.arange(hops.sum()) - (hops.cumsum() - hops).repeat(hops), own.times.repeat(hops)
         if clock and (skipped := ahead > 0).any():
             times[skipped] = clock.after(times[skipped], ahead[skipped])
-        return Steps(own.reading, clock, series.repeat(hops), _rounded(times), rows.repeat(hops), ahead > 0)
+        elif parts > 1:
+            times += ahead * np.append(own.steps / parts, 0).repeat(hops)
+        return Steps(own.reading, clock, parts, series.repeat(hops), _rounded(times), rows.repeat(hops), ahead > 0)
 
     def extended(self, fitted: Steps, table: Table, first_row: int) -> Steps:
         """Return the fitted levels with those of further rows, which are numbered from `first_row`."""
@@ -207,7 +218,7 @@ class Timeline(Codes):
         for reason, row in ((key, row) for key, marks in faults.items() for row in rows[order[marks]] - first_row):
             cell = _spelled(times[row], fitted.reading)
             raise DataError(f"in the new data, {self.time!r} is {cell} at {table.locate(row)}, {reason}")
-        return self._filled(own, series[order], rows[order], clock)
+        return self._filled(own, series[order], rows[order], clock, fitted.parts)
 
     def declare(self, memory: Memory, values: dict[Expr, Array]) -> None:
         """Add the labels, and the leaves along the levels."""
@@ -219,7 +230,7 @@ class Timeline(Codes):
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         if self not in memory.state:
-            memory.state[self] = self.laid_out(table)
+            memory.state[self] = self.laid_out(table, 2 ** memory.state.get(REFINEMENT, 0) if self.divides else 1)
         steps: Steps = memory.state[self]
         if ((codes := steps.places(*self.where(table, steps))) < 0).any():
             raise DataError(f"the fit has no hidden state for the {self.time!r} at {table.locate(int(codes.argmin()))}")
@@ -235,7 +246,7 @@ class Timeline(Codes):
 
     def notes(self, memory: Memory) -> list[str]:
         steps: Steps = memory.state[self]
-        if skipped := int(steps.skipped.sum()):
+        if self.fills and (skipped := int(steps.skipped.sum())):
             return [f"{self.time!r} skips {skipped:,} of its steps, and the hidden state moves on through them."]
         spans = np.diff(steps.times)[steps.earlier[1:] > 0]
         if self.fills and not steps.clock and spans.size:
@@ -257,12 +268,12 @@ class OverTime(PerLevel):
         seen = np.flatnonzero(~steps.skipped)
         following = seen[seen.searchsorted(np.arange(len(steps.rows))).clip(max=len(seen) - 1)]
         used = [leaf for leaf in leaves([self.source], DATA) if leaf.axis == ROWS]
-        clock = {self.time: steps.times[None, None]} if self.time else {}
+        clock = {x: np.where(steps.skipped, steps.times, values[x][..., steps.rows]) for x in used if x is self.time}
         before, after = (
             evaluate(self.source, values | {leaf: values[leaf][..., rows] for leaf in used} | clock)
             for rows in (steps.rows, steps.rows[following])
         )
-        for level in np.flatnonzero((before != after).any((0, 1)) & steps.skipped)[:1]:
+        for level in np.flatnonzero((before != after).any((0, 1)) & steps.skipped & self.timeline.fills)[:1]:
             raise DataError(
                 f"{self.description} needs its covariates at every step, but no row has {self.timeline.time!r} at "
                 f"{_spelled(steps.times[level], steps.reading)}; add the skipped rows, with the response left empty"
