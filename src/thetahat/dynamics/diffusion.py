@@ -17,6 +17,7 @@ from thetahat.algebra.expr import (
     ZERO,
     Expr,
     absolute,
+    as_expr,
     data,
     exp,
     log,
@@ -31,7 +32,7 @@ from thetahat.arrays import Array
 from thetahat.dynamics.bessel import log_scaled_bessel
 from thetahat.dynamics.bridge import bridged_log_density
 from thetahat.dynamics.recursion import has_neighbour, neighbour, past, recur, rows_beside
-from thetahat.dynamics.short_span import END, LEVEL, SPAN, START, at_level, short_log_density, vanishes
+from thetahat.dynamics.short_span import END, LEVEL, SPAN, START, at_level, vanishes
 from thetahat.dynamics.templates import outer_parts, reaching, slot
 from thetahat.families.base import Argument, Evaluator, Law
 from thetahat.families.normal import Lognormal, Normal
@@ -165,11 +166,40 @@ class Diffusion(Law):
         return values[START].reshape(shape)
 
 
+@lru_cache(maxsize=64)
+def _linearised(drift: Expr, diffusion: Expr) -> Expr:
+    """Local linearisation (Shoji and Ozaki 1998), on a scale where the noise is steady around the start."""
+    start, end, jacobian = START, END, ZERO
+    if vanishes(diffusion):
+        diffusion, drift = (at_level(each / LEVEL, exp(LEVEL)) for each in (diffusion, drift))
+        drift, start, end, jacobian = drift - diffusion * diffusion / 2, log(START), log(END), -log(END)
+    bend = at_level(derivative(diffusion, LEVEL) / diffusion, start)
+    rate = drift - bend * diffusion * diffusion / 2
+    pull = derivative(rate, LEVEL) - bend * rate
+    rate, pull, turn, noise = (at_level(each, start) for each in (rate, pull, derivative(pull, LEVEL), diffusion))
+    mean = rate * expm1_over(SPAN, pull) + turn * (noise * SPAN) ** 2 / 4
+    step = Normal(mean, absolute(noise) * sqrt(expm1_over(SPAN, 2 * pull)))
+    return step.log_density(expm1_over(end - start, -bend)) - bend * (end - start) + jacobian
+
+
 class ShortSpan(Diffusion):
-    """With the density of one short hop, which has slopes of every order in both of its ends."""
+    """With a density that holds for a short span, and is simple enough for its third derivatives in both ends."""
+
+    cost = 30
+
+    @property
+    def noise_power(self) -> Expr | None:
+        """The g of a noise that grows as x^g, if that is the same in every row."""
+        power = LEVEL * derivative(self.diffusion, LEVEL) / self.diffusion
+        inputs = {each: as_expr(0.7 + 0.01 * k) for k, each in enumerate(self._placeholders)}
+        low, high = (evaluate(substitute([power], inputs | {LEVEL: as_expr(x)})[0], {}).item() for x in (0.3, 1.7))
+        if not (vanishes(self.diffusion) and math.isclose(low, high)):
+            return None
+        (own,) = self._filled(at_level(power, ONE))
+        return as_expr(round(low, 12)) if round(2 * low, 12) % 1 == 0 else None if own.axis else own
 
     def log_density(self, x: Expr) -> Expr:
-        return substitute(self._filled(short_log_density(self.drift, self.diffusion)), {END: x})[0]
+        return substitute(self._filled(_linearised(self.drift, self.diffusion)), {END: x})[0]
 
 
 class SquareRoot(Diffusion):

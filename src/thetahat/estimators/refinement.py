@@ -17,7 +17,7 @@ from thetahat.estimators.base import Options, loglik_at
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.knots import check_knots
 from thetahat.estimators.strategies import Estimator
-from thetahat.estimators.substeps import check_substeps, has_short_spans
+from thetahat.estimators.substeps import check_substeps, has_short_spans, interpolated
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.conditions import Accuracy, refined_to
@@ -101,6 +101,9 @@ def note_first_spreads(model: Model, found: Estimates) -> None:
 def _again(finer: Model, model: Model, estimator: Estimator, options: Options, coarse: Estimate) -> Estimate:
     """Fit the finer model. A verified maximum in the same parameters is only followed, which is far cheaper."""
     if finer.names != model.names:
+        if has_short_spans(model) and coarse.status != "failed":
+            point = interpolated(coarse.point, model, finer)
+            options = replace(options, start=dict(zip(finer.names, point.tolist(), strict=True)))
         return estimator.run(finer, options)[0]
     if coarse.status != "failed" and coarse.run is None:
         options = replace(options, start=dict(zip(finer.names, coarse.point.tolist(), strict=True)))

@@ -77,7 +77,7 @@ class Law:
     name: ClassVar[str]
     discrete: bool = False
     # The work of one row's density, in rows of a usual family.
-    cost: ClassVar[int] = 1
+    cost: int = 1
     # True for a continuous distribution with a point mass at zero.
     atom_at_zero: bool = False
     # What a user who gives this distribution a response of zeros and ones has surely meant instead.

@@ -40,7 +40,7 @@ class Chain(Process):
 
     def __init__(self, step: Law, first: Law, begun: Expr) -> None:
         self.step, self.first, self.begun = step, first, begun
-        self.exempt = 1 - begun
+        self.exempt, self.cost = 1 - begun, step.cost
 
     def parts(self) -> tuple[Any, ...]:
         return self.step, self.first, self.begun

@@ -105,7 +105,8 @@ class Integrated:
             spread=guess.spread[:, places],
             draws=tuple(partial(with_centres, model, each) for each in guess.draws),
         )
-        nothing = Likelihood(ZERO, objective.values, _PASSES * objective.cost + _OVERHEAD)
+        steps = (model.width(x.symbol) * (x.prior.cost - 1) for x in model.structure.processes if x.prior)
+        nothing = Likelihood(ZERO, objective.values, _PASSES * (objective.cost + sum(steps)) + _OVERHEAD)
         blank = target_of(outer, nothing, ranges, start, Workload(0, "numpy"))
         values = (of_series(objective.values, np.array([i])) for i in range(model.series))
         marginals = tuple(Marginal(integrand, blank.coordinates, each, profiled, backend) for each in values)

@@ -13,12 +13,13 @@ import numpy as np
 
 from thetahat.algebra.axes import sum_over, sum_terms
 from thetahat.algebra.events import event
-from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves, substitute, symbol
+from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, exp, leaves, log, substitute, symbol
+from thetahat.algebra.functions import expm1_over, log1p_over
 from thetahat.algebra.invert import solve
 from thetahat.algebra.special import HALF_LOG_TAU
 from thetahat.estimators.objective import log_prior_of
 from thetahat.families.base import Law
-from thetahat.families.processes import Innovations, Process
+from thetahat.families.processes import Chain, Innovations, Process
 from thetahat.model.jacobian import linear_in
 from thetahat.model.structure import Structure
 from thetahat.model.structure.bijectors import Bijector
@@ -56,8 +57,9 @@ class Joint:
             elif block not in structure.bases and (normal := law.normalised(span.symbol)) is not None:
                 found._add_standardised(span, law, normal)
             else:
-                found._add(span, *span.maps()[:2])
-                found.log_density += log_prior_of(span.symbol, law) + sum_terms(span.symbol.axis, span.maps()[2])
+                natural, coordinate, log_slope = _steadied(law, span) or span.maps()
+                found._add(span, natural, coordinate)
+                found.log_density += log_prior_of(span.symbol, law) + sum_terms(span.symbol.axis, log_slope)
         for span in map(spans.__getitem__, flat):
             found._add(span, *span.maps()[:2])
         for _ in found.coordinates:
@@ -86,6 +88,14 @@ class Joint:
             term -= _FAINT / 2 * span.coordinate**2
         constant = len(own) * HALF_LOG_TAU * (parts.flat - 2)
         self.log_density += sum_over(axis, term) + sum_terms(axis, constant + legal(law))
+
+
+def _steadied(law: Law, span: Bijector) -> tuple[Expr, Expr, Expr] | None:
+    """Return the maps to a scale on which a diffusion's noise is constant. On any other, short steps bias the mode."""
+    if not isinstance(law, Chain) or (power := getattr(law.step, "noise_power", None)) in (None, ONE):
+        return None
+    logarithm = log1p_over(span.coordinate, 1 - power)
+    return exp(logarithm), expm1_over(log(span.symbol), 1 - power), power * logarithm
 
 
 def _if_linear(law: Process, span: Bijector, structure: Structure) -> Innovations | None:
