@@ -187,10 +187,11 @@ class ModeFinder:
             effects += step
             top = value + np.vecdot(step, slope) / 2
             decrement, through = self._decrements(step, slope)
-            if not (decrement + np.abs(through) > max(_LONG, self.size)).any():
+            if not ((left := decrement + np.abs(through)) > max(_LONG, self.size)).any():
                 break
             value, slope, _ = self.local(points, effects, curved=False)
-        return Mode(effects, entries, inverse, top)
+        # At absurd scales the steps never settle, and the value is only rounding error, of either sign.
+        return Mode(effects, entries, inverse, np.where(left > max(_LONG, self.size) - top.clip(max=0), -np.inf, top))
 
     def _iterated(self, points: Array, effects: Array, value: Array, slope: Array, entries: Array) -> Mode:
         settled, going = np.zeros(len(points), dtype=bool), np.arange(len(points))

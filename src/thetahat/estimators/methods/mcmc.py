@@ -28,7 +28,6 @@ from thetahat.model.bound import Model
 from thetahat.samplers import auto, marginal
 from thetahat.samplers.base import Plan
 from thetahat.samplers.improper import improper_tail
-from thetahat.samplers.marginal.collapsed import Collapsed
 from thetahat.samplers.registry import MARGINAL, SAMPLERS, TAKE_PROPOSALS
 from thetahat.samplers.starting import check_start
 from thetahat.samplers.verdict import Run, check_run
@@ -98,27 +97,19 @@ def _jointly(hierarchy: ModelHierarchy, options: Options) -> list[Estimate]:
     return sample_target(target, options)
 
 
-def _marginal_run(collapsed: Collapsed, plan: Plan, sampler: str) -> Run:
-    if collapsed.exact:
-        by = "auto" if sampler == MARGINAL else sampler
-        first = _runs(collapsed.target, [plan], by)[0] if collapsed.target.dimension else None
-        return marginal.with_effects(collapsed, plan, first)
-    if sampler not in ("auto", MARGINAL):
-        raise NotApplicableError(message(_ONLY_MARGINAL, sampler, sampler=MARGINAL))
-    return marginal.corrected(collapsed, plan)
-
-
 def _marginally(hierarchy: ModelHierarchy, options: Options) -> Estimate:
-    """Sample one series with its effects integrated out."""
-    is_free = options.sampler in ("auto", MARGINAL)
-    collapsed = collapsed_of(hierarchy.model, hierarchy.guess, hierarchy.priors, options.backend, is_free)
+    """Sample one series with its effects integrated out. Another sampler may take the parameters that are left."""
+    is_own, (plan,) = options.sampler in ("auto", MARGINAL), _plans(options, 1)
+    collapsed = collapsed_of(hierarchy.model, hierarchy.guess, hierarchy.priors, options.backend, is_own)
     if reason := collapsed.target.improper and improper_tail(collapsed.target):
         return _refused(reason, len(collapsed.names))
-    run = _marginal_run(collapsed, _plans(options, 1)[0], options.sampler)
-    if run.route:
-        run = replace(run, route=(f"marginal, with the other parameters by {'; then '.join(run.route)}",))
-    elif options.sampler == "auto":
-        run = run.after("marginal, because the model has a hidden process")
+    if is_own:
+        why = "chosen by name" if options.sampler == MARGINAL else "marginal, because the model has a process"
+        run = marginal.sample(collapsed, plan).after(why)
+    elif collapsed.exact and collapsed.target.dimension:
+        run = marginal.with_effects(collapsed, plan, _runs(collapsed.target, [plan], options.sampler)[0])
+    else:
+        raise NotApplicableError(message(_ONLY_MARGINAL, options.sampler, sampler=MARGINAL))
     return _summarise(run, collapsed.names, options, hierarchy.levels, False)
 
 

@@ -79,7 +79,7 @@ def adapt(
     for number in range(2):
         if number:
             pilot = Pilot(*map(end_to_end, zip(pilot, Pilot.of(target, proposal, plans, number), strict=True)))
-        weights, effective = _weights(recipe.tempering * pilot.log_p - pilot.log_q)
+        weights, effective = truncated_weights(recipe.tempering * pilot.log_p - pilot.log_q)
         for _ in range(recipe.em_steps):
             proposal = proposal.refitted(pilot.points, weights, recipe.pseudo_draws)
         if target.cost > EXPENSIVE and (effective > _FITTING * weights.shape[1]).all():
@@ -91,7 +91,7 @@ def end_to_end(parts: Sequence[Array]) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
 
-def _weights(log_weights: Array) -> tuple[Array, Array]:
+def truncated_weights(log_weights: Array) -> tuple[Array, Array]:
     """Return importance weights that sum to 1, the largest truncated (Ionides 2008), and their effective number."""
     weights = np.minimum(np.maximum(log_weights, -1e300), 1e300)
     weights = np.exp(weights - weights.max(1, keepdims=True))

@@ -4,6 +4,6 @@ Where Laplace's approximation is exact, any sampler serves for the parameters an
 Otherwise it only proposes, and Metropolis's rule on the true joint density corrects it.
 """
 
-from thetahat.samplers.marginal.sampler import corrected, with_effects
+from thetahat.samplers.marginal.sampler import sample, with_effects
 
-__all__ = ["corrected", "with_effects"]
+__all__ = ["sample", "with_effects"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -46,6 +46,20 @@ class Expansions(Protocol):
 
 
 @dataclass(frozen=True)
+class _Alone:
+    """Points with no effects."""
+
+    points: Array
+    value: Array
+
+    def excess(self, noise: Array) -> tuple[Array, Array]:
+        return np.zeros(noise.shape[:2]), noise
+
+    def take(self, other: _Alone, chosen: Array) -> None:
+        self.points[chosen], self.value[chosen] = other.points[chosen], other.value[chosen]
+
+
+@dataclass(frozen=True)
 class Collapsed:
     """One series. `target` is the marginal posterior by Laplace's method, which may be `exact`.
 
@@ -61,6 +75,16 @@ class Collapsed:
     at: Callable[[Array], Conditional]
     anchored: Callable[[Array], Expansions]
     completed: Callable[[Any, Array], Array]
+
+    def without_effects(self) -> Collapsed:
+        target = self.target
+        return replace(
+            self,
+            names=target.names,
+            size=0,
+            at=lambda points: _Alone(points.copy(), target.log_density(points[None])[0]),
+            completed=lambda alone, _: target.coordinates.natural(alone.points[None])[0],
+        )
 
     def checked(self, chains: Chains, threads: int | None) -> Run:
         """Diagnose chains of all the parameters, on the natural scale."""

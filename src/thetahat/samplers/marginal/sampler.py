@@ -9,9 +9,8 @@ import numpy as np
 from thetahat import progress
 from thetahat.arrays import Array
 from thetahat.samplers.base import Chains, Plan
-from thetahat.samplers.marginal.chains import segments
+from thetahat.samplers.marginal.chains import NO_MODE, segments
 from thetahat.samplers.marginal.collapsed import Collapsed
-from thetahat.samplers.modes import find_modes
 from thetahat.samplers.verdict import Run
 
 _WANTED_SHARE, _WANTED, _MOST_THINNING = 0.25, 1000, 16
@@ -44,19 +43,25 @@ def with_effects(collapsed: Collapsed, plan: Plan, run: Run | None) -> Run:
         points = collapsed.target.coordinates.unconstrained(natural).reshape(run.draws.shape)
     draws = _drawn(collapsed, points, plan.rng(9))
     chains = run.chains if run else Chains("marginal", draws, draws, 1.0)
-    found = collapsed.checked(replace(chains, sampler="marginal", points=draws, warmup=draws[:, :0]), plan.threads)
+    found = collapsed.checked(replace(chains, points=draws, warmup=draws[:, :0]), plan.threads)
     if run is None:
         return found
     return replace(run, chains=found.chains, diagnosis=found.diagnosis, trouble=run.trouble or found.trouble)
 
 
-@np.errstate(all="ignore")
-def corrected(collapsed: Collapsed, plan: Plan) -> Run:
-    modes = find_modes(collapsed.target) if collapsed.target.dimension else None
+def _lengthened(collapsed: Collapsed, plan: Plan) -> Run:
     wanted = min(_WANTED_SHARE * plan.chains * plan.draws, _WANTED)
-    for chains in segments(collapsed, modes, plan):
+    for chains in segments(collapsed, plan):
         run, room = collapsed.checked(chains, plan.threads), _MOST_THINNING / chains.details["thinning"]
         is_done = run.trouble is None and run.least_ess >= wanted
-        if is_done or chains.trouble or room < 2 or run.least_ess * room < wanted / 20:
+        if is_done or chains.trouble == NO_MODE or room < 2 or run.least_ess * room < wanted / 20:
             break
     return run
+
+
+@np.errstate(all="ignore")
+def sample(collapsed: Collapsed, plan: Plan) -> Run:
+    if not collapsed.exact:
+        return _lengthened(collapsed, plan)
+    others = _lengthened(collapsed.without_effects(), plan) if collapsed.target.dimension else None
+    return with_effects(collapsed, plan, others)
