@@ -62,7 +62,7 @@ def test_a_subject_of_an_equation_follows_its_solution():
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("options", "cause"), [({"by": "girl"}, "grouping"), ({"x": "girl"}, "within"), ({"subjects": [99]}, "level")]
     [({"by": "girl"}, "grouping"), ({"x": "girl"}, "varies within"), ({"subjects": [99]}, "level")],
 )
 def test_a_wrong_choice_of_subjects_is_named(growth, options, cause):
