@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import pyplot
+from matplotlib import dates, pyplot
 
 import thetahat as th
 
@@ -62,7 +62,7 @@ def test_a_subject_of_an_equation_follows_its_solution():
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"), [({"by": "girl"}, "grouping"), ({"x": "girl"}, "within"), ({"subjects": [99]}, "level")]
+    ("options", "cause"),
     [({"by": "girl"}, "grouping"), ({"x": "girl"}, "varies within"), ({"subjects": [99]}, "level")],
 )
 def test_a_wrong_choice_of_subjects_is_named(growth, options, cause):
@@ -77,3 +77,50 @@ def test_a_smooth_is_drawn_with_the_band_of_its_query():
     ends = band(fit.plot("smooths", level=0.9).axes[0]).iloc[100]
     found = fit.interval("s(x)", at={"x": ends.name}, level=0.9)
     assert list(ends) == pytest.approx([found.lower, found.upper], abs=1e-4)
+
+
+def test_a_state_is_drawn_along_its_dates_with_its_forecast(tmp_path):
+    rng, months = np.random.default_rng(0), pd.date_range("2015-01-01", periods=72, freq="MS")
+    frame = pd.DataFrame({"month": months[:60], "y": rng.normal(rng.normal(size=60).cumsum())})
+    fit = th.fit(frame, "y ~ normal(u[month], sd); u[month] ~ normal(lag(u[month]), tau)", method="mle")
+    states, future = fit.states(12), fit.predict(12, "observation")
+    for kind in ("states", "forecast"):
+        ax = fit.plot(kind, ahead=12).axes[0]
+        past, ahead = curves(ax)
+        assert np.append(past[0], ahead[0, 1:]) == pytest.approx(dates.date2num(months))
+        assert np.append(past[1], ahead[1, 1:]) == pytest.approx(states.estimate.to_numpy())
+    assert band(ax, 2)[1:].to_numpy() == pytest.approx(states[["lower", "upper"]][60:].to_numpy(), rel=1e-3)
+    assert band(ax, 3)[1:].to_numpy() == pytest.approx(future[["lower", "upper"]].to_numpy())
+    assert "<svg" in fit.report(tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_forecast_that_needs_future_covariates_is_left_out_unless_asked_for():
+    rng, (shop, t) = np.random.default_rng(0), np.divmod(np.arange(150), 30)
+    data = {"shop": shop, "t": t, "x": rng.normal(size=150)}
+    data["y"] = rng.normal(data["x"] + rng.normal(size=150).cumsum())
+    fit = th.fit(data, "y ~ normal(u[t] + b*x, sd); u[t] ~ normal(lag(u[t]), tau)", series="shop", method="mle")
+    assert [len(curves(ax)) for ax in fit.plot().axes[:2]] == [4, 8]
+    last = fit.states(3).query("shop == 2").estimate.to_numpy()[-4:]
+    assert curves(fit.plot("states", ahead=3).axes[0])[5][1] == pytest.approx(last)
+    with pytest.raises(th.DataError, match="'x'"):
+        fit.plot("forecast", ahead=3)
+
+
+def test_a_process_is_drawn_through_a_gap_with_a_wider_band():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.uniform(0, 4, 40), rng.uniform(7, 10, 30))
+    fit = th.fit({"x": x, "y": rng.normal(np.sin(2 * x), 0.1)}, "y ~ normal(gp(x), sd)", method="mle")
+    ends = band(fit.plot("gp").axes[0])
+    assert ends.to_numpy() == pytest.approx(fit.predict({"x": ends.index})[["lower", "upper"]].to_numpy(), abs=1e-3)
+    assert np.ptp(ends.loc[5.4:5.6].to_numpy(), 1).min() > 3 * np.ptp(ends.loc[1:3].to_numpy(), 1).max()
+
+
+def test_a_process_of_two_inputs_is_a_map_with_its_peak_in_place():
+    rng = np.random.default_rng(0)
+    east, north = rng.random((2, 100))
+    y = rng.normal(np.exp(-12 * ((east - 0.7) ** 2 + (north - 0.3) ** 2)), 0.03)
+    fit = th.fit({"east": east, "north": north, "y": y}, "y ~ gp(east, north)", method="mle")
+    ax = fit.plot("gp").axes[0]
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("east", "north")
+    assert ax.collections[0].get_paths()[-1].vertices.mean(0) == pytest.approx([0.7, 0.3], abs=0.04)
+    assert len(fit.plot().axes) == 4

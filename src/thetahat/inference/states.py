@@ -29,7 +29,7 @@ def _places(fitted: Model, levels: Levels, known: Any) -> dict[str, Any]:
     return {**series, levels.time: as_column(known.times, known.reading)}
 
 
-def _figures(solution: Solution, places: Array, level: float) -> dict[str, Array]:
+def figures_at(solution: Solution, places: Array, level: float) -> dict[str, Array]:
     quantity = of_parameters(solution.model, solution.estimator.uses_priors, places)
     found = answer(solution.model, [solution], quantity, level, "wald" if solution.draws is None else None)
     estimate = found.estimate if solution.draws is None else solution.draws[0][:, places].mean(0)[None]
@@ -58,7 +58,7 @@ def states(solution: Solution, ahead: int = 0, level: float = 0.95) -> Any:
             # A column of the user's may bear one of the table's own names.
             where = {name + "_" * (name in ("state", *FIGURES)): cells for name, cells in where.items()}
             frames.append(
-                pd.DataFrame({"state": fitted.spec.name_of(block.symbol), **where, **_figures(own, places, level)})
+                pd.DataFrame({"state": fitted.spec.name_of(block.symbol), **where, **figures_at(own, places, level)})
             )
     whole = pd.concat(frames, ignore_index=True)
     return whole[[*(name for name in whole if name not in FIGURES), *FIGURES]]

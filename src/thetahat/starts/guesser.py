@@ -226,6 +226,7 @@ class Guesser:
         slots, guesses = law.slots(), family_guesses(law, sample)
         units = [argument_unit(argument, x, law, sample) for (argument, _), x in zip(slots, guesses, strict=True)]
         leading, rest = mean_argument(law), sample
+        wandering = {*self.processes, *(each.symbol for each in self.model.structure.bases)}
         if leading is not None:
             expr, target = slots[leading][1], working_response(law, leading, guesses, sample, self.model.values)
             self._fit(expr, target, sample, by_level, units[leading])
@@ -236,7 +237,7 @@ class Guesser:
                 target = value[:, None]
                 if argument.role == "scale" and scale is not None and law.in_role("location", ZERO) is not ZERO:
                     target = scale / sample.mean[:, None] if getattr(law, "link", None) == "log" else scale
-                elif argument.role == "scale" and self.processes.keys() & leaves([expr], SYMBOL):
+                elif argument.role == "scale" and wandering.intersection(leaves([expr], SYMBOL)):
                     target = target * relative_sizes(law, argument, rest)
                 if i != leading:
                     self._fit(expr, target, sample, by_level, units[i])

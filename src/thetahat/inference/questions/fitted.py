@@ -10,9 +10,21 @@ import numpy as np
 
 from thetahat.algebra.axes import length
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import DATA, INFINITY, MINUS_INFINITY, ZERO, Expr, Values, data, leaves, substitute, where
+from thetahat.algebra.expr import (
+    DATA,
+    INFINITY,
+    MINUS_INFINITY,
+    ZERO,
+    Expr,
+    Values,
+    data,
+    leaves,
+    log,
+    substitute,
+    where,
+)
 from thetahat.arrays import Array
-from thetahat.families import support
+from thetahat.families import FAMILIES, support
 from thetahat.families.base import Law, expressions_in
 from thetahat.families.wrappers import Density
 from thetahat.inference.questions.concrete import Concrete, X
@@ -123,6 +135,9 @@ class Fitted:
 
     def mean(self, expr: Expr, law: Law, values: Values) -> Array:
         """Return the mean of an expression in X, which stands for the column, when the left side follows `law`."""
+        if expr is X and self.to_law is log(X) and law.normalised(X) is X:
+            # The commonest transform needs no quadrature, which for every draw and row would take minutes.
+            return expectation(FAMILIES["lognormal"](*law.parts()), X, values)
         integrand, values = substitute([expr], {X: self.to_column})[0], dict(values)
         for side, pole in self.poles.items():
             last = Concrete.of(law, values).quantile(np.array(0.5 + side * (0.5 - _NEGLIGIBLE)))

@@ -72,7 +72,7 @@ def coefficients(
     groups: dict[str, list[int]] = {}
     for place in places:
         groups.setdefault(names[place].partition("[")[0] if names[place].endswith("]") else "", []).append(place)
-    for each in subject.model.structure.bases if parameters is None else ():
+    for each in (*subject.model.structure.bases, *subject.model.structure.processes) if parameters is None else ():
         del groups[subject.model.spec.name_of(each.symbol)]
     if parameters is None and len(groups) > 1:
         groups.pop("", None)

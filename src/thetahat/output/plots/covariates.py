@@ -15,11 +15,13 @@ from thetahat.inference.questions.covariates import columns_of
 from thetahat.inference.questions.fitted import arguments_of
 from thetahat.messages import message
 from thetahat.model.data.inputs import Codes, Indicator
+from thetahat.model.latent.timeline import Timeline
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.style import COLOURS
 from thetahat.tables import Table, as_table
 
 _MOST_COLOURS, _POINTS = len(COLOURS), 160
+_POINTS_IF_FREE = 420  # A smooth or a process may turn dozens of times.
 
 
 def covariates_of(observed: Observed) -> list[str]:
@@ -28,6 +30,10 @@ def covariates_of(observed: Observed) -> list[str]:
     known = columns_of(model, filter(None, [observed.known("scale"), observed.known("known")]))
     moving = columns_of(model, [expr for expr in arguments_of(law) if expr.varying])
     return [column for column in columns_of(model, arguments_of(law)) if column in moving or column not in known]
+
+
+def _time_of_states(observed: Observed) -> str | None:
+    return next((each.time for each in observed.subject.model.spec.inputs if isinstance(each, Timeline)), None)
 
 
 def looks_back(observed: Observed) -> bool:
@@ -47,6 +53,7 @@ class Covariate:
     def of(cls, observed: Observed, name: str, as_factor: bool = False) -> Covariate:
         model = observed.subject.model
         coded = any(isinstance(each, Codes | Indicator) and name in each.columns for each in model.spec.inputs)
+        coded &= name != _time_of_states(observed)
         coded |= name == model.spec.source.series
         if as_factor or coded or model.table.kind(name) != "number":
             return cls(name, *model.table.levels(name))
@@ -100,6 +107,8 @@ class View:
         names, given, model = covariates_of(observed), dict(at or {}), observed.subject.model
         time = model.spec.dynamics.time
         x = time if x is None and time in names and time not in (by, *given) else x
+        if (time := _time_of_states(observed)) and x in (None, time) and by is None and not given:
+            return cls._along_rows(observed, time if model.table.kind(time) == "number" else None)
         if looks_back(observed) or not names:
             if by is not None or given:
                 raise ModelError(message("this model is drawn along its own rows, so it takes neither `by` nor {at}"))
@@ -165,14 +174,15 @@ class View:
         """Where each group's curve is evaluated: evenly, and also more densely where the data are."""
         if self.held is None:
             return [self.x_values[rows] for rows in self.own_rows]
-        found = []
+        found, structure = [], self.observed.subject.model.structure
+        count = _POINTS_IF_FREE if structure.bases or structure.processes else _POINTS
         for _, rows in self.groups:
             x = self.x_values[rows]
             if self.x is not None and self.x.labels:
                 found.append(np.unique(x))
             else:
                 dense = np.quantile(x[:: 1 + len(x) // 10_000], np.linspace(0, 1, _POINTS // 2))
-                even = np.linspace(x.min(), x.max(), _POINTS)
+                even = np.linspace(x.min(), x.max(), count)
                 if self.x is not None and (least := self.x.least_of_decades) and x.max() > least:
                     even = np.geomspace(least / 100, x.max(), _POINTS).clip(x.min())
                 found.append(np.unique(np.r_[even, dense]))
@@ -205,6 +215,8 @@ def _series(observed: Observed) -> Covariate | None:
 def usual(observed: Observed, covariate: Covariate) -> Any:
     """A number's median, the level whose group effects are nearest zero, or else the commonest level."""
     model, point = observed.subject.model, observed.subject.solution.estimate.point
+    if covariate.name == _time_of_states(observed):
+        return covariate.cell(covariate.values[-1])
     if not covariate.labels:
         median, spread = float(np.quantile(covariate.values, 0.5, method="lower")), np.ptp(covariate.values)
         rounder = round(median, 2 - int(np.floor(np.log10(spread or 1))))

@@ -15,6 +15,7 @@ from thetahat.arrays import Array
 from thetahat.inference.intervals.interval import percent
 from thetahat.inference.intervals.uncertainty import covariance
 from thetahat.inference.prediction.predict import predict
+from thetahat.inference.prediction.processes import at_their_times
 from thetahat.inference.questions.covariates import read_rows
 from thetahat.inference.questions.fitted import arguments_of
 from thetahat.inference.solution import Solution
@@ -62,8 +63,16 @@ def means_of(view: View, solution: Solution, point: Array | None = None) -> list
     """The mean along each group's grid, by default at the estimate."""
     model, table = solution.model, view.table
     line = model.spec.observations[view.observed.place]
-    covariates = model.values if table is None else read_rows(model, arguments_of(line.population), table)
-    return _split(view, centre(model, line, covariates, solution.point if point is None else point))
+    point = solution.point if point is None else point
+    if table is None:
+        return _split(view, centre(model, line, model.values, point))
+    found = np.full(table.n_rows, np.nan)
+    for rows, own in at_their_times(solution, table):
+        # Only the estimate says what a process is at new points.
+        if own is solution or np.array_equal(point, solution.point):
+            covariates = read_rows(own.model, arguments_of(line.population), table.take(rows))
+            found[rows] = centre(own.model, line, covariates, point if own is solution else own.point)
+    return _split(view, found)
 
 
 def _adjusted(view: View, rows: Array) -> Array | None:

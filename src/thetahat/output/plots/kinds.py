@@ -12,9 +12,10 @@ from thetahat.errors import ModelError, NotApplicableError, listing, unknown
 from thetahat.inference.questions.lines import shares_a_column
 from thetahat.inference.smooths import smooths_of
 from thetahat.messages import message
-from thetahat.output.plots import check, curves, density, individuals, posterior, quantiles, residuals
+from thetahat.output.plots import check, curves, density, fields, individuals, posterior, quantiles, residuals, states
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.coefficients import coefficients
+from thetahat.output.plots.covariates import covariates_of
 from thetahat.output.plots.likelihood import loglik
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.smooths import smooths
@@ -50,6 +51,8 @@ _SMOOTH = Need("a smooth, such as s(x)", lambda subject, _: bool(smooths_of(subj
 _SUBJECTS = Need(
     "group effects, and a numeric covariate that varies within their levels", lambda x, _: individuals.has_subjects(x)
 )
+_STATES = Need("a hidden state", lambda subject, _: bool(states.timelines_of(subject)))
+_FIELDS = Need("a Gaussian process, such as gp(x)", lambda subject, _: bool(fields.fields_of(subject)))
 _SEVERAL = Need("two parameters or more", lambda subject, _: len(subject.solution.names) > 1)
 
 
@@ -87,6 +90,9 @@ KINDS = {
     "subjects": Kind(individuals.panels, (_DATA, _BANDS, _SUBJECTS)),
     "lines": Kind(individuals.lines, (_DATA, _BANDS, _SUBJECTS)),
     "smooths": Kind(smooths, (_SMOOTH,)),
+    "gp": Kind(fields.fields, (_FIELDS,)),
+    "states": Kind(states.hidden, (_STATES,)),
+    "forecast": Kind(states.forecast, (_STATES, _BANDS)),
     "residuals": Kind(residuals.residuals, (_DATA, _TAILS)),
     "coefficients": Kind(coefficients),
     "loglik": Kind(loglik, (_DATA,)),
@@ -112,6 +118,14 @@ def taken_by(name: str | None, options: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if key in _options_of(name)}
 
 
+def _of_regression(subject: Subject, kinds: list[str]) -> list[str]:
+    """Return the data with the fit, and then each latent part that this does not show already."""
+    if "forecast" in kinds:
+        return ["forecast", "" if states.is_the_mean(subject) else "states", "smooths", "gp"]
+    is_alone = len(subject.model.structure.effects) == 1 == len(covariates_of(Observed.only(subject)))
+    return ["curve", "lines", "smooths", "" if is_alone else "gp"]
+
+
 def against_data(subject: Subject, level: float) -> Sheet:
     """The plots that best show whether the model suits the data."""
     kinds = applicable(subject)
@@ -120,9 +134,14 @@ def against_data(subject: Subject, level: float) -> Sheet:
     elif subject.is_sample:
         wanted = ["cdf", "probability"]
     else:
-        wanted = ["curve", "lines", "smooths", "residuals" if len(_laws(subject)) == 1 or "curve" not in kinds else ""]
+        wanted = [
+            *_of_regression(subject, kinds),
+            "residuals" if len(_laws(subject)) == 1 or "curve" not in kinds else "",
+        ]
     sheets = [sheet_of(subject, name, taken_by(name, {"level": level})) for name in wanted if name in kinds]
     panels = [panel for sheet in sheets or [_data(subject)] for panel in sheet.panels]
+    if "forecast" in kinds:
+        return Sheet(panels, 3, (4.2, 3.3)) if len(panels) == 3 else Sheet(panels, 2, (5.2, 3.4))
     return Sheet(panels, 3, (3.7, 3.3)) if len(panels) == 3 or len(panels) > 4 else Sheet(panels)
 
 

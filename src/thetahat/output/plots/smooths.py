@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from thetahat.algebra.expr import ONE
+from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
 from thetahat.inference.intervals.interval import percent
 from thetahat.inference.smooths import FittedSmooth, smooths_of
@@ -19,38 +19,48 @@ from thetahat.output.plots.subject import Subject
 _MOST_PANELS, _MOST_TICKS = 12, 400
 
 
-def _residuals(fitted: FittedSmooth, rows: Array) -> Array | None:
+def _residuals(subject: Subject, term: Expr, rows: Array) -> Array | None:
     """Return how far each row lies from the curve, where that is the response's own error: in a normal mean."""
-    model, smooth = fitted.solution.model, fitted.smooth
-    if not np.isin(model.column(smooth.by), (0, 1)).all() or any(x.law.discrete for x in model.spec.observations):
+    model = subject.model
+    if any(x.law.discrete for x in model.spec.observations) or model.spec.dynamics.is_ordered:
         return None
-    (scores,) = scores_of(model, [smooth.curved_part], fitted.solution.estimate.point)
+    (scores,) = scores_of(model, [term], subject.solution.estimate.point)
     if not scores.is_expected or not (scores.curvature[rows] > 0).all():
         return None
     return np.asarray(scores.slope[rows] / scores.curvature[rows])
 
 
-def _panel(subject: Subject, fitted: FittedSmooth, level: float, ax: Axes) -> None:
-    model, smooth = subject.model, fitted.smooth
-    rows = np.arange(model.rows) if smooth.by is ONE else np.flatnonzero(model.column(smooth.by)[0])
-    x = model.column(smooth.x)[0, rows]
-    # Where the knots crowd, so do the turns.
-    grid = np.union1d(np.linspace(x.min(), x.max(), 200), np.quantile(x, np.linspace(0, 1, 4 * len(fitted.places))))
-    curve, lower, upper = fitted.along(grid, level)
-    ax.fill_between(grid, lower, upper, **style.BAND)
-    style.line(ax, grid, curve, style.FITTED)
-    if np.isfinite(truth := model.evaluate([smooth.value], subject.true_point)[0][0, 0, rows]).all():
+def term_panel(
+    ax: Axes, subject: Subject, value: Expr, term: Expr | None, rows: Array, x: Array, fitted: tuple[Array, ...]
+) -> str:
+    """Draw a grid, a curve and its ends, with any true `value` and the residuals about a `term`. Return a note."""
+    grid, curve, lower, upper = fitted
+    ax.fill_between(grid, lower, upper, **style.BAND, rasterized=len(grid) > style.MOST_VECTOR_POINTS)
+    style.line(ax, grid, curve, style.FITTED, {"linewidth": 0.9} if len(grid) > style.MOST_VECTOR_POINTS else {})
+    if np.isfinite(truth := subject.model.evaluate([value], subject.true_point)[0][0, 0, rows]).all():
         shown = np.argsort(x)[style.evenly(len(x), 1000)]
-        style.line(ax, x[shown], truth[shown] / model.column(smooth.by)[0, rows][shown], style.TRUE)
-    if (residuals := _residuals(fitted, rows)) is None:
+        style.line(ax, x[shown], truth[shown], style.TRUE)
+    ax.axhline(0, **style.GUIDE)
+    if term is None or (residuals := _residuals(subject, term, rows)) is None:
         ticks = np.sort(x)[style.evenly(len(x), _MOST_TICKS)]
         ax.vlines(ticks, 0, 0.03, transform=ax.get_xaxis_transform(), color=style.INK, linewidth=0.5, alpha=0.5)
-    else:
-        shown = style.some_rows(residuals)
-        style.dots(ax, x[shown], np.interp(x[shown], grid, curve) + residuals[shown])
-    ax.axhline(0, **style.GUIDE)
-    note = f"edf {fitted.edf:.1f}; {percent(level)} pointwise band" + "; partial residuals" * (residuals is not None)
-    style.label(ax, smooth.x_label, smooth.label, note=note)
+        return ""
+    shown = style.some_rows(residuals)
+    style.dots(
+        ax, x[shown], subject.model.evaluate([value], subject.solution.point)[0][0, 0, rows[shown]] + residuals[shown]
+    )
+    return "; partial residuals"
+
+
+def _panel(subject: Subject, fitted: FittedSmooth, level: float, ax: Axes) -> None:
+    model, smooth = subject.model, fitted.smooth
+    by = model.column(smooth.by)[0]
+    rows = np.flatnonzero(by)
+    x, term = model.column(smooth.x)[0, rows], smooth.curved_part if np.isin(by, (0, 1)).all() else None
+    # Where the knots crowd, so do the turns.
+    grid = np.union1d(np.linspace(x.min(), x.max(), 200), np.quantile(x, np.linspace(0, 1, 4 * len(fitted.places))))
+    note = term_panel(ax, subject, smooth.value / smooth.by, term, rows, x, (grid, *fitted.along(grid, level)))
+    style.label(ax, smooth.x_label, smooth.label, note=f"edf {fitted.edf:.1f}; {percent(level)} pointwise band{note}")
 
 
 def smooths(subject: Subject, *, level: float = 0.95) -> Sheet:

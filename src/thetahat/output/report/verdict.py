@@ -92,7 +92,11 @@ def _faults(residuals: Residuals) -> list[str]:
     if not observed.subject.is_sample and observed.weights.max() == 1:
         along, in_time = centred, looks_back(observed)
         if not in_time:  # Ties are shuffled, since data are often stored sorted by the response.
-            along = centred[np.lexsort([np.random.default_rng(0).random(len(z)), observed.centres(rows)])]
+            order = np.lexsort([np.random.default_rng(0).random(len(z)), fitted := observed.centres(rows)])
+            along, line = centred[order], np.nan_to_num(fitted[order] - fitted.mean())
+            if observed.subject.effects and line.any():
+                # Effects are drawn in towards their mean, so even a true model's residuals rise with its fit.
+                along = along - line * (line @ along) / (line @ line)
         correlation = along[1:] @ along[:-1] / (along @ along)
         if special.ndtr(-correlation * np.sqrt(len(z))) < _STRICT:
             faults.append(f"they follow a pattern along the {'rows' if in_time else 'fitted values'}")
