@@ -15,6 +15,7 @@ from thetahat.estimators.laplace.modes import Mode
 from thetahat.precision.inverse import Inverse
 
 _NEAR = 0.03  # A judgement: the squared length of a second Newton step, in sds, at which the first is near enough.
+_ITERATIONS = 16  # From an anchor, only an absurd point needs more, and it holds up all the others.
 _SUSPECT = 3  # A point so many log units above the best may owe that to rounding.
 _HOPELESS = 40  # A point so many log units below the best will be rejected however it is expanded.
 
@@ -30,6 +31,7 @@ class Anchored:
         integrand, at = self._finder.integrand, self._finder.at(points[kept], self._modes)
         self._natural = dict(zip(integrand.natural, evaluate_all(integrand.natural.values(), at), strict=True))
         self._scaled = {effect: expr for effect, expr in integrand.standardised.items() if expr.args}
+        self._finder.iterations = _ITERATIONS
         self._floor, self._ceiling = values.max() - _HOPELESS - points.shape[1], values.max() + _SUSPECT
 
     def _batches(self, points: Array) -> list[Array]:

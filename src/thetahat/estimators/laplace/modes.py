@@ -197,7 +197,7 @@ class ModeFinder:
         settled, going = np.zeros(len(points), dtype=bool), np.arange(len(points))
         slack, cuts = _SOLVER_NOISE if self.integrand.steps else 0, np.zeros(len(points))
         is_integral = self.pattern.signs.any()
-        for _ in range(_ITERATIONS):
+        for _ in range(self.iterations):
             inverse, is_current = Inverse(self.pattern, entries[going]), len(going) == len(points)
             concave = ~np.isnan(inverse.log_determinant)
             step = self._uphill(entries[going], inverse, slope[going]).times(slope[going])

@@ -23,6 +23,7 @@ from thetahat.estimators.posterior import ModelHierarchy
 from thetahat.estimators.setup import priors_for
 from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.families.gaussian_process import GaussianProcess
+from thetahat.families.processes import Process
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.samplers import auto, marginal
@@ -129,15 +130,14 @@ def _either_way(hierarchy: ModelHierarchy, options: Options) -> Estimate:
 
 
 def _sampled(hierarchy: ModelHierarchy, options: Options) -> list[Estimate]:
-    """A process is tied too closely to its scale for a sampler of the joint density, and may have no such density."""
-    structure, sampler = hierarchy.model.structure, options.sampler
-    has_density = not any(isinstance(each.prior, GaussianProcess) for each in structure.effects)
-    if has_density and not (structure.processes if sampler == "auto" else sampler == MARGINAL and structure.effects):
+    """A normal process is tied too closely to its scale for a sampler of the joint density, and may have none."""
+    model, sampler = hierarchy.model, options.sampler
+    laws = {x.symbol: x.prior for x in model.structure.effects if isinstance(x.prior, Process)}
+    has_density = not any(isinstance(law, GaussianProcess) for law in laws.values())
+    pays = laws and all(law.innovations(each) for each, law in laws.items())
+    if has_density and not (pays if sampler == "auto" else sampler == MARGINAL and model.structure.effects):
         return _jointly(hierarchy, options)
-    way, plans = (
-        _either_way if has_density and sampler == "auto" else _marginally,
-        _plans(options, hierarchy.model.series),
-    )
+    way, plans = _either_way if has_density and sampler == "auto" else _marginally, _plans(options, model.series)
     return [way(hierarchy.select(np.array([i])), replace(options, streams=x.stream)) for i, x in enumerate(plans)]
 
 

@@ -28,6 +28,7 @@ _MOST_ANCHORS, _ANCHOR_CELLS = 200, 2**21
 _WARM_DRAWS, _FEWEST_SWEEPS, _WINDOWS, _MOST_RESTARTS = 400, 16, 4, 2
 # Beyond this ratio of the posterior to the proposal, or below this acceptance rate, trajectories join the proposals.
 _LARGE_RATIO, _RARELY, _SELDOM = 12, 0.25, 0.45
+_STRONGEST = 8  # In the proposal's own units.
 _MOST_FAILURES = 0.005  # The share of likely proposals at which Laplace's method may fail: a fifth of a 2.5% tail.
 NO_MODE = "the effects have no smooth mode at some likely values of the other parameters"
 
@@ -37,7 +38,7 @@ class _Lanes:
 
     def __init__(self, collapsed: Collapsed, plan: Plan, count: int) -> None:
         self._collapsed, self._rng, self._at, target = collapsed, plan.rng(0), collapsed.at, collapsed.target
-        self.of_noise, self.of_points, self.is_local = Mover(self._rng), Mover(self._rng, 3), False
+        self.of_noise, self.of_points, self.is_local = Mover(self._rng), Mover(self._rng, 3, 8), False
         self.proposal, self._count = Proposal(find_modes(target), self._rng) if target.dimension else None, count
         if self.proposal and collapsed.size:
             anchors = self.proposal.draw(min(max(_ANCHOR_CELLS // collapsed.size, 16), _MOST_ANCHORS))
@@ -88,7 +89,9 @@ class _Lanes:
         def excess(standard: Array) -> tuple[Array, Array]:
             points = np.where(np.isfinite(standard), standard, 0) @ factor.T + centre
             values, gradients = kernel.value_and_gradient(points[None])
-            return np.vecdot(standard, standard) / 2, np.where(-np.inf < values.T, gradients[0] @ factor, 0) + standard
+            force = np.nan_to_num(np.where(-np.inf < values.T, gradients[0] @ factor, 0)) + standard
+            # A cliff would throw the chain to absurd places, where modes are slow to find.
+            return np.vecdot(standard, standard) / 2, force.clip(-_STRONGEST, _STRONGEST)
 
         start = np.linalg.solve(factor, (self.here.points - centre).T).T
         state = State(start, *excess(start))

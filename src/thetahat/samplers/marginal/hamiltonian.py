@@ -17,7 +17,7 @@ from thetahat.arrays import Array
 
 # The log-density over the standard normal's, and its gradient, for vectors along the last axis.
 Excess = Callable[[Array], tuple[Array, Array]]
-_ENOUGH, _AMPLE, _MOST_STEPS = 0.7, 0.93, 64  # Judgements: steps are added below the first acceptance rate.
+_ENOUGH, _AMPLE = 0.7, 0.93  # Judgements: steps are added below the first acceptance rate.
 
 
 class State(NamedTuple):
@@ -36,6 +36,7 @@ class Mover:
 
     rng: np.random.Generator
     steps: int = 1
+    most_steps: int = 64
 
     def proposed(self, excess: Excess, state: State, momentum: Array, power: float = 1) -> tuple[State, Array]:
         """Return the end of a trajectory, and the energy that it has lost but for the excess."""
@@ -65,9 +66,9 @@ class Mover:
     def tune(self, acceptance: float) -> bool:
         """Change the number of steps to suit an acceptance rate. Return whether they were enough."""
         if acceptance < _ENOUGH:
-            self.steps = min(self.steps + (self.steps + 1) // 2, _MOST_STEPS)
+            self.steps = min(self.steps + (self.steps + 1) // 2, self.most_steps)
         elif acceptance > _AMPLE:
-            self.steps -= (self.steps + 2) // 4
+            self.steps -= self.steps // 4
         return acceptance >= _ENOUGH
 
 

@@ -19,9 +19,10 @@ from thetahat.samplers.t_mixture import TMixture
 from thetahat.target.base import Posterior
 
 # These are judgements, which trade time against fit.
-_PILOT_DRAWS, _PILOT_WIDE_SHARE, _ROUNDS, _EM_STEPS = 500, 0.3, 5, 4
+_PILOT_DRAWS, _PILOT_WIDE_SHARE, _ROUNDS, _EM_STEPS = 500, 0.3, 5, 5
 _CLOSE = 3.5  # The ratio of the target to the proposal that is not worth another round.
 _MOST_COMPONENTS, _MOST_DIMENSIONS = 10, 10
+_LATER_TEMPERING = 0.9  # The first fits are to a lower power of the target, which hides a spike.
 _ARM = 8  # The first pilots reach this many times further along each axis in turn.
 
 
@@ -58,18 +59,29 @@ class Proposal:
         points = mixture.draw([key_from(self._rng)], _PILOT_DRAWS, _PILOT_WIDE_SHARE)
         self.add(points[0].T, log_densities(target, points)[0], (mixture, _PILOT_WIDE_SHARE))
 
-    def _fit(self) -> None:
-        weights = truncated_weights((self._recipe.tempering * self._log_p - self._log_q)[None])[0]
+    def _fitted(self, mixture: TMixture, log_p: Array) -> TMixture:
+        weights = truncated_weights((log_p - self._log_q)[None])[0]
         for _ in range(_EM_STEPS):
-            self.mixture = self.mixture.refitted(self._points, weights, self._recipe.pseudo_draws)
+            mixture = mixture.refitted(self._points, weights, self._recipe.pseudo_draws)
+        return mixture
+
+    def _fit(self, tempering: float) -> None:
+        self.mixture = self._fitted(self.mixture, tempering * self._log_p)
+
+    def _add_component(self) -> None:
+        """Fit one to the points where the ratio is nearly at its worst, which may be an arm or a spike."""
+        ratios, tails = self._log_ratios(), self.mixture.tails
+        new = TMixture.along(self._points.mT[:, [ratios.argmax()]], self.frame()[1][None, None], np.ones((1, 1)), tails)
+        new = self._fitted(new, np.where(ratios > ratios.max() - 1, self._log_p, -np.inf))
+        self.mixture = _joined(self.mixture, new.centre[0], new.factor[0], 0.1)
 
     def begin(self, target: Posterior) -> None:
         self._pilot(target, self.mixture)
-        self._fit()
+        self._fit(self._recipe.tempering)
         centre, factor = self.frame()
         arms = factor * (1 + (_ARM - 1) * np.eye(len(centre))[:, :, None])
         self._pilot(target, _joined(self.mixture, np.tile(centre, (len(centre), 1)), arms, 0.7))
-        self._fit()
+        self._fit(self._recipe.tempering)
         self._pilot(target, self.mixture)
         self.improve(target)
 
@@ -79,9 +91,8 @@ class Proposal:
             if self.ratio < _CLOSE:
                 return
             if self.mixture.weight.size < _MOST_COMPONENTS and target.dimension <= _MOST_DIMENSIONS:
-                worst = self._points[0, :, self._log_ratios().argmax()]
-                self.mixture = _joined(self.mixture, worst[None], self.frame()[1][None], 0.1)
-            self._fit()
+                self._add_component()
+            self._fit(max(self._recipe.tempering, _LATER_TEMPERING))
             self._pilot(target, self.mixture)
 
     def _log_ratios(self) -> Array:
