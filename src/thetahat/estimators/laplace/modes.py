@@ -75,6 +75,7 @@ class ModeFinder:
         self.step = max(_CELLS // max(self.pattern.length // 4, *(each.rows for each in self.layout.maps)), 1)
         self.non_smooth, self.anchors, self.recent = 0, np.zeros((1, 1)), [np.zeros(self.size)]
         self._multipliers = 1.0 * (self.pattern.signs < 0)
+        self.iterations = _ITERATIONS
         for own in (x for each, x in zip(integrand.look_ups, self.layout.maps, strict=True) if each.carried):
             order, index = values[ORDER][0, 0], own.read(np.arange(self.size)[None])[0]
             if len(index) < len(order) or np.diff(index[order])[values[EARLIER][0, 0, order[1:]] > 0].any():
