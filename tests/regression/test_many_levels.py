@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import thetahat as th
+from thetahat.estimators.laplace import marginal
 from thetahat.precision import covariance
 
 
@@ -94,3 +95,23 @@ def test_nested_levels_need_no_dense_matrix(tmp_path):
     assert np.square(found) == pytest.approx([within, between - rooms / classes, rooms - within / pupils], rel=1e-6)
     fit.save(path := tmp_path / "fit.thetahat")
     assert th.load(path).se["coef[Intercept]"] == pytest.approx(np.sqrt(between / schools), rel=1e-6)
+
+
+@pytest.mark.parametrize("second_sd", [0, 0.5, 30])
+def test_a_large_crossed_fit_matches_the_analysis_of_variance(monkeypatch, second_sd):
+    """Its Hessians are updated along the way. The standard errors and a variance of zero must still be exact."""
+    monkeypatch.setattr(marginal, "_LARGE", 0)
+    rng, levels = np.random.default_rng(1), 120
+    noise = rng.normal(size=(levels, levels))
+    noise -= noise.mean(0) * (second_sd == 0)
+    y = noise + 0.3 * rng.normal(size=(levels, 1)) + second_sd * rng.normal(size=levels)
+    g, h = np.indices(y.shape).reshape(2, -1)
+    fit = th.fit({"y": y.ravel(), "g": g, "h": h}, "y ~ (1 | g) + (1 | h)", method="reml")
+    # Each mean square is its expectation times a chi-square over its degrees of freedom.
+    freedom = (levels - 1) * (levels - 1 if second_sd else levels)
+    within = np.square(y - y.mean(0) - y.mean(1, keepdims=True) + y.mean()).sum() / freedom
+    between = y.mean(1).var(ddof=1)
+    variance, doubt = between - within / levels, 2 * between**2 / (levels - 1) + 2 * (within / levels) ** 2 / freedom
+    assert fit.params["sd_g"] == pytest.approx(np.sqrt(variance), rel=1e-6)
+    assert fit.se["sd_g"] == pytest.approx(np.sqrt(doubt / variance) / 2, rel=1e-3)
+    assert (fit.status, fit.params["sd_h"] == 0) == (("ok", False) if second_sd else ("boundary", True))

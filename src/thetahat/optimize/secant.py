@@ -40,6 +40,10 @@ def _along(axes: Array, moves: Array) -> Array:
     return np.asarray(np.linalg.lstsq(axes / units, moves / units)[0])
 
 
+def _is_definite(hessian: Array) -> bool:
+    return bool(np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian)[0] > 0)
+
+
 class Secants:
     """Answers the optimiser for one problem, which ends at this `tolerance`. `bounded` marks the logs and logits."""
 
@@ -52,7 +56,8 @@ class Secants:
         value, gradient = (x[0, 0] for x in self._kernel.value_and_gradient(point[None, None]))
         if not value > threshold or not np.isfinite(gradient @ axes).all():
             return value, np.nan, np.nan, np.inf
-        found = self._carried(point, gradient, axes) or self._measured(point, gradient, axes)
+        found = self._carried(point, gradient, axes) if self._model else self._rough(point, gradient, axes)
+        found = found or self._measured(point, gradient, axes)
         self._model = found if np.isfinite(found.hessian).all() else None
         return value, gradient @ axes, found.hessian, found.asymmetry
 
@@ -65,6 +70,13 @@ class Secants:
         step = rotation @ (slope @ rotation / np.abs(curvatures))
         return bool(step @ slope < max(self._tolerance, _CLOSE)) or self._is_short(1.1 * step, axes, hessian)
 
+    def _rough(self, point: Array, gradient: Array, axes: Array) -> _Model | None:
+        """Return the kernel's own rough Hessian, if it has one and the end is still far."""
+        hessian = getattr(self._kernel, "rough_hessian", lambda *_: None)(point, axes)
+        if hessian is None or not _is_definite(hessian) or self._is_near(gradient @ axes, axes, hessian):
+            return None
+        return _Model(point, gradient, axes, hessian)
+
     def _carried(self, point: Array, gradient: Array, axes: Array) -> _Model | None:
         """Return the last model at a new point, unless it is time to measure."""
         if (last := self._model) is None or not np.isfinite(axes).all():
@@ -72,7 +84,7 @@ class Secants:
         turn = _along(last.axes, axes)
         step = _along(axes, (point - last.point)[:, None])[:, 0]
         hessian, fall = turn.T @ last.hessian @ turn, (last.gradient - gradient) @ axes
-        if not np.isfinite(hessian).all() or not np.linalg.eigvalsh(hessian)[0] > 0:
+        if not _is_definite(hessian):
             return None
         expected, norm = hessian @ step, np.linalg.norm
         is_borne_out = norm(fall - expected) < _BORNE_OUT * norm(step) + _NOISE

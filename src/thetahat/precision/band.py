@@ -14,8 +14,10 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.kernel.compiled.cells import Cells, each
-from thetahat.kernel.compiled.code import Value, Variable, lesser
+from thetahat.kernel.compiled.code import Value, lesser
 from thetahat.kernel.compiled.procedure import Procedure
+
+_LARGE = 1e30  # Determinants are multiplied until they pass this, which spares most of the logarithms.
 
 
 @cache
@@ -95,15 +97,15 @@ def _inverted(block: Array, shape: Shape) -> tuple[Array, Value, Value]:
     return -block, np.prod(determinants), np.sum(negatives)
 
 
-def _factorise(
-    shape: Shape, given: Cells, work: Cells, factor: Cells, sizes: Cells, negatives: Cells, depth: Value
-) -> None:
+def _factorise(shape: Shape, given: Cells, work: Cells, factor: Cells, totals: Cells, depth: Value) -> None:
     """Leave in `factor` each pivot block's inverse, and its product with the joints.
 
+    The `totals` are the log of the determinant's size, and the number of negative eigenvalues.
     The records that a level changes are copied to `work`, a ring whose length is a power of two above the depth.
     """
     count, later, earlier = given.shape[0], list(shape.later), list(shape.earlier)
-    total, among = Variable(depth.code.literal(0)), shape.triangle[np.ix_(earlier, earlier)]
+    among = shape.triangle[np.ix_(earlier, earlier)]
+    logs, lost, negatives, product = depth.code.variables(0.0, 0.0, 0.0, 1.0)
 
     def record(level: Value) -> Any:
         return work[level & (work.shape[0] - 1)] if earlier else given[level]
@@ -123,8 +125,14 @@ def _factorise(
             fetch(level - depth)
         inverse, size, negative = _inverted(read(record(level), shape.triangle), shape)
         write(factor[level], shape.triangle, inverse)
-        sizes[level] = abs(size)
-        total.add(negative)
+        negatives.add(negative)
+        product.set(running := product.get() * abs(size))
+        with depth.code.when(level.equals(0) | (((running > 1 / _LARGE) & (running < _LARGE)) ^ 1)):
+            # Kahan's sum, since the rounding errors of like terms would all add up.
+            term, before = depth.code.intrinsic("log", running) + lost.get(), logs.get()
+            logs.add(term)
+            lost.set(term - (logs.get() - before))
+            product.set(1)
         for lag in _lags(shape, depth, level):
             joints = read(*shape.joints(record(level), lag, len(later)))
             write(*shape.joints(factor[level], lag, shape.width), solved := inverse[:, later] @ joints)
@@ -133,7 +141,7 @@ def _factorise(
                 cells, places = shape.joints(record(level - 1 - nearer), lag - 1 - nearer, len(later))
                 fill = read(*shape.joints(record(level), nearer, len(later))).T @ solved[later]
                 change(cells, places[list(map(later.index, earlier))], fill)
-    negatives[0] = total.get()
+    totals[0], totals[1] = logs.get(), negatives.get()
 
 
 def _backward(shape: Shape, factor: Cells, vectors: Cells, depth: Value) -> None:
@@ -200,11 +208,10 @@ class Band:
     def __init__(self, shape: Shape, depth: int, entries: Array) -> None:
         self.shape, self.depth, self._records = shape, depth, entries.shape
         self.factor = np.empty((*entries.shape[:2], shape.own + depth * shape.width * len(shape.earlier)))
-        sizes, negatives = np.empty(entries.shape[:2]), np.empty((len(entries), 1))
+        totals = np.empty((len(entries), 2))
         work = np.empty((1, 1 << int(depth).bit_length(), entries.shape[2]))
-        procedure_for(_factorise, shape)(entries, work, self.factor, sizes, negatives, depth)
-        self.log_determinant: Array = np.log(sizes).sum(1)
-        self.negatives = negatives[:, 0]
+        procedure_for(_factorise, shape)(entries, work, self.factor, totals, depth)
+        self.log_determinant, self.negatives = totals.T
 
     @property
     def blocks(self) -> Array:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.estimators.laplace.curvature import rough_hessian
 from thetahat.estimators.laplace.modes import Mode, ModeFinder
 from thetahat.estimators.laplace.nodes import Nodes
 from thetahat.estimators.laplace.quadrature import levels_of, rule
@@ -18,6 +19,7 @@ from thetahat.solvers.triangle import axes_of
 # Two rules agree within this many log units, which could move an estimate by about as many standard errors.
 _AGREEMENT = 0.03
 _FEW_POINTS = 16
+_LARGE = 600  # A dense remainder of this size takes most of the time of a gradient.
 
 
 class Marginal(ModeFinder):
@@ -56,7 +58,7 @@ class Marginal(ModeFinder):
         self.level = 0 if level == 1 and gap < 1 else level
         return gap
 
-    def _gradient(self, points: Array, mode: Mode, nodes: Nodes | None) -> Array:
+    def gradient(self, points: Array, mode: Mode, nodes: Nodes | None = None) -> Array:
         entries, found = mode.inverse.entries(), np.zeros_like(points)
         if self.integrand.is_quadratic:
             return self.run(self.sweeps.total, points, mode.effects, entries)[1]
@@ -82,7 +84,7 @@ class Marginal(ModeFinder):
                 nodes = Nodes(self, points[first], mode, self.level) if self.level else None
                 value[some] = np.fmax(mode.value + (nodes.gains.sum() if nodes else 0), -np.inf)
                 if with_gradient:
-                    slopes[some] = self._gradient(points[some], mode, nodes)
+                    slopes[some] = self.gradient(points[some], mode, nodes)
         return value, slopes
 
 
@@ -96,6 +98,13 @@ class MarginalKernel:
     def is_expensive(self) -> bool:
         """Whether some more points cost more than another call, so that the optimiser should ask for few."""
         return all(each.level or each.step < _FEW_POINTS for each in self.each)
+
+    def rough_hessian(self, point: Array, axes: Array) -> Array | None:
+        """Return minus a rough Hessian of the first series along some axes, if that saves large factorisations."""
+        one = self.each[0]
+        if one.pattern.dense_size < _LARGE or one.pattern.multipliers or one.level or one.layout.nesting:
+            return None
+        return rough_hessian(one, point, axes, one.gradient)
 
     def _run(self, points: Array, with_gradient: bool) -> tuple[Array, Array]:
         value, slopes = np.empty(points.shape[:2]), np.empty(points.shape)
