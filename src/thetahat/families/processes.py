@@ -28,22 +28,27 @@ class Innovations:
 
 
 class Process(Law):
+    log_volume: Expr = ZERO
+
     def innovations(self, state: Expr) -> Innovations | None:
         """Return the process in terms of this first state, if it is normal."""
         return None
 
 
 class Chain(Process):
-    """A hidden state. Where it has `begun`, a level has the law of a `step` from earlier ones, and else the `first`."""
+    """A hidden state. Where it has `begun`, a level has the law of a `step` from earlier ones, and else the `first`.
+
+    `log_volume` is a further term of each level's log-density, which scales a flat first value.
+    """
 
     name = "hidden state"
 
-    def __init__(self, step: Law, first: Law, begun: Expr) -> None:
-        self.step, self.first, self.begun = step, first, begun
+    def __init__(self, step: Law, first: Law, begun: Expr, log_volume: Expr = ZERO) -> None:
+        self.step, self.first, self.begun, self.log_volume = step, first, begun, log_volume
         self.exempt, self.cost = 1 - begun, step.cost
 
     def parts(self) -> tuple[Any, ...]:
-        return self.step, self.first, self.begun
+        return self.step, self.first, self.begun, self.log_volume
 
     def slots(self) -> list[tuple[Argument, Expr]]:
         return [*self.step.slots(), *self.first.slots()]
@@ -54,7 +59,7 @@ class Chain(Process):
     def log_density(self, x: Expr) -> Expr:
         is_narrower = self.first.proper and self.first.support() != self.support()
         first = support.log_density(self.first, x) if is_narrower else self.first.log_density(x)
-        return where(self.begun, self.step.log_density(x), first)
+        return where(self.begun, self.step.log_density(x), first) + self.log_volume
 
     def innovations(self, state: Expr) -> Innovations | None:
         is_flat = not self.first.proper and self.first.log_density(state) is ZERO

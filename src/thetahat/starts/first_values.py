@@ -7,28 +7,20 @@ from operator import itemgetter
 
 import numpy as np
 
-from thetahat.algebra.axes import GATHER
 from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import SYMBOL, ZERO, Expr, data, equal, leaves, ordered, substitute, symbol, where
 from thetahat.arrays import Array
 from thetahat.dynamics.neighbours import rows_beside
-from thetahat.dynamics.recursion import past, recur, steps_of
+from thetahat.dynamics.recursion import past, recur
 from thetahat.errors import UnidentifiedError, listing
 from thetahat.families.processes import Chain
 from thetahat.model.bound import Model
 from thetahat.model.jacobian import value_and_slopes
+from thetahat.model.latent.flat_starts import lagged
 from thetahat.model.latent.paths import effects_in_time
 from thetahat.solvers.triangle import RANK_TOLERANCE, scaled_svd, triangular_factor
 
 _MOST = 200  # Each unknown costs a pass over the levels, and a column of memory.
-
-
-def _lagged(expr: Expr, states: list[Expr]) -> tuple[int, int] | None:
-    """Return which state this is, and how many levels back."""
-    steps = 0
-    while expr.op is GATHER and expr.axis == expr.args[0].axis:
-        expr, steps = expr.args[0], steps + steps_of(expr)
-    return (states.index(expr), steps) if expr in states else None
 
 
 def _carried(model: Model, values: dict[Expr, Array], firsts: dict[Expr, str]) -> dict[Expr, Expr]:
@@ -41,7 +33,7 @@ def _carried(model: Model, values: dict[Expr, Array], firsts: dict[Expr, str]) -
             chain = each.prior
             assert isinstance(chain, Chain)
             mean, first = chain.step.in_role("location", each.symbol), ZERO
-            links |= {x: link for x in ordered([mean]) if (link := _lagged(x, states)) and link[1]}
+            links |= {x: (states.index(y), k) for x in ordered([mean]) for y, k in [lagged(x)] if k and y in states}
             values[step := data(f"steps of {each.symbol.label}", axis)] = evaluate(each.symbol - mean, values)
             values[held := data(f"path of {each.symbol.label}", axis)] = values[each.symbol]
             earlier = values[rows_beside(1, axis)][evaluate(chain.begun, values) == 0]

@@ -154,9 +154,11 @@ class Guesser:
 
     def _fit_curve(self, curve: Curve) -> None:
         if curve.squares.searched:
-            if (key := curve.squares.lines) not in self.searched:
-                self.searched[key] = candidates_of(curve)
-            self.known |= self.searched[key].pick(self.place)
+            # Each candidate has its own path of a state, and so its own curve through that.
+            searched = {} if self.paths and self.place else self.searched
+            if (key := curve.squares.lines) not in searched:
+                searched[key] = candidates_of(curve)
+            self.known |= searched[key].pick(self.place * (searched is self.searched))
             self.draws.append(curve.drawn)
             self.curved = True
             return

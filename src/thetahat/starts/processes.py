@@ -22,7 +22,7 @@ from thetahat.starts.links import peeled
 _POINTS, _CLUMPS = 128, 4
 _RATIO = 2.5  # Between the lengths that are tried.
 _SIGNALS = np.geomspace(0.1, 1e5, 25)[:, None]  # The process's variance over that of the noise.
-_FREQUENCIES, _PEAKS = 4000, 3
+_FREQUENCIES, _PEAKS = 4000, 8
 
 
 @dataclass(frozen=True)
@@ -115,14 +115,14 @@ def _some(points: Array, known: Array) -> Array:
 
 
 def _periods(x: Array, z: Array) -> list[float]:
-    """Return the periods of the highest peaks of the periodogram, and their doubles, as a peak may be a harmonic."""
+    """Return the periods of the highest peaks of the periodogram, and their multiples, as a peak may be a harmonic."""
     step = max(len(x) // 1000, 1)
-    x, z, highest = x[::step], z[::step] - z.mean(), 0.5 / np.median(np.diff(x))
+    x, z, highest = x[::step], z[::step] - z.mean(), 0.5 / np.quantile(np.diff(x), 0.25)
     frequencies = np.arange(1.5, min(highest * np.ptp(x), _FREQUENCIES / 8), 1 / 8) / np.ptp(x)
     power = np.abs(np.exp(2j * np.pi * frequencies[:, None] * x) @ z)
     peaks = np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:])) + 1
     found = 1 / frequencies[peaks[np.argsort(-power[peaks])[:_PEAKS]]]
-    return [*found, *2 * found[:1], *3 * found[:1]] or [float(np.ptp(x))]
+    return [*found, *2 * found, *3 * found] or [float(np.ptp(x))]
 
 
 def fit_kernel(law: GaussianProcess, points: Array, evidence: Evidence, values: Values) -> tuple[list[float], float]:

@@ -76,7 +76,7 @@ class Joint:
         self.log_density += sum_terms(z.axis, -0.5 * (z * z) - HALF_LOG_TAU + legal(law))
         self.standard.add(z)
 
-    def _add_process(self, span: Bijector, law: Law, parts: Innovations) -> None:
+    def _add_process(self, span: Bijector, law: Process, parts: Innovations) -> None:
         self._add(span, parts.stretch * span.coordinate, span.symbol / parts.stretch)
         own = {each: symbol(f"multiplier of {each.label}", each.axis) for each in parts.states}
         self.unknowns += [*parts.states[1:], *own.values()]
@@ -87,7 +87,7 @@ class Joint:
             self.dense[multipliers[0]] = parts.between
             term -= _FAINT / 2 * span.coordinate**2
         constant = len(own) * HALF_LOG_TAU * (parts.flat - 2)
-        self.log_density += sum_over(axis, term) + sum_terms(axis, constant + legal(law))
+        self.log_density += sum_over(axis, term) + sum_terms(axis, constant + law.log_volume + legal(law))
 
 
 def _steadied(law: Law, span: Bijector) -> tuple[Expr, Expr, Expr] | None:

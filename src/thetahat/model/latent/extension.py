@@ -13,6 +13,7 @@ from thetahat.errors import DataError, ModelError, listing
 from thetahat.families.processes import Chain
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS, inputs_behind, read_inputs
+from thetahat.model.latent.flat_starts import Unseen
 from thetahat.model.latent.points import Distances, Points, distinct
 from thetahat.model.latent.timeline import Earlier, OverTime, Steps, Timeline, as_column
 from thetahat.tables import Table, trusted_table
@@ -121,7 +122,7 @@ def _timeline(model: Model, timeline: Timeline, table: Table, whole: bool) -> tu
 
 def laid_out_again(model: Model) -> Model:
     """Return the model with its timelines at its level of refinement."""
-    own = tuple(each for each in model.spec.inputs if isinstance(each, Timeline | OverTime | Earlier))
+    own = tuple(each for each in model.spec.inputs if isinstance(each, Timeline | OverTime | Earlier | Unseen))
     axes, old = {each.axis for each in own}, model.memory
     labels = {axis: each for axis, each in old.labels.items() if axis not in axes}
     memory = replace(old, labels=labels, state={key: each for key, each in old.state.items() if key not in own})
@@ -152,6 +153,6 @@ def extension(model: Model, table: Table, own: list[Levels], whole: bool) -> Ext
             values[each.leaf] = state[each]
         elif isinstance(each, Timeline) and each in own and not whole:
             each.declare(memory, values)
-        elif each in own or isinstance(each, Earlier) or (isinstance(each, Distances) and whole):
+        elif each in own or isinstance(each, Earlier) or (isinstance(each, Distances | Unseen) and whole):
             each.read(model.table, memory, values)
     return Extension(replace(model, memory=memory, values=values), sources)

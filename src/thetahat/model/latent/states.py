@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from thetahat.algebra.axes import GATHER, gather
-from thetahat.algebra.expr import SYMBOL, Expr, leaves, multiply, ordered, where
+from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves, multiply, ordered, where
 from thetahat.dynamics.diffusion import Diffusion, ShortSpan, transition
 from thetahat.dynamics.recursion import has_neighbour, lag, steps_of
 from thetahat.errors import DataError, ModelError, unknown
@@ -20,6 +20,7 @@ from thetahat.model.dynamic.description import Dynamics, is_dynamic, stochastic_
 from thetahat.model.dynamic.lags import lag_arguments
 from thetahat.model.dynamic.stochastic import coefficients, differentials
 from thetahat.model.dynamic.variances import operands
+from thetahat.model.latent.flat_starts import Unseen, log_volume
 from thetahat.model.latent.timeline import Earlier, Timeline
 from thetahat.model.observation import Observation
 from thetahat.model.reading.laws import LawReader
@@ -232,6 +233,19 @@ class StateReader:
             blank, observations = with_blank_responses(self.scope, observations, columns_used(self.scope, arguments))
             dynamics = replace(dynamics, unobserved=blank)
         return replace(dynamics, has_states=True, positive=(*dynamics.positive, *self.positive)), observations
+
+    def with_volumes(self, priors: dict[str, Parameter]) -> dict[str, Parameter]:
+        """Return any states whose law changes once all are known."""
+        found = {}
+        for timeline in self.timelines.values():
+            own = [priors[name] for name in self.states if name in priors and priors[name].symbol.axis == timeline.axis]
+            flat = {x.symbol: x.prior for x in own if isinstance(x.prior, Chain) and not x.prior.first.proper}
+            if flat and (volume := log_volume(flat, Unseen(timeline))) is not ZERO:
+                self.scope.inputs.setdefault(Unseen(timeline))
+                each = next(x for x in own if x.symbol in flat)
+                law = flat[each.symbol]
+                found[each.name] = replace(each, prior=Chain(law.step, law.first, law.begun, volume))
+        return found
 
 
 def _lags_along(law: Law, axis: str) -> set[Expr]:
