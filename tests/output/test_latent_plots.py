@@ -61,6 +61,16 @@ def test_a_subject_of_an_equation_follows_its_solution():
     assert typical == pytest.approx(10 * np.exp(-np.exp(fit.params["m"]) * x), rel=1e-3)
 
 
+def test_a_subject_keeps_its_own_doses_between_its_rows():
+    rng, run, t = np.random.default_rng(0), np.repeat(range(5), 6), np.tile([0.0, 2, 5, 8, 9, 14], 5)
+    k, doses = rng.lognormal(-2, 0.4, 5)[run], np.where(t % 8 == 0, 10.0 + run, np.nan)
+    c = rng.normal((10 + run) * (np.exp(-k * t) + (t >= 8) * np.exp(-k * (t - 8))), 0.1)
+    model = "d(u)/d(t) = -k[run]*u; initial(u) = 0; dose(u) = mg; c ~ normal(u, sd); k[run] ~ lognormal(m, tau)"
+    fit = th.fit({"run": run, "t": t, "mg": doses, "c": c}, model, series="run", method="mle")
+    (x, own), k = curves(fit.plot("lines").axes[0])[3], fit.params["k[3]"]
+    assert len(x) > 100 and own == pytest.approx(13 * (np.exp(-k * x) + (x >= 8) * np.exp(-k * (x - 8))), rel=1e-3)
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [({"by": "girl"}, "grouping"), ({"x": "girl"}, "varies within"), ({"subjects": [99]}, "level")],

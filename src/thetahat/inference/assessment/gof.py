@@ -139,7 +139,7 @@ def _to_test(solution: Solution) -> tuple[Solution, list[str]]:
                 return at_maximum, ["The model is judged at its maximum likelihood."]
     if solution.draws is None:
         raise NotApplicableError(
-            message("a model with group effects is tested by its posterior; refit with {method}", method="mcmc")
+            message("a model with random effects is tested by its posterior; refit with {method}", method="mcmc")
         )
     return solution, ["These are posterior predictive checks, which reject less readily than tests."]
 

@@ -23,7 +23,7 @@ from thetahat.messages import message
 from thetahat.model.bound import Model
 
 _POSTERIOR = ("equal_tailed", "hdi")
-_INTEGRATED = "Group effects are integrated out of the profile, so whatever depends on one has a Wald interval."
+_INTEGRATED = "Random effects are integrated out of the profile, so whatever depends on one has a Wald interval."
 _MANY_LEVELS = "A large factor is maximised out of the profile, so whatever depends on a level has a Wald interval."
 _RESTRICTED = (
     "The restricted likelihood has no coefficients, so theirs are t intervals, on Satterthwaite's degrees of freedom."

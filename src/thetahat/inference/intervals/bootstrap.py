@@ -68,7 +68,7 @@ def _unfolded(model: Model) -> Model:
 
 def _draw(model: Model, point: Array, count: int, rng: np.random.Generator) -> Model:
     if model.structure.effects:
-        raise NotApplicableError("a model with group effects has no bootstrap here; " + _USE_PROFILE + ", or mcmc")
+        raise NotApplicableError("a model with random effects has no bootstrap here; " + _USE_PROFILE + ", or mcmc")
     if model.spec.dynamics.is_ordered and any(each.response.censored for each in model.spec.observations):
         raise NotApplicableError("censored rows that depend on each other have no bootstrap; " + _USE_PROFILE)
     if model.spec.dynamics.is_ordered or (model.counts is None and _can_simulate(model)):

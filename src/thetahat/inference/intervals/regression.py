@@ -57,7 +57,7 @@ def sandwich(solution: Solution) -> tuple[Array, str]:
     scored = solution.estimator.target is not None or (solution.estimator.interval == "wald" and bread is not None)
     if bread is None or not scored or model.structure.effects or solution.estimator.name == "reml":
         raise NotApplicableError(
-            "robust standard errors need mle, map or the least squares of a regression, with no group effects"
+            "robust standard errors need mle, map or the least squares of a regression, with no random effects"
         )
     term = sum((pointwise_log_likelihood(model, each) for each in model.spec.observations), ZERO)
     meat = (_of_many if model.large_factors() and rows_stand_alone([term]) else _of_few)(solution, term, bread)

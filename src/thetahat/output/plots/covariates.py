@@ -11,6 +11,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
+from thetahat.inference.prediction.continuation import responses_of
 from thetahat.inference.questions.covariates import columns_of
 from thetahat.inference.questions.fitted import arguments_of
 from thetahat.messages import message
@@ -18,7 +19,7 @@ from thetahat.model.data.inputs import Codes, Indicator
 from thetahat.model.latent.timeline import Timeline
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.style import COLOURS
-from thetahat.tables import Table, as_table
+from thetahat.tables import Table, as_table, trusted_table
 
 _MOST_COLOURS, _POINTS = len(COLOURS), 160
 _POINTS_IF_FREE = 420  # A smooth or a process may turn dozens of times.
@@ -204,7 +205,12 @@ class View:
             columns |= {name: [1.0] * sum(sizes) for name in columns_of(model, [trials])}
         # Any column that only other responses use may have any value.
         firsts = np.repeat([rows.argmax() for _, rows in self.groups], sizes)
-        return model.table.take(firsts).with_columns(as_table(columns))
+        rows = model.table.take(firsts).with_columns(as_table(columns))
+        if not looks_back(self.observed):
+            return rows
+        # New rows with no doses and no responses go on from the fitted ones.
+        kept = {*model.spec.columns} - {*model.spec.dynamics.held, *responses_of(model)}
+        return trusted_table({name: rows.column(name).for_frame() for name in sorted(kept)})
 
 
 def _series(observed: Observed) -> Covariate | None:

@@ -14,6 +14,7 @@ from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ZERO
 from thetahat.arrays import Array
 from thetahat.inference.intervals.interval import percent
 from thetahat.inference.intervals.uncertainty import covariance
+from thetahat.inference.prediction.continuation import extended
 from thetahat.inference.prediction.predict import predict
 from thetahat.inference.prediction.processes import at_their_times
 from thetahat.inference.questions.covariates import read_rows
@@ -66,6 +67,9 @@ def means_of(view: View, solution: Solution, point: Array | None = None) -> list
     point = solution.point if point is None else point
     if table is None:
         return _split(view, centre(model, line, model.values, point))
+    if model.spec.dynamics.needs_history:
+        whole, asked, *_ = extended(model, table)
+        return _split(view, centre(whole, line, whole.values, point)[asked])
     found = np.full(table.n_rows, np.nan)
     for rows, own in at_their_times(solution, table):
         # Only the estimate says what a process is at new points.

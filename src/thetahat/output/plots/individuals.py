@@ -83,12 +83,17 @@ class _Grouping:
 
     def view(self, x: str | None, levels: list[int]) -> View:
         observed, codes = self.observed, self.observed.subject.model.values[self.codes.leaf][0, 0]
+        dynamics = observed.subject.model.spec.dynamics
         if (x := x or self.axes[0]) not in self.axes:
             raise ModelError(unknown(f"numeric covariate that varies within {self.name}:", x, self.axes))
-        held = {name: usual(observed, each) for name, each in self.varying.items() if name != x}
-        subjects = tuple((self.labels[level], codes == level) for level in levels)
-        is_free = not (looks_back(observed) or self.holds_others)
-        return View(observed, self.varying[x], None, held if is_free else None, subjects)
+        subjects, others = tuple((self.labels[k], codes == k) for k in levels), self.varying.keys() - {x}
+        held: dict[str, Any] | None = None
+        if not looks_back(observed) and not self.holds_others:
+            held = {name: usual(observed, self.varying[name]) for name in sorted(others)}
+        elif x == dynamics.time and not (dynamics.has_lags or dynamics.feeds_back or others - {*dynamics.held}):
+            # An equation is solved between the rows too, with each subject's own doses.
+            held = {}
+        return View(observed, self.varying[x], None, held, subjects)
 
     def share(self, view: View) -> str:
         count, total = len(view.subjects), len(self.labels)
@@ -152,7 +157,8 @@ def _panel(view: View, number: int, columns: int, fitted: Callable[[], list[list
     heights = np.concatenate([*mean, *typical, heights[rows]])
     if (heights := np.append(heights[np.isfinite(heights)], ax.lines[0].get_ydata())).size:
         ax.set_ylim(style.padded(np.nanmin(heights), np.nanmax(heights), 0.08))
-    ax.set_xlim(style.padded(view.x_values[rows].min(), view.x_values[rows].max()))
+    along = np.concatenate([view.x_values[rows], *view.grids])
+    ax.set_xlim(style.padded(along.min(), along.max()))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(RoundTicks(4))
     curves.finish(view, ax, [])
@@ -181,7 +187,7 @@ def panels(
 
     count = len(view.subjects)
     columns = count if count <= 4 else min(int(np.ceil(np.sqrt(1.3 * count))), 6)
-    columns = next((each for each in (columns, columns + 1) if count % each == 0 and each <= 6), columns)
+    columns = next((k for k in (columns, columns + 1, columns - 1) if 3 < k <= 6 and count % k == 0), columns)
     caption = f"A panel for {grouping.share(view)}{', ' * bool(view.held)}{held_at(view.held)}.\n"
     caption += f"Its mean with a {percent(level)} band; dashed, with no effects of its own."
     cell = (1.9, 1.7) if count > 4 else (2.8, 2.6)

@@ -89,12 +89,14 @@ def _faults(residuals: Residuals) -> list[str]:
     skewness = np.average(centred**3, weights=weights) / variance**1.5
     if 2 * special.ndtr(-abs(skewness) * np.sqrt(n / 6)) < _STRICT:
         faults.append(f"they are skewed ({skewness:.2f})")
-    if not observed.subject.is_sample and observed.weights.max() == 1:
+    # A process follows any pattern, and with a level for each row leaves one of its own.
+    subject = observed.subject
+    if not subject.is_sample and observed.weights.max() == 1 and not subject.model.structure.processes:
         along, in_time = centred, looks_back(observed)
         if not in_time:  # Ties are shuffled, since data are often stored sorted by the response.
             order = np.lexsort([np.random.default_rng(0).random(len(z)), fitted := observed.centres(rows)])
             along, line = centred[order], np.nan_to_num(fitted[order] - fitted.mean())
-            if observed.subject.effects and line.any():
+            if subject.effects and line.any():
                 # Effects are drawn in towards their mean, so even a true model's residuals rise with its fit.
                 along = along - line * (line @ along) / (line @ line)
         correlation = along[1:] @ along[:-1] / (along @ along)
