@@ -10,14 +10,17 @@ import numpy as np
 from thetahat.algebra.expr import CONSTANT, SYMBOL, Expr, leaves
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError, listing
-from thetahat.estimators.base import LIKELIHOOD, POSTERIOR, Objective, Options
+from thetahat.estimators.base import LIKELIHOOD, POSTERIOR, Options
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.laplace.estimate import Integrated
+from thetahat.estimators.laplace.integrand import USE_MCMC
 from thetahat.estimators.objective import log_prior_of
 from thetahat.estimators.optimum.nonsmooth import nonsmooth_terms
 from thetahat.estimators.optimum.separation import refuse_separation
 from thetahat.model.bound import Model
-from thetahat.model.structure.coefficients import linked_coefficients, normal_coefficients
+from thetahat.model.structure import Structure
+from thetahat.model.structure.coefficients import linked_coefficients, normal_coefficients, predictor_coefficients
+from thetahat.precision.covariance import times
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
 from thetahat.target.base import Target
@@ -25,6 +28,8 @@ from thetahat.target.base import Target
 # Newton's method stops on a likelihood that levels off when the standard error is 10,000 times that of one row.
 _VAGUE = 100
 _STIR = 1e-3  # At a maximum the next step is a far smaller share than this of one row's standard error.
+# In standard errors. After a step of either length, the estimates and their errors are off by about a third of it.
+_FAINT, _VISIBLE = 0.02, 0.1
 MOST_DENSE_LEVELS = 300  # A search or a profile in so many dense dimensions takes about a second.
 MOST_SEARCHED = 2000  # The general search keeps several dense matrices, and takes minutes at this size.
 
@@ -33,8 +38,18 @@ def _can_be_solved(model: Model, levels: tuple[Expr, ...]) -> bool:
     structure = model.structure
     if model.spec.dynamics.is_ordered or structure.exchanges or {*levels} & {*leaves(structure.requirements, SYMBOL)}:
         return False
-    # Beside group effects the joint mode is the maximum only where the levels cannot change their curvature.
-    return not structure.effects or {*levels} <= {*(normal_coefficients(structure) or ())}
+    return not structure.effects or {*levels} <= {*_linear(structure, levels)}
+
+
+def _linear(structure: Structure, levels: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    if not structure.effects:
+        return linked_coefficients(structure, levels)
+    return normal_coefficients(structure) or predictor_coefficients(structure) or ()
+
+
+def _is_exact(structure: Structure) -> bool:
+    """Beside group effects the joint mode is the maximum only where the levels cannot change their curvature."""
+    return not structure.effects or bool(normal_coefficients(structure))
 
 
 def _with_levels_solved(
@@ -47,7 +62,7 @@ def _with_levels_solved(
     plain -= {x for x, law in zip(model.slices, laws, strict=False) if nonsmooth_terms(log_prior_of(x, law))}
     if not plain.issuperset(levels):
         return None
-    linear = (normal_coefficients(structure) or ()) if structure.effects else linked_coefficients(structure, levels)
+    linear = _linear(structure, levels)
     flat = tuple(x for x in model.slices if x in levels or (x in linear and x in plain and not alone))
     try:
         return Integrated.of(model, guess, priors, flat=flat, profiled=True, backend=options.backend)
@@ -79,7 +94,7 @@ def _judged(integrated: Integrated, found: Estimate, guess: Guess, with_priors: 
     ends, room = _room(model, found.point, guess)
     if found.status != "failed" and found.covariance is not None:
         vague = ~(np.sqrt(found.covariance.diagonal()) < _VAGUE * room)
-        vague[integrated.places] = False
+        vague[integrated.places] = vague[model.places_of(x.symbol for x in model.structure.effects)] = False
         if not vague.any():
             return found
     if not with_priors and np.isfinite(found.point).all():
@@ -101,16 +116,40 @@ def _judged(integrated: Integrated, found: Estimate, guess: Guess, with_priors: 
     return found.on_boundary(note, moving, found.limits | limits).noting(*found.notes)
 
 
-def _maximum(integrated: Integrated, guess: Guess, options: Options, objective: Objective) -> Estimate | None:
-    if integrated.model.structure.effects:
-        return integrated.maximise(options, objective)[0]
+def _confirmed(model: Model, found: Estimate, guess: Guess, options: Options, priors: Priors | None) -> Estimate | None:
+    """Take Newton's step from the joint mode to the marginal likelihood's own maximum, if it is too short to show."""
+    assert found.covariance is not None
+    exact = Integrated.of(model, guess, priors, backend=options.backend).refined_at(found.point[None])
+    point, slope = exact.points_of(found.point[None]), np.zeros((1, model.dimension))
+    value, gradient = exact.target.kernel.value_and_gradient(point)
+    slope[:, exact.places] = np.nan_to_num(gradient / exact.target.coordinates.slopes(point))[0]
+    (step,) = times(slope, found.covariance)
+    is_vast = exact.outer.dimension > MOST_SEARCHED
+    shown = np.abs(step) > (_VISIBLE if is_vast else _FAINT) * np.sqrt(found.covariance.diagonal())
+    if value.item() > -np.inf and not shown.any():
+        return replace(found, point=found.point + step, loglik=value.item() + slope[0] @ step / 2)
+    if is_vast:
+        raise NotApplicableError(
+            "the group effects have too few rows each to be integrated out beside so many fixed levels; make the "
+            "large factor a group effect too, or " + USE_MCMC
+        )
+    return None
+
+
+def _maximum(
+    model: Model, guess: Guess, levels: tuple[Expr, ...], options: Options, priors: Priors | None
+) -> Estimate | None:
+    if not (integrated := _with_levels_solved(model, guess, levels, options, priors, alone=False)):
+        return None
     # A level with no finite value has none at the start either, where it costs one search for a mode to see it.
     found = integrated.at_start(0)
-    verdict = _judged(integrated, found, guess, objective is POSTERIOR)
+    verdict = _judged(integrated, found, guess, priors is not None)
     if integrated.outer.dimension and not (verdict and verdict.status == "failed"):
-        found = integrated.maximise(options, objective)[0]
-        verdict = _judged(integrated, found, guess, objective is POSTERIOR)
-    return found if verdict is None and integrated.model.dimension > MOST_SEARCHED else verdict
+        found = integrated.maximise(options, POSTERIOR if priors else LIKELIHOOD)[0]
+        verdict = _judged(integrated, found, guess, priors is not None)
+    if verdict and verdict.status != "failed" and not _is_exact(model.structure):
+        return _confirmed(model, verdict, guess, options, priors)
+    return found if verdict is None and model.dimension > MOST_SEARCHED else verdict
 
 
 @np.errstate(all="ignore")
@@ -123,8 +162,7 @@ def maximise_levels(
     rows = []
     for own in (model.select(np.array([i])) for i in range(model.series)):
         guess, priors = set_up(own)
-        integrated = _with_levels_solved(own, guess, levels, options, priors, alone=False)
-        if not integrated or not (found := _maximum(integrated, guess, options, POSTERIOR if priors else LIKELIHOOD)):
+        if not (found := _maximum(own, guess, levels, options, priors)):
             return None
         rows.append(found)
     return Estimates.from_rows(rows)
@@ -133,6 +171,8 @@ def maximise_levels(
 def target_without_levels(model: Model, guess: Guess, options: Options, priors: Priors | None = None) -> Target | None:
     """Return the profile over the levels of factors that are too large for a profile of their own."""
     if not (levels := model.large_factors(MOST_DENSE_LEVELS)) or not _can_be_solved(model, levels):
+        return None
+    if not _is_exact(model.structure) and (model.series > 1 or not _maximum(model, guess, levels, options, priors)):
         return None
     integrated = _with_levels_solved(model, guess, levels, options, priors, alone=True)
     return integrated.target if integrated else None

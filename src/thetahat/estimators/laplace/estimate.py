@@ -83,7 +83,7 @@ class Integrated:
         """A density that is to be `sampled` is that of the coordinates, with its Jacobian.
 
         The `flat` coefficients are integrated out too, or if `profiled` maximised over, which beside group effects
-        needs a normal model.
+        is exact only in a normal model.
         """
         outer = replace(model, spec=_without_effects(model.spec, flat))
         places = model.places_of(outer.slices)

@@ -31,14 +31,14 @@ def target(model: Model, options: Options, strategy: Strategy) -> Target:
 
 
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
+    if (solved := by_levels(model, options, strategy)) is not None:
+        return solved
     if model.structure.effects:
         flat = () if model.spec.dynamics.is_ordered else normal_coefficients(model.structure) or ()
         integrated = Integrated.of(
             model, strategy.guess(model, options, False), flat=flat, profiled=True, backend=options.backend
         )
         found = integrated.maximise(options, LIKELIHOOD)
-    elif (solved := by_levels(model, options, strategy)) is not None:
-        return solved
     else:
         found = direct_estimates(model, options, strategy.least_squares, unbiased=False)
         found = completed(model, options, strategy, found)
