@@ -166,3 +166,30 @@ def test_levels_that_only_meet_each_other_are_named(data):
     apart = data.assign(h=np.where(data.g == 7, 20, data.h))
     with pytest.raises(th.FitError, match=r"cannot identify coef\[C\(g\)\[T.7\]\] and coef\[C\(h\)\[T.20\]\] sep"):
         th.fit(apart, "k ~ x + C(g) + C(h)", family="poisson")
+
+
+def test_a_level_with_one_row_has_no_scale_of_its_own(data):
+    with pytest.raises(th.FitError, match=r"keeps rising as s\[7\] reaches the end"):
+        th.fit(data[(data.g != 7) | ~data.g.duplicated()], "y ~ normal(m[g], s[g])")
+
+
+def test_under_heavy_tails_each_level_reaches_its_highest_mode():
+    y = np.random.default_rng(0).normal(np.arange(400) % 5, size=(5, 400)).T
+    y[50:60] = [-60, 0, 0.5, 1, 200] + np.linspace(-30, 30, 10)[:, None] * [0, 0, 0, 0, 1]
+    y[60:70] = [-1, 0, 1, 25, 100]  # The mean of these rows is a lesser mode.
+    fit = th.fit({"y": y.ravel(), "g": np.arange(y.size) // 5}, "y ~ cauchy(m[g], 1)")
+    heights = stats.cauchy.logpdf(y[:, :, None], np.linspace(-5, 10, 1501)).sum(1)
+    assert fit.loglik > heights.max(1).sum()
+
+
+def test_counts_with_a_large_factor_and_group_effects_are_at_the_marginal_maximum(data):
+    rows = data[data.g < 110]
+    fit = th.fit(rows, "k ~ x + C(g) + (1 | h)", family="poisson", method="mle")
+    columns, groups, grid = design(rows, "g"), np.eye(20)[rows.h], np.linspace(-2.5, 2.5, 2001)
+    slopes = [x for name, x in fit.params.items() if name.startswith("coef")]
+    mean, sd = np.exp(columns @ slopes), fit.params["sd_h"]
+    logs = np.outer(rows.k @ groups, grid) - np.outer(mean @ groups, np.exp(grid)) + stats.norm.logpdf(grid, 0, sd)
+    constant = (stats.poisson.logpmf(rows.k, mean) + mean).sum()
+    assert fit.loglik == pytest.approx(constant + special.logsumexp(logs, 1, b=0.0025).sum(), abs=0.03)
+    scores = columns.T @ (rows.k - mean * (groups @ special.softmax(logs, 1) @ np.exp(grid)))
+    assert np.abs(scores / np.sqrt(columns.T**2 @ mean)).max() < 1e-3

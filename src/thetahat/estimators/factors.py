@@ -15,6 +15,7 @@ from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.laplace.estimate import Integrated
 from thetahat.estimators.laplace.integrand import USE_MCMC
 from thetahat.estimators.objective import log_prior_of
+from thetahat.estimators.optimum.levels import may_have_other_optima, with_better_levels
 from thetahat.estimators.optimum.nonsmooth import nonsmooth_terms
 from thetahat.estimators.optimum.separation import refuse_separation
 from thetahat.model.bound import Model
@@ -27,6 +28,8 @@ from thetahat.target.base import Target
 
 # Newton's method stops on a likelihood that levels off when the standard error is 10,000 times that of one row.
 _VAGUE = 100
+_GONE = 1e-12  # Of its start: what is left of a scale beside the rounding error of the residuals.
+_RESTARTS = 3  # The other parameters hardly follow a few levels, so one round is nearly always the last.
 _STIR = 1e-3  # At a maximum the next step is a far smaller share than this of one row's standard error.
 # In standard errors. After a step of either length, the estimates and their errors are off by about a third of it.
 _FAINT, _VISIBLE = 0.02, 0.1
@@ -88,6 +91,13 @@ def _next_step(integrated: Integrated, found: Estimate) -> Array:
     return np.asarray(marginal.stretch(point, mode.effects, integrated.model.slices) @ step[0])
 
 
+def _without_estimate(found: Estimate, names: list[str], several: str, one: str) -> Estimate:
+    return replace(found, notes=(), covariance=None).failing(
+        f"no estimate exists: the likelihood keeps rising as {listing(names)} {several if names[1:] else one}; remove "
+        "such a level, merge it with another, or give it a prior"
+    )
+
+
 def _judged(integrated: Integrated, found: Estimate, guess: Guess, with_priors: bool) -> Estimate | None:
     """Return the estimate with any limits named, or the reason why there is none. None if no reason is known."""
     model = integrated.model
@@ -102,13 +112,18 @@ def _judged(integrated: Integrated, found: Estimate, guess: Guess, with_priors: 
         if rows[0].status == "failed":
             return rows[0]
     if found.status == "failed":
-        return None
+        # A scale that has all but vanished, and not settled, is that of rows which their own level fits exactly.
+        gone = np.isfinite(ends) & (room < _GONE * _room(model, guess.starts[0, 0], guess)[1])
+        gone[integrated.places] = False
+        names = [model.names[i] for i in np.flatnonzero(gone)]
+        return (
+            _without_estimate(found, names, "reach the end of their range", "reaches the end of its range")
+            if names
+            else None
+        )
     moving = vague & ~(np.abs(_next_step(integrated, found)) < _STIR * room)
     if names := [model.names[i] for i in np.flatnonzero(moving & np.isinf(ends))]:
-        return replace(found, notes=(), covariance=None).failing(
-            f"no estimate exists: the likelihood keeps rising as {listing(names)} {'grow' if names[1:] else 'grows'} "
-            "without limit; remove such a level, merge it with another, or give it a prior"
-        )
+        return _without_estimate(found, names, "grow without limit", "grows without limit")
     if not (limits := {model.names[i]: float(ends[i]) for i in np.flatnonzero(moving)}):
         return found
     reached = listing(f"{name} at {end:g}" for name, end in limits.items())
@@ -136,8 +151,24 @@ def _confirmed(model: Model, found: Estimate, guess: Guess, options: Options, pr
     return None
 
 
+def _restart(integrated: Integrated, found: Estimate, levels: tuple[Expr, ...]) -> Array | None:
+    """Return a start at which some levels fit better than at this maximum, if one is found."""
+    model, (marginal,) = integrated.model, integrated.marginals
+    if not may_have_other_optima(model) or marginal.integrand.is_quadratic:
+        return None
+    curvatures = marginal.mode(integrated.points_of(found.point[None])[0]).entries[0, marginal.pattern.diagonal]
+    spans = (x for x in model.structure.bijectors() if x.symbol in levels and x.is_linear)
+    errors = {x.symbol: curvatures[marginal.layout.places[x.coordinate]] ** -0.5 for x in spans}
+    return with_better_levels(model, found.point, errors)
+
+
 def _maximum(
-    model: Model, guess: Guess, levels: tuple[Expr, ...], options: Options, priors: Priors | None
+    model: Model,
+    guess: Guess,
+    levels: tuple[Expr, ...],
+    options: Options,
+    priors: Priors | None,
+    restarts: int = _RESTARTS,
 ) -> Estimate | None:
     if not (integrated := _with_levels_solved(model, guess, levels, options, priors, alone=False)):
         return None
@@ -147,9 +178,14 @@ def _maximum(
     if integrated.outer.dimension and not (verdict and verdict.status == "failed"):
         found = integrated.maximise(options, POSTERIOR if priors else LIKELIHOOD)[0]
         verdict = _judged(integrated, found, guess, priors is not None)
-    if verdict and verdict.status != "failed" and not _is_exact(model.structure):
-        return _confirmed(model, verdict, guess, options, priors)
-    return found if verdict is None and model.dimension > MOST_SEARCHED else verdict
+    if not verdict or verdict.status == "failed":
+        return found if verdict is None and model.dimension > MOST_SEARCHED else verdict
+    start = _restart(integrated, verdict, levels) if restarts else None
+    verdict = verdict if _is_exact(model.structure) else _confirmed(model, verdict, guess, options, priors)
+    if start is None or verdict is None:
+        return verdict
+    again = _maximum(model, replace(guess, starts=start[None, None]), levels, options, priors, restarts - 1)
+    return again if again and again.status != "failed" and (again.loglik or 0) > (verdict.loglik or 0) else verdict
 
 
 @np.errstate(all="ignore")

@@ -25,6 +25,8 @@ from thetahat.precision.inverse import Inverse
 from thetahat.target.coordinates import Coordinates
 
 _ITERATIONS, _MOST_HALVINGS = 50, 12  # Far more than Newton's method needs at a smooth mode.
+_PATIENCE = 3  # Under heavy tails, the last of thousands of flat levels takes so many times longer.
+_PUSH = 0.3  # In the standard deviations of the mirrored curvature.
 _MOST_RECENT = 512  # Enough for the probes of a round of the search.
 # The determinant feels an error in the mode at first order, so the squared Newton decrement must be this small.
 _SETTLED = 1e-19
@@ -143,17 +145,30 @@ class ModeFinder:
             entries[:, self.layout.padding] = 2 * np.pi  # Each empty place then integrates to one.
         return value, slope, entries
 
-    def _uphill(self, entries: Array, inverse: Inverse, slope: Array) -> Inverse:
-        """Add to the effects' diagonal until the matrix is that of a maximum, so that the step rises.
+    def _within_reach(self, entries: Array, inverse: Inverse, slope: Array, reach: Array) -> Array:
+        """Return a step that rises. No prior holds a flat level, and one that overshoots hardly shows in the total.
 
-        No prior holds a flat level, and one that overshoots hardly shows in the total, so it is kept within its reach.
+        A level is pushed off a low point of its own. Other damping starts faint, since all the levels move together
+        for the sake of a reference level's few rows.
         """
-        if self.reach is not None:
-            own, least = entries[:, self.pattern.diagonal], np.abs(slope) / self.reach
-            if (loose := (own < least) & (self.reach < np.inf)).any():
-                entries = entries.copy()
-                entries[:, self.pattern.diagonal] = np.where(loose, np.maximum(np.abs(own), least), own)
-                inverse = Inverse(self.pattern, entries)
+        slots, usable = self.pattern.diagonal, np.isfinite(entries).all(1)
+        own, least = entries[:, slots], np.abs(slope) / reach
+        if not (loose := (own < least) & (reach < np.inf)).any() and not np.isnan(inverse.log_determinant).any():
+            return inverse.times(slope)
+        slope = slope + loose * np.copysign(_PUSH * np.sqrt((-own).clip(0)), slope)
+        sizes, damping, damped = np.maximum(np.abs(own), loose * least), np.zeros((len(entries), 1)), entries.copy()
+        while True:
+            damped[:, slots] = sizes * (1 + damping)
+            failed = np.isnan((inverse := Inverse(self.pattern, damped)).log_determinant) & usable
+            if not failed.any() or damping.max() > 1e6:
+                break
+            damping[failed] = 8 * damping[failed] + 1e-6
+        # The least damping that serves may leave the matrix all but singular.
+        damped[:, slots] = sizes * (1 + 2 * damping)
+        return (Inverse(self.pattern, damped) if damping.any() else inverse).times(slope)
+
+    def _uphill(self, entries: Array, inverse: Inverse) -> Inverse:
+        """Add to the effects' diagonal until the matrix is that of a maximum, so that the step rises."""
         if not np.isnan(inverse.log_determinant).any():
             return inverse
         damping, usable = np.zeros((len(entries), 1)), np.isfinite(entries).all(1)
@@ -198,10 +213,13 @@ class ModeFinder:
         settled, going = np.zeros(len(points), dtype=bool), np.arange(len(points))
         slack, cuts = _SOLVER_NOISE if self.integrand.steps else 0, np.zeros(len(points))
         is_integral = self.pattern.signs.any()
-        for _ in range(self.iterations):
+        for _ in range(self.iterations * (1 if self.reach is None else _PATIENCE)):
             inverse, is_current = Inverse(self.pattern, entries[going]), len(going) == len(points)
             concave = ~np.isnan(inverse.log_determinant)
-            step = self._uphill(entries[going], inverse, slope[going]).times(slope[going])
+            if self.reach is None:
+                step = self._uphill(entries[going], inverse).times(slope[going])
+            else:
+                step = self._within_reach(entries[going], inverse, slope[going], self.reach)
             decrement, through = self._decrements(step, slope[going])
             ended = settled[going] | (decrement < (_SETTLED if is_integral else _LAST))
             settled[going] |= ended | (decrement < _NEARLY)

@@ -32,7 +32,7 @@ def reach_of(model: Model, guess: Guess, marginal: Marginal, flat: tuple[Expr, .
         part = model.slices[each.symbol]
         unit = max(guess.starts[0, :, part].std(1).max(), guess.spread[0, part].min() / model.width(each.symbol) ** 0.5)
         found[marginal.layout.places[each.coordinate]] = _REACH * (unit if each.is_linear else 0.5)
-    return found if spans else None
+    return found if spans and not marginal.pattern.multipliers else None
 
 
 def with_centres(model: Model, draw: Draw, series: Array, count: int, turn: int) -> dict[Expr, Array]:

@@ -128,7 +128,7 @@ def _measured(solution: Solution) -> Satterthwaite:
     rest = np.array([position[name] for name in target.names], int)
     # A variance at its limit counts as known.
     steps = STEP * axes_of(np.nan_to_num(covariance(solution)[rest[:, None], rest][None]))[0]
-    near = estimate.point[rest] + np.vstack([0 * steps[:1], steps, -steps])
+    near = estimate.point[rest] + np.vstack([np.zeros(len(rest)), steps, -steps])
     points, places = (
         points_of(target, near[None])[0],
         np.sort(model.places_of(integrated_coefficients(model.structure))),
