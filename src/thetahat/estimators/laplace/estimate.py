@@ -206,9 +206,11 @@ class Integrated:
                 marginal.level = min(1, marginal.levels - 1)
         found = maximise(self.outer, target or self.with_starts(), options, objective)
         with np.errstate(all="ignore"):
-            for i, marginal in enumerate(self.marginals if structure.bases else ()):
+            for i, marginal in enumerate(self.marginals if structure.bases or structure.processes else ()):
                 outer = self.outer.select(np.array([i]))
-                found[i] = at_best_smoothness(found[i], marginal, outer, self.target.one_series(i), options, objective)
+                found[i] = at_best_smoothness(
+                    found[i], marginal, self.model, outer, self.target.one_series(i), options, objective
+                )
             for i, marginal in ((i, each) for i, each in enumerate(self.marginals) if each.levels > 1):
                 outer = self.outer.select(np.array([i]))
                 found[i] = refined(found[i], marginal, outer, self.target.one_series(i), options, objective)
