@@ -193,3 +193,14 @@ def test_counts_with_a_large_factor_and_group_effects_are_at_the_marginal_maximu
     assert fit.loglik == pytest.approx(constant + special.logsumexp(logs, 1, b=0.0025).sum(), abs=0.03)
     scores = columns.T @ (rows.k - mean * (groups @ special.softmax(logs, 1) @ np.exp(grid)))
     assert np.abs(scores / np.sqrt(columns.T**2 @ mean)).max() < 1e-3
+
+
+@pytest.mark.parametrize("method", ["mle", "reml"])
+def test_groups_nested_in_a_large_factor_have_the_variances_of_the_balanced_analysis(method):
+    rng = np.random.default_rng(0)
+    y = rng.normal(rng.normal(size=(300, 1, 1)) + rng.normal(size=(300, 3, 1)), size=(300, 3, 2))
+    data = {"y": y.ravel(), "school": np.arange(y.size) // 6, "room": np.arange(y.size) // 2}
+    fit = th.fit(data, "y ~ 0 + C(school) + (1 | room)", method=method)
+    within, between = y.var(2, ddof=1).mean(), y.mean(2).var(1, ddof=method == "reml").mean()
+    assert_allclose([fit.params["scale"] ** 2, fit.params["sd_room"] ** 2], [within, between - within / 2], rtol=1e-5)
+    assert fit.se["coef[C(school)[7]]"] == pytest.approx(np.sqrt(between / 3), rel=1e-4)

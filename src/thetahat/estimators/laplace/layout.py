@@ -53,7 +53,7 @@ class Layout:
     `places` says where the elements of each effect stand. `maps` has one for each look-up, and `ends` the entries of
     each second derivative. A flat vector of coefficients is `turns` times its elements. Those that are `profiled` are
     maximised over, and the others integrated out. Flat factors with a `nesting` make the band in place of a smaller
-    grouping; `padding` has the slots on the diagonal of its empty places.
+    grouping, and otherwise follow the groupings. `padding` has the slots on the diagonal of their empty places.
     """
 
     def __init__(self, integrand: Integrand, values: Values, profiled: bool) -> None:
@@ -68,7 +68,8 @@ class Layout:
         free, by_axis = [each for each in integrand.effects if each not in apart], Counter[str]()
         for each in free:
             by_axis[each.axis] += _size(each.axis, values)
-        self.nesting = self._nesting(designs.keys(), max([_FEW, *by_axis.values()]))
+        self._flat = flat = self._nesting(designs.keys())
+        self.nesting = flat if flat and flat.size > max(by_axis.values(), default=0) else None
         groupings = [[each for each in free if each.axis == axis] for axis, _ in by_axis.most_common()]
         if self.nesting or not groupings or not self._arrange(groupings[0], groupings[1:]):
             self._arrange([], [])
@@ -77,14 +78,14 @@ class Layout:
                 f"{self.pattern.dense_size:,} effects are crossed with the largest grouping, and at most "
                 f"{_MOST_DENSE:,} such can be integrated out; " + USE_MCMC
             )
-        self.padding = self.pattern.diagonal[self.nesting.padding] if self.nesting else np.arange(0)
+        self.padding = self.pattern.diagonal[self._empty] if self._empty.size else self._empty
 
-    def _nesting(self, designs: Collection[Expr], least: int) -> Nesting | None:
-        """Return the blocks of the flat factors, if they have enough levels to make the band."""
+    def _nesting(self, designs: Collection[Expr]) -> Nesting | None:
+        """Return the blocks of the flat factors, if they have enough levels to make a band."""
         integrand = self._integrand
         levels = [x for x in integrand.effects if x in integrand.flat and x.axis and x not in designs]
         sizes = {each: _size(each.axis, self._values) for each in levels}
-        if integrand.multipliers or sum(sizes.values()) <= least:
+        if integrand.multipliers or sum(sizes.values()) <= _FEW:
             return None
         uses = {
             k: (use.effect, np.arange(sizes[use.effect]) if index is None else index[0])
@@ -92,7 +93,7 @@ class Layout:
             if use.effect in sizes
         }
         found = nesting_of(sizes, [(uses[a], uses[b]) for a, b in integrand.pairs if a != b and {a, b} <= uses.keys()])
-        return found if found.size > least else None
+        return found if found.size > _FEW else None
 
     def _turn_in_rest(self, effect: Expr, leading: list[Expr]) -> int:
         """Order the remainder so that each run of it is definite, given those before."""
@@ -103,22 +104,25 @@ class Layout:
         integrand, width = self._integrand, len(leading) or 1
         count = _size(leading[0].axis, self._values) if leading else 0
         self.places, end = {each: np.arange(k, count * width, width) for k, each in enumerate(leading)}, count * width
-        if self.nesting:
-            self.places, count, width = dict(self.nesting.places), self.nesting.count, self.nesting.width
-            end = count * width
-        bands = []
+        bands, self._empty = [], np.arange(0)
         for effects in [] if integrand.multipliers else others:
             if (size := len(effects) * (levels := _size(effects[0].axis, self._values))) > _FEW:
                 self.places |= {each: np.arange(end + k, end + size, len(effects)) for k, each in enumerate(effects)}
                 bands.append((Shape(len(effects)), levels))
                 end += size
+        # What is maximised over comes first or last, which is all that the determinant allows for.
+        if (flat := self._flat) and (self.nesting or {*integrand.effects} <= {*self.places, *integrand.flat}):
+            self.places |= {each: end + own for each, own in flat.places.items()}
+            self._empty, end = end + flat.padding, end + flat.count * flat.width
+            bands += [] if self.nesting else [(Shape(flat.width), flat.count)]
+            count, width = (flat.count, flat.width) if self.nesting else (count, width)
         for each in sorted(integrand.effects, key=lambda each: self._turn_in_rest(each, leading)):
             if each not in self.places:
                 self.places[each] = np.arange(end, end := end + _size(each.axis, self._values))
         self.maps = list(map(self._map, integrand.look_ups, self._indices))
         self.ends = [ends_of(self.maps[a], self.maps[b]) for a, b in integrand.pairs]
         signs = np.ones(end, np.int64)
-        signs[: count * width] = not (self.nesting and self._profiled)
+        signs[self._empty] = not self._profiled
         for each in (*integrand.multipliers.values(), *(integrand.flat if self._profiled else ())):
             signs[self.places[each]] = 0 if each in integrand.flat else -1
         pairs = [(x, y) for x, y in integrand.multipliers.items() if x in leading and y in leading]
