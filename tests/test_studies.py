@@ -127,3 +127,8 @@ def test_a_model_from_each_field_is_recovered_with_no_start(name, monkeypatch):
 def test_a_study_runs_on_the_engine_as_it_is(command, shown):
     done = subprocess.run([sys.executable, *command.split()], cwd=STUDIES, capture_output=True, text=True, check=True)
     assert shown in done.stdout
+
+
+def test_a_marginal_is_found_where_the_last_mode_lies_outside_the_support(monkeypatch):
+    monkeypatch.syspath_prepend(STUDIES)
+    assert importlib.import_module("recovery.verdicts").judge("floods_by_gauge", seed=102)["verdict"] == "right"

@@ -115,6 +115,7 @@ class Integrated:
             for i, marginal in enumerate(marginals):
                 natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}
                 marginal.start_at(blank.proposer.starts[i], natural)
+                marginal.support_moves = is_bounded
                 marginal.reach = reach_of(model, guess.select(np.array([i])), marginal, flat)
         target = replace(blank, kernel=MarginalKernel(marginals), expression=None)
         # A curve has had its own search, so random starts are made only where a marginal's are cheap.

@@ -59,6 +59,8 @@ class ModeFinder:
 
     reach: Array | None = None  # The longest step of each unknown.
 
+    support_moves = False  # Whether the effects move an end of the support.
+
     def __init__(
         self, integrand: Integrand, coordinates: Coordinates, values: Values, profiled: bool, backend: str
     ) -> None:
@@ -240,6 +242,20 @@ class ModeFinder:
         inverse = inverse if is_current else Inverse(self.pattern, entries)
         return Mode(effects, entries, inverse, np.where(settled & (cuts <= _MOST_CUTS), value, -np.inf))
 
+    def _walked_to(self, point: Array) -> Array:
+        """Return effects with every row inside the support, by following the mode from the nearest anchor."""
+        nearest = np.square(point - self.anchors).sum(1).argmin()
+        here, effects, share = self.anchors[nearest], self.recent[nearest][None], 0.5
+        for _ in range(_MOST_HALVINGS):
+            there = here + share * (point - here)
+            if not np.isfinite(self.local(there[None], effects)[0]).all():
+                share /= 2
+            elif share == 1:
+                break
+            else:
+                here, effects, share = there, self.mode(there[None], effects).effects, 1
+        return np.asarray(effects[0])
+
     def mode(self, points: Array, starts: Array | None = None) -> Mode:
         """Find the effects' mode at each point, from its own start or else the nearest recent mode."""
         if self._latest is not None and np.array_equal(self._latest[0], points):
@@ -249,7 +265,8 @@ class ModeFinder:
         effects = effects if starts is None else starts.copy()
         value, *local = self.local(points, effects)
         if not np.isfinite(value).all() and effects.any():
-            effects[~np.isfinite(value)] = 0
+            lost = ~np.isfinite(value)
+            effects[lost] = list(map(self._walked_to, points[lost])) if self.support_moves and starts is None else 0
             value, *local = self.local(points, effects)
         top = (self._of_quadratic if self.integrand.is_quadratic else self._iterated)(points, effects, value, *local)
         marginal = np.fmax(top.value + self.layout.log_volume - top.inverse.log_determinant / 2, -np.inf)
