@@ -163,7 +163,12 @@ class Integrated:
 
     @np.errstate(all="ignore")
     def modes(self) -> Array:
-        """Return all the parameters at each mode of one series that may hold some mass, the highest first."""
+        """Return all the parameters at each mode of one series that may hold some mass, the highest first.
+
+        With nothing but effects there is no marginal density to search, and none is returned.
+        """
+        if not self.outer.names:
+            return np.empty((0, self.model.dimension))
         optima = search(target := self.with_all_starts(), ROUGHLY).optima[0]
         masses = np.where(optima.regular, optima.value + np.linalg.slogdet(optima.factor)[1], -np.inf)
         kept = optima.regular & (masses >= masses.max() - _LIGHT)
