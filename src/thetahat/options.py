@@ -102,6 +102,7 @@ _TYPES = {
         "robust vectorized discrete keep_draws gof anova": Type("True or False", _is_flag, bool),
         "resamples lags plot.bins predictive.draws": Type("a whole number", _is_whole, int),
         "ddof": _whole(0, 1),
+        "ahead": _whole(0, 100_000),
         # The upper limits only catch a mistyped number, before it exhausts the memory.
         "seed": _whole(0, 2**128),
         "bins": _whole(2, 1_000_000),
@@ -118,6 +119,7 @@ _TYPES = {
         "method column family link series counts missing where backend device search sampler response": _TEXT,
         "kind interval predict_kind paper plot.x": _TEXT,
         "plot.response": Type("a response, or the number of its line", _either(_is_text, _is_whole)),
+        "subjects": Type("a level or a list of levels", _one_or_many(_either(_is_text, _is_real))),
         "plot.by": _TEXT._replace(wanted="the name of one covariate"),
         "name": _TEXT._replace(wanted='the name of a parameter or an expression, such as "a/b"'),
         "expression": _TEXT._replace(wanted='an expression in x as text, such as "min(x, 1e6)"'),

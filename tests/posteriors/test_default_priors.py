@@ -66,3 +66,12 @@ def test_a_named_level_beside_its_effect():
     design = np.column_stack([np.ones(30), np.eye(6)[site] - np.eye(6)[2]])
     for name, exact in zip(fit.params, np.linalg.solve(design.T @ design + np.eye(7), design.T @ y), strict=True):
         assert fit.params[name] == pytest.approx(exact, abs=4.5 * fit.diagnostics["mcse"][name])
+
+
+@pytest.mark.parametrize("centre", [0, 100])
+def test_the_mean_of_groups_is_as_uncertain_as_they_are_spread(centre):
+    """Under a flat prior it is nearly a t on the 12 group means, whose sd is a little over their standard error."""
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(12), 8)
+    y = rng.normal(rng.normal(0, 3, 12)[g])
+    fit = th.fit({"g": g, "y": y - y.mean() + centre}, "y ~ normal(u[g], sd); u[g] ~ normal(mu, tau)", seed=1)
+    assert 1 < fit.se["mu"] / stats.sem(y.reshape(12, 8).mean(1)) < 1.35

@@ -23,7 +23,7 @@ from thetahat.messages import message
 from thetahat.model.bound import Model
 
 _POSTERIOR = ("equal_tailed", "hdi")
-_INTEGRATED = "Random effects are integrated out of the profile, so whatever depends on one has a Wald interval."
+_INTEGRATED = "The profile integrates out the {}, so whatever depends on one has a Wald interval."
 _MANY_LEVELS = "A large factor is maximised out of the profile, so whatever depends on a level has a Wald interval."
 _RESTRICTED = (
     "The restricted likelihood has no coefficients, so theirs are t intervals, on Satterthwaite's degrees of freedom."
@@ -247,7 +247,7 @@ def _profiled(
     from thetahat.inference.intervals.profile import profile
 
     found = profile(model, solutions, quantity, wald.estimate, level, quick)
-    integrated = _INTEGRATED if model.structure.effects else _MANY_LEVELS
+    integrated = _INTEGRATED.format(model.structure.effect_kinds) if model.structure.effects else _MANY_LEVELS
     integrated = _RESTRICTED if Satterthwaite.of(solutions[0]) else integrated
     marked = (integrated, found.outside[:, :, None]), (_DOUBTFUL, found.doubtful), (_POLE, found.poles)
     about = {note: np.flatnonzero(marks.any((1, 2))).tolist() for note, marks in marked}

@@ -168,7 +168,7 @@ def _arguments(call: Node) -> tuple[Node, int | None, Node | None]:
         del given["bs"]
     if others := sorted(given.keys() - {"k", "by"}):
         hint = ". It is always a cubic regression spline; for a cycle, write cc(x, df=6)" * ("bs" in others)
-        raise ModelError(f"in {text}: s takes k= and by=, and no {listing(f'{key}=' for key in others)}{hint}")
+        raise ModelError(f"in {text}: s has no option {listing(map(repr, others))}; write s(x, k=20, by=site){hint}")
     match given.get("k"):
         case None:
             return call.args[0], None, given.get("by")

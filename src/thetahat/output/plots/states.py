@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from thetahat.algebra.axes import GATHER
 from thetahat.algebra.expr import ZERO
 from thetahat.arrays import Array
-from thetahat.errors import Error, ModelError
+from thetahat.errors import Error
 from thetahat.inference.intervals.interval import percent
 from thetahat.inference.prediction.predict import predict
 from thetahat.inference.questions.covariates import columns_of
@@ -47,10 +47,6 @@ class _Axis:
     subject: Subject
     timeline: Timeline
     asked: int | None
-
-    def __post_init__(self) -> None:
-        if self.asked is not None and not (isinstance(self.asked, int | np.integer) and self.asked >= 0):
-            raise ModelError(f"ahead is a number of steps, not {self.asked!r}")
 
     @property
     def steps(self) -> Steps:
