@@ -93,7 +93,7 @@ def test_draws_have_the_covariance_of_all_but_the_multipliers(band, is_sparse, r
     entries, units = entries_of(pattern, ends, matrix)[1], np.tile(np.eye(pattern.size), (2, 1, 1))
     root = Root.of(Inverse(pattern, np.array([entries, 2 * entries])), rest == "saddle")
     draws = root.times(units[:, drawn][:, :, drawn].copy())[:, :, drawn]
-    np.testing.assert_allclose(draws.mT @ draws, np.linalg.inv(matrix)[drawn][:, drawn] / [[[1]], [[2]]], atol=1e-12)
+    np.testing.assert_allclose(draws.mT @ draws, np.linalg.inv(matrix)[drawn][:, drawn] / [[[1]], [[2]]], atol=1e-10)
     np.testing.assert_allclose(root.pulled_back(units[:, drawn] + ~drawn), draws.mT, atol=1e-14)
 
 
@@ -116,5 +116,5 @@ def test_nested_groupings_make_bands_of_their_own(monkeypatch, crossed, dense_si
     np.testing.assert_allclose(inverse.at(*np.indices(matrix.shape)), whole, atol=1e-13)
     root = Root.of(inverse, False)
     draws = root.times(np.eye(91)[None])
-    np.testing.assert_allclose(draws[0].T @ draws[0], whole, atol=1e-12)
+    np.testing.assert_allclose(draws[0].T @ draws[0], whole, atol=1e-10)
     np.testing.assert_allclose(root.pulled_back(np.eye(91)[None]), draws.mT, atol=1e-13)

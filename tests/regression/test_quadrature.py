@@ -16,17 +16,18 @@ def maximum(loglik, start):
 
 
 def assert_matches(fit, names, loglik, start):
-    """Within the tolerance of the refinement: 0.03 in height, and as much of a standard error."""
+    """Within the tolerance of the refinement: 0.03 in height, and as much of a standard error, plus sampling error."""
+    noise, wobble = (4 * fit.diagnostics.get(key, 0) for key in ("integration_error", "loglik_error"))
     point, height = maximum(loglik, start)
-    assert (fit.status, fit.loglik) == ("ok", pytest.approx(height, abs=0.03))
+    assert (fit.status, fit.loglik) == ("ok", pytest.approx(height, abs=0.03 + wobble))
     for name, value in zip(names, point, strict=True):
-        assert abs(fit.params[name] - value) < 0.03 * fit.se[name], name
+        assert abs(fit.params[name] - value) < (0.03 + noise) * fit.se[name], name
     steps = np.diag([0.05 * fit.se[name] for name in names])
     hessian = [
         [sum(s * t * loglik(*point + s * a + t * b) for s in (1, -1) for t in (1, -1)) for a in steps] for b in steps
     ]
     errors = np.sqrt(np.linalg.inv(-np.array(hessian) / 4).diagonal()) * steps.diagonal()
-    assert [fit.se[name] for name in names] == pytest.approx(errors, rel=0.03)
+    assert [fit.se[name] for name in names] == pytest.approx(errors, rel=0.03 + noise)
 
 
 def binary(y, eta):
@@ -87,10 +88,11 @@ def test_effects_that_are_not_normal():
     assert_matches(th.fit(long(y), "y ~ poisson(r[g]); r[g] ~ gamma(k, s)", method="mle"), "ks", loglik, [0.8, 1.5])
 
 
-def test_pairs_within_a_few_large_sites():
-    """The sites keep Laplace's approximation, which leaves a third of a standard error in the pairs' sd."""
+@pytest.mark.parametrize(("sites", "size"), [(6, 80), (120, 3)])
+def test_pairs_within_sites(sites, size):
+    """Quadrature for the pairs alone would leave a third of a standard error or more."""
     rng, x, grid = np.random.default_rng(3), np.array([0.0, 1]), Z[::2]
-    y = rng.binomial(1, special.expit(x + rng.normal(0, 1, (6, 1, 1)) + rng.normal(0, 2, (6, 80, 1))))
+    y = rng.binomial(1, special.expit(x + rng.normal(0, 1, (sites, 1, 1)) + rng.normal(0, 2, (sites, size, 1))))
     counts, patterns = (y @ [1, 2] == np.arange(4)[:, None, None]).sum(2).T, np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
 
     def loglik(a, b, pair, site):
@@ -98,11 +100,11 @@ def test_pairs_within_a_few_large_sites():
         each = special.logsumexp(binary(patterns[:, :, None, None], eta).sum(1) + LOG_WEIGHTS[::2] + np.log(2), 2)
         return special.logsumexp(counts @ each + LOG_WEIGHTS, 1).sum()
 
-    data = long(y.reshape(-1, 2), x=x) | {"site": np.repeat(range(6), 160)}
+    data = long(y.reshape(-1, 2), x=x) | {"site": np.repeat(range(sites), 2 * size)}
     fit = th.fit(data, "y ~ x + (1 | g) + (1 | site)", family="bernoulli", method="mle")
     names = ["coef[Intercept]", "coef[x]", "sd_g", "sd_site"]
-    for name, value in zip(names, maximum(loglik, [0, 1, 2, 1])[0], strict=True):
-        assert abs(fit.params[name] - value) < 0.5 * fit.se[name], name
+    assert "importance sampling" in fit.notes[0]
+    assert_matches(fit, names, loglik, [0, 1, 2, 1])
 
 
 def test_a_censored_equation_equals_its_closed_form():

@@ -21,6 +21,7 @@ from thetahat.precision.pattern import Pattern
 
 # Shares of the variances to add, in turn, where rounding leaves a singular covariance without a Cholesky factor.
 _JITTERS = 1e-15, 1e-13, 1e-11, 1e-9, 1e-7
+_FLOOR = 1e-10  # This share is always added, or rounding would make the root a rough function of the matrix.
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -33,7 +34,7 @@ def _large_roots(covariances: Array, sizes: Array, places: Array) -> Array:
     found, places = covariances[:, places[order, None], places[order]], places[order]
     for own, size in zip(found, sizes[:, places], strict=True) if places.size else ():
         for jitter in _JITTERS:
-            root, failed = lapack.dpotrf(own + np.diag(jitter * size))
+            root, failed = lapack.dpotrf(own + np.diag(jitter * size + _FLOOR * own.diagonal()))
             if not failed:
                 break
         own[:] = np.nan if failed else root
@@ -41,7 +42,8 @@ def _large_roots(covariances: Array, sizes: Array, places: Array) -> Array:
 
 
 def _drawn(shape: Shape) -> Array:
-    return np.setdiff1d(np.arange(shape.width), [multiplier for _, multiplier in shape.pairs])
+    """The last comes first: over a short gap a process's variance is lost in rounding, but not its derivatives'."""
+    return np.setdiff1d(np.arange(shape.width), [multiplier for _, multiplier in shape.pairs])[::-1]
 
 
 def _small_root(shape: Shape, record: Cells) -> Array:

@@ -13,6 +13,7 @@ from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Objective, Options
 from thetahat.estimators.estimates import Estimate, Estimates
+from thetahat.estimators.laplace.checking import axes_at, check_at, is_checked_by_sampling
 from thetahat.estimators.laplace.integrand import USE_MCMC, integrand_of
 from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
 from thetahat.estimators.laplace.modes import Mode
@@ -132,13 +133,16 @@ class Integrated:
         return cls(model, outer, places, target, marginals)
 
     def refined_at(self, parameters: Array) -> Integrated:
-        """Choose the quadrature that each series needs around its own vector of the model's parameters."""
-        for marginal, (point,) in zip(self.marginals, self.points_of(parameters), strict=True):
+        """Choose the refinement that each series needs around its own vector of the model's parameters."""
+        spreads = self.target.proposer.spread
+        for marginal, (point,), spread in zip(self.marginals, self.points_of(parameters), spreads, strict=True):
             # The estimates of edition 1 rest on Laplace's approximation alone.
             if self.model.spec.source.edition > 1:
                 marginal.refine_at(point)
                 # A profile goes on to larger scales, which need more nodes. In one dimension those cost little.
                 marginal.level += 0 < marginal.level < marginal.levels - 1 and marginal.pattern.width == 1
+                if is_checked_by_sampling(marginal):
+                    check_at(marginal, point, axes_at(marginal, point, spread))
         return self
 
     def at(self, parameters: Array) -> Array:
@@ -217,7 +221,7 @@ class Integrated:
                 found[i] = at_best_smoothness(
                     found[i], marginal, self.model, outer, self.target.one_series(i), options, objective
                 )
-            for i, marginal in ((i, each) for i, each in enumerate(self.marginals) if each.levels > 1):
+            for i, marginal in ((i, each) for i, each in enumerate(self.marginals) if not each.integrand.is_quadratic):
                 outer = self.outer.select(np.array([i]))
                 found[i] = refined(found[i], marginal, outer, self.target.one_series(i), options, objective)
             return Estimates.from_rows(self.with_effects(each, i) for i, each in enumerate(found))
@@ -261,6 +265,8 @@ class Integrated:
 
 
 def _way(marginal: Marginal) -> str:
+    if marginal.correction:
+        return "by importance sampling"
     if not marginal.level:
         return "exactly" if marginal.integrand.is_quadratic else "by Laplace's approximation"
     rest = " for the largest grouping and Laplace's approximation for the rest"

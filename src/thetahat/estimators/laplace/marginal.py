@@ -11,6 +11,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.estimators.laplace.curvature import rough_hessian
+from thetahat.estimators.laplace.importance import Correction
 from thetahat.estimators.laplace.modes import Mode, ModeFinder
 from thetahat.estimators.laplace.nodes import Nodes
 from thetahat.estimators.laplace.quadrature import levels_of, rule
@@ -25,10 +26,11 @@ _LARGE = 600  # A dense remainder of this size takes most of the time of a gradi
 class Marginal(ModeFinder):
     """The marginal log-density of one series, by Laplace's method (Tierney and Kadane 1986).
 
-    Above `level` 0, quadrature corrects the value.
+    Above `level` 0, quadrature corrects the value. Sampling may have added an `offset`, or a whole `correction`.
     """
 
-    level = 0
+    level, offset = 0, 0.0
+    correction: Correction | None = None
 
     @property
     def levels(self) -> int:
@@ -85,7 +87,10 @@ class Marginal(ModeFinder):
                 value[some] = np.fmax(mode.value + (nodes.gains.sum() if nodes else 0), -np.inf)
                 if with_gradient:
                     slopes[some] = self.gradient(points[some], mode, nodes)
-        return value, slopes
+            if self.correction and (inside := value > -np.inf).any():
+                gains, pulls = self.correction.evaluate(points[inside], with_gradient)
+                value[inside], slopes[inside] = value[inside] + gains, slopes[inside] + pulls
+        return value + self.offset, slopes
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,7 @@ class MarginalKernel:
     @property
     def is_expensive(self) -> bool:
         """Whether some more points cost more than another call, so that the optimiser should ask for few."""
-        return all(each.level or each.step < _FEW_POINTS for each in self.each)
+        return all(each.level or each.correction or each.step < _FEW_POINTS for each in self.each)
 
     def rough_hessian(self, point: Array, axes: Array) -> Array | None:
         """Return minus a rough Hessian of the first series along some axes, if that saves large factorisations."""

@@ -1,4 +1,4 @@
-"""Follow a maximum of Laplace's approximation to that of the likelihood itself, by ever finer quadrature."""
+"""Follow a maximum of Laplace's approximation to that of the likelihood itself, by finer quadrature and by sampling."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from thetahat import progress
 from thetahat.arrays import Array
 from thetahat.estimators.base import Objective, Options
 from thetahat.estimators.estimates import Estimate
+from thetahat.estimators.laplace.checking import check_at, is_checked_by_sampling
 from thetahat.estimators.laplace.integrand import USE_MCMC
 from thetahat.estimators.laplace.marginal import Marginal
 from thetahat.estimators.optimum.irregular import estimate_at
@@ -25,7 +26,10 @@ _NEAR, _ENDED, _MOST_STEPS = 2.0, 5e-3, 8
 _STILL_RIGHT = 0.03  # The coarser rule's curvature is kept if one step shows it to be off by less than this share.
 _CLOSE, _RIVALS = 1.0, 2  # So many other optima are followed too, if they come within so many log units.
 _UNSURE = 30  # In tolerances: the two finest rules differ by about a log unit.
-_NOT_INTEGRATED = "the group effects are too far from normal for quadrature to integrate them out; " + USE_MCMC
+# In standard errors: how far draws are reweighed, and the Monte Carlo errors that earn a note and that void a fit.
+_REWEIGHED, _NOTABLE, _VAGUE, _MOST_SAMPLES = 1.0, 0.07, 0.25, 6
+_NOT_INTEGRATED = "the effects are too far from normal to be integrated out; " + USE_MCMC
+_NOISY = "Sampling the effects leaves a Monte Carlo error of {:.2g} standard errors in the estimates."
 
 
 @np.errstate(all="ignore")
@@ -35,13 +39,19 @@ def points_of(target: Target, parameters: Array) -> Array:
     return np.where(target.coordinates.bounded & np.isinf(points), points.clip(-_AT_END, _AT_END), points)
 
 
-def _followed(found: Estimate, target: Target, point: Array) -> Estimate | None:
-    """Return the nearby maximum by quasi-Newton steps, which need few gradients. Parameters at a limit stay there."""
+def _axes(found: Estimate, target: Target, point: Array) -> tuple[Array, Array]:
+    """Return axes a standard error long in the target's coordinates, and which parameters are held at a limit."""
     assert isinstance(found.covariance, np.ndarray)
     held = np.isnan(found.covariance.diagonal())
     axes = (axes_of(np.nan_to_num(found.covariance)[None])[0] / target.coordinates.slopes(point[None, None])[0, 0]).T
     axes = np.where(held[:, None], 0, axes)
-    axes = axes[:, axes.any(0)]
+    return axes[:, axes.any(0)], held
+
+
+def _followed(found: Estimate, target: Target, point: Array) -> Estimate | None:
+    """Return the nearby maximum by quasi-Newton steps, which need few gradients. Parameters at a limit stay there."""
+    assert isinstance(found.covariance, np.ndarray)
+    axes, held = _axes(found, target, point)
 
     def measured(offsets: Array) -> tuple[Array, Array]:
         values, gradients = target.kernel.value_and_gradient((point + offsets @ axes.T)[None])
@@ -86,6 +96,30 @@ def _again(found: Estimate, outer: Model, target: Target, options: Options, obje
     return maximise(outer, target.proposing(starts=starts[None], explore=None), options, objective)[0]
 
 
+def _by_sampling(
+    found: Estimate, marginal: Marginal, outer: Model, target: Target, options: Options, objective: Objective
+) -> Estimate:
+    """Sample the effects at the estimate, and again wherever that moves it far."""
+    for _ in range(_MOST_SAMPLES):
+        if found.status == "failed" or marginal.is_hopeless:
+            return found
+        axes = _axes(found, target, point := points_of(target, found.point[None, None])[0, 0])[0]
+        with progress.notice("Checking the integral over the effects"):
+            check = check_at(marginal, point, axes)
+            if check.error > _VAGUE:
+                break
+            if marginal.correction:
+                found = _again(found, outer, target, options, objective)
+            elif marginal.offset and found.loglik is not None:
+                found = replace(found, loglik=found.loglik + marginal.offset)
+        moved = np.linalg.pinv(axes) @ (points_of(target, found.point[None, None])[0, 0] - point)
+        if found.status == "failed" or not np.linalg.norm(moved) > _REWEIGHED:
+            figures = {"integration_error": check.error, "loglik_error": check.height_error}
+            found = replace(found, diagnostics=found.diagnostics | figures) if check.error else found
+            return found.noting(_NOISY.format(check.error)) if check.error > _NOTABLE else found
+    return found.failing(_NOT_INTEGRATED)
+
+
 def refined(
     found: Estimate, marginal: Marginal, outer: Model, target: Target, options: Options, objective: Objective
 ) -> Estimate:
@@ -100,4 +134,6 @@ def refined(
             break
         with progress.notice("Refining the integral over the effects"):
             found = _again(found, outer, target, options, objective)
+    if is_checked_by_sampling(marginal):
+        return _by_sampling(found, marginal, outer, target, options, objective)
     return found.failing(_NOT_INTEGRATED) if gap > _UNSURE and found.status != "failed" else found

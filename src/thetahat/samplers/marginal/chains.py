@@ -122,7 +122,7 @@ class _Lanes:
             proposed, travelled, moved = np.mean(rates, 0)
             self.of_noise.tune(moved)
             self.of_points.tune(travelled if self.is_local else 0.8)
-            self.is_local |= self.ratio() > _LARGE_RATIO or proposed < _RARELY
+            self.is_local |= self.ratio() > 8 * _LARGE_RATIO or proposed < _RARELY
             # The true marginal density may lie away from Laplace's, to which the proposal was fitted.
             if self.proposal and self._collapsed.size and proposed < _SELDOM:
                 self.proposal.refit(np.vstack(visited[len(visited) // 3 :]))
@@ -168,4 +168,4 @@ def segments(collapsed: Collapsed, plan: Plan) -> Iterator[Chains]:
         yield Chains("marginal", points, points[:, :0], proposed, statistics, details, trouble)
         thinning, kept = 2 * thinning, length // 2
         draws, heights = (np.concatenate([x[:, length % 2 + 1 :: 2], x[:, kept:]], 1) for x in (draws, heights))
-        lanes.is_local |= thinning > 4 or ratio > _LARGE_RATIO
+        lanes.is_local |= thinning > 8 or ratio > 8 * _LARGE_RATIO
