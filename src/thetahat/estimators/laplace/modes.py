@@ -18,8 +18,6 @@ from thetahat.estimators.laplace.layout import Layout
 from thetahat.estimators.laplace.look_ups import Gathered, Product
 from thetahat.estimators.laplace.sweeps import sweeps_of
 from thetahat.kernel.base import widths
-from thetahat.kernel.compiled.data import Data
-from thetahat.kernel.sweep import BoundSweep, Sweep
 from thetahat.model.dynamic.description import EARLIER, ORDER
 from thetahat.precision.inverse import Inverse
 from thetahat.target.coordinates import Coordinates
@@ -64,6 +62,8 @@ class ModeFinder:
     def __init__(
         self, integrand: Integrand, coordinates: Coordinates, values: Values, profiled: bool, backend: str
     ) -> None:
+        from thetahat.kernel.compiled.sweeper import Sweeper
+
         self.integrand, self.coordinates = integrand, coordinates
         fixed = evaluate_all(integrand.fixed.values(), values)
         self.values = {**values, **dict(zip(integrand.fixed, fixed, strict=True))}
@@ -73,10 +73,10 @@ class ModeFinder:
         self.sweeps = sweeps_of(integrand, coordinates.maps.unknowns, gathered)
         self.values |= self.sweeps.values(self.layout)
         self._latest: tuple[Array, Mode] | None = None
-        self._data, self._bound = Data(self.values), dict[Sweep, BoundSweep]()
         is_wide = any(len(each.places) > _WIDEST for each in self.layout.maps if isinstance(each, Product))
-        self._is_compiled = backend != "numpy" and not is_wide
-        self.step = max(_CELLS // max(self.pattern.length // 4, *(each.rows for each in self.layout.maps)), 1)
+        rows = max(self.pattern.length // 4, *(each.rows for each in self.layout.maps))
+        self.run = Sweeper(self.values, coordinates.slices, rows, "numpy" if is_wide else backend)
+        self.step = max(_CELLS // rows, 1)
         self.non_smooth, self.anchors, self.recent = 0, np.zeros((1, 1)), [np.zeros(self.size)]
         self._multipliers = 1.0 * (self.pattern.signs < 0)
         self.iterations = _ITERATIONS
@@ -88,12 +88,6 @@ class ModeFinder:
     @property
     def is_hopeless(self) -> bool:
         return self.non_smooth > _MOST_NON_SMOOTH
-
-    def run(self, sweep: Sweep, points: Array, effects: Array, *vectors: Array) -> tuple[Array, Array]:
-        """Return a sweep's value at each point, and its slopes in the parameters."""
-        if sweep not in self._bound:
-            self._bound[sweep] = BoundSweep(sweep, self._data, self.coordinates.slices, self._is_compiled)
-        return self._bound[sweep](points, np.ascontiguousarray(effects), *vectors)
 
     def start_at(self, points: Array, natural: Values) -> None:
         """Begin from the `natural` effects where they are likelier than zeros, and choose any steps for differences."""

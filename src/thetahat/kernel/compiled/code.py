@@ -215,6 +215,11 @@ class Code:
         with self.at_entry():
             return self.emit(f"alloca {content}", POINTER)
 
+    def opaque(self, value: Value) -> Value:
+        """Hide how a value was made. LLVM's analysis of loops takes seconds over a long chain of addresses."""
+        self.write(f"store volatile {value}, {(slot := self.stack(value.type))}")
+        return self.emit(f"load volatile {value.type}, {slot}", value.kind, value.lanes)
+
     def heap(self, size: Value) -> Value:
         """Allocate bytes that are freed when the function returns."""
         self.declarations |= {"declare ptr @malloc(i64)": None, "declare void @free(ptr)": None}

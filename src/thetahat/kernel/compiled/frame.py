@@ -61,7 +61,7 @@ class Frame:
         with self.code.at_entry():
             start, size = self._free, self.padded_length(axis) * width
             start.store(self.code.literal(0, REAL, LANES), size)
-            self._free = start.at(size + LANES)
+            self._free = self.code.opaque(start.at(size + LANES))
         return start
 
     def result(self, expr: Expr) -> Value:
