@@ -113,6 +113,25 @@ def test_a_mixed_model_whose_slopes_within_and_between_groups_differ(within, hig
     assert (fit.params["coef[x]"] > 0) == (higher == "between")
 
 
+def test_reml_finds_the_slope_within_groups_beside_other_columns():
+    rng, groups, size = np.random.default_rng(0), 30, 6
+    centres, group_level = rng.normal(0, 3, (2, groups, 1))
+    (offsets, z), w = rng.normal(size=(2, groups, size)), group_level.repeat(size, 1)
+    x, y = 1990 + centres + 0.3 * offsets, rng.normal(2 * centres - 0.6 * offsets + z + w, 0.2)
+
+    def profile(ratio):
+        share = 1 - (1 + size * ratio**2) ** -0.5
+        columns = [(v - share * v.mean(1, keepdims=True)).ravel() for v in (np.ones_like(x), x, z, w, y)]
+        logs = np.log(np.abs(np.linalg.qr(np.transpose(columns), mode="r").diagonal()))
+        return groups * np.log(1 - share) - logs[:4].sum() - (y.size - 4) * logs[4]
+
+    heights = np.array([*map(profile, ratios := np.geomspace(1e-4, 300, 1000))])
+    assert len(local_maxima(np.r_[-np.inf, heights])) == 2
+    rows = {"x": x, "z": z, "w": w, "y": y, "lab": np.arange(groups).repeat(size)}
+    fit = th.fit({name: v.ravel() for name, v in rows.items()}, "y ~ x + z + w + (1 | lab)", method="reml")
+    assert fit.params["sd_lab"] / fit.params["scale"] == pytest.approx(ratios[heights.argmax()], rel=0.02)
+
+
 def test_a_search_on_part_of_many_rows_finds_a_narrow_peak():
     x = np.linspace(0, 100, 20_000)
 

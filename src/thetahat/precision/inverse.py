@@ -79,14 +79,16 @@ class Inverse:
         slots = pattern.slots(low, high)
         found = np.where(slots < 0, 0, self._whole[slots])
         if pattern.rest or pattern.depth:
-            found[slots < 0] = self._solved_for(low[slots < 0], high[slots < 0])
+            found[slots < 0] = self.solved_for(low[slots < 0], high[slots < 0])
         return found
 
-    def _solved_for(self, rows: Array, columns: Array) -> Array:
+    def solved_for(self, rows: Array, columns: Array) -> Array:
+        """As `at`, but every entry comes from a solve."""
+        rows, columns = np.broadcast_arrays(rows, columns)
         wanted, places = np.unique(columns, return_inverse=True)
-        found, step = np.empty(len(rows)), max(_CELLS // self.pattern.size, 1)
+        found, step = np.empty(rows.shape), max(_CELLS // self.pattern.size, 1)
         for first in range(0, len(wanted), step):
-            some = np.flatnonzero((places >= first) & (places < first + step))
+            some = (places >= first) & (places < first + step)
             units = 1.0 * (wanted[first : first + step, None] == np.arange(self.pattern.size))
             found[some] = self.times(units)[places[some] - first, rows[some]]
         return found

@@ -162,7 +162,7 @@ class Integrated:
     def with_all_starts(self) -> Target:
         """Add a start whose effects hardly vary, since a prior or the noise may account for what the groups show."""
         target = self.with_starts()
-        alike = rescaled(target, self.outer, self.model.structure, np.array([[_ALIKE]]))[0]
+        alike = rescaled(target, self.outer, self.model.structure, np.array([[_ALIKE]]))
         return target.proposing(starts=np.concatenate([target.proposer.starts, alike], 1))
 
     @np.errstate(all="ignore")

@@ -21,6 +21,7 @@ from thetahat.target.base import Target
 # Where Laplace's method is not exact it is slow and poor at vast scales, so it goes on only if the fit has stirred.
 _FREER, _FREER_IF_EXACT, _HELD_STEPS = (5, 40), (300,), 12
 _REACH = 4
+_MOST_COMPARED = 64  # Each coefficient costs a solve, so of a large factor those that move most stand for all.
 _STIRRED, _DIFFERENT = 1.2, 2.5  # In standard errors; both are judgements.
 
 
@@ -52,21 +53,18 @@ def _scales(outer: Model, structure: Structure) -> Array:
     return marks
 
 
-def rescaled(target: Target, outer: Model, structure: Structure, factors: Array) -> tuple[Array, Array]:
-    """Return the best guess with effects that vary so many times more, and which coordinates that concerns."""
+def rescaled(target: Target, outer: Model, structure: Structure, factors: Array) -> Array:
+    """Return the best guess with effects that vary so many times more."""
     scales = [each for each in effect_scales(structure) if each in outer.slices]
     natural = target.coordinates.natural(target.proposer.starts[:, :1]).repeat(factors.shape[1], 1)
     natural[:, :, outer.places_of(x for x in scales if x not in structure.correlations)] *= factors[:, :, None]
-    return target.coordinates.unconstrained(natural), _scales(outer, structure)
+    return target.coordinates.unconstrained(natural)
 
 
-def _within_groups(target: Target, outer: Model, structure: Structure, factors: Array, groups: int) -> Array:
-    """Return starts that fit within the groups alone: the best points at which the effects vary that much more."""
-    starts, held = rescaled(target, outer, structure, factors)
-    free = ~held & ~target.coordinates.bounded
-    axes, found = target.proposer.spread[:, :, None] * np.eye(target.dimension)[:, ~held], [starts[:, :0]]
-    # In a linear model a second maximum needs a gap of 2·√groups standard errors, so the errors count for more.
-    stirred, unit = np.ones(target.series, dtype=bool), max(np.sqrt(groups) / 4, 1)
+def _within_groups(target: Target, starts: Array, held: Array, unit: float) -> list[Array]:
+    """Return starts that fit within the groups alone: the best points with the effects' scales `held` at these."""
+    free, stirred = ~held & ~target.coordinates.bounded, np.ones(target.series, dtype=bool)
+    axes, found = target.proposer.spread[:, :, None] * np.eye(target.dimension)[:, ~held], []
     for start in starts.swapaxes(0, 1):
         end = optimise_locally(target.kernel, start, axes, target.coordinates.bounded, _HELD_STEPS, unit**2)
         # Where the two fits agree within their errors, as in Hausman's (1978) test, there is one maximum.
@@ -75,28 +73,53 @@ def _within_groups(target: Target, outer: Model, structure: Structure, factors: 
             found.append(np.where(differs[:, None], end.point, target.proposer.starts[:, 0])[:, None])
         if not (stirred := gaps > _STIRRED).any():
             break
-    return np.concatenate(found, 1)
+    return found
 
 
-def _median_variance(marginal: Marginal, point: Array) -> float:
+def _inner_gap(marginal: Marginal, guessed: Array, freer: Array) -> float:
+    """Return by how many standard errors the coefficients that are solved with the effects move between two points."""
     places = np.concatenate(
-        [marginal.layout.places[each] for each in marginal.integrand.standard or marginal.integrand.effects]
+        [marginal.layout.places[x] for x in marginal.integrand.effects if x in marginal.integrand.flat]
     )
-    return float(np.median(marginal.mode(point).inverse.entries()[0, marginal.pattern.diagonal[places]]))
+    # The search goes on from the guess, whose mode is then at hand.
+    within, between = marginal.mode(freer), marginal.mode(guessed)
+    moves = (within.effects - between.effects)[0]
+    sizes = np.square(moves[places]) * within.entries[0, marginal.pattern.diagonal[places]]
+    places = places[np.argsort(-sizes)[:_MOST_COMPARED]]
+    covariance = within.inverse.solved_for(places[:, None], places)
+    if not np.isfinite(covariance).all() or not np.isfinite(moves).all():
+        return np.inf
+    return float(np.sqrt(np.abs(moves[places] @ np.linalg.lstsq(covariance, moves[places])[0])))
+
+
+def _share_left(marginal: Marginal, point: Array) -> float:
+    """Return the share of a typical effect's variance that its own rows leave."""
+    integrand = marginal.integrand
+    places = np.concatenate([marginal.layout.places[each] for each in integrand.standard or integrand.effects])
+    entries = (
+        marginal.local(point, np.zeros((1, marginal.size)))[2]
+        if integrand.is_quadratic
+        else marginal.mode(point).entries
+    )
+    return float(1 / np.median(entries[0, marginal.pattern.diagonal[places]]))
 
 
 @np.errstate(all="ignore")
 def with_fit_within_groups(target: Target, model: Model, outer: Model, marginals: tuple[Marginal, ...]) -> Target:
-    structure = model.structure
+    structure, integrand, guesses = model.structure, marginals[0].integrand, target.proposer.starts[:, :1]
     held = _scales(outer, structure)
-    has_both = held.any() and (~held & ~target.coordinates.bounded).any()
-    if not (has_both and (structure.is_linear or target.proposer.explore)):
+    has_outer = (~held & ~target.coordinates.bounded).any()
+    has_inner = integrand.flat and {*structure.effects} - {*structure.bases, *structure.processes}
+    if not (held.any() and (has_outer or has_inner) and (structure.is_linear or target.proposer.explore)):
         return target
-    # The share of an effect's variance that its own rows leave.
-    pairs = zip(marginals, target.proposer.starts[:, :1], strict=True)
-    left = np.array([_median_variance(each, start) for each, start in pairs])
+    left = np.array(list(map(_share_left, marginals, guesses)))
     doubt = np.sqrt(np.nan_to_num(left / (1 - left)).clip(1, 1e4))[:, None]
-    factors = doubt * (_FREER_IF_EXACT if marginals[0].integrand.is_quadratic else _FREER)
-    groups = min(model.width(each.symbol) for each in structure.effects)
-    starts = [target.proposer.starts, _within_groups(target, outer, structure, factors, groups)]
+    freer = rescaled(target, outer, structure, doubt * (_FREER_IF_EXACT if integrand.is_quadratic else _FREER))
+    # In a linear model a second maximum needs a gap of 2·√groups standard errors, so the errors count for more.
+    unit = max(np.sqrt(min(model.width(each.symbol) for each in structure.effects)) / 4, 1)
+    starts = [target.proposer.starts, *(_within_groups(target, freer, held, unit) if has_outer else ())]
+    if has_inner:
+        # The guessed noise includes the misfit within groups, and so shrinks the gap.
+        differs = np.array(list(map(_inner_gap, marginals, guesses, freer[:, -1:]))) > _STIRRED * unit
+        starts += [np.where(differs[:, None, None], freer[:, -1:], guesses)] * bool(differs.any())
     return target.proposing(starts=np.concatenate(starts, 1))
