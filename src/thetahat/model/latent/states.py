@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from thetahat.algebra.axes import GATHER, gather
 from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves, multiply, ordered, where
@@ -20,7 +21,7 @@ from thetahat.model.dynamic.description import Dynamics, is_dynamic, stochastic_
 from thetahat.model.dynamic.lags import lag_arguments
 from thetahat.model.dynamic.stochastic import coefficients, differentials
 from thetahat.model.dynamic.variances import operands
-from thetahat.model.latent.flat_starts import Unseen, log_volume
+from thetahat.model.latent.flat_starts import Unseen, log_seen, log_volume
 from thetahat.model.latent.timeline import Earlier, Timeline
 from thetahat.model.observation import Observation
 from thetahat.model.reading.laws import LawReader
@@ -234,16 +235,18 @@ class StateReader:
             dynamics = replace(dynamics, unobserved=blank)
         return replace(dynamics, has_states=True, positive=(*dynamics.positive, *self.positive)), observations
 
-    def with_volumes(self, priors: dict[str, Parameter]) -> dict[str, Parameter]:
-        """Return any states whose law changes once all are known."""
+    def with_volumes(self, priors: dict[str, Parameter], arguments: Sequence[Expr]) -> dict[str, Parameter]:
+        """Return any states whose law changes once all are known. The data have these `arguments`."""
         found = {}
-        for timeline in self.timelines.values():
-            own = [priors[name] for name in self.states if name in priors and priors[name].symbol.axis == timeline.axis]
-            flat = {x.symbol: x.prior for x in own if isinstance(x.prior, Chain) and not x.prior.first.proper}
-            if flat and (volume := log_volume(flat, Unseen(timeline))) is not ZERO:
-                self.scope.inputs.setdefault(Unseen(timeline))
-                each = next(x for x in own if x.symbol in flat)
-                law = flat[each.symbol]
+        for column, timeline in self.timelines.items():
+            lefts = [x for x in self.states.values() if x.name in priors and self.scope.index_column(x) == column]
+            own = {priors[x.name].symbol: law for x in lefts if isinstance(law := priors[x.name].prior, Chain)}
+            if not (flat := {state: law for state, law in own.items() if not law.first.proper}):
+                continue
+            unseen, earlier = Unseen(timeline), partial(self._earlier, left=lefts[0])
+            if (volume := log_volume(flat, unseen) + log_seen(own, arguments, unseen, earlier)) is not ZERO:
+                self.scope.inputs.setdefault(unseen)
+                law = own[(each := priors[lefts[0].name]).symbol]
                 found[each.name] = replace(each, prior=Chain(law.step, law.first, law.begun, volume))
         return found
 

@@ -292,7 +292,7 @@ class _Reader:
             shown += self.dynamic.lines
         if self.hidden:
             dynamics, self.observations = self.hidden.finish(dynamics, self.observations, arguments)
-            self.priors |= self.hidden.with_volumes(self.priors)
+            self.priors |= self.hidden.with_volumes(self.priors, arguments)
             shown = [*self.hidden.lines, *shown]
         return ModelSpec(
             replace(self.source, started=()),
