@@ -99,7 +99,7 @@ _TEXT = Type("text", _is_text)
 _TYPES = {
     name: each
     for names, each in {
-        "robust vectorized discrete keep_draws gof anova": Type("True or False", _is_flag, bool),
+        "robust vectorized discrete keep_draws gof anova states": Type("True or False", _is_flag, bool),
         "resamples lags plot.bins predictive.draws": Type("a whole number", _is_whole, int),
         "ddof": _whole(0, 1),
         "ahead": _whole(0, 100_000),

@@ -72,7 +72,10 @@ def batch_page(batch: Batch) -> Page:
     figures, series = tabulating.figures(batch), shown(len(batch.labels))
     # The coefficients of a smooth, which has a slope too, mean nothing one by one.
     known = {*batch.names}
-    places = [i for i, name in enumerate(batch.names) if f"slope_{name.rpartition('[')[0]}" not in known][:_MOST_NAMES]
+    places = [i for i, name in enumerate(batch.names) if f"slope_{name.rpartition('[')[0]}" not in known]
+    # Nor may the levels of a state or of an effect crowd out the other parameters.
+    widths = Counter(stems := [name.partition("[")[0] for name in batch.names])
+    places = sorted(places, key=lambda i: widths[stems[i]] > _MOST_NAMES and stems[i] != "coef")[:_MOST_NAMES]
     names = [batch.names[i] for i in places]
     sizes = [numbers.count(n) for n in figures["n"][series]]
     cells: list[list[str]] = []

@@ -84,12 +84,12 @@ class Delivery:
             raise click.UsageError("--at needs a query, such as --quantile 0.5, or a plot or report to draw it in")
         if asked.truth and not (self.plot or self.report) and click.get_current_context().info_name != "compare":
             raise click.UsageError("--truth needs --plot FILE or --report FILE; `thetahat compare` shows it in a table")
-        if asked.new_data is None and _was_given("predict_kind"):
-            raise click.UsageError("--predict-kind needs --predict FILE")
+        if not asked.predicts and _was_given("predict_kind"):
+            raise click.UsageError("--predict-kind needs --predict FILE, or --ahead without --states")
         if (
             self.output == "-"
             and not self.report
-            and (asked.gof or asked.anova or (asked.queries and asked.new_data is not None))
+            and (asked.gof or asked.anova or (asked.queries and (asked.predicts or asked.states)))
         ):
             raise click.UsageError(
                 "--output - prints one table, with no room for --gof, --anova, or queries beside --predict"
@@ -104,7 +104,7 @@ class Delivery:
         asked = self.questions
         # A query holds every covariate, which would leave none for a curve to run along.
         at = None if asked.queries and self.plot_kind == "curve" else asked.combinations
-        options = {"level": asked.level, "interval": asked.interval, "at": at}
+        options = {"level": asked.level, "interval": asked.interval, "at": at, "ahead": asked.ahead}
         return taken_by(self.plot_kind, {name: value for name, value in options.items() if value})
 
     def _check_plot_kind(self) -> None:
@@ -122,6 +122,8 @@ class Delivery:
             "--gof": asked.gof,
             "--anova": asked.anova,
             "--predict": asked.new_data is not None,
+            "--ahead": asked.ahead,
+            "--states": asked.states,
             "--plot-kind": self.plot_kind,
         }
         if refused := [name for name, given in wanted.items() if given]:

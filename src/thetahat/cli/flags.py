@@ -147,6 +147,8 @@ questions = together(
     flag("Queries", "--gof", None, "Test the goodness of fit.", is_flag=True),
     flag("Queries", "--anova", None, "Test each term of a formula.", is_flag=True),
     flag("Queries", "--predict", "FILE", "Predict for the rows of this table."),
+    flag("Queries", "--ahead", "STEPS", "Forecast so many steps of a time series.", default=0, type=click.IntRange(0)),
+    flag("Queries", "--states", None, "Give each hidden state at each time, and any steps ahead.", is_flag=True),
     flag(
         "Queries",
         "--predict-kind",
@@ -166,7 +168,7 @@ def table_file(text: str) -> Decorator:
 
 outputs = together(
     as_json,
-    table_file("the table, or the predictions,"),
+    table_file("the table, the predictions or the states"),
     flag("Output", "--report", "FILE", "Write a self-contained HTML page.", type=Destination(PAGES)),
     flag("Output", "--plot", "FILE", "Write a figure as PNG, SVG or PDF.", type=Destination(IMAGES)),
     flag("Output", "--plot-kind", "KIND", "Such as density, qq, curve, trace or posterior. [default: an overview]"),

@@ -102,7 +102,8 @@ class ModelHierarchy:
 
     def scattered(self, target: Posterior, parameters: Array, rng: np.random.Generator) -> Array:
         model, found = self.select(target.proposer.series).model, parameters.copy()
-        laws = {x.symbol: x.prior for x in pooled_blocks(model.structure) if x.prior and x.prior.proper}
+        blocks = [x for x in pooled_blocks(model.structure) if x not in model.structure.processes]
+        laws = {x.symbol: x.prior for x in blocks if x.prior and x.prior.proper}
         # An effect is drawn after any that its own distribution holds.
         for each in sorted(laws, key=lambda x: len(laws.keys() & leaves(expressions_in(laws[x]), SYMBOL))):
             part = model.slices[each]

@@ -36,8 +36,11 @@ def figures_at(solution: Solution, places: Array, level: float) -> dict[str, Arr
     return dict(zip(FIGURES, (x[0] for x in (estimate, found.se, found.lower, found.upper)), strict=True))
 
 
-def states(solution: Solution, ahead: int = 0, level: float = 0.95) -> Any:
-    """Return a data frame with a row for each state and time, and then for each step `ahead`."""
+def states(solution: Solution, ahead: int = 0, level: float = 0.95, substeps: bool = False) -> Any:
+    """Return a data frame with a row for each state and time, and then for each step `ahead`.
+
+    The `substeps` are those that a stochastic equation takes between the fitted rows.
+    """
     import pandas as pd
 
     fitted, frames = solution.model, []
@@ -52,7 +55,7 @@ def states(solution: Solution, ahead: int = 0, level: float = 0.95) -> Any:
             new = steps.places(later.series, later.times) < 0
             parts.append((future, later.select(new), future.model.places_of([block.symbol])[new]))
         for own, known, places in parts:
-            if isinstance(levels, Timeline) and levels.divides:
+            if isinstance(levels, Timeline) and levels.divides and not (substeps and known is steps):
                 known, places = known.select(~known.skipped), places[~known.skipped]
             where = _places(fitted, levels, known)
             # A column of the user's may bear one of the table's own names.

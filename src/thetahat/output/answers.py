@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, NamedTuple
 
+from thetahat.errors import ModelError
 from thetahat.inference.intervals.interval import FIGURES, percent
+from thetahat.messages import message
 from thetahat.output.frames import answers_grid, frame_grid, gof_grid, intervals_grid, terms_grid
 from thetahat.output.grid import Grid
 
@@ -48,6 +50,17 @@ class Questions:
     predict_kind: str
     truth: Mapping[str, float] | None = None
     anova: bool = False
+    states: bool = False
+    ahead: int = 0
+
+    def __post_init__(self) -> None:
+        if self.new_data is not None and (self.states or self.ahead):
+            raise ModelError(message("{predict} gives its own rows, so it cannot go with {states} or {ahead}"))
+
+    @property
+    def predicts(self) -> bool:
+        """Whether the response is to be predicted, for some rows or some steps."""
+        return self.new_data is not None or bool(self.ahead and not self.states)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -74,12 +87,13 @@ class Questions:
     def where(self, query: Query) -> dict[str, Any] | None:
         return None if query.name == "interval" else self.held | dict(query.at) or None
 
-    def beside_new_data(self, frame: Any) -> Any:
-        """Join each prediction to the row that it is for. With several responses, the rows repeat."""
-        rows = self.new_data.iloc[frame.index % len(self.new_data)].reset_index(drop=True)
-        joined = rows.rename(columns={name: f"{name}_given" for name in frame.columns}).join(frame)
-        joined.attrs = frame.attrs
-        return joined
+
+def beside_rows(rows: Any, frame: Any) -> Any:
+    """Join each prediction to the row that it is for. With several responses, the rows repeat."""
+    rows = rows.iloc[frame.index % len(rows)].reset_index(drop=True)
+    joined = rows.rename(columns={name: f"{name}_given" for name in frame.columns}).join(frame)
+    joined.attrs = frame.attrs
+    return joined
 
 
 def _rows(frame: Any) -> list[dict[str, Any]]:
@@ -125,7 +139,8 @@ class Answers:
         for method, frame in self.terms.items():
             yield replace(grid := terms_grid(frame), title=f"{method and f'{method}: '}{grid.title}")
         for method, frame in self.predictions.items() if most_predictions != 0 else ():
-            title = f"Predicted {asked.predict_kind}{method and f' by {method}'}, with {percent(level)} intervals"
+            what = "Hidden states" if asked.states else f"Predicted {asked.predict_kind}"
+            title = f"{what}{method and f' by {method}'}, with {percent(level)} intervals"
             yield frame_grid(title, frame, most_predictions)
 
     def added_to(self, record: dict[str, Any]) -> dict[str, Any]:
@@ -146,7 +161,7 @@ class Answers:
         for method, frame in self.terms.items():
             of(method)["anova"] = _rows(frame)
         for method, frame in self.predictions.items():
-            of(method)["predictions"] = _rows(frame)
+            of(method)["states" if self.questions.states else "predictions"] = _rows(frame)
         return record
 
     def table(self, result: Any) -> Any:

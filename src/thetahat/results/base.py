@@ -95,14 +95,16 @@ class Result:
 
     def _answer(self, asked: Questions) -> Answers:
         """Answer all the questions of a command or a report."""
-        from thetahat.output.answers import Answers, Query
+        from thetahat.output.answers import Answers, Query, beside_rows
 
         (subjects, best), queries = self._respondents(), asked.queries
         found, first = Answers(asked, best), next(iter(subjects.values()))
         by_group = isinstance(first, Mapping)
-        if by_group and (asked.gof or asked.anova or asked.new_data is not None or (asked.at and not queries)):
+        if by_group and (asked.gof or asked.anova or asked.predicts or asked.states or (asked.at and not queries)):
             raise ModelError(
-                message("{gof}, {anova}, {predict} and {at} without a query are for one group; take that first")
+                message(
+                    "{gof}, {anova}, {predict}, {ahead}, {states} and {at} without a query are for one group; take that"
+                )
             )
         # Only a single fit's table has intervals, so for any other result a chosen level or kind asks for them.
         if (asked.level or asked.interval) and not queries and (by_group or first is not self):
@@ -115,9 +117,14 @@ class Result:
                 found.tests[method] = subject.gof()
             if asked.anova:
                 found.terms[method] = subject.anova()
-            if asked.new_data is not None:
-                predicted = subject.predict(asked.new_data, asked.predict_kind, level=asked.settings["level"])
-                found.predictions[method] = asked.beside_new_data(predicted)
+            if asked.states:
+                found.predictions[method] = subject.states(asked.ahead, level=asked.settings["level"])
+            elif asked.predicts:
+                predicted = subject.predict(
+                    asked.ahead or asked.new_data, asked.predict_kind, level=asked.settings["level"]
+                )
+                rows = subject._rows_ahead(asked.ahead) if asked.ahead else asked.new_data
+                found.predictions[method] = beside_rows(rows, predicted)
         return found
 
     @checks_options
@@ -137,6 +144,8 @@ class Result:
         anova: bool = False,
         predict: Any = None,
         predict_kind: str = "mean",
+        ahead: int = 0,
+        states: bool = False,
         truth: Mapping[str, float] | None = None,
     ) -> Path:
         """Write one self-contained HTML page about the result, with the answers to any queries.
@@ -151,17 +160,19 @@ class Result:
             anova: Whether to test each term of a formula.
             predict: New rows to predict for, in any form that `fit` takes.
             predict_kind: "mean" or "observation".
+            ahead: Steps of a time series to forecast.
+            states: Whether to list the hidden states, with those steps.
             truth: Known values, to mark in the plots.
         """
         from thetahat.inference.questions.covariates import as_rows
         from thetahat.output.answers import Questions
 
         values = {name: list(x) if np.ndim(x) else [x] for name, x in (at or {}).items()}
-        if not all(values.values()) or (predict is None and predict_kind != "mean"):
+        if not all(values.values()) or (predict is None and not ahead and predict_kind != "mean"):
             raise ModelError(message("{at} needs a value for each covariate in it, and {predict_kind} needs {predict}"))
         rows = None if predict is None else as_rows(predict).to_frame()
         queries = _numbers(quantile), _numbers(return_level), _numbers(cdf), _numbers(sf), list(expect or ())
-        questions = Questions(*queries, values, level, kind, gof, rows, predict_kind, truth, anova)
+        questions = Questions(*queries, values, level, kind, gof, rows, predict_kind, truth, anova, states, ahead)
         return self._document(self._answer(questions)).write(path)
 
 

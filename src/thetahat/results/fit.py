@@ -145,6 +145,19 @@ class Fit(Queried[Interval]):
 
         return predict(self._of_data, new_data, kind=kind, level=level, as_given=True).to_frame()
 
+    def _rows_ahead(self, count: int) -> pd.DataFrame:
+        """What tells apart the rows of `predict(count)`."""
+        import pandas as pd
+
+        from thetahat.model.latent.extension import rows_ahead
+
+        model = self.solution.model
+        return (
+            rows_ahead(model, count).to_frame()
+            if model.structure.processes
+            else pd.DataFrame({"step": range(1, count + 1)})
+        )
+
     def states(self, ahead: int = 0, *, level: float = 0.95) -> pd.DataFrame:
         """Each hidden state or Gaussian process with its band, given all the data, and so many steps `ahead`."""
         from thetahat.inference.states import states

@@ -15,6 +15,7 @@ from thetahat.batch.batch import Batch
 from thetahat.errors import Error, FitError, NotApplicableError
 from thetahat.inference.questions.queries import ARGUMENTS
 from thetahat.inference.solution import Solution
+from thetahat.progress import task
 from thetahat.results.base import At, Queried
 from thetahat.results.fit import Fit
 
@@ -163,6 +164,20 @@ class Fits(Grouped[Fit]):
         table = tabulating.answers_frame(self.batch.labels, answers, name, elements)
         table.attrs["level"] = level
         return table
+
+    def states(self, ahead: int = 0, *, level: float = 0.95) -> pd.DataFrame:
+        """The `Fit.states` of every series that has a fit, under its label."""
+        import pandas as pd
+
+        fitted = [label for label, failed in zip(self, self.batch.failed, strict=True) if not failed]
+        if not fitted:
+            raise NotApplicableError("no series has a fit; see failures")
+        frames = {}
+        with task("Smoothing", len(fitted)) as advance:
+            for label in fitted:
+                frames[label] = self[label].states(ahead, level=level)
+                advance(1)
+        return pd.concat(frames, names=[*self.batch.labels.names, None]).droplevel(-1)
 
     def to_xarray(self, table: pd.DataFrame | None = None) -> Any:
         """`table`, or the answer to a query, as an xarray Dataset on the grid that was fitted."""

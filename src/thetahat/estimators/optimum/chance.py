@@ -30,7 +30,8 @@ def add_chance_gains(model: Model, estimates: Estimates) -> None:
     """Record the gain among the diagnostics of each estimate that has one. A regular fit costs nothing here."""
     lines = [each for each in model.spec.observations if not each.law.discrete]
     mixtures = [each for each in lines if len(_components(each.law)) > 1]
-    at_limit = estimates.having("boundary")
+    # Effects that are integrated out leave a smooth density, however closely their modes follow the rows.
+    at_limit = estimates.having("boundary") & (not model.structure.effects)
     if not (mixtures or (lines and at_limit.any())):
         return
     points = estimates.columns["point"][:, None]

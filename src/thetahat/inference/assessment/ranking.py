@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.algebra.evaluate import evaluate
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, printable
 from thetahat.estimators.estimates import DIAGNOSTIC, Detail, Estimates
 from thetahat.estimators.optimum.chance import CHANCE_GAIN
+from thetahat.families.processes import Chain
 from thetahat.inference.record import of_solution
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
@@ -169,10 +171,15 @@ def _agree(first: list[tuple[str, Array, Array]], second: list[tuple[str, Array,
     )
 
 
+def _flat_values(model: Model) -> int:
+    chains = [x.prior for x in model.structure.processes if isinstance(x.prior, Chain) and not x.prior.first.proper]
+    return sum(int((evaluate(each.begun, model.values) == 0).sum()) for each in chains)
+
+
 def check_comparable(models: Mapping[str, Model]) -> None:
     """Refuse models whose likelihoods are of different values, or are densities in one and probabilities in another."""
     (first, model), *others = models.items()
-    measured = _measured(model)
+    measured, flat = _measured(model), _flat_values(model)
     for name, other in others:
         expected, found = measured, _measured(other)
         # The order of independent rows has no bearing on a likelihood.
@@ -182,6 +189,12 @@ def check_comparable(models: Mapping[str, Model]) -> None:
             raise ModelError(
                 f"{first} and {name} are not fits of the same data ({model.sizes[0]:g} values of "
                 f"{expected[0][0]!r}, and {other.sizes[0]:g} of {found[0][0]!r}), so their likelihoods do not compare"
+            )
+        if (own := _flat_values(other)) != flat:
+            raise ModelError(
+                f"{first} and {name} do not compare: their hidden states have {flat} and {own} flat "
+                "first values, and each takes one row's share out of the likelihood. Give those values a law, as in "
+                "initial(level) ~ normal(1000, 500), or keep the state in both and fix an sd at 0"
             )
         if not all(np.array_equal(a[2], b[2]) for a, b in zip(expected, found, strict=True)):
             raise ModelError(

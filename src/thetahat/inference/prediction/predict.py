@@ -348,6 +348,8 @@ def predict(
     spec, averaged = solution.model.spec, list[Codes]()
     if isinstance(new_data, Integral) and solution.model.structure.processes:
         new_data = rows_ahead(solution.model, int(new_data))
+    if isinstance(new_data, Integral) and not spec.dynamics.is_ordered:
+        raise ModelError("a number of steps ahead needs lags or a hidden state; give the rows to predict for")
     if new_data is not None and not isinstance(new_data, Integral):
         new_data, absent = with_absent_groups(solution.model, as_new_rows(solution.model, new_data))
         averaged = absent * (kind == "mean")

@@ -55,6 +55,7 @@ def read_rows(model: Model, exprs: list[Expr], table: Table) -> dict[Expr, Array
         raise DataError(
             f"the new data lack {listing(map(repr, absent))}; they have {listing(map(repr, table.names))}"
             + _about_groups(model, absent)
+            + ". To forecast, give rows with the future times and covariates" * model.spec.dynamics.has_states
         )
     for column in columns:
         is_label = model.spec.slots.axis(column) in model.memory.labels

@@ -80,7 +80,10 @@ class Lags:
         value, count = lag_arguments(scope, node)
         states = {each: self.pasts[each] for each in ordered([value]) if each in self.pasts}
         if value.axis != ROWS and not states:
-            raise ModelError(f"{show(node)!r} has no meaning: {show(children(node)[0])!r} is the same in every row")
+            raise ModelError(
+                f"{show(node)!r} has no meaning: {show(children(node)[0])!r} is the same in every row. A hidden "
+                "state has its time as an index, as in level[t] ~ normal(lag(level[t]), tau)"
+            )
         moved = {each: self._past(state, back + count) for each, (state, back) in states.items()}
         for back in (count, *(self.pasts[each][1] for each in moved.values())):
             scope.inputs.setdefault(Neighbours(back))

@@ -145,13 +145,13 @@ class _System:
     views: list[list[tuple[Expr, Expr]]]
     firsts: list[tuple[Expr, int]]
 
-    def rows(self, weight: Callable[[Expr, int], Any], kind: type) -> Iterator[Array]:
+    def rows(self, weight: Callable[[Expr, int], Any], kind: type) -> Iterator[Any]:
         """Yield the slopes in the first values of each view, level after level."""
         known: dict[tuple[Expr, int], Array] = {}
 
         def slopes(state: Expr, level: int) -> Array:
             if (state, level) not in known:
-                own = np.array([float(each == (state, level)) for each in self.firsts], kind)
+                own: Array = np.array([float(each == (state, level)) for each in self.firsts], kind)
                 links = self.steps[state] if level >= self.depths[state] else ()
                 known[state, level] = sum(
                     (slopes(x, level - k) * np.array(weight(w, level), kind) for x, k, w in links), own
@@ -164,12 +164,12 @@ class _System:
 
     def first_to_see(self) -> list[int]:
         """Return the rows that each show one more first value, at parameters that are in no way special."""
-        weights = [link[-1] for links in (*self.steps.values(), *self.views) for link in links]
+        weights = [*(w for x in self.steps.values() for *_, w in x), *(w for x in self.views for _, w in x)]
         parts = ordered(weights, stop=lambda x: not x.varying or x.op is GATHER)
         parts = [x for x in parts if x.op in (SYMBOL, GATHER) or not (x.varying or x.op is CONSTANT)]
         numbers = map(as_expr, np.random.default_rng(0).uniform(0.3, 0.9, len(parts)).tolist())
         values = evaluate_all(substitute(weights, dict(zip(parts, numbers, strict=True))), {})
-        usual, basis, found = dict(zip(weights, values, strict=True)), np.empty((0, len(self.firsts))), []
+        usual, basis, found = dict(zip(weights, values, strict=True)), np.empty((0, len(self.firsts))), list[int]()
         for k, row in enumerate(self.rows(lambda w, _: usual[w].item(), float)):
             new = row - row @ basis.T @ basis
             if (size := np.linalg.norm(new := new - new @ basis.T @ basis)) > _ROUNDING * np.linalg.norm(row):

@@ -129,6 +129,10 @@ class StateReader:
             fills = any(column.split(CROSSED)[-1] not in each for each in lags)
             self.timelines[column] = Timeline(column, scope.slots[column], fills, not lags)
         scope.groupings |= self.timelines
+        for each in self.timelines.values():
+            if not (each.fills or each.divides) and scope.columns[each.time] != "number":
+                # So that t - lag(t) is in days.
+                scope.states[each.time] = gather(each.times_leaf, scope.codes(each.column))
         for name in self._equations:
             scope.states[name] = scope.expression(self.states[name])
 

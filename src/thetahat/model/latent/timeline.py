@@ -25,6 +25,7 @@ from thetahat.tables import Table
 _MOST_SKIPPED = 2_000_000  # A longer gap is a typo, and would only waste memory.
 # Numbers that are all multiples of their shortest step are a regular record if it has this share of its times.
 _SPARSEST = 0.1
+_FINEST = 3e-12  # Times keep 14 digits, so a step of this share of their size is known to a percent or two.
 _YEAR_AND_PERIOD = 1e4  # 2020.4 and 202052 are at least so many steps from zero.
 
 
@@ -176,6 +177,10 @@ class Timeline(Codes):
         ways = [each for each in readings(table, self.time) if len(each.columns) == 1]
         found = [_distinct(reading, codes, times) for reading, times in self._times(table, ways)]
         own, rows = max(found, key=lambda x: x[0].suitability) if found[1:] and found[0][0].within.any() else found[0]
+        if own.within.any() and np.median(own.steps[own.within]) < _FINEST * np.abs(own.times).max():
+            raise DataError(
+                f"the steps of {self.time!r} are too short beside its values; count the time from its start"
+            )
         return self._filled(own, labels[codes[rows]], rows, _regular(own) if self.fills else None, parts)
 
     def _filled(self, own: Clock, series: Array, rows: Array, clock: Clock | None, parts: int) -> Steps:

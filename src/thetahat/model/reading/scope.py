@@ -179,7 +179,9 @@ class Scope:
         """Return the value of a definition: along the levels if it is indexed."""
         if name not in self.defined:
             if name in self._defining:
-                raise ModelError(f"{name!r} is defined in terms of itself: {' -> '.join([*self._defining, name])}")
+                left, circle = self.definitions[name][0], " -> ".join([*self._defining, name])
+                advice = f". For a hidden state with no noise of its own, write {show(left)} ~ normal(..., 0)"
+                raise ModelError(f"{name!r} is defined in terms of itself: {circle}{advice * isinstance(left, Index)}")
             left, right = self.definitions[name]
             if len(self._defining) >= MAX_NESTING:
                 raise ModelError(f"definitions build on one another more than {MAX_NESTING} deep, at {name!r}")
@@ -192,7 +194,11 @@ class Scope:
 
     def index_column(self, node: Index) -> str:
         if not isinstance(node.index, Name):
-            raise ModelError(f"the index in {node.name}[{node.spelled}] must be a column")
+            is_earlier = (
+                isinstance(node.index, Operation) and node.index.operators == ("-",) and not node.index.is_prefix
+            )
+            advice = f"; for an earlier value, write lag({node.name}[t]) or lag({node.name}[t], 2)" * is_earlier
+            raise ModelError(f"the index in {node.name}[{node.spelled}] must be a column{advice}")
         if (column := node.index.name) not in self.columns:
             if not self.columns.keys() >= set(column.split(":")):
                 raise ModelError(f"in {show(node)!r}: {unknown('column', column, self.columns)}")

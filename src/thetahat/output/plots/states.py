@@ -187,7 +187,11 @@ def _state_panel(axis: _Axis, block: Block, table: Callable[[], Any], level: flo
 def hidden(subject: Subject, *, ahead: int | None = None, level: float = 0.95) -> Sheet:
     """A panel for each hidden state."""
     axes = {each.axis: _Axis(subject, each, ahead) for each in timelines_of(subject)}
-    table = cache(lambda: next(iter(axes.values())).or_without(lambda count: states(subject.solution, count, level)))
+    table = cache(
+        lambda: next(iter(axes.values())).or_without(
+            lambda count: states(subject.solution, count, level, substeps=True)
+        )
+    )
     own = [(axes[x.symbol.axis], x) for x in subject.model.structure.processes if x.symbol.axis in axes]
     return Sheet([partial(_state_panel, axis, block, table, level) for axis, block in own], 2, (5.6, 3.6))
 
