@@ -14,9 +14,21 @@ from thetahat.model.bound import Model
 from thetahat.target.base import Target
 
 _FACTORS = 1 / 3, 1 / 9, 1 / 27, 1 / 81
+_FAINT = 0.1
 _NOISES = np.array([[1], [0.45]])  # What a shorter process follows was noise before.
 # A start may lie this far below a maximum, and this much more for each row, and still lead higher.
 _MARGIN, _MARGIN_A_ROW = 25, 0.01
+
+
+def vanishing(model: Model, outer: Model, target: Target) -> Array:
+    """Return the guess with one process long and faint. One too short to tell from noise has no maximum of its own."""
+    laws = [x.prior for x in model.structure.processes if isinstance(x.prior, GaussianProcess)]
+    laws = [each for each in laws if each.scale in outer.slices]
+    starts = target.coordinates.natural(target.proposer.starts[:, :1])[0].repeat(len(laws), 0)
+    for start, law in zip(starts, laws, strict=True):
+        start[outer.slices[law.scale]] *= _FAINT
+        start[outer.places_of(outer.slices.keys() & law.lengths)] /= _FACTORS[-1]
+    return points_of(target, starts[None])
 
 
 def other_lengths(found: Estimate, marginal: Marginal, model: Model, outer: Model, target: Target) -> Array:

@@ -11,7 +11,7 @@ from thetahat.arrays import Array
 from thetahat.errors import listing
 from thetahat.estimators.base import Objective, Options
 from thetahat.estimators.estimates import Estimate
-from thetahat.estimators.laplace.lengths import other_lengths
+from thetahat.estimators.laplace.lengths import other_lengths, vanishing
 from thetahat.estimators.laplace.marginal import Marginal
 from thetahat.estimators.laplace.refining import points_of
 from thetahat.estimators.optimum.maximise import maximise
@@ -84,6 +84,11 @@ def at_best_smoothness(
     objective: Objective,
 ) -> Estimate:
     """Maximise one series again for as long as a smooth or a process has another peak that proves higher."""
+    if found.status == "failed" and (starts := vanishing(model, outer, target)).size:
+        other = maximise(outer, target.proposing(starts=starts, explore=None), options, objective)[0]
+        both = points_of(target, np.array([[found.point, other.point]]))
+        if other.status != "failed" and np.diff(target.log_density(both)).item() > -_GAIN:
+            found = other
     while found.status != "failed":
         others = _other_starts(found, marginal, outer, target), other_lengths(found, marginal, model, outer, target)
         if not (starts := np.concatenate(others, 1)).size:

@@ -19,6 +19,7 @@ from thetahat.families.wrappers import Truncated, limits_of
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.degeneracy import heavy_ties, too_coarse
+from thetahat.model.latent.points import Distances
 from thetahat.optimize.descents import optimise_from, optimise_point, remeasure_wide
 from thetahat.optimize.newton import Optima, remeasured_axes
 from thetahat.optimize.ridge import follow, is_maximum
@@ -247,7 +248,10 @@ class ConvergenceCheck(Course):
         factor, blank = limiting_axes(self.target, optimum.point, optimum.factor, order[running[order]])
         estimate = estimate_at(self.target, optimum.point, factor, optimum.value)
         declared = self.declared(heading)
-        if not declared and not np.isfinite(list(heading.values())).all():
+        # A Gaussian process with an infinite length is constant along that input.
+        own = (x for each in self.model.spec.inputs if isinstance(each, Distances) for x in each.lengths)
+        lengths = {self.model.spec.name_of(each) for each in own if each in self.model.slices}
+        if not declared and not np.isfinite([end for name, end in heading.items() if name not in lengths]).all():
             return estimate.failing(no_maximum(self, heading, "keeps rising"))
         heading = {name: heading[name] for name in self.model.names if name in heading}
         where = listing(f"{name} at {end_text(end)}" for name, end in heading.items())

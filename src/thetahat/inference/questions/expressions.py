@@ -11,10 +11,11 @@ import numpy as np
 from thetahat.algebra.axes import gather, split_factor
 from thetahat.algebra.expr import SYMBOL, ZERO, Expr, data, leaves
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, unknown
+from thetahat.errors import ModelError, listing, unknown
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS, Level, Slots
 from thetahat.model.formulas.smooths import smooths_in
+from thetahat.model.latent.points import Distances
 from thetahat.model.reading.scope import Scope
 from thetahat.model.spec import ModelSpec
 from thetahat.model.syntax.parser import parse
@@ -29,6 +30,17 @@ def _smooth(spec: ModelSpec, _: Scope, call: Node) -> Expr:
     if len({x.by for x in own}) < len(own):
         raise ModelError(f"the model has {show(call)} more than once; give each its own k, or ask predict")
     return sum((each.value for each in own), ZERO)
+
+
+def _process(spec: ModelSpec, _: Scope | None, node: Node) -> Expr:
+    """Return the Gaussian process that is spelled this way, at each row's point."""
+    every = [each for each in spec.inputs if isinstance(each, Distances)]
+    own = [x for x in every if show(node) in x.spellings[:2]] or [x for x in every if show(node) in x.spellings]
+    if not own:
+        raise ModelError(unknown("Gaussian process", show(node), [x.spellings[:2][-1] for x in every]))
+    if own[1:]:
+        raise ModelError(f"the model has several of {show(node)}; write {listing((x.spellings[0] for x in own), 'or')}")
+    return gather(own[0].effect, own[0].points.leaf)
 
 
 def read_expression(model: Model, text: str, given: Mapping[str, Expr] | None = None) -> tuple[Expr, Model]:
@@ -50,13 +62,15 @@ def read_expression(model: Model, text: str, given: Mapping[str, Expr] | None = 
             expr, position = elements[name]
             index = data(f"position {position}")
             fixed[name], values[index] = gather(expr, index), np.full((1, 1, 1), position)
+        elif any(isinstance(each, Distances) and name == each.spellings[0] for each in spec.inputs):
+            fixed[name] = _process(spec, None, node)
         return Name(name) if isinstance(node, Name | Index) and name in fixed else with_children(node, resolved)
 
     tree = resolved(Name(text.strip()) if text.strip() in elements else parse(text))
     fixed |= given or {}
     scope = Scope({name: model.table.kind(name) for name in spec.columns}, symbols=dict(known), slots=Slots(spec.slots))
     scope.definitions = spec.definitions | {name: (Name(name), Number(0)) for name in fixed}
-    scope.defined, scope.forms = fixed, {"s": partial(_smooth, spec)}
+    scope.defined, scope.forms = fixed, {"s": partial(_smooth, spec), "gp": partial(_process, spec)}
     scope.index_columns = {
         name: column for name, expr in whole for column in spec.columns if expr.axis == spec.slots.axis(column)
     }

@@ -87,7 +87,7 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
         from thetahat.model.dynamic.rows import with_notes
 
         model = with_notes(model, whole)
-    if spec.dynamics.has_states:
+    if model.structure.processes:
         from thetahat.model.latent.notes import with_notes_on_states
 
         model = with_notes_on_states(model)

@@ -183,6 +183,8 @@ def arithmetic(factor: Node, formula: Node | str, known: Collection[str]) -> Nod
     for name in names_in(*(tree.args[:1] if isinstance(tree, Call) and tree.name in SPECIAL else [tree])):
         if name not in known and name != "pi":
             hint = unknown("column", name, known)
+            if isinstance(formula, Call) and formula.name in LATENT:
+                raise ModelError(f"{excerpt(formula)} must be made of columns, with no parameter: {hint}")
             raise ModelError(f"in the formula {excerpt(formula)}: {hint}{'.' * (hint[-1] != '?')} {_as_curve(formula)}")
     return tree
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 from thetahat.algebra.axes import gather
@@ -16,11 +16,16 @@ from thetahat.model.formulas.groups import Facts
 from thetahat.model.formulas.smooths import numbers_of
 from thetahat.model.formulas.terms import name_of
 from thetahat.model.latent.points import Distances, Points
+from thetahat.model.reading.arguments import check_literals
 from thetahat.model.reading.scope import Scope
 from thetahat.model.spec import Parameter
-from thetahat.model.syntax.tree import Call, Index, Name, Node, Statement, Text, excerpt, head, show
+from thetahat.model.syntax.tree import Call, Index, Name, Node, Statement, Text, excerpt, head, show, with_children
 
 _OPTIONS = "kernel", "scale", "length", "period"
+_SEPARATE = (
+    "The inputs of {} differ widely in spread, so each has its own length; if they share their units, as on a map, "
+    'write lengths="shared".'
+)
 
 
 def _options(call: Call, names: Sequence[str], inputs: int) -> tuple[str, dict[str, Node]]:
@@ -40,11 +45,19 @@ def _options(call: Call, names: Sequence[str], inputs: int) -> tuple[str, dict[s
     return kernel, given
 
 
+def _is_named(line: Statement, scope: Scope) -> bool:
+    return line.kind == "~" and head(line.right) == "gp" and "gp" not in scope.columns
+
+
 @dataclass
 class GaussianProcesses:
-    """Reads those of a model. It gathers their `effects` by name, the `lines` that show them, and all its `names`."""
+    """Reads those of a model. It gathers their `effects` by name, the `lines` that show them, and all its `names`.
+
+    The `spoken` names are those that the model's text, priors or starts use.
+    """
 
     facts: Facts
+    spoken: frozenset[str]
     effects: dict[str, Parameter] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
@@ -58,8 +71,17 @@ class GaussianProcesses:
         return points
 
     def without_named(self, statements: Sequence[Statement], scope: Scope) -> list[Statement]:
-        """Take out each `f[x] ~ gp(...)`, and let that index stand for the points."""
-        own = [x for x in statements if x.kind == "~" and head(x.right) == "gp" and "gp" not in scope.columns]
+        """Take out each `f[x] ~ gp(...)` or `f[x, z] ~ gp(...)`, and let that index stand for the points."""
+        names = {x.left.name for x in statements if _is_named(x, scope) and isinstance(x.left, Index)}
+
+        def crossed(node: Node) -> Node:
+            if isinstance(node, Index) and node.name in names and isinstance(node.index, Text):
+                return replace(node, index=Name(":".join(map(str.strip, re.split("[,:]", node.spelled)))))
+            return with_children(node, crossed)
+
+        if names:
+            statements = [replace(x, left=x.left and crossed(x.left), right=crossed(x.right)) for x in statements]
+        own = [each for each in statements if _is_named(each, scope)]
         for line in own:
             if not isinstance(left := line.left, Index) or scope.scalar_name(left) or left.name in scope.columns:
                 raise ModelError(
@@ -79,23 +101,43 @@ class GaussianProcesses:
         if not node.args:
             raise ModelError(f"{excerpt(node)} needs its inputs, as in gp(x) or gp(x1, x2)")
         kernel, given = _options(node, (*_OPTIONS, "lengths"), len(node.args))
-        lengths = given.pop(
-            "lengths", Text("separate" if node in self.facts.unlike and "length" not in given else "shared")
-        )
+        is_asked = "lengths" in given
+        lengths = given.pop("lengths", Text("shared"))
         if lengths not in (Text("shared"), Text("separate")) or (lengths == Text("separate") and "length" in given):
             raise ModelError(f'in {excerpt(node)}: lengths is "shared" or "separate", and length= is one for all')
         words = ["_".join(re.findall(r"\w+", name_of(each))) for each in node.args]
         name = next(x for k in count(1) if (x := "_".join(["gp" + str(k) * (k > 1), *words])) not in self.effects)
         if name in (*scope.symbols, *scope.definitions):
             raise ModelError(f"{name!r} names the values of {excerpt(node)}; use another name")
-        owners = [f"{name}_{each}" for each in words] if lengths == Text("separate") and words[1:] else [name]
+        owners, notes = [f"{name}_{each}" for each in words], list[str]()
+        if len({*owners}) < len(owners):
+            raise ModelError(f"{excerpt(node)} has an input twice")
+        if not is_asked and "length" not in given and self._are_separate(node, name, owners):
+            notes += [_SEPARATE.format(show(node))] * (node in self.facts.unlike)
+        elif lengths == Text("shared") or not words[1:]:
+            owners = [name]
         arguments = [given.get("scale", f"sd_{name}"), *(given.get("length", f"length_{each}") for each in owners)]
         arguments += [given.get("period", f"period_{name}")] * (kernel == "periodic")
         points = self._points(scope, node.args, node)
-        self._declare(scope, name, points, kernel, arguments)
+        self._declare(scope, name, points, kernel, arguments, (node, Call("gp", node.args)), notes)
         return gather(self.effects[name].symbol, scope.use(points))
 
-    def _declare(self, scope: Scope, name: str, points: Points, kernel: str, arguments: list[Node | str]) -> str:
+    def _are_separate(self, call: Call, name: str, owners: list[str]) -> bool:
+        """Whether each input has its own length by default. Lengths that the user names settle it, on any data."""
+        if not self.spoken.isdisjoint(f"length_{each}" for each in owners):
+            return True
+        return call in self.facts.unlike and f"length_{name}" not in self.spoken
+
+    def _declare(
+        self,
+        scope: Scope,
+        name: str,
+        points: Points,
+        kernel: str,
+        arguments: list[Node | str],
+        calls: Sequence[Node] = (),
+        notes: Sequence[str] = (),
+    ) -> str:
         """Declare a process, whose arguments are trees or else the names of new parameters. Return its text."""
 
         def value(argument: Node | str) -> Expr:
@@ -109,11 +151,13 @@ class GaussianProcesses:
             raise ModelError(
                 f"the {argument.name} of a gp is the same at all its points, so it can use no column or index"
             )
+        check_literals(law, "")
         shown = [each if isinstance(each, str) else show(each) for each in arguments]
         text = f'gp({", ".join(shown)}, kernel="{kernel}")'
         scope.use(points)
-        scope.inputs.setdefault(Distances.of(points, law))
-        self.effects[name] = Parameter(scope.parameter(name, points.axis), law, True, name=name, prior_text=text)
+        effect, spellings = scope.parameter(name, points.axis), (f"{name}[{':'.join(points.names)}]", *map(show, calls))
+        scope.inputs.setdefault(Distances(points, law.lengths, law.is_markov, effect, spellings, (*notes,)))
+        self.effects[name] = Parameter(effect, law, True, name=name, prior_text=text)
         return text
 
     def declared(self, scope: Scope, with_priors: Collection[str]) -> dict[str, Parameter]:

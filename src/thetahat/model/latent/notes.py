@@ -1,4 +1,4 @@
-"""What a user should know about the rows of a model with hidden states."""
+"""What a user should know about the rows of a model with hidden states or Gaussian processes."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from dataclasses import replace
 from thetahat.errors import DataError
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.order import seen_leaf
+from thetahat.model.latent.points import Distances
 from thetahat.model.latent.timeline import Timeline
 
 
 def with_notes_on_states(model: Model) -> Model:
     spec = model.spec
     notes = [note for each in spec.inputs if isinstance(each, Timeline) for note in each.notes(model.memory)]
+    notes += [note for each in spec.inputs if isinstance(each, Distances) for note in each.notes]
     for column in () if spec.dynamics.is_ordered else dict.fromkeys(spec.dynamics.unobserved):
         if not (seen := model.values[seen_leaf(spec.slots.leaf(column))]).any():
             raise DataError(f"every value of {column!r} is missing")

@@ -11,7 +11,7 @@ from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
 from thetahat.errors import DataError, listing
-from thetahat.families.gaussian_process import GaussianProcess, distances, previous, spacing
+from thetahat.families.gaussian_process import distances, previous, spacing
 from thetahat.model.data.inputs import Codes, Memory, as_scalar
 from thetahat.model.latent.labels import Labels
 from thetahat.tables import Table
@@ -74,16 +74,15 @@ class Points(Codes):
 
 @dataclass(frozen=True)
 class Distances:
-    """What the kernel of a process needs of its points."""
+    """What the kernel of one process needs of its points. A question may call it by any of its `spellings`."""
 
     points: Points
-    lengths: int
+    lengths: tuple[Expr, ...]
     is_markov: bool
+    effect: Expr
+    spellings: tuple[str, ...]
+    notes: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, points: Points, law: GaussianProcess) -> Distances:
-        return cls(points, len(law.lengths), law.is_markov)
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         axis, points = self.points.axis, memory.state[self.points]
@@ -97,6 +96,6 @@ class Distances:
                 f"the gp of {self.points.text} has {points.shape[1]:,} points, and the most for its kernel is "
                 f"{MOST_EXACT:,}"
             )
-        for k, each in enumerate(apart(points, points, self.lengths)):
-            values[distances(axis, k, self.lengths)] = each.reshape(1, 1, -1)
+        for k, each in enumerate(apart(points, points, len(self.lengths))):
+            values[distances(axis, k, len(self.lengths))] = each.reshape(1, 1, -1)
         values[length(distances(axis, 0, 1).axis)] = as_scalar(points.shape[1] ** 2)

@@ -17,11 +17,11 @@ def check_constants(law: Law, model: Model, where: str = "") -> None:
     if leaves((expr for expr in expressions_in(law) if not expr.axis), DATA):
         _check_fixed(law, model.values, where)
     else:
-        _check_literals(law, where)
+        check_literals(law, where)
 
 
 @lru_cache(maxsize=1024)
-def _check_literals(law: Law, where: str) -> None:
+def check_literals(law: Law, where: str) -> None:
     _check_fixed(law, {}, where)
 
 

@@ -69,7 +69,7 @@ class _Reader:
         in_mixtures = frozenset(each.text for each in mixed if isinstance(each, Linear))
         self.predictors = Predictors(formulas, tuple(named), facts.large, source.edition, in_mixtures)
         self.smooths = Smooths(facts)
-        self.processes = GaussianProcesses(facts)
+        self.processes = GaussianProcesses(facts, frozenset([*named, *source.started]))
         self.scope = Scope(dict(columns), {"linear": self.predictors, "s": self.smooths, "gp": self.processes})
         for column, _ in facts.levels:
             self.scope.codes(column)
