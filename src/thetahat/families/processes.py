@@ -51,7 +51,14 @@ class Chain(Process):
         return self.step, self.first, self.begun, self.log_volume
 
     def slots(self) -> list[tuple[Argument, Expr]]:
-        return [*self.step.slots(), *self.first.slots()]
+        # A normal step or first value may have no noise at all.
+        own = [(law.name, *each) for law in (self.step, self.first) for each in law.slots()]
+        return [(x, expr) for name, x, expr in own if (name, x.role, expr) != ("normal", "scale", ZERO)]
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether some levels have no noise, and so no density."""
+        return len(self.slots()) < len(self.step.slots()) + len(self.first.slots())
 
     def support(self) -> tuple[Expr, Expr]:
         return self.step.support()

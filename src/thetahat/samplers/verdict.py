@@ -94,6 +94,11 @@ def check_runs(target: Posterior, runs: list[Chains]) -> list[Run]:
 
 
 def judged(chains: Chains, diagnosis: Diagnosis, names: tuple[str, ...], escape: str | None = None) -> Run:
+    if chains.sampler == "marginal" and (known := diagnosis.sd == 0).any() and not known.all():
+        # Effects are drawn afresh, so one that never moves is certain, as a state's given first value is.
+        size = chains.points[..., 0].size
+        exact = {"rhat": 1, "ess_bulk": size, "ess_tail": size, "mcse_mean": 0, "mcse_sd": 0}
+        diagnosis = replace(diagnosis, **{key: np.where(known, x, getattr(diagnosis, key)) for key, x in exact.items()})
     trouble = "; ".join(filter(None, [chains.trouble, *_faults(diagnosis, names, chains.points[..., 0].size)])) or None
     return Run(chains, diagnosis, escape, improper=True) if trouble and escape else Run(chains, diagnosis, trouble)
 

@@ -59,6 +59,7 @@ def guess(model: Model, given: dict[str, float] | None = None) -> Guess:
     first = Guesser(model, wanted, {}, 0)
     each = [first.run()]
     swings = any(_has_weights(each.prior) for each in model.structure.processes)
+    swings |= bool(model.spec.dynamics.coupled)
     count = max([1 + swings, *(found.count for found in first.searched.values())])
     starts = np.concatenate(each + [Guesser(model, wanted, first.searched, k).run() for k in range(1, count)], 1)
     if wanted is None:
@@ -68,6 +69,8 @@ def guess(model: Model, given: dict[str, float] | None = None) -> Guess:
     spread, identified = spreads(model, starts, first.units, [p.symbol for p in first.by_level])
     for scale, width in first.widths.items():
         spread[:, model.slices[scale]] *= width
+    for unknown, own in first.spreads.items():
+        spread[:, model.slices[unknown]] = own[:, 0]
     outer = tuple(p.symbol for p in model.spec.parameters if not p.latent and first.curved)
     shares = geometric_of(model, tuple(x for x in model.structure.arguments if x.varying), outer) if outer else []
     return Guess(starts, spread, first.curved, identified, tuple(first.draws), dict(zip(outer, shares, strict=True)))

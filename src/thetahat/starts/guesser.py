@@ -79,6 +79,8 @@ class Guesser:
         self.paths: dict[Expr, Path] = {}
         # The spread of a process's scale, as a multiple of its start.
         self.widths: dict[Expr, float] = {}
+        # Those that no argument's slopes give.
+        self.spreads: dict[Expr, Array] = {}
 
     def _neutral(self, unknown: Expr, law: Law | None) -> Array:
         lower, upper = self.domains[unknown].lower, self.domains[unknown].upper
@@ -184,6 +186,15 @@ class Guesser:
     def _fit_chains(self) -> None:
         """Fit the law of each state to its path, which starts any other state that only this law sees."""
         waiting = {effect: law for effect, law in self.processes.items() if isinstance(law, Chain)}
+        for system in self.model.spec.dynamics.coupled:
+            from thetahat.starts.coupled import CoupledStart
+
+            start, self.curved = CoupledStart(self.model, system, dict(self.known), dict(self.paths)), True
+            found, spreads = start.values(2 * self.place)
+            self.known |= {x: value for x, value in found.items() if x not in self.given}
+            self.spreads |= spreads
+            self.draws += [start.drawn] * bool(start.sought)
+            waiting = {effect: law for effect, law in waiting.items() if effect not in system.states}
         while waiting:
             law = waiting.pop(effect := min(waiting, key=lambda each: each not in self.paths))
             path, levels = self.paths.get(effect), self.known[effect][:, 0]

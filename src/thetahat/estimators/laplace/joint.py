@@ -17,6 +17,7 @@ from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, exp, leaves, log, sub
 from thetahat.algebra.functions import expm1_over, log1p_over
 from thetahat.algebra.invert import solve
 from thetahat.algebra.special import HALF_LOG_TAU
+from thetahat.errors import NotApplicableError
 from thetahat.estimators.objective import log_prior_of
 from thetahat.families.base import Law
 from thetahat.families.processes import Chain, Innovations, Process
@@ -54,6 +55,11 @@ class Joint:
             span, law = spans[block.symbol], block.prior
             if isinstance(law, Process) and (parts := _if_linear(law, span, structure)):
                 found._add_process(span, law, parts)
+            elif isinstance(law, Chain) and law.is_certain:
+                raise NotApplicableError(
+                    "only a state that is normal and linear may be known exactly; give its first value and its steps a "
+                    "small sd, as in initial(x) ~ normal(100, 0.01)"
+                )
             elif block not in structure.bases and (normal := law.normalised(span.symbol)) is not None:
                 found._add_standardised(span, law, normal)
             else:

@@ -23,7 +23,7 @@ from thetahat.estimators.posterior import ModelHierarchy
 from thetahat.estimators.setup import priors_for
 from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.families.gaussian_process import GaussianProcess
-from thetahat.families.processes import Process
+from thetahat.families.processes import Chain, Process
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.samplers import auto, marginal
@@ -134,6 +134,7 @@ def _sampled(hierarchy: ModelHierarchy, options: Options) -> list[Estimate]:
     model, sampler = hierarchy.model, options.sampler
     laws = {x.symbol: x.prior for x in model.structure.effects if isinstance(x.prior, Process)}
     has_density = not any(isinstance(law, GaussianProcess) for law in laws.values())
+    has_density &= not any(isinstance(law, Chain) and law.is_certain for law in laws.values())
     pays = laws and all(law.innovations(each) for each, law in laws.items())
     if has_density and not (pays if sampler == "auto" else sampler == MARGINAL and model.structure.effects):
         return _jointly(hierarchy, options)

@@ -20,6 +20,16 @@ ORDER, EARLIER = data("rows in order", ROWS), data("rows earlier in the series",
 
 
 @dataclass(frozen=True, eq=False)
+class Coupled:
+    """Hidden equations that are solved together. Each of the `states` has a drift, and a loading on each noise."""
+
+    states: tuple[Expr, ...]
+    drifts: tuple[Expr, ...]
+    loadings: tuple[tuple[Expr, ...], ...]
+    times: Expr
+
+
+@dataclass(frozen=True, eq=False)
 class Dynamics:
     """How a row depends on others; by default, not at all. If it does, the rows are a sequence and `is_ordered`.
 
@@ -54,6 +64,7 @@ class Dynamics:
     units: tuple[tuple[Expr, ...], ...] = ()
     before_solving: dict[Expr, Expr] = field(default_factory=dict)
     has_states: bool = False
+    coupled: tuple[Coupled, ...] = ()
 
     @property
     def needs_history(self) -> bool:

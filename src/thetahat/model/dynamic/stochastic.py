@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.expr import (
     DATA,
@@ -33,7 +35,7 @@ from thetahat.model.observation import Observation, read_response
 from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Name, Node, calls_in, quote, show
 
-_STEP, _NOISE = symbol("the step in time"), symbol("the step of the noise")
+_OTHER = symbol("the step of what is no name")
 
 
 def differentials(node: Node) -> list[str]:
@@ -44,17 +46,20 @@ def _is_zero(expr: Expr) -> bool:
     return expr is ZERO or (expr.op is divide and _is_zero(expr.args[0]))
 
 
-def coefficients(name: str, level: Expr, right: Node, time: str, scope: Scope) -> tuple[Expr, Expr, str, list[Expr]]:
-    """Return the drift and the diffusion in `LEVEL`, the noise's name, and its factor if that is a parameter."""
-    noises, forms = set(differentials(right)) - {time}, scope.forms
-    scope.forms = {**forms, "d": lambda _, node: _STEP if differential(node) == Name(time) else _NOISE}
-    change = substitute([scope.expression(right)], {level: LEVEL})[0]
+def terms_of(name: str, levels: Sequence[Expr], right: Node, time: str, scope: Scope) -> tuple[Expr, dict[str, Expr]]:
+    """Return the drift, and what multiplies each noise. `levels` are the states that they may use."""
+    steps, forms = {each: symbol(f"the step of {each}") for each in (time, *differentials(right))}, scope.forms
+    scope.forms = {**forms, "d": lambda _, node: steps.get(getattr(differential(node), "name", ""), _OTHER)}
+    change = scope.expression(right)
     scope.forms = forms
-    drift, diffusion = derivative(change, _STEP), derivative(change, _NOISE)
-    tangled = {_STEP, _NOISE} & set(ordered([drift, diffusion]))
-    if len(noises) != 1 or tangled or not _is_zero(substitute([change], {_STEP: ZERO, _NOISE: ZERO})[0]):
-        raise ModelError(f"write d({quote(name)}) = drift*d({quote(time)}) + diffusion*d(W), not {show(right)!r}")
-    if any(part.op in (less, less_equal, equal) and has(part, [LEVEL]) for part in ordered([change])):
+    terms, marks = {key: derivative(change, step) for key, step in steps.items()}, [*steps.values(), _OTHER]
+    if (
+        has(change, [_OTHER])
+        or {*marks} & {*ordered(terms.values())}
+        or not _is_zero(substitute([change], dict.fromkeys(marks, ZERO))[0])
+    ):
+        raise _misspelt(name, right, time)
+    if any(part.op in (less, less_equal, equal) and has(part, levels) for part in ordered([change])):
         raise ModelError(
             f"a condition on {name!r} could make its drift or its diffusion jump, and no transition density is "
             "known then; use min, max or logistic"
@@ -64,8 +69,25 @@ def coefficients(name: str, level: Expr, right: Node, time: str, scope: Scope) -
             f"the drift and the diffusion cannot use {time!r}; they may use another column, which keeps each "
             "row's value until the next"
         )
-    factors = [each for each in operands(diffusion, multiply) if each.op is SYMBOL and each is not LEVEL]
-    return drift, diffusion, noises.pop(), factors[:1]
+    return terms.pop(time), terms
+
+
+def _misspelt(name: str, right: Node, time: str) -> ModelError:
+    return ModelError(f"write d({quote(name)}) = drift*d({quote(time)}) + diffusion*d(W), not {show(right)!r}")
+
+
+def noise_factor(diffusion: Expr) -> list[Expr]:
+    """Return the parameter that multiplies a noise, if there is one. Its sign is arbitrary."""
+    return [each for each in operands(diffusion, multiply) if each.op is SYMBOL and each is not LEVEL][:1]
+
+
+def coefficients(name: str, level: Expr, right: Node, time: str, scope: Scope) -> tuple[Expr, Expr, str, list[Expr]]:
+    """Return the drift and the diffusion in `LEVEL`, the noise's name, and its factor if that is a parameter."""
+    drift, noises = terms_of(name, [level], right, time, scope)
+    if len(noises) != 1:
+        raise _misspelt(name, right, time)
+    drift, diffusion = substitute([drift, *noises.values()], {level: LEVEL})
+    return drift, diffusion, next(iter(noises)), noise_factor(diffusion)
 
 
 class StochasticEquation:

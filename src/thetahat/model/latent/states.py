@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from thetahat.algebra.axes import GATHER, gather
-from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves, multiply, ordered, where
-from thetahat.dynamics.diffusion import Diffusion, ShortSpan, transition
+from thetahat.algebra.expr import SYMBOL, ZERO, Expr, multiply, ordered
 from thetahat.dynamics.recursion import has_neighbour, lag, steps_of
 from thetahat.errors import DataError, ModelError, unknown
 from thetahat.families.base import Law, expressions_in
@@ -17,10 +16,11 @@ from thetahat.families.wrappers import Flat
 from thetahat.messages import message
 from thetahat.model.data.inputs import CROSSED
 from thetahat.model.dynamic.blanks import columns_used, with_blank_responses
-from thetahat.model.dynamic.description import Dynamics, is_dynamic, stochastic_column
+from thetahat.model.dynamic.description import Coupled, Dynamics, is_dynamic, stochastic_column
 from thetahat.model.dynamic.lags import lag_arguments
-from thetahat.model.dynamic.stochastic import coefficients, differentials
+from thetahat.model.dynamic.stochastic import differentials
 from thetahat.model.dynamic.variances import operands
+from thetahat.model.latent.equations import HiddenEquations
 from thetahat.model.latent.flat_starts import Unseen, log_seen, log_volume
 from thetahat.model.latent.timeline import Earlier, Timeline
 from thetahat.model.observation import Observation
@@ -45,24 +45,20 @@ class StateReader:
     def __init__(self, statements: Sequence[Statement], scope: Scope, series: str | None) -> None:
         self.scope, self.series, self.lines = scope, series, list[str]()
         self.positive: list[Expr] = []
+        self._coupled: list[Coupled] = []
         named = [x for x in statements if isinstance(x.left, Name | Index) and x.left.name not in scope.columns]
         self._definitions = {x.left.name: x for x in named if x.kind == "=" and isinstance(x.left, Name | Index)}
         laws = {x.left.name: x for x in named if x.kind == "~" and _is_indexed(x.left) and isinstance(x.left, Index)}
         self._effects = {*laws}
         self._laws = {name: x for name, x in laws.items() if any(map(self._is_of_effect, self._lags_in(x.right)))}
-        self._equations = {name: x for x in statements if (name := self._hidden_in(x, statements))}
+        self._equations = self._hidden_equations(statements)
         self._firsts = {name: x for x in statements if (name := self._first_in(x))}
         taken = [*self._equations.values(), *self._firsts.values()]
         self.others = [x for x in statements if x not in taken]
-        for x in (x for x in statements if x.kind == "~" and _initial_of(x) and x not in taken):
+        for x in (x for x in statements if _initial_of(x) and x not in taken and (x.kind == "~" or self._first_in(x))):
             name, states = _initial_of(x) or "", [*self._laws, *self._equations]
             fault = "is given twice" if name in states else f"needs a hidden state: {unknown('state', name, states)}"
-            raise ModelError(f"'initial({quote(name)}) ~' {fault}")
-        for name in (name for x in self.others if (name := _initial_of(x)) in (*self._laws, *self._equations)):
-            raise ModelError(
-                f"{name!r} is hidden, so its first value has a law, as in initial({name}) ~ normal(0, 1); a small sd "
-                "makes it known"
-            )
+            raise ModelError(f"'initial({quote(name)}) {x.kind}' {fault}")
         self.states: dict[str, Index] = {}
         self.timelines: dict[str, Timeline] = {}
         if self._laws or self._equations:
@@ -85,21 +81,23 @@ class StateReader:
     def _is_of_effect(self, call: Call) -> bool:
         return not self._effects.isdisjoint(self._names(call))
 
-    def _hidden_in(self, line: Statement, statements: Sequence[Statement]) -> str | None:
-        name = stochastic_column(line)
-        if (
-            name is None
-            or name in self.scope.columns
-            or self.scope.columns.keys().isdisjoint(differentials(line.right))
-        ):
-            return None
-        if sum(stochastic_column(each) == name for each in statements) > 1:
-            raise ModelError(f"d({quote(name)}) is given twice")
-        return name if any(name in self._names(x.right) for x in statements if x.kind == "~") else None
+    def _hidden_equations(self, statements: Sequence[Statement]) -> dict[str, Statement]:
+        """Return the equations in what is no column, as far as the laws use them or the others do."""
+        columns, own = self.scope.columns.keys(), dict[str, Statement]()
+        for line in statements:
+            is_hidden = (name := stochastic_column(line) or "") not in ("", *columns)
+            if is_hidden and columns & {*differentials(line.right)} and own.setdefault(name, line) is not line:
+                raise ModelError(f"d({quote(name)}) is given twice")
+        used = {name for x in statements if x.kind == "~" for name in self._names(x.right)}
+        for _ in own:
+            used |= {name for each in own.keys() & used for name in self._names(own[each].right)}
+        # With no noise at all they are ordinary equations, and are misspelt.
+        has_noise = any({*differentials(own[name].right)} - columns for name in own.keys() & used)
+        return {name: line for name, line in own.items() if name in used and has_noise}
 
     def _first_in(self, line: Statement) -> str | None:
         name = _initial_of(line)
-        return name if line.kind == "~" and name in (*self._laws, *self._equations) else None
+        return name if name in (*self._laws, *self._equations) else None
 
     def _lay_out(self, laws: dict[str, Statement]) -> None:
         scope, series = self.scope, self.series
@@ -178,9 +176,10 @@ class StateReader:
         axis = scope.symbols[name].axis
         first: Law = Flat()
         if line := self._firsts.get(name):
-            read, shown = laws.read(line.right, scope.expression(left))
+            right = line.right if line.kind == "~" else Call("normal", (line.right, Number(0)))
+            read, shown = laws.read(right, scope.expression(left))
             first = read.mapped(lambda expr: scope.per_level(expr, left))
-            self.lines.append(f"initial({quote(name)}) ~ {show(shown)}")
+            self.lines.append(f"initial({quote(name)}) {line.kind} {show(shown if line.kind == '~' else line.right)}")
             if (
                 _depth(expressions_in(first), axis)
                 or first.discrete
@@ -201,29 +200,22 @@ class StateReader:
 
     def solved(self, laws: LawReader) -> dict[str, Parameter]:
         """Return the states of the stochastic equations."""
-        scope, found, noises = self.scope, {}, []
-        for name, line in self._equations.items():
-            left = self.states[name]
-            timeline, state = self.timelines[scope.index_column(left)], scope.symbols[name]
-            *parts, noise, positive = coefficients(name, scope.states[name], line.right, timeline.time, scope)
-            noises.append(noise)
-            others = [x for x in self._equations if x != name and scope.symbols[x] in leaves(parts, SYMBOL)]
-            if others or noises.count(noise) > 1:
-                raise ModelError(
-                    "stochastic equations must be independent, each with its own noise; write coupled states in steps, "
-                    f"as in {show(left)} ~ normal(lag({show(left)}) + ..., sd)"
-                )
-            times = timeline.times_leaf
-            span = where(has_neighbour(1, state.axis), times - self._earlier(times, 1, left), 1)
-            drift, diffusion, start = (
-                self._earlier(x, 1, left) for x in (*(scope.per_level(x, left) for x in parts), state)
+        scope, found = self.scope, {}
+        for column, timeline in self.timelines.items():
+            own = {
+                name: x.right for name, x in self._equations.items() if scope.index_column(self.states[name]) == column
+            }
+            if not own:
+                continue
+            left = self.states[next(iter(own))]
+            equations = HiddenEquations(
+                own, timeline, scope, partial(scope.per_level, left=left), partial(self._earlier, count=1, left=left)
             )
-            law = transition(drift, diffusion, start, span)
-            if isinstance(law, Diffusion):
-                law = ShortSpan(law.drift, law.diffusion, *law.given)
-            self.positive += positive
-            self.lines.append(f"d({quote(name)}) = {show(line.right)}")
-            found[name] = Parameter(state, self.chain(name, law, laws), True, name=name)
+            for name, law in equations.steps().items():
+                self.lines.append(f"d({quote(name)}) = {show(own[name])}")
+                found[name] = Parameter(scope.symbols[name], self.chain(name, law, laws), True, name=name)
+            self.positive += equations.positive
+            self._coupled += equations.coupled
         return found
 
     def finish(
@@ -237,7 +229,8 @@ class StateReader:
         if not dynamics.is_ordered:
             blank, observations = with_blank_responses(self.scope, observations, columns_used(self.scope, arguments))
             dynamics = replace(dynamics, unobserved=blank)
-        return replace(dynamics, has_states=True, positive=(*dynamics.positive, *self.positive)), observations
+        positive = (*dynamics.positive, *self.positive)
+        return replace(dynamics, has_states=True, positive=positive, coupled=tuple(self._coupled)), observations
 
     def with_volumes(self, priors: dict[str, Parameter], arguments: Sequence[Expr]) -> dict[str, Parameter]:
         """Return any states whose law changes once all are known. The data have these `arguments`."""
