@@ -1,4 +1,4 @@
-"""Random slopes on factors and on columns far from zero, and effects that multiply each other."""
+"""Random slopes on factors and on columns far from zero."""
 
 import numpy as np
 import pandas as pd
@@ -50,15 +50,6 @@ def test_the_posterior_of_a_slope_on_calendar_years_is_that_on_centred_years():
     near, far = (th.fit(data, f"y ~ x + ({column} | g)", seed=1) for column in ("x", "year"))
     error = np.hypot(near.diagnostics["mcse"]["sd_g_x"], far.diagnostics["mcse"]["sd_g_year"])
     assert abs(near.params["sd_g_x"] - far.params["sd_g_year"]) < 4 * error
-
-
-@pytest.mark.parametrize("law", ["lognormal(m, s)", "normal(m, s)"])
-def test_random_discriminations_are_refused_by_laplace(law):
-    person, item = np.divmod(np.arange(200), 5)
-    data = {"y": np.random.default_rng(0).integers(0, 2, 200), "person": person, "item": item}
-    model = f"y ~ bernoulli(logistic(a[item]*(t[person] - b[item]))); t[person] ~ normal(0, 1); a[item] ~ {law}"
-    with pytest.raises(th.Error, match=r"multiply each other.*mcmc"):
-        th.fit(data, model, method="mle")
 
 
 def test_a_slope_refuses_a_level_that_the_fit_never_saw():

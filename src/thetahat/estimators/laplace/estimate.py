@@ -13,7 +13,8 @@ from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Objective, Options
 from thetahat.estimators.estimates import Estimate, Estimates
-from thetahat.estimators.laplace.checking import axes_at, check_at, is_checked_by_sampling
+from thetahat.estimators.laplace.checking import correct_at, is_checked_by_sampling
+from thetahat.estimators.laplace.correcting import corrected
 from thetahat.estimators.laplace.integrand import USE_MCMC, integrand_of
 from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
 from thetahat.estimators.laplace.modes import Mode
@@ -51,11 +52,6 @@ def _without_effects(spec: ModelSpec, flat: tuple[Expr, ...]) -> ModelSpec:
     effects = {p.symbol: p.name for p in spec.parameters if p.latent}
     for each in effects.keys() & leaves(spec.structure.requirements, SYMBOL):
         raise NotApplicableError(f"'require' restricts {effects[each]}, which only mcmc can then integrate out")
-    for effect, loading in ((x, other) for x, role in spec.structure.roles.items() for other in role.scaled_by):
-        raise NotApplicableError(
-            f"the group effects {effects[loading]} and {effects[effect]} multiply each other, and Laplace's method is "
-            "then badly biased; " + USE_MCMC + ", or leave out the distribution of the one with fewer levels"
-        )
     return replace(spec, parameters=tuple(p for p in spec.parameters if not (p.latent or p.symbol in flat)), derived={})
 
 
@@ -142,7 +138,7 @@ class Integrated:
                 # A profile goes on to larger scales, which need more nodes. In one dimension those cost little.
                 marginal.level += 0 < marginal.level < marginal.levels - 1 and marginal.pattern.width == 1
                 if is_checked_by_sampling(marginal):
-                    check_at(marginal, point, axes_at(marginal, point, spread))
+                    correct_at(marginal, point, spread)
         return self
 
     def at(self, parameters: Array) -> Array:
@@ -185,7 +181,9 @@ class Integrated:
         whole[:, self.places] = outer
         for first in range(0, len(outer), marginal.step):
             some = slice(first, first + marginal.step)
-            if near and len(outer) == 1 and not marginal.integrand.is_quadratic:
+            if marginal.variational:
+                modes = marginal.variational.mode(points[some]).effects
+            elif near and len(outer) == 1 and not marginal.integrand.is_quadratic:
                 modes = near.effects
             else:
                 modes = marginal.nearby(points[some], near) if near else marginal.mode(points[some]).effects
@@ -222,8 +220,8 @@ class Integrated:
                     found[i], marginal, self.model, outer, self.target.one_series(i), options, objective
                 )
             for i, marginal in ((i, each) for i, each in enumerate(self.marginals) if not each.integrand.is_quadratic):
-                outer = self.outer.select(np.array([i]))
-                found[i] = refined(found[i], marginal, outer, self.target.one_series(i), options, objective)
+                problem = marginal, self.outer.select(np.array([i])), self.target.one_series(i), options, objective
+                found[i] = corrected(refined(found[i], *problem), *problem)
             return Estimates.from_rows(self.with_effects(each, i) for i, each in enumerate(found))
 
     def _felt(self, marginal: Marginal) -> Array:
@@ -245,7 +243,7 @@ class Integrated:
         felt = self._felt(marginal) & (found.status != "failed")
         axes = np.zeros((felt.sum(), len(felt)))
         axes[:, felt] = axes_of(block[None, felt][:, :, felt])[0]
-        mode, covariance = mode or marginal.mode(point), None
+        mode, covariance = mode or (marginal.variational or marginal).mode(point), None
         probes = np.concatenate([found.point[None], found.point + _PROBE * axes])
         whole = self._completed(probes, series, mode if mode.value[0] > -np.inf else None)
         if found.status != "failed":
@@ -255,11 +253,13 @@ class Integrated:
                 Factored(marginal.pattern, mode.entries[0], stretch, inherited, self.places, block, held)
             )
         kinds = self.model.structure.effect_kinds.capitalize()
-        note = f"{kinds} are integrated out {_way(marginal)}, and shown at their conditional modes."
+        centres = "means, approximately" if marginal.variational else "modes"
+        note = f"{kinds} are integrated out {_way(marginal)}, and shown at their conditional {centres}."
         notes = (*found.notes, *[note] * bool(self.model.structure.effects))
         if found.status == "failed" and self.model.structure.effects:
             advice = ". Centring the column of a slope may help" * bool(self.model.structure.correlations)
-            advice += ". The approximation may be at fault; mcmc needs none" * (not marginal.integrand.is_quadratic)
+            is_doubted = not marginal.integrand.is_quadratic and "mcmc" not in notes[0]
+            advice += ". The approximation may be at fault; mcmc needs none" * is_doubted
             notes = (notes[0] + advice, *notes[1:])
         return replace(found, point=whole[0], covariance=covariance, notes=notes)
 

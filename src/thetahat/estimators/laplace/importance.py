@@ -13,22 +13,28 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import roots_jacobi
 
 from thetahat.arrays import Array
 from thetahat.estimators.laplace.conditional import Conditional, Conditionals
+from thetahat.estimators.laplace.variational import Variational
 from thetahat.samplers.importance import log_mean_exp
 from thetahat.samplers.marginal.hamiltonian import Mover, State
 
 _SEED = 17  # An estimate must not depend on the user's seed.
-_PROBE = 1e-3  # In standard errors.
-# Radau's rule in the root of the power, since the mean excess can be steep near a power of zero.
-_ROOTS = np.array([0.0885879595, 0.4094668644, 0.7876594618, 1])
-_WEIGHTS = 2 * _ROOTS * [0.2204622112, 0.3881934688, 0.3288443200, 0.0625]
+_PROBE, _BENT = 1e-3, 0.05  # In standard errors: the steps of a first and of a second difference.
 # Chains that have not yet moved at a power may lower its mean excess by so much. Later draws need only be fresh enough.
 _LAG, _STALE, _MOST_MOVES = 0.02, 0.4, 40
 _CELLS = 2**15  # The effects of all the draws that are worked on at once.
-MOST_KEPT = 512
+MOST_KEPT = 4096
 _REACH = 3  # In standard errors: the distance at which a tilt levels off.
+
+
+def _path(order: int) -> tuple[Array, Array]:
+    """Return powers and their weights: Radau's rule in the root, since the mean excess can be steep near zero."""
+    nodes, weights = roots_jacobi(order - 1, 1, 0)
+    roots = np.append((1 + nodes) / 2, 1)
+    return roots**2, roots * np.append(weights / (1 - nodes), 2 / order**2)
 
 
 def _excesses(conditional: Conditional, noise: Array) -> Array:
@@ -42,11 +48,13 @@ def _excesses(conditional: Conditional, noise: Array) -> Array:
 class Correction:
     """The log of the true marginal density over Laplace's, which is `height` at the `centre`.
 
+    A `variational` approximation replaces Laplace's, and the values are then those of the whole density.
     `noise` has some of the draws there, with their `excess`. The `tilt` along the `axes` gives their gradient the
     accuracy of all the draws.
     """
 
     conditionals: Conditionals
+    variational: Variational | None
     centre: Array
     axes: Array
     height: float
@@ -55,12 +63,32 @@ class Correction:
     tilt: Array
 
     def _values(self, points: Array) -> Array:
-        step = self.conditionals.finder.step
-        parts = (self.conditionals.at(points[first : first + step]) for first in range(0, len(points), step))
-        gains = np.concatenate([log_mean_exp(_excesses(each, self.noise) - self.excess) for each in parts])
+        step, at = self.conditionals.finder.step, (self.variational or self.conditionals).at
+        parts = (at(points[first : first + step]) for first in range(0, len(points), step))
+        gains = np.concatenate(
+            [log_mean_exp(_excesses(x, self.noise) - self.excess) + (x.value if self.variational else 0) for x in parts]
+        )
         rise = (points - self.centre) @ np.linalg.pinv(self.axes).T @ self.tilt
         most = _REACH * np.linalg.norm(self.tilt) + 1e-300
         return np.asarray(self.height + gains + most * np.tanh(rise / most))
+
+    def _log_weights(self, points: Array) -> Array:
+        return _excesses((self.variational or self.conditionals).at(points), self.noise) - self.excess
+
+    def effective_share(self, point: Array) -> float:
+        """Return the effective share of the draws, once they are reweighed to a point."""
+        logs = self._log_weights(point[None])
+        return float(np.exp(2 * log_mean_exp(logs) - log_mean_exp(2 * logs)).item())
+
+    def error_of_errors(self, point: Array, axes: Array) -> float:
+        """Return the largest Monte Carlo error in the lengths of these axes, as a share of them."""
+        here, errors = self._log_weights(point[None])[0], [0.0]
+        weights = np.exp(here - log_mean_exp(here[None]))
+        for step in _BENT * axes.T:
+            ahead, behind = (self._log_weights(each[None])[0] - here for each in (point + step, point - step))
+            bends = np.nan_to_num(ahead + behind + np.square(ahead - np.median(ahead)), neginf=0) / _BENT**2
+            errors.append((weights * (bends - np.mean(weights * bends))).std() / math.sqrt(len(here)) / 2)
+        return float(max(errors))
 
     def evaluate(self, points: Array, with_gradient: bool) -> tuple[Array, Array]:
         """Return the values at `points`, and their gradients by differences, or zeros."""
@@ -78,12 +106,20 @@ class Sample:
     """Draws of the effects at one `point`, whose `axes` are a standard error long. It grows by `add`.
 
     Each pair of chains gives one of the `heights` of the correction, and one row of its `slopes` along the axes.
+    The chains reach the true distribution in so many `stages`.
     """
 
-    def __init__(self, conditionals: Conditionals, point: Array, axes: Array) -> None:
-        self._conditionals, self._point, self._axes = conditionals, point, axes
-        self._rng = np.random.default_rng(_SEED)
-        self._mover, self._here = Mover(self._rng), conditionals.at(point[None])
+    def __init__(
+        self,
+        conditionals: Conditionals,
+        point: Array,
+        axes: Array,
+        variational: Variational | None = None,
+        stages: int = 4,
+    ) -> None:
+        self._conditionals, self._variational, self._point, self._axes = conditionals, variational, point, axes
+        self._rng, self._at = np.random.default_rng([_SEED, stages]), (variational or conditionals).at
+        self._mover, self._here, self._path = Mover(self._rng), self._at(point[None]), _path(stages)
         self._ahead: list[Conditional] = []
         self.heights, self.slopes = np.empty(0), np.empty((0, axes.shape[1]))
         self._kept: list[tuple[Array, Array, Array]] = []
@@ -111,19 +147,21 @@ class Sample:
     def _slopes_at(self, state: State) -> Array:
         if not self._ahead:
             points, step = self._point + _PROBE * self._axes.T, self._conditionals.finder.step
-            self._ahead = [self._conditionals.at(points[i : i + step]) for i in range(0, len(points), step)]
+            self._ahead = [self._at(points[i : i + step]) for i in range(0, len(points), step)]
         ahead = np.vstack([np.empty((0, state.excess.size)), *(_excesses(x, state.noise[0]) for x in self._ahead)])
+        if self._variational:
+            ahead += np.concatenate([np.empty(0), *(x.value for x in self._ahead)])[:, None] - self._here.value
         return np.nan_to_num((ahead - state.excess).T / _PROBE, neginf=0)
 
     def add(self, pairs: int, turns: int) -> None:
         """Run so many more pairs of chains, and take so many draws from each."""
-        most = max(_CELLS // self._conditionals.size // 2, 4)
+        most, (powers, weights) = max(_CELLS // self._conditionals.size // 2, 4), self._path
         for count in (min(most, pairs - first) for first in range(0, pairs, most)):
             noise = self._opposites(count)
             inside = self._here.excess(noise, False)[0] > -np.inf
             noise *= inside[:, :, None]
             state, means, slopes = State(noise, *self._here.excess(noise)), [], []
-            for power, rise in zip(_ROOTS**2, np.diff(_ROOTS**2, prepend=0), strict=True):
+            for power, rise in zip(powers, np.diff(powers, prepend=0), strict=True):
                 # The mean excess rises with the power at the rate of its variance.
                 self._move(state, power, min(_LAG / (rise * state.excess.var()), _STALE if power < 1 else _LAG))
                 means.append(state.excess[0].copy())
@@ -134,12 +172,12 @@ class Sample:
                 self.evaluations += slopes[-1].size
             if sum(len(each[1]) for each in self._kept) < MOST_KEPT:
                 self._kept.append((state.noise[0], state.excess[0], slopes[-1]))
-            heights = _WEIGHTS @ means + np.log(inside.mean())
+            heights = weights @ means + np.log(inside.mean())
             self.heights = np.append(self.heights, heights.reshape(count, 2).mean(1))
             self.slopes = np.vstack([self.slopes, np.mean(slopes, 0).reshape(count, 2, -1).mean(1)])
 
     def correction(self, most: int) -> Correction:
         """Return the correction, as a function that reweighs at most so many draws."""
         noise, excess, slopes = (np.concatenate(each)[:most] for each in zip(*self._kept, strict=True))
-        tilt = self.slopes.mean(0) - slopes.mean(0)
-        return Correction(self._conditionals, self._point, self._axes, self.heights.mean(), noise, excess, tilt)
+        tilt, height = self.slopes.mean(0) - slopes.mean(0), self.heights.mean()
+        return Correction(self._conditionals, self._variational, self._point, self._axes, height, noise, excess, tilt)

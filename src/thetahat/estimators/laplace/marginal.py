@@ -15,6 +15,7 @@ from thetahat.estimators.laplace.importance import Correction
 from thetahat.estimators.laplace.modes import Mode, ModeFinder
 from thetahat.estimators.laplace.nodes import Nodes
 from thetahat.estimators.laplace.quadrature import levels_of, rule
+from thetahat.estimators.laplace.variational import Variational
 from thetahat.solvers.triangle import axes_of
 
 # Two rules agree within this many log units, which could move an estimate by about as many standard errors.
@@ -29,8 +30,13 @@ class Marginal(ModeFinder):
     Above `level` 0, quadrature corrects the value. Sampling may have added an `offset`, or a whole `correction`.
     """
 
-    level, offset = 0, 0.0
+    level, gap, offset = 0, 0.0, 0.0
     correction: Correction | None = None
+
+    @property
+    def variational(self) -> Variational | None:
+        """What has taken the place of the mode, if that misleads."""
+        return self.correction.variational if self.correction else None
 
     @property
     def levels(self) -> int:
@@ -44,11 +50,11 @@ class Marginal(ModeFinder):
         return len(rule(self.pattern.width, self.level)[0]) if self.level else 1
 
     @np.errstate(all="ignore")
-    def refine_at(self, point: Array) -> float:
-        """Take the first level that the one before agrees with there. Return by how much they differ, in tolerances."""
-        self.level, gap = 0, 0.0
+    def refine_at(self, point: Array) -> None:
+        """Take the first level that the one before agrees with there. Their difference, in tolerances, is the `gap`."""
+        self.level, self.gap = 0, 0.0
         if self.levels == 1 or (mode := self.mode(point[None])).value[0] == -np.inf:
-            return gap
+            return
         # The errors of all the levels add up in the value, but count against an estimate only by their root.
         tolerance, before = max(_AGREEMENT, _AGREEMENT * np.sqrt(self.pattern.count) / 10), np.zeros(1)
         for level in range(1, self.levels):
@@ -58,7 +64,7 @@ class Marginal(ModeFinder):
             before = gains
         # Laplace's method needs no nodes, so it serves if it is good enough; a finer rule has been paid for.
         self.level = 0 if level == 1 and gap < 1 else level
-        return gap
+        self.gap = gap
 
     def gradient(self, points: Array, mode: Mode, nodes: Nodes | None = None) -> Array:
         entries, found = mode.inverse.entries(), np.zeros_like(points)
@@ -76,6 +82,9 @@ class Marginal(ModeFinder):
 
     def evaluate(self, points: Array, with_gradient: bool) -> tuple[Array, Array]:
         """Return the values at `points`, of shape (points, dimension), and their gradients or zeros."""
+        if self.correction and self.variational:
+            with np.errstate(all="ignore"):
+                return self.correction.evaluate(points, with_gradient)
         value, slopes = np.full(len(points), -np.inf), np.zeros_like(points)
         step = 1 if self.level else self.step
         with np.errstate(all="ignore"):
@@ -107,7 +116,13 @@ class MarginalKernel:
     def rough_hessian(self, point: Array, axes: Array) -> Array | None:
         """Return minus a rough Hessian of the first series along some axes, if that saves large factorisations."""
         one = self.each[0]
-        if one.pattern.dense_size < _LARGE or one.pattern.multipliers or one.level or one.layout.nesting:
+        if (
+            one.pattern.dense_size < _LARGE
+            or one.pattern.multipliers
+            or one.level
+            or one.layout.nesting
+            or one.variational
+        ):
             return None
         return rough_hessian(one, point, axes, one.gradient)
 

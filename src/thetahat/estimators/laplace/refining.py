@@ -1,4 +1,4 @@
-"""Follow a maximum of Laplace's approximation to that of the likelihood itself, by finer quadrature and by sampling."""
+"""Follow a maximum of Laplace's approximation to that of the likelihood itself, by finer quadrature."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ from thetahat import progress
 from thetahat.arrays import Array
 from thetahat.estimators.base import Objective, Options
 from thetahat.estimators.estimates import Estimate
-from thetahat.estimators.laplace.checking import check_at, is_checked_by_sampling
-from thetahat.estimators.laplace.integrand import USE_MCMC
 from thetahat.estimators.laplace.marginal import Marginal
 from thetahat.estimators.optimum.irregular import estimate_at
 from thetahat.estimators.optimum.maximise import maximise
@@ -20,26 +18,21 @@ from thetahat.optimize.loop import PROBE
 from thetahat.solvers.triangle import axes_of
 from thetahat.target.base import Target
 
-_AT_END = 25  # On a log or logit scale, this is the end of the range to eleven digits.
+AT_END = 25  # On a log or logit scale, this is the end of the range to eleven digits.
 # In standard errors: the longest move that is followed without a trust region, and the step at which it has ended.
 _NEAR, _ENDED, _MOST_STEPS = 2.0, 5e-3, 8
 _STILL_RIGHT = 0.03  # The coarser rule's curvature is kept if one step shows it to be off by less than this share.
 _CLOSE, _RIVALS = 1.0, 2  # So many other optima are followed too, if they come within so many log units.
-_UNSURE = 30  # In tolerances: the two finest rules differ by about a log unit.
-# In standard errors: how far draws are reweighed, and the Monte Carlo errors that earn a note and that void a fit.
-_REWEIGHED, _NOTABLE, _VAGUE, _MOST_SAMPLES = 1.0, 0.07, 0.25, 6
-_NOT_INTEGRATED = "the effects are too far from normal to be integrated out; " + USE_MCMC
-_NOISY = "Sampling the effects leaves a Monte Carlo error of {:.2g} standard errors in the estimates."
 
 
 @np.errstate(all="ignore")
 def points_of(target: Target, parameters: Array) -> Array:
     """Map parameters to points, of which one at the end of its range is just short of it."""
     points = target.coordinates.unconstrained(parameters)
-    return np.where(target.coordinates.bounded & np.isinf(points), points.clip(-_AT_END, _AT_END), points)
+    return np.where(target.coordinates.bounded & np.isinf(points), points.clip(-AT_END, AT_END), points)
 
 
-def _axes(found: Estimate, target: Target, point: Array) -> tuple[Array, Array]:
+def axes_of_estimate(found: Estimate, target: Target, point: Array) -> tuple[Array, Array]:
     """Return axes a standard error long in the target's coordinates, and which parameters are held at a limit."""
     assert isinstance(found.covariance, np.ndarray)
     held = np.isnan(found.covariance.diagonal())
@@ -51,7 +44,7 @@ def _axes(found: Estimate, target: Target, point: Array) -> tuple[Array, Array]:
 def _followed(found: Estimate, target: Target, point: Array) -> Estimate | None:
     """Return the nearby maximum by quasi-Newton steps, which need few gradients. Parameters at a limit stay there."""
     assert isinstance(found.covariance, np.ndarray)
-    axes, held = _axes(found, target, point)
+    axes, held = axes_of_estimate(found, target, point)
 
     def measured(offsets: Array) -> tuple[Array, Array]:
         values, gradients = target.kernel.value_and_gradient((point + offsets @ axes.T)[None])
@@ -82,7 +75,7 @@ def _followed(found: Estimate, target: Target, point: Array) -> Estimate | None:
     return replace(found, point=np.where(held, found.point, moved.point), covariance=covariance, loglik=moved.loglik)
 
 
-def _again(found: Estimate, outer: Model, target: Target, options: Options, objective: Objective) -> Estimate:
+def again(found: Estimate, outer: Model, target: Target, options: Options, objective: Objective) -> Estimate:
     """Return the estimate under a finer rule. Only if it has moved far, or has a close rival, is it sought afresh."""
     starts = target.proposer.starts[0, :1]
     if found.status != "failed":
@@ -96,44 +89,19 @@ def _again(found: Estimate, outer: Model, target: Target, options: Options, obje
     return maximise(outer, target.proposing(starts=starts[None], explore=None), options, objective)[0]
 
 
-def _by_sampling(
-    found: Estimate, marginal: Marginal, outer: Model, target: Target, options: Options, objective: Objective
-) -> Estimate:
-    """Sample the effects at the estimate, and again wherever that moves it far."""
-    for _ in range(_MOST_SAMPLES):
-        if found.status == "failed" or marginal.is_hopeless:
-            return found
-        axes = _axes(found, target, point := points_of(target, found.point[None, None])[0, 0])[0]
-        with progress.notice("Checking the integral over the effects"):
-            check = check_at(marginal, point, axes)
-            if check.error > _VAGUE:
-                break
-            if marginal.correction:
-                found = _again(found, outer, target, options, objective)
-            elif marginal.offset and found.loglik is not None:
-                found = replace(found, loglik=found.loglik + marginal.offset)
-        moved = np.linalg.pinv(axes) @ (points_of(target, found.point[None, None])[0, 0] - point)
-        if found.status == "failed" or not np.linalg.norm(moved) > _REWEIGHED:
-            figures = {"integration_error": check.error, "loglik_error": check.height_error}
-            found = replace(found, diagnostics=found.diagnostics | figures) if check.error else found
-            return found.noting(_NOISY.format(check.error)) if check.error > _NOTABLE else found
-    return found.failing(_NOT_INTEGRATED)
-
-
 def refined(
     found: Estimate, marginal: Marginal, outer: Model, target: Target, options: Options, objective: Objective
 ) -> Estimate:
     """Fit one series again for as long as its estimate asks for a finer rule than it was found with."""
-    gap, first = 0.0, marginal.level
+    first = marginal.level
     while not marginal.is_hopeless and not (found.status == "failed" and marginal.level > first):
         # Laplace's approximation may have no maximum where the likelihood has one.
         at = target.proposer.starts if found.status == "failed" else points_of(target, found.point[None, None])
-        used, gap = marginal.level, marginal.refine_at(at[0, 0])
+        used = marginal.level
+        marginal.refine_at(at[0, 0])
         if marginal.level <= used:
             marginal.level = used
             break
         with progress.notice("Refining the integral over the effects"):
-            found = _again(found, outer, target, options, objective)
-    if is_checked_by_sampling(marginal):
-        return _by_sampling(found, marginal, outer, target, options, objective)
-    return found.failing(_NOT_INTEGRATED) if gap > _UNSURE and found.status != "failed" else found
+            found = again(found, outer, target, options, objective)
+    return found

@@ -1,4 +1,4 @@
-"""How group effects enter a model: what multiplies each, and which of them multiply each other."""
+"""How group effects enter a model: what multiplies each."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, add, leaves, multiply, subtract
-from thetahat.families.base import expressions_in
 from thetahat.model.structure.bijectors import bijector_of
 from thetahat.model.structure.declaration import Block, Declaration
 from thetahat.model.structure.domains import Domain, sole_symbol
@@ -17,13 +16,11 @@ class Role:
     """How one group effect enters the data's distributions.
 
     Its `loadings` are the plain parameters that multiply it, together with its `offsets`. `multiplier` is the tau of
-    `tau*z[g]`, where the user has written the non-centred form. It takes its scale from the effects in `scaled_by`,
-    which belong to another grouping, as an ability does from a discrimination.
+    `tau*z[g]`, where the user has written the non-centred form.
     """
 
     loadings: tuple[Expr, ...]
     multiplier: Expr
-    scaled_by: tuple[Expr, ...]
     offsets: tuple[Expr, ...]
 
 
@@ -38,14 +35,10 @@ def role_of(effect: Block, model: Declaration, domains: Mapping[Expr, Domain]) -
     effects = [each.symbol for each in model.effects]
     direct = (factor for factor, rest in products if factor.op is SYMBOL and sole_symbol(rest) is effect.symbol)
     positive = [x.symbol for x in model.blocks if bijector_of(x.symbol, domains[x.symbol], x.prior).lower is ZERO]
-    has_own_scale = any(expr.varying for expr in expressions_in(effect.prior))
-    is_discrete = any(x.law.discrete for x in model.observations)
-    borrows = effect.prior.support()[0] is not ZERO and (is_discrete or not has_own_scale)
     loadings = tuple(dict.fromkeys(each for each in map(sole_symbol, factors) if each and each not in effects))
     loaded = [rest for factor, rest in products if sole_symbol(factor) in loadings and _is_summand(effect.symbol, rest)]
     return Role(
         loadings,
         next((each for each in direct if not each.axis and each in positive), ONE),
-        tuple(x for x in effects if borrows and x.axis != effect.symbol.axis and x in leaves(factors, SYMBOL)),
         tuple(x for x in leaves(loaded, SYMBOL) if x not in effects),
     )
