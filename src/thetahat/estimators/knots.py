@@ -149,7 +149,8 @@ def check_knots(model: Model, estimate: Estimate) -> Model | Estimate:
         worst = max(each.bias for each in free)
         return with_sizes(model, {each.smooth.label: each.wanted for each in free if each.bias > worst / 2})
     sizes, notes = model.memory.sizes, list(map(_too_few, found))
-    notes += [f"{label} needed more knots than the default, and has k={size}." for label, size in sizes.items()]
+    grown = {each.label: sizes[each.label] for each in smooths if each.label in sizes}
+    notes += [f"{label} needed more knots than the default, and has k={size}." for label, size in grown.items()]
     figures = {"knots": dict(sizes)} if sizes else {}
     return replace(estimate, diagnostics=estimate.diagnostics | figures).noting(*notes)
 

@@ -16,6 +16,7 @@ from thetahat.arrays import Array
 from thetahat.estimators.base import Options, loglik_at
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.knots import check_knots
+from thetahat.estimators.regions import check_regions
 from thetahat.estimators.strategies import Estimator
 from thetahat.estimators.substeps import check_substeps, has_short_spans, interpolated
 from thetahat.messages import message
@@ -23,6 +24,7 @@ from thetahat.model.bound import Model
 from thetahat.model.dynamic.conditions import Accuracy, refined_to
 from thetahat.model.dynamic.description import REFINEMENT
 from thetahat.model.formulas.smooths import smooths_in
+from thetahat.model.latent.trees import large_points
 from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.precision.covariance import times
 from thetahat.starts.dynamic import misses_the_pattern
@@ -146,6 +148,8 @@ def _checks(model: Model) -> Iterator[Callable[[Model, Estimate], Model | Estima
         yield partial(_check_discretisation, accuracy)
     if smooths_in(model.spec.inputs):
         yield check_knots
+    if large_points(model):
+        yield check_regions
     if has_short_spans(model):
         yield check_substeps
 

@@ -25,7 +25,7 @@ def estimate_one(model: Model, estimator: Estimator, options: Options) -> tuple[
     for reason in estimator.unfit_series(model).values():
         raise DataError(reason)
     (estimate,) = estimate_stack(model, estimator, options)
-    if not (model.spec.dynamics.is_ordered or model.spec.dynamics.has_states or model.structure.bases):
+    if not (model.spec.dynamics.is_ordered or model.structure.processes or model.structure.bases):
         return model, estimate
     from thetahat.estimators.refinement import refined
 

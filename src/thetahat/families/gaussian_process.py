@@ -1,22 +1,24 @@
-"""Gaussian processes: dense for any kernel, or as a Markov chain for a Matérn kernel in one input."""
+"""Gaussian processes: a Markov chain for a Matérn kernel in one input, and else dense, or in regions if large."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from thetahat.algebra.axes import gather
-from thetahat.algebra.evaluate import evaluate
+from thetahat.algebra.derivative import derivative
+from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import ONE, ZERO, Expr, Op, absolute, data, exp, maximum, node, sqrt, symbol, where
 from thetahat.algebra.functions import sin
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.families.base import Argument, Evaluator
 from thetahat.families.processes import Innovations, Process
+from thetahat.solvers.dissection import dissect
 
 # The states of each Matérn kernel: the value, and as many derivatives as it has.
 ORDERS = {"exponential": 1, "matern32": 2, "matern52": 3}
@@ -24,6 +26,9 @@ KERNELS = ("squared_exponential", *ORDERS, "periodic")
 _SCALE, _LENGTH = Argument("scale", lower=0, name="scale"), Argument("shape", lower=0, name="length")
 _PERIOD = Argument("shape", lower=0, name="period")
 _FAINTEST = -40  # A smaller log-correlation is lost in rounding, and its products would be slow subnormal numbers.
+MOST_EXACT = 3000  # Beyond so many points, each step of a search on a dense matrix takes seconds.
+JITTER = 1e-9  # This share of the variance is added to each point's, where a smooth kernel's matrix must have a factor.
+KNOTS_FOR_DRAWS = 128  # In each region of a large process. Most fits need no more.
 
 
 def _no_density(*_: Array) -> Array:
@@ -37,6 +42,11 @@ _DENSITY = Op("density of a Gaussian process", _no_density, lambda y, *args: tup
 def distances(axis: str, which: int, lengths: int) -> Expr:
     """The leaf with the distance between each two points, along one input, or along all if they share a length."""
     return data(f"distances {which} of {lengths}", f"pairs of {axis}")
+
+
+def coordinates(axis: str) -> Expr:
+    """The leaf with the inputs of all the points, one input after another, if they are too many for `distances`."""
+    return data("coordinates", f"inputs of {axis}")
 
 
 def spacing(axis: str) -> Expr:
@@ -56,6 +66,42 @@ def _matern(order: int) -> tuple[Array, Array]:
     noise = -np.outer(identity[-1], identity[-1]).ravel()
     covariance = np.linalg.solve(np.kron(drift, identity) + np.kron(identity, drift), noise).reshape(order, order)
     return drift + identity, np.round(covariance / covariance[0, 0], 14)
+
+
+class Kernel(NamedTuple):
+    """A kernel on numbers. Points have the shape (inputs, points)."""
+
+    name: str
+    lengths: int
+    shapes: int
+
+    def evened(self, points: Array, seen: Array) -> Array:
+        """Return the points in units in which distances along the inputs compare."""
+        return points / points[:, seen].std(1, keepdims=True) if self.lengths > 1 else points
+
+    def root(self, points: Array, shapes: Array, with_slopes: bool = False) -> tuple[Array, Array]:
+        """Return the lower Cholesky factor of the correlations, or NaN; and each pair's slopes in the `shapes`."""
+        from scipy.linalg import lapack
+        from scipy.spatial.distance import pdist, squareform
+
+        exprs, leaves = _template(*self)
+        apart = (pdist(each.T) for each in (points[:, None] if self.lengths > 1 else points[None]))
+        values = dict(zip(leaves, (*apart, *shapes), strict=True))
+        pairs, *slopes = evaluate_all(exprs if with_slopes else exprs[:1], values)
+        np.fill_diagonal(matrix := squareform(pairs, checks=False), 1 + JITTER)
+        root, failed = lapack.dpotrf(matrix.T, 1, 1, 1)
+        return root + np.nan if failed else root, np.array(slopes)
+
+    def draw(self, points: Array, shapes: Array, noise: Array) -> Array:
+        """Return a draw with an sd of 1 at many points, region by region."""
+        from scipy.linalg import solve_triangular
+
+        found, seen = noise.copy(), np.ones(len(noise), bool)
+        for region in dissect(self.evened(points, seen), seen, KNOTS_FOR_DRAWS):
+            root, own, given = self.root(points[:, region.front], shapes)[0], found[region.front], len(region.links)
+            own[:given] = solve_triangular(root[:given, :given], own[:given], lower=True, check_finite=False)
+            found[region.own] = root[given:] @ own
+        return found
 
 
 class GaussianProcess(Process):
@@ -81,6 +127,10 @@ class GaussianProcess(Process):
         return [(_SCALE, self.scale), *((_LENGTH, x) for x in self.lengths), *((_PERIOD, x) for x in periods)]
 
     @property
+    def form(self) -> Kernel:
+        return Kernel(self.kernel, len(self.lengths), len(self.shapes))
+
+    @property
     def is_markov(self) -> bool:
         return self.inputs == 1 and self.kernel in ORDERS
 
@@ -102,7 +152,7 @@ class GaussianProcess(Process):
 
     def correlation_at(self, apart: Array, shapes: Array) -> Array:
         """Return the correlations for numbers: distances of shape (lengths, first, second), and the `shapes`."""
-        expr, leaves = _template(self.kernel, len(apart), len(shapes))
+        (expr, *_), leaves = _template(*self.form)
         given = (*apart.reshape(len(apart), 1, 1, -1), *shapes[:, None, None, None])
         return evaluate(expr, dict(zip(leaves, given, strict=True))).reshape(apart.shape[1:])
 
@@ -131,6 +181,12 @@ class GaussianProcess(Process):
         return self.correlation([distances(self.axis, k, len(self.lengths)) for k in range(len(self.lengths))])
 
     def random(self, rng: np.random.Generator, size: tuple[int, ...], value: Evaluator) -> Array:
+        if not self.is_markov and size[-1] > MOST_EXACT:
+            points, found = value(coordinates(self.axis)).reshape(self.inputs, -1), rng.standard_normal(size)
+            shapes = np.concatenate([np.broadcast_to(value(each), (*size[:2], 1)) for each in self.shapes], 2)
+            for each in np.ndindex(size[:2]):
+                found[each] = self.form.draw(points, shapes[each], found[each])
+            return np.asarray(value(self.scale) * found)
         if not self.is_markov:
             matrices = value(self._between)
             roots = _root(matrices.reshape(*matrices.shape[:2], size[-1], size[-1]))
@@ -152,6 +208,8 @@ def _root(covariances: Array) -> Array:
 
 
 @cache
-def _template(kernel: str, lengths: int, shapes: int) -> tuple[Expr, list[Expr]]:
-    apart, own = [distances("any", k, lengths) for k in range(lengths)], [data(f"shape {k}") for k in range(shapes)]
-    return GaussianProcess(kernel, "any", lengths, ONE, *own).correlation(apart), [*apart, *own]
+def _template(kernel: str, lengths: int, shapes: int) -> tuple[tuple[Expr, ...], list[Expr]]:
+    """Return the correlation and its slopes in the shapes, and their leaves: the distances, then the shapes."""
+    apart, own = [distances("any", k, lengths) for k in range(lengths)], [symbol(f"shape {k}") for k in range(shapes)]
+    found = GaussianProcess(kernel, "any", lengths, ONE, *own).correlation(apart)
+    return (found, *(derivative(found, each) for each in own)), [*apart, *own]

@@ -12,6 +12,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.errors import DataError, Error, FitError
 from thetahat.estimators.base import Options, loglik_at
+from thetahat.families.gaussian_process import Kernel
 from thetahat.inference.solution import Solution
 from thetahat.messages import Message
 from thetahat.model.bound import Model
@@ -23,6 +24,7 @@ from thetahat.model.spec import ModelSource, ModelSpec
 from thetahat.precision.band import Shape
 from thetahat.precision.covariance import Covariance, Factored
 from thetahat.precision.pattern import Pattern
+from thetahat.precision.tree import Tree
 from thetahat.samplers.verdict import Run
 from thetahat.tables import Table
 
@@ -49,9 +51,11 @@ def covariance_record(covariance: Covariance | None) -> Any:
 
 def _pattern_from(record: Mapping[str, Any]) -> Pattern:
     shape, inner = Shape(**{name: tupled(x) for name, x in record["shape"].items()}), record.get("inner")
-    return replace(
-        from_record(Pattern, {**record, "shape": shape, "inner": None}), inner=inner and _pattern_from(inner)
-    )
+    if tree := record.get("tree"):
+        kernels = tuple(Kernel(*each) for each in tree["kernels"])
+        tree = Tree(np.asarray(tree["points"]), np.asarray(tree["seen"], bool), tree["knots"], kernels)
+    found = from_record(Pattern, {**record, "shape": shape, "inner": None, "tree": None})
+    return replace(found, inner=inner and _pattern_from(inner), tree=tree)
 
 
 def factored_from(record: Mapping[str, Any]) -> Factored:

@@ -25,7 +25,11 @@ class Inverse:
 
     def __init__(self, pattern: Pattern, entries: Array) -> None:
         self.pattern, (records, border, corners) = pattern, pattern.split(entries)
-        self.band = Band(pattern.shape, pattern.depth, records)
+        self.band = (
+            pattern.tree.factors(entries[:, pattern.parts[2].stop :], records[:, :, pattern.shape.triangle])
+            if pattern.tree
+            else Band(pattern.shape, pattern.depth, records)
+        )
         total, negatives = self.band.log_determinant, self.band.negatives
         self._is_profiled, self._integrated = bool(pattern.lead and not pattern.signs[0]), None
         if self._is_profiled and (size := int(pattern.signs.sum())):
@@ -78,7 +82,7 @@ class Inverse:
         pattern, low, high = self.pattern, np.minimum(rows, columns), np.maximum(rows, columns)
         slots = pattern.slots(low, high)
         found = np.where(slots < 0, 0, self._whole[slots])
-        if pattern.rest or pattern.depth:
+        if pattern.rest or pattern.depth or pattern.tree:
             found[slots < 0] = self.solved_for(low[slots < 0], high[slots < 0])
         return found
 

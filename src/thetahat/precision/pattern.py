@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from thetahat.kernel.compiled.cells import Cells, each
 from thetahat.kernel.compiled.code import Value, greater, lesser
 from thetahat.kernel.compiled.procedure import Procedure
 from thetahat.precision.band import Shape
+
+if TYPE_CHECKING:
+    from thetahat.precision.tree import Tree
 
 
 @Procedure
@@ -47,7 +51,8 @@ class Pattern:
     `signs` are -1 for a multiplier, 0 for an element that is maximised over, and otherwise 1. `border` lists the
     entries that join the band to the rest, as row × rest + column, or is None if all are kept. A band with depth keeps
     all, and in any other the rows of one level have the same columns. Beside such a border, the remainder may have an
-    `inner` pattern, and is otherwise dense.
+    `inner` pattern, and is otherwise dense. A `tree` adds its own precision to a band with no depth, and the entries
+    then end with its shapes.
     """
 
     shape: Shape
@@ -56,6 +61,7 @@ class Pattern:
     signs: Array
     border: Array | None = None
     inner: Pattern | None = None
+    tree: Tree | None = None
 
     @property
     def size(self) -> int:
@@ -148,7 +154,7 @@ class Pattern:
 
     @property
     def length(self) -> int:
-        return int(self.parts[2].stop)
+        return int(self.parts[2].stop + (self.tree.parts[-1].stop if self.tree else 0))
 
     @cached_property
     def _tables(self) -> tuple[Array, ...]:

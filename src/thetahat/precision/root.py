@@ -135,7 +135,8 @@ class Root:
         if is_whole:
             covariances, sizes = _whole_covariance(inverse, covariances)
             factor, border, places = factor[:, :0], None, (own := np.flatnonzero(pattern.signs >= 0))
-        procedure_for(_take_roots, pattern.shape)(factor)
+        if not pattern.tree:
+            procedure_for(_take_roots, pattern.shape)(factor)
         return cls(pattern, factor, _large_roots(covariances, np.abs(sizes), own), places, border)
 
     @property
@@ -147,7 +148,12 @@ class Root:
     def times(self, noise: Array) -> Array:
         """Return draws about zero, laid out as the matrices are, with zeros for the multipliers."""
         pattern, found = self.pattern, np.zeros((*noise.shape[:2], self.pattern.size))
-        procedure_for(_forward, pattern.shape)(self.factor, noise, found, pattern.depth)
+        if pattern.tree:
+            found[:, :, : pattern.lead] = noise[:, :, : pattern.lead]
+            for factor, own in zip(self.factor, found, strict=True):
+                pattern.tree.forward(factor, own)
+        else:
+            procedure_for(_forward, pattern.shape)(self.factor, noise, found, pattern.depth)
         if self.places.size:
             found[:, :, self.places] = noise[:, :, -len(self.places) :] @ self.corner
         if self.inner:
@@ -167,5 +173,10 @@ class Root:
             found[:, :, -len(self.places) :] = slopes[:, :, self.places] @ self.corner.mT
         if self.inner:
             found[:, :, pattern.lead :] = self.inner.pulled_back(slopes[:, :, pattern.lead :])
-        procedure_for(_backward, pattern.shape)(self.factor, found, slopes, pattern.depth)
+        if pattern.tree:
+            found[:, :, : pattern.lead] = slopes[:, :, : pattern.lead]
+            for factor, own in zip(self.factor, found, strict=True):
+                pattern.tree.backward(factor, own)
+        else:
+            procedure_for(_backward, pattern.shape)(self.factor, found, slopes, pattern.depth)
         return found

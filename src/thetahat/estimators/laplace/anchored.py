@@ -55,7 +55,10 @@ class Anchored:
         finder, near = self._finder, self._centres(points)
         height, slope, entries = finder.local(points, near)
         step = (inverse := Inverse(finder.pattern, entries)).times(slope)
-        left = self._conditionals.joint(points, (near + step)[:, None])[1][:, 0] * self._conditionals.is_drawn
+        if finder.pattern.tree:
+            left = finder.local(points, near + step, curved=False)[1] * self._conditionals.is_drawn
+        else:
+            left = self._conditionals.joint(points, (near + step)[:, None])[1][:, 0] * self._conditionals.is_drawn
         length = np.vecdot(left, inverse.times(left))
         value = height + np.vecdot(step, slope) / 2 + finder.layout.log_volume - inverse.log_determinant / 2
         far = ~(length < _NEAR * (1 + finder.size / 200)) & ~(value + length < self._floor)

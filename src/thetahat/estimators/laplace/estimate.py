@@ -27,6 +27,7 @@ from thetahat.estimators.optimum.maximise import maximise
 from thetahat.estimators.optimum.nonsmooth import nonsmooth_terms
 from thetahat.kernel.base import of_series
 from thetahat.model.bound import Model
+from thetahat.model.latent.trees import tree_of
 from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
 from thetahat.model.spec import ModelSpec
 from thetahat.optimize.search import ROUGHLY, affordable_starts, search
@@ -94,7 +95,8 @@ class Integrated:
         if priors is not None:
             outer_priors = tuple(each for each in priors.each if not each.parameter.latent)
             objective = posterior(objective, replace(priors, each=outer_priors))
-        integrand = integrand_of(objective.expr, model.structure, ranges, sampled, flat)
+        tree, large = tree_of(model)
+        integrand = integrand_of(objective.expr, model.structure, ranges, sampled, flat, large)
         guess = inside_support(model, guess) if (is_bounded := support_moves(model)) else guess
         start = replace(
             guess,
@@ -106,7 +108,7 @@ class Integrated:
         nothing = Likelihood(ZERO, objective.values, _PASSES * (objective.cost + sum(steps)) + _OVERHEAD)
         blank = target_of(outer, nothing, ranges, start, Workload(0, "numpy"))
         values = (of_series(objective.values, np.array([i])) for i in range(model.series))
-        marginals = tuple(Marginal(integrand, blank.coordinates, each, profiled, backend) for each in values)
+        marginals = tuple(Marginal(integrand, blank.coordinates, each, profiled, backend, tree) for each in values)
         needs_start = model.spec.dynamics.is_ordered or flat or model.structure.processes or is_bounded
         if needs_start and not integrand.is_quadratic:
             for i, marginal in enumerate(marginals):

@@ -52,13 +52,15 @@ class Integrand:
     each of `pairs`. The `rough_slopes` are those of which these are the derivatives, which differ only through a
     solver. `natural` gives the model's own blocks, and `stretches` their slopes in the look-ups. `fixed` defines new
     leaves. `standardised` gives `effects` from the natural values, and `standard` lists those that are standard normal.
-    `dense` has the covariance of some multipliers, whose term the joint log-density leaves out.
+    `dense` has the covariance of some multipliers, whose term the joint log-density leaves out. It also leaves out
+    the processes in `large`, which has the shapes of their kernels.
     """
 
     effects: tuple[Expr, ...]
     flat: frozenset[Expr]
     multipliers: dict[Expr, Expr]
     dense: dict[Expr, Expr]
+    large: dict[Expr, tuple[Expr, ...]]
     look_ups: tuple[LookUp, ...]
     pairs: tuple[tuple[int, int], ...]
     joint: Expr
@@ -167,13 +169,18 @@ def _derivatives(joint: Expr, solutions: Solutions) -> tuple[tuple[Expr, ...], d
 
 @lru_cache(maxsize=64)
 def integrand_of(
-    objective: Expr, structure: Structure, ranges: tuple[Bijector, ...], with_jacobian: bool, flat: tuple[Expr, ...]
+    objective: Expr,
+    structure: Structure,
+    ranges: tuple[Bijector, ...],
+    with_jacobian: bool,
+    flat: tuple[Expr, ...],
+    large: tuple[Expr, ...],
 ) -> Integrand:
     """Build the integrand of an `objective` that is conditional on the effects and on the `flat` coefficients.
 
     `ranges` are those of the other parameters.
     """
-    effects = Joint.of(structure, flat)
+    effects = Joint.of(structure, flat, large)
     coordinates, finder, forward = Coordinates(ranges, {}), _LookUpFinder(tuple(effects.unknowns)), effects.natural
     (joint,) = substitute([objective + effects.log_density], forward)
     exprs = substitute([joint, *forward.values()], _complements(ranges))
@@ -202,6 +209,7 @@ def integrand_of(
         frozenset(effects.unknowns[len(effects.unknowns) - len(flat) :]),
         effects.multipliers,
         {each: coordinates.rewrite(x) for each, x in effects.dense.items()},
+        {each: tuple(map(coordinates.rewrite, x)) for each, x in effects.large.items()},
         look_ups,
         tuple(seconds),
         joint,

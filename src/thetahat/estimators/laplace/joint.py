@@ -36,6 +36,7 @@ class Joint:
     """`natural` has each effect in the `unknowns`, and `coordinates` the reverse. Those in `standard` are N(0, 1).
 
     `multipliers` has that of each state. `dense` has the covariance of some multipliers, whose term is left out.
+    So is the density of each process in `large`, which has its lengths and period.
     """
 
     unknowns: list[Expr] = field(default_factory=list)
@@ -44,17 +45,18 @@ class Joint:
     standard: set[Expr] = field(default_factory=set)
     multipliers: dict[Expr, Expr] = field(default_factory=dict)
     dense: dict[Expr, Expr] = field(default_factory=dict)
+    large: dict[Expr, tuple[Expr, ...]] = field(default_factory=dict)
     log_density: Expr = ZERO
 
     @classmethod
-    def of(cls, structure: Structure, flat: tuple[Expr, ...]) -> Joint:
+    def of(cls, structure: Structure, flat: tuple[Expr, ...], large: tuple[Expr, ...]) -> Joint:
         """Return the terms of the effects, with the `flat` coefficients as further unknowns."""
         found, spans = cls(), dict(zip(structure.symbols, structure.bijectors(), strict=True))
         for block in structure.effects:
             assert block.prior is not None
             span, law = spans[block.symbol], block.prior
             if isinstance(law, Process) and (parts := _if_linear(law, span, structure)):
-                found._add_process(span, law, parts)
+                found._add_process(span, law, parts, block.symbol in large)
             elif isinstance(law, Chain) and law.is_certain:
                 raise NotApplicableError(
                     "only a state that is normal and linear may be known exactly; give its first value and its steps a "
@@ -82,8 +84,12 @@ class Joint:
         self.log_density += sum_terms(z.axis, -0.5 * (z * z) - HALF_LOG_TAU + legal(law))
         self.standard.add(z)
 
-    def _add_process(self, span: Bijector, law: Process, parts: Innovations) -> None:
+    def _add_process(self, span: Bijector, law: Process, parts: Innovations, is_large: bool) -> None:
         self._add(span, parts.stretch * span.coordinate, span.symbol / parts.stretch)
+        if is_large:
+            self.large[span.coordinate] = tuple(expr for _, expr in law.slots()[1:])
+            self.log_density += sum_terms(span.symbol.axis, legal(law))
+            return
         own = {each: symbol(f"multiplier of {each.label}", each.axis) for each in parts.states}
         self.unknowns += [*parts.states[1:], *own.values()]
         self.multipliers |= own

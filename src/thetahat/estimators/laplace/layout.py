@@ -20,8 +20,10 @@ from thetahat.estimators.laplace.nesting import Nesting, nesting_of
 from thetahat.precision.analysis import pattern_of
 from thetahat.precision.band import Shape
 from thetahat.precision.pattern import Pattern
+from thetahat.precision.tree import Tree
 
 _MOST_DENSE = 12_000  # One such matrix takes 1.2 GB, and half a minute to invert.
+_MOST_BESIDE = 40_000_000  # The entries of a tree's dense border, which is copied several times.
 _FEW = 100  # So many levels cost little in the dense remainder.
 _LONG, _WELL_CONDITIONED = 2**18, 1e3
 
@@ -46,7 +48,7 @@ def _whitening(matrices: list[Array]) -> Array | None:
 
 
 class Layout:
-    """The largest grouping or process makes the band, unless distant levels of it meet in a row.
+    """The largest grouping or process makes the band, unless distant levels of it meet in a row. A `tree`'s always do.
 
     Any groupings that it is nested in follow as bands of their own.
 
@@ -56,8 +58,10 @@ class Layout:
     grouping, and otherwise follow the groupings. `padding` has the slots on the diagonal of their empty places.
     """
 
-    def __init__(self, integrand: Integrand, values: Values, profiled: bool) -> None:
-        self._integrand, self._values, self._profiled = integrand, values, profiled
+    pattern: Pattern
+
+    def __init__(self, integrand: Integrand, values: Values, profiled: bool, tree: Tree | None) -> None:
+        self._integrand, self._values, self._profiled, self._tree = integrand, values, profiled, tree
         self._indices = [evaluate(each.index, values)[0] if each.index else None for each in integrand.look_ups]
         uses = list(zip(integrand.look_ups, self._indices, strict=True))
         designs = {u.effect: [x for v, x in uses if v.product and v.effect is u.effect] for u, _ in uses if u.product}
@@ -68,10 +72,12 @@ class Layout:
         free, by_axis = [each for each in integrand.effects if each not in apart], Counter[str]()
         for each in free:
             by_axis[each.axis] += _size(each.axis, values)
-        self._flat = flat = self._nesting(designs.keys())
+        self._flat = flat = None if tree else self._nesting(designs.keys())
         self.nesting = flat if flat and flat.size > max(by_axis.values(), default=0) else None
         groupings = [[each for each in free if each.axis == axis] for axis, _ in by_axis.most_common()]
-        if self.nesting or not groupings or not self._arrange(groupings[0], groupings[1:]):
+        if tree:
+            self._arrange_beside_tree(tree)
+        elif self.nesting or not groupings or not self._arrange(groupings[0], groupings[1:]):
             self._arrange([], [])
         if self.pattern.dense_size > _MOST_DENSE:
             raise NotApplicableError(
@@ -79,6 +85,21 @@ class Layout:
                 f"{_MOST_DENSE:,} such can be integrated out; " + USE_MCMC
             )
         self.padding = self.pattern.diagonal[self._empty] if self._empty.size else self._empty
+
+    def _arrange_beside_tree(self, tree: Tree) -> None:
+        integrand = self._integrand
+        if len(integrand.large) < tree.width:
+            raise NotApplicableError("a large Gaussian process cannot have a range, or a length that is an effect")
+        others = sum(_size(each.axis, self._values) for each in integrand.effects if each not in integrand.large)
+        if others * len(tree.seen) * tree.width > _MOST_BESIDE:
+            raise NotApplicableError(
+                f"a Gaussian process at {len(tree.seen):,} points has room beside it for "
+                f"{_MOST_BESIDE // len(tree.seen) // tree.width:,} other effects, and this model has {others:,}"
+            )
+        self._arrange(list(integrand.large), [])
+        if self.pattern.depth:
+            raise NotApplicableError("a row can use a large Gaussian process at only one point")
+        self.pattern = replace(self.pattern, tree=tree)
 
     def _nesting(self, designs: Collection[Expr]) -> Nesting | None:
         """Return the blocks of the flat factors, if they have enough levels to make a band."""
@@ -128,7 +149,9 @@ class Layout:
         pairs = [(x, y) for x, y in integrand.multipliers.items() if x in leading and y in leading]
         shape, depth = self._band(Shape(width, tuple((leading.index(x), leading.index(y)) for x, y in pairs)), count)
         self.pattern = (
-            Pattern(shape, count, depth, signs) if depth else pattern_of([(shape, count), *bands], signs, self.ends)
+            Pattern(shape, count, depth, signs)
+            if depth or self._tree
+            else pattern_of([(shape, count), *bands], signs, self.ends)
         )
         # Beyond this the band is no cheaper than a dense matrix.
         return depth <= max(count // 4, 1)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thetahat.algebra.derivative import gradient
 from thetahat.arrays import Array
 from thetahat.estimators.laplace.curvature import rough_hessian
 from thetahat.estimators.laplace.importance import Correction
@@ -42,7 +43,7 @@ class Marginal(ModeFinder):
     def levels(self) -> int:
         """The levels of refinement that there are."""
         separate = self.pattern.count and not self.pattern.depth and not self.pattern.multipliers
-        separate = separate and not self.layout.nesting
+        separate = separate and not self.layout.nesting and not self.pattern.tree
         return levels_of(self.pattern.width) if separate and not self.integrand.is_quadratic else 1
 
     @property
@@ -69,7 +70,7 @@ class Marginal(ModeFinder):
     def gradient(self, points: Array, mode: Mode, nodes: Nodes | None = None) -> Array:
         entries, found = mode.inverse.entries(), np.zeros_like(points)
         if self.integrand.is_quadratic:
-            return self.run(self.sweeps.total, points, mode.effects, entries)[1]
+            return self.run(self.sweeps.total, points, mode.effects, entries)[1] + self._of_tree(points, mode, entries)
         pull = np.zeros(mode.effects.shape)
         if nodes:
             # They take the place of the blocks' determinant.
@@ -77,7 +78,27 @@ class Marginal(ModeFinder):
             found += nodes.slopes(pull)
         found += self.run(self.sweeps.total, points, mode.effects, entries, pull)[1]
         if self.pattern.rest or not nodes:
-            found += self.run(self.sweeps.drift, points, mode.effects, mode.inverse.times(pull))[1]
+            found += self.run(self.sweeps.drift, points, mode.effects, shifts := mode.inverse.times(pull))[1]
+            found += self._of_tree(points, mode, entries, shifts)
+        return found
+
+    def _of_tree(self, points: Array, mode: Mode, entries: Array, shifts: Array | float = 0) -> Array | float:
+        """Return what a tree's density adds to the gradient, given the inverse's `entries` and the mode's `shifts`."""
+        pattern, unknowns = self.pattern, self.coordinates.maps.unknowns
+        if not pattern.tree or not any(each.varying for each in self.shapes):
+            return 0
+        found, lead, moved = np.zeros_like(points), pattern.lead, mode.effects + 2 * shifts
+        for i, point in enumerate(points):
+            left, right = moved[i, :lead, None], mode.effects[i, :lead, None]
+            if pattern.rest:
+                left = np.hstack([left, -pattern.split(entries)[1][i].reshape(lead, -1)])
+                right = np.hstack([right, mode.inverse.border.coupling[i]])
+            slopes = pattern.tree.slopes(
+                self.of_parameters(self.shapes, point), mode.inverse.band.factor[i], left, right
+            )
+            for shape, slope in zip(self.shapes, slopes, strict=True):
+                for each, part in zip(gradient(shape, unknowns), self.coordinates.slices, strict=True):
+                    found[i, part] += slope * self.of_parameters([each], point)
         return found
 
     def evaluate(self, points: Array, with_gradient: bool) -> tuple[Array, Array]:
@@ -116,13 +137,8 @@ class MarginalKernel:
     def rough_hessian(self, point: Array, axes: Array) -> Array | None:
         """Return minus a rough Hessian of the first series along some axes, if that saves large factorisations."""
         one = self.each[0]
-        if (
-            one.pattern.dense_size < _LARGE
-            or one.pattern.multipliers
-            or one.level
-            or one.layout.nesting
-            or one.variational
-        ):
+        is_plain = not (one.pattern.multipliers or one.pattern.tree or one.layout.nesting)
+        if one.pattern.dense_size < _LARGE or not is_plain or one.level or one.variational:
             return None
         return rough_hessian(one, point, axes, one.gradient)
 

@@ -20,6 +20,7 @@ from thetahat.estimators.laplace.sweeps import sweeps_of
 from thetahat.kernel.base import widths
 from thetahat.model.dynamic.description import EARLIER, ORDER
 from thetahat.precision.inverse import Inverse
+from thetahat.precision.tree import Tree
 from thetahat.target.coordinates import Coordinates
 
 _ITERATIONS, _MOST_HALVINGS = 50, 12  # Far more than Newton's method needs at a smooth mode.
@@ -60,14 +61,20 @@ class ModeFinder:
     support_moves = False  # Whether the effects move an end of the support.
 
     def __init__(
-        self, integrand: Integrand, coordinates: Coordinates, values: Values, profiled: bool, backend: str
+        self,
+        integrand: Integrand,
+        coordinates: Coordinates,
+        values: Values,
+        profiled: bool,
+        backend: str,
+        tree: Tree | None,
     ) -> None:
         from thetahat.kernel.compiled.sweeper import Sweeper
 
         self.integrand, self.coordinates = integrand, coordinates
         fixed = evaluate_all(integrand.fixed.values(), values)
         self.values = {**values, **dict(zip(integrand.fixed, fixed, strict=True))}
-        self.layout = Layout(integrand, values, profiled)
+        self.layout = Layout(integrand, values, profiled, tree)
         self.pattern, self.size = self.layout.pattern, self.layout.pattern.size
         gathered = tuple(isinstance(each, Gathered) for each in self.layout.maps)
         self.sweeps = sweeps_of(integrand, coordinates.maps.unknowns, gathered)
@@ -76,7 +83,8 @@ class ModeFinder:
         is_wide = any(len(each.places) > _WIDEST for each in self.layout.maps if isinstance(each, Product))
         rows = max(self.pattern.length // 4, *(each.rows for each in self.layout.maps))
         self.run = Sweeper(self.values, coordinates.slices, rows, "numpy" if is_wide else backend)
-        self.step = max(_CELLS // rows, 1)
+        self.step = 1 if tree else max(_CELLS // rows, 1)
+        self.shapes = tuple(x for each in integrand.large.values() for x in each)
         self.non_smooth, self.anchors, self.recent = 0, np.zeros((1, 1)), [np.zeros(self.size)]
         self._multipliers = 1.0 * (self.pattern.signs < 0)
         self.iterations = _ITERATIONS
@@ -132,6 +140,12 @@ class ModeFinder:
         order, starts = rows.argsort(stable=True), np.bincount(rows + 1, minlength=sum(sizes) + 1).cumsum()
         return sparse.csr_array((cells[order], columns[order], starts), (sum(sizes), self.size))
 
+    def of_parameters(self, exprs: Iterable[Expr], point: Array) -> Array:
+        """Return the values, end to end, of expressions that have no effect in them."""
+        parts = zip(self.coordinates.maps.unknowns, self.coordinates.slices, strict=True)
+        values = {**self.values, **{unknown: point[None, None, part] for unknown, part in parts}}
+        return np.concatenate([np.empty(0), *map(np.ravel, evaluate_all(exprs, values))])
+
     def local(self, points: Array, effects: Array, curved: bool = True) -> tuple[Array, Array, Array]:
         """Return the joint log-density, its gradient, and if `curved` the entries of minus its Hessian."""
         slope, entries = np.zeros(effects.shape), np.zeros((len(points), self.pattern.length * curved))
@@ -139,6 +153,11 @@ class ModeFinder:
         value = self.run(sweep, points, effects, slope, *sums)[0]
         if curved:
             entries[:, self.layout.padding] = 2 * np.pi  # Each empty place then integrates to one.
+        if tree := self.pattern.tree:
+            for i, point in enumerate(points):
+                shapes, own = self.of_parameters(self.shapes, point), slice(self.pattern.lead)
+                value[i] += tree.log_density(shapes, effects[i, own], slope[i, own])
+                entries[i, self.pattern.parts[2].stop :] = shapes if curved else ()
         return value, slope, entries
 
     def _within_reach(self, entries: Array, inverse: Inverse, slope: Array, reach: Array) -> Array:

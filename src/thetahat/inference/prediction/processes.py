@@ -23,6 +23,7 @@ from thetahat.model.latent.extension import Levels, extension, levels_in, places
 from thetahat.model.latent.paths import draw_in_time
 from thetahat.model.latent.points import Points
 from thetahat.model.latent.timeline import Timeline
+from thetahat.model.latent.trees import large_points
 from thetahat.model.structure.coefficients import normal_coefficients
 from thetahat.starts.guess import Guess
 from thetahat.tables import Table
@@ -67,8 +68,9 @@ def _drawn(solution: Solution, table: Table, own: list[Levels], whole: bool) -> 
     model, origins = wide.model, wide.origins(fitted)
     laws = ((each.symbol, each.prior) for each in model.structure.processes if each.symbol.axis in wide.sources)
     processes = {symbol: law for symbol, law in laws if isinstance(law, GaussianProcess)}
+    points = {each.axis: model.memory.state[each] for each in own}
     if solution.draws is not None and processes:
-        work = sum(work_of(law, wide.sources[law.axis] < 0) for law in processes.values())
+        work = sum(work_of(law, points[law.axis], wide.sources[law.axis] < 0) for law in processes.values())
         step = int(np.clip(work * solution.draws.shape[1] / _WORK, 1, max(solution.draws.shape[1] / _FEWEST_DRAWS, 1)))
         known = solution.draws[:, ::step, origins[origins >= 0]]
     else:
@@ -80,8 +82,7 @@ def _drawn(solution: Solution, table: Table, own: list[Levels], whole: bool) -> 
         scales = model.places_of(x for x, domain in model.structure.domains(True).items() if domain.role == "scale")
         vectors[:, :, scales] = solution.estimate.point[origins[scales]]
     for symbol, law in processes.items():
-        points = model.memory.state[next(each for each in own if each.axis == law.axis)]
-        draw_at_new_points(law, points, vectors[0, :, model.slices[symbol]], model.at(vectors), rng)
+        draw_at_new_points(law, points[law.axis], vectors[0, :, model.slices[symbol]], model.at(vectors), rng)
     draw_in_time(model, vectors, rng)
     estimate = replace(solution.estimate, point=np.median(vectors[0], axis=0), covariance=None)
     return Drawn(model, solution.estimator, solution.options, estimate, solution.call, {}, vectors)
@@ -111,6 +112,7 @@ def at_their_times(solution: Solution, table: Table) -> Iterator[tuple[Array, So
         yield np.flatnonzero(~is_new), solution
     laws = [x.prior for x in solution.model.structure.processes if x.symbol.axis in (each.axis for each in marks)]
     is_dense = any(isinstance(each, GaussianProcess) and not each.is_markov for each in laws)
+    is_dense &= solution.draws is not None or large_points(solution.model) is None
     rows = np.flatnonzero(is_new)
     step = _NEW_POINTS if is_dense and all(isinstance(each, Points) for each in marks) else table.n_rows
     for first in range(0, len(rows), step):

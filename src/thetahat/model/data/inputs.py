@@ -28,7 +28,7 @@ class Memory:
     """What the fitted data taught, so that new data are read alike: the labels along each axis, and anything else.
 
     If the rows are several series end to end, `series_starts` says where each begins. `sizes` has the number of knots
-    of each smooth that needed more than it began with.
+    of each smooth or large Gaussian process that needed more than it began with.
     """
 
     labels: dict[str, Sequence[str]] = field(default_factory=dict)

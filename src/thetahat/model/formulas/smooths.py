@@ -132,9 +132,10 @@ def smooths_in(inputs: Collection[object]) -> list[Smooth]:
 
 
 def with_sizes(model: Model, sizes: Mapping[str, int]) -> Model:
-    """Return the model with these numbers of knots in the smooths that they name."""
-    if not (changed := [each for each in smooths_in(model.spec.inputs) if each.label in sizes]):
+    """Return the model with these numbers of knots in the smooths, or the regions of points, that they name."""
+    if not sizes:
         return model
+    changed = [each for each in smooths_in(model.spec.inputs) if each.label in sizes]
     old, values = model.memory, dict(model.values)
     state = {key: value for key, value in old.state.items() if key not in changed}
     memory = replace(old, labels=dict(old.labels), state=state, sizes={**old.sizes, **sizes})

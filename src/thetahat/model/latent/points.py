@@ -11,12 +11,10 @@ from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
 from thetahat.errors import DataError, listing
-from thetahat.families.gaussian_process import distances, previous, spacing
+from thetahat.families.gaussian_process import MOST_EXACT, coordinates, distances, previous, spacing
 from thetahat.model.data.inputs import Codes, Memory, as_scalar
 from thetahat.model.latent.labels import Labels
 from thetahat.tables import Table
-
-MOST_EXACT = 6000  # Beyond so many points, each step of a search takes half a minute and gigabytes.
 
 
 def distinct(rows: Array) -> tuple[Array, Array]:
@@ -74,7 +72,10 @@ class Points(Codes):
 
 @dataclass(frozen=True)
 class Distances:
-    """What the kernel of one process needs of its points. A question may call it by any of its `spellings`."""
+    """What the kernel of one process needs of its points. A question may call it by any of its `spellings`.
+
+    Its memory is whether the points are too many for a dense matrix.
+    """
 
     points: Points
     lengths: tuple[Expr, ...]
@@ -91,11 +92,9 @@ class Distances:
             values[previous(axis)] = np.maximum(np.arange(points.size) - 1, 0)[None, None]
             return
         # New points to predict at come on top of the limit.
-        if memory.state.setdefault(self, points.shape[1]) > MOST_EXACT:
-            raise DataError(
-                f"the gp of {self.points.text} has {points.shape[1]:,} points, and the most for its kernel is "
-                f"{MOST_EXACT:,}"
-            )
+        if memory.state.setdefault(self, points.shape[1] > MOST_EXACT):
+            values[coordinates(axis)] = points.reshape(1, 1, -1)
+            return
         for k, each in enumerate(apart(points, points, len(self.lengths))):
             values[distances(axis, k, len(self.lengths))] = each.reshape(1, 1, -1)
         values[length(distances(axis, 0, 1).axis)] = as_scalar(points.shape[1] ** 2)
