@@ -5,7 +5,7 @@ The update is BFGS (Nocedal and Wright 2006, section 6.1). Only a measured Hessi
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class _Model:
     hessian: Array
     updates: int = 0
     asymmetry: float = np.inf
+    value: float = np.nan  # Given only where the probes have shown the function to be smooth.
 
 
 def _along(axes: Array, moves: Array) -> Array:
@@ -53,13 +54,26 @@ class Secants:
 
     def answer(self, point: Array, axes: Array, threshold: float) -> tuple[Any, ...]:
         """Return the value, the slopes, minus the Hessian and its asymmetry. A value below `threshold` is rejected."""
+        if foreseen := self._foreseen(point, axes):
+            return foreseen
         value, gradient = (x[0, 0] for x in self._kernel.value_and_gradient(point[None, None]))
         if not value > threshold or not np.isfinite(gradient @ axes).all():
             return value, np.nan, np.nan, np.inf
         found = self._carried(point, gradient, axes) if self._model else self._rough(point, gradient, axes)
-        found = found or self._measured(point, gradient, axes)
+        found = found or self._measured(point, value, gradient, axes)
         self._model = found if np.isfinite(found.hessian).all() else None
         return value, gradient @ axes, found.hessian, found.asymmetry
+
+    def _foreseen(self, point: Array, axes: Array) -> tuple[Any, ...] | None:
+        """Return the answer that a measured model gives for one short step, which spares the last gradient."""
+        if (last := self._model) is None or np.isnan(last.value) or not np.isfinite(axes).all():
+            return None
+        step, turn = _along(last.axes, (point - last.point)[:, None])[:, 0], _along(last.axes, axes)
+        if not self._is_short(step, last.axes, last.hessian):
+            return None
+        self._model, before = replace(last, value=np.nan), last.gradient @ last.axes
+        slope = before - last.hessian @ step
+        return last.value + (before + slope) @ step / 2, slope @ turn, turn.T @ last.hessian @ turn, last.asymmetry
 
     def _is_short(self, step: Array, axes: Array, hessian: Array) -> bool:
         return bool(step @ hessian @ step < _NEAR**2 and (np.abs(axes @ step)[self._bounded] < _NEAR_IN_LOGS).all())
@@ -101,14 +115,18 @@ class Secants:
         values, gradients = self._kernel.value_and_gradient((point + probe * axes.T)[None])
         return np.asarray((gradient - gradients[0]) @ axes / probe + 0 * values[0, :, None])
 
-    def _measured(self, point: Array, gradient: Array, axes: Array) -> _Model:
+    def _measured(self, point: Array, value: float, gradient: Array, axes: Array) -> _Model:
         """One side is enough if it shows the curvature that the axes expect, which a plateau or a corner does not."""
         ahead = self._falls(point, gradient, axes, PROBE)
         hessian, asymmetry = (ahead + ahead.T) / 2, np.abs(ahead - ahead.T).max()
         if not np.isfinite(hessian).all() or not self._is_near(gradient @ axes, axes, hessian):
             return _Model(point, gradient, axes, hessian)
         curvatures = np.linalg.eigvalsh(hessian)
-        if self._tolerance < _NEAR**2 and not 0.5 < curvatures[0] <= curvatures[-1] < 2:
+        if 0.5 < curvatures[0] <= curvatures[-1] < 2:
+            # One axis has no asymmetry to show.
+            is_smooth = len(hessian) > 1 and asymmetry < _BORNE_OUT
+            return _Model(point, gradient, axes, hessian, 0, asymmetry, value if is_smooth else np.nan)
+        if self._tolerance < _NEAR**2:
             behind = self._falls(point, gradient, axes, -PROBE)
             hessian, asymmetry = (hessian + (behind + behind.T) / 2) / 2, np.abs(ahead - behind).max()
         return _Model(point, gradient, axes, hessian, 0, asymmetry)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from thetahat.arrays import Array
 from thetahat.kernel.compiled.cells import Cells, each
@@ -14,6 +14,7 @@ from thetahat.kernel.compiled.code import greater, lesser
 from thetahat.kernel.compiled.procedure import Procedure
 
 _STRIP = 8  # The doubles in a cache line.
+_BLOCK, _FEW_VECTORS = 160, 3  # Measured: where LAPACK's own inverse, and its solve, stop being the faster.
 
 
 @Procedure
@@ -24,6 +25,18 @@ def mirror(matrix: Cells) -> None:
         for i in each(size, start=greater(first, 1)):
             for j in each(lesser(first + _STRIP, i), start=first):
                 matrix[i, j] = matrix[j, i]
+
+
+def _inverted(lower: Array) -> Array:
+    """Invert a triangle in place. By halves most of the work is in products, which OpenBLAS does half as fast again."""
+    if len(lower) < _BLOCK:
+        lower[:] = lapack.dtrtri(lower, 1, 0, 1)[0]
+        return lower
+    half = len(lower) // 2
+    first, last = _inverted(lower[:half, :half]), _inverted(lower[half:, half:])
+    below = blas.dtrmm(-1, first, lower[half:, :half], side=1, lower=1)
+    lower[half:, :half] = blas.dtrmm(1, last, below, lower=1, overwrite_b=1)
+    return lower
 
 
 class Dense:
@@ -66,7 +79,10 @@ class Dense:
             return np.asarray(vectors @ self._own_inverse)
         found = np.multiply(vectors, self.sign or 1.0, order="C")
         for factor, own in zip(self._factors, found, strict=True):
-            lapack.dpotrs(factor.T, own.T, 1, 1)
+            if len(own) > _FEW_VECTORS or len(factor) < _BLOCK:
+                lapack.dpotrs(factor.T, own.T, 1, 1)
+            else:
+                own[:] = [blas.dtrsv(factor.T, blas.dtrsv(factor.T, x, lower=1), lower=1, trans=1) for x in own]
         return np.asarray(found)
 
     def times(self, vectors: Array) -> Array:
@@ -81,7 +97,7 @@ class Dense:
     def _own_inverse(self) -> Array:
         found = self._factors.copy()
         for own in found:
-            lapack.dpotri(own.T, 1, 1)
+            lapack.dlauum(_inverted(own.T), 1, 1)
         mirror(found)
         return np.negative(found, out=found) if self.sign < 0 else found
 
