@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+_LONG, _SPARSE = 1000, 64  # Measured: a sort is as quick for fewer values, or for integers further apart.
+
 # glibc returns freed memory to the system, and faults it in again for the next temporary, until it has seen a larger
 # block freed (mallopt(3), M_MMAP_THRESHOLD). Those faults took up to half of a fit. This block is never touched, and
 # is nearly the largest that counts.
@@ -28,5 +30,24 @@ def spans(widths: Iterable[int]) -> list[slice]:
 
 def distinct_of(integers: Array) -> Array:
     """Return the distinct integers in ascending order. `np.unique` hashes them, which takes many times as long."""
+    if len(integers) > _LONG and 0 <= integers.min() <= (largest := integers.max()) < _SPARSE * len(integers):
+        seen = np.zeros(largest + 1, bool)
+        seen[integers] = True
+        return np.flatnonzero(seen)
     ordered = np.sort(integers)
     return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+
+
+def ranked(x: Array) -> tuple[Array, Array]:
+    """Return what `np.unique` does with `return_inverse`, for finite numbers, in about half the time."""
+    order = np.arange(len(x))
+    if len(x) > _LONG and (x[1:] < x[:-1]).any():
+        # Two radix sorts leave in disorder only what agrees to seven digits, which a merge sort soon mends.
+        with np.errstate(over="ignore"):
+            keys = (x - x.min()).astype(np.float32).view(np.uint32)
+        order = keys.astype(np.uint16).argsort(stable=True)
+        order = order.take((keys >> 16).astype(np.uint16).take(order).argsort(stable=True))
+    ordered = x.take(order := order.take(x.take(order).argsort(stable=True)))
+    firsts, ranks = np.append(True, ordered[1:] != ordered[:-1])[: len(x)], np.empty(len(x), np.int64)
+    ranks[order] = firsts.cumsum() - 1
+    return ordered[firsts], ranks

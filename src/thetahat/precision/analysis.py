@@ -25,9 +25,12 @@ def _border(shape: Shape, count: int, size: int, ends: Sequence[Ends]) -> Array 
     if lead * rest <= _SMALL:
         return None
     keys = [(i // width * rest + j - lead)[(i < lead) & (j >= lead)] for i, j in ends if j.max(initial=0) >= lead]
-    levels, columns = divmod(distinct_of(np.concatenate([np.empty(0, np.int64), *keys])), rest)
-    if lead * rest <= 2 * width * len(levels) + _SMALL:
+    cells = distinct_of(np.concatenate([np.empty(0, np.int64), *keys]))
+    if lead * rest <= 2 * width * len(cells) + _SMALL:
         return None
+    if width == 1:
+        return cells
+    levels, columns = divmod(cells, rest)
     return np.sort((levels * width + np.arange(width)[:, None]) * rest + columns, None)
 
 

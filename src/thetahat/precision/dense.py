@@ -28,15 +28,15 @@ def mirror(matrix: Cells) -> None:
 
 
 def _inverted(lower: Array) -> Array:
-    """Invert a triangle in place. By halves most of the work is in products, which OpenBLAS does half as fast again."""
+    """Invert a triangle. By halves most of the work is in products, which OpenBLAS does half as fast again."""
     if len(lower) < _BLOCK:
-        lower[:] = lapack.dtrtri(lower, 1, 0, 1)[0]
-        return lower
-    half = len(lower) // 2
-    first, last = _inverted(lower[:half, :half]), _inverted(lower[half:, half:])
+        return np.asarray(lapack.dtrtri(lower, 1)[0])
+    half, found = len(lower) // 2, np.empty(lower.shape, order="F")
+    found[:half, :half] = first = _inverted(lower[:half, :half])
+    found[half:, half:] = last = _inverted(lower[half:, half:])
     below = blas.dtrmm(-1, first, lower[half:, :half], side=1, lower=1)
-    lower[half:, :half] = blas.dtrmm(1, last, below, lower=1, overwrite_b=1)
-    return lower
+    found[half:, :half] = blas.dtrmm(1, last, below, lower=1, overwrite_b=1)
+    return found
 
 
 class Dense:
@@ -95,9 +95,8 @@ class Dense:
 
     @cached_property
     def _own_inverse(self) -> Array:
-        found = self._factors.copy()
-        for own in found:
-            lapack.dlauum(_inverted(own.T), 1, 1)
+        parts = [lapack.dlauum(_inverted(factor.T), 1, 1)[0].T for factor in self._factors]
+        found = np.array(parts) if parts[1:] else parts[0][None]
         mirror(found)
         return np.negative(found, out=found) if self.sign < 0 else found
 

@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.algebra.axes import AxisOp, length, matvec
 from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import ONE, ZERO, Expr, data, ordered
-from thetahat.arrays import Array
+from thetahat.arrays import Array, ranked
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.families import FAMILIES
 from thetahat.model.bound import Model
@@ -85,7 +85,7 @@ class Smooth:
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
         x, by = (self._column(each, table, values) for each in (self.x, self.by))
-        distinct, ranks = np.unique(x, return_inverse=True)
+        distinct, ranks = ranked(x)
         if self not in memory.state:
             counts = values[COUNTS][0, 0] if COUNTS in values else np.ones(len(x))
             weights = np.bincount(ranks, counts if self.by is ONE else counts * by**2) / counts.sum()
