@@ -20,7 +20,7 @@ from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
 from thetahat.estimators.laplace.modes import Mode
 from thetahat.estimators.laplace.refining import points_of, refined
 from thetahat.estimators.laplace.smoothness import at_best_smoothness, with_lines
-from thetahat.estimators.laplace.starts import reach_of, rescaled, with_centres, with_fit_within_groups
+from thetahat.estimators.laplace.starts import reach_of, rescaled, with_centres, with_fit_within_groups, without_noise
 from thetahat.estimators.laplace.support import inside_support, support_moves
 from thetahat.estimators.objective import Workload, may_be_multimodal, posterior, target_of
 from thetahat.estimators.optimum.maximise import maximise
@@ -154,7 +154,12 @@ class Integrated:
         """Return the target with a start at the fit within groups too, where that differs."""
         if not self.outer.names or not self.model.structure.effects:
             return self.target
-        return with_fit_within_groups(self.target, self.model, self.outer, self.marginals)
+        target, structure, (first, *others) = self.target, self.model.structure, self.marginals
+        has_only_groups = structure.is_linear and not (structure.bases or structure.processes)
+        # A better guess spares a step or two, which is worth its cost only in a large model.
+        if has_only_groups and first.integrand.is_quadratic and not others and MarginalKernel((first,)).is_expensive:
+            target = without_noise(target, self.model, self.outer, first)
+        return with_fit_within_groups(target, self.model, self.outer, self.marginals)
 
     @np.errstate(all="ignore")
     def with_all_starts(self) -> Target:

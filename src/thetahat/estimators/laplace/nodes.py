@@ -45,26 +45,31 @@ class Nodes:
         self._finder, self._point, (sweep, self._weighted) = finder, point[None], _sweeps(finder.sweeps, leading)
         nodes, log_weights = rule(pattern.width, level)
         # The mode comes first, since each level's heights are measured from it.
-        self._effects = mode.effects.repeat(len(nodes) + 1, 0)
-        roots = np.linalg.cholesky(mode.inverse.band.blocks[0]).reshape(pattern.lead, -1)
-        self._effects[1:, : pattern.lead] += nodes @ roots.T
-        heights = np.zeros((len(self._effects), pattern.count))
-        for some in self._chunks():
-            finder.run(sweep, self._point, self._effects[some], heights[some])
-        heights = np.fmax(heights[1:] - heights[0], -np.inf) + log_weights[:, None]
-        masses = np.exp(heights - (top := np.nan_to_num(heights.max(0), neginf=0)))
+        self._mode, self._nodes = mode.effects, np.vstack([0 * nodes[0], nodes])
+        self._roots = np.linalg.cholesky(mode.inverse.band.blocks[0]).reshape(pattern.lead, -1)
+        # One array serves for the heights, the masses and the shares, since it may be the largest of a fit.
+        self._shares = np.zeros((len(self._nodes), pattern.count))
+        for effects, heights in self._chunks():
+            finder.run(sweep, self._point, effects, heights)
+        heights = self._shares[1:]
+        heights -= self._shares[0]
+        heights += log_weights[:, None]
+        heights -= (top := np.nan_to_num(np.fmax(heights, -np.inf, out=heights).max(0), neginf=0))
+        masses = np.exp(heights, out=heights)
         self.gains: Array = top + np.log(totals := masses.sum(0))
+        masses /= totals
         # A node of no weight may lie where the gradient overflows.
-        self._shares = np.vstack([-np.ones(pattern.count), np.where(masses > 1e-14 * totals, masses / totals, 0)])
+        self._shares[0], masses[~(masses > 1e-14)] = -1, 0
 
-    def _chunks(self) -> Iterator[slice]:
+    def _chunks(self) -> Iterator[tuple[Array, Array]]:
+        """Yield the effects at some of the nodes, and their rows of the shares."""
         step = max(_CELLS // max(each.rows for each in self._finder.layout.maps), 1)
-        return (slice(first, first + step) for first in range(0, len(self._effects), step))
+        for first in range(0, len(self._nodes), step):
+            effects = self._mode.repeat(len(nodes := self._nodes[first : first + step]), 0)
+            effects[:, : len(self._roots)] += nodes @ self._roots.T
+            yield effects, self._shares[first : first + step]
 
     def slopes(self, pull: Array) -> Array:
         """Return how far the parameters' mean slopes lie from those at the mode. The other effects' go in `pull`."""
-        found = (
-            self._finder.run(self._weighted, self._point, self._effects[some], self._shares[some], pull)[1].sum(0)
-            for some in self._chunks()
-        )
+        found = (self._finder.run(self._weighted, self._point, *each, pull)[1].sum(0) for each in self._chunks())
         return np.asarray(sum(found))

@@ -21,6 +21,7 @@ from thetahat.target.base import Target
 # Where Laplace's method is not exact it is slow and poor at vast scales, so it goes on only if the fit has stirred.
 _FREER, _FREER_IF_EXACT, _HELD_STEPS = (5, 40), (300,), 12
 _REACH = 4
+_SHRUNK, _LEAST_KEPT = 0.04, 0.25  # Twice the ridge of the guessed levels; and no sd is more than halved or doubled.
 _MOST_COMPARED = 64  # Each coefficient costs a solve, so of a large factor those that move most stand for all.
 _STIRRED, _DIFFERENT = 1.2, 2.5  # In standard errors; both are judgements.
 
@@ -59,6 +60,25 @@ def rescaled(target: Target, outer: Model, structure: Structure, factors: Array)
     natural = target.coordinates.natural(target.proposer.starts[:, :1]).repeat(factors.shape[1], 1)
     natural[:, :, outer.places_of(x for x in scales if x not in structure.correlations)] *= factors[:, :, None]
     return target.coordinates.unconstrained(natural)
+
+
+@np.errstate(all="ignore")
+def without_noise(target: Target, model: Model, outer: Model, marginal: Marginal) -> Target:
+    """Return the target of one normal series, with the noise in each level's estimate taken out of the guessed sds."""
+    structure, starts = model.structure, target.proposer.starts.copy()
+    natural, spans = target.coordinates.natural(starts[:, :1]), {x.symbol: x for x in structure.bijectors()}
+    # What its own rows say of each standardised effect, beside the prior's 1.
+    precisions = marginal.local(starts[0, :1], np.zeros((1, marginal.size)))[2][0, marginal.pattern.diagonal] - 1
+    for effect in structure.effects:
+        sd, own = effect.prior.in_role("scale", ZERO) if effect.prior else ZERO, spans[effect.symbol].coordinate
+        if sd in outer.slices and own in marginal.integrand.standard:
+            known = precisions[marginal.layout.places[own]]
+            noise = np.mean(1 / (known + _SHRUNK * known.mean()))
+            natural[:, :, outer.slices[sd]] *= np.sqrt(np.fmax(1 - noise, _LEAST_KEPT))
+    for sd in outer.slices.keys() & (x.law.in_role("scale", ZERO) for x in model.spec.observations):
+        natural[:, :, outer.slices[sd]] /= np.sqrt(max(1 - marginal.size / model.sizes[0], _LEAST_KEPT))
+    starts[:, :1] = target.coordinates.unconstrained(natural)
+    return target.proposing(starts=starts)
 
 
 def _within_groups(target: Target, starts: Array, held: Array, unit: float) -> list[Array]:
