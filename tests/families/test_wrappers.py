@@ -11,8 +11,10 @@ from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import ZERO, data, exp, log, logistic, symbol
 from thetahat.errors import ModelError, NotApplicableError
 from thetahat.families import ALIASES, FAMILIES, Argument, Family, describe, numeric, register, support
+from thetahat.families.mixtures import Mixture
 from thetahat.families.sample import Sample
-from thetahat.families.wrappers import Density, Mixture, Truncated, ZeroInflated
+from thetahat.families.shares import Shares
+from thetahat.families.wrappers import Density, Truncated, ZeroInflated
 
 Normal, Gamma, Poisson, GEV, Uniform, Gumbel = (
     FAMILIES[name] for name in ("normal", "gamma", "poisson", "gev", "uniform", "gumbel")
@@ -29,19 +31,19 @@ CONTINUOUS = {
     "truncated above": (Truncated(Gamma(A, B), -INF, 3), gamma.pdf, [0, 3]),
     "truncated at a parameter": (Truncated(Gamma(A, B), W, INF), gamma.pdf, [0.3, 80]),
     "mixture": (
-        Mixture(W, Normal(A, B), Gamma(A, B)),
+        Mixture(Shares(W, None), Normal(A, B), Gamma(A, B)),
         lambda x: 0.3 * normal.pdf(x) + 0.7 * gamma.pdf(x),
         [-20, 0, 80],
     ),
     "moving supports": (
-        Mixture(W, GEV(A, B, -W), Mixture(0.5, Uniform(W, A), Normal(9, B))),
+        Mixture(Shares(W, None), GEV(A, B, -W), Mixture(Shares(0.5, None), Uniform(W, A), Normal(9, B))),
         lambda x: (
             0.3 * stats.genextreme.pdf(x, 0.3, 2, 1.5) + 0.35 * (stats.uniform.pdf(x, 0.3, 1.7) + normal.pdf(x - 7))
         ),
         [-20, 0.3, 2, 7, 30],
     ),
     "truncated mixture": (
-        Truncated(Mixture(W, Normal(A, B), Gamma(A, B)), -1, 5),
+        Truncated(Mixture(Shares(W, None), Normal(A, B), Gamma(A, B)), -1, 5),
         lambda x: 0.3 * normal.pdf(x) + 0.7 * gamma.pdf(x),
         [-1, 0, 5],
     ),
@@ -55,7 +57,10 @@ DISCRETE = {
         ZeroInflated(W, Truncated(Poisson(A), 1, INF)),
         np.where(k == 0, 0.3, 0.7 * poisson.pmf(k) / poisson.sf(0)),
     ),
-    "mixture": (Mixture(W, Poisson(A), Poisson(8 * B)), 0.3 * poisson.pmf(k) + 0.7 * stats.poisson.pmf(k, 12)),
+    "mixture": (
+        Mixture(Shares(W, None), Poisson(A), Poisson(8 * B)),
+        0.3 * poisson.pmf(k) + 0.7 * stats.poisson.pmf(k, 12),
+    ),
 }
 
 
@@ -141,9 +146,9 @@ def test_bounds_that_keep_nothing_are_impossible_not_infinitely_likely():
 def test_mixture_components_start_apart_and_in_order():
     rng = np.random.default_rng(0)
     x = np.r_[rng.normal(0, 1, 80), rng.normal(10, 2, 320)][None]
-    weight, first, _, second, _ = np.ravel(Mixture(W, Normal(A, B), Normal(A, B)).guess(Sample(x)))
+    weight, first, _, second, _ = np.ravel(Mixture(Shares(W, None), Normal(A, B), Normal(A, B)).guess(Sample(x)))
     assert (weight, first, second) == pytest.approx((0.2, 0, 10), abs=0.6)
-    nested = Mixture(W, Normal(A, B), Mixture(W, Normal(A, B), Gamma(A, B)))
+    nested = Mixture(Shares(W, None), Normal(A, B), Mixture(Shares(W, None), Normal(A, B), Gamma(A, B)))
     _, first, _, _, second, _, shape, scale = np.ravel(nested.guess(Sample(x)))
     assert first < second < shape * scale
 
@@ -157,9 +162,9 @@ def test_zero_inflation_starts_from_the_other_rows():
 
 def test_wrappers_refuse_what_has_no_meaning():
     with pytest.raises(ModelError, match="probabilities to densities"):
-        Mixture(W, Poisson(A), Normal(A, B))
+        Mixture(Shares(W, None), Poisson(A), Normal(A, B))
     with pytest.raises(ModelError, match="no finite total"):
-        Mixture(W, FAMILIES["flat"](), Normal(A, B))
+        Mixture(Shares(W, None), FAMILIES["flat"](), Normal(A, B))
     with pytest.raises(ModelError, match="cannot be truncated"):
         Truncated(Density(-X * X, X), 0, 1)
     with pytest.raises(NotApplicableError, match="no quantiles"):
@@ -181,7 +186,7 @@ def test_legal_guards_only_what_could_be_out_of_range():
         Uniform(A, B),
         FAMILIES["bernoulli"](exp(W)),
         FAMILIES["binomial"](B, W),
-        Mixture(A, Normal(0, 1), Normal(0, 2)),
+        Mixture(Shares(A, None), Normal(0, 1), Normal(0, 2)),
     ):
         assert evaluate(support.legal(law), KNOWN) == -INF
     assert evaluate(support.legal(Poisson(A - 2)), KNOWN) == 0

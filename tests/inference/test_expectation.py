@@ -7,8 +7,10 @@ from scipy import special, stats
 
 from thetahat.algebra.expr import absolute, data, equal, exp, log, maximum, minimum
 from thetahat.families import FAMILIES, numeric
+from thetahat.families.mixtures import Mixture
+from thetahat.families.shares import Shares
 from thetahat.families.support import log_cdf
-from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated
+from thetahat.families.wrappers import Truncated, ZeroInflated
 from thetahat.inference.questions.concrete import Concrete, X
 from thetahat.inference.questions.expectation import expectation
 
@@ -46,7 +48,7 @@ def limited_lognormal(sd, limit):
         (law("poisson", 1e8), (X - 1e8) ** 2, 1e8),
         (law("negbinom", 1e5, 2), X > 1e5, stats.nbinom(2, 2 / (2 + 1e5)).sf(1e5)),
         (law("poisson", 1e7), equal(X, 1e7), stats.poisson(1e7).pmf(1e7)),
-        (Mixture(0.999, law("normal", 0, 1), law("normal", 1e4, 1e-3)), X * X, 0.999 + 1e5),
+        (Mixture(Shares(0.999, None), law("normal", 0, 1), law("normal", 1e4, 1e-3)), X * X, 0.999 + 1e5),
         (ZeroInflated(0.3, law("gamma", 2, 3)), X + 1, 1 + 0.7 * 6),
         (Truncated(law("normal", 0, 1), 5, np.inf), X, stats.truncnorm(5, np.inf).mean()),
         (Truncated(ZeroInflated(0.3, law("exponential", 1)), 2, np.inf), X, 3),

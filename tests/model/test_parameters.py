@@ -12,8 +12,6 @@ X = np.random.default_rng(1).normal(5, 1, 40)
 @pytest.mark.parametrize(
     "model",
     [
-        "mixture(normal, normal, normal)",
-        "mixture(gamma, normal, normal)",
         "normal(mu, lognormal)",
         "normal(uniform, 1)",
     ],

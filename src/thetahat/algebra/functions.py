@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
 from thetahat.algebra.expr import (
+    ONE,
+    ZERO,
     Expr,
     Op,
     Operand,
@@ -33,6 +36,8 @@ tan: Op = Op("tan", np.tan, lambda y, _: (1 + y * y,))
 arctan: Op = Op("arctan", np.arctan, lambda _, x: (1 / (1 + x * x),))
 tanh: Op = Op("tanh", np.tanh, lambda y, _: (1 - y * y,))
 floor: Op = Op("floor", np.floor, lambda *_: (None,))
+# The same value, which derivatives do not pass through.
+frozen: Op = Op("frozen", None, lambda *_: (None,), lambda x: x)
 
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -60,6 +65,17 @@ def logit(p: Expr) -> Expr:
 def _logaddexp(a: Expr, b: Expr) -> Expr:
     larger = maximum(a, b)
     return where(equal(larger, -math.inf), -math.inf, larger + softplus(-absolute(a - b)))
+
+
+def relative_exps(logs: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+    """Return the largest of some logarithms, as a constant, and the exponential of each less that."""
+    top = frozen(reduce(maximum, logs, as_expr(-1e300)))
+    return top, [exp(each - top) for each in logs]
+
+
+def log_sum_exp(logs: Sequence[Expr], weights: Sequence[Expr] = ()) -> Expr:
+    top, terms = relative_exps(logs)
+    return top + log(sum((w * x for w, x in zip(weights or [ONE] * len(logs), terms, strict=True)), ZERO))
 
 
 def _nonzero(shape: Expr) -> Expr:

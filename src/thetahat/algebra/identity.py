@@ -61,3 +61,7 @@ def _values(exprs: Sequence[Expr], change: Change) -> list[int]:
 def is_invariant(exprs: Sequence[Expr], change: Change) -> bool:
     """Whether the change leaves every expression as it was. All the elements of an unknown change together."""
     return _values(exprs, change) == _values(exprs, {})
+
+
+def are_equal(a: Expr, b: Expr) -> bool:
+    return len(set(_values([a, b], {}))) == 1

@@ -46,8 +46,6 @@ betaincinv: Op = Op("betaincinv", special.betaincinv)
 stdtrit: Op = Op("stdtrit", special.stdtrit)
 erf: Op = Op("erf", special.erf, lambda _, x: (2 / math.sqrt(math.pi) * exp(-x * x),))
 erfinv: Op = Op("erfinv", special.erfinv)
-# The value of x, as a constant to differentiation.
-frozen: Op = Op("frozen", None, lambda *_: (None,), lambda x: x)
 # φ(z) / (1 - Φ(z)). Its own slope stays finite below z = -37, where erfcx overflows.
 normal_hazard: Op = Op(
     "normal_hazard", None, lambda y, z: (y * (y - z),), lambda z: math.sqrt(2 / math.pi) / erfcx(z * math.sqrt(0.5))

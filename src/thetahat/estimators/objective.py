@@ -16,7 +16,7 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError
 from thetahat.families import numeric, support
 from thetahat.families.base import Law
-from thetahat.families.wrappers import Mixture
+from thetahat.families.mixtures import Mixture
 from thetahat.kernel.choice import make_kernel, make_native
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
@@ -91,12 +91,12 @@ def _proposer(model: Model, coordinates: Coordinates, guess: Guess) -> Proposer:
 def with_declared_starts(target: Density, model: Model) -> Density:
     """Return the target with the starts that the distribution declares, if its arguments are the parameters."""
     observation, first = model.spec.observations[0], target.proposer.starts[:, :1]
-    slots = [expr for _, expr in observation.law.slots()]
+    slots = [expr for _, expr in observation.declared.slots()]
     if len(target.names) != len(model.names) or not set(slots) >= set(model.slices):
         return target
     starts = [target.proposer.starts]
     with np.errstate(all="ignore"):
-        for guesses in observation.law.restart_guesses(model.sample(observation)):
+        for guesses in observation.declared.restart_guesses(model.declared_sample(observation)):
             given = dict(zip(slots, guesses, strict=True))
             natural = np.stack([np.broadcast_to(given[each], model.series) for each in model.slices], axis=1)
             start = target.coordinates.unconstrained(natural[:, None].astype(float))

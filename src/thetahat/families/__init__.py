@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from thetahat.algebra.expr import CONSTANT, INFINITY, ONE, SYMBOL, ZERO, symbol
 from thetahat.errors import ModelError
-from thetahat.families.base import Argument, Family, Law
+from thetahat.families.base import Argument, Family
 
 __all__ = ["ALIASES", "FAMILIES", "Argument", "Family", "describe", "register"]
 
@@ -76,7 +76,12 @@ _SPELLINGS = {
     "beta_binomial": "betabinom betabinomial",
 }
 ALIASES: dict[str, str] = {alias: name for name, aliases in _SPELLINGS.items() for alias in aliases.split()}
-_BUILT_IN = frozenset({*FAMILIES, *ALIASES, *(law.name for law in Law.__subclasses__() if law is not Family)})
+# The distributions that model text reads in a way of their own.
+OTHER_LAWS = (
+    *("truncated", "mixture", "zero_inflated", "density", "hmm"),
+    *("mvnormal", "mvt", "dirichlet", "multinomial", "dirichlet_multinomial", "lkj"),
+)
+_BUILT_IN = frozenset({*FAMILIES, *ALIASES})
 
 
 def register(family: Declared) -> Declared:
@@ -86,7 +91,7 @@ def register(family: Declared) -> Declared:
     name = vars(family).get("name")
     if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
         raise ModelError(f'{family.__name__} needs a name that model text can use, such as name = "my_family"')
-    if name in _BUILT_IN:
+    if name in _BUILT_IN or name in OTHER_LAWS:
         raise ModelError(f"{name} is already a built-in name; choose another")
     for method in ("log_density", "start"):
         if getattr(family, method) is getattr(Family, method):

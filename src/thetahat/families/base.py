@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any, ClassVar, Literal, Self, overload
@@ -16,6 +16,8 @@ from thetahat.arrays import Array
 from thetahat.families.sample import Sample
 
 Evaluator = Callable[[Expr], Array]
+# For some parameters, the ends of a range that moves with the parameters before them.
+Ranges = dict[Expr, tuple[Expr, Expr]]
 
 
 @dataclass(eq=False)
@@ -67,6 +69,15 @@ class Limit:
     in_tail: bool = False
 
 
+@dataclass(frozen=True)
+class Cell:
+    """One element of a vector, in the rows where it is `seen`. `term` gives its log-probability if it is censored."""
+
+    value: Expr
+    seen: Expr = ONE
+    term: Callable[[Law], Expr] | None = None
+
+
 class Law:
     """A distribution whose arguments are expressions. Distributions made of the same parts are equal.
 
@@ -76,6 +87,10 @@ class Law:
 
     name: ClassVar[str]
     discrete: bool = False
+    # The number of elements. A vector has no density or tails of its own, but `marginal` and `conditionals`.
+    elements: int = 1
+    # True when the likelihood of a plain sample is known to have one interior maximum, so no search is needed.
+    unimodal: ClassVar[bool] = False
     # The work of one row's density, in rows of a usual family.
     cost: int = 1
     # True for a continuous distribution with a point mass at zero.
@@ -90,7 +105,7 @@ class Law:
     exempt: Expr = ZERO
 
     def parts(self) -> tuple[Any, ...]:
-        """Return the constructor's arguments: expressions, and any distributions that this one wraps."""
+        """Return the constructor's arguments: expressions, tuples of them, and any distributions that this wraps."""
         raise NotImplementedError
 
     def inner(self) -> list[Law]:
@@ -102,7 +117,31 @@ class Law:
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Self:
         """Return the same distribution, with `change` applied to every expression in it."""
-        return type(self)(*(part.mapped(change) if isinstance(part, Law) else change(part) for part in self.parts()))
+
+        def changed(part: Any) -> Any:
+            if isinstance(part, Expr):
+                return change(part)
+            return (
+                tuple(map(changed, part))
+                if isinstance(part, tuple)
+                else part.mapped(change)
+                if isinstance(part, Law)
+                else part
+            )
+
+        return type(self)(*map(changed, self.parts()))
+
+    def ranges(self) -> Ranges:
+        """Return what keeps parameters legal together, as the shares of a simplex or a matrix of correlations."""
+        return {x: ends for part in self.parts() if isinstance(part, Law) for x, ends in part.ranges().items()}
+
+    def marginal(self, place: int) -> Law:
+        """Return the distribution of one element."""
+        return self
+
+    def conditionals(self, cells: Sequence[Cell]) -> list[Law]:
+        """Return the distribution of each element given those before it, in this row and in any that it depends on."""
+        return [self]
 
     def guess(self, sample: Sample) -> list[Array]:
         """Return a starting value of shape (series,) for each of `slots`."""
@@ -117,7 +156,8 @@ class Law:
 
     def constraint(self) -> Expr:
         """Return 1 where the arguments meet any condition that their separate ranges do not express, else 0."""
-        return reduce(Expr.__and__, [law.constraint() for law in self.inner()] or [ONE])
+        own = (part.constraint() for part in self.parts() if isinstance(part, Law))
+        return reduce(Expr.__and__, [each for each in own if each is not ONE] or [ONE])
 
     def contains(self, x: Expr) -> Expr:
         """Return 1 where x is in the support, else 0."""
@@ -209,8 +249,6 @@ class Family(Law):
     tail_limits: ClassVar[tuple[Limit, ...]] = ()
     # The scale of the data on which the location and scale arguments act.
     link: ClassVar[Literal["identity", "log"]] = "identity"
-    # True when the likelihood of a plain sample is known to have one interior maximum, so no search is needed.
-    unimodal: ClassVar[bool] = False
     # True where a location can settle on any cluster of the data once the scale is fixed, or held by a prior.
     follows_clusters: ClassVar[bool] = False
     # The family that a formula regresses in place of this one, whose arguments are its mean and the rest.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,23 @@ class Sample:
 
     def map(self, function: Callable[[Array], Array]) -> Sample:
         return Sample(function(self.values), self.counts, self.ddof)
+
+    @property
+    def elements(self) -> tuple[Sample, ...]:
+        return (self,)
+
+    def take(self, rows: Array) -> Sample:
+        return Sample(self.values[:, rows], None if self.counts is None else self.counts[:, rows], self.ddof)
+
+    def tiled(self, copies: int) -> Sample:
+        """Return the batch so many times over."""
+        counts = None if self.counts is None else np.tile(self.counts, (copies, 1))
+        return Sample(np.tile(self.values, (copies, 1)), counts, self.ddof)
+
+    def weighted(self, weights: Array) -> Sample:
+        """Return the sample with its counts multiplied. A row with no weight takes a value that has some."""
+        values, weights = np.broadcast_arrays(self.values, weights if self.counts is None else weights * self.counts)
+        return Sample(np.where(weights > 0, values, np.take_along_axis(values, weights.argmax(1)[:, None], 1)), weights)
 
     @cached_property
     def log(self) -> Sample:
@@ -108,3 +125,25 @@ class Sample:
             weighted.append(np.einsum("...i,...i", centred, share[:, 1:] - share[:, :-1]) / (order + 1))
         b1, b2, b3 = weighted
         return self.mean, 2 * b1, 6 * b2 - 6 * b1, 20 * b3 - 30 * b2 + 12 * b1
+
+
+class VectorSample(Sample):
+    """A sample of each element of a vector. A row counts if any of its elements does."""
+
+    def __init__(self, elements: Iterable[Sample]) -> None:
+        self._elements = tuple(elements)
+        counts = [each.counts for each in self._elements if each.counts is not None]
+        super().__init__(self._elements[0].values, np.max(np.broadcast_arrays(*counts), 0) if counts else None)
+
+    @property
+    def elements(self) -> tuple[Sample, ...]:
+        return self._elements
+
+    def take(self, rows: Array) -> Sample:
+        return VectorSample(each.take(rows) for each in self.elements)
+
+    def tiled(self, copies: int) -> Sample:
+        return VectorSample(each.tiled(copies) for each in self.elements)
+
+    def weighted(self, weights: Array) -> Sample:
+        return VectorSample(each.weighted(weights) for each in self.elements)

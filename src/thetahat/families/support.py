@@ -21,8 +21,7 @@ from thetahat.algebra.expr import (
     softplus,
     where,
 )
-from thetahat.algebra.functions import floor, guard, log1mexp
-from thetahat.algebra.special import frozen
+from thetahat.algebra.functions import floor, frozen, guard, log1mexp
 from thetahat.families.base import Argument, Law
 
 _OPEN_RANGES = {exp: (0, math.inf), softplus: (0, math.inf), logistic: (0, 1)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -29,36 +29,32 @@ from thetahat.algebra.expr import (
     substitute,
     where,
 )
-from thetahat.algebra.functions import floor, guard, logaddexp, xlogy
-from thetahat.algebra.special import frozen
+from thetahat.algebra.functions import floor, frozen, guard, logaddexp, xlogy
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
 from thetahat.families import support
 from thetahat.families.base import Argument, Evaluator, Family, Law, Limit
 from thetahat.families.numeric import draw, quantile, values_of
 from thetahat.families.sample import Sample
+from thetahat.families.shares import WEIGHT
 from thetahat.families.transformed import Positive
 
 _X = data("value of the sample")
-# Each component's start gives this weight to the other's rows, so that ties on its own side cannot collapse it.
-_LEAK = 1e-3
-_WEIGHT = Argument("shape", lower=0, upper=1, closed=True, name="weight")
-_ZERO_CHANCE = replace(_WEIGHT, name="p")
+_ZERO_CHANCE = replace(WEIGHT, name="p")
 
 
-def _require_proper(wrapper: Law, law: Law) -> None:
+def require_proper(wrapper: Law, law: Law) -> None:
     if not law.proper:
         raise ModelError(f"{wrapper.name} needs a distribution, but {law.name} has no finite total probability")
 
 
-def _guess_from(law: Law, sample: Sample, weights: Array) -> list[Array]:
+def guess_from(law: Law, sample: Sample, weights: Array) -> list[Array]:
     """Return starting values from a reweighted sample, without the rows that the distribution can never give."""
-    values = sample.values
-    if all(end.op is CONSTANT for end in law.support()) and isinstance(law, Family):
-        weights = weights * evaluate(law.contains(_X), {_X: values})
-    values, weights = np.broadcast_arrays(values, weights if sample.counts is None else weights * sample.counts)
-    stand_in = np.take_along_axis(values, weights.argmax(1)[:, None], 1)
-    return law.guess(Sample(np.where(weights > 0, values, stand_in), weights))
+    if law.elements > 1:
+        return law.guess(sample.weighted(weights))
+    if isinstance(law, Family) and all(end.op is CONSTANT for end in law.support()):
+        weights = weights * evaluate(law.contains(_X), {_X: sample.values})
+    return law.guess(sample.weighted(weights))
 
 
 class Truncated(Law):
@@ -142,107 +138,18 @@ class Truncated(Law):
         return np.clip(drawn, *map(value, self.support()))
 
 
-class Mixture(Law):
-    """A draw from `first` with probability `weight`, else from `second`."""
-
-    name = "mixture"
-
-    def __init__(self, weight: Operand, first: Law, second: Law) -> None:
-        _require_proper(self, first)
-        _require_proper(self, second)
-        if first.discrete != second.discrete or first.atom_at_zero or second.atom_at_zero:
-            raise ModelError(
-                f"a mixture of {first.name} and {second.name} would add probabilities to densities; "
-                "for a point mass at zero, put zero_inflated around the mixture"
-            )
-        self.weight, self.first, self.second = as_expr(weight), first, second
-        self.discrete = first.discrete
-        (a, b), (c, d) = first.includes_ends, second.includes_ends
-        self.includes_ends = a or c, b or d
-
-    def parts(self) -> tuple[Hashable, ...]:
-        return self.weight, self.first, self.second
-
-    def splits(self) -> list[Mixture]:
-        """Return this mixture, and those nested in it."""
-        return [self, *(each for side in self.inner() if isinstance(side, Mixture) for each in side.splits())]
-
-    def slots(self) -> list[tuple[Argument, Expr]]:
-        return [(_WEIGHT, self.weight), *self.first.slots(), *self.second.slots()]
-
-    def guess(self, sample: Sample) -> list[Array]:
-        sample = sample.sorted
-        counts = np.ones(sample.values.shape) if sample.counts is None else sample.counts
-        share = counts.cumsum(1) / sample.n[:, None]
-        if len(components(self)) > 2:
-            weight = np.full(len(share), len(components(self.first)) / len(components(self)))
-        else:
-            # The cut with the largest variance between its sides (Otsu 1979), but not for the sake of a few outliers.
-            between = (sample.deviations * counts).cumsum(1) ** 2 / np.maximum(share * (1 - share), 0.09)
-            weight = np.take_along_axis(share, between.argmax(1)[:, None], 1)[:, 0].clip(0.1, 0.9)
-        lower_part = np.clip(
-            (weight[:, None] - share) * sample.n[:, None] / np.maximum(counts, 1e-300) + 1, _LEAK, 1 - _LEAK
-        )
-        return [weight, *_guess_from(self.first, sample, lower_part), *_guess_from(self.second, sample, 1 - lower_part)]
-
-    def support(self) -> tuple[Expr, Expr]:
-        return _hull(self.first.support(), self.second.support())
-
-    def contains(self, x: Expr) -> Expr:
-        return self.first.contains(x) | self.second.contains(x)
-
-    def typical(self) -> Expr:
-        return self.first.typical()
-
-    def _blend(self, first: Expr, second: Expr) -> Expr:
-        return logaddexp(log(self.weight) + first, log1p(-self.weight) + second)
-
-    def log_density(self, x: Expr) -> Expr:
-        if self.first.contains(x) is self.second.contains(x):
-            return self._blend(self.first.log_density(x), self.second.log_density(x))
-        return self._blend(support.log_density(self.first, x), support.log_density(self.second, x))
-
-    def log_cdf(self, x: Expr) -> Expr:
-        return self._blend(support.log_cdf(self.first, x), support.log_cdf(self.second, x))
-
-    def log_sf(self, x: Expr) -> Expr:
-        return self._blend(support.log_sf(self.first, x), support.log_sf(self.second, x))
-
-    def moments(self) -> tuple[Expr, ...]:
-        return _mixed_moments(self.weight, self.first.moments(), self.second.moments())
-
-    def random(self, rng: np.random.Generator, size: tuple[int, ...], value: Evaluator) -> Array:
-        values = values_of(self, value)
-        first, second = (draw(law, rng, size, values) for law in (self.first, self.second))
-        return np.where(rng.random(size) < value(self.weight), first, second)
-
-
-def _hull(first: tuple[Expr, Expr], second: tuple[Expr, Expr]) -> tuple[Expr, Expr]:
+def hull(first: tuple[Expr, Expr], second: tuple[Expr, Expr]) -> tuple[Expr, Expr]:
     (a, b), (c, d) = first, second
     lower = MINUS_INFINITY if MINUS_INFINITY in (a, c) else a if a is c else minimum(a, c)
     return lower, INFINITY if INFINITY in (b, d) else b if b is d else maximum(b, d)
 
 
-def components(law: Law) -> list[tuple[Law, Expr]]:
-    """Return each component of a mixture, however deeply nested, with its share of the whole."""
-    if not isinstance(law, Mixture):
-        return [(law, ONE)]
-    sides = (law.first, law.weight), (law.second, 1 - law.weight)
-    return [(part, weight * share) for side, weight in sides for part, share in components(side)]
-
-
-def mixtures_in(law: Law) -> list[Mixture]:
-    """Return the mixtures in a distribution, without those that are only nested in another."""
-    if isinstance(law, Mixture):
-        return [law, *(each for part, _ in components(law) for each in mixtures_in(part))]
-    return [each for part in law.inner() for each in mixtures_in(part)]
-
-
-def _mixed_moments(weight: Expr, first: tuple[Expr, ...], second: tuple[Expr, ...]) -> tuple[Expr, ...]:
-    if min(len(first), len(second)) < 2:
+def mixed_moments(shares: Sequence[Expr], moments: Sequence[tuple[Expr, ...]]) -> tuple[Expr, ...]:
+    if min(map(len, moments)) < 2:
         return ()
-    gap = first[0] - second[0]
-    return second[0] + weight * gap, weight * first[1] + (1 - weight) * (second[1] + weight * gap**2)
+    pairs, last = list(zip(shares, moments, strict=True)), moments[-1][0]
+    mean = last + sum((share * (own[0] - last) for share, own in pairs[:-1]), ZERO)
+    return mean, sum((share * (own[1] + (own[0] - mean) ** 2) for share, own in pairs), ZERO)
 
 
 class ZeroInflated(Law):
@@ -251,7 +158,7 @@ class ZeroInflated(Law):
     name = "zero_inflated"
 
     def __init__(self, p: Operand, law: Law) -> None:
-        _require_proper(self, law)
+        require_proper(self, law)
         if law.atom_at_zero:
             raise ModelError("this distribution already has a point mass at zero; use zero_inflated once")
         self.p, self.law = as_expr(p), law
@@ -268,10 +175,10 @@ class ZeroInflated(Law):
         # A distribution of counts keeps some of the zeros as its own.
         extra = (sample.values == 0) * (0.75 if self.discrete else 1.0)
         p = np.clip(sample.average(extra), 0.5 / sample.n, 1 - 0.5 / sample.n)
-        return [p, *_guess_from(self.law, sample, 1 - extra)]
+        return [p, *guess_from(self.law, sample, 1 - extra)]
 
     def support(self) -> tuple[Expr, Expr]:
-        return _hull(self.law.support(), (ZERO, ZERO))
+        return hull(self.law.support(), (ZERO, ZERO))
 
     def contains(self, x: Expr) -> Expr:
         return equal(x, 0) | self.law.contains(x)
@@ -305,7 +212,7 @@ class ZeroInflated(Law):
         return self._add_zero(x < 0, support.log_sf(self.law, x))
 
     def moments(self) -> tuple[Expr, ...]:
-        return _mixed_moments(self.p, (ZERO, ZERO), self.law.moments())
+        return mixed_moments((self.p, 1 - self.p), ((ZERO, ZERO), self.law.moments()))
 
     def random(self, rng: np.random.Generator, size: tuple[int, ...], value: Evaluator) -> Array:
         return np.where(rng.random(size) < value(self.p), 0.0, draw(self.law, rng, size, values_of(self, value)))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from numbers import Real
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import ONE, SYMBOL, Expr, Values, leaves, ordered
 from thetahat.arrays import Array, spans
 from thetahat.errors import ModelError, unknown
-from thetahat.families.sample import Sample
+from thetahat.families.sample import Sample, VectorSample
 from thetahat.messages import Option, message
 from thetahat.model.data.inputs import COUNTS as COUNTS
 from thetahat.model.data.inputs import ROWS, Memory
@@ -121,6 +122,10 @@ class Model:
         """Return the user's values as a vector, with NaN where there is none. `u` stands for every `u[level]`."""
         vector, stems = np.full(self.dimension, np.nan), {each.name for each in self.spec.parameters}
         places = {name: i for i, name in enumerate(self.names if given else ())}
+        for *others, rest in (each for each in self.spec.simplexes if each[-1] in given):
+            free = [name for name in others if name not in given and name in places]
+            left = 1 - sum(given[name] for name in (*others, rest) if isinstance(given.get(name), Real))
+            given = {name: x for name, x in given.items() if name != rest} | {name: left / len(free) for name in free}
         for name in sorted(given, key=places.__contains__):
             whole = self.places_of(x.symbol for x in self.spec.parameters if x.name == name) if name in stems else None
             if name not in places and whole is None:
@@ -181,6 +186,12 @@ class Model:
             values = np.broadcast_to(values, (self.series, self.rows))
             counts = None if counts is None else np.broadcast_to(counts, values.shape)
         return Sample(values, counts, ddof)
+
+    def declared_sample(self, observation: Observation) -> Sample:
+        """Return the sample of all the cells that share this one's line."""
+        if observation.declared.elements == 1:
+            return self.sample(observation)
+        return VectorSample(self.sample(x) for x in self.spec.observations if x.joint == observation.joint)
 
     def with_values(self, changed: Values) -> Model:
         """Return the same model on other data, such as a batch of resamples, which must pass the same checks."""

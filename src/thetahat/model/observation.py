@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,6 +14,7 @@ from thetahat.algebra.expr import (
     ONE,
     ZERO,
     Expr,
+    absolute,
     equal,
     leaves,
     substitute,
@@ -22,7 +24,9 @@ from thetahat.algebra.expr import (
 from thetahat.algebra.functions import floor
 from thetahat.algebra.invert import solve
 from thetahat.errors import DataError, ModelError
-from thetahat.families.base import Law
+from thetahat.families import support
+from thetahat.families.base import Cell, Law
+from thetahat.families.mixtures import Mixture
 from thetahat.families.wrappers import Truncated
 from thetahat.model.data.inputs import ROWS, Limits, Numbers
 from thetahat.model.reading.laws import match_arguments
@@ -55,6 +59,29 @@ class Response:
     def censored(self) -> bool:
         return self.lower is not self.upper
 
+    def terms(self, law: Law) -> dict[str, tuple[Expr, Expr]]:
+        """Return, for each kind of censoring, the test that picks its rows, and their log-probability."""
+        lower, upper = self.lower, self.upper
+        if not self.censored:
+            return {"exact": (ONE, law.log_density(lower))}
+        # Counts "between 3 and 5" include 3, but a survivor at 3 has outlived it.
+        below = lower - 1 if law.discrete and self.event is None else lower
+        has_lower, has_upper = absolute(lower) < INFINITY, absolute(upper) < INFINITY
+        kinds = {
+            "exact": (equal(lower, upper), law.log_density(lower)),
+            "right-censored": (has_lower > has_upper, support.log_sf(law, below)),
+        }
+        if self.event is None:
+            kinds["left-censored"] = has_upper > has_lower, support.log_cdf(law, upper)
+            kinds["interval-censored"] = has_lower & has_upper & (lower < upper), support.log_mass(law, below, upper)
+        return kinds
+
+    def as_cell(self, seen: Expr) -> Cell:
+        def term(law: Law) -> Expr:
+            return sum((where(rows, each, 0) for rows, each in self.terms(law).values()), ZERO)
+
+        return Cell(self.value, seen, term if self.censored else None)
+
     def of(self, x: Expr) -> Expr:
         """Return the left side, where the column has the value x."""
         return substitute([self.value], {self.leaf: x})[0] if self.leaf else x
@@ -72,21 +99,63 @@ class Response:
 
 
 @dataclass(frozen=True)
+class Joint:
+    """The distribution that a line gives to all its `cells`, if the engine sees a chain of conditional ones instead."""
+
+    law: Law
+    cells: tuple[Cell, ...]
+
+    @cached_property
+    def conditionals(self) -> list[Law]:
+        return self.law.conditionals(self.cells)
+
+    @cached_property
+    def unconditional(self) -> Law:
+        """The distribution of a row's cells, given the earlier rows."""
+        return self.law.beforehand(self.law.evidence(self.cells).sum(1)) if isinstance(self.law, Mixture) else self.law
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Joint:
+        return Joint(self.law.mapped(change), tuple(replace(each, value=change(each.value)) for each in self.cells))
+
+
+@dataclass(frozen=True)
 class Observation:
-    """A response with its distribution. `seen` is 0 in the rows that count for other lines only."""
+    """A response with its distribution. `seen` is 0 in the rows that count for other lines only.
+
+    It may stand at a `place` among the cells of a `joint` distribution, and then its own is conditional.
+    """
 
     response: Response
     law: Law
     seen: Expr = ONE
+    joint: Joint | None = None
+    place: int = 0
+
+    @property
+    def declared(self) -> Law:
+        """The distribution as its line gives it."""
+        return self.joint.law if self.joint else self.law
 
     @cached_property
     def population(self) -> Law:
         """The distribution that queries are about. Bounds from a column describe the sampling, and drop out."""
-        law = self.law
+        law = self.joint.unconditional.marginal(self.place) if self.joint else self.law
         if not isinstance(law, Truncated) or not (law.lower.axis or law.upper.axis):
             return law
         lower, upper = MINUS_INFINITY if law.lower.axis else law.lower, INFINITY if law.upper.axis else law.upper
         return law.law if lower is MINUS_INFINITY and upper is INFINITY else Truncated(law.law, lower, upper)
+
+
+def chained(lines: Sequence[Observation], seen: Sequence[Expr]) -> tuple[Observation, ...]:
+    """Return the lines with their conditional distributions, where the cells that inform others are those `seen`."""
+    found = list(lines)
+    for first, line in enumerate(lines):
+        if line.joint and not line.place:
+            own = range(first, first + line.joint.law.elements)
+            joint = Joint(line.joint.law, tuple(lines[i].response.as_cell(seen[i]) for i in own))
+            for i, law in zip(own, joint.conditionals, strict=True):
+                found[i] = replace(lines[i], law=law, joint=joint)
+    return tuple(found)
 
 
 def read_response(node: Node, scope: Scope) -> Response:

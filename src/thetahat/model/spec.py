@@ -11,7 +11,7 @@ from thetahat.algebra.limits import at_zero
 from thetahat.families.base import expressions_in
 from thetahat.model.data.inputs import ROWS, Input, Slots, inputs_behind
 from thetahat.model.dynamic.description import Dynamics
-from thetahat.model.observation import Observation
+from thetahat.model.observation import Observation, chained
 from thetahat.model.structure import Structure, structure_of
 from thetahat.model.structure.declaration import Block
 from thetahat.model.syntax.tree import Index, Name, Node
@@ -49,6 +49,8 @@ class Parameter(Block):
 
     name: str
     prior_text: str | None = None
+    # The left side of the prior, if that is a tuple.
+    subject: str | None = None
 
 
 @dataclass(frozen=True)
@@ -80,12 +82,14 @@ class ModelSpec:
     written: ModelSpec | None = None
     # Pairs of parameters that order like parts, in place of their locations.
     keys: frozenset[tuple[Expr, Expr]] = frozenset()
+    # The names of shares that add up to one. The last of each is derived from the others.
+    simplexes: tuple[tuple[str, ...], ...] = ()
 
     @cached_property
     def structure(self) -> Structure:
         return structure_of(
             tuple(replace(x, response=replace(x.response, text="", column=None, gaps=())) for x in self.observations),
-            tuple(Block(each.symbol, each.prior, each.latent) for each in self.parameters),
+            tuple(Block(each.symbol, each.prior, each.latent, each.joint) for each in self.parameters),
             tuple(each.holds for each in self.requirements),
             self.dynamics.positive,
             self.source.edition == 1,
@@ -106,13 +110,13 @@ class ModelSpec:
     def columns_of(self, observation: Observation) -> tuple[str, ...]:
         """Return the columns that one line about the data reads, on either side."""
         response = observation.response
-        return self.columns_in([response.lower, response.upper, *expressions_in(observation.law)])
+        return self.columns_in([response.lower, response.upper, *expressions_in(observation.declared)])
 
     @cached_property
     def partly_seen(self) -> ModelSpec:
         """The same model, with a leaf for each line that marks the rows which count for it."""
-        lines = (replace(each, seen=data(f"rows of line {i}", ROWS)) for i, each in enumerate(self.observations))
-        return replace(self, observations=tuple(lines))
+        lines = [replace(each, seen=data(f"rows of line {i}", ROWS)) for i, each in enumerate(self.observations)]
+        return replace(self, observations=chained(lines, [each.seen for each in lines]))
 
     def suited_to(self, values: Values) -> ModelSpec:
         """Return the model with limits taken at any zeros of a column. That costs time, so only such data get it."""
@@ -122,5 +126,10 @@ class ModelSpec:
 
 @lru_cache(maxsize=256)
 def _with_limits(spec: ModelSpec, x: Expr) -> ModelSpec:
-    observations = (replace(each, law=each.law.mapped(lambda e: at_zero(e, x))) for each in spec.observations)
+    def limit(expr: Expr) -> Expr:
+        return at_zero(expr, x)
+
+    observations = (
+        replace(y, law=y.law.mapped(limit), joint=y.joint and y.joint.mapped(limit)) for y in spec.observations
+    )
     return replace(spec, observations=tuple(observations), written=spec.written or spec)

@@ -23,7 +23,7 @@ from thetahat.algebra.expr import (
 from thetahat.algebra.functions import cos, sin
 from thetahat.families import FAMILIES
 from thetahat.families.base import Law, expressions_in
-from thetahat.families.wrappers import components
+from thetahat.families.mixtures import components
 from thetahat.model.reading.laws import LawReader
 from thetahat.model.reading.scope import Scope
 from thetahat.model.structure import Structure
@@ -127,7 +127,9 @@ def default_of(unknown: Expr, structure: Structure, positive: bool, for_mode: bo
     if domain.prior is not None:
         law, tree = LawReader(Scope({}), frozenset()).read(parse(domain.prior), unknown)
         return law, show(tree)
-    splits = [x for whole in structure.mixtures for x in whole.splits() if sole_symbol(x.weight) is unknown]
+    splits = [
+        x for whole in structure.mixtures for x in whole.splits() if x.weight and sole_symbol(x.weight) is unknown
+    ]
     if len(splits) == 1 and len(components(splits[0])) > 2 and not for_mode:
         # This makes the components' shares uniform. A mode has no Jacobian, so there flat weights treat all alike.
         law = FAMILIES["beta"](*(len(components(side)) for side in splits[0].inner()))

@@ -18,7 +18,7 @@ from thetahat.starts.guesser import Draw, Guesser, family_guesses
 from thetahat.starts.information import spreads
 from thetahat.starts.loadings import with_signed_loadings
 from thetahat.starts.trials import quantiles
-from thetahat.starts.working import argument_unit
+from thetahat.starts.working import argument_units
 
 
 @dataclass(frozen=True)
@@ -106,11 +106,12 @@ def _allowed_first(model: Model, starts: Array) -> Array:
 
 def _direct(model: Model, wanted: Array | None) -> Guess:
     starts, spread = np.empty((2, model.series, len(model.names)))
-    for observation in model.spec.observations:
-        sample, law = model.sample(observation), observation.law
-        for (argument, expr), value in zip(law.slots(), family_guesses(law, sample), strict=True):
+    for observation in model.structure.lines:
+        sample, law = model.declared_sample(observation), observation.declared
+        guesses = family_guesses(law, sample)
+        for (_, expr), value, unit in zip(law.slots(), guesses, argument_units(law, guesses, sample), strict=True):
             if expr.varying:
                 starts[:, model.slices[expr].start] = value
-                spread[:, model.slices[expr].start] = argument_unit(argument, value, law, sample)
+                spread[:, model.slices[expr].start] = unit
     starts = model.in_order(starts) if wanted is None else np.where(np.isnan(wanted), starts, wanted)
     return Guess(starts[:, None], spread)

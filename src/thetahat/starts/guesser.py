@@ -13,11 +13,14 @@ from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, data, leaves, substit
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Law, expressions_in
 from thetahat.families.gaussian_process import GaussianProcess
+from thetahat.families.mixtures import Mixture
 from thetahat.families.processes import Chain
-from thetahat.families.sample import Sample
+from thetahat.families.sample import Sample, VectorSample
+from thetahat.families.vectors import Independent, MvNormal
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.latent.points import Points
+from thetahat.model.observation import Observation
 from thetahat.model.spec import Parameter
 from thetahat.solvers.lattice import unit_points
 from thetahat.starts.bases import fit_basis
@@ -28,7 +31,7 @@ from thetahat.starts.lines import Line
 from thetahat.starts.links import is_curved, peeled
 from thetahat.starts.processes import Evidence, Path, fit_kernel, smoothed, unsmoothed, within
 from thetahat.starts.trials import Trials, evolves, quantiles, roughly
-from thetahat.starts.working import argument_unit, mean_argument, relative_sizes, without_trend, working_response
+from thetahat.starts.working import argument_units, mean_argument, relative_sizes, without_trend, working_response
 
 # Random values of some parameters, for some series, a count and a turn of the search.
 Draw = Callable[[Array, int, int], dict[Expr, Array]]
@@ -108,8 +111,8 @@ class Guesser:
         loadings = {p: [s for s in roles[p.symbol].loadings if s not in self.known] for p in centred if p.latent}
         self.known |= {s: np.ones((1, 1, self.model.width(s))) for each in loadings.values() for s in each}
         self._start_dynamics()
-        for observation in model.spec.observations:
-            self._fit_law(observation.law, model.sample(observation), [p.symbol for p in provisional])
+        for observation in model.structure.lines:
+            self._fit_line(observation, [p.symbol for p in provisional])
         for parameter in filter(loadings.get, loadings):
             self._standardise(parameter, loadings[parameter])
         self._fit_chains()
@@ -232,12 +235,31 @@ class Guesser:
     def _values(self) -> dict[Expr, Array]:
         return {**self.model.values, **self.known}
 
+    def _fit_line(self, line: Observation, by_level: list[Expr]) -> None:
+        """Fit a vector's elements each by itself, and then what joins them. Components are told apart by all."""
+        law, sample = line.declared, self.model.declared_sample(line)
+        if law.elements == 1:
+            self._fit_law(law, sample, by_level)
+            return
+        rests = list(sample.elements)
+        for place, own in enumerate(sample.elements):
+            part = law.marginal(place)
+            if isinstance(law, MvNormal | Independent) or (
+                isinstance(law, Mixture) and mean_argument(part) is not None
+            ):
+                rests[place] = self._fit_law(part, own, by_level)
+        guesses = family_guesses(law, rest := VectorSample(rests))
+        for (argument, expr), value, unit in zip(law.slots(), guesses, argument_units(law, guesses, rest), strict=True):
+            if expr.varying and all(expr is not each for _, each, _ in self.units):
+                self._fit(expr, value[:, None], sample, by_level, unit)
+                self.units.append((argument, expr, unit))
+
     def _fit_law(
         self, law: Law, sample: Sample, by_level: list[Expr], of_levels: bool = False, scale: Array | None = None
-    ) -> None:
-        """Fit each argument. A `scale`, in the sample's units, takes the place of the family's guess at that."""
+    ) -> Sample:
+        """Fit each argument, and return the sample without its trend. A `scale` replaces the family's guess at that."""
         slots, guesses = law.slots(), family_guesses(law, sample)
-        units = [argument_unit(argument, x, law, sample) for (argument, _), x in zip(slots, guesses, strict=True)]
+        units = argument_units(law, guesses, sample)
         leading, rest = mean_argument(law), sample
         wandering = {*self.processes, *(each.symbol for each in self.model.structure.bases)}
         if leading is not None:
@@ -260,6 +282,7 @@ class Guesser:
             self.curved = True
             if sought := [s for s in leaves(others, SYMBOL) if s not in self.known]:
                 self._draw_for(self.model.with_values(self.known), tuple(Line(x, ONE) for x in others), sought)
+        return rest
 
     def _in_common(self, expr: Expr, inside: list[Expr]) -> list[Expr]:
         """Return the uncentred effects that take one value for all levels, if this is a curve with one grouping."""

@@ -92,7 +92,7 @@ class Priors:
         for prior in (each for each in self.each if not each.parameter.latent):
             parameter, slots = prior.parameter, prior.law.slots()
             if prior.text is not None:
-                yield parameter.name, prior.text, prior.is_default
+                yield parameter.subject or parameter.name, prior.text, prior.is_default
                 continue
             filled = [self.values[e] if e in self.values else evaluate(e, self.values) for _, e in slots]
             for i, name in enumerate(model.element_names(parameter.name, parameter.symbol.axis)):

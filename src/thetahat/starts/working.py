@@ -35,7 +35,20 @@ def _linked(law: Law, argument: Argument, sample: Sample) -> Sample:
     return sample.map(lambda _: np.where(positive, logs, centre[:, None]))
 
 
-def argument_unit(argument: Argument, value: Array, law: Law, sample: Sample) -> Array:
+def argument_units(law: Law, guesses: list[Array], sample: Sample) -> list[Array]:
+    """Return the unit of each slot. In a vector, it comes from the element that the slot belongs to."""
+    owners = (
+        {expr: (law.marginal(i), own) for i, own in enumerate(sample.elements) for _, expr in law.marginal(i).slots()}
+        if law.elements > 1
+        else {}
+    )
+    return [
+        _unit(argument, x, *owners.get(expr, (law, sample)))
+        for (argument, expr), x in zip(law.slots(), guesses, strict=True)
+    ]
+
+
+def _unit(argument: Argument, value: Array, law: Law, sample: Sample) -> Array:
     """Return about the standard error that one observation leaves in this argument."""
     if argument.role == "location":
         sd = _linked(law, argument, sample).sd

@@ -9,8 +9,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from thetahat.algebra.axes import sum_terms
+from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate_all
-from thetahat.algebra.expr import DATA, ZERO, Expr, Values, exp, leaves, substitute, where
+from thetahat.algebra.expr import DATA, SYMBOL, ZERO, Expr, Values, exp, leaves, substitute, where
 from thetahat.arrays import Array, spans
 from thetahat.kernel.base import widths
 from thetahat.model.structure.bijectors import Bijector
@@ -28,6 +29,13 @@ class Maps:
     @cached_property
     def inputs(self) -> frozenset[Expr]:
         return frozenset(leaves([*self.forward, *self.inverse], DATA))
+
+    @cached_property
+    def crossed(self) -> dict[tuple[int, int], Expr]:
+        """The slope of each single parameter in each coordinate that is not its own, as where its range moves."""
+        single = {each: i for i, each in enumerate(self.unknowns) if not each.axis}
+        pairs = ((i, single[x]) for i in single.values() for x in leaves([self.forward[i]], SYMBOL) if x in single)
+        return {(i, j): derivative(self.forward[i], self.unknowns[j]) for i, j in pairs if i != j}
 
 
 @lru_cache(maxsize=256)
@@ -104,6 +112,33 @@ class Coordinates:
     def slopes(self, points: Array) -> Array:
         """Return the derivative of each parameter in its own coordinate."""
         return self.pack(self.maps.slopes, self.assign(self.maps.unknowns, points), points)
+
+    def jacobian(self, points: Array) -> Array:
+        """Return the slopes of the parameters (rows) in the coordinates, at one point for each series."""
+        found = self.slopes(points[:, None]) * np.eye(points.shape[1])
+        crossed = evaluate_all(self.maps.crossed.values(), self.assign(self.maps.unknowns, points[:, None]))
+        for (i, j), slope in zip(self.maps.crossed, crossed, strict=True):
+            found[:, self.slices[i].start, self.slices[j].start] = np.ravel(slope)
+        return found
+
+    def natural_steps(self, points: Array, steps: Array) -> Array:
+        """Carry small steps, of shape (series, dimension, steps), from the coordinates to the parameters."""
+        return self.jacobian(points) @ steps if self.maps.crossed else self.slopes(points[:, None]).mT * steps
+
+    def coordinate_steps(self, points: Array, steps: Array) -> Array:
+        """Undo `natural_steps`."""
+        slopes = self.slopes(points[:, None]).mT
+        if not self.maps.crossed:
+            return steps / slopes
+        unit = np.nan_to_num(self.jacobian(points) / slopes, posinf=0, neginf=0)
+        return np.linalg.inv(np.where(np.eye(points.shape[1]), 1, unit)) @ (steps / slopes)
+
+    def moving_ends(self, points: Array) -> tuple[Array, Array]:
+        """Return the ends of each parameter's range, given the values of the others."""
+        values = self.assign(self.maps.symbols, self.natural(points))
+        ends = zip(*(each.within or (each.lower, each.upper) for each in self.ranges), strict=True)
+        lower, upper = (self.pack(each, values, points) for each in ends)
+        return lower, upper
 
     def ends(self, like: Array) -> tuple[Array, Array]:
         lower = self.pack([each.lower for each in self.ranges], self.values, like)

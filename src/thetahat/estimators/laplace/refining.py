@@ -36,7 +36,7 @@ def axes_of_estimate(found: Estimate, target: Target, point: Array) -> tuple[Arr
     """Return axes a standard error long in the target's coordinates, and which parameters are held at a limit."""
     assert isinstance(found.covariance, np.ndarray)
     held = np.isnan(found.covariance.diagonal())
-    axes = (axes_of(np.nan_to_num(found.covariance)[None])[0] / target.coordinates.slopes(point[None, None])[0, 0]).T
+    axes = target.coordinates.coordinate_steps(point[None], axes_of(np.nan_to_num(found.covariance)[None]).mT)[0]
     axes = np.where(held[:, None], 0, axes)
     return axes[:, axes.any(0)], held
 

@@ -14,7 +14,8 @@ from thetahat.arrays import Array
 from thetahat.estimators.estimates import DIAGNOSTIC, Estimates
 from thetahat.families import support
 from thetahat.families.base import Law
-from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated
+from thetahat.families.mixtures import Mixture
+from thetahat.families.wrappers import Truncated, ZeroInflated
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.observation import Observation
 
@@ -44,7 +45,7 @@ def add_chance_gains(model: Model, estimates: Estimates) -> None:
 
 def _components(law: Law, share: Expr = ONE) -> list[tuple[Expr, Law]]:
     if isinstance(law, Mixture):
-        return _components(law.first, share * law.weight) + _components(law.second, share * (1 - law.weight))
+        return [x for part, own in zip(law.laws, law.label.shares, strict=True) for x in _components(part, share * own)]
     return _components(law.law, share) if isinstance(law, Truncated | ZeroInflated) else [(share, law)]
 
 

@@ -8,7 +8,8 @@ from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves
 from thetahat.arrays import Array
 from thetahat.estimators.base import Objective
 from thetahat.families.base import Law, Limit
-from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated, limits_of
+from thetahat.families.mixtures import Mixture
+from thetahat.families.wrappers import Truncated, ZeroInflated, limits_of
 from thetahat.model.bound import Model
 from thetahat.optimize.newton import Optima
 from thetahat.target.base import Target
@@ -38,7 +39,7 @@ class Course:
 
     def heading(self, optimum: Optima, running: Array) -> dict[str, float]:
         """Return the end of its range that each `running` parameter moves towards, the fastest first."""
-        lower, upper = (end[0, 0] for end in self.target.coordinates.ends(optimum.point[None, None]))
+        lower, upper = (end[0, 0] for end in self.target.coordinates.moving_ends(optimum.point[None, None]))
         order = np.argsort(-np.abs(optimum.drift / self.unit))
         rises = optimum.drift * np.where(self.target.coordinates.folded, optimum.point, 1) > 0
         return {self.model.names[i]: float((upper if rises[i] else lower)[i]) for i in order if running[i]}

@@ -39,7 +39,7 @@ _MOST_POLISHED = 30  # In more dimensions a simplex is too slow.
 def on_natural_scale(target: Target, points: Array, factors: Array) -> tuple[Array, Array]:
     """Return the parameters and their covariance, from each series' point and axes in the coordinates."""
     with np.errstate(all="ignore"):
-        axes = target.coordinates.slopes(points[:, None]).swapaxes(1, 2) * factors
+        axes = target.coordinates.natural_steps(points, factors)
         return target.coordinates.natural(points[:, None])[:, 0], axes @ axes.swapaxes(1, 2)
 
 

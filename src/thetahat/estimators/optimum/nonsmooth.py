@@ -109,7 +109,7 @@ def _estimate(model: Model, target: Target, point: Array, axes: Array, objective
     if nonsmooth_terms(likelihood):
         term = sum((pointwise_log_likelihood(model, each) for each in model.spec.observations), ZERO)
         slopes = value_and_jacobian(term, model.structure.symbols, values)[1] * np.sqrt(values.get(COUNTS, 1.0))
-        rest, scores = rest - likelihood, triangular_factor(slopes)[0] * coordinates.slopes(point[None, None])[0]
+        rest, scores = rest - likelihood, triangular_factor(slopes)[0] @ coordinates.jacobian(point[None])[0]
     frozen = {each: data(f"absolute value {i}", each.axis) for i, each in enumerate(nonsmooth_terms(source.expr))}
     values |= zip(frozen.values(), evaluate_all(frozen, values), strict=True)
     scalar = coordinates.rewrite(substitute([rest], frozen)[0])

@@ -13,7 +13,8 @@ from thetahat.algebra.evaluate import evaluate
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, printable
 from thetahat.families.base import Family, Law
-from thetahat.families.wrappers import Mixture, ZeroInflated
+from thetahat.families.mixtures import Mixture
+from thetahat.families.wrappers import ZeroInflated
 from thetahat.inference.assessment.ranking import check_comparable
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
@@ -69,7 +70,7 @@ def nesting(a: Solution, b: Solution) -> Nesting:
     check_comparable({"the null": null.model, "the alternative": full.model})
     if not (df := int(full.free_parameters - null.free_parameters)):
         raise ModelError(_NOT_NESTED.format("they have equally many parameters"))
-    if _count(full, Mixture) > _count(null, Mixture):
+    if _components(full) > _components(null):
         raise NotApplicableError(
             "the likelihood ratio for the number of components of a mixture is not chi-square; compare BIC instead"
         )
@@ -121,7 +122,11 @@ def _nested(law: Law) -> Iterator[Law]:
 
 
 def _laws(solution: Solution) -> list[Law]:
-    return [law for each in solution.model.spec.observations for law in _nested(each.law)]
+    return [law for each in solution.model.structure.lines for law in _nested(each.declared)]
+
+
+def _components(solution: Solution) -> int:
+    return sum(len(law.laws) - 1 for law in _laws(solution) if isinstance(law, Mixture))
 
 
 def _count(solution: Solution, kind: type[Law]) -> int:
@@ -130,7 +135,7 @@ def _count(solution: Solution, kind: type[Law]) -> int:
 
 def _ends_held(solution: Solution) -> int:
     """How many arguments are fixed on an end of their range."""
-    fixed = [slot for each in solution.model.spec.observations for slot in each.law.slots() if not slot[1].varying]
+    fixed = [slot for each in solution.model.structure.lines for slot in each.declared.slots() if not slot[1].varying]
     return sum(
         not expr.axis and evaluate(expr, solution.model.values).item() in (argument.lower, argument.upper)
         for argument, expr in fixed

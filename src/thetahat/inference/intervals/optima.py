@@ -7,12 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.algebra.expr import SYMBOL
 from thetahat.arrays import Array
-from thetahat.estimators.optimum.others import other_optima, same_fit
+from thetahat.estimators.optimum.others import other_optima
 from thetahat.estimators.strategies import SEARCH
-from thetahat.families.base import Law
-from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated, components
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.optimize.search import search
@@ -57,43 +54,24 @@ def _search(model: Model, solutions: Sequence[Solution]) -> list[list[dict[str, 
 def _as_points(solution: Solution, optima: list[dict[str, float]]) -> Array:
     estimate = dict(zip(solution.model.names, solution.estimate.point.tolist(), strict=True))
     points = np.array([[*(estimate | each).values()] for each in optima])
-    for observation in solution.model.spec.observations:
-        law = observation.law
-        while isinstance(law, Truncated | ZeroInflated):
-            law = law.law
-        if isinstance(law, Mixture):
-            points = _relabelled(solution, law, points)
+    return _relabelled(solution, points) if solution.model.structure.mixtures else points
+
+
+def _relabelled(solution: Solution, points: Array) -> Array:
+    """The same optima, with like components exchanged for as long as that brings each nearer to the estimate."""
+    model, covariance = solution.model, solution.estimate.covariance
+    assert covariance is not None
+    unit, exchanges = np.nan_to_num(np.sqrt(covariance.diagonal()), nan=np.inf), model.structure.exchanges
+    for a, b in (pair for each in exchanges for pair in each.pairs):
+        unit[model.slices[a]] = unit[model.slices[b]] = np.minimum(unit[model.slices[a]], unit[model.slices[b]])
+    own = model.places_of({x for each in exchanges for pair in each.pairs for x in pair})
+
+    def distances(points: Array) -> Array:
+        return np.asarray(np.nansum(np.square((points - solution.estimate.point) / unit)[:, own], 1))
+
+    for each in exchanges * len(exchanges).bit_length():
+        moved = points.copy()
+        for unknown, image in zip(each.change, model.evaluate(each.change.values(), points[None]), strict=True):
+            moved[None, :, model.slices[unknown]] = image
+        points = np.where((distances(moved) < distances(points))[:, None], moved, points)
     return points
-
-
-def _relabelled(solution: Solution, mixture: Mixture, points: Array) -> Array:
-    """The same optima, with the components of each in the order that is nearest to the estimate's."""
-    from scipy.optimize import linear_sum_assignment
-
-    model, (parts, shares) = solution.model, zip(*components(mixture), strict=True)
-    slots = [[expr for _, expr in part.slots() if expr.varying] for part in parts]
-    alike = len({(type(part), len(own)) for part, own in zip(parts, slots, strict=True)}) == 1
-    if not alike or any(expr.op is not SYMBOL or expr.axis for own in slots for expr in own):
-        return points
-    places = np.array([[model.slices[expr].start for expr in own] for own in slots], dtype=int)
-    wanted, moved = solution.estimate.point[places], points.copy()
-    assert solution.estimate.covariance is not None
-    unit = np.nan_to_num(np.sqrt(solution.estimate.covariance.diagonal()[places]), nan=np.inf).min(0)
-
-    def set_weights(law: Law, own: list[float], point: Array) -> None:
-        if isinstance(law, Mixture):
-            count = len(components(law.first))
-            if law.weight.op is SYMBOL:
-                point[model.slices[law.weight]] = sum(own[:count]) / sum(own)
-            set_weights(law.first, own[:count], point)
-            set_weights(law.second, own[count:], point)
-
-    for point, new in zip(points, moved, strict=True):
-        distances = np.square((wanted[:, None] - point[places]) / unit).sum(2)
-        order = linear_sum_assignment(np.nan_to_num(distances))[1]
-        sizes = [float(x.mean()) for x in model.evaluate(shares, point[None, None])]
-        new[places] = point[places][order]
-        set_weights(mixture, [sizes[k] for k in order], new)
-    # Components that look alike may differ in a fixed argument or a fixed weight, and then cannot swap.
-    swaps = [same_fit(model, np.array(pair))[0, 1] for pair in zip(points, moved, strict=True)]
-    return np.where(np.array(swaps)[:, None], moved, points)

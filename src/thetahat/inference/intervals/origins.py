@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -107,9 +108,9 @@ def at_estimates(model: Model, solutions: Sequence[Solution]) -> Origins:
     natural = np.array([each.estimate.point[places] for each in solutions])[:, None]
     lower, upper = target.coordinates.ends(natural)
     start = target.coordinates.unconstrained(natural.clip(np.nextafter(lower, np.inf), np.nextafter(upper, -np.inf)))
-    slopes = target.coordinates.slopes(start)
+    steps = partial(target.coordinates.coordinate_steps, start[:, 0])
     covariances = np.array([uncertainty.covariance(each)[places[:, None], places] for each in solutions])
-    rough = axes_of(covariances / slopes / slopes.swapaxes(1, 2)).swapaxes(1, 2)
+    rough = axes_of(steps(steps(covariances).mT)).swapaxes(1, 2)
     plain = np.array([each.estimate.status == "ok" for each in solutions])
     # The variance of a scale beyond 1e154 overflows.
     known = plain & np.isfinite(covariances).all((1, 2))

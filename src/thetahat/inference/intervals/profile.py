@@ -123,6 +123,10 @@ class _Walks:
         if self.coordinate is not None:
             every = origins.target.coordinates.ends(origins.start[: len(floors), None])
             ends = [end[..., self.coordinate] for end in every]
+            # A parameter whose range moves is a function of several coordinates.
+            coordinates = origins.target.coordinates
+            if any(coordinates.slices[i].start in self.coordinate for i, _ in coordinates.maps.crossed):
+                self.coordinate = None
         self.span = np.stack(ends, axis=3)[:, 0]
 
     def parameters(self, points: Array, series: Array) -> Array:
@@ -207,7 +211,7 @@ def _parts(
     walks start again from the edge of the region, which also shows whether a mean diverges anywhere in it.
     """
     origins, quantity = walks.origins, walks.quantity
-    span, is_function = walks.span[origins.series], quantity.places is None
+    span, is_function = walks.span[origins.series], walks.coordinate is None
     # A value at an end of its range is that end of its part.
     parts = np.where(values[:, :, None] == span, span, np.nan)
     wanted, (doubtful, poles) = np.isnan(parts) & walked[:, :, None], np.zeros((2, *parts.shape), dtype=bool)

@@ -21,7 +21,8 @@ from thetahat.algebra.functions import cos, tan
 from thetahat.arrays import Array
 from thetahat.families import support
 from thetahat.families.base import Law
-from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated, limits_of
+from thetahat.families.mixtures import Mixture
+from thetahat.families.wrappers import Truncated, ZeroInflated, limits_of
 from thetahat.inference.questions.concrete import Concrete, X, detach
 from thetahat.inference.questions.magnitude import outgrows_powers, sign_and_log
 
@@ -267,7 +268,7 @@ def _mean(concrete: Concrete, integrand: Expr) -> Array:
         return (concrete.evaluate([expr])[0] + rows)[:, 0]
 
     if isinstance(law, Mixture):
-        return value(law.weight) * under(law.first) + value(1 - law.weight) * under(law.second)
+        return np.sum([value(share) * under(part) for part, share in zip(law.laws, law.label.shares, strict=True)], 0)
     if isinstance(law, ZeroInflated):
         return value(law.p * integrand) + value(1 - law.p) * under(law.law)
     if isinstance(law, Truncated) and isinstance(law.law, Mixture | ZeroInflated):

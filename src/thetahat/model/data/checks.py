@@ -12,6 +12,8 @@ from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ONE, SYMBOL, Expr, c
 from thetahat.arrays import Array
 from thetahat.errors import DataError, listing
 from thetahat.families.base import Law, expressions_in
+from thetahat.families.mixtures import components
+from thetahat.families.vectors import Remainder
 from thetahat.families.wrappers import Truncated
 from thetahat.messages import message
 from thetahat.model.bound import Model
@@ -47,7 +49,7 @@ def check_data(model: Model) -> None:
     for cells, subject, fault, advice in faults(model):
         raise DataError(some_rows(model.table, np.asarray(cells.any(0)), subject, fault) + advice)
     for observation in model.spec.observations:
-        check_constants(observation.law, model)
+        check_constants(observation.declared, model)
 
 
 def _response_faults(model: Model, observation: Observation) -> Iterator[Fault]:
@@ -90,6 +92,10 @@ def _fixed_ends(law: Law) -> list[tuple[Expr, bool, bool]]:
 def _support_faults(model: Model, observation: Observation) -> Iterator[Fault]:
     response, law, subject = observation.response, observation.law, f"of {observation.response.text!r}"
     lower, upper = model.column(response.lower), model.column(response.upper)
+    if observation.joint:
+        if (last := components(law)[0][0]).discrete and isinstance(last, Remainder):
+            yield lower != model.column(last.value), subject, "not what the other counts leave", " of their total n"
+        law = observation.declared.marginal(observation.place)
     if law.discrete:
         yield np.floor(lower) < lower, subject, "not whole", f", but {law.name} counts whole numbers"
     if law.for_yes_or_no:

@@ -10,7 +10,8 @@ from thetahat.algebra.expr import ONE, SYMBOL, Expr
 from thetahat.arrays import Array
 from thetahat.errors import listing
 from thetahat.families.base import Law
-from thetahat.families.wrappers import Mixture, Truncated, ZeroInflated
+from thetahat.families.mixtures import Mixture, components
+from thetahat.families.wrappers import Truncated, ZeroInflated
 from thetahat.model.bound import Model
 from thetahat.model.observation import Observation, Response
 
@@ -82,7 +83,7 @@ def hides_spread(model: Model, response: Response) -> bool:
 def has_jumps(law: Law, in_mixture: bool = False) -> bool:
     """Whether a mixture's likelihood jumps each time an estimated end of a component's support passes a value."""
     if isinstance(law, Mixture):
-        return has_jumps(law.first, True) or has_jumps(law.second, True)
+        return any(has_jumps(each, True) for each in law.laws)
     ends = zip(law.support(), law.includes_ends, strict=True)
     own = in_mixture and any(end.op is SYMBOL and included for end, included in ends)
     return own or (isinstance(law, Truncated | ZeroInflated) and has_jumps(law.law, in_mixture))
@@ -93,11 +94,10 @@ def thin_components(model: Model, point: Array) -> list[str]:
 
     def shares(law: Law) -> list[Expr]:
         if isinstance(law, Mixture):
-            first, second = law.weight, 1 - law.weight
-            return [first * each for each in shares(law.first)] + [second * each for each in shares(law.second)]
+            return [share * each for part, share in components(law) for each in shares(part)]
         return shares(law.law) if isinstance(law, Truncated | ZeroInflated) else [ONE]
 
-    parts = [part for each in model.spec.observations[:1] for part in shares(each.law)]
+    parts = [part for each in model.spec.observations[:1] for part in shares(each.declared)]
     if len(parts) < 2:
         return []
     sizes = [model.sizes[0] * share.mean() for share in model.evaluate(parts, point)]

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from thetahat.algebra.expr import DATA, ONE, Expr, leaves
 from thetahat.model.data.inputs import PerLevel
-from thetahat.model.dynamic.order import Counted, seen_leaf
+from thetahat.model.dynamic.description import seen_leaf
+from thetahat.model.dynamic.order import Counted
 from thetahat.model.formulas.design import Design
 from thetahat.model.observation import Observation
 from thetahat.model.reading.scope import Scope

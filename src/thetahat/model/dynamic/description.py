@@ -5,18 +5,25 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from thetahat.algebra.expr import Expr, data
+from thetahat.algebra.expr import ONE, Expr, data
+from thetahat.dynamics.neighbours import rows_beside
 from thetahat.model.data.inputs import ROWS
+from thetahat.model.observation import Observation
 from thetahat.model.syntax.tree import Call, Index, Name, Statement, calls_in, head
 
 # The calls that make a model dynamic.
-WORDS = ("lag", "d", "initial")
+WORDS = ("lag", "d", "initial", "hmm")
 # A column that is added when rows are left out: each row's place in its series before that.
 PLACE_IN_SERIES = "place in its series"
 # The key in `Memory.state` of how many times the discretisation has been refined.
 REFINEMENT = "refinement"
 # The rows by series and time, and how many of its series come before each row.
 ORDER, EARLIER = data("rows in order", ROWS), data("rows earlier in the series", ROWS)
+
+
+def seen_leaf(column: Expr) -> Expr:
+    """Return the leaf that is 1 where the column is observed."""
+    return data(f"{column.label} is observed", ROWS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +77,14 @@ class Dynamics:
     def needs_history(self) -> bool:
         """Whether a row's distribution depends on more than its own cells."""
         return self.has_lags or self.feeds_back or self.starts_at_first_row or bool(self.held)
+
+
+def informing(line: Observation, dynamics: Dynamics) -> Expr:
+    """Return 1 in the rows where this response tells of the other cells of its line, or of later rows."""
+    if not line.joint or not (dynamics.is_ordered or dynamics.has_states):
+        return line.seen
+    seen = seen_leaf(line.response.leaf or ONE) if line.response.column in dynamics.unobserved else line.seen
+    return seen * (rows_beside(1, ROWS) >= dynamics.depth) if dynamics.depth else seen
 
 
 def stochastic_column(line: Statement) -> str | None:

@@ -14,18 +14,13 @@ from thetahat.errors import DataError
 from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.inputs import ROWS, Memory, as_scalar
-from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES
+from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES, seen_leaf
 from thetahat.tables import Table, trusted_table
 
 # How many rows of its run come before each row, and after it.
 BEFORE, AFTER = rows_beside(1, ROWS), rows_beside(-1, ROWS)
 # A column that is added when rows are put in the order of their dates: where each stood before.
 ROW_AS_GIVEN = "row as it was given"
-
-
-def seen_leaf(column: Expr) -> Expr:
-    """Return the leaf that is 1 where the column is observed."""
-    return data(f"{column.label} is observed", ROWS)
 
 
 def series_codes(table: Table, series: str | None) -> Array:
@@ -51,6 +46,10 @@ def of_some_rows(model: Model, kept: Array) -> Model:
     order = (np.cumsum(kept) - 1)[order[kept[order]]]
     values = {leaf: x[..., kept] for leaf, x in model.values.items() if leaf.axis == ROWS}
     values |= {ORDER: order[None, None], EARLIER: _in_rows(order, count_from(np.diff(series, prepend=0) != 0))}
+    for leaf in values.keys() & [neighbour(-1, ROWS)]:
+        # A recursion that runs backwards must not start beyond the rows that are kept.
+        ends = values[leaf] >= len(order)
+        values |= {leaf: np.where(ends, np.arange(len(order)), values[leaf]), AFTER: np.where(ends, 0, values[AFTER])}
     return model.with_values(values | {length(ROWS): as_scalar(len(order))})
 
 

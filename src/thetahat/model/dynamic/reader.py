@@ -44,7 +44,7 @@ class DynamicReader:
         if series is not None and series not in scope.columns:
             raise DataError(message("in {series}: {}", unknown("column", series, scope.columns)))
         self.time = next(iter(self.times), None)
-        self.has_lags = any(call.name == "lag" for each in statements for call in calls_in(*each.sides))
+        self.has_lags = any(call.name in ("lag", "hmm") for each in statements for call in calls_in(*each.sides))
         if self.has_lags and self.changes:
             raise ModelError("a stochastic equation cannot be mixed with lags: its past is the row before")
         scope.forms = {**scope.forms, "lag": self.lags}

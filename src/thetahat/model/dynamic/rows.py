@@ -11,14 +11,13 @@ from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.inputs import Memory, read_inputs
 from thetahat.model.dynamic.clock import Clock, clocks_of
-from thetahat.model.dynamic.description import PLACE_IN_SERIES, Dynamics
+from thetahat.model.dynamic.description import PLACE_IN_SERIES, Dynamics, seen_leaf
 from thetahat.model.dynamic.order import (
     BEFORE,
     EARLIER,
     ORDER,
     ROW_AS_GIVEN,
     numbered,
-    seen_leaf,
     series_codes,
     with_runs,
 )

@@ -25,7 +25,7 @@ _UNLIKE = 3  # A judgement: inputs whose sds differ by more than this factor are
 @lru_cache(maxsize=256)
 def _columns_of_note(source: ModelSource, columns: Kinds) -> tuple[list[str], list[str], list[str]]:
     """Return the factors among the fixed terms, those with a slope or a smooth for each level, and slopes to centre."""
-    lines, kinds = with_families(source, columns), dict(columns)
+    lines, kinds = with_families(source, columns).lines, dict(columns)
     parts = [part for formula in formulas_in(lines) for _, part in summands(formula)]
     fixed = walk(*(part for part in parts if not is_group_effect(part)))
     slopes = [factor for part in filter(is_group_effect, parts) for term in slope_terms(part) for factor in term]
@@ -44,7 +44,9 @@ def _columns_of_note(source: ModelSource, columns: Kinds) -> tuple[list[str], li
 @lru_cache(maxsize=256)
 def _surfaces(source: ModelSource, columns: Kinds) -> list[Call]:
     """Return each `gp` of several plain columns. Inputs that the user has rescaled are in the units that they want."""
-    calls = (call for line in with_families(source, columns) for call in calls_in(line.right) if call.name == "gp")
+    calls = (
+        call for line in with_families(source, columns).lines for call in calls_in(line.right) if call.name == "gp"
+    )
     numbers = {Name(name) for name, kind in columns if kind == "number"}
     return [each for each in calls if each.args[1:] and numbers.issuperset(each.args)]
 

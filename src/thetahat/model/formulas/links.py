@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from thetahat.errors import ModelError, unknown
-from thetahat.families import FAMILIES
+from thetahat.families import FAMILIES, OTHER_LAWS
 from thetahat.messages import message
-from thetahat.model.reading.laws import WRAPPERS, find_family, match_arguments
-from thetahat.model.syntax.tree import Call, Name, Node, Number, show
+from thetahat.model.reading.laws import LABELLED, find_family, is_law, match_arguments
+from thetahat.model.syntax.tree import Call, Name, Node, Number, head, show
 from thetahat.options import must_be
 
 # The inverse of each link.
@@ -24,6 +24,15 @@ LINKS: dict[str, Callable[[Node], Node]] = {
     "sqrt": lambda x: x**2,
 }
 _USUAL = {(0.0, math.inf): "log", (0.0, 1.0): "logit"}
+# The argument of each vector's distribution that a formula fills, and its link.
+_MOVED = dict.fromkeys(("mvnormal", "mvt"), ("loc", "identity")) | {"multinomial": ("p", "identity")}
+_MOVED |= dict.fromkeys(("dirichlet", "dirichlet_multinomial"), ("alpha", "log"))
+
+
+def _inverse(link: str) -> Callable[[Node], Node]:
+    if link not in LINKS:
+        raise ModelError(unknown("link", link, LINKS))
+    return LINKS[link]
 
 
 def regressed(law: Node, link: str | None, predictor: Node) -> Call:
@@ -35,8 +44,13 @@ def regressed(law: Node, link: str | None, predictor: Node) -> Call:
         place = 0 if call.name == "truncated" else len(call.args) - 1
         inner = regressed(call.args[place], link, predictor)
         return replace(call, args=(*call.args[:place], inner, *call.args[place + 1 :]), spelled="")
+    if call.name in LABELLED and all(is_law(head(each)) for each in call.args):
+        return replace(call, args=tuple(regressed(each, link, predictor) for each in call.args), spelled="")
+    if call.name in _MOVED:
+        key, usual = _MOVED[call.name]
+        return Call(call.name, call.args, (*call.keywords, (key, _inverse(link or usual)(predictor))))
     as_given = message("{family}", family=show(call))
-    if call.name in WRAPPERS:
+    if call.name in OTHER_LAWS:
         raise ModelError(as_given + " has no one place for the formula; put linear(...) in the model's text")
     if call.name in LINKS:
         example = message("{family} with {link}", family="bernoulli", link=call.name)
@@ -50,10 +64,8 @@ def regressed(law: Node, link: str | None, predictor: Node) -> Call:
     moved = next((argument for argument in free if argument.role != "shape"), free[0])
     if moved.name in given:
         raise ModelError(f"the formula fills {family.name}'s {moved.name}, so " + as_given + " cannot give it too")
-    link = link or _USUAL.get((moved.lower, moved.upper), "identity")
-    if link not in LINKS:
-        raise ModelError(unknown("link", link, LINKS))
+    value = _inverse(link or _USUAL.get((moved.lower, moved.upper), "identity"))(predictor)
     # The link acts on a scale, whose reciprocal is a rate.
-    given[moved.name] = LINKS[link](predictor) if moved.power == 1 else 1 / LINKS[link](predictor)
+    given[moved.name] = value if moved.power == 1 else 1 / value
     trials: dict[str, Node] = {argument.name: Number(1.0) for argument in family.arguments if argument.role == "known"}
     return Call(family.name, (), tuple({**trials, **given}.items()))

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from thetahat.errors import ModelError, unknown
-from thetahat.families import FAMILIES
+from thetahat.families import FAMILIES, OTHER_LAWS
 from thetahat.messages import Option, message
 from thetahat.model.formulas.groups import Facts, GroupLowering, is_group_effect
 from thetahat.model.formulas.links import regressed
@@ -27,8 +27,9 @@ from thetahat.model.formulas.terms import (
     refuse_foreign,
     summands,
 )
-from thetahat.model.reading.laws import WRAPPERS, is_law
+from thetahat.model.reading.laws import is_law
 from thetahat.model.reading.scope import FUNCTIONS
+from thetahat.model.reading.shorthand import Spelled, spelled_out
 from thetahat.model.spec import Kinds, ModelSource
 from thetahat.model.syntax.parser import parse, statements
 from thetahat.model.syntax.tree import (
@@ -42,6 +43,7 @@ from thetahat.model.syntax.tree import (
     Operation,
     Statement,
     Text,
+    Tuple,
     as_node,
     calls_in,
     excerpt,
@@ -55,14 +57,12 @@ _COEFFICIENTS = re.compile(r"coef\d*")
 
 
 @lru_cache(maxsize=256)
-def with_families(source: ModelSource, columns: Kinds) -> tuple[Statement, ...]:
-    """Return the model's statements, in which each formula has become `linear(...)` inside its family."""
+def with_families(source: ModelSource, columns: Kinds) -> Spelled:
+    """Return the model's statements in full, in which each formula has become `linear(...)` inside its family."""
     lines = [*statements(source.text, tuple(dict(columns)))]
     lines += [Statement("=", Name(name), as_node(value)) for name, value in source.fixed]
     known, family, link = _known(lines, columns), source.family, source.link
-    about_data = [
-        x for x in lines if x.kind == "~" and not (isinstance(x.left, Name | Index) and x.left.name not in known)
-    ]
+    about_data = [x for x in lines if x.kind == "~" and not _is_parameter(x.left, known)]
     formulas = [line for line in about_data if line.left and _is_formula(line.right, known, family is not None)]
     for line in about_data if (family or link) and not formulas else ():
         if is_law(head(line.right)):
@@ -70,7 +70,14 @@ def with_families(source: ModelSource, columns: Kinds) -> tuple[Statement, ...]:
                 message("{} is for a formula such as 'y ~ x1 + x2', but ", Option("family" if family else "link"))
                 + f"{excerpt(line.right)} names its own family; give one or the other"
             )
-    return tuple(_with_family(line, source, columns) if line in formulas else line for line in lines)
+    lines = [_with_family(line, source, columns) if line in formulas else line for line in lines]
+    return spelled_out(lines, source.priors, dict(columns), source.edition)
+
+
+def _is_parameter(left: Node | None, known: set[str]) -> bool:
+    if isinstance(left, Tuple):
+        return known.isdisjoint(names_in(left))
+    return isinstance(left, Name | Index) and left.name not in known
 
 
 def _known(lines: list[Statement] | tuple[Statement, ...], columns: Kinds) -> set[str]:
@@ -79,6 +86,8 @@ def _known(lines: list[Statement] | tuple[Statement, ...], columns: Kinds) -> se
 
 def _is_formula(right: Node, known: set[str], has_family: bool) -> bool:
     name, bare = head(right), isinstance(right, Name)
+    if isinstance(right, Tuple):
+        return False
     if name is None or (bare and name in known and (has_family or name not in FAMILIES)):
         return True
     if is_law(name):
@@ -86,13 +95,13 @@ def _is_formula(right: Node, known: set[str], has_family: bool) -> bool:
     if name.removeprefix("np.") not in (*FUNCTIONS, *SPECIAL, "linear", "lag"):
         refuse_foreign(right)
         raise ModelError(
-            unknown("family or column" if bare else "family", name, [*FAMILIES, *WRAPPERS, *sorted(known) * bare])
+            unknown("family or column" if bare else "family", name, [*FAMILIES, *OTHER_LAWS, *sorted(known) * bare])
         )
     return True
 
 
 def _with_family(line: Statement, source: ModelSource, columns: Kinds) -> Statement:
-    family = parse(source.family or "normal")
+    family = parse(source.family or ("mvnormal" if isinstance(line.left, Tuple) else "normal"))
     refuse_foreign(line.sides[0])
     taken = {*source.reserved, *names_in(*line.sides, *[family] * isinstance(family, Call))}
     others = tuple(Name(name) for name, _ in columns if name not in taken)
@@ -113,17 +122,21 @@ def formulas_in(lines: tuple[Statement, ...]) -> list[Node]:
 
 def lowered(source: ModelSource, columns: Kinds, facts: Facts) -> list[Statement]:
     """Return the statements with no formula left but `Linear` nodes of fixed terms."""
-    lines = with_families(source, columns)
+    lines = with_families(source, columns).lines
     if not formulas_in(lines):
         return list(lines)
     groups = GroupLowering(columns, sorted(_known(lines, columns)), facts)
 
+    named = [dict(x.keywords).get("name") for line in lines for x in calls_in(line.right) if x.name == "linear"]
+
     def lower(node: Node) -> Node:
         match node:
-            case Index(name) if _COEFFICIENTS.fullmatch(name):
+            case Index(name) if _COEFFICIENTS.fullmatch(name) or Text(name) in named:
                 return Name(f"{name}[{label_of(node.spelled)}]")
             case Call("linear", (formula,), ()):
                 return _predictor(formula, groups)
+            case Call("linear", (formula,), (("name", Text(name)),)):
+                return _predictor(formula, groups, name)
         return with_children(node, lower)
 
     found = [replace(line, left=line.left and lower(line.left), right=lower(line.right)) for line in lines]
@@ -143,7 +156,7 @@ def _contrasts(smooth: Node, smooths: list[Call], groups: GroupLowering) -> list
     return [Call("s", smooth.args, tuple((dict(smooth.keywords) | {"by": each}).items())) for each in tests]
 
 
-def _predictor(formula: Node, groups: GroupLowering) -> Node:
+def _predictor(formula: Node, groups: GroupLowering, name: str = "") -> Node:
     """Return the fixed terms, plus the offsets, the group effects and the smooths."""
     fixed: Node | None = None
     others: list[Node] = []
@@ -178,5 +191,5 @@ def _predictor(formula: Node, groups: GroupLowering) -> Node:
         arithmetic(factor, formula, groups.known)
     if not terms and not others:
         raise ModelError(f"the formula {excerpt(formula)} has no term")
-    first, *rest = [Linear(show(fixed, spelled=True), terms)] * bool(terms) + others
+    first, *rest = [Linear(show(fixed, spelled=True), terms, name)] * bool(terms) + others
     return sum(rest, first)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby, pairwise
+from itertools import count, groupby, pairwise
 from typing import Any
 
 from thetahat.algebra.axes import gather, matvec
@@ -72,13 +73,13 @@ def _around_vector(labels: list[str | None], singled: list[str]) -> tuple[list[s
 
 @dataclass
 class Predictors:
-    """Reads each of a model's `count` formulas. `named` has the coefficients that the model names one by one.
+    """Reads a model's `formulas`, listed by any names. `named` has the coefficients that the model names one by one.
 
     The `large` factors stay as codes. Components with the same formula, which is then `in_mixtures`, share its columns
     and have a parameter for each, so that they are seen to be alike and any coefficient can put them in order.
     """
 
-    count: int
+    formulas: Sequence[str]
     named: tuple[str, ...]
     large: tuple[str, ...]
     edition: int
@@ -89,7 +90,9 @@ class Predictors:
     def __call__(self, scope: Scope, node: Node) -> Expr:
         if not isinstance(node, Linear):
             raise ModelError(f"linear takes one formula, as in linear(x + z), unlike {show(node)!r}")
-        vector = f"{COEFFICIENTS}{len(self.vectors) + 1}" if self.count > 1 else COEFFICIENTS
+        numbered = (f"{COEFFICIENTS}{k}" for k in count(1))
+        unused = (each for each in numbered if each not in (*self.vectors, *self.formulas))
+        vector = node.name or (next(unused) if self.formulas.count("") > 1 else COEFFICIENTS)
         self.vectors.append(vector)
         coded = codings(node.terms, lambda each: bool(categorical_column(each, scope.columns.items())), node.text)
         products = tuple(tuple(_factor(*each, node.text, scope) for each in coding) for coding in coded)

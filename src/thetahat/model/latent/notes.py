@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from thetahat.errors import DataError
 from thetahat.model.bound import Model
-from thetahat.model.dynamic.order import seen_leaf
+from thetahat.model.dynamic.description import seen_leaf
 from thetahat.model.latent.points import Distances
 from thetahat.model.latent.timeline import Timeline
 

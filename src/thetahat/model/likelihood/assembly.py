@@ -9,10 +9,9 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.algebra.axes import largest, smallest, sum_over, sum_terms, sums_by_level
-from thetahat.algebra.expr import INFINITY, ONE, ZERO, Expr, absolute, data, equal, log, where
+from thetahat.algebra.expr import INFINITY, ONE, ZERO, Expr, absolute, data, log, where
 from thetahat.algebra.functions import guard
 from thetahat.arrays import Array
-from thetahat.families import support
 from thetahat.families.base import Law, expressions_in
 from thetahat.families.wrappers import Truncated
 from thetahat.model.bound import COUNTS, Model
@@ -64,20 +63,7 @@ def pointwise_log_likelihood(model: Model, observation: Observation) -> Expr:
 @lru_cache(maxsize=256)
 def _kinds(observation: Observation) -> dict[str, tuple[Expr, Expr]]:
     """Return, for each kind of censoring, the test that picks its rows, and their term."""
-    law, lower, upper = observation.law, observation.response.lower, observation.response.upper
-    allowed = legal(law)
-    if not observation.response.censored:
-        return {"exact": (observation.seen, law.log_density(lower) + allowed)}
-    # Counts "between 3 and 5" include 3, but a survivor at 3 has outlived it.
-    below = lower - 1 if law.discrete and observation.response.event is None else lower
-    has_lower, has_upper = absolute(lower) < INFINITY, absolute(upper) < INFINITY
-    kinds = {
-        "exact": (equal(lower, upper), law.log_density(lower)),
-        "right-censored": (has_lower > has_upper, support.log_sf(law, below)),
-    }
-    if observation.response.event is None:
-        kinds["left-censored"] = has_upper > has_lower, support.log_cdf(law, upper)
-        kinds["interval-censored"] = has_lower & has_upper & (lower < upper), support.log_mass(law, below, upper)
+    allowed, kinds = legal(observation.law), observation.response.terms(observation.law)
     return {kind: (rows * observation.seen, term + allowed) for kind, (rows, term) in kinds.items()}
 
 

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, Expr
 from thetahat.errors import ModelError, listing, unknown
-from thetahat.families import ALIASES, FAMILIES
+from thetahat.families import ALIASES, FAMILIES, OTHER_LAWS
 from thetahat.families.base import Family, Law
-from thetahat.families.wrappers import Density, Mixture, Truncated, ZeroInflated
+from thetahat.families.mixtures import Mixture
+from thetahat.families.shares import Shares
+from thetahat.families.vectors import VECTORS, Independent
+from thetahat.families.wrappers import Density, Truncated, ZeroInflated
+from thetahat.model.data.inputs import ROWS
 from thetahat.model.reading.scope import Scope
+from thetahat.model.reading.vectors import read_shares, read_vector
 from thetahat.model.syntax.parser import parse
-from thetahat.model.syntax.tree import Call, Name, Node, show
+from thetahat.model.syntax.tree import Call, Name, Node, Tuple, children, excerpt, show
 
 WRAPPERS = {
     "truncated": ("family", "lower", "upper"),
@@ -21,15 +26,17 @@ WRAPPERS = {
     "zero_inflated": ("zero", "family"),
     "density": ("log_density",),
 }
+# The distributions with a hidden label, and the keyword that gives its probabilities.
+LABELLED = {"mixture": "weights", "hmm": "transitions"}
 
 
 def is_law(name: str | None) -> bool:
-    return name in FAMILIES or name in WRAPPERS or name in ALIASES
+    return name in FAMILIES or name in ALIASES or name in OTHER_LAWS
 
 
 def find_family(name: str) -> type[Family]:
     if name not in FAMILIES and name not in ALIASES:
-        raise ModelError(unknown("family", name, [*FAMILIES, *WRAPPERS]))
+        raise ModelError(unknown("family", name, [*FAMILIES, *OTHER_LAWS]))
     return FAMILIES.get(name) or FAMILIES[ALIASES[name]]
 
 
@@ -54,6 +61,13 @@ def scipy_equivalent(family: Family) -> tuple[str, dict[str, Expr]] | None:
     return call.name, {key: Scope({}, states=family.filled).expression(value) for key, value in call.keywords}
 
 
+def _refuse_chain(law: Law, node: Node) -> None:
+    if law.name == "hmm":
+        raise ModelError(
+            f"{excerpt(node)} runs along the rows, so it must be the whole right side of a line about data"
+        )
+
+
 @dataclass
 class LawReader:
     """Reads distributions. An omitted argument becomes a parameter of its name, with a number if in `numbered`."""
@@ -66,8 +80,35 @@ class LawReader:
     implicit: set[str] = field(default_factory=set)
     weights: set[str] = field(default_factory=set)
 
+    def read_joint(self, node: Node, xs: Sequence[Expr]) -> tuple[Law, Node]:
+        """Return the distribution of a vector, or of one value, and its tree with every argument named."""
+        if isinstance(node, Tuple) and len(node.items) == len(xs) > 1:
+            laws, nodes = zip(*map(self.read, node.items, xs), strict=True)
+            return Independent(*laws), Tuple(nodes)
+        if isinstance(node, Call) and node.name in VECTORS:
+            return read_vector(node, self.scope, len(xs)), node
+        if not isinstance(node, Call) or (key := LABELLED.get(node.name)) not in dict(node.keywords):
+            return self._single(node, xs[0])
+        label = dict(node.keywords)[key]
+        labels = [read_shares(each, self.scope) for each in (children(label) if node.name == "hmm" else [label])]
+        laws, nodes = zip(*(self.read_joint(each, xs) for each in node.args), strict=True)
+        shown = Call(node.name, nodes, node.keywords)
+        for law, each in zip(laws, nodes, strict=True):
+            _refuse_chain(law, each)
+        if node.name == "mixture":
+            return Mixture(*labels, *laws), shown
+        from thetahat.dynamics.markov import HiddenMarkov
+        from thetahat.model.dynamic.order import Neighbours
+
+        self.scope.inputs.setdefault(Neighbours(1))
+        return HiddenMarkov(*labels, *laws, ROWS), shown
+
     def read(self, node: Node, x: Expr) -> tuple[Law, Node]:
-        """Return the distribution of `x`, and its tree with every argument named."""
+        """Return what `read_joint` does, for a distribution that a row or a parameter has by itself."""
+        _refuse_chain(*(found := self.read_joint(node, [x])))
+        return found
+
+    def _single(self, node: Node, x: Expr) -> tuple[Law, Node]:
         if not isinstance(node, Name | Call):
             raise ModelError(f"{show(node)!r} is no distribution; write a family, such as normal(0, 5)")
         call = node if isinstance(node, Call) else Call(node.name)
@@ -91,7 +132,7 @@ class LawReader:
             return ZeroInflated(weight, laws[0]), Call(call.name, (weight_node, *nodes))
         if laws[0].discrete != laws[1].discrete:
             raise ModelError(f"{show(call)!r} mixes a discrete with a continuous family; see zero_inflated")
-        return Mixture(weight, *laws), Call(call.name, (weight_node, *nodes))
+        return Mixture(Shares(weight, None), *laws), Call(call.name, (weight_node, *nodes))
 
     def _truncated(self, given: dict[str, Node], x: Expr) -> tuple[Law, Node]:
         law, node = self.read(given.pop("family"), x)

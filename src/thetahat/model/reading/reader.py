@@ -7,18 +7,19 @@ from functools import lru_cache
 
 from thetahat.algebra.expr import SYMBOL, leaves
 from thetahat.errors import DataError, ModelError, listing, unknown
-from thetahat.families import FAMILIES
-from thetahat.families.base import expressions_in
+from thetahat.families import FAMILIES, OTHER_LAWS
+from thetahat.families.base import Cell, expressions_in
+from thetahat.families.vectors import VECTORS
 from thetahat.messages import message
 from thetahat.model.data.inputs import ROWS
-from thetahat.model.dynamic.description import Dynamics, is_dynamic, may_hide_states
+from thetahat.model.dynamic.description import Dynamics, informing, is_dynamic, may_hide_states
 from thetahat.model.formulas.groups import Facts
-from thetahat.model.formulas.lowering import lowered
+from thetahat.model.formulas.lowering import lowered, with_families
 from thetahat.model.formulas.predictors import Predictors
 from thetahat.model.formulas.smooths import Smooths
 from thetahat.model.latent.gaussian import GaussianProcesses
-from thetahat.model.observation import Observation, in_whole_numbers, read_response
-from thetahat.model.reading.laws import WRAPPERS, LawReader, is_law
+from thetahat.model.observation import Joint, Observation, Response, chained, in_whole_numbers, read_response
+from thetahat.model.reading.laws import LABELLED, WRAPPERS, LawReader, is_law
 from thetahat.model.reading.scope import CONSTANTS, FUNCTIONS, Scope
 from thetahat.model.reading.typos import check_spelling
 from thetahat.model.spec import Kinds, ModelSource, ModelSpec, Parameter, Requirement
@@ -31,6 +32,7 @@ from thetahat.model.syntax.tree import (
     Node,
     Operation,
     Statement,
+    Tuple,
     as_node,
     excerpt,
     head,
@@ -61,11 +63,11 @@ class _Reader:
     def __init__(
         self, source: ModelSource, lines: list[Statement], columns: Kinds, facts: Facts, numbered: set[str]
     ) -> None:
-        self.source = source
+        self.source, self.spelled = source, with_families(source, columns)
         nodes = list(walk(*(side for line in lines for side in line.sides)))
-        named = dict.fromkeys([*dict(source.priors), *(each.name for each in nodes if isinstance(each, Name))])
-        formulas = sum(isinstance(each, Linear) for each in nodes)
-        mixed = walk(*(each for each in nodes if head(each) == "mixture" and source.edition > 1))
+        named = dict.fromkeys([*dict(self.spelled.priors), *(each.name for each in nodes if isinstance(each, Name))])
+        formulas = [each.name for each in nodes if isinstance(each, Linear)]
+        mixed = walk(*(each for each in nodes if head(each) in LABELLED and source.edition > 1))
         in_mixtures = frozenset(each.text for each in mixed if isinstance(each, Linear))
         self.predictors = Predictors(formulas, tuple(named), facts.large, source.edition, in_mixtures)
         self.smooths = Smooths(facts)
@@ -79,6 +81,9 @@ class _Reader:
         self.named_in_laws: set[str] = set()
         self.prior_lines: dict[str, tuple[Node, Node]] = {}
         self.priors: dict[str, Parameter] = {}
+        # The tuple that each parameter with a joint prior stands in, and each tuple's prior once it is read.
+        self.tuples: dict[str, Tuple] = {}
+        self.joints: dict[Tuple, tuple[Joint, Node]] = {}
         self.dynamic = self.hidden = None
         self.statements = self.processes.without_named(lines, self.scope)
         if (is_ordered := is_dynamic(self.statements)) and may_hide_states(self.statements, self.scope.columns):
@@ -119,7 +124,7 @@ class _Reader:
             self.laws.spoken_of = {*self.prior_lines, *dict(self.source.priors), *self.scope.definitions}
         for left, right in about_data:
             self._observe(left, right)
-        for name, text in self.source.priors:
+        for name, text in self.spelled.priors:
             if name in self.scope.columns and name not in self.scope.symbols:
                 raise ModelError(f"{name!r} has a prior, but it is a column of the data; rename the parameter")
             self._note_prior(Name(name) if name in self.scope.symbols else parse(name), parse(text))
@@ -157,7 +162,7 @@ class _Reader:
     def _only_column(self, right: Node) -> Name:
         if not is_law(head(right)):
             if name := head(right):
-                raise ModelError(unknown("family", name, [*FAMILIES, *WRAPPERS]))
+                raise ModelError(unknown("family", name, [*FAMILIES, *OTHER_LAWS]))
             raise ModelError(f"{excerpt(right)} is no statement; write a family, or a line like 'y ~ normal(a*x, sd)'")
         columns, column = self.scope.columns, self.source.column
         if column is not None:
@@ -177,6 +182,8 @@ class _Reader:
 
     def _is_parameter(self, left: Node) -> bool:
         known = (*self.scope.columns, *self.scope.definitions, *self.scope.states)
+        if isinstance(left, Tuple):
+            return self._is_parameter(left.items[0]) and self.scope.columns.keys().isdisjoint(names_in(left))
         return isinstance(left, Name | Index) and left.name not in known
 
     def _no_observation(self) -> None:
@@ -185,7 +192,7 @@ class _Reader:
             raise ModelError("the model has no line about the data, such as 'y ~ normal(mu, sd)'")
         raise ModelError(f"no column stands on the left of a '~': {unknown('column', first, self.scope.columns)}")
 
-    def _observe(self, left: Node, right: Node) -> None:
+    def _response(self, left: Node) -> Response:
         for name in names_in(left):
             if name not in (*self.scope.columns, *self.scope.definitions, *CONSTANTS):
                 raise ModelError(f"in the left side {show(left)!r}: {unknown('column', name, self.scope.columns)}")
@@ -196,24 +203,41 @@ class _Reader:
             )
         if self.source.threshold is not None:
             left = Operation(("-",), (left, as_node(self.source.threshold)))
-        response = read_response(left, self.scope)
-        if any(response.text == each.response.text for each in self.observations):
-            raise ModelError(f"{response.text!r} stands on the left of two lines")
+        return read_response(left, self.scope)
+
+    def _observe(self, left: Node, right: Node) -> None:
+        responses = list(map(self._response, left.items if isinstance(left, Tuple) else [left]))
+        text = show(left) if responses[1:] else responses[0].text
+        texts = [each.text for each in (*(line.response for line in self.observations), *responses)]
+        for repeated in (each for each in texts if texts.count(each) > 1):
+            raise ModelError(f"{repeated!r} stands on the left of two lines")
         self.named_in_laws.update(names_in(right) if isinstance(right, Call) else ())
-        law, shown = self.laws.read(right, response.value)
+        law, shown = self.laws.read_joint(right, [each.value for each in responses])
         if self.source.estimating and not any(expr.varying for expr in expressions_in(law)):
             raise ModelError(
-                f"'{response.text} ~ {show(shown)}' has no parameter to estimate. If it is a prior, rename the "
-                f"parameter: {response.text!r} is a column of the data"
+                f"'{text} ~ {show(shown)}' has no parameter to estimate. If it is a prior, rename the "
+                f"parameter: {text!r} is a column of the data"
             )
-        if response.censored and not law.has_tails:
-            raise ModelError(f"censored data need a distribution function, which {show(shown)!r} does not have")
-        if not law.proper:
-            raise ModelError(f"{show(shown)!r} can only be a prior")
-        self.observations.append(Observation(in_whole_numbers(response) if law.discrete else response, law))
-        self.lines.append(f"{response.text} ~ {show(shown)}")
+        joint = Joint(law, ()) if responses[1:] or law.name == "hmm" else None
+        for place, response in enumerate(responses):
+            own = law.marginal(place) if joint else law
+            if response.censored and not own.has_tails:
+                raise ModelError(f"censored data need a distribution function, which {show(shown)!r} does not have")
+            if response.censored and VECTORS.keys() & set(map(head, walk(shown))):
+                raise ModelError(f"the elements of {text} depend on each other, so none of them can be censored")
+            if not own.proper:
+                raise ModelError(f"{show(shown)!r} can only be a prior")
+            response = in_whole_numbers(response) if own.discrete else response
+            self.observations.append(Observation(response, own, joint=joint, place=place))
+        self.lines.append(f"{text} ~ {show(shown)}")
 
     def _note_prior(self, left: Node, right: Node) -> None:
+        if isinstance(left, Tuple):
+            # The last share of a simplex is defined as what the others leave.
+            for each in left.items[: -1 if head(right) == "dirichlet" else None]:
+                self._note_prior(each, right)
+                self.tuples[next(reversed(self.prior_lines))] = left
+            return
         name = self.scope.scalar_name(left) or (left.name if isinstance(left, Index) else None)
         if name is None:
             raise ModelError(f"a prior belongs to a parameter, not to {show(left)!r}")
@@ -226,11 +250,16 @@ class _Reader:
         unknown_symbol = self.scope.symbols[name]
         indexed = isinstance(left, Index) and self.scope.scalar_name(left) is None
         implicit_before = set(self.laws.implicit)
-        with self.scope.reading(left):
-            law, shown = self.laws.read(right, self.scope.expression(left) if indexed else unknown_symbol)
-        if isinstance(left, Index) and indexed:
-            law = law.mapped(lambda expr: self.scope.per_level(expr, left))
-        elif self.laws.implicit != implicit_before:
+        joint = None
+        if whole := self.tuples.get(name):
+            joint, shown = self._joint_prior(whole, right)
+            law = joint.conditionals[whole.items.index(left)]
+        else:
+            with self.scope.reading(left):
+                law, shown = self.laws.read(right, self.scope.expression(left) if indexed else unknown_symbol)
+            if isinstance(left, Index) and indexed:
+                law = law.mapped(lambda expr: self.scope.per_level(expr, left))
+        if not indexed and self.laws.implicit != implicit_before:
             raise ModelError(f"the prior of {name!r} needs all its arguments, as in {show(shown)}")
         if any(expr.axis not in ("", unknown_symbol.axis) for expr in expressions_in(law)):
             raise ModelError(f"the prior of {name!r} uses a column, but {name!r} is the same in every row")
@@ -240,11 +269,31 @@ class _Reader:
             law = self.hidden.chain(name, law, self.laws)
         elif any(unknown_symbol in leaves([expr], SYMBOL) for _, expr in law.slots()):
             raise ModelError(f"the prior of {name!r} depends on {name!r} itself")
+        subject, is_effect = show(whole) if whole and whole.items[1:] else None, indexed and law.proper
         self.priors[name] = Parameter(
-            unknown_symbol, law, indexed and law.proper, name=self.scope.names[unknown_symbol], prior_text=show(shown)
+            unknown_symbol,
+            law,
+            is_effect,
+            joint,
+            name=self.scope.names[unknown_symbol],
+            prior_text=show(shown),
+            subject=subject,
         )
-        if indexed and law.proper:
-            self.lines.append(f"{show(left)} ~ {show(shown)}")
+        if is_effect and (line := f"{subject or show(left)} ~ {show(shown)}") not in self.lines:
+            self.lines.append(line)
+
+    def _joint_prior(self, left: Tuple, right: Node) -> tuple[Joint, Node]:
+        if left not in self.joints:
+            scope, first = self.scope, left.items[0]
+            if len({None if scope.scalar_name(x) else getattr(x, "index", x) for x in left.items}) > 1:
+                raise ModelError(f"the elements of {show(left)} must all have the same index, or all have none")
+            with scope.reading(first):
+                law, shown = self.laws.read_joint(right, xs := list(map(scope.expression, left.items)))
+            joint = Joint(law, tuple(map(Cell, xs)))
+            if isinstance(first, Index) and not scope.scalar_name(first):
+                joint = joint.mapped(lambda expr: scope.per_level(expr, first))
+            self.joints[left] = joint, shown
+        return self.joints[left]
 
     def _requirement(self, tree: Node) -> Requirement:
         holds = self.scope.expression(tree)
@@ -258,8 +307,6 @@ class _Reader:
         """Refuse a family's name where a value belongs, but for the Greek letters `beta` and `gamma`."""
         for name in sorted(parameters & {*FAMILIES, *WRAPPERS} - ({"beta", "gamma"} - self.laws.weights)):
             advice = "give that parameter another name. For a prior, write a line such as 'mu ~ normal(0, 5)'"
-            if name in self.laws.weights:
-                advice = "for three components, nest two mixtures, as in mixture(normal, mixture(normal, normal))"
             raise ModelError(f"{name!r} is a family, but it stands where a weight or a value belongs; {advice}")
 
     def finish(self) -> ModelSpec:
@@ -278,6 +325,7 @@ class _Reader:
             *self.priors,
             *self.source.started,
             *self.laws.implicit,
+            *self.spelled.implicit,
             *self.smooths.names,
             *self.processes.names,
         }
@@ -286,7 +334,7 @@ class _Reader:
         used = {column for each in scope.inputs for column in each.columns}
         check_spelling([x for x in estimated if x not in explained], [x for x in scope.columns if x not in used])
         shown = [f"{show(left)} = {show(right)}" for left, right in scope.definitions.values()]
-        dynamics, arguments = Dynamics(), [expr for each in self.observations for expr in expressions_in(each.law)]
+        dynamics, arguments = Dynamics(), [expr for each in self.observations for expr in expressions_in(each.declared)]
         if self.dynamic:
             dynamics, self.observations = self.dynamic.finish(self.observations, arguments)
             shown += self.dynamic.lines
@@ -297,7 +345,7 @@ class _Reader:
         return ModelSpec(
             replace(self.source, started=()),
             (*self.lines, *self.processes.lines, *shown, *(f"require {each.text}" for each in requirements)),
-            tuple(self.observations),
+            chained(self.observations, [informing(each, dynamics) for each in self.observations]),
             tuple(self.priors.get(name) or Parameter(each, name=scope.names[each]) for name, each in estimated.items()),
             requirements,
             {name: expr for name, expr in definitions.items() if expr.varying and expr.axis != ROWS},
@@ -305,4 +353,5 @@ class _Reader:
             scope.definitions,
             scope.slots,
             dynamics,
+            simplexes=self.spelled.simplexes,
         )

@@ -29,7 +29,9 @@ from thetahat.model.syntax.tree import (
     Number,
     Operation,
     Text,
+    Tuple,
     excerpt,
+    plain_name,
     quote,
     show,
 )
@@ -152,6 +154,11 @@ class Scope:
                 for op, operand in zip(operators, operands[1:], strict=True):
                     total = _BINARY[op](total, self.expression(operand))
                 return total
+            case Tuple():
+                raise ModelError(
+                    f"the tuple {excerpt(node)} stands where one value belongs. A tuple goes on the left of '~', or in "
+                    "the arguments of a vector's distribution; write decimals with a point"
+                )
             case Text():
                 raise ModelError(
                     f"the text {show(node)} can only be compared with a column; quote names in `backticks`"
@@ -207,9 +214,7 @@ class Scope:
 
     def scalar_name(self, node: Node) -> str | None:
         """Return the name of the one parameter that a node spells: `a`, or `beta[1]`, which is a plain name too."""
-        if isinstance(node, Index) and isinstance(node.index, Number) and node.name not in self.index_columns:
-            return f"{node.name}[{show(node.index)}]"
-        return node.name if isinstance(node, Name) else None
+        return None if isinstance(node, Index) and node.name in self.index_columns else plain_name(node)
 
     def _index(self, node: Index) -> Expr:
         if name := self.scalar_name(node):

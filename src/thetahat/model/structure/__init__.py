@@ -35,7 +35,7 @@ from thetahat.families.base import Family, Law
 from thetahat.model.jacobian import linear_in
 from thetahat.model.structure.bijectors import Bijector, bijector_of
 from thetahat.model.structure.declaration import Declaration
-from thetahat.model.structure.domains import Domain, domains_of, within_requirements
+from thetahat.model.structure.domains import Domain, domains_of, larger, legal, smaller, within_requirements
 from thetahat.model.structure.effects import Role, role_of
 from thetahat.model.structure.exchanges import Exchange, exchanges, is_interchangeable, keeps_priors
 from thetahat.model.structure.reflections import Reflection, reflected_curves, reflected_signs
@@ -75,32 +75,45 @@ class Structure(Declaration):
         # An optimiser can follow the end of a range, but stalls at a guard. Edition 1 found its estimates that way.
         rules = () if priors or self.signed else self.requirements
         domains = (within_requirements(*each, rules) for each in self.domains(bool(priors)).items())
-        found = list(map(bijector_of, self.symbols, domains, laws))
+        found = [self._within_range(each) for each in map(bijector_of, self.symbols, domains, laws)]
         if sampled:
             found = list(map(self._in_order, found))
         # A sampler would find two mirror images of a folded parameter.
         folded = () if sampled else [x for x in self.unsigned(bool(priors)) if not self.domains(bool(priors))[x].role]
         return tuple(
-            replace(x, folded=True) if x.symbol in folded and (x.lower, x.upper) == (ZERO, INFINITY) else x
+            replace(x, folded=True)
+            if x.symbol in folded and not x.within and (x.lower, x.upper) == (ZERO, INFINITY)
+            else x
             for x in found
         )
+
+    def _within_range(self, span: Bijector) -> Bijector:
+        if (ends := self.ranges.get(span.symbol)) is None:
+            return span
+        # The moving ends lie inside those of a share or a correlation, but not inside any that a prior has set.
+        lower = ends[0] if span.lower in (ends[0], -ONE) else larger(span.lower, ends[0])
+        return replace(span, within=(lower, ends[1] if span.upper is ONE else smaller(span.upper, ends[1])))
 
     def _in_order(self, span: Bijector) -> Bijector:
         """Place a key above the lesser ones, so that like parts stay in order and a sampler meets no boundary."""
         pairs = {each.keys: None for each in self.ordered if each.keys}
         lesser = [a for a, b in pairs if b is span.symbol]
         nearest = [a for a in lesser if not any((a, b) in pairs for b in lesser)]
-        return replace(span, within=(reduce(maximum, nearest), span.upper)) if lesser else span
+        return replace(span, within=(reduce(maximum, nearest), span.upper)) if lesser and not span.within else span
 
     @cached_property
     def free_bijectors(self) -> tuple[Bijector, ...]:
         """The bijectors without the bounds that the data would set on an end of the support."""
-        return tuple(Bijector(each, constant(x.lower), constant(x.upper)) for each, x in self.domains(False).items())
+        return tuple(
+            self._within_range(Bijector(each, constant(x.lower), constant(x.upper)))
+            for each, x in self.domains(False).items()
+        )
 
     @cached_property
     def restriction(self) -> Expr:
-        """A term of the log-likelihood that is minus infinity where a `require` line fails."""
-        return sum((sum_terms(each.axis, guard(each)) for each in self.requirements), ZERO)
+        """A term of the log-likelihood that is minus infinity where a `require` fails, or a joint law is illegal."""
+        guards = [*map(guard, self.requirements), *(legal(each.declared) for each in self.lines if each.joint)]
+        return sum((sum_terms(each.axis, each) for each in guards), ZERO)
 
     def residual_form(self, counts: Expr | None) -> ResidualForm | None:
         return residual_form_of(self, counts)
@@ -198,7 +211,7 @@ class Structure(Declaration):
     @cached_property
     def is_direct(self) -> bool:
         """Whether every parameter is, by itself, just one argument of a family."""
-        filled = [expr for each in self.observations for _, expr in each.law.slots() if expr.varying]
+        filled = [expr for each in self.lines for _, expr in each.declared.slots() if expr.varying]
         return sorted(map(id, filled)) == sorted(map(id, self.symbols))
 
     @cached_property
@@ -226,9 +239,11 @@ class Structure(Declaration):
 
         def holds(law: Law) -> bool:
             all_free = not with_priors and all(expr.op is SYMBOL for _, expr in law.slots())
-            return isinstance(law, Family) and law.unimodal and (all_free or not law.follows_clusters)
+            if isinstance(law, Family):
+                return law.unimodal and (all_free or not law.follows_clusters)
+            return law.unimodal and all_free and all(x.seen is ONE for x in self.observations)
 
-        laws = [each.law for each in self.observations]
+        laws = [each.declared for each in self.lines]
         return all(map(holds, laws)) and (not with_priors or all(_is_linear(x) for law in laws for _, x in law.slots()))
 
 

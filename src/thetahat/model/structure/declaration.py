@@ -4,23 +4,28 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from thetahat.algebra.axes import MATVEC, AxisOp
-from thetahat.algebra.expr import Expr, Op, ordered
+from thetahat.algebra.expr import SYMBOL, Expr, Op, leaves, ordered
 from thetahat.errors import listing
-from thetahat.families.base import Law, expressions_in
+from thetahat.families.base import Law, Ranges, expressions_in
+from thetahat.families.mixtures import Mixture, mixtures_in
 from thetahat.families.processes import Process
-from thetahat.families.wrappers import Mixture, mixtures_in
-from thetahat.model.observation import Observation
+from thetahat.model.observation import Joint, Observation
 
 
 @dataclass(frozen=True)
 class Block:
-    """One unknown, or one for each element of its symbol's axis. A `latent` one is a group effect."""
+    """One unknown, or one for each element of its symbol's axis. A `latent` one is a group effect.
+
+    If it is a cell of a `joint` prior, its own is conditional on the cells before it.
+    """
 
     symbol: Expr
     prior: Law | None = None
     latent: bool = False
+    joint: Joint | None = None
 
     @property
     def has_fixed_prior(self) -> bool:
@@ -72,6 +77,25 @@ class Declaration:
         return listing(name for name, own in kinds.items() if own)
 
     @cached_property
+    def lines(self) -> tuple[Observation, ...]:
+        """The first observation of each line about the data."""
+        return tuple(each for each in self.observations if not each.place)
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        """The ranges that move with other parameters. None may depend on a parameter whose own comes later."""
+        declared = [each.declared.ranges() for each in self.lines]
+        declared += [each.prior.ranges() for each in self.effects if each.prior]
+        declared += [each.joint.law.ranges() for each in self.blocks if each.joint]
+        ends = ((each.symbol, each.prior.support()) for each in self.blocks if each.joint and each.prior)
+        declared.append({symbol: own for symbol, own in ends if any(end.varying for end in own)})
+        found: Ranges = {}
+        for symbol, own in (pair for each in declared for pair in each.items()):
+            if symbol not in found and symbol not in leaves(chain(own, *found.values()), SYMBOL):
+                found[symbol] = own
+        return found
+
+    @cached_property
     def arguments(self) -> tuple[Expr, ...]:
         """Every expression in the distributions of the data."""
         return tuple(expr for each in self.observations for expr in expressions_in(each.law))
@@ -84,7 +108,10 @@ class Declaration:
     @cached_property
     def mixtures(self) -> tuple[Mixture, ...]:
         """The mixtures in the distributions of the data and of the group effects."""
-        laws = [*(each.law for each in self.observations), *(each.prior for each in self.effects if each.prior)]
+        laws = [
+            *(each.declared for each in self.lines),
+            *(x.joint.law if x.joint else x.prior for x in self.effects if x.prior),
+        ]
         return tuple(dict.fromkeys(each for law in laws for each in mixtures_in(law)))
 
     @cached_property

@@ -94,8 +94,9 @@ def domains_of(model: Declaration, unsigned: tuple[Expr, ...], with_priors: bool
             role, prior = (old.role, old.prior) if old.role or not argument else (argument.role, argument.prior)
             found[unknown] = Domain(max(old.lower, lower), min(old.upper, upper), role, prior)
 
-    laws = [each.law for each in model.observations]
-    laws += [p.prior for p in model.blocks if p.prior is not None and (with_priors or p.latent)]
+    counted = [p for p in model.blocks if with_priors or p.latent]
+    laws = [each.declared for each in model.lines]
+    laws += [p.joint.law if p.joint else p.prior for p in counted if p.prior is not None]
     for law in laws:
         for argument, expr in law.slots():
             narrow(sole_symbol(expr), argument.lower, argument.upper, argument)
@@ -110,18 +111,23 @@ def domains_of(model: Declaration, unsigned: tuple[Expr, ...], with_priors: bool
     for effect in model.blocks:
         if effect.latent and effect.prior and all(end.op is CONSTANT for end in effect.prior.support()):
             narrow(effect.symbol, *(end.label for end in effect.prior.support()))
+    for joint in (p.joint for p in model.blocks if p.joint):
+        # Shares and correlations are such by nature, whether or not a method uses their prior.
+        for place, cell in enumerate(joint.cells):
+            if all(end.op is CONSTANT for end in joint.law.marginal(place).support()):
+                narrow(sole_symbol(cell.value), *(end.label for end in joint.law.marginal(place).support()))
     for expr in model.positive:
         narrow(sole_symbol(expr), 0, math.inf)
     for observation in model.observations:
         # A parameter that is an end of the support cannot pass the data.
         (first, last), response = _moving_ends(observation.law), observation.response
-        counted = 1 - equal(response.value, 0) if observation.law.atom_at_zero else ONE
+        nonzero = 1 - equal(response.value, 0) if observation.law.atom_at_zero else ONE
         if first.op is SYMBOL:
-            known = counted & (response.upper < INFINITY if response.censored else ONE)
+            known = nonzero & (response.upper < INFINITY if response.censored else ONE)
             ceiling = smallest(where(known, response.upper, INFINITY))
             found[first] = replace(found[first], ceiling=smaller(found[first].ceiling, ceiling))
         if last.op is SYMBOL:
-            known = counted & (response.lower > -INFINITY if response.censored else ONE)
+            known = nonzero & (response.lower > -INFINITY if response.censored else ONE)
             floor = largest(where(known, response.lower, -INFINITY))
             found[last] = replace(found[last], floor=larger(found[last].floor, floor))
     return found

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
+from thetahat.algebra.axes import GATHER, MATVEC
 from thetahat.algebra.expr import (
     DATA,
     INFINITY,
@@ -19,8 +20,7 @@ from thetahat.algebra.expr import (
     constant,
     data,
     leaves,
-    log,
-    log1p,
+    multiply,
     node,
     ordered,
     substitute,
@@ -28,7 +28,9 @@ from thetahat.algebra.expr import (
 )
 from thetahat.algebra.identity import Change, is_invariant
 from thetahat.families.base import Law, expressions_in
-from thetahat.families.wrappers import Mixture, components
+from thetahat.families.mixtures import Mixture, components
+from thetahat.families.shares import Shares, Softmax, log_share
+from thetahat.families.vectors import Dirichlet
 from thetahat.model.jacobian import linear_in
 from thetahat.model.structure.declaration import Block, Declaration
 
@@ -53,25 +55,57 @@ class Exchange:
         return next((pair for pair in self.pairs if not pair[0].axis), None)
 
 
+def _opaque(*parts: Expr) -> Expr:
+    return node(_DISTRIBUTION, parts, "")
+
+
+def _of_part(part: object) -> Expr:
+    if isinstance(part, tuple):
+        return _opaque(*map(_of_part, part))
+    return _identity(part) if isinstance(part, Law) else part if isinstance(part, Expr) else data(repr(part))
+
+
+def _weighted(label: Shares, parts: list[Expr]) -> Expr:
+    if not isinstance(label, Softmax):
+        return sum((share * part for share, part in zip(label.shares, parts, strict=True)), ZERO)
+    # Only the differences of scores count, and each is linear in its coefficients.
+    products = {x: node(multiply, x.args, x.axis) for x in ordered(label.scores) if x.op in (MATVEC, GATHER)}
+    pairs = list(zip(substitute(label.scores, products), parts, strict=True))
+    return sum((_opaque(a - b, first, second) for a, first in pairs for b, second in pairs), ZERO)
+
+
+def _of_mixture(law: Mixture, parts: list[Expr]) -> Expr:
+    if len(law.labels) == 1:
+        return _weighted(law.label, parts)
+    return sum((_opaque(part, _weighted(row, parts)) for row, part in zip(law.labels, parts, strict=True)), ZERO)
+
+
 def _identity(law: Law, x: Expr | None = None) -> Expr:
     """Return a stand-in for a distribution, or for its density at x, that only `is_invariant` can evaluate."""
     if isinstance(law, Mixture):
-        return law.weight * _identity(law.first, x) + (1 - law.weight) * _identity(law.second, x)
-    if x is None or law.inner():
-        parts = [_identity(part) if isinstance(part, Law) else part for part in law.parts()]
-        return node(_DISTRIBUTION, (data(law.name), *parts, x or ZERO), "")
+        return _of_mixture(law, [_identity(each, x) for each in law.laws])
+    if x is None or law.inner() or law.elements > 1:
+        return _opaque(data(law.name), *map(_of_part, law.parts()), x or ZERO)
     lower, upper = law.support()
     inside = (ONE if lower is MINUS_INFINITY else x - lower) * (ONE if upper is INFINITY else upper - x)
-    return node(_DISTRIBUTION, (law.log_density(x), inside), "")
+    return _opaque(law.log_density(x), inside)
 
 
 def _joint(blocks: Iterable[Block]) -> Expr:
-    return sum((_identity(each.prior, each.symbol) for each in blocks if each.prior), ZERO)
+    blocks = list(blocks)
+    total = sum((_identity(each.prior, each.symbol) for each in blocks if each.prior and not each.joint), ZERO)
+    for joint in dict.fromkeys(each.joint for each in blocks if each.joint):
+        values = [each.value for each in joint.cells]
+        if isinstance(joint.law, Dirichlet):
+            total += sum(map(_opaque, joint.law.weights, values), ZERO)
+        else:
+            total += _identity(joint.law, _opaque(*values))
+    return total
 
 
 def likelihood_of(model: Declaration) -> list[Expr]:
     """Return stand-ins for the likelihood and for the distribution of the group effects."""
-    return [*(_identity(each.law) for each in model.observations), _joint(model.effects)]
+    return [*(_identity(each.declared) for each in model.lines), _joint(model.effects)]
 
 
 def exchanges(model: Declaration) -> tuple[Exchange, ...]:
@@ -89,11 +123,12 @@ def exchanges(model: Declaration) -> tuple[Exchange, ...]:
 def is_interchangeable(exchange: Exchange, model: Declaration) -> bool:
     """Return whether no prior or requirement tells the two parts apart."""
     priors = {each.symbol: each.prior for each in model.blocks}
-    splits = [x for whole in model.mixtures for x in whole.splits() if x.weight in exchange.change]
+    joined = {each.symbol for each in model.blocks if each.joint}
+    splits = [x for whole in model.mixtures for x in whole.splits() if x.weight in exchange.change.keys() - joined]
     for each in splits:
         # A weight's prior favours no component if it is centred on equal shares, for the two sides or for all.
-        means = (constant(0.5), constant(len(components(each.first)) / len(components(each))))
-        if (prior := priors.pop(each.weight, None)) and not set(prior.moments()[:1]) & set(means):
+        means = (constant(0.5), constant(len(components(each.laws[0])) / len(components(each))))
+        if (prior := priors.pop(each.label.shares[0], None)) and not set(prior.moments()[:1]) & set(means):
             return False
     return keeps_priors(exchange.change, model, priors)
 
@@ -160,14 +195,19 @@ def _of_terms(model: Declaration) -> Iterator[Exchange]:
 
 
 def _of_components(mixture: Mixture) -> Iterator[Exchange]:
-    laws, shares = zip(*components(mixture), strict=True)
+    is_nested = len(mixture.splits()) > 1 and all(each.weight for each in mixture.splits())
+    laws, shares = zip(*components(mixture), strict=True) if is_nested else (mixture.laws, ())
     ranks = {"location": 0, "scale": 1}
     slots = [sorted(law.slots(), key=lambda slot: ranks.get(slot[0].role, 2)) for law in laws]
     own = _own([[*(expr for _, expr in each), *expressions_in(law)] for each, law in zip(slots, laws, strict=True)])
     for i, j in combinations(range(len(laws)), 2):
         if type(laws[i]) is type(laws[j]) and (pairs := _paired(own[i], own[j])):
-            moved = list(shares)
-            moved[i], moved[j] = shares[j], shares[i]
+            order = [{i: j, j: i}.get(place, place) for place in range(len(laws))]
+            if not is_nested:
+                change = {x: new for x, new in mixture.relabelled(order).items() if new is not x}
+                yield Exchange(_swapped(pairs) | change, pairs)
+                continue
+            moved = [shares[place] for place in order]
             weights = _weights(mixture, list(shares), moved)
             # The shares are only permuted, so the Jacobian is the ratio of their volumes in the weights.
             volume = sum((_log_volume(each) for each in mixture.splits() if each.weight in weights), ZERO)
@@ -176,16 +216,18 @@ def _of_components(mixture: Mixture) -> Iterator[Exchange]:
 
 
 def _log_volume(split: Mixture) -> Expr:
-    first, second = (len(components(side)) - 1 for side in (split.first, split.second))
-    return first * log(split.weight) + second * log1p(-split.weight)
+    return sum(
+        ((len(components(x)) - 1) * log_share(w) for x, w in zip(split.laws, split.label.shares, strict=True)), ZERO
+    )
 
 
 def _weights(law: Law, shares: list[Expr], moved: list[Expr]) -> dict[Expr, Expr]:
     """Return the change of the weights that gives the components the `moved` shares in place of their own."""
     if not isinstance(law, Mixture):
         return {}
-    count, weight = len(components(law.first)), law.weight
-    change = _weights(law.first, shares[:count], moved[:count]) | _weights(law.second, shares[count:], moved[count:])
+    (first, second), weight = law.laws, law.label.shares[0]
+    count = len(components(first))
+    change = _weights(first, shares[:count], moved[:count]) | _weights(second, shares[count:], moved[count:])
     if {*shares[:count]} == {*moved[:count]} and {*shares[count:]} == {*moved[count:]}:
         return change
     if weight.op is not SYMBOL:

@@ -23,6 +23,7 @@ from thetahat.model.syntax.tree import (
     Operation,
     Statement,
     Text,
+    Tuple,
     excerpt,
 )
 
@@ -187,9 +188,14 @@ class _Parser:
 
     def _atom(self, depth: int) -> Node:
         if self._takes("("):
-            tree = self._expression(0, depth + 1)
+            tree, is_tuple = self._expression(0, depth + 1), self._marks[self._next] == ","
+            items = [tree]
+            while self._takes(",") and self._marks[self._next] != ")":
+                items.append(self._expression(0, depth + 1))
             if not self._takes(")"):
                 raise SyntaxError
+            if is_tuple:
+                return Tuple(tuple(items))
             return replace(tree, bracketed=True) if isinstance(tree, Operation) else tree
         if self._takes("."):
             return Dot()

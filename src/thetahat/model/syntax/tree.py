@@ -117,11 +117,22 @@ class Operation(Node):
 
 
 @dataclass(frozen=True)
+class Tuple(Node):
+    """The elements of a vector, as in `(u, v)`."""
+
+    items: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
 class Linear(Node):
-    """A formula of fixed terms, lowered: each term lists its factors, and the intercept has none."""
+    """A formula of fixed terms, lowered: each term lists its factors, and the intercept has none.
+
+    Its coefficients have the given `name`, or else a number.
+    """
 
     text: str
     terms: tuple[tuple[Node, ...], ...]
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -155,7 +166,7 @@ def children(node: Node) -> tuple[Node, ...]:
     match node:
         case Call(_, args, keywords):
             return (*args, *(value for _, value in keywords))
-        case Operation(_, operands):
+        case Operation(_, operands) | Tuple(operands):
             return operands
         case Linear(_, terms):
             return tuple(dict.fromkeys(factor for term in terms for factor in term))
@@ -167,6 +178,8 @@ def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
     if isinstance(node, Call):
         keywords = tuple((key, change(value)) for key, value in node.keywords)
         return replace(node, args=tuple(map(change, node.args)), keywords=keywords)
+    if isinstance(node, Tuple):
+        return Tuple(tuple(map(change, node.items)))
     return replace(node, operands=tuple(map(change, node.operands))) if isinstance(node, Operation) else node
 
 
@@ -190,6 +203,18 @@ def head(node: Node) -> str | None:
     return node.name if isinstance(node, Call) or (isinstance(node, Name) and not node.quoted) else None
 
 
+def plain_name(node: Node) -> str | None:
+    """Return the name that a node spells with no column in it: `a`, `beta[1]` or `transition[1,2]`."""
+    match node:
+        case Name(name):
+            return name
+        case Index(name, Number() as place):
+            return f"{name}[{show(place)}]"
+        case Index(name, Text(), spelled) if re.fullmatch(r"\d+(\s*,\s*\d+)+", spelled):
+            return f"{name}[{''.join(spelled.split())}]"
+    return None
+
+
 def quote(name: str) -> str:
     return name if re.fullmatch(NAME, name) and name not in WORDS else f"`{name}`"
 
@@ -204,15 +229,17 @@ def show(node: Node, outer: int = 0, spelled: bool = False) -> str:
     """Return text that parses back to the same tree; if `spelled`, with each call as it was written."""
     match node:
         case Name(name):
-            return quote(name)
+            return name if re.fullmatch(rf"{NAME}\[\d+(,\d+)+\]", name) else quote(name)
         case Number(value):
             return repr(value).removesuffix(".0")
         case Text(value):
             return f"'{value}'" if '"' in value else f'"{value}"'
-        case Linear(text):
-            return f"linear({text})"
+        case Linear(text, _, name):
+            return f"linear({text}, name={show(Text(name))})" if name else f"linear({text})"
         case Index(name, index):
-            return f"{quote(name)}[{show(index)}]"
+            return f"{quote(name)}[{node.spelled if index == Text(node.spelled) else show(index)}]"
+        case Tuple(items):
+            return f"({', '.join(show(each, 0, spelled) for each in items)}{',' * (len(items) == 1)})"
         case Call() if spelled and node.spelled:
             return node.spelled
         case Call(name, args, keywords):

@@ -1,0 +1,83 @@
+"""Read the tuples that a vector's distribution, or a label's, takes as arguments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from thetahat.algebra.evaluate import evaluate
+from thetahat.algebra.expr import CONSTANT, DATA, ONE, SYMBOL, ZERO, Expr, node
+from thetahat.algebra.identity import are_equal
+from thetahat.arrays import Array
+from thetahat.errors import ModelError
+from thetahat.families.correlations import order_of
+from thetahat.families.shares import Shares, Softmax
+from thetahat.families.vectors import LKJ, VECTORS, Vector
+from thetahat.model.data.inputs import ROWS, Memory
+from thetahat.model.reading.scope import Scope
+from thetahat.model.syntax.tree import Call, Node, Tuple, children, excerpt
+from thetahat.tables import Table
+
+_ROUNDING = 2e-3  # Thirds that are given to three places still add up to one.
+
+
+@dataclass(frozen=True)
+class Total:
+    """The sum of some responses. As a leaf of its own, it stays as it is while they are drawn afresh."""
+
+    source: Expr
+    columns: tuple[str, ...] = ()
+    is_stackable = True
+
+    @property
+    def leaf(self) -> Expr:
+        return node(DATA, (), ROWS, self.source)
+
+    def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
+        values[self.leaf] = evaluate(self.source, values)
+
+
+def read_shares(tree: Node, scope: Scope) -> Shares:
+    """Return the probabilities in a tuple, or those that the scores in `softmax(...)` give."""
+    if not isinstance(tree, Tuple) and not (isinstance(tree, Call) and tree.name == "softmax"):
+        raise ModelError(f"{excerpt(tree)} must be a tuple of probabilities, or softmax(...) of their scores")
+    given: list[Any] = [scope.expression(each) for each in children(tree)]
+    if isinstance(tree, Call):
+        return Softmax(*given)
+    total = sum(given, ZERO)
+    if total.op is CONSTANT and abs(total.label - 1) < _ROUNDING:
+        return Shares(*(each / total for each in given))
+    if not are_equal(total, ONE) and not any(are_equal(x, _left_by(given, x)) for x in given):
+        raise ModelError(
+            f"the probabilities {excerpt(tree)} must add up to 1, so one of them can have no prior or value of its "
+            "own. For a prior on all, put the tuple on the left of dirichlet(...)"
+        )
+    rests = [i for i, each in enumerate(given) if each is _left_by(given, each)]
+    given[(rests or [i for i, each in enumerate(given) if each.op not in (SYMBOL, CONSTANT)])[-1]] = None
+    return Shares(*given)
+
+
+def _left_by(shares: list[Expr], rest: Expr) -> Expr:
+    others = shares.copy()
+    others.remove(rest)
+    return Shares(*others, None).shares[-1]
+
+
+def read_vector(call: Call, scope: Scope, size: int) -> Vector:
+    def argument(kind: str, tree: Node) -> Any:
+        if kind == "shares":
+            return read_shares(tree, scope)
+        if kind == "total" and isinstance(tree, Call) and tree.name == "total":
+            return scope.use(Total(sum(map(scope.expression, tree.args), ZERO)))
+        value = tuple(map(scope.expression, tree.items)) if isinstance(tree, Tuple) else scope.expression(tree)
+        if kind in ("scalar", "total") and (isinstance(value, tuple) or (kind == "total" and value.varying)):
+            raise ModelError(f"in {call.name}, {excerpt(tree)} must be one {'known ' * (kind == 'total')}value")
+        return value
+
+    law = VECTORS[call.name]
+    parts = [argument(law.signature[key], tree) for key, tree in call.keywords]
+    if law is LKJ and (order := order_of(size)) * (order - 1) != 2 * size:
+        raise ModelError(
+            f"lkj is for the entries above a matrix's diagonal, of which there are 1, 3, 6 and so on, not {size}"
+        )
+    return law(*parts, *[size] * (law is LKJ))
