@@ -86,7 +86,7 @@ class StateReader:
         columns, own = self.scope.columns.keys(), dict[str, Statement]()
         for line in statements:
             is_hidden = (name := stochastic_column(line) or "") not in ("", *columns)
-            if is_hidden and columns & {*differentials(line.right)} and own.setdefault(name, line) is not line:
+            if is_hidden and differentials(line.right) and own.setdefault(name, line) is not line:
                 raise ModelError(f"d({quote(name)}) is given twice")
         used = {name for x in statements if x.kind == "~" for name in self._names(x.right)}
         for _ in own:
@@ -104,8 +104,12 @@ class StateReader:
         if series is not None and series not in scope.columns:
             raise DataError(message("in {series}: {}", unknown("column", series, scope.columns)))
         self.states = {name: x.left for name, x in self._laws.items() if isinstance(x.left, Index)}
-        for name, line in self._equations.items():
-            self.states[name] = Index(name, Name(next(x for x in differentials(line.right) if x in scope.columns)))
+        named = {name: [x for x in differentials(y.right) if x in scope.columns] for name, y in self._equations.items()}
+        for name, own in named.items():
+            # An equation of noise alone follows the time of the others.
+            if not (known := own or [x for each in named.values() for x in each]):
+                raise ModelError(f"d({quote(name)}) names no column as its time; add a term such as 0*d(t)")
+            self.states[name] = Index(name, Name(known[0]))
         # Whatever is built on a state restarts with it.
         lines, following = {**laws, **self._definitions}, dict(self.states)
         for _ in lines:
