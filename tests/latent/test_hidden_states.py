@@ -61,8 +61,8 @@ def test_a_local_level_has_the_dense_likelihood_smoother_and_forecast(walk, gap)
     expected = kriged(y, level_matrix(t, sd, tau), tau**2 * np.minimum.outer(times, t), tau**2 * times)
     states = fit.states(3)
     assert states.t.tolist() == times.tolist()
-    assert states[["estimate", "se"]].to_numpy().T == pytest.approx(expected, rel=1e-4)
-    assert fit.predict(3)[["estimate", "se"]].to_numpy().T == pytest.approx(expected[:, -3:], rel=1e-4)
+    assert pytest.approx(expected, rel=1e-4) == states[["estimate", "se"]].to_numpy().T
+    assert pytest.approx(expected[:, -3:], rel=1e-4) == fit.predict(3)[["estimate", "se"]].to_numpy().T
     assert fit.predict({"t": [122]}).se.item() == pytest.approx(expected[1, -1], rel=1e-4)
 
 
@@ -159,7 +159,9 @@ def test_a_saved_fit_has_the_same_states(walk, method, tmp_path):
 
 def test_the_command_line_gives_the_states(walk, tmp_path):
     walk.to_csv(path := tmp_path / "walk.csv", index=False)
-    result = CliRunner().invoke(main, ["fit", str(path), LEVEL, "--method", "mle", "--states", "--ahead", "2", "--json"])
+    result = CliRunner().invoke(
+        main, ["fit", str(path), LEVEL, "--method", "mle", "--states", "--ahead", "2", "--json"]
+    )
     assert result.exit_code == 0, result.output
     assert len(json.loads(result.stdout)["states"]) == 122
 

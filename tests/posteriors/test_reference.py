@@ -75,30 +75,31 @@ def test_reference_posterior(shared, name, model):
     assert_matches(th.fit(folder / "data.csv", model, seed=0).draws, folder)
 
 
-def test_gaussian_process_through_sample(shared):
-    folder = shared / "reference" / "posterior_gp_poisson"
-    x, counts = np.loadtxt(folder / "data.csv", delimiter=",", skiprows=1).T
-    squares = (x[:, None] - x) ** 2
+GP = "f[x] ~ gp(alpha, rho); rho ~ gamma(25, rate=4); alpha ~ halfnormal(2)"
+HIDDEN = [
+    ("posterior_gp_normal", f"y ~ normal(f[x], sqrt(sigma)); sigma ~ halfnormal(1); {GP}"),
+    ("posterior_gp_poisson", f"k ~ poisson(exp(f[x])); {GP}"),
+    (
+        "posterior_hmm_normal",
+        """y ~ hmm(normal(mu[1], 1), normal(mu[2], 1), transitions=P); P ~ dirichlet(1, 1)
+        mu[1] ~ normal(3, 1); mu[2] ~ normal(10, 1); require 0 < mu[1] < mu[2]""",
+    ),
+    (
+        "posterior_hmm_drive_exponential",
+        """(u, v) ~ hmm(exponential(rate=(phi[1], lambda[1])), exponential(rate=(phi[2], lambda[2])), transitions=P)
+        P[1,1] ~ beta(4, 2); P[2,2] ~ beta(4, 2); require phi[1] < phi[2] and lambda[1] < lambda[2]
+        phi[1] ~ normal(0, 1); phi[2] ~ normal(3, 1); lambda[1] ~ normal(0, 1); lambda[2] ~ normal(3, 1)""",
+    ),
+]
 
-    def latent(points):
-        rho, alpha = points[:, 0, None, None], points[:, 1, None, None]
-        # Far from the posterior the matrix is singular to rounding; a jitter that follows alpha keeps it definite.
-        covariance = alpha**2 * np.exp(-squares / (2 * rho**2)) + np.maximum(1e-10, 1e-13 * alpha**2) * np.eye(len(x))
-        return (np.linalg.cholesky(covariance) @ points[:, 2:, None])[:, :, 0]
 
-    def log_density(points):
-        rho, alpha, f = points[:, 0], points[:, 1], latent(points)
-        priors = 24 * np.log(rho) - 4 * rho - alpha**2 / 8 - 0.5 * np.square(points[:, 2:]).sum(1)
-        return priors + (counts * f - np.exp(f)).sum(1)
-
-    names = ["rho", "alpha", *(f"z{i}" for i in range(len(x)))]
-    bounds = {"rho": (0, 1e3), "alpha": (0, 1e3)}
-    fit = th.sample(
-        log_density, [5, 2, *np.zeros(len(x))], names=names, bounds=bounds, vectorized=True, draws=1500, seed=0
-    )
-    points = np.stack(list(fit.draws.values()), axis=2)
-    f = latent(points.reshape(-1, len(names))).reshape(*points.shape[:2], -1)
-    assert_matches(fit.draws | {f"f[{i + 1}]": f[:, :, i] for i in range(len(x))}, folder)
+@pytest.mark.parametrize(("name", "model"), HIDDEN, ids=[name for name, _ in HIDDEN])
+def test_reference_posterior_with_hidden_parts(shared, name, model):
+    folder = shared / "reference" / name
+    draws = th.fit(folder / "data.csv", model, seed=0).draws
+    # The reference numbers a process's points.
+    process = (each for key, each in draws.items() if key.startswith("f["))
+    assert_matches(draws | {f"f[{i}]": each for i, each in enumerate(process, 1)}, folder)
 
 
 def test_narrow_mode_among_many(shared):

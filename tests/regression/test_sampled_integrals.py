@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from regression.test_quadrature import assert_matches, binary
 from scipy import signal, special, stats
-from test_quadrature import assert_matches, binary
 
 import thetahat as th
 
@@ -48,7 +48,7 @@ def test_binary_rows_over_a_random_walk():
     likelihoods = np.exp(binary(y[:, None], grid))
 
     def loglik(tau):
-        return filtered(np.full(len(grid), 0.2), 0.2 * stats.norm.pdf(grid, grid[:, None], tau), likelihoods)
+        return filtered(np.full(len(grid), 0.2), 0.2 * stats.norm.pdf(grid, grid[:, None], abs(tau)), likelihoods)
 
     model = "y ~ bernoulli(logistic(u[t])); u[t] ~ normal(lag(u[t]), tau)"
     assert_matches(th.fit(in_time(y), model, method="mle"), ["tau"], loglik, [0.6])
@@ -76,19 +76,19 @@ def assert_matches_profile(fit, loglik):
 
 
 def test_random_discriminations():
-    """Three items have an integral over a grid of discriminations. Laplace's approximation puts their sd at zero."""
+    """Three items have an integral over a grid of discriminations."""
     rng, shifts = np.random.default_rng(0), np.array([-0.5, 0, 0.5])
-    y = rng.binomial(1, special.expit(np.array([0.5, 1.2, 2]) * rng.normal(size=(600, 1)) + shifts))
+    y = rng.binomial(3, special.expit(np.array([0.5, 1.2, 2]) * rng.normal(size=(300, 1)) + shifts))
     patterns, counts = np.unique(y, axis=0, return_counts=True)
-    logs, (abilities, weights) = np.linspace(-3, 3, 49), np.polynomial.hermite_e.hermegauss(60)
+    logs, (abilities, weights) = np.linspace(-2, 2, 49), np.polynomial.hermite_e.hermegauss(60)
     eta = np.exp(logs)[:, None] * abilities + shifts[:, None, None]
-    each = np.exp(binary(patterns.T[:, :, None, None], eta[:, None]))
+    each = stats.binom.pmf(patterns.T[:, :, None, None], 3, special.expit(eta[:, None]))
     table = np.log(np.einsum("piq,pjq,pkq,q->ijkp", *each, weights / weights.sum(), optimize=True)) @ counts
 
     def loglik(s):
         prior = stats.norm.logpdf(logs, 0, s) + np.log(logs[1] - logs[0])
         return special.logsumexp(table + prior + prior[:, None] + prior[:, None, None])
 
-    data = {"y": y.ravel(), "g": np.repeat(range(600), 3), "item": np.tile(range(3), 600), "b": np.tile(shifts, 600)}
-    model = "y ~ bernoulli(logistic(a[item]*t[g] + b)); t[g] ~ normal(0, 1); a[item] ~ lognormal(0, s)"
+    data = {"y": y.ravel(), "g": np.repeat(range(300), 3), "item": np.tile(range(3), 300), "b": np.tile(shifts, 300)}
+    model = "y ~ binomial(3, logistic(a[item]*t[g] + b)); t[g] ~ normal(0, 1); a[item] ~ lognormal(0, s)"
     assert_matches(th.fit(data, model, method="mle"), ["s"], loglik, [0.5])

@@ -27,7 +27,8 @@ _SCALE, _LENGTH = Argument("scale", lower=0, name="scale"), Argument("shape", lo
 _PERIOD = Argument("shape", lower=0, name="period")
 _FAINTEST = -40  # A smaller log-correlation is lost in rounding, and its products would be slow subnormal numbers.
 MOST_EXACT = 3000  # Beyond so many points, each step of a search on a dense matrix takes seconds.
-JITTER = 1e-9  # This share of the variance is added to each point's, where a smooth kernel's matrix must have a factor.
+# This share of the variance is added to each point's in a region. With less, rounding shows in the gradient.
+JITTER = 1e-7
 KNOTS_FOR_DRAWS = 128  # In each region of a large process. Most fits need no more.
 
 

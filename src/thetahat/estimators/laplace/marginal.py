@@ -77,6 +77,7 @@ class Marginal(ModeFinder):
             entries[:, self.pattern.parts[0]] -= mode.inverse.band.factor.reshape(1, -1)
             found += nodes.slopes(pull)
         found += self.run(self.sweeps.total, points, mode.effects, entries, pull)[1]
+        self.add_tree(points, mode.effects, pull)
         if self.pattern.rest or not nodes:
             found += self.run(self.sweeps.drift, points, mode.effects, shifts := mode.inverse.times(pull))[1]
             found += self._of_tree(points, mode, entries, shifts)

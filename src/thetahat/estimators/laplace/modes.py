@@ -153,12 +153,16 @@ class ModeFinder:
         value = self.run(sweep, points, effects, slope, *sums)[0]
         if curved:
             entries[:, self.layout.padding] = 2 * np.pi  # Each empty place then integrates to one.
-        if tree := self.pattern.tree:
-            for i, point in enumerate(points):
-                shapes, own = self.of_parameters(self.shapes, point), slice(self.pattern.lead)
-                value[i] += tree.log_density(shapes, effects[i, own], slope[i, own])
-                entries[i, self.pattern.parts[2].stop :] = shapes if curved else ()
-        return value, slope, entries
+            if self.pattern.tree:
+                entries[:, self.pattern.parts[2].stop :] = [self.of_parameters(self.shapes, x) for x in points]
+        return value + self.add_tree(points, effects, slope), slope, entries
+
+    def add_tree(self, points: Array, effects: Array, slope: Array) -> Array | float:
+        """Return the log-density of large processes, which the sweeps leave out, and add its gradient to `slope`."""
+        if not (tree := self.pattern.tree):
+            return 0.0
+        parts = zip(points, effects[:, : self.pattern.lead], slope[:, : self.pattern.lead], strict=True)
+        return np.array([tree.log_density(self.of_parameters(self.shapes, x), *own) for x, *own in parts])
 
     def _within_reach(self, entries: Array, inverse: Inverse, slope: Array, reach: Array) -> Array:
         """Return a step that rises. No prior holds a flat level, and one that overshoots hardly shows in the total.

@@ -8,13 +8,15 @@ from scipy import linalg
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import Values
 from thetahat.arrays import Array
-from thetahat.families.gaussian_process import JITTER, KNOTS_FOR_DRAWS, MOST_EXACT, GaussianProcess
+from thetahat.families.gaussian_process import KNOTS_FOR_DRAWS, MOST_EXACT, GaussianProcess
 from thetahat.model.latent.points import apart
 from thetahat.progress import task
 from thetahat.solvers.dissection import dissect
 
 # A Markov process feels each further neighbour at most 0.43 times as much, so these leave out 4e-5 of an sd.
 _NEIGHBOURS = 12
+# The variance of noise that is added to the known values, as a smooth kernel's matrix is singular without it.
+_JITTER = 1e-9
 
 
 def _neighbourhoods(law: GaussianProcess, points: Array, is_new: Array) -> list[tuple[Array, Array]]:
@@ -49,9 +51,9 @@ def draw_at_new_points(
             gaps = apart(points[:, np.append(known, new)], points[:, known], len(law.lengths))
             for own, scale, shape in zip(draws, scales, np.transpose(shapes), strict=True):
                 matrix = law.correlation_at(gaps, shape)
-                matrix[np.diag_indices(len(known))] += JITTER
+                matrix[np.diag_indices(len(known))] += _JITTER
                 factor = linalg.cholesky(matrix[: len(known)], lower=True, check_finite=False)
-                matrix[len(known) - 1] = own[known] + scale * np.sqrt(JITTER) * rng.standard_normal(len(known))
+                matrix[len(known) - 1] = own[known] + scale * np.sqrt(_JITTER) * rng.standard_normal(len(known))
                 solved = linalg.solve_triangular(factor, matrix[len(known) - 1 :].T, lower=True, check_finite=False)
                 left = np.sqrt(np.maximum(1 - np.square(solved[:, 1:]).sum(0), 0))
                 own[new] = solved[:, 0] @ solved[:, 1:] + scale * left * rng.standard_normal(len(new))
