@@ -47,6 +47,19 @@ def _pymc_model(name, d, centred=True):
             slope = corr * sd[1] / sd[0] * level + by_level("rest", sd[1] * (1 - corr**2) ** 0.5, d["g"])
             mean = coef[0] + level + (coef[1] + slope) * d["x1"] + coef[2] * d["x2"]
             pm.Normal("y", mean, pm.HalfNormal("sigma", 2), observed=d["y"])
+        elif name == "local level":
+            tau, first = pm.HalfNormal("tau", 2), pm.Normal.dist(0, 5)
+            level = pm.GaussianRandomWalk("level", 0, tau, init_dist=first, shape=len(d["y"]))
+            pm.Normal("y", level, pm.HalfNormal("sd", 2), observed=d["y"])
+        elif name == "volatility":
+            phi, tau = pm.Uniform("phi", -1, 1), pm.HalfNormal("tau", 1)
+            first = pm.Normal.dist(0, tau / pm.math.sqrt(1 - phi**2))
+            state = pm.AR("h", [phi], tau, init_dist=first, ar_order=1, shape=len(d["y"]))
+            pm.Normal("y", 0, pm.math.exp((pm.Normal("mu", 0, 5) + state) / 2), observed=d["y"])
+        elif name == "ordinal mixed":
+            ordered = {"transform": pm.distributions.transforms.ordered, "initval": np.arange(4) - 1.5}
+            eta = pm.Normal("b", 0, 2.5) * d["x"] + by_level("u", pm.HalfNormal("tau", 2), d["g"])
+            pm.OrderedLogistic("y", eta, pm.Normal("cut", 0, 5, shape=4, **ordered), compute_p=False, observed=d["y"])
         else:
             effects = pm.Normal("mu", 0, 5) + pm.HalfCauchy("tau", 5) * pm.Normal("z", shape=len(d["y"]))
             pm.Normal("y", effects, d["se"], observed=d["y"])
@@ -73,6 +86,7 @@ def nutpie_rate(name, data, low_rank=False, centred=True):
 def _numpyro_model(name, d):
     import jax.numpy as jnp
     from jax.experimental.ode import odeint
+    from jax.lax import scan
     from jax.scipy.special import expit
     from numpyro import distributions as law
     from numpyro import factor, sample
@@ -120,7 +134,20 @@ def _numpyro_model(name, d):
         )
         sample("y", law.BernoulliLogits(a * (sample("ability", law.Normal().expand((len(table), 1))) - b)), obs=table)
 
+    def hidden_markov():
+        loc = sample("loc", law.ImproperUniform(law.constraints.ordered_vector, (), (3,)))
+        factor("prior", law.Normal(0, 5).log_prob(loc).sum())
+        matrix = sample("transition", law.Dirichlet(jnp.ones((3, 3))))
+        densities = jnp.exp(law.Normal(loc, sample("scale", law.HalfNormal(2).expand([3]))).log_prob(d["y"][:, None]))
+
+        def step(ahead, density):
+            total = ahead @ density
+            return (ahead * density / total) @ matrix, total
+
+        factor("y", jnp.log(scan(step, jnp.ones(3) / 3, densities)[1]).sum())
+
     others = {"heavy tails": heavy_tails, "dose-response": dose_response, "wide logistic": logistic}
+    others["hidden Markov"] = hidden_markov
     return {"B2": line, "B3": gev, "B5": logistic, "B7": lotka_volterra, "W16": item_response, **others}[name]
 
 

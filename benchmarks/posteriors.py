@@ -26,6 +26,10 @@ BEST_PEERS = [
     ("W16", "item response (500 people, 30 items)", "NumPyro, jitted", 20, partial(numpyro_rate, warmup=500)),
     ("W17", "crossed (10,000 rows, 500 by 200 groups)", "nutpie", 20, partial(nutpie_rate, centred=False)),
     ("W18", "slopes (10,000 rows, 1,000 groups)", "nutpie", 20, nutpie_rate),
+    ("local level", "(200 points)", "nutpie", 5, nutpie_rate),
+    ("volatility", "(stochastic, 1,000 points)", "nutpie", 5, nutpie_rate),
+    ("hidden Markov", "(3 states, 1,000 rows)", "NumPyro, dense", 10, partial(numpyro_rate, dense=True)),
+    ("ordinal mixed", "(2,000 rows, 100 groups)", "nutpie", 10, nutpie_rate),
 ]
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import stats
 from scipy.integrate import solve_ivp
+from scipy.signal import lfilter
 from scipy.special import expit
 
 
@@ -100,6 +101,25 @@ def slopes(rng, n=10_000, levels=1000):
     return {"g": g, "x1": x1, "x2": x2, "y": rng.normal(intercept + slope * x1 - 0.4 * x2)}
 
 
+def local_level(rng, n=200):
+    return {"t": np.arange(n), "y": rng.normal(0.5 * rng.normal(size=n).cumsum())}
+
+
+def returns(rng, n=1000):
+    return {"t": np.arange(n), "y": rng.normal(0, np.exp(lfilter([0.25], [1, -0.95], rng.normal(size=n)) / 2 - 0.5))}
+
+
+def regimes(rng, n=1000):
+    """The chain keeps its state nine times in ten, and otherwise takes either of the other two."""
+    state = (rng.choice(3, n, p=[0.9, 0.05, 0.05]).cumsum()) % 3
+    return {"y": rng.normal(np.array([-2, 0, 3])[state], np.array([0.8, 1, 1.3])[state])}
+
+
+def ratings(rng, n=2000, judges=100):
+    g, x = np.arange(n) % judges, rng.normal(size=n)
+    return {"g": g, "x": x, "y": np.digitize(rng.logistic(0.8 * x + rng.normal(0, 0.7, judges)[g]), [-2, -0.5, 0.7, 2])}
+
+
 def _logistic_on(width):
     return f"y ~ bernoulli(logistic(linear({' + '.join(f'x{j}' for j in range(width))}))); coef ~ normal(0, 2.5)"
 
@@ -155,6 +175,24 @@ WORKLOADS = {
         slopes,
         """y ~ x1 + x2 + (1 + x1 | g); coef ~ normal(0, 5)
         sd_g ~ halfnormal(1); sd_g_x1 ~ halfnormal(1); corr_g_x1 ~ uniform(-1, 1); scale ~ halfnormal(2)""",
+    ),
+    "local level": (
+        local_level,
+        """y ~ normal(level[t], sd); level[t] ~ normal(lag(level[t]), tau); initial(level) ~ normal(0, 5)
+        sd ~ halfnormal(2); tau ~ halfnormal(2)""",
+    ),
+    "volatility": (
+        returns,
+        """y ~ normal(0, exp(h[t]/2)); h[t] ~ normal(mu + phi*(lag(h[t]) - mu), tau)
+        initial(h) ~ normal(mu, tau/sqrt(1 - phi^2)); mu ~ normal(0, 5); phi ~ uniform(-1, 1); tau ~ halfnormal(1)""",
+    ),
+    "hidden Markov": (
+        regimes,
+        "y ~ hmm(normal, k=3); loc ~ normal(0, 5); scale ~ halfnormal(2); transition ~ dirichlet(1, 1, 1)",
+    ),
+    "ordinal mixed": (
+        ratings,
+        "y ~ ordinal(b*x + u[g]); u[g] ~ normal(0, tau); b ~ normal(0, 2.5); tau ~ halfnormal(2); cut ~ normal(0, 5)",
     ),
 }
 

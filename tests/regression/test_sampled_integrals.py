@@ -48,7 +48,7 @@ def test_binary_rows_over_a_random_walk():
     likelihoods = np.exp(binary(y[:, None], grid))
 
     def loglik(tau):
-        return filtered(np.full(len(grid), 0.2), 0.2 * stats.norm.pdf(grid, grid[:, None], abs(tau)), likelihoods)
+        return filtered(np.full(len(grid), 0.2), 0.2 * stats.norm.pdf(grid, grid[:, None], max(tau, 0.1)), likelihoods)
 
     model = "y ~ bernoulli(logistic(u[t])); u[t] ~ normal(lag(u[t]), tau)"
     assert_matches(th.fit(in_time(y), model, method="mle"), ["tau"], loglik, [0.6])
