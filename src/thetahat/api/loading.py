@@ -57,6 +57,7 @@ class _LabelledColumn:
     codes: Array
     labels: tuple[str, ...]
     values: Array | None
+    is_ranked: bool
 
     def numbers(self) -> Array:
         if self.values is None:
@@ -112,7 +113,7 @@ def _column(record: dict[str, Any], rows: int) -> Column:
         return TypedColumn(_shaped(record["numbers"], rows))
     values = _shaped(record["numbers"], rows) if "numbers" in record else None
     codes = _shaped(record["codes"], rows, dtype=np.int64)
-    return _LabelledColumn(record["kind"], codes, tuple(record["labels"]), values)
+    return _LabelledColumn(record["kind"], codes, tuple(record["labels"]), values, record.get("ranked", False))
 
 
 def _model(record: dict[str, Any], call: dict[str, Any]) -> Model:

@@ -12,18 +12,21 @@ import numpy as np
 from thetahat.api.request import Request
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, listing
-from thetahat.inference.prediction.predictive import draw_priors, draw_responses, response_names
+from thetahat.inference.prediction.predictive import draw_priors, draw_responses, response_names, with_labels
 from thetahat.messages import Option, message
 from thetahat.model.bound import Model
-from thetahat.model.data.binding import spec_for
+from thetahat.model.data.binding import classes_in, spec_for
 from thetahat.model.data.inputs import Memory, read_inputs
 from thetahat.model.data.missing import Gaps
-from thetahat.model.dynamic.description import is_dynamic, stochastic_column
+from thetahat.model.data.selection import column_kinds
+from thetahat.model.dynamic.description import stochastic_column
+from thetahat.model.formulas.lowering import class_columns
 from thetahat.model.formulas.smooths import DEFAULT_SIZE, smooths_in
 from thetahat.model.observation import CENSORING
 from thetahat.model.reading.arguments import check_arguments
+from thetahat.model.spec import ModelSource
 from thetahat.model.syntax.parser import statements
-from thetahat.model.syntax.tree import Call, Index, Statement, head, names_in, show
+from thetahat.model.syntax.tree import Call, Index, Statement, Tuple, head, names_in, show
 from thetahat.options import checks_options
 from thetahat.starts.priors import Prior
 from thetahat.tables import READ_OPTIONS, Table, as_table
@@ -69,10 +72,13 @@ def simulate(
     if covariates is not None and rows != covariates.n_rows:
         raise ModelError(message("{n}, but the data have {} rows; give one of them", f"{covariates.n_rows:,}", n=n))
     lines = statements(request.text)
-    bare = not is_dynamic(lines) and any(each.kind == "~" and not each.left for each in lines)
+    bare = any(each.kind == "~" and not each.left for each in lines)
     responses = ["x"] if bare else _responses(lines, given, covariates.names if covariates else ())
     placeholders = as_table(dict.fromkeys(responses, np.ones(rows)))
-    bound = _bind(placeholders if covariates is None or bare else covariates.with_columns(placeholders), request, given)
+    source = replace(request.source(started=tuple(given)), estimating=False)
+    if covariates and (classed := class_columns(source, column_kinds(covariates))):
+        source = replace(source, classes=classes_in(covariates, source, classed))
+    bound = _bind(placeholders if covariates is None or bare else covariates.with_columns(placeholders), source, given)
     drawn = _draw(bound, given, covariates, np.random.default_rng(request.options.seed))
     if bare:
         return drawn["x"]
@@ -92,15 +98,16 @@ def _responses(lines: tuple[Statement, ...], given: Mapping[str, float], columns
     for left, right in (each for each in drawn if not isinstance(each[0], Index)):
         if isinstance(left, Call) and left.name in CENSORING:
             raise ModelError(f"simulate draws uncensored values; put one column in place of {show(left)!r}")
-        name = next(iter(names_in(left)), "coef")
-        used = name in names_in(*(other.right for other in lines if other.right is not right))
-        if name not in (*given, "coef") and not (used and not given and not names_in(right)):
-            found.append(name)
+        own = [x for x in (left.items if isinstance(left, Tuple) else [left]) if not isinstance(x, Index)]
+        for name in (next(iter(names_in(each)), "coef") for each in own):
+            used = name in names_in(*(other.right for other in lines if other.right is not right))
+            if name not in (*given, "coef") and not (used and not given and not names_in(right)):
+                found.append(name)
     return found or names_in(*(left for left, _ in drawn))[:1]
 
 
-def _bind(table: Table, request: Request, given: Mapping[str, float]) -> Model:
-    spec = spec_for(table, replace(request.source(started=tuple(given)), estimating=False))
+def _bind(table: Table, source: ModelSource, given: Mapping[str, float]) -> Model:
+    spec = spec_for(table, source)
     table = Gaps(table, spec, blank=spec.dynamics.blank).table
     # A fit's coefficients say how many knots its smooths came to have.
     counts = Counter(name.partition("[")[0] for name in given)
@@ -139,10 +146,8 @@ def _draw(
     check_arguments(model, values)
     names, drawn = response_names(model), draw_responses(model, values, rng)
     whole = {each.response.value for each in model.spec.observations if each.law.discrete}
-    return {
-        names[key]: sample.ravel().astype(np.int64) if key in whole and np.abs(sample).max() < 2**62 else sample.ravel()
-        for key, sample in drawn.items()
-    }
+    drawn = {key: x.astype(np.int64) if key in whole and np.abs(x).max() < 2**62 else x for key, x in drawn.items()}
+    return {names[key]: sample.ravel() for key, sample in with_labels(model, drawn).items()}
 
 
 def _draw_series(model: Model, parameters: Array, given: Table | None, rng: np.random.Generator) -> dict[str, Array]:

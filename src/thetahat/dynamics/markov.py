@@ -16,7 +16,7 @@ from thetahat.algebra.functions import relative_exps
 from thetahat.arrays import Array
 from thetahat.dynamics.neighbours import neighbour, rows_beside
 from thetahat.dynamics.recursion import has_neighbour, past, recur
-from thetahat.families.base import Evaluator, Law
+from thetahat.families.base import Evaluator
 from thetahat.families.mixtures import Mixture
 from thetahat.families.shares import Inferred, Shares
 
@@ -88,7 +88,3 @@ class HiddenMarkov(Mixture):
         while (maps != maps[..., :1]).any():
             maps, before = np.take_along_axis(maps, maps[..., before, :], -1), before[before]
         return maps[..., 0]
-
-    def in_states(self, indicators: Sequence[Expr]) -> Law:
-        """Return the distribution of rows whose states are known."""
-        return Mixture(Inferred(*indicators), *self.laws)

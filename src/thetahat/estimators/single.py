@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from thetahat.errors import DataError
 from thetahat.estimators.base import Options
 from thetahat.estimators.estimates import Estimate, Estimates
@@ -25,6 +27,8 @@ def estimate_one(model: Model, estimator: Estimator, options: Options) -> tuple[
     for reason in estimator.unfit_series(model).values():
         raise DataError(reason)
     (estimate,) = estimate_stack(model, estimator, options)
+    if estimate.status == "ok" and not estimate.run and any(each.absent for each in model.spec.classes.values()):
+        estimate = replace(estimate, status="boundary")
     if not (model.spec.dynamics.is_ordered or model.structure.processes or model.structure.bases):
         return model, estimate
     from thetahat.estimators.refinement import refined

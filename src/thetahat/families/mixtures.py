@@ -172,6 +172,12 @@ def components(law: Law) -> list[tuple[Law, Expr]]:
     return [(part, weight * share) for side, weight in sides for part, share in components(side)]
 
 
+def flattened(law: Mixture) -> Mixture:
+    """Return the same distribution with one label, if its components are mixtures too."""
+    laws, shares = zip(*components(law), strict=True)
+    return law if law.labels[1:] or len(laws) == len(law.laws) else Mixture(Inferred(*shares), *laws)
+
+
 def mixtures_in(law: Law) -> list[Mixture]:
     """Return the mixtures in a distribution, without the splits that are only nested in another."""
     if isinstance(law, Mixture) and all(each.weight for each in law.splits()):

@@ -1,4 +1,4 @@
-"""Each hidden state or Gaussian process at each of its levels, with its band."""
+"""What a model hides, as a table: each state or Gaussian process with its band, or the probabilities of labels."""
 
 from __future__ import annotations
 
@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.errors import NotApplicableError
+from thetahat.errors import ModelError, NotApplicableError
 from thetahat.inference.intervals.answer import answer
 from thetahat.inference.intervals.quantity import of_parameters
+from thetahat.inference.labels import label_names, label_probabilities, labelled_lines
+from thetahat.inference.prediction.continuation import extended
 from thetahat.inference.prediction.predict import FIGURES
 from thetahat.inference.prediction.processes import with_new_times
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
 from thetahat.model.bound import Model
+from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.latent.extension import Levels, levels_in, rows_ahead
 from thetahat.model.latent.timeline import Timeline, as_column
 
@@ -36,6 +40,26 @@ def figures_at(solution: Solution, places: Array, level: float) -> dict[str, Arr
     return dict(zip(FIGURES, (x[0] for x in (estimate, found.se, found.lower, found.upper)), strict=True))
 
 
+def _labels(solution: Solution, ahead: int) -> Any:
+    """Return a data frame with a row for each of the data's, and a column for each label."""
+    import pandas as pd
+
+    model, rows = solution.model, in_given_order(solution.model)
+    if not (lines := labelled_lines(model)):
+        raise NotApplicableError("this model has no mixture and nothing else hidden; summary lists its parameters")
+    if ahead and not model.spec.dynamics.has_lags:
+        raise ModelError(message("{ahead:bare} needs a model that runs along the rows, such as hmm"))
+    whole, later = extended(model, ahead)[:2] if ahead else (model, np.arange(0))
+    columns: dict[str, Array] = {}
+    for line in lines:
+        found = label_probabilities(solution, line)[:, rows]
+        found = np.hstack([found, label_probabilities(solution, line, whole)[:, later]]) if ahead else found
+        columns |= {
+            f"{line.response.text}_" * (len(lines) > 1) + x: y for x, y in zip(label_names(line), found, strict=True)
+        }
+    return pd.DataFrame(columns)
+
+
 def states(solution: Solution, ahead: int = 0, level: float = 0.95, substeps: bool = False) -> Any:
     """Return a data frame with a row for each state and time, and then for each step `ahead`.
 
@@ -45,7 +69,7 @@ def states(solution: Solution, ahead: int = 0, level: float = 0.95, substeps: bo
 
     fitted, frames = solution.model, []
     if not fitted.structure.processes:
-        raise NotApplicableError("this model has no hidden state and no Gaussian process; summary lists its parameters")
+        return _labels(solution, ahead)
     future = with_new_times(solution, rows_ahead(fitted, ahead)) if ahead else solution
     for block in fitted.structure.processes:
         levels = next(each for each in levels_in(fitted) if each.axis == block.symbol.axis)

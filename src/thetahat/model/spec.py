@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache, reduce
 from thetahat.algebra.expr import Expr, Values, data
 from thetahat.algebra.limits import at_zero
 from thetahat.families.base import expressions_in
+from thetahat.model.data.classes import ClassValues, Seen
 from thetahat.model.data.inputs import ROWS, Input, Slots, inputs_behind
 from thetahat.model.dynamic.description import Dynamics
 from thetahat.model.observation import Observation, chained
@@ -23,6 +24,7 @@ Kinds = tuple[tuple[str, str], ...]
 @dataclass(frozen=True)
 class ModelSource:
     """The model as the user gave it. `reserved` columns are for counts or groups; `started` parameters have starts.
+    `classes` are those that the data show for each ordinal or categorical response.
 
     `edition` is that of the rules for reading it. A saved result keeps its own, since its estimates rest on them. In
     edition 1 a family's name may be a parameter, a squared one has either sign, a row needs every column, lags count
@@ -41,6 +43,7 @@ class ModelSource:
     started: tuple[str, ...] = ()
     estimating: bool = True
     edition: int = 2
+    classes: tuple[tuple[str, Seen], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +106,11 @@ class ModelSpec:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(column for each in self.inputs for column in each.columns))
+
+    @cached_property
+    def classes(self) -> dict[Expr | None, ClassValues]:
+        """The ordinal and categorical responses, by their leaves."""
+        return {each.leaf: each for each in self.inputs if isinstance(each, ClassValues)}
 
     def columns_in(self, exprs: Iterable[Expr]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(column for each in inputs_behind(exprs, self.inputs) for column in each.columns))

@@ -17,7 +17,6 @@ from thetahat.inference.solution import Solution
 from thetahat.messages import Message
 from thetahat.model.bound import Model
 from thetahat.model.data.binding import RowOptions
-from thetahat.model.data.inputs import Numbers
 from thetahat.model.dynamic.clock import timing_columns
 from thetahat.model.dynamic.description import REFINEMENT
 from thetahat.model.spec import ModelSource, ModelSpec
@@ -32,7 +31,7 @@ from thetahat.tables import Table
 _INLINE = 256
 # The keywords that give the saved rows their meaning: all but those that have done their work by choosing the rows,
 # and the fields that binding fills in for itself.
-_LEFT_OUT = ("text", "reserved", "started", "estimating", "edition", "where", "per_year", "years")
+_LEFT_OUT = ("text", "reserved", "started", "estimating", "edition", "classes", "where", "per_year", "years")
 _MODEL_KEYWORDS = [each.name for each in (*fields(ModelSource), *fields(RowOptions)) if each.name not in _LEFT_OUT]
 _STRETCH = ("data", "indices", "indptr")  # Compressed sparse rows.
 
@@ -83,12 +82,12 @@ def _column(table: Table, name: str, may_label: bool) -> dict[str, Any]:
     numbers = record.get("numbers")
     if record["kind"] != "number" or numbers is None or (may_label and _could_be_labels(numbers)):
         record["codes"], record["labels"] = table.levels(name)
-    return record
+    return record | ({"ranked": True} if getattr(table.column(name), "is_ranked", False) else {})
 
 
 def columns_record(table: Table, spec: ModelSpec, used: Container[str | None]) -> list[dict[str, Any]]:
     """Record the `used` columns as they were understood, so that their cells are never read again."""
-    labelling = {name for each in spec.inputs if not isinstance(each, Numbers) for name in each.columns}
+    labelling = {name for each in spec.inputs if not getattr(each, "is_numeric", False) for name in each.columns}
     return [_column(table, name, name in labelling) for name in table.names if name in used]
 
 

@@ -140,10 +140,13 @@ class Fit(Queried[Interval]):
         return ask(self._of_data, question, argument, level=level, kind=kind, at=at)
 
     def predict(self, new_data: Any = None, kind: str = "mean", *, level: float = 0.95) -> pd.DataFrame:
-        """For each row, the mean or a new observation, with its interval. By default, for the fitted rows."""
+        """For each row, the mean or a new observation, with its interval. By default, for the fitted rows.
+
+        An ordinal or categorical response has a row for each class too, with its probability.
+        """
         from thetahat.inference.prediction.predict import predict
 
-        return predict(self._of_data, new_data, kind=kind, level=level, as_given=True).to_frame()
+        return predict(self._of_data, new_data, kind=kind, level=level, as_given=True, by_class=True).to_frame()
 
     def _rows_ahead(self, count: int) -> pd.DataFrame:
         """What tells apart the rows of `predict(count)`."""
@@ -159,7 +162,11 @@ class Fit(Queried[Interval]):
         )
 
     def states(self, ahead: int = 0, *, level: float = 0.95) -> pd.DataFrame:
-        """Each hidden state or Gaussian process with its band, given all the data, and so many steps `ahead`."""
+        """What is hidden, given all the data, and so many steps `ahead`.
+
+        That is each row's probability of each component or Markov state; or each continuous state or Gaussian process
+        with its band; or the probability of each value of a discrete unknown.
+        """
         from thetahat.inference.states import states
 
         return states(self._of_data, ahead, level)

@@ -10,6 +10,7 @@ from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import DATA, Expr, Values, data, leaves
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Family, Law
+from thetahat.families.classes import Ordinal
 from thetahat.families.sample import Sample
 from thetahat.families.symmetric import Symmetric
 
@@ -25,6 +26,8 @@ def _acts_on_logs(law: Law, argument: Argument) -> bool:
 
 def _linked(law: Law, argument: Argument, sample: Sample) -> Sample:
     """Return the sample on the scale of this location. Values with no logarithm belong to another component."""
+    if isinstance(law, Ordinal):
+        return law.as_locations(sample)
     if not _acts_on_logs(law, argument):
         return sample
     if (sample.min > 0).all():

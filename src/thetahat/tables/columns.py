@@ -216,10 +216,11 @@ def from_cells(texts: list[str], notation: Notation) -> Column:
 class TextColumn(_Checked):
     """Cells as codes into their distinct texts, so that each spelling is interpreted once.
 
-    The code -1 is a missing cell. A categorical keeps the order of its texts and is always of kind "text".
+    The code -1 is a missing cell. A categorical keeps the order of its texts and is always of kind "text". It
+    `is_ranked` if the user has chosen that order.
     """
 
-    _is_subset = False
+    _is_subset = is_ranked = False
 
     def __init__(self, codes: Array, texts: Sequence[str], notation: Notation, categorical: bool = False) -> None:
         self.codes, self.texts, self.notation, self.categorical = codes, texts, notation, categorical
@@ -291,6 +292,7 @@ class TextColumn(_Checked):
             codes, texts, reading = codes[:-1] - 1, [texts[code] for code in used[1:]], reading.of_texts(used[1:])
         taken = TextColumn(codes, texts, self.notation, self.categorical)
         taken._reading, taken._sentinels, taken._is_subset = reading, self._sentinels, True
+        taken.is_ranked = self.is_ranked
         return taken
 
     def for_frame(self) -> Any:
@@ -309,7 +311,7 @@ class TextColumn(_Checked):
             return np.array([*texts, None], dtype=object)[self.codes]
         codes, labels = self.levels()
         if self.categorical:
-            return pd.Categorical.from_codes(codes, labels)
+            return pd.Categorical.from_codes(codes, labels, self.is_ranked)
         return pd.Series([*labels, None]).array.take(codes)
 
     @property

@@ -180,7 +180,9 @@ def _pandas_column(name: str, values: Any, notation: Notation) -> Column:
     """Return a column with one of pandas' own types: categorical, nullable, text, or dates in a time zone."""
     array = getattr(values, "array", values)
     if hasattr(array, "categories"):
-        return _categorical(array.codes, array.categories, notation)
+        # Categories that are not sorted have been listed by hand.
+        is_ranked = array.ordered or not array.categories.is_monotonic_increasing
+        return _categorical(array.codes, array.categories, notation, is_ranked)
     if hasattr(array.dtype, "pyarrow_dtype"):
         return _arrow_column(name, array.__arrow_array__(), notation)
     if getattr(array.dtype, "tz", None):
@@ -200,7 +202,10 @@ def _polars_column(name: str, values: Any, notation: Notation) -> Column:
     if str(values.dtype) in ("Int128", "UInt128"):  # Arrow has no such type.
         values = values.cast(pl.String)
     if values.dtype == pl.Categorical:  # Unlike an Enum, it has no order of its own.
-        values = values.cast(pl.Enum(sorted(values.drop_nulls().unique().to_list(), key=natural_key)))
+        order = sorted(values.drop_nulls().unique().to_list(), key=natural_key)
+        return _categorical(
+            values.cast(pl.Enum(order)).to_physical().cast(pl.Int64).fill_null(-1), order, notation, False
+        )
     return _arrow_column(name, values.to_arrow(), notation)
 
 
@@ -211,7 +216,7 @@ def _arrow_column(name: str, values: Any, notation: Notation) -> Column:
 
     kind = values.type
     if types.is_dictionary(kind):
-        return _categorical(*to_codes(values), notation)
+        return _categorical(*to_codes(values), notation, kind.ordered)
     if types.is_floating(kind):
         floats = to_array(values, np.float32 if types.is_float32(kind) else np.float64, np.nan)[0]
         return TypedColumn(floats, None, notation)
@@ -231,6 +236,8 @@ def _arrow_column(name: str, values: Any, notation: Notation) -> Column:
     return _array_column(name, values.to_numpy(zero_copy_only=False) if is_date else values.to_pylist(), notation)
 
 
-def _categorical(codes: Any, categories: Iterable[object], notation: Notation) -> Column:
+def _categorical(codes: Any, categories: Iterable[object], notation: Notation, is_ranked: bool) -> Column:
     labels = [str(item).removesuffix(".0") if isinstance(item, float) else str(item) for item in categories]
-    return TextColumn(np.asarray(codes, dtype=np.int64), labels, notation, categorical=True)
+    column = TextColumn(np.asarray(codes, dtype=np.int64), labels, notation, categorical=True)
+    column.is_ranked = is_ranked
+    return column

@@ -107,9 +107,10 @@ class Table:
         """Return where the user would find this row, such as "line 9 of flows.csv"."""
         return self._locate(int(row_index))
 
-    def holds_strings(self, name: str) -> bool:
-        """Whether the user's own object has strings in this column. In a file, everything is written as text."""
-        return self._borrowed and name in self._makers and isinstance(self.column(name), TextColumn)
+    def spells_numbers(self, name: str) -> bool:
+        """Whether the user's own object has numbers as strings here. In a file, everything is written as text."""
+        has_strings = self._borrowed and name in self._makers and isinstance(self.column(name), TextColumn)
+        return has_strings and self.kind(name) == "number"
 
     def keep(self, names: Iterable[str]) -> None:
         """Copy these columns if they are the user's own arrays, which may change while a result still needs them."""

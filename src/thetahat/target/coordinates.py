@@ -32,10 +32,10 @@ class Maps:
 
     @cached_property
     def crossed(self) -> dict[tuple[int, int], Expr]:
-        """The slope of each single parameter in each coordinate that is not its own, as where its range moves."""
-        single = {each: i for i, each in enumerate(self.unknowns) if not each.axis}
-        pairs = ((i, single[x]) for i in single.values() for x in leaves([self.forward[i]], SYMBOL) if x in single)
-        return {(i, j): derivative(self.forward[i], self.unknowns[j]) for i, j in pairs if i != j}
+        """The slope of each parameter in each other coordinate along its axis, as where its range moves."""
+        places = {each: i for i, each in enumerate(self.unknowns)}
+        pairs = ((i, x) for own, i in places.items() for x in leaves([self.forward[i]], SYMBOL) if x.axis == own.axis)
+        return {(i, places[x]): derivative(self.forward[i], x) for i, x in pairs if places.get(x, i) != i}
 
 
 @lru_cache(maxsize=256)
@@ -118,7 +118,7 @@ class Coordinates:
         found = self.slopes(points[:, None]) * np.eye(points.shape[1])
         crossed = evaluate_all(self.maps.crossed.values(), self.assign(self.maps.unknowns, points[:, None]))
         for (i, j), slope in zip(self.maps.crossed, crossed, strict=True):
-            found[:, self.slices[i].start, self.slices[j].start] = np.ravel(slope)
+            found[:, np.r_[self.slices[i]], np.r_[self.slices[j]]] = slope[:, 0] if slope.ndim else slope
         return found
 
     def natural_steps(self, points: Array, steps: Array) -> Array:

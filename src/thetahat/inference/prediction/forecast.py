@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from thetahat.inference.questions.undefined import EXPLODES, UndefinedError, fau
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.dynamic.order import BEFORE
+from thetahat.model.observation import Observation
 from thetahat.precision.covariance import dense
 from thetahat.solvers.triangle import axes_of
 
@@ -77,16 +79,23 @@ def _columns(estimate: Array, values: Array, level: float, discrete: bool) -> Ar
 
 
 def forecast(
-    solution: Solution, draws: Array | None, whole: Model, blank: Array, known: Array, kind: str, level: float
+    solution: Solution,
+    draws: Array | None,
+    whole: Model,
+    lines: list[Observation],
+    blank: Array,
+    known: Array,
+    kind: str,
+    level: float,
 ) -> dict[Any, Array]:
-    """For each response's leaf: the estimate, se, lower and upper of the blank rows, from simulated paths.
+    """For each line's response: the estimate, se, lower and upper of the blank rows, from simulated paths.
 
     The `known` rows are those that have their response and enough of a past.
     """
     rng = np.random.default_rng([solution.options.seed, 4])
     vectors = _vectors(solution, draws, rng)
     try:
-        return _from_paths(solution, draws is not None, vectors, whole, blank, kind, level, rng)
+        return _from_paths(solution, draws is not None, vectors, whole, lines, blank, kind, level, rng)
     except UndefinedError:
         # A normal approximation may stray to parameters under which the fitted rows themselves are impossible.
         legal, values = np.ones(len(vectors), bool), whole.at(vectors)
@@ -94,7 +103,7 @@ def forecast(
             legal &= ~(marks & known).any((1, 2))
         if legal.all() or not legal.any():
             raise
-    return _from_paths(solution, draws is not None, vectors[legal], whole, blank, kind, level, rng)
+    return _from_paths(solution, draws is not None, vectors[legal], whole, lines, blank, kind, level, rng)
 
 
 @np.errstate(all="ignore")
@@ -103,6 +112,7 @@ def _from_paths(
     are_draws: bool,
     vectors: Array,
     whole: Model,
+    lines: list[Observation],
     blank: Array,
     kind: str,
     level: float,
@@ -124,15 +134,15 @@ def _from_paths(
     exact, rough = draw_paths(whole, centre, blank, rng, paths * count, True, strict=True), simulated(centre, True)
     alike = simulated(vectors, True) if kind == "mean" or are_draws else rough
     apart, found = simulated(vectors, False) if kind != "mean" else {}, {}
-    for observation in whole.spec.observations:
-        leaf = observation.response.leaf or observation.response.value
-        central = exact[leaf].mean((0, 1))
-        means = alike[leaf].mean(1) - rough[leaf].mean((0, 1)) + central
-        values = means if kind == "mean" else apart[leaf].reshape(-1, len(central))
+    for observation in lines:
+        own = partial(evaluate, observation.response.leaf or observation.response.value)
+        central = own(exact).mean((0, 1))
+        means = own(alike).mean(1) - own(rough).mean((0, 1)) + central
+        values = means if kind == "mean" else own(apart).reshape(-1, len(central))
         if not np.isfinite(values).all():
             shares = np.zeros(whole.rows)
             shares[blank] = 1 - np.isfinite(values).mean(0)
             raise UndefinedError(EXPLODES, shares)
         estimate = means.mean(0) if are_draws else central
-        found[leaf] = _columns(estimate, values, level, observation.law.discrete and kind != "mean")
+        found[observation.response] = _columns(estimate, values, level, observation.law.discrete and kind != "mean")
     return found

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
+from itertools import chain, combinations
 from numbers import Integral
 from typing import Any
 
@@ -13,11 +13,13 @@ import numpy as np
 from scipy import special
 
 from thetahat.algebra.axes import length
-from thetahat.algebra.expr import ONE, SYMBOL, Expr, leaves, ordered
+from thetahat.algebra.expr import ONE, SYMBOL, Expr, constant, equal, exp, leaves, ordered
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.families import numeric
 from thetahat.families.base import Family
+from thetahat.families.classes import classes_of
+from thetahat.families.discrete import Bernoulli
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.answer import critical_value, sample_ends
 from thetahat.inference.intervals.delta import STEP, Delta, LookUps, delta_slopes
@@ -44,11 +46,14 @@ from thetahat.inference.questions.undefined import (
     within_range,
 )
 from thetahat.inference.solution import Solution
+from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
+from thetahat.model.data.classes import are_numbers, values_of
 from thetahat.model.data.inputs import ROWS, Codes, inputs_behind, read_inputs
 from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.latent.extension import rows_ahead
-from thetahat.model.observation import Observation
+from thetahat.model.observation import Observation, Response
+from thetahat.model.spec import ModelSpec
 from thetahat.progress import task
 from thetahat.tables import Table, trusted_table
 
@@ -228,6 +233,24 @@ def _for_mean(model: Model, observation: Observation) -> Observation:
     return replace(observation, law=law.mapped(lambda expr: ONE if expr in idle else expr))
 
 
+def _classes(spec: ModelSpec, line: Observation) -> list[Any]:
+    """Return the classes of a line, as its column has them."""
+    if (own := spec.classes.get(line.response.leaf)) is None or not classes_of(line.law):
+        return [""]
+    return list(values_of(own.labels) if are_numbers(own.labels) else own.labels)
+
+
+def _indicators(line: Observation) -> list[Observation]:
+    """Return a line for each class, whose mean is its probability."""
+    law, found = line.population, []
+    classes = classes_of(law)
+    assert classes is not None
+    for value in classes.values:
+        is_it, share = equal(line.response.value, value), exp(law.log_density(constant(value)))
+        found.append(Observation(Response(line.response.text, is_it, is_it, is_it), Bernoulli(share), line.seen))
+    return found
+
+
 def _with_responses(solution: Solution, model: Model, table: Table, seen: list[Array]) -> Model:
     """Return the model on these rows, as far as the lines need them that have `seen` any."""
     lines = [each for each, rows in zip(model.spec.observations, seen, strict=True) if rows.any()]
@@ -303,17 +326,24 @@ def _of_new_rows(
 
 
 def _with_history(
-    solution: Solution, new_data: Any, averaged: list[Codes], kind: str, level: float, strict: bool
+    solution: Solution,
+    lines_of: Callable[[Sequence[Observation]], list[Observation]],
+    new_data: Any,
+    averaged: list[Codes],
+    kind: str,
+    level: float,
+    strict: bool,
 ) -> list[Array]:
     """Predict rows that depend on earlier ones: directly where their past is known, and otherwise by a forecast."""
     model, draws = with_any_new_levels(solution, new_data, [each.axis for each in averaged])
     points, reader = solution.point if draws is None else draws, knowing(model, new_data, averaged)
     whole, asked, blank, possible = extended(reader, new_data)
+    lines = lines_of(whole.spec.observations)
     checked = np.isin(np.arange(whole.rows), asked) & possible & ~blank if strict and new_data is not None else None
     try:
-        ahead = forecast(solution, draws, whole, blank, possible & ~blank, kind, level) if blank.any() else {}
-        parts = []
-        for each in whole.spec.observations:
+        known, parts = possible & ~blank, []
+        ahead = forecast(solution, draws, whole, lines, blank, known, kind, level) if blank.any() else {}
+        for each in lines:
             found = np.full((len(FIGURES), whole.rows), np.nan)
             if not blank[asked].all() and each.law.moments() and not each.law.has_tails and not averaged:
                 found[:, possible] = one_step(solution, draws, whole, each.law, kind, level)[:, possible]
@@ -322,7 +352,7 @@ def _with_history(
             elif not blank[asked].all():
                 fitted = _averaged(_fitted(whole, each, None), model, averaged, points)
                 found[:, possible] = _predict(solution, fitted, draws, kind, level, checked)[:, possible]
-            found[:, blank] = ahead.get(each.response.leaf, np.nan)
+            found[:, blank] = ahead.get(each.response, np.nan)
             parts.append(found[:, asked])
     except UndefinedError as error:
         raise located(error, model, points, whole.table, new_data) from None
@@ -337,11 +367,13 @@ def predict(
     level: float = 0.95,
     as_given: bool = False,
     strict: bool = True,
+    by_class: bool = False,
 ) -> Table:
     """Predict each row's mean or a new observation, with a Wald interval or one from the posterior.
 
     With several responses, all the rows of one follow those of another. The fitted rows come in the model's order, or
-    `as_given` by the user. If not `strict`, a new row where the model is undefined raises no error.
+    `as_given` by the user. If not `strict`, a new row where the model is undefined raises no error. `by_class`, the
+    means of a response with classes are the probabilities of those.
     """
     if kind not in _KINDS:
         raise ModelError(unknown("kind of prediction:", kind, _KINDS))
@@ -355,10 +387,19 @@ def predict(
         averaged = absent * (kind == "mean")
     if spec.dynamics.is_ordered:
         solution = on_a_settled_grid(solution, new_data)
-    lines = [_for_mean(solution.model, each) if kind == "mean" else each for each in spec.observations]
+    if by_class and kind != "mean" and not all(are_numbers(each.labels) for each in spec.classes.values()):
+        raise ModelError(
+            message("labels have no interval; without {kind:bare}, predict gives each class's probability")
+        )
+    classes = [_classes(spec, each) if by_class and kind == "mean" else [""] for each in spec.observations]
+
+    def lines_of(lines: Sequence[Observation]) -> list[Observation]:
+        return [x for line, own in zip(lines, classes, strict=True) for x in (_indicators(line) if own[1:] else [line])]
+
+    lines = [_for_mean(solution.model, each) if kind == "mean" else each for each in lines_of(spec.observations)]
     if spec.dynamics.needs_history or isinstance(new_data, Integral):
         solution = with_new_times(solution, new_data, whole=True) if isinstance(new_data, Table) else solution
-        parts = _with_history(solution, new_data, averaged, kind, level, strict)
+        parts = _with_history(solution, lines_of, new_data, averaged, kind, level, strict)
     elif new_data is None:
         parts = [_of_fitted_rows(solution, each, kind, level) for each in lines]
     else:
@@ -366,7 +407,9 @@ def predict(
     if as_given and new_data is None:
         parts = [part[:, in_given_order(solution.model)] for part in parts]
     columns = dict(zip(FIGURES, np.concatenate(parts, axis=1), strict=True))
-    if len(parts) == 1:
-        return trusted_table(columns)
-    names = np.repeat(line_names(spec.observations), [part.shape[1] for part in parts])
-    return trusted_table({"response": names, **columns})
+    keys = {
+        "response": [name for name, own in zip(line_names(spec.observations), classes, strict=True) for _ in own],
+        "class": list(chain(*classes)),
+    }
+    sizes = [part.shape[1] for part in parts]
+    return trusted_table({key: np.repeat(x, sizes) for key, x in keys.items() if len({*x}) > 1} | columns)

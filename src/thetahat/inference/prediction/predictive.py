@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import Expr, data, ordered
+from thetahat.algebra.expr import ONE, Expr, data, ordered
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, unknown
 from thetahat.families import numeric
 from thetahat.families.base import expressions_in
+from thetahat.families.mixtures import Mixture
+from thetahat.families.shares import Inferred
 from thetahat.inference.questions.lines import check_one_line_each
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
@@ -20,7 +24,7 @@ from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.latent.paths import draw_in_time, effects_in_time
-from thetahat.model.observation import Observation
+from thetahat.model.observation import Joint, Observation, chained
 from thetahat.starts.guess import guess
 from thetahat.starts.priors import Prior, priors_of
 
@@ -41,7 +45,8 @@ def draw_responses(model: Model, parameters: Array, rng: np.random.Generator) ->
 
         return redraw(model, parameters, rng)
     values, drawn = model.at(parameters), {}
-    check_one_line_each(lines := model.spec.observations)
+    check_one_line_each(model.spec.observations)
+    lines = _in_drawn_states(model.spec.observations, rng, (len(parameters), 1, model.rows), values)
     for line in parents_first(lines, lambda each: each.response.leaf, "responses"):
         law, response = line.law, line.response
         sample = numeric.draw(law, rng, (len(parameters), 1, model.rows), values)
@@ -51,6 +56,23 @@ def draw_responses(model: Model, parameters: Array, rng: np.random.Generator) ->
         else:
             drawn[response.leaf] = values[response.leaf] = evaluate(in_column, {**values, _DRAWN: sample})
     return drawn
+
+
+def _in_drawn_states(
+    lines: Sequence[Observation], rng: np.random.Generator, size: tuple[int, ...], values: dict[Expr, Array]
+) -> Sequence[Observation]:
+    """Draw any hidden Markov chains into `values`, and return the lines given those."""
+    found = list(lines)
+    for first, law in ((i, x.declared) for i, x in enumerate(lines) if not x.place and x.declared.name == "hmm"):
+        from thetahat.dynamics.markov import HiddenMarkov
+
+        assert isinstance(law, HiddenMarkov)
+        states, own = law.random_labels(rng, size, partial(evaluate, values=values)), slice(first, first + law.elements)
+        shares = {data(f"line {first} is in state {i}", ROWS): 1.0 * (states == i) for i in range(len(law.laws))}
+        values |= shares
+        joint = Joint(Mixture(Inferred(*shares), *law.laws), ())
+        found[own] = chained([replace(each, joint=joint) for each in lines[own]], [ONE] * law.elements)
+    return found
 
 
 def draw_priors(
@@ -107,6 +129,11 @@ def response_names(model: Model) -> dict[Expr, str]:
     return {each.value: each.text for each in responses} | {r.leaf: r.column for r in responses if r.leaf and r.column}
 
 
+def with_labels(model: Model, drawn: dict[Expr, Array]) -> dict[Expr, Array]:
+    """Return drawn responses with their classes as the columns spell them."""
+    return {key: own.as_labels(x) if (own := model.spec.classes.get(key)) else x for key, x in drawn.items()}
+
+
 def replicate(
     solution: Solution, kind: str, count: int, seed: int | None = None, *, as_given: bool = False
 ) -> dict[str, Array]:
@@ -126,4 +153,5 @@ def replicate(
     else:
         parameters = solution.some_points(count)
     names, rows = response_names(model), in_given_order(model) if as_given else slice(None)
-    return {names[key]: sample[:, 0, rows] for key, sample in draw_responses(model, parameters, rng).items()}
+    drawn = {key: sample[:, 0, rows] for key, sample in draw_responses(model, parameters, rng).items()}
+    return {names[key]: x for key, x in (with_labels(model, drawn) if as_given else drawn).items()}

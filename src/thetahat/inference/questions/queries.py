@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.algebra.axes import length
 from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, listing
+from thetahat.errors import ModelError, NotApplicableError, listing
 from thetahat.inference.intervals import quantity as quantities
 from thetahat.inference.intervals.answer import Answer, answer, over_population
 from thetahat.inference.intervals.delta import LookUps
@@ -28,6 +28,7 @@ from thetahat.inference.questions.undefined import UndefinedError, check_defined
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import Model
+from thetahat.model.data.classes import are_numbers
 from thetahat.model.data.inputs import ROWS
 
 ARGUMENTS = {"quantile": "p", "return_level": "period", "cdf": "x", "sf": "x"}
@@ -220,8 +221,13 @@ def question_of(
 
     `draws` stand in for the solution's own parameters, where the model has new levels.
     """
+    own = model.spec.classes.get((response := choose_response(model, at)[0].response).leaf)
+    if own and not are_numbers(own.labels):
+        raise NotApplicableError(
+            f"{question} needs numbers, but {own.column!r} has labels; predict gives the probability of each"
+        )
     if question == "expect":
-        column = choose_response(model, at)[0].response.column or "x"
+        column = response.column or "x"
         expr, model = read_expression(model, argument, {"x": X, column: X})
         fitted = Fitted.of(model, at, [expr])
         _check_defined(fitted, solutions, draws, at)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,11 +14,13 @@ from thetahat.errors import DataError, ModelError, listing, unknown
 from thetahat.messages import message
 from thetahat.model.bound import Exceedances, Model
 from thetahat.model.data.checks import check_data, some_rows
+from thetahat.model.data.classes import Seen, seen_in
 from thetahat.model.data.inputs import Memory, read_inputs
 from thetahat.model.data.missing import Gaps
 from thetahat.model.data.record import record_years
 from thetahat.model.data.selection import column_kinds, naming_encoding, rows_where
 from thetahat.model.formulas.facts import facts_of
+from thetahat.model.formulas.lowering import class_columns
 from thetahat.model.reading.reader import interpret
 from thetahat.model.spec import ModelSource, ModelSpec
 from thetahat.tables import Table
@@ -39,10 +41,19 @@ class RowOptions:
             raise ModelError(message("{per_year} and {years} both set the length of the record; give one of them"))
 
 
+def classes_in(table: Table, source: ModelSource, columns: Iterable[str | None]) -> tuple[tuple[str, Seen], ...]:
+    """A bare family is about the column that the user has chosen, or the only one."""
+    only = [source.column] if source.column else [x for x in table.names if x not in source.reserved]
+    names = dict.fromkeys(each or (only[0] if len(only) == 1 else "") for each in columns)
+    return tuple((each, seen_in(table, each)) for each in names if each in table.names)
+
+
 def spec_for(table: Table, source: ModelSource) -> ModelSpec:
     columns = column_kinds(table)
     if not set(table.index) <= set(source.reserved):
         source = replace(source, reserved=(*source.reserved, *table.index))
+    if not source.classes and (classed := class_columns(source, columns)):
+        source = replace(source, classes=classes_in(table, source, classed))
     return naming_encoding(table, lambda: interpret(source, columns, facts_of(table, source, columns)))
 
 
@@ -82,6 +93,9 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
     values = naming_encoding(table, lambda: read_inputs(spec.inputs, gaps.filled(table), memory, options.counts))
     values |= {each.seen: seen[None, None] for each, seen in zip(spec.observations, gaps.seen, strict=False)}
     notes += _about_limits(spec, values)
+    for each in (each for each in spec.classes.values() if each.absent):
+        absent = listing(map(repr, each.absent), "or")
+        notes.append(f"No row of {each.column!r} is {absent}, so the fit gives that no probability.")
     model = Model(spec.suited_to(values), table, memory, values, tuple(notes), exceedances, per_year)
     if spec.dynamics.is_ordered:
         from thetahat.model.dynamic.rows import with_notes

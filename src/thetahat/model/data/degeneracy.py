@@ -30,6 +30,12 @@ def degenerate(model: Model) -> dict[int, str]:
         reasons[i] = f"{observed[i]:g} observations are too few for {size} parameters ({listing(model.names)})"
     for observation in spec.observations:
         reasons |= _without_spread(model, observation)
+    for each in spec.classes.values():
+        for i, place in np.argwhere(each.counts(model.values) == 0).tolist():
+            reasons[i] = (
+                f"no row of {each.column!r} is {each.labels[place]!r}, so that class has no estimate; take it out of "
+                "levels, or give every parameter a prior"
+            )
     return reasons
 
 

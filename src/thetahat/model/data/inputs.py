@@ -87,7 +87,7 @@ class _OfColumn:
 
 @dataclass(frozen=True)
 class Numbers(_OfColumn):
-    is_stackable = True
+    is_stackable = is_numeric = True
 
     @property
     def leaf(self) -> Expr:

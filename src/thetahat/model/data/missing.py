@@ -35,7 +35,7 @@ class Gaps:
         self.table, self.notes, self.seen = table, list[str](), list[Array]()
         self._empty: dict[str, Array] = {}
         open_ends = {column for each in spec.observations for column in each.response.gaps}
-        numeric = {each.column for each in spec.inputs if isinstance(each, Numbers)} | {counts}
+        numeric = {each.column for each in spec.inputs if isinstance(each, Numbers) and each.is_numeric} | {counts}
         for column in (name for name in (*spec.columns, counts) if name and name not in open_ends):
             if (empty := _empty(table, column, column in numeric)) is not None and column not in blank:
                 if missing == "error":

@@ -86,7 +86,7 @@ class _Columns:
         if factor.basis:
             return _basis(factor, column, self._memory)
         if factor.axis is None:
-            if self.factors not in self._memory.state and table.holds_strings(factor.label) and not (column % 1).any():
+            if self.factors not in self._memory.state and table.spells_numbers(factor.label) and not (column % 1).any():
                 raise DataError(
                     f"{factor.label} holds whole numbers as strings, which may be labels or amounts; write "
                     f"C({factor.label}) for a factor, or I({factor.label}) for a slope"

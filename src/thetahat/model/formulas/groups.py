@@ -63,6 +63,8 @@ class GroupLowering:
     _given: set[str] = field(default_factory=set)
     # The groupings and slopes of the formula that is being read.
     seen: set[tuple[str, str]] = field(default_factory=set)
+    # What tells that formula from its like, as a class or a component does.
+    owner: str = ""
 
     def summands(self, effect: Node) -> list[Node]:
         """Return what the effect adds to the predictor. With `||` its slopes are uncorrelated."""
@@ -118,7 +120,7 @@ class GroupLowering:
         raise ModelError(f"in '({show(effect)})': {unknown('column', name, dict(self.columns))}")
 
     def _fresh(self, *words: str) -> Name:
-        stem, taken = "_".join(re.findall(r"\w+", " ".join(words))), {*dict(self.columns), *self._given}
+        stem, taken = "_".join(re.findall(r"\w+", " ".join(words))) + self.owner, {*dict(self.columns), *self._given}
         name = next(each for k in count(1) if (each := stem + str(k) * (k > 1)) not in taken)
         self._given.add(name)
         return Name(name)

@@ -10,7 +10,7 @@ from thetahat.errors import ModelError, unknown
 from thetahat.families import FAMILIES, OTHER_LAWS
 from thetahat.messages import message
 from thetahat.model.reading.laws import LABELLED, find_family, is_law, match_arguments
-from thetahat.model.syntax.tree import Call, Name, Node, Number, head, show
+from thetahat.model.syntax.tree import Call, Name, Node, Number, Text, head, show
 from thetahat.options import must_be
 
 # The inverse of each link.
@@ -25,7 +25,8 @@ LINKS: dict[str, Callable[[Node], Node]] = {
 }
 _USUAL = {(0.0, math.inf): "log", (0.0, 1.0): "logit"}
 # The argument of each vector's distribution that a formula fills, and its link.
-_MOVED = dict.fromkeys(("mvnormal", "mvt"), ("loc", "identity")) | {"multinomial": ("p", "identity")}
+_MOVED = dict.fromkeys(("mvnormal", "mvt"), ("loc", "identity"))
+_MOVED |= dict.fromkeys(("multinomial", "categorical"), ("p", "identity"))
 _MOVED |= dict.fromkeys(("dirichlet", "dirichlet_multinomial"), ("alpha", "log"))
 
 
@@ -46,7 +47,11 @@ def regressed(law: Node, link: str | None, predictor: Node) -> Call:
         return replace(call, args=(*call.args[:place], inner, *call.args[place + 1 :]), spelled="")
     if call.name in LABELLED and all(is_law(head(each)) for each in call.args):
         return replace(call, args=tuple(regressed(each, link, predictor) for each in call.args), spelled="")
+    if call.name == "ordinal":
+        return Call(call.name, (predictor, *call.args), call.keywords + (("link", Text(link or "")),) * bool(link))
     if call.name in _MOVED:
+        if link and _MOVED[call.name][0] == "p":
+            raise ModelError(f"{call.name} has the softmax as its link, so it takes no " + message("{link}"))
         key, usual = _MOVED[call.name]
         return Call(call.name, call.args, (*call.keywords, (key, _inverse(link or usual)(predictor))))
     as_given = message("{family}", family=show(call))

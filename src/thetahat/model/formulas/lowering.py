@@ -13,6 +13,7 @@ from functools import lru_cache
 from thetahat.errors import ModelError, unknown
 from thetahat.families import FAMILIES, OTHER_LAWS
 from thetahat.messages import Option, message
+from thetahat.model.data.classes import CLASS_LAWS
 from thetahat.model.formulas.groups import Facts, GroupLowering, is_group_effect
 from thetahat.model.formulas.links import regressed
 from thetahat.model.formulas.terms import (
@@ -50,6 +51,7 @@ from thetahat.model.syntax.tree import (
     head,
     names_in,
     show,
+    walk,
     with_children,
 )
 
@@ -71,7 +73,7 @@ def with_families(source: ModelSource, columns: Kinds) -> Spelled:
                 + f"{excerpt(line.right)} names its own family; give one or the other"
             )
     lines = [_with_family(line, source, columns) if line in formulas else line for line in lines]
-    return spelled_out(lines, source.priors, dict(columns), source.edition)
+    return spelled_out(lines, source, dict(columns))
 
 
 def _is_parameter(left: Node | None, known: set[str]) -> bool:
@@ -116,6 +118,23 @@ def _with_family(line: Statement, source: ModelSource, columns: Kinds) -> Statem
     return replace(line, right=regressed(family, source.link, predictor))
 
 
+@lru_cache(maxsize=256)
+def class_columns(source: ModelSource, columns: Kinds) -> tuple[str | None, ...]:
+    """Return the columns that may follow a distribution over classes. None stands for the one of a bare family."""
+
+    def has_classes(node: Node) -> bool:
+        return any(head(each) in CLASS_LAWS for each in walk(node))
+
+    by_family, found = source.family and has_classes(parse(source.family)), list[str | None]()
+    for line in statements(source.text, tuple(dict(columns))):
+        if line.kind == "~" and (has_classes(line.right) or (by_family and not is_law(head(line.right)))):
+            lefts = line.left.items if isinstance(line.left, Tuple) else [line.left]
+            found += [
+                head(x) if x else None for x in lefts if x is None or (isinstance(x, Name) and x.name in dict(columns))
+            ]
+    return tuple(found)
+
+
 def formulas_in(lines: tuple[Statement, ...]) -> list[Node]:
     return [each for line in lines for call in calls_in(line.right) if call.name == "linear" for each in call.args]
 
@@ -133,10 +152,10 @@ def lowered(source: ModelSource, columns: Kinds, facts: Facts) -> list[Statement
         match node:
             case Index(name) if _COEFFICIENTS.fullmatch(name) or Text(name) in named:
                 return Name(f"{name}[{label_of(node.spelled)}]")
-            case Call("linear", (formula,), ()):
-                return _predictor(formula, groups)
-            case Call("linear", (formula,), (("name", Text(name)),)):
-                return _predictor(formula, groups, name)
+            case Call("linear", (formula,), keywords) if dict(keywords).keys() <= {"name", "intercept"}:
+                given = dict(keywords)
+                own = text.value if isinstance(text := given.get("name"), Text) else ""
+                return _predictor(formula, groups, own, given.get("intercept") != Number(0))
         return with_children(node, lower)
 
     found = [replace(line, left=line.left and lower(line.left), right=lower(line.right)) for line in lines]
@@ -156,11 +175,15 @@ def _contrasts(smooth: Node, smooths: list[Call], groups: GroupLowering) -> list
     return [Call("s", smooth.args, tuple((dict(smooth.keywords) | {"by": each}).items())) for each in tests]
 
 
-def _predictor(formula: Node, groups: GroupLowering, name: str = "") -> Node:
-    """Return the fixed terms, plus the offsets, the group effects and the smooths."""
+def _predictor(formula: Node, groups: GroupLowering, name: str, has_intercept: bool) -> Node:
+    """Return the fixed terms, plus the offsets, the group effects and the smooths.
+
+    Where cuts take the place of the intercept, factors are coded as they would be beside one.
+    """
     fixed: Node | None = None
     others: list[Node] = []
     groups.seen.clear()
+    groups.owner = name.removeprefix("coef")
     for sign, part in summands(formula):
         if sign == "+" and is_group_effect(part):
             others += groups.summands(part)
@@ -191,5 +214,6 @@ def _predictor(formula: Node, groups: GroupLowering, name: str = "") -> Node:
         arithmetic(factor, formula, groups.known)
     if not terms and not others:
         raise ModelError(f"the formula {excerpt(formula)} has no term")
-    first, *rest = [Linear(show(fixed, spelled=True), terms, name)] * bool(terms) + others
+    own = terms if has_intercept else tuple(filter(None, terms))
+    first, *rest = [Linear(show(fixed, spelled=True), own, name, not has_intercept)] * bool(own) + others or [Number(0)]
     return sum(rest, first)

@@ -94,7 +94,9 @@ class Predictors:
         unused = (each for each in numbered if each not in (*self.vectors, *self.formulas))
         vector = node.name or (next(unused) if self.formulas.count("") > 1 else COEFFICIENTS)
         self.vectors.append(vector)
-        coded = codings(node.terms, lambda each: bool(categorical_column(each, scope.columns.items())), node.text)
+        terms = ((),) * node.beside_intercept + node.terms
+        coded = list(codings(terms, lambda each: bool(categorical_column(each, scope.columns.items())), node.text))
+        del coded[: node.beside_intercept]
         products = tuple(tuple(_factor(*each, node.text, scope) for each in coding) for coding in coded)
         products = tuple(map(_named_as_in_edition_1, products)) if self.edition == 1 else products
         singled = [each[len(vector) + 1 : -1] for each in self.named if each.startswith(f"{vector}[")]

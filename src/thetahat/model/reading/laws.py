@@ -14,9 +14,10 @@ from thetahat.families.mixtures import Mixture
 from thetahat.families.shares import Shares
 from thetahat.families.vectors import VECTORS, Independent
 from thetahat.families.wrappers import Density, Truncated, ZeroInflated
+from thetahat.model.data.classes import CLASS_LAWS
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.reading.scope import Scope
-from thetahat.model.reading.vectors import read_shares, read_vector
+from thetahat.model.reading.vectors import read_classes, read_shares, read_vector
 from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import Call, Name, Node, Tuple, children, excerpt, show
 
@@ -112,6 +113,8 @@ class LawReader:
         if not isinstance(node, Name | Call):
             raise ModelError(f"{show(node)!r} is no distribution; write a family, such as normal(0, 5)")
         call = node if isinstance(node, Call) else Call(node.name)
+        if call.name in CLASS_LAWS:
+            return read_classes(call, self.scope), call
         if call.name not in WRAPPERS:
             return self._family(call)
         names = WRAPPERS[call.name]

@@ -11,6 +11,7 @@ from thetahat.families import FAMILIES, OTHER_LAWS
 from thetahat.families.base import Cell, expressions_in
 from thetahat.families.vectors import VECTORS
 from thetahat.messages import message
+from thetahat.model.data.classes import ClassValues
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.dynamic.description import Dynamics, informing, is_dynamic, may_hide_states
 from thetahat.model.formulas.groups import Facts
@@ -75,6 +76,10 @@ class _Reader:
         self.scope = Scope(dict(columns), {"linear": self.predictors, "s": self.smooths, "gp": self.processes})
         for column, _ in facts.levels:
             self.scope.codes(column)
+        for column, (labels, _, absent, _) in self.spelled.classes.items():
+            self.scope.classes[column] = ClassValues(
+                column, self.scope.slots[column], labels, absent, source.estimating
+            )
         self.laws = LawReader(self.scope, numbered)
         self.observations: list[Observation] = []
         self.lines: list[str] = []
@@ -196,10 +201,14 @@ class _Reader:
         for name in names_in(left):
             if name not in (*self.scope.columns, *self.scope.definitions, *CONSTANTS):
                 raise ModelError(f"in the left side {show(left)!r}: {unknown('column', name, self.scope.columns)}")
-        if isinstance(left, Name) and self.scope.columns.get(left.name) == "text":
+        if (
+            isinstance(left, Name)
+            and self.scope.columns.get(left.name) == "text"
+            and left.name not in self.scope.classes
+        ):
             raise DataError(
-                f"column {left.name!r} holds text, not numbers, so it cannot follow a distribution; for a yes-or-no "
-                f'outcome, write ({quote(left.name)} == "label") on the left'
+                f"column {left.name!r} holds text, not numbers, so it can follow only ordinal or categorical; for a "
+                f'yes-or-no outcome, write ({quote(left.name)} == "label") on the left'
             )
         if self.source.threshold is not None:
             left = Operation(("-",), (left, as_node(self.source.threshold)))
@@ -343,7 +352,7 @@ class _Reader:
             self.priors |= self.hidden.with_volumes(self.priors, arguments)
             shown = [*self.hidden.lines, *shown]
         return ModelSpec(
-            replace(self.source, started=()),
+            replace(self.source, started=(), classes=()),
             (*self.lines, *self.processes.lines, *shown, *(f"require {each.text}" for each in requirements)),
             chained(self.observations, [informing(each, dynamics) for each in self.observations]),
             tuple(self.priors.get(name) or Parameter(each, name=scope.names[each]) for name, each in estimated.items()),

@@ -81,7 +81,8 @@ class Scope:
     `forms` reads the calls that are no plain functions, by name; the entry "linear" reads a formula.
     `states` are the names that differential equations define. Only the `censored` columns may hold cells such as <0.5.
     `groupings` have any levels that are not just a column's labels, and `reindexed` the column that a name's index
-    stands for. `along` is the indexed name whose law or definition is being read.
+    stands for. `along` is the indexed name whose law or definition is being read. `classes` are columns of labels
+    that stand for their values.
     """
 
     columns: Mapping[str, str]
@@ -98,6 +99,7 @@ class Scope:
     groupings: dict[str, Codes] = field(default_factory=dict)
     reindexed: dict[tuple[str, str], str] = field(default_factory=dict)
     along: Index | None = None
+    classes: dict[str, Numbers] = field(default_factory=dict)
     _defining: list[str] = field(default_factory=list)
 
     def use(self, source: LeafInput) -> Expr:
@@ -173,6 +175,8 @@ class Scope:
             if isinstance(left, Index):
                 raise ModelError(f"{name!r} is defined for each level, so write it as {show(left)}")
             return self.definition(name)
+        if name in self.classes:
+            return self.use(self.classes[name])
         if name in self.columns:
             if self.columns[name] == "text":
                 raise ModelError(

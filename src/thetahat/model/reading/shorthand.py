@@ -6,17 +6,19 @@ weights=(weight1, weight2))` and `weight2 = 1 - weight1`. A prior on `loc` or on
 
 from __future__ import annotations
 
-import operator
 import re
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
-from itertools import combinations, count
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
 
 from thetahat.errors import ModelError
 from thetahat.families.vectors import VECTORS
+from thetahat.model.data.classes import CLASS_LAWS, Seen
+from thetahat.model.reading.classes import ClassSpeller
 from thetahat.model.reading.laws import LABELLED, WRAPPERS, find_family, is_law, match_arguments
-from thetahat.model.reading.scope import CONSTANTS, FUNCTIONS
+from thetahat.model.reading.naming import Namer, is_whole_vector, sized
+from thetahat.model.reading.scope import FUNCTIONS
+from thetahat.model.spec import ModelSource
 from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import (
     Call,
@@ -24,11 +26,9 @@ from thetahat.model.syntax.tree import (
     Name,
     Node,
     Number,
-    Operation,
     Statement,
     Text,
     Tuple,
-    calls_in,
     excerpt,
     head,
     names_in,
@@ -53,16 +53,16 @@ class Spelled:
     priors: tuple[tuple[str, str], ...]
     implicit: frozenset[str] = frozenset()
     simplexes: tuple[tuple[str, ...], ...] = ()
+    classes: dict[str, Seen] = field(default_factory=dict)
 
 
-def spelled_out(
-    lines: Sequence[Statement], priors: tuple[tuple[str, str], ...], columns: Collection[str], edition: int
-) -> Spelled:
-    rights = [*(line.right for line in lines), *(parse(text) for _, text in priors)]
+def spelled_out(lines: Sequence[Statement], source: ModelSource, columns: Collection[str]) -> Spelled:
+    rights = [*(line.right for line in lines), *(parse(text) for _, text in source.priors)]
     has_tuples = any(isinstance(line.left, Tuple) for line in lines)
-    if edition == 1 or not (has_tuples or any(head(each) in (*LABELLED, *VECTORS) for each in walk(*rights))):
-        return Spelled(tuple(lines), priors)
-    return _Speller(lines, priors, columns).run()
+    has_shorthand = has_tuples or any(head(each) in (*LABELLED, *VECTORS, *CLASS_LAWS) for each in walk(*rights))
+    if source.edition == 1 or not has_shorthand:
+        return Spelled(tuple(lines), source.priors)
+    return _Speller(lines, source, columns).run()
 
 
 def _entry(stem: str, i: int, j: int) -> Index:
@@ -79,36 +79,20 @@ def _call(node: Node) -> Call:
     return node if isinstance(node, Call) else Call(node.name)
 
 
-def _has_formula(node: Node) -> bool:
-    return any(each.name == "linear" for each in calls_in(node))
-
-
 def _picked(node: Node, place: int, size: int) -> Node:
     """Return the distribution of one element, where a tuple of arguments has a value for each."""
     if not isinstance(node, Tuple):
         return with_children(node, lambda each: _picked(each, place, size))
-    return _sized(node, size, "element")[place]
+    return sized(node, size, "element")[place]
 
 
-def _sized(node: Tuple, size: int, noun: str) -> tuple[Node, ...]:
-    if len(node.items) != size:
-        raise ModelError(f"{excerpt(node)} has {len(node.items)} items, but it needs one for each {noun}, so {size}")
-    return node.items
+class _Speller(Namer):
+    """The `subject` is the left side, or the element of it, whose distribution is being spelled."""
 
-
-class _Speller:
-    """`groups` has, for a name such as `loc`, what a prior on that name stands for."""
-
-    def __init__(self, lines: Sequence[Statement], priors: tuple[tuple[str, str], ...], columns: Collection[str]):
-        self.lines, self.priors, self.columns = list(lines), priors, columns
-        lefts = [(line.kind, line.left) for line in lines if line.left and not isinstance(line.left, Tuple)]
-        self.defined = {name for kind, left in lefts if kind == "=" for name in (plain_name(left), *names_in(left))}
-        self.defined -= {left.name for _, left in lefts if isinstance(left, Index) and plain_name(left)}
-        self.spoken = {*(plain_name(left) for _, left in lefts), *(plain_name(parse(name)) for name, _ in priors)}
-        self.groups: dict[str, dict[Node, None]] = {}
-        self.implicit: set[str] = set()
-        self.simplexes: list[tuple[Node, ...]] = []
-        self.added: list[Statement] = []
+    def __init__(self, lines: Sequence[Statement], source: ModelSource, columns: Collection[str]):
+        super().__init__(lines, source.priors, columns)
+        self.lines, self.priors, self.classes = list(lines), source.priors, ClassSpeller(self, source)
+        self.subject: Node | None = None
         self.inline: list[Statement] = []
 
     def run(self) -> Spelled:
@@ -128,7 +112,7 @@ class _Speller:
             found += [self._prior(left, line.right) for left in self._members(line, [*found, *waiting])]
         priors = tuple(pair for pair, line in given if is_data(line.left))
         names = tuple(tuple(plain_name(x) or "" for x in each) for each in self.simplexes)
-        return Spelled((*found, *self.added), priors, frozenset(self.implicit), names)
+        return Spelled((*found, *self.added), priors, frozenset(self.implicit), names, self.classes.found)
 
     def _members(self, line: Statement, others: list[Statement]) -> list[Node]:
         """Return what a prior's left side stands for. A member with a line of its own keeps that."""
@@ -152,7 +136,7 @@ class _Speller:
         if not isinstance(left, Tuple) or head(right) != "dirichlet":
             return line
         # The share that is left over has no prior of its own, so it goes last.
-        last = left.items.index(self._simplex(left.items, -1) or left.items[-1])
+        last = left.items.index(self.simplex(left.items, -1) or left.items[-1])
         order = [*(i for i in range(len(left.items)) if i != last), last]
 
         def moved(node: Node) -> Node:
@@ -161,30 +145,8 @@ class _Speller:
         return Statement("~", moved(left), with_children(line.right, moved))
 
     def _line(self, line: Statement, *, of_data: bool) -> Statement:
-        elements = line.left.items if isinstance(line.left, Tuple) else ()
+        elements, self.subject = line.left.items if isinstance(line.left, Tuple) else (), line.left
         return replace(line, right=self._law(line.right, "", elements, of_data=of_data))
-
-    def _fresh(self, stem: str, suffix: str = "") -> Name:
-        """Return a name that is no column and has not been made before, as a member of the stem's group."""
-        names = (stem + suffix + f"_{k}" * (k > 1) for k in count(1))
-        name = next(each for each in names if each not in self.columns and each not in self.implicit)
-        self.implicit.add(name)
-        return Name(name)
-
-    def _member(self, stem: str, suffix: str) -> Name:
-        if stem in self.defined:
-            return Name(stem)
-        self.groups.setdefault(stem, {})[name := self._fresh(stem, suffix)] = None
-        return name
-
-    def _is_free(self, node: Node) -> bool:
-        return isinstance(node, Name) and node.name not in (*self.columns, *self.defined, *CONSTANTS)
-
-    def _named(self, node: Node, suffix: str) -> Node:
-        """Give each formula in an argument its own coefficients."""
-        if isinstance(node, Call) and node.name == "linear" and suffix and not node.keywords:
-            return Call("linear", node.args, (("name", Text(self._fresh("coef", suffix).name)),))
-        return with_children(node, lambda each: self._named(each, suffix))
 
     def _law(self, node: Node, suffix: str, elements: tuple[Node, ...], *, of_data: bool) -> Node:
         if head(node) in LABELLED:
@@ -192,59 +154,65 @@ class _Speller:
         if head(node) in VECTORS:
             return self._vector(_call(node), suffix, elements, of_data=of_data)
         if elements:
-            own = [_picked(node, place, len(elements)) for place in range(len(elements))]
-            pairs = zip(own, elements, strict=True)
-            return Tuple(tuple(self._law(law, f"{suffix}_{_word(x)}", (), of_data=of_data) for law, x in pairs))
+            found = []
+            for place, self.subject in enumerate(elements):
+                own = node if head(node) in CLASS_LAWS else _picked(node, place, len(elements))
+                found.append(self._law(own, f"{suffix}_{_word(self.subject)}", (), of_data=of_data))
+            return Tuple(tuple(found))
+        if head(node) in CLASS_LAWS:
+            return self.classes.spelled(_call(node), suffix, self.subject, of_data=of_data)
         if not is_law(head(node)):
             return node
         if (call := _call(node)).name not in WRAPPERS:
             return self._family(call, suffix) if suffix else node
         if call.name == "zero_inflated" and suffix and len(call.args) == 1 and not call.keywords:
-            call = replace(call, args=(self._member("zero", suffix), *call.args))
+            call = replace(call, args=(self.member("zero", suffix), *call.args))
         wrapped = dict(call.keywords).get("family") or (call.args and call.args[-(call.name == "zero_inflated")])
         return with_children(
             call,
             lambda x: (
                 self._law(x, suffix, (), of_data=of_data)
                 if x is wrapped and call.name != "density"
-                else self._named(x, suffix)
+                else self.named(x, suffix)
             ),
         )
 
     def _family(self, call: Call, suffix: str) -> Node:
         family = find_family(call.name)
         given = match_arguments(call, tuple(each.name for each in family.arguments), tuple(family.alternatives))
-        given = {key: self._named(value, suffix) for key, value in given.items()}
+        given = {key: self.named(value, suffix) for key, value in given.items()}
         for argument in family.arguments:
             spellings = [argument.name, *(key for key, (to, _) in family.alternatives.items() if to == argument.name)]
             if argument.role != "known" and given.keys().isdisjoint(spellings):
                 key = next((x for x in spellings if {x, x + suffix} & self.spoken), spellings[0])
-                given[key] = self._member(key, suffix)
+                given[key] = self.member(key, suffix)
         return Call(call.name, (), tuple(given.items()))
 
     def _vector(self, call: Call, suffix: str, elements: tuple[Node, ...], *, of_data: bool) -> Node:
         if len(elements) < 2 and (call.name != "lkj" or of_data):
             raise ModelError(f"{call.name} is for a vector; put a tuple on the left, as in (u, v) ~ {call.name}")
         signature, words = VECTORS[call.name].signature, [_word(each) for each in elements]
+        if len(call.args) == len(elements) and "corr" not in signature and not any(map(is_whole_vector, call.args)):
+            call = replace(call, args=(Tuple(call.args),)) if elements[1:] and call.name != "lkj" else call
         given = match_arguments(call, tuple(signature))
         for key, kind in signature.items():
             value = given.get(key)
             if kind == "scalar":
-                given[key] = value or self._member(key, suffix)
+                given[key] = value or self.member(key, suffix)
             elif kind == "total":
                 given[key] = value or (Call("total", elements) if of_data else Number(1.0))
             elif kind == "correlations":
                 given[key] = self._correlations(value, suffix, words)
             elif kind == "shares":
-                given[key] = self._shares(value, key, suffix, [f"_{word}" for word in words], -1)
+                given[key] = self.shares(value, key, suffix, [f"_{word}" for word in words], -1)
             elif isinstance(value, Tuple):
-                given[key] = Tuple(tuple(self._named(x, suffix) for x in _sized(value, len(words), "element")))
-            elif value is None or self._is_free(value):
+                given[key] = Tuple(tuple(self.named(x, suffix) for x in sized(value, len(words), "element")))
+            elif value is None or self.is_free(value):
                 stem, own = (key, suffix) if value is None else (head(value) or key, "")
                 known = [x for x in self.groups.get(stem, ()) if value is not None]
-                given[key] = Tuple(tuple(known or (self._member(stem, f"{own}_{word}") for word in words)))
+                given[key] = Tuple(tuple(known or (self.member(stem, f"{own}_{word}") for word in words)))
             else:
-                given[key] = Tuple(tuple(self._named(value, f"{suffix}_{word}") for word in words))
+                given[key] = Tuple(tuple(self.named(value, f"{suffix}_{word}") for word in words))
         return Call(call.name, (), tuple((key, given[key]) for key in signature))
 
     def _correlations(self, value: Node | None, suffix: str, words: list[str]) -> Node:
@@ -254,8 +222,8 @@ class _Speller:
         pairs = list(combinations(range(len(words)), 2))
         if isinstance(value, Tuple) and all(isinstance(row, Tuple) for row in value.items):
             rows = [
-                _sized(row, len(words), "element")
-                for row in _sized(value, len(words), "element")
+                sized(row, len(words), "element")
+                for row in sized(value, len(words), "element")
                 if isinstance(row, Tuple)
             ]
             if any(rows[i][j] != rows[j][i] for i, j in pairs) or any(x[i] != Number(1.0) for i, x in enumerate(rows)):
@@ -264,16 +232,16 @@ class _Speller:
                 )
             return Tuple(tuple(rows[i][j] for i, j in pairs))
         if isinstance(value, Tuple):
-            return Tuple(_sized(value, len(pairs), "pair of elements"))
+            return Tuple(sized(value, len(pairs), "pair of elements"))
         if value is None and "corr" in self.defined:
             value = Name("corr")
         if value is None or (isinstance(value, Call) and value.name == "lkj"):
             stem, entries = (
                 "corr",
-                Tuple(tuple(self._fresh("corr", f"{suffix}_{words[i]}_{words[j]}") for i, j in pairs)),
+                Tuple(tuple(self.fresh("corr", f"{suffix}_{words[i]}_{words[j]}") for i, j in pairs)),
             )
             self.inline += [Statement("~", entries, value)] if value else []
-        elif isinstance(value, Name) and self._is_free(value):
+        elif isinstance(value, Name) and self.is_free(value):
             stem, entries = (
                 value.name,
                 Tuple(tuple(_entry(value.name, *pair) if pairs[1:] else value for pair in pairs)),
@@ -283,49 +251,6 @@ class _Speller:
             return Tuple((value,) * len(pairs))
         self.groups.setdefault(stem, {})[entries] = None
         return entries
-
-    def _simplex(self, shares: Sequence[Node], preferred: int) -> Node | None:
-        """Define one share as what the others leave, unless one is. It cannot be one that the model speaks of."""
-        if known := next((each for each in self.simplexes if {*each} == {*shares}), None):
-            return known[-1]
-        names = {x: plain_name(x) or x.name for x in (shares[preferred], *shares[::-1]) if isinstance(x, Name | Index)}
-        free = [x for x, name in names.items() if name not in (*self.columns, *self.defined)]
-        if (rest := next((x for x in free if names[x] not in self.spoken and shares.count(x) == 1), None)) is None:
-            return None
-        self.simplexes.append((*(x for x in shares if x != rest), rest))
-        total = reduce(operator.sub, map(_bracketed, self.simplexes[-1][:-1]), Number(1.0))
-        self.added.append(Statement("=", rest, total))
-        return rest
-
-    def _shares(self, value: Node | None, stem: str, suffix: str, endings: Iterable[str], rest: int) -> Node:
-        """Return probabilities, or scores for them. A formula's are zero for the first label, or else for `rest`."""
-        endings = list(endings)
-        if isinstance(value, Call) and value.name == "softmax":
-            return Call(
-                "softmax",
-                tuple(self._named(x, f"_{stem}{suffix}") for x in _sized(Tuple(value.args), len(endings), "label")),
-            )
-        if isinstance(value, Call) and value.name == "linear":
-            scores = (
-                Number(0.0) if i == max(rest, 0) else self._named(value, f"_{stem}{suffix}{x}")
-                for i, x in enumerate(endings)
-            )
-            return Call("softmax", tuple(scores))
-        if isinstance(value, Tuple) and len(value.items) == len(endings) - 1:
-            value = Tuple((*value.items, self._fresh(stem, suffix + endings[-1])))
-        elif value is None or (len(endings) > 2 and self._is_free(value)):
-            stem = stem if value is None else head(value) or stem
-            joint = "_" * (bool(suffix) and endings[0].isdigit())
-            value = Tuple(tuple(self._fresh(stem, suffix + joint + each) for each in endings))
-        elif not isinstance(value, Tuple):
-            if len(endings) > 2:
-                raise ModelError(
-                    f"{excerpt(value)} is one value, but there are {len(endings)} shares; give a tuple, or linear(...)"
-                )
-            value = Tuple((value, 1 - _bracketed(value)))
-        self._simplex(_sized(value, len(endings), "label"), rest)
-        self.groups.setdefault(stem, {})[value] = None
-        return value
 
     def _is_weight(self, node: Node, *, may_be_law: bool) -> bool:
         if isinstance(node, Tuple):
@@ -361,12 +286,12 @@ class _Speller:
         if len(parts) == 1:
             return parts[0]
         if len({*parts}) == 1:
-            parts = [self._numbered(part, each) for part, each in zip(parts, own, strict=True)]
+            parts = [self.numbered(part, each) for part, each in zip(parts, own, strict=True)]
         if len({*parts}) == 1:
             raise ModelError(f"the components of {excerpt(call)} are all alike; give each a parameter of its own")
         places = range(len(parts))
         if call.name == "mixture":
-            label = self._shares(given.get(key), "weight", suffix, (str(i + 1) for i in places), -1)
+            label = self.shares(given.get(key), "weight", suffix, (str(i + 1) for i in places), -1)
         else:
             label = self._transitions(given.get(key), suffix, len(parts))
         return Call(call.name, tuple(parts), ((key, label),))
@@ -386,32 +311,18 @@ class _Speller:
             raise ModelError(f"{call.name} may have {most} components, not {size:,}")
         return laws * (size // len(laws))
 
-    def _numbered(self, node: Node, suffix: str, made: dict[str, Name] | None = None) -> Node:
-        """Give a component its own copy of each parameter."""
-        made = {} if made is None else made
-        if isinstance(node, Name | Index) and self._is_free(Name(node.name)):
-            if node.name not in made:
-                made[node.name] = self._fresh(node.name, "_" * node.name[-1].isdigit() + suffix)
-                self.groups.setdefault(node.name, {})[replace(node, name=made[node.name].name)] = None
-            return replace(node, name=made[node.name].name)
-        return with_children(node, lambda each: self._numbered(each, suffix, made))
-
     def _transitions(self, value: Node | None, suffix: str, size: int) -> Node:
-        if value is None or self._is_free(value):
+        if value is None or self.is_free(value):
             stem = head(value) or "" if value else "transition"
-            name = self._fresh(stem, suffix).name if value is None else stem
+            name = self.fresh(stem, suffix).name if value is None else stem
             rows: list[Node] = [Tuple(tuple(_entry(name, i, j) for j in range(size))) for i in range(size)]
             self.implicit.update(plain_name(_entry(name, i, j)) or "" for i in range(size) for j in range(size))
         elif isinstance(value, Tuple) or head(value) == "linear":
             stem, rows = (
                 "transition",
-                list(_sized(value, size, "state") if isinstance(value, Tuple) else [value] * size),
+                list(sized(value, size, "state") if isinstance(value, Tuple) else [value] * size),
             )
         else:
             raise ModelError(f"transitions takes a tuple of rows or linear(...), not {excerpt(value)}")
         ends = [[f"{i + 1}_{j + 1}" for j in range(size)] for i in range(size)]
-        return Tuple(tuple(self._shares(row, stem, suffix, ends[i], i) for i, row in enumerate(rows)))
-
-
-def _bracketed(node: Node) -> Node:
-    return replace(node, bracketed=True) if isinstance(node, Operation) else node
+        return Tuple(tuple(self.shares(row, stem, suffix, ends[i], i) for i, row in enumerate(rows)))

@@ -10,12 +10,14 @@ from thetahat.algebra.expr import CONSTANT, DATA, ONE, SYMBOL, ZERO, Expr, node
 from thetahat.algebra.identity import are_equal
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
+from thetahat.families.classes import Categorical, Classes, Ordinal
 from thetahat.families.correlations import order_of
 from thetahat.families.shares import Shares, Softmax
 from thetahat.families.vectors import LKJ, VECTORS, Vector
+from thetahat.model.data.classes import values_of
 from thetahat.model.data.inputs import ROWS, Memory
 from thetahat.model.reading.scope import Scope
-from thetahat.model.syntax.tree import Call, Node, Tuple, children, excerpt
+from thetahat.model.syntax.tree import Call, Node, Number, Text, Tuple, children, excerpt, show
 from thetahat.tables import Table
 
 _ROUNDING = 2e-3  # Thirds that are given to three places still add up to one.
@@ -61,6 +63,22 @@ def _left_by(shares: list[Expr], rest: Expr) -> Expr:
     others = shares.copy()
     others.remove(rest)
     return Shares(*others, None).shares[-1]
+
+
+def labels_in(levels: Node) -> tuple[str, ...]:
+    return tuple(each.value if isinstance(each, Text) else show(each) for each in children(levels))
+
+
+def read_classes(call: Call, scope: Scope) -> Classes:
+    given = dict(call.keywords)
+    if "levels" not in given:
+        raise ModelError(f"{call.name} cannot stand here; it is for a column, or for a discrete unknown")
+    values = values_of(labels_in(given["levels"]))
+    if call.name == "categorical":
+        return Categorical(values, read_shares(given["p"], scope))
+    (link,), scale = labels_in(Tuple((given["link"],))), scope.expression(given.get("scale", Number(1.0)))
+    cuts = tuple(map(scope.expression, children(given["cuts"])))
+    return Ordinal(values, link, scope.expression(given["loc"]), scale, cuts)
 
 
 def read_vector(call: Call, scope: Scope, size: int) -> Vector:

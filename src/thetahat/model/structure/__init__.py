@@ -32,6 +32,7 @@ from thetahat.algebra.expr import (
 from thetahat.algebra.functions import guard
 from thetahat.algebra.limits import at_zero
 from thetahat.families.base import Family, Law
+from thetahat.families.classes import Classes
 from thetahat.model.jacobian import linear_in
 from thetahat.model.structure.bijectors import Bijector, bijector_of
 from thetahat.model.structure.declaration import Declaration
@@ -239,6 +240,8 @@ class Structure(Declaration):
 
         def holds(law: Law) -> bool:
             all_free = not with_priors and all(expr.op is SYMBOL for _, expr in law.slots())
+            if isinstance(law, Classes):
+                return law.is_concave
             if isinstance(law, Family):
                 return law.unimodal and (all_free or not law.follows_clusters)
             return law.unimodal and all_free and all(x.seen is ONE for x in self.observations)

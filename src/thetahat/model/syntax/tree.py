@@ -127,12 +127,13 @@ class Tuple(Node):
 class Linear(Node):
     """A formula of fixed terms, lowered: each term lists its factors, and the intercept has none.
 
-    Its coefficients have the given `name`, or else a number.
+    Its coefficients have the given `name`, or else a number. One `beside_intercept` is coded as if it had one.
     """
 
     text: str
     terms: tuple[tuple[Node, ...], ...]
     name: str = ""
+    beside_intercept: bool = False
 
 
 @dataclass(frozen=True)
