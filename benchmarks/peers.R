@@ -53,6 +53,11 @@ peers <- list(
     },
     answer = function(fit, data) lme4::fixef(fit)
   ),
+  clm = list(
+    package = "ordinal",
+    fit = function(data) ordinal::clm(y ~ ., data = transform(data, y = factor(y))),
+    answer = function(fit, data) fit$logLik
+  ),
   StructTS = list(
     package = "stats",
     fit = function(data) StructTS(data$y, "level"),

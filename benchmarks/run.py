@@ -6,8 +6,8 @@
     python benchmarks/run.py races GEV curve    some cases of that group
 
 Each group runs in a fresh process on one core. The peers come from `pip install ".[peers]"`, and from R with its
-packages survival, lmom, mclust, lme4 and mgcv; set RSCRIPT if that Rscript is not on the path. A case without its peer
-is skipped.
+packages survival, lmom, mclust, lme4, mgcv and ordinal; set RSCRIPT if that Rscript is not on the path. A case without
+its peer is skipped.
 """
 
 import argparse
@@ -25,6 +25,7 @@ GROUPS = (
     "dynamics",
     "races",
     "latent",
+    "labels",
     "batches",
     "answers",
     "processes",

@@ -130,6 +130,10 @@ def _draw(
     }
     vector = model.vector({name: x for name, x in known.items() if name not in derived}, "params")
     parameters = model.spec.parameters
+    for each in model.spec.discrete:
+        # A posterior mean is no value that it can take.
+        own = vector[model.slices[each.symbol]]
+        own[:] = np.rint(own)
     lacking = {p.name: None for p in parameters if p.prior is None and np.isnan(vector[model.slices[p.symbol]]).any()}
     if lacking:
         raise ModelError(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.algebra.events import event
-from thetahat.algebra.expr import ONE, ZERO, Expr, where
+from thetahat.algebra.expr import ONE, ZERO, Expr, log, where
 from thetahat.algebra.functions import relative_exps
 from thetahat.arrays import Array
 from thetahat.dynamics.neighbours import neighbour, rows_beside
@@ -69,13 +69,25 @@ class HiddenMarkov(Mixture):
         steps = np.einsum("isr,jsr->ijs", weights[..., :-1], weights[..., 1:]) + 1
         return [x for row, own in zip(self.rows, steps, strict=True) for x in row.fitted_to(list(own / own.sum(0)))]
 
-    def beforehand(self, evidence: Sequence[Expr]) -> Mixture:
+    def _filter(self, likelihoods: Sequence[Expr]) -> tuple[list[Expr], list[Expr], Expr]:
+        """Return the formulas of each state's probability after a row and before it, and of the row's likelihood."""
         count, has_past = len(self.laws), has_neighbour(1, self.axis)
         ahead = [where(has_past, each, 1 / count) for each in event(past(i, 1) for i in range(count)) @ self.matrix]
-        joint = [share * each for share, each in zip(ahead, relative_exps(evidence)[1], strict=True)]
-        filtered = [each * (1 / sum(joint, ZERO)) for each in joint]
-        states = recur([*filtered, *ahead], [(i, 1) for i in range(count)], self.axis)
-        return Mixture(Inferred(*states[count:]), *self.laws)
+        joint = [share * each for share, each in zip(ahead, likelihoods, strict=True)]
+        return [each * (1 / sum(joint, ZERO)) for each in joint], ahead, sum(joint, ZERO)
+
+    def _along_rows(self, filtered: list[Expr], *others: Expr) -> list[Expr]:
+        return recur([*filtered, *others], [(i, 1) for i in range(len(filtered))], self.axis)[len(filtered) :]
+
+    def beforehand(self, evidence: Sequence[Expr]) -> Mixture:
+        filtered, ahead, _ = self._filter(relative_exps(evidence)[1])
+        return Mixture(Inferred(*self._along_rows(filtered, *ahead)), *self.laws)
+
+    def log_likelihood(self, evidence: Sequence[Expr]) -> Expr:
+        """Only one value leaves the recursion, so its gradient takes one backward pass."""
+        top, likelihoods = relative_exps(evidence)
+        filtered, _, total = self._filter(likelihoods)
+        return top + log(self._along_rows(filtered, total)[0])
 
     def random_labels(self, rng: np.random.Generator, size: tuple[int, ...], value: Evaluator) -> Array:
         """Draw the chain. Each row gets a random map from the state before it, and doubling composes the maps."""

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from thetahat.algebra.axes import GATHER, AxisOp
-from thetahat.algebra.derivative import directional
-from thetahat.algebra.expr import ONE, ZERO, Expr, Op, node, ordered, substitute, symbol, where
+from thetahat.algebra.derivative import directional, gradient
+from thetahat.algebra.expr import ZERO, Expr, Op, data, node, ordered, substitute, symbol, where
 from thetahat.dynamics.neighbours import neighbour, rows_beside
 from thetahat.dynamics.routine import Routine, column_op, joint_op
 from thetahat.dynamics.templates import outer_parts, print_values, reaching, slot
@@ -160,14 +160,18 @@ def _tangent(expr: Expr, tangents: tuple[Expr, ...]) -> Expr:
     return recur(formulas, recursion.links, expr.axis)[state]
 
 
-def _weighted_slope(recursion: Recursion, placeholder: Expr, weights: Sequence[Expr], args: tuple[Expr, ...]) -> Expr:
-    """The sum over the states of a weight times the slope of the state's formula in one placeholder."""
-    slopes = substitute(directional(recursion.formulas, {placeholder: ONE}), recursion.meanings(args))
-    return sum((weight * slope for weight, slope in zip(weights, slopes, strict=True)), ZERO)
+@lru_cache(maxsize=256)
+def _weighted_slopes(recursion: Recursion, weights: tuple[Expr, ...], args: tuple[Expr, ...]) -> dict[Expr, Expr]:
+    """For each placeholder, the sum over the states of a weight times the slope of the state's formula in it."""
+    meanings = recursion.meanings(args)
+    stand_ins = {data(f"weight of state {i}"): weight for i, weight in enumerate(weights)}
+    pairs = zip(stand_ins.items(), recursion.formulas, strict=True)
+    total = sum((own * formula for (own, weight), formula in pairs if weight is not ZERO), ZERO)
+    return dict(zip(meanings, substitute(gradient(total, tuple(meanings)), meanings | stand_ins), strict=True))
 
 
 @lru_cache(maxsize=256)
-def _multipliers(expr: Expr, adjoint: Expr) -> list[Expr]:
+def _multipliers(expr: Expr, adjoint: Expr) -> tuple[Expr, ...]:
     """The total adjoint of each state. Each link has a state of its own, for what a row hands back along it."""
     recursion, asked = _OWNERS[expr.op]
     count = len(recursion.formulas)
@@ -175,11 +179,11 @@ def _multipliers(expr: Expr, adjoint: Expr) -> list[Expr]:
     totals = [adjoint if state == asked else ZERO for state in range(count)]
     for (state, _), link in zip(recursion.links, back, strict=True):
         totals[state] += where(has_neighbour(link[1], expr.axis), past(*link), 0)
-    handed = [_weighted_slope(recursion, past(*link), totals, expr.args[1:]) for link in recursion.links]
-    return recur([*totals, *handed], back, expr.axis)[:count]
+    slopes = _weighted_slopes(recursion, tuple(totals), expr.args[1:])
+    return tuple(recur([*totals, *(slopes[past(*link)] for link in recursion.links)], back, expr.axis)[:count])
 
 
 def _adjoint(expr: Expr, adjoint: Expr, position: int) -> Expr:
     recursion, _ = _OWNERS[expr.op]
     number = position - 1 - len(recursion.links)
-    return ZERO if number < 0 else _weighted_slope(recursion, slot(number), _multipliers(expr, adjoint), expr.args[1:])
+    return ZERO if number < 0 else _weighted_slopes(recursion, _multipliers(expr, adjoint), expr.args[1:])[slot(number)]

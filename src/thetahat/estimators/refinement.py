@@ -14,6 +14,7 @@ from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import ZERO
 from thetahat.arrays import Array
 from thetahat.estimators.base import Options, loglik_at
+from thetahat.estimators.discrete import check_limits
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.knots import check_knots
 from thetahat.estimators.regions import check_regions
@@ -109,7 +110,7 @@ def _again(finer: Model, model: Model, estimator: Estimator, options: Options, c
         return estimator.run(finer, options)[0]
     if coarse.status != "failed" and coarse.run is None:
         options = replace(options, start=dict(zip(finer.names, coarse.point.tolist(), strict=True)))
-    if coarse.status != "ok" or coarse.run is not None or finer.structure.effects:
+    if coarse.status != "ok" or coarse.run is not None or finer.structure.effects or finer.spec.discrete:
         return estimator.run(finer, options)[0]
     (followed,) = estimator.refit(finer, options)
     diagnostics = coarse.diagnostics | followed.diagnostics
@@ -150,6 +151,8 @@ def _checks(model: Model) -> Iterator[Callable[[Model, Estimate], Model | Estima
         yield check_knots
     if large_points(model):
         yield check_regions
+    if model.spec.discrete:
+        yield check_limits
     if has_short_spans(model):
         yield check_substeps
 

@@ -29,7 +29,9 @@ def estimate_one(model: Model, estimator: Estimator, options: Options) -> tuple[
     (estimate,) = estimate_stack(model, estimator, options)
     if estimate.status == "ok" and not estimate.run and any(each.absent for each in model.spec.classes.values()):
         estimate = replace(estimate, status="boundary")
-    if not (model.spec.dynamics.is_ordered or model.structure.processes or model.structure.bases):
+    if not (
+        model.spec.dynamics.is_ordered or model.structure.processes or model.structure.bases or model.spec.discrete
+    ):
         return model, estimate
     from thetahat.estimators.refinement import refined
 

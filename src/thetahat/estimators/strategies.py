@@ -10,12 +10,14 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.estimators.base import Objective, Options
+from thetahat.estimators.discrete import for_outer, summed_out
 from thetahat.estimators.estimates import Estimates
 from thetahat.estimators.methods.residuals import Regression, Solved
 from thetahat.estimators.optimum.maximise import local_maxima, maximise
 from thetahat.estimators.setup import checked_guess, shared_guess
 from thetahat.model.bound import Model
 from thetahat.model.data.degeneracy import degenerate
+from thetahat.model.likelihood.summing import Sum
 from thetahat.starts.guess import Guess
 from thetahat.target.base import Target
 
@@ -54,18 +56,32 @@ class Estimator:
 
     def run(self, model: Model, options: Options) -> Estimates:
         """Search for the estimate of each series, and verify it."""
+        if model.spec.discrete:
+            return summed_out(self.run, self.name, model, options)
         found = self.solve(model, options, SEARCH)
         self.check(model, found)
         return found
 
     def refit(self, model: Model, options: Options) -> Estimates:
         """Return each series' estimate nearest to `options.start`. One that does not converge fails unexplained."""
+        if model.spec.discrete:
+            return summed_out(self.refit, self.name, model, options)
         return self.solve(model, options, FOLLOW)
+
+    def objective(self, model: Model, options: Options, strategy: Strategy) -> Target:
+        assert self.target is not None
+        if model.spec.discrete:
+            return self.target(Sum(model).outer, for_outer(model, options), strategy)
+        return self.target(model, options, strategy)
 
     def unfit_series(self, model: Model) -> dict[int, str]:
         """Return the series with too little variety, and why. Proper priors on all parameters need none."""
         priors = [block.prior for block in model.structure.blocks]
-        return {} if self.uses_priors and all(each and each.proper for each in priors) else degenerate(model)
+        return (
+            {}
+            if self.uses_priors and all(each and each.proper for each in priors)
+            else degenerate(model, self.uses_priors)
+        )
 
     def stacks(self, model: Model, options: Options) -> Array:
         """Number the series: alike for those that can be solved together, and -1 for one to solve alone."""

@@ -79,7 +79,7 @@ ALIASES: dict[str, str] = {alias: name for name, aliases in _SPELLINGS.items() f
 # The distributions that model text reads in a way of their own.
 OTHER_LAWS = (
     *("truncated", "mixture", "zero_inflated", "density", "hmm", "ordinal", "categorical"),
-    *("mvnormal", "mvt", "dirichlet", "multinomial", "dirichlet_multinomial", "lkj"),
+    *("mvnormal", "mvt", "dirichlet", "multinomial", "dirichlet_multinomial", "lkj", "horseshoe"),
 )
 _BUILT_IN = frozenset({*FAMILIES, *ALIASES})
 

@@ -15,7 +15,7 @@ from thetahat.algebra.incomplete import beta_width, log_beta_lower, log_gamma_lo
 from thetahat.algebra.piecewise import slope_by_differences
 from thetahat.algebra.special import lgamma, log_below_tangent, log_factorial, log_gamma_peak, log_rising_excess
 from thetahat.arrays import Array
-from thetahat.families.base import Argument, Evaluator, Limit
+from thetahat.families.base import Argument, Evaluator, Family, Limit
 from thetahat.families.sample import Sample
 from thetahat.families.transformed import Positive
 
@@ -78,6 +78,43 @@ class Poisson(Count):
     @staticmethod
     def start(sample: Sample) -> tuple[Any, ...]:
         return (np.where(sample.mean > 0, sample.mean, 0.5 / sample.n),)
+
+
+class DiscreteUniform(Family):
+    """Each whole number from `lower` to `upper` is equally likely."""
+
+    name = "discrete_uniform"
+    lower, upper = Argument("known"), Argument("known")
+    discrete = True
+    includes_ends = (True, True)
+    in_scipy = "randint(low=lower, high=upper + 1)"
+    in_r = "extraDistr::ddunif(min=lower, max=upper)"
+
+    @property
+    def _count(self) -> Expr:
+        return self.upper - self.lower + 1
+
+    def support(self) -> tuple[Expr, Expr]:
+        return self.lower, self.upper
+
+    def constraint(self) -> Expr:
+        return equal(self.lower, floor(self.lower)) & equal(self.upper, floor(self.upper))
+
+    def log_density(self, x: Expr) -> Expr:
+        return -log(self._count)
+
+    def log_cdf(self, x: Expr) -> Expr:
+        return log((x - self.lower + 1) / self._count)
+
+    def log_sf(self, x: Expr) -> Expr:
+        return log((self.upper - x) / self._count)
+
+    def moments(self) -> tuple[Expr, ...]:
+        return (self.lower + self.upper) / 2, (self._count**2 - 1) / 12
+
+    @staticmethod
+    def start(sample: Sample) -> tuple[Any, ...]:
+        return sample.min, sample.max
 
 
 class Bernoulli(Count):

@@ -161,7 +161,7 @@ class Mixture(Law):
 
     def log_likelihood(self, evidence: Sequence[Expr]) -> Expr:
         """Return each row's term. The slope of their sum in a row's evidence is the probability of that label."""
-        return self.beforehand(evidence).blend(evidence)
+        return self.blend(evidence)
 
 
 def components(law: Law) -> list[tuple[Law, Expr]]:

@@ -87,7 +87,7 @@ class Solution:
         """How many parameters the information criteria count; NaN if `loglik` is conditional on group effects."""
         if self.model.structure.effects and self.estimate.run is not None:
             return math.nan
-        parts = [self.model.slices[p.symbol] for p in self.model.spec.parameters if not p.latent]
+        parts = [self.model.slices[p.symbol] for p in self.model.spec.parameters if not (p.latent or p.is_discrete)]
         return sum(part.stop - part.start for part in parts)
 
     @property

@@ -8,6 +8,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError
+from thetahat.inference.discrete import value_probabilities
 from thetahat.inference.intervals.answer import answer
 from thetahat.inference.intervals.quantity import of_parameters
 from thetahat.inference.labels import label_names, label_probabilities, labelled_lines
@@ -68,6 +69,8 @@ def states(solution: Solution, ahead: int = 0, level: float = 0.95, substeps: bo
     import pandas as pd
 
     fitted, frames = solution.model, []
+    if fitted.spec.discrete and not ahead:
+        return value_probabilities(solution)
     if not fitted.structure.processes:
         return _labels(solution, ahead)
     future = with_new_times(solution, rows_ahead(fitted, ahead)) if ahead else solution

@@ -107,7 +107,7 @@ class Model:
             [x.args[0] for x in ordered(self.structure.arguments if wide else ()) if x.op is GATHER], SYMBOL
         )
         found = tuple(x for x in wide if x in looked_up)
-        return found if sum(map(self.width, found)) > least else ()
+        return found if sum(map(self.width, found)) > least and not (self.spec.summed or self.spec.discrete) else ()
 
     def places_of(self, symbols: Iterable[Expr]) -> Array:
         """Return where the elements of these parameters stand in a vector of all."""

@@ -26,7 +26,8 @@ from thetahat.algebra.invert import solve
 from thetahat.errors import DataError, ModelError
 from thetahat.families import support
 from thetahat.families.base import Cell, Law
-from thetahat.families.mixtures import Mixture
+from thetahat.families.mixtures import Mixture, components
+from thetahat.families.vectors import Remainder
 from thetahat.families.wrappers import Truncated
 from thetahat.model.data.inputs import ROWS, Limits, Numbers
 from thetahat.model.reading.laws import match_arguments
@@ -114,6 +115,11 @@ class Joint:
         """The distribution of a row's cells, given the earlier rows."""
         return self.law.beforehand(self.law.evidence(self.cells).sum(1)) if isinstance(self.law, Mixture) else self.law
 
+    @cached_property
+    def term(self) -> Expr | None:
+        """A row's log-likelihood, if a label is summed out once for all its cells."""
+        return self.law.log_likelihood(self.law.evidence(self.cells).sum(1)) if isinstance(self.law, Mixture) else None
+
     def mapped(self, change: Callable[[Expr], Expr]) -> Joint:
         return Joint(self.law.mapped(change), tuple(replace(each, value=change(each.value)) for each in self.cells))
 
@@ -135,6 +141,11 @@ class Observation:
     def declared(self) -> Law:
         """The distribution as its line gives it."""
         return self.joint.law if self.joint else self.law
+
+    @property
+    def is_determined(self) -> bool:
+        """Whether the other cells of its line leave it no choice."""
+        return bool(self.joint) and isinstance(components(self.law)[0][0], Remainder)
 
     @cached_property
     def population(self) -> Law:

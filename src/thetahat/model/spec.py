@@ -14,7 +14,7 @@ from thetahat.model.data.inputs import ROWS, Input, Slots, inputs_behind
 from thetahat.model.dynamic.description import Dynamics
 from thetahat.model.observation import Observation, chained
 from thetahat.model.structure import Structure, structure_of
-from thetahat.model.structure.declaration import Block
+from thetahat.model.structure.declaration import Block, Summed
 from thetahat.model.syntax.tree import Index, Name, Node
 
 # Each column's name, with its kind.
@@ -87,6 +87,7 @@ class ModelSpec:
     keys: frozenset[tuple[Expr, Expr]] = frozenset()
     # The names of shares that add up to one. The last of each is derived from the others.
     simplexes: tuple[tuple[str, ...], ...] = ()
+    summed: Summed | None = None
 
     @cached_property
     def structure(self) -> Structure:
@@ -98,7 +99,12 @@ class ModelSpec:
             self.source.edition == 1,
             self.written and self.written.structure,
             self.keys,
+            self.summed,
         )
+
+    @cached_property
+    def discrete(self) -> tuple[Parameter, ...]:
+        return tuple(each for each in self.parameters if each.is_discrete)
 
     def name_of(self, symbol: Expr) -> str:
         return next(each.name for each in self.parameters if each.symbol is symbol)

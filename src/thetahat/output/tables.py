@@ -78,7 +78,7 @@ def _fold_row(name: str, columns: Mapping[str, Array], hidden: list[int], smooth
         text = f"edf {numbers.fixed(smooth.edf)}, {text}" if "se" in columns else text
         text += f", p {numbers.p_value(smooth_test(smooth)['p'])}" if "p" in columns else ""
     if "rhat" in columns:
-        rhat, ess = columns["rhat"][hidden].max(), columns["ess_bulk"][hidden].min()
+        rhat, ess = np.fmax.reduce(columns["rhat"][hidden]), columns["ess_bulk"][hidden].min()
         text += f"; R-hat up to {numbers.fixed(rhat, 3)}, ESS from {numbers.count(ess)}"
     return [smooth.smooth.label if smooth else pattern(name), text]
 

@@ -6,6 +6,8 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 
+import numpy as np
+
 from thetahat.errors import listing
 from thetahat.inference.intervals.regression import statistics
 from thetahat.inference.solution import Solution
@@ -81,7 +83,7 @@ def sampler_facts(solution: Solution) -> list[str]:
     rate, diagnosis = run.chains.acceptance_rate, run.diagnosis
     mixing = [
         *([] if math.isnan(rate) else [f"acceptance rate {rate:.1%}"]),
-        f"largest R-hat {numbers.fixed(diagnosis.rhat.max(), 3)}",
+        f"largest R-hat {numbers.fixed(np.fmax.reduce(diagnosis.rhat), 3)}",
         f"least ESS {numbers.count(run.least_ess)}",
     ]
     return [f"Sampler: {chosen}.", f"{length}, seed {solution.options.seed}.", _sentence(", ".join(mixing))]

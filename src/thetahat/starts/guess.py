@@ -13,12 +13,18 @@ from thetahat.arrays import Array
 from thetahat.families.base import Law
 from thetahat.families.processes import Chain
 from thetahat.model.bound import Model
+from thetahat.model.likelihood.assembly import log_likelihood
+from thetahat.model.likelihood.cells import cell_probabilities, drawn_cells
+from thetahat.model.likelihood.summing import at_cells, spread_over
 from thetahat.starts.curve import geometric_of
 from thetahat.starts.guesser import Draw, Guesser, family_guesses
 from thetahat.starts.information import spreads
 from thetahat.starts.loadings import with_signed_loadings
 from thetahat.starts.trials import quantiles
 from thetahat.starts.working import argument_units
+
+# Discrete unknowns begin so far through their values, and are drawn again so often. Both are judgements.
+_SHARES, _TURNS = (0.5, 0.2, 0.8), 2
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,26 @@ class Guess:
 @np.errstate(all="ignore")
 def guess(model: Model, given: dict[str, float] | None = None) -> Guess:
     """Return starts that hold the `given` values, with the other parameters fitted around them."""
+    needs_values = model.spec.summed and np.isnan(model.start(given)).any()
+    return _with_stand_ins(model, given) if needs_values else _guess(model, given)
+
+
+def _with_stand_ins(model: Model, given: dict[str, float] | None) -> Guess:
+    """Guess the parameters from values of the discrete unknowns, and draw those again, as stochastic EM does."""
+    rng, found = np.random.default_rng(0), list[Guess]()
+    for share in _SHARES:
+        own = _guess(at_cells(model, spread_over(model, share)), given)
+        for _ in range(_TURNS):
+            cells = drawn_cells(next(cell_probabilities(model, own.starts[0, :1]))[0], rng)
+            own = _guess(at_cells(model, cells), given)
+        found.append(own)
+    starts, likelihood = np.concatenate([each.starts[:, :1] for each in found], 1), log_likelihood(model)
+    heights = evaluate(likelihood.expr, {**likelihood.values, **model.at(starts)})
+    order = np.nan_to_num(-heights, nan=np.inf).argsort(1, stable=True)
+    return replace(found[order[0, 0, 0]], starts=np.take_along_axis(starts, order, 1), curved=True, identified=False)
+
+
+def _guess(model: Model, given: dict[str, float] | None) -> Guess:
     wanted = model.start(given) if given else None
     if model.structure.is_direct:
         return _direct(model, wanted)

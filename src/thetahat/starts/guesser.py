@@ -37,6 +37,7 @@ from thetahat.starts.working import argument_units, mean_argument, relative_size
 Draw = Callable[[Array, int, int], dict[Expr, Array]]
 # A design matrix costs the square of its width, so a parameter with more levels is started level by level.
 _MOST_COLUMNS = 300
+_FEW = 8  # So few parameters are started from the data, however few those are.
 # A vast sd with a vast length fits as well as any curve that is nearly a polynomial, so its prior is kept narrower.
 _GP_WIDTH = 0.3
 
@@ -110,6 +111,7 @@ class Guesser:
         roles = model.structure.roles
         loadings = {p: [s for s in roles[p.symbol].loadings if s not in self.known] for p in centred if p.latent}
         self.known |= {s: np.ones((1, 1, self.model.width(s))) for each in loadings.values() for s in each}
+        self._hold_if_too_many()
         self._start_dynamics()
         for observation in model.structure.lines:
             self._fit_line(observation, [p.symbol for p in provisional])
@@ -128,6 +130,13 @@ class Guesser:
         for each, part in model.slices.items():
             starts[:, :, part] = found[each]
         return starts if self.wanted is None else np.where(np.isnan(self.wanted), starts, self.wanted)
+
+    def _hold_if_too_many(self) -> None:
+        """Start coefficients at their priors if they could fit every row, which would leave no noise to measure."""
+        model, inside = self.model, leaves(self.model.structure.arguments, SYMBOL)
+        free = [p for p in model.spec.parameters if p.symbol in inside and p.symbol not in self.known]
+        if sum(model.width(p.symbol) for p in free) > max(model.rows * len(model.spec.observations), _FEW):
+            self.known |= {p.symbol: self._neutral(p.symbol, p.prior) for p in free if p.prior and p.prior.proper}
 
     def _draw_for(self, model: Model, lines: tuple[Line, ...], sought: list[Expr]) -> Trials:
         trials = Trials(model, lines, tuple(sought))

@@ -14,6 +14,7 @@ from thetahat.algebra.functions import logit
 from thetahat.arrays import Array
 from thetahat.errors import UnidentifiedError, listing
 from thetahat.families.base import Argument
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.jacobian import compared_in, sparse_jacobian, value_and_slopes
 from thetahat.model.structure import under_link
@@ -170,6 +171,12 @@ def check_identified(
             return
     if not (names := [model.names[i] for i in idle]):
         return
+    unseen = {*unknowns} - {*leaves(exprs, SYMBOL)}
+    if aloof := [p.name for p in spec.parameters if p.symbol in unseen and p.prior and p.prior.proper]:
+        raise UnidentifiedError(
+            f"the data cannot identify {listing(dict.fromkeys(aloof))}, which only the priors use; "
+            + message("use {method}", method="mcmc")
+        )
     if steps := [name for name in map(spec.name_of, compared_in(exprs)) if name in names]:
         raise UnidentifiedError(
             f"the data cannot identify {listing(steps)}: a value that is only compared fits equally well anywhere "

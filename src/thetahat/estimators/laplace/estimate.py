@@ -83,6 +83,8 @@ class Integrated:
         The `flat` coefficients are integrated out too, or if `profiled` maximised over, which beside group effects
         is exact only in a normal model.
         """
+        if model.spec.summed:
+            raise NotApplicableError("effects cannot be integrated out beside a discrete unknown; " + USE_MCMC)
         outer = replace(model, spec=_without_effects(model.spec, flat))
         places = model.places_of(outer.slices)
         objective = log_likelihood(model, sparse=bool(flat))

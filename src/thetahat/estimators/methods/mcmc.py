@@ -159,6 +159,13 @@ def _with_derived(estimate: Estimate, model: Model, series: int) -> Estimate:
     return replace(estimate, diagnostics=diagnostics)
 
 
+def with_figures(estimate: Estimate, model: Model) -> Estimate:
+    """Give one series' estimate the diagnostics of its run as it stands."""
+    assert estimate.run is not None
+    figures = _figures(estimate.run.diagnosis, model.names)
+    return _with_derived(replace(estimate, diagnostics=estimate.diagnostics | figures), model, 0)
+
+
 def _summarise(run: Run, names: tuple[str, ...], options: Options, levels: Array | None, doubted: bool) -> Estimate:
     """Modes are sought if `levels` are given, and among the effects too if the posterior is `doubted`."""
     found, chains = run.diagnosis, run.chains

@@ -8,7 +8,7 @@ from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import Expr, Values, data, exp
 from thetahat.arrays import Array
 from thetahat.families import numeric, support
-from thetahat.families.base import Law
+from thetahat.families.base import Law, expressions_in
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.observation import Observation
@@ -53,8 +53,9 @@ class Discrepancy:
         values = model.at(np.where(failed[:, None, None], parameters[failed.argmin()], parameters))
         if (first := model.spec.observations[0]).response.censored:
             return np.where(failed[:, None], np.nan, _of_intervals(*_interval_ends(model, first, values)))
-        parts = [self._transformed(model, each, values) for each in model.spec.observations]
-        for i, each in enumerate(model.structure.observations):
+        lines = [each for each in model.spec.observations if not each.is_determined]
+        parts = [self._transformed(model, each, values) for each in lines]
+        for i, each in enumerate(lines):
             # Counts here only mark the first rows of a series, which later ones are conditioned on.
             if not (counted := model.column(each.seen * (model.counts or 1))[0] > 0).all():
                 parts[i] = parts[i][0][:, counted], parts[i][1][:, counted], parts[i][2][:, counted]
@@ -99,7 +100,7 @@ def _cdf(law: Law, places: list[Expr], x: Array, values: Values) -> list[Array]:
         law.discrete
         and np.isfinite(least)
         and x.max() - least < x.shape[1] / 2
-        and not any(expr.axis for _, expr in law.slots())
+        and not any(expr.axis for expr in expressions_in(law))
     ):
         tables = evaluate_all(exprs, {**values, _X: np.arange(least, x.max() + 1)[None, None]})
         if all(table.shape[2] == x.max() - least + 1 for table in tables):

@@ -106,7 +106,7 @@ def _tested(solution: Solution, resamples: int) -> GoodnessOfFit:
 
 def _one_row_each(model: Model) -> Model:
     spec = model.spec
-    for observation in spec.observations:
+    for observation in (each for each in spec.observations if not each.is_determined):
         if observation.response.censored and (len(spec.observations) > 1 or spec.dynamics.is_ordered):
             raise NotApplicableError(
                 "censored data can be tested only as independent rows of one response; judge the fit by "

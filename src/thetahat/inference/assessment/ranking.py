@@ -21,6 +21,7 @@ from thetahat.families.processes import Chain
 from thetahat.inference.record import of_solution
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
+from thetahat.model.data.classes import are_numbers
 from thetahat.model.likelihood.assembly import is_monotone
 
 # A fit at a limit is the simpler model itself if their log-likelihoods are this close. A limit is approached
@@ -152,6 +153,9 @@ def _measured(model: Model) -> list[tuple[str, Array, Array]]:
         masses = ~exact | law.discrete | (law.atom_at_zero & (value == 0))
         if response.leaf is not None and in_column:
             value = model.column(response.leaf)
+        if own := model.spec.classes.get(response.leaf):
+            # Two models may list the labels in different orders.
+            value = value if are_numbers(own.labels) else model.table.levels(own.column)[0][None]
         found.append((response.text, value, masses))
     return sorted(found, key=lambda each: np.nansum(each[1]))
 

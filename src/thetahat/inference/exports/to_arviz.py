@@ -80,7 +80,7 @@ def _pointwise(model: Model, observation: Observation, chains: Array) -> Array:
     found, step = np.empty((draws.shape[1], model.rows)), max(_BLOCK // model.rows, 1)
     with task("Pointwise log-likelihood", len(found)) as advance:
         for first in range(0, len(found), step):
-            found[first : first + step] = evaluate(term, model.at(draws[:, first : first + step]))[0]
+            found[first : first + step] = np.array(evaluate(term, model.at(draws[:, first : first + step])), ndmin=3)[0]
             advance(step)
     return found.reshape(*chains.shape[:2], model.rows)
 
@@ -111,6 +111,7 @@ def _about_data(solution: Solution) -> dict[str, _Group]:
         "log_likelihood": {
             name: ((*_DRAWS, _ROW), _pointwise(model, each, _chains(solution))[:, :, rows])
             for name, each in lines.items()
+            if not each.is_determined
         },
     }
 

@@ -78,7 +78,7 @@ def choose_kind(solution: Solution, kind: str | None) -> str:
             return "equal_tailed"
         if solution.estimate.covariance is None:
             return "bootstrap"
-        return "wald" if estimator.interval == "profile" and estimator.target is None else estimator.interval
+        return "wald" if estimator.interval == "profile" and not _has_profile(solution) else estimator.interval
     kind = kind.replace("-", "_")
     if kind not in KINDS:
         raise ModelError(unknown("kind of interval:", kind, KINDS))
@@ -88,10 +88,14 @@ def choose_kind(solution: Solution, kind: str | None) -> str:
         )
     if solution.draws is None and kind in _POSTERIOR:
         raise NotApplicableError(message("{kind} needs a posterior; fit with {method}", kind=kind, method="mcmc"))
-    if kind == "profile" and estimator.target is None:
+    if kind == "profile" and not _has_profile(solution):
         advice = message('use {kind} or "wald", or {method}', kind="bootstrap", method="mle")
         raise NotApplicableError(f"{estimator.name} has no likelihood to profile; " + advice)
     return kind
+
+
+def _has_profile(solution: Solution) -> bool:
+    return solution.estimator.target is not None and not all(x.is_discrete for x in solution.model.spec.parameters)
 
 
 def quick_kind(solution: Solution, count: int) -> str:
@@ -248,6 +252,7 @@ def _profiled(
 
     found = profile(model, solutions, quantity, wald.estimate, level, quick)
     integrated = _INTEGRATED.format(model.structure.effect_kinds) if model.structure.effects else _MANY_LEVELS
+    integrated = _INTEGRATED.format("discrete unknowns") if model.spec.discrete else integrated
     integrated = _RESTRICTED if Satterthwaite.of(solutions[0]) else integrated
     marked = (integrated, found.outside[:, :, None]), (_DOUBTFUL, found.doubtful), (_POLE, found.poles)
     about = {note: np.flatnonzero(marks.any((1, 2))).tolist() for note, marks in marked}

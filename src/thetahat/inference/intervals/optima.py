@@ -37,8 +37,7 @@ def may_have_others(solution: Solution) -> bool:
 
 def _search(model: Model, solutions: Sequence[Solution]) -> list[list[dict[str, float]]]:
     first = solutions[0]
-    assert first.estimator.target is not None
-    target = first.estimator.target(model, first.options, SEARCH)
+    target = first.estimator.objective(model, first.options, SEARCH)
     optima, places = search(target).optima, np.array([model.names.index(name) for name in target.names])
     best = np.array([each.estimate.point[places] for each in solutions])[:, None]
     shortfalls = target.log_density(target.coordinates.unconstrained(best)) - optima.value

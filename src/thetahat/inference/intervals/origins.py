@@ -57,11 +57,10 @@ def _memo(solutions: Sequence[Solution]) -> dict[str, Origins]:
 
 def _target(model: Model, solutions: Sequence[Solution]) -> Target:
     first = solutions[0]
-    assert first.estimator.target is not None
     # One estimate spares the search for a start, except at a limit, where a start is wanted.
     start = dict(zip(model.names, first.estimate.point.tolist(), strict=True))
     serves = len(solutions) == 1 and not first.estimate.limits
-    return first.estimator.target(model, replace(first.options, start=start if serves else None), FOLLOW)
+    return first.estimator.objective(model, replace(first.options, start=start if serves else None), FOLLOW)
 
 
 def _short_of_limit(target: Target, point: Array, outward: Array, optimum: float) -> tuple[Array, Array]:

@@ -140,6 +140,9 @@ def statistics(solution: Solution) -> dict[str, float]:
         or len(spec.observations) > 1
         or spec.structure.effects[len(smooths) :]
         or observation.response.censored
+        or spec.discrete
+        or observation.joint
+        or spec.classes
     ):
         return edfs
     if "statistics" not in solution.memo:

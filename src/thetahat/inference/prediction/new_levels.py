@@ -9,7 +9,7 @@ from itertools import compress
 import numpy as np
 from scipy import special
 
-from thetahat.algebra.axes import GATHER, AxisOp, length
+from thetahat.algebra.axes import GATHER, SUM, AxisOp, length
 from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import Expr, Values, data, ordered
 from thetahat.algebra.invert import solve
@@ -38,7 +38,8 @@ def _has_population(model: Model, axis: str) -> bool:
     factors = [factor for each in model.spec.inputs if isinstance(each, Design) for factor in each.factors]
     others = axis in (*(leaf.axis for leaf in model.values), *(factor.axis for factor in factors))
     is_process = any(each.symbol.axis == axis for each in model.structure.processes)
-    return bool(own) and all(each.latent for each in own) and not others and not is_process
+    is_summed = any(x.op is SUM and x.args[0].axis == axis for x in ordered(model.structure.arguments))
+    return bool(own) and all(each.latent for each in own) and not (others or is_process or is_summed)
 
 
 def groupings(model: Model, table: Table | None = None) -> list[Codes]:

@@ -20,6 +20,7 @@ from thetahat.families import numeric
 from thetahat.families.base import Family
 from thetahat.families.classes import classes_of
 from thetahat.families.discrete import Bernoulli
+from thetahat.inference.discrete import with_values_drawn
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.answer import critical_value, sample_ends
 from thetahat.inference.intervals.delta import STEP, Delta, LookUps, delta_slopes
@@ -377,7 +378,7 @@ def predict(
     """
     if kind not in _KINDS:
         raise ModelError(unknown("kind of prediction:", kind, _KINDS))
-    spec, averaged = solution.model.spec, list[Codes]()
+    solution, spec, averaged = with_values_drawn(solution), solution.model.spec, list[Codes]()
     if isinstance(new_data, Integral) and solution.model.structure.processes:
         new_data = rows_ahead(solution.model, int(new_data))
     if isinstance(new_data, Integral) and not spec.dynamics.is_ordered:

@@ -10,10 +10,10 @@ from typing import TypeVar
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import ONE, Expr, data, ordered
+from thetahat.algebra.expr import ONE, Expr, data, equal, ordered
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, unknown
-from thetahat.families import numeric
+from thetahat.families import numeric, support
 from thetahat.families.base import expressions_in
 from thetahat.families.mixtures import Mixture
 from thetahat.families.shares import Inferred
@@ -24,6 +24,7 @@ from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.latent.paths import draw_in_time, effects_in_time
+from thetahat.model.likelihood.summing import Sum
 from thetahat.model.observation import Joint, Observation, chained
 from thetahat.starts.guess import guess
 from thetahat.starts.priors import Prior, priors_of
@@ -82,8 +83,9 @@ def draw_priors(
     rng: np.random.Generator,
     extra: dict[Expr, Array],
     rest_if_flat: bool = False,
+    conditions: Sequence[Expr] = (),
 ) -> Array:
-    """Fill the NaN elements of `parameters` from their priors, within their ranges and every `require`."""
+    """Fill the NaN elements of `parameters` from their priors, within their ranges, `require` and `conditions`."""
     missing, filled = np.isnan(parameters), parameters.copy()
     ranges, redraw = model.structure.domains(True), np.ones(len(parameters), dtype=bool)
     wanted = [each for each in priors if missing[..., model.slices[each.parameter.symbol]].any()]
@@ -102,7 +104,12 @@ def draw_priors(
             )
             legal &= ((part >= span.lower) & (part <= span.upper)).all((1, 2))
         draw_in_time(model, trial, rng, rest_if_flat)
-        for holds in model.evaluate([each.holds for each in model.spec.requirements], trial):
+        inside = [
+            (low < x) & (x < high)
+            for x, (low, high) in model.structure.ranges.items()
+            if missing[..., model.slices[x]].any()
+        ]
+        for holds in model.evaluate([*inside, *conditions, *(each.holds for each in model.spec.requirements)], trial):
             legal &= holds.all((1, 2))
         filled[redraw] = trial
         redraw[redraw] = ~legal
@@ -146,8 +153,13 @@ def replicate(
         raise ModelError(message("{draws:bare} must be from 1 to ") + f"{_MOST_VALUES // model.rows:,.0f}, not {count}")
     rng = np.random.default_rng([solution.options.seed if seed is None else seed, 1])
     if kind == "prior":
-        priors = priors_of(model, guess(model))
-        parameters = draw_priors(model, priors.each, np.full((count, 1, len(model.names)), np.nan), rng, priors.values)
+        outer = Sum(model).outer if model.spec.discrete else model
+        priors = priors_of(outer, guess(outer))
+        exist = [x for line in model.structure.lines if (x := equal(support.legal(line.declared), 0)).varying]
+        each = (*priors.each, *(Prior(x, x.prior, x.prior_text, False) for x in model.spec.discrete if x.prior))
+        parameters = draw_priors(
+            model, each, np.full((count, 1, len(model.names)), np.nan), rng, priors.values, False, exist
+        )
     elif kind != "posterior":
         raise ModelError(unknown("kind of predictive draw:", kind, ["posterior", "prior"]))
     else:

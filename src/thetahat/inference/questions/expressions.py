@@ -12,6 +12,7 @@ from thetahat.algebra.axes import gather, split_factor
 from thetahat.algebra.expr import SYMBOL, ZERO, Expr, data, leaves
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, listing, unknown
+from thetahat.families.classes import classes_of
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS, Level, Slots
 from thetahat.model.formulas.smooths import smooths_in
@@ -91,11 +92,12 @@ def coefficients(model: Model) -> Array:
     varying = [
         split_factor(expr)[1] if argument.role == "scale" else expr
         for observation in model.spec.observations
-        for argument, expr in observation.law.slots()
+        for argument, expr in observation.declared.slots()
         if expr.axis == ROWS
     ]
-    inside = leaves(varying, SYMBOL)
+    cuts = (x for each in model.spec.observations for x in getattr(classes_of(each.law), "cuts", ()))
+    inside = {*leaves(varying, SYMBOL)} - {*leaves(cuts, SYMBOL)}
     for parameter in model.spec.parameters:
-        if parameter.symbol in inside and not parameter.latent:
+        if parameter.symbol in inside and not (parameter.latent or parameter.is_discrete):
             found[model.slices[parameter.symbol]] = roles[parameter.symbol].role in (None, "location")
     return found

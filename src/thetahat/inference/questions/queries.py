@@ -13,6 +13,7 @@ from thetahat.algebra.axes import length
 from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, listing
+from thetahat.inference.discrete import with_values_drawn
 from thetahat.inference.intervals import quantity as quantities
 from thetahat.inference.intervals.answer import Answer, answer, over_population
 from thetahat.inference.intervals.delta import LookUps
@@ -80,6 +81,9 @@ def _answerer(
 ) -> tuple[Solution, Array | None, Callable[[Quantity, float, str | None], Answer]]:
     """Return the solution with any new level in `at` added, any draws for that level, and the function that answers."""
     model = solution.model
+    if text not in solution.names and (drawn := with_values_drawn(solution)) is not solution:
+        assert drawn.draws is not None
+        return drawn, drawn.draws, partial(over_population, drawn, drawn.draws, notes=())
     given = {name: x for name, x in (at or {}).items() if name in model.spec.columns}
     if given and model.structure.effects:
         model = (solution := with_new_times(solution, table := as_rows(given))).model

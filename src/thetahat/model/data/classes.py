@@ -100,4 +100,4 @@ class ClassValues(Numbers):
         """Return drawn values as the column spells them."""
         if are_numbers(self.labels):
             return values
-        return np.asarray(np.array(self.labels, object)[np.searchsorted(values_of(self.labels), values)])
+        return np.asarray(np.array([*self.labels, None], object)[np.searchsorted(values_of(self.labels), values)])

@@ -21,13 +21,15 @@ _TIED_PAIRS = 0.05
 _FEWEST_IN_COMPONENT = 5.5
 
 
-def degenerate(model: Model) -> dict[int, str]:
+def degenerate(model: Model, with_priors: bool) -> dict[int, str]:
     """Series that have too little variety for any estimate from the data alone, with the reason."""
     spec, reasons = model.spec, {}
-    size = len(model.names) if not spec.structure.effects else 0
+    free = [x.symbol for x in spec.parameters if not (with_priors and x.prior and x.prior.proper)]
+    size = sum(map(model.width, free)) if not (spec.structure.effects or spec.discrete) else 0
     observed = sum(map(model.size_of, spec.observations), np.zeros(model.series))
     for i in (observed < size).nonzero()[0].tolist():
-        reasons[i] = f"{observed[i]:g} observations are too few for {size} parameters ({listing(model.names)})"
+        names = [model.names[place] for place in model.places_of(free)]
+        reasons[i] = f"{observed[i]:g} observations are too few for {size} parameters ({listing(names)})"
     for observation in spec.observations:
         reasons |= _without_spread(model, observation)
     for each in spec.classes.values():

@@ -14,9 +14,9 @@ from thetahat.model.data.inputs import ROWS
 from thetahat.model.formulas.design import Coded, Design, Factor, Product, Single, label_in_advance
 from thetahat.model.formulas.terms import BASES, arithmetic, categorical_column, codings, name_of, reference_of
 from thetahat.model.reading.scope import Scope
-from thetahat.model.syntax.tree import Call, Linear, Node, Number, show
+from thetahat.model.syntax.tree import Call, Linear, Node, Number, head, show
 
-COEFFICIENTS = "coef"
+COEFFICIENTS, INTERCEPT = "coef", "Intercept"
 
 
 def _factor(node: Node, reduced: bool, formula: str, scope: Scope) -> Factor:
@@ -76,7 +76,8 @@ class Predictors:
     """Reads a model's `formulas`, listed by any names. `named` has the coefficients that the model names one by one.
 
     The `large` factors stay as codes. Components with the same formula, which is then `in_mixtures`, share its columns
-    and have a parameter for each, so that they are seen to be alike and any coefficient can put them in order.
+    and have a parameter for each, so that they are seen to be alike and any coefficient can put them in order. The
+    intercept stands apart from `shrunk` coefficients. It gathers the `columns` of each parameter.
     """
 
     formulas: Sequence[str]
@@ -84,6 +85,8 @@ class Predictors:
     large: tuple[str, ...]
     edition: int
     in_mixtures: frozenset[str] = frozenset()
+    shrunk: frozenset[str] = frozenset()
+    columns: dict[Expr, Expr] = field(default_factory=dict)
     vectors: list[str] = field(default_factory=list)
     _owners: dict[object, str] = field(default_factory=dict)
 
@@ -100,6 +103,8 @@ class Predictors:
         products = tuple(tuple(_factor(*each, node.text, scope) for each in coding) for coding in coded)
         products = tuple(map(_named_as_in_edition_1, products)) if self.edition == 1 else products
         singled = [each[len(vector) + 1 : -1] for each in self.named if each.startswith(f"{vector}[")]
+        if () in node.terms and not self.shrunk.isdisjoint([vector, COEFFICIENTS]):
+            singled.append(INTERCEPT)
         if is_mixed := node.text in self.in_mixtures:
             singled = [*filter(None, map(label_in_advance, products)), *singled]
         before, after = _around_vector(list(map(label_in_advance, products)), singled)
@@ -111,7 +116,9 @@ class Predictors:
             own = tuple(each for each in products if label_in_advance(each) == label and self.edition > 1)
             single = Single(f"{owner} {apart.index(label)}", own or products[::-1], (label,), owner)
             name, column = f"{vector}[{label}]", scope.use(single)
-            return (scope.definition(name) if name in scope.definitions else scope.parameter(name)) * column
+            own_value = scope.definition(name) if name in scope.definitions else scope.parameter(name)
+            self.columns[own_value] = column
+            return own_value * column
 
         total = sum(map(alone, before), ZERO)
         together = (each for each in products if label_in_advance(each) not in apart)
@@ -119,6 +126,7 @@ class Predictors:
             part = f"[part {k}]" if k else ""
             design = (Coded if large else Design)(owner + part, tuple(run), apart, owner)
             columns, block = scope.use(design), scope.parameter(vector + part, design.axis, name=vector)
+            self.columns |= {} if isinstance(design, Coded) else {block: columns}
             total += gather(block, design.codes) * columns if isinstance(design, Coded) else matvec(block, columns)
         return sum(map(alone, apart[len(before) :]), total)
 
@@ -131,7 +139,8 @@ class Predictors:
         for vector in self.vectors:
             if shared := priors.get(vector) or priors.get(COEFFICIENTS):
                 for name in scope.symbols:
-                    if name.partition("[")[0] == vector:
+                    is_spared = name == f"{vector}[{INTERCEPT}]" and head(shared[1]) == "horseshoe"
+                    if name.partition("[")[0] == vector and not is_spared:
                         priors.setdefault(name, shared)
         for name in {*self.vectors, COEFFICIENTS} - scope.symbols.keys() if self.vectors else ():
             priors.pop(name, None)

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.algebra.axes import largest, smallest, sum_over, sum_terms, sums_by_level
-from thetahat.algebra.expr import INFINITY, ONE, ZERO, Expr, absolute, data, log, where
+from thetahat.algebra.expr import INFINITY, ONE, ZERO, Expr, absolute, data, equal, log, where
 from thetahat.algebra.functions import guard
 from thetahat.arrays import Array
 from thetahat.families.base import Law, expressions_in
@@ -18,6 +18,7 @@ from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.likelihood.pooling import cell_log_density, index_of, repeated_rows, restrict
 from thetahat.model.likelihood.reduction import reduced_regression
+from thetahat.model.likelihood.summing import Sum, cell_logs, log_total
 from thetahat.model.observation import Observation
 from thetahat.model.structure.domains import legal
 
@@ -33,17 +34,38 @@ class Likelihood:
 
 def log_likelihood(model: Model, *, sparse: bool = False) -> Likelihood:
     """A `sparse` one keeps the levels of large factors apart, even where a dense factor would be quicker to read."""
+    if model.spec.discrete:
+        return log_likelihood(Sum(model).outer)
     values, total, cost = dict(model.values), model.structure.restriction, 1
+    if model.spec.summed:
+        logs = logs_of_cells(model)
+        return replace(logs, expr=total + log_total(model, logs.expr))
     for number, observation in enumerate(model.spec.observations):
         jacobian = _log_jacobian(model, observation)
-        for kind, (rows, term) in _kinds(observation).items():
+        is_whole = observation.joint is not None and observation.joint.term is not None
+        if observation.joint and observation.joint.term and not observation.place:
+            block = _Block(model, values, f"rows of line {number}", None)
+            total += block.total(observation.joint.term, repeats_likely=observation.law.discrete)
+            cost += block.visited * observation.declared.cost
+        for kind, (rows, term) in _kinds(observation).items() if not is_whole or jacobian is not ZERO else ():
             chosen = None if rows is ONE else model.column(rows) > 0
             if (block := _Block(model, values, f"{kind} rows of line {number}", chosen)).size:
                 exact = kind == "exact"
-                total += block.exact(observation, term, sparse) if exact else block.total(term, repeats_likely=True)
+                if not is_whole:
+                    total += block.exact(observation, term, sparse) if exact else block.total(term, True)
                 total += block.plain_total(jacobian) if exact and jacobian is not ZERO else ZERO
                 cost += block.visited * observation.law.cost
     return Likelihood(total, values, cost * model.spec.dynamics.cost)
+
+
+def logs_of_cells(outer: Model) -> Likelihood:
+    """Return the joint log-density of each level's rows with each value of its discrete unknowns."""
+    assert outer.spec.summed is not None
+    terms = []
+    for line in outer.spec.observations[: -len(outer.spec.summed.unknowns)]:
+        inside = ONE if line.response.censored else line.law.contains(line.response.value)
+        terms.append(where(inside | equal(line.seen, 0), pointwise_log_likelihood(outer, line), -INFINITY))
+    return Likelihood(*cell_logs(outer, terms))
 
 
 def left_side_jacobian(model: Model) -> Expr:

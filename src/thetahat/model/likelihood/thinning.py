@@ -66,7 +66,7 @@ def _first(model: Model) -> int:
 
 
 def has_parts(model: Model) -> bool:
-    return model.rows >= _first(model) * _GROWTH
+    return model.rows >= _first(model) * _GROWTH and not model.spec.summed
 
 
 def parts_of(model: Model, series: Array, count: int = 0) -> Iterator[Model]:

@@ -36,6 +36,8 @@ def is_law(name: str | None) -> bool:
 
 
 def find_family(name: str) -> type[Family]:
+    if name in OTHER_LAWS and name not in FAMILIES:
+        raise ModelError(f"{name} cannot stand here, where a plain family such as normal belongs")
     if name not in FAMILIES and name not in ALIASES:
         raise ModelError(unknown("family", name, [*FAMILIES, *OTHER_LAWS]))
     return FAMILIES.get(name) or FAMILIES[ALIASES[name]]

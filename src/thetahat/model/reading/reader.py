@@ -15,6 +15,7 @@ from thetahat.model.data.classes import ClassValues
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.dynamic.description import Dynamics, informing, is_dynamic, may_hide_states
 from thetahat.model.formulas.groups import Facts
+from thetahat.model.formulas.horseshoe import HORSESHOE, horseshoes
 from thetahat.model.formulas.lowering import lowered, with_families
 from thetahat.model.formulas.predictors import Predictors
 from thetahat.model.formulas.smooths import Smooths
@@ -70,10 +71,18 @@ class _Reader:
         formulas = [each.name for each in nodes if isinstance(each, Linear)]
         mixed = walk(*(each for each in nodes if head(each) in LABELLED and source.edition > 1))
         in_mixtures = frozenset(each.text for each in mixed if isinstance(each, Linear))
-        self.predictors = Predictors(formulas, tuple(named), facts.large, source.edition, in_mixtures)
+        priors = [
+            *((x.left, x.right) for x in lines if x.left),
+            *((parse(x), parse(y)) for x, y in self.spelled.priors),
+        ]
+        shrunk = (head(left) or "" for left, right in priors if head(right) == HORSESHOE)
+        self.predictors = Predictors(
+            formulas, tuple(named), facts.large, source.edition, in_mixtures, frozenset(shrunk)
+        )
         self.smooths = Smooths(facts)
         self.processes = GaussianProcesses(facts, frozenset([*named, *source.started]))
         self.scope = Scope(dict(columns), {"linear": self.predictors, "s": self.smooths, "gp": self.processes})
+        self.scope.indexes = {x.name: x for x in nodes if isinstance(x, Index) and isinstance(x.index, Name)}
         for column, _ in facts.levels:
             self.scope.codes(column)
         for column, (labels, _, absent, _) in self.spelled.classes.items():
@@ -134,6 +143,7 @@ class _Reader:
                 raise ModelError(f"{name!r} has a prior, but it is a column of the data; rename the parameter")
             self._note_prior(Name(name) if name in self.scope.symbols else parse(name), parse(text))
         self.predictors.share_priors(self.prior_lines, self.scope)
+        self.priors |= horseshoes(self.prior_lines, self.predictors.columns, self.observations, self.scope)
         self.priors |= self.smooths.declared(self.prior_lines) | self.processes.declared(self.scope, self.prior_lines)
         self.priors |= self.hidden.solved(self.laws) if self.hidden else {}
         # A prior may bring parameters of its own, which may have priors too.
@@ -272,13 +282,16 @@ class _Reader:
             raise ModelError(f"the prior of {name!r} needs all its arguments, as in {show(shown)}")
         if any(expr.axis not in ("", unknown_symbol.axis) for expr in expressions_in(law)):
             raise ModelError(f"the prior of {name!r} uses a column, but {name!r} is the same in every row")
-        if law.discrete:
-            raise ModelError(f"the prior of {name!r} is discrete, but every parameter is continuous")
+        if law.discrete and (joint or (self.hidden and name in self.hidden.states)):
+            raise ModelError(f"{name!r} is discrete, so it needs a line of its own with no lag; for a chain, see hmm")
         if self.hidden and name in self.hidden.states:
             law = self.hidden.chain(name, law, self.laws)
         elif any(unknown_symbol in leaves([expr], SYMBOL) for _, expr in law.slots()):
             raise ModelError(f"the prior of {name!r} depends on {name!r} itself")
-        subject, is_effect = show(whole) if whole and whole.items[1:] else None, indexed and law.proper
+        subject, is_effect = (
+            show(whole) if whole and whole.items[1:] else None,
+            indexed and law.proper and not law.discrete,
+        )
         self.priors[name] = Parameter(
             unknown_symbol,
             law,
@@ -288,7 +301,7 @@ class _Reader:
             prior_text=show(shown),
             subject=subject,
         )
-        if is_effect and (line := f"{subject or show(left)} ~ {show(shown)}") not in self.lines:
+        if (is_effect or law.discrete) and (line := f"{subject or show(left)} ~ {show(shown)}") not in self.lines:
             self.lines.append(line)
 
     def _joint_prior(self, left: Tuple, right: Node) -> tuple[Joint, Node]:

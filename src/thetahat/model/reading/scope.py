@@ -13,7 +13,7 @@ from typing import Protocol
 
 from thetahat.algebra import expr as algebra
 from thetahat.algebra import functions
-from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather
+from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather, length, sum_over
 from thetahat.algebra.expr import DATA, AxisError, Expr, constant, equal, leaves, log, ordered, substitute, symbol
 from thetahat.algebra.special import lgamma, log_ndtr
 from thetahat.errors import ModelError, unknown
@@ -34,6 +34,8 @@ from thetahat.model.syntax.tree import (
     plain_name,
     quote,
     show,
+    walk,
+    with_children,
 )
 
 # Each function with its number of arguments; None for two or more.
@@ -60,6 +62,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Expr], int | None]] = {
     "max": (lambda *args: reduce(algebra.maximum, args), None),
     "where": (algebra.where, 3),
 }
+OVER_LEVELS = ("sum", "mean")
 CONSTANTS = {"pi": math.pi, "inf": math.inf}
 _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "^": operator.pow,
@@ -82,7 +85,7 @@ class Scope:
     `states` are the names that differential equations define. Only the `censored` columns may hold cells such as <0.5.
     `groupings` have any levels that are not just a column's labels, and `reindexed` the column that a name's index
     stands for. `along` is the indexed name whose law or definition is being read. `classes` are columns of labels
-    that stand for their values.
+    that stand for their values. `indexes` shows how the model indexes each name, before that is read.
     """
 
     columns: Mapping[str, str]
@@ -99,6 +102,7 @@ class Scope:
     groupings: dict[str, Codes] = field(default_factory=dict)
     reindexed: dict[tuple[str, str], str] = field(default_factory=dict)
     along: Index | None = None
+    indexes: dict[str, Index] = field(default_factory=dict)
     classes: dict[str, Numbers] = field(default_factory=dict)
     _defining: list[str] = field(default_factory=list)
 
@@ -267,9 +271,30 @@ class Scope:
                 return matches if op == "==" else 1 - matches
         return _BINARY[op](self.expression(left), self.expression(right))
 
+    def _over_levels(self, node: Call) -> Expr:
+        """Read `sum(u)` or `mean(w[g]*u[g])`."""
+
+        def indexed(part: Node) -> Node:
+            if isinstance(part, Name) and (column := self.index_columns.get(part.name)):
+                return Index(part.name, Name(column.replace(CROSSED, ":")))
+            return self.indexes.get(part.name, part) if isinstance(part, Name) else with_children(part, indexed)
+
+        inner = indexed(node.args[0]) if len(node.args) == 1 and not node.keywords else Number(0)
+        lefts = [x for x in walk(inner) if isinstance(x, Index) and isinstance(x.index, Name)]
+        if len({self.index_column(x) for x in lefts}) != 1:
+            raise ModelError(
+                f"in {excerpt(node)}: {node.name} runs over the levels of one indexed parameter, as in {node.name}(u) "
+                "for u[site]"
+            )
+        each = self.per_level(self.expression(inner), lefts[0])
+        total = sum_over(axis := self.slots.axis(self.index_column(lefts[0])), each)
+        return total if node.name == "sum" else total / length(axis)
+
     def _call(self, node: Call) -> Expr:
+        if node.name in OVER_LEVELS:
+            return self._over_levels(node)
         if node.name not in FUNCTIONS:
-            raise ModelError(unknown("function", node.name, [*FUNCTIONS, *self.forms]))
+            raise ModelError(unknown("function", node.name, [*FUNCTIONS, *OVER_LEVELS, *self.forms]))
         function, arity = FUNCTIONS[node.name]
         if node.keywords or (len(node.args) != arity if arity else len(node.args) < 2):
             wanted = "one argument" if arity == 1 else f"{arity or 'two or more'} arguments"

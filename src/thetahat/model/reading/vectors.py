@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import CONSTANT, DATA, ONE, SYMBOL, ZERO, Expr, node
+from thetahat.algebra.expr import CONSTANT, DATA, ONE, SYMBOL, ZERO, Expr, leaves, node
 from thetahat.algebra.identity import are_equal
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
@@ -20,23 +22,33 @@ from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Call, Node, Number, Text, Tuple, children, excerpt, show
 from thetahat.tables import Table
 
+_ALIKE = 0.025  # Percentages that are rounded to whole numbers add up to within this share of 100.
 _ROUNDING = 2e-3  # Thirds that are given to three places still add up to one.
 
 
 @dataclass(frozen=True)
 class Total:
-    """The sum of some responses. As a leaf of its own, it stays as it is while they are drawn afresh."""
+    """The sum of some responses. As a leaf of its own, it stays as it is while they are drawn afresh.
 
-    source: Expr
+    New rows need not have the responses. They get the usual total if the fitted rows have one, and otherwise 1.
+    """
+
+    of: frozenset[Expr]
     columns: tuple[str, ...] = ()
-    is_stackable = True
+    is_stackable = learns_from_rows = True
 
     @property
     def leaf(self) -> Expr:
-        return node(DATA, (), ROWS, self.source)
+        return node(DATA, (), ROWS, self.of)
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
-        values[self.leaf] = evaluate(self.source, values)
+        (source,) = self.of
+        if values.keys() >= {*leaves([source], DATA)}:
+            values[self.leaf] = totals = evaluate(source, values)
+            usual = np.nanmedian(totals)
+            memory.state.setdefault(self, usual if np.nanmax(np.abs(totals - usual)) <= _ALIKE * usual else 1)
+        else:
+            values[self.leaf] = np.full((1, 1, table.n_rows), float(memory.state[self]))
 
 
 def read_shares(tree: Node, scope: Scope) -> Shares:
@@ -86,7 +98,7 @@ def read_vector(call: Call, scope: Scope, size: int) -> Vector:
         if kind == "shares":
             return read_shares(tree, scope)
         if kind == "total" and isinstance(tree, Call) and tree.name == "total":
-            return scope.use(Total(sum(map(scope.expression, tree.args), ZERO)))
+            return scope.use(Total(frozenset([sum(map(scope.expression, tree.args), ZERO)])))
         value = tuple(map(scope.expression, tree.items)) if isinstance(tree, Tuple) else scope.expression(tree)
         if kind in ("scalar", "total") and (isinstance(value, tuple) or (kind == "total" and value.varying)):
             raise ModelError(f"in {call.name}, {excerpt(tree)} must be one {'known ' * (kind == 'total')}value")

@@ -213,7 +213,7 @@ class Structure(Declaration):
     def is_direct(self) -> bool:
         """Whether every parameter is, by itself, just one argument of a family."""
         filled = [expr for each in self.lines for _, expr in each.declared.slots() if expr.varying]
-        return sorted(map(id, filled)) == sorted(map(id, self.symbols))
+        return sorted(map(id, filled)) == sorted(map(id, self.symbols)) and not self.summed
 
     @cached_property
     def family(self) -> Family | None:
@@ -231,7 +231,7 @@ class Structure(Declaration):
         scales += [x for x in self.group_parameters if domains[x].lower == 0 or x in self.correlations]
         laws = [*(each.law for each in self.observations), *(each.prior for each in self.effects if each.prior)]
         known = {x: constant(0.5) for x in scales if x.op is SYMBOL and all(x is not e.symbol for e in self.effects)}
-        return not self.mixtures and all(
+        return not (self.mixtures or self.summed) and all(
             map(_is_linear, substitute([x for law in laws for _, x in law.slots()], known))
         )
 
@@ -247,6 +247,8 @@ class Structure(Declaration):
             return law.unimodal and all_free and all(x.seen is ONE for x in self.observations)
 
         laws = [each.declared for each in self.lines]
+        if self.summed:
+            return False
         return all(map(holds, laws)) and (not with_priors or all(_is_linear(x) for law in laws for _, x in law.slots()))
 
 

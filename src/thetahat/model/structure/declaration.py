@@ -28,10 +28,22 @@ class Block:
     joint: Joint | None = None
 
     @property
+    def is_discrete(self) -> bool:
+        return bool(self.prior and self.prior.discrete)
+
+    @property
     def has_fixed_prior(self) -> bool:
         """Whether the prior can be drawn from by itself."""
         law = self.prior
         return bool(law and law.proper and law.has_tails and not any(x.varying or x.axis for x in expressions_in(law)))
+
+
+@dataclass(frozen=True)
+class Summed:
+    """Discrete `unknowns` that are summed out, and the `requirements` that speak of them."""
+
+    unknowns: tuple[Expr, ...]
+    requirements: tuple[Expr, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +51,8 @@ class Declaration:
     """A model without its names. `positive` expressions must exceed zero. If `signed`, no sign is a convention.
 
     `written` is the model before any limit was taken at a zero of a column, which shows its symmetries.
-    `keys` are pairs of parameters that order like parts, in place of their locations.
+    `keys` are pairs of parameters that order like parts, in place of their locations. If anything is `summed`, the last
+    observations are its distributions.
     """
 
     observations: tuple[Observation, ...]
@@ -49,6 +62,7 @@ class Declaration:
     signed: bool
     written: Declaration | None = None
     keys: frozenset[tuple[Expr, Expr]] = frozenset()
+    summed: Summed | None = None
 
     @cached_property
     def symbols(self) -> tuple[Expr, ...]:

@@ -94,7 +94,7 @@ def domains_of(model: Declaration, unsigned: tuple[Expr, ...], with_priors: bool
             role, prior = (old.role, old.prior) if old.role or not argument else (argument.role, argument.prior)
             found[unknown] = Domain(max(old.lower, lower), min(old.upper, upper), role, prior)
 
-    counted = [p for p in model.blocks if with_priors or p.latent]
+    counted = [p for p in model.blocks if with_priors or p.latent or p.is_discrete]
     laws = [each.declared for each in model.lines]
     laws += [p.joint.law if p.joint else p.prior for p in counted if p.prior is not None]
     for law in laws:

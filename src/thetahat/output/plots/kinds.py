@@ -9,10 +9,23 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from thetahat.errors import ModelError, NotApplicableError, listing, unknown
+from thetahat.inference.labels import labelled_lines
 from thetahat.inference.questions.lines import shares_a_column
 from thetahat.inference.smooths import smooths_of
 from thetahat.messages import message
-from thetahat.output.plots import check, curves, density, fields, individuals, posterior, quantiles, residuals, states
+from thetahat.output.plots import (
+    check,
+    classes,
+    curves,
+    density,
+    fields,
+    individuals,
+    labels,
+    posterior,
+    quantiles,
+    residuals,
+    states,
+)
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.coefficients import coefficients
 from thetahat.output.plots.covariates import covariates_of
@@ -52,6 +65,13 @@ _SUBJECTS = Need(
     "group effects, and a numeric covariate that varies within their levels", lambda x, _: individuals.has_subjects(x)
 )
 _STATES = Need("a hidden state", lambda subject, _: bool(states.timelines_of(subject)))
+_HIDDEN = Need(
+    "a hidden state or a discrete unknown",
+    lambda x, _: bool(states.timelines_of(x) or labels.chains_of(x) or x.model.spec.discrete),
+)
+_CLASSES = Need("an ordinal or categorical response", lambda subject, _: bool(classes.lines_with_classes(subject)))
+_MIXTURE = Need("a mixture", lambda subject, _: bool(labelled_lines(subject.model)))
+_VECTOR = Need("several responses in one line", lambda subject, _: bool(labels.vectors_of(subject)))
 _FIELDS = Need("a Gaussian process, such as gp(x)", lambda subject, _: bool(fields.fields_of(subject)))
 _SEVERAL = Need("two parameters or more", lambda subject, _: len(subject.solution.names) > 1)
 
@@ -77,6 +97,12 @@ def _data(subject: Subject, *, x: str | None = None, by: str | None = None, resp
     return density.histogram(subject, response=response)
 
 
+def _states(subject: Subject, *, ahead: int | None = None, level: float = 0.95) -> Sheet:
+    if states.timelines_of(subject):
+        return states.hidden(subject, ahead=ahead, level=level)
+    return labels.values(subject) if subject.model.spec.discrete else labels.chains(subject, ahead or 0)
+
+
 KINDS = {
     "density": Kind(density.density, (_ONE_LAW,)),
     "histogram": Kind(density.histogram, (_DATA,)),
@@ -91,7 +117,10 @@ KINDS = {
     "lines": Kind(individuals.lines, (_DATA, _BANDS, _SUBJECTS)),
     "smooths": Kind(smooths, (_SMOOTH,)),
     "gp": Kind(fields.fields, (_FIELDS,)),
-    "states": Kind(states.hidden, (_STATES,)),
+    "classes": Kind(classes.classes, (_CLASSES,)),
+    "components": Kind(labels.components, (_MIXTURE,)),
+    "joint": Kind(labels.joint, (_VECTOR,)),
+    "states": Kind(_states, (_HIDDEN,)),
     "forecast": Kind(states.forecast, (_STATES, _BANDS)),
     "residuals": Kind(residuals.residuals, (_DATA, _TAILS)),
     "coefficients": Kind(coefficients),
@@ -123,14 +152,21 @@ def _of_regression(subject: Subject, kinds: list[str]) -> list[str]:
     if "forecast" in kinds:
         return ["forecast", "" if states.is_the_mean(subject) else "states", "smooths", "gp"]
     is_alone = len(subject.model.structure.effects) == 1 == len(covariates_of(Observed.only(subject)))
-    return ["curve", "lines", "smooths", "" if is_alone else "gp"]
+    first = "components" if "components" in kinds else "curve"
+    return [first, "states", "lines", "smooths", "" if is_alone else "gp"]
 
 
 def against_data(subject: Subject, level: float) -> Sheet:
     """The plots that best show whether the model suits the data."""
     kinds = applicable(subject)
-    if subject.is_sample and "frequencies" in kinds:
-        wanted = ["density", "qq" if "probability" in kinds else "cdf"]
+    if labels.chains_of(subject):
+        return labels.chains(subject, 0)
+    if "classes" in kinds:
+        wanted = ["classes", "states", "smooths", "gp"]
+    elif "joint" in kinds and not any(x.axis for each in labels.vectors_of(subject) for _, x in each.declared.slots()):
+        wanted = ["joint"]
+    elif subject.is_sample and "frequencies" in kinds:
+        wanted = ["components" if "components" in kinds else "density", "qq" if "probability" in kinds else "cdf"]
     elif subject.is_sample:
         wanted = ["cdf", "probability"]
     else:

@@ -30,6 +30,7 @@ from thetahat.target.base import Posterior
 
 Region = Callable[[Array], Array]  # Whether it holds each of some vectors of parameters.
 _FAR_NARROWER = 0.1  # A judgement: steps cut by more than this make trajectories too long for the other coordinates.
+_VISITS, _NEAR = 100, 2.5  # So many visits, to within so many sds, give a mode's share to a tenth of itself.
 _LONGER = 6  # A judgement: the runs of a second attempt at the weights are this many times as long.
 
 
@@ -148,8 +149,23 @@ def _weighed(basins: list[Basin], plan: Plan, length: int) -> tuple[Run, bool]:
 def _by_weighing(basins: list[Basin], plan: Plan) -> Attempts:
     run, may_improve = _weighed(basins, plan, 1)
     yield f"NUTS in each of {len(basins)} modes, weighed by bridge sampling", run
+    if not any(each.jumping for each in basins):
+        yield from _across(basins, plan)
     if may_improve:
-        yield "the same with more draws", _weighed(basins, plan.branch(0), _LONGER)[0]
+        yield "NUTS in each mode, with more draws", _weighed(basins, plan.branch(0), _LONGER)[0]
+
+
+def _across(basins: list[Basin], plan: Plan) -> Attempts:
+    """Yield a run that begins in all the basins. It stands only if its chains pass in and out of each many times."""
+    clouds, telling = [each.cloud for each in basins], _telling(basins)
+    starts = np.array([clouds[k % len(clouds)].parameters[-1 - k] for k in range(plan.chains)])
+    for _, run in islice(by_nuts(clouds[0].form, replace(plan.branch(1), starts=starts), ""), 4):
+        points = clouds[0].target.coordinates.unconstrained(run.draws)[..., telling]
+        inside = [np.square((points - x.centre[telling]) / x.sd[telling]).mean(2) < _NEAR**2 for x in clouds]
+        visits = min(np.count_nonzero(np.diff(each)) for each in inside) / 2
+        if visits < _VISITS:
+            return
+        yield "NUTS across the modes", run
 
 
 def by_basins(basins: list[Basin], plan: Plan, why: str) -> Attempts:
