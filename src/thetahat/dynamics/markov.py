@@ -49,6 +49,7 @@ class HiddenMarkov(Mixture):
         self.rows: tuple[Shares, ...] = parts[:count]
         self.matrix = event(row.shares for row in self.rows)
         super().__init__(Inferred(*stationary(self.matrix)), *parts[count:-1])
+        self.cost += count
 
     @property
     def labels(self) -> tuple[Shares, ...]:

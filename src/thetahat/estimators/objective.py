@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import TypeVar
@@ -29,7 +29,7 @@ from thetahat.starts.guess import Guess
 from thetahat.starts.guesser import Draw
 from thetahat.starts.priors import Priors
 from thetahat.starts.trials import from_prior
-from thetahat.target.base import NEVER, Expression, Posterior, Proposer, Target
+from thetahat.target.base import NEVER, Expression, Part, Posterior, Proposer, Target
 from thetahat.target.coordinates import Coordinates
 
 Density = TypeVar("Density", bound=Target)
@@ -132,15 +132,21 @@ def posterior_of(
     return Posterior(**vars(target), native=native)
 
 
-def with_parts(target: Density, model: Model, guess: Guess, job: Workload) -> Density:
+def with_parts(
+    target: Density, model: Model, guess: Guess, job: Workload, finish: Callable[[Target], Target] = lambda x: x
+) -> Density:
     """Return the target with the likelihood of some of its rows to search first, if it has many."""
 
-    def coarser(series: Array) -> Iterator[tuple[Target, int, float]]:
-        for part in parts_of(model, series):
+    def coarser(series: Array, fewest: int) -> Iterator[Part]:
+        for part in parts_of(model, series, fewest):
             found = target_of(part, log_likelihood(part), model.structure.bijectors(), guess.select(series), job)
-            yield found, part.rows, part.rows / model.rows
+            yield finish(found), part.rows, part.rows / model.rows
 
-    return target.proposing(coarser=coarser) if has_parts(model) and target.cost > model.rows / 4 else target
+    if not has_parts(model) or target.cost <= model.rows / 4:
+        return target
+    # A start from the user keeps its own order.
+    is_ordered = model.structure.interchangeable and (model.in_order(guess.starts[:, :1]) == guess.starts[:, :1]).all()
+    return target.proposing(coarser=coarser, in_order=model.in_order if is_ordered else None)
 
 
 def _inside(model: Model, coordinates: Coordinates, guess: Guess) -> Array:

@@ -19,6 +19,7 @@ from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import Likelihood
 from thetahat.model.likelihood.thinning import has_parts, parts_of
 from thetahat.model.reading.arguments import check_in_range
+from thetahat.optimize.search import LONG
 from thetahat.starts.guess import Guess, guess, with_any_start
 from thetahat.starts.information import check_identified
 from thetahat.starts.priors import Priors, priors_of
@@ -80,6 +81,8 @@ def optimising(model: Model, options: Options, found: Guess) -> Workload:
     vast = any(x.shape[1] > 1 and x.size > _VAST for x in model.values.values() if x.ndim == 3)
     structure, size = model.structure, len(model.names)
     searches = found.curved or not structure.has_one_mode(False) or (structure.is_plain and size > 2)
+    # Each cut of an ordinal response would take several passes over the rows for an exact Hessian.
+    searches |= has_parts(model) and any(each.law.name == "ordinal" for each in structure.observations)
     backend = "numpy" if vast and options.backend == "auto" else options.backend
     return Workload(math.inf if searches and size <= _MOST_DIFFERENCED else _EVALUATIONS * size, backend)
 
@@ -89,14 +92,19 @@ def objective_target(
 ) -> Target:
     """Return the objective as a target over the parameters' ranges, with its exact Hessian where that is cheap."""
     job, ranges = optimising(model, options, found), model.structure.bijectors(priors)
-    target = with_parts(target_of(model, objective, ranges, found, job), model, found, job)
-    if job.evaluations == math.inf and job.backend != "numpy":
-        return target
-    scalar, unknowns = target.coordinates.rewrite(objective.expr), target.coordinates.maps.unknowns
-    # Beside an exact Hessian the kernel is seldom called, and a compiled one would first copy the design.
-    plain = NumpyKernel(scalar, unknowns, objective.values) if job.backend == "auto" else target.kernel
-    curved = with_curvature(plain, scalar, unknowns, objective.values)
-    return target if curved is plain else replace(target, kernel=curved)
+
+    def with_hessian(target: Target) -> Target:
+        if (job.evaluations == math.inf and job.backend != "numpy") or (own := target.expression) is None:
+            return target
+        scalar, unknowns = target.coordinates.rewrite(own.expr), target.coordinates.maps.unknowns
+        # Beside an exact Hessian the kernel is seldom called, and a compiled one would first copy the design. But a
+        # long and wide one is led from a part of its rows to all by gradients alone.
+        is_long = target.cost >= LONG and target.dimension > _MOST_DIFFERENCED
+        plain = NumpyKernel(scalar, unknowns, own.values) if job.backend == "auto" and not is_long else target.kernel
+        curved = with_curvature(plain, scalar, unknowns, own.values)
+        return target if curved is plain else replace(target, kernel=curved)
+
+    return with_hessian(with_parts(target_of(model, objective, ranges, found, job), model, found, job, with_hessian))
 
 
 def priors_for(model: Model, found: Guess, options: Options, *, for_mode: bool = False) -> Priors:

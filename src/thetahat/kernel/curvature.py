@@ -116,7 +116,8 @@ class CurvedKernel:
             for unknown, leaf in program.inputs
         ]
         width = max(block.width if block.is_design else 1 for block in blocks)
-        compiled = rows * width**2 >= _MANY_PRODUCTS
+        squares = {(a, b) for a, b in program.pairs if blocks[a].is_design and (a == b or blocks[a].is_like(blocks[b]))}
+        compiled = rows * width**2 * len(squares) >= _MANY_PRODUCTS
         step = max((_COMPILED_CELLS if compiled else _CELLS) // width, 1)
         places = [*((a, None) for a in range(len(blocks))), *program.pairs]
         sums: list[Any] = [0.0] * len(places)
@@ -130,7 +131,7 @@ class CurvedKernel:
                 )
                 if (own := columns[a]) is not None:
                     weight = weight[..., some] if weight.shape[-1:] > (1,) else weight
-                    is_square = compiled and a == b and blocks[a].is_design
+                    is_square = compiled and (a, b) in squares
                     sums[k] += _squared(own, weight) if is_square else _cross(own, weight, other, widths)
                 elif not first:  # An unknown that is no predictor has its sum over the rows already.
                     whole = (weight + np.zeros((series, 1, widths[0]))).mT
@@ -168,6 +169,9 @@ class _Block:
     @property
     def is_design(self) -> bool:
         return self.source is not None and self.source.dtype.kind == "f"
+
+    def is_like(self, other: _Block) -> bool:
+        return self.source is other.source and self.inner is None and other.inner is None
 
     def columns(self, rows: slice) -> Array | None:
         if self.source is None:

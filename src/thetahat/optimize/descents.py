@@ -24,11 +24,17 @@ def optimise_point(target: Target, point: Array, axes: Array, iterations: int = 
 
 
 def optimise_from(
-    target: Target, starts: Array, iterations: int = 200, factor: Array | None = None, tolerance: float = TOLERANCE
+    target: Target,
+    starts: Array,
+    iterations: int = 200,
+    factor: Array | None = None,
+    tolerance: float = TOLERANCE,
+    is_scaled: bool = False,
 ) -> Optima:
     """Maximise from points of shape (series, starts, dimension). The result has those two leading axes.
 
     `factor` has axes for each start, if it is near an optimum. Otherwise the first steps are of the proposer's units.
+    If it `is_scaled`, those axes are known to be about a standard error long.
     """
     proposer, (series, count, dimension) = target.proposer, starts.shape
     points, geometric, caution = starts.reshape(-1, dimension), proposer.geometric >= ALWAYS, {}
@@ -43,9 +49,19 @@ def optimise_from(
         )
         unit = np.where((proposer.geometric > 0) & (points != 0), np.abs(points), proposer.unit.repeat(count, 0))
         factor, caution = (unit * lengths)[:, None] * _identity(dimension), {"lengths": lengths}
+    factor = factor.reshape(-1, dimension, factor.shape[-1])
     owners, bounded = np.arange(series).repeat(count), target.coordinates.bounded
     optima = optimise_locally(
-        target.kernel, points, factor, bounded, iterations, tolerance, series=owners, geometric=geometric, **caution
+        target.kernel,
+        points,
+        factor,
+        bounded,
+        iterations,
+        tolerance,
+        series=owners,
+        geometric=geometric,
+        is_scaled=is_scaled,
+        **caution,
     )
     return optima.map(lambda x: x.reshape(series, count, *x.shape[1:]))
 

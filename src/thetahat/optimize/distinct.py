@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.optimize.loop import PROBE
 from thetahat.optimize.newton import Optima, joined
+from thetahat.target.base import Target
 
 _MOST_REGULAR, _MOST_IRREGULAR = 24, 16  # More than a note, an interval or a sampler's proposal has use for.
 _MOST_IMAGES = 6  # The orders of three like terms. A wave has endless images, which would crowd out all else.
@@ -47,6 +51,23 @@ def distinct(ends: Optima, tolerance: float, depth: float) -> Optima:
         return ends[series, chosen]
     order = np.argsort(~there, 1, stable=True)[:, : max(there.sum(1).max(), 1)]
     return _blanked(ends[series, chosen[series, order]], ~there[series, order])
+
+
+def mapped(target: Target, optima: Optima, symmetry: Callable[[Array], Array]) -> Optima:
+    """Return the images of smooth maxima under a map of the parameters that keeps the height.
+
+    Any whose neighbours the map treats otherwise, as where two keys tie, stay as they are.
+    """
+    coordinates, (series, _, size) = target.coordinates, optima.point.shape
+    steps = np.concatenate([0 * optima.point[:, :, None], optima.factor.mT, -optima.factor.mT], 2) * PROBE
+    natural = coordinates.natural((optima.point[:, :, None] + steps).reshape(series, -1, size))
+    images = coordinates.unconstrained(moved := symmetry(natural)).reshape(steps.shape)
+    ahead, behind = np.split((images[:, :, 1:] - images[:, :, :1]) / PROBE, 2, 2)
+    is_smooth = (np.abs(ahead + behind) <= 0.05 * np.linalg.norm(ahead, axis=2, keepdims=True)).all((2, 3))
+    has_moved = (moved != natural).reshape(steps.shape)[:, :, 0].any(2) & optima.regular & is_smooth
+    found = optima.map(np.copy)
+    found.point[has_moved], found.factor[has_moved] = images[has_moved, 0], ((ahead - behind) / 2).mT[has_moved]
+    return found
 
 
 def _blanked(optima: Optima, absent: Array | slice) -> Optima:

@@ -162,7 +162,9 @@ def _natively(native: Native, rows: Array, vectors: Array, settings: tuple[Any, 
 
 
 @np.errstate(all="ignore")
-def _from_python(kernel: Kernel, series: Array, rows: Array, vectors: Array, settings: tuple[Any, ...]) -> None:
+def _from_python(
+    kernel: Kernel, series: Array, rows: Array, vectors: Array, settings: tuple[Any, ...], is_scaled: bool
+) -> None:
     (d, m), count, is_geometric = settings[:2], len(rows), _columns(*settings[:2])[0].of(rows, "geometric").any()
     lanes, columns = _LANES if d <= _MOST_IN_LANES else 1, _columns(d, m)[1]
     states = np.zeros((1, columns.width, -(-count // lanes) * lanes))
@@ -170,9 +172,10 @@ def _from_python(kernel: Kernel, series: Array, rows: Array, vectors: Array, set
     begin, advance = (program(lanes).bound(rows[None], states, vectors, *settings, k, 0, 0, 0, 0) for k in (0, 1))
     begin()
     chosen, size, (iterations, tolerance) = kernel, 0, settings[2:]
-    is_sparing = getattr(kernel, "is_expensive", False) and iterations >= _FEW_STEPS and not is_geometric
+    is_sparing = getattr(kernel, "is_expensive", False) or (is_scaled and not hasattr(kernel, "gauss_newton"))
+    is_sparing &= iterations >= _FEW_STEPS and not is_geometric
     secants = (
-        [Secants(kernel.select(each), vectors[0, 0, :d] > 0, tolerance) for each in series[:, None]]
+        [Secants(kernel.select(each), vectors[0, 0, :d] > 0, tolerance, is_scaled) for each in series[:, None]]
         if is_sparing
         else []
     )
@@ -181,7 +184,7 @@ def _from_python(kernel: Kernel, series: Array, rows: Array, vectors: Array, set
             chosen, size = kernel.select(series[active]), len(active)
         some = active if size < count else slice(None)
         geometric = state["geometric"][some] > 0 if is_geometric else None
-        trial, axes, close = (np.ascontiguousarray(state[name][some]) for name in ("trial", "axes", "close"))
+        trial, axes, close = (np.array(state[name][some], order="C") for name in ("trial", "axes", "close"))
         answers: list[tuple[Any, tuple[Any, ...]]]
         if secants:
             answers = [(i, secants[i].answer(trial[k], axes[k], state["threshold"][i])) for k, i in enumerate(active)]
@@ -206,6 +209,7 @@ def optimise_locally(
     series: Array | None = None,
     lengths: Array | float = _FREE,
     geometric: Array | bool = False,
+    is_scaled: bool = False,
 ) -> Optima:
     """Maximise from each row of `start`, given rough axes in the columns of `factor`, and each start's `series`.
 
@@ -224,5 +228,5 @@ def optimise_locally(
         columns.of(rows, "series")[:] = native.series[series] if len(native.series) > 1 else native.series[0]
         _natively(native, rows, vectors, settings)
     else:
-        _from_python(kernel, series, rows, vectors, settings)
+        _from_python(kernel, series, rows, vectors, settings, is_scaled)
     return Optima(point, value, axes, drift, settled > 0, regular > 0, blocked > _OFTEN)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import accumulate, islice
+from itertools import accumulate, islice, pairwise
 
 import numpy as np
 
 from thetahat import progress
 from thetahat.arrays import Array
 from thetahat.optimize.descents import confirm, optimise_from, resume
-from thetahat.optimize.distinct import best_regular, distinct, merged, same_height
+from thetahat.optimize.distinct import best_regular, distinct, mapped, merged, same_height
 from thetahat.optimize.edges import along_edge, inside
 from thetahat.optimize.moves import fresh_starts, mixed_starts
 from thetahat.optimize.newton import Optima, joined
 from thetahat.optimize.trust_region import TOLERANCE
-from thetahat.target.base import Target
+from thetahat.target.base import Part, Target
 
 # The tolerance for a mode that only places a sampler: the last step is under a tenth of a standard error.
 ROUGHLY = 1e-2
@@ -34,6 +36,9 @@ _SLIDING = 4  # The most optimisations of a round that are followed along an edg
 DEPTH = 40.0
 # A search on part of the rows serves for all, if at most so many optima lie within so many units of its best.
 _CARRIED, _CLEAR = 3, 10
+_NEAR = 1e-4  # The tolerance on a part of the rows.
+LONG = 20_000  # From so many rows on, a gradient costs more than the Python that it takes to spare one.
+_ROWS_A_PARAMETER = 60  # With fewer, the maximum of a part is too poor a start to be worth its cost.
 
 
 @dataclass(frozen=True)
@@ -93,12 +98,14 @@ def _is_clear(optima: Optima) -> Array:
     return np.asarray(optima.regular[:, 0] & (optima.value[:, 0] >= optima.value.max(1) - 100 * TOLERANCE))
 
 
-def _ends(target: Target, starts: Array, iterations: int, tolerance: float, spared: float = 0.5) -> Optima:
+def _ends(
+    target: Target, starts: Array, iterations: int, tolerance: float, spared: float = 0.5, factor: Array | None = None
+) -> Optima:
     """Optimise from the starts. Any beyond the edges are moved inside, unless no more than a share can be `spared`.
 
     The highest ends that an edge has stopped slide along it, and a leader that has not settled gets longer.
     """
-    ends = optimise_from(target, starts, iterations, tolerance=tolerance)
+    ends = optimise_from(target, starts, iterations, factor, tolerance, is_scaled=factor is not None)
     if target.edges and (outside := ends.value == -np.inf).mean(1).max() > spared:
         place = np.nonzero(outside & (outside.mean(1, keepdims=True) > spared))
         own, starts = target.select(place[0]), starts.copy()
@@ -187,23 +194,71 @@ def _next_starts(target: Target, kept: Optima, count: int, turn: int) -> Array:
     return np.concatenate([starts, proposer.jumps(proposer.series, leaders[:, turn % 2], turn)], 1)
 
 
+def _by_series(target: Target, each: Callable[[Array], Search]) -> Search:
+    """Join the searches of the single series, whose ways may then differ."""
+    first, *others = (each(np.array([i])) for i in range(target.series))
+    found = first.select(np.zeros(target.series, int))
+    for i, own in enumerate(others, 1):
+        found = found.redone(np.array([i]), own)
+    return found
+
+
+def _followed(target: Target, parts: list[Part], optima: Optima, tolerance: float, depth: float) -> Search:
+    """Follow optima of the first part through the larger ones to all the rows. Any that fall far behind are dropped."""
+    if (is_long := target.cost >= LONG) and target.series > 1:
+
+        def alone(i: Array) -> Search:
+            return _followed(
+                target.select(i), [(x.select(i), n, share) for x, n, share in parts], optima[i], tolerance, depth
+            )
+
+        return _by_series(target, alone)
+    count, series = optima.value.shape[1], np.arange(target.series)[:, None]
+    for (before, _, earlier), (own, _, share) in pairwise([*parts, (target, 0, 1.0)]):
+        kept = np.isfinite(optima.value)
+        optima = optima[series, np.where(kept, np.arange(kept.shape[1]), 0)[:, : kept.sum(1).max(initial=1)]]
+        starts = own.coordinates.unconstrained(before.coordinates.natural(optima.point))
+        is_near = is_long and optima.regular.all() and before.coordinates.ranges == own.coordinates.ranges
+        aim, factor = max(tolerance, _NEAR * (share < 1)), optima.factor * math.sqrt(earlier / share)
+        ends = _ends(own, starts, _ITERATIONS, aim, factor=factor if is_near else None)
+        ends = mapped(own, ends, target.proposer.in_order) if target.proposer.in_order else ends
+        optima = ends if ends.value.shape[1] == 1 else distinct(ends, aim, depth if share == 1 else DEPTH)
+    return Search(optima, np.full(target.series, count), optima.value[:, 0])
+
+
+def descend_by_parts(target: Target) -> Search:
+    """Reach the only maximum from that of some of the rows, which spares most of the steps on all of them."""
+    if (proposer := target.proposer).coarser is None or target.cost < LONG:
+        return descend(target)
+    if target.series > 1:
+        return _by_series(target, lambda i: descend_by_parts(target.select(i)))
+    for part in (parts := list(proposer.coarser(proposer.series, _ROWS_A_PARAMETER * target.dimension)))[:1]:
+        starts = part[0].coordinates.unconstrained(target.coordinates.natural(proposer.starts[:, :1]))
+        rough = optimise_from(part[0], starts, _ITERATIONS, tolerance=_NEAR)
+        if rough.regular.all() and (found := _followed(target, parts, rough, TOLERANCE, DEPTH)).optima.regular.all():
+            return found
+    return descend(target)
+
+
 def _from_part(target: Target, tolerance: float, depth: float, level: int) -> Search:
     """Search some of the rows, and follow their best optima to all. Take more rows wherever that leaves a doubt."""
     proposer = target.proposer
     assert proposer.coarser is not None
-    if (coarse := next(islice(proposer.coarser(proposer.series), level, None), None)) is None:
+    parts = islice(proposer.coarser(proposer.series, 0), level, None)
+    if (coarse := next(parts, None)) is None:
         return _in_rounds(target, tolerance, depth)
     part, rows, share = coarse
     own = part.coordinates.unconstrained(target.coordinates.natural(proposer.starts))
-    rough = _in_rounds(part.proposing(starts=own), max(tolerance, 1e-4), _CLEAR)
+    rough = _in_rounds(part.proposing(starts=own), max(tolerance, _NEAR), _CLEAR)
     optima, series = rough.optima, np.arange(target.series)[:, None]
+    if proposer.in_order:
+        optima = distinct(mapped(part, optima, proposer.in_order), _NEAR, _CLEAR)
     # Mirror images are equally high, and are told apart from optima that differ.
-    others = (np.diff(np.where(optima.regular, optima.value, np.nan), axis=1) < -same_height(1e-4)).sum(1)
+    others = (np.diff(np.where(optima.regular, optima.value, np.nan), axis=1) < -same_height(_NEAR)).sum(1)
     chosen = np.argsort(-np.round(optima.value, 2), 1, stable=True)[:, : 2 * _CARRIED]
     chosen = np.where(optima.value[series, chosen] > -np.inf, chosen, 0)
-    carried = target.coordinates.unconstrained(part.coordinates.natural(optima.point[series, chosen]))
-    found = descend(target.proposing(starts=carried), tolerance, depth)
-    shortfall = np.where(rough.first > _record(optima) - same_height(1e-4), 0, np.inf)
+    found = _followed(target, [coarse, *parts], optima[series, chosen], tolerance, depth)
+    shortfall = np.where(rough.first > _record(optima) - same_height(_NEAR), 0, np.inf)
     found = Search(found.optima, found.starts + rough.starts, _record(found.optima) - shortfall)
     # A row's log-likelihood has an sd near one, so a fall of six errors shows something that the part lacked.
     typical = share * found.optima.value[:, 0] > optima.value[:, 0] - 6 * np.sqrt(rows)

@@ -46,10 +46,13 @@ def _is_definite(hessian: Array) -> bool:
 
 
 class Secants:
-    """Answers the optimiser for one problem, which ends at this `tolerance`. `bounded` marks the logs and logits."""
+    """Answers the optimiser for one problem, which ends at this `tolerance`. `bounded` marks the logs and logits.
 
-    def __init__(self, kernel: Kernel, bounded: Array, tolerance: float) -> None:
-        self._kernel, self._bounded, self._tolerance = kernel, bounded, tolerance
+    If the first axes `are_scaled` to about a standard error, the identity serves as the first Hessian.
+    """
+
+    def __init__(self, kernel: Kernel, bounded: Array, tolerance: float, are_scaled: bool) -> None:
+        self._kernel, self._bounded, self._tolerance, self._are_scaled = kernel, bounded, tolerance, are_scaled
         self._model: _Model | None = None
 
     def answer(self, point: Array, axes: Array, threshold: float) -> tuple[Any, ...]:
@@ -86,7 +89,8 @@ class Secants:
 
     def _rough(self, point: Array, gradient: Array, axes: Array) -> _Model | None:
         """Return the kernel's own rough Hessian, if it has one and the end is still far."""
-        hessian = getattr(self._kernel, "rough_hessian", lambda *_: None)(point, axes)
+        rough, are_scaled, self._are_scaled = getattr(self._kernel, "rough_hessian", None), self._are_scaled, False
+        hessian = np.eye(axes.shape[1]) if are_scaled else rough and rough(point, axes)
         if hessian is None or not _is_definite(hessian) or self._is_near(gradient @ axes, axes, hessian):
             return None
         return _Model(point, gradient, axes, hessian)
@@ -117,7 +121,10 @@ class Secants:
 
     def _measured(self, point: Array, value: float, gradient: Array, axes: Array) -> _Model:
         """One side is enough if it shows the curvature that the axes expect, which a plateau or a corner does not."""
-        ahead = self._falls(point, gradient, axes, PROBE)
+        if hasattr(self._kernel, "curvature"):
+            ahead = self._kernel.curvature(point[None], axes[None])[2][0]
+        else:
+            ahead = self._falls(point, gradient, axes, PROBE)
         hessian, asymmetry = (ahead + ahead.T) / 2, np.abs(ahead - ahead.T).max()
         if not np.isfinite(hessian).all() or not self._is_near(gradient @ axes, axes, hessian):
             return _Model(point, gradient, axes, hessian)

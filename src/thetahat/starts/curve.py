@@ -153,8 +153,8 @@ class Curve:
     def drawn(self, series: Array, count: int, turn: int) -> dict[Expr, Array]:
         return self.completed(self.explore(series, count, turn), series)
 
-    def _coarser(self, series: Array) -> Iterator[tuple[Target, int, float]]:
-        for part in parts_of(self.model, series):
+    def _coarser(self, series: Array, fewest: int) -> Iterator[tuple[Target, int, float]]:
+        for part in parts_of(self.model, series, fewest):
             yield replace(self, model=part).target, part.rows, part.rows / self.model.rows
 
     def _jumps(self, series: Array, points: Array, turn: int) -> Array:

@@ -9,9 +9,10 @@ import numpy as np
 
 from thetahat.algebra.axes import length
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, data, leaves, substitute
+from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, data, leaves, ordered, substitute
 from thetahat.arrays import Array
 from thetahat.families.base import Argument, Law, expressions_in
+from thetahat.families.classes import classes_of
 from thetahat.families.gaussian_process import GaussianProcess
 from thetahat.families.mixtures import Mixture
 from thetahat.families.processes import Chain
@@ -287,7 +288,9 @@ class Guesser:
                     self._fit(expr, target, sample, by_level, units[i])
                 if not of_levels or argument.role == "location":
                     self.units.append((argument, expr, units[i]))
-        if others := [x for x in expressions_in(law) if x.varying and all(x is not filled for _, filled in slots)]:
+        # The location and the cuts of classes stand only inside their arguments.
+        filled = ordered(x for _, x in slots) if classes_of(law) else [x for _, x in slots]
+        if others := [x for x in expressions_in(law) if x.varying and x not in filled]:
             self.curved = True
             if sought := [s for s in leaves(others, SYMBOL) if s not in self.known]:
                 self._draw_for(self.model.with_values(self.known), tuple(Line(x, ONE) for x in others), sought)

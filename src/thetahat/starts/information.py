@@ -13,7 +13,7 @@ from thetahat.algebra.expr import ONE, SYMBOL, Expr, leaves, log
 from thetahat.algebra.functions import logit
 from thetahat.arrays import Array
 from thetahat.errors import UnidentifiedError, listing
-from thetahat.families.base import Argument
+from thetahat.families.base import Argument, expressions_in
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.jacobian import compared_in, sparse_jacobian, value_and_slopes
@@ -155,7 +155,8 @@ def check_identified(
     spec = model.spec
     _check_groups(model, exempt)
     unknowns = [p.symbol for p in spec.parameters if not p.latent and p.symbol not in exempt]
-    exprs = [expr for expr in (*spec.structure.arguments, *spec.structure.effect_arguments) if expr.varying]
+    declared = (expr for line in spec.structure.lines for expr in expressions_in(line.declared))
+    exprs = [expr for expr in (*declared, *spec.structure.effect_arguments) if expr.varying]
     if set(unknowns) <= {*exprs}:
         return
     size = np.where(starts == 0, spread[:, None], np.minimum(np.abs(starts), spread[:, None]))

@@ -30,7 +30,8 @@ class Proposer:
 
     The functions take the numbers of some series, as `series` has them. `explore` gives a count of random points for
     a turn of the search, and `jumps` the moves from a best point that the structure suggests. `coarser` gives ever
-    larger parts of many rows, each with its number of rows and its share of them.
+    larger parts of many rows, of at least some size, each with its number of rows and its share of them. `in_order`
+    maps parameters to the one of their equivalent forms that is wanted.
     """
 
     starts: Array
@@ -41,7 +42,8 @@ class Proposer:
     suffices: bool = False
     explore: Callable[[Array, int, int], Array] | None = None
     jumps: Callable[[Array, Array, int], Array] | None = None
-    coarser: Callable[[Array], Iterator[tuple[Target, int, float]]] | None = None
+    coarser: Callable[[Array, int], Iterator[Part]] | None = None
+    in_order: Callable[[Array], Array] | None = None
 
     @classmethod
     def around(cls, starts: Array, spread: Array, **others: Any) -> Proposer:
@@ -65,6 +67,9 @@ class Edges:
 
     barrier: Callable[[Array], Kernel]
     attraction: Callable[[Array], Kernel]
+
+
+Part = tuple["Target", int, float]
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from thetahat.model.data.degeneracy import has_jumps
 from thetahat.optimize.annealing import prepared_for
 from thetahat.optimize.descents import remeasure_wide
 from thetahat.optimize.newton import Optima
-from thetahat.optimize.search import Search, descend, past_ends, search
+from thetahat.optimize.search import Search, descend, descend_by_parts, past_ends, search
 from thetahat.starts.candidates import is_explosive, without_explosive
 from thetahat.target.base import Target
 
@@ -69,7 +69,7 @@ def _has_one_maximum(model: Model, target: Target) -> bool:
 
 def _searched(model: Model, target: Target, *, thorough: bool) -> Search:
     if not thorough and target.proposer.suffices:
-        found = descend(target)
+        found = descend_by_parts(target)
     else:
         found = past_ends(target, search(with_declared_starts(target.proposing(suffices=False), model)))
     optima = without_spurious(model, target, in_order(model, target, found.optima))

@@ -39,7 +39,9 @@ def _terms(model: Model) -> dict[Term, list[int]]:
     position, found = {name: i for i, name in enumerate(model.names)}, dict[Term, set[int]]()
     for design in (each for each in model.spec.inputs if isinstance(each, Design)):
         for factors in filter(None, design.products):
-            names = (f"{design.vector}[{label}]" for label in model.memory.state[factors])
+            # The formulas of several classes or responses share a design, and a term is tested in all at once.
+            vectors = {design.vector, *(x.name for x in model.spec.parameters if x.symbol.axis == design.axis)}
+            names = (f"{vector}[{label}]" for vector in vectors for label in model.memory.state[factors])
             own = found.setdefault((design.vector, tuple(each.label for each in factors)), set())
             own.update(position[name] for name in names if name in position)
     return dict(sorted(((term, sorted(own)) for term, own in found.items() if own), key=lambda pair: pair[1]))

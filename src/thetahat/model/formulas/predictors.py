@@ -75,8 +75,8 @@ def _around_vector(labels: list[str | None], singled: list[str]) -> tuple[list[s
 class Predictors:
     """Reads a model's `formulas`, listed by any names. `named` has the coefficients that the model names one by one.
 
-    The `large` factors stay as codes. Components with the same formula, which is then `in_mixtures`, share its columns
-    and have a parameter for each, so that they are seen to be alike and any coefficient can put them in order. The
+    The `large` factors stay as codes. Named formulas that are alike share their columns. Those `in_mixtures`
+    have a parameter for each, so that they are seen to be alike and any coefficient can put them in order. The
     intercept stands apart from `shrunk` coefficients. It gathers the `columns` of each parameter.
     """
 
@@ -109,7 +109,7 @@ class Predictors:
             singled = [*filter(None, map(label_in_advance, products)), *singled]
         before, after = _around_vector(list(map(label_in_advance, products)), singled)
         apart = tuple(dict.fromkeys([*before, *(each for each in singled if each not in after), *after]))
-        owner = self._owners.setdefault((node.text, apart), vector) if is_mixed else vector
+        owner = self._owners.setdefault((products, apart), vector) if is_mixed or node.name else vector
 
         def alone(label: str) -> Expr:
             # In edition 1 two columns can share a name, and then the last is meant.
