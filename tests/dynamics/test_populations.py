@@ -112,6 +112,7 @@ def test_the_marginal_gradient_matches_differences_with_effects_inside_and_outsi
     data = design([0.0, 1, 2, 4, 8], 6) | {"amount": np.tile([10, *[np.nan] * 4], 6)}
     data = th.simulate(text, {"m": -1.5, "s": 0.4, "sd": 0.3, "sw": 0.2}, data=data, series="id", seed=1)
     target = mle.target(bound(data, text, series="id"), Options(seed=1), SEARCH)
+    target.kernel.each[0].correction = None
     point, steps = target.proposer.starts[:, :1], 1e-3 * np.eye(4)
     differences = (target.log_density(point + steps) - target.log_density(point - steps)) / 2e-3
     np.testing.assert_allclose(target.kernel.value_and_gradient(point)[1][0], differences, atol=1e-3)

@@ -50,6 +50,7 @@ CASES = {
     "loguniform": [(2, 70)],
     "von_mises": [(0, 2.5), (2.6, 1.2), (-1, 300)],
     "poisson": [(3.7,), (250,)],
+    "discrete_uniform": [(2, 9)],
     "bernoulli": [(0.3,)],
     "geometric": [(0.2,)],
     "negbinom": [(6, 1.7)],

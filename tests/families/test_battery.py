@@ -83,6 +83,8 @@ def test_density_integrates_to_the_tails_and_moments(family, values):
 def test_gradients_match_differences(family, values):
     law, known = free(family, values)
     x = quantiles(law, known)
+    if not known:
+        pytest.skip("nothing in this family can be estimated")
     check_gradient(law.log_density(X), x, known)
     x = x[x < at(law.support()[1], x, known)]
     check_gradient(support.log_cdf(law, X), x, known)
@@ -192,7 +194,9 @@ def test_quantiles_and_draws_broadcast_over_series_and_points(family, values):
     factors = np.linspace(0.9, 1, 6).reshape(2, 3, 1)
     batch = {leaf: value * factors for leaf, value in known.items()}
     p = np.array([[[0.1, 0.6, 0.9, 0.95]]])
-    assert_allclose(numeric.quantile(law, p, batch)[1, 2], quantiles(law, known, p), rtol=1e-12)
+    assert_allclose(
+        np.broadcast_to(numeric.quantile(law, p, batch), (2, 3, 4))[1, 2], quantiles(law, known, p), rtol=1e-12
+    )
     drawn = numeric.draw(law, np.random.default_rng(0), (2, 3, 4), batch)
     assert drawn.shape == (2, 3, 4)
     assert evaluate(law.contains(X), batch | {X: drawn}).all()

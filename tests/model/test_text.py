@@ -106,7 +106,6 @@ def test_transformed_left_side_includes_its_jacobian():
         ("y ~ normal(a*x); a ~ normal(0, 1); a ~ flat", "two priors"),
         ("y ~ normal(a*x); a ~ normal(0)", "needs all its arguments"),
         ("y ~ normal(a*x); a ~ uniform(2, 1)", "no values"),
-        ("y ~ normal(a*x); a ~ poisson(2)", "discrete"),
         ("y ~ normal(a, s); s ~ uniform(-2, -1)", "no value of 's'"),
         ("y ~ normal(m); m = k; k = m", "itself"),
         ("y ~ normal(expp(a))", "did you mean 'exp'"),

@@ -130,7 +130,7 @@ def test_the_marginal_gradient_is_exact(data, model, family):
     request = Request.of(model, {"family": family})
     target = MLE.target(request.bind(data), request.options, SEARCH)
     point, (marginal,) = target.proposer.starts[:, :1] + 0.05, target.kernel.each
-    steps = 1e-4 * np.eye(target.dimension)
+    steps, marginal.correction = 1e-4 * np.eye(target.dimension), None
     # Under quadrature it leaves out the movement of the nodes, which vanishes with the rule's error.
     for level, tolerance in ((0, 1e-5), (marginal.levels - 1, 1e-3)):
         marginal.level = level

@@ -117,18 +117,19 @@ def _shortfall(model: Model, smooth: Smooth, partials: _Partials) -> Shortfall |
     return Shortfall(smooth, bias, wanted)
 
 
-def _saturated(model: Model, scores: list[Scores], point: Array) -> str | None:
+def _saturated(model: Model, scores: list[Scores], estimate: Estimate) -> str | None:
     """Say why there is no estimate, if the smooths leave nothing to chance."""
-    (line, *others), at = model.spec.observations, point[None, None]
+    (line, *others), at = model.spec.observations, estimate.point[None, None]
     is_spent = all((x.slope**2 / x.curvature)[x.curvature > 0].sum() < _NOTHING_LEFT for x in scores)
     if not others and not line.law.discrete and (scale := line.law.in_role("scale", ZERO)).varying:
         noise, location = (np.abs(x).max() for x in model.evaluate([scale, line.law.in_role("location", ZERO)], at))
         if is_spent or noise < _ROUNDING * location:
             return "the fit passes through every row, so nothing measures the noise; lower k, or use fewer smooths"
-    if others or not is_spent or not line.law.discrete:
+    if others or not line.law.discrete:
         return None
     (terms,) = model.evaluate([pointwise_log_likelihood(model, line)], at)
-    if terms.sum() > -_NOTHING_LEFT:
+    # A search that has failed may have stopped early, once each row was on its own side.
+    if (is_spent and terms.sum() > -_NOTHING_LEFT) or (estimate.status == "failed" and terms.min() > np.log(0.5)):
         return message("a smooth separates the outcomes, and predicts every row exactly; use {method}", method="mcmc")
     return None
 
@@ -136,12 +137,14 @@ def _saturated(model: Model, scores: list[Scores], point: Array) -> str | None:
 @np.errstate(all="ignore")
 def check_knots(model: Model, estimate: Estimate) -> Model | Estimate:
     """Return the model with more knots where they are wanted and were not given, or else the estimate with notes."""
+    smooths, point = smooths_in(model.spec.inputs), estimate.point
+    if not np.isfinite(point).all():
+        return estimate
+    scores = scores_of(model, [each.curved_part for each in smooths], point)
+    if not estimate.priors and (reason := _saturated(model, scores, estimate)):
+        return replace(estimate, notes=()).failing("no estimate exists: " + reason)
     if estimate.status == "failed":
         return estimate
-    smooths, point = smooths_in(model.spec.inputs), estimate.point
-    scores = scores_of(model, [each.curved_part for each in smooths], point)
-    if not estimate.priors and (reason := _saturated(model, scores, point)):
-        return replace(estimate, notes=()).failing("no estimate exists: " + reason)
     partials = {x: _Partials.of(model, x, own, point) for x, own in zip(smooths, scores, strict=True)}
     found = [each for x, own in partials.items() if (each := _shortfall(model, x, own))]
     if free := [each for each in found if each.smooth.size is None and each.wanted <= _MOST_KNOTS]:

@@ -12,7 +12,6 @@ from thetahat.inference.discrete import value_probabilities
 from thetahat.inference.intervals.answer import answer
 from thetahat.inference.intervals.quantity import of_parameters
 from thetahat.inference.labels import label_names, label_probabilities, labelled_lines
-from thetahat.inference.prediction.continuation import extended
 from thetahat.inference.prediction.predict import FIGURES
 from thetahat.inference.prediction.processes import with_new_times
 from thetahat.inference.solution import Solution
@@ -50,11 +49,10 @@ def _labels(solution: Solution, ahead: int) -> Any:
         raise NotApplicableError("this model has no mixture and nothing else hidden; summary lists its parameters")
     if ahead and not model.spec.dynamics.has_lags:
         raise ModelError(message("{ahead:bare} needs a model that runs along the rows, such as hmm"))
-    whole, later = extended(model, ahead)[:2] if ahead else (model, np.arange(0))
     columns: dict[str, Array] = {}
     for line in lines:
         found = label_probabilities(solution, line)[:, rows]
-        found = np.hstack([found, label_probabilities(solution, line, whole)[:, later]]) if ahead else found
+        found = np.hstack([found, label_probabilities(solution, line, ahead)]) if ahead else found
         columns |= {
             f"{line.response.text}_" * (len(lines) > 1) + x: y for x, y in zip(label_names(line), found, strict=True)
         }

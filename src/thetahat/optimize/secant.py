@@ -17,6 +17,7 @@ from thetahat.optimize.loop import PROBE
 # A Hessian serves this far from where it was measured, in standard errors and on a log or logit scale, if the
 # gradient's change bears it out to this share. Standard errors are then right to three or four digits.
 _NEAR, _NEAR_IN_LOGS, _BORNE_OUT = 0.02, 3e-4, 2e-3
+_NEAR_IF_CHEAP = 1e-3  # One more gradient then buys six digits.
 _CLOSE = 1e-6  # A predicted rise so small is near the end even on a plateau, where steps stay long.
 _NOISE = 1e-6  # Of a gradient, along axes one standard error long.
 _FEWEST_UPDATES = 5  # A judgement: if so many, or one for each axis, have not led to the end, measuring is quicker.
@@ -53,6 +54,7 @@ class Secants:
 
     def __init__(self, kernel: Kernel, bounded: Array, tolerance: float, are_scaled: bool) -> None:
         self._kernel, self._bounded, self._tolerance, self._are_scaled = kernel, bounded, tolerance, are_scaled
+        self._near = _NEAR if getattr(kernel, "is_expensive", False) else _NEAR_IF_CHEAP
         self._model: _Model | None = None
 
     def answer(self, point: Array, axes: Array, threshold: float) -> tuple[Any, ...]:
@@ -79,7 +81,9 @@ class Secants:
         return last.value + (before + slope) @ step / 2, slope @ turn, turn.T @ last.hessian @ turn, last.asymmetry
 
     def _is_short(self, step: Array, axes: Array, hessian: Array) -> bool:
-        return bool(step @ hessian @ step < _NEAR**2 and (np.abs(axes @ step)[self._bounded] < _NEAR_IN_LOGS).all())
+        return bool(
+            step @ hessian @ step < self._near**2 and (np.abs(axes @ step)[self._bounded] < _NEAR_IN_LOGS).all()
+        )
 
     def _is_near(self, slope: Array, axes: Array, hessian: Array) -> bool:
         """Whether Newton's step is the last, or the last but one. Negative curvature counts by its size."""

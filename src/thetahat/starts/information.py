@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from operator import itemgetter
 
@@ -13,7 +13,8 @@ from thetahat.algebra.expr import ONE, SYMBOL, Expr, leaves, log
 from thetahat.algebra.functions import logit
 from thetahat.arrays import Array
 from thetahat.errors import UnidentifiedError, listing
-from thetahat.families.base import Argument, expressions_in
+from thetahat.families.base import Argument, Law, expressions_in
+from thetahat.families.classes import Classes
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.jacobian import compared_in, sparse_jacobian, value_and_slopes
@@ -144,6 +145,11 @@ def _idle_throughout_many(model: Model, exprs: list[Expr], unknowns: list[Expr],
     return np.arange(0)
 
 
+def _distinguishing(law: Law) -> Sequence[Expr]:
+    """Return what a distribution depends on. A shift of an ordinal location and of its cuts changes nothing."""
+    return [expr for _, expr in law.slots()] if isinstance(law, Classes) else expressions_in(law)
+
+
 def check_identified(
     model: Model, starts: Array, spread: Array, exempt: list[Expr], drawn: Callable[[], Array]
 ) -> None:
@@ -155,7 +161,7 @@ def check_identified(
     spec = model.spec
     _check_groups(model, exempt)
     unknowns = [p.symbol for p in spec.parameters if not p.latent and p.symbol not in exempt]
-    declared = (expr for line in spec.structure.lines for expr in expressions_in(line.declared))
+    declared = (expr for line in spec.structure.lines for expr in _distinguishing(line.declared))
     exprs = [expr for expr in (*declared, *spec.structure.effect_arguments) if expr.varying]
     if set(unknowns) <= {*exprs}:
         return

@@ -109,7 +109,11 @@ class Checker:
 
     def variational(self) -> Variational | None:
         marginal = self._marginal
-        start = marginal.variational.centre if marginal.variational else marginal.mode(self._point[None]).effects[0]
+        if marginal.variational:
+            return variational_at(self._conditionals, self._point, marginal.variational.centre)
+        mode = marginal.mode(self._point[None])
+        # A search for a mode that has failed may have stopped anywhere.
+        start = np.where(np.isfinite(mode.value), mode.effects[0], 0)
         return variational_at(self._conditionals, self._point, start)
 
     def roughly(self, variational: Variational) -> Correction:

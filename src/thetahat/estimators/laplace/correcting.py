@@ -26,6 +26,7 @@ _EFFECTIVE, _VOUCHED = 0.6, 0.05
 _MOST_SAMPLES, _MOST_GROWTH = 16, 1.5  # The second holds the standard errors, which a few draws may overrate.
 _NOTABLE_HEIGHT = 0.25  # In log units: half a unit of AIC.
 _INSIDE = 0.5 ** np.arange(-2.0, 9)  # The distances from a limit that are tried, as shares of that of the start.
+_TOWARDS = (0, 1, 2)  # In spreads: how far a fresh start may lie from the guess, on the way that the search went.
 _GAIN = 0.005  # In log units, which is a tenth of a standard error.
 _UNSURE = 30  # In tolerances: the two finest rules of quadrature differ by about a log unit.
 _NOT_INTEGRATED = "the effects are too far from normal to be integrated out; " + USE_MCMC
@@ -122,14 +123,21 @@ class _Walk:
                     return self._at(line[heights.argmax()])
         return None
 
-    def afresh(self, unless_concave: bool) -> Estimate | None:
-        """Return the first guess as a start. Laplace's approximation may have a false maximum, or none."""
-        start, self.marginal.correction = self.target.proposer.starts[0, 0], None
-        variational = (checker := Checker(self.marginal, start, np.diag(self.target.proposer.spread[0]))).variational()
-        if not variational or (unless_concave and variational.is_concave(start)):
-            return None
-        self.marginal.correction = checker.roughly(variational)
-        return self._at(start)
+    def afresh(self, failed: Estimate, unless_concave: bool) -> Estimate | None:
+        """Return a start at or near the first guess. Laplace's approximation may have a false maximum, or none."""
+        guess, spread, self.marginal.correction = (
+            self.target.proposer.starts[0, 0],
+            self.target.proposer.spread[0],
+            None,
+        )
+        way = np.nan_to_num(self._point(failed) - guess)
+        for start in (guess + way.clip(-reach * spread, reach * spread) for reach in _TOWARDS):
+            if variational := (checker := Checker(self.marginal, start, np.diag(spread))).variational():
+                if unless_concave and variational.is_concave(start):
+                    break
+                self.marginal.correction = checker.roughly(variational)
+                return self._at(start)
+        return None
 
 
 def corrected(
@@ -142,7 +150,7 @@ def corrected(
     with progress.notice("Checking the integral over the effects"):
         had_none = found.status == "failed"
         found = found if had_none else walk.from_(found)
-        if found.status == "failed" and (start := walk.afresh(had_none)):
+        if found.status == "failed" and (start := walk.afresh(found, had_none)):
             found = walk.from_(start, False)
         if found.status == "boundary" and (start := walk.released(found)):
             found = walk.from_(start, False)

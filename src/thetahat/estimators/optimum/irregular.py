@@ -18,7 +18,7 @@ from thetahat.estimators.optimum.reasons import no_maximum, why_not
 from thetahat.families.wrappers import Truncated, limits_of
 from thetahat.messages import message
 from thetahat.model.bound import Model
-from thetahat.model.data.degeneracy import heavy_ties, too_coarse
+from thetahat.model.data.degeneracy import heavy_ties, point_mass, singular_covariance, too_coarse
 from thetahat.model.latent.points import Distances
 from thetahat.optimize.descents import optimise_from, optimise_point, remeasure_wide
 from thetahat.optimize.newton import Optima, remeasured_axes
@@ -93,7 +93,7 @@ class ConvergenceCheck(Course):
                     f"Fix {level[0]}, or give it a prior"
                 )
             if estimate.status != "failed":
-                return self._with_caveat(estimate, failures)
+                return self._with_caveat(estimate, failures, optima[order[0]])
             failures.append(estimate)
             if not self.is_spike(optimum):
                 # Nothing shows the higher value to be degenerate, so only a maximum that fits as well is an answer.
@@ -104,7 +104,7 @@ class ConvergenceCheck(Course):
         reason, *rest = failures[0].notes
         for tie in heavy_ties(self.model):
             reason += ". " + tie
-        return replace(failures[0], notes=(reason, *rest))
+        return replace(failures[0], notes=(singular_covariance(self.model) or reason, *rest))
 
     def _classify_among(self, optimum: Optima, optima: Optima) -> Estimate:
         """Classify the optimum. A coordinate on which several equally high ends agree is not at a limit."""
@@ -141,9 +141,15 @@ class ConvergenceCheck(Course):
         apart = np.abs(optima.point[tied] - optimum.point) > self.unit
         return [self.model.names[i] for i in np.flatnonzero(apart.sum(0) > 1)]
 
-    def _with_caveat(self, estimate: Estimate, failures: list[Estimate]) -> Estimate:
+    def _with_caveat(self, estimate: Estimate, failures: list[Estimate], highest: Optima) -> Estimate:
         if not any((each.loglik or 0) > (estimate.loglik or 0) + WORTH_TELLING for each in failures):
             return estimate
+        if rows := point_mass(self.model):
+            shrunk = self.model.names[((self.start - highest.point) * self.target.coordinates.bounded).argmax()]
+            return failures[0].failing(
+                f"no estimate exists: a component collapses onto {rows}, so the {self.objective} rises without limit "
+                f"as {shrunk} shrinks. Model those rows apart, or give {shrunk} a prior that keeps it from zero"
+            )
         note = f"This is the highest true maximum; the {self.objective} is higher only towards a degenerate spike."
         return estimate.noting(note)
 

@@ -73,11 +73,8 @@ def _idle(model: Model, exprs: list[Expr], unknowns: list[Expr], point: Array, r
     if model.large_factors():
         return idle_among_many(model, list(map(under_link, exprs)), unknowns, point, rows.ravel())
     slopes = [value_and_slopes(expr, unknowns, model.at(point))[1] for expr in exprs]
-    parts = (
-        np.concatenate([x[..., own] for x, own in zip(each, rows, strict=True)], 2)
-        for each in zip(*slopes, strict=True)
-    )
-    factor = triangular_factor(list(parts))[0]
+    parts = ([x[:, :, own] for x, own in zip(each, rows, strict=True)] for each in zip(*slopes, strict=True))
+    factor = triangular_factor([np.concatenate(each, 2) if each[1:] else each[0] for each in parts])[0]
     return idle_places(model, factor, unknowns) if np.isfinite(factor).all() else np.arange(0)
 
 

@@ -157,16 +157,18 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
     absent |= {name: _carried(model, new, name) for name in absent if name not in (*responses, *dynamics.blank)}
     history = model.table.take(fitted)
     table = _joined(model, new, history, absent)
-    empty = {name: np.isnan(table.numbers(name)) for name in responses}
+    is_new = np.arange(table.n_rows) >= history.n_rows
+    # A hidden chain runs on through gaps, so a later row is one more of them, unless it must be drawn.
+    gapped, is_drawn = dynamics.unobserved * dynamics.has_lags, is_new & dynamics.feeds_back
+    empty = {name: np.isnan(table.numbers(name)) & (is_drawn | (name not in gapped)) for name in responses}
     filled = {
         name: np.where(gaps, model.values[model.spec.slots.leaf(name)].flat[0], table.numbers(name))
         for name, gaps in empty.items()
     }
     table = table.with_columns(trusted_table(filled)) if filled else table
     whole = on_other_rows(model, table)
-    is_new = np.arange(table.n_rows) >= history.n_rows
     asked = np.where(positions < 0, np.searchsorted(fitted, positions + model.rows), history.n_rows + positions)
-    blank = np.any(list(empty.values()), axis=0) & is_new & dynamics.feeds_back
+    blank = np.any(list(empty.values()), axis=0) & is_drawn
     before, time = whole.values[BEFORE][0, 0], dynamics.time
     if (blank & (before < dynamics.depth)).any():
         raise DataError(f"a forecast needs the {dynamics.depth} rows before it, in the same series, with no gap")

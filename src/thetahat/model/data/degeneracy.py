@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from thetahat.arrays import Array
 from thetahat.errors import listing
 from thetahat.families.base import Law
 from thetahat.families.mixtures import Mixture, components
+from thetahat.families.vectors import MvNormal
 from thetahat.families.wrappers import Truncated, ZeroInflated
 from thetahat.model.bound import Model
 from thetahat.model.observation import Observation, Response
@@ -19,6 +21,10 @@ from thetahat.model.observation import Observation, Response
 _TIED_PAIRS = 0.05
 # A judgement: five values often cluster by chance, while a higher limit would put a note on real small groups.
 _FEWEST_IN_COMPONENT = 5.5
+# A value is a point mass if it holds this share of the rows, and so many times those of any value beside it. Rounding
+# gives neighbours like counts, and a liking for round numbers about three times as many.
+_MASS, _ABOVE_NEIGHBOURS = 0.05, 5
+_ROUNDING = 1e-6  # In standard deviations: what is left by writing a column with seven digits.
 
 
 def degenerate(model: Model, with_priors: bool) -> dict[int, str]:
@@ -115,6 +121,41 @@ def thin_components(model: Model, point: Array) -> list[str]:
         f"Component {np.argmin(sizes) + 1} of the mixture rests on about {min(sizes):.0f} of the values, so it may be "
         "a chance cluster. Try fewer components, a shared scale, or priors."
     ]
+
+
+def point_mass(model: Model) -> str | None:
+    """Name the rows that share one value of a continuous response, if rounding does not explain how many they are."""
+    for line in (each for each in model.spec.observations if not each.declared.discrete):
+        sample = model.sample(line)
+        values, which = np.unique(sample.values[0], return_inverse=True)
+        counts = np.bincount(which, None if sample.counts is None else sample.counts[0])
+        counts = np.pad(counts * ((values != 0) | (not line.law.atom_at_zero)), 2)
+        beside = np.sort(counts[(top := counts.argmax()) - 2 : top + 3])[-2]
+        least = max(_FEWEST_IN_COMPONENT, _MASS * counts.sum(), _ABOVE_NEIGHBOURS * beside)
+        if counts[top] > least and not line.response.censored:
+            return f"the {counts[top]:,.0f} rows where {line.response.text!r} is {values[top - 2]:g}"
+    return None
+
+
+def singular_covariance(model: Model) -> str | None:
+    """Return why no estimate exists if one cell of a multivariate line is a linear function of the earlier ones."""
+    for first, line in enumerate(model.spec.observations):
+        if line.place or not any(isinstance(law, MvNormal) for law in (line.declared, *line.declared.inner())):
+            continue
+        own = model.spec.observations[first : first + line.declared.elements]
+        samples, names = list(map(model.sample, own)), [repr(each.response.text) for each in own]
+        is_whole = np.all([np.ones(model.rows) if x.counts is None else x.counts[0] for x in samples], 0)
+        cells = np.array([each.values[0, is_whole] for each in samples]).T
+        for k in range(1, len(own) if len(cells) else 0):
+            scaled = (cells - cells.mean(0))[:, : k + 1] / (cells.std(0)[: k + 1] + 1e-300)
+            weights = np.linalg.lstsq(scaled[:, :k], scaled[:, k])[0]
+            if (scaled[:, k] - scaled[:, :k] @ weights).std() < _ROUNDING and weights.any():
+                sources = listing(compress(names, np.abs(weights) > _ROUNDING))
+                return (
+                    f"no estimate exists: the covariance is singular, since {names[k]} follows exactly from {sources} "
+                    f"in these {len(cells):,} rows. Leave it out, or give the parameters priors"
+                )
+    return None
 
 
 def heavy_ties(model: Model) -> list[str]:

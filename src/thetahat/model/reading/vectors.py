@@ -88,9 +88,10 @@ def read_classes(call: Call, scope: Scope) -> Classes:
     values = values_of(labels_in(given["levels"]))
     if call.name == "categorical":
         return Categorical(values, read_shares(given["p"], scope))
-    (link,), scale = labels_in(Tuple((given["link"],))), scope.expression(given.get("scale", Number(1.0)))
+    (link,) = labels_in(Tuple((given["link"],)))
     cuts = tuple(map(scope.expression, children(given["cuts"])))
-    return Ordinal(values, link, scope.expression(given["loc"]), scale, cuts)
+    loc, scale = map(scope.expression, (given["loc"], given.get("scale", Number(1.0))))
+    return Ordinal(values, link, loc, scale, cuts)
 
 
 def read_vector(call: Call, scope: Scope, size: int) -> Vector:

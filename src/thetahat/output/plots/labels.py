@@ -21,7 +21,6 @@ from thetahat.families.mixtures import Mixture
 from thetahat.families.vectors import MvNormal, MvT
 from thetahat.inference.discrete import value_probabilities
 from thetahat.inference.labels import label_names, label_probabilities, labelled_lines, mixture_of
-from thetahat.inference.prediction.continuation import extended
 from thetahat.inference.prediction.predictive import draw_responses
 from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import read_rows
@@ -177,9 +176,8 @@ def _rows_panel(observed: Observed, line: Observation, probabilities: Any, ax: A
 def _probabilities_panel(subject: Subject, line: Observation, probabilities: Any, ahead: int, ax: Axes) -> None:
     shown = probabilities()[:, _in_order(subject)]
     if ahead and not _cut(subject):
-        whole, later = extended(subject.model, ahead)[:2]
         ax.axvline(shown.shape[1] + 0.5, color=style.INK, linewidth=0.8, linestyle="dashed")
-        shown = np.hstack([shown, label_probabilities(subject.solution, line, whole)[:, later[-ahead:]]])
+        shown = np.hstack([shown, label_probabilities(subject.solution, line, ahead)[:, -ahead:]])
     colours, x = list(map(_colour, range(len(shown)))), np.arange(1, shown.shape[1] + 1)
     ax.stackplot(x, shown, colors=colours, step="mid", linewidth=0, alpha=0.85, rasterized=True)
     ax.set_ylim(0, 1)
