@@ -6,6 +6,7 @@ from scipy import optimize
 from thetahat.api.request import Request
 from thetahat.estimators.methods import mle
 from thetahat.estimators.strategies import FOLLOW
+from thetahat.model.likelihood.summing import Sum
 
 # In log-likelihood. Laplace's method and the solvers compute it less exactly.
 EXACT, APPROXIMATE = 0.01, 0.05
@@ -14,6 +15,7 @@ EXACT, APPROXIMATE = 0.01, 0.05
 def _model_and_target(problem, fit):
     request = Request.of(problem.model, {**problem.options, "start": problem.truth})
     model = request.bind(problem.data) if fit is None else fit.solution.model
+    model = Sum(model).outer if model.spec.discrete else model
     return model, mle.target(model, request.options, FOLLOW)
 
 
