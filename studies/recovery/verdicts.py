@@ -87,7 +87,9 @@ def judge(name, seed, known=None, restart=False):
     elif default.status == "crash":
         verdict = "crash"
     else:
-        verdict = "right" if shortfall <= reference["tolerance"] else "silently wrong"
+        # A sampled log-likelihood has the Monte Carlo error that it states.
+        tolerance = reference["tolerance"] + 3 * default.fit.diagnostics.get("loglik_error", 0)
+        verdict = "right" if shortfall <= tolerance else "silently wrong"
     return {
         "name": name,
         "seed": seed,

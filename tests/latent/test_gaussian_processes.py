@@ -221,3 +221,17 @@ def test_the_command_line_fits_and_reports_a_process(rows, tmp_path):
 def test_a_fault_is_named(rows, model, cause):
     with pytest.raises(th.Error, match=cause):
         th.fit(rows.assign(site=["a", "b"] * 40, one=1.0), model, method="mle")
+
+
+@pytest.mark.parametrize("kernel", ["matern32", "matern52", "squared_exponential"])
+@pytest.mark.parametrize("inputs", ["x", "x, z"])
+def test_values_with_no_noise_are_interpolated(kernel, inputs):
+    def truth(x, z):
+        return 100 + np.sin(5 * x) * np.cos(3 * z * ("z" in inputs))
+
+    x, z = np.random.default_rng(21).random((2, 60))
+    fit = th.fit({"x": x, "z": z, "y": truth(x, z)}, f'y ~ gp({inputs}, kernel="{kernel}")', method="mle")
+    assert (fit.status, fit.params["scale"]) == ("boundary", 0)
+    found = fit.predict({"x": [x[0], 0.5], "z": [z[0], 0.5]}).estimate
+    assert found[0] == pytest.approx(truth(x[0], z[0]), abs=1e-3)
+    assert found[1] == pytest.approx(truth(0.5, 0.5), abs=0.03)

@@ -16,6 +16,7 @@ from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.laplace.checking import correct_at, is_checked_by_sampling
 from thetahat.estimators.laplace.correcting import corrected
 from thetahat.estimators.laplace.integrand import USE_MCMC, integrand_of
+from thetahat.estimators.laplace.jitter import with_jitter
 from thetahat.estimators.laplace.marginal import Marginal, MarginalKernel
 from thetahat.estimators.laplace.modes import Mode
 from thetahat.estimators.laplace.refining import points_of, refined
@@ -88,6 +89,7 @@ class Integrated:
         outer = replace(model, spec=_without_effects(model.spec, flat))
         places = model.places_of(outer.slices)
         objective = log_likelihood(model, sparse=bool(flat))
+        objective = replace(objective, expr=with_jitter(objective.expr, model.structure))
         if nonsmooth_terms(objective.expr):
             raise NotApplicableError(
                 f"{model.structure.effect_kinds} cannot be integrated out of a non-smooth likelihood; " + USE_MCMC

@@ -22,6 +22,7 @@ from thetahat.solvers.triangle import axes_of
 # Two rules agree within this many log units, which could move an estimate by about as many standard errors.
 _AGREEMENT = 0.03
 _FEW_POINTS = 16
+_STIFF = 1e8  # Rounding in the gradient is about this sum of squared signals over noises, times 1e-16.
 _LARGE = 600  # A dense remainder of this size takes most of the time of a gradient.
 
 
@@ -70,7 +71,12 @@ class Marginal(ModeFinder):
     def gradient(self, points: Array, mode: Mode, nodes: Nodes | None = None) -> Array:
         entries, found = mode.inverse.entries(), np.zeros_like(points)
         if self.integrand.is_quadratic:
-            return self.run(self.sweeps.total, points, mode.effects, entries)[1] + self._of_tree(points, mode, entries)
+            found, shifts = self.run(self.sweeps.total, points, mode.effects, entries)[1], np.zeros(1)
+            # Under faint noise, rounding leaves the mode a slope that shows in the gradient. A last step cancels it.
+            if np.vecdot(mode.entries[:, self.pattern.diagonal], np.square(mode.effects)).max() > _STIFF:
+                shifts = mode.inverse.times(self.local(points, mode.effects, curved=False)[1])
+                found += self.run(self.sweeps.drift, points, mode.effects, shifts)[1]
+            return found + self._of_tree(points, mode, entries, shifts)
         pull = np.zeros(mode.effects.shape)
         if nodes:
             # They take the place of the blocks' determinant.
@@ -83,7 +89,7 @@ class Marginal(ModeFinder):
             found += self._of_tree(points, mode, entries, shifts)
         return found
 
-    def _of_tree(self, points: Array, mode: Mode, entries: Array, shifts: Array | float = 0) -> Array | float:
+    def _of_tree(self, points: Array, mode: Mode, entries: Array, shifts: Array) -> Array | float:
         """Return what a tree's density adds to the gradient, given the inverse's `entries` and the mode's `shifts`."""
         pattern, unknowns = self.pattern, self.coordinates.maps.unknowns
         if not pattern.tree or not any(each.varying for each in self.shapes):
