@@ -37,6 +37,11 @@ class ScaledBeta(Family):
     def _unit(self, x: Expr) -> Expr:
         return (x - self.lower) / (self.upper - self.lower)
 
+    @staticmethod
+    def start(sample: Sample) -> tuple[Any, ...]:
+        """Uniform, since the ends may differ between the values."""
+        return 1, 1, 0, 1
+
     def support(self) -> tuple[Expr, Expr]:
         return self.lower, self.upper
 

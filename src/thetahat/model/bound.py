@@ -148,7 +148,12 @@ class Model:
         """Return the same fits, with their interchangeable components and terms in order."""
         if not self.structure.interchangeable:
             return parameters
-        exchanges = [each for each in self.structure.symmetries if each.lesser]
+        # Whatever has been integrated out has no values to exchange, or to be ordered by.
+        exchanges = [
+            replace(each, change={x: image for x, image in each.change.items() if x in self.slices})
+            for each in self.structure.symmetries
+            if each.lesser in self.slices and each.key in self.slices
+        ]
         values = standardised({each: parameters[..., part] for each, part in self.slices.items()}, exchanges)
         return np.concatenate(list(values.values()), -1)
 

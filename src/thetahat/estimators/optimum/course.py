@@ -9,6 +9,7 @@ from thetahat.arrays import Array
 from thetahat.estimators.base import Objective
 from thetahat.families.base import Law, Limit
 from thetahat.families.mixtures import Mixture
+from thetahat.families.vectors import MvNormal
 from thetahat.families.wrappers import Truncated, ZeroInflated, limits_of
 from thetahat.model.bound import Model
 from thetahat.optimize.newton import Optima
@@ -78,7 +79,10 @@ class Course:
         if self.objective.spiky or self.touches_data(optimum):
             return True
         laws = [each.law for each in self.model.spec.observations]
-        levels_off = optimum.settled and self.running(optimum).any()
+        # Rounding stops a component's covariance on its way to a singular one, which looks like a plateau.
+        parts = (x for each in self.model.spec.observations for x in each.declared.inner() if isinstance(x, MvNormal))
+        entries = self.model.places_of(x for each in parts for x in each.entries if x in self.model.slices)
+        levels_off = optimum.settled and (running := self.running(optimum)).any() and not running[entries].any()
         shrunk = self.target.coordinates.bounded & (np.abs(optimum.point - self.start) > RUNNING)
         return not levels_off and any(_can_collapse(law) or (shrunk.any() and _follows_clusters(law)) for law in laws)
 

@@ -31,6 +31,7 @@ _RESTRICTED = (
 _NEW_LEVEL = "A level that the fit never saw is drawn from the population of such levels; the estimate is their mean."
 _POLE = "A divisor may well be zero, so an end is infinite, and large values of the other sign fit the data too."
 _UNDEFINED = "This mean is undefined wherever NaN is shown, as a Cauchy's is: its integral has no value, finite or not."
+_DISCRETE = "Whatever depends on a discrete unknown has the quantiles of its distribution given the data."
 _MOST_NAMED = 6
 _DOUBTFUL = (
     "The profile could not be followed to every end. Such an end is the furthest point reached, or Wald's if that is "
@@ -234,6 +235,7 @@ def answer(
                 centre, found.lower, found.upper, quantity(np.concatenate(edges))
             )
             found = replace(found, lower=lower, upper=upper)
+        found = _with_discrete(found, solutions, quantity, level) if model.spec.discrete else found
         estimate, lower, upper = map(quantity.finish, (found.estimate, found.lower, found.upper))
         found = replace(found, estimate=estimate, lower=lower, upper=upper)
     if quantity.may_diverge:
@@ -243,6 +245,23 @@ def answer(
     if is_flagged and found.kind != "profile" and first.estimator.target and np.isnan(found.se).any():
         return replace(found, notes=(*found.notes, "What rests on a limit has only a profile interval."))
     return found
+
+
+def _with_discrete(found: Answer, solutions: Sequence[Solution], quantity: Quantity, level: float) -> Answer:
+    """Give whatever depends on a discrete unknown the quantiles of its draws, which may be far from normal."""
+    from thetahat.inference.discrete import with_values_drawn
+
+    model = solutions[0].model
+    summed = np.isin(np.arange(model.dimension), model.places_of(each.symbol for each in model.spec.discrete))
+    if not (own := uncertainty.touches(quantity, summed[None])[0]).any():
+        return found
+    draws = (quantity(with_values_drawn(x).draws, np.array([i]))[0] for i, x in enumerate(solutions))
+    ends = np.stack([np.quantile(x, [(1 - level) / 2, (1 + level) / 2], 0, method="inverted_cdf") for x in draws], 1)
+    lower, upper = np.where(own, ends, (found.lower, found.upper))
+    notes = (*(x for x in found.notes if x != _INTEGRATED.format("discrete unknowns")), _DISCRETE)
+    return replace(
+        found, lower=lower, upper=upper, notes=notes, by_wald=None if found.by_wald is None else found.by_wald & ~own
+    )
 
 
 def _profiled(

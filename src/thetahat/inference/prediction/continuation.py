@@ -127,6 +127,16 @@ def _continued(model: Model, new: Table, brings_past: bool) -> Array:
     return np.flatnonzero(goes_on[old])
 
 
+def _is_empty(cells: Array) -> Array:
+    return np.asarray(cells == np.array(None) if cells.dtype == object else np.isnan(cells))
+
+
+def _stand_in(model: Model, response: str) -> Any:
+    """Return a value that the response may have, to hold the place of one that is not known."""
+    first = model.values[leaf := model.spec.slots.leaf(response)].ravel()[:1]
+    return (model.spec.classes[leaf].as_labels(first) if leaf in model.spec.classes else first)[0]
+
+
 def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
     """Return the model on the new rows and their history, the positions of the rows asked for, and two masks.
 
@@ -160,11 +170,9 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
     is_new = np.arange(table.n_rows) >= history.n_rows
     # A hidden chain runs on through gaps, so a later row is one more of them, unless it must be drawn.
     gapped, is_drawn = dynamics.unobserved * dynamics.has_lags, is_new & dynamics.feeds_back
-    empty = {name: np.isnan(table.numbers(name)) & (is_drawn | (name not in gapped)) for name in responses}
-    filled = {
-        name: np.where(gaps, model.values[model.spec.slots.leaf(name)].flat[0], table.numbers(name))
-        for name, gaps in empty.items()
-    }
+    cells = {name: cells_of(model, table, name) for name in responses}
+    empty = {name: _is_empty(own) & (is_drawn | (name not in gapped)) for name, own in cells.items()}
+    filled = {name: np.where(gaps, _stand_in(model, name), cells[name]) for name, gaps in empty.items()}
     table = table.with_columns(trusted_table(filled)) if filled else table
     whole = on_other_rows(model, table)
     asked = np.where(positions < 0, np.searchsorted(fitted, positions + model.rows), history.n_rows + positions)

@@ -9,6 +9,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.errors import DataError
 from thetahat.model.bound import Model
+from thetahat.model.data.classes import are_numbers
 from thetahat.model.dynamic.clock import Clock, best_clock, clocks_of
 from thetahat.model.dynamic.description import ORDER
 from thetahat.model.dynamic.order import with_runs
@@ -20,7 +21,9 @@ MOST_STEPS = 10_000  # Each step draws thousands of paths, so this bounds time a
 
 def cells_of(model: Model, table: Table, name: str) -> Array:
     """A column as the model reads it: numbers, or else labels with None for an empty cell."""
-    if name != model.spec.source.series and model.spec.slots.leaf(name) in model.values:
+    leaf = model.spec.slots.leaf(name)
+    has_labels = leaf in model.spec.classes and not are_numbers(model.spec.classes[leaf].labels)
+    if name != model.spec.source.series and leaf in model.values and not has_labels:
         return table.numbers(name)
     codes, labels = table.levels(name)
     return np.array([*labels, None], dtype=object)[codes]

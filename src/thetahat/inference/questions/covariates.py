@@ -77,6 +77,12 @@ def read_at(model: Model, exprs: Iterable[Expr], at: At) -> dict[Expr, Array]:
             raise ModelError(
                 message("in {at}: ") + unknown("covariate", name, columns) + "; none is needed" * (not columns)
             )
+    for name in {x.response.column for x in model.spec.observations if x.joint} & given.keys() - {*columns}:
+        raise ModelError(
+            message("in {at}: ")
+            + f"{name!r} is a response, and answers are about one response whatever the others are. To condition on "
+            "it, fit a regression on it"
+        )
     if absent := [column for column in columns if column not in given]:
         advice = message("say where, with {at}", at=dict.fromkeys(columns, "...")) + _about_groups(model, absent)
         raise ModelError(f"the answer depends on {listing(map(repr, absent))}; " + advice)

@@ -52,6 +52,7 @@ class Namer:
         self.defined = {name for kind, left in lefts if kind == "=" for name in (plain_name(left), *names_in(left))}
         self.defined -= {left.name for _, left in lefts if isinstance(left, Index) and plain_name(left)}
         self.spoken = {*(plain_name(left) for _, left in lefts), *(plain_name(parse(name)) for name, _ in priors)}
+        self.effects = {left for kind, left in lefts if kind == "~" and not plain_name(left)}
         self.groups: dict[str, dict[Node, None]] = {}
         self.implicit: set[str] = set()
         self.simplexes: list[tuple[Node, ...]] = []
@@ -80,9 +81,9 @@ class Namer:
         return with_children(node, lambda each: self.named(each, suffix))
 
     def numbered(self, node: Node, suffix: str, made: dict[str, Name] | None = None) -> Node:
-        """Give a component its own copy of each parameter."""
+        """Give a component its own copy of each parameter. Effects that have a distribution stay shared."""
         made = {} if made is None else made
-        if isinstance(node, Name | Index) and self.is_free(Name(node.name)):
+        if isinstance(node, Name | Index) and self.is_free(Name(node.name)) and node not in self.effects:
             if node.name not in made:
                 made[node.name] = self.fresh(node.name, "_" * node.name[-1].isdigit() + suffix)
                 self.groups.setdefault(node.name, {})[replace(node, name=made[node.name].name)] = None

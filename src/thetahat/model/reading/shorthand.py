@@ -29,6 +29,7 @@ from thetahat.model.syntax.tree import (
     Statement,
     Text,
     Tuple,
+    children,
     excerpt,
     head,
     names_in,
@@ -285,8 +286,8 @@ class _Speller(Namer):
         parts = [self._law(law, each, elements, of_data=of_data) for law, each in zip(laws, own, strict=True)]
         if len(parts) == 1:
             return parts[0]
-        if len({*parts}) == 1:
-            parts = [self.numbered(part, each) for part, each in zip(parts, own, strict=True)]
+        if len({*laws}) == 1:
+            parts = self._told_apart(parts, own, isinstance(laws[0], Tuple))
         if len({*parts}) == 1:
             raise ModelError(f"the components of {excerpt(call)} are all alike; give each a parameter of its own")
         places = range(len(parts))
@@ -295,6 +296,21 @@ class _Speller(Namer):
         else:
             label = self._transitions(given.get(key), suffix, len(parts))
         return Call(call.name, tuple(parts), ((key, label),))
+
+    def _told_apart(self, parts: list[Node], suffixes: list[str], by_response: bool) -> list[Node]:
+        """Give components that are all alike their own parameters. Each response's distribution counts by itself."""
+        pieces = [[*children(each)] if by_response else [each] for each in parts]
+        alike = {x for x in pieces[0] if all(x in each for each in pieces)}
+
+        def own(part: Node, suffix: str) -> Node:
+            made: dict[str, Name] = {}
+
+            def copied(piece: Node) -> Node:
+                return self.numbered(piece, suffix, made) if piece in alike else piece
+
+            return with_children(part, copied) if by_response else copied(part)
+
+        return list(map(own, parts, suffixes))
 
     def _repeated(self, call: Call, laws: list[Node], k: Node | None) -> list[Node]:
         most, example = MOST_STATES if call.name == "hmm" else MOST_COMPONENTS, f"{call.name}(normal, k=3)"

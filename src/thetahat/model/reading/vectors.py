@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.algebra.axes import GATHER
 from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import CONSTANT, DATA, ONE, SYMBOL, ZERO, Expr, leaves, node
 from thetahat.algebra.identity import are_equal
@@ -58,6 +59,8 @@ def read_shares(tree: Node, scope: Scope) -> Shares:
     given: list[Any] = [scope.expression(each) for each in children(tree)]
     if isinstance(tree, Call):
         return Softmax(*given)
+    # Shares that are looked up by a level add up where they are defined.
+    looked_up, given = given, [x.args[0] if x.op is GATHER else x for x in given]
     total = sum(given, ZERO)
     if total.op is CONSTANT and abs(total.label - 1) < _ROUNDING:
         return Shares(*(each / total for each in given))
@@ -67,8 +70,8 @@ def read_shares(tree: Node, scope: Scope) -> Shares:
             "own. For a prior on all, put the tuple on the left of dirichlet(...)"
         )
     rests = [i for i, each in enumerate(given) if each is _left_by(given, each)]
-    given[(rests or [i for i, each in enumerate(given) if each.op not in (SYMBOL, CONSTANT)])[-1]] = None
-    return Shares(*given)
+    looked_up[(rests or [i for i, each in enumerate(given) if each.op not in (SYMBOL, CONSTANT)])[-1]] = None
+    return Shares(*looked_up)
 
 
 def _left_by(shares: list[Expr], rest: Expr) -> Expr:
