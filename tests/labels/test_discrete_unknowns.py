@@ -120,3 +120,11 @@ def test_a_size_that_the_data_cannot_limit_is_refused():
 def test_a_fault_is_named(counts, model, options, cause):
     with pytest.raises(th.Error, match=cause):
         th.fit(counts, model, **options)
+
+
+def test_the_interval_of_a_change_point_has_its_own_shape():
+    y = np.random.default_rng(0).poisson(np.where(np.arange(60) < 6, 3, 1.5))
+    fit = th.fit({"year": np.arange(1900, 1960), "y": y}, CHANGE, method="mle")
+    found, row = fit.states(), fit.summary().loc["switch"]
+    assert 1900 <= row.lower <= row.estimate <= row.upper <= 1959
+    assert found.probability[found.value.between(row.lower, row.upper)].sum() > 0.94

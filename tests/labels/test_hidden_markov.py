@@ -94,3 +94,17 @@ def test_a_long_series_reaches_the_maximum_of_a_start_at_the_truth():
     assert fit.params == pytest.approx(started.params, abs=1e-4)
     assert fit.se == pytest.approx(started.se, rel=0.01)
     assert all(abs(fit.params[name] - value) < 4 * fit.se[name] for name, value in given.items())
+
+
+def test_each_response_has_its_own_parameters_in_each_state(rows):
+    short, whole = (th.fit(rows, f"(y, n) ~ hmm(({x}, poisson(r)), k=2)") for x in ("normal", "normal(m, s)"))
+    assert short.params["r2"] == pytest.approx(whole.params["r2"], 1e-4)
+
+
+def test_labels_are_forecast(rows):
+    fit = th.fit(
+        {"word": np.array(["few", "some", "many"])[np.digitize(rows.n, [2, 4])]}, "word ~ hmm(categorical, k=2)"
+    )
+    found, later = fit.predict(2), fit.states(2).to_numpy()[-2:]
+    expected = later @ [fit.params["p1_few"], fit.params["p2_few"]]
+    assert found.estimate[found["class"] == "few"].to_numpy() == pytest.approx(expected)

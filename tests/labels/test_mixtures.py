@@ -119,3 +119,32 @@ def test_a_component_that_collapses_is_named():
 def test_a_fault_is_named(three, model, cause):
     with pytest.raises(th.ModelError, match=cause):
         th.fit(three, model)
+
+
+def test_the_posterior_with_spare_components_is_the_sum_over_all_allocations():
+    y, rng = np.array([-3.2, -3.0, -2.7, -2.9, 2.8, 3.1, 3.3, 2.9]), np.random.default_rng(6)
+    owners = np.eye(4)[np.indices([4] * len(y)).reshape(len(y), -1).T]
+    counts, sums = owners.sum(1), y @ owners
+    precisions = counts / 0.3**2 + 1 / 10**2
+    means = sums / 0.3**2 / precisions
+    heights = (special.gammaln(counts + 1) + (precisions * means**2 - np.log(precisions)) / 2).sum(1)
+    chosen = rng.choice(len(heights), 400_000, p=special.softmax(heights))
+    exact = np.sort(rng.normal(means[chosen], precisions[chosen] ** -0.5), 1)
+    fit = th.fit(y, "mixture(normal, k=4); scale = 0.3; loc ~ normal(0, 10); weight ~ dirichlet(1, 1, 1, 1)", seed=1)
+    assert "any order" in fit.diagnostics["reason"]
+    for k, own in enumerate(exact.T, 1):
+        assert_mean(fit, f"loc{k}", own.mean())
+        share = (own < np.quantile(fit.draws[f"loc{k}"], 0.05)).mean()
+        assert share == pytest.approx(0.05, abs=4 * np.sqrt(0.05 / fit.diagnostics["ess_tail"][f"loc{k}"]))
+
+
+def test_components_may_share_effects_or_have_their_own():
+    rng, subject = np.random.default_rng(1), np.arange(600) // 50
+    data = {"id": subject, "y": rng.normal(4 * (rng.random(600) < 0.5) + rng.normal(size=12)[subject])}
+    short, whole = (
+        th.fit(data, f"y ~ mixture({x}); u[id] ~ normal(0, tau)", method="mle")
+        for x in ("normal(m + u[id], s), k=2", "normal(m1 + u[id], s1), normal(m2 + u[id], s2)")
+    )
+    assert short.loglik == pytest.approx(whole.loglik, abs=0.01)
+    own = th.fit(data, "y ~ 1 + (1 | id)", family="mixture(normal, k=2)", method="mle", seed=1)
+    assert own.params["coef2[Intercept]"] - own.params["coef1[Intercept]"] == pytest.approx(4, abs=0.5)

@@ -113,3 +113,16 @@ def test_a_singular_covariance_is_named():
 def test_a_fault_is_named(model, cause):
     with pytest.raises(th.Error, match=cause):
         th.fit({"a": [1, -2, 3, 4, 2.5, 0.3], "b": [2, 1, 5, 3, 3, 1]}, model)
+
+
+def test_a_simplex_for_each_level():
+    data = {"a": [3, 0], "b": [9, 2], "c": [1, 8], "g": ["one", "two"]}
+    fit = th.fit(data, "(a, b, c) ~ multinomial(u[g], v[g], w[g]); (u[g], v[g], w[g]) ~ dirichlet(1, 2, 3)", seed=1)
+    for name, mean in (("u[one]", 4 / 19), ("v[two]", 4 / 16), ("w[two]", 11 / 16)):
+        assert_mean(fit, name, mean)
+
+
+def test_a_query_does_not_pass_over_another_response():
+    fit = th.fit(th.simulate("(a, b, c) ~ mvnormal", NORMAL, n=40, seed=2), "(a, b, c) ~ mvnormal")
+    with pytest.raises(th.ModelError, match="'a' is a response"):
+        fit.quantile(0.5, at={"response": "b", "a": 2})

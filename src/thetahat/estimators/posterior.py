@@ -8,7 +8,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from thetahat.algebra.expr import SYMBOL, Expr, leaves
+from thetahat.algebra.evaluate import evaluate
+from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.centring import centred_ranges, data_shares, effect_scales, pooled_blocks, shares_at
@@ -16,12 +17,14 @@ from thetahat.estimators.laplace.estimate import Integrated
 from thetahat.estimators.objective import Workload, may_be_multimodal, posterior, posterior_of, with_parts, with_priors
 from thetahat.families import numeric
 from thetahat.families.base import expressions_in
+from thetahat.families.mixtures import Mixture
 from thetahat.kernel.base import of_series
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
 from thetahat.model.structure.bijectors import Bijector
 from thetahat.model.structure.reflections import Reflection
 from thetahat.samplers.starting import unsearchable
+from thetahat.solvers.lattice import unit_points
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
 from thetahat.target.base import Mirror, Posterior
@@ -43,6 +46,7 @@ class ModelHierarchy:
     guess: Guess
     priors: Priors
     job: Workload
+    in_order: bool = True
 
     @cached_property
     def _likelihood(self) -> Likelihood:
@@ -50,7 +54,7 @@ class ModelHierarchy:
 
     @cached_property
     def _ranges(self) -> tuple[Bijector, ...]:
-        return self.model.structure.bijectors(self.priors.laws, True)
+        return self.model.structure.bijectors(self.priors.laws, True, self.in_order)
 
     @cached_property
     def levels(self) -> Array:
@@ -78,16 +82,29 @@ class ModelHierarchy:
                 Mirror(partial(_reflected, model, x), frozenset(model.places_of(x.change).tolist()), x.by_level)
                 for x in structure.reflections
             ),
+            unordered=self._unordered if self.in_order and structure.ordered else None,
         )
         if unsearchable(target):
             return target.proposing(suffices=not may_be_multimodal(model, guess))
         return with_priors(with_parts(target, model, guess, self.job), model, guess)
 
+    def _unordered(self, target: Posterior) -> Posterior | None:
+        """Return the posterior of one series' mixture with its components in any order, if all orders are alike."""
+        own = replace(self.select(target.proposer.series), in_order=False)
+        model, laws = own.model, [x.declared for x in own.model.spec.observations if isinstance(x.declared, Mixture)]
+        is_nested = any(isinstance(part, Mixture) for law in laws for part in law.laws)
+        if not laws or is_nested or target.mirrors or model.structure.ordered != model.structure.interchangeable:
+            return None
+        found, prior = own.target(), posterior(Likelihood(ZERO, model.values, 0), own.priors)
+        points = found.coordinates.natural(3 * unit_points(8, found.dimension)[None] - 1.5)
+        before, after = (evaluate(prior.expr, prior.values | model.at(x)) for x in (points, model.in_order(points)))
+        return replace(found, relabel=model.in_order) if np.allclose(before, after) else None
+
     def select(self, series: Array) -> ModelHierarchy:
         if self.model.series == 1:
             return self
         priors = replace(self.priors, values=of_series(self.priors.values, series))
-        return ModelHierarchy(self.model.select(series), self.guess.select(series), priors, self.job)
+        return replace(self, model=self.model.select(series), guess=self.guess.select(series), priors=priors)
 
     def centred(self, target: Posterior, by: Array | float) -> Posterior:
         own = self.select(target.proposer.series)

@@ -10,13 +10,13 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.optimize.search import ROUGHLY, search
-from thetahat.samplers import independence, smc
+from thetahat.samplers import independence, nuts, smc
 from thetahat.samplers.base import Plan
 from thetahat.samplers.basins.cloud import Cloud
 from thetahat.samplers.basins.crossing import crossed
 from thetahat.samplers.basins.runs import by_basins
 from thetahat.samplers.basins.survey import survey
-from thetahat.samplers.escalation import Attempts, by_nuts, first_verified
+from thetahat.samplers.escalation import MOST_THINNING, Attempts, by_nuts, first_verified, lengthened
 from thetahat.samplers.modes import Modes, distinct_modes
 from thetahat.samplers.starting import at_modes, unsearchable
 from thetahat.samplers.verdict import Run, check_run, check_runs
@@ -75,6 +75,8 @@ def _attempts(target: Posterior, plan: Plan, modes: Modes, fast: Run | None) -> 
         starts = np.concatenate([modes.centre, fast.chains.suspects[None]], 1)
         modes = distinct_modes(target, search(target.proposing(starts=starts, suffices=False)).optima)
     plans, why, failed = at_modes(plan, modes), f"the search found {modes.optima[0]} optima", []
+    if free := target.unordered and target.unordered(target):
+        yield from _unordered(target, free, plan, modes, why)
     if fast is None or len(plans) > 1:
         for step, run in _by_tempering(target, plan, modes, why) if target.dimension <= _MOST_TEMPERED else ():
             failed.append(run)
@@ -100,6 +102,20 @@ def _missed_region(target: Posterior, run: Run, others: list[Run]) -> str | None
     if beyond.max() <= max(_MOST_UNVISITED, 20 / run.draws[..., 0].size):
         return None
     return f"{target.names[beyond.argmax()]} has a far tail or mode that could not be explored"
+
+
+def _unordered(target: Posterior, free: Posterior, plan: Plan, modes: Modes, why: str) -> Attempts:
+    """Yield runs of a mixture. One that is held in order hides the many ways in which a spare component can lie."""
+    particles = check_run(target, smc.sample_from(target, plan, modes, is_strict=True))
+    yield f"tempered SMC, because {why}", particles
+    # The chains start as far apart as the particles lie, so R-hat shows any modes that they cannot pass between.
+    draws = particles.draws.reshape(-1, target.dimension)
+    starts = draws[smc.far_apart(target.coordinates.unconstrained(draws[None])[0], plan.chains)]
+    run = lengthened(nuts.segments, free, replace(plan, starts=starts), 0.9, MOST_THINNING)
+    yield (
+        "NUTS with the components in any order",
+        replace(run, trouble=run.trouble or _missed_region(target, run, [particles])),
+    )
 
 
 def _by_tempering(target: Posterior, plan: Plan, modes: Modes, why: str) -> Attempts:

@@ -15,7 +15,7 @@ from thetahat.target.base import Posterior
 
 # These limits are judgements. Each trades time spent on one run against turning too soon to the next.
 _WANTED_SHARE = 0.25  # NUTS runs on until this share of the draws is effective,
-_MOST_GRADIENTS, _MOST_THINNING = 3000, 128  # within these limits for each draw.
+_MOST_GRADIENTS, MOST_THINNING = 3000, 128  # within these limits for each draw.
 _TRIAL_THINNING = 16  # Another centring often mixes far better, so each has a short trial before one is run for long.
 # In gradient budgets: an expensive run is checked at the first, and goes on if it promises to be done by the second.
 _CHECKED_AT, _DONE_BY = 3, 12
@@ -46,23 +46,23 @@ def first_verified(target: Posterior, attempts: Attempts) -> Run:
 
 def by_nuts(target: Posterior, plan: Plan, why: str, segments: Segments = nuts.segments) -> Attempts:
     hierarchy = target.hierarchy
-    run = _lengthened(segments, target, plan, 0.8, _TRIAL_THINNING if hierarchy else _MOST_THINNING)
+    run = lengthened(segments, target, plan, 0.8, _TRIAL_THINNING if hierarchy else MOST_THINNING)
     yield f"NUTS, because {why}", run
     # Chains that have found several modes must not pass on a later try by all landing in one.
     plan, best = replace(plan, starts=run.draws[:, -1]), target
     for share in (0.0, 1.0) if hierarchy else ():
         assert hierarchy is not None
         form = hierarchy.centred(target, share)
-        other = _lengthened(segments, form, plan.branch(1 + int(share)), 0.9, _TRIAL_THINNING)
+        other = lengthened(segments, form, plan.branch(1 + int(share)), 0.9, _TRIAL_THINNING)
         yield "NUTS with another centring", other
         best, run = (form, other) if other.least_ess > run.least_ess else (best, run)
     # Smaller steps cure divergences, and not slow mixing; but a centring has had only its short trial.
     promising, details = hierarchy and run.least_ess > _PROMISING, run.chains.details
     if details["divergences"] or details["gradients"] < gradient_budget(target) or promising:
-        yield "NUTS with smaller steps", _lengthened(segments, best, plan.branch(3), 0.97, _MOST_THINNING)
+        yield "NUTS with smaller steps", lengthened(segments, best, plan.branch(3), 0.97, MOST_THINNING)
 
 
-def _lengthened(segments: Segments, target: Posterior, plan: Plan, target_accept: float, most_thinning: int) -> Run:
+def lengthened(segments: Segments, target: Posterior, plan: Plan, target_accept: float, most_thinning: int) -> Run:
     """Run NUTS on, and thin it, for as long as that promises to bring enough effective draws."""
     total, run = plan.chains * plan.draws, None
     with closing(segments(target, plan, target_accept)) as found:

@@ -89,6 +89,14 @@ def _clusters(points: Array, count: int) -> Array:
     return owners
 
 
+def far_apart(points: Array, count: int) -> Array:
+    """Return the place of the most typical point in each of so many clusters, or in as many as there are."""
+    standard = (points - points.mean(0)) / points.std(0)
+    owners = _clusters(standard, count)
+    clusters = (np.flatnonzero(owners == each) for each in np.unique(owners))
+    return np.array([x[np.square(standard[x] - standard[x].mean(0)).sum(1).argmin()] for x in clusters])
+
+
 class _Sampler:
     def __init__(self, target: Posterior, plan: Plan, modes: Modes, effort: int) -> None:
         self.target, self.axes, self.rng = target, modes.factor[0, 0], plan.rng(2, effort)
@@ -192,8 +200,11 @@ class _Sampler:
         return modes.weight.shape[1]
 
 
-def sample_from(target: Posterior, plan: Plan, modes: Modes, effort: int = 1) -> Chains:
-    """Run SMC from known modes. `effort` multiplies the particles and the moves."""
+def sample_from(target: Posterior, plan: Plan, modes: Modes, effort: int = 1, is_strict: bool = False) -> Chains:
+    """Run SMC from known modes. `effort` multiplies the particles and the moves.
+
+    If it `is_strict`, it gives up at once on a posterior that a mixture at the modes does not fit.
+    """
     with np.errstate(all="ignore"), progress.task("Tempering", 1.2) as advance:
         sampler, beta, stages = _Sampler(target, plan, modes, effort), 0.0, 0
         if not np.isfinite(sampler.particles.log_p).any(1).all():
@@ -209,14 +220,14 @@ def sample_from(target: Posterior, plan: Plan, modes: Modes, effort: int = 1) ->
         for _ in range(2):
             sampler.refit_proposal()
             sampler.move(1.0, 2 * effort, 15 * effort)
-        if sampler.misfit() > _POOR_FIT and target.dimension <= _MOST_PIECED:
+        if sampler.misfit() > _POOR_FIT and target.dimension <= _MOST_PIECED and not is_strict:
             sampler.follow_ridges(round(_PIECES * math.sqrt(effort)))
         misfit = sampler.misfit()
         kept = np.linspace(0, sampler.shape[1] - 1, plan.draws).round().astype(int)
         points = sampler.particles.points[:, :, kept].transpose(1, 2, 0)
     details = {"stages": stages, "optima": found, "particles": math.prod(sampler.shape)}
     trouble = None if beta == 1 else f"tempering had not reached the posterior after {stages} stages"
-    if trouble is None and not misfit < _WORST_FIT * target.dimension * effort:
+    if trouble is None and not misfit < (_POOR_FIT if is_strict else _WORST_FIT * target.dimension * effort):
         trouble = "the particles cannot move freely in the narrow parts of the posterior, so those may be cut short"
     acceptance = sampler.accepted / sampler.moves
     return Chains("smc", points, points[:, :0], acceptance, {"lp": sampler.particles.log_p[:, kept]}, details, trouble)

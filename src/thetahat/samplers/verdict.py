@@ -48,12 +48,17 @@ class Run:
 
 def _natural(target: Posterior, points: Array) -> Array:
     """Convert points to the natural scale: in place and in blocks if there are many, so they are never held twice."""
+
+    def converted(some: Array) -> Array:
+        natural = target.coordinates.natural(some)
+        return target.relabel(natural) if target.relabel else natural
+
     if points.size <= _BLOCK:
-        return target.coordinates.natural(points.reshape(1, -1, target.dimension)).reshape(points.shape)
+        return converted(points.reshape(1, -1, target.dimension)).reshape(points.shape)
     step = max(1, _BLOCK // target.dimension)
     for chain in points:
         for first in range(0, len(chain), step):
-            chain[first : first + step] = target.coordinates.natural(chain[None, first : first + step])[0]
+            chain[first : first + step] = converted(chain[None, first : first + step])[0]
     return points
 
 

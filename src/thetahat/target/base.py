@@ -171,7 +171,8 @@ class Posterior(Target):
     """A target with what a sampler needs besides. `native` compiles the first series, or another.
 
     `improper` lists the coordinates that no proper prior holds. `confined` takes some draws, and may give the same
-    posterior with bounds at the edges of its support.
+    posterior with bounds at the edges of its support. `unordered` may give it with like components free to pass each
+    other, and then that one's `relabel` puts draws back in order.
     """
 
     native: Callable[..., Native]
@@ -179,6 +180,8 @@ class Posterior(Target):
     hierarchy: Hierarchy | None = None
     mirrors: tuple[Mirror, ...] = ()
     confined: Callable[[Array], Posterior | None] | None = None
+    unordered: Callable[[Posterior], Posterior | None] | None = None
+    relabel: Callable[[Array], Array] | None = None
 
     @property
     def levels(self) -> Array:

@@ -255,7 +255,8 @@ def _with_discrete(found: Answer, solutions: Sequence[Solution], quantity: Quant
     summed = np.isin(np.arange(model.dimension), model.places_of(each.symbol for each in model.spec.discrete))
     if not (own := uncertainty.touches(quantity, summed[None])[0]).any():
         return found
-    draws = (quantity(with_values_drawn(x).draws, np.array([i]))[0] for i, x in enumerate(solutions))
+    drawn = (np.asarray(with_values_drawn(each).draws) for each in solutions)
+    draws = (quantity(x, np.array([i]))[0] for i, x in enumerate(drawn))
     ends = np.stack([np.quantile(x, [(1 - level) / 2, (1 + level) / 2], 0, method="inverted_cdf") for x in draws], 1)
     lower, upper = np.where(own, ends, (found.lower, found.upper))
     notes = (*(x for x in found.notes if x != _INTEGRATED.format("discrete unknowns")), _DISCRETE)

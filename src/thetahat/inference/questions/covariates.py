@@ -77,7 +77,7 @@ def read_at(model: Model, exprs: Iterable[Expr], at: At) -> dict[Expr, Array]:
             raise ModelError(
                 message("in {at}: ") + unknown("covariate", name, columns) + "; none is needed" * (not columns)
             )
-    for name in {x.response.column for x in model.spec.observations if x.joint} & given.keys() - {*columns}:
+    for name in {x.response.column or "" for x in model.spec.observations if x.joint} & given.keys() - {*columns}:
         raise ModelError(
             message("in {at}: ")
             + f"{name!r} is a response, and answers are about one response whatever the others are. To condition on "

@@ -70,14 +70,16 @@ class Structure(Declaration):
     def domains(self, with_priors: bool) -> dict[Expr, Domain]:
         return domains_of(self, self.unsigned(with_priors), with_priors)
 
-    def bijectors(self, priors: tuple[Law, ...] = (), sampled: bool = False) -> tuple[Bijector, ...]:
+    def bijectors(
+        self, priors: tuple[Law, ...] = (), sampled: bool = False, in_order: bool = True
+    ) -> tuple[Bijector, ...]:
         """Return a bijector for each block. `priors` has one for each block too, if a method uses them."""
         laws = priors or [block.prior if block.latent else None for block in self.blocks]
         # An optimiser can follow the end of a range, but stalls at a guard. Edition 1 found its estimates that way.
         rules = () if priors or self.signed else self.requirements
         domains = (within_requirements(*each, rules) for each in self.domains(bool(priors)).items())
         found = [self._within_range(each) for each in map(bijector_of, self.symbols, domains, laws)]
-        if sampled:
+        if sampled and in_order:
             found = list(map(self._in_order, found))
         # A sampler would find two mirror images of a folded parameter.
         folded = () if sampled else [x for x in self.unsigned(bool(priors)) if not self.domains(bool(priors))[x].role]
