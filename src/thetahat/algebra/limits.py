@@ -97,7 +97,7 @@ def at_zero(root: Expr, x: Expr) -> Expr:
         if op is power and _degree(old[0], x) < 0:
             # The derivative in the exponent has a logarithm of its own, which must be held too.
             new[expr] = exp(_held_if_infinite(args[1] * log(args[0])))
-        if op is divide and (found := _ratio_of_slopes(old[0], old[1], unbounded)):
+        if op is divide and unbounded.issuperset(old) and (found := _ratio_of_slopes(old[0], old[1], unbounded)):
             new[expr] = where(_is_infinite(new[found[0]]), found[1] / found[2], new[expr])
         if op is multiply and any(_degree(a, x) > 0 and _is_logarithmic(b, x) for a, b in (old, old[::-1])):
             new[expr] = where(equal(x, 0), 0, new[expr])

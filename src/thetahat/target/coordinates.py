@@ -9,9 +9,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from thetahat.algebra.axes import sum_terms
-from thetahat.algebra.derivative import derivative
+from thetahat.algebra.derivative import directional
 from thetahat.algebra.evaluate import evaluate_all
-from thetahat.algebra.expr import DATA, SYMBOL, ZERO, Expr, Values, exp, leaves, substitute, where
+from thetahat.algebra.expr import DATA, SYMBOL, ZERO, Expr, Values, exp, leaves, substitute, symbol, where
 from thetahat.arrays import Array, spans
 from thetahat.kernel.base import widths
 from thetahat.model.structure.bijectors import Bijector
@@ -31,11 +31,19 @@ class Maps:
         return frozenset(leaves([*self.forward, *self.inverse], DATA))
 
     @cached_property
-    def crossed(self) -> dict[tuple[int, int], Expr]:
-        """The slope of each parameter in each other coordinate along its axis, as where its range moves."""
+    def crossed(self) -> list[tuple[int, int]]:
+        """Each parameter with each other coordinate along its axis that it depends on, as where its range moves."""
         places = {each: i for i, each in enumerate(self.unknowns)}
         pairs = ((i, x) for own, i in places.items() for x in leaves([self.forward[i]], SYMBOL) if x.axis == own.axis)
-        return {(i, places[x]): derivative(self.forward[i], x) for i, x in pairs if places.get(x, i) != i}
+        return [(i, places[x]) for i, x in pairs if places.get(x, i) != i]
+
+    @cached_property
+    def moves(self) -> tuple[dict[int, Expr], dict[int, Expr]]:
+        """A symbol for the step in each of those coordinates, and how far the steps move each of those parameters."""
+        steps = {j: symbol(f"step in {self.unknowns[j].label}") for _, j in self.crossed}
+        moved = dict.fromkeys(i for i, _ in self.crossed)
+        found = directional([self.forward[i] for i in moved], {self.unknowns[j]: x for j, x in steps.items()})
+        return steps, dict(zip(moved, found, strict=True))
 
 
 @lru_cache(maxsize=256)
@@ -116,9 +124,13 @@ class Coordinates:
     def jacobian(self, points: Array) -> Array:
         """Return the slopes of the parameters (rows) in the coordinates, at one point for each series."""
         found = self.slopes(points[:, None]) * np.eye(points.shape[1])
-        crossed = evaluate_all(self.maps.crossed.values(), self.assign(self.maps.unknowns, points[:, None]))
-        for (i, j), slope in zip(self.maps.crossed, crossed, strict=True):
-            found[:, np.r_[self.slices[i]], np.r_[self.slices[j]]] = slope[:, 0] if slope.ndim else slope
+        # Each of several points steps in one coordinate, so one pass gives all the slopes.
+        (steps, moves), count = self.maps.moves, len(self.slices)
+        values = {x: np.eye(count)[None, :, [j]] for j, x in steps.items()}
+        values |= self.assign(self.maps.unknowns, points[:, None].repeat(count, 1))
+        slopes = dict(zip(moves, evaluate_all(moves.values(), values), strict=True))
+        for i, j in self.maps.crossed:
+            found[:, np.r_[self.slices[i]], np.r_[self.slices[j]]] = slopes[i][:, j] if slopes[i].ndim else slopes[i]
         return found
 
     def natural_steps(self, points: Array, steps: Array) -> Array:

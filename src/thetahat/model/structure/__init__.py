@@ -199,8 +199,10 @@ class Structure(Declaration):
     @cached_property
     def singular_columns(self) -> list[Expr]:
         """The columns at whose zeros an argument has only a limit, as a dose-response curve does."""
+        # They share most of their parts, which one sum lets each column visit once.
         exprs = [expr for expr in self.arguments if expr.axis]
-        return [x for x in leaves(exprs, DATA) if x.axis and any(at_zero(expr, x) is not expr for expr in exprs)]
+        sums = [sum((x for x in exprs if x.axis == axis), ZERO) for axis in {x.axis for x in exprs}]
+        return [x for x in leaves(exprs, DATA) if x.axis and any(at_zero(each, x) is not each for each in sums)]
 
     @cached_property
     def has_priors(self) -> bool:

@@ -30,7 +30,9 @@ from thetahat.target.base import Posterior
 
 Region = Callable[[Array], Array]  # Whether it holds each of some vectors of parameters.
 _FAR_NARROWER = 0.1  # A judgement: steps cut by more than this make trajectories too long for the other coordinates.
-_VISITS, _NEAR = 100, 2.5  # So many visits, to within so many sds, give a mode's share to a tenth of itself.
+# Visits, to within so many sds, must give a mode's share to this error, or else to a tenth of itself.
+_VISITS, _NEAR, _SHARE_ERROR = (20, 100), 2.5, 0.01
+_ADJACENT = 4  # A judgement: chains may well cross a valley that lies so many sds from each side, and that is quicker.
 _LONGER = 6  # A judgement: the runs of a second attempt at the weights are this many times as long.
 
 
@@ -147,9 +149,13 @@ def _weighed(basins: list[Basin], plan: Plan, length: int) -> tuple[Run, bool]:
 
 
 def _by_weighing(basins: list[Basin], plan: Plan) -> Attempts:
+    may_cross, pairs = not any(x.jumping for x in basins), combinations((x.cloud for x in basins), 2)
+    are_near = may_cross and all((np.abs(a.centre - b.centre) < _ADJACENT * (a.sd + b.sd)).all() for a, b in pairs)
+    if are_near:
+        yield from _across(basins, plan)
     run, may_improve = _weighed(basins, plan, 1)
     yield f"NUTS in each of {len(basins)} modes, weighed by bridge sampling", run
-    if not any(each.jumping for each in basins):
+    if may_cross and not are_near:
         yield from _across(basins, plan)
     if may_improve:
         yield "NUTS in each mode, with more draws", _weighed(basins, plan.branch(0), _LONGER)[0]
@@ -162,8 +168,8 @@ def _across(basins: list[Basin], plan: Plan) -> Attempts:
     for _, run in islice(by_nuts(clouds[0].form, replace(plan.branch(1), starts=starts), ""), 4):
         points = clouds[0].target.coordinates.unconstrained(run.draws)[..., telling]
         inside = [np.square((points - x.centre[telling]) / x.sd[telling]).mean(2) < _NEAR**2 for x in clouds]
-        visits = min(np.count_nonzero(np.diff(each)) for each in inside) / 2
-        if visits < _VISITS:
+        needed = (np.clip((each.var() / _SHARE_ERROR) ** 2, *_VISITS) for each in inside)
+        if any(np.count_nonzero(np.diff(each)) / 2 < x for each, x in zip(inside, needed, strict=True)):
             return
         yield "NUTS across the modes", run
 
