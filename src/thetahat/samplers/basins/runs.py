@@ -32,7 +32,7 @@ Region = Callable[[Array], Array]  # Whether it holds each of some vectors of pa
 _FAR_NARROWER = 0.1  # A judgement: steps cut by more than this make trajectories too long for the other coordinates.
 # Visits, to within so many sds, must give a mode's share to this error, or else to a tenth of itself.
 _VISITS, _NEAR, _SHARE_ERROR = (20, 100), 2.5, 0.01
-_ADJACENT = 4  # A judgement: chains may well cross a valley that lies so many sds from each side, and that is quicker.
+_ADJACENT = 6  # A judgement, in sums of their sds: chains may well cross between modes so near, which is quicker.
 _LONGER = 6  # A judgement: the runs of a second attempt at the weights are this many times as long.
 
 
