@@ -152,7 +152,7 @@ def _by_weighing(basins: list[Basin], plan: Plan) -> Attempts:
     may_cross, pairs = not any(x.jumping for x in basins), combinations((x.cloud for x in basins), 2)
     are_near = may_cross and all((np.abs(a.centre - b.centre) < _ADJACENT * (a.sd + b.sd)).all() for a, b in pairs)
     if are_near:
-        yield from _across(basins, plan)
+        yield from _across(basins, plan, is_patient=True)
     run, may_improve = _weighed(basins, plan, 1)
     yield f"NUTS in each of {len(basins)} modes, weighed by bridge sampling", run
     if may_cross and not are_near:
@@ -161,15 +161,20 @@ def _by_weighing(basins: list[Basin], plan: Plan) -> Attempts:
         yield "NUTS in each mode, with more draws", _weighed(basins, plan.branch(0), _LONGER)[0]
 
 
-def _across(basins: list[Basin], plan: Plan) -> Attempts:
-    """Yield a run that begins in all the basins. It stands only if its chains pass in and out of each many times."""
+def _across(basins: list[Basin], plan: Plan, is_patient: bool = False) -> Attempts:
+    """Yield a run that begins in all the basins. It stands only if its chains pass in and out of each many times.
+
+    If it `is_patient`, few visits in a run that mixed badly anyway are no reason to give up.
+    """
     clouds, telling = [each.cloud for each in basins], _telling(basins)
     starts = np.array([clouds[k % len(clouds)].parameters[-1 - k] for k in range(plan.chains)])
     for _, run in islice(by_nuts(clouds[0].form, replace(plan.branch(1), starts=starts), ""), 4):
         points = clouds[0].target.coordinates.unconstrained(run.draws)[..., telling]
         inside = [np.square((points - x.centre[telling]) / x.sd[telling]).mean(2) < _NEAR**2 for x in clouds]
         needed = (np.clip((each.var() / _SHARE_ERROR) ** 2, *_VISITS) for each in inside)
-        if any(np.count_nonzero(np.diff(each)) / 2 < x for each, x in zip(inside, needed, strict=True)):
+        if any(np.count_nonzero(np.diff(each)) / 2 < x for each, x in zip(inside, needed, strict=True)) and not (
+            is_patient and run.trouble
+        ):
             return
         yield "NUTS across the modes", run
 
