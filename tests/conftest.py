@@ -10,3 +10,12 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the outside reference data are absent")
     return folder
+
+
+@pytest.fixture
+def headless():
+    from matplotlib import pyplot
+
+    pyplot.switch_backend("agg")
+    yield
+    pyplot.close("all")

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from matplotlib import pyplot
 
 import thetahat as th
 
@@ -11,11 +10,7 @@ X, STATE = RNG.normal(size=200), np.arange(200) // 25 % 2
 DATA = {"x": X, "t": np.arange(200), "y": RNG.normal(6 * STATE + X), "class": np.digitize(RNG.logistic(X), [-1, 1])}
 
 
-@pytest.fixture(autouse=True)
-def _headless():
-    pyplot.switch_backend("agg")
-    yield
-    pyplot.close("all")
+pytestmark = pytest.mark.usefixtures("headless")
 
 
 def drawn(ax, as_lines):

@@ -3,16 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import dates, pyplot
+from matplotlib import dates
 
 import thetahat as th
 
-
-@pytest.fixture(autouse=True)
-def _headless():
-    pyplot.switch_backend("agg")
-    yield
-    pyplot.close("all")
+pytestmark = pytest.mark.usefixtures("headless")
 
 
 def curves(ax):

@@ -55,11 +55,7 @@ def fit_of(name):
     return th.fit(DATA, MODELS[name], seed=1)
 
 
-@pytest.fixture(autouse=True)
-def _headless():
-    pyplot.switch_backend("agg")
-    yield
-    pyplot.close("all")
+pytestmark = pytest.mark.usefixtures("headless")
 
 
 def drawn(ax, name):

@@ -179,3 +179,8 @@ SCATTER = AxisOp("scatter", _scatter, pullback=lambda adjoint, _, index, __: gat
 MATVEC = AxisOp("matvec", _matvec, pullback=lambda adjoint, source, matrix: vecmat(adjoint, matrix, source.axis))
 VECMAT = AxisOp("vecmat", _vecmat, pullback=lambda adjoint, _, matrix: matvec(adjoint, matrix))
 SMALLEST = AxisOp("smallest", lambda x: np.minimum.reduce(x, -1, keepdims=True))
+
+
+def source_of(expr: Expr) -> Expr:
+    """Return what a look-up reads from, or any other expression as it is."""
+    return expr.args[0] if expr.op is GATHER else expr

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.algebra.axes import GATHER
+from thetahat.algebra.axes import source_of
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import INFINITY, ONE, ZERO, Expr, constant, data, equal, exp, log, softplus, where
 from thetahat.algebra.functions import log1mexp, log_sum_exp
@@ -130,10 +130,6 @@ class Categorical(Classes):
         return [(a - self._picked(x, label.scores), b) for a, b in zip(label.scores, self.log_shares, strict=True)]
 
 
-def _source(expr: Expr) -> Expr:
-    return expr.args[0] if expr.op is GATHER else expr
-
-
 class Ordinal(Classes):
     """The class between whose `cuts` a latent value lies, which has a `loc` and a `scale` (McCullagh 1980)."""
 
@@ -154,7 +150,9 @@ class Ordinal(Classes):
         return [(Logistic.loc, self.loc - self.cuts[0]), *((_GAP, x) for x in self._gaps), (Logistic.scale, self.scale)]
 
     def ranges(self) -> Ranges:
-        pairs = [(_source(a), _source(b)) for a, b in pairwise(self.cuts) if a.args[1:] == b.args[1:] or not a.varying]
+        pairs = [
+            (source_of(a), source_of(b)) for a, b in pairwise(self.cuts) if a.args[1:] == b.args[1:] or not a.varying
+        ]
         return {high: (low, INFINITY) for low, high in pairs if not high.args and high.varying and not low.args}
 
     def _fitted_to(self, sample: Sample) -> tuple[Array, Array, Array]:

@@ -50,10 +50,9 @@ def label_probabilities(solution: Solution, line: Observation, ahead: int = 0) -
     slopes = gradient(sum_terms(ROWS, law.log_likelihood(list(evidence + event(nudges)))), nudges)
     step = max(_CELLS // model.rows // len(nudges), 1)
     points = solution.some_points(1 if solution.draws is None else int(np.clip(4 * step, _FEWEST_DRAWS, _MOST_DRAWS)))
-    total, zeros = np.zeros((len(nudges), model.rows)), dict.fromkeys(nudges, np.zeros((1, 1, model.rows)))
+    total = np.zeros((len(nudges), model.rows))
+    given = dict.fromkeys(nudges, np.zeros((1, 1, model.rows))) | {_BLANK: 1.0 * blank[None, None]}
     for some in np.array_split(points.swapaxes(0, 1), -(-len(points) // step), 1):
-        for own, found in zip(
-            total, evaluate_all(slopes, model.at(some) | zeros | {_BLANK: 1.0 * blank[None, None]}), strict=True
-        ):
+        for own, found in zip(total, evaluate_all(slopes, model.at(some) | given), strict=True):
             own += np.broadcast_to(found, (*some.shape[:2], model.rows))[0].sum(0)
     return total[:, rows] / len(points)

@@ -10,9 +10,9 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError
 from thetahat.inference.discrete import value_probabilities
 from thetahat.inference.intervals.answer import answer
+from thetahat.inference.intervals.interval import FIGURES
 from thetahat.inference.intervals.quantity import of_parameters
 from thetahat.inference.labels import label_names, label_probabilities, labelled_lines
-from thetahat.inference.prediction.predict import FIGURES
 from thetahat.inference.prediction.processes import with_new_times
 from thetahat.inference.solution import Solution
 from thetahat.messages import message

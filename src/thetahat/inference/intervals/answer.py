@@ -259,7 +259,7 @@ def _with_discrete(found: Answer, solutions: Sequence[Solution], quantity: Quant
     draws = (quantity(x, np.array([i]))[0] for i, x in enumerate(drawn))
     ends = np.stack([np.quantile(x, [(1 - level) / 2, (1 + level) / 2], 0, method="inverted_cdf") for x in draws], 1)
     lower, upper = np.where(own, ends, (found.lower, found.upper))
-    notes = (*(x for x in found.notes if x != _INTEGRATED.format("discrete unknowns")), _DISCRETE)
+    notes = tuple(dict.fromkeys((*found.notes, _DISCRETE)))
     return replace(
         found, lower=lower, upper=upper, notes=notes, by_wald=None if found.by_wald is None else found.by_wald & ~own
     )
@@ -272,7 +272,7 @@ def _profiled(
 
     found = profile(model, solutions, quantity, wald.estimate, level, quick)
     integrated = _INTEGRATED.format(model.structure.effect_kinds) if model.structure.effects else _MANY_LEVELS
-    integrated = _INTEGRATED.format("discrete unknowns") if model.spec.discrete else integrated
+    integrated = _DISCRETE if model.spec.discrete else integrated
     integrated = _RESTRICTED if Satterthwaite.of(solutions[0]) else integrated
     marked = (integrated, found.outside[:, :, None]), (_DOUBTFUL, found.doubtful), (_POLE, found.poles)
     about = {note: np.flatnonzero(marks.any((1, 2))).tolist() for note, marks in marked}

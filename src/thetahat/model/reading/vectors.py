@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.algebra.axes import GATHER
+from thetahat.algebra.axes import source_of
 from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import CONSTANT, DATA, ONE, SYMBOL, ZERO, Expr, leaves, node
 from thetahat.algebra.identity import are_equal
@@ -60,7 +60,7 @@ def read_shares(tree: Node, scope: Scope) -> Shares:
     if isinstance(tree, Call):
         return Softmax(*given)
     # Shares that are looked up by a level add up where they are defined.
-    looked_up, given = given, [x.args[0] if x.op is GATHER else x for x in given]
+    looked_up, given = given, list(map(source_of, given))
     total = sum(given, ZERO)
     if total.op is CONSTANT and abs(total.label - 1) < _ROUNDING:
         return Shares(*(each / total for each in given))

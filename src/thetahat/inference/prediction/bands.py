@@ -1,0 +1,194 @@
+"""The mean or a new value of one fitted distribution in each row, with its error and its interval."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+from scipy import special
+
+from thetahat.algebra.axes import length
+from thetahat.algebra.expr import SYMBOL, Expr, leaves
+from thetahat.arrays import Array
+from thetahat.families import numeric
+from thetahat.inference.intervals import uncertainty
+from thetahat.inference.intervals.answer import critical_value, sample_ends
+from thetahat.inference.intervals.delta import STEP, Delta, LookUps, delta_slopes
+from thetahat.inference.intervals.interval import FIGURES
+from thetahat.inference.intervals.quantity import Quantity, used_by
+from thetahat.inference.prediction.population import Population
+from thetahat.inference.questions.concrete import Concrete, X
+from thetahat.inference.questions.covariates import on_rows, rows_stand_alone
+from thetahat.inference.questions.fitted import Fitted, arguments_of
+from thetahat.inference.questions.queries import expectation_of
+from thetahat.inference.questions.undefined import (
+    UNSOLVED,
+    check_defined,
+    faults,
+    solved_states,
+    within_range,
+)
+from thetahat.inference.solution import Solution
+from thetahat.model.data.inputs import ROWS
+from thetahat.progress import task
+
+# A block of rows is evaluated at all its parameter vectors together, and holds about this many values.
+_BLOCK = 2**18
+
+
+class _PlugIn:
+    """The distribution of each row at the estimate. A fit at a limit predicts as the distribution that it has become.
+
+    The delta method goes through its few arguments, so an expensive function is not evaluated for each parameter.
+    """
+
+    def __init__(self, fitted: Fitted, point: Array, delta: Delta, rows: slice) -> None:
+        self.concrete = fitted.concrete(point)
+        self.errors: dict[Expr, Array] = {}
+        slopes, slopes_of = [], delta.slopes(rows)
+        for leaf, moved in fitted.concrete(delta.points).values.items():
+            if moved.ndim and moved.shape[1] > 1:
+                slopes.append(slopes_of(moved))
+                self.errors[leaf] = se = uncertainty.length_along(slopes[-1], 1)[:, None]
+                slopes[-1] /= np.where(se > 0, se, 1)
+        self.correlations = [np.einsum("sar,sar->sr", *pair)[:, None] for pair in combinations(slopes, 2)]
+
+    def __call__(self, function: Callable[[Concrete], Array]) -> tuple[Array, Array]:
+        """Return a function of each row's distribution, and its standard error, each of shape (1, 1, rows)."""
+        law, values, changes = self.concrete.law, self.concrete.values, []
+        for leaf, se in self.errors.items():
+            around = values[leaf] + STEP * np.array([[1], [-1]]) * se
+            changes.append(delta_slopes(function(Concrete(law, {**values, leaf: around})) + 0 * around))
+        # In units of their sum, the changes can be squared whatever their size.
+        unit = sum(map(np.abs, changes), np.full((1, 1, 1), np.finfo(float).tiny))
+        shares = [each / unit for each in changes]
+        mixed = sum(2 * r * a * b for r, (a, b) in zip(self.correlations, combinations(shares, 2), strict=True))
+        return function(self.concrete), unit * np.sqrt(np.maximum(sum(each**2 for each in shares) + mixed, 0))
+
+
+def _observation_ends(plug_in: _PlugIn, fitted: Fitted, reach: float, students: bool) -> list[Array]:
+    """Return the distribution's quantiles, with their errors added in quadrature to their distance from the median.
+
+    That is exact for normal errors with a known sd, and with Student's quantile for those of least squares.
+    """
+    (least, most), discrete, ends = fitted.law_range, fitted.law.discrete, []
+    median, median_error = plug_in(partial(Concrete.smooth_quantile, p=np.array(0.5)))
+    for z in (-reach, reach):
+        end, error = plug_in(partial(Concrete.smooth_quantile, p=special.ndtr(z)))
+        end = _widened(median, end, z * (median_error if students else error), (least - discrete, most))
+        ends.append(fitted.in_column(np.maximum(np.ceil(end), least) + 0.0 if discrete else end))
+    return ends[:: fitted.direction or 1]
+
+
+def _widened(median: Array, end: Array, step: Array, span: tuple[Array | float, Array | float]) -> Array:
+    """Move `end` away from the median by `step` in quadrature, on the log or logit scale of the span."""
+    below, above = end - span[0], span[1] - end
+    logs = np.where(np.isinf(below), 0, np.log(below / (median - span[0])))
+    logs = logs - np.where(np.isinf(above), 0, np.log(above / (span[1] - median)))
+    distance = np.abs(np.where(np.isinf(below) & np.isinf(above), end - median, logs / (1 / below + 1 / above)))
+    extra = np.where(np.isnan(distance), 0 * step, np.hypot(distance, step) - distance)
+    return uncertainty.along_range(end, np.copysign(extra, step), span)
+
+
+def _mean_of(fitted: Fitted) -> Quantity:
+    """Return each row's mean, which uses only what the family's own formula for it does, and no averaged effect."""
+    mean, averaged = expectation_of(fitted, X), fitted.effects if isinstance(fitted, Population) else ()
+    if fitted.direction or not (moments := fitted.law.moments()):
+        return mean
+    return replace(mean, uses=used_by(fitted.model, [x for x in leaves(moments[:1], SYMBOL) if x not in averaged]))
+
+
+def _classical(solution: Solution, fitted: Fitted, delta: Delta, rows: slice, kind: str, level: float) -> list[Array]:
+    reach = critical_value(solution, level)
+    if isinstance(fitted, Population):
+        mean, moved = map(expectation_of(fitted, X), (solution.point, delta.points))
+        se = uncertainty.length_along(delta.slopes(rows)(moved), 1)[:, None]
+    else:
+        plug_in = _PlugIn(fitted, solution.point, delta, rows)
+        mean, se = plug_in(lambda concrete: fitted.mean(X, concrete.law, concrete.values))
+    if kind == "mean":
+        ends = uncertainty.wald_ends(mean, critical_value(solution, level, _mean_of(fitted)) * se, fitted.range)
+        return [mean, np.where(np.isinf(mean), np.inf, se), *_with_infinite_ends(solution, fitted, mean, ends, reach)]
+    spread = np.where(np.isinf(mean), np.inf, np.sqrt(se**2 + fitted.variance(plug_in.concrete, mean)))
+    lower, upper = _observation_ends(plug_in, fitted, reach, solution.estimate.df is not None)
+    return [mean, spread, *_with_infinite_ends(solution, fitted, mean, (lower, upper), reach, of_mean=False)]
+
+
+def _with_infinite_ends(
+    solution: Solution, fitted: Fitted, mean: Array, ends: tuple[Array, Array], reach: float, of_mean: bool = True
+) -> tuple[Array, Array]:
+    """Make an end infinite where, within the parameters' own intervals, the mean diverges or the solution blows up."""
+    law = fitted.law
+    # Tails turn heavy only by a shape, or by a scale when a transform is undone.
+    roles = ("shape", "scale")[: of_mean * (1 + abs(fitted.direction))]
+    exprs = [*solved_states(law), *(x for each, x in law.slots() if each.role in roles or fitted.poles)]
+    uses = LookUps.of(solution.model, exprs, fitted.covariates)
+    if not (uses.shared.size or uses.parts):
+        return ends
+    points = uncertainty.wald_extremes(solution, uses, reach)
+    if np.isfinite(mean).all() and not any(expr.axis for expr in exprs) and rows_stand_alone(arguments_of(law)):
+        # All rows have the same tails, so one shows whether any diverges.
+        one = replace(fitted, covariates=on_rows(fitted.covariates, slice(1)))
+        if np.isfinite(expectation_of(one, X)(points)).all():
+            return ends
+    extremes = expectation_of(fitted, X)(points)
+    if solved_states(law) and (unsolved := faults(law, fitted.values(points)).get(UNSOLVED)) is not None:
+        # The solution runs away from where the opposite extreme puts it.
+        away = np.sign(mean - np.roll(extremes, extremes.shape[1] // 2, axis=1))
+        extremes = np.where(unsolved, away * np.inf, extremes if of_mean else mean)
+    elif not of_mean:
+        return ends
+    centre, lower, upper = (np.broadcast_to(x, (1, 1, fitted.rows))[:, 0] for x in (mean, *ends))
+    lower, upper = uncertainty.with_divergence(centre, lower, upper, extremes)
+    return np.maximum(lower, fitted.range[0]), np.minimum(upper, fitted.range[1])
+
+
+def _delta(solution: Solution, fitted: Fitted) -> Delta:
+    covariance = uncertainty.limiting_covariance(solution)
+    delta = Delta(solution.point, [covariance], LookUps.of(solution.model, fitted.arguments, fitted.covariates))
+    if np.isnan(covariance.diagonal()).all():
+        delta.points *= np.nan
+    return delta
+
+
+def _posterior(draws: Array, fitted: Fitted, kind: str, level: float, rng: np.random.Generator) -> list[Array]:
+    values = means = expectation_of(fitted, X)(draws)[0]
+    if kind == "observation":
+        values = fitted.in_column(numeric.draw(fitted.law, rng, (1, *means.shape), fitted.values(draws)))[0]
+    lower, upper = sample_ends(values, level)
+    if kind == "observation" and fitted.law.discrete:
+        lower, upper = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf")
+    return [means.mean(0), uncertainty.spread_of(values), lower, upper]
+
+
+def bands(
+    solution: Solution, whole: Fitted, draws: Array | None, kind: str, level: float, checked: Array | None = None
+) -> Array:
+    """Return each row's `FIGURES`. Raises `UndefinedError` if the model has no distribution at a `checked` row."""
+    rng = np.random.default_rng([solution.options.seed, 3])
+    exprs, rows = arguments_of(whole.law), whole.rows
+    if not any(expr.axis == ROWS for expr in exprs):
+        whole = replace(whole, covariates={**whole.covariates, length(ROWS): np.ones((1, 1, 1))})
+    method = _delta(solution, whole) if draws is None else draws
+    points = method.points if isinstance(method, Delta) else method
+    step = max(_BLOCK // max(points.shape[1], 1), 1) if rows_stand_alone(exprs) else whole.rows
+    found = np.empty((len(FIGURES), whole.rows))
+    line = replace(whole.observation, law=within_range(whole.observation.law))
+    with task("Predicting", whole.rows) as advance, np.errstate(all="ignore"):
+        for first in range(0, whole.rows, step):
+            some = slice(first, first + step)
+            fitted = whole if step >= whole.rows else replace(whole, covariates=on_rows(whole.covariates, some))
+            if checked is not None:
+                places = np.arange(rows)[some if whole.rows == rows else slice(None)]
+                check_defined(fitted.law, fitted.values(solution.point if draws is None else draws), places, checked)
+            fitted = replace(fitted, observation=line)
+            if isinstance(method, Delta):
+                columns = _classical(solution, fitted, method, some, kind, level)
+            else:
+                columns = _posterior(method, fitted, kind, level, rng)
+            found[:, some] = [np.broadcast_to(np.ravel(each), fitted.rows) for each in columns]
+            advance(fitted.rows)
+    return np.broadcast_to(found, (len(FIGURES), rows))
