@@ -125,9 +125,9 @@ def test_every_method_follows_the_units(unit):
 
 
 def test_comparison_keeps_the_reason_for_a_method_that_does_not_apply():
-    fits = th.compare({"x": np.arange(200.0), "y": X}, "y ~ normal(a*x + b)", seed=0)
+    fits = th.compare({"x": np.arange(200.0), "y": X}, "y ~ cauchy(a*x + b)", seed=0)
     assert "moments" not in fits
-    assert "no covariates" in str(fits.failures["moments"])
+    assert "no known mean" in str(fits.failures["moments"])
 
 
 def test_simulate_follows_the_model():

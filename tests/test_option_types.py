@@ -17,7 +17,7 @@ VALUES = {"flag": True, "text": "0.9", "number": 2.5, "list": [[True], "a"], "di
 RIGHT = {
     "flag": "robust vectorized discrete keep_draws gof gradient",
     "number": "threshold per_year years p period x quantile return_level cdf sf proposal na not_na start",
-    "text": "path name expression expect na not_na where names",
+    "text": "of path name expression expect na not_na where names",
     "dict": "at",
 }
 NEEDED = {"path": "never.html", "p": 0.5, "period": 10, "x": 9.0}

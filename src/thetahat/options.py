@@ -117,7 +117,7 @@ _TYPES = {
         "p period x quantile return_level cdf sf": _NUMBERS,
         "span": _NUMBERS._replace(wanted="two numbers in rising order, such as (3, 7)"),
         "method column family link series counts missing where backend device search sampler response": _TEXT,
-        "kind interval predict_kind paper plot.x": _TEXT,
+        "of kind interval predict_kind paper plot.x": _TEXT,
         "plot.response": Type("a response, or the number of its line", _either(_is_text, _is_whole)),
         "subjects": Type("a level or a list of levels", _one_or_many(_either(_is_text, _is_real))),
         "plot.by": _TEXT._replace(wanted="the name of one covariate"),
@@ -128,8 +128,8 @@ _TYPES = {
         "by": _NAMES._replace(wanted=message("a column or a list of columns, as in {by}", by=["site", "season"])),
         "families": Type(
             'one or more families or model texts, such as ["gamma", "weibull"]',
-            _either(_one_or_many(_is_text), _by_name(_is_text)),
-            _listed,
+            _either(_one_or_many(_either(_is_text, callable)), _by_name(_either(_is_text, callable))),
+            lambda given: [given] if callable(given) else _listed(given),
         ),
         "axis": Type("a whole number, or the name of a dimension", _either(_is_whole, _is_text)),
         "priors": Type(
@@ -146,6 +146,14 @@ _TYPES = {
         "at": Type(message("a dict, as in {at}", at={"year": 2030}), _by_name(lambda x: not isinstance(x, Mapping))),
         "sample.start": Type("finite numbers, in a list or a dict", _either(_is_numeric, _by_name(_is_numeric))),
         "table": Type("a table from these fits, such as fits.return_level(100)", lambda x: hasattr(x, "columns")),
+        "covariance": Type("a square matrix of numbers", _is_numeric, error=DataError),
+        "functions": Type(
+            'a dict of functions, or of pairs of a function and its derivative, as in {"f": f}',
+            _by_name(
+                _either(callable, lambda x: isinstance(x, tuple | list) and len(x) == 2 and all(map(callable, x)))
+            ),
+            dict,
+        ),
         "log_density": Type("a function (for model text, use fit)", callable),
         "gradient": Type("a function, or True", _either(callable, _is_flag), lambda x: x if callable(x) else bool(x)),
         "bounds": Type(

@@ -117,8 +117,8 @@ def test_counts_are_ranked_among_discrete_families_and_never_against_densities()
 
 def test_a_comparison_for_each_series():
     frame = gauges(3)
-    found = th.compare(frame, "flow ~ normal(a + b*year, sd)", by="gauge", methods=["moments", "least_squares", "mle"])
-    assert list(found.refusals) == list(found["g1"].failures) == ["moments"]
+    found = th.compare(frame, "flow ~ normal(a + b*year, sd)", by="gauge", methods=["lmoments", "least_squares", "mle"])
+    assert list(found.refusals) == list(found["g1"].failures) == ["lmoments"]
     sd, n = found.table["sd"]["g1"], (frame["gauge"] == "g1").sum()
     assert sd["least_squares"] / sd["mle"] == pytest.approx(np.sqrt(n / (n - 2)))
     assert "least_squares" in repr(found)

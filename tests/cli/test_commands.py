@@ -18,7 +18,9 @@ LINE = "'y ~ normal(a*x + b, sd)'"
 
 def test_every_keyword_has_a_flag():
     for command in ("fit", "compare"):
-        assert {*KEYWORDS, *BATCH_KEYWORDS} - {"axis"} <= {each.name for each in main.commands[command].params}
+        assert {*KEYWORDS, *BATCH_KEYWORDS} - {"axis", "functions"} <= {
+            each.name for each in main.commands[command].params
+        }
 
 
 def test_the_examples_in_the_help_and_the_manual_parse(folder):

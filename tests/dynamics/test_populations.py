@@ -146,7 +146,7 @@ def test_compare_has_every_method_that_applies(decays):
     assert list(table) == ["mle", "map", "mcmc"]
     for method in "map", "mcmc":
         assert abs(table[method].params["m"] - table["mle"].params["m"]) < 0.2 * table["mle"].se["m"]
-    with pytest.raises(th.Error, match="no group effects; mle can"):
+    with pytest.raises(th.Error, match="linear and normal"):
         th.fit(decays, DECAY, series="id", method="least_squares")
 
 

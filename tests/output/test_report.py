@@ -99,9 +99,9 @@ def test_an_unconverged_chain_heads_the_report(tmp_path):
 
 def test_a_comparison_gives_the_reason_for_a_missing_row(tmp_path):
     data, truth = {"x": X, "y": X + NOISE}, {"a": 1.0, "sd": 1.0}
-    table = th.compare(data, "y ~ normal(a*x, sd)", methods=["moments", "least_squares", "mle"], truth=truth)
+    table = th.compare(data, "y ~ normal(a*x, sd)", methods=["lmoments", "least_squares", "mle"], truth=truth)
     page = Page(table.report(tmp_path / "report.html"))
-    assert str(table.failures["moments"]) in page.text()
+    assert str(table.failures["lmoments"]) in page.text()
     again = page.rerun(data)
     assert (again.methods, again.truth, again["mle"].seed) == (table.methods, truth, table["mle"].seed)
 

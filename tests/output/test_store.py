@@ -92,10 +92,12 @@ def test_only_the_used_rows_and_columns_are_saved(tmp_path):
 
 
 def test_a_comparison_keeps_its_failures_and_truth(tmp_path):
-    methods = th.compare(DATA, "y ~ normal(a + b*x, sd)", truth={"b": 2}, draws=200)
+    methods = th.compare(
+        DATA, "y ~ normal(a + b*x, sd)", methods=["lmoments", "mle", "mcmc"], truth={"b": 2}, draws=200
+    )
     loaded = reopened(methods, tmp_path)
     assert repr(loaded) == repr(methods)
-    assert type(loaded.failures["moments"]) is type(methods.failures["moments"])
+    assert type(loaded.failures["lmoments"]) is type(methods.failures["lmoments"])
 
 
 def test_a_ranking_keeps_its_order_and_one_copy_of_the_data(tmp_path):
@@ -169,7 +171,7 @@ def test_peaks_over_a_threshold_of_format_1_still_open():
 
 def test_every_keyword_that_shapes_a_model_is_saved():
     others = {*vars(Options(seed=0)), *READ_OPTIONS, "device", "where", "per_year", "years"}
-    assert set(store._MODEL_KEYWORDS) == set(KEYWORDS) - others
+    assert {*store._MODEL_KEYWORDS, *store._APART} == set(KEYWORDS) - others
 
 
 def pickled(_, members):

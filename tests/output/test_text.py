@@ -165,7 +165,8 @@ def test_draws_from_a_function_print_without_data():
 
 @pytest.fixture(scope="module")
 def comparison():
-    return th.compare(LINE, "y ~ normal(a*x + b, sd)", priors={"a": "uniform(0, 10)"}, truth={"a": 5}, seed=1)
+    methods, priors = ["lmoments", "least_squares", "mle", "map", "mcmc"], {"a": "uniform(0, 10)"}
+    return th.compare(LINE, "y ~ normal(a*x + b, sd)", methods=methods, priors=priors, truth={"a": 5}, seed=1)
 
 
 def test_a_comparison_is_one_table(comparison):
@@ -175,7 +176,7 @@ def test_a_comparison_is_one_table(comparison):
     assert [row(text, method)[0] == "*" for method in comparison] == [False, False, True, True]
     assert "* Rests on default priors for b and sd." in text
     for shown in (text, Markup(comparison._repr_html_()).text):
-        assert f"not applicable: {comparison.failures['moments']}" in words(shown)
+        assert f"not applicable: {comparison.failures['lmoments']}" in words(shown)
 
 
 def test_a_likelihood_given_the_group_effects_is_not_set_beside_a_marginal_one():
@@ -192,7 +193,7 @@ def test_a_comparison_as_a_frame_and_as_a_dict(comparison):
     assert list(table.index) == [*record, "truth"] == [*comparison.methods, "truth"]
     assert table.loc["map", "sd"] == record["map"]["params"]["sd"] == comparison["map"].params["sd"]
     assert table.loc["mle", "b_se"] == record["mle"]["se"]["b"] == comparison["mle"].se["b"]
-    assert table.loc["moments", "status"] == record["moments"]["status"] == "not_applicable"
+    assert table.loc["lmoments", "status"] == record["lmoments"]["status"] == "not_applicable"
     assert table.loc["truth", "a"] == 5
 
 

@@ -5,7 +5,22 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from thetahat.algebra.axes import AxisOp, split_factor, sum_over
-from thetahat.algebra.expr import ONE, ZERO, Expr, as_expr, constant, equal, negative, ordered, where
+from thetahat.algebra.expr import (
+    ONE,
+    SYMBOL,
+    ZERO,
+    Expr,
+    as_expr,
+    constant,
+    equal,
+    leaves,
+    less,
+    less_equal,
+    negative,
+    ordered,
+    where,
+)
+from thetahat.algebra.functions import floor
 
 
 def _parts(chain: Expr) -> tuple[Expr, Expr]:
@@ -132,3 +147,8 @@ def directional(exprs: Iterable[Expr], directions: Mapping[Expr, Expr]) -> tuple
 def derivative(expr: Expr, unknown: Expr, direction: Expr = ONE) -> Expr:
     """The derivative of every element of `expr` as `unknown` moves along `direction`."""
     return directional([expr], {unknown: direction})[0]
+
+
+def compared_in(exprs: Iterable[Expr]) -> list[Expr]:
+    """Return the parameters that enter a comparison, or are rounded, which no slope shows."""
+    return leaves([part for part in ordered(exprs) if part.op in (less, less_equal, equal, floor)], SYMBOL)

@@ -185,6 +185,11 @@ def as_expr(operand: Operand) -> Expr:
     return operand if isinstance(operand, Expr) else constant(operand)
 
 
+def as_number(expr: Expr) -> float:
+    """Return a constant as Python would have read it, so that a whole one can count a loop."""
+    return int(expr.label) if expr.label.is_integer() and abs(expr.label) < 2**53 else expr.label
+
+
 ZERO, ONE, INFINITY, MINUS_INFINITY = constant(0), constant(1), constant(math.inf), constant(-math.inf)
 
 

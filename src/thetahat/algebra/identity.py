@@ -10,12 +10,12 @@ import math
 from collections.abc import Mapping, Sequence
 
 from thetahat.algebra import expr as ops
+from thetahat.algebra import library
 from thetahat.algebra.axes import GATHER, MATVEC
 from thetahat.algebra.expr import CONSTANT, Expr, ordered
-from thetahat.algebra.functions import arctan, cos, sin, tan, tanh
 
 _PRIME = 2**61 - 1
-EVEN, ODD = (ops.absolute, cos), (sin, tan, tanh, arctan, GATHER, MATVEC)
+EVEN, ODD = library.EVEN, (*library.ODD, GATHER, MATVEC)
 _COMMUTING = (ops.minimum, ops.maximum, ops.equal, ops.both, ops.either)
 
 # What takes the place of each unknown that changes.

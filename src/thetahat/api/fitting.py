@@ -42,7 +42,8 @@ def fit(
 
     Args:
         data: A sequence, an array, a dict of columns, any data frame, or the path of a file.
-        model: Model text, such as "gev" or "y ~ normal(a*x + b, sd)", or the `Path` of a file that holds it.
+        model: Model text, such as "gev" or "y ~ normal(a*x + b, sd)", the `Path` of a file that holds it, or a
+            distribution of `scipy.stats`.
         method: "moments", "least_squares", "mle", "map", "mcmc", "reml", "lmoments", "spacings" or "cdf_distance".
             The default is "mcmc" if the model has priors or group effects, and otherwise "mle".
         priors: Priors by name, as in {"a": "normal(0, 5)"}.
@@ -51,10 +52,10 @@ def fit(
         by: One or more columns. Each group of rows is fitted on its own.
         axis: The axis of an array, or the dimension of a DataArray, along which each series runs.
         seed: Fixes every random draw. By default a fresh one is drawn and kept as `Fit.seed`.
-        **options: For the model: `fixed`, `column`, `family`, `link`, `threshold`, `per_year`, `years`. For the
-            rows: `missing`, `where`. For a method: `ddof`, `bins`, `search`, `sampler`, `chains`, `draws`, `warmup`,
-            `proposal`. For the machine: `backend`, `device`, `threads`. For many series: `client`, `keep_draws`.
-            For a file: those of `read`.
+        **options: For the model: `functions`, `covariance`, `fixed`, `column`, `family`, `link`, `threshold`,
+            `per_year`, `years`. For the rows: `missing`, `where`. For a method: `ddof`, `bins`, `search`, `sampler`,
+            `chains`, `draws`, `warmup`, `proposal`. For the machine: `backend`, `device`, `threads`. For many series:
+            `client`, `keep_draws`. For a file: those of `read`.
 
     Raises:
         DataError: The data cannot be read, or cannot come from the model.

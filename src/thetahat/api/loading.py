@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -21,11 +22,13 @@ from thetahat.estimators.estimates import Estimate
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Exceedances, Model
 from thetahat.model.data.binding import bind
+from thetahat.model.data.covariance import MATRIX_ROW
 from thetahat.model.dynamic.description import PLACE_IN_SERIES
 from thetahat.model.formulas.smooths import with_sizes
+from thetahat.model.reading.functions import PythonFunction, functions_from
 from thetahat.options import checked, checks_options
 from thetahat.output.archive import read_archive
-from thetahat.output.store import factored_from, from_record, options_from
+from thetahat.output.store import factored_from, from_record, kept_apart, options_from
 from thetahat.results.candidates import Comparisons, Rankings
 from thetahat.results.comparison import Comparison
 from thetahat.results.fit import Fit
@@ -37,16 +40,20 @@ from thetahat.tables import Table
 from thetahat.tables.cells import Notation
 from thetahat.tables.columns import CellError, Column, Kind, Levels, TypedColumn
 
+_Functions = tuple[PythonFunction, ...]
+
 
 @checks_options
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | None = None) -> Any:
     """Open what `save` wrote. The result answers every query as the original did. Nothing in the file is executed.
+
+    The file holds no code, so a model that called Python `functions` needs them again.
 
     Raises:
         DataError: The file is missing, damaged, no saved result, or from a newer release.
     """
     with read_archive(path) as contents:
-        return _result(contents)
+        return _result(contents, functions_from(functions or {}))
 
 
 @dataclass(frozen=True)
@@ -116,7 +123,7 @@ def _column(record: dict[str, Any], rows: int) -> Column:
     return _LabelledColumn(record["kind"], codes, tuple(record["labels"]), values, record.get("ranked", False))
 
 
-def _model(record: dict[str, Any], call: dict[str, Any]) -> Model:
+def _model(record: dict[str, Any], call: dict[str, Any], functions: _Functions) -> Model:
     if record["data"] is None:
         return model_of_function(record["text"], tuple(record["names"]))
     rows = record["data"]["rows"]
@@ -124,8 +131,9 @@ def _model(record: dict[str, Any], call: dict[str, Any]) -> Model:
     table = Table(columns, rows, lambda row: f"row {row + 1} of the saved data", Notation())
     keywords = {name: checked(name, x) for name, x in record["keywords"].items() if x is not None}
     request = Request.of(record["text"], keywords)
-    source = request.source(reserved=(PLACE_IN_SERIES,), started=tuple(record["names"]))
-    model = bind(table, replace(source, edition=record.get("edition", 1)), request.rows)
+    source = request.source(reserved=(PLACE_IN_SERIES, MATRIX_ROW), started=tuple(record["names"]))
+    source = replace(source, edition=record.get("edition", 1), **kept_apart(record, functions))
+    model = bind(table, source, request.rows)
     model = with_sizes(model, record.get("knots", {}))
     if level := record.get("refinement"):
         from thetahat.model.dynamic.conditions import refined_to
@@ -136,7 +144,8 @@ def _model(record: dict[str, Any], call: dict[str, Any]) -> Model:
     found = loglik_at(model, _shaped(record["check"]["point"], len(model.names))[None])[0]
     # Loose enough for a later release to solve equations to another tolerance.
     if not np.isclose(found, record["check"]["loglik"], rtol=1e-5, atol=1e-3):
-        raise DataError("its model and data no longer give the likelihood that was saved with them; fit them again")
+        advice = "give the very functions that were fitted" if record.get("functions") else "fit them again"
+        raise DataError(f"its model and data no longer give the likelihood that was saved with them; {advice}")
     # The rows were chosen before they were saved, so the facts about those left out come from the file.
     exceedances = record["exceedances"] and from_record(Exceedances, record["exceedances"])
     per_year = record.get("per_year", call.get("per_year"))
@@ -176,29 +185,29 @@ def _outcome(record: dict[str, Any], models: list[Model]) -> Fit | Error:
     return Fit(Solution(model, find_estimator(record["method"]), options, estimate, dict(record["call"])))
 
 
-def _outcomes(contents: dict[str, Any]) -> dict[Any, Fit | Error]:
+def _outcomes(contents: dict[str, Any], functions: _Functions) -> dict[Any, Fit | Error]:
     call: dict[str, Any] = next((each["call"] for each in contents["fits"] if "call" in each), {})
-    models = [_model(record, call) for record in contents["models"]]
+    models = [_model(record, call, functions) for record in contents["models"]]
     outcomes = {record["label"]: _outcome(record, models) for record in contents["fits"]}
     if not any(isinstance(each, Fit) for each in outcomes.values()):
         raise ValueError("it holds no fit")
     return outcomes
 
 
-def _result(contents: dict[str, Any]) -> Any:
-    batches = {name: Fits(batch_from(record, _column)) for name, record in contents.get("batches", {}).items()}
+def _result(contents: dict[str, Any], functions: _Functions) -> Any:
+    batches = {name: Fits(batch_from(x, _column, functions)) for name, x in contents.get("batches", {}).items()}
     match contents["kind"]:
         case "fit":
-            return next(each for each in _outcomes(contents).values() if isinstance(each, Fit))
+            return next(each for each in _outcomes(contents, functions).values() if isinstance(each, Fit))
         case "comparison":
-            return Comparison(_outcomes(contents), contents["truth"])
+            return Comparison(_outcomes(contents, functions), contents["truth"])
         case "ranking":
-            outcomes = _outcomes(contents)
+            outcomes = _outcomes(contents, functions)
             solutions = {name: each.solution for name, each in outcomes.items() if isinstance(each, Fit)}
             failures = {name: each for name, each in outcomes.items() if isinstance(each, Error)}
             return Ranking(solutions, failures, contents["notes"])
         case "batch":
-            return Fits(batch_from(contents, _column))
+            return Fits(batch_from(contents, _column, functions))
         case "comparisons":
             every: Any = batches | {name: _outcome(record, []) for name, record in contents["refusals"].items()}
             return Comparisons({name: every[name] for name in contents["methods"]}, contents["truth"])

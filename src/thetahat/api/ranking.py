@@ -42,7 +42,7 @@ _SLOT = "..."
 @checks_options
 def rank(
     data: Any,
-    families: Iterable[str] | Mapping[str, str] | None = None,
+    families: Iterable[Any] | Mapping[str, Any] | None = None,
     *,
     response: str | None = None,
     discrete: bool | None = None,
@@ -52,8 +52,8 @@ def rank(
 
     Args:
         data: As for `fit`.
-        families: Families or whole model texts, or a dict of them by the name to show. By default, every family
-            whose support holds the data.
+        families: Families, SciPy's distributions or whole model texts, or a dict of them by the name to show. By
+            default, every family whose support holds the data.
         response: The left side for the candidates that have none, such as "survival(time, event)", or a whole line
             with three dots for the family, such as "loss ~ truncated(..., lower=deductible)".
         discrete: Whether the default candidates are the families of counts. By default they are for small whole
@@ -68,6 +68,7 @@ def rank(
     if options.pop("method", None) not in (None, MLE.name):
         raise ModelError("rank compares maximum likelihoods, so it takes no other method; refit the best with fit")
     request = Request.of("normal", options)
+    response = response or ("between(lower, upper)" if type(data).__name__ == "CensoredData" else None)
     check_options(request, [MLE])
     source = many_series(data, request) if request.batch else request.table(data)
     if families is None:
@@ -138,17 +139,24 @@ def lr_test(a: Any, b: Any) -> Any:
     return likelihood_ratio(a.solution, b.solution)
 
 
-def _named(families: Any) -> dict[str, str]:
-    pairs = list(families.items()) if isinstance(families, Mapping) else [(text, text) for text in families]
+def _named(families: Any) -> dict[str, Any]:
+    """Return the candidates by name. One of SciPy's keeps its own, unless another candidate has that."""
+
+    def name_of(model: Any) -> str:
+        name = getattr(model, "name", str(model))
+        return name if isinstance(model, str) or name not in families else f"scipy.{name}"
+
+    pairs = list(families.items()) if isinstance(families, Mapping) else [(name_of(x), x) for x in families]
     if not pairs:
         raise ModelError(must_be("families", 'one or more families or model texts, such as "gamma"', families))
     return {"; ".join(filter(None, map(str.strip, name.splitlines()))): text for name, text in pairs}
 
 
-def _about(request: Request, text: str, response: str | None) -> Request:
+def _about(request: Request, model: Any, response: str | None) -> Request:
     """Return the request for one candidate, with the shared left side if it has none of its own."""
-    if response is None or "~" in text:
-        return replace(request, text=text)
+    request = request.about(model)
+    if response is None or "~" in (text := request.text):
+        return request
     if "~" in response and _SLOT not in response:
         raise ModelError(
             must_be("response", 'a left side, or a line with ... for the family: "x ~ truncated(..., 5)"', response)

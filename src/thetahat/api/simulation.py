@@ -12,6 +12,7 @@ import numpy as np
 from thetahat.api.request import Request
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, listing
+from thetahat.families.measured import Measured
 from thetahat.inference.prediction.predictive import draw_priors, draw_responses, response_names, with_labels
 from thetahat.messages import Option, message
 from thetahat.model.bound import Model
@@ -31,7 +32,20 @@ from thetahat.options import checks_options
 from thetahat.starts.priors import Prior
 from thetahat.tables import READ_OPTIONS, Table, as_table
 
-_OPTIONS = ("priors", "fixed", "family", "link", "series", "params", "n", "data", "seed", *READ_OPTIONS)
+_OPTIONS = (
+    "priors",
+    "fixed",
+    "family",
+    "link",
+    "series",
+    "functions",
+    "covariance",
+    "params",
+    "n",
+    "data",
+    "seed",
+    *READ_OPTIONS,
+)
 # With no start given, a series runs this long beforehand, at its first row's covariates, to forget an arbitrary one.
 # At an autocorrelation of 0.99, under 1% of it is left.
 _WARM_UP = 500
@@ -57,14 +71,15 @@ def simulate(
         n: The number of rows, for a model with no covariates.
         data: The covariates, in any form that `fit` takes.
         seed: Fixes the draws.
-        **options: `priors`, `fixed`, `family`, `link` and `series`, as for `fit`; for a file, those of `read`.
+        **options: `priors`, `fixed`, `family`, `link`, `series`, `functions` and `covariance`, as for `fit`; for a
+            file, those of `read`.
 
     Returns:
         An array for a bare family, and otherwise a pandas data frame of the covariates and the responses.
     """
     request = Request.of(model, {"seed": seed, **options}, _OPTIONS)
     given = dict(params or {})
-    covariates = None if data is None else request.table(data)
+    covariates = None if data is None else replace(request, covariance=None).table(data)
     if data is None and (unused := request.keywords.keys() & READ_OPTIONS):
         raise ModelError(message("{} applies only to a file of covariates, given as {data}", Option(min(unused))))
     if not (rows := n or (covariates and covariates.n_rows)):
@@ -78,7 +93,8 @@ def simulate(
     source = replace(request.source(started=tuple(given)), estimating=False)
     if covariates and (classed := class_columns(source, column_kinds(covariates))):
         source = replace(source, classes=classes_in(covariates, source, classed))
-    bound = _bind(placeholders if covariates is None or bare else covariates.with_columns(placeholders), source, given)
+    table = placeholders if covariates is None or bare else covariates.with_columns(placeholders)
+    bound = _bind(request.covariance.numbering(table) if request.covariance else table, source, given)
     drawn = _draw(bound, given, covariates, np.random.default_rng(request.options.seed))
     if bare:
         return drawn["x"]
@@ -134,6 +150,12 @@ def _draw(
         # A posterior mean is no value that it can take.
         own = vector[model.slices[each.symbol]]
         own[:] = np.rint(own)
+    for law in (each.law for each in model.spec.observations if isinstance(each.law, Measured)):
+        # The true values are taken to lie as the given ones do, unless their population is given too.
+        for each, population in zip(law.measurements, law.populations, strict=True):
+            for unknown, figure in zip(population, (np.mean, np.std), strict=True):
+                if unknown in model.slices and np.isnan(vector[model.slices[unknown]]).all():
+                    vector[model.slices[unknown]] = figure(model.column(each.args[0]))
     lacking = {p.name: None for p in parameters if p.prior is None and np.isnan(vector[model.slices[p.symbol]]).any()}
     if lacking:
         raise ModelError(

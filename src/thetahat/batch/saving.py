@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -19,10 +19,19 @@ from thetahat.estimators import find_estimator
 from thetahat.estimators.estimates import Detail
 from thetahat.model.data.binding import RowOptions
 from thetahat.model.data.selection import Condition, column_kinds
+from thetahat.model.reading.functions import PythonFunction
 from thetahat.model.reading.scope import Scope
 from thetahat.model.spec import ModelSource
 from thetahat.model.syntax.parser import parse
-from thetahat.output.store import columns_record, covariance_record, factored_from, from_record, options_from, tupled
+from thetahat.output.store import (
+    columns_record,
+    covariance_record,
+    factored_from,
+    from_record,
+    kept_apart,
+    options_from,
+    tupled,
+)
 from thetahat.tables.columns import Column
 
 Record = dict[str, Any]
@@ -90,7 +99,7 @@ def batch_record(batch: Batch) -> Record:
     parts = batch.parts.fetch(range(len(members)))
     return {
         "method": job.method,
-        "wording": asdict(job.source),
+        "wording": asdict(replace(job.source, functions=())) | {"functions": [x.name for x in job.source.functions]},
         "rows": asdict(job.rows),
         "options": vars(job.options),
         "call": job.call,
@@ -108,9 +117,9 @@ def batch_record(batch: Batch) -> Record:
     }
 
 
-def batch_from(record: Record, read_column: Callable[[Record, int], Column]) -> Batch:
+def batch_from(record: Record, read_column: Callable[[Record, int], Column], given: Sequence[PythonFunction]) -> Batch:
     settings = (
-        from_record(ModelSource, {"edition": 1, **record["wording"]}),
+        from_record(ModelSource, {"edition": 1, **record["wording"], **kept_apart(record["wording"], given)}),
         from_record(RowOptions, record["rows"]),
         options_from(record["options"]),
     )

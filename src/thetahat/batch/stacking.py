@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from thetahat.algebra.axes import MATVEC, AxisOp
 from thetahat.algebra.evaluate import evaluate
+from thetahat.algebra.external import is_from_function
 from thetahat.arrays import Array
 from thetahat.batch.accounts import Account, Accounts, needs_accounts
 from thetahat.batch.parts import Job, Locate, Part, marked
@@ -51,6 +52,8 @@ def isolated(work: Callable[[Array], Found], series: Array) -> Iterator[tuple[Ar
     try:
         found = work(series)
     except _OF_ONE_SERIES as error:
+        if is_from_function(error):
+            raise
         failure = error if isinstance(error, Error) else FitError(f"the arithmetic broke down: {error}")
     else:
         yield series, found

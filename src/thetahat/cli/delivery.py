@@ -122,6 +122,7 @@ class Delivery:
             "--gof": asked.gof,
             "--anova": asked.anova,
             "--predict": asked.new_data is not None,
+            "--of": asked.of,
             "--ahead": asked.ahead,
             "--states": asked.states,
             "--plot-kind": self.plot_kind,

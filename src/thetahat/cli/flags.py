@@ -77,6 +77,7 @@ source = together(
 rows = together(
     flag("Data", "--column", "COLUMN", "The column that a bare family describes."),
     flag("Data", "--counts", "COLUMN", "How often each row occurred."),
+    flag("Data", "--covariance", "FILE", "The errors' known covariance, as a matrix.", callback=values.matrix),
     flag("Data", "--where", "CONDITION", 'Use only these rows, such as "year >= 1950".'),
     flag("Data", "--missing", "error|drop", "What to do about rows with a missing value. [default: error]"),
     flag("Data", "--threshold", "X", "Fit the excesses over this value.", type=float),
@@ -147,6 +148,7 @@ questions = together(
     flag("Queries", "--gof", None, "Test the goodness of fit.", is_flag=True),
     flag("Queries", "--anova", None, "Test each term of a formula.", is_flag=True),
     flag("Queries", "--predict", "FILE", "Predict for the rows of this table."),
+    flag("Queries", "--of", "NAME", "Predict this state or definition, in place of the response."),
     flag("Queries", "--ahead", "STEPS", "Forecast so many steps of a time series.", default=0, type=click.IntRange(0)),
     flag("Queries", "--states", None, "Give each hidden state at each time, and any steps ahead.", is_flag=True),
     flag(

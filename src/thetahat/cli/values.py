@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import click
 
@@ -88,3 +89,13 @@ def probability(_: click.Context, __: click.Parameter, level: float) -> float:
     if not 0 < level < 1:
         raise click.BadParameter(f"{level:g} is not between 0 and 1; for 90%, give 0.9")
     return level
+
+
+def matrix(_: click.Context, __: click.Parameter, path: str | None) -> Any:
+    """Read a file of numbers, with or without a header and a column of labels."""
+    if path is None:
+        return None
+    from thetahat.tables import as_table
+
+    table = as_table(path)
+    return list(zip(*(table.numbers(name) for name in table.names[-table.n_rows :]), strict=True))

@@ -21,6 +21,8 @@ from thetahat.algebra.expr import (
     data,
     exp,
     log,
+    maximum,
+    minimum,
     ordered,
     power,
     sqrt,
@@ -28,12 +30,13 @@ from thetahat.algebra.expr import (
     where,
 )
 from thetahat.algebra.functions import expm1_over, guard
+from thetahat.algebra.templates import outer_parts, reaching
 from thetahat.arrays import Array
 from thetahat.dynamics.bessel import log_scaled_bessel
 from thetahat.dynamics.bridge import bridged_log_density
 from thetahat.dynamics.recursion import has_neighbour, neighbour, past, recur, rows_beside
 from thetahat.dynamics.short_span import END, LEVEL, SPAN, START, at_level, vanishes
-from thetahat.dynamics.templates import outer_parts, reaching, slot
+from thetahat.dynamics.templates import slot
 from thetahat.families.base import Argument, Evaluator, Law
 from thetahat.families.normal import Lognormal, Normal
 from thetahat.families.sample import Sample
@@ -124,6 +127,13 @@ class Diffusion(Law):
 
     def log_density(self, x: Expr) -> Expr:
         return bridged_log_density(self.drift, self.diffusion, x, *self.given)
+
+    def bulk(self) -> tuple[Expr, Expr] | None:
+        shift, reach = self.drift * SPAN, 7 * absolute(self.diffusion) * sqrt(SPAN)
+        ends = [minimum(shift, 0) - reach, maximum(shift, 0) + reach]
+        # Noise that vanishes at zero spreads the logarithm of the level, and not the level itself.
+        lower, upper = self._filled(*(LEVEL * exp(x / LEVEL) if vanishes(self.diffusion) else LEVEL + x for x in ends))
+        return lower, upper
 
     def moments(self) -> tuple[Expr, ...]:
         """By a Taylor series in the span, and NaN where that is too long for it."""
@@ -216,6 +226,9 @@ class SquareRoot(Diffusion):
         y, order = x / scale, df / 2 - 1
         bulk = order / 2 * log(y / centre) - (sqrt(y) - sqrt(centre)) ** 2 / 2 - log(2 * scale)
         return bulk + log_scaled_bessel(order, sqrt(y * centre)) + guard(df > 0)
+
+    def bulk(self) -> None:
+        return None
 
     def moments(self) -> tuple[Expr, ...]:
         scale, df, centre = self._chi_square()

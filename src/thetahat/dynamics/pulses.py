@@ -32,7 +32,7 @@ from thetahat.algebra.expr import (
     where,
 )
 from thetahat.algebra.functions import cos, sin, tan
-from thetahat.dynamics.templates import reaching
+from thetahat.algebra.templates import reaching
 
 _TESTS, _WAVES = (less, less_equal), (sin, cos, tan)
 # An argument that has passed zero may grow by this factor in a step, and one on its way there may lose this share.

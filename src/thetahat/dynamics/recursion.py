@@ -13,9 +13,10 @@ from functools import cached_property, lru_cache
 from thetahat.algebra.axes import GATHER, AxisOp
 from thetahat.algebra.derivative import directional, gradient
 from thetahat.algebra.expr import ZERO, Expr, Op, data, node, ordered, substitute, symbol, where
+from thetahat.algebra.templates import outer_parts, reaching
 from thetahat.dynamics.neighbours import neighbour, rows_beside
 from thetahat.dynamics.routine import Routine, column_op, joint_op
-from thetahat.dynamics.templates import outer_parts, print_values, reaching, slot
+from thetahat.dynamics.templates import print_values, slot
 from thetahat.kernel.compiled.axis_ops import AXIS_OPS
 from thetahat.kernel.compiled.code import INTEGER, Value, Variable
 

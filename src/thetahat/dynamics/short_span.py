@@ -10,8 +10,8 @@ from thetahat.algebra.derivative import derivative
 from thetahat.algebra.expr import ZERO, Expr, as_expr, exp, log, sqrt, substitute, symbol, where
 from thetahat.algebra.functions import expm1, guard, polynomial, tanh
 from thetahat.algebra.special import HALF_LOG_TAU
+from thetahat.algebra.templates import outer_parts, reaching
 from thetahat.arrays import Array
-from thetahat.dynamics.templates import outer_parts, reaching
 
 LEVEL = symbol("the level")
 START, END, SPAN = symbol("the first level"), symbol("the last level"), symbol("the span")

@@ -14,10 +14,11 @@ from typing import Any
 from thetahat.algebra.axes import AxisOp
 from thetahat.algebra.derivative import directional
 from thetahat.algebra.expr import CONSTANT, ONE, Expr, data, equal, negative, ordered, substitute, symbol
+from thetahat.algebra.templates import outer_parts, reaching
 from thetahat.dynamics.pulses import longest_step
 from thetahat.dynamics.routine import Routine, Solver
 from thetahat.dynamics.solver.layout import AT_A_ROW, SystemLayout, position_of_past
-from thetahat.dynamics.templates import outer_parts, reaching, slot
+from thetahat.dynamics.templates import slot
 
 TIME, PLACE = symbol("the time"), symbol("the place")
 # The number of the break at which a jump is taken, or `AT_A_ROW`.

@@ -1,4 +1,4 @@
-"""Formulas in placeholders: split from the graph around them, and printed as straight-line code."""
+"""Formulas in placeholders, printed as straight-line code."""
 
 from __future__ import annotations
 
@@ -13,21 +13,6 @@ from thetahat.kernel.compiled.elementwise import PRIMITIVES, call_scipy, scipy_a
 def slot(number: int) -> Expr:
     """The placeholder of a template's input."""
     return symbol(f"input {number}")
-
-
-def reaching(roots: Iterable[Expr], wanted: Callable[[Expr], bool]) -> set[Expr]:
-    """The nodes that are wanted, or have such a node beneath them."""
-    found: set[Expr] = set()
-    for expr in ordered(roots):
-        if wanted(expr) or not found.isdisjoint(expr.args):
-            found.add(expr)
-    return found
-
-
-def outer_parts(roots: Iterable[Expr], inner: set[Expr]) -> list[Expr]:
-    """The largest subexpressions outside `inner`, constants aside: the inputs of a template."""
-    parts = ordered(roots, stop=lambda expr: expr not in inner)
-    return [expr for expr in parts if expr not in inner and expr.op is not CONSTANT]
 
 
 def print_values(code: Code, exprs: Iterable[Expr], read: Callable[[Expr], Value]) -> list[Value]:

@@ -77,6 +77,8 @@ def check_support(model: Model, found: Estimates) -> None:
         "Some of the data lie outside the fitted support, so this estimate calls them impossible and its "
         "log-likelihood is minus infinity; mle or spacings keep all the data inside."
     )
+    if model.structure.effects:
+        return
     found.columns["loglik"] = loglik_at(model, found.columns["point"])
     outside = (found.columns["loglik"] == -np.inf) & ~found.having("failed")
     found.revise(lambda detail: detail._replace(status="boundary", notes=(note, *detail.notes)), outside)

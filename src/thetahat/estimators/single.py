@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
+from thetahat.algebra.calls import Called
 from thetahat.errors import DataError
 from thetahat.estimators.base import Options
 from thetahat.estimators.estimates import Estimate, Estimates
@@ -12,9 +15,22 @@ from thetahat.model.bound import Model
 from thetahat.model.formulas.smooths import with_sizes
 
 
+def _check_calls(model: Model, found: Estimates) -> None:
+    """Check any untraced Python functions at the first sound estimate, and at each of the others."""
+    if not model.structure.calls or "point" not in found.columns:
+        return
+    points, is_sound = found.columns["point"], found.having("ok")
+    for i in [*np.flatnonzero(is_sound)[:1], *np.flatnonzero(~is_sound & np.isfinite(points).all(1))]:
+        for call in model.structure.calls:
+            args = model.select(np.array([i])).evaluate(call.args, points[i, None, None])
+            assert isinstance(call.op, Called)
+            call.op.route.check(args, is_doubtful=not is_sound[i])
+
+
 def estimate_stack(model: Model, estimator: Estimator, options: Options) -> Estimates:
     """Estimate series that have enough variety, on the model's discretisation as it stands."""
     found = estimator.run(model, options)
+    _check_calls(model, found)
     if model.spec.dynamics.before_solving and not model.spec.dynamics.time:
         from thetahat.estimators.refinement import note_first_spreads
 

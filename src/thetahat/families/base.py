@@ -101,6 +101,11 @@ class Law:
     proper: bool = True
     # Whether the lower and the upper end of the support can be observed.
     includes_ends: tuple[bool, bool] = (False, False)
+    # True where a likelihood with no maximum gives its highest point found, as a boundary, and is not refused.
+    keeps_highest: ClassVar[bool] = False
+    has_mean: ClassVar[bool] = True
+    # The log-density of any covariates that the distribution models besides, which each row's term includes.
+    log_given: Expr = ZERO
     # 1 at any elements that do not use the arguments, which need not be legal there.
     exempt: Expr = ZERO
 
@@ -134,6 +139,10 @@ class Law:
     def ranges(self) -> Ranges:
         """Return what keeps parameters legal together, as the shares of a simplex or a matrix of correlations."""
         return {x: ends for part in self.parts() if isinstance(part, Law) for x, ends in part.ranges().items()}
+
+    def covering(self, least: Expr, most: Expr) -> Ranges:
+        """Return ranges that keep values from `least` to `most` in the support, if no one parameter is an end."""
+        return {}
 
     def marginal(self, place: int) -> Law:
         """Return the distribution of one element."""
@@ -209,6 +218,10 @@ class Law:
     def moments(self) -> tuple[Expr, ...]:
         """Return the mean, variance, skewness and excess kurtosis, at least one for each argument; NaN if infinite."""
         return ()
+
+    def bulk(self) -> tuple[Expr, Expr] | None:
+        """Return a range that holds nearly all the mass, if `moments` are only rough and there are no tails."""
+        return None
 
     def lmoments(self) -> tuple[Expr, ...]:
         """Return the mean, L-scale and L-skewness, one for each argument, if quadrature would be slow or fail."""

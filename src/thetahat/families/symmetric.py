@@ -112,6 +112,7 @@ class Cauchy(Symmetric):
     """Density 1 / (π·scale·(1 + z²)), with z = (x - loc)/scale."""
 
     name = "cauchy"
+    has_mean = False
     follows_clusters = True
     unimodal = True
     in_scipy = "cauchy(loc=loc, scale=scale)"
@@ -234,6 +235,7 @@ class HalfCauchy(Folded):
     """Density 2 / (π·scale·(1 + (x/scale)²)), that of the absolute value of a cauchy(0, scale); x >= 0."""
 
     name = "halfcauchy"
+    has_mean = False
     scale = Argument("scale", lower=0)
     unimodal = True
     in_scipy = "halfcauchy(scale=scale)"

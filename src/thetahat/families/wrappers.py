@@ -129,6 +129,10 @@ class Truncated(Law):
     def log_sf(self, x: Expr) -> Expr:
         return support.log_mass(self.law, x, self.upper) - self.log_normaliser()
 
+    @property
+    def has_mean(self) -> bool:  # type: ignore[override]
+        return self.law.has_mean or (self.support()[0] is not MINUS_INFINITY and self.upper is not INFINITY)
+
     def random(self, rng: np.random.Generator, size: tuple[int, ...], value: Evaluator) -> Array | None:
         before, kept = value(exp(support.log_cdf(self.law, self._below))), value(exp(self.log_kept()))
         if (kept < 1e-6 * before).any() or (kept < 1e-290).any():

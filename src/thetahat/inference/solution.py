@@ -14,7 +14,7 @@ from thetahat.estimators.base import Options, loglik_at
 from thetahat.estimators.estimates import Estimate
 from thetahat.estimators.strategies import Estimator
 from thetahat.model.bound import Model
-from thetahat.model.data.degeneracy import heavy_ties, thin_components
+from thetahat.model.data.degeneracy import heavy_ties, other_roots, thin_components
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +73,7 @@ class Solution:
             *self.estimate.notes,
             *self.model.notes,
             *heavy_ties(self.model),
+            *other_roots(self.model, self.point),
             *thin_components(self.model, self.point),
         )
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, length
-from thetahat.algebra.derivative import derivative
+from thetahat.algebra.derivative import compared_in, derivative
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import (
     DATA,
@@ -17,10 +17,7 @@ from thetahat.algebra.expr import (
     Expr,
     Values,
     data,
-    equal,
     leaves,
-    less,
-    less_equal,
     ordered,
     substitute,
     symbol,
@@ -123,11 +120,6 @@ def sparse_jacobian(expr: Expr, unknowns: Sequence[Expr], values: Values) -> Any
     found = sparse.hstack(list(blocks.values()), "csc")
     found.data[~np.isfinite(found.data)] = 0
     return found
-
-
-def compared_in(exprs: Sequence[Expr]) -> list[Expr]:
-    """Return the parameters that enter a comparison."""
-    return leaves([part for part in ordered(exprs) if part.op in (less, less_equal, equal)], SYMBOL)
 
 
 def linear_in(expr: Expr, unknowns: Sequence[Expr]) -> list[Expr]:

@@ -26,6 +26,7 @@ from thetahat.algebra.invert import solve
 from thetahat.errors import DataError, ModelError
 from thetahat.families import support
 from thetahat.families.base import Cell, Law
+from thetahat.families.measured import Measured, as_exact
 from thetahat.families.mixtures import Mixture, components
 from thetahat.families.vectors import Remainder
 from thetahat.families.wrappers import Truncated
@@ -128,7 +129,8 @@ class Joint:
 class Observation:
     """A response with its distribution. `seen` is 0 in the rows that count for other lines only.
 
-    It may stand at a `place` among the cells of a `joint` distribution, and then its own is conditional.
+    It may stand at a `place` among the cells of a `joint` distribution, and then its own is conditional. So it is
+    if the rows' errors are correlated, and then each row has a `marginal` one.
     """
 
     response: Response
@@ -136,6 +138,7 @@ class Observation:
     seen: Expr = ONE
     joint: Joint | None = None
     place: int = 0
+    marginal: Law | None = None
 
     @property
     def declared(self) -> Law:
@@ -149,8 +152,12 @@ class Observation:
 
     @cached_property
     def population(self) -> Law:
-        """The distribution that queries are about. Bounds from a column describe the sampling, and drop out."""
-        law = self.joint.unconditional.marginal(self.place) if self.joint else self.law
+        """The distribution that queries are about. Bounds from a column describe the sampling, and drop out.
+
+        So do the errors of measured covariates: a query gives their true values.
+        """
+        law = self.joint.unconditional.marginal(self.place) if self.joint else self.marginal or self.law
+        law = law.law.mapped(as_exact) if isinstance(law, Measured) else law
         if not isinstance(law, Truncated) or not (law.lower.axis or law.upper.axis):
             return law
         lower, upper = MINUS_INFINITY if law.lower.axis else law.lower, INFINITY if law.upper.axis else law.upper

@@ -10,9 +10,11 @@ from thetahat.algebra.expr import Expr, Values, data
 from thetahat.algebra.limits import at_zero
 from thetahat.families.base import expressions_in
 from thetahat.model.data.classes import ClassValues, Seen
+from thetahat.model.data.covariance import KnownCovariance
 from thetahat.model.data.inputs import ROWS, Input, Slots, inputs_behind
 from thetahat.model.dynamic.description import Dynamics
 from thetahat.model.observation import Observation, chained
+from thetahat.model.reading.functions import PythonFunction
 from thetahat.model.structure import Structure, structure_of
 from thetahat.model.structure.declaration import Block, Summed
 from thetahat.model.syntax.tree import Index, Name, Node
@@ -44,6 +46,8 @@ class ModelSource:
     estimating: bool = True
     edition: int = 2
     classes: tuple[tuple[str, Seen], ...] = ()
+    functions: tuple[PythonFunction, ...] = ()
+    covariance: KnownCovariance | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +92,8 @@ class ModelSpec:
     # The names of shares that add up to one. The last of each is derived from the others.
     simplexes: tuple[tuple[str, ...], ...] = ()
     summed: Summed | None = None
+    # Each state, definition and indexed name, along the rows.
+    named: dict[str, Expr] = field(default_factory=dict)
 
     @cached_property
     def structure(self) -> Structure:
@@ -144,6 +150,12 @@ def _with_limits(spec: ModelSpec, x: Expr) -> ModelSpec:
         return at_zero(expr, x)
 
     observations = (
-        replace(y, law=y.law.mapped(limit), joint=y.joint and y.joint.mapped(limit)) for y in spec.observations
+        replace(
+            y,
+            law=y.law.mapped(limit),
+            joint=y.joint and y.joint.mapped(limit),
+            marginal=y.marginal and y.marginal.mapped(limit),
+        )
+        for y in spec.observations
     )
     return replace(spec, observations=tuple(observations), written=spec.written or spec)

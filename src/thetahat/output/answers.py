@@ -52,6 +52,7 @@ class Questions:
     anova: bool = False
     states: bool = False
     ahead: int = 0
+    of: str | None = None
 
     def __post_init__(self) -> None:
         if self.new_data is not None and (self.states or self.ahead):
@@ -60,7 +61,7 @@ class Questions:
     @property
     def predicts(self) -> bool:
         """Whether the response is to be predicted, for some rows or some steps."""
-        return self.new_data is not None or bool(self.ahead and not self.states)
+        return self.new_data is not None or bool(self.of or (self.ahead and not self.states))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -139,7 +140,7 @@ class Answers:
         for method, frame in self.terms.items():
             yield replace(grid := terms_grid(frame), title=f"{method and f'{method}: '}{grid.title}")
         for method, frame in self.predictions.items() if most_predictions != 0 else ():
-            what = "Hidden states" if asked.states else f"Predicted {asked.predict_kind}"
+            what = "Hidden states" if asked.states else f"Predicted {asked.of or asked.predict_kind}"
             title = f"{what}{method and f' by {method}'}, with {percent(level)} intervals"
             yield frame_grid(title, frame, most_predictions)
 

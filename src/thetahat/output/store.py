@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, fields, replace
 from typing import Any
@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.errors import DataError, Error, FitError
+from thetahat.errors import DataError, Error, FitError, listing
 from thetahat.estimators.base import Options, loglik_at
 from thetahat.families.gaussian_process import Kernel
 from thetahat.inference.solution import Solution
 from thetahat.messages import Message
 from thetahat.model.bound import Model
 from thetahat.model.data.binding import RowOptions
+from thetahat.model.data.covariance import KnownCovariance
 from thetahat.model.dynamic.clock import timing_columns
 from thetahat.model.dynamic.description import REFINEMENT
+from thetahat.model.reading.functions import PythonFunction
 from thetahat.model.spec import ModelSource, ModelSpec
 from thetahat.precision.band import Shape
 from thetahat.precision.covariance import Covariance, Factored
@@ -32,7 +34,8 @@ _INLINE = 256
 # The keywords that give the saved rows their meaning: all but those that have done their work by choosing the rows,
 # and the fields that binding fills in for itself.
 _LEFT_OUT = ("text", "reserved", "started", "estimating", "edition", "classes", "where", "per_year", "years")
-_MODEL_KEYWORDS = [each.name for each in (*fields(ModelSource), *fields(RowOptions)) if each.name not in _LEFT_OUT]
+_APART = ("functions", "covariance")
+_MODEL_KEYWORDS = [x.name for x in (*fields(ModelSource), *fields(RowOptions)) if x.name not in _LEFT_OUT + _APART]
 _STRETCH = ("data", "indices", "indptr")  # Compressed sparse rows.
 
 
@@ -106,6 +109,8 @@ def _model(solution: Solution) -> dict[str, Any]:
         "text": source.text,
         "keywords": keywords,
         "edition": source.edition,
+        "functions": [each.name for each in source.functions],
+        "covariance": source.covariance and asdict(source.covariance.among(model.table)),
         "as_read": model.spec.lines,
         "names": model.names,
         "notes": model.notes,
@@ -179,6 +184,16 @@ def tupled(value: Any) -> Any:
 def from_record(kind: Any, record: Mapping[str, Any]) -> Any:
     """Build `kind` from the keys that it knows, so that a later release may add others."""
     return kind(**{name: tupled(record[name]) for name in kind.__match_args__ if name in record})
+
+
+def kept_apart(record: Mapping[str, Any], given: Sequence[PythonFunction]) -> dict[str, Any]:
+    """Return the fields of a saved model's source that are no text: those of the user's functions, and any matrix."""
+    names = record.get("functions", ())
+    if absent := [name for name in names if all(each.name != name for each in given)]:
+        example = "{" + ", ".join(f"{name!r}: {name}" for name in absent) + "}"
+        raise DataError(f"its model needs {listing(absent)}, and it holds no code; load it with functions={example}")
+    matrix = record.get("covariance") and KnownCovariance(**record["covariance"])
+    return {"functions": tuple(each for each in given if each.name in names), "covariance": matrix}
 
 
 def options_from(record: Mapping[str, Any]) -> Options:

@@ -20,6 +20,7 @@ from thetahat.options import checks_options
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from thetahat.model.reading.functions import PythonFunction
     from thetahat.output.answers import Answers, Questions
     from thetahat.output.grid import Grid
     from thetahat.output.page import Page
@@ -34,12 +35,12 @@ def _numbers(given: ArrayLike | None) -> list[float]:
     return [] if given is None else [float(each) for each in np.ravel(np.array(given, dtype=object))]
 
 
-def _restored(content: bytes) -> Any:
+def _restored(content: bytes, functions: dict[str, Any] | None = None) -> Any:
     from tempfile import TemporaryDirectory
 
     with TemporaryDirectory() as folder:
         (path := Path(folder, "result")).write_bytes(content)
-        return thetahat.load(path)
+        return thetahat.load(path, functions=functions)
 
 
 class Result:
@@ -67,6 +68,10 @@ class Result:
         """Return the results that answer its queries, by method, and the candidate's name if one was chosen."""
         return {"": self}, ""
 
+    def _functions(self) -> Iterable[PythonFunction]:
+        """Return the Python functions that its models call."""
+        return (x for each in self._respondents()[0].values() for x in each._functions())
+
     def __repr__(self) -> str:
         return self.page().text()
 
@@ -84,8 +89,9 @@ class Result:
         """Pickle the saved form, since a model's graph and kernels belong to one process."""
         from tempfile import TemporaryDirectory
 
+        functions = {x.name: (x.function, x.derivative) if x.derivative else x.function for x in self._functions()}
         with TemporaryDirectory() as folder:
-            return _restored, (self.save(Path(folder, "result")).read_bytes(),)
+            return _restored, (self.save(Path(folder, "result")).read_bytes(), functions)
 
     def __copy__(self) -> Self:
         return self
@@ -121,10 +127,10 @@ class Result:
                 found.predictions[method] = subject.states(asked.ahead, level=asked.settings["level"])
             elif asked.predicts:
                 predicted = subject.predict(
-                    asked.ahead or asked.new_data, asked.predict_kind, level=asked.settings["level"]
+                    asked.ahead or asked.new_data, asked.predict_kind, level=asked.settings["level"], of=asked.of
                 )
                 rows = subject._rows_ahead(asked.ahead) if asked.ahead else asked.new_data
-                found.predictions[method] = beside_rows(rows, predicted)
+                found.predictions[method] = predicted if rows is None else beside_rows(rows, predicted)
         return found
 
     @checks_options
@@ -144,6 +150,7 @@ class Result:
         anova: bool = False,
         predict: Any = None,
         predict_kind: str = "mean",
+        of: str | None = None,
         ahead: int = 0,
         states: bool = False,
         truth: Mapping[str, float] | None = None,
@@ -160,6 +167,7 @@ class Result:
             anova: Whether to test each term of a formula.
             predict: New rows to predict for, in any form that `fit` takes.
             predict_kind: "mean" or "observation".
+            of: A state or a definition to predict, in place of the response.
             ahead: Steps of a time series to forecast.
             states: Whether to list the hidden states, with those steps.
             truth: Known values, to mark in the plots.
@@ -172,7 +180,7 @@ class Result:
             raise ModelError(message("{at} needs a value for each covariate in it, and {predict_kind} needs {predict}"))
         rows = None if predict is None else as_rows(predict).to_frame()
         queries = _numbers(quantile), _numbers(return_level), _numbers(cdf), _numbers(sf), list(expect or ())
-        questions = Questions(*queries, values, level, kind, gof, rows, predict_kind, truth, anova, states, ahead)
+        questions = Questions(*queries, values, level, kind, gof, rows, predict_kind, truth, anova, states, ahead, of)
         return self._document(self._answer(questions)).write(path)
 
 

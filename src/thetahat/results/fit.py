@@ -14,6 +14,7 @@ from thetahat.errors import NotApplicableError, printable
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.interval import Interval
 from thetahat.inference.solution import Solution
+from thetahat.model.reading.functions import PythonFunction
 from thetahat.precision.covariance import dense
 from thetahat.results.base import At, Queried
 
@@ -139,14 +140,17 @@ class Fit(Queried[Interval]):
             return interval(self.solution, argument, level=level, kind=kind, at=at)
         return ask(self._of_data, question, argument, level=level, kind=kind, at=at)
 
-    def predict(self, new_data: Any = None, kind: str = "mean", *, level: float = 0.95) -> pd.DataFrame:
+    def predict(
+        self, new_data: Any = None, kind: str = "mean", *, level: float = 0.95, of: str | None = None
+    ) -> pd.DataFrame:
         """For each row, the mean or a new observation, with its interval. By default, for the fitted rows.
 
-        An ordinal or categorical response has a row for each class too, with its probability.
+        An ordinal or categorical response has a row for each class too, with its probability. `of` asks instead for
+        a state, a definition or an expression in them, such as "S" or "S + I".
         """
         from thetahat.inference.prediction.predict import predict
 
-        return predict(self._of_data, new_data, kind=kind, level=level, as_given=True, by_class=True).to_frame()
+        return predict(self._of_data, new_data, kind=kind, level=level, as_given=True, by_class=True, of=of).to_frame()
 
     def _rows_ahead(self, count: int) -> pd.DataFrame:
         """What tells apart the rows of `predict(count)`."""
@@ -214,6 +218,9 @@ class Fit(Queried[Interval]):
         from thetahat.output.report import report_fit
 
         return report_fit(self.solution, answers)
+
+    def _functions(self) -> tuple[PythonFunction, ...]:
+        return self.solution.model.spec.source.functions
 
     def _contents(self) -> dict[str, Any]:
         from thetahat.output.store import outcomes_record

@@ -15,6 +15,7 @@ from thetahat.batch.batch import Batch
 from thetahat.errors import Error, FitError, NotApplicableError
 from thetahat.inference.questions.queries import ARGUMENTS
 from thetahat.inference.solution import Solution
+from thetahat.model.reading.functions import PythonFunction
 from thetahat.progress import task
 from thetahat.results.base import At, Queried
 from thetahat.results.fit import Fit
@@ -199,6 +200,9 @@ class Fits(Grouped[Fit]):
         ]
         about = {"method": self.method, "model": self.model, "by": list(batch.labels.names), "seed": self.seed}
         return about | {"notes": list(self.notes), "groups": groups}
+
+    def _functions(self) -> tuple[PythonFunction, ...]:
+        return self.batch.job.source.functions
 
     def _contents(self) -> dict[str, Any]:
         from thetahat.batch.saving import batch_record

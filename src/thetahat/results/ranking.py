@@ -15,9 +15,12 @@ from thetahat.results.base import Result
 from thetahat.results.fit import Fit
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from thetahat.model.reading.functions import PythonFunction
     from thetahat.output.answers import Answers
     from thetahat.output.grid import Grid
     from thetahat.output.report.document import Document
@@ -79,6 +82,9 @@ class Ranking(Result, Sequence[Fit]):
 
         distinct = {each.name: self.solutions[each.name] for each in self._standings if not each.same_as}
         return draw(ranking_sheet(distinct), ax)
+
+    def _functions(self) -> Iterable[PythonFunction]:
+        return (x for each in self for x in each._functions())
 
     def _respondents(self) -> tuple[dict[str, Any], str]:
         return {"": self.best}, self.names[0]

@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from thetahat.algebra.axes import GATHER, MATVEC, length, sums_by_level
+from thetahat.algebra.calls import cost_of
 from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import Expr, data, ordered
 from thetahat.arrays import Array, spans
@@ -123,7 +124,9 @@ class Curve:
         kernel, width = kernel_of(self.projection, self.backend), sum(self.projection.widths.values())
         # One evaluation gives the Hessian too: for the work of three values, and in NumPy that of a QR besides.
         work = 3 * model.spec.dynamics.cost + (width**2 / 8 if kernel is self.projection else 0)
-        cost = (model.values[length(axis)].item() if axis else 1) * work / (len(geometric) + 1)
+        # A Python function gets many times the usual budget, since nothing is known of it that would guide the starts.
+        work = (model.values[length(axis)].item() if axis else 1) * work + cost_of(model.structure.calls) / 50
+        cost = work / (len(geometric) + 1)
         return Target(
             kernel, Coordinates(_ranges(squares), self.projection.values), ("",) * len(geometric), proposer, cost
         )
@@ -161,7 +164,7 @@ class Curve:
         squares, target = self.squares, self.target.select(series)
         found = [points[:, :0, None].reshape(len(series), 0, points.shape[1])]
         if len(self._parts) == points.shape[1] and squares.terms:
-            found += jumps.splits(points, squares.terms)
+            found += () if self.model.structure.calls else jumps.splits(points, squares.terms)
             found.append(jumps.replacements(target, points, squares.terms, self.explore(series, _PLACES, turn)))
             if self.model.rows > 4 * _PLACES and not self._trials.is_dynamic and squares.residuals[0].axis == ROWS:
                 found.append(jumps.replacements(target, points, squares.terms, self._at_misfits(series, points, turn)))

@@ -15,6 +15,7 @@ from scipy.special import ndtri
 from thetahat.algebra import expr as ops
 from thetahat.algebra.axes import AxisOp, gather
 from thetahat.algebra.expr import INFINITY, ONE, SYMBOL, ZERO, Expr, absolute, data, leaves, ordered, substitute, where
+from thetahat.algebra.functions import floor
 from thetahat.algebra.invert import solve
 from thetahat.arrays import Array
 from thetahat.solvers.lattice import unit_points
@@ -66,6 +67,13 @@ def around_rows(random: dict[Expr, Array], parameters: int, centres: Array, rows
     return random | moved
 
 
+def _one_of(options: tuple[Expr, ...], choice: Expr) -> Expr:
+    found = options[0]
+    for place, each in enumerate(options[1:], 1):
+        found = where(choice * len(options) < place, found, each)
+    return found
+
+
 class _Solver:
     """Solves for one unknown, given the draws of those before it."""
 
@@ -99,10 +107,30 @@ class _Solver:
         mark = data("wanted", TRIALS)
         return substitute([solve(self.at_row(site.term, row), self.unknown, mark) or ZERO], {mark: wanted})[0]
 
+    def _in_any_role(self, columns: tuple[Expr, ...], target: Expr) -> Expr:
+        """Return a position, a width, a rate, a frequency, a level, a slope, an area or a pure number."""
+        choice, factor, sign = (self.random[name] for name in ("choice", "factor", "sign"))
+        column, level = 64 * choice - floor(64 * choice), self.at_row(target)
+        position, other = (_one_of(tuple(self.at_row(x, row) for x in columns), column) for row in ("row", "other row"))
+        width = absolute(position - other)
+        sizes = (
+            width / 3,
+            width / 3,
+            2 / width,
+            self.random["cycles"] / (3 * width),
+            level / width,
+            level * width,
+            ONE,
+            ONE,
+        )
+        return _one_of((position, position, level, level, *(sign * factor * each for each in sizes)), choice)
+
     def draw(self, site: Site) -> Expr:
         factor, choice, sign = (self.random[name] for name in ("factor", "choice", "sign"))
         here, there = (self.at_row(substitute([site.term], {self.unknown: ONE})[0], x) for x in ("row", "other row"))
         written, rest = where(here < 0, -sign, sign), sum(site.others, ZERO)
+        if site.kind == "hidden":
+            return self._solved(site, self._in_any_role(site.others[:-1] or (ONE,), site.others[-1]))
         if site.kind == "base":
             span = where(choice < 0.5, self.at_row(rest), self.at_row(rest) - self.at_row(rest, "other row"))
             return self._solved(site, ops.exp(where(sign * (choice - 0.5) < 0, -factor, factor) / span))

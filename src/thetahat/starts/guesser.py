@@ -14,6 +14,7 @@ from thetahat.arrays import Array
 from thetahat.families.base import Argument, Law, expressions_in
 from thetahat.families.classes import classes_of
 from thetahat.families.gaussian_process import GaussianProcess
+from thetahat.families.measured import Measured, as_exact
 from thetahat.families.mixtures import Mixture
 from thetahat.families.processes import Chain
 from thetahat.families.sample import Sample, VectorSample
@@ -248,6 +249,9 @@ class Guesser:
     def _fit_line(self, line: Observation, by_level: list[Expr]) -> None:
         """Fit a vector's elements each by itself, and then what joins them. Components are told apart by all."""
         law, sample = line.declared, self.model.declared_sample(line)
+        if isinstance(law, Measured):
+            self._fit_populations(law, sample)
+            law = law.law.mapped(as_exact)
         if law.elements == 1:
             self._fit_law(law, sample, by_level)
             return
@@ -263,6 +267,17 @@ class Guesser:
             if expr.varying and all(expr is not each for _, each, _ in self.units):
                 self._fit(expr, value[:, None], sample, by_level, unit)
                 self.units.append((argument, expr, unit))
+
+    def _fit_populations(self, law: Measured, sample: Sample) -> None:
+        """Start the true values of each measured covariate with the spread that its errors leave, or a tenth of all."""
+        slots = iter(law.slots()[len(law.law.slots()) :])
+        for each in law.measurements:
+            x, errors = (Sample(self.model.column(arg) + 0 * sample.values, sample.counts) for arg in each.args)
+            sd = np.sqrt(np.maximum(x.variance - x.average(errors.values**2), x.variance / 100))
+            for value, (argument, expr) in zip((x.mean, sd), slots, strict=False):
+                if expr.varying:
+                    self._fit(expr, value[:, None], sample, [], x.sd)
+                    self.units.append((argument, expr, x.sd))
 
     def _fit_law(
         self, law: Law, sample: Sample, by_level: list[Expr], of_levels: bool = False, scale: Array | None = None

@@ -8,7 +8,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from thetahat.algebra.derivative import derivative
+from thetahat.algebra.derivative import compared_in, derivative
 from thetahat.algebra.expr import ONE, SYMBOL, Expr, leaves, log
 from thetahat.algebra.functions import logit
 from thetahat.arrays import Array
@@ -17,7 +17,7 @@ from thetahat.families.base import Argument, Law, expressions_in
 from thetahat.families.classes import Classes
 from thetahat.messages import message
 from thetahat.model.bound import Model
-from thetahat.model.jacobian import compared_in, sparse_jacobian, value_and_slopes
+from thetahat.model.jacobian import sparse_jacobian, value_and_slopes
 from thetahat.model.structure import under_link
 from thetahat.model.structure.residuals import squares_of
 from thetahat.solvers.dependence import dependent_columns

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from thetahat.algebra.axes import sum_over
+from thetahat.algebra.calls import calls_in
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, data, equal, leaves, log, substitute, symbol, where
 from thetahat.algebra.functions import guard
@@ -67,7 +68,10 @@ class Squares:
 
     @cached_property
     def terms(self) -> list[list[int]]:
-        """For each linear unknown, the places of the searched ones that it multiplies."""
+        """For each linear unknown, the places of the searched ones that it multiplies. In a Python function, which
+        shows no terms, each unknown is one."""
+        if calls_in(self.residuals):
+            return [[i] for i in range(len(self.searched))]
         whole, places = sum(self.residuals, ZERO), {self.symbols[each]: i for i, each in enumerate(self.searched)}
         slopes = (derivative(whole, x, direction_of(x)) for x in map(self.symbols.__getitem__, self.linear))
         terms = dict.fromkeys(tuple(places[s] for s in leaves([slope], SYMBOL) if s in places) for slope in slopes)

@@ -16,10 +16,10 @@ from thetahat.algebra import expr as ops
 from thetahat.algebra.axes import GATHER, MATVEC
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import CONSTANT, SYMBOL, ZERO, Expr, Values, ordered
+from thetahat.algebra.templates import reaching
 from thetahat.arrays import Array
 from thetahat.dynamics.recursion import LAG
 from thetahat.dynamics.system import TIME
-from thetahat.dynamics.templates import reaching
 from thetahat.model.spec import ModelSpec
 
 # A logarithmic size, as a power of each unknown or known part. Zero has no size.

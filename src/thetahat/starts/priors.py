@@ -8,8 +8,9 @@ from itertools import compress
 
 import numpy as np
 
+from thetahat.algebra.axes import sum_over
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves
+from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves, softplus
 from thetahat.arrays import Array, spans
 from thetahat.families.base import Law
 from thetahat.model.bound import Model
@@ -42,6 +43,11 @@ _MOST_DOUBT = 40  # A judgement: a default lognormal is widened at most this man
 _NARROW = 1.25
 # A component lies among the data. Under a wider prior an empty one, roaming far outside them, would hold much mass.
 _COMPONENT_WIDTH = 2.5
+
+
+# A Python function does not show its mirror images, such as a width of either sign. So a default prior keeps the sign
+# of a guess that lies this many standard errors from zero, by a factor of exp(-`_STEEP`) at the opposite value.
+_CLEAR_SIGN, _STEEP = 8, 50
 
 
 @dataclass(frozen=True)
@@ -163,4 +169,11 @@ def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
         values |= {
             vote_of(x): votes[..., part] for x, part in zip(loadings, spans(map(model.width, loadings)), strict=True)
         }
-    return Priors(each, values, orientation(model.structure))
+    kept = orientation(model.structure)
+    for unknown in (x.parameter.symbol for x in each if x.text is None and x.law.support()[0] is not ZERO):
+        if unknown in leaves(model.structure.calls, SYMBOL):
+            start, spread = guess.starts[:, :1, model.slices[unknown]], guess.spread[:, None, model.slices[unknown]]
+            is_clear = np.abs(start) * np.sqrt(model.sizes)[:, None, None] > _CLEAR_SIGN * spread
+            values[vote_of(unknown)] = np.divide(_STEEP, start, out=np.zeros(start.shape), where=is_clear)
+            kept -= sum_over(unknown.axis, softplus(-vote_of(unknown) * unknown))
+    return Priors(each, values, kept)

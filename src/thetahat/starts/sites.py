@@ -11,6 +11,7 @@ from functools import lru_cache
 
 from thetahat.algebra import expr as ops
 from thetahat.algebra.axes import AxisOp
+from thetahat.algebra.calls import Called
 from thetahat.algebra.expr import ONE, SYMBOL, Expr, leaves, ordered, substitute, where
 from thetahat.algebra.functions import cos, sin
 from thetahat.model.jacobian import linear_in
@@ -26,7 +27,8 @@ _ALGEBRA = (*_PRODUCTS, *SWITCHES, ops.add, ops.subtract, ops.sqrt, ops.absolute
 class Site:
     """A `term` that is part of a function's argument, the base of a power, or one of a sum with some `others`.
 
-    Those are an exponent, or the other terms with the signs that they have across the equation.
+    Those are an exponent, or the other terms with the signs that they have across the equation. The argument of
+    a Python function has a `hidden` role, and its `others` are the function's columns and then the line's target.
     """
 
     kind: str
@@ -68,12 +70,24 @@ def _is_growth(expr: Expr) -> bool:
 def sites_of(lines: tuple[Line, ...]) -> list[Site]:
     """List the sites, the innermost first."""
     parts = [part for part in ordered([x.expr for x in lines], stop=lambda x: not x.varying) if part.varying]
-    functions = [x for x in parts if x.args and x.op not in _ALGEBRA and not isinstance(x.op, AxisOp)]
+    functions = [
+        x
+        for x in parts
+        if x.args and x.op not in _ALGEBRA and not isinstance(x.op, AxisOp | Called) and x.op.name != "solve"
+    ]
     arguments = {arg for x in functions for arg in (x.args[1:] if x.op is ops.power else x.args)}
     sums = [part for part in parts if part.op in (ops.add, ops.subtract)]
     outermost, found = set(sums) - {arg for part in sums for arg in part.args}, list[Site]()
     for part in parts:
-        if part in outermost or part.op in SWITCHES:
+        if system := getattr(part.op, "system", None) if part.op.name == "solve" else None:
+            # The root is taken to be of the size of what it is fitted to.
+            target = lines[0].target
+            equations = system.filled(system.equations, [target] * len(system.equations), part.args)
+            found += [x for x in sites_of(tuple(Line(x, target) for x in equations)) if x.kind != "whole"]
+        if system or isinstance(part.op, Called):
+            scales = (*(x for x in part.args if x.axis and not x.varying), *(x.target for x in lines[:1]))
+            found += [Site("hidden", term, scales) for arg in part.args if arg.varying for _, term in _summands(arg)]
+        elif part in outermost or part.op in SWITCHES:
             found += _balances(part if part in outermost else part.args[0] - part.args[1], part in arguments)
         elif part.op is ops.power and part.args[1].axis:
             found.append(Site("base", part.args[0], part.args[1:]))

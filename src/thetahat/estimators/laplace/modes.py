@@ -89,6 +89,9 @@ class ModeFinder:
         self._multipliers = 1.0 * (self.pattern.signs < 0)
         self.iterations = _ITERATIONS
         for own in (x for each, x in zip(integrand.look_ups, self.layout.maps, strict=True) if each.carried):
+            # A Python function that reads a level is called on that level's rows alone.
+            if ORDER not in values:
+                break
             order, index = values[ORDER][0, 0], own.read(np.arange(self.size)[None])[0]
             if len(index) < len(order) or np.diff(index[order])[values[EARLIER][0, 0, order[1:]] > 0].any():
                 raise NotApplicableError(TANGLED)

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Options, check_support
 from thetahat.estimators.estimates import Estimates
-from thetahat.estimators.methods import histogram, mle
+from thetahat.estimators.methods import equations, histogram, mle
 from thetahat.estimators.methods.residuals import Regression, direct_estimates
 from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.model.bound import Model
@@ -19,11 +18,7 @@ def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
         return histogram.estimate(model, options, strategy)
     form = model.structure.residual_form(model.counts)
     if form is None:
-        raise NotApplicableError(
-            "least_squares needs normal errors whose sd is known up to one factor, with no censoring and no group "
-            "effects; mle can fit this model"
-        )
-
+        return equations.estimate(model, options, strategy, by_squares=True)
     if (solved := mle.by_levels(model, options, strategy, unbiased=True)) is not None:
         return solved
     direct = direct_estimates(model, options, strategy.least_squares, unbiased=True)
@@ -40,14 +35,14 @@ def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
 
 
 def _check(model: Model, found: Estimates) -> None:
-    if model.structure.is_plain:
+    if model.structure.is_plain or not model.structure.residual_form(model.counts):
         check_support(model, found)
 
 
 def _traits(model: Model, options: Options) -> Array | int:
     """Return the range of each series of counts, since its histogram has a bin for each value in it."""
     line = model.structure.observations[0]
-    return np.ptp(model.column(line.response.value), axis=1) if line.law.discrete else 0
+    return np.ptp(model.column(line.response.value), axis=1) if line.law.discrete and model.structure.is_plain else 0
 
 
 LEAST_SQUARES = Estimator("least_squares", "least squares", estimate, "wald", ("bins",), check=_check, traits=_traits)

@@ -1,4 +1,7 @@
-"""The method of moments: match the mean, then the variance, skewness and kurtosis, one for each parameter."""
+"""The method of moments: match the mean, then the variance, skewness and kurtosis, one for each parameter.
+
+Where the rows differ in their distributions, `equations` does that.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Options, check_support, plain_sample
 from thetahat.estimators.estimates import Estimates
+from thetahat.estimators.methods import equations
 from thetahat.estimators.methods.matching import Statistics, match
 from thetahat.estimators.methods.quadrature import Rule
 from thetahat.estimators.strategies import Estimator, Strategy
@@ -17,6 +21,8 @@ _NAMES = ("mean", "variance", "skewness", "excess kurtosis")
 
 
 def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
+    if not model.structure.is_plain:
+        return equations.estimate(model, options, strategy, by_squares=False)
     observation = plain_sample(model, "moments")
     law, sample = observation.law, model.sample(observation, options.ddof)
     if not (declared := law.moments()) and (law.discrete or law.atom_at_zero or not law.has_tails):
@@ -40,4 +46,4 @@ def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     return match(model, sample, statistics, strategy.guess(model, options, False))
 
 
-MOMENTS = Estimator("moments", "moments", estimate, "bootstrap", ("ddof",), check=check_support)
+MOMENTS = Estimator("moments", "moments", estimate, "wald", ("ddof",), check=check_support)

@@ -102,9 +102,16 @@ class ConvergenceCheck(Course):
                     return self._beside_limit(optima[close.argmax()], optimum)
                 break
         reason, *rest = failures[0].notes
+        if self.model.spec.observations[0].law.keeps_highest and np.isfinite(optima.value[order[0]]):
+            return self._highest_found(optima[order[0]], reason)
         for tie in heavy_ties(self.model):
             reason += ". " + tie
         return replace(failures[0], notes=(singular_covariance(self.model) or reason, *rest))
+
+    def _highest_found(self, optimum: Optima, reason: str) -> Estimate:
+        found = estimate_at(self.target, optimum.point, optimum.factor, optimum.value)
+        note = "These values are only the highest point found, and have no standard errors, because " + reason + "."
+        return found.on_boundary(note, np.ones(len(found.point), bool), {})
 
     def _classify_among(self, optimum: Optima, optima: Optima) -> Estimate:
         """Classify the optimum. A coordinate on which several equally high ends agree is not at a limit."""
@@ -270,7 +277,8 @@ class ConvergenceCheck(Course):
             note = f"The best fit has {where}, where the support just holds the data, so no Wald error applies."
         else:
             note = f"The best fit is a limit, with {where}, the end of the range."
-        return estimate.on_boundary(note, blank, heading)
+        # At the limit itself, such a distribution may not exist, or may lose a value by rounding.
+        return estimate.on_boundary(note, blank, {} if self.model.spec.observations[0].law.keeps_highest else heading)
 
     def _non_smooth(self, optimum: Optima) -> Estimate | None:
         """Return the maximum at a non-smooth point or on the edge of a `require`, if there is one."""

@@ -180,6 +180,10 @@ def _flat_values(model: Model) -> int:
     return sum(int((evaluate(each.begun, model.values) == 0).sum()) for each in chains)
 
 
+def _modelled(model: Model) -> set[str]:
+    return {*model.spec.columns_in(each.law.log_given for each in model.spec.observations)}
+
+
 def check_comparable(models: Mapping[str, Model]) -> None:
     """Refuse models whose likelihoods are of different values, or are densities in one and probabilities in another."""
     (first, model), *others = models.items()
@@ -193,6 +197,11 @@ def check_comparable(models: Mapping[str, Model]) -> None:
             raise ModelError(
                 f"{first} and {name} are not fits of the same data ({model.sizes[0]:g} values of "
                 f"{expected[0][0]!r}, and {other.sizes[0]:g} of {found[0][0]!r}), so their likelihoods do not compare"
+            )
+        if _modelled(other) != _modelled(model):
+            raise ModelError(
+                f"{first} and {name} do not compare: a likelihood includes the covariates that are measured, so both "
+                "need the same ones"
             )
         if (own := _flat_values(other)) != flat:
             raise ModelError(

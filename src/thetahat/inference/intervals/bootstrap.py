@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from thetahat.algebra.expr import ZERO
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
 from thetahat.families.base import expressions_in
@@ -37,9 +38,12 @@ class Replicates:
 
 
 def _can_simulate(model: Model) -> bool:
-    """Whether the model can generate data like its own, which it cannot if they are censored or cannot be undone."""
+    """Whether the model can generate data like its own: not censored ones, measured ones, or a transform that stays."""
     return not shares_a_column(model.spec.observations) and all(
-        each.law.has_tails and not each.response.censored and each.response.to_column(X) is not None
+        each.law.has_tails
+        and each.law.log_given is ZERO
+        and not each.response.censored
+        and each.response.to_column(X) is not None
         for each in model.spec.observations
     )
 

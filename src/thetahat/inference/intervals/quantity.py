@@ -118,11 +118,15 @@ def _range_of(expr: Expr, ranges: dict[Expr, tuple[float, float]]) -> tuple[floa
     return 0 if positive else -np.inf, np.inf
 
 
+def range_of(expr: Expr, model: Model, with_priors: bool) -> tuple[float, float]:
+    return _range_of(expr, _parameter_ranges(model, with_priors))
+
+
 def of_expression(model: Model, with_priors: bool, expr: Expr, values: Values, size: int) -> Quantity:
     def function(parameters: Array, _: Array) -> Array:
         return evaluate(expr, {**values, **{each: parameters[:, :, part] for each, part in model.slices.items()}})
 
-    span = _range_of(expr, _parameter_ranges(model, with_priors))
+    span = range_of(expr, model, with_priors)
     sparsity = partial(LookUps.of, model, [expr], values)
     return Quantity(function, np.zeros((1, 1, size)), used_by(model, [expr]), span, at_limits=True, sparsity=sparsity)
 

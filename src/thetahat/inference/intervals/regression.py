@@ -11,7 +11,9 @@ from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, leaves, substitute, s
 from thetahat.algebra.invert import solve
 from thetahat.arrays import Array
 from thetahat.errors import NotApplicableError
-from thetahat.families.base import Family
+from thetahat.estimators.methods.equations import SANDWICH
+from thetahat.families.base import Family, Law
+from thetahat.families.measured import Measured
 from thetahat.inference.questions.covariates import on_rows, rows_stand_alone
 from thetahat.inference.questions.expressions import coefficients
 from thetahat.inference.smooths import smooths_of
@@ -54,6 +56,8 @@ def _of_many(solution: Solution, term: Expr, bread: Covariance) -> Array:
 def sandwich(solution: Solution) -> tuple[Array, str]:
     """Huber and White's covariance, and its usual name: HC1 for least squares, and HC0 for a likelihood."""
     model, bread, df = solution.model, solution.estimate.covariance, solution.estimate.df
+    if solution.estimate.diagnostics.get(SANDWICH) and isinstance(bread, np.ndarray):
+        return bread, "HC3"
     scored = solution.estimator.target is not None or (solution.estimator.interval == "wald" and bread is not None)
     if bread is None or not scored or model.structure.effects or solution.estimator.name == "reml":
         raise NotApplicableError(
@@ -102,6 +106,15 @@ def _of_squares(solution: Solution, y: Expr, df: float) -> dict[str, float]:
     return found | ({} if known.varying else {"deviance": squares})
 
 
+def _of_distances(solution: Solution, y: Expr, law: Law | None, df: float) -> dict[str, float]:
+    """Return χ² per degree of freedom, for known errors that are correlated, or are in the covariates too."""
+    model = solution.model
+    if law is None or df <= 0 or model.spec.observations[0].population.slots()[1][1].varying:
+        return {}
+    (distances,) = model.evaluate([(y - law.slots()[0][1]) / law.slots()[1][1]], solution.point)
+    return {"chi2_per_df": float((distances**2 * model.values.get(COUNTS, 1.0)).sum()) / df}
+
+
 def _deviance(solution: Solution, law: Family, y: Expr) -> dict[str, float]:
     """Twice the log-likelihood lost against a model whose mean is each row's own value, at a dispersion of one."""
     driving = [i for i, (_, expr) in enumerate(law.slots()) if expr.varying and expr.axis]
@@ -147,7 +160,11 @@ def statistics(solution: Solution) -> dict[str, float]:
         return edfs
     if "statistics" not in solution.memo:
         law, y, df = observation.law, observation.response.value, solution.n - count
-        if (normal := law.normalised(y)) is not None:
+        if isinstance(law, Measured):
+            found = _of_distances(solution, *(law.linearised(y) or (y, None)), df)
+        elif observation.marginal:
+            found = _of_distances(solution, y, law, df)
+        elif (normal := law.normalised(y)) is not None:
             found = _of_squares(solution, normal, df)
         else:
             found = _deviance(solution, law, y) if isinstance(law, Family) else {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from thetahat.families import numeric
 from thetahat.families.base import Law
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.prediction.paths import draw_paths
+from thetahat.inference.prediction.values import Exactly
 from thetahat.inference.questions.concrete import detach
 from thetahat.inference.questions.undefined import EXPLODES, UndefinedError, faults
 from thetahat.inference.solution import Solution
@@ -119,6 +121,7 @@ def _from_paths(
     rng: np.random.Generator,
 ) -> dict[Any, Array]:
     count = max(len(vectors), _VECTORS)
+    also = [each.law.value for each in lines if isinstance(each.law, Exactly)]
     paths = 2 * int(np.clip(_CELLS / blank.sum(), _FEWEST_PATHS * count, _ALL_PATHS) / count // 2)
 
     def simulated(vectors: Array, common: bool) -> dict[Any, Array]:
@@ -127,15 +130,19 @@ def _from_paths(
         parts = []
         for i in range(0, len(vectors), step):
             own = np.random.default_rng([solution.options.seed, 5, i * (not common)])
-            parts.append(draw_paths(whole, vectors[i : i + step], blank, own, paths, common, strict=True))
+            parts.append(draw_paths(whole, vectors[i : i + step], blank, own, paths, common, strict=True, also=also))
         return {leaf: np.concatenate([part[leaf] for part in parts]) for leaf in parts[0]}
 
     centre = np.median(vectors, axis=0, keepdims=True) if are_draws else solution.point
-    exact, rough = draw_paths(whole, centre, blank, rng, paths * count, True, strict=True), simulated(centre, True)
+    exact, rough = (
+        draw_paths(whole, centre, blank, rng, paths * count, True, strict=True, also=also),
+        simulated(centre, True),
+    )
     alike = simulated(vectors, True) if kind == "mean" or are_draws else rough
     apart, found = simulated(vectors, False) if kind != "mean" else {}, {}
     for observation in lines:
-        own = partial(evaluate, observation.response.leaf or observation.response.value)
+        value = observation.response.leaf or observation.response.value
+        own = itemgetter(value) if value in also else partial(evaluate, value)
         central = own(exact).mean((0, 1))
         means = own(alike).mean(1) - own(rough).mean((0, 1)) + central
         values = means if kind == "mean" else own(apart).reshape(-1, len(central))

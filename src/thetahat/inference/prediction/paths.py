@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,9 +11,9 @@ from thetahat import progress
 from thetahat.algebra.axes import MATVEC, gather, is_solution, matvec
 from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import DATA, Expr, data, leaves, ordered, substitute
+from thetahat.algebra.templates import reaching
 from thetahat.arrays import Array
 from thetahat.dynamics.recursion import LAG, is_recursion, unfolded
-from thetahat.dynamics.templates import reaching
 from thetahat.errors import NotApplicableError
 from thetahat.families import numeric
 from thetahat.families.base import Law, expressions_in
@@ -95,10 +95,12 @@ def draw_paths(
     paths: int = 1,
     common: bool = False,
     strict: bool = False,
+    also: Sequence[Expr] = (),
 ) -> dict[Expr, Array]:
     """Each response in the `blank` rows, with shape (parameter vectors, paths, rows). The other rows are kept.
 
-    If `strict`, it raises `UndefinedError` at the first step where some path has no distribution.
+    If `strict`, it raises `UndefinedError` at the first step where some path has no distribution. It `also` follows
+    any other expressions along the paths.
     """
     observations = model.spec.observations
     check_one_line_each(observations)
@@ -112,7 +114,7 @@ def draw_paths(
         replace(each, law=each.law.mapped(lambda x: step.local(substitute([x], changes)[0]))) for each in observations
     ]
     laws = {each.response: each.law for each in parents_first(local, lambda each: each.response.leaf, "responses")}
-    sources: dict[Expr, Expr] = {}
+    sources = {each: step.local(substitute([each], changes)[0]) for each in also}
     while new := {lagged.args[0] for lagged in step.lags} - sources.keys():
         sources |= {source: step.local(source) for source in new}
 
@@ -143,7 +145,8 @@ def draw_paths(
             for source, x in zip(sources, evaluate_all(sources.values(), now), strict=True):
                 held[source][..., place[some]] = x
             advance(1)
-    return {response.leaf or _DRAWN: x[..., place[rows]] for response, x in drawn.items()}
+    found = {response.leaf or _DRAWN: x for response, x in drawn.items()} | {each: held[each] for each in also}
+    return {key: x[..., place[rows]] for key, x in found.items()}
 
 
 def redraw(model: Model, parameters: Array, rng: np.random.Generator) -> dict[Expr, Array]:

@@ -16,6 +16,7 @@ from thetahat.errors import ModelError, unknown
 from thetahat.families.base import Family
 from thetahat.families.classes import classes_of
 from thetahat.families.discrete import Bernoulli
+from thetahat.families.measured import Measured
 from thetahat.inference.discrete import with_values_drawn
 from thetahat.inference.intervals.interval import FIGURES
 from thetahat.inference.prediction.bands import bands
@@ -25,7 +26,9 @@ from thetahat.inference.prediction.new_levels import new_codes, with_new_levels
 from thetahat.inference.prediction.own_rows import clusters_of, informed, responses_in
 from thetahat.inference.prediction.population import Population, knowing, with_absent_groups
 from thetahat.inference.prediction.processes import at_their_times, with_new_times
+from thetahat.inference.prediction.values import line_of
 from thetahat.inference.questions.covariates import as_new_rows, columns_of, read_rows
+from thetahat.inference.questions.expressions import read_expression
 from thetahat.inference.questions.fitted import Fitted, arguments_of, direction_of
 from thetahat.inference.questions.lines import line_names
 from thetahat.inference.questions.undefined import (
@@ -54,7 +57,9 @@ def _fitted(model: Model, observation: Observation, table: Table | None) -> Fitt
 
 def _for_mean(model: Model, observation: Observation) -> Observation:
     """The same line with a constant for any scale that the mean ignores, so that new rows need no error bars."""
-    law = observation.law
+    if observation.marginal:
+        observation = replace(observation, law=observation.marginal, marginal=None)
+    law = observation.population if isinstance(observation.law, Measured) else observation.law
     if not isinstance(law, Family) or not law.moments() or direction_of(model, observation):
         return observation
     needed = ordered(law.moments()[:1])
@@ -197,15 +202,23 @@ def predict(
     as_given: bool = False,
     strict: bool = True,
     by_class: bool = False,
+    of: str | None = None,
 ) -> Table:
     """Predict each row's mean or a new observation, with a Wald interval or one from the posterior.
 
     With several responses, all the rows of one follow those of another. The fitted rows come in the model's order, or
     `as_given` by the user. If not `strict`, a new row where the model is undefined raises no error. `by_class`, the
-    means of a response with classes are the probabilities of those.
+    means of a response with classes are the probabilities of those. `of` is an expression to predict in their place.
     """
     if kind not in _KINDS:
         raise ModelError(unknown("kind of prediction:", kind, _KINDS))
+    if of is not None and kind != "mean":
+        raise ModelError(message("{of:bare} has no noise of its own, so it takes no {kind}", kind=kind))
+    if of and of in (x.response.column for x in solution.model.spec.observations):
+        raise ModelError(message("{} is a response, which predict gives with no {of:bare}", repr(of)))
+    if of is not None:
+        asked, wider = read_expression(solution.model, of, by_row=True)
+        solution, by_class = replace(solution, model=wider), False
     solution, spec, averaged = with_values_drawn(solution), solution.model.spec, list[Codes]()
     if isinstance(new_data, Integral) and solution.model.structure.processes:
         new_data = rows_ahead(solution.model, int(new_data))
@@ -223,6 +236,8 @@ def predict(
     classes = [_classes(spec, each) if by_class and kind == "mean" else [""] for each in spec.observations]
 
     def lines_of(lines: Sequence[Observation]) -> list[Observation]:
+        if of is not None:
+            return [line_of(solution.model, of, asked, solution.estimator.uses_priors)]
         return [x for line, own in zip(lines, classes, strict=True) for x in (_indicators(line) if own[1:] else [line])]
 
     lines = [_for_mean(solution.model, each) if kind == "mean" else each for each in lines_of(spec.observations)]
@@ -240,5 +255,5 @@ def predict(
         "response": [name for name, own in zip(line_names(spec.observations), classes, strict=True) for _ in own],
         "class": list(chain(*classes)),
     }
-    sizes = [part.shape[1] for part in parts]
+    keys, sizes = {} if of else keys, [part.shape[1] for part in parts]
     return trusted_table({key: np.repeat(x, sizes) for key, x in keys.items() if len({*x}) > 1} | columns)

@@ -21,6 +21,7 @@ from thetahat.inference.questions.lines import check_one_line_each
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import Model
+from thetahat.model.data.covariance import drawn as correlated
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.latent.paths import draw_in_time, effects_in_time
@@ -47,10 +48,13 @@ def draw_responses(model: Model, parameters: Array, rng: np.random.Generator) ->
         return redraw(model, parameters, rng)
     values, drawn = model.at(parameters), {}
     check_one_line_each(model.spec.observations)
-    lines = _in_drawn_states(model.spec.observations, rng, (len(parameters), 1, model.rows), values)
+    lines = _in_drawn_states(model.spec.observations, rng, size := (len(parameters), 1, model.rows), values)
     for line in parents_first(lines, lambda each: each.response.leaf, "responses"):
         law, response = line.law, line.response
-        sample = numeric.draw(law, rng, (len(parameters), 1, model.rows), values)
+        if line.marginal:
+            sample = evaluate(correlated(line, _DRAWN), {**values, _DRAWN: rng.standard_normal(size)})
+        else:
+            sample = numeric.draw(law, rng, size, values)
         in_column = response.to_column(_DRAWN)
         if in_column is None or response.leaf is None:
             drawn[response.value] = sample

@@ -14,11 +14,13 @@ from thetahat.errors import DataError, ModelError, NotApplicableError, listing, 
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.checks import some_rows
+from thetahat.model.data.covariance import MATRIX_ROW
 from thetahat.model.data.inputs import ROWS, Codes, as_scalar, inputs_behind, read_inputs
 from thetahat.model.formulas.design import Design
 from thetahat.tables import Table, as_table, trusted_table
 
 At = Mapping[str, Any] | None
+_NO_VARIANCE = message("{covariance:bare} says nothing of the error of a new row; predict gives its mean")
 
 
 def columns_of(model: Model, exprs: Iterable[Expr]) -> list[str]:
@@ -50,7 +52,8 @@ def check_complete(table: Table, column: str, numeric: bool) -> None:
 def read_rows(model: Model, exprs: list[Expr], table: Table) -> dict[Expr, Array]:
     """The model's values, with the table's rows in place of its own, as far as these expressions need them."""
     _refuse_history(model, exprs)
-    columns = columns_of(model, exprs)
+    if MATRIX_ROW in (columns := columns_of(model, exprs)) and MATRIX_ROW not in table.names:
+        raise NotApplicableError(_NO_VARIANCE)
     if absent := [column for column in columns if column not in table.names]:
         raise DataError(
             f"the new data lack {listing(map(repr, absent))}; they have {listing(map(repr, table.names))}"
@@ -71,7 +74,8 @@ def read_at(model: Model, exprs: Iterable[Expr], at: At) -> dict[Expr, Array]:
     """Return the model's values at covariates given as a dict, with one value or a sequence for each."""
     exprs, given = list(exprs), at or {}
     _refuse_history(model, exprs)
-    columns = columns_of(model, exprs)
+    if MATRIX_ROW in (columns := columns_of(model, exprs)):
+        raise NotApplicableError(_NO_VARIANCE)
     for name in given:
         if name not in model.spec.columns:
             raise ModelError(

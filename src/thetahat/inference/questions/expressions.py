@@ -17,6 +17,7 @@ from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS, Level, Slots
 from thetahat.model.formulas.smooths import smooths_in
 from thetahat.model.latent.points import Distances
+from thetahat.model.reading.functions import with_calls
 from thetahat.model.reading.scope import Scope
 from thetahat.model.spec import ModelSpec
 from thetahat.model.syntax.parser import parse
@@ -44,7 +45,9 @@ def _process(spec: ModelSpec, _: Scope | None, node: Node) -> Expr:
     return gather(own[0].effect, own[0].points.leaf)
 
 
-def read_expression(model: Model, text: str, given: Mapping[str, Expr] | None = None) -> tuple[Expr, Model]:
+def read_expression(
+    model: Model, text: str, given: Mapping[str, Expr] | None = None, *, by_row: bool = False
+) -> tuple[Expr, Model]:
     """Return the expression, and the model with any inputs that it adds. Elements are named as reported, `u[north]`."""
     spec, values = model.spec, {}
     whole = [*((each.name, each.symbol) for each in spec.parameters), *spec.derived.items()]
@@ -55,7 +58,9 @@ def read_expression(model: Model, text: str, given: Mapping[str, Expr] | None = 
         if expr.axis
         for position, element in enumerate(model.element_names(name, expr.axis))
     }
-    fixed = {name: expr for name, expr in whole if not expr.axis or name == text.strip()}
+    fixed = {name: expr for name, expr in whole if not expr.axis or (name == text.strip() and not by_row)}
+    # An indexed name stands alone only where rows are asked for.
+    fixed |= {name: expr for name, expr in spec.named.items() if by_row or name not in dict(whole)}
 
     def resolved(node: Node) -> Node:
         name = f"{node.name}[{node.spelled}]" if isinstance(node, Index) else getattr(node, "name", "")
@@ -67,7 +72,7 @@ def read_expression(model: Model, text: str, given: Mapping[str, Expr] | None = 
             fixed[name] = _process(spec, None, node)
         return Name(name) if isinstance(node, Name | Index) and name in fixed else with_children(node, resolved)
 
-    tree = resolved(Name(text.strip()) if text.strip() in elements else parse(text))
+    tree = resolved(Name(text.strip()) if text.strip() in elements else with_calls(parse(text), spec.source.functions))
     fixed |= given or {}
     scope = Scope({name: model.table.kind(name) for name in spec.columns}, symbols=dict(known), slots=Slots(spec.slots))
     scope.definitions = spec.definitions | {name: (Name(name), Number(0)) for name in fixed}

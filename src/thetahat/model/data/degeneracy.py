@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import compress
 
 import numpy as np
 
-from thetahat.algebra.expr import ONE, SYMBOL, Expr
+from thetahat.algebra.expr import ONE, SYMBOL, Expr, absolute, equal, leaves, where
 from thetahat.arrays import Array
 from thetahat.errors import listing
 from thetahat.families.base import Law
@@ -156,6 +157,24 @@ def singular_covariance(model: Model) -> str | None:
                     f"in these {len(cells):,} rows. Leave it out, or give the parameters priors"
                 )
     return None
+
+
+def other_roots(model: Model, point: Array) -> Iterator[str]:
+    """A note for each implicit equation that has a second root at the estimate, as good as the one that was taken."""
+    for name, root in (model.spec.named | model.spec.derived).items():
+        if root.op.name != "solve" or len(root.args) != root.op.system.inputs + 2:  # type: ignore[attr-defined]
+            continue
+        *args, lower, upper = root.args
+        # With no lower bound, a positive root is the one that is meant.
+        gap, lower = 1e-6 * absolute(root) + 1e-300, where((root > 0) & equal(lower, -np.inf), 0, lower)
+        beside = root.op(*args, root + gap, upper), root.op(*args, lower, root - gap)
+        if {*leaves([root], SYMBOL)} <= model.slices.keys():
+            taken, above, below = np.broadcast_arrays(*model.evaluate([root, *beside], point))
+            for row in np.flatnonzero(np.isfinite(other := np.fmax(above, below)) & np.isfinite(taken))[:1]:
+                yield (
+                    f"The equation of {name} has more than one root: {taken.flat[row]:.4g} was taken in place of "
+                    f"{other.flat[row]:.4g}. To choose, give bounds that hold only one, as in solve({name}, 0, 10)."
+                )
 
 
 def heavy_ties(model: Model) -> list[str]:

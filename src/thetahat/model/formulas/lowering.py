@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from thetahat.errors import ModelError, unknown
-from thetahat.families import FAMILIES, OTHER_LAWS
+from thetahat.families import ALIASES, FAMILIES, OTHER_LAWS
 from thetahat.messages import Option, message
 from thetahat.model.data.classes import CLASS_LAWS
 from thetahat.model.formulas.groups import Facts, GroupLowering, is_group_effect
@@ -28,9 +28,12 @@ from thetahat.model.formulas.terms import (
     refuse_foreign,
     summands,
 )
+from thetahat.model.reading.functions import with_calls_in
+from thetahat.model.reading.implicit import is_implicit
 from thetahat.model.reading.laws import is_law
-from thetahat.model.reading.scope import FUNCTIONS
+from thetahat.model.reading.scope import FUNCTIONS, unknown_function
 from thetahat.model.reading.shorthand import Spelled, spelled_out
+from thetahat.model.reading.typos import nearest
 from thetahat.model.spec import Kinds, ModelSource
 from thetahat.model.syntax.parser import parse, statements
 from thetahat.model.syntax.tree import (
@@ -47,6 +50,7 @@ from thetahat.model.syntax.tree import (
     Tuple,
     as_node,
     calls_in,
+    children,
     excerpt,
     head,
     names_in,
@@ -61,7 +65,7 @@ _COEFFICIENTS = re.compile(r"coef\d*")
 @lru_cache(maxsize=256)
 def with_families(source: ModelSource, columns: Kinds) -> Spelled:
     """Return the model's statements in full, in which each formula has become `linear(...)` inside its family."""
-    lines = [*statements(source.text, tuple(dict(columns)))]
+    lines = [*with_calls_in(statements(source.text, tuple(dict(columns))), source.functions)]
     lines += [Statement("=", Name(name), as_node(value)) for name, value in source.fixed]
     known, family, link = _known(lines, columns), source.family, source.link
     about_data = [x for x in lines if x.kind == "~" and not _is_parameter(x.left, known)]
@@ -73,7 +77,21 @@ def with_families(source: ModelSource, columns: Kinds) -> Spelled:
                 + f"{excerpt(line.right)} names its own family; give one or the other"
             )
     lines = [_with_family(line, source, columns) if line in formulas else line for line in lines]
+    if source.covariance:
+        lines = [
+            replace(x, right=_with_unit_sd(x.right)) if x.kind == "~" and not _is_parameter(x.left, known) else x
+            for x in lines
+        ]
     return spelled_out(lines, source, dict(columns))
+
+
+def _with_unit_sd(law: Node) -> Node:
+    """A known covariance is the whole of the errors' spread, unless the model gives an sd that multiplies it."""
+    call = Call(law.name) if isinstance(law, Name) else law
+    if not isinstance(call, Call) or ALIASES.get(call.name, call.name) != "normal":
+        return law
+    has_sd = call.args[1:] or dict(call.keywords).keys() - {"loc"}
+    return law if has_sd else replace(call, keywords=(*call.keywords, ("scale", Number(1.0))), spelled="")
 
 
 def _is_parameter(left: Node | None, known: set[str]) -> bool:
@@ -83,22 +101,24 @@ def _is_parameter(left: Node | None, known: set[str]) -> bool:
 
 
 def _known(lines: list[Statement] | tuple[Statement, ...], columns: Kinds) -> set[str]:
-    return {*dict(columns), *(line.left.name for line in lines if line.kind == "=" and isinstance(line.left, Name))}
+    lefts = (children(x.sides[0])[:1] if is_implicit(x) else [x.left] for x in lines if x.kind == "=")
+    return {*dict(columns), *(x.name for each in lefts for x in each if isinstance(x, Name))}
 
 
 def _is_formula(right: Node, known: set[str], has_family: bool) -> bool:
     name, bare = head(right), isinstance(right, Name)
     if isinstance(right, Tuple):
         return False
-    if name is None or (bare and name in known and (has_family or name not in FAMILIES)):
+    if not name or (bare and name in known and (has_family or name not in FAMILIES)):
         return True
     if is_law(name):
         return False
-    if name.removeprefix("np.") not in (*FUNCTIONS, *SPECIAL, "linear", "lag"):
+    if name.removeprefix("np.") not in (*FUNCTIONS, *SPECIAL, "linear", "lag", "measured"):
         refuse_foreign(right)
-        raise ModelError(
-            unknown("family or column" if bare else "family", name, [*FAMILIES, *OTHER_LAWS, *sorted(known) * bare])
-        )
+        families = [*FAMILIES, *OTHER_LAWS, *sorted(known) * bare]
+        if not bare and not nearest(name, families) and not known.isdisjoint(names_in(*children(right)[:1])):
+            raise ModelError(f"{name!r} is no family, and an {unknown_function(name, SPECIAL)}")
+        raise ModelError(unknown("family or column" if bare else "family", name, families))
     return True
 
 
@@ -189,6 +209,8 @@ def _predictor(formula: Node, groups: GroupLowering, name: str, has_intercept: b
             others += groups.summands(part)
         elif sign == "+" and isinstance(part, Call) and part.name == "offset" and len(part.args) == 1:
             others.append(arithmetic(part.args[0], formula, groups.known))
+        elif sign == "+" and isinstance(part, Call) and part.name == "measured" and part.args:
+            others.append(Operation(("*",), (Name(f"{name or 'coef'}[{name_of(part)}]"), part)))
         elif sign == "+" and head(part) in LATENT and isinstance(part, Call):
             others += [part] * (part not in others)
         elif fixed is None:

@@ -103,6 +103,7 @@ class Predictors:
         products = tuple(tuple(_factor(*each, node.text, scope) for each in coding) for coding in coded)
         products = tuple(map(_named_as_in_edition_1, products)) if self.edition == 1 else products
         singled = [each[len(vector) + 1 : -1] for each in self.named if each.startswith(f"{vector}[")]
+        singled = [each for each in singled if not each.startswith("measured(")]
         if () in node.terms and not self.shrunk.isdisjoint([vector, COEFFICIENTS]):
             singled.append(INTERCEPT)
         if is_mixed := node.text in self.in_mixtures:

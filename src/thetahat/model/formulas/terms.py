@@ -8,7 +8,7 @@ from itertools import product
 
 from thetahat.errors import ModelError, unknown
 from thetahat.messages import message
-from thetahat.model.reading.scope import FUNCTIONS
+from thetahat.model.reading.scope import FUNCTIONS, unknown_function
 from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, Text, excerpt, names_in, show, with_children
 
 MAX_TERMS = 10_000  # The covariance of so many coefficients takes 800 MB.
@@ -173,13 +173,13 @@ def arithmetic(factor: Node, formula: Node | str, known: Collection[str]) -> Nod
         tree = tree.args[0]
     if isinstance(tree, Call) and tree.name == "offset":
         raise ModelError(f"an offset is a term of its own, added to the others, unlike in {excerpt(formula)}")
-    if isinstance(tree, Call) and tree.name in LATENT:
+    if isinstance(tree, Call) and tree.name in (*LATENT, "measured"):
         hint = "; for a curve at each level, write s(x, by=site)" * (tree.name == "s")
         raise ModelError(
             f"{excerpt(tree)} is a term of its own, added to the others, unlike in {excerpt(formula)}{hint}"
         )
-    if isinstance(tree, Call) and tree.name not in (*FUNCTIONS, *SPECIAL, "lag"):
-        raise ModelError(f"in the formula {excerpt(formula)}: {unknown('function', tree.name, [*FUNCTIONS, *SPECIAL])}")
+    if isinstance(tree, Call) and tree.name not in (*FUNCTIONS, *SPECIAL, "lag", ""):
+        raise ModelError(f"in the formula {excerpt(formula)}: {unknown_function(tree.name, SPECIAL)}")
     for name in names_in(*(tree.args[:1] if isinstance(tree, Call) and tree.name in SPECIAL else [tree])):
         if name not in known and name != "pi":
             hint = unknown("column", name, known)

@@ -9,6 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.algebra.axes import largest, smallest, sum_over, sum_terms, sums_by_level
+from thetahat.algebra.calls import cost_of
 from thetahat.algebra.expr import INFINITY, ONE, ZERO, Expr, absolute, data, equal, log, where
 from thetahat.algebra.functions import guard
 from thetahat.arrays import Array
@@ -55,7 +56,7 @@ def log_likelihood(model: Model, *, sparse: bool = False) -> Likelihood:
                     total += block.exact(observation, term, sparse) if exact else block.total(term, True)
                 total += block.plain_total(jacobian) if exact and jacobian is not ZERO else ZERO
                 cost += block.visited * observation.law.cost
-    return Likelihood(total, values, cost * model.spec.dynamics.cost)
+    return Likelihood(total, values, cost * model.spec.dynamics.cost + cost_of(model.structure.calls))
 
 
 def logs_of_cells(outer: Model) -> Likelihood:
@@ -85,7 +86,7 @@ def pointwise_log_likelihood(model: Model, observation: Observation) -> Expr:
 @lru_cache(maxsize=256)
 def _kinds(observation: Observation) -> dict[str, tuple[Expr, Expr]]:
     """Return, for each kind of censoring, the test that picks its rows, and their term."""
-    allowed, kinds = legal(observation.law), observation.response.terms(observation.law)
+    allowed, kinds = legal(observation.law) + observation.law.log_given, observation.response.terms(observation.law)
     return {kind: (rows * observation.seen, term + allowed) for kind, (rows, term) in kinds.items()}
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from thetahat.algebra.axes import GATHER, AxisOp, length, matvec, sum_over
+from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, length, matvec, sum_over
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.events import event
@@ -93,7 +93,8 @@ def _split_off_levels(fitted: Expr) -> tuple[Expr, dict[Expr, Expr], list[Expr]]
     parts = {symbol(f"part {i} of a level", ROWS): part for i, part in enumerate(largest)}
     (mean,) = substitute([fitted], {part: stand_in for stand_in, part in parts.items()})
     unknowns = leaves([mean], SYMBOL)
-    if not parts or linear_in(mean, unknowns) != unknowns:
+    mixes_rows = any(x.op is MATVEC and x.args[0].axis == ROWS for x in ordered([mean]))
+    if not parts or mixes_rows or linear_in(mean, unknowns) != unknowns:
         return None
     return mean, parts, [each for each in unknowns if each not in parts]
 

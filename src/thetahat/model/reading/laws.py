@@ -32,10 +32,16 @@ LABELLED = {"mixture": "weights", "hmm": "transitions"}
 
 
 def is_law(name: str | None) -> bool:
-    return name in FAMILIES or name in ALIASES or name in OTHER_LAWS
+    return name in FAMILIES or name in ALIASES or name in OTHER_LAWS or str(name).startswith("scipy.")
 
 
 def find_family(name: str) -> type[Family]:
+    if name.startswith("scipy."):
+        from thetahat.families import from_scipy
+
+        if (found := from_scipy.find(name)) is None:
+            raise ModelError(unknown("distribution", name, from_scipy.names()))
+        return found
     if name in OTHER_LAWS and name not in FAMILIES:
         raise ModelError(f"{name} cannot stand here, where a plain family such as normal belongs")
     if name not in FAMILIES and name not in ALIASES:

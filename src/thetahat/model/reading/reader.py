@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import lru_cache
+from itertools import filterfalse
 
-from thetahat.algebra.expr import SYMBOL, leaves
+from thetahat.algebra.axes import gather
+from thetahat.algebra.expr import SYMBOL, Expr, leaves
 from thetahat.errors import DataError, ModelError, listing, unknown
 from thetahat.families import FAMILIES, OTHER_LAWS
 from thetahat.families.base import Cell, expressions_in
+from thetahat.families.measured import as_exact
 from thetahat.families.vectors import VECTORS
 from thetahat.messages import message
 from thetahat.model.data.classes import ClassValues
+from thetahat.model.data.covariance import correlated
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.dynamic.description import Dynamics, informing, is_dynamic, may_hide_states
 from thetahat.model.formulas.groups import Facts
@@ -21,7 +25,9 @@ from thetahat.model.formulas.predictors import Predictors
 from thetahat.model.formulas.smooths import Smooths
 from thetahat.model.latent.gaussian import GaussianProcesses
 from thetahat.model.observation import Joint, Observation, Response, chained, in_whole_numbers, read_response
+from thetahat.model.reading.implicit import ImplicitEquations, is_implicit
 from thetahat.model.reading.laws import LABELLED, WRAPPERS, LawReader, is_law
+from thetahat.model.reading.measured import Measurements
 from thetahat.model.reading.scope import CONSTANTS, FUNCTIONS, Scope
 from thetahat.model.reading.typos import check_spelling
 from thetahat.model.spec import Kinds, ModelSource, ModelSpec, Parameter, Requirement
@@ -81,7 +87,9 @@ class _Reader:
         )
         self.smooths = Smooths(facts)
         self.processes = GaussianProcesses(facts, frozenset([*named, *source.started]))
-        self.scope = Scope(dict(columns), {"linear": self.predictors, "s": self.smooths, "gp": self.processes})
+        self.measurements = Measurements()
+        forms = {"linear": self.predictors, "s": self.smooths, "gp": self.processes, "measured": self.measurements}
+        self.scope = Scope(dict(columns), forms)
         self.scope.indexes = {x.name: x for x in nodes if isinstance(x, Index) and isinstance(x.index, Name)}
         for column, _ in facts.levels:
             self.scope.codes(column)
@@ -99,6 +107,8 @@ class _Reader:
         self.tuples: dict[str, Tuple] = {}
         self.joints: dict[Tuple, tuple[Joint, Node]] = {}
         self.dynamic = self.hidden = None
+        self.implicit = ImplicitEquations(list(filter(is_implicit, lines)), self.scope)
+        lines = [*filterfalse(is_implicit, lines), *self.implicit.definitions]
         self.statements = self.processes.without_named(lines, self.scope)
         if (is_ordered := is_dynamic(self.statements)) and may_hide_states(self.statements, self.scope.columns):
             from thetahat.model.latent.states import StateReader
@@ -238,6 +248,7 @@ class _Reader:
                 f"parameter: {text!r} is a column of the data"
             )
         joint = Joint(law, ()) if responses[1:] or law.name == "hmm" else None
+        law = self.measurements.wrapped(law, self.scope, bool(joint))
         for place, response in enumerate(responses):
             own = law.marginal(place) if joint else law
             if response.censored and not own.has_tails:
@@ -331,6 +342,15 @@ class _Reader:
             advice = "give that parameter another name. For a prior, write a line such as 'mu ~ normal(0, 5)'"
             raise ModelError(f"{name!r} is a family, but it stands where a weight or a value belongs; {advice}")
 
+    def _named(self, definitions: dict[str, Expr]) -> dict[str, Expr]:
+        """Return the value in each row of every state, definition and indexed name."""
+        scope = self.scope
+        found = scope.states | {name: expr for name, expr in definitions.items() if expr.axis == ROWS}
+        for name, column in scope.index_columns.items():
+            if (own := definitions.get(name) or scope.symbols.get(name)) and scope.grouping(column) in scope.inputs:
+                found.setdefault(name, gather(own, scope.grouping(column).leaf))
+        return {name: as_exact(expr) for name, expr in found.items()}
+
     def finish(self) -> ModelSpec:
         scope = self.scope
         estimated = dict(scope.symbols)
@@ -350,12 +370,14 @@ class _Reader:
             *self.spelled.implicit,
             *self.smooths.names,
             *self.processes.names,
+            *self.measurements.names,
         }
         if self.source.edition > 1:
             self._check_family_names(estimated.keys() - explained)
         used = {column for each in scope.inputs for column in each.columns}
         check_spelling([x for x in estimated if x not in explained], [x for x in scope.columns if x not in used])
-        shown = [f"{show(left)} = {show(right)}" for left, right in scope.definitions.values()]
+        shown = [f"{show(x)} = {show(y)}" for x, y in scope.definitions.values() if x.name not in self.implicit.given]
+        shown += self.implicit.lines
         dynamics, arguments = Dynamics(), [expr for each in self.observations for expr in expressions_in(each.declared)]
         if self.dynamic:
             dynamics, self.observations = self.dynamic.finish(self.observations, arguments)
@@ -364,6 +386,10 @@ class _Reader:
             dynamics, self.observations = self.hidden.finish(dynamics, self.observations, arguments)
             self.priors |= self.hidden.with_volumes(self.priors, arguments)
             shown = [*self.hidden.lines, *shown]
+        self.measurements.check_all_taken()
+        if self.source.covariance:
+            self.observations = [correlated(self.observations, dynamics.has_lags or dynamics.feeds_back)]
+            scope.inputs.setdefault(self.source.covariance)
         return ModelSpec(
             replace(self.source, started=(), classes=()),
             (*self.lines, *self.processes.lines, *shown, *(f"require {each.text}" for each in requirements)),
@@ -376,4 +402,5 @@ class _Reader:
             scope.slots,
             dynamics,
             simplexes=self.spelled.simplexes,
+            named=self._named(definitions),
         )

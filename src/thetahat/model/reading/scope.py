@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import pairwise
 from typing import Protocol
 
-from thetahat.algebra import expr as algebra
-from thetahat.algebra import functions
 from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather, length, sum_over
-from thetahat.algebra.expr import DATA, AxisError, Expr, constant, equal, leaves, log, ordered, substitute, symbol
-from thetahat.algebra.special import lgamma, log_ndtr
+from thetahat.algebra.expr import DATA, AxisError, Expr, constant, equal, leaves, ordered, substitute, symbol
+from thetahat.algebra.library import FUNCTIONS as FUNCTIONS
 from thetahat.errors import ModelError, unknown
 from thetahat.model.data.inputs import CROSSED, ROWS, Codes, Indicator, Input, Level, Limits, Numbers, Slots
+from thetahat.model.reading.typos import nearest
 from thetahat.model.syntax.parser import MAX_NESTING
 from thetahat.model.syntax.tree import (
     COMPARISONS,
@@ -28,6 +27,7 @@ from thetahat.model.syntax.tree import (
     Node,
     Number,
     Operation,
+    PythonCall,
     Text,
     Tuple,
     excerpt,
@@ -38,30 +38,6 @@ from thetahat.model.syntax.tree import (
     with_children,
 )
 
-# Each function with its number of arguments; None for two or more.
-FUNCTIONS: dict[str, tuple[Callable[..., Expr], int | None]] = {
-    "exp": (algebra.exp, 1),
-    "expm1": (functions.expm1, 1),
-    "log": (log, 1),
-    "log2": (lambda x: log(x) / math.log(2), 1),
-    "log10": (lambda x: log(x) / math.log(10), 1),
-    "log1p": (algebra.log1p, 1),
-    "sqrt": (algebra.sqrt, 1),
-    "abs": (algebra.absolute, 1),
-    "sin": (functions.sin, 1),
-    "cos": (functions.cos, 1),
-    "tan": (functions.tan, 1),
-    "arctan": (functions.arctan, 1),
-    "tanh": (functions.tanh, 1),
-    "logistic": (algebra.logistic, 1),
-    "logit": (functions.logit, 1),
-    "softplus": (algebra.softplus, 1),
-    "normal_cdf": (lambda x: algebra.exp(log_ndtr(x)), 1),
-    "lgamma": (lgamma, 1),
-    "min": (lambda *args: reduce(algebra.minimum, args), None),
-    "max": (lambda *args: reduce(algebra.maximum, args), None),
-    "where": (algebra.where, 3),
-}
 OVER_LEVELS = ("sum", "mean")
 CONSTANTS = {"pi": math.pi, "inf": math.inf}
 _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -70,6 +46,13 @@ _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
     "!=": lambda a, b: 1 - equal(a, b), "and": operator.and_, "or": operator.or_, "|": operator.or_,
 }  # fmt: skip
 _PREFIX: dict[str, Callable[[Expr], Expr]] = {"-": operator.neg, "+": lambda x: x, "not": lambda x: equal(x, 0)}
+
+
+def unknown_function(name: str, others: Iterable[str]) -> str:
+    """Return the message for a name that is no function. Only a slip of one letter is taken for a misspelling."""
+    meant = nearest(name.rpartition(".")[2], [*FUNCTIONS, *others])
+    advice = f"; did you mean {meant!r}? If it is your own," if meant else ". For a Python function of your own,"
+    return f"unknown function {name!r}{advice} pass functions={{{name!r}: {name}}} to thetahat in Python"
 
 
 class LeafInput(Input, Protocol):
@@ -122,6 +105,13 @@ class Scope:
         yield
         self.along = outer
 
+    @contextmanager
+    def standing_in(self, unknowns: dict[str, Expr]) -> Iterator[None]:
+        """Read with these names as leaves. A definition that is being read may then be met again, with no circle."""
+        outer, self.states, self._defining = (self.states, self._defining), self.states | unknowns, []
+        yield
+        self.states, self._defining = outer
+
     def parameter(self, key: str, axis: str = "", name: str | None = None) -> Expr:
         """Return the parameter's symbol. Several blocks of coefficients, each under its own key, may share a `name`."""
         found = self.symbols.setdefault(key, symbol(f"parameter {len(self.symbols)}", axis))
@@ -144,6 +134,8 @@ class Scope:
                 return self._name(name)
             case Index():
                 return self._index(node)
+            case PythonCall():
+                return node.function(node, self.expression)  # type: ignore[no-any-return]
             case Linear() if "linear" in self.forms:
                 return self.forms["linear"](self, node)
             case Call(name) if name in self.forms:
@@ -294,7 +286,7 @@ class Scope:
         if node.name in OVER_LEVELS:
             return self._over_levels(node)
         if node.name not in FUNCTIONS:
-            raise ModelError(unknown("function", node.name, [*FUNCTIONS, *OVER_LEVELS, *self.forms]))
+            raise ModelError(unknown_function(node.name, [*OVER_LEVELS, *self.forms]))
         function, arity = FUNCTIONS[node.name]
         if node.keywords or (len(node.args) != arity if arity else len(node.args) < 2):
             wanted = "one argument" if arity == 1 else f"{arity or 'two or more'} arguments"

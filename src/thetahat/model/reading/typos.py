@@ -22,11 +22,18 @@ def _folded(name: str) -> str:
     return "".join(character for character in name.casefold() if character not in " _.-")
 
 
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """Return the known name that this one would be but for its case, or for one letter."""
+    folded = {_folded(each): each for each in sorted(known, key=lambda each: sorted(each) != sorted(name))}
+    return folded.get(_folded(name)) or next(
+        (x for key, x in folded.items() if _one_edit_apart(_folded(name), key)), None
+    )
+
+
 def check_spelling(parameters: Iterable[str], unused_columns: list[str]) -> None:
     for name in parameters:
-        for column in unused_columns:
-            if _folded(name) == _folded(column) or _one_edit_apart(_folded(name), _folded(column)):
-                raise ModelError(
-                    f"{name!r} is no column, so it would be estimated as a parameter; did you mean the column "
-                    f"{column!r}? If it is a parameter, rename it, or give it a prior or a start"
-                )
+        if column := nearest(name, unused_columns):
+            raise ModelError(
+                f"{name!r} is no column, so it would be estimated as a parameter; did you mean the column "
+                f"{column!r}? If it is a parameter, rename it, or give it a prior or a start"
+            )

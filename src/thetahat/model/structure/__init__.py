@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache, cached_property, lru_cache, reduce
 from typing import Any
 
-from thetahat.algebra.axes import sum_terms
+from thetahat.algebra.axes import largest, smallest, sum_terms
 from thetahat.algebra.expr import (
     DATA,
     INFINITY,
@@ -31,7 +31,7 @@ from thetahat.algebra.expr import (
 )
 from thetahat.algebra.functions import guard
 from thetahat.algebra.limits import at_zero
-from thetahat.families.base import Family, Law
+from thetahat.families.base import Family, Law, Ranges
 from thetahat.families.classes import Classes
 from thetahat.model.jacobian import linear_in
 from thetahat.model.structure.bijectors import Bijector, bijector_of
@@ -78,7 +78,9 @@ class Structure(Declaration):
         # An optimiser can follow the end of a range, but stalls at a guard. Edition 1 found its estimates that way.
         rules = () if priors or self.signed else self.requirements
         domains = (within_requirements(*each, rules) for each in self.domains(bool(priors)).items())
-        found = [self._within_range(each) for each in map(bijector_of, self.symbols, domains, laws)]
+        found = [
+            self._within_range(x, self.covering | self.ranges) for x in map(bijector_of, self.symbols, domains, laws)
+        ]
         if sampled and in_order:
             found = list(map(self._in_order, found))
         # A sampler would find two mirror images of a folded parameter.
@@ -90,8 +92,16 @@ class Structure(Declaration):
             for x in found
         )
 
-    def _within_range(self, span: Bijector) -> Bijector:
-        if (ends := self.ranges.get(span.symbol)) is None:
+    @cached_property
+    def covering(self) -> Ranges:
+        """The ranges that keep one uncensored sample inside a support whose ends move."""
+        line, x = self.observations[0], self.observations[0].response.value
+        if not self.is_plain or line.response.censored or any(block.prior for block in self.blocks):
+            return {}
+        return line.law.covering(smallest(x), largest(x))
+
+    def _within_range(self, span: Bijector, ranges: Ranges) -> Bijector:
+        if (ends := ranges.get(span.symbol)) is None:
             return span
         # The moving ends lie inside those of a share or a correlation, but not inside any that a prior has set.
         lower = ends[0] if span.lower in (ends[0], -ONE) else larger(span.lower, ends[0])
@@ -108,7 +118,7 @@ class Structure(Declaration):
     def free_bijectors(self) -> tuple[Bijector, ...]:
         """The bijectors without the bounds that the data would set on an end of the support."""
         return tuple(
-            self._within_range(Bijector(each, constant(x.lower), constant(x.upper)))
+            self._within_range(Bijector(each, constant(x.lower), constant(x.upper)), self.ranges)
             for each, x in self.domains(False).items()
         )
 
@@ -217,7 +227,8 @@ class Structure(Declaration):
     def is_direct(self) -> bool:
         """Whether every parameter is, by itself, just one argument of a family."""
         filled = [expr for each in self.lines for _, expr in each.declared.slots() if expr.varying]
-        return sorted(map(id, filled)) == sorted(map(id, self.symbols)) and not self.summed
+        is_whole = not self.summed and all(each.law.log_given is ZERO for each in self.lines)
+        return sorted(map(id, filled)) == sorted(map(id, self.symbols)) and is_whole
 
     @cached_property
     def family(self) -> Family | None:

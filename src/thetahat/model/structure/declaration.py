@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import chain
 
 from thetahat.algebra.axes import MATVEC, AxisOp
+from thetahat.algebra.calls import calls_in
 from thetahat.algebra.expr import SYMBOL, Expr, Op, leaves, ordered
 from thetahat.errors import listing
 from thetahat.families.base import Law, Ranges, expressions_in
@@ -132,6 +133,11 @@ class Declaration:
     def operations_on_rows(self) -> set[Op]:
         """The operations in the `arguments` that are not elementwise, such as look-ups, products and lags."""
         return {expr.op for expr in ordered(self.arguments) if isinstance(expr.op, AxisOp)}
+
+    @cached_property
+    def calls(self) -> tuple[Expr, ...]:
+        """The calls of Python functions that could not be traced, and that a parameter enters."""
+        return calls_in((*self.arguments, *self.effect_arguments))
 
     def operands_of(self, *ops: Op) -> list[tuple[Expr, ...]]:
         """Return the two operands of each such operation in the `arguments`, in both orders."""

@@ -11,9 +11,8 @@ import numpy as np
 from thetahat.algebra.axes import GATHER
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate_all
-from thetahat.algebra.expr import SYMBOL, Expr, absolute, add, leaves, multiply, ordered, subtract
-from thetahat.algebra.functions import cos
-from thetahat.algebra.identity import Change, is_invariant
+from thetahat.algebra.expr import SYMBOL, Expr, add, leaves, multiply, ordered, subtract
+from thetahat.algebra.identity import EVEN, Change, is_invariant
 from thetahat.arrays import Array
 from thetahat.families.base import Law
 from thetahat.model.jacobian import linear_in
@@ -44,8 +43,8 @@ def unsigned(model: Declaration, with_priors: bool) -> tuple[Expr, ...]:
     """Return the parameters whose sign changes nothing, as in `sqrt(v + tau^2)`. They are taken to be positive."""
     exprs = _expressions(model, with_priors)
     parts = ordered(exprs)
-    # Anything that is even in a parameter holds its square, its size or its cosine.
-    even = [x for x in parts if x.op in (absolute, cos) or (x.op is multiply and len({*x.args}) == 1)]
+    # Anything that is even in a parameter holds its square, or an even function.
+    even = [x for x in parts if x.op in EVEN or (x.op is multiply and len({*x.args}) == 1)]
     folding = leaves(even, SYMBOL)
     slots = [slot for each in model.observations for slot in each.law.slots()]
     outside_scales = leaves([expr for argument, expr in slots if argument.role != "scale"], SYMBOL)

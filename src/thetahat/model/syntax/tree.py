@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 NAME = r"[^\W\d][\w.]*"
 WORDS = ("and", "or", "not")
@@ -97,6 +97,13 @@ class Call(Node):
     args: tuple[Node, ...] = ()
     keywords: tuple[tuple[str, Node], ...] = ()
     spelled: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonCall(Call):
+    """A call of a user's Python function. Its own name is empty, so that nothing else of that name is taken for it."""
+
+    function: Any
 
 
 @dataclass(frozen=True)
@@ -244,6 +251,7 @@ def show(node: Node, outer: int = 0, spelled: bool = False) -> str:
         case Call() if spelled and node.spelled:
             return node.spelled
         case Call(name, args, keywords):
+            name = node.function.name if isinstance(node, PythonCall) else name
             return f"{name}({', '.join([*map(show, args), *(f'{key}={show(value)}' for key, value in keywords)])})"
         case Operation((operator,), (operand,)):
             level = PREFIXES[operator]

@@ -28,10 +28,17 @@ def _spelled(value: Any) -> str:
     return repr(value) if isinstance(value, int | float | None) else getattr(value, "__name__", type(value).__name__)
 
 
+def _argument(name: str, value: Any) -> str:
+    """A result keeps only the names of its functions, and its covariance with its model."""
+    if name == "covariance":
+        return "matrix"
+    return "{" + ", ".join(f"{_spelled(x)}: {x}" for x in value) + "}" if name == "functions" else _spelled(value)
+
+
 def recipe(function: str, subject: Any, keywords: Mapping[str, Any]) -> Section:
     """Return the section with the call. `subject` is the model or the candidates, or None for a user's function."""
     first = ["log_density", "start"] if subject is None else ["data", _spelled(subject)]
-    arguments = [*first, *(f"{name}={_spelled(value)}" for name, value in keywords.items())]
+    arguments = [*first, *(f"{name}={_argument(name, value)}" for name, value in keywords.items())]
     call = f"th.{function}({', '.join(arguments)})"
     if len(call) > 90 or "\n" in call:
         call = f"th.{function}(\n" + "".join(f"    {each},\n" for each in arguments) + ")"
