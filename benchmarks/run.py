@@ -26,6 +26,7 @@ GROUPS = (
     "races",
     "latent",
     "labels",
+    "own_models",
     "batches",
     "answers",
     "processes",

@@ -118,7 +118,7 @@ class _StandIn(NDArrayOperatorsMixin):
             total: Any = 0 * args[1]
             for coefficient in args[0]:
                 total = total * args[1] + coefficient
-            return total  # type: ignore[no-any-return]
+            return total
         return self.trace.apply(function, args, keywords)
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:

@@ -152,10 +152,11 @@ def _draw(
         own[:] = np.rint(own)
     for law in (each.law for each in model.spec.observations if isinstance(each.law, Measured)):
         # The true values are taken to lie as the given ones do, unless their population is given too.
-        for each, population in zip(law.measurements, law.populations, strict=True):
-            for unknown, figure in zip(population, (np.mean, np.std), strict=True):
+        for reading, population in zip(law.measurements, law.populations, strict=True):
+            readings = model.column(reading.args[0])
+            for unknown, figure in zip(population, (readings.mean(), readings.std()), strict=True):
                 if unknown in model.slices and np.isnan(vector[model.slices[unknown]]).all():
-                    vector[model.slices[unknown]] = figure(model.column(each.args[0]))
+                    vector[model.slices[unknown]] = figure
     lacking = {p.name: None for p in parameters if p.prior is None and np.isnan(vector[model.slices[p.symbol]]).any()}
     if lacking:
         raise ModelError(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
 
 from thetahat.kernel.compiled.cells import constants
 from thetahat.kernel.compiled.code import Value, Variable, greater, lesser
@@ -133,7 +135,8 @@ def root_of_system(
             limits = [[0.01 * here[i] + 0.99 * end[i] for end in (lower, upper)] for i in places]
             trial = [lesser(greater(free[i], limits[i][0]), limits[i][1]) for i in places]
             now, then = (
-                sum((x[i] / scales[i]) * (x[i] / scales[i]) for i in places) for x in (step, steps(here, trial))
+                reduce(add, ((x[i] / scales[i]) * (x[i] / scales[i]) for i in places))
+                for x in (step, steps(here, trial))
             )
             is_held = _all([trial[i].equals(free[i]) for i in places]) ^ 1
             is_better = (then < now) | (is_held & _is_finite(then))

@@ -116,7 +116,7 @@ def _public(distribution: Any, method: str) -> Callable[..., Any]:
         return lambda *shapes: 1.0 * ~np.isnan(distribution.support(*shapes)[0])
     if method in "mvsk":
         return partial(distribution.stats, moments=method)
-    return getattr(distribution, method)  # type: ignore[no-any-return]
+    return getattr(distribution, method)
 
 
 @lru_cache(maxsize=4096)
@@ -149,7 +149,7 @@ class SciPyFamily(Family):
         if self.discrete or not {loc, scale}.isdisjoint(leaves(shapes, SYMBOL)):
             return {}
         # An end that some shapes put at infinity is left to the search, which turns back where the density is zero.
-        has_first, has_last = np.isfinite(_landmarks(type(self), self._fixed)[[0, -1]]).all(1)
+        has_first, has_last = (np.isfinite(x).all() for x in _landmarks(*self._kind)[[0, -1]])
         first, last, found = self._of("end 0"), self._of("end 1"), {}
         if scale.op is SYMBOL and not loc.varying:
             lower = (most - loc) / last if has_last and last.op is CONSTANT and last.label > 0 else ZERO
@@ -163,8 +163,9 @@ class SciPyFamily(Family):
         return {x: ends for x, ends in found.items() if ends not in ((ZERO, INFINITY), (MINUS_INFINITY, least))}
 
     @property
-    def _fixed(self) -> tuple[float | None, ...]:
-        return tuple(x.label if x.op is CONSTANT else None for x in self.parts())
+    def _kind(self) -> tuple[Any, tuple[float | None, ...]]:
+        """The class, and the arguments that are fixed."""
+        return type(self), tuple(x.label if x.op is CONSTANT else None for x in self.parts())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (self.distribution, self.name.removeprefix(PREFIX), self.parts())
@@ -242,7 +243,7 @@ class SciPyFamily(Family):
     def restart_guesses(self, sample: Sample) -> list[tuple[Any, ...]]:
         """Return the likeliest of many shapes, each with the location and the scale that suit it."""
         values = np.stack([sample.min, *map(sample.quantile, _JUDGED[1:-1]), sample.max], 1)
-        return list(map(tuple, _starts(type(self), self._fixed, values.tobytes())))
+        return list(map(tuple, _starts(*self._kind, values.tobytes())))
 
 
 def _rebuilt(distribution: Any, name: str, parts: tuple[Expr, ...]) -> Family:
@@ -250,7 +251,7 @@ def _rebuilt(distribution: Any, name: str, parts: tuple[Expr, ...]) -> Family:
 
 
 @lru_cache(maxsize=256)
-def _shapes(family: type[SciPyFamily], fixed: tuple[float | None, ...]) -> Array:
+def _shapes(family: Any, fixed: tuple[float | None, ...]) -> Array:
     """Return legal shapes to try, with a row for each shape."""
 
     def tried(argument: Argument) -> Array:
@@ -267,7 +268,7 @@ def _shapes(family: type[SciPyFamily], fixed: tuple[float | None, ...]) -> Array
 
 
 @lru_cache(maxsize=256)
-def _landmarks(family: type[SciPyFamily], fixed: tuple[float | None, ...]) -> Array:
+def _landmarks(family: Any, fixed: tuple[float | None, ...]) -> Array:
     """Return for each of the `_shapes` the ends of the support and rough quartiles, from the density on a grid."""
     shapes, steps = _shapes(family, fixed)[:, :, None], np.linspace(-1, 1, 241)
     lower, upper = (x + np.zeros((shapes.shape[1], 1)) for x in _quietly(family.distribution.support, *shapes))
@@ -293,7 +294,7 @@ def _log_densities(method: Callable[..., Any], x: Array, shapes: Array) -> Array
 
 @lru_cache(maxsize=8)
 @np.errstate(all="ignore")
-def _starts(family: type[SciPyFamily], fixed: tuple[float | None, ...], quantiles: bytes) -> Array:
+def _starts(family: Any, fixed: tuple[float | None, ...], quantiles: bytes) -> Array:
     """Return the shape (starts, arguments, series), from each series' `_JUDGED` quantiles."""
     x, shapes = np.frombuffer(quantiles).reshape(-1, 1, len(_JUDGED)), _shapes(family, fixed)
     if family.discrete:

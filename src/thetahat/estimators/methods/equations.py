@@ -79,7 +79,7 @@ class Equations:
         counts = model.column(line.seen * (model.counts or ONE))
         (mean, variance, *higher), is_used = (x for x, _ in pairs), (counts > 0) & (pairs[1][0] != 0)
         e, sd = model.column(line.value) - mean, np.sqrt(variance)
-        third, fourth = (*higher, 0, 0)[:2]
+        third, fourth = (*higher, 0 * mean, 0 * mean)[:2]
         residuals = [e, e * e * inflation[:, None] - variance]
         if depth > 2:
             residuals += [
@@ -137,7 +137,7 @@ class Equations:
 
     @property
     def rows(self) -> Array:
-        return np.add.reduce([self.model.size_of(each) for each in self.model.spec.observations])  # type: ignore[no-any-return]
+        return np.add.reduce([self.model.size_of(each) for each in self.model.spec.observations])
 
     def _allows(self, points: Array) -> Array:
         model, allowed = self.model, np.ones(len(points), bool)

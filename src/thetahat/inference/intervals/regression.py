@@ -161,7 +161,8 @@ def statistics(solution: Solution) -> dict[str, float]:
     if "statistics" not in solution.memo:
         law, y, df = observation.law, observation.response.value, solution.n - count
         if isinstance(law, Measured):
-            found = _of_distances(solution, *(law.linearised(y) or (y, None)), df)
+            residual, errors = law.linearised(y) or (y, None)
+            found = _of_distances(solution, residual, errors, df)
         elif observation.marginal:
             found = _of_distances(solution, y, law, df)
         elif (normal := law.normalised(y)) is not None:

@@ -88,8 +88,10 @@ class _Reader:
         self.smooths = Smooths(facts)
         self.processes = GaussianProcesses(facts, frozenset([*named, *source.started]))
         self.measurements = Measurements()
-        forms = {"linear": self.predictors, "s": self.smooths, "gp": self.processes, "measured": self.measurements}
-        self.scope = Scope(dict(columns), forms)
+        self.scope = Scope(
+            dict(columns),
+            {"linear": self.predictors, "s": self.smooths, "gp": self.processes, "measured": self.measurements},
+        )
         self.scope.indexes = {x.name: x for x in nodes if isinstance(x, Index) and isinstance(x.index, Name)}
         for column, _ in facts.levels:
             self.scope.codes(column)

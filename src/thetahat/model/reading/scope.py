@@ -135,7 +135,7 @@ class Scope:
             case Index():
                 return self._index(node)
             case PythonCall():
-                return node.function(node, self.expression)  # type: ignore[no-any-return]
+                return node.function(node, self.expression)
             case Linear() if "linear" in self.forms:
                 return self.forms["linear"](self, node)
             case Call(name) if name in self.forms:
