@@ -61,16 +61,8 @@ class Problem:
                 data["y"], params, x=data["x"], method="leastsq" if has_start else "differential_evolution"
             )
 
-        def loglik(result):
-            return normal_loglik(np.asarray(result.residuals("response")))
-
-        ours = thetahat(
-            self.text,
-            loglik,
-            functions={"f": self.function},
-            method="least_squares",
-            start=start if has_start else None,
-        )
+        options = {"functions": {"f": self.function}, "start": start if has_start else None}
+        ours = thetahat(self.text, method="least_squares", **options)
         return Race(self.draw, ours, Contestant(fit, lambda result, _: normal_loglik(result.residual)))()
 
     def posterior(self):
@@ -99,4 +91,4 @@ PROBLEMS = {
 for name, problem in PROBLEMS.items():
     case(f"{name}, from a start", "lmfit", 1)(partial(problem.race, True))
     case(f"{name}, no start", "lmfit, differential evolution", 3)(partial(problem.race, False))
-    case(f"{name}, posterior", "emcee", 10, "ESS/s")(problem.posterior)
+    case(f"{name}, posterior", "emcee", 10, "draws/s")(problem.posterior)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, SupportsIndex
@@ -18,6 +18,14 @@ from thetahat.algebra.external import External, agree, external_of
 from thetahat.arrays import Array
 
 _CALL = 15_000  # A judgement of a call that takes one point, in rows of a usual density: some tens of microseconds.
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """A solver inside a function warns at the far points of a search. After its warning, odeint returns rubbish."""
+    with warnings.catch_warnings(action="ignore"):
+        warnings.filterwarnings("error", ".*Run with full_output")
+        yield
 
 
 @dataclass(frozen=True)
@@ -69,8 +77,7 @@ class Route:
 
     def __call__(self, *arrays: Array) -> Array:
         given, shape = by_point(arrays)
-        # A solver inside the function warns at the far points that a search tries.
-        with warnings.catch_warnings(action="ignore"):
+        with _quietly():
             found = self._by_level(given[:-1], given[-1][0]) if self.of_levels else self._on(self.external, given)
         return found.reshape(shape)
 
@@ -86,7 +93,7 @@ class Route:
             rows = np.flatnonzero(given[-1][0] == given[-1][0, 0])
             pairs = zip(given, self.of_levels, strict=False)
             given = [x[:, rows[: 1 if mark else None]] if x.shape[1] > 1 else x for x, mark in pairs]
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with _quietly(), np.errstate(all="ignore"):
             self.external.check(given, by_row=self.by_row, is_doubtful=is_doubtful)
 
 

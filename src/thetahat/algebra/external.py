@@ -75,7 +75,7 @@ class External:
                 return None
             self._faults += 1
             is_hopeless = self._faults % _PATIENCE == 0 and self._sound is None
-            if is_strict or is_hopeless or type(error) not in _UNDEFINED:
+            if is_strict or is_hopeless or not (type(error) in _UNDEFINED or isinstance(error, Warning)):
                 spelled = ", ".join("column" if np.ndim(x) else f"{x:.6g}" for x in self._filled(args))
                 error.add_note(f"{_NOTE}{self.name}({spelled}).")
                 raise
