@@ -6,8 +6,8 @@ from unittest.mock import patch
 
 import pytest
 
+from thetahat.algebra.library import FUNCTIONS
 from thetahat.families import FAMILIES
-from thetahat.model.reading.scope import FUNCTIONS
 from thetahat.samplers.registry import SAMPLERS
 
 ROOT = Path(__file__).parents[1]

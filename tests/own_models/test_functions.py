@@ -209,3 +209,18 @@ def test_nist_problems_from_the_far_start(shared):
             model = f"{known['model']['response']} ~ normal(f({names}), sd)"
             fit = th.fit(data, model, functions={"f": f}, start=start, method="least_squares")
             assert {name: fit.params[name] for name in start} == pytest.approx(truth, rel=1e-6), folder.name
+
+
+def test_a_function_whose_rows_depend_on_each_other_is_not_asked_for_rows_out_of_context():
+    def total(x, rate):
+        return np.cumsum(np.exp(-rate * x))
+
+    x = np.arange(20.0)
+    data = {"x": x, "y": np.random.default_rng(8).normal(total(x, 0.2), 0.1)}
+    fit = th.fit(data, "y ~ normal(f(x, k), sd)", functions={"f": total})
+    longer = np.arange(30.0)
+    assert list(fit.predict({"x": longer})["estimate"]) == pytest.approx(total(longer, fit.params["k"]))
+    assert max(line.get_ydata().max() for line in fit.plot().axes[0].lines) < data["y"].max() + 1
+    for ask in (lambda: fit.predict({"x": [5, 6]}), lambda: fit.quantile(0.5, at={"x": 5})):
+        with pytest.raises(th.Error, match="depends on the others"):
+            ask()

@@ -35,6 +35,7 @@ from thetahat.inference.questions.undefined import (
     EXPLODES,
     UndefinedError,
 )
+from thetahat.inference.questions.whole_columns import check_new_rows
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
@@ -227,6 +228,7 @@ def predict(
     if new_data is not None and not isinstance(new_data, Integral):
         new_data, absent = with_absent_groups(solution.model, as_new_rows(solution.model, new_data))
         averaged = absent * (kind == "mean")
+        check_new_rows(solution, new_data)
     if spec.dynamics.is_ordered:
         solution = on_a_settled_grid(solution, new_data)
     if by_class and kind != "mean" and not all(are_numbers(each.labels) for each in spec.classes.values()):

@@ -26,6 +26,7 @@ from thetahat.inference.questions.covariates import At, as_rows, columns_of, rea
 from thetahat.inference.questions.expressions import coefficients, read_expression
 from thetahat.inference.questions.fitted import Fitted, arguments_of, choose_response
 from thetahat.inference.questions.undefined import UndefinedError, check_defined, describe
+from thetahat.inference.questions.whole_columns import check_new_rows
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import Model
@@ -85,6 +86,8 @@ def _answerer(
         assert drawn.draws is not None
         return drawn, drawn.draws, partial(over_population, drawn, drawn.draws, notes=())
     given = {name: x for name, x in (at or {}).items() if name in model.spec.columns}
+    if given and model.structure.calls:
+        check_new_rows(solution, as_rows(given))
     if given and model.structure.effects:
         model = (solution := with_new_times(solution, table := as_rows(given))).model
         if any(each.max() >= 0 for each in new_codes(model, table).values()):

@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import product
 
+from thetahat.algebra.library import FUNCTIONS
 from thetahat.errors import ModelError, unknown
 from thetahat.messages import message
-from thetahat.model.reading.scope import FUNCTIONS, unknown_function
+from thetahat.model.reading.scope import unknown_function
 from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, Text, excerpt, names_in, show, with_children
 
 MAX_TERMS = 10_000  # The covariance of so many coefficients takes 800 MB.

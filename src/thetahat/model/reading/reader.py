@@ -8,6 +8,7 @@ from itertools import filterfalse
 
 from thetahat.algebra.axes import gather
 from thetahat.algebra.expr import SYMBOL, Expr, leaves
+from thetahat.algebra.library import FUNCTIONS
 from thetahat.errors import DataError, ModelError, listing, unknown
 from thetahat.families import FAMILIES, OTHER_LAWS
 from thetahat.families.base import Cell, expressions_in
@@ -28,7 +29,7 @@ from thetahat.model.observation import Joint, Observation, Response, chained, in
 from thetahat.model.reading.implicit import ImplicitEquations, is_implicit
 from thetahat.model.reading.laws import LABELLED, WRAPPERS, LawReader, is_law
 from thetahat.model.reading.measured import Measurements
-from thetahat.model.reading.scope import CONSTANTS, FUNCTIONS, Scope
+from thetahat.model.reading.scope import CONSTANTS, Scope
 from thetahat.model.reading.typos import check_spelling
 from thetahat.model.spec import Kinds, ModelSource, ModelSpec, Parameter, Requirement
 from thetahat.model.syntax.parser import parse

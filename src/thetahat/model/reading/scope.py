@@ -13,7 +13,7 @@ from typing import Protocol
 
 from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather, length, sum_over
 from thetahat.algebra.expr import DATA, AxisError, Expr, constant, equal, leaves, ordered, substitute, symbol
-from thetahat.algebra.library import FUNCTIONS as FUNCTIONS
+from thetahat.algebra.library import FUNCTIONS
 from thetahat.errors import ModelError, unknown
 from thetahat.model.data.inputs import CROSSED, ROWS, Codes, Indicator, Input, Level, Limits, Numbers, Slots
 from thetahat.model.reading.typos import nearest

@@ -11,13 +11,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
+from thetahat.algebra.library import FUNCTIONS
 from thetahat.errors import ModelError
 from thetahat.families.vectors import VECTORS
 from thetahat.model.data.classes import CLASS_LAWS, Seen
 from thetahat.model.reading.classes import ClassSpeller
 from thetahat.model.reading.laws import LABELLED, WRAPPERS, find_family, is_law, match_arguments
 from thetahat.model.reading.naming import Namer, is_whole_vector, sized
-from thetahat.model.reading.scope import FUNCTIONS
 from thetahat.model.spec import ModelSource
 from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import (

@@ -14,6 +14,7 @@ from thetahat.errors import ModelError, unknown
 from thetahat.inference.prediction.continuation import responses_of
 from thetahat.inference.questions.covariates import columns_of
 from thetahat.inference.questions.fitted import arguments_of
+from thetahat.inference.questions.whole_columns import mixing_calls
 from thetahat.messages import message
 from thetahat.model.data.inputs import Codes, Indicator
 from thetahat.model.latent.timeline import Timeline
@@ -110,7 +111,9 @@ class View:
         x = time if x is None and time in names and time not in (by, *given) else x
         if (time := _time_of_states(observed)) and x in (None, time) and by is None and not given:
             return cls._along_rows(observed, time if model.table.kind(time) == "number" else None)
-        if looks_back(observed) or not names:
+        if is_tied := bool(mixing_calls(observed.subject.solution)):
+            x = x or next((name for name in names if model.table.kind(name) == "number"), None)
+        if looks_back(observed) or is_tied or not names:
             if by is not None or given:
                 raise ModelError(message("this model is drawn along its own rows, so it takes neither `by` nor {at}"))
             return cls._along_rows(observed, x)
