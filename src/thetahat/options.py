@@ -99,8 +99,13 @@ _TEXT = Type("text", _is_text)
 _TYPES = {
     name: each
     for names, each in {
-        "robust vectorized discrete keep_draws gof anova states": Type("True or False", _is_flag, bool),
+        "vectorized discrete keep_draws gof anova states": Type("True or False", _is_flag, bool),
         "resamples lags plot.bins predictive.draws": Type("a whole number", _is_whole, int),
+        "robust": Type(
+            'True, False, or "HC0" to "HC3"',
+            lambda x: _is_flag(x) or x in ("HC0", "HC1", "HC2", "HC3"),
+            lambda x: x if _is_text(x) else bool(x),
+        ),
         "ddof": _whole(0, 1),
         "ahead": _whole(0, 100_000),
         # The upper limits only catch a mistyped number, before it exhausts the memory.
@@ -111,20 +116,22 @@ _TYPES = {
         "warmup": _whole(0, 100_000_000),
         "threads": _whole(1, 4096),
         "n": _whole(1, 500_000_000),
-        "threshold": FINITE,
+        "threshold given": FINITE,
+        "above": _LEVEL._replace(wanted="a probability between 0 and 1, such as 0.99"),
+        "side": Type('"lower" or "upper"', lambda x: x in ("lower", "upper")),
         "per_year years": Type("positive and finite", lambda x: _is_finite(x) and x > 0, float),
         "level": _LEVEL,
-        "p period x quantile return_level cdf sf": _NUMBERS,
+        "p period x quantile return_level cdf sf hazard": _NUMBERS,
         "span": _NUMBERS._replace(wanted="two numbers in rising order, such as (3, 7)"),
         "method column family link series counts missing where backend device search sampler response": _TEXT,
-        "of kind interval predict_kind paper plot.x": _TEXT,
+        "weights of kind interval predict_kind paper plot.x": _TEXT,
         "plot.response": Type("a response, or the number of its line", _either(_is_text, _is_whole)),
         "subjects": Type("a level or a list of levels", _one_or_many(_either(_is_text, _is_real))),
         "plot.by": _TEXT._replace(wanted="the name of one covariate"),
         "name": _TEXT._replace(wanted='the name of a parameter or an expression, such as "a/b"'),
         "expression": _TEXT._replace(wanted='an expression in x as text, such as "min(x, 1e6)"'),
         "expect": _NAMES._replace(wanted='an expression in x as text, such as "min(x, 1e6)", or a list of them'),
-        "methods names parameter parameters": _NAMES,
+        "methods names parameter parameters ask cluster": _NAMES,
         "by": _NAMES._replace(wanted=message("a column or a list of columns, as in {by}", by=["site", "season"])),
         "families": Type(
             'one or more families or model texts, such as ["gamma", "weibull"]',

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from thetahat.algebra.expr import ZERO, symbol
+from thetahat.algebra.expr import MINUS_INFINITY, ZERO, symbol
 from thetahat.api.fitting import attempts, check_options, many_series, solve
 from thetahat.api.request import Request
 from thetahat.errors import DataError, Error, ModelError, listing
@@ -67,6 +67,8 @@ def rank(
     """
     if options.pop("method", None) not in (None, MLE.name):
         raise ModelError("rank compares maximum likelihoods, so it takes no other method; refit the best with fit")
+    if options.get("weights"):
+        raise ModelError(message("AICc needs a likelihood, and {weights:bare} leave none; frequencies are {counts}"))
     request = Request.of("normal", options)
     response = response or ("between(lower, upper)" if type(data).__name__ == "CensoredData" else None)
     check_options(request, [MLE])
@@ -158,9 +160,7 @@ def _about(request: Request, model: Any, response: str | None) -> Request:
     if response is None or "~" in (text := request.text):
         return request
     if "~" in response and _SLOT not in response:
-        raise ModelError(
-            must_be("response", 'a left side, or a line with ... for the family: "x ~ truncated(..., 5)"', response)
-        )
+        return replace(request, text=response, keywords=request.keywords | {"family": text})
     return replace(request, text=response.replace(_SLOT, text) if _SLOT in response else f"{response} ~ {text}")
 
 
@@ -209,6 +209,13 @@ def _suits(family: type[Family], discrete: bool, probe: Model) -> bool:
         return False
     law, observation = _free(family), probe.spec.observations[0]
     if (observation.response.censored or isinstance(observation.law, Truncated)) and not law.has_tails:
+        return False
+    if law.log_never() is not MINUS_INFINITY:
+        return False
+    # A formula would move an end of the support row by row, and lifetimes are positive.
+    if any(expr.axis for _, expr in observation.law.slots()) and (
+        any(end.varying for end in law.support()) or (observation.response.event and law.support()[0] is not ZERO)
+    ):
         return False
     # Excesses over a threshold start at zero.
     return probe.exceedances is None or law.support()[0] is ZERO

@@ -22,7 +22,7 @@ from thetahat.model.reading.functions import PythonFunction, functions_from, is_
 from thetahat.model.spec import ModelSource, ModelSpec
 from thetahat.tables import READ_OPTIONS, Table, as_table
 
-_SOURCE = ("priors", "fixed", "column", "threshold", "family", "link", "series")
+_SOURCE = ("priors", "fixed", "column", "threshold", "family", "link", "series", "weights")
 _ROWS = tuple(field.name for field in fields(RowOptions))
 _METHOD = tuple(field.name for field in fields(Options) if field.name not in ("equal_widths", "streams"))
 BATCH_KEYWORDS = ("by", "axis", "client", "keep_draws")
@@ -82,6 +82,8 @@ class Request:
             raise ModelError(unknown("device", device, ["cpu", "gpu"]))
         if device == "gpu" and given.setdefault("backend", "gpu") != "gpu":
             raise ModelError(message("{device} has a back end of its own; leave out {backend}", device="gpu"))
+        if "weights" in given and ("counts" in given or "covariance" in given or "axis" in given):
+            raise ModelError(message("{weights:bare} cannot go with {counts:bare}, {covariance:bare} or {axis:bare}"))
         if "seed" not in given:
             given["seed"] = secrets.randbelow(2**31)
         batch = {name: given.pop(name) for name in BATCH_KEYWORDS if name in given}
@@ -121,7 +123,11 @@ class Request:
 
     def source(self, reserved: tuple[str, ...] = (), started: tuple[str, ...] = ()) -> ModelSource:
         given: Any = {name: tuple(x.items()) if isinstance(x, dict) else x for name, x in self._some(_SOURCE).items()}
-        reserved = (*reserved, *self._some(("counts", "series")).values(), *[MATRIX_ROW] * bool(self.covariance))
+        reserved = (
+            *reserved,
+            *self._some(("counts", "weights", "series")).values(),
+            *[MATRIX_ROW] * bool(self.covariance),
+        )
         started = (*started, *self.keywords.get("start", ()))
         return ModelSource(
             self.text, **given, reserved=reserved, started=started, functions=self.functions, covariance=self.covariance
@@ -129,7 +135,7 @@ class Request:
 
     @property
     def rows(self) -> RowOptions:
-        return RowOptions(**self._some(_ROWS))
+        return RowOptions(**{"counts": self.keywords.get("weights"), **self._some(_ROWS)})
 
     @property
     def options(self) -> Options:

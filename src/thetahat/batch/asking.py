@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.answer import Answer, answer
 from thetahat.inference.intervals.interval import FIGURES
 from thetahat.inference.questions import queries
-from thetahat.inference.questions.covariates import At, read_at
+from thetahat.inference.questions.question import Question as Asked
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 
@@ -48,36 +48,20 @@ def _notes(solutions: list[Solution], answers: list[Answer], unusual: Array) -> 
 
 @dataclass(frozen=True)
 class BatchQuery:
-    """A question for a stack of series: "interval", with a name or None as argument, or one of `queries.ask`."""
+    """A question for a stack of series."""
 
-    question: str
-    argument: Any
-    level: float
-    kind: str | None
-    at: At
+    asked: Asked
 
     def __call__(self, model: Model, solutions: list[Solution]) -> Reply:
-        first = solutions[0]
-        elements: Sequence[str] | None = None
-        notes: tuple[str, ...] = ()
-        if self.question != "interval":
-            quantity, _, notes = queries.question_of(model, solutions, self.question, self.argument, self.at)
-            quantities = [quantity]
-        elif self.argument is None:
-            read_at(model, [], self.at)
-            quantities, elements = queries.reported(first), first.names
-        else:
-            quantity, elements = queries.named(first, self.argument, self.at)
-            quantities = [quantity]
-        answers = [answer(model, solutions, each, self.level, self.kind) for each in quantities]
+        posed = queries.posed(model, solutions, self.asked)
+        answers = [self.asked.answered(partial(answer, model, solutions, each)) for each in posed.quantities]
         values = np.concatenate([np.stack([getattr(x, name) for name in FIGURES], axis=2) for x in answers], axis=1)
         by_wald = [np.zeros(x.se.shape, bool) if x.by_wald is None else x.by_wald for x in answers]
         kinds = np.concatenate([np.where(flags, "wald", x.kind) for flags, x in zip(by_wald, answers, strict=True)], 1)
         unusual = ~np.isfinite(values).all((1, 2)) | np.concatenate(by_wald, axis=1).any(1) | (len(solutions) == 1)
-        meanings = [() if self.question == "interval" else queries.meaning_of(x, self.question) for x in solutions]
-        pairs = zip(_notes(solutions, answers, unusual), meanings, strict=True)
-        texts = [" ".join((*own, *notes, *meaning)) for own, meaning in pairs]
-        return Reply(elements or range(quantities[0].size), values, kinds, np.array(texts, object))
+        pairs = zip(_notes(solutions, answers, unusual), map(posed.meanings, solutions), strict=True)
+        texts = [" ".join((*own, *meaning)) for own, meaning in pairs]
+        return Reply(posed.labels or range(posed.quantities[0].size), values, kinds, np.array(texts, object))
 
 
 def standard_errors(model: Model, solutions: list[Solution]) -> Reply:

@@ -249,9 +249,9 @@ class Batch:
     @cached_property
     def errors(self) -> Array:
         """The standard errors, of shape (series, names)."""
-        if not self.needs_bootstrap:
+        if not (self.needs_bootstrap or self.job.source.weights):
             return self.by_name("se")
-        answers = self.ask("Bootstrapping", standard_errors)
+        answers = self.ask("Bootstrapping" if self.needs_bootstrap else "Querying", standard_errors)
         return answers.values[:, [answers.elements.index(name) for name in self.names], 0]
 
     def solution(self, position: int) -> Solution:

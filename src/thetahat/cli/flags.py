@@ -77,6 +77,7 @@ source = together(
 rows = together(
     flag("Data", "--column", "COLUMN", "The column that a bare family describes."),
     flag("Data", "--counts", "COLUMN", "How often each row occurred."),
+    flag("Data", "--weights", "COLUMN", "Sampling weights, which give sandwich errors."),
     flag("Data", "--covariance", "FILE", "The errors' known covariance, as a matrix.", callback=values.matrix),
     flag("Data", "--where", "CONDITION", 'Use only these rows, such as "year >= 1950".'),
     flag("Data", "--missing", "error|drop", "What to do about rows with a missing value. [default: error]"),
@@ -141,6 +142,11 @@ questions = together(
     flag("Queries", "--return-level", "PERIOD", "The value exceeded once in this period.", values.numbers),
     flag("Queries", "--cdf", "X", "The probability of a value at or below X.", values.numbers),
     flag("Queries", "--sf", "X", "The probability of a value above X.", values.numbers),
+    flag("Queries", "--hazard", "X", "The rate of events at X, among those that reach it.", values.numbers),
+    flag(
+        "Queries", "--ask", "EXPRESSION", 'Any expression in parameters and queries: "sf(9, given=5)".', multiple=True
+    ),
+    flag("Queries", "--side", "lower|upper", "Give one-sided bounds.", type=click.Choice(("lower", "upper"))),
     flag("Queries", "--expect", "EXPRESSION", 'The mean of an expression in x, as "min(x, 1e6)".', multiple=True),
     flag("Queries", "--at", "COLUMN=VALUE", "Where to answer, such as year=2030,2050.", values.cells_by_name),
     flag("Queries", "--level", "P", "Of the intervals. [default: 0.95]", default=0.95, callback=values.probability),

@@ -7,12 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.algebra.calls import Called
-from thetahat.errors import DataError
+from thetahat.errors import DataError, NotApplicableError
 from thetahat.estimators.base import Options
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.estimators.strategies import Estimator
 from thetahat.model.bound import Model
 from thetahat.model.formulas.smooths import with_sizes
+
+_NEEDS_EQUATIONS = "sampling weights need mle, or the moments or least squares of a regression, with no group effects"
 
 
 def _check_calls(model: Model, found: Estimates) -> None:
@@ -29,7 +31,11 @@ def _check_calls(model: Model, found: Estimates) -> None:
 
 def estimate_stack(model: Model, estimator: Estimator, options: Options) -> Estimates:
     """Estimate series that have enough variety, on the model's discretisation as it stands."""
+    if model.spec.source.weights and (model.structure.effects or estimator.uses_priors or estimator.name == "reml"):
+        raise NotApplicableError(_NEEDS_EQUATIONS)
     found = estimator.run(model, options)
+    if model.spec.source.weights and found.having("ok").any() and found[0].covariance is None:
+        raise NotApplicableError(_NEEDS_EQUATIONS)
     _check_calls(model, found)
     if model.spec.dynamics.before_solving and not model.spec.dynamics.time:
         from thetahat.estimators.refinement import note_first_spreads

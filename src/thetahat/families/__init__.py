@@ -78,7 +78,7 @@ _SPELLINGS = {
 ALIASES: dict[str, str] = {alias: name for name, aliases in _SPELLINGS.items() for alias in aliases.split()}
 # The distributions that model text reads in a way of their own.
 OTHER_LAWS = (
-    *("truncated", "mixture", "zero_inflated", "density", "hmm", "ordinal", "categorical"),
+    *("truncated", "mixture", "zero_inflated", "density", "hmm", "ordinal", "categorical", "cure", "first_of"),
     *("mvnormal", "mvt", "dirichlet", "multinomial", "dirichlet_multinomial", "lkj", "horseshoe"),
 )
 _BUILT_IN = frozenset({*FAMILIES, *ALIASES})

@@ -206,6 +206,10 @@ class Law:
         """Return log P(X > x)."""
         return log1mexp(self.log_cdf(x))
 
+    def log_never(self) -> Expr:
+        """Return the log-probability of an infinite value, as for a unit that never fails. `log_sf` includes it."""
+        return MINUS_INFINITY
+
     @property
     def has_tails(self) -> bool:
         declared = type(self).log_cdf is not Law.log_cdf or type(self).log_sf is not Law.log_sf

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from thetahat.algebra.expr import Expr, exp, log, log1p
-from thetahat.algebra.functions import expm1
+from thetahat.algebra.expr import Expr, exp, log, log1p, where
+from thetahat.algebra.functions import expm1, expm1_over, log1p_over
 from thetahat.families.base import Argument, Family, Law, Limit
 from thetahat.families.extreme import Gumbel, GumbelMin
 from thetahat.families.gamma import Exponential
@@ -131,3 +131,31 @@ class Gompertz(Positive, Transformed):
         # A tight sample is a Gumbel of minima; the scale grows without bound as the spread nears an exponential's.
         scale = np.maximum(0.78 * sample.sd / np.maximum(1 - sample.sd / sample.mean, 0.05), sample.max / 500)
         return 1 / sample.average(np.expm1(sample.values / scale[:, None])), scale
+
+
+class GompertzHazard(Positive, Family):
+    """Hazard rate·exp(shape·x); x >= 0. If it falls, the share exp(rate/shape) never fails."""
+
+    name = "gompertz_hazard"
+    shape = Argument("shape")
+    rate = Argument("scale", lower=0, power=-1)
+    includes_ends = (True, False)
+    in_r = "flexsurv::dgompertz(shape, rate)"
+
+    def log_sf(self, x: Expr) -> Expr:
+        return -self.rate * expm1_over(x, self.shape)
+
+    def log_density(self, x: Expr) -> Expr:
+        return log(self.rate) + self.shape * x + self.log_sf(x)
+
+    def log_never(self) -> Expr:
+        return where(self.shape < 0, self.rate / self.shape, -math.inf)
+
+    def quantile(self, p: Expr) -> Expr:
+        steady = -log1p(-p) / self.rate
+        return where(self.shape * steady > -1, log1p_over(steady, self.shape), math.inf)
+
+    @staticmethod
+    def start(sample: Sample) -> tuple[Any, ...]:
+        shape, scale = Gompertz.start(sample)
+        return 1 / scale, shape / scale

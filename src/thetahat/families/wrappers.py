@@ -129,6 +129,10 @@ class Truncated(Law):
     def log_sf(self, x: Expr) -> Expr:
         return support.log_mass(self.law, x, self.upper) - self.log_normaliser()
 
+    def log_never(self) -> Expr:
+        own = self.law.log_never()
+        return own - self.log_normaliser() if self.upper is INFINITY and own is not MINUS_INFINITY else MINUS_INFINITY
+
     @property
     def has_mean(self) -> bool:  # type: ignore[override]
         return self.law.has_mean or (self.support()[0] is not MINUS_INFINITY and self.upper is not INFINITY)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.errors import NotApplicableError
 from thetahat.estimators.base import Options, loglik_at
 from thetahat.estimators.estimates import Estimate
 from thetahat.estimators.strategies import Estimator
@@ -49,7 +50,7 @@ class Solution:
 
     @property
     def n(self) -> float:
-        size = float(self.model.sizes[0])
+        size = round(float(self.model.sizes[0]), 9)
         return int(size) if size.is_integer() else size
 
     @property
@@ -61,6 +62,12 @@ class Solution:
     def rate_of_values(self) -> float:
         """How many values of the distribution there are in a year, or else in a row."""
         return (self.per_year or 1.0) * (self.model.exceedances.share if self.model.exceedances else 1)
+
+    def refuse_weights(self, wanted: str) -> None:
+        if self.model.spec.source.weights:
+            raise NotApplicableError(
+                f"{wanted} needs a likelihood, and sampling weights leave none; use Wald intervals, or anova"
+            )
 
     def some_points(self, count: int) -> Array:
         """Return evenly spaced draws, or else copies of the estimate, with shape (count, 1, dimension)."""
@@ -85,8 +92,8 @@ class Solution:
 
     @property
     def free_parameters(self) -> float:
-        """How many parameters the information criteria count; NaN if `loglik` is conditional on group effects."""
-        if self.model.structure.effects and self.estimate.run is not None:
+        """How many parameters the information criteria count; NaN if `loglik` is weighted, or given the effects."""
+        if (self.model.structure.effects and self.estimate.run is not None) or self.model.spec.source.weights:
             return math.nan
         parts = [self.model.slices[p.symbol] for p in self.model.spec.parameters if not (p.latent or p.is_discrete)]
         return sum(part.stop - part.start for part in parts)

@@ -13,7 +13,7 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError, printable
 from thetahat.inference.intervals.answer import choose_kind, degrees_of_freedom, quick_kind
 from thetahat.inference.intervals.interval import FIGURES, percent
-from thetahat.inference.intervals.regression import sandwich
+from thetahat.inference.intervals.sandwich import sandwich
 from thetahat.inference.questions.expressions import coefficients
 from thetahat.inference.questions.queries import every_answer, of_parameters
 from thetahat.inference.solution import Solution
@@ -72,19 +72,25 @@ def _diagnostics(solution: Solution) -> dict[str, Array]:
 
 
 def summarise(
-    solution: Solution, *, level: float = 0.95, kind: str | None = None, robust: bool = False, quick: bool = False
+    solution: Solution,
+    *,
+    level: float = 0.95,
+    kind: str | None = None,
+    robust: bool | str = False,
+    cluster: tuple[str, ...] = (),
+    quick: bool = False,
 ) -> Summary:
     """Return the table of a fit. `quick` is for printing: it takes Wald intervals where profiles would be slow."""
-    memo, key = solution.memo, ("summary", level, kind and choose_kind(solution, kind), robust, quick)
+    memo, key = solution.memo, ("summary", level, kind and choose_kind(solution, kind), robust, cluster, quick)
     if key in memo:
         return memo[key]
     notes: tuple[str, ...] = ()
-    if robust:
+    if robust or cluster or solution.model.spec.source.weights:
         if kind not in (None, "wald"):
             raise ModelError(message("robust standard errors go with {kind}, not {}", repr(kind), kind="wald"))
-        covariance, name = sandwich(solution)
-        solution = replace(solution, estimate=replace(solution.estimate, covariance=covariance), memo={})
-        kind, notes = "wald", (f"The standard errors are robust ({name}).",)
+        own = sandwich(solution, robust if isinstance(robust, str) else None, cluster)
+        solution = replace(solution, estimate=replace(solution.estimate, df=own.df), memo={"sandwich": own})
+        kind, notes = "wald", (f"The standard errors are {own.name}.",)
     quick = quick and kind is None
     found = every_answer(solution, level, quick_kind(solution, len(solution.names)) if quick else kind, quick)
     columns = dict(zip(FIGURES, np.hstack([each.figures for each in found]), strict=True))

@@ -28,6 +28,7 @@ from thetahat.families import support
 from thetahat.families.base import Cell, Law
 from thetahat.families.measured import Measured, as_exact
 from thetahat.families.mixtures import Mixture, components
+from thetahat.families.survival import without_causes
 from thetahat.families.vectors import Remainder
 from thetahat.families.wrappers import Truncated
 from thetahat.model.data.inputs import ROWS, Limits, Numbers
@@ -157,7 +158,7 @@ class Observation:
         So do the errors of measured covariates: a query gives their true values.
         """
         law = self.joint.unconditional.marginal(self.place) if self.joint else self.marginal or self.law
-        law = law.law.mapped(as_exact) if isinstance(law, Measured) else law
+        law = without_causes(law.law.mapped(as_exact) if isinstance(law, Measured) else law)
         if not isinstance(law, Truncated) or not (law.lower.axis or law.upper.axis):
             return law
         lower, upper = MINUS_INFINITY if law.lower.axis else law.lower, INFINITY if law.upper.axis else law.upper

@@ -41,6 +41,7 @@ class ModelSource:
     family: str | None = None
     link: str | None = None
     series: str | None = None
+    weights: str | None = None
     reserved: tuple[str, ...] = ()
     started: tuple[str, ...] = ()
     estimating: bool = True

@@ -13,7 +13,7 @@ from thetahat.messages import message
 from thetahat.output.frames import answers_grid, frame_grid, gof_grid, intervals_grid, terms_grid
 from thetahat.output.grid import Grid
 
-_QUERIES = ("quantile", "return_level", "cdf", "sf", "expect")
+_QUERIES = ("quantile", "return_level", "cdf", "sf", "hazard", "expect")
 
 
 class Query(NamedTuple):
@@ -22,11 +22,13 @@ class Query(NamedTuple):
     name: str
     argument: float | str
     at: tuple[tuple[str, Any], ...] = ()
+    element: str = ""
 
     def __str__(self) -> str:
+        at = [f"{key}={_spelled(x)}" for key, x in self.at]
         if self.name == "interval":
-            return str(self.argument)
-        return f"{self.name}({', '.join([_spelled(self.argument), *(f'{key}={_spelled(x)}' for key, x in self.at)])})"
+            return ", ".join(filter(None, [str(self.argument), self.element, *at]))
+        return f"{self.name}({', '.join([_spelled(self.argument), *at])})"
 
 
 def _spelled(value: Any) -> str:
@@ -53,6 +55,9 @@ class Questions:
     states: bool = False
     ahead: int = 0
     of: str | None = None
+    hazard: Sequence[float] = ()
+    ask: Sequence[str] = ()
+    side: str | None = None
 
     def __post_init__(self) -> None:
         if self.new_data is not None and (self.states or self.ahead):
@@ -83,10 +88,11 @@ class Questions:
     def queries(self) -> list[Query]:
         """Every query, at every combination of the covariates' values."""
         varied = [[(name, value) for value in values] for name, values in self.at.items() if len(values) > 1]
-        return [Query(name, x, at) for name in _QUERIES for x in getattr(self, name) for at in product(*varied)]
+        asked = [*((name, x) for name in _QUERIES for x in getattr(self, name)), *(("interval", x) for x in self.ask)]
+        return [Query(name, x, at) for name, x in asked for at in product(*varied)]
 
     def where(self, query: Query) -> dict[str, Any] | None:
-        return None if query.name == "interval" else self.held | dict(query.at) or None
+        return None if query.name == "interval" and not self.ask else self.held | dict(query.at) or None
 
 
 def beside_rows(rows: Any, frame: Any) -> Any:
@@ -130,7 +136,8 @@ class Answers:
         if self.intervals:
             labelled = {f"{query} {method}".strip(): answer for (method, query), answer in self.intervals.items()}
             title = " ".join(filter(None, [self.best and f"From the best fit, {self.best}.", at and f"At {at}:"]))
-            yield _with_period(intervals_grid(title, labelled), bool(asked.return_level))
+            title += f" One-sided {asked.side} bounds." * bool(asked.side)
+            yield _with_period(intervals_grid(title.strip(), labelled), bool(asked.return_level))
         for (_, query), frame in self.frames.items():
             grid = answers_grid(f"{query}{at and f' at {at}'}", frame, level, most_groups)
             yield _with_period(grid, query.name == "return_level")
@@ -156,6 +163,7 @@ class Answers:
             else:
                 figures = {key: getattr(answer, key) for key in (*FIGURES, "level", "kind", "notes")}
             asked = {"query": query.name, "argument": query.argument, "at": self.questions.where(query)}
+            asked |= {key: x for key, x in {"element": query.element, "side": self.questions.side}.items() if x}
             of(method).setdefault("queries", []).append(asked | figures)
         for method, tests in self.tests.items():
             of(method)["gof"] = tests.to_dict()

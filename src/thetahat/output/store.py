@@ -118,7 +118,7 @@ def _model(solution: Solution) -> dict[str, Any]:
         "knots": model.memory.sizes,
         "exceedances": model.exceedances and asdict(model.exceedances),
         "per_year": model.per_year,
-        "data": _data(model, given["counts"]) if has_data else None,
+        "data": _data(model, given["counts"] or source.weights) if has_data else None,
         # By this value of the likelihood a reader knows that it has rebuilt the same model.
         "check": {"point": _compact(point), "loglik": loglik_at(model, point[None])[0]} if has_data else None,
     }

@@ -9,8 +9,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from thetahat.errors import listing
+from thetahat.inference.hazard_ratios import hazard_ratios
+from thetahat.inference.intervals.interval import label
 from thetahat.inference.intervals.regression import statistics
 from thetahat.inference.solution import Solution
+from thetahat.model.bound import COUNTS
 from thetahat.output import numbers
 from thetahat.output.page import Page
 from thetahat.output.tables import Outcomes, comparison_grid, fit_grid, is_conditional, pattern, solved_of
@@ -89,11 +92,31 @@ def sampler_facts(solution: Solution) -> list[str]:
     return [f"Sampler: {chosen}.", f"{length}, seed {solution.options.seed}.", _sentence(", ".join(mixing))]
 
 
-def fit_facts(solution: Solution) -> list[str]:
+def _events(solution: Solution) -> str:
+    model, (line, *others) = solution.model, solution.model.spec.observations
+    if others or not line.response.censored or model.spec.source.weights:
+        return ""
+    exact = model.column(line.response.lower) == model.column(line.response.upper)
+    count = float((exact * model.values.get(COUNTS, 1.0)).sum())
+    noun = "exact value" if line.response.event is None else "event"
+    return f"{numbers.count(count)} {noun}{'s' * (count != 1)}, and {numbers.count(solution.n - count)} censored."
+
+
+def _hazard_ratios(solution: Solution, level: float, kind: str | None) -> str:
+    if (found := hazard_ratios(solution, level, kind)) is None:
+        return ""
+    rows = zip(found[0], found[1].figures.T.tolist(), strict=True)
+    listed = "; ".join(f"{name} {ratio:.4g} ({lower:.4g} to {upper:.4g})" for name, (ratio, _, lower, upper) in rows)
+    return f"Hazard ratios, with {label(level, found[1].kind)}s: {listed}."
+
+
+def fit_facts(solution: Solution, level: float = 0.95, kind: str | None = None) -> list[str]:
     """The figures that describe the fit as a whole, a line for each topic."""
     if solution.estimate.status == "failed":
         return sampler_facts(solution)
-    about_data = [_criteria(solution), _regression(solution)] if solution.model.spec.observations else []
+    if not solution.model.spec.observations:
+        return sampler_facts(solution)
+    about_data = [_criteria(solution), _regression(solution), _events(solution), _hazard_ratios(solution, level, kind)]
     return [*filter(None, about_data), *sampler_facts(solution)]
 
 
@@ -105,7 +128,7 @@ def fit_page(solution: Solution, level: float, kind: str | None) -> Page:
         f"{method[0].upper()}{method[1:]}{size}, status: {solution.estimate.status}",
         model_lines(solution),
         fit_grid(solution, level, kind),
-        fit_facts(solution),
+        fit_facts(solution, level, kind),
         solution.notes,
     )
 

@@ -14,6 +14,7 @@ import numpy as np
 
 import thetahat
 from thetahat.errors import ModelError
+from thetahat.inference.questions.question import Question
 from thetahat.messages import message
 from thetahat.options import checks_options
 
@@ -113,11 +114,18 @@ class Result:
                 )
             )
         # Only a single fit's table has intervals, so for any other result a chosen level or kind asks for them.
-        if (asked.level or asked.interval) and not queries and (by_group or first is not self):
+        if not queries and (asked.side or ((asked.level or asked.interval) and (by_group or first is not self))):
             queries = [Query("interval", name) for name in first._names[:_MOST_PARAMETERS]]
         for query, (method, subject) in product(queries, subjects.items()):
-            answer = getattr(subject, query.name)(query.argument, **asked.settings, at=asked.where(query))
-            (found.frames if by_group else found.intervals)[method, query] = answer
+            answer = getattr(subject, query.name)(
+                query.argument, **asked.settings, at=asked.where(query), side=asked.side
+            )
+            if by_group:
+                found.frames[method, query] = answer
+            elif isinstance(answer, Mapping):
+                found.intervals.update({(method, query._replace(element=name)): x for name, x in answer.items()})
+            else:
+                found.intervals[method, query] = answer
         for method, subject in subjects.items():
             if asked.gof:
                 found.tests[method] = subject.gof()
@@ -144,7 +152,10 @@ class Result:
         return_level: ArrayLike | None = None,
         cdf: ArrayLike | None = None,
         sf: ArrayLike | None = None,
+        hazard: ArrayLike | None = None,
         expect: str | Iterable[str] | None = None,
+        ask: str | Iterable[str] | None = None,
+        side: str | None = None,
         at: Mapping[str, Any] | None = None,
         gof: bool = False,
         anova: bool = False,
@@ -161,7 +172,9 @@ class Result:
             path: The file to write.
             level: Of all the intervals; 0.95 by default.
             kind: Of the intervals, as for `Fit.interval`.
-            quantile: Probabilities to ask `quantile` about. `return_level`, `cdf`, `sf` and `expect` are alike.
+            quantile: Probabilities to ask about. `return_level`, `cdf`, `sf`, `hazard` and `expect` are alike.
+            ask: Expressions in parameters and queries, as for `Fit.interval`.
+            side: "lower" or "upper", for one-sided bounds on the answers.
             at: One or several values of each covariate. The queries are answered at every combination.
             gof: Whether to run the tests of fit, however long they take.
             anova: Whether to test each term of a formula.
@@ -180,39 +193,124 @@ class Result:
             raise ModelError(message("{at} needs a value for each covariate in it, and {predict_kind} needs {predict}"))
         rows = None if predict is None else as_rows(predict).to_frame()
         queries = _numbers(quantile), _numbers(return_level), _numbers(cdf), _numbers(sf), list(expect or ())
-        questions = Questions(*queries, values, level, kind, gof, rows, predict_kind, truth, anova, states, ahead, of)
+        questions = Questions(
+            *queries,
+            values,
+            level,
+            kind,
+            gof,
+            rows,
+            predict_kind,
+            truth,
+            anova,
+            states,
+            ahead,
+            of,
+            _numbers(hazard),
+            list(ask or ()),
+            side,
+        )
         return self._document(self._answer(questions)).write(path)
 
 
 class Queried(Result, Generic[Answer]):
-    """A result that answers queries: one fit with an `Interval`, and many series with a data frame."""
+    """A result that answers queries: one fit with an `Interval`, and many series with a data frame.
+
+    `side`, "lower" or "upper", asks for a one-sided bound. With `given`, the answer is for values beyond that one.
+    """
 
     @abstractmethod
-    def _query(self, question: str, argument: Any, level: float, kind: str | None, at: At) -> Answer: ...
+    def _query(self, asked: Question) -> Answer: ...
 
-    def interval(self, name: str | None = None, *, level: float = 0.95, kind: str | None = None, at: At = None) -> Any:
-        """Return the interval of every parameter, by name, or of one parameter or expression in them.
+    def interval(
+        self,
+        name: str | None = None,
+        *,
+        level: float = 0.95,
+        kind: str | None = None,
+        at: At = None,
+        side: str | None = None,
+    ) -> Any:
+        """Return the interval of every parameter, by name, or of one parameter or expression.
 
-        `kind` is "profile", "wald" or "bootstrap", or for a posterior "equal_tailed" or "hdi".
+        It may hold queries, with covariates as keywords: "sf(93, year=2020)/sf(93, year=1900)". `kind` is "profile",
+        "wald" or "bootstrap", or for a posterior "equal_tailed" or "hdi".
         """
-        return self._query("interval", name, level, kind, at)
+        return self._query(Question("interval", name, level, kind, at, side))
 
-    def quantile(self, p: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> Answer:
+    def quantile(
+        self,
+        p: ArrayLike,
+        *,
+        given: float | None = None,
+        level: float = 0.95,
+        kind: str | None = None,
+        at: At = None,
+        side: str | None = None,
+    ) -> Answer:
         """Return the value that the fitted distribution stays at or below with probability `p`."""
-        return self._query("quantile", p, level, kind, at)
+        return self._query(Question("quantile", p, level, kind, at, side, given))
 
-    def return_level(self, period: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> Answer:
+    def return_level(
+        self, period: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None, side: str | None = None
+    ) -> Answer:
         """Return the value exceeded once in `period` rows on average, or years if the fit had `per_year`."""
-        return self._query("return_level", period, level, kind, at)
+        return self._query(Question("return_level", period, level, kind, at, side))
 
-    def cdf(self, x: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> Answer:
+    def cdf(
+        self,
+        x: ArrayLike,
+        *,
+        given: float | None = None,
+        level: float = 0.95,
+        kind: str | None = None,
+        at: At = None,
+        side: str | None = None,
+    ) -> Answer:
         """Return the probability of a value at or below `x`."""
-        return self._query("cdf", x, level, kind, at)
+        return self._query(Question("cdf", x, level, kind, at, side, given))
 
-    def sf(self, x: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None) -> Answer:
+    def sf(
+        self,
+        x: ArrayLike,
+        *,
+        given: float | None = None,
+        level: float = 0.95,
+        kind: str | None = None,
+        at: At = None,
+        side: str | None = None,
+    ) -> Answer:
         """Return the probability of a value above `x`."""
-        return self._query("sf", x, level, kind, at)
+        return self._query(Question("sf", x, level, kind, at, side, given))
 
-    def expect(self, expression: str = "x", *, level: float = 0.95, kind: str | None = None, at: At = None) -> Answer:
-        """Return the mean of an expression in `x` under the fitted distribution, such as "min(x, 1e6)"."""
-        return self._query("expect", expression, level, kind, at)
+    def pdf(
+        self, x: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None, side: str | None = None
+    ) -> Answer:
+        """Return the density at `x`, or the probability of a count."""
+        return self._query(Question("pdf", x, level, kind, at, side))
+
+    def hazard(
+        self, x: ArrayLike, *, level: float = 0.95, kind: str | None = None, at: At = None, side: str | None = None
+    ) -> Answer:
+        """Return the rate of events at `x` among the units that have reached it."""
+        return self._query(Question("hazard", x, level, kind, at, side))
+
+    def expect(
+        self,
+        expression: str = "x",
+        *,
+        given: float | None = None,
+        above: float | None = None,
+        level: float = 0.95,
+        kind: str | None = None,
+        at: At = None,
+        side: str | None = None,
+    ) -> Answer:
+        """Return the mean of an expression in `x`, such as "min(x, 1e6)". `above=0.99` keeps to the top 1%."""
+        return self._query(Question("expect", expression, level, kind, at, side, given, above))
+
+    def effect(
+        self, column: str, *, level: float = 0.95, kind: str | None = None, at: At = None, side: str | None = None
+    ) -> Any:
+        """Return the average marginal effect: a slope for a number, and a difference for 0/1 or for each level."""
+        return self._query(Question("effect", column, level, kind, at, side))

@@ -14,9 +14,9 @@ from thetahat.arrays import Array
 from thetahat.batch import tabulating
 from thetahat.errors import Error, ModelError, printable
 from thetahat.inference.assessment.ranking import Standing, standings_by_series
+from thetahat.inference.questions.question import QUERIES, Question
 from thetahat.inference.solution import Solution
 from thetahat.messages import Message, message
-from thetahat.results.base import At
 from thetahat.results.comparison import Comparison
 from thetahat.results.fit import Fit
 from thetahat.results.fits import Fits, Grouped, Member
@@ -62,11 +62,11 @@ class _Candidates(Grouped[Member]):
     def _answering(self) -> list[tuple[int, str]]:
         """The series and the candidate of each answer to a query."""
 
-    def _query(self, question: str, argument: Any, level: float, kind: str | None, at: At) -> pd.DataFrame:
+    def _query(self, asked: Question) -> pd.DataFrame:
         import pandas as pd
 
         series, names = zip(*self._answering(), strict=True)
-        answers = {name: self.fits[name]._query(question, argument, level, kind, at) for name in dict.fromkeys(names)}
+        answers = {name: self.fits[name]._query(asked) for name in dict.fromkeys(names)}
         stacked, count, keys = pd.concat(answers.values()), len(self._labels), len(self._labels.names)
         width, firsts = len(stacked) // (count * len(answers)), {name: i * count for i, name in enumerate(answers)}
         blocks = np.array([firsts[name] for name in names]) + series
@@ -233,10 +233,10 @@ class Rankings(_Candidates[Ranking]):
     def _answering(self) -> list[tuple[int, str]]:
         return [(position, own[0].name) for position, own in enumerate(self._standings) if own]
 
-    def _query(self, question: str, argument: Any, level: float, kind: str | None, at: At) -> pd.DataFrame:
-        if question == "interval":
+    def _query(self, asked: Question) -> pd.DataFrame:
+        if asked.name == "interval" and not any(f"{x}(" in (asked.argument or "") for x in QUERIES):
             raise ModelError(message("the best candidates share no parameters, so {level} and {kind} need a query"))
-        return super()._query(question, argument, level, kind, at)
+        return super()._query(asked)
 
     def _sheet(self, truth: Mapping[str, float] | None) -> Sheet:
         from thetahat.output.plots.groups import winners_sheet

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from thetahat.inference.questions.question import Question
     from thetahat.output.answers import Answers
     from thetahat.output.page import Page
     from thetahat.output.report.document import Document
@@ -109,11 +110,21 @@ class Fit(Queried[Interval]):
 
         return statistics(self.solution)
 
-    def summary(self, *, level: float = 0.95, kind: str | None = None, robust: bool = False) -> pd.DataFrame:
-        """A row for each parameter: estimate, standard error and interval, then test statistics or diagnostics."""
+    def summary(
+        self,
+        *,
+        level: float = 0.95,
+        kind: str | None = None,
+        robust: bool | str = False,
+        cluster: str | Iterable[str] | None = None,
+    ) -> pd.DataFrame:
+        """A row for each parameter: estimate, standard error and interval, then test statistics or diagnostics.
+
+        `robust` is True, or "HC0" to "HC3", for sandwich errors. `cluster` names one or two columns to cluster them by.
+        """
         from thetahat.inference.summary import summarise
 
-        return summarise(self.solution, level=level, kind=kind, robust=robust).to_frame()
+        return summarise(self.solution, level=level, kind=kind, robust=robust, cluster=tuple(cluster or ())).to_frame()
 
     def anova(self) -> pd.DataFrame:
         """A test of each term of a formula, given the terms that do not contain it."""
@@ -133,12 +144,17 @@ class Fit(Queried[Interval]):
             )
         return self.solution
 
-    def _query(self, question: str, argument: Any, level: float, kind: str | None, at: At) -> Any:
-        from thetahat.inference.questions.queries import ask, interval
+    def _query(self, asked: Question) -> Any:
+        from thetahat.inference.questions.queries import ask
 
-        if question == "interval":
-            return interval(self.solution, argument, level=level, kind=kind, at=at)
-        return ask(self._of_data, question, argument, level=level, kind=kind, at=at)
+        return ask(self.solution if asked.name == "interval" else self._of_data, asked)
+
+    def residuals(self, kind: str = "quantile", *, response: str | None = None) -> Array:
+        """One for each fitted row: "quantile" residuals, which are standard normal, or "response" or "pearson"."""
+        from thetahat.inference.assessment.residuals import residuals
+        from thetahat.inference.prediction.predict import in_given_order
+
+        return residuals(self._of_data, kind, response)[in_given_order(self.solution.model)]
 
     def predict(
         self, new_data: Any = None, kind: str = "mean", *, level: float = 0.95, of: str | None = None

@@ -13,11 +13,11 @@ from thetahat.batch import tabulating
 from thetahat.batch.asking import BatchQuery
 from thetahat.batch.batch import Batch
 from thetahat.errors import Error, FitError, NotApplicableError
-from thetahat.inference.questions.queries import ARGUMENTS
+from thetahat.inference.questions.question import ARGUMENTS, Question
 from thetahat.inference.solution import Solution
 from thetahat.model.reading.functions import PythonFunction
 from thetahat.progress import task
-from thetahat.results.base import At, Queried
+from thetahat.results.base import Queried
 from thetahat.results.fit import Fit
 
 if TYPE_CHECKING:
@@ -153,8 +153,8 @@ class Fits(Grouped[Fit]):
         batch, failed = self.batch, np.flatnonzero(self.batch.failed).tolist()
         return {label: batch.detail(i).notes[0] for label, i in zip(batch.labels.index[failed], failed, strict=True)}
 
-    def _query(self, question: str, argument: Any, level: float, kind: str | None, at: At) -> pd.DataFrame:
-        answers = self.batch.ask("Querying", BatchQuery(question, argument, level, kind, at))
+    def _query(self, asked: Question) -> pd.DataFrame:
+        answers, question, argument = self.batch.ask("Querying", BatchQuery(asked)), asked.name, asked.argument
         name, elements = None, answers.elements
         if isinstance(elements[0], str):
             name = "parameter"
@@ -163,7 +163,7 @@ class Fits(Grouped[Fit]):
         elif len(elements) > 1:
             name = "at"
         table = tabulating.answers_frame(self.batch.labels, answers, name, elements)
-        table.attrs["level"] = level
+        table.attrs |= {"level": asked.level} | ({"side": asked.side} if asked.side else {})
         return table
 
     def states(self, ahead: int = 0, *, level: float = 0.95) -> pd.DataFrame:

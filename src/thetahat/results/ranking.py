@@ -11,6 +11,7 @@ from thetahat.errors import Error, printable, unknown
 from thetahat.inference.assessment.ranking import Standing, notes_of, standings
 from thetahat.inference.solution import Solution
 from thetahat.messages import Message
+from thetahat.results.average import Average
 from thetahat.results.base import Result
 from thetahat.results.fit import Fit
 
@@ -75,6 +76,10 @@ class Ranking(Result, Sequence[Fit]):
         import pandas as pd
 
         return pd.DataFrame(map(Standing.row, self._standings)).set_index("family")
+
+    def average(self) -> Average:
+        """Return the candidates as one model, which answers every query by their weights."""
+        return Average(self)
 
     def plot(self, ax: Any = None) -> Figure:
         """The data against the leading fits."""

@@ -73,6 +73,7 @@ class GoodnessOfFit(Mapping[str, Test]):
 
 
 def goodness_of_fit(solution: Solution, resamples: int = 999) -> GoodnessOfFit:
+    solution.refuse_weights("a test of fit")
     # With fewer than 19, no p-value can reach 0.05.
     if not 19 <= resamples <= 1_000_000:
         raise ModelError(f"resamples must be a whole number from 19 to 1,000,000, not {resamples!r}")

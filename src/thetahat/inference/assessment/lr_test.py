@@ -14,6 +14,7 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, printable
 from thetahat.families.base import Family, Law
 from thetahat.families.mixtures import Mixture
+from thetahat.families.survival import Cure
 from thetahat.families.wrappers import ZeroInflated
 from thetahat.inference.assessment.ranking import check_comparable
 from thetahat.inference.solution import Solution
@@ -61,6 +62,7 @@ class Nesting:
 
 def nesting(a: Solution, b: Solution) -> Nesting:
     for each in (a, b):
+        each.refuse_weights("a likelihood-ratio test")
         if not _maximises_likelihood(each):
             raise NotApplicableError(
                 message("the test needs maximum likelihoods; refit with {method}, not ", method="mle")
@@ -151,7 +153,7 @@ def _on_edge(null: Solution, full: Solution) -> bool:
     effects = [sum(p.latent for p in each.model.spec.parameters) for each in (null, full)]
     return (
         bool(names & limits)
-        or _count(full, ZeroInflated) > _count(null, ZeroInflated)
+        or any(_count(full, kind) > _count(null, kind) for kind in (ZeroInflated, Cure))
         or _ends_held(null) > _ends_held(full)
         or effects[1] > effects[0]
     )

@@ -74,6 +74,10 @@ class Answer:
 
 def choose_kind(solution: Solution, kind: str | None) -> str:
     estimator = solution.estimator
+    if solution.model.spec.source.weights:
+        if kind not in (None, "wald"):
+            solution.refuse_weights(f"a {kind} interval")
+        return "wald"
     if kind is None:
         if solution.draws is not None:
             return "equal_tailed"

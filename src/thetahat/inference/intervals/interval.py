@@ -25,9 +25,9 @@ def percent(share: float) -> str:
     return f"{100 * share:.10g}%"
 
 
-def label(level: float, kind: str, noun: str = " interval") -> str:
+def label(level: float, kind: str, noun: str = " interval", side: str | None = None) -> str:
     """Name an interval, as in "95% profile interval"."""
-    return f"{percent(level)} {_TITLES.get(kind, kind)}{noun}"
+    return f"{percent(level)} {_TITLES.get(kind, kind)}{f' {side} bound' if side else noun}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +48,7 @@ class Interval:
     kind: str
     notes: tuple[str, ...] = ()
     given: Mapping[str, Any] = field(default_factory=dict)
+    side: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "notes", tuple(map(printable, self.notes)))
@@ -74,7 +75,7 @@ class Interval:
         return lines
 
     def __repr__(self) -> str:
-        title, lines = label(self.level, self.kind), self._lines()
+        title, lines = label(self.level, self.kind, side=self.side), self._lines()
         if np.ndim(self.estimate):
             return _block(f"{self.name}, {title}s", lines, np.size(self.estimate), self.notes)
         return "\n".join(map(printable, [f"{self.name} = {lines[0]}, {title}", *self.notes]))
@@ -83,7 +84,8 @@ class Interval:
 class Intervals(Mapping[str, Interval]):
     """The interval of each name. `estimate`, `se`, `lower` and `upper` are dicts by name."""
 
-    def __init__(self, intervals: Iterable[Interval], level: float, kind: str) -> None:
+    def __init__(self, intervals: Iterable[Interval], level: float, kind: str, side: str | None = None) -> None:
+        self.side = side
         self._by_name, self.level, self.kind = {each.name: each for each in intervals}, level, kind
         self.estimate, self.se, self.lower, self.upper = map(self._each, FIGURES)
         self.notes = tuple(dict.fromkeys(note for each in self.values() for note in each.notes))
@@ -105,7 +107,7 @@ class Intervals(Mapping[str, Interval]):
     def __repr__(self) -> str:
         shown = list(self.values())[:_MOST_LINES]
         lines = _beside([each.name for each in shown], [each._lines()[0] for each in shown])
-        return _block(f"{label(self.level, self.kind)}s", lines, len(self), self.notes)
+        return _block(f"{label(self.level, self.kind, side=self.side)}s", lines, len(self), self.notes)
 
     def to_frame(self) -> pd.DataFrame:
         """Return a data frame with a row for each name."""

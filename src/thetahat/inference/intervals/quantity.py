@@ -118,8 +118,10 @@ def _range_of(expr: Expr, ranges: dict[Expr, tuple[float, float]]) -> tuple[floa
     return 0 if positive else -np.inf, np.inf
 
 
-def range_of(expr: Expr, model: Model, with_priors: bool) -> tuple[float, float]:
-    return _range_of(expr, _parameter_ranges(model, with_priors))
+def range_of(
+    expr: Expr, model: Model, with_priors: bool, others: dict[Expr, tuple[float, float]] | None = None
+) -> tuple[float, float]:
+    return _range_of(expr, _parameter_ranges(model, with_priors) | (others or {}))
 
 
 def of_expression(model: Model, with_priors: bool, expr: Expr, values: Values, size: int) -> Quantity:

@@ -1,4 +1,4 @@
-"""What a regression table adds: measures of fit, and standard errors that do not trust the model's variance."""
+"""The measures of fit under a regression table."""
 
 from __future__ import annotations
 
@@ -7,11 +7,8 @@ import numpy as np
 from thetahat.algebra.axes import split_factor
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, leaves, substitute, symbol
+from thetahat.algebra.expr import ONE, SYMBOL, Expr, leaves, substitute, symbol
 from thetahat.algebra.invert import solve
-from thetahat.arrays import Array
-from thetahat.errors import NotApplicableError
-from thetahat.estimators.methods.equations import SANDWICH
 from thetahat.families.base import Family, Law
 from thetahat.families.measured import Measured
 from thetahat.inference.questions.covariates import on_rows, rows_stand_alone
@@ -21,53 +18,10 @@ from thetahat.inference.solution import Solution
 from thetahat.model.bound import COUNTS
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.jacobian import linear_in, sparse_jacobian, value_and_jacobian
-from thetahat.model.likelihood.assembly import pointwise_log_likelihood
-from thetahat.precision.covariance import Covariance, dense, times
 from thetahat.solvers.dependence import dependent_columns
 from thetahat.solvers.triangle import solve_linear
 
-_BLOCK = 2**20
 _DRIVER, _MEAN = symbol("argument that sets the mean", ROWS), symbol("mean of the row", ROWS)
-
-
-def _of_few(solution: Solution, term: Expr, covariance: Covariance) -> Array:
-    """Return the sum of squares of the rows' influences, which keeps more digits than that of their scores."""
-    model, bread = solution.model, np.nan_to_num(dense(covariance))
-    values, meat = model.at(solution.point), np.zeros_like(bread)
-    step = max(_BLOCK // len(bread), 1) if rows_stand_alone([term]) else model.rows
-    for first in range(0, model.rows, step):
-        some = on_rows(values, slice(first, first + step))
-        influence = bread @ value_and_jacobian(term, model.structure.symbols, some)[1][0]
-        meat += (influence * some[COUNTS][0] if model.counts else influence) @ influence.T
-    return meat
-
-
-def _of_many(solution: Solution, term: Expr, bread: Covariance) -> Array:
-    model = solution.model
-    scores = sparse_jacobian(term, model.structure.symbols, model.at(solution.point))
-    squares = (scores.T @ (scores * model.values[COUNTS][0].T if model.counts else scores)).tocsr()
-    meat, every, step = np.empty(squares.shape), np.arange(len(bread)), max(_BLOCK // len(bread), 1)
-    for first in range(0, len(bread), step):
-        some = every[first : first + step]
-        meat[some] = times(np.nan_to_num(bread[some[:, None], every]) @ squares, bread)
-    return meat
-
-
-def sandwich(solution: Solution) -> tuple[Array, str]:
-    """Huber and White's covariance, and its usual name: HC1 for least squares, and HC0 for a likelihood."""
-    model, bread, df = solution.model, solution.estimate.covariance, solution.estimate.df
-    if solution.estimate.diagnostics.get(SANDWICH) and isinstance(bread, np.ndarray):
-        return bread, "HC3"
-    scored = solution.estimator.target is not None or (solution.estimator.interval == "wald" and bread is not None)
-    if bread is None or not scored or model.structure.effects or solution.estimator.name == "reml":
-        raise NotApplicableError(
-            "robust standard errors need mle, map or the least squares of a regression, with no random effects"
-        )
-    term = sum((pointwise_log_likelihood(model, each) for each in model.spec.observations), ZERO)
-    meat = (_of_many if model.large_factors() and rows_stand_alone([term]) else _of_few)(solution, term, bread)
-    held = np.isnan(bread.diagonal())
-    meat[held] = meat[:, held] = np.nan
-    return (meat, "HC0") if df is None else (meat * solution.n / df, "HC1")
 
 
 def _passes_through_origin(solution: Solution, mean: Expr) -> bool:

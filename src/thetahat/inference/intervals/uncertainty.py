@@ -11,6 +11,7 @@ from thetahat.arrays import Array
 from thetahat.inference.intervals.bootstrap import replicates
 from thetahat.inference.intervals.delta import Delta, LookUps
 from thetahat.inference.intervals.quantity import Quantity, derived, of_parameters
+from thetahat.inference.intervals.sandwich import sandwich
 from thetahat.inference.solution import Solution
 from thetahat.precision.covariance import Covariance, without
 
@@ -47,6 +48,10 @@ def limiting_covariance(solution: Solution) -> Covariance:
 
     Where several parameters reach a limit together, their ratio or sum is a parameter of that model, and has variance.
     """
+    if solution.model.spec.source.weights and "sandwich" not in solution.memo:
+        solution.memo["sandwich"] = sandwich(solution)
+    if "sandwich" in solution.memo:
+        return np.asarray(solution.memo["sandwich"].covariance)
     points = variation(solution)
     if points is None:
         assert solution.estimate.covariance is not None

@@ -22,6 +22,7 @@ from thetahat.arrays import Array
 from thetahat.families import support
 from thetahat.families.base import Law
 from thetahat.families.mixtures import Mixture
+from thetahat.families.survival import Cure, Eventual
 from thetahat.families.wrappers import Truncated, ZeroInflated, limits_of
 from thetahat.inference.questions.concrete import Concrete, X, detach
 from thetahat.inference.questions.magnitude import outgrows_powers, sign_and_log
@@ -271,6 +272,12 @@ def _mean(concrete: Concrete, integrand: Expr) -> Array:
         return np.sum([value(share) * under(part) for part, share in zip(law.laws, law.label.shares, strict=True)], 0)
     if isinstance(law, ZeroInflated):
         return value(law.p * integrand) + value(1 - law.p) * under(law.law)
+    if (never := law.log_never()) is not ops.MINUS_INFINITY:
+        share, last = value(ops.exp(never)), (concrete.evaluate([integrand], np.inf)[0] + rows)[:, 0]
+        finite = under(
+            law.law if isinstance(law, Cure) and law.law.log_never() is ops.MINUS_INFINITY else Eventual(law)
+        )
+        return np.where(share > 0, share * last, 0) + (1 - share) * finite
     if isinstance(law, Truncated) and isinstance(law.law, Mixture | ZeroInflated):
         kept = ops.where((law.lower <= X) & (law.upper >= X), integrand, ZERO)
         return under(law.law, kept) / value(ops.exp(law.log_kept()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -18,15 +18,17 @@ from thetahat.algebra.expr import (
     Expr,
     Values,
     data,
+    equal,
     leaves,
     log,
     substitute,
     where,
 )
+from thetahat.algebra.functions import floor
 from thetahat.arrays import Array
 from thetahat.families import FAMILIES, support
 from thetahat.families.base import Law, expressions_in
-from thetahat.families.wrappers import Density
+from thetahat.families.wrappers import Density, Truncated
 from thetahat.inference.questions.concrete import Concrete, X
 from thetahat.inference.questions.covariates import At, read_at
 from thetahat.inference.questions.expectation import expectation
@@ -37,7 +39,7 @@ from thetahat.model.data.inputs import ROWS
 from thetahat.model.observation import Observation
 
 RESPONSE = "response"
-_MEAN = data("mean of the column")
+_MEAN, _EDGE = data("mean of the column"), data("edge of the values asked about")
 # Under `1/y ~ normal(...)`, y strictly has no mean, however far off zero lies. It is given one while less than this
 # share lies past the pole. A larger share would give more rows a mean, but one that depends on how the pole is avoided.
 _NEGLIGIBLE = 1e-3
@@ -69,12 +71,15 @@ class Fitted:
     """The distribution of one response at given covariates, as a function of the parameters.
 
     Parameters have shape (series, points, dimension). Arguments run along the last axis, as the covariates do.
+    It may be that of the values beyond a `given` one, or `above` a quantile.
     """
 
     model: Model
     observation: Observation
     covariates: dict[Expr, Array]
     direction: int
+    given: float | None = field(default=None, kw_only=True)
+    above: Array | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, model: Model, at: At = None, also: Iterable[Expr] = ()) -> Fitted:
@@ -83,9 +88,14 @@ class Fitted:
         covariates = read_at(model, [*arguments_of(observation.population), *also], given)
         return cls(model, observation, covariates, direction_of(model, observation))
 
-    @property
+    @cached_property
     def law(self) -> Law:
-        return self.observation.population
+        law = self.observation.population
+        if self.given is None and self.above is None:
+            return law
+        if self.direction < 0:
+            return Truncated(law, MINUS_INFINITY, support.just_below(law, _EDGE))
+        return Truncated(law, floor(_EDGE) + 1 if law.discrete else where(equal(_EDGE, 0), 1e-300, _EDGE), INFINITY)
 
     @property
     def arguments(self) -> list[Expr]:
@@ -97,10 +107,16 @@ class Fitted:
         return int(self.covariates[length(ROWS)].item())
 
     def values(self, parameters: Array) -> dict[Expr, Array]:
-        return self.covariates | {each: parameters[:, :, part] for each, part in self.model.slices.items()}
+        values = self.covariates | {each: parameters[:, :, part] for each, part in self.model.slices.items()}
+        if self.above is not None:
+            whole = Concrete.of(self.observation.population, values)
+            values[_EDGE] = whole.quantile(self.law_probability(self.above))
+        elif self.given is not None:
+            values[_EDGE] = self._in_law(np.full((1, 1, 1), self.given))
+        return values
 
-    def concrete(self, parameters: Array) -> Concrete:
-        return Concrete.of(self.law, self.values(parameters))
+    def concrete(self, parameters: Array, law: Law | None = None) -> Concrete:
+        return Concrete.of(law or self.law, self.values(parameters))
 
     @cached_property
     def to_law(self) -> Expr:
@@ -168,7 +184,7 @@ class Fitted:
     @cached_property
     def law_range(self) -> tuple[Array, Array]:
         """The ends of the support, where no parameter moves them."""
-        lower, upper = self.law.support()
+        lower, upper = self.observation.population.support()
         ends = MINUS_INFINITY if lower.varying else lower, INFINITY if upper.varying else upper
         least, most = evaluate_all(ends, self.covariates)
         return least, most
@@ -191,20 +207,31 @@ class Fitted:
         in_order = (side == 0) | (np.sign(y - evaluate(self.to_law, {X: anchor})) * side >= 0)
         return np.where(in_order & (x >= self.range[0]) & (x <= self.range[1]), y, np.copysign(np.inf, side))
 
-    def tail(self, parameters: Array, x: Array, upper: bool) -> Array:
-        """Return P(column > x) if `upper`, and otherwise P(column <= x)."""
+    def log_tail(self, parameters: Array, x: Array, upper: bool) -> Array:
+        """Return log P(column > x) if `upper`, and otherwise log P(column <= x)."""
         concrete, y = self.concrete(parameters), self._in_law(x)
         if self.direction < 0:
             y, upper = concrete.at(support.just_below, y), not upper
-        return np.exp(concrete.at(support.log_sf if upper else support.log_cdf, y))
+        return concrete.at(support.log_sf if upper else support.log_cdf, y)
 
-    def density(self, parameters: Array, x: Array) -> Array:
+    def tail(self, parameters: Array, x: Array, upper: bool) -> Array:
+        return np.exp(self.log_tail(parameters, x, upper))
+
+    def log_density(self, parameters: Array, x: Array) -> Array:
         y, slope = self._in_law(x), self.observation.response.slope
-        found = np.exp(evaluate(support.log_density(self.law, X), {**self.values(parameters), X: y}))
+        found = evaluate(support.log_density(self.law, X), {**self.values(parameters), X: y})
         if slope is None or not self.direction or self.law.discrete:
             return found
         stretch = np.abs(evaluate(slope, dict.fromkeys(leaves([slope], DATA), x)))
-        return found * np.where(found > 0, stretch, 0)
+        return found + np.log(np.where((found > -np.inf) & (stretch > 0), stretch, 1))
+
+    def density(self, parameters: Array, x: Array) -> Array:
+        return np.exp(self.log_density(parameters, x))
+
+    def hazard(self, parameters: Array, x: Array) -> Array:
+        """Return the density over the chance of reaching x, which for a count includes x itself."""
+        density, beyond = self.log_density(parameters, x), self.log_tail(parameters, x, upper=True)
+        return np.exp(density - (np.logaddexp(density, beyond) if self.law.discrete else beyond))
 
     def law_probability(self, p: Array) -> Array:
         """Return the left side's cumulative probability that goes with the column's."""

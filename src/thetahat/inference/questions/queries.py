@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from thetahat.algebra.axes import length
-from thetahat.algebra.expr import Expr
+from thetahat.algebra.expr import MINUS_INFINITY, Expr
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, listing
 from thetahat.inference.discrete import with_values_drawn
@@ -21,10 +21,13 @@ from thetahat.inference.intervals.interval import Interval, Intervals
 from thetahat.inference.intervals.quantity import Quantity, used_by
 from thetahat.inference.prediction.new_levels import new_codes, with_new_levels
 from thetahat.inference.prediction.processes import Drawn, with_new_times
+from thetahat.inference.questions.composition import composed, queries_in
 from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import At, as_rows, columns_of, read_at
+from thetahat.inference.questions.effects import effect_of
 from thetahat.inference.questions.expressions import coefficients, read_expression
 from thetahat.inference.questions.fitted import Fitted, arguments_of, choose_response
+from thetahat.inference.questions.question import ARGUMENTS, Question
 from thetahat.inference.questions.undefined import UndefinedError, check_defined, describe
 from thetahat.inference.questions.whole_columns import check_new_rows
 from thetahat.inference.solution import Solution
@@ -32,8 +35,6 @@ from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.classes import are_numbers
 from thetahat.model.data.inputs import ROWS
-
-ARGUMENTS = {"quantile": "p", "return_level": "period", "cdf": "x", "sf": "x"}
 
 
 def of_parameters(solution: Solution, places: Array | None = None) -> Quantity:
@@ -50,31 +51,28 @@ def reported(solution: Solution) -> list[Quantity]:
     return [of_parameters(solution), *quantities.derived(solution.model, solution.estimator.uses_priors)]
 
 
-def _elements(names: tuple[str, ...], answers: list[Answer], level: float) -> list[Interval]:
+def _elements(names: tuple[str, ...], answers: list[Answer], asked: Question) -> Intervals:
     rows: list[tuple[Any, ...]] = [
-        (*row, level, kind, each.notes)
+        (*row, asked.level, kind, each.notes, {}, asked.side)
         for each in answers
         for row, kind in zip(each.figures.T.tolist(), each.kinds, strict=True)
     ]
-    return [Interval(name, *row) for name, row in zip(names, rows, strict=True)]
+    every = (Interval(name, *row) for name, row in zip(names, rows, strict=True))
+    return Intervals(every, asked.level, answers[0].kind, asked.side)
 
 
 def every_answer(solution: Solution, level: float, kind: str | None, quick: bool = False) -> list[Answer]:
     return [answer(solution.model, [solution], each, level, kind, quick) for each in reported(solution)]
 
 
-def every_interval(solution: Solution, level: float, kind: str | None) -> Intervals:
-    answers = every_answer(solution, level, kind)
-    return Intervals(_elements(solution.names, answers, level), level, answers[0].kind)
-
-
-def _shaped(name: str, found: Answer, shape: tuple[int, ...], level: float, *given: At) -> Interval:
+def _shaped(name: str, found: Answer, shape: tuple[int, ...], asked: Question) -> Interval:
     estimate, se, lower, upper = (
         each.reshape(shape) if shape else each.item() for each in (found.estimate, found.se, found.lower, found.upper)
     )
-    columns = {key: np.ravel(x) for each in given for key, x in (each or {}).items() if np.ndim(x)}
+    given = {ARGUMENTS.get(asked.name, ""): asked.argument, **(asked.at or {})}
+    columns = {key: np.ravel(x) for key, x in given.items() if np.ndim(x)}
     varying = {key: x for key, x in columns.items() if shape and x.size == found.estimate.size}
-    return Interval(name, estimate, se, lower, upper, level, found.kind, found.notes, varying)
+    return Interval(name, estimate, se, lower, upper, asked.level, found.kind, found.notes, varying, asked.side)
 
 
 def _answerer(
@@ -98,7 +96,7 @@ def _answerer(
     return solution, None, partial(answer, model, [solution])
 
 
-def named(solution: Solution, name: str, at: At) -> tuple[Quantity, list[str] | None]:
+def _named(solution: Solution, name: str, at: At) -> tuple[Quantity, list[str] | None]:
     """The quantity that a name or an expression stands for, and its elements' names if it has one for each level."""
     model, with_priors = solution.model, solution.estimator.uses_priors
     if name in model.names:
@@ -117,21 +115,6 @@ def named(solution: Solution, name: str, at: At) -> tuple[Quantity, list[str] | 
     if expr in model.slices:
         return of_parameters(solution, np.arange(len(model.names))[model.slices[expr]]), labels
     return quantities.of_expression(model, with_priors, expr, values, size), labels
-
-
-def interval(
-    solution: Solution, name: str | None = None, *, level: float = 0.95, kind: str | None = None, at: At = None
-) -> Interval | Intervals:
-    """Return the interval of a name or an expression; with no name, or an indexed one, that of each element."""
-    if name is None:
-        read_at(solution.model, [], at)
-        return every_interval(solution, level, kind)
-    solution, _, respond = _answerer(solution, at, name)
-    quantity, labels = named(solution, name, at)
-    found = respond(quantity, level, kind)
-    if labels is not None:
-        return Intervals(_elements(tuple(labels), [found], level), level, found.kind)
-    return _shaped(name, found, (quantity.size,) if quantity.size > 1 else (), level, at)
 
 
 def _numbers(question: str, argument: Any) -> Array:
@@ -153,13 +136,23 @@ def _non_exceedance(solution: Solution, fitted: Fitted, period: Array) -> Array:
     return p if peaks else fitted.law_probability(p)
 
 
-def meaning_of(solution: Solution, question: str) -> tuple[str, ...]:
+def _among_peaks(solution: Solution, p: float) -> float:
+    """Return the probability, among the values above any threshold, of the quantile that is at p among all."""
+    share = solution.model.exceedances.share if solution.model.exceedances else 1
+    if 1 - p > share:
+        raise ModelError(f"the fit describes only the top {100 * share:.3g}% of the values, so not all above {p:g}")
+    return 1 - (1 - p) / share
+
+
+def _meaning(solution: Solution, asked: Question) -> tuple[str, ...]:
     """A note on the period or the population that an answer is about, where an option has changed it."""
-    peaks, per_year = solution.model.exceedances, solution.per_year
+    question, peaks, per_year = asked.name, solution.model.exceedances, solution.per_year
     years = f"Return periods are in years, of {per_year:g} rows each" if per_year else ""
     if peaks is None:
         return (f"{years}.",) if years and question == "return_level" else ()
     above = f"above the threshold {peaks.threshold:g}"
+    if asked.above is not None:
+        return (f"The quantile {asked.above:g} is that of all values, and not only of those {above}.",)
     if question != "return_level":
         return (f"{question} is about only the values {above}, which are {100 * peaks.share:.3g}% of all values.",)
     if years:
@@ -181,6 +174,7 @@ def quantile_of(fitted: Fitted, p: Array) -> Quantity:
             uses,
             fitted.range,
             separable=fitted.rows == 1,
+            may_diverge=fitted.law.log_never() is not MINUS_INFINITY,
             sparsity=_sparsity(fitted),
         )
     least, most = fitted.law_range
@@ -221,13 +215,16 @@ def _check_defined(fitted: Fitted, solutions: list[Solution], draws: Array | Non
         raise error.at(row, f"at {describe(table, min(row, table.n_rows - 1), columns)}") from None
 
 
-def question_of(
-    model: Model, solutions: list[Solution], question: str, argument: Any, at: At, draws: Array | None = None
+def _of_distribution(
+    model: Model, solutions: list[Solution], asked: Question, draws: Array | None
 ) -> tuple[Quantity, tuple[int, ...], tuple[str, ...]]:
     """The quantity for all the series of `model`, the shape of one answer, and notes that hold for all.
 
     `draws` stand in for the solution's own parameters, where the model has new levels.
     """
+    question, argument, at = asked.name, asked.argument, asked.at
+    if asked.above is not None and (asked.given is not None or question != "expect"):
+        raise ModelError(message("{above:bare} is for expect alone, in place of {given:bare}"))
     own = model.spec.classes.get((response := choose_response(model, at)[0].response).leaf)
     if own and not are_numbers(own.labels):
         raise NotApplicableError(
@@ -236,10 +233,19 @@ def question_of(
     if question == "expect":
         column = response.column or "x"
         expr, model = read_expression(model, argument, {"x": X, column: X})
-        fitted = Fitted.of(model, at, [expr])
+        fitted = replace(Fitted.of(model, at, [expr]), given=asked.given)
         _check_defined(fitted, solutions, draws, at)
-        return expectation_of(fitted, expr), (fitted.rows,) if fitted.rows > 1 else (), fitted.notes
-    numbers, fitted = _numbers(question, argument), Fitted.of(model, at)
+        quantity = expectation_of(fitted, expr)
+        if asked.above is not None:
+            # Peaks over a threshold are a share of their own in each series.
+            shares = np.reshape([_among_peaks(each, asked.above) for each in solutions], (-1, 1, 1))
+            quantity = replace(
+                quantity,
+                function=lambda parameters, p: replace(fitted, above=p).expected(expr, parameters),
+                argument=shares + quantity.argument,
+            )
+        return quantity, (fitted.rows,) if fitted.rows > 1 else (), fitted.notes
+    numbers, fitted = _numbers(question, argument), replace(Fitted.of(model, at), given=asked.given)
     _check_defined(fitted, solutions, draws, at)
     if fitted.rows > 1:
         if numbers.size > 1 and numbers.shape != (fitted.rows,):
@@ -253,26 +259,70 @@ def question_of(
     elif question == "return_level":
         quantity = quantile_of(fitted, np.concatenate([_non_exceedance(each, fitted, row) for each in solutions]))
     else:
+        of_tails = {"cdf": partial(fitted.tail, upper=False), "sf": partial(fitted.tail, upper=True)}
         quantity = Quantity(
-            lambda parameters, x: fitted.tail(parameters, x, upper=question == "sf"),
+            of_tails.get(question) or (fitted.hazard if question == "hazard" else fitted.density),
             row,
             used_by(model, arguments_of(fitted.law)),
-            (0, 1),
+            (0, 1 if question in of_tails or fitted.law.discrete else np.inf),
             sparsity=_sparsity(fitted),
             separable=fitted.rows == 1,
         )
     return quantity, numbers.shape, fitted.notes
 
 
-def ask(
-    solution: Solution, question: str, argument: Any, *, level: float = 0.95, kind: str | None = None, at: At = None
-) -> Interval:
-    """Answer a `question` about the fitted distribution: quantile, return_level, cdf, sf or expect."""
-    solution, draws, respond = _answerer(solution, at, argument if question == "expect" else "")
-    quantity, shape, notes = question_of(solution.model, [solution], question, argument, at, draws)
-    found, text = respond(quantity, level, kind), argument
-    if question != "expect":
-        spelled = [f"{x:g}" for x in np.ravel(argument)[:7].astype(float)]
-        text = ", ".join(spelled if len(spelled) < 7 else [*spelled[:6], "..."])
-    found = replace(found, notes=(*found.notes, *notes, *meaning_of(solution, question)))
-    return _shaped(f"{question}({text})", found, shape, level, {ARGUMENTS.get(question, ""): argument}, at)
+class Posed(NamedTuple):
+    """What answers a question: a quantity with the `shape` of one answer, or some whose elements have `labels`."""
+
+    quantities: list[Quantity]
+    labels: Sequence[str] | None
+    shape: tuple[int, ...]
+    notes: tuple[str, ...] = ()
+    queries: tuple[Question, ...] = ()
+
+    def meanings(self, solution: Solution) -> list[str]:
+        return [*self.notes, *dict.fromkeys(note for each in self.queries for note in _meaning(solution, each))]
+
+
+def posed(model: Model, solutions: list[Solution], asked: Question, draws: Array | None = None) -> Posed:
+    """Pose a question to all the series of `model`. `draws` stand in for the parameters where it has new levels."""
+    first = solutions[0]
+    if asked.argument is None:
+        read_at(model, [], asked.at)
+        return Posed(reported(first), first.names, ())
+    if asked.name not in ("interval", "effect"):
+        quantity, shape, notes = _of_distribution(model, solutions, asked, draws)
+        return Posed([quantity], None, shape, notes, (asked,))
+    text, inner = queries_in(model, asked.argument, asked.at) if asked.name == "interval" else ("", {})
+    parts = {name: posed(model, solutions, each, draws) for name, each in inner.items()}
+    labels: Sequence[str] | None
+    if text in parts:
+        return parts[text]
+    if parts:
+        known = {name: each.quantities[0] for name, each in parts.items()}
+        quantity = composed(first.model, first.estimator.uses_priors, text, known, asked.at)
+        labels = next((each.labels for each in parts.values() if each.labels), None)
+    elif asked.name == "effect":
+        quantity, labels = effect_of(solutions, asked.argument, asked.at)
+    else:
+        quantity, labels = _named(first, asked.argument, asked.at)
+    notes = tuple(dict.fromkeys(note for each in parts.values() for note in each.notes))
+    queries = tuple(query for each in parts.values() for query in each.queries)
+    return Posed([quantity], labels, (quantity.size,) if quantity.size > 1 else (), notes, queries)
+
+
+def ask(solution: Solution, asked: Question) -> Any:
+    """Answer a question. Every parameter, an indexed one, or the effect of a factor has an answer for each element."""
+    text, draws, respond = "" if asked.name in ARGUMENTS else asked.argument, None, None
+    if text is not None:
+        inner = queries_in(solution.model, text, asked.at)[1].values() if asked.name == "interval" else ()
+        for each in inner if solution.model.structure.calls else ():
+            _answerer(solution, each.at, text)
+        solution, draws, respond = _answerer(solution, asked.at, text)
+    question = posed(solution.model, [solution], asked, draws)
+    respond = respond or partial(answer, solution.model, [solution])
+    answers = [asked.answered(partial(respond, each)) for each in question.quantities]
+    answers = [replace(each, notes=(*each.notes, *question.meanings(solution))) for each in answers]
+    if question.labels is not None:
+        return _elements(tuple(question.labels), answers, asked)
+    return _shaped(text if asked.name == "interval" else str(asked), answers[0], question.shape, asked)

@@ -15,7 +15,7 @@ from thetahat.messages import message
 from thetahat.model.bound import Exceedances, Model
 from thetahat.model.data.checks import check_data, some_rows
 from thetahat.model.data.classes import Seen, seen_in
-from thetahat.model.data.inputs import Memory, read_inputs
+from thetahat.model.data.inputs import COUNTS, Memory, read_inputs
 from thetahat.model.data.missing import Gaps
 from thetahat.model.data.record import record_years
 from thetahat.model.data.selection import column_kinds, naming_encoding, rows_where
@@ -92,6 +92,9 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
         spec = spec.partly_seen
     values = naming_encoding(table, lambda: read_inputs(spec.inputs, gaps.filled(table), memory, options.counts))
     values |= {each.seen: seen[None, None] for each, seen in zip(spec.observations, gaps.seen, strict=False)}
+    if source.weights:
+        values[COUNTS] = values[COUNTS] / values[COUNTS].mean()
+        notes.append(f"The rows have the sampling weights {source.weights!r}, so the standard errors are sandwiches.")
     notes += _about_limits(spec, values)
     for each in (each for each in spec.classes.values() if each.absent):
         absent = listing(map(repr, each.absent), "or")

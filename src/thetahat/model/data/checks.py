@@ -8,11 +8,12 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ONE, SYMBOL, Expr, constant, ordered, where
+from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ONE, SYMBOL, ZERO, Expr, constant, ordered, where
 from thetahat.arrays import Array
 from thetahat.errors import DataError, listing
 from thetahat.families.base import Law, expressions_in
 from thetahat.families.mixtures import components
+from thetahat.families.survival import FirstOf
 from thetahat.families.vectors import Remainder
 from thetahat.families.wrappers import Truncated
 from thetahat.messages import message
@@ -98,6 +99,10 @@ def _support_faults(model: Model, observation: Observation) -> Iterator[Fault]:
         law = observation.declared.marginal(observation.place)
     if law.discrete:
         yield np.floor(lower) < lower, subject, "not whole", f", but {law.name} counts whole numbers"
+    for modes in (each for each in (law, *law.inner()) if isinstance(each, FirstOf) and each.cause is not ZERO):
+        stray = (lower == upper) & ~np.isin(model.column(modes.cause), range(len(modes.laws) + 1))
+        advice = '; list every mode, and give any label that means "not known" as unknown="..." (or the number 0)'
+        yield stray, subject, "failures by none of the modes", advice
     if law.for_yes_or_no:
         binary = (lower == 0) | (lower == 1)
         advice = f", but {law.name} is a continuous distribution; " + law.for_yes_or_no

@@ -77,7 +77,7 @@ class Gaps:
         counts = self.table.numbers(column)
         if (negative := counts < 0).any():
             fault = some_rows(self.table, negative, f"of {column!r}", "negative")
-            raise DataError(f"counts are frequencies, but {fault}")
+            raise DataError(f"counts are frequencies, and weights are like them, but {fault}")
         if not counts.any():
             raise DataError(f"every count in {column!r} is zero, so there are no data")
         self._keep(counts > 0)

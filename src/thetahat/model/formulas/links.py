@@ -41,7 +41,7 @@ def regressed(law: Node, link: str | None, predictor: Node) -> Call:
     if not isinstance(law, Name | Call):
         raise ModelError(must_be("family", 'a family, such as "poisson" or "binomial(n=trials)"', show(law)))
     call = law if isinstance(law, Call) else Call(law.name)
-    if call.name in ("truncated", "zero_inflated") and call.args:
+    if call.name in ("truncated", "zero_inflated", "cure") and call.args:
         place = 0 if call.name == "truncated" else len(call.args) - 1
         inner = regressed(call.args[place], link, predictor)
         return replace(call, args=(*call.args[:place], inner, *call.args[place + 1 :]), spelled="")

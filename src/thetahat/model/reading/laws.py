@@ -12,6 +12,7 @@ from thetahat.families import ALIASES, FAMILIES, OTHER_LAWS
 from thetahat.families.base import Family, Law
 from thetahat.families.mixtures import Mixture
 from thetahat.families.shares import Shares
+from thetahat.families.survival import Cure, FirstOf
 from thetahat.families.vectors import VECTORS, Independent
 from thetahat.families.wrappers import Density, Truncated, ZeroInflated
 from thetahat.model.data.classes import CLASS_LAWS
@@ -19,14 +20,28 @@ from thetahat.model.data.inputs import ROWS
 from thetahat.model.reading.scope import Scope
 from thetahat.model.reading.vectors import read_classes, read_shares, read_vector
 from thetahat.model.syntax.parser import parse
-from thetahat.model.syntax.tree import Call, Name, Node, Tuple, children, excerpt, show
+from thetahat.model.syntax.tree import (
+    Call,
+    Name,
+    Node,
+    Number,
+    Operation,
+    Text,
+    Tuple,
+    as_node,
+    children,
+    excerpt,
+    show,
+)
 
 WRAPPERS = {
     "truncated": ("family", "lower", "upper"),
     "mixture": ("weight", "first", "second"),
     "zero_inflated": ("zero", "family"),
+    "cure": ("cured", "family"),
     "density": ("log_density",),
 }
+_OF_CAUSES = ("cause", "unknown")
 # The distributions with a hidden label, and the keyword that gives its probabilities.
 LABELLED = {"mixture": "weights", "hmm": "transitions"}
 
@@ -123,14 +138,16 @@ class LawReader:
         call = node if isinstance(node, Call) else Call(node.name)
         if call.name in CLASS_LAWS:
             return read_classes(call, self.scope), call
+        if call.name == "first_of":
+            return self._first_of(call, x)
         if call.name not in WRAPPERS:
             return self._family(call)
         names = WRAPPERS[call.name]
-        weighted, named = call.name in ("mixture", "zero_inflated"), call
+        weighted, named = call.name in ("mixture", "zero_inflated", "cure"), call
         if weighted and len(call.args) == len(names) - 1 and names[-1] not in dict(call.keywords):
             named = Call(call.name, (), (*zip(names[1:], call.args, strict=True), *call.keywords))
         given = match_arguments(named, names)
-        if missing := [name for name in names if name not in (*given, "weight", "zero", "lower", "upper")]:
+        if missing := [name for name in names if name not in (*given, "weight", "zero", "cured", "lower", "upper")]:
             raise ModelError(f"{show(call)!r} lacks {listing(missing)}; write {call.name}({', '.join(names)})")
         if call.name == "density":
             return Density(self.scope.expression(given["log_density"]), x), call
@@ -139,11 +156,33 @@ class LawReader:
         weight, weight_node = self._argument(names[0], given.get(names[0]))
         self.weights.add(show(weight_node))
         laws, nodes = zip(*(self.read(given[name], x) for name in names[1:]), strict=True)
-        if call.name == "zero_inflated":
-            return ZeroInflated(weight, laws[0]), Call(call.name, (weight_node, *nodes))
+        if call.name != "mixture":
+            return (Cure if call.name == "cure" else ZeroInflated)(weight, laws[0]), Call(
+                call.name, (weight_node, *nodes)
+            )
         if laws[0].discrete != laws[1].discrete:
             raise ModelError(f"{show(call)!r} mixes a discrete with a continuous family; see zero_inflated")
         return Mixture(Shares(weight, None), *laws), Call(call.name, (weight_node, *nodes))
+
+    def _first_of(self, call: Call, x: Expr) -> tuple[Law, Node]:
+        """Modes that are named by keywords are the labels of the column of causes. Any other label becomes -1."""
+        options = {key: node for key, node in call.keywords if key in _OF_CAUSES}
+        named = {key: node for key, node in call.keywords if key not in _OF_CAUSES}
+        if len(call.args or named) < 2 or (call.args and named):
+            raise ModelError(f"{excerpt(call)} needs two or more modes, all by position or all by name")
+        laws, nodes = zip(*(self.read(each, x) for each in call.args or named.values()), strict=True)
+        cause = options.get("cause", Number(0))
+        if isinstance(cause, Name) and self.scope.columns.get(cause.name) == "text" and not named:
+            example = f"first_of(wear=weibull, shock=lognormal, cause={cause.name})"
+            raise ModelError(f"{cause.name!r} has labels, so name each mode by its own, as in {example}")
+        if named and "cause" in options:
+            labels = {0: options.get("unknown"), **{number: Text(key) for number, key in enumerate(named, 1)}}
+            codes = (Operation(("==",), (cause, own)) * (i + 1) for i, own in labels.items() if own)
+            cause = as_node(sum(codes, Number(-1)))
+        if (code := self.scope.expression(cause)).varying:
+            raise ModelError(f"the cause in {excerpt(call)} must be a column")
+        keywords = (*zip(named, nodes, strict=False), *options.items())
+        return FirstOf(code, *laws), Call(call.name, nodes[: len(call.args)], keywords)
 
     def _truncated(self, given: dict[str, Node], x: Expr) -> tuple[Law, Node]:
         law, node = self.read(given.pop("family"), x)

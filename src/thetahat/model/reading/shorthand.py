@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
+import itertools
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
@@ -164,11 +165,15 @@ class _Speller(Namer):
             return self.classes.spelled(_call(node), suffix, self.subject, of_data=of_data)
         if not is_law(head(node)):
             return node
-        if (call := _call(node)).name not in WRAPPERS:
+        if (call := _call(node)).name == "first_of":
+            places = (suffix and f"{suffix}_{i}" for i in itertools.count(1))
+            return with_children(call, lambda x: self._law(x, next(places), (), of_data=of_data))
+        if call.name not in WRAPPERS:
             return self._family(call, suffix) if suffix else node
-        if call.name == "zero_inflated" and suffix and len(call.args) == 1 and not call.keywords:
-            call = replace(call, args=(self.member("zero", suffix), *call.args))
-        wrapped = dict(call.keywords).get("family") or (call.args and call.args[-(call.name == "zero_inflated")])
+        has_share = call.name in ("zero_inflated", "cure")
+        if has_share and suffix and len(call.args) == 1 and not call.keywords:
+            call = replace(call, args=(self.member(WRAPPERS[call.name][0], suffix), *call.args))
+        wrapped = dict(call.keywords).get("family") or (call.args and call.args[-has_share])
         return with_children(
             call,
             lambda x: (

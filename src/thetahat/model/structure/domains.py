@@ -32,6 +32,7 @@ from thetahat.algebra.expr import (
 )
 from thetahat.families import support
 from thetahat.families.base import Argument, Law, expressions_in
+from thetahat.families.survival import Cure
 from thetahat.families.wrappers import Truncated, ZeroInflated
 from thetahat.model.structure.declaration import Declaration
 
@@ -144,9 +145,9 @@ def within_requirements(unknown: Expr, domain: Domain, requirements: tuple[Expr,
 
 def _moving_ends(law: Law) -> tuple[Expr, Expr]:
     """Return the ends of the support, but for fixed bounds of truncation and a point mass at zero."""
-    if law.discrete or not isinstance(law, Truncated | ZeroInflated):
+    if law.discrete or not isinstance(law, Truncated | ZeroInflated | Cure):
         return law.support()
     first, last = _moving_ends(law.law)
-    if isinstance(law, ZeroInflated):
+    if not isinstance(law, Truncated):
         return first, last
     return law.lower if law.lower.varying else first, law.upper if law.upper.varying else last

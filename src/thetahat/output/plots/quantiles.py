@@ -16,6 +16,7 @@ from thetahat.errors import ModelError, NotApplicableError, unknown
 from thetahat.inference.intervals.answer import quick_kind
 from thetahat.inference.intervals.interval import label
 from thetahat.inference.questions import queries
+from thetahat.inference.questions.question import Question
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.density import At, Candidate, candidates_of, held_at, settings_of
@@ -175,7 +176,7 @@ def _levels_panel(subject: Subject, level: float, interval: str | None, at: At, 
     # A picture is worth a longer wait than a table.
     kind = interval or quick_kind(solution, len(settings) * len(periods) // 4)
     for number, (_, own) in enumerate(settings):
-        band = queries.ask(solution, "return_level", periods, level=level, kind=kind, at=own)
+        band = queries.ask(solution, Question("return_level", periods, level, kind, own))
         area = ax.fill_between(periods, band.lower, band.upper, **style.BAND | {"color": style.series(number)["color"]})
         entries += [(area, label(level, band.kind))] * (number == 0)
     if observed.spans_decades and low + 0.046 * (high - low) > 0:

@@ -1,4 +1,4 @@
-"""Quantile residuals (Dunn and Smyth 1996), which are standard normal under any family that fits."""
+"""Plots of quantile residuals."""
 
 from __future__ import annotations
 
@@ -7,11 +7,10 @@ from functools import cached_property, partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.special import ndtri, ndtri_exp
+from scipy.special import ndtri
 
-from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, absolute, where
 from thetahat.arrays import Array
-from thetahat.families import support
+from thetahat.inference.assessment.residuals import quantile_residuals
 from thetahat.output.plots import empirical, style
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.covariates import Covariate, looks_back
@@ -50,23 +49,7 @@ class Residuals:
 
     @cached_property
     def values(self) -> Array:
-        solution, line = self.observed.subject.solution, self.observed.observation
-        law, side = line.law, line.response
-        lower, upper = side.lower, side.upper
-        if side.censored:
-            lower = where(absolute(lower) < INFINITY, lower, MINUS_INFINITY)
-            upper = where(absolute(upper) < INFINITY, upper, INFINITY)
-        before = support.just_below(law, lower)
-        if side.event is not None:
-            before = where(lower < upper, lower, before)
-        tails = [tail(law, end) for tail in (support.log_cdf, support.log_sf) for end in (before, upper)]
-        found = solution.model.evaluate(tails, solution.point)
-        below, through, beyond_lower, beyond = (each[0, 0, self.rows] for each in found)
-        if self.randomised:
-            share = np.random.default_rng([solution.options.seed, 7]).uniform(1e-12, 1, len(self.rows))
-            through = np.logaddexp(np.log1p(-share) + below, np.log(share) + through)
-            beyond = np.logaddexp(np.log1p(-share) + beyond_lower, np.log(share) + beyond)
-        return np.where(through < beyond, 1, -1) * ndtri_exp(np.minimum(through, beyond))
+        return quantile_residuals(self.observed.subject.solution, self.observed.observation, self.rows)
 
     @property
     def name(self) -> str:

@@ -1,0 +1,86 @@
+"""Answers averaged over the candidates of a ranking, with intervals that hold the doubt about which is right.
+
+Each end is where the candidates' tail areas, averaged by their weights, leave out the wanted share (Turek and Fletcher
+2012). A candidate's tail areas are read from its own intervals at several levels, so profiles keep their skew.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from thetahat.arrays import Array
+from thetahat.errors import ModelError
+from thetahat.inference.intervals.answer import Answer
+from thetahat.inference.intervals.interval import FIGURES, Interval, Intervals
+from thetahat.inference.questions.queries import ask
+from thetahat.inference.questions.question import Question
+from thetahat.inference.solution import Solution
+
+_NEGLIGIBLE = 1e-4  # A candidate of less weight moves no tail area by more than this.
+_REACHES = np.array([0.5, 1.0, 1.5])  # Shares of the wanted normal quantile, at which the intervals are taken.
+_GRID = np.linspace(-8, 8, 1601)
+_NOTE = "Averaged over {} candidates by their weights. The interval averages their tail areas."
+
+
+def _bounds(scores: Array, ends: Array) -> Array:
+    """Return the bound at each normal score of the grid, from those at a few. It goes on straight beyond them."""
+    place = np.searchsorted(scores, _GRID).clip(1, len(scores) - 1)
+    low, high, share = ends[place - 1], ends[place], (_GRID - scores[place - 1]) / np.diff(scores)[place - 1]
+    return np.where(np.isinf(low), low, np.where(np.isinf(high), high, low + share * (high - low)))
+
+
+@np.errstate(all="ignore")
+def _ends(scores: Array, ends: Array, weights: Array, tail: float) -> Array:
+    """Return one element's interval, from `ends` of shape (candidates, scores)."""
+    if np.isnan(ends).any():
+        return np.full(2, np.nan)
+    # Where all are positive, their logarithms are nearer to straight lines.
+    is_positive = bool((ends >= 0).all())
+    bounds = np.array([_bounds(scores, each) for each in (np.log(ends) if is_positive else ends)])
+    order, masses = np.argsort(bounds, None), weights[:, None] * np.gradient(special.ndtr(_GRID))
+    reached = masses.ravel()[order].cumsum() - masses.ravel()[order] / 2
+    found = np.interp([tail, 1 - tail], reached, bounds.ravel()[order])
+    found = np.where(np.isnan(found), [-np.inf, np.inf], found)
+    return np.exp(found) if is_positive else found
+
+
+def _figures(answer: Interval | Intervals) -> Array:
+    if isinstance(answer, Intervals):
+        return np.array([list(getattr(answer, key).values()) for key in FIGURES])
+    return np.array([np.ravel(getattr(answer, key)) for key in FIGURES])
+
+
+def averaged(solutions: Sequence[Solution], weights: Mapping[str, float], asked: Question) -> Interval | Intervals:
+    if asked.argument is None:
+        raise ModelError("the candidates have parameters of their own; ask the average a query, such as quantile(0.05)")
+    kept = [(each, weight) for each, weight in zip(solutions, weights.values(), strict=True) if weight > _NEGLIGIBLE]
+    shares, shown = np.array([weight for _, weight in kept]), list[Interval | Intervals]()
+    shares /= shares.sum()
+
+    def respond(level: float, kind: str | None) -> Answer:
+        reaches = special.ndtri((1 + level) / 2) * _REACHES
+        questions = [replace(asked, level=2 * special.ndtr(z) - 1, kind=kind, side=None) for z in reaches]
+        answers = [[ask(each, question) for question in questions] for each, _ in kept]
+        shown[:] = (own[1] for own in answers)
+        estimates, errors, lower, upper = np.array([list(map(_figures, own)) for own in answers]).transpose(2, 3, 0, 1)
+        estimate, ends = estimates[:, :, 0] @ shares, np.concatenate([lower[..., ::-1], estimates[..., :1], upper], 2)
+        # Buckland, Burnham and Augustin (1997).
+        se = np.hypot(errors[:, :, 0], estimates[:, :, 0] - estimate[:, None]) @ shares
+        found = np.array([_ends(np.r_[-reaches[::-1], 0, reaches], each, shares, (1 - level) / 2) for each in ends]).T
+        return Answer(estimate[None], se[None], found[:1], found[1:], shown[0].kind)
+
+    with np.errstate(invalid="ignore"):
+        found = asked.answered(respond).figures
+    notes = (*dict.fromkeys(note for each in shown for note in each.notes), _NOTE.format(len(kept)))
+
+    def like(model: Interval, figures: Array) -> Interval:
+        shaped = {key: x.reshape(np.shape(model.estimate))[()] for key, x in zip(FIGURES, figures, strict=True)}
+        return replace(model, **shaped, level=asked.level, side=asked.side, notes=notes)
+
+    if isinstance(first := shown[0], Intervals):
+        return Intervals(map(like, first.values(), found.T), asked.level, first.kind, asked.side)
+    return like(first, found)
