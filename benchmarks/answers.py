@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from racing import Contestant, Race, in_r, thetahat
 from scipy import stats
 from timing import case, milliseconds
 from workloads import workload
@@ -60,6 +61,38 @@ def printing():
 def many_profiles():
     ours, theirs = regression(3000, 300)
     return afresh(ours, th.Fit.summary), milliseconds(lambda: str(theirs.summary()))
+
+
+@case("predict the means of a million new rows", "statsmodels' get_prediction", 1)
+def new_means():
+    ours, theirs = regression(2000, 10, method="least_squares")
+    rows = pd.DataFrame(workload("B5", n=10**6, width=10)[0])
+    return afresh(ours, lambda fit: fit.predict(rows)), milliseconds(lambda: theirs.get_prediction(rows).conf_int())
+
+
+def lifetimes(rng, rows=700):
+    a, b = np.eye(3)[rng.integers(3, size=rows)].T[1:]
+    t, seen = (
+        stats.gengamma(3, -0.55, scale=np.exp(4 - 0.65 * a - 1.3 * b)).rvs(random_state=rng),
+        rng.uniform(1, 7, rows),
+    )
+    return {"t": np.minimum(t, seen), "failed": 1.0 * (t < seen), "a": a, "b": b}
+
+
+def survival_curve(data, kind):
+    fit = th.fit(data, LIFETIMES, family="gengamma", threads=1)
+    return fit.sf(np.linspace(0.1, 7, 100), at={"a": 1, "b": 0}, kind=kind)
+
+
+LIFETIMES = "survival(t, failed) ~ a + b"
+case("censored generalised gamma regression, 700 rows", "R's flexsurv", 2)(
+    Race(lifetimes, thetahat(LIFETIMES, family="gengamma"), in_r("flexsurvreg"))
+)
+for kind in ("wald", "profile"):
+    ours = Contestant(partial(survival_curve, kind=kind), lambda curve, _: curve.estimate)
+    case(f"that fit and a survival curve of 100 points, {kind} band", "R's flexsurv", 2)(
+        Race(lifetimes, ours, in_r("survival_curve"), tolerance=1e-3, compares_loglik=False)
+    )
 
 
 @case("predict a million means and new values", "statsmodels' get_prediction", 0.5)

@@ -7,6 +7,21 @@ peers <- list(
     fit = function(data) survival::survreg(survival::Surv(t, failed) ~ ., data, dist = "weibull"),
     answer = function(fit, data) fit$loglik[2]
   ),
+  flexsurvreg = list(
+    package = "flexsurv",
+    fit = function(data) {
+      flexsurv::flexsurvreg(survival::Surv(t, failed) ~ a + b, data = data, dist = "gengamma")
+    },
+    answer = function(fit, data) fit$loglik
+  ),
+  survival_curve = list(
+    package = "flexsurv",
+    fit = function(data) {
+      fit <- flexsurv::flexsurvreg(survival::Surv(t, failed) ~ a + b, data = data, dist = "gengamma")
+      summary(fit, newdata = data.frame(a = 1, b = 0), t = seq(0.1, 7, length.out = 100))[[1]]
+    },
+    answer = function(fit, data) fit$est
+  ),
   pelgev = list(
     package = "lmom",
     fit = function(data) {

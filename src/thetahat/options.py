@@ -124,7 +124,7 @@ _TYPES = {
         "p period x quantile return_level cdf sf hazard": _NUMBERS,
         "span": _NUMBERS._replace(wanted="two numbers in rising order, such as (3, 7)"),
         "method column family link series counts missing where backend device search sampler response": _TEXT,
-        "weights of kind interval predict_kind paper plot.x": _TEXT,
+        "weights time block decluster of kind interval predict_kind paper plot.x": _TEXT,
         "plot.response": Type("a response, or the number of its line", _either(_is_text, _is_whole)),
         "subjects": Type("a level or a list of levels", _one_or_many(_either(_is_text, _is_real))),
         "plot.by": _TEXT._replace(wanted="the name of one covariate"),

@@ -67,7 +67,11 @@ class Series:
 
     def _counts_rows_left_out(self, request: Request) -> bool:
         """Return whether each series must apply `where` itself, to see the gaps in its lags or its record's length."""
-        needs_all = self.spec(request).dynamics.is_ordered or request.keywords.keys() & {"threshold", "per_year"}
+        needs_all = self.spec(request).dynamics.is_ordered or request.keywords.keys() & {
+            "threshold",
+            "per_year",
+            "time",
+        }
         return bool(needs_all) and request.rows.where is not None
 
     def job(self, request: Request, estimator: Estimator) -> Job:

@@ -133,7 +133,7 @@ def _model(record: dict[str, Any], call: dict[str, Any], functions: _Functions) 
     request = Request.of(record["text"], keywords)
     source = request.source(reserved=(PLACE_IN_SERIES, MATRIX_ROW), started=tuple(record["names"]))
     source = replace(source, edition=record.get("edition", 1), **kept_apart(record, functions))
-    model = bind(table, source, request.rows)
+    model = bind(table, source, replace(request.rows, time=None))
     model = with_sizes(model, record.get("knots", {}))
     if level := record.get("refinement"):
         from thetahat.model.dynamic.conditions import refined_to

@@ -22,7 +22,7 @@ from thetahat.model.reading.functions import PythonFunction, functions_from, is_
 from thetahat.model.spec import ModelSource, ModelSpec
 from thetahat.tables import READ_OPTIONS, Table, as_table
 
-_SOURCE = ("priors", "fixed", "column", "threshold", "family", "link", "series", "weights")
+_SOURCE = ("priors", "fixed", "column", "threshold", "family", "link", "series", "weights", "time")
 _ROWS = tuple(field.name for field in fields(RowOptions))
 _METHOD = tuple(field.name for field in fields(Options) if field.name not in ("equal_widths", "streams"))
 BATCH_KEYWORDS = ("by", "axis", "client", "keep_draws")
@@ -125,7 +125,7 @@ class Request:
         given: Any = {name: tuple(x.items()) if isinstance(x, dict) else x for name, x in self._some(_SOURCE).items()}
         reserved = (
             *reserved,
-            *self._some(("counts", "weights", "series")).values(),
+            *self._some(("counts", "weights", "series", "time")).values(),
             *[MATRIX_ROW] * bool(self.covariance),
         )
         started = (*started, *self.keywords.get("start", ()))

@@ -52,6 +52,13 @@ class BatchQuery:
 
     asked: Asked
 
+    @property
+    def reads_rows(self) -> bool:
+        """An effect is a mean over a series' own table of rows, which a stack does not have."""
+        return self.asked.name == "effect" or (
+            self.asked.name == "interval" and "effect" in (self.asked.argument or "")
+        )
+
     def __call__(self, model: Model, solutions: list[Solution]) -> Reply:
         posed = queries.posed(model, solutions, self.asked)
         answers = [self.asked.answered(partial(answer, model, solutions, each)) for each in posed.quantities]
@@ -82,6 +89,7 @@ def ask_part(
             return question(*reopened.solutions(series))
 
         apart = any(getattr(each, "learns_from_rows", False) for each in reopened.stacks.spec.inputs)
+        apart |= isinstance(question, BatchQuery) and question.reads_rows
         numbers = fitted if apart else solved.stack[fitted]
         stacks = (fitted[numbers == number] for number in np.unique(numbers))
         return [each for stack in stacks for each in isolated(reply, stack)]

@@ -65,11 +65,11 @@ def _members(sizes: Array, job: Job, spec: ModelSpec) -> list[Array]:
 def _columns(source: SeriesSource, job: Job, spec: ModelSpec) -> tuple[str, ...]:
     chosen = () if job.rows.where is None else names_in(parse(job.rows.where))
     used, known = {*spec.columns, *chosen}, source.outline.names
-    if spec.dynamics.has_lags or job.rows.per_year:
-        from thetahat.model.dynamic.times import clock_columns
+    if spec.dynamics.has_lags or job.rows.per_year or job.rows.time:
+        from thetahat.model.data.times import clock_columns
 
         used.update(clock_columns(source.outline))
-    for name in filter(None, (job.rows.counts, job.source.series)):
+    for name in filter(None, (job.rows.counts, job.source.series, job.source.time)):
         if name not in known:
             raise DataError(unknown("column", name, known))
         used.add(name)

@@ -80,8 +80,8 @@ def batch_page(batch: Batch) -> Page:
     sizes = [numbers.count(n) for n in figures["n"][series]]
     cells: list[list[str]] = []
     header: list[str] = []
-    shown = batch.by_name("estimate"), batch.by_name("se") if batch.needs_bootstrap else batch.errors
-    for name, found, errors in zip(names, *(each[series].T[places] for each in shown), strict=False):
+    both = batch.by_name("estimate"), batch.by_name("se") if batch.needs_bootstrap else batch.errors
+    for name, found, errors in zip(names, *(each[series].T[places] for each in both), strict=False):
         texts = numbers.rounded([*found, *errors], [np.fmax.reduce(np.abs(found))], errors)
         header += [name] if batch.needs_bootstrap else [name, "(se)"]
         cells.append(texts[: len(series)])

@@ -134,6 +134,7 @@ class Delivery:
         """Save, print, query and draw the result. Saving comes first, so that a failed query does not cost the fit."""
         if self.save:
             terminal.mention(f"Wrote {result.save(self.save)}")
+        result = result._with_errors(self.questions)
         as_text = not self.as_json and self.output != "-"
         settings = self.questions.settings if isinstance(result, th.Fit) else {}
         if as_text:

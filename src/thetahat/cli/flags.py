@@ -82,6 +82,9 @@ rows = together(
     flag("Data", "--where", "CONDITION", 'Use only these rows, such as "year >= 1950".'),
     flag("Data", "--missing", "error|drop", "What to do about rows with a missing value. [default: error]"),
     flag("Data", "--threshold", "X", "Fit the excesses over this value.", type=float),
+    flag("Data", "--time", "COLUMN", "The column of dates or times: for blocks, peaks and lags."),
+    flag("Data", "--block", "year|month", "Fit the maximum of each block. year-oct begins in October."),
+    flag("Data", "--decluster", "SPAN", "Keep one peak of each cluster, as parted by 3d or 12h."),
     flag("Data", "--per-year", "X", "Rows in a year, so that return periods are in years.", type=float),
     flag("Data", "--years", "X", "Length of the record in years, in place of --per-year.", type=float),
 )
@@ -151,6 +154,8 @@ questions = together(
     flag("Queries", "--at", "COLUMN=VALUE", "Where to answer, such as year=2030,2050.", values.cells_by_name),
     flag("Queries", "--level", "P", "Of the intervals. [default: 0.95]", default=0.95, callback=values.probability),
     flag("Queries", "--interval", "KIND", "profile, wald or bootstrap; for a posterior, equal_tailed or hdi."),
+    flag("Queries", "--robust", "HC0..HC3", "Use sandwich errors of this kind."),
+    flag("Queries", "--cluster", "COLUMN", "Cluster the errors by this column; twice for two ways.", multiple=True),
     flag("Queries", "--gof", None, "Test the goodness of fit.", is_flag=True),
     flag("Queries", "--anova", None, "Test each term of a formula.", is_flag=True),
     flag("Queries", "--predict", "FILE", "Predict for the rows of this table."),

@@ -132,6 +132,9 @@ def _method(distribution: Any, method: str, *args: Expr) -> Expr:
     return found or called(f"{distribution.name}.{method}", _public(distribution, method), args, by_row=True)
 
 
+_MOST_FOR_SCIPY = 5000  # With more values, its own fit takes longer than all of ours.
+
+
 class SciPyFamily(Family):
     """A continuous one has a location and a scale after its shapes. One of counts has only its shapes."""
 
@@ -238,9 +241,17 @@ class SciPyFamily(Family):
         return np.asarray(self.distribution.rvs(*given, size=size, random_state=rng), float)
 
     def guess(self, sample: Sample) -> list[Array]:
-        return list(self.restart_guesses(sample)[0])
+        return list(self._likeliest(sample)[0])
 
     def restart_guesses(self, sample: Sample) -> list[tuple[Any, ...]]:
+        """SciPy's own fit is among them, so that ours is never the lower."""
+        found = self._likeliest(sample)
+        if self.discrete or sample.counts is not None or sample.values.size > _MOST_FOR_SCIPY:
+            return found
+        own = (_scipys_own(*self._kind, each.tobytes()) for each in sample.values)
+        return [*found, tuple(np.transpose([x or np.array(found[0])[:, i] for i, x in enumerate(own)]))]
+
+    def _likeliest(self, sample: Sample) -> list[tuple[Any, ...]]:
         """Return the likeliest of many shapes, each with the location and the scale that suit it."""
         values = np.stack([sample.min, *map(sample.quantile, _JUDGED[1:-1]), sample.max], 1)
         return list(map(tuple, _starts(*self._kind, values.tobytes())))
@@ -290,6 +301,14 @@ def _log_densities(method: Callable[..., Any], x: Array, shapes: Array) -> Array
         with suppress(ArithmeticError, ValueError, RuntimeError):
             found[..., i, :] = _quietly(method, x[..., i % x.shape[-2], :], *shapes[:, i, 0])
     return found
+
+
+@lru_cache(maxsize=8)
+def _scipys_own(family: Any, fixed: tuple[float | None, ...], values: bytes) -> tuple[float, ...]:
+    held = {f"f{each.name}": x for each, x in zip(family.arguments, fixed, strict=True) if x is not None}
+    with warnings.catch_warnings(action="ignore"), suppress(Exception):
+        return tuple(family.distribution.fit(np.frombuffer(values), **held)[: len(fixed)])
+    return ()
 
 
 @lru_cache(maxsize=8)

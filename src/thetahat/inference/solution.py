@@ -63,6 +63,10 @@ class Solution:
         """How many values of the distribution there are in a year, or else in a row."""
         return (self.per_year or 1.0) * (self.model.exceedances.share if self.model.exceedances else 1)
 
+    @property
+    def has_sandwich(self) -> bool:
+        return bool(self.model.spec.source.weights) or "sandwich" in self.memo
+
     def refuse_weights(self, wanted: str) -> None:
         if self.model.spec.source.weights:
             raise NotApplicableError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -10,14 +10,13 @@ import numpy as np
 from scipy import special
 
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, printable
+from thetahat.errors import printable
 from thetahat.inference.intervals.answer import choose_kind, degrees_of_freedom, quick_kind
 from thetahat.inference.intervals.interval import FIGURES, percent
-from thetahat.inference.intervals.sandwich import sandwich
+from thetahat.inference.intervals.sandwich import with_sandwich
 from thetahat.inference.questions.expressions import coefficients
 from thetahat.inference.questions.queries import every_answer, of_parameters
 from thetahat.inference.solution import Solution
-from thetahat.messages import message
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -85,12 +84,10 @@ def summarise(
     if key in memo:
         return memo[key]
     notes: tuple[str, ...] = ()
-    if robust or cluster or solution.model.spec.source.weights:
-        if kind not in (None, "wald"):
-            raise ModelError(message("robust standard errors go with {kind}, not {}", repr(kind), kind="wald"))
-        own = sandwich(solution, robust if isinstance(robust, str) else None, cluster)
-        solution = replace(solution, estimate=replace(solution.estimate, df=own.df), memo={"sandwich": own})
-        kind, notes = "wald", (f"The standard errors are {own.name}.",)
+    if robust or cluster or (solution.has_sandwich and "sandwich" not in memo):
+        solution = with_sandwich(solution, robust, cluster)
+    if solution.has_sandwich:
+        notes = (f"The standard errors are {solution.memo['sandwich'].name}.",)
     quick = quick and kind is None
     found = every_answer(solution, level, quick_kind(solution, len(solution.names)) if quick else kind, quick)
     columns = dict(zip(FIGURES, np.hstack([each.figures for each in found]), strict=True))

@@ -42,6 +42,7 @@ class ModelSource:
     link: str | None = None
     series: str | None = None
     weights: str | None = None
+    time: str | None = None
     reserved: tuple[str, ...] = ()
     started: tuple[str, ...] = ()
     estimating: bool = True

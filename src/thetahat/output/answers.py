@@ -58,6 +58,8 @@ class Questions:
     hazard: Sequence[float] = ()
     ask: Sequence[str] = ()
     side: str | None = None
+    robust: bool | str = False
+    cluster: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.new_data is not None and (self.states or self.ahead):

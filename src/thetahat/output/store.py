@@ -34,7 +34,7 @@ _INLINE = 256
 # The keywords that give the saved rows their meaning: all but those that have done their work by choosing the rows,
 # and the fields that binding fills in for itself.
 _LEFT_OUT = ("text", "reserved", "started", "estimating", "edition", "classes", "where", "per_year", "years")
-_APART = ("functions", "covariance")
+_APART = ("functions", "covariance", "block", "decluster")
 _MODEL_KEYWORDS = [x.name for x in (*fields(ModelSource), *fields(RowOptions)) if x.name not in _LEFT_OUT + _APART]
 _STRETCH = ("data", "indices", "indptr")  # Compressed sparse rows.
 

@@ -100,6 +100,12 @@ class Result:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
+    def _with_errors(self, asked: Questions) -> Result:
+        """Return the result with any robust or clustered errors that were asked for."""
+        if asked.robust or asked.cluster:
+            raise ModelError(message("{robust:bare} and {cluster:bare} are for a single fit"))
+        return self
+
     def _answer(self, asked: Questions) -> Answers:
         """Answer all the questions of a command or a report."""
         from thetahat.output.answers import Answers, Query, beside_rows
@@ -156,6 +162,8 @@ class Result:
         expect: str | Iterable[str] | None = None,
         ask: str | Iterable[str] | None = None,
         side: str | None = None,
+        robust: bool | str = False,
+        cluster: str | Iterable[str] | None = None,
         at: Mapping[str, Any] | None = None,
         gof: bool = False,
         anova: bool = False,
@@ -175,6 +183,8 @@ class Result:
             quantile: Probabilities to ask about. `return_level`, `cdf`, `sf`, `hazard` and `expect` are alike.
             ask: Expressions in parameters and queries, as for `Fit.interval`.
             side: "lower" or "upper", for one-sided bounds on the answers.
+            robust: For sandwich errors throughout, as in `Fit.summary`.
+            cluster: One or two columns to cluster them by.
             at: One or several values of each covariate. The queries are answered at every combination.
             gof: Whether to run the tests of fit, however long they take.
             anova: Whether to test each term of a formula.
@@ -209,8 +219,11 @@ class Result:
             _numbers(hazard),
             list(ask or ()),
             side,
+            robust,
+            list(cluster or ()),
         )
-        return self._document(self._answer(questions)).write(path)
+        subject = self._with_errors(questions)
+        return subject._document(subject._answer(questions)).write(path)
 
 
 class Queried(Result, Generic[Answer]):

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from thetahat.inference.questions.question import Question
-    from thetahat.output.answers import Answers
+    from thetahat.output.answers import Answers, Questions
     from thetahat.output.page import Page
     from thetahat.output.report.document import Document
 
@@ -125,6 +125,11 @@ class Fit(Queried[Interval]):
         from thetahat.inference.summary import summarise
 
         return summarise(self.solution, level=level, kind=kind, robust=robust, cluster=tuple(cluster or ())).to_frame()
+
+    def _with_errors(self, asked: Questions) -> Fit:
+        from thetahat.inference.intervals.sandwich import with_sandwich
+
+        return Fit(with_sandwich(self.solution, asked.robust, asked.cluster)) if asked.robust or asked.cluster else self
 
     def anova(self) -> pd.DataFrame:
         """A test of each term of a formula, given the terms that do not contain it."""

@@ -17,7 +17,7 @@ from thetahat.tables.sentinels import is_named_missing
 
 Kind = Literal["number", "boolean", "text", "date", "censored"]
 
-DATE_ADVICE = "is a date, not a number; convert the column first, for instance to years or to days from the start"
+DATE_ADVICE = "is a date, not a number; state its unit in the model, as in years(column) or days(column)"
 CENSORED = (
     "is censored, and a column with censored values can only be the response of a model; "
     "to use it in another way, replace such cells with numbers, or write C(...) for categories"

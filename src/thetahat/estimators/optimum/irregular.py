@@ -98,7 +98,8 @@ class ConvergenceCheck(Course):
             if not self.is_spike(optimum):
                 # Nothing shows the higher value to be degenerate, so only a maximum that fits as well is an answer.
                 gaps = optimum.value - optima.value
-                if (close := optima.regular & (gaps > WORTH_TELLING) & (gaps < _AS_GOOD)).any():
+                close = optima.regular & (gaps > WORTH_TELLING) & (gaps < _AS_GOOD)
+                if close.any() and not self.model.spec.observations[0].law.keeps_highest:
                     return self._beside_limit(optima[close.argmax()], optimum)
                 break
         reason, *rest = failures[0].notes

@@ -74,9 +74,9 @@ class Answer:
 
 def choose_kind(solution: Solution, kind: str | None) -> str:
     estimator = solution.estimator
-    if solution.model.spec.source.weights:
+    if solution.has_sandwich:
         if kind not in (None, "wald"):
-            solution.refuse_weights(f"a {kind} interval")
+            raise ModelError(message("robust standard errors go with {kind}, not {}", repr(kind), kind="wald"))
         return "wald"
     if kind is None:
         if solution.draws is not None:

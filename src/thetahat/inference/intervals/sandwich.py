@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -66,9 +67,7 @@ def _leverages(solution: Solution, bread: Array) -> Array:
     for line in moments_of(model.spec.observations, "a correction for leverage"):
         (variance,) = model.evaluate([line.cumulants[1] / line.seen], solution.point)
         for rows, slopes in _in_blocks(solution, line.cumulants[0]):
-            found[rows] += (
-                (slopes * (bread @ slopes)).sum(0) / np.broadcast_to(variance.ravel(), len(found))[rows]
-            )
+            found[rows] += (slopes * (bread @ slopes)).sum(0) / np.broadcast_to(variance.ravel(), len(found))[rows]
     return np.minimum(found * (model.values[COUNTS].ravel() if model.spec.source.weights else 1), 0.99)
 
 
@@ -137,3 +136,9 @@ def sandwich(solution: Solution, kind: str | None = None, clusters: Sequence[str
     counts = [len(model.table.levels(name)[1]) for name in clusters]
     named = listing(f"{name} ({count:,} clusters)" for name, count in zip(clusters, counts, strict=True))
     return Sandwich(found, f"clustered by {named}", min(counts) - 1)
+
+
+def with_sandwich(solution: Solution, robust: bool | str, clusters: Sequence[str]) -> Solution:
+    """Return the solution with these errors behind every answer."""
+    own = sandwich(solution, robust if isinstance(robust, str) else None, clusters)
+    return replace(solution, estimate=replace(solution.estimate, df=own.df), memo={"sandwich": own})

@@ -182,7 +182,7 @@ def bands(
             some = slice(first, first + step)
             fitted = whole if step >= whole.rows else replace(whole, covariates=on_rows(whole.covariates, some))
             if checked is not None:
-                places = np.arange(rows)[some if whole.rows == rows else slice(None)]
+                places = first + np.arange(fitted.rows if whole.rows == rows else rows)
                 check_defined(fitted.law, fitted.values(solution.point if draws is None else draws), places, checked)
             fitted = replace(fitted, observation=line)
             if isinstance(method, Delta):

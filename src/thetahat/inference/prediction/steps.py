@@ -10,10 +10,10 @@ from thetahat.arrays import Array
 from thetahat.errors import DataError
 from thetahat.model.bound import Model
 from thetahat.model.data.classes import are_numbers
+from thetahat.model.data.times import clock_columns
 from thetahat.model.dynamic.clock import Clock, best_clock, clocks_of
 from thetahat.model.dynamic.description import ORDER
 from thetahat.model.dynamic.order import with_runs
-from thetahat.model.dynamic.times import clock_columns
 from thetahat.tables import Table, trusted_table
 
 MOST_STEPS = 10_000  # Each step draws thousands of paths, so this bounds time and memory.

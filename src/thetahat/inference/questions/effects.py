@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from thetahat.inference.intervals.quantity import Quantity, used_by
 from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import At, as_rows, columns_of, read_rows
 from thetahat.inference.questions.fitted import Fitted, arguments_of, choose_response, direction_of
-from thetahat.inference.solution import Solution
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.inputs import Codes, Indicator
 
@@ -33,13 +31,16 @@ def _settings(model: Model, column: str) -> tuple[list[Any], Array | float, list
     return [x - step, x + step], 2 * step, None
 
 
-def _of_one(model: Model, column: str, at: At) -> tuple[Callable[[Array], Array], list[str] | None]:
+def effect_of(model: Model, column: str, at: At) -> tuple[Quantity, list[str] | None]:
+    """Return the effect in one series, and for a factor the names of its later levels. `at` holds other covariates."""
     line, held = choose_response(model, at)
     exprs = arguments_of(line.population)
     for name in (column, *held):
         if name not in (columns := columns_of(model, exprs)):
             raise ModelError(unknown("covariate", name, columns))
     settings, divisor, labels = _settings(model, column)
+    if not settings[1:]:
+        raise NotApplicableError(f"{column!r} has one level, and so no effect")
     weights = (model.column(line.seen) * model.values.get(COUNTS, 1.0)).reshape(-1) + np.zeros(model.rows)
     shares, fits = weights / weights.sum() / divisor, []
     for value in settings:
@@ -52,24 +53,8 @@ def _of_one(model: Model, column: str, at: At) -> tuple[Callable[[Array], Array]
         first, *others = (each.expected(X, parameters) for each in fits)
         return np.stack([((each - first) * shares).sum(2, where=weights > 0) for each in others], 2)
 
-    def in_blocks(parameters: Array) -> Array:
+    def in_blocks(parameters: Array, _: Array) -> Array:
         step = max(_CELLS // (model.rows * len(parameters)), 1)
         return np.hstack([changes(parameters[:, i : i + step]) for i in range(0, parameters.shape[1], step)])
 
-    return in_blocks, labels
-
-
-def effect_of(solutions: Sequence[Solution], column: str, at: At) -> tuple[Quantity, list[str] | None]:
-    """Return the effect in each series, over its own rows, and for a factor the names of its later levels."""
-    model = solutions[0].model
-    functions, labels = zip(*(_of_one(each.model, column, at) for each in solutions), strict=True)
-    if labels[0] == [] or any(each != labels[0] for each in labels):
-        raise NotApplicableError(f"the effect of {column!r} needs two or more levels, and the same in every group")
-
-    def function(parameters: Array, series: Array) -> Array:
-        if len(functions) == 1:
-            return np.asarray(functions[0](parameters))
-        return np.vstack([functions[int(i)](x[None]) for i, x in zip(series[:, 0, 0], parameters, strict=True)])
-
-    series = np.arange(len(solutions))[:, None, None] + np.zeros(len(labels[0] or [column]))
-    return Quantity(function, series, used_by(model, arguments_of(choose_response(model, at)[0].population))), labels[0]
+    return Quantity(in_blocks, np.zeros((1, 1, len(settings) - 1)), used_by(model, exprs)), labels

@@ -147,7 +147,7 @@ def _among_peaks(solution: Solution, p: float) -> float:
 def _meaning(solution: Solution, asked: Question) -> tuple[str, ...]:
     """A note on the period or the population that an answer is about, where an option has changed it."""
     question, peaks, per_year = asked.name, solution.model.exceedances, solution.per_year
-    years = f"Return periods are in years, of {per_year:g} rows each" if per_year else ""
+    years = f"Return periods are in years, of {per_year:g} row{'s' * (per_year != 1)} each" if per_year else ""
     if peaks is None:
         return (f"{years}.",) if years and question == "return_level" else ()
     above = f"above the threshold {peaks.threshold:g}"
@@ -303,7 +303,7 @@ def posed(model: Model, solutions: list[Solution], asked: Question, draws: Array
         quantity = composed(first.model, first.estimator.uses_priors, text, known, asked.at)
         labels = next((each.labels for each in parts.values() if each.labels), None)
     elif asked.name == "effect":
-        quantity, labels = effect_of(solutions, asked.argument, asked.at)
+        quantity, labels = effect_of(model, asked.argument, asked.at)
     else:
         quantity, labels = _named(first, asked.argument, asked.at)
     notes = tuple(dict.fromkeys(note for each in parts.values() for note in each.notes))

@@ -13,12 +13,13 @@ from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, listing, unknown
 from thetahat.messages import message
 from thetahat.model.bound import Exceedances, Model
+from thetahat.model.data import extremes
 from thetahat.model.data.checks import check_data, some_rows
 from thetahat.model.data.classes import Seen, seen_in
-from thetahat.model.data.inputs import COUNTS, Memory, read_inputs
+from thetahat.model.data.inputs import COUNTS, Memory, inputs_behind, read_inputs
 from thetahat.model.data.missing import Gaps
 from thetahat.model.data.record import record_years
-from thetahat.model.data.selection import column_kinds, naming_encoding, rows_where
+from thetahat.model.data.selection import Condition, column_kinds, naming_encoding, rows_where
 from thetahat.model.formulas.facts import facts_of
 from thetahat.model.formulas.lowering import class_columns
 from thetahat.model.reading.reader import interpret
@@ -33,12 +34,17 @@ class RowOptions:
     where: str | None = None
     per_year: float | None = None
     years: float | None = None
+    time: str | None = None
+    block: str | None = None
+    decluster: str | None = None
 
     def __post_init__(self) -> None:
         if self.missing not in ("error", "drop"):
             raise ModelError(unknown("way to treat missing values:", self.missing, ["error", "drop"]))
         if self.per_year and self.years:
             raise ModelError(message("{per_year} and {years} both set the length of the record; give one of them"))
+        if (self.block or self.decluster) and (self.counts or not self.time):
+            raise ModelError(message("{block:bare} and {decluster:bare} need {time}, and single rows", time="date"))
 
 
 def classes_in(table: Table, source: ModelSource, columns: Iterable[str | None]) -> tuple[tuple[str, Seen], ...]:
@@ -60,7 +66,7 @@ def spec_for(table: Table, source: ModelSource) -> ModelSpec:
 def bind(table: Table, source: ModelSource, options: RowOptions, places: Array | None = None) -> Model:
     """Return the model on its rows. If these are one group, `places` numbers them in the user's data."""
     spec = spec_for(table, source)
-    table.keep([*spec.columns, *filter(None, [options.counts])])
+    table.keep([*spec.columns, *filter(None, [options.counts, options.time])])
     whole, notes, blank = table, list(table.notes), set[str]()
     if spec.dynamics.is_ordered:
         from thetahat.model.dynamic.rows import before_choosing
@@ -74,9 +80,12 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
         notes.append(f"{len(chosen):,} of {table.n_rows:,} rows have {options.where}.")
         notes += [f"In {undecided:,} of the others, a value that would tell is missing."] * bool(undecided)
         table = table.take(chosen)
-    per_year, years = None, options.years
-    if options.per_year:
-        years = record_years(whole, spec, options.where, options.per_year, options.counts, places)
+    _check_extremes(options, spec)
+    per_year, years, in_a_year = None, options.years, options.per_year
+    if options.time and source.threshold is not None and not (years or in_a_year):
+        in_a_year, years = extremes.record_of(extremes.days_in(_at_all_values(whole, spec, options), options.time))
+    if in_a_year:
+        years = record_years(whole, spec, options.where, in_a_year, options.counts, places)
     gaps = Gaps(table, spec, options.missing, options.counts, blank)
     if years:
         per_year = float(_weights(table, options.counts).sum()) / years
@@ -87,6 +96,14 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
     if source.threshold is not None:
         table, exceedances = _above(table, spec, options.counts, source.threshold, per_year)
         notes.append(f"{table.n_rows:,} rows lie above the threshold {source.threshold:g}.")
+        if options.time and options.decluster:
+            peaks = extremes.cluster_peaks(*_timed_values(table, spec, options.time), options.decluster)
+            exceedances = replace(exceedances, share=exceedances.share * len(peaks) / table.n_rows)
+            notes.append(f"The fit is to the peaks of their {len(peaks):,} clusters, parted by {options.decluster}.")
+            table = table.take(peaks)
+    elif options.time and options.block:
+        maxima, per_year, about = extremes.block_maxima(*_timed_values(table, spec, options.time), options.block)
+        table, notes = table.take(maxima), notes + about
     spec, memory = spec if table is whole else spec_for(table, source), Memory()
     if gaps.seen:
         spec = spec.partly_seen
@@ -110,6 +127,31 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
         model = with_notes_on_states(model)
     check_data(model)
     return model
+
+
+def _check_extremes(options: RowOptions, spec: ModelSpec) -> None:
+    has_threshold = spec.source.threshold is not None
+    if options.decluster and not has_threshold:
+        raise ModelError(message("{decluster:bare} thins the values above a {threshold:bare}, so give one"))
+    if options.block and (has_threshold or options.per_year or options.years):
+        raise ModelError(message("{block:bare} takes no {threshold:bare}, {per_year:bare} or {years:bare}"))
+    if (options.block or options.decluster) and (spec.observations[1:] or spec.dynamics.is_ordered):
+        raise ModelError(message("{block:bare} and {decluster:bare} are for one response, with no lags or equations"))
+
+
+def _at_all_values(table: Table, spec: ModelSpec, options: RowOptions) -> Table:
+    """Return the rows that `where=` chooses, but for any condition on the response."""
+    if options.where is None:
+        return table
+    responses = spec.columns_in(each.response.value for each in spec.observations)
+    return table.take(Condition(table, options.where, whole=False).truth(ignored=responses) > 0)
+
+
+def _timed_values(table: Table, spec: ModelSpec, time: str) -> tuple[Array, Array]:
+    """Return the times, and the left side, whose maxima are the minima of a column if it has a minus sign."""
+    left = spec.observations[0].response.value
+    values = read_inputs(inputs_behind([left], spec.inputs), table, Memory())
+    return extremes.days_in(table, time), evaluate_all([left], values)[0][0, 0]
 
 
 def _weights(table: Table, counts: str | None) -> Array:

@@ -72,7 +72,7 @@ def as_scalar(value: float) -> Array:
 
 
 @dataclass(frozen=True)
-class _OfColumn:
+class OfColumn:
     column: str
     slot: int
 
@@ -86,7 +86,7 @@ class _OfColumn:
 
 
 @dataclass(frozen=True)
-class Numbers(_OfColumn):
+class Numbers(OfColumn):
     is_stackable = is_numeric = True
 
     @property
@@ -116,7 +116,7 @@ class Limits(Numbers):
 
 
 @dataclass(frozen=True)
-class Codes(_OfColumn):
+class Codes(OfColumn):
     """Each row's position among the levels of a column."""
 
     is_stackable = True
@@ -154,7 +154,7 @@ class Codes(_OfColumn):
 
 
 @dataclass(frozen=True)
-class Indicator(_OfColumn):
+class Indicator(OfColumn):
     """1 in the rows where a column has this label."""
 
     label: str
@@ -178,7 +178,7 @@ class Indicator(_OfColumn):
 
 
 @dataclass(frozen=True)
-class Level(_OfColumn):
+class Level(OfColumn):
     """The position of one level, as in `u["north"]`."""
 
     label: str
@@ -195,7 +195,7 @@ class Level(_OfColumn):
 
 
 @dataclass(frozen=True)
-class PerLevel(_OfColumn):
+class PerLevel(OfColumn):
     """An expression in the data that is the same in all rows of a level, with one value for each level."""
 
     source: Expr

@@ -11,9 +11,9 @@ from thetahat.algebra.expr import subtract
 from thetahat.arrays import Array
 from thetahat.dynamics.recursion import lag
 from thetahat.model.bound import Model
+from thetahat.model.data.times import TimeColumn, clock_columns, readings
 from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES
 from thetahat.model.dynamic.order import BEFORE, ROW_AS_GIVEN
-from thetahat.model.dynamic.times import TimeColumn, clock_columns, readings
 from thetahat.tables import Table
 
 # Steps within this share of the usual one equal it: months of 28 to 31 days, a day of 23 hours, rounded decimals.
@@ -218,6 +218,8 @@ def clocks_of(model: Model) -> list[Clock]:
     others = {PLACE_IN_SERIES, ROW_AS_GIVEN, spec.source.series}
     others |= {each.response.column for each in spec.observations}
     named, found, head = clock_columns(table), list[Clock](), table.take(order[:100])
+    if spec.source.time in table.names:
+        named, others = [spec.source.time], {x for x in table.names if x != spec.source.time}
     for name in (name for name in table.names if name not in others):
         if name in named:
             found += filter(None, [best_clock(table, name, order, within, in_run)])

@@ -14,6 +14,7 @@ from thetahat.errors import ModelError, unknown
 from thetahat.families import ALIASES, FAMILIES, OTHER_LAWS
 from thetahat.messages import Option, message
 from thetahat.model.data.classes import CLASS_LAWS
+from thetahat.model.data.dates import UNITS
 from thetahat.model.formulas.groups import Facts, GroupLowering, is_group_effect
 from thetahat.model.formulas.links import regressed
 from thetahat.model.formulas.terms import (
@@ -113,7 +114,7 @@ def _is_formula(right: Node, known: set[str], has_family: bool) -> bool:
         return True
     if is_law(name):
         return False
-    if name.removeprefix("np.") not in (*FUNCTIONS, *SPECIAL, "linear", "lag", "measured"):
+    if name.removeprefix("np.") not in (*FUNCTIONS, *UNITS, *SPECIAL, "linear", "lag", "measured"):
         refuse_foreign(right)
         families = [*FAMILIES, *OTHER_LAWS, *sorted(known) * bare]
         if not bare and not nearest(name, families) and not known.isdisjoint(names_in(*children(right)[:1])):

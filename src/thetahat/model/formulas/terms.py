@@ -9,6 +9,7 @@ from itertools import product
 from thetahat.algebra.library import FUNCTIONS
 from thetahat.errors import ModelError, unknown
 from thetahat.messages import message
+from thetahat.model.data.dates import UNITS
 from thetahat.model.reading.scope import unknown_function
 from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, Text, excerpt, names_in, show, with_children
 
@@ -179,7 +180,7 @@ def arithmetic(factor: Node, formula: Node | str, known: Collection[str]) -> Nod
         raise ModelError(
             f"{excerpt(tree)} is a term of its own, added to the others, unlike in {excerpt(formula)}{hint}"
         )
-    if isinstance(tree, Call) and tree.name not in (*FUNCTIONS, *SPECIAL, "lag", ""):
+    if isinstance(tree, Call) and tree.name not in (*FUNCTIONS, *UNITS, *SPECIAL, "lag", ""):
         raise ModelError(f"in the formula {excerpt(formula)}: {unknown_function(tree.name, SPECIAL)}")
     for name in names_in(*(tree.args[:1] if isinstance(tree, Call) and tree.name in SPECIAL else [tree])):
         if name not in known and name != "pi":

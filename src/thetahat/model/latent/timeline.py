@@ -15,10 +15,10 @@ from thetahat.arrays import Array
 from thetahat.dynamics.neighbours import neighbour, rows_beside
 from thetahat.errors import DataError
 from thetahat.model.data.inputs import CROSSED, ROWS, Codes, Memory, PerLevel, as_scalar
+from thetahat.model.data.times import TimeColumn, readings
 from thetahat.model.dynamic.clock import Clock
 from thetahat.model.dynamic.description import REFINEMENT
 from thetahat.model.dynamic.order import count_from
-from thetahat.model.dynamic.times import TimeColumn, readings
 from thetahat.model.latent.labels import Labels, spelled
 from thetahat.tables import Table
 

@@ -15,6 +15,7 @@ from thetahat.algebra.axes import GATHER, MATVEC, AxisOp, gather, length, sum_ov
 from thetahat.algebra.expr import DATA, AxisError, Expr, constant, equal, leaves, ordered, substitute, symbol
 from thetahat.algebra.library import FUNCTIONS
 from thetahat.errors import ModelError, unknown
+from thetahat.model.data.dates import UNITS, Days, day_of
 from thetahat.model.data.inputs import CROSSED, ROWS, Codes, Indicator, Input, Level, Limits, Numbers, Slots
 from thetahat.model.reading.typos import nearest
 from thetahat.model.syntax.parser import MAX_NESTING
@@ -282,9 +283,23 @@ class Scope:
         total = sum_over(axis := self.slots.axis(self.index_column(lefts[0])), each)
         return total if node.name == "sum" else total / length(axis)
 
+    def _in_units(self, node: Call) -> Expr:
+        """Return a date as a number: the time since an origin, which for years is year zero and otherwise 1970."""
+        match node.args, node.keywords:
+            case (Name(column),), () if column in self.columns:
+                origin = -1970 * UNITS["years"] if node.name == "years" else 0.0
+            case (Name(column),), (("since", Text(since)),) if column in self.columns:
+                origin = day_of(since)
+            case _:
+                example = f'{node.name}(date) or {node.name}(date, since="2020-01-31")'
+                raise ModelError(f"{node.name} takes a column of dates, as in {example}, not {show(node)!r}")
+        return (self.use(Days(column, self.slots[column])) - origin) / UNITS[node.name]
+
     def _call(self, node: Call) -> Expr:
         if node.name in OVER_LEVELS:
             return self._over_levels(node)
+        if node.name in UNITS:
+            return self._in_units(node)
         if node.name not in FUNCTIONS:
             raise ModelError(unknown_function(node.name, [*OVER_LEVELS, *self.forms]))
         function, arity = FUNCTIONS[node.name]

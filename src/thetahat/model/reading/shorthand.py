@@ -6,9 +6,9 @@ weights=(weight1, weight2))` and `weight2 = 1 - weight1`. A prior on `loc` or on
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Collection, Sequence
-import itertools
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -30,6 +30,7 @@ from thetahat.algebra.identity import Change, is_invariant
 from thetahat.families.base import Law, expressions_in
 from thetahat.families.mixtures import Mixture, components
 from thetahat.families.shares import Shares, Softmax, log_share
+from thetahat.families.survival import FirstOf
 from thetahat.families.vectors import Dirichlet
 from thetahat.model.jacobian import linear_in
 from thetahat.model.structure.declaration import Block, Declaration
@@ -84,6 +85,8 @@ def _identity(law: Law, x: Expr | None = None) -> Expr:
     """Return a stand-in for a distribution, or for its density at x, that only `is_invariant` can evaluate."""
     if isinstance(law, Mixture):
         return _of_mixture(law, [_identity(each, x) for each in law.laws])
+    if isinstance(law, FirstOf) and law.cause is ZERO:
+        return sum((_identity(each, x) for each in law.laws), ZERO)
     if x is None or law.inner() or law.elements > 1:
         return _opaque(data(law.name), *map(_of_part, law.parts()), x or ZERO)
     lower, upper = law.support()
@@ -111,6 +114,8 @@ def likelihood_of(model: Declaration) -> list[Expr]:
 def exchanges(model: Declaration) -> tuple[Exchange, ...]:
     """Return the exchanges, whatever the priors. Applied in turn wherever their keys descend, they sort the parts."""
     candidates = [*_of_terms(model), *(x for mixture in model.mixtures for x in _of_components(mixture))]
+    modes = [law for x in model.lines for law in (x.declared, *x.declared.inner()) if isinstance(law, FirstOf)]
+    candidates += [Exchange(_swapped(pairs), pairs) for each in modes for *_, pairs in _alike(each.laws)]
     exprs = likelihood_of(model) if candidates else []
     found: dict[frozenset[Expr], Exchange] = {}
     for each in candidates:
@@ -194,25 +199,31 @@ def _of_terms(model: Declaration) -> Iterator[Exchange]:
                     yield from (Exchange(_swapped(pairs) | _swapped(linear, s), pairs + linear) for s in (1, -1))
 
 
-def _of_components(mixture: Mixture) -> Iterator[Exchange]:
-    is_nested = len(mixture.splits()) > 1 and all(each.weight for each in mixture.splits())
-    laws, shares = zip(*components(mixture), strict=True) if is_nested else (mixture.laws, ())
+def _alike(laws: Sequence[Law]) -> Iterator[tuple[int, int, Pairs]]:
+    """Yield the places of each two distributions of one kind, with their own parameters."""
     ranks = {"location": 0, "scale": 1}
     slots = [sorted(law.slots(), key=lambda slot: ranks.get(slot[0].role, 2)) for law in laws]
     own = _own([[*(expr for _, expr in each), *expressions_in(law)] for each, law in zip(slots, laws, strict=True)])
     for i, j in combinations(range(len(laws)), 2):
         if type(laws[i]) is type(laws[j]) and (pairs := _paired(own[i], own[j])):
-            order = [{i: j, j: i}.get(place, place) for place in range(len(laws))]
-            if not is_nested:
-                change = {x: new for x, new in mixture.relabelled(order).items() if new is not x}
-                yield Exchange(_swapped(pairs) | change, pairs)
-                continue
-            moved = [shares[place] for place in order]
-            weights = _weights(mixture, list(shares), moved)
-            # The shares are only permuted, so the Jacobian is the ratio of their volumes in the weights.
-            volume = sum((_log_volume(each) for each in mixture.splits() if each.weight in weights), ZERO)
-            after = substitute([volume], weights)[0]
-            yield Exchange(_swapped(pairs) | weights, pairs, ZERO if after is volume else volume - after)
+            yield i, j, pairs
+
+
+def _of_components(mixture: Mixture) -> Iterator[Exchange]:
+    is_nested = len(mixture.splits()) > 1 and all(each.weight for each in mixture.splits())
+    laws, shares = zip(*components(mixture), strict=True) if is_nested else (mixture.laws, ())
+    for i, j, pairs in _alike(laws):
+        order = [{i: j, j: i}.get(place, place) for place in range(len(laws))]
+        if not is_nested:
+            change = {x: new for x, new in mixture.relabelled(order).items() if new is not x}
+            yield Exchange(_swapped(pairs) | change, pairs)
+            continue
+        moved = [shares[place] for place in order]
+        weights = _weights(mixture, list(shares), moved)
+        # The shares are only permuted, so the Jacobian is the ratio of their volumes in the weights.
+        volume = sum((_log_volume(each) for each in mixture.splits() if each.weight in weights), ZERO)
+        after = substitute([volume], weights)[0]
+        yield Exchange(_swapped(pairs) | weights, pairs, ZERO if after is volume else volume - after)
 
 
 def _log_volume(split: Mixture) -> Expr:

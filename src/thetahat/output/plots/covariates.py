@@ -16,6 +16,7 @@ from thetahat.inference.questions.covariates import columns_of
 from thetahat.inference.questions.fitted import arguments_of
 from thetahat.inference.questions.whole_columns import mixing_calls
 from thetahat.messages import message
+from thetahat.model.data.dates import YEAR, Days, spelled_day
 from thetahat.model.data.inputs import Codes, Indicator
 from thetahat.model.latent.timeline import Timeline
 from thetahat.output.plots.observed import Observed
@@ -23,6 +24,7 @@ from thetahat.output.plots.style import COLOURS
 from thetahat.tables import Table, as_table, trusted_table
 
 _MOST_COLOURS, _POINTS = len(COLOURS), 160
+_MANY = 12
 _POINTS_IF_FREE = 420  # A smooth or a process may turn dozens of times.
 
 
@@ -50,6 +52,7 @@ class Covariate:
     name: str
     values: Array
     labels: tuple[str, ...] = ()
+    is_date: bool = False
 
     @classmethod
     def of(cls, observed: Observed, name: str, as_factor: bool = False) -> Covariate:
@@ -57,6 +60,8 @@ class Covariate:
         coded = any(isinstance(each, Codes | Indicator) and name in each.columns for each in model.spec.inputs)
         coded &= name != _time_of_states(observed)
         coded |= name == model.spec.source.series
+        for each in (x for x in model.spec.inputs if isinstance(x, Days) and x.column == name and not as_factor):
+            return cls(name, 1970 + model.values[each.leaf][0, 0] / YEAR, is_date=True)
         if as_factor or coded or model.table.kind(name) != "number":
             return cls(name, *model.table.levels(name))
         return cls(name, model.table.numbers(name))
@@ -79,6 +84,8 @@ class Covariate:
         return float(positive.min()) if high > 100 * low and high > 8 * middle else None
 
     def cell(self, value: float) -> Any:
+        if self.is_date:
+            return spelled_day((value - 1970) * YEAR)
         return self.labels[int(value)] if self.labels else float(value)
 
 
@@ -133,8 +140,8 @@ class View:
             if by is not None or given:
                 raise ModelError(message("no covariate is left for the horizontal axis; name fewer in {at} and `by`"))
             return cls(observed, None)
-        # A number makes a better axis than a factor, or than a flag.
-        x = x or min(free, key=lambda each: (bool(each.labels), each.few is not None and len(each.few) <= 2)).name
+        # A number makes a better axis than a factor, and one with many values, as a time has, than a dose or a flag.
+        x = x or min(free, key=lambda each: (bool(each.labels), -min(len(np.unique(each.values[:2000])), _MANY))).name
         if by is None and coloured:
             sizes = ((each.name, len(each.few)) for each in free if each.name != x and each.few is not None)
             by = next((name for name, size in sizes if 1 < size <= model.rows / 3), None)
@@ -229,7 +236,7 @@ def usual(observed: Observed, covariate: Covariate) -> Any:
     if not covariate.labels:
         median, spread = float(np.quantile(covariate.values, 0.5, method="lower")), np.ptp(covariate.values)
         rounder = round(median, 2 - int(np.floor(np.log10(spread or 1))))
-        return rounder if covariate.values.min() <= rounder <= covariate.values.max() else median
+        return covariate.cell(rounder if covariate.values.min() <= rounder <= covariate.values.max() else median)
     axis = model.spec.slots.axis(covariate.name)
     effects = [point[model.slices[p.symbol]] for p in model.spec.parameters if p.latent and p.symbol.axis == axis]
     if not effects:

@@ -241,7 +241,7 @@ def frequencies(subject: Subject, *, bins: int | None = None) -> Sheet:
     return Sheet([partial(frequencies_panel, observed, candidates_of(subject), count)])
 
 
-def staircase(ax: Axes, steps: Steps, span: tuple[float, float], **look: Any) -> Any:
+def staircase(ax: Axes, steps: Steps, span: tuple[float, float], falling: bool = False, **look: Any) -> Any:
     """Draw the data's distribution function. Across a Turnbull interval it is unknown, and a box stands for it."""
     least, most = span
     known = np.flatnonzero(np.isfinite(steps.right))
@@ -250,9 +250,10 @@ def staircase(ax: Axes, steps: Steps, span: tuple[float, float], **look: Any) ->
     before = after - steps.mass[known] * np.isfinite(steps.left[known])
     x, y = np.column_stack([left, right]).ravel(), np.column_stack([before, after]).ravel()
     if (wide := left < right).any():
-        ax.bar(left[wide], (after - before)[wide], (right - left)[wide], before[wide], align="edge", color=style.PALE)
+        bottoms = 1 - after if falling else before
+        ax.bar(left[wide], (after - before)[wide], (right - left)[wide], bottoms[wide], align="edge", color=style.PALE)
     x, y = np.r_[least, x, most], np.r_[y[:1], y, y[-1:]] if len(y) else np.zeros(2)
-    return style.line(ax, x, y, {"color": style.INK, "linewidth": 1.1, "zorder": 2}, look)
+    return style.line(ax, x, 1 - y if falling else y, {"color": style.INK, "linewidth": 1.1, "zorder": 2}, look)
 
 
 def cdf_panel(observed: Observed, candidates: Sequence[Candidate], ax: Axes) -> None:

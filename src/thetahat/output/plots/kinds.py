@@ -21,10 +21,12 @@ from thetahat.output.plots import (
     fields,
     individuals,
     labels,
+    lifetimes,
     posterior,
     quantiles,
     residuals,
     states,
+    thresholds,
 )
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.coefficients import coefficients
@@ -53,6 +55,11 @@ _ONE_LAW = Need(
     message("one sample with no covariates, or their values in {at}"),
     lambda subject, at: subject.is_sample or (bool(at) and len(_laws(subject)) == 1),
 )
+_ROWS_ALIKE = Need(
+    "one response, with no lags, equations or effects",
+    lambda x, _: len(_laws(x)) == 1 and not (x.model.spec.dynamics.is_ordered or x.model.structure.effects),
+)
+_PEAKS = Need(message("a fit with {threshold:bare}"), lambda subject, _: subject.model.exceedances is not None)
 _TAILS = Need("a distribution function", lambda subject, _: all(law.has_tails for law in _laws(subject)))
 _BANDS = Need("a distribution function, or a stochastic equation", lambda subject, _: curves.has_bands(subject))
 _EXACT = Need("no censoring, and no truncation by a column", lambda subject, _: Observed.only(subject).is_complete)
@@ -109,7 +116,10 @@ KINDS = {
     "frequencies": Kind(density.frequencies, (_PLAIN, _EXACT)),
     "cdf": Kind(density.cdf, (_PLAIN, _TAILS)),
     "qq": Kind(_qq, (_DATA, _TAILS)),
-    "probability": Kind(quantiles.probability, (_PLAIN, _TAILS, _CONTINUOUS)),
+    "probability": Kind(lifetimes.probability, (_ROWS_ALIKE, _TAILS, _CONTINUOUS)),
+    "survival": Kind(lifetimes.survival, (_ROWS_ALIKE, _TAILS, _CONTINUOUS)),
+    "hazard": Kind(lifetimes.hazard, (_ROWS_ALIKE, _TAILS, _CONTINUOUS)),
+    "threshold": Kind(thresholds.threshold, (_PEAKS, _EXACT)),
     "return_level": Kind(partial(quantiles.return_level, 0), (_ONE_LAW, _TAILS, _CONTINUOUS)),
     "data": Kind(_data, (_DATA,)),
     "curve": Kind(curves.curve, (_DATA, _COVARIATE, _BANDS)),
@@ -165,6 +175,8 @@ def against_data(subject: Subject, level: float) -> Sheet:
         wanted = ["classes", "states", "smooths", "gp"]
     elif "joint" in kinds and not any(x.axis for each in labels.vectors_of(subject) for _, x in each.declared.slots()):
         wanted = ["joint"]
+    elif "survival" in kinds and Observed.only(subject).observation.response.event is not None:
+        wanted = ["survival", "probability"]
     elif subject.is_sample and "frequencies" in kinds:
         wanted = ["components" if "components" in kinds else "density", "qq" if "probability" in kinds else "cdf"]
     elif subject.is_sample:

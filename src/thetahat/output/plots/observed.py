@@ -138,15 +138,15 @@ class Observed:
         (lower, upper), weights = self.bounds, self.weights
         if self.discrete and self.observation.response.event is None:
             lower = np.where(self.exact, lower, lower - 0.5)
-        if self._windows is None:
+        if self.windows is None:
             return empirical.estimate(lower, upper, weights)
-        first, last = self._windows
+        first, last = self.windows
         steps = empirical.estimate(lower, upper, weights, first, None if np.isinf(last).all() else last)
         below, through = self.reach(self.subject.solution, self.subject.solution.point)
         return steps.within(below, through - below)
 
     @cached_property
-    def _windows(self) -> tuple[Array, Array] | None:
+    def windows(self) -> tuple[Array, Array] | None:
         """The values between which each row could be seen, if columns truncate the rows."""
         law = self.observation.law
         if not isinstance(law, Truncated) or law is self.observation.population:
@@ -155,9 +155,9 @@ class Observed:
 
     def reach(self, solution: Solution, point: Array) -> Array:
         """A fit's distribution function at the least and the greatest value that any row could have shown."""
-        if self._windows is None:
+        if self.windows is None:
             return np.array([0.0, 1.0])
-        ends = np.array([self._windows[0].min() - 0.5 * self.discrete, self._windows[1].max()])
+        ends = np.array([self.windows[0].min() - 0.5 * self.discrete, self.windows[1].max()])
         return np.where(np.isinf(ends), [0, 1], cdf(solution, point, ends)[0])
 
     @cached_property

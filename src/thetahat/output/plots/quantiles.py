@@ -12,12 +12,12 @@ from matplotlib.ticker import FixedLocator, FuncFormatter
 from scipy.special import betaincinv, expit, logit, ndtri
 
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, NotApplicableError, unknown
+from thetahat.errors import NotApplicableError
 from thetahat.inference.intervals.answer import quick_kind
 from thetahat.inference.intervals.interval import label
 from thetahat.inference.questions import queries
 from thetahat.inference.questions.question import Question
-from thetahat.output.plots import style
+from thetahat.output.plots import empirical, style
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.density import At, Candidate, candidates_of, held_at, settings_of
 from thetahat.output.plots.observed import Observed
@@ -91,10 +91,10 @@ def qq_panel(observed: Observed, candidate: Candidate, ax: Axes) -> None:
     style.legend(ax, entries, "upper left")
 
 
-def straightest_paper(candidate: Candidate, positive: bool) -> Paper:
+def straightest_paper(quantile: Callable[[Array], Array], positive: bool) -> Paper:
     """The paper on which the distribution is nearest to a straight line, which is its own if it has one."""
     p = expit(np.linspace(-5, 5, 25))
-    x = candidate.quantile(p)
+    x = quantile(p)
 
     def curvature(paper: Paper) -> float:
         with np.errstate(all="ignore"):
@@ -105,7 +105,7 @@ def straightest_paper(candidate: Candidate, positive: bool) -> Paper:
     return min((paper for paper in PAPERS.values() if positive or not paper.log), key=curvature)
 
 
-def _probability_axis(ax: Axes, paper: Paper, low: float, high: float) -> None:
+def probability_axis(ax: Axes, paper: Paper, low: float, high: float) -> None:
     """Tick round probabilities, the roundest first, wherever there is room."""
     small = [10.0**-power for power in range(1, 13)]
     wanted = [0.5, *(p for each in small for p in (each, 1 - each))]
@@ -123,7 +123,7 @@ def _probability_axis(ax: Axes, paper: Paper, low: float, high: float) -> None:
 
 def probability_panel(observed: Observed, candidates: Sequence[Candidate], paper: Paper | None, ax: Axes) -> None:
     x, p = positions(observed)
-    paper = paper or straightest_paper(candidates[0], x[0] > 0)
+    paper = paper or straightest_paper(candidates[0].quantile, x[0] > 0)
     entries = [(style.dots(ax, x, paper.height(p)), observed.label)]
     limits = style.padded(x[0], max(x[-1], observed.range[1]), 0.06, paper.log)
     line = x_range(ax, *limits, paper.log, 300)
@@ -131,18 +131,9 @@ def probability_panel(observed: Observed, candidates: Sequence[Candidate], paper
         with np.errstate(all="ignore"):
             entries.append((ax.plot(line, paper.height(each.cdf_beside(observed, line)), **each.style)[0], each.name))
     heights = paper.height(np.array([p[0] / 1.5, 1 - (1 - p[-1]) / 1.5 if p[-1] > 0.5 else 1.5 * p[-1]]))
-    _probability_axis(ax, paper, *style.padded(*heights))
+    probability_axis(ax, paper, *style.padded(*heights))
     style.label(ax, observed.name, "cumulative probability", note=f"{paper.title} paper")
     style.legend(ax, entries, "upper left")
-
-
-def probability(subject: Subject, *, paper: str | None = None) -> Sheet:
-    observed = Observed.only(subject)
-    if paper is not None and paper not in PAPERS:
-        raise ModelError(unknown("paper", paper, PAPERS))
-    if paper is not None and PAPERS[paper].log and positions(observed)[0][0] <= 0:
-        raise ModelError(f"{paper} paper has a log scale, but {observed.name!r} has values of zero or less")
-    return Sheet([partial(probability_panel, observed, candidates_of(subject), PAPERS.get(paper or ""))])
 
 
 def tail_panel(observed: Observed, candidates: Sequence[Candidate], ax: Axes) -> None:
@@ -169,6 +160,14 @@ def _levels_panel(subject: Subject, level: float, interval: str | None, at: At, 
         x, p = positions(observed)
         shown = 1 / (1 - p) >= 1.1
         entries.append((style.dots(ax, 1 / (rate * (1 - p[shown])), x[shown]), observed.label))
+        lower, upper = np.unique(
+            np.array(observed.bounds)[:, ~observed.exact & np.isfinite(observed.bounds).all(0)], axis=1
+        )
+        if 0 < len(lower) <= _MOST_POSITIONS:
+            ranked = empirical.estimate(observed.values, observed.values, observed.weights)
+            shares = np.interp(lower / 2 + upper / 2, *ranked.positions())
+            bars = ax.vlines(1 / (rate * (1 - shares)), lower, upper, style.GREY, linewidth=1.2, zorder=1.8)
+            entries.append((bars, "known only within a range"))
     smooth = np.geomspace(periods[0], longest, 200)
     for each in candidates_of(subject, at):
         entries.append((ax.plot(smooth, each.quantile(1 - 1 / (rate * smooth)), **each.style)[0], each.name))

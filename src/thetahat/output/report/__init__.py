@@ -65,6 +65,10 @@ def _tests(grids: Sequence[Grid], heading: str, asked: Questions) -> list[Sectio
     return [Section(heading, grids=grids)] if grids and not asked.gof else []
 
 
+def _is_survival(subject: Subject) -> bool:
+    return any(each.response.event is not None for each in subject.model.spec.observations)
+
+
 def _sheets(subject: Subject, asked: Questions) -> list[Sheet]:
     kinds, options = applicable(subject), {"level": asked.settings["level"], "interval": asked.interval}
     if subject.is_sample:
@@ -74,6 +78,9 @@ def _sheets(subject: Subject, asked: Questions) -> list[Sheet]:
     else:
         indexed = any(name.endswith("]") for name in subject.solution.names)
         more = ["subjects", "qq", *["coefficients"] * indexed]
+    if _is_survival(subject):
+        more = ["hazard", *more]
+    more += ["threshold"] * (subject.solution.n >= 100)
     others = (sheet_of(subject, name, taken_by(name, options)) for name in more if name in kinds)
     return [against_data(subject, asked.settings["level"]), *others]
 

@@ -1,0 +1,78 @@
+"""Choose extremes by their times: the maximum of each block, or the peak of each cluster above a threshold."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from thetahat.arrays import Array
+from thetahat.errors import DataError, ModelError, listing, unknown
+from thetahat.messages import message
+from thetahat.model.data.dates import YEAR, days_of, reading_of
+from thetahat.options import must_be
+from thetahat.tables import Table
+
+_MONTHS = {"year": 12, "quarter": 3, "month": 1}
+_STARTS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
+_SPANS = {"w": 7, "d": 1, "h": 1 / 24, "min": 1 / 1440, "s": 1 / 86400}
+# With fewer of the usual rows than this, a block's maximum is too likely to be missing.
+_COMPLETE = 0.8
+
+
+def days_in(table: Table, column: str) -> Array:
+    """Return each row's time in days since 1970. Plain numbers must be calendar years."""
+    if (reading := reading_of(table, column)) or table.kind(column) != "number":
+        days = days_of(table, column, reading)
+    elif np.nanmin(years := table.numbers(column)) > 500 and np.nanmax(years) < 4000:
+        starts = (np.nan_to_num(years) // 1 - 1970).astype("datetime64[Y]").astype("datetime64[D]").astype(float)
+        days = starts + years % 1 * 365
+    else:
+        raise DataError(message("{time} must hold dates or calendar years, to tell how long a year is", time=column))
+    if (absent := np.isnan(days)).any():
+        raise DataError(f"{table.locate(int(absent.argmax()))} has no time in {column!r}")
+    return days
+
+
+def record_of(days: Array) -> tuple[float | None, float | None]:
+    """Return the rows in a year if they come at a steady step, and otherwise the years that these events span."""
+    if not (steps := np.diff(distinct := np.unique(days))).size:
+        raise DataError("the rows all have one time, so the record has no length")
+    usual = np.abs(steps / np.median(steps) - 1) < 0.25
+    if usual.mean() > 0.8 and len(distinct) == len(days):
+        return 365.25 / float(steps[usual].mean()), None
+    return None, float(np.ptp(days)) / YEAR * len(days) / (len(days) - 1)
+
+
+def _greatest(values: Array, codes: Array) -> Array:
+    """Return the row of the greatest value for each code."""
+    order = np.lexsort((-values, codes))
+    return order[np.unique(codes[order], return_index=True)[1]]
+
+
+def block_maxima(days: Array, values: Array, block: str) -> tuple[Array, float, list[str]]:
+    """Return the rows of the maxima, the blocks in a year, and notes. "year-oct" is a year that begins in October."""
+    kind, _, start = block.lower().partition("-")
+    if kind not in _MONTHS or (start or "jan")[:3] not in _STARTS:
+        raise ModelError(unknown("block", block, [*_MONTHS, "year-oct"]))
+    first, length = _STARTS.index((start or "jan")[:3]), _MONTHS[kind]
+    months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+    blocks, codes, sizes = np.unique((months - first) // length, return_inverse=True, return_counts=True)
+    # Among events, such as storms, a block with few is no less complete.
+    is_short = (sizes < _COMPLETE * np.quantile(sizes, 0.75)) & bool(record_of(days)[0])
+    notes = [f"The rows are the maxima of {(~is_short).sum():,} {kind}s."]
+    if is_short.any():
+        starts = (blocks[is_short] * length + first).astype("datetime64[M]")
+        names = np.datetime_as_string(starts, unit="Y" if length == 12 and not first else "M").tolist()
+        notes.append(f"Left out, with under {_COMPLETE:.0%} of the usual {kind}'s rows: {listing(names, most=12)}.")
+    # A record of summers has only some of the year's blocks.
+    return _greatest(values, codes)[~is_short], len(np.unique(blocks % (12 // length))), notes
+
+
+def cluster_peaks(days: Array, values: Array, gap: str) -> Array:
+    """Return the row of the greatest value in each run, which ends once none has come for longer than the `gap`."""
+    if not (match := re.fullmatch(r"(\d+\.?\d*) ?(w|d|h|min|s)(?:eeks?|ays?|ours?|utes?|econds?)?", gap.lower())):
+        raise ModelError(must_be("decluster", 'a span of time, such as "3d" or "12h"', gap))
+    order = np.argsort(days, stable=True)
+    breaks = np.diff(days[order], prepend=-np.inf) > float(match[1]) * _SPANS[match[2]] + 1e-7
+    return np.sort(order[_greatest(values[order], breaks.cumsum())])
