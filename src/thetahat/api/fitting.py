@@ -53,7 +53,8 @@ def fit(
         axis: The axis of an array, or the dimension of a DataArray, along which each series runs.
         seed: Fixes every random draw. By default a fresh one is drawn and kept as `Fit.seed`.
         **options: For the model: `functions`, `covariance`, `fixed`, `column`, `family`, `link`, `threshold`,
-            `per_year`, `years`. For the rows: `missing`, `where`. For a method: `ddof`, `bins`, `search`, `sampler`,
+            `per_year`, `years`. For the rows: `missing`, `where`, `weights`, `time`, `block`, `decluster`.
+            For a method: `ddof`, `bins`, `search`, `sampler`,
             `chains`, `draws`, `warmup`, `proposal`. For the machine: `backend`, `device`, `threads`. For many series:
             `client`, `keep_draws`. For a file: those of `read`.
 
