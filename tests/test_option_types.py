@@ -16,11 +16,11 @@ VALUES = {"flag": True, "text": "0.9", "number": 2.5, "list": [[True], "a"], "di
 # Which of those values have the right type, for the options that take any of them.
 RIGHT = {
     "flag": "robust vectorized discrete keep_draws gof gradient",
-    "number": "threshold per_year years p period x quantile return_level cdf sf proposal na not_na start",
-    "text": "of path name expression expect na not_na where names",
+    "number": "threshold per_year years p period x quantile return_level cdf sf hazard given proposal na not_na start",
+    "text": "of ask cluster path name expression expect na not_na where names",
     "dict": "at",
 }
-NEEDED = {"path": "never.html", "p": 0.5, "period": 10, "x": 9.0}
+NEEDED = {"path": "never.html", "p": 0.5, "period": 10, "x": 9.0, "column": "g"}
 
 
 def assert_refuses_wrong_types(call, names, **valid):

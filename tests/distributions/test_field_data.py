@@ -115,7 +115,7 @@ def test_every_candidate_of_a_ranking_can_be_truncated():
     x = stats.weibull_min(2).ppf(0.3 + 0.7 * P)
     ranking = th.rank(x, ["weibull", "lognormal"], response="x ~ truncated(..., lower=0.59)")
     assert ranking["weibull"].loglik == pytest.approx(th.fit(x, "truncated(weibull, lower=0.59)").loglik)
-    with pytest.raises(th.ModelError, match="for the family"):
+    with pytest.raises(th.ModelError, match="names its own family"):
         th.rank(x, response="x ~ weibull")
 
 

@@ -100,3 +100,10 @@ def test_a_report_holds_expressions_levels_and_bounds(tmp_path):
     fit = th.fit(ROWS, "k ~ x + site", family="poisson")
     page = fit.report(tmp_path / "a.html", ask="effect(site)", side="lower", cluster="g").read_text("utf-8")
     assert all(words in page for words in ("site[c]", "One-sided lower", "clustered by g"))
+
+
+def test_labels_have_no_mean_to_move():
+    fit = th.fit(ROWS, "site ~ x", family="categorical")
+    for ask in (lambda: fit.effect("x"), lambda: fit.residuals("response")):
+        with pytest.raises(th.Error, match="needs numbers"):
+            ask()

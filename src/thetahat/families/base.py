@@ -67,6 +67,7 @@ class Limit:
     family: str
     # Whether only a truncated form gets there.
     in_tail: bool = False
+    advice: str = ""
 
 
 @dataclass(frozen=True)

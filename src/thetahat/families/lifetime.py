@@ -108,7 +108,7 @@ class Gompertz(Positive, Transformed):
     shape = Argument("shape", lower=0)
     scale = Argument("scale", lower=0)
     includes_ends = (True, False)
-    limits = (Limit("shape", math.inf, "exponential"),)
+    limits = (Limit("shape", math.inf, "exponential", advice="For a hazard that may fall, use gompertz_hazard."),)
     trusted_start = True
     in_scipy = "gompertz(c=shape, scale=scale)"
     in_r = "flexsurv::dgompertz(shape=1/scale, rate=shape/scale)"

@@ -255,11 +255,11 @@ class Queried(Result, Generic[Answer]):
         self,
         p: ArrayLike,
         *,
-        given: float | None = None,
         level: float = 0.95,
         kind: str | None = None,
         at: At = None,
         side: str | None = None,
+        given: float | None = None,
     ) -> Answer:
         """Return the value that the fitted distribution stays at or below with probability `p`."""
         return self._query(Question("quantile", p, level, kind, at, side, given))
@@ -274,11 +274,11 @@ class Queried(Result, Generic[Answer]):
         self,
         x: ArrayLike,
         *,
-        given: float | None = None,
         level: float = 0.95,
         kind: str | None = None,
         at: At = None,
         side: str | None = None,
+        given: float | None = None,
     ) -> Answer:
         """Return the probability of a value at or below `x`."""
         return self._query(Question("cdf", x, level, kind, at, side, given))
@@ -287,11 +287,11 @@ class Queried(Result, Generic[Answer]):
         self,
         x: ArrayLike,
         *,
-        given: float | None = None,
         level: float = 0.95,
         kind: str | None = None,
         at: At = None,
         side: str | None = None,
+        given: float | None = None,
     ) -> Answer:
         """Return the probability of a value above `x`."""
         return self._query(Question("sf", x, level, kind, at, side, given))
@@ -312,12 +312,12 @@ class Queried(Result, Generic[Answer]):
         self,
         expression: str = "x",
         *,
-        given: float | None = None,
-        above: float | None = None,
         level: float = 0.95,
         kind: str | None = None,
         at: At = None,
         side: str | None = None,
+        given: float | None = None,
+        above: float | None = None,
     ) -> Answer:
         """Return the mean of an expression in `x`, such as "min(x, 1e6)". `above=0.99` keeps to the top 1%."""
         return self._query(Question("expect", expression, level, kind, at, side, given, above))

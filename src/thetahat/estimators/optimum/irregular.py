@@ -271,6 +271,7 @@ class ConvergenceCheck(Course):
         where = listing(f"{name} at {end_text(end)}" for name, end in heading.items())
         if declared:
             note = f"The best fit is a limit, with {where}: {declared[0][0]} is {declared[0][1].family} here."
+            note = f"{note} {declared[0][1].advice}".strip()
             observations = self.model.spec.observations
             if declared[0][1].in_tail and any(each.population != each.law for each in observations):
                 note += " All its mass is then outside them, so queries, which drop bounds from a column, mean nothing."

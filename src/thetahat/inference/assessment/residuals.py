@@ -10,7 +10,7 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, unknown
 from thetahat.families import support
 from thetahat.inference.questions.concrete import X
-from thetahat.inference.questions.fitted import Fitted, direction_of
+from thetahat.inference.questions.fitted import Fitted, direction_of, require_numbers
 from thetahat.inference.questions.lines import choose_line
 from thetahat.inference.solution import Solution
 from thetahat.model.observation import Observation
@@ -39,7 +39,7 @@ def quantile_residuals(solution: Solution, line: Observation, rows: Array) -> Ar
 
 
 def _from_mean(solution: Solution, line: Observation, is_scaled: bool) -> Array:
-    model = solution.model
+    require_numbers(model := solution.model, line, "a distance from the mean")
     fitted = Fitted(model, line, model.values, direction_of(model, line))
     lower, upper = (model.column(end) for end in (line.response.lower, line.response.upper))
     mean = fitted.mean(X, line.law, fitted.values(solution.point))

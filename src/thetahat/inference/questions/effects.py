@@ -13,6 +13,7 @@ from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import At, as_rows, columns_of, read_rows
 from thetahat.inference.questions.fitted import Fitted, arguments_of, choose_response, direction_of
 from thetahat.model.bound import COUNTS, Model
+from thetahat.model.data.dates import Days
 from thetahat.model.data.inputs import Codes, Indicator
 
 _STEP = 1e-4  # Of a covariate's sd, or of its own value if all are positive and that is less.
@@ -21,6 +22,8 @@ _CELLS = 2**18
 
 def _settings(model: Model, column: str) -> tuple[list[Any], Array | float, list[str] | None]:
     """Return the values to put in the column, what divides each change from the first, and the levels' names."""
+    if any(isinstance(each, Days) and each.column == column for each in model.spec.inputs):
+        raise NotApplicableError(f"{column!r} holds dates, which have no unit of their own; compare two, with predict")
     is_coded = any(isinstance(each, Codes | Indicator) and column in each.columns for each in model.spec.inputs)
     if is_coded or model.spec.slots.axis(column) in model.memory.labels or model.table.kind(column) != "number":
         labels = model.table.levels(column)[1]

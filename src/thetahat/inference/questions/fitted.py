@@ -26,6 +26,7 @@ from thetahat.algebra.expr import (
 )
 from thetahat.algebra.functions import floor
 from thetahat.arrays import Array
+from thetahat.errors import NotApplicableError
 from thetahat.families import FAMILIES, support
 from thetahat.families.base import Law, expressions_in
 from thetahat.families.wrappers import Density, Truncated
@@ -35,6 +36,7 @@ from thetahat.inference.questions.expectation import expectation
 from thetahat.inference.questions.lines import choose_line
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
+from thetahat.model.data.classes import are_numbers
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.observation import Observation
 
@@ -55,6 +57,13 @@ def choose_response(model: Model, at: At) -> tuple[Observation, dict[str, object
     lines, given = model.spec.observations, dict(at or {})
     is_covariate = len(lines) == 1 and RESPONSE in model.spec.columns
     return choose_line(lines, None if is_covariate else given.pop(RESPONSE, None), in_at=True), given
+
+
+def require_numbers(model: Model, observation: Observation, wanted: str) -> None:
+    if (own := model.spec.classes.get(observation.response.leaf)) and not are_numbers(own.labels):
+        raise NotApplicableError(
+            f"{wanted} needs numbers, but {own.column!r} has labels; predict gives the probability of each"
+        )
 
 
 def direction_of(model: Model, observation: Observation) -> int:

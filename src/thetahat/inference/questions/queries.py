@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.algebra.axes import length
 from thetahat.algebra.expr import MINUS_INFINITY, Expr
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, NotApplicableError, listing
+from thetahat.errors import ModelError, listing
 from thetahat.inference.discrete import with_values_drawn
 from thetahat.inference.intervals import quantity as quantities
 from thetahat.inference.intervals.answer import Answer, answer, over_population
@@ -26,14 +26,13 @@ from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import At, as_rows, columns_of, read_at
 from thetahat.inference.questions.effects import effect_of
 from thetahat.inference.questions.expressions import coefficients, read_expression
-from thetahat.inference.questions.fitted import Fitted, arguments_of, choose_response
+from thetahat.inference.questions.fitted import Fitted, arguments_of, choose_response, require_numbers
 from thetahat.inference.questions.question import ARGUMENTS, Question
 from thetahat.inference.questions.undefined import UndefinedError, check_defined, describe
 from thetahat.inference.questions.whole_columns import check_new_rows
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import Model
-from thetahat.model.data.classes import are_numbers
 from thetahat.model.data.inputs import ROWS
 
 
@@ -225,11 +224,7 @@ def _of_distribution(
     question, argument, at = asked.name, asked.argument, asked.at
     if asked.above is not None and (asked.given is not None or question != "expect"):
         raise ModelError(message("{above:bare} is for expect alone, in place of {given:bare}"))
-    own = model.spec.classes.get((response := choose_response(model, at)[0].response).leaf)
-    if own and not are_numbers(own.labels):
-        raise NotApplicableError(
-            f"{question} needs numbers, but {own.column!r} has labels; predict gives the probability of each"
-        )
+    response = choose_response(model, at)[0].response
     if question == "expect":
         column = response.column or "x"
         expr, model = read_expression(model, argument, {"x": X, column: X})
@@ -290,6 +285,8 @@ def posed(model: Model, solutions: list[Solution], asked: Question, draws: Array
     if asked.argument is None:
         read_at(model, [], asked.at)
         return Posed(reported(first), first.names, ())
+    if asked.name != "interval":
+        require_numbers(model, choose_response(model, asked.at)[0], asked.name)
     if asked.name not in ("interval", "effect"):
         quantity, shape, notes = _of_distribution(model, solutions, asked, draws)
         return Posed([quantity], None, shape, notes, (asked,))
@@ -307,6 +304,8 @@ def posed(model: Model, solutions: list[Solution], asked: Question, draws: Array
     else:
         quantity, labels = _named(first, asked.argument, asked.at)
     notes = tuple(dict.fromkeys(note for each in parts.values() for note in each.notes))
+    if asked.name == "effect" and len(model.structure.effects) > len(model.structure.bases):
+        notes = (f"This is the effect given the fitted {model.structure.effect_kinds}, and not in their population.",)
     queries = tuple(query for each in parts.values() for query in each.queries)
     return Posed([quantity], labels, (quantity.size,) if quantity.size > 1 else (), notes, queries)
 

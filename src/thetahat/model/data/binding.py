@@ -81,6 +81,8 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
         notes += [f"In {undecided:,} of the others, a value that would tell is missing."] * bool(undecided)
         table = table.take(chosen)
     _check_extremes(options, spec)
+    if options.time and options.time not in table.names:
+        raise DataError(unknown("column", options.time, table.names))
     per_year, years, in_a_year = None, options.years, options.per_year
     if options.time and source.threshold is not None and not (years or in_a_year):
         in_a_year, years = extremes.record_of(extremes.days_in(_at_all_values(whole, spec, options), options.time))
@@ -131,6 +133,8 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
 
 def _check_extremes(options: RowOptions, spec: ModelSpec) -> None:
     has_threshold = spec.source.threshold is not None
+    if options.time and not (options.block or has_threshold or spec.dynamics.has_lags):
+        raise ModelError(message("{time:bare} is for {block:bare}, {threshold:bare} or lags; this fit has none"))
     if options.decluster and not has_threshold:
         raise ModelError(message("{decluster:bare} thins the values above a {threshold:bare}, so give one"))
     if options.block and (has_threshold or options.per_year or options.years):

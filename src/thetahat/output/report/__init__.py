@@ -121,7 +121,8 @@ def report_comparison(outcomes: Outcomes, truth: Mapping[str, float], answers: A
         replace(finding, detail=f"{finding.detail} This judges the fit by {method}."),
         *verdict.priors(with_most_priors(solved)),
     ]
-    tails = [comparison_sheet(solved, "probability", truth)] if "probability" in applicable(Subject.of(first)) else []
+    has_paper = (subject := Subject.of(first)).is_sample and "probability" in applicable(subject)
+    tails = [comparison_sheet(solved, "probability", truth)] if has_paper else []
     methods = {} if list(outcomes) == [each.name for each in CORE] else {"methods": list(outcomes)}
     keywords = {**methods, **({"truth": truth} if truth else {}), **first.call}
     sections = [
