@@ -80,7 +80,7 @@ class LookUps:
 
 def delta_slopes(values: Array) -> Array:
     """Return the change for each standard error along each axis, from the values a `STEP` ahead and then behind."""
-    ahead, behind = np.split(values, 2, axis=1)
+    ahead, behind = values[:, : values.shape[1] // 2], values[:, values.shape[1] // 2 :]
     with np.errstate(all="ignore"):
         return (ahead - behind) / (2 * STEP)
 

@@ -36,7 +36,7 @@ from thetahat.model.data.inputs import ROWS
 from thetahat.progress import task
 
 # A block of rows is evaluated at all its parameter vectors together, and holds about this many values.
-_BLOCK = 2**18
+_BLOCK = 2**20
 
 
 class _PlugIn:
