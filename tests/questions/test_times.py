@@ -60,3 +60,37 @@ def test_lags_start_afresh_after_a_gap_in_the_named_column():
     truth = th.fit({"y": rows["y"], "t": rows["visit"]}, "y ~ lag(y)")
     assert th.fit(rows, "y ~ lag(y)", time="visit").params == pytest.approx(truth.params)
     assert truth.params != pytest.approx(th.fit({"y": rows["y"]}, "y ~ lag(y)").params)
+
+
+@pytest.mark.parametrize("rows", [RAIN[DATES.day_of_week < 5], RAIN[RAIN["mm"] > 0.3]], ids=["weekdays", "wet days"])
+def test_short_breaks_are_part_of_the_record(rows):
+    found, truth = (th.fit(rows, "genpareto", threshold=12, **how) for how in ({"time": "date"}, {"years": 29.5}))
+    assert found.return_level(50).estimate == pytest.approx(truth.return_level(50).estimate, rel=1e-3)
+
+
+def test_calendar_years_count_in_full_and_are_too_coarse_for_months():
+    rows = RAIN.assign(year=DATES.year).query("1980 < year < 1986")
+    assert "span 5 years" in th.fit(rows, "mm ~ genpareto", time="year", threshold=12).notes[0]
+    for how in ({"block": "month"}, {"threshold": 12, "decluster": "3d"}):
+        with pytest.raises(th.DataError, match="too coarse"):
+            th.fit(rows, "mm ~ gumbel", time="year", **how)
+
+
+@pytest.mark.parametrize(
+    "how", [{"block": "year"}, {"threshold": 12}, {"threshold": 12, "years": 9, "decluster": "1d"}]
+)
+def test_several_stations_are_not_taken_for_one(how):
+    with pytest.raises(th.DataError, match="several stations"):
+        th.fit(pd.concat([RAIN, RAIN.assign(mm=RAIN["mm"][::-1].to_numpy())]), "mm ~ gumbel", time="date", **how)
+
+
+def test_the_return_level_of_minima_is_a_low(tmp_path):
+    fit = th.load(th.fit(RAIN.assign(z=-RAIN["mm"]), "-z ~ gumbel", time="date", block="year").save(tmp_path / "fit"))
+    assert fit.return_level(100).estimate == pytest.approx(fit.quantile(0.01).estimate)
+    periods, levels = fit.plot("return_level").axes[0].lines[-1].get_data()
+    assert levels[-1] == pytest.approx(fit.return_level(periods[-1]).estimate)
+
+
+def test_a_new_date_that_could_be_read_two_ways_is_refused():
+    with pytest.raises(th.DataError, match="could come first"):
+        th.fit(RAIN[::99], "mm ~ years(date)").predict({"date": ["01/02/2000"]})

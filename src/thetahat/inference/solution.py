@@ -64,6 +64,11 @@ class Solution:
         return (self.per_year or 1.0) * (self.model.exceedances.share if self.model.exceedances else 1)
 
     @property
+    def is_of_extremes(self) -> bool:
+        """Whether the rows were chosen as the left side's greatest, so that return levels lie that way too."""
+        return self.model.exceedances is not None or "block" in self.call
+
+    @property
     def has_sandwich(self) -> bool:
         return bool(self.model.spec.source.weights) or "sandwich" in self.memo
 

@@ -43,7 +43,7 @@ def _from_mean(solution: Solution, line: Observation, is_scaled: bool) -> Array:
     fitted = Fitted(model, line, model.values, direction_of(model, line))
     lower, upper = (model.column(end) for end in (line.response.lower, line.response.upper))
     mean = fitted.mean(X, line.law, fitted.values(solution.point))
-    found = np.where(lower == upper, fitted.in_column(lower), np.nan) - mean
+    found = np.where(lower == upper, fitted.in_column(lower), np.nan) - np.where(np.isinf(mean), np.nan, mean)
     if is_scaled:
         found = found / np.sqrt(fitted.variance(fitted.concrete(solution.point, line.law), mean))
     return np.asarray(found).ravel()

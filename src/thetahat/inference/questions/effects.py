@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.algebra.expr import MINUS_INFINITY
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, unknown
 from thetahat.inference.intervals.quantity import Quantity, used_by
 from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import At, as_rows, columns_of, read_rows
 from thetahat.inference.questions.fitted import Fitted, arguments_of, choose_response, direction_of
+from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.dates import Days
 from thetahat.model.data.inputs import Codes, Indicator
@@ -41,6 +43,10 @@ def effect_of(model: Model, column: str, at: At) -> tuple[Quantity, list[str] | 
     for name in (column, *held):
         if name not in (columns := columns_of(model, exprs)):
             raise ModelError(unknown("covariate", name, columns))
+    if not all(map(np.isscalar, held.values())):
+        raise ModelError(message("for an effect, {at:bare} holds each covariate at one value"))
+    if line.population.log_never() is not MINUS_INFINITY:
+        raise NotApplicableError("some units may never fail, so there is no mean; compare sf at two settings instead")
     settings, divisor, labels = _settings(model, column)
     if not settings[1:]:
         raise NotApplicableError(f"{column!r} has one level, and so no effect")

@@ -132,7 +132,7 @@ def _non_exceedance(solution: Solution, fitted: Fitted, period: Array) -> Array:
         reason = ", the mean time between values above the threshold" if peaks else ""
         raise ModelError(f"a return period must be longer than {1 / rate:.4g}{reason}, not {period.min():g}")
     p = 1 - 1 / (period * rate)
-    return p if peaks else fitted.law_probability(p)
+    return p if solution.is_of_extremes else fitted.law_probability(p)
 
 
 def _among_peaks(solution: Solution, p: float) -> float:

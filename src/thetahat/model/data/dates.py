@@ -58,9 +58,8 @@ class Days(OfColumn):
         return data(f"days of column {self.slot}", ROWS)
 
     def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
-        if self.leaf not in memory.state:
-            memory.state[self.leaf] = reading_of(table, self.column)
-        # New rows are read as the fitted ones were, unless they begin with the year.
-        known = memory.state[self.leaf]
-        own = known if known and known.day_first in [x.day_first for x in readings(table, self.column)] else None
-        values[self.leaf] = days_of(table, self.column, own or reading_of(table, self.column))[None, None]
+        # Where the day or the month could come first, new rows are read as any such fitted ones were.
+        is_open = any(each.day_first for each in readings(table, self.column))
+        own = (memory.state.get(self.leaf) if is_open else None) or reading_of(table, self.column)
+        memory.state.setdefault(self.leaf, own if is_open else None)
+        values[self.leaf] = days_of(table, self.column, own)[None, None]

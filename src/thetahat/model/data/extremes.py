@@ -18,6 +18,8 @@ _STARTS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", 
 _SPANS = {"w": 7, "d": 1, "h": 1 / 24, "min": 1 / 1440, "s": 1 / 86400}
 # With fewer of the usual rows than this, a block's maximum is too likely to be missing.
 _COMPLETE = 0.8
+# In days. A break this short, as a weekend or a dry spell, is part of the record; and times this far apart name months.
+_BREAK, _COARSE = 14, 27
 
 
 def days_in(table: Table, column: str) -> Array:
@@ -34,14 +36,25 @@ def days_in(table: Table, column: str) -> Array:
     return days
 
 
+def _step(days: Array) -> tuple[float, bool]:
+    """Return the usual step between the times, and whether most steps are that. Refuse parallel records."""
+    distinct, sharing = np.unique(days, return_counts=True)
+    if not (steps := np.diff(distinct)).size:
+        raise DataError("the rows all have one time, so the record has no length")
+    step, usual = float(np.median(steps)), np.median(sharing)
+    if usual > 1 and step < _COARSE and (sharing == usual).mean() > 0.5:
+        fault = f"most times come {usual:g} times, as if from several stations or from rows that are repeated. "
+        raise DataError(fault + message("Fit each record on its own, with {by}, or give the times in full"))
+    return step, bool((np.abs(steps / step - 1) < 0.25).mean() > 0.7)
+
+
 def record_of(days: Array) -> tuple[float | None, float | None]:
     """Return the rows in a year if they come at a steady step, and otherwise the years that these events span."""
-    if not (steps := np.diff(distinct := np.unique(days))).size:
-        raise DataError("the rows all have one time, so the record has no length")
-    usual = np.abs(steps / np.median(steps) - 1) < 0.25
-    if usual.mean() > 0.8 and len(distinct) == len(days):
-        return 365.25 / float(steps[usual].mean()), None
-    return None, float(np.ptp(days)) / YEAR * len(days) / (len(days) - 1)
+    (step, is_steady), steps = _step(days), np.diff(np.unique(days))
+    if is_steady and len(steps) + 1 == len(days):
+        return 365.25 / float(steps[steps <= max(_BREAK, 1.5 * step)].mean()), None
+    # Events that are dated by the month or the year fill the last one too.
+    return None, float(np.ptp(days) + (steps.mean() if is_steady else np.ptp(days) / (len(days) - 1))) / YEAR
 
 
 def _greatest(values: Array, codes: Array) -> Array:
@@ -58,8 +71,12 @@ def block_maxima(days: Array, values: Array, block: str) -> tuple[Array, float, 
     first, length = _STARTS.index((start or "jan")[:3]), _MONTHS[kind]
     months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
     blocks, codes, sizes = np.unique((months - first) // length, return_inverse=True, return_counts=True)
+    (step, is_steady), (middle, usual) = _step(days), np.quantile(sizes, [0.5, 0.75])
+    if step > 45 * length:
+        raise DataError(f"the times lie {step:.0f} days apart, which is too coarse for blocks of a {kind}")
     # Among events, such as storms, a block with few is no less complete.
-    is_short = (sizes < _COMPLETE * np.quantile(sizes, 0.75)) & bool(record_of(days)[0])
+    is_even = record_of(days)[0] is not None or (is_steady and usual <= 1.01 * middle and middle >= _COARSE)
+    is_short = (sizes < _COMPLETE * usual) & is_even
     notes = [f"The rows are the maxima of {(~is_short).sum():,} {kind}s."]
     if is_short.any():
         starts = (blocks[is_short] * length + first).astype("datetime64[M]")
@@ -73,6 +90,8 @@ def cluster_peaks(days: Array, values: Array, gap: str) -> Array:
     """Return the row of the greatest value in each run, which ends once none has come for longer than the `gap`."""
     if not (match := re.fullmatch(r"(\d+\.?\d*) ?(w|d|h|min|s)(?:eeks?|ays?|ours?|utes?|econds?)?", gap.lower())):
         raise ModelError(must_be("decluster", 'a span of time, such as "3d" or "12h"', gap))
+    if _step(days)[0] >= _COARSE and len(np.unique(days)) < len(days) / 2:
+        raise DataError("the times give only the month or the year, which is too coarse to tell clusters apart")
     order = np.argsort(days, stable=True)
     breaks = np.diff(days[order], prepend=-np.inf) > float(match[1]) * _SPANS[match[2]] + 1e-7
     return np.sort(order[_greatest(values[order], breaks.cumsum())])

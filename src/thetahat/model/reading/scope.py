@@ -161,6 +161,7 @@ class Scope:
             case Text():
                 raise ModelError(
                     f"the text {show(node)} can only be compared with a column; quote names in `backticks`"
+                    + '. To compare dates, write days(date, since="2020-01-31") >= 0' * node.value[:4].isdigit()
                 )
         raise ModelError(f"cannot read {excerpt(node)} outside a formula; put an unusual column name in `backticks`")
 

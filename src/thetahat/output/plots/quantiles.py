@@ -16,6 +16,7 @@ from thetahat.errors import NotApplicableError
 from thetahat.inference.intervals.answer import quick_kind
 from thetahat.inference.intervals.interval import label
 from thetahat.inference.questions import queries
+from thetahat.inference.questions.fitted import direction_of
 from thetahat.inference.questions.question import Question
 from thetahat.output.plots import empirical, style
 from thetahat.output.plots.canvas import Sheet
@@ -156,8 +157,10 @@ def _levels_panel(subject: Subject, level: float, interval: str | None, at: At, 
     rate = solution.rate_of_values
     longest = 10 ** np.ceil(np.log10(max(3 * solution.n / rate, 100, min(reach, 1e12))))
     periods, entries = np.geomspace(1.1 / rate, longest, 24), []
+    is_low = solution.is_of_extremes and direction_of(subject.model, observed.observation) < 0
     if subject.is_sample:
         x, p = positions(observed)
+        p = 1 - p if is_low else p
         shown = 1 / (1 - p) >= 1.1
         entries.append((style.dots(ax, 1 / (rate * (1 - p[shown])), x[shown]), observed.label))
         lower, upper = np.unique(
@@ -170,7 +173,9 @@ def _levels_panel(subject: Subject, level: float, interval: str | None, at: At, 
             entries.append((bars, "known only within a range"))
     smooth = np.geomspace(periods[0], longest, 200)
     for each in candidates_of(subject, at):
-        entries.append((ax.plot(smooth, each.quantile(1 - 1 / (rate * smooth)), **each.style)[0], each.name))
+        entries.append(
+            (ax.plot(smooth, each.quantile(np.abs(1 - is_low - 1 / (rate * smooth))), **each.style)[0], each.name)
+        )
     low, high = ax.get_ylim()
     # A picture is worth a longer wait than a table.
     kind = interval or quick_kind(solution, len(settings) * len(periods) // 4)
@@ -178,7 +183,7 @@ def _levels_panel(subject: Subject, level: float, interval: str | None, at: At, 
         band = queries.ask(solution, Question("return_level", periods, level, kind, own))
         area = ax.fill_between(periods, band.lower, band.upper, **style.BAND | {"color": style.series(number)["color"]})
         entries += [(area, label(level, band.kind))] * (number == 0)
-    if observed.spans_decades and low + 0.046 * (high - low) > 0:
+    if observed.spans_decades and not is_low and low + 0.046 * (high - low) > 0:
         logarithmic(ax, "y", *style.padded(observed.range[0], max(high, np.nanmax(band.estimate) * 3), log=True))
     else:
         # The far end of the band can be too high for the data to stay in sight.
@@ -186,7 +191,7 @@ def _levels_panel(subject: Subject, level: float, interval: str | None, at: At, 
     logarithmic(ax, "x", periods[0] / 1.1, longest)
     unit = "years" if solution.per_year else "rows, counting all" if subject.model.exceedances else "rows"
     style.label(ax, f"return period ({unit})", observed.name, note=held_at(held))
-    style.legend(ax, entries, "upper left")
+    style.legend(ax, entries, "lower left" if is_low else "upper left")
 
 
 def return_level(
