@@ -88,7 +88,9 @@ def test_an_average_has_the_mean_of_the_tail_areas():
         )
 
     found = ranking.average().quantile(0.99, kind="wald")
-    assert (found.estimate, *found) == pytest.approx((centres @ weights, end(0.025), end(0.975)), rel=1e-3)
+    assert tuple(found) == pytest.approx((end(0.025), end(0.975)), rel=1e-3)
+    assert np.dot(weights, [each.to_scipy().cdf(found.estimate) for each in ranking]) == pytest.approx(0.99)
+    assert ranking.average().return_level([100, 10], kind="wald").estimate[0] == pytest.approx(found.estimate)
 
 
 def test_a_regressions_families_are_ranked():

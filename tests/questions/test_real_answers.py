@@ -1,8 +1,11 @@
 """Answers on public data that R's packages or statsmodels give."""
 
+import numpy as np
 import pytest
 
 import thetahat as th
+from thetahat.inference.averaging import averaged
+from thetahat.inference.questions.question import Question
 
 
 @pytest.fixture
@@ -37,3 +40,16 @@ def test_extremes(real):
     rain = real("fort", "genpareto", threshold=0.395, time="date", decluster="1d")
     assert (rain.n, rain.return_level(100).estimate) == pytest.approx((891, 5.42), abs=0.005)
     assert real("danish", "genpareto", threshold=10).expect(above=0.99).estimate == pytest.approx(58.24, abs=0.005)
+
+
+def test_an_average_of_six_laws(shared):
+    # The published mixture is a local maximum. The higher ones have a narrow component, which the bounds keep out.
+    mixture = "mixture(w, lognormal(m1, s1), lognormal(m2, s2)); require s1 > 0.5; require s2 > 0.5"
+    families = ["gamma", "weibull", "lognormal", "loglogistic", "frechet", mixture]
+    ranking = th.rank(shared / "real" / "boron.csv", families)
+    # The published weights are those of plain AICc, with no penalty for a component of eight values.
+    odds = np.exp(-ranking.table["aicc"].to_numpy() / 2)
+    weights = odds / odds.sum()
+    assert weights == pytest.approx([0.357, 0.357, 0.177, 0.066, 0.013, 0.03], abs=1e-3)
+    found = averaged(list(ranking.solutions.values()), dict(enumerate(weights)), Question("quantile", 0.05))
+    assert found.estimate == pytest.approx(1.26, abs=0.005)

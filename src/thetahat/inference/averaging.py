@@ -16,12 +16,13 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError
 from thetahat.inference.intervals.answer import Answer
 from thetahat.inference.intervals.interval import FIGURES, Interval, Intervals
-from thetahat.inference.questions.queries import ask
+from thetahat.inference.questions.queries import ask, posed
 from thetahat.inference.questions.question import Question
 from thetahat.inference.solution import Solution
 
 _NEGLIGIBLE = 1e-4  # A candidate of less weight moves no tail area by more than this.
 _REACHES = np.array([0.5, 1.0, 1.5])  # Shares of the wanted normal quantile, at which the intervals are taken.
+_HALVINGS = 40
 _GRID = np.linspace(-8, 8, 1601)
 _NOTE = (
     "Averaged by weight over {} of {} candidates, which are all that have any. The interval averages their tail areas."
@@ -47,13 +48,30 @@ def _ends(scores: Array, ends: Array, weights: Array, tail: float) -> Array:
     reached = masses.ravel()[order].cumsum() - masses.ravel()[order] / 2
     found = np.interp([tail, 1 - tail], reached, bounds.ravel()[order])
     found = np.where(np.isnan(found), [-np.inf, np.inf], found)
-    return np.exp(found) if is_positive else found
+    found = np.exp(found) if is_positive else found
+    return np.rint(found) if (ends == np.rint(ends)).all() else found
 
 
 def _figures(answer: Interval | Intervals) -> Array:
     if isinstance(answer, Intervals):
         return np.array([list(getattr(answer, key).values()) for key in FIGURES])
     return np.array([np.ravel(getattr(answer, key)) for key in FIGURES])
+
+
+def _pooled_quantiles(kept: Sequence[Solution], shares: Array, asked: Question, own: Array) -> Array:
+    """Return the quantiles of the averaged distribution, which lie among the candidates' `own` (Fox et al. 2021)."""
+    question, (low, high) = replace(asked, name="cdf", argument=own[:, 0]), (own.min(1), own.max(1))
+    cdfs = [posed(each.model, [each], question).quantities[0].function for each in kept]
+
+    def reached(x: Array) -> Array:
+        pairs = zip(cdfs, kept, x.T, strict=True)
+        return np.asarray(shares @ [cdf(each.point, column[None, None]).ravel() for cdf, each, column in pairs])
+
+    p = np.ravel(asked.argument) if asked.name == "quantile" else reached(own)
+    for _ in range(_HALVINGS):
+        is_past = reached((middle := low / 2 + high / 2)[:, None] + np.zeros(len(kept))) >= p
+        low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)
+    return np.asarray(np.rint(high) if kept[0].model.spec.observations[0].law.discrete else high)
 
 
 def averaged(solutions: Sequence[Solution], weights: Mapping[str, float], asked: Question) -> Interval | Intervals:
@@ -70,6 +88,8 @@ def averaged(solutions: Sequence[Solution], weights: Mapping[str, float], asked:
         shown[:] = (own[1] for own in answers)
         estimates, errors, lower, upper = np.array([list(map(_figures, own)) for own in answers]).transpose(2, 3, 0, 1)
         estimate, ends = estimates[:, :, 0] @ shares, np.concatenate([lower[..., ::-1], estimates[..., :1], upper], 2)
+        if asked.name in ("quantile", "return_level") and np.isfinite(own := estimates[:, :, 0]).all():
+            estimate = _pooled_quantiles([each for each, _ in kept], shares, asked, own)
         # Buckland, Burnham and Augustin (1997).
         se = np.hypot(errors[:, :, 0], estimates[:, :, 0] - estimate[:, None]) @ shares
         found = np.array([_ends(np.r_[-reaches[::-1], 0, reaches], each, shares, (1 - level) / 2) for each in ends]).T
