@@ -28,6 +28,11 @@ def _quietly() -> Iterator[None]:
         yield
 
 
+def _of_level(given: list[Array], marks: tuple[bool, ...], rows: Array) -> list[Array]:
+    """Return the arguments in the rows of one level. Those that are marked have one value there."""
+    return [x[:, rows[: 1 if mark else None]] if x.shape[1] > 1 else x for x, mark in zip(given, marks, strict=True)]
+
+
 @dataclass(frozen=True)
 class Route:
     """The function, or its derivative in the arguments at `orders`, which takes the one before it first.
@@ -46,11 +51,7 @@ class Route:
         return external.slopes(self.orders, given[0], given[1:]) if self.orders else external.values(given)
 
     def _one_level(self, given: list[Array], rows: Array) -> Array:
-        marks = (False,) * bool(self.orders) + self.of_levels
-        return self._on(
-            self.external,
-            [x[:, rows[: 1 if mark else None]] if x.shape[1] > 1 else x for x, mark in zip(given, marks, strict=True)],
-        )
+        return self._on(self.external, _of_level(given, (False,) * bool(self.orders) + self.of_levels, rows))
 
     @cached_property
     def _by_row(self) -> External:
@@ -91,8 +92,7 @@ class Route:
         given = [np.reshape(x, (1, -1)) for x in args]
         if self.of_levels:
             rows = np.flatnonzero(given[-1][0] == given[-1][0, 0])
-            pairs = zip(given, self.of_levels, strict=False)
-            given = [x[:, rows[: 1 if mark else None]] if x.shape[1] > 1 else x for x, mark in pairs]
+            given = _of_level(given[:-1], self.of_levels, rows)
         with _quietly(), np.errstate(all="ignore"):
             self.external.check(given, by_row=self.by_row, is_doubtful=is_doubtful)
 

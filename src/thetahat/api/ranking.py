@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.algebra.expr import MINUS_INFINITY, ZERO, symbol
 from thetahat.api.fitting import attempts, check_options, many_series, solve
-from thetahat.api.request import Request
+from thetahat.api.request import Request, is_censored_sample
 from thetahat.errors import DataError, Error, ModelError, listing
 from thetahat.estimators.methods.mle import MLE
 from thetahat.families import FAMILIES
@@ -70,7 +70,7 @@ def rank(
     if options.get("weights"):
         raise ModelError(message("AICc needs a likelihood, and {weights:bare} leave none; frequencies are {counts}"))
     request = Request.of("normal", options)
-    response = response or ("between(lower, upper)" if type(data).__name__ == "CensoredData" else None)
+    response = response or ("between(lower, upper)" if is_censored_sample(data) else None)
     check_options(request, [MLE])
     source = many_series(data, request) if request.batch else request.table(data)
     if families is None:

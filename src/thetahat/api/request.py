@@ -49,9 +49,14 @@ def _model_text(model: Any) -> str:
     return model
 
 
+def is_censored_sample(data: Any) -> bool:
+    """Whether it is SciPy's `CensoredData`, which is slow to import and so is known by its name."""
+    return type(data).__name__ == "CensoredData"
+
+
 def _as_table(data: Any, **options: Any) -> Table:
     """Return the data as a table. SciPy's censored sample, which shows its values no other way, becomes two columns."""
-    if type(data).__name__ == "CensoredData":
+    if is_censored_sample(data):
         lower = data._uncensored, data._left * np.nan, data._right, data._interval[:, 0]
         upper = data._uncensored, data._left, data._right * np.nan, data._interval[:, 1]
         data = {"lower": np.concatenate(lower), "upper": np.concatenate(upper)}
@@ -142,7 +147,7 @@ class Request:
         return Options(**self._some(_METHOD))
 
     def bind(self, data: Any) -> Model:
-        is_censored = type(data).__name__ == "CensoredData" and "~" not in self.text
+        is_censored = is_censored_sample(data) and "~" not in self.text
         own = replace(self, text=f"between(lower, upper) ~ {self.text}") if is_censored else self
         model = bind(self.table(data), own.source(), self.rows)
         self.check_device(model.spec)

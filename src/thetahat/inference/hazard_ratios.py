@@ -41,8 +41,7 @@ def hazard_ratios(solution: Solution, level: float, kind: str | None) -> tuple[l
     values = on_rows(model.values, rows[:1]) | {X: times[1:2, None, None]}
 
     def ratios(parameters: Array, _: Array) -> Array:
-        own = {each: parameters[:, :, part] for each, part in model.slices.items()}
-        return np.exp(evaluate(slope, values | own) * parameters[:, :, places])
+        return np.exp(evaluate(slope, values | model.by_symbol(parameters)) * parameters[:, :, places])
 
     uses = used_by(model, [terms[0].args[0], *leaves([slope], SYMBOL)])
     quantity = Quantity(ratios, np.zeros((1, 1, len(places))), uses, (0, np.inf))

@@ -114,9 +114,12 @@ class Model:
         parts = (self.slices[each] for each in symbols)
         return np.concatenate([np.arange(0), *(np.arange(part.start, part.stop) for part in parts)])
 
+    def by_symbol(self, parameters: Array) -> dict[Expr, Array]:
+        return {each: parameters[:, :, part] for each, part in self.slices.items()}
+
     def at(self, parameters: Array) -> dict[Expr, Array]:
         """Return the value of every leaf, symbols included."""
-        return {**self.values, **{each: parameters[:, :, part] for each, part in self.slices.items()}}
+        return {**self.values, **self.by_symbol(parameters)}
 
     def vector(self, given: dict[str, float], option: str) -> Array:
         """Return the user's values as a vector, with NaN where there is none. `u` stands for every `u[level]`."""

@@ -126,7 +126,7 @@ def range_of(
 
 def of_expression(model: Model, with_priors: bool, expr: Expr, values: Values, size: int) -> Quantity:
     def function(parameters: Array, _: Array) -> Array:
-        return evaluate(expr, {**values, **{each: parameters[:, :, part] for each, part in model.slices.items()}})
+        return evaluate(expr, {**values, **model.by_symbol(parameters)})
 
     span = range_of(expr, model, with_priors)
     sparsity = partial(LookUps.of, model, [expr], values)

@@ -74,7 +74,7 @@ def composed(model: Model, with_priors: bool, text: str, parts: dict[str, Quanti
 
     def function(parameters: Array, series: Array) -> Array:
         own = {x: each(parameters, series[:, 0, 0].astype(int)) for x, each in inner.items()}
-        return evaluate(expr, values | own | {x: parameters[:, :, part] for x, part in model.slices.items()})
+        return evaluate(expr, values | own | model.by_symbol(parameters))
 
     return Quantity(
         function,

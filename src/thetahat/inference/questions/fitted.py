@@ -116,7 +116,7 @@ class Fitted:
         return int(self.covariates[length(ROWS)].item())
 
     def values(self, parameters: Array) -> dict[Expr, Array]:
-        values = self.covariates | {each: parameters[:, :, part] for each, part in self.model.slices.items()}
+        values = self.covariates | self.model.by_symbol(parameters)
         if self.above is not None:
             whole = Concrete.of(self.observation.population, values)
             values[_EDGE] = whole.quantile(self.law_probability(self.above))

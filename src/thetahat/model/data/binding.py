@@ -99,7 +99,7 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
         table, exceedances = _above(table, spec, options.counts, source.threshold, per_year)
         notes.append(f"{table.n_rows:,} rows lie above the threshold {source.threshold:g}.")
         if options.time and options.decluster:
-            extremes.record_of(extremes.days_in(gaps.table, options.time))  # It refuses parallel records.
+            extremes.checked_step(extremes.days_in(gaps.table, options.time))
             peaks = extremes.cluster_peaks(*_timed_values(table, spec, options.time), options.decluster)
             exceedances = replace(exceedances, share=exceedances.share * len(peaks) / table.n_rows)
             notes.append(f"The fit is to the peaks of their {len(peaks):,} clusters, parted by {options.decluster}.")

@@ -36,7 +36,7 @@ def days_in(table: Table, column: str) -> Array:
     return days
 
 
-def _step(days: Array) -> tuple[float, bool]:
+def checked_step(days: Array) -> tuple[float, bool]:
     """Return the usual step between the times, and whether most steps are that. Refuse parallel records."""
     distinct, sharing = np.unique(days, return_counts=True)
     if not (steps := np.diff(distinct)).size:
@@ -50,7 +50,7 @@ def _step(days: Array) -> tuple[float, bool]:
 
 def record_of(days: Array) -> tuple[float | None, float | None]:
     """Return the rows in a year if they come at a steady step, and otherwise the years that these events span."""
-    (step, is_steady), steps = _step(days), np.diff(np.unique(days))
+    (step, is_steady), steps = checked_step(days), np.diff(np.unique(days))
     if is_steady and len(steps) + 1 == len(days):
         return 365.25 / float(steps[steps <= max(_BREAK, 1.5 * step)].mean()), None
     # Events that are dated by the month or the year fill the last one too.
@@ -71,7 +71,7 @@ def block_maxima(days: Array, values: Array, block: str) -> tuple[Array, float, 
     first, length = _STARTS.index((start or "jan")[:3]), _MONTHS[kind]
     months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
     blocks, codes, sizes = np.unique((months - first) // length, return_inverse=True, return_counts=True)
-    (step, is_steady), (middle, usual) = _step(days), np.quantile(sizes, [0.5, 0.75])
+    (step, is_steady), (middle, usual) = checked_step(days), np.quantile(sizes, [0.5, 0.75])
     if step > 45 * length:
         raise DataError(f"the times lie {step:.0f} days apart, which is too coarse for blocks of a {kind}")
     # Among events, such as storms, a block with few is no less complete.
@@ -90,7 +90,7 @@ def cluster_peaks(days: Array, values: Array, gap: str) -> Array:
     """Return the row of the greatest value in each run, which ends once none has come for longer than the `gap`."""
     if not (match := re.fullmatch(r"(\d+\.?\d*) ?(w|d|h|min|s)(?:eeks?|ays?|ours?|utes?|econds?)?", gap.lower())):
         raise ModelError(must_be("decluster", 'a span of time, such as "3d" or "12h"', gap))
-    if _step(days)[0] >= _COARSE and len(np.unique(days)) < len(days) / 2:
+    if checked_step(days)[0] >= _COARSE and len(np.unique(days)) < len(days) / 2:
         raise DataError("the times give only the month or the year, which is too coarse to tell clusters apart")
     order = np.argsort(days, stable=True)
     breaks = np.diff(days[order], prepend=-np.inf) > float(match[1]) * _SPANS[match[2]] + 1e-7

@@ -11,6 +11,7 @@ from thetahat.algebra.expr import subtract
 from thetahat.arrays import Array
 from thetahat.dynamics.recursion import lag
 from thetahat.model.bound import Model
+from thetahat.model.data.dates import UNITS
 from thetahat.model.data.times import TimeColumn, clock_columns, readings
 from thetahat.model.dynamic.description import EARLIER, ORDER, PLACE_IN_SERIES
 from thetahat.model.dynamic.order import BEFORE, ROW_AS_GIVEN
@@ -20,7 +21,7 @@ from thetahat.tables import Table
 _JITTER = 0.25
 # Where a greater share of the steps is no multiple of the usual one, the rows are irregular by design.
 _FEW = 0.1
-_MONTH = 365.2425 / 12
+_MONTH = UNITS["months"]
 # Christmas closes some exchanges for three working days. None has holidays in a tenth of its days, as `_FEW` allows.
 _LONGEST_HOLIDAY = 3
 # A weekday or a time of day is closed if the data pass it this many times with no row. For a weekend, once is enough.
