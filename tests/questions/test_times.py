@@ -94,3 +94,11 @@ def test_the_return_level_of_minima_is_a_low(tmp_path):
 def test_a_new_date_that_could_be_read_two_ways_is_refused():
     with pytest.raises(th.DataError, match="could come first"):
         th.fit(RAIN[::99], "mm ~ years(date)").predict({"date": ["01/02/2000"]})
+
+
+def test_the_threshold_plot_follows_the_left_side_and_never_stops_a_report(tmp_path):
+    fit = th.fit(RAIN.assign(z=-RAIN["mm"]), "-z ~ genpareto", threshold=12)
+    x, excess = fit.plot("threshold").axes[0].lines[0].get_data()
+    assert excess[5] == pytest.approx(RAIN["mm"][RAIN["mm"] > x[5]].mean() - x[5])
+    rounded = th.fit(RAIN["mm"].clip(upper=30).round(), "exponential", threshold=12.5)
+    assert rounded.report(tmp_path / "report.html").exists()

@@ -59,7 +59,7 @@ _ROWS_ALIKE = Need(
     "one response, with no lags, equations or effects",
     lambda x, _: len(_laws(x)) == 1 and not (x.model.spec.dynamics.is_ordered or x.model.structure.effects),
 )
-_PEAKS = Need(message("a fit with {threshold:bare}"), lambda subject, _: subject.model.exceedances is not None)
+_PEAKS = Need(message("30 distinct values above a {threshold:bare}"), lambda subject, _: thresholds.has_peaks(subject))
 _TAILS = Need("a distribution function", lambda subject, _: all(law.has_tails for law in _laws(subject)))
 _BANDS = Need("a distribution function, or a stochastic equation", lambda subject, _: curves.has_bands(subject))
 _EXACT = Need("no censoring, and no truncation by a column", lambda subject, _: Observed.only(subject).is_complete)

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from thetahat.arrays import Array
-from thetahat.errors import Error, NotApplicableError
+from thetahat.errors import Error
 from thetahat.estimators.base import Options
 from thetahat.estimators.methods.mle import MLE
 from thetahat.estimators.single import estimate_one
@@ -39,23 +39,30 @@ def _figures(values: Array, counts: Array, threshold: float) -> list[float]:
     return [mean, np.sqrt(np.average((excess - mean) ** 2, weights=weights) / weights.sum()), *shape]
 
 
-def _panel(name: str, title: str, x: Array, figures: Array, level: float, ax: Axes) -> None:
+def _panel(title: str, x: Array, figures: Array, level: float, ax: Axes) -> None:
     estimate, reach = figures[0], ndtri((1 + level) / 2) * figures[1]
     ax.fill_between(x, estimate - reach, estimate + reach, **style.BAND)
     style.line(ax, x, estimate, style.FITTED, {"marker": "o", "markersize": 3})
     ax.axvline(x[0], **style.GUIDE)
-    style.label(
-        ax, f"threshold of {name}", title, note=f"from the fitted threshold up; {label(level, 'wald', ' band')}"
-    )
+    style.label(ax, "threshold", title, note=f"from the fitted threshold up; {label(level, 'wald', ' band')}")
+
+
+def has_peaks(subject: Subject) -> bool:
+    return subject.model.exceedances is not None and len(np.unique(_peaks(subject))) >= 2 * _FEWEST
+
+
+def _peaks(subject: Subject) -> Array:
+    """Return the left side, on whose scale the threshold lies."""
+    model = subject.model
+    assert model.exceedances is not None
+    return np.asarray(model.column(model.spec.observations[0].response.value)[0] + model.exceedances.threshold)
 
 
 def threshold(subject: Subject, *, level: float = 0.95) -> Sheet:
     observed, peaks = Observed.only(subject), subject.model.exceedances
     assert peaks is not None
-    values, counts = observed.values, observed.weights
-    if len(np.unique(values)) < 2 * _FEWEST:
-        raise NotApplicableError(f"the threshold plot needs {2 * _FEWEST} distinct values; fit with a lower threshold")
+    values, counts = _peaks(subject), observed.weights
     x = np.linspace(peaks.threshold, np.unique(values)[-_FEWEST - 1], _THRESHOLDS)
     figures = np.array([_figures(values, counts, each) for each in x]).T
     parts = ("mean excess", figures[:2]), ("shape", figures[2:])
-    return Sheet([partial(_panel, observed.name, title, x, own, level) for title, own in parts])
+    return Sheet([partial(_panel, title, x, own, level) for title, own in parts])
