@@ -20,7 +20,7 @@ def test_the_table_lists_every_family():
 def test_the_declared_family_reaches_its_closed_form_estimate(monkeypatch):
     monkeypatch.setitem(FAMILIES, "lindley", None)
     names = {"__name__": "manual"}
-    exec(re.search(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)[1], names)
+    exec(re.search(r"```python\n([^`]*@register.*?)```", PAGE.read_text("utf-8"), re.DOTALL)[1], names)
     mean = names["waits"].mean()
     exact = (1 - mean + ((mean - 1) ** 2 + 8 * mean) ** 0.5) / (2 * mean)
     assert names["th"].fit(names["waits"], "lindley").params["theta"] == pytest.approx(exact, rel=1e-6)
