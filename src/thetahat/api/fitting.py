@@ -38,7 +38,7 @@ def fit(
     seed: int | None = None,
     **options: Any,
 ) -> Any:
-    """Estimate a model's parameters from data, and verify the result: a `Fit`, or with `by` or `axis`, `Fits`.
+    """Estimate a model's parameters from data, and verify the result.
 
     Args:
         data: A sequence, an array, a dict of columns, any data frame, or the path of a file.
@@ -53,10 +53,13 @@ def fit(
         axis: The axis of an array, or the dimension of a DataArray, along which each series runs.
         seed: Fixes every random draw. By default a fresh one is drawn and kept as `Fit.seed`.
         **options: For the model: `functions`, `covariance`, `fixed`, `column`, `family`, `link`, `threshold`,
-            `per_year`, `years`. For the rows: `missing`, `where`, `weights`, `time`, `block`, `decluster`.
-            For a method: `ddof`, `bins`, `search`, `sampler`,
-            `chains`, `draws`, `warmup`, `proposal`. For the machine: `backend`, `device`, `threads`. For many series:
-            `client`, `keep_draws`. For a file: those of `read`.
+            `per_year`, `years`, `series`. For the rows: `missing`, `where`, `weights`, `time`, `block`, `decluster`.
+            For a method: `ddof`, `bins`, `search`, `sampler`, `chains`, `draws`, `warmup`, `proposal`. For the
+            machine: `backend`, `device`, `threads`. For many series: `client`, `keep_draws`. For a file: those of
+            `read`.
+
+    Returns:
+        A `Fit`, or with `by` or `axis`, `Fits`.
 
     Raises:
         DataError: The data cannot be read, or cannot come from the model.
@@ -87,11 +90,19 @@ def compare(
     truth: Mapping[str, float] | None = None,
     **options: Any,
 ) -> Any:
-    """Fit one model by several methods, by default the core five, and set the results side by side.
+    """Fit one model by several methods, and set the results side by side.
 
-    It takes the keywords of `fit`, and gives each method its own. `truth` adds a row of known values. A method that
-    fails or does not apply stays in the table with its reason; if all do, the first error is raised. The result is
-    a `Comparison`, or with `by` or `axis`, `Comparisons`.
+    A method that fails or does not apply stays in the table with its reason. If all do, the first error is raised.
+
+    Args:
+        data: As for `fit`.
+        model: As for `fit`.
+        methods: The methods to run. By default they are "moments", "least_squares", "mle", "map" and "mcmc".
+        truth: Known values by parameter name, which are added to the table as a row.
+        **options: The keywords of `fit`. Each method gets those that apply to it.
+
+    Returns:
+        A `Comparison`, or with `by` or `axis`, `Comparisons`.
     """
     request = Request.of(model, options)
     estimators = {each.name: each for each in (CORE if methods is None else map(find_estimator, methods))}

@@ -47,7 +47,12 @@ _Functions = tuple[PythonFunction, ...]
 def load(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | None = None) -> Any:
     """Open what `save` wrote. The result answers every query as the original did. Nothing in the file is executed.
 
-    The file holds no code, so a model that called Python `functions` needs them again.
+    Args:
+        path: The saved file.
+        functions: The Python functions that the model called, by name. The file holds no code, so it needs them again.
+
+    Returns:
+        A result of the kind that was saved, such as a `Fit`, a `Comparison` or a `Ranking`.
 
     Raises:
         DataError: The file is missing, damaged, no saved result, or from a newer release.

@@ -58,8 +58,10 @@ def rank(
             with three dots for the family, such as "loss ~ truncated(..., lower=deductible)".
         discrete: Whether the default candidates are the families of counts. By default they are for small whole
             numbers, and the result says so.
-        **options: Those of `fit`, such as `column`, `counts`, `threshold` and `missing`. With `by` or `axis` the
-            result is `Rankings`, and otherwise a `Ranking`.
+        **options: Those of `fit`, such as `column`, `counts`, `threshold` and `missing`.
+
+    Returns:
+        A `Ranking`, or with `by` or `axis`, `Rankings`.
 
     Raises:
         ModelError: The candidates' likelihoods do not compare, as for a discrete and a continuous family.
@@ -129,8 +131,13 @@ def _rank_each(series: Series, requests: dict[str, Request], notes: list[str], c
 def lr_test(a: Any, b: Any) -> Any:
     """Test the smaller of two nested maximum-likelihood fits of the same data against the larger.
 
-    The order does not matter. The result has `statistic`, `df` and `pvalue`; for two `Fits`, it is a data frame with
-    these columns and a row for each series.
+    Args:
+        a: A `Fit` by "mle", or `Fits`.
+        b: The other fit. The order does not matter.
+
+    Returns:
+        The likelihood-ratio test, with `statistic`, `df` and `pvalue`. For two `Fits`, it is a data frame with these
+            columns and a row for each series.
     """
     if isinstance(a, Mapping) and hasattr(a, "batch") and hasattr(b, "batch"):
         from thetahat.batch.lr_test import likelihood_ratios

@@ -45,7 +45,7 @@ def sample(
     bounds: Any = None,
     **options: Any,
 ) -> Fit:
-    """Draw from any log-density, with the guards and diagnostics of `fit`.
+    """Draw from any log-density, with the checks and diagnostics of `fit`.
 
     Args:
         log_density: A Python or Numba function of one point, up to a constant; minus infinity outside the support.
@@ -59,6 +59,9 @@ def sample(
         bounds: (lower, upper) for each parameter, in a list or a dict by name, with None for an open end. The
             function is then called only inside them, and the samplers work on a log or logit scale.
         **options: `chains`, `draws`, `warmup`, `proposal`, `seed` and `threads`, as for `fit`.
+
+    Returns:
+        A `Fit`, whose `draws` has an array of chains × draws for each parameter.
     """
     point, labels, shape = _read_start(start, names)
     text = f"# the log-density {getattr(log_density, '__name__', type(log_density).__name__)}"
