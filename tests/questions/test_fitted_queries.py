@@ -1,11 +1,16 @@
 """Hazards, conditions, bounds, queries inside expressions, effects, residuals and averages."""
 
+import json
+
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
+from click.testing import CliRunner
 from scipy import optimize, stats
 
 import thetahat as th
+from thetahat.cli import main
 
 RNG = np.random.default_rng(0)
 LIVES, X = RNG.weibull(1.6, 150) * 4, RNG.normal(size=150)
@@ -109,3 +114,63 @@ def test_labels_have_no_mean_to_move():
     for ask in (lambda: fit.effect("x"), lambda: fit.residuals("response")):
         with pytest.raises(th.Error, match="needs numbers"):
             ask()
+
+
+@pytest.fixture(scope="module")
+def two_groups():
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=120)
+    return pd.DataFrame({"g": np.tile(["b", "a"], 60), "x": x, "y": rng.gamma(4, np.exp(0.3 * x))})
+
+
+def test_each_series_answers_as_it_would_alone(two_groups):
+    fits = th.fit(two_groups, "y ~ x", family="gamma", by="g")
+    alone = th.fit(two_groups[two_groups.g == "a"], "y ~ x", family="gamma")
+    np.testing.assert_allclose(fits.residuals().loc["a"], alone.residuals(), atol=1e-6)
+    np.testing.assert_allclose(fits.predict({"x": [0, 1]}).loc["a"], alone.predict({"x": [0, 1]}), rtol=1e-5)
+    np.testing.assert_allclose(fits.summary(robust=True).loc["a"].se, alone.summary(robust=True).se, rtol=1e-5)
+    np.testing.assert_allclose(fits.anova().loc["a"].p, alone.anova().p, rtol=1e-5)
+
+
+def test_each_series_has_an_average_of_its_own(two_groups):
+    laws = ["gamma", "lognormal", "weibull"]
+    found = th.rank(two_groups, laws, column="y", by="g").average().quantile([0.1, 0.9])
+    alone = th.rank(two_groups.y[two_groups.g == "a"], laws).average().quantile([0.1, 0.9])
+    np.testing.assert_allclose(found.loc["a"][["estimate", "upper"]].T, [alone.estimate, alone.upper], rtol=1e-4)
+
+
+def test_the_command_line_averages(two_groups, tmp_path):
+    two_groups.to_csv(path := tmp_path / "data.csv", index=False)
+    words = ["rank", str(path), "gamma", "weibull", "--column", "y", "--average", "--quantile", "0.9"]
+    (found,) = json.loads(CliRunner().invoke(main, [*words, "--json"]).stdout)["queries"]
+    expected = th.rank(two_groups.y, ["gamma", "weibull"]).average().quantile(0.9)
+    assert found["upper"] == pytest.approx(expected.upper)
+    assert not CliRunner().invoke(main, [*words, "--by", "g", "--report", str(tmp_path / "a.html")]).exit_code
+    assert ".average()" in (tmp_path / "a.html").read_text("utf-8")
+
+
+def test_the_lives_beyond_the_cured_share_are_endless():
+    t = np.random.default_rng(1).weibull(2, 300) * np.tile([1, 1, np.inf], 100)
+    fit = th.fit({"t": t.clip(max=5), "e": t < 5}, "survival(t, e) ~ cure(p, weibull)")
+    assert fit.expect("x", above=0.9).estimate == np.inf
+    assert fit.expect("min(x, 9)", above=0.9, kind="wald").estimate == pytest.approx(9)
+
+
+@pytest.mark.parametrize("model", ["y ~ x + I(x > 0.3)", "y ~ normal(a + b*x + c*(x > 0.3), sd)"])
+def test_a_slope_does_not_hide_a_jump(two_groups, model):
+    with pytest.raises(th.Error, match=r"jumps near x = 0\.(3|29)"):
+        th.fit(two_groups, model).effect("x")
+
+
+def test_a_hinge_is_no_jump(two_groups):
+    fit = th.fit(two_groups, "y ~ normal(a + b*max(x - 0.3, 0), sd)")
+    assert fit.effect("x").estimate == pytest.approx(fit.params["b"] * (two_groups.x > 0.3).mean())
+
+
+def test_a_new_level_may_stand_inside_an_expression():
+    rng, g = np.random.default_rng(2), np.arange(100) % 10
+    fit = th.fit({"g": g, "y": rng.normal(rng.normal(size=10)[g])}, "y ~ 1 + (1 | g)", method="mle", seed=1)
+    found = fit.interval("expect(x, g=99) - expect(x, g=3)")
+    new, old = fit.expect(at={"g": 99}), fit.expect(at={"g": 3})
+    assert found.estimate == pytest.approx(new.estimate - old.estimate, abs=0.2 * new.se)
+    assert found.se == pytest.approx(np.hypot(new.se, old.se), rel=0.2)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +15,7 @@ from thetahat.batch.stacking import Stacks, isolated
 from thetahat.errors import Error
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.answer import Answer, answer
-from thetahat.inference.intervals.interval import FIGURES
+from thetahat.inference.intervals.interval import FIGURES, Interval, Intervals, figures_of
 from thetahat.inference.questions import queries
 from thetahat.inference.questions.question import Question as Asked
 from thetahat.inference.solution import Solution
@@ -30,6 +30,20 @@ class Reply:
     values: Array
     kinds: Array
     notes: Array
+
+    @classmethod
+    def of(cls, answers: Mapping[int, Interval | Intervals], count: int) -> Reply:
+        """Gather the answers of some of so many series, by their positions."""
+        first = next(iter(answers.values()))
+        elements = list(first) if isinstance(first, Intervals) else range(np.size(first.estimate))
+        values, kinds = (
+            np.full((count, len(elements), len(FIGURES)), np.nan),
+            np.full((count, len(elements)), "", object),
+        )
+        notes = np.full(count, "no fit", object)
+        for i, each in answers.items():
+            values[i], kinds[i], notes[i] = figures_of(each).T, each.kind, " ".join(each.notes)
+        return cls(elements, values, kinds, notes)
 
 
 Question = Callable[[Model, list[Solution]], Reply]
@@ -55,9 +69,7 @@ class BatchQuery:
     @property
     def reads_rows(self) -> bool:
         """An effect is a mean over a series' own table of rows, which a stack does not have."""
-        return self.asked.name == "effect" or (
-            self.asked.name == "interval" and "effect" in (self.asked.argument or "")
-        )
+        return "effect" in self.asked.queries
 
     def __call__(self, model: Model, solutions: list[Solution]) -> Reply:
         posed = queries.posed(model, solutions, self.asked)

@@ -14,6 +14,7 @@ from thetahat.batch.labels import Labels
 from thetahat.errors import ModelError
 from thetahat.estimators.estimates import Detail
 from thetahat.inference.intervals.interval import FIGURES
+from thetahat.inference.questions.question import ARGUMENTS, Question
 from thetahat.inference.record import POSTERIOR_FIGURES
 
 if TYPE_CHECKING:
@@ -83,14 +84,19 @@ def errors(batch: Batch) -> dict[str, Array]:
     return {f"{name}_se": column for name, column in zip(batch.names, batch.errors.T, strict=True)}
 
 
-def answers_frame(labels: Labels, answers: Reply, level_name: str | None, elements: Any) -> pd.DataFrame:
-    """Return a data frame with a row for each series; or, if there is a `level_name`, for each of its elements."""
-    count, width = answers.kinds.shape
+def answers_frame(labels: Labels, answers: Reply, asked: Question) -> pd.DataFrame:
+    """Return a data frame with a row for each series, or for each element of its answer."""
+    (count, width), elements, index = answers.kinds.shape, answers.elements, labels.index
     columns = dict(zip(FIGURES, answers.values.reshape(-1, len(FIGURES)).T, strict=True))
     columns |= {"kind": answers.kinds.ravel(), "note": answers.notes.repeat(width)}
-    if level_name is None:
-        return frame(labels.index, columns)
-    return frame(with_level(labels, np.arange(count).repeat(width), level_name, np.tile(elements, count)), columns)
+    name = "parameter" if isinstance(elements[0], str) else "at" if width > 1 else None
+    if asked.name in ARGUMENTS and np.ndim(asked.argument) and np.size(asked.argument) == width:
+        name, elements = ARGUMENTS[asked.name], np.ravel(asked.argument).tolist()
+    if name:
+        index = with_level(labels, np.arange(count).repeat(width), name, np.tile(np.array(elements), count))
+    table = frame(index, columns)
+    table.attrs |= {"level": asked.level} | ({"side": asked.side} if asked.side else {})
+    return table
 
 
 def as_grid(labels: Labels, table: pd.DataFrame) -> Any:

@@ -54,6 +54,7 @@ class Delivery:
     plot: str | None
     plot_kind: str | None
     save: str | None
+    average: bool = False
 
     @classmethod
     def taken_from(cls, keywords: dict[str, Any], inputs: Iterable[str | None]) -> Delivery:
@@ -82,6 +83,8 @@ class Delivery:
         asked = self.questions
         if asked.at and not (asked.queries or self.report or self._plot_options().get("at")):
             raise click.UsageError("--at needs a query, such as --quantile 0.5, or a plot or report to draw it in")
+        if self.average and not asked.queries:
+            raise click.UsageError("--average needs a query, such as --quantile 0.05")
         if asked.truth and not (self.plot or self.report) and click.get_current_context().info_name != "compare":
             raise click.UsageError("--truth needs --plot FILE or --report FILE; `thetahat compare` shows it in a table")
         if not asked.predicts and _was_given("predict_kind"):
@@ -134,12 +137,14 @@ class Delivery:
         """Save, print, query and draw the result. Saving comes first, so that a failed query does not cost the fit."""
         if self.save:
             terminal.mention(f"Wrote {result.save(self.save)}")
+        if self.average and not isinstance(result, th.Ranking | th.Rankings):
+            raise click.UsageError("--average is for a ranking")
         result = result._with_errors(self.questions)
         as_text = not self.as_json and self.output != "-"
         settings = self.questions.settings if isinstance(result, th.Fit) else {}
         if as_text:
             terminal.say(result.page(**settings).reworded(as_flags).text(terminal.width()))
-        answers = result._answer(self.questions)
+        answers = (result.average() if self.average else result)._answer(self.questions)
         if self.as_json:
             terminal.say_json(answers.added_to(result.to_dict(**settings)))
         elif as_text:

@@ -78,12 +78,12 @@ Examples:
 @flags.flag("Model", "--response", "TEXT", 'The left side of each candidate, such as "survival(time, event)".')
 @flags.flag("Model", "--discrete/--continuous", None, "Which families to try. [default: by the data]", default=None)
 @flags.together(flags.source, flags.searching, flags.machine, flags.rows, flags.reading)
-@flags.together(flags.batches, flags.questions, flags.outputs)
+@flags.together(flags.batches, flags.questions, flags.average, flags.outputs)
 def rank(data: str, candidates: tuple[str, ...], families: list[str] | None, **keywords: Any) -> None:
     """Fit each of CANDIDATES to DATA by maximum likelihood, and order them by AICc.
 
     A candidate is a family or model text. By default they are all the families whose support holds the data. The best
-    one answers the queries.
+    one answers the queries, or with --average all do, by their weights.
     """
     delivery = Delivery.taken_from(keywords, inputs=(data,))
     delivery.deliver(th.rank(data, [*candidates, *(families or ())] or None, **keywords))
@@ -98,7 +98,7 @@ Examples:
   thetahat show flows.thetahat --return-level 500 --level 0.9 --report flows.html""",
 )
 @click.argument("file")
-@flags.together(flags.questions, flags.notation, flags.outputs, flags.truth)
+@flags.together(flags.questions, flags.average, flags.notation, flags.outputs, flags.truth)
 def show(file: str, **keywords: Any) -> None:
     """Open a FILE that --save wrote. It answers every query with no refit."""
     delivery = Delivery.taken_from(keywords, inputs=(file,))

@@ -171,6 +171,7 @@ questions = together(
         type=click.Choice(_PREDICTED),
     ),
 )
+average = flag("Queries", "--average", None, "Average the answers over a ranking's candidates.", is_flag=True)
 as_json = flag("Output", "--json as_json", None, "Print JSON in place of text.", is_flag=True)
 
 

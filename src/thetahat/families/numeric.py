@@ -55,9 +55,9 @@ def quantile(law: Law, p: Array, values: Values) -> Array:
     p = np.asarray(p, float)
     values, closed = {**values, _P: p}, law.quantile(_P)
     found = _bisect(law, values) if closed is None else evaluate(closed, values)
-    if closed is not None and p.ndim == 0 and 0 < p < 1 and np.ndim(found) == 3:
-        return found
     lower, upper = evaluate_all(law.support(), values)
+    if ((p > 0) & (p < 1)).all():
+        return np.broadcast_arrays(found, p, lower, upper)[0]
     return np.select([p == 0, p == 1, (p > 0) & (p < 1)], [lower, upper, found], np.nan)
 
 

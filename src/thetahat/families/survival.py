@@ -123,17 +123,20 @@ class Eventual(_Around):
 
 
 class FirstOf(Law):
-    """The least of independent draws from the `laws`. `cause` numbers the one that it was, from 1; 0 if unknown."""
+    """The least of independent draws from the `laws`. `cause` numbers the one that it was, from 1; 0 if unknown.
+
+    The modes may have `names`.
+    """
 
     name = "first_of"
 
-    def __init__(self, cause: Expr, *laws: Law) -> None:
+    def __init__(self, cause: Expr, names: tuple[str, ...], *laws: Law) -> None:
         _require_lifetimes(self, laws)
-        self.cause, self.laws, self.cost = cause, laws, sum(law.cost for law in laws)
+        self.cause, self.names, self.laws, self.cost = cause, names, laws, sum(law.cost for law in laws)
         self.includes_ends = any(x.includes_ends[0] for x in laws), False
 
     def parts(self) -> tuple[Any, ...]:
-        return self.cause, *self.laws
+        return self.cause, self.names, *self.laws
 
     def slots(self) -> list[tuple[Argument, Expr]]:
         return [slot for law in self.laws for slot in law.slots()]
@@ -181,7 +184,7 @@ class FirstOf(Law):
 def without_causes(law: Law) -> Law:
     """Return the distribution of a new unit, whose cause of failure is yet to come."""
     if isinstance(law, FirstOf):
-        return FirstOf(ZERO, *law.laws)
+        return FirstOf(ZERO, law.names, *law.laws)
     if not any(isinstance(each, FirstOf) for each in law.inner()):
         return law
     return type(law)(*(without_causes(x) if isinstance(x, Law) else x for x in law.parts()))

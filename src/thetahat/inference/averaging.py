@@ -15,7 +15,7 @@ from scipy import special
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
 from thetahat.inference.intervals.answer import Answer
-from thetahat.inference.intervals.interval import FIGURES, Interval, Intervals
+from thetahat.inference.intervals.interval import FIGURES, Interval, Intervals, figures_of
 from thetahat.inference.questions.queries import ask, posed
 from thetahat.inference.questions.question import Question
 from thetahat.inference.solution import Solution
@@ -52,12 +52,6 @@ def _ends(scores: Array, ends: Array, weights: Array, tail: float) -> Array:
     return np.rint(found) if (ends == np.rint(ends)).all() else found
 
 
-def _figures(answer: Interval | Intervals) -> Array:
-    if isinstance(answer, Intervals):
-        return np.array([list(getattr(answer, key).values()) for key in FIGURES])
-    return np.array([np.ravel(getattr(answer, key)) for key in FIGURES])
-
-
 def _pooled_quantiles(kept: Sequence[Solution], shares: Array, asked: Question, own: Array) -> Array:
     """Return the quantiles of the averaged distribution, which lie among the candidates' `own` (Fox et al. 2021)."""
     question, (low, high) = replace(asked, name="cdf", argument=own[:, 0]), (own.min(1), own.max(1))
@@ -86,7 +80,9 @@ def averaged(solutions: Sequence[Solution], weights: Mapping[str, float], asked:
         questions = [replace(asked, level=2 * special.ndtr(z) - 1, kind=kind, side=None) for z in reaches]
         answers = [[ask(each, question) for question in questions] for each, _ in kept]
         shown[:] = (own[1] for own in answers)
-        estimates, errors, lower, upper = np.array([list(map(_figures, own)) for own in answers]).transpose(2, 3, 0, 1)
+        estimates, errors, lower, upper = np.array([list(map(figures_of, own)) for own in answers]).transpose(
+            2, 3, 0, 1
+        )
         estimate, ends = estimates[:, :, 0] @ shares, np.concatenate([lower[..., ::-1], estimates[..., :1], upper], 2)
         if asked.name in ("quantile", "return_level") and np.isfinite(own := estimates[:, :, 0]).all():
             estimate = _pooled_quantiles([each for each, _ in kept], shares, asked, own)

@@ -130,6 +130,7 @@ class Answers:
     tests: dict[str, Any] = field(default_factory=dict)
     terms: dict[str, Any] = field(default_factory=dict)
     predictions: dict[str, Any] = field(default_factory=dict)
+    is_averaged: bool = False
 
     def grids(self, most_groups: int, most_predictions: int | None) -> Iterator[Grid]:
         """The answers as tables, with at most so many rows for each query by group and for the predictions."""
@@ -137,7 +138,12 @@ class Answers:
         at = ", ".join(f"{name} = {_spelled(value)}" for name, value in asked.held.items() if asked.queries)
         if self.intervals:
             labelled = {f"{query} {method}".strip(): answer for (method, query), answer in self.intervals.items()}
-            title = " ".join(filter(None, [self.best and f"From the best fit, {self.best}.", at and f"At {at}:"]))
+            source = (
+                "Averaged over the candidates."
+                if self.is_averaged
+                else self.best and f"From the best fit, {self.best}."
+            )
+            title = " ".join(filter(None, [source, at and f"At {at}:"]))
             title += f" One-sided {asked.side} bounds." * bool(asked.side)
             yield _with_period(intervals_grid(title.strip(), labelled), bool(asked.return_level))
         for (_, query), frame in self.frames.items():
@@ -188,7 +194,7 @@ class Answers:
             table = table.join(answers) if answers else table
             for (method, query), answer in self.intervals.items():
                 for key in FIGURES:
-                    table.loc[method or self.best, f"{query}_{key}"] = getattr(answer, key)
+                    table.loc[method or self.best or "average", f"{query}_{key}"] = getattr(answer, key)
             return table
         summary = result.summary(**self.questions.settings)
         for (_, query), answer in self.intervals.items():

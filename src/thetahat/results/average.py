@@ -3,39 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from thetahat.inference.averaging import averaged
-from thetahat.inference.intervals.interval import Interval
+from thetahat.errors import NotApplicableError
 from thetahat.inference.questions.question import Question
 from thetahat.results.base import Queried
 
 if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
     from thetahat.model.reading.functions import PythonFunction
-    from thetahat.output.answers import Answers
+    from thetahat.output.answers import Answers, Questions
     from thetahat.output.grid import Grid
+    from thetahat.output.page import Page
     from thetahat.output.report.document import Document
+    from thetahat.results.candidates import Rankings
     from thetahat.results.ranking import Ranking
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Average(Queried[Interval]):
+class Average(Queried[Any]):
     """Answers every query, averaged over the candidates by their weights. It prints and saves as its `ranking`."""
 
-    ranking: Ranking
+    ranking: Ranking | Rankings
     _names = ()
 
     @property
-    def weights(self) -> dict[str, float]:
-        return self.ranking.weights
+    def table(self) -> pd.DataFrame:
+        """The ranking's table, with each candidate's weight."""
+        return self.ranking.table
 
     @property
     def notes(self) -> tuple[str, ...]:
         return self.ranking.notes
 
+    @property
+    def _is_grouped(self) -> bool:
+        return self.ranking._is_grouped
+
     def _query(self, asked: Question) -> Any:
-        return averaged(list(self.ranking.solutions.values()), self.weights, asked)
+        return self.ranking._averaged(asked)
+
+    def _answer(self, asked: Questions) -> Answers:
+        if asked.gof or asked.anova or asked.predicts or asked.states:
+            raise NotApplicableError("an average answers only queries; tests and predictions are for one candidate")
+        return replace(super()._answer(asked), is_averaged=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Average, (self.ranking,)
@@ -49,8 +63,11 @@ class Average(Queried[Interval]):
     def _document(self, answers: Answers) -> Document:
         return self.ranking._document(answers)
 
+    def plot(self, ax: Any = None) -> Figure:
+        return self.ranking.plot(ax=ax)
+
     def to_dict(self) -> dict[str, Any]:
         return self.ranking.to_dict()
 
-    def page(self) -> Grid:
+    def page(self) -> Grid | Page:
         return self.ranking.page()

@@ -69,6 +69,10 @@ class Result:
         """Return the results that answer its queries, by method, and the candidate's name if one was chosen."""
         return {"": self}, ""
 
+    @property
+    def _is_grouped(self) -> bool:
+        return False
+
     def _functions(self) -> Iterable[PythonFunction]:
         """Return the Python functions that its models call."""
         return (x for each in self._respondents()[0].values() for x in each._functions())
@@ -112,7 +116,7 @@ class Result:
 
         (subjects, best), queries = self._respondents(), asked.queries
         found, first = Answers(asked, best), next(iter(subjects.values()))
-        by_group = isinstance(first, Mapping)
+        by_group = first._is_grouped
         if by_group and (asked.gof or asked.anova or asked.predicts or asked.states or (asked.at and not queries)):
             raise ModelError(
                 message(

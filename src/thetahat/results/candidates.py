@@ -12,11 +12,14 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.batch import tabulating
+from thetahat.batch.asking import Reply
 from thetahat.errors import Error, ModelError, printable
 from thetahat.inference.assessment.ranking import Standing, standings_by_series
-from thetahat.inference.questions.question import QUERIES, Question
+from thetahat.inference.questions.question import Question
 from thetahat.inference.solution import Solution
 from thetahat.messages import Message, message
+from thetahat.progress import task
+from thetahat.results.average import Average
 from thetahat.results.comparison import Comparison
 from thetahat.results.fit import Fit
 from thetahat.results.fits import Fits, Grouped, Member
@@ -234,9 +237,21 @@ class Rankings(_Candidates[Ranking]):
         return [(position, own[0].name) for position, own in enumerate(self._standings) if own]
 
     def _query(self, asked: Question) -> pd.DataFrame:
-        if asked.name == "interval" and not any(f"{x}(" in (asked.argument or "") for x in QUERIES):
+        if asked.name == "interval" and not asked.queries:
             raise ModelError(message("the best candidates share no parameters, so {level} and {kind} need a query"))
         return super()._query(asked)
+
+    def average(self) -> Average:
+        """Return each series' candidates as one model, which answers every query by their weights."""
+        return Average(self)
+
+    def _averaged(self, asked: Question) -> pd.DataFrame:
+        answers = {}
+        with task("Averaging", len(self)) as advance:
+            for position in np.flatnonzero(self._fitted).tolist():
+                answers[position] = self._result(position)._averaged(asked)
+                advance(1)
+        return tabulating.answers_frame(self._labels, Reply.of(answers, len(self._labels)), asked)
 
     def _sheet(self, truth: Mapping[str, float] | None) -> Sheet:
         from thetahat.output.plots.groups import winners_sheet

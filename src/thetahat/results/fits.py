@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ from thetahat.batch import tabulating
 from thetahat.batch.asking import BatchQuery
 from thetahat.batch.batch import Batch
 from thetahat.errors import Error, FitError, NotApplicableError
-from thetahat.inference.questions.question import ARGUMENTS, Question
+from thetahat.inference.questions.question import Question
 from thetahat.inference.solution import Solution
 from thetahat.model.reading.functions import PythonFunction
 from thetahat.progress import task
@@ -65,6 +65,8 @@ class FailedFit(Fit):
 
 class Grouped(Queried["pd.DataFrame"], Mapping[Any, Member]):
     """A mapping from the label of each series to its result."""
+
+    _is_grouped = True
 
     @abstractmethod
     def _sheet(self, truth: Mapping[str, float] | None) -> Sheet: ...
@@ -132,9 +134,11 @@ class Fits(Grouped[Fit]):
         ours = tabulating.errors(batch) | tabulating.figures(batch)
         return tabulating.frame(batch.labels.index, ours, tabulating.estimates(batch))
 
-    def summary(self) -> pd.DataFrame:
-        """The same as `table`."""
-        return self.table
+    def summary(self, *, robust: bool | str = False, cluster: str | Iterable[str] | None = None) -> pd.DataFrame:
+        """The same as `table`; or, with `robust` or `cluster`, every series' `Fit.summary` under its label."""
+        if not (robust or cluster):
+            return self.table
+        return self._of_each("Summarising", lambda fit: fit.summary(robust=robust, cluster=cluster))
 
     @property
     def params(self) -> pd.DataFrame:
@@ -154,31 +158,42 @@ class Fits(Grouped[Fit]):
         return {label: batch.detail(i).notes[0] for label, i in zip(batch.labels.index[failed], failed, strict=True)}
 
     def _query(self, asked: Question) -> pd.DataFrame:
-        answers, question, argument = self.batch.ask("Querying", BatchQuery(asked)), asked.name, asked.argument
-        name, elements = None, answers.elements
-        if isinstance(elements[0], str):
-            name = "parameter"
-        elif question in ARGUMENTS and np.ndim(argument) and np.size(argument) == len(elements):
-            name, elements = ARGUMENTS[question], np.ravel(argument).tolist()
-        elif len(elements) > 1:
-            name = "at"
-        table = tabulating.answers_frame(self.batch.labels, answers, name, elements)
-        table.attrs |= {"level": asked.level} | ({"side": asked.side} if asked.side else {})
-        return table
+        return tabulating.answers_frame(self.batch.labels, self.batch.ask("Querying", BatchQuery(asked)), asked)
 
-    def states(self, ahead: int = 0, *, level: float = 0.95) -> pd.DataFrame:
-        """The `Fit.states` of every series that has a fit, under its label."""
+    def _of_each(self, doing: str, respond: Callable[[Fit], Any]) -> Any:
+        """Join the tables of all the series that have a fit, under their labels."""
         import pandas as pd
 
         fitted = [label for label, failed in zip(self, self.batch.failed, strict=True) if not failed]
         if not fitted:
             raise NotApplicableError("no series has a fit; see failures")
         frames = {}
-        with task("Smoothing", len(fitted)) as advance:
+        with task(doing, len(fitted)) as advance:
             for label in fitted:
-                frames[label] = self[label].states(ahead, level=level)
+                frames[label] = respond(self[label])
                 advance(1)
-        return pd.concat(frames, names=[*self.batch.labels.names, None]).droplevel(-1)
+        joined = pd.concat(frames, names=list(self.batch.labels.names))
+        return joined if joined.index.names[-1] else joined.droplevel(-1)
+
+    def states(self, ahead: int = 0, *, level: float = 0.95) -> pd.DataFrame:
+        """The `Fit.states` of every series that has a fit, under its label."""
+        return self._of_each("Smoothing", lambda fit: fit.states(ahead, level=level))
+
+    def predict(
+        self, new_data: Any = None, kind: str = "mean", *, level: float = 0.95, of: str | None = None
+    ) -> pd.DataFrame:
+        """The `Fit.predict` of every series, under its label: for its own rows, or for all those of `new_data`."""
+        return self._of_each("Predicting", lambda fit: fit.predict(new_data, kind, level=level, of=of))
+
+    def residuals(self, kind: str = "quantile", *, response: str | None = None) -> pd.Series:
+        """The `Fit.residuals` of every series, under its label."""
+        import pandas as pd
+
+        return self._of_each("Residuals", lambda fit: pd.Series(fit.residuals(kind, response=response), name=kind))
+
+    def anova(self) -> pd.DataFrame:
+        """The `Fit.anova` of every series, under its label."""
+        return self._of_each("Testing", Fit.anova)
 
     def to_xarray(self, table: pd.DataFrame | None = None) -> Any:
         """`table`, or the answer to a query, as an xarray Dataset on the grid that was fitted."""

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from thetahat.errors import Error, printable, unknown
 from thetahat.inference.assessment.ranking import Standing, notes_of, standings
+from thetahat.inference.averaging import averaged
+from thetahat.inference.intervals.interval import Interval, Intervals
+from thetahat.inference.questions.question import Question
 from thetahat.inference.solution import Solution
 from thetahat.messages import Message
 from thetahat.results.average import Average
@@ -80,6 +83,9 @@ class Ranking(Result, Sequence[Fit]):
     def average(self) -> Average:
         """Return the candidates as one model, which answers every query by their weights."""
         return Average(self)
+
+    def _averaged(self, asked: Question) -> Interval | Intervals:
+        return averaged(list(self.solutions.values()), self.weights, asked)
 
     def plot(self, ax: Any = None) -> Figure:
         """The data against the leading fits."""

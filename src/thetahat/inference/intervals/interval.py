@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from thetahat.arrays import Array
 from thetahat.errors import printable, unknown
 
 if TYPE_CHECKING:
@@ -136,3 +137,9 @@ def _spell(estimate: float, se: float, lower: float, upper: float) -> str:
         return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
 
     return f"{number(estimate)} (se {number(se, 3)}; {number(lower)} to {number(upper)})"
+
+
+def figures_of(answer: Interval | Intervals) -> Array:
+    """Return the `FIGURES` as rows, with a column for each element."""
+    columns = (getattr(answer, key) for key in FIGURES)
+    return np.array([list(x.values()) if isinstance(answer, Intervals) else np.ravel(x) for x in columns])

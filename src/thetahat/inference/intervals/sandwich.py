@@ -26,6 +26,7 @@ from thetahat.precision.covariance import Covariance, dense, times
 # The power of 1 less a row's leverage that divides its residual (MacKinnon and White 1985).
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 _BLOCK = 2**20
+_ONLY_USED = ". A saved fit, like one group of many, keeps only the columns that its model uses"
 
 
 class Sandwich(NamedTuple):
@@ -42,7 +43,7 @@ def _clusters(model: Model, columns: Sequence[str]) -> list[tuple[int, Array]]:
         raise ModelError(f"errors can be clustered in one or two ways, not by {listing(columns)}")
     for name in columns:
         if name not in model.table.names:
-            raise DataError(unknown("column", name, model.table.names) + ". A saved fit has only those that it used")
+            raise DataError(unknown("column", name, model.table.names) + _ONLY_USED)
         if (absent := (codes := model.table.levels(name)[0]) < 0).any():
             raise DataError(some_rows(model.table, absent, f"of {name!r}", "missing") + ", so it has no cluster")
         if not np.ptp(codes):

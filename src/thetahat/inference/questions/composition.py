@@ -44,17 +44,17 @@ def _question(call: Call, at: At) -> Question:
     return Question(call.name, argument, at={**(at or {}), **keywords}, **conditions)
 
 
-def queries_in(model: Model, text: str, at: At) -> tuple[str, dict[str, Question]]:
+def queries_in(model: Model, asked: Question) -> tuple[str, dict[str, Question]]:
     """Return the text with a name in place of each query, and the query of each such name."""
-    found: dict[str, Question] = {}
+    text, found = asked.argument, dict[str, Question]()
 
     def replaced(node: Node) -> Node:
         if not isinstance(node, Call) or node.name not in QUERIES:
             return with_children(node, replaced)
-        found[name := f"query.{len(found)}"] = _question(node, at)
+        found[name := f"query.{len(found)}"] = _question(node, asked.at)
         return Name(name)
 
-    if not any(name in text for name in QUERIES) or text.strip() in model.names:
+    if asked.name != "interval" or not asked.queries or text.strip() in model.names:
         return text, found
     return show(replaced(with_calls(parse(text), model.spec.source.functions))), found
 

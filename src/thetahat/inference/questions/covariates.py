@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -100,6 +100,22 @@ def as_rows(covariates: Any) -> Table:
     cells = {name: x if np.ndim(x) else [x] for name, x in covariates.items()}
     rows = max(map(len, cells.values()), default=1)
     return trusted_table({name: list(x) * rows if len(x) == 1 else x for name, x in cells.items()})
+
+
+def one_after_another(settings: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+    """Return the rows of several settings of the covariates, in the columns that all have."""
+    if len(settings) < 2:
+        return settings[0] if settings else {}
+    rows = [max(map(np.size, each.values())) for each in settings]
+    return {
+        name: [
+            x
+            for each, count in zip(settings, rows, strict=True)
+            for x in np.resize(np.array(each[name], object), count)
+        ]
+        for name in settings[0]
+        if all(name in each for each in settings)
+    }
 
 
 def as_new_rows(model: Model, new_data: Any) -> Table:

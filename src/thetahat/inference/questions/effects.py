@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,17 @@ from thetahat.inference.intervals.quantity import Quantity, used_by
 from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import At, as_rows, columns_of, read_rows
 from thetahat.inference.questions.fitted import Fitted, arguments_of, choose_response, direction_of
+from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.dates import Days
 from thetahat.model.data.inputs import Codes, Indicator
+from thetahat.tables import Table
 
 _STEP = 1e-4  # Of a covariate's sd, or of its own value if all are positive and that is less.
 _CELLS = 2**18
+# A smooth curve passes for a jump only if it rises within a thousandth of the covariate's range.
+_GRID, _SHEER = 1000, 20
 
 
 def _settings(model: Model, column: str) -> tuple[list[Any], Array | float, list[str] | None]:
@@ -36,8 +41,17 @@ def _settings(model: Model, column: str) -> tuple[list[Any], Array | float, list
     return [x - step, x + step], 2 * step, None
 
 
-def effect_of(model: Model, column: str, at: At) -> tuple[Quantity, list[str] | None]:
+def _jumps(means_at: Callable[[Array], Array], low: float, high: float) -> list[float]:
+    """Return where the mean changes far more over one step of a fine grid than over the steps on both sides."""
+    means = means_at(grid := np.linspace(low, high, _GRID))
+    changes = np.abs(np.diff(means))
+    beside = np.maximum(np.r_[0, changes[:-1]], np.r_[changes[1:], 0])
+    return ((grid[1:] + grid[:-1])[changes > _SHEER * beside + 1e-9 * np.abs(means[1:])] / 2).tolist()
+
+
+def effect_of(solution: Solution, column: str, at: At) -> tuple[Quantity, list[str] | None]:
     """Return the effect in one series, and for a factor the names of its later levels. `at` holds other covariates."""
+    model = solution.model
     line, held = choose_response(model, at)
     exprs = arguments_of(line.population)
     for name in (column, *held):
@@ -51,12 +65,28 @@ def effect_of(model: Model, column: str, at: At) -> tuple[Quantity, list[str] | 
     if not settings[1:]:
         raise NotApplicableError(f"{column!r} has one level, and so no effect")
     weights = (model.column(line.seen) * model.values.get(COUNTS, 1.0)).reshape(-1) + np.zeros(model.rows)
-    shares, fits = weights / weights.sum() / divisor, []
-    for value in settings:
-        cells: dict[str, Any] = {name: [x] * model.rows for name, x in held.items()}
-        cells[column] = value if np.ndim(value) else [value] * model.rows
-        covariates = read_rows(model, exprs, model.table.with_columns(as_rows(cells)))
-        fits.append(Fitted(model, line, covariates, direction_of(model, line)))
+
+    def fitted(rows: Table, value: Any) -> Fitted:
+        cells: dict[str, Any] = {name: [x] * rows.n_rows for name, x in held.items()}
+        cells[column] = value if np.ndim(value) else [value] * rows.n_rows
+        return Fitted(
+            model, line, read_rows(model, exprs, rows.with_columns(as_rows(cells))), direction_of(model, line)
+        )
+
+    def along_one_row(x: Array) -> Array:
+        return (
+            fitted(model.table.take(np.full(len(x), weights.argmax())), x).expected(X, solution.point).ravel() + 0 * x
+        )
+
+    shares, fits = weights / weights.sum() / divisor, [fitted(model.table, value) for value in settings]
+    if np.ndim(settings[0]) and not model.structure.calls:
+        with np.errstate(all="ignore"):
+            places = _jumps(along_one_row, settings[0].min(), settings[1].max())
+        if places:
+            raise NotApplicableError(
+                f"the mean jumps near {column} = {places[0]:.3g}, which a slope would leave out; compare two settings, "
+                f'as in interval("expect(x, {column}=...) - expect(x, {column}=...)")'
+            )
 
     def changes(parameters: Array) -> Array:
         first, *others = (each.expected(X, parameters) for each in fits)

@@ -172,7 +172,11 @@ class Fitted:
         return expectation(law, integrand, values)
 
     def expected(self, expr: Expr, parameters: Array) -> Array:
-        return self.mean(expr, self.law, self.values(parameters))
+        found = self.mean(expr, self.law, values := self.values(parameters))
+        if self.above is None or np.isfinite(values[_EDGE]).all():
+            return found
+        # All that lies beyond an infinite quantile is infinite, as are the lives of the cured.
+        return np.where(np.isinf(values[_EDGE]), evaluate(expr, {**values, X: self.in_column(values[_EDGE])}), found)
 
     def variance(self, concrete: Concrete, mean: Array) -> Array:
         """Return the variance of the column about this mean."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from thetahat.inference.prediction.new_levels import new_codes, with_new_levels
 from thetahat.inference.prediction.processes import Drawn, with_new_times
 from thetahat.inference.questions.composition import composed, queries_in
 from thetahat.inference.questions.concrete import X
-from thetahat.inference.questions.covariates import At, as_rows, columns_of, read_at
+from thetahat.inference.questions.covariates import At, as_rows, columns_of, one_after_another, read_at
 from thetahat.inference.questions.effects import effect_of
 from thetahat.inference.questions.expressions import coefficients, read_expression
 from thetahat.inference.questions.fitted import Fitted, arguments_of, choose_response, require_numbers
@@ -75,16 +75,17 @@ def _shaped(name: str, found: Answer, shape: tuple[int, ...], asked: Question) -
 
 
 def _answerer(
-    solution: Solution, at: At, text: str
+    solution: Solution, settings: list[Mapping[str, Any]], text: str
 ) -> tuple[Solution, Array | None, Callable[[Quantity, float, str | None], Answer]]:
-    """Return the solution with any new level in `at` added, any draws for that level, and the function that answers."""
+    """Return the solution with any new levels in the settings, any draws for those, and what gives answers."""
     model = solution.model
     if text not in solution.names and (drawn := with_values_drawn(solution)) is not solution:
         assert drawn.draws is not None
         return drawn, drawn.draws, partial(over_population, drawn, drawn.draws, notes=())
-    given = {name: x for name, x in (at or {}).items() if name in model.spec.columns}
-    if given and model.structure.calls:
-        check_new_rows(solution, as_rows(given))
+    settings = [own for at in settings if (own := {name: x for name, x in at.items() if name in model.spec.columns})]
+    for each in settings if model.structure.calls else ():
+        check_new_rows(solution, as_rows(each))
+    given = one_after_another(settings)
     if given and model.structure.effects:
         model = (solution := with_new_times(solution, table := as_rows(given))).model
         if any(each.max() >= 0 for each in new_codes(model, table).values()):
@@ -290,17 +291,17 @@ def posed(model: Model, solutions: list[Solution], asked: Question, draws: Array
     if asked.name not in ("interval", "effect"):
         quantity, shape, notes = _of_distribution(model, solutions, asked, draws)
         return Posed([quantity], None, shape, notes, (asked,))
-    text, inner = queries_in(model, asked.argument, asked.at) if asked.name == "interval" else ("", {})
+    text, inner = queries_in(model, asked)
     parts = {name: posed(model, solutions, each, draws) for name, each in inner.items()}
     labels: Sequence[str] | None
-    if text in parts:
+    if parts and text in parts:
         return parts[text]
     if parts:
         known = {name: each.quantities[0] for name, each in parts.items()}
         quantity = composed(first.model, first.estimator.uses_priors, text, known, asked.at)
         labels = next((each.labels for each in parts.values() if each.labels), None)
     elif asked.name == "effect":
-        quantity, labels = effect_of(model, asked.argument, asked.at)
+        quantity, labels = effect_of(first, asked.argument, asked.at)
     else:
         quantity, labels = _named(first, asked.argument, asked.at)
     notes = tuple(dict.fromkeys(note for each in parts.values() for note in each.notes))
@@ -314,10 +315,8 @@ def ask(solution: Solution, asked: Question) -> Any:
     """Answer a question. Every parameter, an indexed one, or the effect of a factor has an answer for each element."""
     text, draws, respond = "" if asked.name in ARGUMENTS else asked.argument, None, None
     if text is not None:
-        inner = queries_in(solution.model, text, asked.at)[1].values() if asked.name == "interval" else ()
-        for each in inner if solution.model.structure.calls else ():
-            _answerer(solution, each.at, text)
-        solution, draws, respond = _answerer(solution, asked.at, text)
+        inner = queries_in(solution.model, asked)[1].values()
+        solution, draws, respond = _answerer(solution, [each.at or {} for each in inner or [asked]], text)
     question = posed(solution.model, [solution], asked, draws)
     respond = respond or partial(answer, solution.model, [solution])
     answers = [asked.answered(partial(respond, each)) for each in question.quantities]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -38,6 +39,13 @@ class Question:
         shown = [*spelled[:6], *["..."] * len(spelled[6:])] or [self.argument]
         shown += [f"{key}={x:g}" for key in ("given", "above") if (x := getattr(self, key)) is not None]
         return f"{self.name}({', '.join(shown)})"
+
+    @property
+    def queries(self) -> set[str]:
+        """The names of the queries that it puts, which may stand inside an expression."""
+        if self.name != "interval":
+            return {self.name}
+        return {name for name in re.findall(r"(\w+)\s*\(", self.argument or "") if name in QUERIES}
 
     def answered(self, respond: Callable[[float, str | None], Answer]) -> Answer:
         """A bound is one end of the interval that leaves out twice as much."""

@@ -182,7 +182,7 @@ class LawReader:
         if (code := self.scope.expression(cause)).varying:
             raise ModelError(f"the cause in {excerpt(call)} must be a column")
         keywords = (*zip(named, nodes, strict=False), *options.items())
-        return FirstOf(code, *laws), Call(call.name, nodes[: len(call.args)], keywords)
+        return FirstOf(code, tuple(named), *laws), Call(call.name, nodes[: len(call.args)], keywords)
 
     def _truncated(self, given: dict[str, Node], x: Expr) -> tuple[Law, Node]:
         law, node = self.read(given.pop("family"), x)

@@ -99,7 +99,11 @@ def _modes(observed: Observed) -> list[Group]:
     causes, (lower, upper), found = observed.subject.model.column(law.cause)[0], observed.bounds, list[Group]()
     for number, each in enumerate(law.laws, 1):
         own = lower, np.where((causes == number) & (law.cause is not ZERO), upper, np.inf)
-        found.append(Group(observed, f"mode {number}", every, replace(line, law=each), own))
+        found.append(
+            Group(
+                observed, law.names[number - 1] if law.names else f"mode {number}", every, replace(line, law=each), own
+            )
+        )
     return found
 
 
@@ -196,9 +200,7 @@ def _paper(groups: Sequence[Group], by: str, paper: Paper | None, level: float, 
             lines.append(_curve(ax, x, paper.height(group.cdf_band(x, level).clip(1e-300, 1 - 1e-16)), number))
     for each in true_candidate(subject) if subject.is_sample else ():
         lines.append(style.line(ax, x, paper.height(each.cdf(x).clip(1e-300, 1 - 1e-16)), each.style))
-    least, most = shares.min(), shares.max()
-    heights = paper.height(np.array([least / 1.5, 1 - (1 - most) / 1.5 if most > 0.5 else 1.5 * most]))
-    probability_axis(ax, paper, *style.padded(*heights))
+    probability_axis(ax, paper, shares.min(), shares.max())
     note = f"{paper.title} paper; {_bands_note(observed, level)}"
     _finish(ax, groups, lines, by, "cumulative probability", note, "upper left")
 

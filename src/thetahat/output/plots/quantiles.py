@@ -106,8 +106,9 @@ def straightest_paper(quantile: Callable[[Array], Array], positive: bool) -> Pap
     return min((paper for paper in PAPERS.values() if positive or not paper.log), key=curvature)
 
 
-def probability_axis(ax: Axes, paper: Paper, low: float, high: float) -> None:
-    """Tick round probabilities, the roundest first, wherever there is room."""
+def probability_axis(ax: Axes, paper: Paper, least: float, most: float) -> None:
+    """Span these plotting positions, and tick round probabilities, the roundest first, wherever there is room."""
+    low, high = style.padded(*paper.height(np.array([least / 1.5, 1 - (1 - most) / 1.5 if most > 0.5 else 1.5 * most])))
     small = [10.0**-power for power in range(1, 13)]
     wanted = [0.5, *(p for each in small for p in (each, 1 - each))]
     wanted += [p for factor in (5, 2) for each in small for p in (factor * each, 1 - factor * each)] + [0.3, 0.7]
@@ -131,8 +132,7 @@ def probability_panel(observed: Observed, candidates: Sequence[Candidate], paper
     for each in candidates:
         with np.errstate(all="ignore"):
             entries.append((ax.plot(line, paper.height(each.cdf_beside(observed, line)), **each.style)[0], each.name))
-    heights = paper.height(np.array([p[0] / 1.5, 1 - (1 - p[-1]) / 1.5 if p[-1] > 0.5 else 1.5 * p[-1]]))
-    probability_axis(ax, paper, *style.padded(*heights))
+    probability_axis(ax, paper, p[0], p[-1])
     style.label(ax, observed.name, "cumulative probability", note=f"{paper.title} paper")
     style.legend(ax, entries, "upper left")
 
@@ -169,7 +169,9 @@ def _levels_panel(subject: Subject, level: float, interval: str | None, at: At, 
         if 0 < len(lower) <= _MOST_POSITIONS:
             ranked = empirical.estimate(observed.values, observed.values, observed.weights)
             shares = np.interp(lower / 2 + upper / 2, *ranked.positions())
-            bars = ax.vlines(1 / (rate * (1 - shares)), lower, upper, style.GREY, linewidth=1.2, zorder=1.8)
+            bars = ax.vlines(
+                1 / (rate * (shares if is_low else 1 - shares)), lower, upper, style.GREY, linewidth=1.2, zorder=1.8
+            )
             entries.append((bars, "known only within a range"))
     smooth = np.geomspace(periods[0], longest, 200)
     for each in candidates_of(subject, at):

@@ -35,6 +35,20 @@ class RoundTicks(MaxNLocator):
         return ticks[np.round(ticks / step) % stride == 0].tolist()
 
 
+class LogTicks(LogLocator):
+    """Ticks at 1, 2 and 5 times the powers of ten, or at fewer where their labels would not fit."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        self.set_params(subs=(1, 2, 5), numticks=9)
+        decades, room = np.log10(vmax / vmin), np.inf
+        if isinstance(self.axis, XAxis):
+            needed = _DIGIT * (1.5 + max(len(_ordinary(10 ** np.ceil(np.log10(x)), 0)) for x in (vmin, vmax / 10)))
+            room = self.axis.axes.bbox.width / self.axis.axes.figure.dpi / needed
+        if decades >= 2.6 or room * np.log10(2) < decades:
+            self.set_params(subs=(1, 3) if decades < 2 else (1,), numticks=int(np.clip(room + 1, 3, 9)))
+        return super().tick_values(vmin, vmax)
+
+
 class InFull(Formatter):
     """Writes each tick in full. A factor or offset in the corner is easily missed, and the notes stand there."""
 
@@ -61,10 +75,7 @@ def logarithmic(ax: Axes, which: str, low: float, high: float) -> None:
     ax.set(**{f"{which}scale": "log"})
     ax.set(**{f"{which}lim": (low, high)})
     axis, decades = ax.xaxis if which == "x" else ax.yaxis, np.log10(high / low)
-    if decades < 1:
-        axis.set_major_locator(RoundTicks(7))
-    else:
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2.6 else (1,), numticks=9))
+    axis.set_major_locator(RoundTicks(7) if decades < 1 else LogTicks())
     axis.set_major_formatter(_ordinary)
     axis.set_minor_formatter(NullFormatter())
 

@@ -100,14 +100,14 @@ def report_fit(solution: Solution, answers: Answers) -> Document:
     page, subject = fit_page(solution, **asked.settings), Subject.of(solution, asked.truth)
     findings, sections = [verdict.convergence(solution)], _estimates(page)
     if not solution.model.spec.observations:
-        call = recipe("sample", None, solution.call)
+        call = recipe("sample", None, solution.call, answers)
         return Document("Draws from a log-density", page.heading, findings, [*sections, *_chains(subject), call])
     if solution.estimate.status != "failed":
         finding, grids = verdict.suitability(subject, asked.gof)
         findings += [finding, *verdict.priors(solution)]
         sections += [*_answers(answers, subject), gallery("The fit and the data", _sheets(subject, asked))]
         sections += _tests(grids, "Tests of fit", asked)
-    call = recipe("fit", solution.model.spec.source.text, {"method": solution.estimator.name, **solution.call})
+    call = recipe("fit", solution.model.spec.source.text, {"method": solution.estimator.name, **solution.call}, answers)
     return Document(f"Fit of {_responses(solution)}", page.heading, findings, [*sections, *_chains(subject), call])
 
 
@@ -135,14 +135,14 @@ def report_comparison(outcomes: Outcomes, truth: Mapping[str, float], answers: A
         *([gallery("The fits and the data", [Sheet(sheet.above), *tails])] if sheet.above else []),
         *_tests(grids, "Tests of fit", asked),
         *(section for each in solved.values() for section in _chains(Subject.of(each, truth))),
-        recipe("compare", first.model.spec.source.text, keywords),
+        recipe("compare", first.model.spec.source.text, keywords, answers),
     ]
     return Document(f"Methods compared for {_responses(first)}", page.heading, findings, sections)
 
 
-def _ranking_recipe(solved: Mapping[str, Solution], best: Solution) -> Section:
+def _ranking_recipe(solved: Mapping[str, Solution], best: Solution, answers: Answers) -> Section:
     texts = {name: each.model.spec.source.text for name, each in solved.items()}
-    return recipe("rank", list(texts) if list(texts) == list(texts.values()) else texts, best.call)
+    return recipe("rank", list(texts) if list(texts) == list(texts.values()) else texts, best.call, answers)
 
 
 def report_ranking(outcomes: Outcomes, notes: Sequence[str], answers: Answers) -> Document:
@@ -156,7 +156,7 @@ def report_ranking(outcomes: Outcomes, notes: Sequence[str], answers: Answers) -
         *_estimates(replace(fit_page(best, **asked.settings), notes=()), "The best model", "Its estimates"),
         *_answers(answers, Subject.of(best, asked.truth)),
         *_tests(grids, "Tests of its fit", asked),
-        _ranking_recipe(solved, best),
+        _ranking_recipe(solved, best, answers),
     ]
     subtitle = f"{len(solved)} fitted by maximum likelihood and ranked by AICc, {size_text(best)}"
     judged = replace(finding, detail=f"{finding.detail} This judges the best candidate.")
@@ -180,7 +180,7 @@ def report_batch(
     page: Page, table: pd.DataFrame, sheet: Sheet, example: Solution, notes: Sequence[str], answers: Answers
 ) -> Document:
     """Report on many fits. `table` has a row for each group, and `example` is one group's fit."""
-    call = recipe("fit", example.model.spec.source.text, {"method": example.estimator.name, **example.call})
+    call = recipe("fit", example.model.spec.source.text, {"method": example.estimator.name, **example.call}, answers)
     sections = [Section("Model", page.model), *_of_groups(table, sheet, "Estimates", answers, notes), call]
     findings = [*batch.findings(table, "groups"), *verdict.priors(example)]
     return Document(f"Fits of {_responses(example)} by group", page.heading, findings, sections)
@@ -191,7 +191,7 @@ def report_comparisons(
 ) -> Document:
     """Report on many comparisons. `table` has a row for each group and method, and `examples` a fit by each method."""
     fullest = with_most_priors(examples)
-    call = recipe("compare", fullest.model.spec.source.text, {"methods": list(examples), **fullest.call})
+    call = recipe("compare", fullest.model.spec.source.text, {"methods": list(examples), **fullest.call}, answers)
     sections = [*_estimates(page, estimates="Summary"), *_of_groups(table, sheet, "Estimates", answers), call]
     findings = [*batch.findings(table, "pairs of group and method"), *verdict.priors(fullest)]
     return Document(f"Methods compared for {_responses(fullest)} by group", page.heading, findings, sections)
@@ -202,6 +202,9 @@ def report_rankings(
 ) -> Document:
     """Report on many rankings. `best` has a row for each group, and `examples` a fit of each candidate."""
     first = next(iter(examples.values()))
-    sections = [*_of_groups(best, sheet, "The best candidate of each group", answers), _ranking_recipe(examples, first)]
+    sections = [
+        *_of_groups(best, sheet, "The best candidate of each group", answers),
+        _ranking_recipe(examples, first, answers),
+    ]
     findings = [Finding("neutral", page.facts[0], " ".join(page.notes)), *batch.findings(best, "groups")]
     return Document(f"Candidates for {_responses(first)} by group", page.heading, findings, sections)

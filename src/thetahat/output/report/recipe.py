@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 
 from thetahat import __version__
+from thetahat.output.answers import Answers
 from thetahat.output.report.document import Section
 
 
@@ -35,13 +36,16 @@ def _argument(name: str, value: Any) -> str:
     return "{" + ", ".join(f"{_spelled(x)}: {x}" for x in value) + "}" if name == "functions" else _spelled(value)
 
 
-def recipe(function: str, subject: Any, keywords: Mapping[str, Any]) -> Section:
+def recipe(function: str, subject: Any, keywords: Mapping[str, Any], answers: Answers) -> Section:
     """Return the section with the call. `subject` is the model or the candidates, or None for a user's function."""
     first = ["log_density", "start"] if subject is None else ["data", _spelled(subject)]
     arguments = [*first, *(f"{name}={_argument(name, value)}" for name, value in keywords.items())]
     call = f"th.{function}({', '.join(arguments)})"
     if len(call) > 90 or "\n" in call:
         call = f"th.{function}(\n" + "".join(f"    {each},\n" for each in arguments) + ")"
+    errors = {name: x for name in ("robust", "cluster") if (x := getattr(answers.questions, name))}
+    call += ".average()" * answers.is_averaged
+    call += f".summary({', '.join(f'{name}={_spelled(x)}' for name, x in errors.items())})" if errors else ""
     versions = f"NumPy {np.__version__}, SciPy {scipy.__version__} and Python {platform.python_version()}"
     asides = [
         "Give the same function and start, and any gradient, names and bounds."
