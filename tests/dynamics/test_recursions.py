@@ -192,3 +192,15 @@ def test_a_short_arma_is_fitted_where_its_filter_is_stable():
     text = "y ~ normal(m, sd); m = c + phi*lag(y) + second*lag(y, 2) + theta*lag(e); e = y - m"
     data = th.simulate(text, {"c": 1, "phi": 0.4, "second": 0.2, "theta": 0.4, "sd": 1}, n=60, seed=13)
     assert abs(th.fit(data, text).params["theta"]) < 1
+
+
+def test_a_residual_may_be_that_of_a_transform_and_no_row_predicts_itself():
+    y = np.exp(np.random.default_rng(4).normal(0, 0.1, 90).cumsum())
+    model = "{0} ~ normal(m, sd); m = lag({0}, 3) + a*lag(e); e = {0} - m"
+    expected = th.fit({"z": np.log(y)}, model.format("z"))
+    for start in ("", "; initial(m) = log(y)"):
+        fit = th.fit({"y": y}, model.format("log(y)") + start)
+        assert fit.n == 87
+        assert fit.params == pytest.approx(expected.params, rel=1e-5)
+        ahead = np.exp(expected.predict(2, "observation")["upper"])
+        np.testing.assert_allclose(fit.predict(2, "observation")["upper"], ahead, rtol=0.02)

@@ -108,3 +108,13 @@ def test_labels_are_forecast(rows):
     found, later = fit.predict(2), fit.states(2).to_numpy()[-2:]
     expected = later @ [fit.params["p1_few"], fit.params["p2_few"]]
     assert found.estimate[found["class"] == "few"].to_numpy() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_spikes_on_tied_values_do_not_hide_a_best_fit_at_a_limit(seed):
+    rng, short = np.random.default_rng(seed), [False]
+    for chance in rng.random(299):
+        short.append(not short[-1] and chance < 0.78)
+    y = np.where(short, rng.normal(59, 9, 300), rng.normal(82, 6, 300)).round()
+    truth = {"loc1": 59, "loc2": 82, "scale1": 9, "scale2": 6}
+    assert th.fit(y, "hmm(normal, k=2)").loglik == pytest.approx(th.fit(y, "hmm(normal, k=2)", start=truth).loglik)

@@ -180,3 +180,23 @@ def test_the_command_line_gives_the_states(walk, tmp_path):
 def test_a_fault_is_named(walk, model, cause):
     with pytest.raises(th.Error, match=cause):
         th.fit(walk, model, method="mle")
+
+
+@pytest.mark.parametrize(
+    ("line", "flat"),
+    [
+        ("y ~ normal(u[t], sd)", 1),
+        ("log(y) ~ normal(u[t], sd)", 1),
+        ("y ~ lognormal(u[t], sd)", 1),
+        ("y ~ gamma(k, exp(u[t])/k)", 1),
+        ("y ~ weibull(k, exp(u[t]))", 1),
+        ("log(y) ~ normal(u[t] + v[t], sd); v[t] ~ normal(-lag(v[t]), 0.01)", 2),
+    ],
+)
+def test_the_rows_that_are_conditioned_on_have_no_units(line, flat):
+    rng = np.random.default_rng(3)
+    y, t = np.exp(3 + rng.normal(0, 0.05, 80).cumsum() + rng.normal(0, 0.1, 80)), np.arange(80)
+    y[0] = np.nan
+    model = f"{line}; u[t] ~ normal(lag(u[t]), tau)"
+    small, large = (th.fit({"y": c * y, "t": t % 40, "g": t // 40}, model, series="g", method="mle") for c in (1, 1000))
+    assert small.loglik - large.loglik == pytest.approx((79 - 2 * flat) * np.log(1000), abs=0.3)

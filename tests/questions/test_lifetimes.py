@@ -47,8 +47,8 @@ def test_recorded_causes_give_each_modes_own_fit():
     assert fit.sf(8).estimate == pytest.approx(own[0].sf(8).estimate * own[1].sf(8).estimate)
     assert [x.get_text() for x in fit.plot("probability").axes[0].get_legend().texts] == [
         "any mode",
-        "mode 1",
-        "mode 2",
+        "wear",
+        "shock",
     ]
     with pytest.raises(th.DataError, match="none of the modes"):
         th.fit(UNITS, "t ~ first_of(wear=weibull, shock=lognormal, cause=mode)")

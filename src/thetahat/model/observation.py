@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from thetahat.algebra.axes import AxisOp
 from thetahat.algebra.derivative import derivative
 from thetahat.algebra.expr import (
     DATA,
@@ -17,6 +18,7 @@ from thetahat.algebra.expr import (
     absolute,
     equal,
     leaves,
+    ordered,
     substitute,
     symbol,
     where,
@@ -31,7 +33,7 @@ from thetahat.families.mixtures import Mixture, components
 from thetahat.families.survival import without_causes
 from thetahat.families.vectors import Remainder
 from thetahat.families.wrappers import Truncated
-from thetahat.model.data.inputs import ROWS, Limits, Numbers
+from thetahat.model.data.inputs import ROWS, Computed, Limits, Numbers
 from thetahat.model.reading.laws import match_arguments
 from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Call, Node, names_in, show
@@ -140,6 +142,8 @@ class Observation:
     joint: Joint | None = None
     place: int = 0
     marginal: Law | None = None
+    # A term in the data alone, which the rows that are conditioned on take back out of the log-likelihood.
+    given_back: Expr = ZERO
 
     @property
     def declared(self) -> Law:
@@ -207,6 +211,20 @@ def read_response(node: Node, scope: Scope) -> Response:
         return Response(show(node), first, first, upper, *sole_column(first), event=second)
     gaps = (*columns_in(first), *columns_in(second))
     return Response(show(node), first, first, second, *sole_column(first), gaps=gaps)
+
+
+def with_fixed_trials(law: Law, responses: Sequence[Response], scope: Scope) -> Law:
+    """Return the distribution with a leaf of its own for a total such as `n = successes + failures`.
+
+    It is the total that the design fixes, so that must stay when other successes are drawn or asked about.
+    """
+    own, changes = {each.leaf for each in responses}, {}
+    for argument, expr in law.slots():
+        parts = ordered([expr]) if argument.role == "known" and not expr.varying else ()
+        if not own.isdisjoint(parts) and not any(isinstance(each.op, AxisOp) for each in parts):
+            scope.inputs.setdefault(total := Computed(expr))
+            changes[expr] = total.leaf
+    return law.mapped(lambda expr: changes.get(expr, expr)) if changes else law
 
 
 def _with_limits(response: Response, cells: Limits) -> Response:

@@ -96,6 +96,8 @@ class ModelSpec:
     summed: Summed | None = None
     # Each state, definition and indexed name, along the rows.
     named: dict[str, Expr] = field(default_factory=dict)
+    # The ranges of the derived correlations and shares, which their formulas do not show.
+    spans: dict[Expr, tuple[float, float]] = field(default_factory=dict)
 
     @cached_property
     def structure(self) -> Structure:

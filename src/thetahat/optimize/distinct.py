@@ -44,7 +44,11 @@ def distinct(ends: Optima, tolerance: float, depth: float) -> Optima:
         if len(places) >= _MOST_IMAGES:
             left[(left > top - same) & (ends.value[series, places[-_MOST_IMAGES]] < top + same)] = -np.inf
     if (most := min(others.sum(1).max(), _MOST_IRREGULAR)) or not places:
-        places.append(np.argsort(np.where(others, -ends.value, np.inf), 1, stable=True)[:, : max(most, 1)])
+        # Each climb up one spike stops at a height of its own, so half the places are kept for ends that have settled.
+        depths = np.where(others, -ends.value, np.inf)
+        is_owed = ends.settled & (np.where(ends.settled, depths, np.inf).argsort(1).argsort(1) < _MOST_IRREGULAR // 2)
+        some = np.lexsort((depths, ~(is_owed & others)), 1)[:, : max(most, 1)]
+        places.append(some[series, np.lexsort((some, depths[series, some]), 1)])
         present.append(others[series, places[-1]])
     chosen, there = np.concatenate(places, 1), np.concatenate(present, 1)
     if there.all():

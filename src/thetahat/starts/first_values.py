@@ -53,8 +53,10 @@ def check_first_values(model: Model, start: Array, exempt: Collection[Expr]) -> 
     means = [x for line in structure.observations for x in (expr for _, expr in line.law.slots()) if x.axis]
     inside = leaves([*means, *(each.step.in_role("location", ZERO) for each in chains)], SYMBOL)
     unknowns = {p.symbol: p.name for p in model.spec.parameters if p.symbol in inside and not p.latent}
-    # The size of the steps tells a parameter too, as it does the noise of a geometric Brownian motion.
-    sizes = leaves([each.step.in_role("scale", ZERO) for each in chains], SYMBOL)
+    # The size of the steps tells a parameter too, as it does the noise of a geometric Brownian motion. So does the
+    # spread of the data, as it does the shape k in gamma(k, mean/k).
+    shapes = [expr for line in structure.observations for _, expr in line.law.slots() if expr.op is SYMBOL]
+    sizes = leaves([*shapes, *(each.step.in_role("scale", ZERO) for each in chains)], SYMBOL)
     unknowns = {each: name for each, name in unknowns.items() if each not in (*exempt, *sizes)}
     flat = sum(not each.first.proper for each in chains)
     if not flat or flat + len(unknowns) < 2 or len(model.places_of(unknowns)) > _MOST or model.series > 1:

@@ -14,9 +14,8 @@ from thetahat.estimators.estimates import Estimate
 from thetahat.estimators.optimum.course import FAR, RUNNING, WORTH_TELLING, Course
 from thetahat.estimators.optimum.limiting import axes_beside, limiting_axes
 from thetahat.estimators.optimum.margins import active_edges
-from thetahat.estimators.optimum.reasons import no_maximum, why_not
+from thetahat.estimators.optimum.reasons import no_maximum, undefined_everywhere, why_not
 from thetahat.families.wrappers import Truncated, limits_of
-from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.degeneracy import heavy_ties, point_mass, singular_covariance, too_coarse
 from thetahat.model.latent.points import Distances
@@ -191,10 +190,7 @@ class ConvergenceCheck(Course):
         if optimum.regular:
             return stopped
         if not np.isfinite(optimum.value):
-            return stopped.failing(
-                f"the {self.objective} is zero or undefined at every point tried; check that the data can come from "
-                + message("this model and that any 'require' can hold, or give {start}")
-            )
+            return stopped.failing(undefined_everywhere(self))
         if reason := too_coarse(self.model):
             return stopped.failing(reason)
         if (np.abs(optimum.point[self.target.coordinates.bounded]) > _UNDERFLOW).any():

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.algebra.expr import SYMBOL
+from thetahat.algebra.expr import SYMBOL, leaves
 from thetahat.errors import end_text, listing
 from thetahat.estimators.optimum.course import FAR, Course
 from thetahat.messages import message
+from thetahat.model.data.checks import some_rows
 from thetahat.model.data.degeneracy import hides_spread
+from thetahat.model.likelihood.assembly import pointwise_log_likelihood
 from thetahat.optimize.newton import Optima
 
 
@@ -27,6 +29,31 @@ def no_maximum(course: Course, heading: dict[str, float], verb: str) -> str:
     elif any(hides_spread(course.model, each.response) for each in spec.observations):
         advice = f"The pattern of censoring leaves {first} open, as when no unit outlasts the failures. {advice}"
     return f"no estimate exists: the {course.objective} {verb} as {where}. {advice}"
+
+
+def undefined_everywhere(course: Course) -> str:
+    """Name the rows that have no density at the best guess, if others do, and any value that only those have."""
+    model, reason = course.model, f"the {course.objective} is zero or undefined at every point tried"
+    point, faulty = course.target.coordinates.natural(course.start[None, None]), np.zeros(model.rows, bool)
+    terms = [pointwise_log_likelihood(model, each) for each in model.spec.observations]
+    # Whatever has been integrated or summed out has no value here.
+    if model.slices.keys() >= {*leaves(terms, SYMBOL)} and point.shape[2] == model.dimension and not model.spec.summed:
+        for term in model.evaluate(terms, point):
+            faulty |= ~np.isfinite(term[0, 0])
+    if not faulty.any() or faulty.all() or model.table.n_rows != model.rows:
+        return reason + message(
+            "; check that the data can come from this model and that any 'require' can hold, or give {start}"
+        )
+    reason += ": " + some_rows(model.table, faulty, "of the response", "impossible or undefined")
+    for name in model.spec.columns_in(model.structure.arguments):
+        codes, labels = model.table.levels(name)
+        if (own := codes[faulty][0]) >= 0 and np.array_equal(codes == own, faulty) and faulty.sum() > 1:
+            return (
+                reason
+                + f", which are just the rows where {name!r} is {labels[own]}"
+                + message("; leave them out with {where}")
+            )
+    return reason + message("; check that they can come from this model, or give {start}")
 
 
 def why_not(course: Course, optimum: Optima) -> str:

@@ -106,8 +106,8 @@ def of_parameters(model: Model, with_priors: bool, places: Array | None = None) 
 
 def _range_of(expr: Expr, ranges: dict[Expr, tuple[float, float]]) -> tuple[float, float]:
     """A range that the form of the expression guarantees."""
-    if symbol := sole_symbol(expr):
-        return ranges[symbol]
+    if (known := sole_symbol(expr) or expr) in ranges:
+        return ranges[known]
     if expr.op is CONSTANT:
         return expr.label, expr.label
     if expr.op is ops.logistic:
@@ -121,7 +121,7 @@ def _range_of(expr: Expr, ranges: dict[Expr, tuple[float, float]]) -> tuple[floa
 def range_of(
     expr: Expr, model: Model, with_priors: bool, others: dict[Expr, tuple[float, float]] | None = None
 ) -> tuple[float, float]:
-    return _range_of(expr, _parameter_ranges(model, with_priors) | (others or {}))
+    return _range_of(expr, _parameter_ranges(model, with_priors) | model.spec.spans | (others or {}))
 
 
 def of_expression(model: Model, with_priors: bool, expr: Expr, values: Values, size: int) -> Quantity:

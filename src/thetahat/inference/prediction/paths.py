@@ -125,6 +125,8 @@ def draw_paths(
     held = dict(zip(sources, evaluate_all(sources, values), strict=True))
     held = {source: np.broadcast_to(x[..., window], (*shape, len(window))).copy() for source, x in held.items()}
     known = dict(zip(step.known.values(), evaluate_all(step.known, values), strict=True))
+    # A start may mention the row's own response, though no row that is drawn has that start.
+    known |= {each: values[each] for each in step.responses}
     drawn = {response: np.empty((*shape, len(window))) for response in laws}
 
     depths = values[BEFORE][0, 0, rows]

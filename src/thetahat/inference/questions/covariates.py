@@ -15,7 +15,7 @@ from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.checks import some_rows
 from thetahat.model.data.covariance import MATRIX_ROW
-from thetahat.model.data.inputs import ROWS, Codes, as_scalar, inputs_behind, read_inputs
+from thetahat.model.data.inputs import ROWS, Codes, OfColumn, as_scalar, inputs_behind, read_inputs
 from thetahat.model.formulas.design import Design
 from thetahat.tables import Table, as_table, trusted_table
 
@@ -24,7 +24,24 @@ _NO_VARIANCE = message("{covariance:bare} says nothing of the error of a new row
 
 
 def columns_of(model: Model, exprs: Iterable[Expr]) -> list[str]:
-    return list(model.spec.columns_in(exprs))
+    return [name for name in model.spec.columns_in(exprs) if name != _mere_label(model)]
+
+
+def _mere_label(model: Model) -> str | None:
+    """Return the column of series if it only keeps their rows apart, as in an equation with no effects or doses."""
+    spec = model.spec
+    if spec.dynamics.needs_history or spec.dynamics.has_states or (series := spec.dynamics.series) is None:
+        return None
+    return None if any(series in each.columns for each in spec.inputs if isinstance(each, OfColumn)) else series
+
+
+def _with_series(model: Model, table: Table, columns: list[str]) -> Table:
+    """Where new rows name no series, those that agree in all but the time are one."""
+    if (series := _mere_label(model)) is None or series in table.names:
+        return table
+    codes = [table.levels(name)[0] for name in columns if name != model.spec.dynamics.time]
+    labels = np.unique([np.zeros(table.n_rows), *codes], axis=1, return_inverse=True)[1]
+    return table.with_columns(trusted_table({series: labels.ravel()}))
 
 
 def _refuse_history(model: Model, exprs: list[Expr]) -> None:
@@ -63,6 +80,7 @@ def read_rows(model: Model, exprs: list[Expr], table: Table) -> dict[Expr, Array
     for column in columns:
         is_label = model.spec.slots.axis(column) in model.memory.labels
         check_complete(table, column, not is_label and model.table.kind(column) == "number" == table.kind(column))
+    table = _with_series(model, table, columns)
     kept = {leaf: value for leaf, value in model.values.items() if leaf.axis != ROWS}
     # A factor's slopes are indicators, which would take a level that the fit never saw for the first.
     factors = [each for each in model.spec.inputs if isinstance(each, Codes) and each.column in columns]

@@ -222,6 +222,22 @@ class PerLevel(OfColumn):
         values[self.leaf] = memory.state[self]
 
 
+@dataclass(frozen=True)
+class Computed:
+    """An expression in the columns, which keeps its values when theirs are replaced by draws."""
+
+    source: Expr
+    columns: tuple[str, ...] = ()
+    is_stackable = True
+
+    @property
+    def leaf(self) -> Expr:
+        return node(DATA, (), ROWS, self.source)
+
+    def read(self, table: Table, memory: Memory, values: dict[Expr, Array]) -> None:
+        values[self.leaf] = evaluate(self.source, values)
+
+
 def inputs_behind(exprs: Iterable[Expr], inputs: Sequence[Input]) -> tuple[Input, ...]:
     """The inputs along the rows that these expressions need, and those that they are made from."""
     needed, found = {leaf for leaf in leaves(exprs, DATA) if leaf.axis == ROWS}, []

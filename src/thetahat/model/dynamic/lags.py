@@ -14,7 +14,7 @@ from thetahat.model.dynamic.order import BEFORE, Neighbours
 from thetahat.model.formulas.design import Design
 from thetahat.model.reading.laws import match_arguments
 from thetahat.model.reading.scope import Scope
-from thetahat.model.syntax.tree import Call, Name, Node, Number, Operation, calls_in, children, names_in, quote, show
+from thetahat.model.syntax.tree import Call, Node, Number, Operation, calls_in, children, names_in, quote, show
 
 _LONGEST = 1_000_000  # A longer lag is a typo, and would only waste memory.
 
@@ -48,7 +48,8 @@ def with_residuals(initials: dict[str, Node], scope: Scope) -> dict[str, Node]:
     def is_residual(right: Node) -> bool:
         if not isinstance(right, Operation) or len(right.operands) < 2 or set(right.operators) != {"-"}:
             return False
-        return isinstance(right.operands[0], Name) and right.operands[0].name in scope.columns
+        observed = right.operands[0]
+        return bool(names := {*names_in(observed)}) and names <= scope.columns.keys() and not _has_lag(observed)
 
     if any(map(_has_lag, loops().values())):
         initials = initials | {name: Number(0.0) for name, right in loops().items() if is_residual(right)}
@@ -75,6 +76,9 @@ class Lags:
     pasts: dict[Expr, tuple[int, int]] = field(default_factory=dict)
     units: list[tuple[Expr, ...]] = field(default_factory=list)
     before_solving: dict[Expr, Expr] = field(default_factory=dict)
+    # For how many rows each start holds, by its condition; and each solved definition's formula for one row.
+    reaches: dict[Expr, int] = field(default_factory=dict)
+    formulas: dict[Expr, Expr] = field(default_factory=dict)
 
     def __call__(self, scope: Scope, node: Node) -> Expr:
         value, count = lag_arguments(scope, node)
@@ -100,6 +104,16 @@ class Lags:
             depths[design.leaf] = _deepest([factor.value for factor in design.factors], dict(depths))
         return _deepest(exprs, depths)
 
+    def rows_given(self, arguments: Iterable[Expr], responses: set[Expr]) -> int:
+        """How many rows have their own response in their distribution, by a start such as `initial(level) = y`."""
+
+        def in_one_row(exprs: Iterable[Expr]) -> list[Expr]:
+            return list(ordered(exprs, stop=lambda expr: expr.op is LAG or is_recursion(expr)))
+
+        parts = in_one_row(self.formulas[each] for each in in_one_row(arguments) if each in self.formulas)
+        starts = (each.args for each in parts if each.op is where and each.args[0] in self.reaches)
+        return max((self.reaches[x] for x, _, start in starts if responses & {*in_one_row([start])}), default=0)
+
     def solve(self, initials: Mapping[str, Node], scope: Scope) -> None:
         """Give these definitions their values. Each has its start in the first row, and until its lags exist."""
         names = list(initials)
@@ -110,7 +124,8 @@ class Lags:
             formula, start = scope.expression(scope.definitions[name][1]), scope.expression(initials[name])
             if self.depth([start], scope):
                 raise ModelError(f"initial({quote(name)}) is for the first row, so it cannot use a lag")
-            formulas[placeholder] = where(has_neighbour(max(self.depth([formula], scope), 1), ROWS), formula, start)
+            has_begun = has_neighbour(reach := max(self.depth([formula], scope), 1), ROWS)
+            formulas[placeholder], self.reaches[has_begun] = where(has_begun, formula, start), reach
             self.units.append((placeholder, formula, start))
         self.units += [(each, now[state]) for each, (state, _) in self.pasts.items()]
         try:
@@ -125,6 +140,7 @@ class Lags:
         links = [link for link in self.pasts.values() if link[1]]
         states = recur(list(formulas.values()), links, ROWS)
         self.before_solving = dict(zip(states, now, strict=True))
+        self.formulas = dict(zip(states, formulas.values(), strict=True))
         meanings = {
             each: lag(states[i], steps, ROWS) if steps else states[i] for each, (i, steps) in self.pasts.items()
         }

@@ -117,7 +117,9 @@ class DynamicReader:
                 raise ModelError("stochastic equations must be independent, each with its own noise")
         return [each.observation for each in self.stochastic]
 
-    def finish(self, observations: list[Observation], arguments: list[Expr]) -> tuple[Dynamics, list[Observation]]:
+    def finish(
+        self, observations: list[Observation], arguments: list[Expr], edition: int
+    ) -> tuple[Dynamics, list[Observation]]:
         """Return how the rows depend on each other, and the observations, given their distributions' `arguments`."""
         scope, equations = self.scope, self.equations
         if ONLY_INSIDE in ordered(arguments):
@@ -126,6 +128,9 @@ class DynamicReader:
                 "as in new cases since the last report, write lag(u)"
             )
         depth = self.lags.depth([*arguments, *(each.response.lower for each in observations)], scope)
+        if edition > 1:
+            responses = {*leaves([each.response.lower for each in observations], DATA)}
+            depth = max(depth, self.lags.rows_given(arguments, responses))
         used = columns_used(scope, arguments)
         feeds_back = bool(self.has_lags or self.changes) and any(
             not used.isdisjoint(leaves([each.response.lower], DATA)) for each in observations

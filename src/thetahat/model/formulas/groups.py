@@ -125,8 +125,8 @@ class GroupLowering:
         self._given.add(name)
         return Name(name)
 
-    def _define(self, left: Node, value: Node) -> Node:
-        self.statements.append(Statement("=", left, value))
+    def _define(self, left: Node, value: Node, span: tuple[float, float] | None = None) -> Node:
+        self.statements.append(Statement("=", left, value, span))
         return left
 
     def _block(self, group: str, block: dict[str, Any]) -> list[Node]:
@@ -147,7 +147,7 @@ class GroupLowering:
         for k, (effect, sd) in enumerate(zip(effects, sds, strict=True)):
             for j in range(1, k):
                 name = self._fresh("corr", group, slopes[j], slopes[k])
-                correlations[k, j] = self._define(name, factor[k] @ factor[j])
+                correlations[k, j] = self._define(name, factor[k] @ factor[j], (-1, 1))
             correlations[:k, k] = correlations[k, :k]
             mean = sum(sd * weight * z for weight, z in zip(factor[k], innovations, strict=False))
             spread = sd * factor[k, k]
@@ -166,4 +166,4 @@ class GroupLowering:
         shared = (weights * sds) @ correlations
         sd = self._define(self._fresh("sd", group), _sqrt((weights * sds) @ shared))
         for slope, each in zip(slopes[1:], shared[1:], strict=True):
-            self._define(self._fresh("corr", group, slope), each / sd)
+            self._define(self._fresh("corr", group, slope), each / sd, (-1, 1))

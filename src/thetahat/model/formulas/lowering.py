@@ -31,7 +31,7 @@ from thetahat.model.formulas.terms import (
 )
 from thetahat.model.reading.functions import with_calls_in
 from thetahat.model.reading.implicit import is_implicit
-from thetahat.model.reading.laws import is_law
+from thetahat.model.reading.laws import is_law, refuse_foreign_family
 from thetahat.model.reading.scope import FUNCTIONS, unknown_function
 from thetahat.model.reading.shorthand import Spelled, spelled_out
 from thetahat.model.reading.typos import nearest
@@ -116,6 +116,7 @@ def _is_formula(right: Node, known: set[str], has_family: bool) -> bool:
         return False
     if name.removeprefix("np.") not in (*FUNCTIONS, *UNITS, *SPECIAL, "linear", "lag", "measured"):
         refuse_foreign(right)
+        refuse_foreign_family(name)
         families = [*FAMILIES, *OTHER_LAWS, *sorted(known) * bare]
         if not bare and not nearest(name, families) and not known.isdisjoint(names_in(*children(right)[:1])):
             raise ModelError(f"{name!r} is no family, and an {unknown_function(name, SPECIAL)}")

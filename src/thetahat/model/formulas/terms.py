@@ -28,6 +28,7 @@ _FOREIGN = {
     "te": "gp(x, z)",
     "Q": "the column's name in `backticks`",
     "cbind": message("successes ~ x with {family}", family="binomial(n=successes + failures)"),
+    "strata": "a shape for each level, as in survival(t, e) ~ weibull(shape[sex], exp(linear(age + C(sex))))",
     "Surv": "survival(time, event)",
 }
 
@@ -95,6 +96,12 @@ def expand(formula: Node) -> tuple[Term, ...]:
                     _check_count(len(left) * len(right), formula)
                     kept = {":": [], "/": terms, "*": terms + right}[operator]
                     terms = list(distinct([*kept, *(a + b for a, b in product(left, right))]).values())
+                return terms
+            case Operation(("^",), (Operation(("+", *_)) as inner, Number(order))) if order >= 1 and order % 1 == 0:
+                terms = parts = of(inner)
+                for _ in range(min(int(order), len(parts)) - 1):
+                    _check_count(len(terms) * len(parts), formula)
+                    terms = list(distinct([*terms, *(a + b for a, b in product(terms, parts))]).values())
                 return terms
         raise ModelError(_misplaced(node, formula))
 

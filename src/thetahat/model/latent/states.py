@@ -20,6 +20,7 @@ from thetahat.model.dynamic.description import Coupled, Dynamics, is_dynamic, st
 from thetahat.model.dynamic.lags import lag_arguments
 from thetahat.model.dynamic.stochastic import differentials
 from thetahat.model.dynamic.variances import operands
+from thetahat.model.latent.conditioning import given_earliest
 from thetahat.model.latent.equations import HiddenEquations
 from thetahat.model.latent.flat_starts import Unseen, log_seen, log_volume
 from thetahat.model.latent.timeline import Earlier, Timeline
@@ -236,12 +237,23 @@ class StateReader:
         positive = (*dynamics.positive, *self.positive)
         return replace(dynamics, has_states=True, positive=positive, coupled=tuple(self._coupled)), observations
 
+    def _chains(self, priors: dict[str, Parameter], column: str) -> tuple[list[Index], dict[Expr, Chain]]:
+        lefts = [x for x in self.states.values() if x.name in priors and self.scope.index_column(x) == column]
+        return lefts, {priors[x.name].symbol: law for x in lefts if isinstance(law := priors[x.name].prior, Chain)}
+
+    def conditioned(self, priors: dict[str, Parameter], observations: list[Observation]) -> list[Observation]:
+        """Return the lines as those of the later data given the earliest, in the units of their columns."""
+        for column, timeline in self.timelines.items():
+            lines, marks = zip(*given_earliest(observations, self._chains(priors, column)[1], timeline), strict=True)
+            self.scope.inputs.update(dict.fromkeys(filter(None, marks)))
+            observations = list(lines)
+        return observations
+
     def with_volumes(self, priors: dict[str, Parameter], arguments: Sequence[Expr]) -> dict[str, Parameter]:
         """Return any states whose law changes once all are known. The data have these `arguments`."""
         found = {}
         for column, timeline in self.timelines.items():
-            lefts = [x for x in self.states.values() if x.name in priors and self.scope.index_column(x) == column]
-            own = {priors[x.name].symbol: law for x in lefts if isinstance(law := priors[x.name].prior, Chain)}
+            lefts, own = self._chains(priors, column)
             if not (flat := {state: law for state, law in own.items() if not law.first.proper}):
                 continue
             unseen, earlier = Unseen(timeline), partial(self._earlier, left=lefts[0])

@@ -104,7 +104,9 @@ def is_monotone(model: Model, observation: Observation) -> bool:
 
 def _log_jacobian(model: Model, observation: Observation) -> Expr:
     slope = observation.response.slope
-    return log(absolute(slope)) if slope is not None and is_monotone(model, observation) else ZERO
+    if slope is None:
+        return observation.given_back
+    return log(absolute(slope)) + observation.given_back if is_monotone(model, observation) else ZERO
 
 
 _cached_sum: Callable[[str, Expr, Expr | None], Expr] = lru_cache(maxsize=256)(sum_terms)

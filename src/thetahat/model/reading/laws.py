@@ -15,6 +15,7 @@ from thetahat.families.shares import Shares
 from thetahat.families.survival import Cure, FirstOf
 from thetahat.families.vectors import VECTORS, Independent
 from thetahat.families.wrappers import Density, Truncated, ZeroInflated
+from thetahat.messages import message
 from thetahat.model.data.classes import CLASS_LAWS
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.reading.scope import Scope
@@ -44,10 +45,32 @@ WRAPPERS = {
 _OF_CAUSES = ("cause", "unknown")
 # The distributions with a hidden label, and the keyword that gives its probabilities.
 LABELLED = {"mixture": "weights", "hmm": "transitions"}
+# What other tools call models that have another spelling here. The nearest name would be a different model.
+_LAGS = "write its lags, as in y ~ normal(m, sd); m = c + a*lag(y) + b*lag(e); e = y - m"
+_FOREIGN = {
+    **{
+        f"quasi{name}": message("use {} with {method}, whose errors allow for any spread", name, method="moments")
+        for name in ("poisson", "binomial")
+    },
+    **dict.fromkeys(("ar", "arma", "arima"), _LAGS),
+    "garch": "write y ~ normal(mu, sqrt(h)); h = w + a*lag(y - mu)^2 + b*lag(h); initial(h) = w/(1 - a - b)",
+    "hurdle": "write zero_inflated(p, truncated(poisson(rate), lower=1))",
+    **dict.fromkeys(("cox", "coxph"), "a weibull regression has proportional hazards, and prints their ratios"),
+}
 
 
 def is_law(name: str | None) -> bool:
     return name in FAMILIES or name in ALIASES or name in OTHER_LAWS or str(name).startswith("scipy.")
+
+
+def refuse_foreign_family(name: str) -> None:
+    if advice := _FOREIGN.get(name.casefold()):
+        raise ModelError(f"there is no family {name!r}; " + advice)
+
+
+def no_such_family(name: str) -> ModelError:
+    refuse_foreign_family(name)
+    return ModelError(unknown("family", name, [*FAMILIES, *OTHER_LAWS]))
 
 
 def find_family(name: str) -> type[Family]:
@@ -60,7 +83,7 @@ def find_family(name: str) -> type[Family]:
     if name in OTHER_LAWS and name not in FAMILIES:
         raise ModelError(f"{name} cannot stand here, where a plain family such as normal belongs")
     if name not in FAMILIES and name not in ALIASES:
-        raise ModelError(unknown("family", name, [*FAMILIES, *OTHER_LAWS]))
+        raise no_such_family(name)
     return FAMILIES.get(name) or FAMILIES[ALIASES[name]]
 
 

@@ -100,7 +100,7 @@ class Namer:
             return None
         self.simplexes.append((*(x for x in shares if x != rest), rest))
         total = reduce(operator.sub, map(_bracketed, self.simplexes[-1][:-1]), Number(1.0))
-        self.added.append(Statement("=", rest, total))
+        self.added.append(Statement("=", rest, total, (0, 1)))
         return rest
 
     def shares(self, value: Node | None, stem: str, suffix: str, endings: Iterable[str], rest: int) -> Node:

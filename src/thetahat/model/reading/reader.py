@@ -10,7 +10,7 @@ from thetahat.algebra.axes import gather
 from thetahat.algebra.expr import SYMBOL, Expr, leaves
 from thetahat.algebra.library import FUNCTIONS
 from thetahat.errors import DataError, ModelError, listing, unknown
-from thetahat.families import FAMILIES, OTHER_LAWS
+from thetahat.families import FAMILIES
 from thetahat.families.base import Cell, expressions_in
 from thetahat.families.measured import as_exact
 from thetahat.families.vectors import VECTORS
@@ -25,9 +25,17 @@ from thetahat.model.formulas.lowering import lowered, with_families
 from thetahat.model.formulas.predictors import Predictors
 from thetahat.model.formulas.smooths import Smooths
 from thetahat.model.latent.gaussian import GaussianProcesses
-from thetahat.model.observation import Joint, Observation, Response, chained, in_whole_numbers, read_response
+from thetahat.model.observation import (
+    Joint,
+    Observation,
+    Response,
+    chained,
+    in_whole_numbers,
+    read_response,
+    with_fixed_trials,
+)
 from thetahat.model.reading.implicit import ImplicitEquations, is_implicit
-from thetahat.model.reading.laws import LABELLED, WRAPPERS, LawReader, is_law
+from thetahat.model.reading.laws import LABELLED, WRAPPERS, LawReader, is_law, no_such_family
 from thetahat.model.reading.measured import Measurements
 from thetahat.model.reading.scope import CONSTANTS, Scope
 from thetahat.model.reading.typos import check_spelling
@@ -190,7 +198,7 @@ class _Reader:
     def _only_column(self, right: Node) -> Name:
         if not is_law(head(right)):
             if name := head(right):
-                raise ModelError(unknown("family", name, [*FAMILIES, *OTHER_LAWS]))
+                raise no_such_family(name)
             raise ModelError(f"{excerpt(right)} is no statement; write a family, or a line like 'y ~ normal(a*x, sd)'")
         columns, column = self.scope.columns, self.source.column
         if column is not None:
@@ -250,6 +258,7 @@ class _Reader:
                 f"'{text} ~ {show(shown)}' has no parameter to estimate. If it is a prior, rename the "
                 f"parameter: {text!r} is a column of the data"
             )
+        law = with_fixed_trials(law, responses, self.scope)
         joint = Joint(law, ()) if responses[1:] or law.name == "hmm" else None
         law = self.measurements.wrapped(law, self.scope, bool(joint))
         for place, response in enumerate(responses):
@@ -370,6 +379,7 @@ class _Reader:
             *self.priors,
             *self.source.started,
             *self.laws.implicit,
+            *(argument.name for each in self.observations for argument, _ in each.declared.slots()),
             *self.spelled.implicit,
             *self.smooths.names,
             *self.processes.names,
@@ -383,10 +393,11 @@ class _Reader:
         shown += self.implicit.lines
         dynamics, arguments = Dynamics(), [expr for each in self.observations for expr in expressions_in(each.declared)]
         if self.dynamic:
-            dynamics, self.observations = self.dynamic.finish(self.observations, arguments)
+            dynamics, self.observations = self.dynamic.finish(self.observations, arguments, self.source.edition)
             shown += self.dynamic.lines
         if self.hidden:
             dynamics, self.observations = self.hidden.finish(dynamics, self.observations, arguments)
+            self.observations = self.hidden.conditioned(self.priors, self.observations)
             self.priors |= self.hidden.with_volumes(self.priors, arguments)
             shown = [*self.hidden.lines, *shown]
         self.measurements.check_all_taken()
@@ -406,4 +417,5 @@ class _Reader:
             dynamics,
             simplexes=self.spelled.simplexes,
             named=self._named(definitions),
+            spans={scope.expression(x.sides[0]): x.span for x in self.statements if x.span},
         )

@@ -150,6 +150,8 @@ class Statement:
     kind: Literal["~", "=", "require"]
     left: Node | None
     right: Node
+    # The range of a definition that was written for the user, such as a correlation.
+    span: tuple[float, float] | None = None
 
     @property
     def sides(self) -> tuple[Node, ...]:

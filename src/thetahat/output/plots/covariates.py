@@ -4,27 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from thetahat.algebra.evaluate import evaluate
+from thetahat.algebra.expr import Expr, add, exp, multiply, ordered
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, unknown
+from thetahat.errors import Error, ModelError, unknown
 from thetahat.inference.prediction.continuation import responses_of
-from thetahat.inference.questions.covariates import columns_of
+from thetahat.inference.questions.covariates import columns_of, read_rows
 from thetahat.inference.questions.fitted import arguments_of
 from thetahat.inference.questions.whole_columns import mixing_calls
 from thetahat.messages import message
 from thetahat.model.data.dates import YEAR, Days, spelled_day
 from thetahat.model.data.inputs import Codes, Indicator
+from thetahat.model.data.times import clock_columns
+from thetahat.model.dynamic.clock import clocks_of
+from thetahat.model.formulas.design import Design
 from thetahat.model.latent.timeline import Timeline
-from thetahat.output.plots.observed import Observed
-from thetahat.output.plots.style import COLOURS
+from thetahat.output.plots.observed import Observed, centre
+from thetahat.output.plots.style import COLOURS, evenly
 from thetahat.tables import Table, as_table, trusted_table
 
 _MOST_COLOURS, _POINTS = len(COLOURS), 160
-_MANY = 12
+_ENOUGH, _MOST_COMPARED, _MOST_ROWS = 6, 12, 60
 _POINTS_IF_FREE = 420  # A smooth or a process may turn dozens of times.
 
 
@@ -73,6 +78,13 @@ class Covariate:
             return None
         distinct = np.unique(self.values)
         return distinct if len(distinct) <= _MOST_COLOURS else None
+
+    @property
+    def makes_groups(self) -> bool:
+        """Whether each of its values deserves a curve. Those of a number must all be common, as a design's are."""
+        if self.few is None or not 1 < len(self.few) <= len(self.values) / 3:
+            return False
+        return bool(self.labels) or np.unique(self.values, return_counts=True)[1].min() >= 3
 
     @cached_property
     def least_of_decades(self) -> float | None:
@@ -123,7 +135,7 @@ class View:
         if looks_back(observed) or is_tied or not names:
             if by is not None or given:
                 raise ModelError(message("this model is drawn along its own rows, so it takes neither `by` nor {at}"))
-            return cls._along_rows(observed, x)
+            return cls._along_rows(observed, x or _clock(observed))
         for name in (x, by, *given):
             if name is not None and name not in names:
                 raise ModelError(unknown("covariate", name, names))
@@ -140,11 +152,9 @@ class View:
             if by is not None or given:
                 raise ModelError(message("no covariate is left for the horizontal axis; name fewer in {at} and `by`"))
             return cls(observed, None)
-        # A number makes a better axis than a factor, and one with many values, as a time has, than a dose or a flag.
-        x = x or min(free, key=lambda each: (bool(each.labels), -min(len(np.unique(each.values[:2000])), _MANY))).name
+        x = x or _best_axis(observed, free).name
         if by is None and coloured:
-            sizes = ((each.name, len(each.few)) for each in free if each.name != x and each.few is not None)
-            by = next((name for name, size in sizes if 1 < size <= model.rows / 3), None)
+            by = next((each.name for each in free if each.name != x and each.makes_groups), None)
         elif by is not None and columns[by].few is None:
             raise ModelError(f"`by` gives a colour to each of up to {_MOST_COLOURS} values, but {by!r} has more")
         held = {
@@ -210,17 +220,75 @@ class View:
         if self.by is not None:
             columns[self.by.name] = np.repeat([value for value, _ in self.groups], sizes).tolist()
         model = self.observed.subject.model
-        if (trials := self.observed.known("known")) is not None:
-            # The mean of one trial is the share of successes.
-            columns |= {name: [1.0] * sum(sizes) for name in columns_of(model, [trials])}
-        # Any column that only other responses use may have any value.
-        firsts = np.repeat([rows.argmax() for _, rows in self.groups], sizes)
+        # Any other column may have any value, but a share needs some trials.
+        trials = self.observed.known("known")
+        some = True if trials is None else model.column(trials)[0] > 0
+        firsts = np.repeat([(rows & some).argmax() for _, rows in self.groups], sizes)
         rows = model.table.take(firsts).with_columns(as_table(columns))
         if not looks_back(self.observed):
             return rows
         # New rows with no doses and no responses go on from the fitted ones.
         kept = {*model.spec.columns} - {*model.spec.dynamics.held, *responses_of(model)}
         return trusted_table({name: rows.column(name).for_frame() for name in sorted(kept)})
+
+    @cached_property
+    def trials(self) -> Array | float:
+        """The number of trials in each row of the `table`, by which a mean becomes a share."""
+        if self.table is None or (trials := self.observed.known("known")) is None:
+            return 1.0
+        return evaluate(trials, read_rows(self.observed.subject.model, [trials], self.table)).ravel()
+
+
+def _clock(observed: Observed) -> str | None:
+    """Return a numeric column that tells the time of a single series."""
+    model = observed.subject.model
+    if not model.spec.dynamics.has_lags or model.spec.source.series:
+        return None
+    return next((x.name for x in clocks_of(model) if x.named and x.rises and not x.reading.is_date), None)
+
+
+def _is_offset(observed: Observed, name: str) -> bool:
+    """Whether the column enters the mean with no parameter of its own, as an exposure does."""
+    spec, law = observed.subject.model.spec, observed.observation.population
+    if any(isinstance(each, Design) and name in spec.columns_in([each.leaf]) for each in spec.inputs):
+        return False
+
+    def terms(expr: Expr) -> list[Expr]:
+        is_product = expr.op is multiply and all(x.op is exp or not x.varying for x in expr.args)
+        if expr.varying and (expr.op in (add, exp) or is_product):
+            return [x for each in expr.args for x in terms(each)]
+        return [expr] if spec.slots.leaf(name) in ordered([expr]) else []
+
+    return bool(found := [x for each in arguments_of(law) for x in terms(each)]) and not any(
+        each.varying for each in found
+    )
+
+
+def _influence(observed: Observed, covariate: Covariate) -> float:
+    """Return how far the fitted means of some rows typically move, in proportion, when they trade this covariate."""
+    model, line = observed.subject.model, observed.observation
+    rows = np.argsort(covariate.values, stable=True)[evenly(model.rows, _MOST_ROWS)]
+    traded = model.table.take(rows).with_columns(
+        trusted_table({covariate.name: model.table.column(covariate.name).take(rows[::-1]).for_frame()})
+    )
+    try:
+        moved = centre(
+            model, line, read_rows(model, arguments_of(line.population), traded), observed.subject.solution.point
+        )
+    except Error:
+        return 0
+    return float(np.nan_to_num(np.abs(moved - observed.centres(rows))).mean())
+
+
+def _best_axis(observed: Observed, free: list[Covariate]) -> Covariate:
+    """Prefer a number with many values to a dose or a factor; of those a time, or else the one that matters most."""
+    free = [each for each in free if not _is_offset(observed, each.name)] or free
+    counts = {each.name: 0 if each.labels else len(np.unique(each.values[:2000])) for each in free}
+    enough = [each for each in free if counts[each.name] >= min(max(counts.values()), _ENOUGH)][:_MOST_COMPARED]
+    times = [each for each in enough if each.name in clock_columns(observed.subject.model.table)]
+    if times or len(enough) == 1 or observed.subject.model.structure.processes:
+        return (times or enough)[0]
+    return max(enough, key=partial(_influence, observed))
 
 
 def _series(observed: Observed) -> Covariate | None:

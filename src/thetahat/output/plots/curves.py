@@ -57,7 +57,7 @@ def _colour(view: View, number: int) -> str:
 def _split(view: View, values: Array) -> list[Array]:
     if view.held is None:
         return [values[rows] for rows in view.own_rows]
-    return np.split(values, np.cumsum([len(grid) for grid in view.grids])[:-1])
+    return np.split(values / view.trials, np.cumsum([len(grid) for grid in view.grids])[:-1])
 
 
 def means_of(view: View, solution: Solution, point: Array | None = None) -> list[Array]:

@@ -31,11 +31,14 @@ _TYPICAL: style.Look = {"color": style.GREY, "linewidth": 1.1, "linestyle": (0, 
 
 @dataclass(frozen=True, eq=False)
 class _Grouping:
-    """The levels that have effects on one response. `varying` has the covariates that differ within some level."""
+    """The levels that have effects on one response. `varying` has the covariates that differ within some level,
+    and `widely` those that do so in many.
+    """
 
     observed: Observed
     codes: Codes
     varying: dict[str, Covariate]
+    widely: set[str]
 
     @classmethod
     def each(cls, observed: Observed) -> Iterator[_Grouping]:
@@ -46,7 +49,11 @@ class _Grouping:
                 levels, columns = model.values[each.leaf][0, 0], [Covariate.of(observed, name) for name in names]
                 rows = np.zeros(levels.max() + 1, int)
                 rows[levels] = np.arange(len(levels))
-                yield cls(observed, each, {x.name: x for x in columns if (x.values != x.values[rows[levels]]).any()})
+                shares = [len(np.unique(levels[x.values != x.values[rows[levels]]])) / len(rows) for x in columns]
+                varying = {x.name: x for x, share in zip(columns, shares, strict=True) if share}
+                yield cls(
+                    observed, each, varying, {x.name for x, share in zip(columns, shares, strict=True) if share > 1 / 3}
+                )
 
     @property
     def name(self) -> str:
@@ -60,7 +67,8 @@ class _Grouping:
     def axes(self) -> list[str]:
         """The covariates that may run along the axis: the time first, and flags last."""
         time = self.observed.subject.model.spec.dynamics.time
-        numeric = [x for x in self.varying.values() if not x.labels]
+        own = self.widely - {self.observed.observation.response.column}
+        numeric = [x for x in self.varying.values() if not x.labels and x.name in own]
         return [x.name for x in sorted(numeric, key=lambda x: (x.name != time, x.few is not None and len(x.few) <= 2))]
 
     @property

@@ -36,6 +36,8 @@ from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.smooths import smooths
 from thetahat.output.plots.subject import Subject
 
+_MOST_EFFECTS = 500  # The band of a curve that is averaged over the rows moves each one by itself.
+
 
 def _laws(subject: Subject) -> list[Any]:
     return [each.law for each in subject.model.spec.observations]
@@ -56,8 +58,12 @@ _ONE_LAW = Need(
     lambda subject, at: subject.is_sample or (bool(at) and len(_laws(subject)) == 1),
 )
 _ROWS_ALIKE = Need(
-    "one response, with no lags, equations or effects",
-    lambda x, _: len(_laws(x)) == 1 and not (x.model.spec.dynamics.is_ordered or x.model.structure.effects),
+    f"one response, with no lags, equations or hidden states, and at most {_MOST_EFFECTS} effects",
+    lambda x, _: (
+        len(_laws(x)) == 1
+        and not (x.model.spec.dynamics.is_ordered or x.model.structure.processes)
+        and not (x.model.structure.effects and x.model.dimension > _MOST_EFFECTS)
+    ),
 )
 _PEAKS = Need(message("30 distinct values above a {threshold:bare}"), lambda subject, _: thresholds.has_peaks(subject))
 _TAILS = Need("a distribution function", lambda subject, _: all(law.has_tails for law in _laws(subject)))

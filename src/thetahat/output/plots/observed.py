@@ -155,7 +155,7 @@ class Observed:
 
     def reach(self, solution: Solution, point: Array) -> Array:
         """A fit's distribution function at the least and the greatest value that any row could have shown."""
-        if self.windows is None:
+        if self.windows is None or not self.subject.is_sample:
             return np.array([0.0, 1.0])
         ends = np.array([self.windows[0].min() - 0.5 * self.discrete, self.windows[1].max()])
         return np.where(np.isinf(ends), [0, 1], cdf(solution, point, ends)[0])

@@ -1,0 +1,83 @@
+"""Models in the words that users bring from other tools."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import thetahat as th
+
+RNG = np.random.default_rng(0)
+ROWS = pd.DataFrame({"x": RNG.normal(size=90), "g": np.arange(90) % 3, "site": np.arange(90) // 10, "n": 30})
+ROWS = ROWS.assign(k=RNG.binomial(30, 1 / (1 + np.exp(-ROWS.x))), w=RNG.uniform(1, 50, 90), z=RNG.normal(size=90))
+ROWS = ROWS.assign(rest=ROWS.n - ROWS.k, c=RNG.poisson(ROWS.w * np.exp(0.3 * ROWS.x)))
+
+
+def test_trials_that_are_a_sum_stay_fixed_when_the_successes_are_drawn():
+    summed, given = (th.fit(ROWS, "k ~ x", family=f"binomial(n={n})", seed=1) for n in ("k + rest", "n"))
+    assert summed.interval("coef[x]", kind="bootstrap").se == pytest.approx(given.se["coef[x]"], rel=0.1)
+    drawn = [max(each.plot("curve").axes[0].lines, key=lambda x: len(x.get_xdata())) for each in (summed, given)]
+    np.testing.assert_allclose(*(each.get_ydata() for each in drawn))
+
+
+def test_a_power_of_a_sum_gives_the_interactions_up_to_that_order():
+    assert th.fit(ROWS, "k ~ (x + z + w)^2").params == th.fit(ROWS, "k ~ x + z + w + x:z + x:w + z:w").params
+
+
+def test_an_arguments_own_name_is_no_typo():
+    assert "size" in th.fit(ROWS, "k ~ negbinom(exp(linear(z)), size)").params
+
+
+def test_the_rows_with_no_exposure_are_named():
+    rows = ROWS.assign(w=ROWS.w * (ROWS.g > 0), c=ROWS.c * (ROWS.g > 0))
+    with pytest.raises(th.FitError, match=r"30 of 90 .* where 'w' is 0"):
+        th.fit(rows, "c ~ x + offset(log(w))", family="poisson")
+
+
+@pytest.mark.parametrize(
+    ("model", "family", "advice"),
+    [
+        ("c ~ x", "quasipoisson", "moments"),
+        ("x ~ arima(1, 0, 1)", None, "lag"),
+        ("c ~ hurdle(p, poisson)", None, "zero"),
+    ],
+)
+def test_another_tools_family_is_not_taken_for_a_typo(model, family, advice):
+    with pytest.raises(th.ModelError, match=advice):
+        th.fit(ROWS, model, family=family)
+
+
+def test_a_derived_correlation_stays_within_its_range():
+    rng, cells = np.random.default_rng(1), np.arange(54)
+    effects = (
+        np.linalg.qr(np.c_[np.ones(6), rng.normal(size=(6, 3))]).Q[:, 1:] @ np.linalg.cholesky(0.8 + 0.2 * np.eye(3)).T
+    )
+    rows = {
+        "g": cells // 9,
+        "m": np.array(list("abc"))[cells % 3],
+        "y": rng.normal(effects[cells // 9, cells % 3], 0.01),
+    }
+    found = th.fit(rows, "y ~ m + (0 + m | g)", method="reml").interval("corr_g_m_b_m_c", kind="wald")
+    assert found.estimate + 1.96 * found.se > 1 > found.upper > found.estimate
+
+
+@pytest.mark.parametrize(
+    ("model", "family"), [("c ~ offset(log(w)) + x", "poisson"), ("k ~ z + w + x", "normal"), ("k ~ x + z", "normal")]
+)
+def test_the_default_axis_is_the_covariate_that_matters_most(model, family):
+    assert th.fit(ROWS, model, family=family).plot().axes[0].get_xlabel() == "x"
+
+
+def test_a_regression_with_delayed_entry_has_its_survival_curve():
+    t = np.random.default_rng(2).weibull(2, 90) * np.exp(0.3 * ROWS.x)
+    rows = ROWS.assign(t=t, entry=0.2 * ROWS.g, dead=1)[t > 0.2 * ROWS.g]
+    fit = th.fit(rows, "survival(t, dead) ~ truncated(weibull(shape, exp(linear(x))), lower=entry)")
+    assert fit.plot().axes[0].get_ylabel() == "share surviving"
+
+
+def test_new_rows_need_no_series_that_only_keeps_rows_apart():
+    rows = ROWS.assign(t=np.arange(90) % 10, arm=ROWS.site % 2)
+    rows["y"] = np.exp(-(0.2 + 0.2 * rows.arm) * rows.t) + 0.01 * rows.z
+    fit = th.fit(rows, "d(u)/d(t) = -r[arm]*u; initial(u) = 1; y ~ normal(u, sd)", series="site")
+    expected = np.exp([-2 * fit.params["r[0]"], -2 * fit.params["r[1]"]])
+    np.testing.assert_allclose(fit.predict({"t": 2, "arm": [0, 1]})["estimate"], expected, rtol=1e-5)
+    assert fit.plot().axes[0].get_legend().get_title().get_text() == "arm"
