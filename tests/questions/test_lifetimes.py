@@ -75,3 +75,17 @@ def test_the_survival_and_hazard_plots_draw_each_groups_fit():
     for kind, truth in ((None, law.sf), ("hazard", lambda x: law.pdf(x) / law.sf(x))):
         x, y = fit.plot(kind).axes[0].lines[-1].get_data()
         assert y == pytest.approx(truth(x))
+
+
+@pytest.mark.parametrize(("shape", "is_noted"), [(-0.7, True), (-0.3, False)])
+def test_a_steep_end_of_the_support_is_noted(shape, is_noted):
+    x = th.simulate("gev", {"loc": 0, "scale": 1, "shape": shape}, n=500, seed=1)
+    assert any("ends abruptly" in note for note in th.fit(x, "gev").notes) == is_noted
+
+
+@pytest.mark.parametrize(("window", "is_noted"), [(5, True), (1, False)])
+def test_peaks_that_come_in_runs_are_noted(window, is_noted):
+    y = np.convolve(np.random.default_rng(0).exponential(size=4000), np.ones(window), "same")
+    days = np.datetime64("2000-01-01") + np.arange(4000)
+    fit = th.fit({"y": y, "day": days}, "y ~ exponential", threshold=np.quantile(y, 0.95), time="day")
+    assert any("follow another" in note for note in fit.notes) == is_noted

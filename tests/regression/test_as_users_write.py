@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import thetahat as th
 
@@ -81,3 +82,10 @@ def test_new_rows_need_no_series_that_only_keeps_rows_apart():
     expected = np.exp([-2 * fit.params["r[0]"], -2 * fit.params["r[1]"]])
     np.testing.assert_allclose(fit.predict({"t": 2, "arm": [0, 1]})["estimate"], expected, rtol=1e-5)
     assert fit.plot().axes[0].get_legend().get_title().get_text() == "arm"
+
+
+def test_the_sd_of_least_squares_has_its_exact_interval():
+    fit = th.fit(ROWS[:6], "k ~ x", method="least_squares")
+    assert tuple(fit.interval("scale")) == pytest.approx(
+        fit.params["scale"] * np.sqrt(4 / stats.chi2.ppf([0.975, 0.025], 4))
+    )

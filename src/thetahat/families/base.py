@@ -301,6 +301,10 @@ class Family(Law):
         """Return starting values for the arguments that follow the sample's units and keep it inside the support."""
         raise NotImplementedError
 
+    def has_steep_end(self) -> Expr:
+        """Return whether the density meets an end that the arguments move with an infinite slope."""
+        return ZERO
+
     @staticmethod
     def rival_starts(sample: Sample) -> list[tuple[Any, ...]]:
         """Return further starts, for maxima or limits that `start` may not lead to."""

@@ -150,6 +150,9 @@ class GEV(Stretched):
     in_scipy = "genextreme(c=-shape, loc=loc, scale=scale)"
     in_r = "evd::dgev(loc, scale, shape)"
 
+    def has_steep_end(self) -> Expr:
+        return self.shape < -0.5
+
     def log_density(self, x: Expr) -> Expr:
         y = self.forward(x)
         return -((1 + self.shape) * y) - exp(-y) - log(self.scale)
@@ -203,6 +206,9 @@ class GeneralisedLogistic(Stretched):
     base = Logistic(0, 1)
     in_r = "lmom::cdfglo(para=c(loc, scale, -shape))"
 
+    def has_steep_end(self) -> Expr:
+        return self.shape**2 > 0.25
+
     def moments(self) -> tuple[Expr, ...]:
         return LOGISTIC.moments(self.loc, self.scale, self.shape)
 
@@ -242,6 +248,9 @@ class GeneralisedPareto(Stretched):
     includes_ends = (True, False)
     in_scipy = "genpareto(c=shape, scale=scale)"
     in_r = "evd::dgpd(loc=0, scale, shape)"
+
+    def has_steep_end(self) -> Expr:
+        return self.shape < -0.5
 
     def support(self) -> tuple[Expr, Expr]:
         return ZERO, where(self.shape < 0, -self.scale / self.shape, math.inf)

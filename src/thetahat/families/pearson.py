@@ -61,6 +61,9 @@ class Pearson3(Family):
     in_scipy = "pearson3(skew=skew, loc=loc, scale=scale)"
     in_r = "lmom::cdfpe3(para=c(loc, scale, skew))"
 
+    def has_steep_end(self) -> Expr:
+        return self.skew**2 > 2
+
     def _standard(self, x: Expr) -> tuple[Expr, Expr]:
         return (x - self.loc) / self.scale, self.skew / 2
 

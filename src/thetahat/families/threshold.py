@@ -70,6 +70,9 @@ class Weibull3(Shifted):
     in_scipy = "weibull_min(c=shape, loc=loc, scale=scale)"
     in_r = "FAdist::dweibull3(shape, scale, thres=loc)"
 
+    def has_steep_end(self) -> Expr:
+        return self.shape < 2
+
     @property
     def base(self) -> Law:
         return Weibull(self.shape, self.scale)

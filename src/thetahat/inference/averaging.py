@@ -24,9 +24,7 @@ _NEGLIGIBLE = 1e-4  # A candidate of less weight moves no tail area by more than
 _REACHES = np.array([0.5, 1.0, 1.5])  # Shares of the wanted normal quantile, at which the intervals are taken.
 _HALVINGS = 40
 _GRID = np.linspace(-8, 8, 1601)
-_NOTE = (
-    "Averaged by weight over {} of {} candidates, which are all that have any. The interval averages their tail areas."
-)
+_NOTE = "Averaged over {} candidates by their weights. The interval is from the average of their tail areas."
 
 
 def _bounds(scores: Array, ends: Array) -> Array:
@@ -93,7 +91,7 @@ def averaged(solutions: Sequence[Solution], weights: Mapping[str, float], asked:
 
     with np.errstate(invalid="ignore"):
         found = asked.answered(respond).figures
-    notes = (*dict.fromkeys(note for each in shown for note in each.notes), _NOTE.format(len(kept), len(solutions)))
+    notes = (*dict.fromkeys(note for each in shown for note in each.notes), _NOTE.format(len(kept)))
 
     def like(model: Interval, figures: Array) -> Interval:
         shaped = {key: x.reshape(np.shape(model.estimate))[()] for key, x in zip(FIGURES, figures, strict=True)}

@@ -112,7 +112,9 @@ def fit_grid(solution: Solution, level: float, kind: str | None) -> Grid:
     folds, smooths = folded(solution, names), {int(each.places[0]): each for each in smooths_of(solution)}
     hidden = {position for run in folds.values() for position in run}
     rows = []
-    for position, name in enumerate(names):
+    effects = {*solution.model.places_of(each.symbol for each in solution.model.structure.effects)} - smooths.keys()
+    # The effects of single levels would push the parameters out of sight.
+    for position, name in sorted(enumerate(names), key=lambda each: each[0] in effects):
         if position in folds:
             rows.append(_fold_row(name, columns, folds[position], smooths.get(position)))
         elif position not in hidden:

@@ -37,6 +37,7 @@ class Average(Queried[Any]):
 
     @property
     def notes(self) -> tuple[str, ...]:
+        """The ranking's notes."""
         return self.ranking.notes
 
     @property

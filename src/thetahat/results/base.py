@@ -250,8 +250,15 @@ class Queried(Result, Generic[Answer]):
     ) -> Any:
         """Return the interval of every parameter, by name, or of one parameter or expression.
 
-        It may hold queries, with covariates as keywords: "sf(93, year=2020)/sf(93, year=1900)". `kind` is "profile",
-        "wald" or "bootstrap", or for a posterior "equal_tailed" or "hdi".
+        Every query takes the same options.
+
+        Args:
+            name: A parameter, or an expression. It may hold queries, with covariates as keywords, as in
+                "sf(93, year=2020)/sf(93, year=1900)".
+            level: The probability that the interval holds.
+            kind: "profile", "wald" or "bootstrap"; for a posterior, "equal_tailed" or "hdi".
+            at: The value of each covariate, or a sequence of values for an answer at each.
+            side: "lower" or "upper", for a one-sided bound.
         """
         return self._query(Question("interval", name, level, kind, at, side))
 

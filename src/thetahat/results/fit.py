@@ -36,6 +36,7 @@ class Fit(Queried[Interval]):
 
     @property
     def method(self) -> str:
+        """The name of the method, such as "mle"."""
         return self.solution.estimator.name
 
     @property
@@ -55,10 +56,12 @@ class Fit(Queried[Interval]):
 
     @property
     def seed(self) -> int:
+        """The seed that was given, or else the one that was drawn."""
         return self.solution.options.seed
 
     @property
     def n(self) -> float:
+        """The number of observations; with `counts`, their sum."""
         return self.solution.n
 
     @property
@@ -83,10 +86,12 @@ class Fit(Queried[Interval]):
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion."""
         return self.solution.aic
 
     @property
     def bic(self) -> float:
+        """The Bayesian information criterion."""
         return self.solution.bic
 
     @property

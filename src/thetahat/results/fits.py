@@ -107,6 +107,7 @@ class Fits(Grouped[Fit]):
 
     @property
     def method(self) -> str:
+        """The name of the method, such as "mle"."""
         return self.batch.job.method
 
     @property
@@ -116,6 +117,7 @@ class Fits(Grouped[Fit]):
 
     @property
     def seed(self) -> int:
+        """The seed that was given, or else the one that was drawn."""
         return self.batch.job.options.seed
 
     @property

@@ -15,6 +15,7 @@ class FitTests(GoodnessOfFit):
     """The tests by name, each with `statistic` and `pvalue`; "ks", "ad", "cvm" and "chi2" also do."""
 
     def to_frame(self) -> pd.DataFrame:
+        """A row for each test, with its statistic and p-value."""
         import pandas as pd
 
         rows = [(test.statistic, test.pvalue) for test in self.values()]

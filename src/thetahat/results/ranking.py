@@ -66,6 +66,7 @@ class Ranking(Result, Sequence[Fit]):
 
     @property
     def best(self) -> Fit:
+        """The fit with the least AICc, after any penalty."""
         return self._fits[0]
 
     @property

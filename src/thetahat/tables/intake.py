@@ -53,15 +53,16 @@ def read(
     """Read CSV, TSV, whitespace-separated text, xlsx or Parquet from a path, an open file or "-" (standard input).
 
     The options are needed only where a file is ambiguous, and the error then names the one to set.
-
-    sheet: the name of a worksheet, or its position from 1.
-    skip: a number of lines to leave out at the top; if negative, of rows at the end; or a list of line numbers.
-    decimal: "." or ",".
-    encoding: the text encoding, such as "cp1252" or "gbk".
-    na: further spellings of a missing value, such as -999 or ["n.d.", "lost"].
-    not_na: labels such as "NA", and numbers such as -999, that look like missing values and are data.
-
     A cell that cannot be read as the number it should be stays as text, and is an error when its column is used.
+
+    Args:
+        path: The file.
+        sheet: The name of a worksheet, or its position from 1.
+        skip: A number of lines to leave out at the top; if negative, of rows at the end; or a list of line numbers.
+        decimal: "." or ",".
+        encoding: The text encoding, such as "cp1252" or "gbk".
+        na: Further spellings of a missing value, such as -999 or ["n.d.", "lost"].
+        not_na: Labels such as "NA", and numbers such as -999, that look like missing values and are data.
     """
     return as_table(path, sheet=sheet, skip=skip, decimal=decimal, encoding=encoding, na=na, not_na=not_na).to_frame()
 

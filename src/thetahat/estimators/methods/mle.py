@@ -10,6 +10,7 @@ from thetahat.estimators.methods.residuals import Regression, direct_estimates
 from thetahat.estimators.optimum.chance import add_chance_gains
 from thetahat.estimators.optimum.nonsmooth import maximise_nonsmooth
 from thetahat.estimators.optimum.separation import refuse_separation
+from thetahat.estimators.optimum.steep_ends import note_steep_ends
 from thetahat.estimators.setup import objective_target
 from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.model.bound import Model
@@ -79,4 +80,9 @@ def completed(model: Model, options: Options, strategy: Strategy, direct: Estima
     return direct
 
 
-MLE = Estimator("mle", "maximum likelihood", estimate, "profile", ("search",), check=add_chance_gains, target=target)
+def _check(model: Model, found: Estimates) -> None:
+    add_chance_gains(model, found)
+    note_steep_ends(model, found)
+
+
+MLE = Estimator("mle", "maximum likelihood", estimate, "profile", ("search",), check=_check, target=target)

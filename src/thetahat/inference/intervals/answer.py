@@ -26,7 +26,7 @@ _POSTERIOR = ("equal_tailed", "hdi")
 _INTEGRATED = "The profile integrates out the {}, so whatever depends on one has a Wald interval."
 _MANY_LEVELS = "A large factor is maximised out of the profile, so whatever depends on a level has a Wald interval."
 _RESTRICTED = (
-    "The restricted likelihood has no coefficients, so theirs are t intervals, on Satterthwaite's degrees of freedom."
+    "Only the variances have profile intervals. Coefficients have t intervals, on Satterthwaite's degrees of freedom."
 )
 _NEW_LEVEL = "A level that the fit never saw is drawn from the population of such levels; the estimate is their mean."
 _POLE = "A divisor may well be zero, so an end is infinite, and large values of the other sign fit the data too."
@@ -211,6 +211,12 @@ def _by_wald(solutions: Sequence[Solution], quantity: Quantity, points: Array, c
     se = uncertainty.wald_errors(quantity, points, list(map(uncertainty.covariance, solutions)))
     reach = np.array([np.atleast_1d(critical_value(each, level, quantity)) for each in solutions]) * se
     lower, upper = (end[:, 0] for end in uncertainty.wald_ends(centre[:, None], reach[:, None], quantity.range))
+    if quantity.places is not None and solutions[0].estimate.df and not solutions[0].has_sandwich:
+        # The sd of least squares, whose error is sd/√(2·df), has an exact interval.
+        df, tail = np.array([[each.estimate.df or np.nan] for each in solutions]), (1 - level) / 2
+        is_sd = np.isclose(se * np.sqrt(2 * df), centre, 1e-6, 0) & (quantity.range[0] == 0)
+        exact = [centre * np.sqrt(df / special.chdtri(df, p)) for p in (tail, 1 - tail)]
+        lower, upper = np.where(is_sd, exact, (lower, upper))
     return Answer(centre, np.where(np.isinf(centre) & quantity.may_diverge, np.inf, se), lower, upper, "wald")
 
 

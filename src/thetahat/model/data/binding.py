@@ -16,6 +16,7 @@ from thetahat.model.bound import Exceedances, Model
 from thetahat.model.data import extremes
 from thetahat.model.data.checks import check_data, some_rows
 from thetahat.model.data.classes import Seen, seen_in
+from thetahat.model.data.dates import YEAR
 from thetahat.model.data.inputs import COUNTS, Memory, inputs_behind, read_inputs
 from thetahat.model.data.missing import Gaps
 from thetahat.model.data.record import record_years
@@ -104,6 +105,8 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
             exceedances = replace(exceedances, share=exceedances.share * len(peaks) / table.n_rows)
             notes.append(f"The fit is to the peaks of their {len(peaks):,} clusters, parted by {options.decluster}.")
             table = table.take(peaks)
+        elif options.time and in_a_year:
+            notes += extremes.about_runs(extremes.days_in(table, options.time), YEAR / in_a_year, exceedances.share)
     elif options.time and options.block:
         maxima, per_year, about = extremes.block_maxima(*_timed_values(table, spec, options.time), options.block)
         table, notes = table.take(maxima), notes + about

@@ -95,3 +95,13 @@ def cluster_peaks(days: Array, values: Array, gap: str) -> Array:
     order = np.argsort(days, stable=True)
     breaks = np.diff(days[order], prepend=-np.inf) > float(match[1]) * _SPANS[match[2]] + 1e-7
     return np.sort(order[_greatest(values[order], breaks.cumsum())])
+
+
+def about_runs(days: Array, step: float, share: float) -> list[str]:
+    """Return a note if far more of the values above a threshold follow another than their `share` of all explains."""
+    following = int((np.diff(np.sort(days)) < 1.5 * step).sum())
+    expected = share * len(days)
+    if following < expected + max(0.1 * len(days), 4 * np.sqrt(expected)):
+        return []
+    advice = message("The intervals treat them as independent, and so are too short; use {decluster:bare}.")
+    return [f"{following:,} of them directly follow another, where chance would give {expected:,.0f}. " + advice]
