@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import cast
 
 from thetahat.algebra.axes import AxisOp, split_factor, sum_over
 from thetahat.algebra.expr import (
@@ -109,10 +110,10 @@ def _pulled_back(expr: Expr, position: int, adjoint: Expr) -> Expr:
 
 def _pushed_forward(expr: Expr, tangents: tuple[Expr, ...]) -> Expr:
     op = expr.op
+    if op.partials is None and (rule := getattr(op, "tangent", None)):
+        return cast(Expr, rule(expr, tangents))
     if not isinstance(op, AxisOp) or op.partials is not None:
         return sum((_through(expr, i, tangent) for i, tangent in enumerate(tangents) if tangent is not ZERO), ZERO)
-    if op.tangent is not None:
-        return op.tangent(expr, tangents)
     # NaN is harmless under a comparison, which is where a node with no derivative belongs.
     return constant(math.nan) if op.pullback is None else op.rebuild(expr, (tangents[0], *expr.args[1:]))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
@@ -9,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.algebra.derivative import directional
 from thetahat.algebra.evaluate import evaluate, evaluate_all
-from thetahat.algebra.expr import Expr, Op, as_expr, data, ordered
+from thetahat.algebra.expr import ONE, ZERO, Expr, Op, as_expr, data, ordered, substitute, symbol
 from thetahat.arrays import Array
 
 # Pairs of a condition and a formula. Each element takes the first formula that applies.
@@ -21,19 +23,25 @@ _DEPTH = 14
 # For fourth-order differences, this share of the natural step balances truncation and rounding near 1e-12.
 _STEP = 1e-3
 _SHIFTS = 1, -1, 2, -2
+_SHIFT = symbol("shift of an argument")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Piecewise(Op):
-    """Machine code tries the `quick` pieces first. `cost` is NumPy's work for a row, in rows of a usual density."""
+    """A function of `count` arguments, whose `quick` pieces machine code tries first.
+
+    `cost` is NumPy's work for a row, in rows of a usual density.
+    """
 
     pieces: Pieces
     quick: Pieces
     cost: int
+    count: int
 
 
 def piecewise(name: str, pieces: Pieces, quick: Pieces, partials: Callable[..., Any], cost: int) -> Piecewise:
-    return Piecewise(name, partial(_by_pieces, pieces), partials, pieces=pieces, quick=quick, cost=cost)
+    count = len(inspect.signature(pieces).parameters)
+    return Piecewise(name, partial(_by_pieces, pieces), partials, pieces=pieces, quick=quick, cost=cost, count=count)
 
 
 def placeholders(count: int) -> list[Expr]:
@@ -74,6 +82,13 @@ class Fraction(Op):
     first: Callable[..., Any]
     terms: Callable[..., tuple[Any, Any]]
 
+    def tangent(self, value: Expr, changes: tuple[Expr, ...]) -> Expr:
+        return CHANGE(value, *changes)
+
+
+# The change in a continued fraction, given those in its arguments. Machine code finds it in the fraction's own loop.
+CHANGE = Op("change of a fraction")
+
 
 def fraction(name: str, first: Callable[..., Any], terms: Callable[..., tuple[Any, Any]]) -> Fraction:
     def to_fixed_depth(*args: Expr) -> Expr:
@@ -87,7 +102,10 @@ def fraction(name: str, first: Callable[..., Any], terms: Callable[..., tuple[An
 
 
 def slope_by_differences(value: Expr, position: int, width: Expr) -> Expr:
-    """The derivative of a node in one argument. `width` is the change in that which moves the value visibly."""
+    """The derivative of a node in one argument. `width` is the change in that which moves the value visibly.
+
+    In machine code, the quick pieces of a piecewise function have their exact slopes.
+    """
     return _differences(value.op, position)(_STEP * width, *value.args)
 
 
@@ -111,4 +129,17 @@ def _differences(op: Op, position: int) -> Op:
     def definition(step: Expr, *args: Expr) -> Any:
         return combined(step, [op(*moved(args, k * step)) for k in _SHIFTS])
 
-    return Op(f"slope of {op.name}", in_one_call, partials, definition)
+    if not isinstance(op, Piecewise):
+        return Op(f"slope of {op.name}", in_one_call, partials, definition)
+
+    def exactly(_: Expr, *args: Expr) -> list[tuple[Expr, Expr]]:
+        conditions, formulas = zip(*op.quick(*moved(args, _SHIFT)), strict=True)
+        found = substitute([*conditions, *directional(formulas, {_SHIFT: ONE})], {_SHIFT: ZERO})
+        return list(zip(found[: len(conditions)], found[len(conditions) :], strict=True))
+
+    def by_pieces(step: Expr, *args: Expr) -> list[tuple[Expr, Expr]]:
+        around = zip(op.pieces(*args), *(op.pieces(*moved(args, k * step)) for k in _SHIFTS), strict=True)
+        return [(here[0], combined(step, [formula for _, formula in others])) for here, *others in around]
+
+    name, count = f"slope of {op.name}", op.count + 1
+    return Piecewise(name, in_one_call, partials, pieces=by_pieces, quick=exactly, cost=0, count=count)

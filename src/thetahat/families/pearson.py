@@ -155,7 +155,7 @@ class GeneralisedGamma(Positive):
         # At a large |q| the gamma variable underflows while its lower tail, a plain power of it, is still large.
         w = self._standard(x)
         deep = self.q * w < _DEEP
-        shape, near = _gamma_shape(where(deep, self.q, 1)), where(deep, 0, w)
+        shape, near = _gamma_shape(where(absolute(self.q) > 1e-6, self.q, 1)), where(deep, 0, w)
         power = shape * (log(shape) + where(deep, self.q * w, _DEEP)) - lgamma(shape + 1)
         usual = log_pearson_tail(expm1_over(near, self.q), self.q, exp(self.q * near), side)
         return where(deep, where(side * self.q < 0, power, log1mexp(power)), usual)

@@ -27,6 +27,7 @@ _FAR_LOGS, _FAR_LOG_ERRORS, _FAR_ERRORS = 32.0, 5.0, 1e9
 _FINE_PROBE, _BROAD_PROBE = 2e-3, 0.5
 # The rows that gradients may visit in about a third of a second, and the fixed cost of one in the same units.
 _QUICK_ROWS, _OVERHEAD_ROWS = 1e7, 20
+_COSTLY_STEP = 1e6  # From so many rows on, measuring the curvature at each step of all the walks takes milliseconds.
 _CHUNK = 2**21  # Values held at once, which bounds memory.
 # Nearer than this to an end of its range, relative to that end, a value's distance from it is too rough to follow.
 _ROUNDING = 1e-10
@@ -74,12 +75,12 @@ def _drops(solutions: Sequence[Solution], origins: Origins, quantity: Quantity, 
     return np.where(regular, special.ndtri((1 + level) / 2) ** 2 / 2, -math.log1p(-level))
 
 
-def _solve(problems: contour.Problems, smooth: Array, quick: bool, last: bool) -> contour.Ends:
+def _solve(problems: contour.Problems, smooth: Array, rows_a_step: float, quick: bool, last: bool) -> contour.Ends:
     """Try each search in turn, from the cheapest, on the unsolved problems. Only a `last` attempt tries `enclose`."""
     ends, size = contour.Ends.unknown(problems.start), problems.start.shape[1]
     affordable = not quick or size <= 2 * contour.FEW
     strategies: dict[contour.StepStrategy, Array | bool] = {
-        "chord": smooth & (size > contour.FEW),
+        "chord": smooth & (size > contour.FEW or rows_a_step * (2 * size + 1) > _COSTLY_STEP),
         "careful": affordable,
         "bold": smooth & affordable,
     }
@@ -173,7 +174,7 @@ class _Walks:
                     if coordinate is None
                     else signs[labels, None] * (coordinate[element, None] == np.arange(size)),
                 )
-                ends.put(labels, _solve(problems, origins.smooth[own], self.quick, last))
+                ends.put(labels, _solve(problems, origins.smooth[own], target.cost * len(labels), self.quick, last))
                 advance(len(labels))
         levels = signs * ends.value
         if coordinate is None:

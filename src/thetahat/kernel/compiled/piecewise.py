@@ -2,37 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 
-from thetahat.algebra.expr import CONSTANT, Expr, Op, ordered, spell_out
-from thetahat.algebra.piecewise import Fraction, Piecewise, placeholders
+from thetahat.algebra.expr import CONSTANT, ZERO, Expr, Op, ordered, spell_out
+from thetahat.algebra.piecewise import CHANGE, Fraction, Piecewise, placeholders
 from thetahat.kernel.compiled.code import INTEGER, POINTER, REAL, Code, Value, Variable
 from thetahat.kernel.compiled.data import LANES
+from thetahat.kernel.compiled.fractions import Dual, converged
 
 _WIDTH = min(LANES, 16)
-# A continued fraction stops when a term changes it by a few roundings of a double, or else after so many terms.
-_MOST_TERMS, _CONVERGED = 5000, 1e-15
-
-
-def _converged(op: Fraction, args: list[Value], wanted: Value) -> Value:
-    """Steed's method, which adds up the differences between convergents."""
-    code, m = wanted.code, Variable(wanted.code.literal(1))
-    numerator, denominator = op.terms(1, *args)
-    ratio, change = Variable(1 / denominator), Variable(numerator / denominator)
-    total = Variable(op.first(*args) + change.get())
-
-    def unfinished() -> Value:
-        return (wanted & (abs(change.get()) > _CONVERGED * abs(total.get()))).any() & (m.get() < _MOST_TERMS)
-
-    with code.while_any(unfinished):
-        m.add(1)
-        numerator, denominator = op.terms(m.get(), *args)
-        carried = numerator * ratio.get()
-        ratio.set(1 / (denominator + carried))
-        change.set(-carried * ratio.get() * change.get())
-        total.add(change.get())
-    return total.get()
 
 
 def print_routine(op: Piecewise, is_known: Callable[[Op], bool], apply: Callable[..., Value]) -> str:
@@ -42,17 +20,24 @@ def print_routine(op: Piecewise, is_known: Callable[[Op], bool], apply: Callable
     """
     code = Code("run", "void", POINTER, POINTER, INTEGER, INTEGER)
     table, cells, stride, count = code.parameters
-    leaves = placeholders(len(inspect.signature(op.pieces).parameters))
+    leaves = placeholders(op.count)
 
     def value_of(root: Expr, found: dict[Expr, Value], wanted: Value) -> Value:
-        (root,) = spell_out([root], lambda expr: isinstance(expr.op, Fraction) or is_known(expr.op))
-        for expr in ordered([root], stop=found.__contains__):
+        (root,) = spell_out(
+            [root], lambda expr: isinstance(expr.op, Fraction) or expr.op is CHANGE or is_known(expr.op)
+        )
+        parts = ordered([root], stop=found.__contains__)
+        slopes = {each.args[0]: each for each in parts if each.op is CHANGE}
+        for expr in parts:
             if expr.op is CONSTANT:
                 found[expr] = code.literal(expr.label, REAL, _WIDTH)
             elif expr not in found:
                 args = [found[arg] for arg in expr.args]
                 if isinstance(expr.op, Fraction):
-                    found[expr] = _converged(expr.op, args, wanted)
+                    changes = slopes[expr].args[1:] if expr in slopes else [ZERO] * len(args)
+                    moves = (None if each is ZERO else value_of(each, found, wanted) for each in changes)
+                    total = converged(expr.op, list(map(Dual, args, moves)), wanted)
+                    found |= {expr: total.value} | ({slopes[expr]: total.slope} if expr in slopes else {})
                 else:
                     found[expr] = apply(expr.op, args, wanted, table)
         return found[root]
