@@ -200,3 +200,14 @@ def test_the_rows_that_are_conditioned_on_have_no_units(line, flat):
     model = f"{line}; u[t] ~ normal(lag(u[t]), tau)"
     small, large = (th.fit({"y": c * y, "t": t % 40, "g": t // 40}, model, series="g", method="mle") for c in (1, 1000))
     assert small.loglik - large.loglik == pytest.approx((79 - 2 * flat) * np.log(1000), abs=0.3)
+
+
+@pytest.mark.parametrize("line", ["log(y) ~ normal(u[t], sd)", "y ~ lognormal(u[t], sd)"])
+def test_the_forecast_of_a_state_on_a_log_scale_holds_its_variance(line):
+    rng = np.random.default_rng(5)
+    rows = {"y": np.exp(rng.normal(0, 0.15, 100).cumsum() + rng.normal(0, 0.1, 100)), "t": np.arange(100)}
+    fit = th.fit(rows, f"{line}; u[t] ~ normal(lag(u[t]), tau)", method="mle", seed=1)
+    state = fit.states(20).iloc[-1]
+    expected = np.exp(state["estimate"] + (state["se"] ** 2 + fit.params["sd"] ** 2) / 2)
+    # The mean of 8,000 draws whose sd is under their mean.
+    assert fit.predict(20)["estimate"].iloc[-1] == pytest.approx(expected, rel=4 / np.sqrt(8000))

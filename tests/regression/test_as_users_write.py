@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import thetahat as th
 
@@ -89,3 +89,49 @@ def test_the_sd_of_least_squares_has_its_exact_interval():
     assert tuple(fit.interval("scale")) == pytest.approx(
         fit.params["scale"] * np.sqrt(4 / stats.chi2.ppf([0.975, 0.025], 4))
     )
+
+
+@pytest.mark.parametrize(
+    ("side", "undone"),
+    [
+        ("logit(p)", special.expit),
+        ("log(p/(1 - p))", special.expit),
+        ("I(p/(1 + p))", lambda y: y / (1 - y)),
+        ("0.5*log((1 + p)/(1 - p))", np.tanh),
+        ("asinh(9*p)", lambda y: np.sinh(y) / 9),
+        ("asin(sqrt(p))", lambda y: np.sin(np.clip(y, 0, np.pi / 2)) ** 2),
+        ("p^2", lambda y: np.sqrt(np.maximum(y, 0))),
+    ],
+)
+def test_a_transformed_response_is_predicted_in_its_own_units(side, undone):
+    fit = th.fit(ROWS.assign(p=(ROWS.k + 1) / 32), f"{side} ~ x")
+    values = stats.norm(fit.params["coef[Intercept]"], fit.params["scale"]).ppf((np.arange(10**5) + 0.5) / 10**5)
+    assert fit.predict({"x": 0})["estimate"][0] == pytest.approx(undone(values).mean(), rel=1e-3)
+
+
+def test_answers_on_different_scales_are_not_averaged():
+    ranking = th.rank(ROWS, ["sqrt(w) ~ x", "sqrt(w) + sqrt(w + 1) ~ x"])
+    with pytest.raises(th.ModelError, match="cannot be averaged"):
+        ranking.average().quantile(0.5, at={"x": 0})
+
+
+def test_an_average_predicts_where_the_candidates_differ_in_their_covariates():
+    ranking, rows = th.rank(ROWS, ["z ~ x", "z ~ w", "z ~ normal"]), {"x": [0, 1], "w": [9, 30]}
+    expected = sum(weight * ranking[name].predict(rows)["estimate"] for name, weight in ranking.weights.items())
+    np.testing.assert_allclose(ranking.average().predict(rows)["estimate"], expected)
+
+
+def test_a_new_value_has_an_upper_end_where_most_are_zero():
+    fit = th.fit(ROWS.w * (ROWS.g == 0), "zero_inflated(gamma)")
+    assert fit.predict(kind="observation")["upper"][0] == pytest.approx(fit.quantile(0.975).estimate, rel=0.2)
+
+
+def test_an_effect_is_unbounded_where_the_mean_may_be():
+    rows = {"y": stats.invgamma(1.2).ppf(np.arange(0.5, 20) / 20).repeat(2) * np.tile([1, 3], 20), "arm": [0, 1] * 20}
+    assert th.fit(rows, "y ~ arm", family="invgamma").effect("arm").upper == np.inf
+
+
+def test_a_small_table_of_counts_that_misses_a_term_is_rejected():
+    x, g = np.arange(10) // 2, np.arange(10) % 2
+    rows = {"x": x, "g": g, "y": np.exp(4 + 0.3 * x + 0.13 * (x - 2) * (2 * g - 1)).round()}
+    assert th.fit(rows, "y ~ C(x) + g", family="poisson", seed=1).gof(resamples=199)["chi2"].pvalue < 0.02

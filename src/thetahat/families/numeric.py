@@ -56,8 +56,8 @@ def quantile(law: Law, p: Array, values: Values) -> Array:
     values, closed = {**values, _P: p}, law.quantile(_P)
     found = _bisect(law, values) if closed is None else evaluate(closed, values)
     lower, upper = evaluate_all(law.support(), values)
-    if ((p > 0) & (p < 1)).all():
-        return np.broadcast_arrays(found, p, lower, upper)[0]
+    if ((p > 0) & (p < 1)).all() and np.shape(found) == np.broadcast(found, p, lower, upper).shape:
+        return found
     return np.select([p == 0, p == 1, (p > 0) & (p < 1)], [lower, upper, found], np.nan)
 
 

@@ -13,9 +13,10 @@ import numpy as np
 from scipy import special
 
 from thetahat.arrays import Array
-from thetahat.errors import ModelError
+from thetahat.errors import ModelError, listing
 from thetahat.inference.intervals.answer import Answer
 from thetahat.inference.intervals.interval import FIGURES, Interval, Intervals, figures_of
+from thetahat.inference.questions.fitted import choose_response, direction_of
 from thetahat.inference.questions.queries import ask, posed
 from thetahat.inference.questions.question import Question
 from thetahat.inference.solution import Solution
@@ -50,10 +51,18 @@ def _ends(scores: Array, ends: Array, weights: Array, tail: float) -> Array:
     return np.rint(found) if (ends == np.rint(ends)).all() else found
 
 
-def _pooled_quantiles(kept: Sequence[Solution], shares: Array, asked: Question, own: Array) -> Array:
+def _put_to(candidate: Solution, asked: Question, every: Sequence[Solution]) -> Question:
+    """Return the question without the covariates that only other candidates have."""
+    others = {name for each in every for name in each.model.spec.columns} - {*candidate.model.spec.columns}
+    return replace(asked, at={name: x for name, x in (asked.at or {}).items() if name not in others} or None)
+
+
+def _pooled_quantiles(
+    kept: Sequence[Solution], shares: Array, asked: Question, own: Array, every: Sequence[Solution]
+) -> Array:
     """Return the quantiles of the averaged distribution, which lie among the candidates' `own` (Fox et al. 2021)."""
     question, (low, high) = replace(asked, name="cdf", argument=own[:, 0]), (own.min(1), own.max(1))
-    cdfs = [posed(each.model, [each], question).quantities[0].function for each in kept]
+    cdfs = [posed(each.model, [each], _put_to(each, question, every)).quantities[0].function for each in kept]
 
     def reached(x: Array) -> Array:
         pairs = zip(cdfs, kept, x.T, strict=True)
@@ -66,37 +75,50 @@ def _pooled_quantiles(kept: Sequence[Solution], shares: Array, asked: Question, 
     return np.asarray(np.rint(high) if kept[0].model.spec.observations[0].law.discrete else high)
 
 
+def _check_units(kept: Sequence[Solution], asked: Question) -> None:
+    lines = [(each.model, choose_response(each.model, asked.at)[0]) for each in kept]
+    sides = {x.response.column if direction_of(model, x) else x.response.text for model, x in lines if x.response.slope}
+    sides |= {x.response.column for _, x in lines if not x.response.slope}
+    if len(sides - {None}) > 1:
+        raise ModelError(f"the candidates answer about {listing(sorted(map(str, sides)))}, which cannot be averaged")
+
+
 def averaged(solutions: Sequence[Solution], weights: Mapping[str, float], asked: Question) -> Interval | Intervals:
     if asked.argument is None:
         raise ModelError("the candidates have parameters of their own; ask the average a query, such as quantile(0.05)")
     kept = [(each, weight) for each, weight in zip(solutions, weights.values(), strict=True) if weight > _NEGLIGIBLE]
+    _check_units([each for each, _ in kept], asked)
     shares, shown = np.array([weight for _, weight in kept]), list[Interval | Intervals]()
     shares /= shares.sum()
 
     def respond(level: float, kind: str | None) -> Answer:
         reaches = special.ndtri((1 + level) / 2) * _REACHES
         questions = [replace(asked, level=2 * special.ndtr(z) - 1, kind=kind, side=None) for z in reaches]
-        answers = [[ask(each, question) for question in questions] for each, _ in kept]
+        answers = [[ask(each, _put_to(each, question, solutions)) for question in questions] for each, _ in kept]
         shown[:] = (own[1] for own in answers)
-        estimates, errors, lower, upper = np.array([list(map(figures_of, own)) for own in answers]).transpose(
-            2, 3, 0, 1
-        )
+        figures = np.broadcast_arrays(*(np.array(list(map(figures_of, own))) for own in answers))
+        estimates, errors, lower, upper = np.transpose(figures, (2, 3, 0, 1))
         estimate, ends = estimates[:, :, 0] @ shares, np.concatenate([lower[..., ::-1], estimates[..., :1], upper], 2)
         if asked.name in ("quantile", "return_level") and np.isfinite(own := estimates[:, :, 0]).all():
-            estimate = _pooled_quantiles([each for each, _ in kept], shares, asked, own)
+            estimate = _pooled_quantiles([each for each, _ in kept], shares, asked, own, solutions)
         # Buckland, Burnham and Augustin (1997).
-        se = np.hypot(errors[:, :, 0], estimates[:, :, 0] - estimate[:, None]) @ shares
+        # A fit at a limit has no standard error, but its profile has a width.
+        own_se = np.where(np.isnan(errors[:, :, 0]), (upper - lower)[:, :, 0] / (2 * reaches[0]), errors[:, :, 0])
+        se = np.hypot(own_se, estimates[:, :, 0] - estimate[:, None]) @ shares
         found = np.array([_ends(np.r_[-reaches[::-1], 0, reaches], each, shares, (1 - level) / 2) for each in ends]).T
         return Answer(estimate[None], se[None], found[:1], found[1:], shown[0].kind)
 
     with np.errstate(invalid="ignore"):
         found = asked.answered(respond).figures
     notes = (*dict.fromkeys(note for each in shown for note in each.notes), _NOTE.format(len(kept)))
+    names = [name for name, weight in weights.items() if weight > _NEGLIGIBLE]
+    endless = [name for name, each in zip(names, shown, strict=True) if np.isinf(figures_of(each)[0]).any()]
+    notes += (f"The estimate is infinite under {listing(endless)}.",) if 0 < len(endless) < len(kept) else ()
 
     def like(model: Interval, figures: Array) -> Interval:
         shaped = {key: x.reshape(np.shape(model.estimate))[()] for key, x in zip(FIGURES, figures, strict=True)}
         return replace(model, **shaped, level=asked.level, side=asked.side, notes=notes)
 
-    if isinstance(first := shown[0], Intervals):
+    if isinstance(first := max(shown, key=lambda each: figures_of(each).size), Intervals):
         return Intervals(map(like, first.values(), found.T), asked.level, first.kind, asked.side)
     return like(first, found)

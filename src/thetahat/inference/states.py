@@ -71,7 +71,7 @@ def states(solution: Solution, ahead: int = 0, level: float = 0.95, substeps: bo
         return value_probabilities(solution)
     if not fitted.structure.processes:
         return _labels(solution, ahead)
-    future = with_new_times(solution, rows_ahead(fitted, ahead)) if ahead else solution
+    future = with_new_times(solution, rows_ahead(fitted, ahead), for_states=True) if ahead else solution
     for block in fitted.structure.processes:
         levels = next(each for each in levels_in(fitted) if each.axis == block.symbol.axis)
         steps, later = (each.model.memory.state[levels] for each in (solution, future))

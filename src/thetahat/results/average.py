@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from thetahat.errors import NotApplicableError
+from thetahat.inference.intervals.interval import FIGURES
 from thetahat.inference.questions.question import Question
 from thetahat.results.base import Queried
 
@@ -47,9 +48,19 @@ class Average(Queried[Any]):
     def _query(self, asked: Question) -> Any:
         return self.ranking._averaged(asked)
 
+    def predict(self, new_data: Any, *, level: float = 0.95) -> pd.DataFrame:
+        """The averaged mean for each row of covariates, with its interval."""
+        from thetahat.inference.questions.covariates import as_rows
+
+        rows, used = as_rows(new_data).to_frame(), self.ranking._columns
+        found = self.expect(level=level, kind="wald", at={name: rows[name].tolist() for name in rows if name in used})
+        return found if self._is_grouped else found.to_frame()[list(FIGURES)].reset_index(drop=True)
+
     def _answer(self, asked: Questions) -> Answers:
         if asked.gof or asked.anova or asked.predicts or asked.states:
-            raise NotApplicableError("an average answers only queries; tests and predictions are for one candidate")
+            raise NotApplicableError(
+                "here an average answers only queries; tests and tables of rows are for one candidate"
+            )
         return replace(super()._answer(asked), is_averaged=True)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -245,6 +245,10 @@ class Rankings(_Candidates[Ranking]):
         """Return each series' candidates as one model, which answers every query by their weights."""
         return Average(self)
 
+    @property
+    def _columns(self) -> set[str]:
+        return self[next(iter(self))]._columns
+
     def _averaged(self, asked: Question) -> pd.DataFrame:
         answers = {}
         with task("Averaging", len(self)) as advance:

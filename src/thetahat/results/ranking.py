@@ -85,6 +85,10 @@ class Ranking(Result, Sequence[Fit]):
         """Return the candidates as one model, which answers every query by their weights."""
         return Average(self)
 
+    @property
+    def _columns(self) -> set[str]:
+        return {name for each in self.solutions.values() for name in each.model.spec.columns}
+
     def _averaged(self, asked: Question) -> Interval | Intervals:
         return averaged(list(self.solutions.values()), self.weights, asked)
 

@@ -9,6 +9,7 @@ from thetahat.algebra.expr import Expr, Values, data, exp
 from thetahat.arrays import Array
 from thetahat.families import numeric, support
 from thetahat.families.base import Law, expressions_in
+from thetahat.families.classes import classes_of
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.observation import Observation
@@ -22,7 +23,7 @@ _NARROW = 1e-7
 
 
 class Discrepancy:
-    """Kolmogorov-Smirnov, Anderson-Darling and Cramér-von Mises statistics; for a sample of counts, Pearson's too."""
+    """Kolmogorov-Smirnov, Anderson-Darling and Cramér-von Mises statistics; for counts, Pearson's too."""
 
     def __init__(self, model: Model, point: Array, seed: int) -> None:
         self.rng, self.notes = np.random.default_rng([seed, 4]), []
@@ -30,6 +31,9 @@ class Discrepancy:
         censored = model.spec.observations[0].response.censored
         has_cells = plain and law.discrete and not censored
         self.tops = _cell_tops(law, model.at(point), model.rows) if has_cells else np.empty(0)
+        # With few rows for each parameter, the other tests cannot see a misfit.
+        is_alone = len(model.spec.observations) == 1 and not (model.spec.dynamics.is_ordered or classes_of(law))
+        self.by_row = law.discrete and is_alone and not (plain or censored) and len(law.moments()) > 1
         if len(self.tops) > len(model.names):
             self.notes.append(
                 f"The chi-square has {len(self.tops) + 1} cells, each expecting {_LEAST_EXPECTED} or more."
@@ -49,7 +53,7 @@ class Discrepancy:
         """Return a row of statistics for each series, at parameters of shape (series, 1, dimension), or else NaN."""
         failed = np.isnan(parameters.sum((1, 2)))
         if failed.all():
-            return np.full((len(failed), 3 + bool(len(self.tops))), np.nan)
+            return np.full((len(failed), 3 + bool(len(self.tops) or self.by_row)), np.nan)
         values = model.at(np.where(failed[:, None, None], parameters[failed.argmin()], parameters))
         if (first := model.spec.observations[0]).response.censored:
             return np.where(failed[:, None], np.nan, _of_intervals(*_interval_ends(model, first, values)))
@@ -66,7 +70,7 @@ class Discrepancy:
             np.maximum(middles - through, before - middles).max(1) + 0.5 / n,
             -n - 2 * (np.log(u) + np.log1p(-u[:, ::-1])) @ middles,
             1 / (12 * n) + np.square(u - middles).sum(1),
-            *([self._pearson(model, values)] if len(self.tops) else []),
+            *([self._pearson(model, values)] if len(self.tops) or self.by_row else []),
         ]
         return np.where(failed[:, None], np.nan, np.stack(columns, axis=1))
 
@@ -86,6 +90,10 @@ class Discrepancy:
 
     def _pearson(self, model: Model, values: Values) -> Array:
         observation = model.spec.observations[0]
+        if self.by_row:
+            mean, variance = observation.law.moments()[:2]
+            (terms,) = evaluate_all([(observation.response.value - mean) ** 2 / (variance + _EDGE)], values)
+            return np.asarray(terms[:, 0].sum(1))
         cells, size = np.searchsorted(self.tops, model.column(observation.response.value)), len(self.tops) + 1
         observed = np.bincount((cells + size * np.arange(len(cells))[:, None]).ravel(), minlength=size * len(cells))
         (shares,) = _cdf(observation.law, [_X], self.tops[None], values)

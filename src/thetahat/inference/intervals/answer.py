@@ -225,7 +225,8 @@ def answer(
 ) -> Answer:
     """Estimate a quantity, with its interval, in each series of `model`. A `quick` answer skips slow searches."""
     first = solutions[0]
-    kind = choose_kind(first, kind)
+    is_default, kind = kind is None, choose_kind(first, kind)
+    kind = "wald" if is_default and kind == "profile" and quantity.is_costly else kind
     points = np.array([each.estimate.point for each in solutions])[:, None]
     centre, at_limit = quantity(points)[:, 0], any(each.estimate.limits for each in solutions)
     if quantity.at_limits and at_limit:

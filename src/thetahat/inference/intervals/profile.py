@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 from scipy import special
@@ -225,11 +226,15 @@ def _parts(
             parts[chosen], doubtful[chosen], poles[chosen] = found.value, ~found.sure, found.pole
 
     may_restart = is_function & ~origins.nonsmooth[:, None, None]
-    walk(wanted & ~flat & ~may_restart)
-    walk(wanted & ~flat & may_restart, last=False)
+    outermost = cache(partial(_outermost, model, solutions, walks))
+    diverges = quantity.may_diverge and uncertainty.diverges_nearby(solutions, quantity)
+    # A walk towards an infinite mean would take long, and show nothing more.
+    ordinary = wanted & ~flat & (outermost()[0] < np.inf if diverges else True)
+    walk(ordinary & ~may_restart)
+    walk(ordinary & may_restart, last=False)
     again = (wanted & flat) | (doubtful & may_restart)
-    if again.any() or (quantity.may_diverge and uncertainty.diverges_nearby(solutions, quantity)):
-        levels, points = _outermost(model, solutions, walks)
+    if again.any() or diverges:
+        levels, points = outermost()
         is_open, stays = wanted & (levels == np.inf), flat & (levels == -np.inf)
         walk(again & ~is_open, np.where(stays[..., None], origins.start[:, None, None], points))
         stays &= np.isnan(parts)

@@ -29,7 +29,8 @@ class Quantity:
     `uses` marks the parameters that matter, and `range` holds the quantity whatever they are. `places` is set where
     the elements are parameters themselves. `finish` is a rising map from the function's values to the answer's.
     `at_limits` says that the function may be given infinite parameters, and `may_diverge` that it is an integral, which
-    can be infinite at finite ones. `sparsity` finds which levels each element reads.
+    can be infinite at finite ones. `sparsity` finds which levels each element reads. One that `is_costly` has a
+    profile only on request.
     """
 
     function: Callable[[Array, Array], Array]
@@ -42,6 +43,7 @@ class Quantity:
     at_limits: bool = False
     may_diverge: bool = False
     sparsity: Callable[[], LookUps] | None = None
+    is_costly: bool = False
 
     @property
     def look_ups(self) -> LookUps:

@@ -36,7 +36,7 @@ from thetahat.model.data.inputs import ROWS
 from thetahat.progress import task
 
 # A block of rows is evaluated at all its parameter vectors together, and holds about this many values.
-_BLOCK = 2**20
+_BLOCK = 2**19
 
 
 class _PlugIn:
@@ -85,12 +85,17 @@ def _observation_ends(plug_in: _PlugIn, fitted: Fitted, reach: float, students: 
 
 def _widened(median: Array, end: Array, step: Array, span: tuple[Array | float, Array | float]) -> Array:
     """Move `end` away from the median by `step` in quadrature, on the log or logit scale of the span."""
+    if np.isinf(span[0]).all() and np.isinf(span[1]).all() and np.abs(distance := end - median).max() < 1e150:
+        # The usual case is spared the logarithms and `hypot`.
+        return end + np.copysign(np.sqrt(distance**2 + step**2) - np.abs(distance), step)
     below, above = end - span[0], span[1] - end
     logs = np.where(np.isinf(below), 0, np.log(below / (median - span[0])))
     logs = logs - np.where(np.isinf(above), 0, np.log(above / (span[1] - median)))
     distance = np.abs(np.where(np.isinf(below) & np.isinf(above), end - median, logs / (1 / below + 1 / above)))
+    # A median on a point mass at an end of the span is infinitely far on that scale.
+    distance = np.where(np.isinf(distance), np.abs(end - median), distance)
     extra = np.where(np.isnan(distance), 0 * step, np.hypot(distance, step) - distance)
-    return uncertainty.along_range(end, np.copysign(extra, step), span)
+    return np.where(np.isinf(end), end, uncertainty.along_range(end, np.copysign(extra, step), span))
 
 
 def _mean_of(fitted: Fitted) -> Quantity:

@@ -153,7 +153,11 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
     brings_past = not set(own_past).isdisjoint(new.names)
     optional = [*responses, *(() if brings_past else dynamics.held)]
     if lacking := [name for name in model.spec.columns if name not in (*new.names, *optional)]:
-        raise DataError(f"the new data lack {listing(map(repr, lacking))}; give a table with a row for each prediction")
+        sides = model.spec.columns_in(x.response.value for x in model.spec.observations if x.response.leaf is None)
+        advice = "give a table with a row for each prediction"
+        if set(lacking) & set(sides):
+            advice = "to forecast a column, put it alone on the left, as in y ~ normal(lag(y) + drift, sd)"
+        raise DataError(f"the new data lack {listing(map(repr, lacking))}; {advice}")
     fitted = _continued(model, new, brings_past)
     left_out = [name for name in optional if name not in new.names]
     for name in (name for name in model.spec.columns if name not in (*left_out, *responses, *dynamics.blank)):

@@ -18,6 +18,7 @@ from thetahat.families.gaussian_process import GaussianProcess
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.prediction.kriging import draw_at_new_points, work_of
 from thetahat.inference.prediction.new_levels import mirrored_draws
+from thetahat.inference.questions.concrete import X
 from thetahat.inference.solution import Solution
 from thetahat.model.latent.extension import Levels, extension, levels_in, places_of
 from thetahat.model.latent.paths import draw_in_time
@@ -94,11 +95,16 @@ def _lacking(solution: Solution, table: Table) -> dict[Levels, Array]:
     return {each: rows for each, rows in marks.items() if rows.any()}
 
 
-def with_new_times(solution: Solution, table: Table, whole: bool = False) -> Solution:
-    """Return the solution with the table's times and points. Unless `whole`, it may keep only those that these need."""
+def with_new_times(solution: Solution, table: Table, whole: bool = False, *, for_states: bool = False) -> Solution:
+    """Return the solution with the table's times and points. Unless `whole`, it may keep only those that these need.
+
+    Normal states are solved for. They are drawn if the response's mean bends in them, unless only they are wanted.
+    """
     own = list(_lacking(solution, table))
     if solution.draws is None:
         is_exact = normal_coefficients(solution.model.structure) is not None
+        lines = solution.model.spec.observations
+        is_exact &= for_states or all(not x.response.slope and x.law.normalised(X) is X for x in lines)
         if solved := [each for each in own if is_exact or not isinstance(each, Timeline)]:
             solution, own = _conditioned(solution, table, solved), [each for each in own if each not in solved]
     return _drawn(solution, table, own, whole) if own else solution

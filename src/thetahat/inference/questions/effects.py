@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,20 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, unknown
 from thetahat.inference.intervals.quantity import Quantity, used_by
 from thetahat.inference.questions.concrete import X
-from thetahat.inference.questions.covariates import At, as_rows, columns_of, read_rows
+from thetahat.inference.questions.covariates import At, as_rows, columns_of, on_rows, read_rows, rows_stand_alone
 from thetahat.inference.questions.fitted import Fitted, arguments_of, choose_response, direction_of
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.dates import Days
 from thetahat.model.data.inputs import Codes, Indicator
+from thetahat.model.latent.points import Points
+from thetahat.model.latent.timeline import Timeline
 from thetahat.tables import Table
 
 _STEP = 1e-4  # Of a covariate's sd, or of its own value if all are positive and that is less.
 _CELLS = 2**18
+_MOST_INTEGRALS = 30  # A profile of the mean of more takes seconds.
 # A smooth curve passes for a jump only if it rises within a thousandth of the covariate's range.
 _GRID, _SHEER = 1000, 20
 
@@ -54,11 +58,14 @@ def effect_of(solution: Solution, column: str, at: At) -> tuple[Quantity, list[s
     model = solution.model
     line, held = choose_response(model, at)
     exprs = arguments_of(line.population)
+    columns = columns_of(model, exprs)
     for name in (column, *held):
-        if name not in (columns := columns_of(model, exprs)):
+        if name not in columns:
             raise ModelError(unknown("covariate", name, columns))
     if not all(map(np.isscalar, held.values())):
         raise ModelError(message("for an effect, {at:bare} holds each covariate at one value"))
+    if column in model.spec.columns_in(x.leaf for x in model.spec.inputs if isinstance(x, Points | Timeline)):
+        raise NotApplicableError(f"a process in {column!r} need have no slope; compare two of its values, with predict")
     if line.population.log_never() is not MINUS_INFINITY:
         raise NotApplicableError("some units may never fail, so there is no mean; compare sf at two settings instead")
     settings, divisor, labels = _settings(model, column)
@@ -79,6 +86,14 @@ def effect_of(solution: Solution, column: str, at: At) -> tuple[Quantity, list[s
         )
 
     shares, fits = weights / weights.sum() / divisor, [fitted(model.table, value) for value in settings]
+    # Rows with the same covariates have the same mean, which may take a quadrature.
+    codes = [
+        model.table.levels(name)[0] for name in columns if name not in held and (name != column or np.ndim(settings[0]))
+    ]
+    _, firsts, cells = np.unique([weights > 0, *codes], axis=1, return_index=True, return_inverse=True)
+    if rows_stand_alone(exprs) and len(firsts) < model.rows:
+        fits = [replace(each, covariates=on_rows(each.covariates, firsts)) for each in fits]
+        shares = np.bincount(cells.ravel(), shares)
     if np.ndim(settings[0]) and not model.structure.calls:
         with np.errstate(all="ignore"):
             places = _jumps(along_one_row, settings[0].min(), settings[1].max())
@@ -90,10 +105,18 @@ def effect_of(solution: Solution, column: str, at: At) -> tuple[Quantity, list[s
 
     def changes(parameters: Array) -> Array:
         first, *others = (each.expected(X, parameters) for each in fits)
-        return np.stack([((each - first) * shares).sum(2, where=weights > 0) for each in others], 2)
+        found = np.stack([((each - first) * shares).sum(2, where=shares != 0) for each in others], 2)
+        if not (diverges := np.isnan(found) & np.isinf(first).any(2, keepdims=True)).any():
+            return found
+        # Both means grow without bound, in the order of the medians.
+        first, *others = (each.quantile(parameters, np.full((1, 1, 1), 0.5)) for each in fits)
+        signs = np.stack([((each - first) * shares).sum(2, where=shares != 0) for each in others], 2)
+        return np.where(diverges, signs * np.inf, found)
 
     def in_blocks(parameters: Array, _: Array) -> Array:
-        step = max(_CELLS // (model.rows * len(parameters)), 1)
+        step = max(_CELLS // (len(shares) * len(parameters)), 1)
         return np.hstack([changes(parameters[:, i : i + step]) for i in range(0, parameters.shape[1], step)])
 
-    return Quantity(in_blocks, np.zeros((1, 1, len(settings) - 1)), used_by(model, exprs)), labels
+    is_costly = len(shares) > _MOST_INTEGRALS and bool(fits[0].direction or not fits[0].law.moments())
+    shape, uses = (1, 1, len(settings) - 1), used_by(model, exprs)
+    return Quantity(in_blocks, np.zeros(shape), uses, may_diverge=True, is_costly=is_costly), labels

@@ -153,7 +153,7 @@ class Fitted:
         if undone is None:
             return X
         redone, of_zero = substitute([self.to_law], {X: undone})[0], substitute([undone], {X: ZERO})[0]
-        undone = where((X < 0) & (redone >= -X / 2), of_zero, undone)
+        undone = where((X < 0) & equal(redone < -X / 2, 0), of_zero, undone)
         for side, pole in self.poles.items():
             undone = where(side * (X - pole) >= 0, side * self.direction * np.inf, undone)
         return undone

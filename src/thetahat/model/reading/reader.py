@@ -229,6 +229,8 @@ class _Reader:
         raise ModelError(f"no column stands on the left of a '~': {unknown('column', first, self.scope.columns)}")
 
     def _response(self, left: Node) -> Response:
+        if isinstance(left, Call) and left.name == "I" and len(left.args) == 1:
+            left = left.args[0]
         for name in names_in(left):
             if name not in (*self.scope.columns, *self.scope.definitions, *CONSTANTS):
                 raise ModelError(f"in the left side {show(left)!r}: {unknown('column', name, self.scope.columns)}")

@@ -264,8 +264,9 @@ def _is_offset(observed: Observed, name: str) -> bool:
     )
 
 
+@np.errstate(all="ignore")
 def _influence(observed: Observed, covariate: Covariate) -> float:
-    """Return how far the fitted means of some rows typically move, in proportion, when they trade this covariate."""
+    """Return how far the fitted means of some rows typically move when they trade this covariate."""
     model, line = observed.subject.model, observed.observation
     rows = np.argsort(covariate.values, stable=True)[evenly(model.rows, _MOST_ROWS)]
     traded = model.table.take(rows).with_columns(
@@ -277,13 +278,14 @@ def _influence(observed: Observed, covariate: Covariate) -> float:
         )
     except Error:
         return 0
-    return float(np.nan_to_num(np.abs(moved - observed.centres(rows))).mean())
+    return float(np.nan_to_num(np.abs(moved - observed.centres(rows)), posinf=0).mean())
 
 
 def _best_axis(observed: Observed, free: list[Covariate]) -> Covariate:
     """Prefer a number with many values to a dose or a factor; of those a time, or else the one that matters most."""
     free = [each for each in free if not _is_offset(observed, each.name)] or free
-    counts = {each.name: 0 if each.labels else len(np.unique(each.values[:2000])) for each in free}
+    counts = {each.name: len(np.unique(each.values[:2000])) for each in free}
+    counts |= {each.name: 0 for each in free if each.labels or counts[each.name] <= 2}
     enough = [each for each in free if counts[each.name] >= min(max(counts.values()), _ENOUGH)][:_MOST_COMPARED]
     times = [each for each in enough if each.name in clock_columns(observed.subject.model.table)]
     if times or len(enough) == 1 or observed.subject.model.structure.processes:

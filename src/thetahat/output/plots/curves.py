@@ -160,7 +160,11 @@ def line_of(view: View, ax: Axes, number: int, y: Array, look: dict[str, Any]) -
         return style.line(ax, x + _offset(view, number), y, look, bar)
     jagged = view.held is None and len(x) > 100
     x, y = _broken(x, y)
-    thin = {"linewidth": 0.8, "rasterized": len(x) > style.MOST_VECTOR_POINTS}
+    thin = {
+        "linewidth": 0.8,
+        "alpha": 0.5 if np.isnan(x).sum() > 10 else 1,
+        "rasterized": len(x) > style.MOST_VECTOR_POINTS,
+    }
     return style.line(ax, x, y, look, thin if jagged else {})
 
 
@@ -180,13 +184,15 @@ def finish(view: View, ax: Axes, entries: Entries) -> None:
             logarithmic(ax, "x", *style.padded(least, view.x.values.max(), log=True))
         else:
             logarithmic_from_zero(ax, least, view.x.values.max())
+    if is_log := view.observed.spans_decades and view.observed.observation.law.has_tails and ax.dataLim.y0 > 0:
+        logarithmic(ax, "y", *style.padded(ax.dataLim.y0, min(ax.dataLim.y1, 100 * view.observed.range[1]), log=True))
     if len(entries) > 1:
         (low, high), title = ax.get_ylim(), "" if view.by is None else view.by.name
         # Two rows of zeros and ones, or columns of points, leave no corner free.
         is_binary = view.observed.discrete and view.observed.range == (0, 1)
         is_full = is_binary or (view.x is not None and view.x.labels)
         room = 0.085 * min(len(entries) + bool(title), 6) if is_full else 0.04 * len(entries)
-        ax.set_ylim(low, high + room * (high - low))
+        ax.set_ylim(low, high * (high / low) ** room if is_log else high + room * (high - low))
         if is_binary:
             ax.set_yticks(np.linspace(0, 1, 6))
         style.legend(ax, entries, title=title, backed=view.observed.subject.model.rows > 300)
@@ -216,10 +222,12 @@ def _curve_panel(view: View, level: float, ax: Axes) -> None:
     entries, alone = scatter(view, ax, adjust=True), view.by is None
     # Bands that are simulated row by row would take long for many rows, and be too dense to read.
     banded = observed.observation.law.has_tails or subject.model.rows <= _MOST_ROWS_BY_DRAWS
+    # So would those of many series, on top of each other.
+    banded &= view.held is not None or all((np.diff(x) < 0).sum() < _MOST_BANDED for x in view.grids)
     means, lower, upper = predicted(view, "mean", level) if banded else (means_of(view, subject.solution), [], [])
     name = "fitted mean" + ", given earlier rows" * looks_back(observed)
-    if not np.isfinite(np.concatenate(means)).any():
-        means, name = means_of(view, subject.solution), "fitted median"
+    if np.isinf(every := np.concatenate(means)).any() or np.isnan(every).all():
+        means, name, banded = means_of(view, subject.solution), "fitted median", banded and np.isnan(every).all()
     for number, mean in enumerate(means):
         line = line_of(view, ax, number, mean, style.FITTED | {"color": _colour(view, number)})
         entries += [(line, name)] * alone

@@ -24,14 +24,14 @@ from thetahat.output.plots.subject import Subject, name_of
 
 
 def centre(model: Model, observation: Observation, covariates: dict[Expr, Array], point: Array) -> Array:
-    """The mean in each row of the covariates, or the median if there is no mean."""
+    """The mean in each row of the covariates, or the median if some have no mean."""
     law = Fitted(model, observation, covariates, direction_of(model, observation))
     if law.law.has_tails or law.direction or not law.law.moments():
         found = expectation_of(law, X)(point)
     else:
         # With no tails to integrate between, a row that the formula cannot reach is left out.
         found = evaluate(law.law.moments()[0], law.values(point))
-    if not np.isfinite(found).any() and np.isfinite(point).all() and law.law.has_tails:
+    if (np.isinf(found).any() or not np.isfinite(found).any()) and np.isfinite(point).all() and law.law.has_tails:
         found = law.quantile(point, np.full((1, 1, 1), 0.5))
     return np.broadcast_to(found, (1, 1, law.rows))[0, 0]
 

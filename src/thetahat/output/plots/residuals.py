@@ -17,6 +17,7 @@ from thetahat.output.plots.covariates import Covariate, looks_back
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.quantiles import order_band, thinned
 from thetahat.output.plots.subject import Subject
+from thetahat.output.plots.ticks import logarithmic
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +94,8 @@ def _against(residuals: Residuals, x: str | None, ax: Axes) -> None:
     elif len(shown) >= 50:
         ax.plot(*_trend(along, z[shown], residuals.weights[shown]), **style.FITTED)
     style.dots(ax, along, z[shown])
+    if name.startswith("fitted ") and observed.spans_decades and along.max() > 30 * along.min() > 0:
+        logarithmic(ax, "x", *style.padded(along.min(), along.max(), log=True))
     style.label(ax, name, residuals.name, note=residuals.note)
 
 
