@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from minuit import maximum
 from racing import Contestant, Race, in_r, thetahat
 from scipy import stats
 from timing import case, milliseconds
@@ -41,14 +42,11 @@ def tests_of_fit():
     return afresh(th.fit(x, "gamma"), th.Fit.gof), milliseconds(theirs)
 
 
-@case("bootstrap of a GEV quantile, 100 values", "scipy.stats.bootstrap", 100)
+@case("bootstrap of a GEV quantile, 100 values", "an iminuit loop", 2)
 def bootstrap():
-    def quantile(sample):
-        return stats.genextreme.ppf(0.99, *stats.genextreme.fit(sample))
-
-    x = workload("B3")[0]["y"]
-    theirs = milliseconds(lambda: stats.bootstrap([x], quantile, n_resamples=10, method="percentile"))
-    return afresh(th.fit(x, "gev"), lambda fit: fit.quantile(0.99, kind="bootstrap")), 100 * theirs
+    x, rng = workload("B3")[0]["y"], np.random.default_rng(0)
+    theirs = 10 * milliseconds(lambda: [maximum("gev", rng.choice(x, len(x))) for _ in range(100)])
+    return afresh(th.fit(x, "gev"), lambda fit: fit.quantile(0.99, kind="bootstrap")), theirs
 
 
 @case("print OLS, 1,000 rows, 10 predictors", "statsmodels' summary", 1)
@@ -95,11 +93,14 @@ for kind in ("wald", "profile"):
     )
 
 
-@case("predict a million means and new values", "statsmodels' get_prediction", 0.5)
-def predictions():
+def fitted_rows(kind):
     ours, theirs = regression(10**6, 10, method="least_squares")
-    both = afresh(ours, lambda fit: (fit.predict(), fit.predict(kind="observation")))
-    return both, milliseconds(lambda: theirs.get_prediction().summary_frame())
+    own = afresh(ours, lambda fit: fit.predict(kind=kind))
+    return own, milliseconds(lambda: theirs.get_prediction().conf_int(obs=kind == "observation"))
+
+
+for kind in ("mean", "observation"):
+    case(f"predict a million fitted rows, {kind}", "statsmodels' get_prediction", 1)(partial(fitted_rows, kind))
 
 
 @case("summary of a posterior, 89 parameters", "arviz.summary", 10)

@@ -2,19 +2,16 @@
 
 import subprocess
 import sys
-import warnings
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+from minuit import maximum
 from peers import numpyro_rate
-from scipy import stats
 from timing import case, milliseconds, on_cores, timed_runs
 from workloads import workload
 
 import thetahat as th
-
-warnings.simplefilter("ignore", RuntimeWarning)
 
 
 def grid(series):
@@ -22,14 +19,11 @@ def grid(series):
     return data["y"].reshape(series, 50), model
 
 
-def maxima(series):
-    x, _ = grid(series)
-    loop = milliseconds(lambda: [stats.genextreme.fit(row) for row in x[:20]]) * series / 20
+@case("mle of 100,000 GEV series", "an iminuit loop", 15)
+def maxima():
+    x, _ = grid(100_000)
+    loop = milliseconds(lambda: [maximum("gev", row) for row in x[:200]]) * len(x) / 200
     return milliseconds(lambda: th.fit(x, "gev", axis=1)), loop
-
-
-for series in (2000, 100_000):
-    case(f"mle of {series:,} GEV series", "a SciPy loop", 300)(partial(maxima, series))
 
 
 @case("mle of 500,000 GEV series on two cores", "one core", 1.7)

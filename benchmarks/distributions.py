@@ -1,36 +1,42 @@
-"""Fitting one distribution, against scipy.stats."""
+"""Fitting one distribution, against iminuit and scipy.stats."""
 
 import itertools
 import subprocess
 import sys
 import tempfile
 import warnings
-from functools import partial
 
 import numpy as np
+from minuit import MINUIT, maximum
+from racing import Contestant, Race, thetahat
 from scipy import optimize, stats
 from timing import case, milliseconds
 
 import thetahat as th
 
 warnings.simplefilter("ignore", RuntimeWarning)
-SAMPLES = [
-    ("gev", stats.genextreme(-0.1, 100, 30), {}, 20),
-    ("student_t", stats.t(4, 10, 3), {}, 20),
-    ("weibull", stats.weibull_min(1.7, scale=1000), {"floc": 0}, 3),
-    ("invgamma", stats.invgamma(3), {"floc": 0}, 3),
-    ("gamma", stats.gamma(3), {"floc": 0}, 1),
-]
+LAWS = {
+    "gev": (stats.genextreme(-0.1, 100, 30), {}),
+    "student_t": (stats.t(4, 10, 3), {}),
+    "weibull": (stats.weibull_min(1.7, scale=1000), {"floc": 0}),
+    "gamma": (stats.gamma(3), {"floc": 0}),
+}
 
 
-def one_fit(family, law, fixed, n):
-    x = law.rvs(n, random_state=n)
-    return milliseconds(lambda: th.fit(x, family)), milliseconds(lambda: law.dist.fit(x, **fixed))
+def one_fit(family, n):
+    """SciPy has the gamma in nearly closed form. For the others iminuit is the faster."""
+    law, fixed = LAWS[family]
+    peer = Contestant(lambda data: maximum(family, data["y"]), lambda found, _: found)
+    if family == "gamma":
+        peer = Contestant(lambda x: law.dist.fit(x["y"], **fixed), lambda at, x: law.dist.logpdf(x["y"], *at).sum())
+    return Race(
+        lambda rng: {"y": law.rvs(n, random_state=rng)}, thetahat(f"y ~ {family}"), peer, 1 + 20_000 // (n + 300)
+    )
 
 
-for family, law, fixed, goal in SAMPLES:
+for family in LAWS:
     for n in (100, 1000, 100_000):
-        case(f"mle {family}, n = {n:,}", "scipy.stats", goal)(partial(one_fit, family, law, fixed, n))
+        case(f"mle {family}, n = {n:,}", "scipy.stats" if family == "gamma" else MINUIT, 2)(one_fit(family, n))
 
 
 @case("mle weibull, n = 200, model text never seen before", "scipy.stats", 2)
@@ -45,17 +51,25 @@ def new_names():
     return milliseconds(ours), milliseconds(lambda: law.dist.fit(next(samples), floc=0))
 
 
-def censored_fit(family, law, fixed, n):
-    life, seen_until = law.rvs((2, n), random_state=n)
-    data = {"time": np.minimum(life, seen_until), "failed": life < seen_until}
-    theirs = stats.CensoredData.right_censored(data["time"], ~data["failed"])
-    ours = milliseconds(lambda: th.fit(data, f"survival(time, failed) ~ {family}"))
-    return ours, milliseconds(lambda: law.dist.fit(theirs, **fixed))
+def censored_fit(family, n):
+    law, fixed = LAWS[family]
+
+    def draw(rng):
+        life, seen_until = law.rvs((2, n), random_state=rng)
+        return {"t": np.minimum(life, seen_until), "failed": life < seen_until}
+
+    def fit(data):
+        return law.dist(*law.dist.fit(stats.CensoredData.right_censored(data["t"], ~data["failed"]), **fixed))
+
+    def loglik(found, data):
+        return np.where(data["failed"], found.logpdf(data["t"]), found.logsf(data["t"])).sum()
+
+    return Race(draw, thetahat(f"survival(t, failed) ~ {family}"), Contestant(fit, loglik))
 
 
-for family, law, fixed, _ in (SAMPLES[1], SAMPLES[4]):
+for family in ("student_t", "gamma"):
     for n in (1000, 20_000):
-        case(f"censored {family}, n = {n:,}", "scipy.stats", 1)(partial(censored_fit, family, law, fixed, n))
+        case(f"censored {family}, n = {n:,}", "scipy.stats", 2)(censored_fit(family, n))
 
 
 @case("gamma by spacings, 1,000 resamples of 100", "a loop over scipy.stats.fit", 1)
@@ -70,10 +84,10 @@ def local_search(objective, bounds, **_):
     return optimize.minimize(objective, [3, 0, 2], bounds=bounds)
 
 
-@case("Weibull bootstrap, 1,000 samples of 1,000", "a SciPy loop", 30)
+@case("Weibull bootstrap, 1,000 samples of 1,000", "an iminuit loop", 2)
 def bootstrap():
     x, rng = stats.weibull_min(1.7, scale=1000).rvs(1000, random_state=0), np.random.default_rng(0)
-    loop = milliseconds(lambda: [stats.weibull_min.fit(rng.choice(x, len(x)), floc=0) for _ in range(50)]) * 20
+    loop = milliseconds(lambda: [maximum("weibull", rng.choice(x, len(x))) for _ in range(50)]) * 20
     return milliseconds(lambda: th.fit(x, "weibull").interval(kind="bootstrap")), loop
 
 

@@ -5,27 +5,34 @@ from functools import partial
 
 import numpy as np
 from dynamic_races import diffusion, exact_arma, field, garch
-from scipy.integrate import solve_ivp
+from racing import Contestant, Race, normal_loglik, thetahat
+from scipy.integrate import odeint, solve_ivp
 from scipy.optimize import least_squares
 from timing import case, milliseconds
 
 import thetahat as th
 
 
-@case("ODE by least squares", "least_squares over solve_ivp", 20)
 def ode():
-    def solved(rate, capacity, harvest):
-        def change(_, u):
-            return [rate * u[0] * (1 - u[0] / capacity) - u[0] * u[1], (harvest * u[0] - 0.5) * u[1]]
-
-        return solve_ivp(change, (0, 30), [2, 0.5], t_eval=t, rtol=1e-8, atol=1e-8).y[0]
-
-    t, start = np.linspace(0.5, 30, 60), {"r": 1.1, "K": 8, "h": 0.25}
-    y = np.random.default_rng(0).normal(solved(1, 10, 0.3), 0.1)
+    """Both get the same start. At this tolerance, odeint's estimate agrees with ours."""
+    t, start = np.linspace(0, 30, 61), {"r": 1.1, "K": 8, "h": 0.25}
     model = """d(u)/d(t) = r*u*(1 - u/K) - u*v; d(v)/d(t) = (h*u - 0.5)*v; initial(u) = 2; initial(v) = 0.5
         y ~ normal(u, sd)"""
-    ours = milliseconds(lambda: th.fit({"t": t, "y": y}, model, method="least_squares", start=start))
-    return ours, milliseconds(lambda: least_squares(lambda p: solved(*p) - y, list(start.values())))
+
+    def solved(rate, capacity, harvest):
+        def change(u, _):
+            return [rate * u[0] * (1 - u[0] / capacity) - u[0] * u[1], (harvest * u[0] - 0.5) * u[1]]
+
+        return odeint(change, [2, 0.5], t, rtol=1e-6, atol=1e-6)[1:, 0]
+
+    def fit(data):
+        return least_squares(lambda p: solved(*p) - data["y"], list(start.values()), diff_step=1e-4)
+
+    ours, peer = (
+        thetahat(model, method="least_squares", start=start),
+        Contestant(fit, lambda x, _: normal_loglik(x.fun)),
+    )
+    return Race(lambda rng: {"t": t[1:], "y": rng.normal(solved(1, 10, 0.3), 0.1)}, ours, peer, 3)
 
 
 def delay(rows):
@@ -59,14 +66,22 @@ def population(subjects):
 
     def errors(logs, y):
         ka, cl, v = np.exp(logs)
-        found = solve_ivp(lambda _, u: [-ka * u[0], ka * u[0] - cl / v * u[1]], (0, 24), [320, 0], t_eval=t, rtol=1e-6)
-        return found.y[1] / v - y
+        found = odeint(lambda u, _: [-ka * u[0], ka * u[0] - cl / v * u[1]], [320, 0], np.append(0, t), rtol=1e-6)
+        return found[1:, 1] / v - y
 
     some = data["y"].to_numpy().reshape(subjects, -1)[:6]
     theirs = milliseconds(lambda: [least_squares(errors, [0.4, 1, 3.5], args=(y,), diff_step=1e-4) for y in some])
     return milliseconds(lambda: th.fit(data, model, series="id", method="mle")), theirs * subjects / len(some)
 
 
+case("ODE by least squares", "least_squares over odeint", 10)(ode())
+for name, peer, goal, race in [
+    ("exact ARMA(1, 1), 200 rows", "R's arima", 2, exact_arma(200, samples=20)),
+    ("GARCH(1, 1), 200 rows", "arch", 2, garch(200, samples=10)),
+    ("PDE, 50 rows", "least_squares over odeint", 2, field(10, samples=3)),
+    ("SDE exact, 500 rows", "minimize over ncx2", 2, diffusion("sqrt(x)", 500, samples=10)),
+]:
+    case(name, peer, goal)(race)
 for size in (2000, 50_000):
     case(f"GARCH(1, 1), {size:,} rows", "arch", 2)(garch(size))
 case("exact ARMA(1, 1), 20,000 rows", "R's arima", 2)(exact_arma(20_000))
@@ -79,6 +94,6 @@ for size in (500, 50_000):
     race = replace(diffusion("x^g", size), tolerance=np.inf)
     case(f"SDE with a free power, {size:,} rows", "minimize over ncx2", 1)(race)
 for size in (12, 200):
-    case(f"population ODE by mle, {size} subjects", "least_squares over solve_ivp, each alone", 1)(
+    case(f"population ODE by mle, {size} subjects", "least_squares over odeint, each alone", 1)(
         partial(population, size)
     )

@@ -5,7 +5,6 @@ scikit-learn and hmmlearn give no standard errors, and hmmlearn makes one descen
 
 import numpy as np
 from racing import Contestant, Race, in_r, thetahat
-from timing import case
 
 
 def predictors(rng, rows, width):
@@ -54,10 +53,23 @@ def hidden_markov():
     return Contestant(fit, lambda model, data: model.score(data["y"][:, None]))
 
 
-case("ordinal, 5 classes, 100,000 × 10", "R's clm", 10)(Race(ratings, thetahat("y ~ .", family="ordinal"), in_r("clm")))
-case("categorical, 5 classes, 100,000 × 20", "scikit-learn, L-BFGS", 2)(
-    Race(choices, thetahat("y ~ .", family="categorical"), classifier())
-)
-case("hidden Markov, 3 states, 100,000 rows", "hmmlearn", 2)(
-    Race(regimes, thetahat("y ~ hmm(normal, k=3)"), hidden_markov())
-)
+RACES = [
+    (
+        "ordinal, 5 classes, 100,000 × 10",
+        "R's clm",
+        10,
+        Race(ratings, thetahat("y ~ .", family="ordinal"), in_r("clm")),
+    ),
+    (
+        "categorical, 5 classes, 100,000 × 20",
+        "scikit-learn, L-BFGS",
+        2,
+        Race(choices, thetahat("y ~ .", family="categorical"), classifier()),
+    ),
+    (
+        "hidden Markov, 3 states, 100,000 rows",
+        "hmmlearn",
+        2,
+        Race(regimes, thetahat("y ~ hmm(normal, k=3)"), hidden_markov()),
+    ),
+]

@@ -1,10 +1,8 @@
-"""Mixed models, hidden states, Gaussian processes and smooths: races against the fastest tools, and growth with size.
+"""Mixed models, hidden states, Gaussian processes and smooths: races against the fastest tools.
 
 GPBoost, glum, scikit-learn and celerite2 give no standard errors here, and lme4 skips its check of the optimum.
 """
 
-import time
-import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -13,10 +11,7 @@ from scipy.optimize import minimize
 from scipy.signal import lfilter
 from scipy.special import expit
 from scipy.stats import poisson
-from timing import case
 from workloads import unequal_groups
-
-import thetahat as th
 
 SLOPES, CROSSED, NESTED = "y ~ x + (1 + x | g)", "y ~ x + (1 | g) + (1 | h)", "y ~ x + (1 | h/g)"
 FACTOR = "y ~ x1 + x2 + x3 + x4 + x5 + C(g)"
@@ -177,7 +172,7 @@ def additive():
 
 
 BINARY = gpboost("g", "xz", lambda model: np.ravel(model.get_coef())[:3], likelihood="bernoulli_logit")
-for name, peer, goal, race in [
+RACES = [
     (
         "linear mixed, slopes, 180 rows",
         "lme4",
@@ -193,42 +188,4 @@ for name, peer, goal, race in [
     ("Gaussian process, 2 inputs, 1,000 points", "scikit-learn", 2, exact_process()),
     ("Matérn 3/2 process, 100,000 points", "celerite2", 2, markov_process()),
     ("3 smooths, 100,000 rows", "mgcv's bam, discrete", 2, additive()),
-]:
-    case(name, peer, goal)(race)
-
-
-def seconds_of(call):
-    began = time.process_time()
-    call()
-    return time.process_time() - began
-
-
-def bytes_of(call):
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
-
-
-def growth(draw, rows, model, options, cost, unit):
-    """Return the cost of a fit with its standard errors, and ten times the cost at a tenth of the size."""
-    samples = draw(np.random.default_rng(0), rows), draw(np.random.default_rng(0), rows // 10)
-    large, small = (lambda data=data: th.fit(data, model, threads=1, **options).se for data in samples)
-    small()
-    return cost(large) / unit, 10 * cost(small) / unit
-
-
-MLE = {"method": "mle"}
-for name, *job in [
-    ("slopes, 50,000 groups", growth_curves, 500_000, SLOPES, MLE),
-    ("50,000 × 300 crossed levels", lambda rng, rows: ratings(rng, rows, rows // 10, 300), 500_000, CROSSED, MLE),
-    ("50,000 levels nested in 10,000", classes, 500_000, NESTED, MLE),
-    ("logistic, 20,000 groups", outcomes, 500_000, "y ~ x + z + (1 | g)", MLE | {"family": "bernoulli"}),
-    ("a factor of 5,000 levels", lambda rng, n: visits(rng, n, n // 200), 1_000_000, FACTOR, {"family": "poisson"}),
-    ("a local level of 1,000,000 points", walk, 1_000_000, LEVEL, MLE),
-    ("a Matérn process of 1,000,000 points", path, 1_000_000, MATERN, MLE),
-    ("smooths of 1,000,000 rows", curves, 1_000_000, SMOOTHS, {"method": "reml"}),
-]:
-    case(f"growth in time, {name}", "10 × a tenth of it", 0.667)(partial(growth, *job, seconds_of, 1e-3))
-    case(f"growth in memory, {name}", "10 × a tenth of it", 0.9, "MB")(partial(growth, *job, bytes_of, 1e6))
+]

@@ -4,7 +4,7 @@ from functools import cache, partial
 
 import numpy as np
 from peers import emcee_rate, numpyro_rate, nutpie_rate
-from timing import case, draws_a_second, milliseconds, on_cores
+from timing import case, draws_a_second, first_call, milliseconds, on_cores
 from workloads import workload
 
 import thetahat as th
@@ -36,6 +36,7 @@ BEST_PEERS = [
 @cache
 def against(name, peer_rate):
     data, model = workload(name)
+    first_call(lambda: th.fit(data, model, seed=0))
     return draws_a_second(lambda seed: th.fit(data, model, seed=seed), lambda fit: fit.draws), peer_rate(name, data)
 
 

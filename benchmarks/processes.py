@@ -1,4 +1,4 @@
-"""Whole processes, from the shell, with an empty cache."""
+"""Whole processes, from the shell. The compile cache is empty unless a case says otherwise."""
 
 import os
 import subprocess
@@ -42,6 +42,27 @@ for goal, *words in (
 case("thetahat fit --report", f"{IMPORTS}, matplotlib.pyplot", 1 / 1.5)(
     partial(command, f"{IMPORTS}, matplotlib.pyplot", "fit", "gev", "--report", "{}/fit.html")
 )
+
+
+def kind_of_model(name, size, *options):
+    """With its code in the cache, a command should cost little more than its imports and the call that it makes."""
+    data, model = workload(name, **size)
+    with tempfile.TemporaryDirectory() as folder:
+        pd.DataFrame(data).to_csv(path := Path(folder, "data.csv"), index=False)
+        words = [sys.executable, "-m", "thetahat", "fit", path, model, *options]
+        return milliseconds(lambda: subprocess.run(words, check=True, capture_output=True), 2), process("-c", IMPORTS)
+
+
+for title, *job in [
+    ("a posterior, 100 values", "B3", {}),
+    ("a mixed model by mle, 5,000 rows", "mixed linear", {}, "--method", "mle"),
+    ("a mixed model by mle, 500,000 rows", "mixed linear", {"n": 500_000}, "--method", "mle"),
+    ("an ODE's posterior", "B7", {}),
+    ("a local level by mle, 200 points", "local level", {}, "--method", "mle"),
+    ("a hidden Markov model by mle, 1,000 rows", "hidden Markov", {}, "--method", "mle"),
+    ("an ordinal mixed posterior, 2,000 rows", "ordinal mixed", {}),
+]:
+    case(f"thetahat fit, cached: {title}", IMPORTS, 0.5)(partial(kind_of_model, *job))
 
 
 @case("thetahat --help", IMPORTS, 5)

@@ -4,10 +4,12 @@ thetahat always verifies its optimum and gives standard errors; scikit-learn, lm
 """
 
 import warnings
-from functools import cache
 
+import labels
+import latent
 import numpy as np
-from dynamic_races import conditional_arma, diffusion, exact_arma, field, garch
+from dynamic_races import conditional_arma
+from minuit import MINUIT, maximum
 from racing import Contestant, Race, in_r, normal_loglik, thetahat
 from scipy.optimize import curve_fit
 from scipy.special import expit, log_expit
@@ -68,39 +70,9 @@ def maxima(rows, series):
     return draw
 
 
-@cache
-def compiled_gev():
-    import numba
-
-    @numba.njit(error_model="numpy")
-    def minus_loglik(parameters, y):
-        loc, scale, shape = parameters
-        if scale <= 0:
-            return 1e10
-        total = 0.0
-        for each in y:
-            z = shape * (each - loc) / scale
-            if z <= -1:
-                return 1e10
-            reduced = np.log1p(z) / shape
-            total += (1 + shape) * reduced + np.exp(-reduced)
-        return total + y.size * np.log(scale)
-
-    return minus_loglik
-
-
 def gev_by_likelihood(rows, series, samples=1):
     def fit(data):
-        from iminuit import Minuit
-
-        def maximum(y):
-            scale = y.std() * np.sqrt(6) / np.pi  # The start is the Gumbel with the sample's moments.
-            minuit = Minuit(lambda at: minus_loglik(at, y), (y.mean() - np.euler_gamma * scale, scale, 0.05))
-            minuit.errordef, minuit.errors = 0.5, [scale / 10, scale / 10, 0.1]
-            return -minuit.migrad().fval
-
-        minus_loglik = compiled_gev()
-        return [maximum(y) for y in by_series(data, "y")]
+        return [maximum("gev", y) for y in by_series(data, "y")]
 
     ours = thetahat("y ~ gev", **grouping(series))
     return Race(maxima(rows, series), ours, Contestant(fit, lambda found, _: found), samples)
@@ -142,7 +114,6 @@ def three_normals(rows):
     return Race(draw, thetahat(model), in_r("mclust"))
 
 
-MINUIT = "iminuit, a Numba likelihood"
 for name, peer, goal, race in [
     ("logistic regression, 100,000 × 50", "scikit-learn, L-BFGS", 2, logistic_regression(100_000, 50)),
     ("Weibull regression, censored, 100,000 × 5", "R's survreg", 10, weibull_regression(100_000, 5)),
@@ -154,9 +125,7 @@ for name, peer, goal, race in [
     ("10,000 curves", "a curve_fit loop", 10, decay(30, 10_000)),
     ("mixture of 3 normals, 100,000 values", "R's mclust", 3, three_normals(100_000)),
     ("conditional ARMA(2, 1), 2,000 rows", "R's arima", 3, conditional_arma(2000, samples=10)),
-    ("exact ARMA(1, 1), 200 rows", "R's arima", 2, exact_arma(200, samples=20)),
-    ("GARCH(1, 1), 200 rows", "arch", 2, garch(200, samples=10)),
-    ("PDE, 50 rows", "least_squares over odeint", 2, field(10, samples=3)),
-    ("SDE exact, 500 rows", "minimize over ncx2", 2, diffusion("sqrt(x)", 500, samples=10)),
+    *latent.RACES,
+    *labels.RACES,
 ]:
     case(name, peer, goal)(race)

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from timing import MissingPeer, Settings
+from timing import MissingPeer, Settings, first_call
 
 import thetahat as th
 
@@ -50,6 +50,11 @@ def thetahat(model, answer=None, **options):
     return Contestant(fit, lambda result, _: np.nan if result is None else (answer or loglik)(result))
 
 
+def fastest(*peers):
+    """Return the contestant that runs all these, and counts the quickest."""
+    return lambda samples: min((peer(samples) for peer in peers), key=lambda each: each[0])
+
+
 @cache
 def _r_session():
     if not (program := shutil.which(os.environ.get("RSCRIPT", "Rscript"))):
@@ -84,7 +89,7 @@ class Race:
     """
 
     draw: Callable
-    ours: Callable
+    ours: Contestant
     theirs: Callable
     samples: int = 1
     tolerance: float = 0.01
@@ -94,7 +99,7 @@ class Race:
         """Return the median milliseconds of our fit and the peer's, and a remark if their answers differ."""
         warm_up = [self.draw(np.random.default_rng(0))]
         self.theirs(warm_up)
-        self.ours(warm_up)
+        first_call(lambda: self.ours.fit(*warm_up))
         seconds, gaps, began = [], [], time.perf_counter()
         for seed in range(1, Settings.repeats + 1):
             rng = np.random.default_rng(seed)

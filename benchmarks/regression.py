@@ -1,61 +1,48 @@
-"""Regressions through the formula interface, against statsmodels and curve_fit."""
-
-from functools import partial
+"""Regressions through the formula interface, against statsmodels, scikit-learn and curve_fit."""
 
 import numpy as np
-import pandas as pd
+from racing import Contestant, Race, fastest, normal_loglik, thetahat
 from scipy.optimize import curve_fit, differential_evolution
-from timing import case, milliseconds
-from workloads import workload
-
-import thetahat as th
+from scipy.special import log_expit
+from timing import case
+from workloads import logistic
 
 
 def linear_model(family, n):
-    import statsmodels.api as sm
-    import statsmodels.formula.api as smf
+    """The peers get a ready matrix, which spares them the formula. All but scikit-learn give standard errors."""
 
-    frame = pd.DataFrame(workload("B5", n=n)[0])
-    formula = "y ~ " + " + ".join(frame.columns[1:])
-    if family == "normal":
-        frame["y"] += frame["x0"] + np.random.default_rng(0).normal(size=n)
-    theirs = smf.ols if family == "normal" else partial(smf.glm, family=sm.families.Binomial())
-    return milliseconds(lambda: th.fit(frame, formula, family=family).se), milliseconds(
-        lambda: theirs(formula, frame).fit().bse
-    )
+    def draw(rng):
+        data = logistic(rng, n)
+        return data | {"y": rng.normal(data["x0"])} if family == "normal" else data
 
+    def design(data):
+        return np.column_stack([np.ones(n), *(x for name, x in data.items() if name != "y")])
 
-for family, title in (("normal", "OLS"), ("bernoulli", "logistic GLM")):
-    for n in (1000, 1_000_000):
-        case(f"{title}, {n:,} rows", "statsmodels", 2)(partial(linear_model, family, n))
+    def by_statsmodels(data):
+        import statsmodels.api as sm
 
+        found = (
+            sm.OLS(data["y"], design(data)).fit()
+            if family == "normal"
+            else sm.Logit(data["y"], design(data)).fit(disp=0)
+        )
+        return found, found.bse
 
-@case("Poisson GLM, a factor of 100 levels, 50,000 rows", "statsmodels", 2)
-def large_factor():
-    import statsmodels.api as sm
-    import statsmodels.formula.api as smf
+    def by_scikit_learn(data):
+        from sklearn.linear_model import LogisticRegression
 
-    rng = np.random.default_rng(100)
-    frame = pd.DataFrame({"x": rng.normal(size=50_000), "g": rng.integers(0, 100, 50_000)})
-    frame["y"] = rng.poisson(np.exp(0.2 * frame["x"] + rng.normal(0, 0.4, 100)[frame["g"]]))
-    ours = milliseconds(lambda: th.fit(frame, "y ~ x + C(g)", family="poisson").se)
-    return ours, milliseconds(lambda: smf.glm("y ~ x + C(g)", frame, family=sm.families.Poisson()).fit().bse)
+        return LogisticRegression(C=np.inf, fit_intercept=False, solver="newton-cholesky").fit(design(data), data["y"])
 
+    def loglik(model, data):
+        return log_expit((2 * data["y"] - 1) * model.decision_function(design(data))).sum()
 
-def curve(n):
-    def decay(t, a, k, c):
-        return a * np.exp(-k * t) + c
-
-    t, start = np.linspace(0, 10, n), {"a": 1, "k": 1, "c": 1}
-    y = np.random.default_rng(0).normal(decay(t, 5, 0.4, 2), 0.2)
-    ours = milliseconds(
-        lambda: th.fit({"t": t, "y": y}, "y ~ normal(a*exp(-k*t) + c)", method="least_squares", start=start)
-    )
-    return ours, milliseconds(lambda: curve_fit(decay, t, y, list(start.values())))
+    peers = [Contestant(by_statsmodels, lambda found, _: found[0].llf), Contestant(by_scikit_learn, loglik)]
+    return Race(draw, thetahat("y ~ .", family=family), fastest(*peers[: 1 + (family != "normal")]), 1 + 20_000 // n)
 
 
-for n in (1000, 10_000, 100_000):
-    case(f"curve, {n:,} rows", "curve_fit", 2)(partial(curve, n))
+for n in (1000, 1_000_000):
+    case(f"OLS, {n:,} rows", "statsmodels", 2)(linear_model("normal", n))
+    case(f"logistic GLM, {n:,} rows", "statsmodels or scikit-learn", 2)(linear_model("bernoulli", n))
 
 
 # The text, the true values, the ends of x, and the sd.
@@ -69,45 +56,44 @@ EVERYDAY = {
 }
 
 
-@np.errstate(all="ignore")
-def everyday_curve(name, started):
+def everyday_curve(name, rows, started):
     """With no start, SciPy is told that each value lies between a tenth and ten times the truth."""
     text, truth, ends, sd = EVERYDAY[name]
-    function, x = eval(f"lambda x, {', '.join(truth)}: {text}", {"exp": np.exp}), np.linspace(*ends, 30)
-    y = np.random.default_rng(0).normal(function(x, **truth), sd)
+    function, x = eval(f"lambda x, {', '.join(truth)}: {text}", {"exp": np.exp}), np.linspace(*ends, rows)
     start = {key: 1.1 * value for key, value in truth.items()} if started else None
 
-    def searched():
+    def searched(y):
         bounds = [(value / 10, value * 10) for value in truth.values()]
         options = {"polish": False, "vectorized": True, "updating": "deferred", "seed": 0}
         return differential_evolution(lambda p: np.square(function(x[:, None], *p).T - y).sum(1), bounds, **options).x
 
-    ours = milliseconds(lambda: th.fit({"x": x, "y": y}, f"y ~ normal({text})", method="least_squares", start=start))
-    return ours, milliseconds(lambda: curve_fit(function, x, y, list(start.values()) if start else searched()))
+    @np.errstate(all="ignore")
+    def fit(data):
+        return curve_fit(function, x, data["y"], list(start.values()) if start else searched(data["y"]))[0]
+
+    ours = thetahat(f"y ~ normal({text})", method="least_squares", start=start)
+    peer = Contestant(fit, lambda found, data: normal_loglik(data["y"] - function(x, *found)))
+    return Race(lambda rng: {"x": x, "y": rng.normal(function(x, **truth), sd)}, ours, peer, 1 + 300 // rows)
 
 
+for n in (10_000, 100_000):
+    case(f"decay, {n:,} rows, good start", "curve_fit", 2)(everyday_curve("decay", n, True))
 for name in EVERYDAY:
-    case(f"{name}, 30 rows, good start", "curve_fit", 2)(partial(everyday_curve, name, True))
-    case(f"{name}, 30 rows, no start", "differential_evolution, then curve_fit", 2)(
-        partial(everyday_curve, name, False)
-    )
+    case(f"{name}, 30 rows, good start", "curve_fit", 2)(everyday_curve(name, 30, True))
+    case(f"{name}, 30 rows, no start", "differential_evolution, then curve_fit", 2)(everyday_curve(name, 30, False))
 
 
-@case("negative binomial GLM with a factor, 100,000 rows", "statsmodels", 2)
-def negative_binomial():
-    import statsmodels.formula.api as smf
+def negative_binomial(n):
+    def draw(rng):
+        x, g = rng.normal(size=n), rng.integers(4, size=n)
+        return {"x": x, "g": g, "y": rng.poisson(np.exp(1 + 0.5 * x + 0.3 * (g == 1)) * rng.gamma(2, 0.5, n))}
 
-    rng, n = np.random.default_rng(0), 100_000
-    frame = pd.DataFrame({"x": rng.normal(size=n), "g": rng.choice(list("abcd"), n)})
-    frame["y"] = rng.poisson(np.exp(1 + 0.5 * frame["x"] + 0.3 * (frame["g"] == "b")) * rng.gamma(2, 0.5, n))
-    ours = milliseconds(lambda: th.fit(frame, "y ~ x + g", family="negbinom"))
-    return ours, milliseconds(lambda: smf.negativebinomial("y ~ x + g", frame).fit(disp=0).bse)
+    def fit(data):
+        import statsmodels.api as sm
+
+        return sm.NegativeBinomial(data["y"], np.column_stack([data["x"], np.eye(4)[data["g"]]])).fit(disp=0)
+
+    return Race(draw, thetahat("y ~ x + C(g)", family="negbinom"), Contestant(fit, lambda found, _: found.llf))
 
 
-@case("linear mixed model, 85 groups", "MixedLM", 5)
-def mixed():
-    import statsmodels.formula.api as smf
-
-    frame = pd.DataFrame(workload("B6")[0])
-    ours = milliseconds(lambda: th.fit(frame, "y ~ x + (1 | group)", method="mle"))
-    return ours, milliseconds(lambda: smf.mixedlm("y ~ x", frame, groups="group").fit(reml=False))
+case("negative binomial GLM with a factor, 100,000 rows", "statsmodels", 2)(negative_binomial(100_000))

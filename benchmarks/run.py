@@ -5,7 +5,8 @@
     python benchmarks/run.py races              one group
     python benchmarks/run.py races GEV curve    some cases of that group
 
-Each group runs in a fresh process on one core. The peers come from `pip install ".[peers]"`, and from R with its
+Each group runs in a fresh process on one core, and the run begins with an empty compile cache.
+ The peers come from `pip install ".[peers]"`, and from R with its
 packages survival, lmom, mclust, lme4, mgcv and ordinal; set RSCRIPT if that Rscript is not on the path. A case without
 its peer is skipped.
 """
@@ -13,8 +14,10 @@ its peer is skipped.
 import argparse
 import importlib
 import os
+import statistics
 import subprocess
 import sys
+import tempfile
 
 GROUPS = (
     "posteriors",
@@ -24,8 +27,7 @@ GROUPS = (
     "regression",
     "dynamics",
     "races",
-    "latent",
-    "labels",
+    "growth",
     "own_models",
     "batches",
     "answers",
@@ -39,20 +41,27 @@ def run_group(group, words, repeats):
 
     timing.Settings.repeats = repeats or timing.Settings.repeats
     importlib.import_module(group)
+    ratios = []
     for case in timing.CASES:
         if words and not any(word in case.name for word in words):
             continue
+        timing.FirstCall.seconds = None
         try:
             with timing.on_cores(1):
                 ours, theirs, *remarks = case.measure()
         except ImportError as error:
-            print(f"| {case.name} | {case.peer} | needs {error.name} | | | | |", flush=True)
+            print(f"| {case.name} | {case.peer} | needs {error.name} | | | | | |", flush=True)
             continue
         ratio = ours / theirs if case.unit.endswith("/s") else theirs / ours
         figures = " | ".join(f"{x:,.0f}" if x >= 100 else f"{x:.3g}" for x in (ours, theirs))
         verdict = "; ".join(filter(None, [f"{case.goal:.3g}" + ("" if ratio >= case.goal else ", missed"), *remarks]))
         times = f"{ratio:,.0f}" if ratio >= 100 else f"{ratio:.3g}"
-        print(f"| {case.name} | {case.peer} | {figures} | {case.unit} | {times} | {verdict} |", flush=True)
+        first = "" if timing.FirstCall.seconds is None else f"{1e3 * timing.FirstCall.seconds:,.0f}"
+        print(f"| {case.name} | {case.peer} | {figures} | {case.unit} | {times} | {verdict} | {first} |", flush=True)
+        ratios.append(ratio)
+    if group == "races" and ratios:
+        mean = statistics.geometric_mean(ratios)
+        print(f"| geometric mean of these {len(ratios)} | | | | | {mean:.3g} | 3{', missed' * (mean < 3)} | |")
 
 
 def main():
@@ -66,13 +75,16 @@ def main():
     # These two make OpenBLAS use older, slower kernels.
     kept = {key: value for key, value in os.environ.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
     print(
-        "| Case | Peer | thetahat | Peer | Unit | Ratio | Goal |\n| --- | --- | --: | --: | --- | --: | --- |",
+        "| Case | Peer | thetahat | Peer | Unit | Ratio | Goal | First call, ms |\n"
+        "| --- | --- | --: | --: | --- | --: | --- | --: |",
         flush=True,
     )
     groups = [group for group in GROUPS if group in given.words] or GROUPS
     arguments = ["--repeats", str(given.repeats), *(word for word in given.words if word not in GROUPS)]
     commands = [[sys.executable, __file__, "--group", group, *arguments] for group in groups]
-    return max(subprocess.run(command, env=kept | ONE_THREAD, check=False).returncode for command in commands)
+    with tempfile.TemporaryDirectory() as cache:
+        environment = kept | ONE_THREAD | {"THETAHAT_CACHE_DIR": cache}
+        return max(subprocess.run(command, env=environment, check=False).returncode for command in commands)
 
 
 if __name__ == "__main__":

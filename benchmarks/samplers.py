@@ -1,11 +1,9 @@
-"""The samplers chosen by name, beside the loops that people write and PyMC's Metropolis."""
+"""The samplers chosen by name, beside the loops that people write."""
 
-import logging
 import math
 import random
 
 import numpy as np
-from peers import _pymc_model
 from timing import case, draws_a_second, milliseconds
 from workloads import workload
 
@@ -46,21 +44,6 @@ def chi_square_proposal():
     options = {"proposal": "chi2(current)", "start": {"shape": 2, "scale": 0.5}, "chains": 1, "draws": 9000, "seed": 1}
     mine = milliseconds(lambda: th.fit(data, model, sampler="componentwise", **options))
     return mine, milliseconds(lambda: plain_componentwise(data["y"].tolist()))
-
-
-@case("metropolis, tuned, inverse gamma", "PyMC Metropolis", 10, "draws/s")
-def tuned():
-    import pymc as pm
-
-    logging.getLogger("pymc").setLevel(logging.CRITICAL)
-    settings = {"chains": 4, "cores": 1, "progressbar": False, "compute_convergence_checks": False}
-    with _pymc_model("B1", workload("B1")[0]):
-        # Compiled beforehand, and each used once: a step that has already been tuned mixes worse.
-        steps = [pm.Metropolis() for _ in range(4)]
-        peer = draws_a_second(
-            lambda seed: pm.sample(step=steps[seed], random_seed=seed, **settings), lambda x: x.posterior, budget=0
-        )
-    return ours("B1", "metropolis"), peer
 
 
 def plain_gibbs(data, seed):

@@ -33,6 +33,19 @@ class Settings:
     repeats = 25
 
 
+class FirstCall:
+    """The seconds of thetahat's first call in the present case, if that has measured it."""
+
+    seconds = None
+
+
+def first_call(call):
+    """Call it, with a model that this process has not compiled, and keep the time."""
+    began = time.perf_counter()
+    call()
+    FirstCall.seconds = time.perf_counter() - began
+
+
 class MissingPeer(ImportError):
     """A peer outside Python is not installed."""
 

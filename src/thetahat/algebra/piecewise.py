@@ -104,7 +104,7 @@ def fraction(name: str, first: Callable[..., Any], terms: Callable[..., tuple[An
 def slope_by_differences(value: Expr, position: int, width: Expr) -> Expr:
     """The derivative of a node in one argument. `width` is the change in that which moves the value visibly.
 
-    In machine code, the quick pieces of a piecewise function have their exact slopes.
+    In machine code, each piece of a piecewise function has its exact slope, unless it calls SciPy.
     """
     return _differences(value.op, position)(_STEP * width, *value.args)
 
@@ -132,14 +132,17 @@ def _differences(op: Op, position: int) -> Op:
     if not isinstance(op, Piecewise):
         return Op(f"slope of {op.name}", in_one_call, partials, definition)
 
-    def exactly(_: Expr, *args: Expr) -> list[tuple[Expr, Expr]]:
-        conditions, formulas = zip(*op.quick(*moved(args, _SHIFT)), strict=True)
-        found = substitute([*conditions, *directional(formulas, {_SHIFT: ONE})], {_SHIFT: ZERO})
-        return list(zip(found[: len(conditions)], found[len(conditions) :], strict=True))
+    def of_piece(pieces: Pieces, place: int, step: Expr, args: Sequence[Expr]) -> Any:
+        try:
+            (slope,) = directional([pieces(*moved(args, _SHIFT))[place][1]], {_SHIFT: ONE})
+        except NotImplementedError:
+            return combined(step, [pieces(*moved(args, k * step))[place][1] for k in _SHIFTS])
+        return substitute([slope], {_SHIFT: ZERO})[0]
 
-    def by_pieces(step: Expr, *args: Expr) -> list[tuple[Expr, Expr]]:
-        around = zip(op.pieces(*args), *(op.pieces(*moved(args, k * step)) for k in _SHIFTS), strict=True)
-        return [(here[0], combined(step, [formula for _, formula in others])) for here, *others in around]
+    def slopes(pieces: Pieces, step: Expr, *args: Expr) -> list[tuple[Expr, Expr]]:
+        return [(applies, of_piece(pieces, i, step, args)) for i, (applies, _) in enumerate(pieces(*args))]
 
-    name, count = f"slope of {op.name}", op.count + 1
-    return Piecewise(name, in_one_call, partials, pieces=by_pieces, quick=exactly, cost=0, count=count)
+    every, quick = partial(slopes, op.pieces), partial(slopes, op.quick)
+    return Piecewise(
+        f"slope of {op.name}", in_one_call, partials, pieces=every, quick=quick, cost=0, count=op.count + 1
+    )

@@ -5,6 +5,7 @@ The update is BFGS (Nocedal and Wright 2006, section 6.1). Only a measured Hessi
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,6 +40,8 @@ class _Model:
 def _along(axes: Array, moves: Array) -> Array:
     """Return the columns of `moves` as combinations of the axes, whatever the coordinates' units."""
     units = np.hypot.reduce(axes, axis=1, keepdims=True) + 1e-300
+    with suppress(np.linalg.LinAlgError):  # Fewer axes than coordinates, or dependent ones, take ten times as long.
+        return np.asarray(np.linalg.solve(axes / units, moves / units))
     return np.asarray(np.linalg.lstsq(axes / units, moves / units)[0])
 
 

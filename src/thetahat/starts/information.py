@@ -9,7 +9,7 @@ from operator import itemgetter
 import numpy as np
 
 from thetahat.algebra.derivative import compared_in, derivative
-from thetahat.algebra.expr import ONE, SYMBOL, Expr, leaves, log
+from thetahat.algebra.expr import ONE, SYMBOL, Expr, leaves, log, ordered
 from thetahat.algebra.functions import logit
 from thetahat.arrays import Array
 from thetahat.errors import UnidentifiedError, listing
@@ -30,14 +30,18 @@ Unit = tuple[Argument, Expr, Array]
 
 def _factor(model: Model, parameters: Array, exprs: list[tuple[Expr, Array]], unknowns: list[Expr]) -> Array:
     """Return R with RᵀR the mean over the rows of JᵀJ, summed over the expressions, each in its own unit."""
-    values, blocks = model.at(parameters), []
+    values, blocks, places = model.at(parameters), [], model.places_of(unknowns)
     for expr, unit in exprs:
-        slopes = value_and_slopes(expr, unknowns, values)[1]
+        # Each argument has few of the parameters, as each class of a categorical response has its own.
+        own = [each for each in unknowns if each in ordered([expr])] or unknowns[:1]
+        slopes = value_and_slopes(expr, own, values)[1]
         # One row is a factor of itself.
         factor = triangular_factor(slopes) if expr.axis else np.concatenate(slopes, axis=1).swapaxes(1, 2)
         if not np.isfinite(factor).all():
             factor = triangular_factor([np.nan_to_num(part, posinf=0, neginf=0) for part in slopes])
-        blocks.append(factor / (unit[:, None, None] * np.sqrt(slopes[0].shape[2])))
+        factor = factor / (unit[:, None, None] * np.sqrt(slopes[0].shape[2]))
+        blocks.append(np.zeros((len(factor), factor.shape[1], len(places))))
+        blocks[-1][:, :, np.isin(places, model.places_of(own))] = factor
     return triangular_factor(np.concatenate(blocks, axis=1).swapaxes(1, 2))
 
 
