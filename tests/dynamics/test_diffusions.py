@@ -176,3 +176,14 @@ def test_the_plot_has_the_mean_of_each_step(text, rows, bands):
     truth = cir_law(data["x"].to_numpy()[:-1], 0.1, **fit.params).mean()
     np.testing.assert_allclose(curve.get_ydata(), truth, rtol=1e-3)
     assert len(ax.collections) == bands
+
+
+def test_a_square_root_process_is_forecast_though_its_pull_is_in_doubt():
+    rng, r = np.random.default_rng(0), [5.0]
+    for shock in rng.normal(size=199):
+        r.append(r[-1] + 0.1 * (5 - r[-1]) / 12 + 0.3 * np.sqrt(r[-1] / 12) * shock)
+    fit = th.fit({"t": np.arange(200) / 12, "r": r}, "d(r) = k*(m - r)*d(t) + s*sqrt(r)*d(W)", seed=1)
+    assert fit.params["k"] < 2.5 * fit.se["k"]
+    ahead = fit.predict(1, "observation").iloc[0]
+    assert ahead["se"] == pytest.approx(fit.params["s"] * np.sqrt(r[-1] / 12), rel=0.1)
+    assert fit.predict(kind="observation")["upper"].notna().all()

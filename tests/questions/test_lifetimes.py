@@ -89,3 +89,15 @@ def test_peaks_that_come_in_runs_are_noted(window, is_noted):
     days = np.datetime64("2000-01-01") + np.arange(4000)
     fit = th.fit({"y": y, "day": days}, "y ~ exponential", threshold=np.quantile(y, 0.95), time="day")
     assert any("follow another" in note for note in fit.notes) == is_noted
+
+
+def test_rows_that_lie_scattered_in_a_record_keep_its_length():
+    rng, days = np.random.default_rng(3), np.arange("2000-01-01", "2010-01-01", dtype="datetime64[D]")
+    rows = {"day": days, "y": rng.exponential(size=len(days)), "storm": rng.random(len(days)) < 0.03}
+    months = len(np.unique(days[rows["storm"]].astype("datetime64[M]")))
+    blocks = th.fit(rows, "y ~ gumbel", time="day", block="month", where="storm == 1")
+    assert blocks.n == months
+    assert blocks.return_level(10).estimate == pytest.approx(blocks.quantile(1 - 1 / months).estimate)
+    peaks = th.fit(rows, "y ~ exponential", time="day", threshold=0.5, where="storm == 1")
+    assert peaks.return_level(10).estimate == pytest.approx(peaks.quantile(1 - 1 / peaks.n).estimate, rel=1e-3)
+    assert th.fit(rows, "y ~ gumbel", time="day", block="month", where="y > 1").n == 120

@@ -135,3 +135,24 @@ def test_a_small_table_of_counts_that_misses_a_term_is_rejected():
     x, g = np.arange(10) // 2, np.arange(10) % 2
     rows = {"x": x, "g": g, "y": np.exp(4 + 0.3 * x + 0.13 * (x - 2) * (2 * g - 1)).round()}
     assert th.fit(rows, "y ~ C(x) + g", family="poisson", seed=1).gof(resamples=199)["chi2"].pvalue < 0.02
+
+
+@pytest.mark.parametrize("most", [220, 250, 280])
+def test_a_growth_curve_under_a_cap_is_the_fit_with_that_cap(most):
+    t = np.arange(1790, 1980, 10)
+    rows = {"t": t, "y": 315 * special.expit((t - 1949) / 40.6) + 3 * np.sin(t / 22)}
+    model = "y ~ normal(K/(1 + exp((m - t)/s)), sd)"
+    expected = th.fit(rows, model, fixed={"K": most})
+    assert th.fit(rows, f"{model}; require K < {most}").loglik == pytest.approx(expected.loglik, abs=1e-4)
+    assert th.fit(rows, f"{model}; K ~ uniform(0, {most})", seed=1).params["m"] == pytest.approx(
+        expected.params["m"], abs=5
+    )
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_row_with_correlated_errors_is_left_out_of_all_the_others():
+    matrix, y = 0.6 ** np.abs(np.arange(30) - np.arange(30)[:, None]), ROWS.z[:30].to_numpy()
+    fit = th.fit({"y": y}, "y ~ normal(m, s)", covariance=matrix, method="mcmc", seed=1)
+    m, s = (fit.draws[name][0, 0] for name in "ms")
+    joint, others = (stats.multivariate_normal(np.full(30 - k, m), s**2 * matrix[k:, k:]).logpdf(y[k:]) for k in (0, 1))
+    assert fit.to_arviz()["log_likelihood"]["y"].values[0, 0, 0] == pytest.approx(joint - others)

@@ -84,7 +84,9 @@ def optimising(model: Model, options: Options, found: Guess) -> Workload:
     # Each cut of an ordinal response would take several passes over the rows for an exact Hessian.
     searches |= has_parts(model) and any(each.law.name == "ordinal" for each in structure.observations)
     backend = "numpy" if vast and options.backend == "auto" else options.backend
-    return Workload(math.inf if searches and size <= _MOST_DIFFERENCED else _EVALUATIONS * size, backend)
+    # Only parameters with many elements, such as a formula's coefficients, have such a Hessian.
+    is_differenced = size <= _MOST_DIFFERENCED or size == len(structure.symbols)
+    return Workload(math.inf if searches and is_differenced else _EVALUATIONS * size, backend)
 
 
 def objective_target(

@@ -207,7 +207,7 @@ def sample_from(target: Posterior, plan: Plan, modes: Modes, effort: int = 1, is
     """
     with np.errstate(all="ignore"), progress.task("Tempering", 1.2) as advance:
         sampler, beta, stages = _Sampler(target, plan, modes, effort), 0.0, 0
-        if not np.isfinite(sampler.particles.log_p).any(1).all():
+        if not np.isfinite(sampler.particles.log_p - sampler.particles.log_q).any(1).all():
             raise FitError("no particle fell inside the support; give a start there")
         while beta < 1 and stages < _MOST_STAGES:
             rise = _next_rise(sampler.particles.log_p - sampler.particles.log_q, 1 - beta)

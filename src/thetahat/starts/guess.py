@@ -90,9 +90,10 @@ def _guess(model: Model, given: dict[str, float] | None) -> Guess:
     starts = np.concatenate(each + [Guesser(model, wanted, first.searched, k).run() for k in range(1, count)], 1)
     if wanted is None:
         starts = with_signed_loadings(model, model.in_order(starts))
+    # The best fit shows how much each parameter matters. One that is allowed may be so poor that some do not.
+    spread, identified = spreads(model, starts, first.units, [p.symbol for p in first.by_level])
     if count > 1:
         starts = _allowed_first(model, starts)
-    spread, identified = spreads(model, starts, first.units, [p.symbol for p in first.by_level])
     for scale, width in first.widths.items():
         spread[:, model.slices[scale]] *= width
     for unknown, own in first.spreads.items():

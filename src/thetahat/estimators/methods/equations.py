@@ -277,6 +277,8 @@ def _has_known_errors(model: Model) -> bool:
 
 def _why_not(model: Model, here: _Linearised, series: int) -> str:
     law, ranks = model.spec.observations[0].law.name, here.ranks[series]
+    if model.spec.requirements:
+        return "no solution was found that meets the 'require' lines; use mle, which may end on their edge"
     if ranks.sum() < model.dimension or not np.isfinite(here.step[series]).all():
         return f"{law} has too few finite moments to determine {listing(model.names)}; use mle"
     worst = model.names[

@@ -14,6 +14,7 @@ from thetahat.inference.questions.lines import line_names
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
+from thetahat.model.data.covariance import given_all_others, precisions
 from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.likelihood.assembly import pointwise_log_likelihood
 from thetahat.model.observation import Observation
@@ -76,6 +77,8 @@ def _observations(model: Model) -> Array:
 
 
 def _pointwise(model: Model, observation: Observation, chains: Array) -> Array:
+    if observation.marginal:
+        observation, model = given_all_others(observation), model.with_values(precisions(model.values))
     term, draws = pointwise_log_likelihood(model, observation), chains.reshape(1, -1, chains.shape[2])
     found, step = np.empty((draws.shape[1], model.rows)), max(_BLOCK // model.rows, 1)
     with task("Pointwise log-likelihood", len(found)) as advance:

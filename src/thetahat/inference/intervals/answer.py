@@ -304,9 +304,9 @@ def _gaps_note(model: Model, quantity: Quantity, gaps: list[tuple[int, float, fl
     stretches = []
     for k, *ends in gaps:
         first, last = quantity.finish(np.array(ends))
-        name = "" if quantity.places is None else f"{model.names[quantity.places[k]]} "
-        row = f" in row {k + 1}" if quantity.size > 1 and not name else ""
-        stretches.append(f"{name}from {first:.4g} to {last:.4g}{row}")
+        name = quantity.name if quantity.places is None else model.names[quantity.places[k]]
+        row = f" in row {k + 1}" if quantity.size > 1 and quantity.places is None else ""
+        stretches.append(f"{name} from {first:.4g} to {last:.4g}{row}".lstrip())
     listed = listing(stretches, most=_MOST_NAMED)
     return f"Another optimum fits nearly as well. The interval spans both, and has gaps that do not fit: {listed}."
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -44,6 +44,7 @@ class Quantity:
     may_diverge: bool = False
     sparsity: Callable[[], LookUps] | None = None
     is_costly: bool = False
+    name: str = ""
 
     @property
     def look_ups(self) -> LookUps:
@@ -138,6 +139,6 @@ def of_expression(model: Model, with_priors: bool, expr: Expr, values: Values, s
 def derived(model: Model, with_priors: bool) -> list[Quantity]:
     """Return a quantity for each definition in the model, in the order of `Solution.names`."""
     return [
-        of_expression(model, with_priors, expr, model.values, len(model.memory.labels[expr.axis]) if expr.axis else 1)
-        for expr in model.spec.derived.values()
+        replace(of_expression(model, with_priors, x, model.values, len(model.element_names(name, x.axis))), name=name)
+        for name, x in model.spec.derived.items()
     ]

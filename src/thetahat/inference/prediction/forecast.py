@@ -37,7 +37,9 @@ def _vectors(solution: Solution, draws: Array | None, rng: np.random.Generator) 
         # The two halves of those for a new level mirror each other.
         half = draws.shape[1] // 2
         some = np.linspace(0, half - 1, _DRAWN_VECTORS // 2).astype(int)
-        return draws[0, np.append(some, some + half), None]
+        points = draws[0, np.append(some, some + half), None]
+        is_own = points.shape[2] == model.dimension
+        return points[legal] if is_own and (legal := _can_step(solution, points, rng)).any() else points
     shocks = rng.standard_normal((4 * _VECTORS, len(model.names)))
     axes = axes_of(dense(uncertainty.limiting_covariance(solution))[None])[0]
     points = solution.point + (shocks @ axes)[:, None]
@@ -46,7 +48,26 @@ def _vectors(solution: Solution, draws: Array | None, rng: np.random.Generator) 
         legal &= ((points >= span.lower) & (points <= span.upper))[..., model.slices[each]].all((1, 2))
     for holds in model.evaluate([each.holds for each in model.spec.requirements], points):
         legal &= holds.all((1, 2))
+    legal &= _can_step(solution, points, rng)
     return points[legal][:_VECTORS] if legal.any() else solution.point
+
+
+@np.errstate(all="ignore")
+def _can_step(solution: Solution, points: Array, rng: np.random.Generator) -> Array:
+    """Mark the points at which a step can be drawn. A process can have a density where it has no paths.
+
+    So has a square-root process whose drift at zero points outwards.
+    """
+    model, found = solution.model, np.ones(len(points), bool)
+    for plain, parts in (detach(x.law) for x in model.spec.observations if not x.law.has_tails and x.law.moments()):
+        at = (
+            model.evaluate([x], solution.point)[0][..., -1:] if x.axis else model.evaluate([x], points)[0]
+            for x in parts
+        )
+        found &= ~np.isnan(
+            numeric.draw(plain, rng, (len(points), 1, 1), dict(zip(parts.values(), at, strict=True)))
+        ).ravel()
+    return found
 
 
 def one_step(solution: Solution, draws: Array | None, whole: Model, law: Law, kind: str, level: float) -> Array:

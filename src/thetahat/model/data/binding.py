@@ -20,7 +20,7 @@ from thetahat.model.data.dates import YEAR
 from thetahat.model.data.inputs import COUNTS, Memory, inputs_behind, read_inputs
 from thetahat.model.data.missing import Gaps
 from thetahat.model.data.record import record_years
-from thetahat.model.data.selection import Condition, column_kinds, naming_encoding, rows_where
+from thetahat.model.data.selection import Condition, column_kinds, empty_cells, naming_encoding, rows_where
 from thetahat.model.formulas.facts import facts_of
 from thetahat.model.formulas.lowering import class_columns
 from thetahat.model.reading.reader import interpret
@@ -86,7 +86,12 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
         raise DataError(unknown("column", options.time, table.names))
     per_year, years, in_a_year = None, options.years, options.per_year
     if options.time and source.threshold is not None and not (years or in_a_year):
-        in_a_year, years = extremes.record_of(extremes.days_in(_at_all_values(whole, spec, options), options.time))
+        days = extremes.days_in(_at_all_values(whole, spec, options), options.time)
+        record = days if options.where is None else extremes.record_around(days, _all_times(whole, spec, options.time))
+        in_a_year, years = extremes.record_of(record)
+        if in_a_year and record is not days:
+            years = len(record) / in_a_year
+            in_a_year = None
     if in_a_year:
         years = record_years(whole, spec, options.where, in_a_year, options.counts, places)
     gaps = Gaps(table, spec, options.missing, options.counts, blank)
@@ -108,7 +113,8 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
         elif options.time and in_a_year:
             notes += extremes.about_runs(extremes.days_in(table, options.time), YEAR / in_a_year, exceedances.share)
     elif options.time and options.block:
-        maxima, per_year, about = extremes.block_maxima(*_timed_values(table, spec, options.time), options.block)
+        every = _all_times(whole, spec, options.time)
+        maxima, per_year, about = extremes.block_maxima(*_timed_values(table, spec, options.time), options.block, every)
         table, notes = table.take(maxima), notes + about
     spec, memory = spec if table is whole else spec_for(table, source), Memory()
     if gaps.seen:
@@ -153,6 +159,12 @@ def _at_all_values(table: Table, spec: ModelSpec, options: RowOptions) -> Table:
         return table
     responses = spec.columns_in(each.response.value for each in spec.observations)
     return table.take(Condition(table, options.where, whole=False).truth(ignored=responses) > 0)
+
+
+def _all_times(table: Table, spec: ModelSpec, time: str) -> Array:
+    """Return the times of the rows that have one, and a response."""
+    columns = [time, *spec.columns_in(each.response.value for each in spec.observations)]
+    return extremes.days_in(table.take(~np.any([empty_cells(table, name, name != time) for name in columns], 0)), time)
 
 
 def _timed_values(table: Table, spec: ModelSpec, time: str) -> tuple[Array, Array]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from thetahat.algebra.axes import matvec
-from thetahat.algebra.expr import Expr, data
+from thetahat.algebra.expr import Expr, data, sqrt
 from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError
 from thetahat.families.normal import Normal
@@ -22,6 +23,7 @@ MATRIX_ROW = "row of the covariance"
 # The transposes of the Cholesky factor and of its inverse; the factor's diagonal, and each row's own sd.
 FACTOR, _INVERSE = data("factor of the covariance", ROWS), data("inverse factor of the covariance", ROWS)
 _PIVOTS, _SDS = data("sd given the earlier rows", ROWS), data("sd by the covariance", ROWS)
+_PRECISION, _OWN = data("inverse of the covariance", ROWS), data("diagonal of that inverse", ROWS)
 _ASYMMETRY = 1e-5  # In correlations, as a file with six digits leaves.
 
 
@@ -88,6 +90,20 @@ def correlated(lines: list[Observation], is_ordered: bool) -> Observation:
     mean, sd = line.law.parts()
     whitened = sd * matvec((y - mean) / sd, _INVERSE) if sd.axis else matvec(y - mean, _INVERSE)
     return replace(line, law=Normal(y - _PIVOTS * whitened, sd * _PIVOTS), marginal=Normal(mean, sd * _SDS))
+
+
+def precisions(values: Mapping[Expr, Array]) -> dict[Expr, Array]:
+    """Return the values that `given_all_others` needs besides."""
+    matrix = values[_INVERSE] @ values[_INVERSE].mT
+    return {_PRECISION: matrix, _OWN: matrix.diagonal(0, 1, 2)[:, None]}
+
+
+def given_all_others(line: Observation) -> Observation:
+    """Return the line with each row's distribution given every other, for leaving one out (Bürkner and others 2021)."""
+    assert isinstance(line.marginal, Normal)
+    y, sd = line.response.value, line.marginal.scale / _SDS
+    surprise = sd * matvec((y - line.marginal.loc) / sd, _PRECISION) / _OWN
+    return replace(line, law=Normal(y - surprise, sd / sqrt(_OWN)))
 
 
 def drawn(line: Observation, shocks: Expr) -> Expr:

@@ -63,27 +63,50 @@ def _greatest(values: Array, codes: Array) -> Array:
     return order[np.unique(codes[order], return_index=True)[1]]
 
 
-def block_maxima(days: Array, values: Array, block: str) -> tuple[Array, float, list[str]]:
-    """Return the rows of the maxima, the blocks in a year, and notes. "year-oct" is a year that begins in October."""
+def _months(days: Array) -> Array:
+    return np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+
+
+def record_around(days: Array, every: Array) -> Array:
+    """Return the times of the record that these rows belong to, given those of `every` row of the data.
+
+    That is all the rows of their calendar years if they lie scattered in one record, as the warm days do. A stretch, a
+    season, or one of several stations is a record of its own.
+    """
+    if len(every := np.sort(every)) == len(days) or not np.diff(every).all():
+        return days
+    places, years = np.searchsorted(every, np.sort(days)), _months(days) // 12
+    if (np.diff(places) > 1).sum() <= 2 * (np.ptp(years) + 1):
+        return days
+    return every[np.isin(_months(every) // 12, years)]
+
+
+def block_maxima(days: Array, values: Array, block: str, every: Array) -> tuple[Array, float, list[str]]:
+    """Return the rows of the maxima, the blocks in a year, and notes. "year-oct" is a year that begins in October.
+
+    `every` has the times of all the data, before any rows were chosen.
+    """
     kind, _, start = block.lower().partition("-")
     if kind not in _MONTHS or (start or "jan")[:3] not in _STARTS:
         raise ModelError(unknown("block", block, [*_MONTHS, "year-oct"]))
     first, length = _STARTS.index((start or "jan")[:3]), _MONTHS[kind]
-    months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
-    blocks, codes, sizes = np.unique((months - first) // length, return_inverse=True, return_counts=True)
+    chosen, days = (_months(days) - first) // length, record_around(days, every)
+    blocks, sizes = np.unique((_months(days) - first) // length, return_counts=True)
     (step, is_steady), (middle, usual) = checked_step(days), np.quantile(sizes, [0.5, 0.75])
     if step > 45 * length:
         raise DataError(f"the times lie {step:.0f} days apart, which is too coarse for blocks of a {kind}")
     # Among events, such as storms, a block with few is no less complete.
     is_even = record_of(days)[0] is not None or (is_steady and usual <= 1.01 * middle and middle >= _COARSE)
     is_short = (sizes < _COMPLETE * usual) & is_even
-    notes = [f"The rows are the maxima of {(~is_short).sum():,} {kind}s."]
+    has_rows = np.isin(blocks, chosen)
+    notes = [f"The rows are the maxima of {(has_rows & ~is_short).sum():,} {kind}s."]
     if is_short.any():
         starts = (blocks[is_short] * length + first).astype("datetime64[M]")
         names = np.datetime_as_string(starts, unit="Y" if length == 12 and not first else "M").tolist()
         notes.append(f"Left out, with under {_COMPLETE:.0%} of the usual {kind}'s rows: {listing(names, most=12)}.")
-    # A record of summers has only some of the year's blocks.
-    return _greatest(values, codes)[~is_short], len(np.unique(blocks % (12 // length))), notes
+    # A record of summers has only some of the year's blocks, and not every block has a warm day.
+    per_year = len(np.unique(blocks % (12 // length))) * float(has_rows[~is_short].mean())
+    return _greatest(values, chosen)[~is_short[has_rows]], per_year, notes
 
 
 def cluster_peaks(days: Array, values: Array, gap: str) -> Array:

@@ -15,8 +15,8 @@ from thetahat.model.spec import ModelSpec
 from thetahat.tables import Table
 
 _AMBIGUOUS = message(
-    "{per_year:bare} cannot tell how many years these rows span, since they lie scattered among others. If they are "
-    "part of one record, such as the storms of one kind, give its length with {years} in place of {per_year:bare}; if "
+    "it is not clear how many years these rows span, since they lie scattered among others. If they are part of one "
+    "record, such as the storms of one kind, give its length with {years}, in place of any {per_year:bare}; if "
     "they are a record of their own, sort the rows so that they stand together"
 )
 # Blocks of this many rows even out the order of stations within a day.
