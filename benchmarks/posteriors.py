@@ -44,7 +44,7 @@ for name, title, peer, goal, rate in BEST_PEERS:
     case(f"{name} {title}", peer, goal, "draws/s")(partial(against, name, rate))
 
 
-@case("geometric mean of the first seven", "the best of each", 25, "draws/s")
+@case("geometric mean of the first seven", "the best of each", 30, "draws/s")
 def standard_seven():
     return tuple(np.exp(np.log([against(name, rate) for name, *_, rate in BEST_PEERS[:7]]).mean(0)))
 

@@ -1,5 +1,7 @@
 """Regressions through the formula interface, against statsmodels, scikit-learn and curve_fit."""
 
+from contextlib import suppress
+
 import numpy as np
 from racing import Contestant, Race, fastest, normal_loglik, thetahat
 from scipy.optimize import curve_fit, differential_evolution
@@ -69,7 +71,10 @@ def everyday_curve(name, rows, started):
 
     @np.errstate(all="ignore")
     def fit(data):
-        return curve_fit(function, x, data["y"], list(start.values()) if start else searched(data["y"]))[0]
+        first = list(start.values()) if start else searched(data["y"])
+        with suppress(RuntimeError):  # It has run out of steps, and is judged where it began.
+            return curve_fit(function, x, data["y"], first)[0]
+        return first
 
     ours = thetahat(f"y ~ normal({text})", method="least_squares", start=start)
     peer = Contestant(fit, lambda found, data: normal_loglik(data["y"] - function(x, *found)))

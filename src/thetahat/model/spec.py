@@ -11,7 +11,7 @@ from thetahat.algebra.limits import at_zero
 from thetahat.families.base import expressions_in
 from thetahat.model.data.classes import ClassValues, Seen
 from thetahat.model.data.covariance import KnownCovariance
-from thetahat.model.data.inputs import ROWS, Input, Slots, inputs_behind
+from thetahat.model.data.inputs import ROWS, Codes, Indicator, Input, Slots, inputs_behind
 from thetahat.model.dynamic.description import Dynamics
 from thetahat.model.observation import Observation, chained
 from thetahat.model.reading.functions import PythonFunction
@@ -130,6 +130,10 @@ class ModelSpec:
 
     def columns_in(self, exprs: Iterable[Expr]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(column for each in inputs_behind(exprs, self.inputs) for column in each.columns))
+
+    def is_coded(self, column: str) -> bool:
+        """Return whether the model reads the column's values as labels."""
+        return any(isinstance(each, Codes | Indicator) and column in each.columns for each in self.inputs)
 
     def columns_of(self, observation: Observation) -> tuple[str, ...]:
         """Return the columns that one line about the data reads, on either side."""

@@ -19,7 +19,6 @@ from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.dates import Days
-from thetahat.model.data.inputs import Codes, Indicator
 from thetahat.model.latent.points import Points
 from thetahat.model.latent.timeline import Timeline
 from thetahat.tables import Table
@@ -35,8 +34,11 @@ def _settings(model: Model, column: str) -> tuple[list[Any], Array | float, list
     """Return the values to put in the column, what divides each change from the first, and the levels' names."""
     if any(isinstance(each, Days) and each.column == column for each in model.spec.inputs):
         raise NotApplicableError(f"{column!r} holds dates, which have no unit of their own; compare two, with predict")
-    is_coded = any(isinstance(each, Codes | Indicator) and column in each.columns for each in model.spec.inputs)
-    if is_coded or model.spec.slots.axis(column) in model.memory.labels or model.table.kind(column) != "number":
+    if (
+        model.spec.is_coded(column)
+        or model.spec.slots.axis(column) in model.memory.labels
+        or model.table.kind(column) != "number"
+    ):
         labels = model.table.levels(column)[1]
         return list(labels), 1.0, [f"{column}[{label}]" for label in labels[1:]]
     if np.isin(x := model.table.numbers(column), (0, 1)).all():

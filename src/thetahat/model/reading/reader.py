@@ -7,11 +7,11 @@ from functools import lru_cache
 from itertools import filterfalse
 
 from thetahat.algebra.axes import gather
-from thetahat.algebra.expr import SYMBOL, Expr, leaves
+from thetahat.algebra.expr import Expr
 from thetahat.algebra.library import FUNCTIONS
 from thetahat.errors import DataError, ModelError, listing, unknown
 from thetahat.families import FAMILIES
-from thetahat.families.base import Cell, expressions_in
+from thetahat.families.base import expressions_in
 from thetahat.families.measured import as_exact
 from thetahat.families.vectors import VECTORS
 from thetahat.messages import message
@@ -37,6 +37,7 @@ from thetahat.model.observation import (
 from thetahat.model.reading.implicit import ImplicitEquations, is_implicit
 from thetahat.model.reading.laws import LABELLED, WRAPPERS, LawReader, is_law, no_such_family
 from thetahat.model.reading.measured import Measurements
+from thetahat.model.reading.priors import PriorReader
 from thetahat.model.reading.scope import CONSTANTS, Scope
 from thetahat.model.reading.typos import check_spelling
 from thetahat.model.spec import Kinds, ModelSource, ModelSpec, Parameter, Requirement
@@ -112,11 +113,7 @@ class _Reader:
         self.observations: list[Observation] = []
         self.lines: list[str] = []
         self.named_in_laws: set[str] = set()
-        self.prior_lines: dict[str, tuple[Node, Node]] = {}
-        self.priors: dict[str, Parameter] = {}
-        # The tuple that each parameter with a joint prior stands in, and each tuple's prior once it is read.
-        self.tuples: dict[str, Tuple] = {}
-        self.joints: dict[Tuple, tuple[Joint, Node]] = {}
+        self.priors = PriorReader(self.laws, self.lines)
         self.dynamic = self.hidden = None
         self.implicit = ImplicitEquations(list(filter(is_implicit, lines)), self.scope)
         lines = [*filterfalse(is_implicit, lines), *self.implicit.definitions]
@@ -150,27 +147,28 @@ class _Reader:
         for statement in self._of_kind("~"):
             left = statement.left or self._only_column(statement.right)
             if self._is_parameter(left):
-                self._note_prior(left, statement.right)
+                self.priors.note(left, statement.right)
             else:
                 about_data.append((left, statement.right))
         if not about_data and not self.observations:
             self._no_observation()
         if len(about_data) == 1 and isinstance(about_data[0][1], Name):
-            self.laws.spoken_of = {*self.prior_lines, *dict(self.source.priors), *self.scope.definitions}
+            self.laws.spoken_of = {*self.priors.written, *dict(self.source.priors), *self.scope.definitions}
         for left, right in about_data:
             self._observe(left, right)
         for name, text in self.spelled.priors:
             if name in self.scope.columns and name not in self.scope.symbols:
                 raise ModelError(f"{name!r} has a prior, but it is a column of the data; rename the parameter")
-            self._note_prior(Name(name) if name in self.scope.symbols else parse(name), parse(text))
-        self.predictors.share_priors(self.prior_lines, self.scope)
-        self.priors |= horseshoes(self.prior_lines, self.predictors.columns, self.observations, self.scope)
-        self.priors |= self.smooths.declared(self.prior_lines) | self.processes.declared(self.scope, self.prior_lines)
-        self.priors |= self.hidden.solved(self.laws) if self.hidden else {}
-        # A prior may bring parameters of its own, which may have priors too.
-        while waiting := [name for name in self.scope.symbols if name in self.prior_lines and name not in self.priors]:
-            for name in waiting:
-                self._read_prior(name)
+            self.priors.note(Name(name) if name in self.scope.symbols else parse(name), parse(text))
+        self.predictors.share_priors(self.priors.written, self.scope)
+        self.priors.parameters |= horseshoes(
+            self.priors.written, self.predictors.columns, self.observations, self.scope
+        )
+        self.priors.parameters |= self.smooths.declared(self.priors.written) | self.processes.declared(
+            self.scope, self.priors.written
+        )
+        self.priors.parameters |= self.hidden.solved(self.laws) if self.hidden else {}
+        self.priors.read_all(self.hidden)
 
     def repeated_arguments(self) -> set[str]:
         taken = self.named_in_laws - set(self.scope.columns) - set(self.scope.definitions)
@@ -223,7 +221,7 @@ class _Reader:
         return isinstance(left, Name | Index) and left.name not in known
 
     def _no_observation(self) -> None:
-        first = next(iter(self.prior_lines), None)
+        first = next(iter(self.priors.written), None)
         if first is None:
             raise ModelError("the model has no line about the data, such as 'y ~ normal(mu, sd)'")
         raise ModelError(f"no column stands on the left of a '~': {unknown('column', first, self.scope.columns)}")
@@ -275,73 +273,6 @@ class _Reader:
             self.observations.append(Observation(response, own, joint=joint, place=place))
         self.lines.append(f"{text} ~ {show(shown)}")
 
-    def _note_prior(self, left: Node, right: Node) -> None:
-        if isinstance(left, Tuple):
-            # The last share of a simplex is defined as what the others leave.
-            for each in left.items[: -1 if head(right) == "dirichlet" else None]:
-                self._note_prior(each, right)
-                self.tuples[next(reversed(self.prior_lines))] = left
-            return
-        name = self.scope.scalar_name(left) or (left.name if isinstance(left, Index) else None)
-        if name is None:
-            raise ModelError(f"a prior belongs to a parameter, not to {show(left)!r}")
-        if name in self.prior_lines:
-            raise ModelError(f"{name!r} has two priors")
-        self.prior_lines[name] = left, right
-
-    def _read_prior(self, name: str) -> None:
-        left, right = self.prior_lines[name]
-        unknown_symbol = self.scope.symbols[name]
-        indexed = isinstance(left, Index) and self.scope.scalar_name(left) is None
-        implicit_before = set(self.laws.implicit)
-        joint = None
-        if whole := self.tuples.get(name):
-            joint, shown = self._joint_prior(whole, right)
-            law = joint.conditionals[whole.items.index(left)]
-        else:
-            with self.scope.reading(left):
-                law, shown = self.laws.read(right, self.scope.expression(left) if indexed else unknown_symbol)
-            if isinstance(left, Index) and indexed:
-                law = law.mapped(lambda expr: self.scope.per_level(expr, left))
-        if not indexed and self.laws.implicit != implicit_before:
-            raise ModelError(f"the prior of {name!r} needs all its arguments, as in {show(shown)}")
-        if any(expr.axis not in ("", unknown_symbol.axis) for expr in expressions_in(law)):
-            raise ModelError(f"the prior of {name!r} uses a column, but {name!r} is the same in every row")
-        if law.discrete and (joint or (self.hidden and name in self.hidden.states)):
-            raise ModelError(f"{name!r} is discrete, so it needs a line of its own with no lag; for a chain, see hmm")
-        if self.hidden and name in self.hidden.states:
-            law = self.hidden.chain(name, law, self.laws)
-        elif any(unknown_symbol in leaves([expr], SYMBOL) for _, expr in law.slots()):
-            raise ModelError(f"the prior of {name!r} depends on {name!r} itself")
-        subject, is_effect = (
-            show(whole) if whole and whole.items[1:] else None,
-            indexed and law.proper and not law.discrete,
-        )
-        self.priors[name] = Parameter(
-            unknown_symbol,
-            law,
-            is_effect,
-            joint,
-            name=self.scope.names[unknown_symbol],
-            prior_text=show(shown),
-            subject=subject,
-        )
-        if (is_effect or law.discrete) and (line := f"{subject or show(left)} ~ {show(shown)}") not in self.lines:
-            self.lines.append(line)
-
-    def _joint_prior(self, left: Tuple, right: Node) -> tuple[Joint, Node]:
-        if left not in self.joints:
-            scope, first = self.scope, left.items[0]
-            if len({None if scope.scalar_name(x) else getattr(x, "index", x) for x in left.items}) > 1:
-                raise ModelError(f"the elements of {show(left)} must all have the same index, or all have none")
-            with scope.reading(first):
-                law, shown = self.laws.read_joint(right, xs := list(map(scope.expression, left.items)))
-            joint = Joint(law, tuple(map(Cell, xs)))
-            if isinstance(first, Index) and not scope.scalar_name(first):
-                joint = joint.mapped(lambda expr: scope.per_level(expr, first))
-            self.joints[left] = joint, shown
-        return self.joints[left]
-
     def _requirement(self, tree: Node) -> Requirement:
         holds = self.scope.expression(tree)
         if not isinstance(tree, Operation) or not set(tree.operators) <= {"<", "<=", ">", ">=", "and", "or", "|"}:
@@ -368,7 +299,7 @@ class _Reader:
     def finish(self) -> ModelSpec:
         scope = self.scope
         estimated = dict(scope.symbols)
-        for name in self.prior_lines.keys() - estimated.keys():
+        for name in self.priors.written.keys() - estimated.keys():
             hint = unknown("parameter", name, [*estimated, *scope.columns])
             raise ModelError(f"{name!r} has a distribution, but it is no column and no line uses it: {hint}")
         for name in dict(self.source.fixed).keys() - scope.defined.keys():
@@ -378,7 +309,7 @@ class _Reader:
         for name in scope.symbols.keys() - estimated.keys():
             raise ModelError(f"{name!r} affects no data, so it cannot be estimated: {unknown('name', name, estimated)}")
         explained = {
-            *self.priors,
+            *self.priors.parameters,
             *self.source.started,
             *self.laws.implicit,
             *(argument.name for each in self.observations for argument, _ in each.declared.slots()),
@@ -399,8 +330,8 @@ class _Reader:
             shown += self.dynamic.lines
         if self.hidden:
             dynamics, self.observations = self.hidden.finish(dynamics, self.observations, arguments)
-            self.observations = self.hidden.conditioned(self.priors, self.observations)
-            self.priors |= self.hidden.with_volumes(self.priors, arguments)
+            self.observations = self.hidden.conditioned(self.priors.parameters, self.observations)
+            self.priors.parameters |= self.hidden.with_volumes(self.priors.parameters, arguments)
             shown = [*self.hidden.lines, *shown]
         self.measurements.check_all_taken()
         if self.source.covariance:
@@ -410,7 +341,10 @@ class _Reader:
             replace(self.source, started=(), classes=()),
             (*self.lines, *self.processes.lines, *shown, *(f"require {each.text}" for each in requirements)),
             chained(self.observations, [informing(each, dynamics) for each in self.observations]),
-            tuple(self.priors.get(name) or Parameter(each, name=scope.names[each]) for name, each in estimated.items()),
+            tuple(
+                self.priors.parameters.get(name) or Parameter(each, name=scope.names[each])
+                for name, each in estimated.items()
+            ),
             requirements,
             {name: expr for name, expr in definitions.items() if expr.varying and expr.axis != ROWS},
             tuple(scope.inputs),

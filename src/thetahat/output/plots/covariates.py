@@ -19,7 +19,7 @@ from thetahat.inference.questions.fitted import arguments_of
 from thetahat.inference.questions.whole_columns import mixing_calls
 from thetahat.messages import message
 from thetahat.model.data.dates import YEAR, Days, spelled_day
-from thetahat.model.data.inputs import Codes, Indicator
+from thetahat.model.data.inputs import Codes
 from thetahat.model.data.times import clock_columns
 from thetahat.model.dynamic.clock import clocks_of
 from thetahat.model.formulas.design import Design
@@ -62,8 +62,7 @@ class Covariate:
     @classmethod
     def of(cls, observed: Observed, name: str, as_factor: bool = False) -> Covariate:
         model = observed.subject.model
-        coded = any(isinstance(each, Codes | Indicator) and name in each.columns for each in model.spec.inputs)
-        coded &= name != _time_of_states(observed)
+        coded = model.spec.is_coded(name) and name != _time_of_states(observed)
         coded |= name == model.spec.source.series
         for each in (x for x in model.spec.inputs if isinstance(x, Days) and x.column == name and not as_factor):
             return cls(name, 1970 + model.values[each.leaf][0, 0] / YEAR, is_date=True)

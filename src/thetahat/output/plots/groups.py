@@ -47,13 +47,13 @@ def _across_groups(table: pd.DataFrame, name: str, truth: float, ax: Axes) -> No
         ax.axvline(truth, **style.TRUE)
     ax.xaxis.set_major_locator(RoundTicks(5))
     if len(table) <= _MOST_NAMED or not finite.size:
-        errors = table[f"{name}_se"].to_numpy(float)
+        errors = 2 * table[f"{name}_se"].to_numpy(float)
         whiskers(ax, np.arange(len(values)), values, values - errors, values + errors, style.BLUE)
         for row in np.flatnonzero(np.isnan(values[:_MOST_NAMED])).tolist():
             ax.text(0.02, row, "no fit", transform=ax.get_yaxis_transform(), va="center", color=style.GREY, size=8)
         style.name_rows(ax, row_names(table.iloc[:_MOST_NAMED]))
         style.name_rows_once(ax)
-        style.label(ax, name, note="± one standard error")
+        style.label(ax, name, note="± two standard errors")
         return
     low, high = np.quantile(finite, [0.1, 0.9])
     near = finite[(finite >= low - 2 * (high - low)) & (finite <= high + 2 * (high - low))]

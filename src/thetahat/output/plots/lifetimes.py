@@ -46,10 +46,7 @@ class Group:
     def steps(self) -> empirical.Steps:
         if self.bounds is None and self.rows.all():
             return self.observed.steps
-        lower, upper = self.bounds or self.observed.bounds
-        first, last = self.observed.windows or (None, None)
-        last = None if last is None or np.isinf(last).all() else last
-        return empirical.estimate(lower, upper, self.observed.weights * self.rows, first, last)
+        return self.observed.steps_of(self.rows, self.bounds)
 
     @cached_property
     def _fits(self) -> list[Fitted]:

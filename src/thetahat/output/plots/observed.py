@@ -135,15 +135,18 @@ class Observed:
 
         Truncated data say nothing of what no row could have shown, so the fit supplies that probability.
         """
-        (lower, upper), weights = self.bounds, self.weights
+        if self.windows is None:
+            return self.steps_of(True)
+        below, through = self.reach(self.subject.solution, self.subject.solution.point)
+        return self.steps_of(True).within(below, through - below)
+
+    def steps_of(self, rows: Array | bool, bounds: tuple[Array, Array] | None = None) -> empirical.Steps:
+        """Return the estimate from the marked rows alone, which may be given other `bounds`."""
+        (lower, upper), (first, last) = bounds or self.bounds, self.windows or (None, None)
         if self.discrete and self.observation.response.event is None:
             lower = np.where(self.exact, lower, lower - 0.5)
-        if self.windows is None:
-            return empirical.estimate(lower, upper, weights)
-        first, last = self.windows
-        steps = empirical.estimate(lower, upper, weights, first, None if np.isinf(last).all() else last)
-        below, through = self.reach(self.subject.solution, self.subject.solution.point)
-        return steps.within(below, through - below)
+        last = None if last is None or np.isinf(last).all() else last
+        return empirical.estimate(lower, upper, self.weights * rows, first, last)
 
     @cached_property
     def windows(self) -> tuple[Array, Array] | None:

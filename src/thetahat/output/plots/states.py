@@ -153,7 +153,7 @@ def _data_panel(axis: _Axis, observed: Observed, level: float, ax: Axes) -> None
             if not axis.has_several:
                 entries |= {"forecast" if is_future else "fitted mean": line, f"{percent(level)} for the mean": band}
             for each in others:
-                entries[f"{percent(level)} for a new value"] = _band(ax, axis.moments(x), each, style.BLUE, 0.11)
+                entries[f"{percent(level)} for a new observation"] = _band(ax, axis.moments(x), each, style.BLUE, 0.11)
     note = f"{percent(level)} bands for the mean" + "; dashed, its forecast" * bool(forecasts)
     name = observed.name + ", as a share of the trials" * bool(trials)
     axis.finish(ax, name, [(artist, text) for text, artist in entries.items()], note * axis.has_several)
