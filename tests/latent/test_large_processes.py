@@ -11,7 +11,7 @@ import thetahat as th
 @pytest.fixture(scope="module")
 def field():
     rng = np.random.default_rng(0)
-    a, b = points = 10 * rng.random((2, 350))
+    a, b = points = 10 * rng.random((2, 500))
     f = drawn(rng, covariance("matern52", points, points, 1, 2))
     return pd.DataFrame({"a": a, "b": b, "y": rng.normal(f, 0.3), "n": rng.poisson(np.exp(3 + f))})
 
@@ -45,7 +45,7 @@ def test_the_approximation_is_within_a_fifth_of_a_standard_error(field, model, f
 
 def test_data_too_precise_for_the_approximation_are_refused(field, monkeypatch):
     lower_the_limit(monkeypatch)
-    precise = field.assign(y=np.sin(field.a) + 1e-5 * np.random.default_rng(1).normal(size=len(field)))
+    precise = field.assign(y=np.sin(field.a) + 1e-5 * np.random.default_rng(1).normal(size=500))
     with pytest.raises(th.FitError):
         th.fit(precise[:105], "y ~ gp(a)", method="mle")
 
