@@ -156,3 +156,28 @@ def test_a_row_with_correlated_errors_is_left_out_of_all_the_others():
     m, s = (fit.draws[name][0, 0] for name in "ms")
     joint, others = (stats.multivariate_normal(np.full(30 - k, m), s**2 * matrix[k:, k:]).logpdf(y[k:]) for k in (0, 1))
     assert fit.to_arviz()["log_likelihood"]["y"].values[0, 0, 0] == pytest.approx(joint - others)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rate_far_from_its_guess_is_no_limit_under_late_entry(seed):
+    rng = np.random.default_rng(seed)
+    entry = rng.uniform(65, 90, 300)
+    life = np.log(np.exp(0.106 * entry) + 0.106 / 2.4e-5 * rng.exponential(size=300)) / 0.106
+    rows = {"t": np.minimum(life, entry + 10), "dead": life < entry + 10, "entry": entry}
+    model = "survival(t, dead) ~ truncated(gompertz({}), lower=entry)"
+    assert th.fit(rows, model.format("a/b, 1/b")).loglik == pytest.approx(th.fit(rows, model.format("k, s")).loglik)
+
+
+def test_a_printed_fit_has_the_profile_ends_of_its_summary():
+    rng = np.random.default_rng(0)
+    x, share = rng.normal(size=(3, 150)), rng.gumbel(size=(5, 150))
+    rows = {"a": x[0], "b": x[1], "c": x[2], "y": (2.5 * rng.normal(size=(5, 3)) @ x + share).argmax(0)}
+    fit = th.fit(rows, "y ~ a + b + c", family="categorical")
+    assert "could not be followed" not in str(fit)
+
+
+def test_separation_is_blamed_on_the_slope():
+    rows = {"x": np.repeat([0, 1, 2, 3], 10), "y": np.r_[np.tile([8, 9, 11, 12, 10], 6), np.zeros(10)]}
+    rows["y"][29] = 0
+    with pytest.raises(th.FitError, match=r"separated by what coef1\[x\]"):
+        th.fit(rows, "y ~ zero_inflated(logistic(linear(x)), poisson(exp(linear(x))))")

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.algebra.expr import Expr, absolute, less, less_equal, maximum, minimum, ordered
+from thetahat.algebra.expr import SYMBOL, Expr, absolute, leaves, less, less_equal, maximum, minimum, ordered
 from thetahat.arrays import Array
 from thetahat.errors import end_text, listing
 from thetahat.estimators.estimates import Estimate
@@ -55,7 +55,11 @@ def without_spurious(model: Model, target: Target, optima: Optima) -> Optima:
     moved = optima.point - target.proposer.starts[:, :1]
     if isinstance(law, Truncated):
         # Density and normaliser cancel there, and a walk would meet nothing but rounding.
-        far = optima.regular & (np.abs(moved) > _SPURIOUS * target.proposer.unit[:, None]).any(2)
+        is_far = np.abs(moved) > _SPURIOUS * target.proposer.unit[:, None]
+        # A factor of a positive argument moves on a log scale, where thousands of times its guess is no distance.
+        signed = leaves([expr for argument, expr in law.slots() if argument.lower != 0], SYMBOL)
+        is_far &= np.isin(target.names, [*map(model.spec.name_of, signed)]) | target.coordinates.bounded
+        far = optima.regular & is_far.any(2)
     else:
         far = optima.regular & (np.abs(moved[..., target.coordinates.bounded]) > FAR).any(2)
         optima = replace(optima, settled=optima.settled & ~far)

@@ -25,7 +25,9 @@ def no_maximum(course: Course, heading: dict[str, float], verb: str) -> str:
         and not spec.structure.is_plain
         and not course.in_curve.any()
     ):
-        advice = f"The outcomes are separated by what {first} multiplies; remove that term, or give {first} a prior"
+        # An intercept only follows the slope that separates.
+        slope = next((name for name in heading if "Intercept" not in name), first)
+        advice = f"The outcomes are separated by what {slope} multiplies; remove that term, or give {slope} a prior"
     elif any(hides_spread(course.model, each.response) for each in spec.observations):
         advice = f"The pattern of censoring leaves {first} open, as when no unit outlasts the failures. {advice}"
     return f"no estimate exists: the {course.objective} {verb} as {where}. {advice}"

@@ -76,17 +76,19 @@ def _drops(solutions: Sequence[Solution], origins: Origins, quantity: Quantity, 
     return np.where(regular, special.ndtri((1 + level) / 2) ** 2 / 2, -math.log1p(-level))
 
 
-def _solve(problems: contour.Problems, smooth: Array, rows_a_step: float, quick: bool, last: bool) -> contour.Ends:
+def _solve(problems: contour.Problems, smooth: Array, cost: float, quick: bool, last: bool) -> contour.Ends:
     """Try each search in turn, from the cheapest, on the unsolved problems. Only a `last` attempt tries `enclose`."""
     ends, size = contour.Ends.unknown(problems.start), problems.start.shape[1]
-    affordable = not quick or size <= 2 * contour.FEW
+    hessian = (cost + _OVERHEAD_ROWS) * (2 * size + 1)
     strategies: dict[contour.StepStrategy, Array | bool] = {
-        "chord": smooth & (size > contour.FEW or rows_a_step * (2 * size + 1) > _COSTLY_STEP),
-        "careful": affordable,
-        "bold": smooth & affordable,
+        "chord": smooth & (size > contour.FEW or hessian * len(smooth) > _COSTLY_STEP),
+        "careful": True,
+        "bold": smooth,
     }
     for strategy, suits in strategies.items():
-        if (rows := np.flatnonzero(~ends.sure & suits)).size:
+        rows = np.flatnonzero(~ends.sure & suits)
+        is_affordable = not quick or size <= 2 * contour.FEW or 5 * hessian * rows.size < _QUICK_ROWS
+        if rows.size and (is_affordable or strategy == "chord"):
             ends.put(rows, contour.follow(problems if len(rows) == len(smooth) else problems.take(rows), strategy))
     if last and (rows := np.flatnonzero(~ends.sure)).size and size <= (3 if quick else contour.MOST_FOR_CLOUD):
         ends.put(rows, contour.enclose(problems.take(rows)))
@@ -175,7 +177,7 @@ class _Walks:
                     if coordinate is None
                     else signs[labels, None] * (coordinate[element, None] == np.arange(size)),
                 )
-                ends.put(labels, _solve(problems, origins.smooth[own], target.cost * len(labels), self.quick, last))
+                ends.put(labels, _solve(problems, origins.smooth[own], target.cost, self.quick, last))
                 advance(len(labels))
         levels = signs * ends.value
         if coordinate is None:

@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import Expr, add, exp, multiply, ordered
 from thetahat.arrays import Array
-from thetahat.errors import Error, ModelError, unknown
+from thetahat.errors import ModelError, unknown
 from thetahat.inference.prediction.continuation import responses_of
 from thetahat.inference.questions.covariates import columns_of, read_rows
 from thetahat.inference.questions.fitted import arguments_of
@@ -24,12 +24,12 @@ from thetahat.model.data.times import clock_columns
 from thetahat.model.dynamic.clock import clocks_of
 from thetahat.model.formulas.design import Design
 from thetahat.model.latent.timeline import Timeline
-from thetahat.output.plots.observed import Observed, centre
+from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.style import COLOURS, evenly
 from thetahat.tables import Table, as_table, trusted_table
 
 _MOST_COLOURS, _POINTS = len(COLOURS), 160
-_ENOUGH, _MOST_COMPARED, _MOST_ROWS = 6, 12, 60
+_ENOUGH, _MOST_ROWS = 6, 500
 _POINTS_IF_FREE = 420  # A smooth or a process may turn dozens of times.
 
 
@@ -263,21 +263,11 @@ def _is_offset(observed: Observed, name: str) -> bool:
     )
 
 
-@np.errstate(all="ignore")
-def _influence(observed: Observed, covariate: Covariate) -> float:
-    """Return how far the fitted means of some rows typically move when they trade this covariate."""
-    model, line = observed.subject.model, observed.observation
-    rows = np.argsort(covariate.values, stable=True)[evenly(model.rows, _MOST_ROWS)]
-    traded = model.table.take(rows).with_columns(
-        trusted_table({covariate.name: model.table.column(covariate.name).take(rows[::-1]).for_frame()})
-    )
-    try:
-        moved = centre(
-            model, line, read_rows(model, arguments_of(line.population), traded), observed.subject.solution.point
-        )
-    except Error:
-        return 0
-    return float(np.nan_to_num(np.abs(moved - observed.centres(rows)), posinf=0).mean())
+def _influence(fitted: Array, rows: Array, covariate: Covariate) -> float:
+    """Return the sum of squares of the fitted means of some rows that a few ranges of the covariate explain."""
+    x = covariate.values[rows]
+    bins = np.searchsorted(np.quantile(x, np.linspace(0, 1, _ENOUGH + 1)[1:-1]), x)
+    return float((np.bincount(bins, fitted - fitted.mean()) ** 2 / np.bincount(bins).clip(1)).sum())
 
 
 def _best_axis(observed: Observed, free: list[Covariate]) -> Covariate:
@@ -285,11 +275,12 @@ def _best_axis(observed: Observed, free: list[Covariate]) -> Covariate:
     free = [each for each in free if not _is_offset(observed, each.name)] or free
     counts = {each.name: len(np.unique(each.values[:2000])) for each in free}
     counts |= {each.name: 0 for each in free if each.labels or counts[each.name] <= 2}
-    enough = [each for each in free if counts[each.name] >= min(max(counts.values()), _ENOUGH)][:_MOST_COMPARED]
+    enough = [each for each in free if counts[each.name] >= min(max(counts.values()), _ENOUGH)]
     times = [each for each in enough if each.name in clock_columns(observed.subject.model.table)]
     if times or len(enough) == 1 or observed.subject.model.structure.processes:
         return (times or enough)[0]
-    return max(enough, key=partial(_influence, observed))
+    rows = evenly(observed.subject.model.rows, _MOST_ROWS)
+    return max(enough, key=partial(_influence, np.nan_to_num(observed.centres(rows), posinf=0, neginf=0), rows))
 
 
 def _series(observed: Observed) -> Covariate | None:

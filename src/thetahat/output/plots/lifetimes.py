@@ -127,7 +127,7 @@ def groups_of(observed: Observed, by: str | None) -> tuple[list[Group], str]:
 def _finish(ax: Axes, groups: Sequence[Group], lines: list[object], by: str, y: str, note: str, place: str) -> None:
     observed = groups[0].observed
     style.label(ax, observed.name, y, note=note)
-    style.legend(ax, list(zip(lines, [*(each.name for each in groups), "true"], strict=False)), place, by)
+    style.legend(ax, list(zip(lines, [*(each.name for each in groups), "true"], strict=False)), place, by, backed=True)
 
 
 def _curve(ax: Axes, x: Array, band: Array, number: int) -> object:
@@ -199,7 +199,7 @@ def _paper(groups: Sequence[Group], by: str, paper: Paper | None, level: float, 
         lines.append(style.line(ax, x, paper.height(each.cdf(x).clip(1e-300, 1 - 1e-16)), each.style))
     probability_axis(ax, paper, shares.min(), shares.max())
     note = f"{paper.title} paper; {_bands_note(observed, level)}"
-    _finish(ax, groups, lines, by, "cumulative probability", note, "upper left")
+    _finish(ax, groups, lines, by, "cumulative probability", note, "best")
 
 
 def survival(subject: Subject, *, by: str | None = None, level: float = 0.95) -> Sheet:

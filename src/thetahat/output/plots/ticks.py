@@ -31,7 +31,9 @@ class RoundTicks(MaxNLocator):
             return ticks.tolist()
         step, area = ticks[1] - ticks[0], self.axis.axes.bbox.width / self.axis.axes.figure.dpi
         needed = _DIGIT * (1.5 + max(map(len, InFull().format_ticks(ticks.tolist()))))
-        stride = np.ceil(needed / (area * step / abs(vmax - vmin)))
+        # On a log scale the last step is the narrowest.
+        span = vmax * np.log(vmax / vmin) if self.axis.get_scale() == "log" else abs(vmax - vmin)
+        stride = np.ceil(needed / (area * step / span))
         return ticks[np.round(ticks / step) % stride == 0].tolist()
 
 
