@@ -217,3 +217,15 @@ def test_a_direction_beside_the_end_of_its_range(home):
 
     fit = th.fit({"y": y}, "y ~ mixture(w, von_mises(a, k), von_mises(b, c))")
     assert_reaches(fit, maximum_from(loglik, [0.6, home, 14, 0.4, 3])[1])
+
+
+@pytest.mark.parametrize("n", [12, 60])
+@pytest.mark.parametrize("method", ["mle", "map", "mcmc"])
+def test_turning_the_data_turns_the_interval_of_a_direction(method, n):
+    y = np.random.default_rng(1).vonmises(0, 2, n)
+    turn = 3.1 - np.angle(np.exp(1j * y).mean())
+    near, far = (th.fit(np.angle(np.exp(1j * (y + x))), "von_mises", method=method, seed=1) for x in (0, turn))
+    # The 2.5% quantile of 2,000 effective draws is known to 0.06 sd, and so a difference of two to 0.085.
+    error = (0.34 if method == "mcmc" else 1e-3) * near.se["loc"]
+    assert tuple(far.interval("loc")) == pytest.approx(np.add(tuple(near.interval("loc")), turn), abs=error)
+    assert far.notes == near.notes

@@ -27,7 +27,8 @@ class Argument:
     `role` says how it follows the data: a `location` shifts with them and a `scale` stretches with them (on the
     scale of `Family.link`), a `shape` has no units, and a `known` one is never estimated. `closed` says whether
     the finite ends of the range are legal values. `prior` is model text for a weak prior that suits it better than
-    the general default. A scale follows the data's unit to the given `power`: -1 for a rate.
+    the general default. A scale follows the data's unit to the given `power`: -1 for a rate. One that
+    `is_angle` gives the same distribution after a whole turn.
     """
 
     role: Literal["location", "scale", "shape", "known"]
@@ -36,6 +37,7 @@ class Argument:
     closed: bool = False
     prior: str | None = None
     power: int = 1
+    is_angle: bool = False
     name: str = ""
 
     @property

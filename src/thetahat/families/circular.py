@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.algebra.expr import ONE, Expr
-from thetahat.algebra.functions import cos, sin
+from thetahat.algebra.functions import cos, floor, sin
 from thetahat.algebra.integrals import log_von_mises_arc
 from thetahat.algebra.special import HALF_LOG_TAU, log_i0e
 from thetahat.arrays import Array
@@ -23,11 +23,14 @@ def _versine(angle: Expr) -> Expr:
 
 
 class VonMises(Family):
-    """Density exp(kappa·cos(x - loc)) / (2π·I₀(kappa)), for angles in radians; -π <= x <= π."""
+    """Density exp(kappa·cos(x - loc)) / (2π·I₀(kappa)), for angles in radians; -π <= x <= π.
+
+    `loc` has no ends, so that its interval may pass ±π.
+    """
 
     name = "von_mises"
     follows_clusters = True
-    loc = Argument("shape", lower=-math.pi, upper=math.pi, closed=True)
+    loc = Argument("shape", is_angle=True)
     kappa = Argument("shape", lower=0, closed=True)
     includes_ends = (True, True)
     unimodal = True
@@ -37,6 +40,9 @@ class VonMises(Family):
 
     def _log_normaliser(self) -> Expr:
         return log_i0e(self.kappa) + 2 * HALF_LOG_TAU
+
+    def _direction(self) -> Expr:
+        return self.loc - math.tau * floor(self.loc / math.tau + 0.5)
 
     def support(self) -> tuple[Expr, Expr]:
         return -math.pi * ONE, math.pi * ONE
@@ -50,10 +56,14 @@ class VonMises(Family):
         return -(self.kappa * average) - self._log_normaliser()
 
     def log_cdf(self, x: Expr) -> Expr:
-        return log_von_mises_arc(-math.pi - self.loc, x - self.loc, self.kappa) - self._log_normaliser()
+        return (
+            log_von_mises_arc(-math.pi - self._direction(), x - self._direction(), self.kappa) - self._log_normaliser()
+        )
 
     def log_sf(self, x: Expr) -> Expr:
-        return log_von_mises_arc(x - self.loc, math.pi - self.loc, self.kappa) - self._log_normaliser()
+        return (
+            log_von_mises_arc(x - self._direction(), math.pi - self._direction(), self.kappa) - self._log_normaliser()
+        )
 
     def random(self, rng: np.random.Generator, size: tuple[int, ...], value: Evaluator) -> Array:
         return rng.vonmises(value(self.loc), value(self.kappa), size)
@@ -64,8 +74,3 @@ class VonMises(Family):
         gap = np.minimum(2 * sample.average(np.sin((sample.values - loc[:, None]) / 2) ** 2), 1 - 1e-9)
         # Banerjee and others' (2005) approximation in the mean resultant length 1 - gap, good to 7%.
         return loc, (1 - gap) * (1 + 1 / (gap * (2 - gap)))
-
-    @staticmethod
-    def rival_starts(sample: Sample) -> list[tuple[Any, ...]]:
-        # A local optimisation that meets one end of the range cannot go round to the other.
-        return [(-3, 1), (3, 1)]

@@ -13,6 +13,7 @@ from thetahat.algebra.expr import (
     ZERO,
     Expr,
     absolute,
+    constant,
     data,
     leaves,
     ordered,
@@ -69,6 +70,8 @@ def orientation(structure: Structure) -> Expr:
 @lru_cache(maxsize=1024)
 def period_of(unknown: Expr, structure: Structure) -> Expr | None:
     """Return how far a phase moves before the fits repeat: a cycle, or half if an amplitude can change its sign."""
+    if unknown in structure.angles:
+        return constant(math.tau)
     if not unknown.axis and unknown not in leaves(structure.arguments, SYMBOL):
         # The mean of some phases moves them all.
         own = [x for x in structure.effects if x.prior and unknown in leaves(expressions_in(x.prior), SYMBOL)]

@@ -15,7 +15,7 @@ from thetahat.estimators.estimates import DIAGNOSTIC, Estimate, Estimates
 from thetahat.estimators.objective import with_declared_starts
 from thetahat.estimators.optimum.irregular import TIE, ConvergenceCheck, on_natural_scale, without_spurious
 from thetahat.estimators.optimum.margins import with_edges
-from thetahat.estimators.optimum.others import in_order, with_optima
+from thetahat.estimators.optimum.others import in_order, with_optima, within_a_turn
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.degeneracy import has_jumps
@@ -72,7 +72,7 @@ def _searched(model: Model, target: Target, *, thorough: bool) -> Search:
         found = descend_by_parts(target)
     else:
         found = past_ends(target, search(with_declared_starts(target.proposing(suffices=False), model)))
-    optima = without_spurious(model, target, in_order(model, target, found.optima))
+    optima = without_spurious(model, target, in_order(model, target, within_a_turn(model, target, found.optima)))
     if model.spec.dynamics.feeds_back:
         optima = without_explosive(model, optima, model.at(target.coordinates.natural(optima.point)))
     return replace(found, optima=optima)

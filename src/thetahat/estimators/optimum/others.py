@@ -66,6 +66,16 @@ def with_optima(estimate: Estimate, model: Model, points: Array, shortfalls: Arr
     return estimate.noting(*_notes(estimate, model, points[close], shortfalls[close])) if close.size > 1 else estimate
 
 
+def within_a_turn(model: Model, target: Target, optima: Optima) -> Optima:
+    """Return the optima with each direction between -π and π, unless a prior or a requirement places it."""
+    if not (angles := model.structure.angles) or model.spec.requirements or target.names != model.names:
+        return optima
+    free = model.places_of(x.symbol for x in model.spec.parameters if x.symbol in angles and not x.prior)
+    free = free[~target.coordinates.bounded[free]]
+    optima.point[..., free] = (optima.point[..., free] + np.pi) % (2 * np.pi) - np.pi
+    return optima
+
+
 def in_order(model: Model, target: Target, optima: Optima) -> Optima:
     """Return the optima with like parts in order, unless the first start, being the user's, has another order."""
     if not model.structure.interchangeable or target.names != model.names:
@@ -92,7 +102,9 @@ def same_fit(model: Model, points: Array, distance: float = _SAME_FIT) -> Array:
 
 def _has_labels(structure: Structure) -> bool:
     """Whether one fit has several forms that mean the same, as with a mixture's labels or a wave's phase."""
-    return bool(structure.mixtures) or any(part.op in (sin, cos) for part in ordered(structure.arguments))
+    return bool(structure.mixtures or structure.angles) or any(
+        part.op in (sin, cos) for part in ordered(structure.arguments)
+    )
 
 
 def _notes(estimate: Estimate, model: Model, points: Array, shortfalls: Array) -> list[str]:

@@ -129,6 +129,8 @@ def _remedy(law: Law, end: Expr) -> str:
         return f"give its trials, as in {law.name}(n=trials)"
     if isinstance(law, Truncated):
         return message("such rows could not have been recorded, so check the bound, or leave them out with {where}")
+    if any(argument.is_angle for argument, _ in law.slots()):
+        return "give radians, and wrap them, as in arctan2(sin(x), cos(x))"
     return "choose a family whose support holds the data"
 
 

@@ -36,7 +36,15 @@ from thetahat.families.classes import Classes
 from thetahat.model.jacobian import linear_in
 from thetahat.model.structure.bijectors import Bijector, bijector_of
 from thetahat.model.structure.declaration import Declaration
-from thetahat.model.structure.domains import Domain, domains_of, larger, legal, smaller, within_requirements
+from thetahat.model.structure.domains import (
+    Domain,
+    domains_of,
+    larger,
+    legal,
+    smaller,
+    sole_symbol,
+    within_requirements,
+)
 from thetahat.model.structure.effects import Role, role_of
 from thetahat.model.structure.exchanges import Exchange, exchanges, is_interchangeable, keeps_priors
 from thetahat.model.structure.reflections import Reflection, reflected_curves, reflected_signs
@@ -91,6 +99,14 @@ class Structure(Declaration):
             else x
             for x in found
         )
+
+    @cached_property
+    def angles(self) -> frozenset[Expr]:
+        """The parameters that are only ever the direction of a circular distribution."""
+        slots = [slot for each in self.observations for slot in each.declared.slots()]
+        own = {x: alone for argument, x in slots if argument.is_angle and (alone := sole_symbol(x))}
+        others = [x for argument, x in slots if not (argument.is_angle and x in own)]
+        return frozenset({*own.values()} - {*leaves(others, SYMBOL)})
 
     @cached_property
     def covering(self) -> Ranges:

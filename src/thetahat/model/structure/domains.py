@@ -96,11 +96,16 @@ def domains_of(model: Declaration, unsigned: tuple[Expr, ...], with_priors: bool
             found[unknown] = Domain(max(old.lower, lower), min(old.upper, upper), role, prior)
 
     counted = [p for p in model.blocks if with_priors or p.latent or p.is_discrete]
+    # Under a prior with no end, a direction would have a mode in every turn.
+    unconfined = {p.symbol for p in counted if p.prior and p.has_fixed_prior and p.prior.support()[1] is INFINITY}
     laws = [each.declared for each in model.lines]
     laws += [p.joint.law if p.joint else p.prior for p in counted if p.prior is not None]
     for law in laws:
         for argument, expr in law.slots():
             narrow(sole_symbol(expr), argument.lower, argument.upper, argument)
+            # Components must share one turn too, to be put in order.
+            if argument.is_angle and (sole_symbol(expr) in unconfined or (with_priors and len(law.inner()) > 1)):
+                narrow(sole_symbol(expr), -math.pi, math.pi)
             if argument.lower == 0:
                 narrow(_positive_core(expr), 0, math.inf)
         for expr in ordered(expressions_in(law), stop=lambda expr: expr.op is where):

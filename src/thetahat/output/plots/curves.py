@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy.special import expit, logit
 
-from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ZERO
+from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ONE, ZERO
 from thetahat.arrays import Array
 from thetahat.inference.intervals.interval import percent
 from thetahat.inference.intervals.uncertainty import covariance
@@ -86,7 +87,10 @@ def _adjusted(view: View, rows: Array) -> Array | None:
         return None
     lower, upper = observed.observation.population.support()
     additive = (lower is MINUS_INFINITY or lower.varying) and observed.observation.response.slope is None
-    if not additive and not (
+    # A share keeps its residual as an odds ratio.
+    least, most = observed.in_units(np.array([0.0, 1.0])) if lower is ZERO and upper is ONE else (np.nan, np.nan)
+    is_share = not observed.discrete and least < most
+    if not (additive or is_share) and not (
         observed.range[0] >= 0 and (upper is INFINITY or upper.varying) and (lower is ZERO or not observed.discrete)
     ):
         return None
@@ -95,6 +99,9 @@ def _adjusted(view: View, rows: Array) -> Array | None:
     for (_, members), grid, curve in zip(view.groups, view.grids, curves, strict=True):
         shown[members[rows]] = np.interp(view.x_values[rows][members[rows]], grid, curve)
     with np.errstate(all="ignore"):
+        if is_share:
+            value, there, here = (logit((x - least) / (most - least)) for x in (observed.values[rows], shown, own))
+            return np.asarray(least + (most - least) * expit(value + there - here))
         return observed.values[rows] + shown - own if additive else observed.values[rows] * shown / own
 
 
