@@ -90,6 +90,9 @@ def _solve(problems: contour.Problems, smooth: Array, cost: float, quick: bool, 
         is_affordable = not quick or size <= 2 * contour.FEW or 5 * hessian * rows.size < _QUICK_ROWS
         if rows.size and (is_affordable or strategy == "chord"):
             ends.put(rows, contour.follow(problems if len(rows) == len(smooth) else problems.take(rows), strategy))
+        if strategy == "chord" and size <= contour.FEW:
+            # The curvature of the optimum is no guide to whether an end far from it is open.
+            ends.sure[np.isinf(ends.value)] = False
     if last and (rows := np.flatnonzero(~ends.sure)).size and size <= (3 if quick else contour.MOST_FOR_CLOUD):
         ends.put(rows, contour.enclose(problems.take(rows)))
     return ends
