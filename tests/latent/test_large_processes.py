@@ -16,9 +16,9 @@ def field():
     return pd.DataFrame({"a": a, "b": b, "y": rng.normal(f, 0.3), "n": rng.poisson(np.exp(3 + f))})
 
 
-def lower_the_limit(monkeypatch):
+def lower_the_limit(monkeypatch, most=100):
     for module in ("families.gaussian_process", "model.latent.points", "inference.prediction.kriging"):
-        monkeypatch.setattr(f"thetahat.{module}.MOST_EXACT", 100)
+        monkeypatch.setattr(f"thetahat.{module}.MOST_EXACT", most)
 
 
 @pytest.mark.parametrize(
@@ -51,9 +51,9 @@ def test_data_too_precise_for_the_approximation_are_refused(field, monkeypatch):
 
 
 def test_the_posterior_is_that_of_the_exact_process(field, monkeypatch):
-    model, rows = 'y ~ gp(a, b, kernel="matern52")', field[:105]
+    model, rows = 'y ~ gp(a, b, kernel="matern52")', field[:55]
     exact = th.fit(rows, model, seed=1)
-    lower_the_limit(monkeypatch)
+    lower_the_limit(monkeypatch, 50)
     fit = th.fit(rows, model, seed=1)
     for name in ("scale", "length_gp_a_b"):
         error = np.hypot(*(each.diagnostics["mcse"][name] for each in (fit, exact)))
