@@ -51,9 +51,9 @@ def test_data_too_precise_for_the_approximation_are_refused(field, monkeypatch):
 
 
 def test_the_posterior_is_that_of_the_exact_process(field, monkeypatch):
-    model, rows = 'y ~ gp(a, b, kernel="matern52")', field[:55]
+    model, rows = 'y ~ gp(a, b, kernel="matern52")', field[:80]
     exact = th.fit(rows, model, seed=1)
-    lower_the_limit(monkeypatch, 50)
+    lower_the_limit(monkeypatch, 70)  # A region has 64 knots, which would be exact for fewer points.
     fit = th.fit(rows, model, seed=1)
     for name in ("scale", "length_gp_a_b"):
         error = np.hypot(*(each.diagnostics["mcse"][name] for each in (fit, exact)))
