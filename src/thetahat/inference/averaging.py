@@ -86,24 +86,25 @@ def _check_units(kept: Sequence[Solution], asked: Question) -> None:
 def averaged(solutions: Sequence[Solution], weights: Mapping[str, float], asked: Question) -> Interval | Intervals:
     if asked.argument is None:
         raise ModelError("the candidates have parameters of their own; ask the average a query, such as quantile(0.05)")
-    kept = [(each, weight) for each, weight in zip(solutions, weights.values(), strict=True) if weight > _NEGLIGIBLE]
-    _check_units([each for each, _ in kept], asked)
-    shares, shown = np.array([weight for _, weight in kept]), list[Interval | Intervals]()
+    kept = {name: each for name, each in zip(weights, solutions, strict=True) if weights[name] > _NEGLIGIBLE}
+    candidates = list(kept.values())
+    _check_units(candidates, asked)
+    shares, shown = np.array([weights[name] for name in kept]), list[Interval | Intervals]()
     shares /= shares.sum()
 
     def respond(level: float, kind: str | None) -> Answer:
         reaches = special.ndtri((1 + level) / 2) * _REACHES
         questions = [replace(asked, level=2 * special.ndtr(z) - 1, kind=kind, side=None) for z in reaches]
-        answers = [[ask(each, _put_to(each, question, solutions)) for question in questions] for each, _ in kept]
+        answers = [[ask(each, _put_to(each, question, solutions)) for question in questions] for each in candidates]
         shown[:] = (own[1] for own in answers)
         figures = np.broadcast_arrays(*(np.array(list(map(figures_of, own))) for own in answers))
         estimates, errors, lower, upper = np.transpose(figures, (2, 3, 0, 1))
         estimate, ends = estimates[:, :, 0] @ shares, np.concatenate([lower[..., ::-1], estimates[..., :1], upper], 2)
         if asked.name in ("quantile", "return_level") and np.isfinite(own := estimates[:, :, 0]).all():
-            estimate = _pooled_quantiles([each for each, _ in kept], shares, asked, own, solutions)
-        # Buckland, Burnham and Augustin (1997).
+            estimate = _pooled_quantiles(candidates, shares, asked, own, solutions)
         # A fit at a limit has no standard error, but its profile has a width.
         own_se = np.where(np.isnan(errors[:, :, 0]), (upper - lower)[:, :, 0] / (2 * reaches[0]), errors[:, :, 0])
+        # Buckland, Burnham and Augustin (1997).
         se = np.hypot(own_se, estimates[:, :, 0] - estimate[:, None]) @ shares
         found = np.array([_ends(np.r_[-reaches[::-1], 0, reaches], each, shares, (1 - level) / 2) for each in ends]).T
         return Answer(estimate[None], se[None], found[:1], found[1:], shown[0].kind)
@@ -111,8 +112,7 @@ def averaged(solutions: Sequence[Solution], weights: Mapping[str, float], asked:
     with np.errstate(invalid="ignore"):
         found = asked.answered(respond).figures
     notes = (*dict.fromkeys(note for each in shown for note in each.notes), _NOTE.format(len(kept)))
-    names = [name for name, weight in weights.items() if weight > _NEGLIGIBLE]
-    endless = [name for name, each in zip(names, shown, strict=True) if np.isinf(figures_of(each)[0]).any()]
+    endless = [name for name, each in zip(kept, shown, strict=True) if np.isinf(figures_of(each)[0]).any()]
     notes += (f"The estimate is infinite under {listing(endless)}.",) if 0 < len(endless) < len(kept) else ()
 
     def like(model: Interval, figures: Array) -> Interval:

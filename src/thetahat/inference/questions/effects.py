@@ -105,14 +105,16 @@ def effect_of(solution: Solution, column: str, at: At) -> tuple[Quantity, list[s
                 f'as in interval("expect(x, {column}=...) - expect(x, {column}=...)")'
             )
 
+    def contrasts(first: Array, *others: Array) -> Array:
+        return np.stack([((each - first) * shares).sum(2, where=shares != 0) for each in others], 2)
+
     def changes(parameters: Array) -> Array:
-        first, *others = (each.expected(X, parameters) for each in fits)
-        found = np.stack([((each - first) * shares).sum(2, where=shares != 0) for each in others], 2)
-        if not (diverges := np.isnan(found) & np.isinf(first).any(2, keepdims=True)).any():
+        means = [each.expected(X, parameters) for each in fits]
+        found = contrasts(*means)
+        if not (diverges := np.isnan(found) & np.isinf(means[0]).any(2, keepdims=True)).any():
             return found
         # Both means grow without bound, in the order of the medians.
-        first, *others = (each.quantile(parameters, np.full((1, 1, 1), 0.5)) for each in fits)
-        signs = np.stack([((each - first) * shares).sum(2, where=shares != 0) for each in others], 2)
+        signs = contrasts(*(each.quantile(parameters, np.full((1, 1, 1), 0.5)) for each in fits))
         return np.where(diverges, signs * np.inf, found)
 
     def in_blocks(parameters: Array, _: Array) -> Array:
