@@ -28,7 +28,7 @@ def likelihood(problem, fit=None):
     truth = model.start(problem.truth)[[model.names.index(name) for name in target.names]]
     if np.isnan(truth).any():
         raise ValueError(f"the truth must name all of {target.names}")
-    is_solved = model.spec.dynamics.is_ordered and "d(" in problem.model
+    is_solved = model.dependence.is_ordered and "d(" in problem.model
     return (
         lambda points: target.log_density(points[None])[0],
         target.coordinates.unconstrained(truth[None, None])[0, 0],

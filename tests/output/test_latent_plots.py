@@ -94,7 +94,7 @@ def test_a_state_is_drawn_along_its_dates_with_its_forecast(tmp_path):
         past, ahead = curves(ax)
         assert np.append(past[0], ahead[0, 1:]) == pytest.approx(dates.date2num(months))
         assert np.append(past[1], ahead[1, 1:]) == pytest.approx(states.estimate.to_numpy())
-    assert band(ax, 2)[1:].to_numpy() == pytest.approx(states[["lower", "upper"]][60:].to_numpy(), rel=1e-3)
+    assert band(ax, 2).to_numpy()[1:] == pytest.approx(states[["lower", "upper"]].to_numpy()[60:], rel=1e-3)
     assert band(ax, 3)[1:].to_numpy() == pytest.approx(future[["lower", "upper"]].to_numpy())
     assert "<svg" in fit.report(tmp_path / "report.html").read_text("utf-8")
 

@@ -67,7 +67,7 @@ class Series:
 
     def _counts_rows_left_out(self, request: Request) -> bool:
         """Return whether each series must apply `where` itself, to see the gaps in its lags or its record's length."""
-        needs_all = self.spec(request).dynamics.is_ordered or request.keywords.keys() & {
+        needs_all = self.spec(request).dependence.is_ordered or request.keywords.keys() & {
             "threshold",
             "per_year",
             "time",

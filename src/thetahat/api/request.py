@@ -155,4 +155,4 @@ class Request:
 
     def check_device(self, spec: ModelSpec) -> None:
         if self.keywords.get("backend") == "gpu":
-            check_job(grouped=bool(spec.structure.effects), dynamic=spec.dynamics.is_ordered)
+            check_job(grouped=bool(spec.structure.effects), dynamic=spec.dependence.is_ordered)

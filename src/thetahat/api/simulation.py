@@ -124,7 +124,7 @@ def _responses(lines: tuple[Statement, ...], given: Mapping[str, float], columns
 
 def _bind(table: Table, source: ModelSource, given: Mapping[str, float]) -> Model:
     spec = spec_for(table, source)
-    table = Gaps(table, spec, blank=spec.dynamics.blank).table
+    table = Gaps(table, spec, blank=spec.series_columns.blank).table
     # A fit's coefficients say how many knots its smooths came to have.
     counts = Counter(name.partition("[")[0] for name in given)
     sizes = {x.label: counts[spec.name_of(x.effect)] + 2 for x in smooths_in(spec.inputs) if x.size is None}
@@ -164,9 +164,9 @@ def _draw(
         )
     priors = tuple(Prior(p, p.prior, p.prior_text, False) for p in parameters if p.prior is not None)
     values = draw_priors(model, priors, vector[None, None], rng, {}, rest_if_flat=True)
-    if model.spec.dynamics.feeds_back:
+    if model.dependence.feeds_back:
         return _draw_series(model, values, covariates, rng)
-    if model.spec.dynamics.is_ordered:
+    if model.dependence.is_ordered:
         from thetahat.model.dynamic.conditions import settled
 
         model = settled(model, values)
@@ -184,22 +184,22 @@ def _draw_series(model: Model, parameters: Array, given: Table | None, rng: np.r
     from thetahat.model.dynamic.order import BEFORE, EARLIER
     from thetahat.model.dynamic.rows import on_other_rows
 
-    dynamics, table, starts = model.spec.dynamics, model.table, {}
+    along, table, starts = model.spec.series_columns, model.table, {}
     columns = [each.response.column or "" for each in model.spec.observations]
     for column in columns:
-        if column in dynamics.firsts:
-            starts[column] = np.full(table.n_rows, dynamics.firsts[column])
+        if column in along.firsts:
+            starts[column] = np.full(table.n_rows, along.firsts[column])
         elif given is not None and column in given.names:
             starts[column] = given.numbers(column)
-        elif dynamics.time and not dynamics.has_lags:
+        elif along.time and not model.dependence.has_lags:
             raise ModelError(f"to simulate {column!r}, say where it starts, as in initial({column}) = 1")
     rows = np.arange(table.n_rows)
-    if dynamics.depth and len(starts) < len(columns):
+    if model.dependence.depth and len(starts) < len(columns):
         rows = np.concatenate([np.flatnonzero(model.values[EARLIER] == 0).repeat(_WARM_UP), rows])
         starts = dict.fromkeys(columns, np.full(table.n_rows, _ARBITRARY))
     table = (table.with_columns(as_table(starts)) if starts else table).take(rows)
     whole = on_other_rows(model, table)
-    blank, found = whole.values[BEFORE][0, 0] >= dynamics.depth, {}
+    blank, found = whole.values[BEFORE][0, 0] >= model.dependence.depth, {}
     drawn = draw_paths(whole, parameters, blank, rng)
     for column, each in zip(columns, model.spec.observations, strict=True):
         values = np.array(table.numbers(column))

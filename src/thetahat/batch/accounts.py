@@ -31,7 +31,7 @@ class Account(NamedTuple):
 
 def needs_accounts(spec: ModelSpec, job: Job) -> bool:
     """Return whether a series' result depends on the order of its rows, or on those that are left out."""
-    return bool(spec.dynamics.is_ordered or spec.source.threshold is not None or job.rows.per_year or job.rows.years)
+    return bool(spec.dependence.is_ordered or spec.source.threshold is not None or job.rows.per_year or job.rows.years)
 
 
 class Accounts:
@@ -71,7 +71,7 @@ class Accounts:
 
     def _read(self, series: int) -> Account | None:
         model = self._bind(series)
-        if model.spec.dynamics.is_ordered:
+        if model.dependence.is_ordered:
             from thetahat.model.dynamic.order import is_one_run
 
             if not is_one_run(model):

@@ -46,7 +46,7 @@ def _task_size(series: int, fewest: int, most: int) -> int:
 def _members(sizes: Array, job: Job, spec: ModelSpec) -> list[Array]:
     """Return the series of each part, by length. The number of cores has no say, so results do not depend on it."""
     # A part costs about a millisecond by itself, as much as a hundred series of a family; a mixture may be slow.
-    quick = all(isinstance(each.law, Family) for each in spec.observations) and not spec.dynamics.before_solving
+    quick = all(isinstance(each.law, Family) for each in spec.observations) and not spec.dependence.placeholders
     if not can_stack(spec, job):
         fewest, most = 1, 256
     elif job.samples:
@@ -65,7 +65,7 @@ def _members(sizes: Array, job: Job, spec: ModelSpec) -> list[Array]:
 def _columns(source: SeriesSource, job: Job, spec: ModelSpec) -> tuple[str, ...]:
     chosen = () if job.rows.where is None else names_in(parse(job.rows.where))
     used, known = {*spec.columns, *chosen}, source.outline.names
-    if spec.dynamics.has_lags or job.rows.per_year or job.rows.time:
+    if spec.dependence.has_lags or job.rows.per_year or job.rows.time:
         from thetahat.model.data.times import clock_columns
 
         used.update(clock_columns(source.outline))

@@ -202,9 +202,9 @@ class _Frame:
     def cut(
         self, whole_series: bool, columns: tuple[str, ...], members: list[Array], spec: ModelSpec
     ) -> Callable[[int], Any]:
-        dynamics, has_history = spec.dynamics, spec.dynamics.needs_history
+        has_history = spec.dependence.needs_history
         shown = self._shown_order(spec.source.series) if has_history or self.needs_places else None
-        if shown is None and dynamics.has_lags:
+        if shown is None and spec.dependence.has_lags:
             raise DataError(LAGS_NEED_ORDER)
         order = shown or (INDEX if self.has_sorted_index else None)
         # The last place is that of the labels that have no series.
@@ -224,7 +224,7 @@ class _Frame:
             _PART, divisions=list(range(len(members) + 1)), shuffle_method="tasks"
         )
         sizes, sample = self.sizes(whole_series), delayed(self.sample[list(columns)], traverse=False)
-        check, may_settle = tie_check([_SERIES, _ORDER], dynamics), self.needs_places and shown is not None
+        check, may_settle = tie_check([_SERIES, _ORDER], spec), self.needs_places and shown is not None
         make = partial(_part, self.read, check, has_history, self.settled, may_settle)
         return [
             delayed(partial(make, sizes[each], self.labels.streams[each]))(sample, rows)

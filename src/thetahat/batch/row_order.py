@@ -10,7 +10,7 @@ import pandas as pd
 
 from thetahat.arrays import Array
 from thetahat.errors import DataError, listing
-from thetahat.model.dynamic.description import Dynamics
+from thetahat.model.spec import ModelSpec
 
 # Stands for the frame's index among the names of its columns.
 INDEX = "thetahat index"
@@ -61,12 +61,13 @@ def shown_order(keys: list[str], partitions: Sequence[Ends]) -> str | None:
     return next(iter(_rising(ends, numbered(ends, keys), names)), None)
 
 
-def tie_check(keys: list[str], dynamics: Dynamics) -> Callable[[pd.DataFrame], None]:
+def tie_check(keys: list[str], spec: ModelSpec) -> Callable[[pd.DataFrame], None]:
     """Return a check that `keys` order any rows of one time whose doses or inputs differ, as an equation needs."""
-    if not dynamics.is_ordered:
+    if not spec.dependence.is_ordered:
         return partial(_check_ties, keys, [])
-    keys = [*keys, *filter(None, [dynamics.series, dynamics.time])]
-    return partial(_check_ties, keys, sorted({*dynamics.held, *dynamics.blank} - {*keys}))
+    along = spec.series_columns
+    keys = [*keys, *filter(None, [along.series, along.time])]
+    return partial(_check_ties, keys, sorted({*along.held, *along.blank} - {*keys}))
 
 
 def _check_ties(keys: list[str], inputs: list[str], frame: pd.DataFrame) -> None:

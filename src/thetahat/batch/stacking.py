@@ -42,7 +42,7 @@ def can_stack(spec: ModelSpec, job: Job) -> bool:
         and all(op is MATVEC or (isinstance(op, AxisOp) and op.within_series) for op in operations)
         and not (spec.discrete or spec.source.weights or spec.source.time)
         and not (operations and job.options.backend == "gpu")
-        and not (spec.source.threshold is not None and spec.dynamics.is_ordered)
+        and not (spec.source.threshold is not None and spec.dependence.is_ordered)
         and not any(each.gaps or (each.censored and needs_accounts(spec, job)) for each in responses)
     )
 

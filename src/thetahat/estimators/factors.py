@@ -20,7 +20,11 @@ from thetahat.estimators.optimum.nonsmooth import nonsmooth_terms
 from thetahat.estimators.optimum.separation import refuse_separation
 from thetahat.model.bound import Model
 from thetahat.model.structure import Structure
-from thetahat.model.structure.coefficients import linked_coefficients, normal_coefficients, predictor_coefficients
+from thetahat.model.structure.coefficients import (
+    joining_coefficients,
+    linked_coefficients,
+    normal_coefficients,
+)
 from thetahat.precision.covariance import times
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
@@ -39,7 +43,7 @@ MOST_SEARCHED = 2000  # The general search keeps several dense matrices, and tak
 
 def _can_be_solved(model: Model, levels: tuple[Expr, ...]) -> bool:
     structure = model.structure
-    if model.spec.dynamics.is_ordered or structure.exchanges or {*levels} & {*leaves(structure.requirements, SYMBOL)}:
+    if model.dependence.is_ordered or structure.exchanges or {*levels} & {*leaves(structure.requirements, SYMBOL)}:
         return False
     return not structure.effects or {*levels} <= {*_linear(structure, levels)}
 
@@ -47,7 +51,7 @@ def _can_be_solved(model: Model, levels: tuple[Expr, ...]) -> bool:
 def _linear(structure: Structure, levels: tuple[Expr, ...]) -> tuple[Expr, ...]:
     if not structure.effects:
         return linked_coefficients(structure, levels)
-    return normal_coefficients(structure) or predictor_coefficients(structure) or ()
+    return joining_coefficients(structure)
 
 
 def _is_exact(structure: Structure) -> bool:

@@ -36,8 +36,6 @@ Density = TypeVar("Density", bound=Target)
 # A judgement: with fewer rows a prior may well add a mode to a likelihood that has one, so a search is worth its time.
 _FEW = 20
 _TINY_SAMPLE = 30  # Up to this size even a trusted start may miss the best maximum, as studies/sweep.py shows.
-# The nanoseconds that it takes to enter a recursion or a solver.
-_ROUTINE_CALL = 100
 
 
 @dataclass(frozen=True)
@@ -82,10 +80,10 @@ def _proposer(model: Model, coordinates: Coordinates, guess: Guess) -> Proposer:
         if each.is_linear and not each.folded:
             geometric[model.slices[each.symbol]] = guess.geometric.get(each.symbol, NEVER)
     trusted = structure.family and structure.family.trusted_start and model.rows > _TINY_SAMPLE
-    suffices = bool(trusted) or (not guess.curved and structure.has_one_mode(False))
+    unimodal = bool(trusted) or (not guess.curved and structure.has_one_mode(False))
     explore = partial(_explore, model, coordinates, guess.draws, starts[:, :1], spread)
     unit = np.where(coordinates.bounded, 1, spread)
-    return Proposer(starts, spread / roots, unit, geometric, np.arange(model.series), suffices, explore)
+    return Proposer(starts, spread / roots, unit, geometric, np.arange(model.series), unimodal, explore)
 
 
 def with_declared_starts(target: Density, model: Model) -> Density:
@@ -116,7 +114,6 @@ def target_of(
         model.names,
         _proposer(model, coordinates, guess),
         objective.cost,
-        _ROUTINE_CALL * model.spec.dynamics.is_ordered,
         Expression(objective.expr, objective.values, job.backend, np.arange(model.series)),
     )
 
@@ -227,7 +224,7 @@ def led_by_data(model: Model, guess: Guess) -> Array:
 
 
 def with_priors(target: Density, model: Model, guess: Guess) -> Density:
-    """Return a posterior's target, whose best guess suffices only if the priors can add no mode."""
+    """Return a posterior's target, which stays unimodal only if the priors can add no mode."""
     if not led_by_data(model, guess).all():
-        return target.proposing(suffices=False, coarser=None)
-    return target if model.structure.has_one_mode(True) else target.proposing(suffices=False)
+        return target.doubted(coarser=None)
+    return target if model.structure.has_one_mode(True) else target.doubted()

@@ -85,7 +85,7 @@ class ModelHierarchy:
             unordered=self._unordered if self.in_order and structure.ordered else None,
         )
         if unsearchable(target):
-            return target.proposing(suffices=not may_be_multimodal(model, guess))
+            return target.proposing(unimodal=not may_be_multimodal(model, guess))
         return with_priors(with_parts(target, model, guess, self.job), model, guess)
 
     def _unordered(self, target: Posterior) -> Posterior | None:

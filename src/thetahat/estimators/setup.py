@@ -43,7 +43,7 @@ def checked_guess(model: Model, options: Options, with_priors: bool) -> Guess:
     found = with_any_start(model, options.start)
     if not found.identified:
         exempt = [x.symbol for x in model.structure.blocks if with_priors and x.prior is not None and x.prior.proper]
-        if model.spec.dynamics.has_states:
+        if model.dependence.has_states:
             from thetahat.starts.first_values import check_first_values
 
             check_first_values(model, found.starts[:, :1], exempt)
@@ -55,7 +55,7 @@ def _from_some_rows(model: Model, options: Options) -> Guess | None:
     """Return the guess of a long linear model from some of its rows, if those tell all the parameters apart."""
     if not has_parts(model) or options.start or model.structure.is_plain or not model.structure.is_linear:
         return None
-    if model.structure.effects != model.structure.bases or model.spec.dynamics.is_ordered:
+    if model.structure.effects != model.structure.bases or model.dependence.is_ordered:
         return None
     levels = sum(map(model.width, model.large_factors()))
     rows = max(_ROWS_A_PARAMETER * (model.dimension - levels), _ROWS_A_LEVEL * levels, _FEWEST_ROWS)

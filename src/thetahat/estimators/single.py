@@ -37,7 +37,7 @@ def estimate_stack(model: Model, estimator: Estimator, options: Options) -> Esti
     if model.spec.source.weights and found.having("ok").any() and found[0].covariance is None:
         raise NotApplicableError(_NEEDS_EQUATIONS)
     _check_calls(model, found)
-    if model.spec.dynamics.before_solving and not model.spec.dynamics.time:
+    if model.dependence.is_recursive:
         from thetahat.estimators.refinement import note_first_spreads
 
         note_first_spreads(model, found)
@@ -51,9 +51,7 @@ def estimate_one(model: Model, estimator: Estimator, options: Options) -> tuple[
     (estimate,) = estimate_stack(model, estimator, options)
     if estimate.status == "ok" and not estimate.run and any(each.absent for each in model.spec.classes.values()):
         estimate = replace(estimate, status="boundary")
-    if not (
-        model.spec.dynamics.is_ordered or model.structure.processes or model.structure.bases or model.spec.discrete
-    ):
+    if not model.spec.may_approximate:
         return model, estimate
     from thetahat.estimators.refinement import refined
 

@@ -289,10 +289,10 @@ def function_target(
         kernel,
         coordinates,
         names,
-        Proposer.around(point[None, None], scales[None], explore=explore, suffices=size > MOST_CURVED),
+        Proposer.around(point[None, None], scales[None], explore=explore, unimodal=size > MOST_CURVED),
         _ROWS_A_CALL / (20 if function.vectorized else 1),
-        _CALLBACK + _CALL * (2 if function.gradient or function.vectorized else 2 * size + 1),
         native=partial(_native, kernel, size),
+        callback=_CALLBACK + _CALL * (2 if function.gradient or function.vectorized else 2 * size + 1),
         improper=tuple(range(size)),
         confined=partial(_confined, kernel, point, boundaries, names),
     )

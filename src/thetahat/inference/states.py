@@ -47,7 +47,7 @@ def _labels(solution: Solution, ahead: int) -> Any:
     model, rows = solution.model, in_given_order(solution.model)
     if not (lines := labelled_lines(model)):
         raise NotApplicableError("this model has no mixture and nothing else hidden; summary lists its parameters")
-    if ahead and not model.spec.dynamics.has_lags:
+    if ahead and not model.dependence.has_lags:
         raise ModelError(message("{ahead:bare} needs a model that runs along the rows, such as hmm"))
     columns: dict[str, Array] = {}
     for line in lines:

@@ -22,6 +22,7 @@ from thetahat.model.data.inputs import ROWS, Memory
 from thetahat.model.observation import Observation
 from thetahat.model.spec import ModelSpec
 from thetahat.model.structure import Structure
+from thetahat.model.structure.dependence import Dependence
 from thetahat.model.structure.symmetries import standardised
 from thetahat.tables import Table
 
@@ -57,6 +58,10 @@ class Model:
     @property
     def structure(self) -> Structure:
         return self.spec.structure
+
+    @property
+    def dependence(self) -> Dependence:
+        return self.spec.dependence
 
     @property
     def counts(self) -> Expr | None:

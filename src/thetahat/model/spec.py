@@ -12,11 +12,12 @@ from thetahat.families.base import expressions_in
 from thetahat.model.data.classes import ClassValues, Seen
 from thetahat.model.data.covariance import KnownCovariance
 from thetahat.model.data.inputs import ROWS, Codes, Indicator, Input, Slots, inputs_behind
-from thetahat.model.dynamic.description import Dynamics
+from thetahat.model.dynamic.description import SeriesColumns
 from thetahat.model.observation import Observation, chained
 from thetahat.model.reading.functions import PythonFunction
 from thetahat.model.structure import Structure, structure_of
 from thetahat.model.structure.declaration import Block, Summed
+from thetahat.model.structure.dependence import Dependence
 from thetahat.model.syntax.tree import Index, Name, Node
 
 # Each column's name, with its kind.
@@ -86,7 +87,8 @@ class ModelSpec:
     inputs: tuple[Input, ...]
     definitions: dict[str, tuple[Name | Index, Node]] = field(default_factory=dict)
     slots: Slots = field(default_factory=Slots)
-    dynamics: Dynamics = field(default_factory=Dynamics)
+    dependence: Dependence = field(default_factory=Dependence)
+    series_columns: SeriesColumns = field(default_factory=SeriesColumns)
     # The model as it was written, if limits have been taken since.
     written: ModelSpec | None = None
     # Pairs of parameters that order like parts, in place of their locations.
@@ -105,7 +107,7 @@ class ModelSpec:
             tuple(replace(x, response=replace(x.response, text="", column=None, gaps=())) for x in self.observations),
             tuple(Block(each.symbol, each.prior, each.latent, each.joint) for each in self.parameters),
             tuple(each.holds for each in self.requirements),
-            self.dynamics.positive,
+            self.dependence,
             self.source.edition == 1,
             self.written and self.written.structure,
             self.keys,
@@ -115,6 +117,11 @@ class ModelSpec:
     @cached_property
     def discrete(self) -> tuple[Parameter, ...]:
         return tuple(each for each in self.parameters if each.is_discrete)
+
+    @cached_property
+    def may_approximate(self) -> bool:
+        """Whether the likelihood may rest on something to refine: a solver's steps, a basis, or a sum cut short."""
+        return bool(self.dependence.is_ordered or self.structure.processes or self.structure.bases or self.discrete)
 
     def name_of(self, symbol: Expr) -> str:
         return next(each.name for each in self.parameters if each.symbol is symbol)

@@ -53,7 +53,7 @@ def prepared_for(search: str, target: Target, seed: int) -> Target:
     if search == "auto" or target.proposer.explore is None:
         return target
     starts = np.concatenate([target.proposer.starts, annealed_points(target, seed)], axis=1)
-    return target.proposing(starts=starts, suffices=False, coarser=None)
+    return target.doubted(starts=starts, coarser=None)
 
 
 def annealed_points(target: Target, seed: int) -> Array:

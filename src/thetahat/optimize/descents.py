@@ -38,7 +38,7 @@ def optimise_from(
     """
     proposer, (series, count, dimension) = target.proposer, starts.shape
     points, geometric, caution = starts.reshape(-1, dimension), proposer.geometric >= ALWAYS, {}
-    if factor is None and proposer.suffices and not geometric.any():
+    if factor is None and proposer.unimodal and not geometric.any():
         factor = (proposer.spread[:, None] * _identity(dimension)).repeat(count, 0)
     elif factor is None:
         # A valley that is straight in a parameter curves in its logarithm, and the reverse, so starts take turns.

@@ -57,7 +57,7 @@ def inside(target: Target, points: Array) -> Array:
     """Move points of shape (series, points, dimension) inside the edges, by as little as will do."""
     assert target.edges is not None
     pulled = replace(target, kernel=target.edges.attraction(target.proposer.series))
-    pulled = pulled.proposing(suffices=False, geometric=0 * target.proposer.geometric)
+    pulled = pulled.doubted(geometric=0 * target.proposer.geometric)
     return optimise_from(pulled, points, 40, tolerance=1e-3).point
 
 
@@ -68,7 +68,7 @@ def along_edge(target: Target, point: Array, start: Array, tolerance: float) -> 
     """
     assert target.edges is not None
     barrier = target.edges.barrier(target.proposer.series)
-    softened = replace(target, kernel=_Sum(target.kernel, barrier, _WEIGHTS[0])).proposing(suffices=False)
+    softened = replace(target, kernel=_Sum(target.kernel, barrier, _WEIGHTS[0])).doubted()
     begin = _highest(softened, point + _RETREATS[:, None] * (start - point))
     ahead = (found := optimise_from(softened, begin, 25, tolerance=_CLOSELY)).point
     for weight in _WEIGHTS[1:]:

@@ -62,12 +62,12 @@ class Search:
 def search(target: Target, tolerance: float = TOLERANCE, depth: float = DEPTH) -> Search:
     """Find the optima of each series, down to `depth` below the best. No series' result depends on another's."""
     proposer = target.proposer
-    if proposer.explore is not None and not proposer.suffices:
+    if proposer.explore is not None and not proposer.unimodal:
         return _from_part(target, tolerance, depth, 0) if proposer.coarser else _in_rounds(target, tolerance, depth)
     found = descend(target, tolerance, depth)
     if proposer.explore is None or not (failed := np.flatnonzero(~_is_clear(found.optima))).size:
         return found
-    return found.redone(failed, search(target.select(failed).proposing(suffices=False), tolerance, depth))
+    return found.redone(failed, search(target.select(failed).doubted(), tolerance, depth))
 
 
 def descend(target: Target, tolerance: float = TOLERANCE, depth: float = DEPTH) -> Search:

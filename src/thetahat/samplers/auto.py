@@ -57,7 +57,7 @@ def sample_batch(target: Posterior, plans: Sequence[Plan]) -> list[Run]:
 def _with_several(target: Posterior, plan: Plan, found: Modes) -> Attempts:
     if (modes := crossed(target, found, plan.rng(7))) is None:
         starts = target.coordinates.natural(found.centre)[0, found.weight[0] > 0]
-        return _by_survey(target.proposing(suffices=False), plan, starts[:0], starts, "it has very many modes")
+        return _by_survey(target.doubted(), plan, starts[:0], starts, "it has very many modes")
     if modes.optima[0] >= _MANY_OPTIMA:
         return _attempts(target, plan, modes, None)
     return _attempts(target, plan, modes, check_run(target, independence.sample_batch(target, modes, [plan])[0]))
@@ -73,7 +73,7 @@ def _attempts(target: Posterior, plan: Plan, modes: Modes, fast: Run | None) -> 
             return
     if fast is not None and fast.chains.suspects is not None:
         starts = np.concatenate([modes.centre, fast.chains.suspects[None]], 1)
-        modes = distinct_modes(target, search(target.proposing(starts=starts, suffices=False)).optima)
+        modes = distinct_modes(target, search(target.doubted(starts=starts)).optima)
     plans, why, failed = at_modes(plan, modes), f"the search found {modes.optima[0]} optima", []
     if free := target.unordered and target.unordered(target):
         yield from _unordered(target, free, plan, modes, why)
@@ -83,7 +83,7 @@ def _attempts(target: Posterior, plan: Plan, modes: Modes, fast: Run | None) -> 
             yield step, run
         starts = target.coordinates.natural(modes.centre)[0, : len(plans)]
         # Chains see nothing amiss in a part of the posterior, so they must go wherever the particles did.
-        for step, run in _by_survey(target.proposing(suffices=False), plan, starts[:0], starts, why):
+        for step, run in _by_survey(target.doubted(), plan, starts[:0], starts, why):
             yield step, replace(run, trouble=run.trouble or _missed_region(target, run, failed))
         return
     for step, run in by_nuts(target, plans[0], "it follows any shape with one mode"):
@@ -130,9 +130,9 @@ def _by_survey(target: Posterior, plan: Plan, modes: Array, starts: Array, why: 
 
 def _without_search(target: Posterior, plan: Plan, why: str) -> Attempts:
     """Yield runs from the modes of the marginal density. Where there should be no others, one needs no pilot chain."""
-    starts, doubted = target.coordinates.natural(target.proposer.starts)[0], target.proposing(suffices=False)
+    starts, doubted = target.coordinates.natural(target.proposer.starts)[0], target.doubted()
     modes = target.hierarchy.marginal_modes(target) if target.hierarchy else starts[:0]
-    if not target.proposer.suffices or (target.hierarchy and not len(modes)):
+    if not target.proposer.unimodal or (target.hierarchy and not len(modes)):
         attempts = _by_survey(doubted, plan, modes, starts, why)
     else:
         attempts = by_nuts(target, plan, why) if len(modes) < 2 else _by_survey(target, plan, modes, starts, why)

@@ -234,4 +234,4 @@ def sample_from(target: Posterior, plan: Plan, modes: Modes, effort: int = 1, is
 
 
 def sample(target: Posterior, plan: Plan) -> Chains:
-    return sample_from(target, plan, distinct_modes(target, search(target.proposing(suffices=False)).optima))
+    return sample_from(target, plan, distinct_modes(target, search(target.doubted()).optima))

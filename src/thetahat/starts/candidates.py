@@ -45,13 +45,14 @@ class Candidates:
 
 
 @lru_cache(maxsize=256)
-def _echoes(structure: Structure, depth: int) -> list[Expr]:
+def _echoes(structure: Structure) -> list[Expr]:
     from thetahat.dynamics.recursion import echo, is_recursion
 
     means = [
         expr for each in structure.observations for argument, expr in each.law.slots() if argument.role == "location"
     ]
-    return [left for each in filter(is_recursion, ordered(means)) if (left := echo(each, max(depth, 1))).varying]
+    depth = max(structure.dependence.depth, 1)
+    return [left for each in filter(is_recursion, ordered(means)) if (left := echo(each, depth)).varying]
 
 
 def is_explosive(model: Model, values: dict[Expr, Array]) -> Array:
@@ -59,13 +60,13 @@ def is_explosive(model: Model, values: dict[Expr, Array]) -> Array:
 
     Such a filter can cancel much of the noise, in a valley too thin to mean anything.
     """
-    echoes = [x for x in _echoes(model.structure, model.spec.dynamics.depth) if values.keys() >= {*leaves([x], SYMBOL)}]
+    echoes = [x for x in _echoes(model.structure) if values.keys() >= {*leaves([x], SYMBOL)}]
     return np.any([np.abs(left[:, :, -1]) > _LASTING for left in evaluate_all(echoes, values)], 0)
 
 
 def without_explosive(model: Model, optima: Optima, values: dict[Expr, Array]) -> Optima:
     """Drop the optima of an explosive filter, if any other is left."""
-    if not model.spec.dynamics.feeds_back or optima.value.shape[1] == 1:
+    if not model.dependence.feeds_back or optima.value.shape[1] == 1:
         return optima
     explosive = is_explosive(model, values) | np.zeros(optima.value.shape, dtype=bool)
     explosive &= (optima.regular & ~explosive).any(1, keepdims=True)

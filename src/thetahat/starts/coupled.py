@@ -18,8 +18,8 @@ from thetahat.arrays import Array
 from thetahat.dynamics.neighbours import rows_beside
 from thetahat.dynamics.system import TIME
 from thetahat.model.bound import Model
-from thetahat.model.dynamic.description import Coupled
 from thetahat.model.jacobian import linear_in
+from thetahat.model.structure.dependence import Coupled
 from thetahat.solvers.lattice import unit_points
 from thetahat.starts.magnitudes import magnitudes
 from thetahat.starts.processes import Path
@@ -54,7 +54,7 @@ class CoupledStart:
         system, values = self.system, {**self.model.values, **self.known}
         anchors = [(x / TIME, drift) for x, drift in zip(system.states, system.drifts, strict=True)]
         anchors += [(x / sqrt(TIME), y) for x, row in zip(system.states, system.loadings, strict=True) for y in row]
-        units = magnitudes(self.model.spec, (*self.sought, *self.unseen), tuple(anchors))
+        units = magnitudes(self.model.structure, (*self.sought, *self.unseen), tuple(anchors))
         times, earlier = values[system.times][0, 0], values[rows_beside(1, system.times.axis)][0, 0]
         sizes, clear, spans = [], [], []
         for lag in 2 ** np.arange(int(np.log2(max(earlier.max(), 2)))):

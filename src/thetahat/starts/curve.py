@@ -50,10 +50,9 @@ def formula_coefficients(exprs: tuple[Expr, ...]) -> set[Expr]:
 
 def geometric_of(model: Model, exprs: tuple[Expr, ...], sought: tuple[Expr, ...]) -> list[float]:
     """Say which parameters move by factors. In an equation most are rates and sizes, which do."""
-    dynamics = model.spec.dynamics
-    if dynamics.before_solving and not dynamics.time:
+    if model.dependence.is_recursive:
         return [NEVER] * len(sought)
-    return [ALWAYS if share and dynamics.time else share for share in geometric_shares(exprs, sought)]
+    return [ALWAYS if share and model.dependence.times else share for share in geometric_shares(exprs, sought)]
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ class Curve:
         proposer = Proposer(starts, unit / 10, unit, geometric, series, False, self.explore, self._jumps, coarser)
         kernel, width = kernel_of(self.projection, self.backend), sum(self.projection.widths.values())
         # One evaluation gives the Hessian too: for the work of three values, and in NumPy that of a QR besides.
-        work = 3 * model.spec.dynamics.cost + (width**2 / 8 if kernel is self.projection else 0)
+        work = 3 * model.dependence.cost + (width**2 / 8 if kernel is self.projection else 0)
         # A Python function gets many times the usual budget, since nothing is known of it that would guide the starts.
         work = (model.values[length(axis)].item() if axis else 1) * work + cost_of(model.structure.calls) / 50
         cost = work / (len(geometric) + 1)
@@ -175,7 +174,7 @@ class Curve:
                 found.append(
                     np.array([self._scanned(series[[i]], x, each, part.start, turn) for i, x in enumerate(points)])
                 )
-        if self._trials.is_dynamic and self.model.spec.dynamics.time:
+        if self._trials.is_dynamic and self.model.dependence.times:
             found.append(self._led_in(series, turn))
         return np.concatenate(found, 1)
 

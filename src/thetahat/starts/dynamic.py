@@ -75,7 +75,7 @@ def likeliest(trials: Trials) -> dict[Expr, Array]:
 @np.errstate(all="ignore")
 def misses_the_pattern(model: Model, parameters: Array) -> bool:
     """Whether differential equations give the mean, and leave much of the variance in runs along the time."""
-    if model.spec.dynamics.has_lags or model.spec.dynamics.feeds_back or not (found := arguments_of(model)).means:
+    if model.dependence.has_lags or model.dependence.feeds_back or not (found := arguments_of(model)).means:
         return False
     model, order = model.with_values(found.values), model.values[ORDER][0, 0]
     residuals = model.evaluate([line.weighed(line.expr - line.target) for line in found.means], parameters)

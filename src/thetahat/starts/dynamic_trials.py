@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.algebra.expr import Expr, Values, divide, log, sqrt
 from thetahat.algebra.invert import peel
 from thetahat.arrays import Array
-from thetahat.model.spec import ModelSpec
+from thetahat.model.structure import Structure
 from thetahat.solvers.lattice import unit_points
 from thetahat.starts.lines import Line
 from thetahat.starts.magnitudes import Magnitudes, magnitudes
@@ -24,8 +24,8 @@ def _anchor(line: Line) -> tuple[Expr, Expr]:
     return expr, target
 
 
-def magnitudes_of(spec: ModelSpec, lines: tuple[Line, ...], unknowns: tuple[Expr, ...]) -> Magnitudes:
-    return magnitudes(spec, unknowns, tuple(map(_anchor, lines)))
+def magnitudes_of(structure: Structure, lines: tuple[Line, ...], unknowns: tuple[Expr, ...]) -> Magnitudes:
+    return magnitudes(structure, unknowns, tuple(map(_anchor, lines)))
 
 
 def _spans(times: Array) -> list[float]:
@@ -38,7 +38,7 @@ def _spans(times: Array) -> list[float]:
 
 
 def dynamic_draws(
-    spec: ModelSpec,
+    structure: Structure,
     values: Values,
     lines: tuple[Line, ...],
     sought: tuple[Expr, ...],
@@ -48,16 +48,16 @@ def dynamic_draws(
 ) -> Array:
     """Return shape (series, count, parameters). The widths of the draws are judgements, of reach against density."""
     found, size, unit = (
-        magnitudes_of(spec, lines, (*sought, *solved)),
+        magnitudes_of(structure, lines, (*sought, *solved)),
         len(sought),
         unit_points(count, 2 + len(sought), turn),
     )
     logs, logarithmic = found.at_unit_time(values)[:, None, :size], found.logarithmic[:size]
     own, pace, choice = unit[:, 2:], unit[:, :1] - 0.5, unit[:, 1:2]
-    if not spec.dynamics.time:
+    if not (clock := structure.dependence.times):
         # A weight on an earlier row is under one, and most often positive.
         return np.where(logarithmic, logs + 4 * (own - 0.75), np.exp(logs) * np.where(choice < 0.75, own, 2 * own - 1))
-    shortest, longest = np.array([_spans(x) for x in values[spec.slots.leaf(spec.dynamics.time)]]).T[..., None, None]
+    shortest, longest = np.array([_spans(x) for x in values[clock]]).T[..., None, None]
     times = (shortest + longest) / 2 + pace * (longest - shortest)
     trials = logs + found.by_time[:size] * times + (own - 0.5) * (2 + 5 * choice)
     return np.where(logarithmic, trials, np.exp(trials))

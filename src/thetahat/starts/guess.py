@@ -85,7 +85,7 @@ def _guess(model: Model, given: dict[str, float] | None) -> Guess:
     first = Guesser(model, wanted, {}, 0)
     each = [first.run()]
     swings = any(_has_weights(each.prior) for each in model.structure.processes)
-    swings |= bool(model.spec.dynamics.coupled)
+    swings |= bool(model.dependence.coupled)
     count = max([1 + swings, *(found.count for found in first.searched.values())])
     starts = np.concatenate(each + [Guesser(model, wanted, first.searched, k).run() for k in range(1, count)], 1)
     if wanted is None:

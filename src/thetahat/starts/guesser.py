@@ -147,17 +147,17 @@ class Guesser:
 
     def _start_dynamics(self) -> None:
         """Start the parameters of any recursions and equations: by least squares those that move the mean."""
-        model, spec = self.model, self.model.spec
-        if not spec.dynamics.before_solving:
+        model = self.model
+        if not model.dependence.solved:
             return
         from thetahat.starts.dynamic import arguments_of, likeliest
 
         def sought(lines: tuple[Line, ...]) -> list[Expr]:
-            inside = leaves([line.expr for line in lines if evolves(spec, line.expr)], SYMBOL)
+            inside = leaves([line.expr for line in lines if evolves(model.structure, line.expr)], SYMBOL)
             return [s for s in model.slices if s in inside and (s not in self.known or s in self.uncentred)]
 
         found, self.curved = arguments_of(model), True
-        if unknowns := sought(means := tuple(line for line in found.means if evolves(spec, line.expr))):
+        if unknowns := sought(means := tuple(line for line in found.means if evolves(model.structure, line.expr))):
             common = frozenset(unknowns).intersection(self.uncentred)
             self._fit_curve(Curve.of(roughly(model).with_values(found.values | self.known), means, unknowns, common))
             self.uncentred = [s for s in self.uncentred if s not in common]
@@ -200,7 +200,7 @@ class Guesser:
     def _fit_chains(self) -> None:
         """Fit the law of each state to its path, which starts any other state that only this law sees."""
         waiting = {effect: law for effect, law in self.processes.items() if isinstance(law, Chain)}
-        for system in self.model.spec.dynamics.coupled:
+        for system in self.model.dependence.coupled:
             from thetahat.starts.coupled import CoupledStart
 
             start, self.curved = CoupledStart(self.model, system, dict(self.known), dict(self.paths)), True

@@ -174,7 +174,7 @@ def check_identified(
     trials = [starts[:, 0], *((starts + size * 0.6 * shift)[:, k % size.shape[1]] for k, shift in shifts)]
     points = chain(trials, (point for draw in [drawn] for point in draw().swapaxes(0, 1)))
     with np.errstate(all="ignore"):
-        if model.large_factors() and not model.spec.dynamics.is_ordered:
+        if model.large_factors() and not model.dependence.is_ordered:
             idle = _idle_throughout_many(model, exprs, unknowns, trials[:1] if model.structure.is_linear else trials)
         elif len(model.places_of(unknowns)) <= _MOST_DENSE:
             idle = _idle_throughout(model, exprs, unknowns, points)

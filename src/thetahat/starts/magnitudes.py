@@ -20,7 +20,7 @@ from thetahat.algebra.templates import reaching
 from thetahat.arrays import Array
 from thetahat.dynamics.recursion import LAG
 from thetahat.dynamics.system import TIME
-from thetahat.model.spec import ModelSpec
+from thetahat.model.structure import Structure
 
 # A logarithmic size, as a power of each unknown or known part. Zero has no size.
 Size = dict[Expr, float]
@@ -67,10 +67,10 @@ def _bare_term(expr: Expr, sought: tuple[Expr, ...]) -> Expr | None:
 
 
 @lru_cache(maxsize=256)
-def magnitudes(spec: ModelSpec, sought: tuple[Expr, ...], anchors: tuple[tuple[Expr, Expr], ...]) -> Magnitudes:
+def magnitudes(structure: Structure, sought: tuple[Expr, ...], anchors: tuple[tuple[Expr, Expr], ...]) -> Magnitudes:
     """Solve for the sizes of the `sought` parameters. `anchors` pairs expressions with data that they should match."""
-    groups, states = [*spec.dynamics.units, *anchors], spec.dynamics.before_solving
-    roots, known = [expr for group in groups for expr in group], set(spec.structure.symbols) - set(sought)
+    groups, states = [*structure.dependence.units, *anchors], structure.dependence.placeholders
+    roots, known = [expr for group in groups for expr in group], set(structure.symbols) - set(sought)
     unknown = reaching(roots, lambda expr: expr in states or (expr.op is SYMBOL and expr not in known))
     ratios: list[Size] = []
     logarithmic = set()

@@ -15,7 +15,7 @@ from thetahat.families import numeric
 from thetahat.families.base import Law
 from thetahat.kernel.base import of_series
 from thetahat.model.bound import Model
-from thetahat.model.spec import ModelSpec
+from thetahat.model.structure import Structure
 from thetahat.solvers.lattice import every_other, unit_points
 from thetahat.starts import draws
 from thetahat.starts.lines import Line
@@ -40,7 +40,7 @@ def from_prior(prior: Law, unit: Array) -> Array:
 
 def roughly(model: Model) -> Model:
     """Return the model with its equations solved only as well as it takes to find a basin."""
-    if not model.spec.dynamics.time:
+    if not model.dependence.times:
         return model
     from thetahat.dynamics.system import TOLERANCE
 
@@ -48,9 +48,9 @@ def roughly(model: Model) -> Model:
 
 
 @lru_cache(maxsize=1024)
-def evolves(spec: ModelSpec, expr: Expr) -> bool:
+def evolves(structure: Structure, expr: Expr) -> bool:
     """Whether the expression holds the state of an equation or a recursion."""
-    return not spec.dynamics.before_solving.keys().isdisjoint(ordered([expr]))
+    return not structure.dependence.placeholders.keys().isdisjoint(ordered([expr]))
 
 
 @lru_cache(maxsize=256)
@@ -77,7 +77,7 @@ class Trials:
 
     @cached_property
     def is_dynamic(self) -> bool:
-        return any(evolves(self.model.spec, line.expr) for line in self.lines)
+        return any(evolves(self.model.structure, line.expr) for line in self.lines)
 
     def draw(self, series: Array, count: int, turn: int, near: Array | None = None) -> Array:
         """Return shape (series, count, parameters). The draws may be confined to the data `near` some rows."""
@@ -86,9 +86,9 @@ class Trials:
         if self.is_dynamic:
             from thetahat.starts.dynamic_trials import dynamic_draws
 
-            found[:] = dynamic_draws(model.spec, values, self.lines, self.sought, self.solved, count, turn)
+            found[:] = dynamic_draws(model.structure, values, self.lines, self.sought, self.solved, count, turn)
             values = values | {draws.prepared(k): found[:, None, :, k].copy() for k in range(len(self.sought))}
-        if model.spec.dynamics.time or not self.is_dynamic:
+        if model.dependence.times or not self.is_dynamic:
             exprs, held = _draws(self.lines, self.sought, self.solved, self.is_dynamic)
             axis = next((line.expr.axis for line in self.lines if line.expr.axis), "")
             rows = int(values[length(axis)].item()) if axis else 1

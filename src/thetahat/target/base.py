@@ -26,7 +26,7 @@ class Proposer:
 
     `spread` is a rough standard deviation of each coordinate, which may be off by orders of magnitude, and `unit` a
     move that may reach another optimum; both have shape (series, dimension). `geometric` says which move by factors.
-    If the starts `suffice`, since the structure allows one optimum, a search is needed only where they fail.
+    Where the structure says that the density is `unimodal`, a search is needed only if the starts fail.
 
     The functions take the numbers of some series, as `series` has them. `explore` gives a count of random points for
     a turn of the search, and `jumps` the moves from a best point that the structure suggests. `coarser` gives ever
@@ -39,7 +39,7 @@ class Proposer:
     unit: Array
     geometric: Array
     series: Array
-    suffices: bool = False
+    unimodal: bool = False
     explore: Callable[[Array, int, int], Array] | None = None
     jumps: Callable[[Array, Array, int], Array] | None = None
     coarser: Callable[[Array, int], Iterator[Part]] | None = None
@@ -86,7 +86,7 @@ class Expression:
 class Target:
     """A log-density for a batch of series, which is all that an optimiser sees. One fit is a batch of one.
 
-    One evaluation visits about `cost` rows, and spends `overhead` nanoseconds outside the kernel's own code.
+    One evaluation visits about `cost` rows.
     """
 
     kernel: Kernel
@@ -94,7 +94,6 @@ class Target:
     names: tuple[str, ...]
     proposer: Proposer
     cost: float = 1
-    overhead: float = 0
     expression: Expression | None = None
     edges: Edges | None = None
 
@@ -113,6 +112,10 @@ class Target:
     def proposing(self, **changes: Any) -> Self:
         """Return the same density with these fields of its proposer changed."""
         return replace(self, proposer=replace(self.proposer, **changes))
+
+    def doubted(self, **changes: Any) -> Self:
+        """Return the same density with no promise of a single optimum, so that it is searched in full."""
+        return self.proposing(unimodal=False, **changes)
 
     def one_series(self, series: int) -> Self:
         return self if self.series == 1 else self.select(np.array([series]))
@@ -168,14 +171,16 @@ class Mirror:
 
 @dataclass(frozen=True, kw_only=True)
 class Posterior(Target):
-    """A target with what a sampler needs besides. `native` compiles the first series, or another.
+    """A target with what a sampler needs besides.
 
+    `native` compiles the first series, or another, and that code spends `callback` nanoseconds of a call in Python.
     `improper` lists the coordinates that no proper prior holds. `confined` takes some draws, and may give the same
     posterior with bounds at the edges of its support. `unordered` may give it with like components free to pass each
     other, and then that one's `relabel` puts draws back in order.
     """
 
     native: Callable[..., Native]
+    callback: float = 0
     improper: tuple[int, ...] = ()
     hierarchy: Hierarchy | None = None
     mirrors: tuple[Mirror, ...] = ()

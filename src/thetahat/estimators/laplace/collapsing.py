@@ -13,7 +13,7 @@ from thetahat.estimators.laplace.conditional import Conditional, Conditionals
 from thetahat.estimators.laplace.estimate import Integrated
 from thetahat.kernel.compiled.callback import callback_native
 from thetahat.model.bound import Model
-from thetahat.model.structure.coefficients import normal_coefficients, predictor_coefficients
+from thetahat.model.structure.coefficients import joining_coefficients
 from thetahat.samplers.marginal.collapsed import Collapsed
 from thetahat.starts.guess import Guess
 from thetahat.starts.priors import Priors
@@ -22,14 +22,10 @@ from thetahat.target.base import Posterior
 
 def _inner(model: Model, priors: Priors) -> tuple[Expr, ...]:
     """Return the coefficients that can join the effects, with which they would make a funnel if they stayed outside."""
-    structure = model.structure
-    found = (
-        None if model.spec.dynamics.is_ordered else normal_coefficients(structure) or predictor_coefficients(structure)
-    )
     # Any other prior might add a mode or a kink, and an improper one is probed outside.
     is_mild = {x.parameter.symbol: x.law.normalised(x.parameter.symbol) is x.parameter.symbol for x in priors.each}
     is_mild |= {x.parameter.symbol: True for x in priors.each if x.is_default and x.law.name == "student_t"}
-    return tuple(each for each in found or () if is_mild[each])
+    return tuple(each for each in joining_coefficients(model.structure) if is_mild[each])
 
 
 def collapsed_of(model: Model, guess: Guess, priors: Priors, backend: str, with_coefficients: bool) -> Collapsed:

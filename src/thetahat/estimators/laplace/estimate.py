@@ -113,7 +113,7 @@ class Integrated:
         blank = target_of(outer, nothing, ranges, start, Workload(0, "numpy"))
         values = (of_series(objective.values, np.array([i])) for i in range(model.series))
         marginals = tuple(Marginal(integrand, blank.coordinates, each, profiled, backend, tree) for each in values)
-        needs_start = model.spec.dynamics.is_ordered or flat or model.structure.processes or is_bounded
+        needs_start = model.dependence.is_ordered or flat or model.structure.processes or is_bounded
         if needs_start and not integrand.is_quadratic:
             for i, marginal in enumerate(marginals):
                 natural = {**marginal.values, **model.select(np.array([i])).at(guess.starts[i : i + 1])}
@@ -122,16 +122,14 @@ class Integrated:
                 marginal.reach = reach_of(model, guess.select(np.array([i])), marginal, flat)
         target = replace(blank, kernel=MarginalKernel(marginals), expression=None)
         # A curve has had its own search, so random starts are made only where a marginal's are cheap.
-        is_simple = model.structure.is_linear and not guess.curved and not model.spec.dynamics.has_lags
+        is_simple = model.structure.is_linear and not guess.curved and not model.dependence.has_lags
         is_simple &= not (sampled and may_be_multimodal(model, guess))
         is_expensive = (guess.draws or model.structure.is_linear) and affordable_starts(target) < _WORTH_A_ROUND
         # Correlated effects often have a maximum on an edge, and one on an edge may not be the only one.
         if is_simple and model.structure.correlations and not is_expensive:
-            target = target.proposing(suffices=True)
+            target = target.proposing(unimodal=True)
         else:
-            target = target.proposing(
-                suffices=False, explore=None if is_simple or is_expensive else target.proposer.explore
-            )
+            target = target.doubted(explore=None if is_simple or is_expensive else target.proposer.explore)
         return cls(model, outer, places, target, marginals)
 
     def refined_at(self, parameters: Array) -> Integrated:

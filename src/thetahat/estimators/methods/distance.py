@@ -72,9 +72,7 @@ def best_agreement(
     ranges = model.structure.bijectors() if covers else model.structure.free_bijectors
     guess = strategy.guess(model, options, False)
     target = target_of(model, objective, ranges, guess, optimising(model, options, guess))
-    found = strategy.maximise(
-        model, target.proposing(suffices=False) if spiky else target, options, Objective(name, spiky)
-    )
+    found = strategy.maximise(model, target.doubted() if spiky else target, options, Objective(name, spiky))
     found.revise(lambda detail: detail._replace(has_covariance=False, diagnostics=None))
     del found.columns["covariance"]
     return found, found.columns.pop("loglik")

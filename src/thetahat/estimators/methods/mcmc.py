@@ -77,9 +77,9 @@ def sample_target(target: Posterior, options: Options) -> list[Estimate]:
     if proper:
         target, plans = (target.select(np.array(proper)), [plans[i] for i in proper]) if found else (target, plans)
         # Even where nothing else can have two modes, the scale of some effects can.
-        levels = target.levels if not target.proposer.suffices or target.hierarchy else None
+        levels = target.levels if not target.proposer.unimodal or target.hierarchy else None
         for i, run in zip(proper, _runs(target, plans, options.sampler), strict=True):
-            found[i] = _summarise(run, target.names, options, levels, not target.proposer.suffices)
+            found[i] = _summarise(run, target.names, options, levels, not target.proposer.unimodal)
     return [found[i] for i in range(len(found))]
 
 

@@ -15,7 +15,7 @@ from thetahat.estimators.setup import objective_target
 from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import log_likelihood
-from thetahat.model.structure.coefficients import normal_coefficients
+from thetahat.model.structure.coefficients import joining_coefficients
 from thetahat.starts.guess import Guess
 from thetahat.target.base import Target
 
@@ -35,7 +35,7 @@ def estimate(model: Model, options: Options, strategy: Strategy) -> Estimates:
     if (solved := by_levels(model, options, strategy)) is not None:
         return solved
     if model.structure.effects:
-        flat = () if model.spec.dynamics.is_ordered else normal_coefficients(model.structure) or ()
+        flat = joining_coefficients(model.structure, exactly=True)
         integrated = Integrated.of(
             model, strategy.guess(model, options, False), flat=flat, profiled=True, backend=options.backend
         )

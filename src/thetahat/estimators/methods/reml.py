@@ -58,9 +58,9 @@ def integrated_coefficients(structure: Structure) -> tuple[Expr, ...]:
 
 def _parts(model: Model, options: Options, strategy: Strategy) -> tuple[Integrated | None, Model, Target]:
     inner, found = integrated_coefficients(model.structure), strategy.guess(model, options, False)
-    if not model.structure.effects and (model.spec.dynamics.is_ordered or not model.large_factors()):
+    if not model.structure.effects and (model.dependence.is_ordered or not model.large_factors()):
         return None, *restricted(model, objective_target(model, log_likelihood(model), found, options), inner)
-    if model.spec.dynamics.is_ordered and inner:
+    if model.dependence.is_ordered and inner:
         integrated = Integrated.of(model, found, backend=options.backend)
         return integrated, *restricted(integrated.outer, integrated.with_starts(), inner)
     integrated = Integrated.of(model, found, flat=inner, backend=options.backend)

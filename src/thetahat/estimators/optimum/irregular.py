@@ -184,7 +184,7 @@ class ConvergenceCheck(Course):
 
     def _in_logs(self, optimum: Optima) -> Optima:
         """Continue with every parameter moving by factors, so that those which run away keep to a straight line."""
-        in_logs = self.target.proposing(suffices=False, geometric=ALWAYS * ~self.target.coordinates.bounded)
+        in_logs = self.target.doubted(geometric=ALWAYS * ~self.target.coordinates.bounded)
         further = optimise_from(in_logs, optimum.point[None, None], 300)[0, 0]
         return further if further.regular or further.value > optimum.value - TIE else optimum
 

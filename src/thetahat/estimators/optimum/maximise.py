@@ -50,9 +50,8 @@ def _estimates(target: Target, best: Optima, starts: Array | int) -> Estimates:
 
 def local_maxima(model: Model, target: Target, options: Options, objective: Objective) -> Estimates:
     """Return the maximum that each series' best guess leads to."""
-    best = descend(with_edges(target.proposing(starts=target.proposer.starts[:, :1], suffices=True), model)).optima[
-        :, 0
-    ]
+    from_best = target.proposing(starts=target.proposer.starts[:, :1], unimodal=True)
+    best = descend(with_edges(from_best, model)).optima[:, 0]
     estimates = _estimates(target, best, 1)
     for i in np.flatnonzero(~best.settled).tolist():
         estimates[i] = estimates[i].failing("no maximum was reached")
@@ -62,18 +61,18 @@ def local_maxima(model: Model, target: Target, options: Options, objective: Obje
 def _has_one_maximum(model: Model, target: Target) -> bool:
     """Whether even an irregular maximum is the only one. An end that a shape moves has a spike of its own."""
     family = model.structure.family
-    if family is None or not (target.proposer.suffices and family.unimodal) or family.follows_clusters:
+    if family is None or not (target.proposer.unimodal and family.unimodal) or family.follows_clusters:
         return False
     return all(end.op is SYMBOL or not end.varying for end in family.support())
 
 
-def _searched(model: Model, target: Target, *, thorough: bool) -> Search:
-    if not thorough and target.proposer.suffices:
+def _searched(model: Model, target: Target) -> Search:
+    if target.proposer.unimodal:
         found = descend_by_parts(target)
     else:
-        found = past_ends(target, search(with_declared_starts(target.proposing(suffices=False), model)))
+        found = past_ends(target, search(with_declared_starts(target, model)))
     optima = without_spurious(model, target, in_order(model, target, within_a_turn(model, target, found.optima)))
-    if model.spec.dynamics.feeds_back:
+    if model.dependence.feeds_back:
         optima = without_explosive(model, optima, model.at(target.coordinates.natural(optima.point)))
     return replace(found, optima=optima)
 
@@ -86,7 +85,7 @@ def maximise(model: Model, target: Target, options: Options, objective: Objectiv
             + message("the best cannot be verified; fix that end, or use {method}", method="mcmc")
         )
     target = prepared_for(options.search, with_edges(target, model), options.seed)
-    found = _searched(model, target, thorough=False)
+    found = _searched(model, target)
     optima, series = found.optima, np.arange(target.series)
     best = optima[:, 0] if optima.value.shape[1] == 1 else optima[series, optima.regular.argmax(1)]
     clear = best.regular & (best.value >= optima.value.max(1) - TIE)
@@ -107,17 +106,17 @@ def _irregular(model: Model, target: Target, optima: Optima, objective: Objectiv
         estimate = ConvergenceCheck(one, alone, objective).best(own)
         if estimate.status != "failed":
             return _with_optima(estimate, one, alone, own)
-        if model.spec.dynamics.feeds_back and is_explosive(one, one.at(estimate.point[None, None])).any():
+        if model.dependence.feeds_back and is_explosive(one, one.at(estimate.point[None, None])).any():
             return replace(estimate, notes=(_EXPLOSIVE.format(objective), *estimate.notes[1:]))
         return estimate
 
-    if not target.proposer.suffices:
+    if not target.proposer.unimodal:
         return Estimates.from_rows(classified(i, optima[i]) for i in range(target.series))
     found = Estimates.blank(target.series)
     for i in np.flatnonzero(optima.settled.all(1) & _has_one_maximum(model, target)).tolist():
         found[i] = classified(i, optima[i])
     if (rest := np.flatnonzero(found.having("failed"))).size:
-        wider = _searched(model.select(rest), target.select(rest), thorough=True).optima
+        wider = _searched(model.select(rest), target.select(rest).doubted()).optima
         for k, i in enumerate(rest.tolist()):
             found[i] = classified(i, wider[k])
     return found

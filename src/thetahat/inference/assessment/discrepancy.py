@@ -32,7 +32,7 @@ class Discrepancy:
         has_cells = plain and law.discrete and not censored
         self.tops = _cell_tops(law, model.at(point), model.rows) if has_cells else np.empty(0)
         # With few rows for each parameter, the other tests cannot see a misfit.
-        is_alone = len(model.spec.observations) == 1 and not (model.spec.dynamics.is_ordered or classes_of(law))
+        is_alone = len(model.spec.observations) == 1 and not (model.dependence.is_ordered or classes_of(law))
         self.by_row = law.discrete and is_alone and not (plain or censored) and len(law.moments()) > 1
         if len(self.tops) > len(model.names):
             self.notes.append(

@@ -108,14 +108,14 @@ def _tested(solution: Solution, resamples: int) -> GoodnessOfFit:
 def _one_row_each(model: Model) -> Model:
     spec = model.spec
     for observation in (each for each in spec.observations if not each.is_determined):
-        if observation.response.censored and (len(spec.observations) > 1 or spec.dynamics.is_ordered):
+        if observation.response.censored and (len(spec.observations) > 1 or spec.dependence.is_ordered):
             raise NotApplicableError(
                 "censored data can be tested only as independent rows of one response; judge the fit by "
                 'plot("residuals"), or against other models by rank or lr_test'
             )
         if not observation.law.has_tails:
             raise NotApplicableError(f"these tests need a distribution function, which {observation.law.name} lacks")
-    if model.counts is not None and not spec.dynamics.is_ordered:
+    if model.counts is not None and not spec.dependence.is_ordered:
         counts = model.values[COUNTS].ravel()
         if (counts % 1).any() or counts.sum() > _MOST_OBSERVATIONS:
             raise NotApplicableError(

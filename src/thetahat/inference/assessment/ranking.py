@@ -191,7 +191,7 @@ def check_comparable(models: Mapping[str, Model]) -> None:
     for name, other in others:
         expected, found = measured, _measured(other)
         # The order of independent rows has no bearing on a likelihood.
-        if not _agree(expected, found) and not any(x.spec.dynamics.has_lags for x in (model, other)):
+        if not _agree(expected, found) and not any(x.spec.dependence.has_lags for x in (model, other)):
             expected, found = _in_order(expected), _in_order(found)
         if other.rows != model.rows or other.sizes[0] != model.sizes[0] or not _agree(expected, found):
             raise ModelError(

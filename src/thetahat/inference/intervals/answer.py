@@ -290,7 +290,7 @@ def _profiled(
     for i, gaps in groupby(found.gaps, itemgetter(0)):
         about.setdefault(_gaps_note(model, quantity, [gap[1:] for gap in gaps]), []).append(i)
     # The fit of a differential equation has named its equivalent optimum already.
-    for i, point in () if model.spec.dynamics.time else found.equivalents.items():
+    for i, point in () if model.spec.series_columns.time else found.equivalents.items():
         about.setdefault(_equivalent_note(solutions[i], point), []).append(i)
     ends, by_wald = found.ends, found.outside | np.isnan(found.ends).all(2)
     doubtful = found.doubtful | by_wald[:, :, None]

@@ -73,9 +73,9 @@ def _unfolded(model: Model) -> Model:
 def _draw(model: Model, point: Array, count: int, rng: np.random.Generator) -> Model:
     if model.structure.effects:
         raise NotApplicableError("a model with random effects has no bootstrap here; " + _USE_PROFILE + ", or mcmc")
-    if model.spec.dynamics.is_ordered and any(each.response.censored for each in model.spec.observations):
+    if model.dependence.is_ordered and any(each.response.censored for each in model.spec.observations):
         raise NotApplicableError("censored rows that depend on each other have no bootstrap; " + _USE_PROFILE)
-    if model.spec.dynamics.is_ordered or (model.counts is None and _can_simulate(model)):
+    if model.dependence.is_ordered or (model.counts is None and _can_simulate(model)):
         return model.with_values(draw_responses(model, np.repeat(point[None, None], count, axis=0), rng))
     if model.counts is None:
         cells = rng.integers(model.rows, size=(count, model.rows)) + model.rows * np.arange(count)[:, None]

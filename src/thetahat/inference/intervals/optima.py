@@ -29,7 +29,7 @@ def optima_of(model: Model, solutions: Sequence[Solution]) -> list[Array]:
 def may_have_others(solution: Solution) -> bool:
     """Whether there may be other optima: the fit needed restarts, or is a curve's least squares, which list none."""
     diagnostics, model = solution.estimate.diagnostics, solution.model
-    if "sum_of_squares" not in diagnostics or model.spec.dynamics.is_ordered:
+    if "sum_of_squares" not in diagnostics or model.dependence.is_ordered:
         return diagnostics.get("starts", 1) > 1
     form = model.structure.residual_form(model.counts)
     return form is not None and not form.is_linear

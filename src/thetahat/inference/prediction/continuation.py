@@ -42,21 +42,21 @@ def _new_rows(model: Model, new_data: Any) -> Table:
     """Return the rows to predict. A number asks for that many further rows of each series, at its usual step."""
     if not isinstance(new_data, Integral):
         return as_new_rows(model, new_data)
-    dynamics, table, steps = model.spec.dynamics, model.table, int(new_data)
+    along, table, steps = model.spec.series_columns, model.table, int(new_data)
     if not 1 <= steps <= MOST_STEPS:
         raise ModelError(f"a forecast has from 1 to {MOST_STEPS:,} steps, not {steps:,}")
     order = model.values[ORDER][0, 0]
-    codes = series_codes(table, dynamics.series)[order]
+    codes = series_codes(table, along.series)[order]
     lasts = order[np.append(np.diff(codes) != 0, True)].repeat(steps)
     ahead = np.arange(len(lasts)) % steps + 1
-    columns = further_times(model, lasts, ahead) if dynamics.has_lags else {}
-    if dynamics.series:
-        columns[dynamics.series] = cells_of(model, table, dynamics.series)[lasts]
-    if dynamics.time:
-        times = table.numbers(dynamics.time)
+    columns = further_times(model, lasts, ahead) if model.dependence.has_lags else {}
+    if along.series:
+        columns[along.series] = cells_of(model, table, along.series)[lasts]
+    if along.time:
+        times = table.numbers(along.time)
         gaps = np.diff(times[order])
         usual = np.median(gaps[gaps > 0]) if (gaps > 0).any() else 1
-        columns[dynamics.time] = times[lasts] + usual * ahead
+        columns[along.time] = times[lasts] + usual * ahead
     return trusted_table(columns or {"rows ahead": ahead})
 
 
@@ -67,7 +67,7 @@ def _joined(model: Model, new: Table, history: Table, absent: Mapping[str, Array
         later = absent[name] if name in absent else cells_of(model, new, name)
         columns[name] = np.concatenate([cells_of(model, history, name), later])
     if PLACE_IN_SERIES in history.names and history.n_rows:
-        series = model.spec.dynamics.series
+        series = model.spec.series_columns.series
         places, codes = history.numbers(PLACE_IN_SERIES), series_codes(trusted_table(columns), series)
         nexts = np.zeros(codes.max() + 1)
         np.maximum.at(nexts, codes[: len(places)], places + 1)
@@ -80,14 +80,14 @@ def _joined(model: Model, new: Table, history: Table, absent: Mapping[str, Array
 
 def _carried(model: Model, new: Table, name: str) -> Array:
     """For each new row, the value that the equations give a column at its time, from the fitted rows of its series."""
-    dynamics, table, order = model.spec.dynamics, model.table, model.values[ORDER][0, 0]
+    along, table, order = model.spec.series_columns, model.table, model.values[ORDER][0, 0]
     old, labels = series_labels(model, table), series_labels(model, new)
-    times, wanted = (each.numbers(dynamics.time or "") for each in (table, new))
+    times, wanted = (each.numbers(along.time or "") for each in (table, new))
     cells = cells_of(model, table, name)
     found = np.empty(new.n_rows, cells.dtype)
     for label in set(labels):
         own, some = order[old[order] == label], labels == label
-        if name in dynamics.interpolated:
+        if name in along.interpolated:
             found[some] = np.interp(wanted[some], times[own], cells[own])
         else:
             found[some] = cells[own[np.maximum(np.searchsorted(times[own], wanted[some], "right") - 1, 0)]]
@@ -99,29 +99,29 @@ def _continued(model: Model, new: Table, brings_past: bool) -> Array:
 
     Doses or forcing that begin where a series ended are its future, and not the whole past of another.
     """
-    dynamics = model.spec.dynamics
+    along = model.spec.series_columns
     labels, codes = np.unique(
         np.append(series_labels(model, model.table), series_labels(model, new)), return_inverse=True
     )
     old, later = codes[: model.table.n_rows], codes[model.table.n_rows :]
     is_fitted = np.isin(later, old)
-    for row in np.flatnonzero(~is_fitted & bool(dynamics.held and not brings_past))[:1]:
+    for row in np.flatnonzero(~is_fitted & bool(along.held and not brings_past))[:1]:
         raise DataError(
-            f"the fit never saw {str(labels[later[row]])!r} in {dynamics.series!r}, so the new data need "
-            f"{listing(map(repr, dynamics.held))}"
+            f"the fit never saw {str(labels[later[row]])!r} in {along.series!r}, so the new data need "
+            f"{listing(map(repr, along.held))}"
         )
-    goes_on = np.isin(np.arange(len(labels)), later) & dynamics.needs_history
-    if dynamics.feeds_back or not dynamics.time:
+    goes_on = np.isin(np.arange(len(labels)), later) & model.dependence.needs_history
+    if model.dependence.feeds_back or not along.time:
         return np.flatnonzero(goes_on[old] & (not brings_past))
-    times, wanted = model.table.numbers(dynamics.time), new.numbers(dynamics.time)
+    times, wanted = model.table.numbers(along.time), new.numbers(along.time)
     first, last = np.full(len(labels), np.inf), np.full(len(labels), -np.inf)
     np.minimum.at(first, old, times)
     np.maximum.at(last, old, times)
     if brings_past:
         goes_on[later[wanted < last[later]]] = False
-    for row in np.flatnonzero(is_fitted & goes_on[later] & (wanted < first[later]) & dynamics.starts_at_first_row)[:1]:
+    for row in np.flatnonzero(is_fitted & goes_on[later] & (wanted < first[later]) & along.starts_at_first_row)[:1]:
         raise DataError(
-            f"in the new data, {dynamics.time!r} is {wanted[row]:g} at {new.locate(row)}, before the first fitted row "
+            f"in the new data, {along.time!r} is {wanted[row]:g} at {new.locate(row)}, before the first fitted row "
             f"at {first[later[row]]:g}, where the equations start"
         )
     return np.flatnonzero(goes_on[old])
@@ -143,15 +143,15 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
     The masks mark the rows that must be drawn, and those that have enough of a past. New data that bring their own
     past, as the response or as doses and forcing from the start, stand alone.
     """
-    dynamics = model.spec.dynamics
+    along = model.spec.series_columns
     if new_data is None:
-        has_past = model.values[BEFORE][0, 0] >= dynamics.depth
+        has_past = model.values[BEFORE][0, 0] >= model.dependence.depth
         return model, np.arange(model.rows), np.zeros(model.rows, bool), has_past
     new = _new_rows(model, new_data)
     responses = responses_of(model)
-    own_past = responses if dynamics.feeds_back else dynamics.held
+    own_past = responses if model.dependence.feeds_back else along.held
     brings_past = not set(own_past).isdisjoint(new.names)
-    optional = [*responses, *(() if brings_past else dynamics.held)]
+    optional = [*responses, *(() if brings_past else along.held)]
     if lacking := [name for name in model.spec.columns if name not in (*new.names, *optional)]:
         sides = model.spec.columns_in(x.response.value for x in model.spec.observations if x.response.leaf is None)
         advice = "give a table with a row for each prediction"
@@ -160,20 +160,20 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
         raise DataError(f"the new data lack {listing(map(repr, lacking))}; {advice}")
     fitted = _continued(model, new, brings_past)
     left_out = [name for name in optional if name not in new.names]
-    for name in (name for name in model.spec.columns if name not in (*left_out, *responses, *dynamics.blank)):
+    for name in (name for name in model.spec.columns if name not in (*left_out, *responses, *along.blank)):
         check_complete(new, name, model.spec.slots.leaf(name) in model.values)
     positions = np.arange(new.n_rows)
-    if dynamics.has_lags and (dynamics.feeds_back or not dynamics.time):
+    if model.dependence.has_lags and (model.dependence.feeds_back or not along.time):
         new, positions = on_steps(model, new, brings_past)
-    elif dynamics.feeds_back and dynamics.time and not brings_past:
-        new, positions = on_times(model, new, dynamics.time)
+    elif model.dependence.feeds_back and along.time and not brings_past:
+        new, positions = on_times(model, new, along.time)
     absent = {name: np.full(new.n_rows, np.nan) for name in left_out}
-    absent |= {name: _carried(model, new, name) for name in absent if name not in (*responses, *dynamics.blank)}
+    absent |= {name: _carried(model, new, name) for name in absent if name not in (*responses, *along.blank)}
     history = model.table.take(fitted)
     table = _joined(model, new, history, absent)
     is_new = np.arange(table.n_rows) >= history.n_rows
     # A hidden chain runs on through gaps, so a later row is one more of them, unless it must be drawn.
-    gapped, is_drawn = dynamics.unobserved * dynamics.has_lags, is_new & dynamics.feeds_back
+    gapped, is_drawn = along.unobserved * model.dependence.has_lags, is_new & model.dependence.feeds_back
     cells = {name: cells_of(model, table, name) for name in responses}
     empty = {name: _is_empty(own) & (is_drawn | (name not in gapped)) for name, own in cells.items()}
     filled = {name: np.where(gaps, _stand_in(model, name), cells[name]) for name, gaps in empty.items()}
@@ -181,16 +181,18 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
     whole = on_other_rows(model, table)
     asked = np.where(positions < 0, np.searchsorted(fitted, positions + model.rows), history.n_rows + positions)
     blank = np.any(list(empty.values()), axis=0) & is_drawn
-    before, time = whole.values[BEFORE][0, 0], dynamics.time
-    if (blank & (before < dynamics.depth)).any():
-        raise DataError(f"a forecast needs the {dynamics.depth} rows before it, in the same series, with no gap")
+    before, time = whole.values[BEFORE][0, 0], along.time
+    if (blank & (before < model.dependence.depth)).any():
+        raise DataError(
+            f"a forecast needs the {model.dependence.depth} rows before it, in the same series, with no gap"
+        )
     if blank.any() and time and (before[~is_new] != model.values[BEFORE][0, 0, fitted]).any():
         raise DataError(f"a forecast must come after the last {time!r} of its series")
     order = whole.values[ORDER][0, 0]
     for row in order[1:][blank[order[:-1]] & ~blank[order[1:]] & (before[order[1:]] > 0)][:1]:
         place = new.locate(row - history.n_rows)
         raise DataError(f"in the new data, the response is given at {place}, after a row where it is to be forecast")
-    return whole, asked, blank, before >= dynamics.depth
+    return whole, asked, blank, before >= model.dependence.depth
 
 
 def _last_solved(model: Model, points: Array, row: Table, time: str) -> float | None:
@@ -211,28 +213,28 @@ def _last_solved(model: Model, points: Array, row: Table, time: str) -> float | 
 
 def located(error: UndefinedError, model: Model, points: Array, table: Table, new_data: Any) -> ModelError:
     """The error for the earliest row of the table that has no answer."""
-    dynamics, rows = model.spec.dynamics, np.flatnonzero(error.shares)
-    if not dynamics.is_ordered:
+    along, rows = model.spec.series_columns, np.flatnonzero(error.shares)
+    if not model.dependence.is_ordered:
         row = rows[0]
         return error.at(row, f"at {table.locate(row)} of the new data ({describe(table, row, model.spec.columns)})")
-    row = rows[table.numbers(dynamics.time)[rows].argmin()] if dynamics.time else rows[0]
-    place, more = f"at {describe(table, row, filter(None, (dynamics.time, dynamics.series)))}", ""
-    if not dynamics.time:
+    row = rows[table.numbers(along.time)[rows].argmin()] if along.time else rows[0]
+    place, more = f"at {describe(table, row, filter(None, (along.time, along.series)))}", ""
+    if not along.time:
         own = series_labels(model, table) == series_labels(model, table.take([row]))
         place = f"from row {own[: row + 1].sum():,} of the series, counting its past"
     elif (
         error.reason == UNSOLVED
-        and not dynamics.has_lags
-        and {*_new_rows(model, new_data).names}.isdisjoint(dynamics.held)
+        and not model.dependence.has_lags
+        and {*_new_rows(model, new_data).names}.isdisjoint(along.held)
     ):
         # With no doses or forcing of its own, the row can be solved alone.
         one = table.take([row])
         one = trusted_table(
-            {x: cells_of(model, one, x) for x in model.spec.columns if x in one.names and x not in dynamics.held}
+            {x: cells_of(model, one, x) for x in model.spec.columns if x in one.names and x not in along.held}
         )
-        if (last := _last_solved(model, points, one, dynamics.time)) is not None:
+        if (last := _last_solved(model, points, one, along.time)) is not None:
             digits = 4 + int(np.log10(max(abs(last) / 10, 1)))
-            more = f". It can be solved only up to {dynamics.time} = {last:.{digits}g}"
+            more = f". It can be solved only up to {along.time} = {last:.{digits}g}"
     return error.at(row, place, more)
 
 

@@ -92,7 +92,7 @@ def _needs_every_level(model: Model, grouping: Codes) -> bool:
     return (
         any(arg.axis == grouping.axis for x in sums for arg in x.args)
         or any(isinstance(each, Level) and each.axis == grouping.axis for each in model.spec.inputs)
-        or (model.spec.dynamics.needs_history and grouping.column != model.spec.dynamics.series)
+        or (model.dependence.needs_history and grouping.column != model.spec.series_columns.series)
     )
 
 

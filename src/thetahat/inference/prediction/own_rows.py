@@ -76,13 +76,13 @@ class _Evidence:
         groups = [each for each in groupings(model) if new.get(each.axis) and each.leaf in model.values]
         known = {each.axis: len(model.memory.labels[each.axis]) - len(new[each.axis]) for each in groups}
         codes = {each.axis: (model.values[each.leaf][0, 0] - known[each.axis]).clip(-1) for each in groups}
-        series = [series_codes(model.table, model.spec.dynamics.series)] if model.spec.dynamics.needs_history else []
+        series = [series_codes(model.table, model.spec.series_columns.series)] if model.dependence.needs_history else []
         self.cluster = clusters_of([*codes.values(), *series])
         counted = np.max(list(codes.values()), axis=0) >= 0
         for number, (line, rows) in enumerate(zip(model.spec.observations, seen, strict=True)):
             if rows.any():
                 masks[mask := data(f"new rows of line {number}", ROWS)] = 1.0 * (rows & counted)[None, None]
-                line = line if model.spec.dynamics.is_ordered else replace(line, seen=ONE)
+                line = line if model.dependence.is_ordered else replace(line, seen=ONE)
                 self.term += where(mask, pointwise_log_likelihood(model, line) * (model.counts or ONE), 0)
         self.model, self.count = model.with_values(masks), int(self.cluster.max()) + 1
         owners, by_row = [], []

@@ -153,7 +153,7 @@ def draw_paths(
 
 def redraw(model: Model, parameters: Array, rng: np.random.Generator) -> dict[Expr, Array]:
     """Draw a data set for each parameter vector, keeping the first rows of each series, which are conditioned on."""
-    blank, whole = model.values[BEFORE][0, 0] >= model.spec.dynamics.depth, {}
+    blank, whole = model.values[BEFORE][0, 0] >= model.dependence.depth, {}
     for leaf, drawn in draw_paths(model, parameters, blank, rng).items():
         whole[leaf] = np.repeat(model.values[leaf], len(parameters), axis=0)
         whole[leaf][..., blank] = drawn

@@ -37,7 +37,7 @@ def with_absent_groups(model: Model, table: Table) -> tuple[Table, list[Codes]]:
     # A column that is only misspelled should be an error.
     idle = [name.casefold() for name in table.names if name not in spec.columns]
     absent = {name for name in absent if not get_close_matches(name.casefold(), idle, cutoff=0.8)}
-    if not absent or spec.dynamics.feeds_back:
+    if not absent or spec.dependence.feeds_back:
         return table, []
     table = table.with_columns(trusted_table({name: np.full(table.n_rows, _ANYONE) for name in sorted(absent)}))
     return table, [x for x in groupings(model, table) if absent.intersection(x.columns)]

@@ -223,13 +223,13 @@ def predict(
     solution, spec, averaged = with_values_drawn(solution), solution.model.spec, list[Codes]()
     if isinstance(new_data, Integral) and solution.model.structure.processes:
         new_data = rows_ahead(solution.model, int(new_data))
-    if isinstance(new_data, Integral) and not spec.dynamics.is_ordered:
+    if isinstance(new_data, Integral) and not spec.dependence.is_ordered:
         raise ModelError("a number of steps ahead needs lags or a hidden state; give the rows to predict for")
     if new_data is not None and not isinstance(new_data, Integral):
         new_data, absent = with_absent_groups(solution.model, as_new_rows(solution.model, new_data))
         averaged = absent * (kind == "mean")
         check_new_rows(solution, new_data)
-    if spec.dynamics.is_ordered:
+    if spec.dependence.is_ordered:
         solution = on_a_settled_grid(solution, new_data)
     if by_class and kind != "mean" and not all(are_numbers(each.labels) for each in spec.classes.values()):
         raise ModelError(
@@ -243,7 +243,7 @@ def predict(
         return [x for line, own in zip(lines, classes, strict=True) for x in (_indicators(line) if own[1:] else [line])]
 
     lines = [_for_mean(solution.model, each) if kind == "mean" else each for each in lines_of(spec.observations)]
-    if spec.dynamics.needs_history or isinstance(new_data, Integral):
+    if spec.dependence.needs_history or isinstance(new_data, Integral):
         solution = with_new_times(solution, new_data, whole=True) if isinstance(new_data, Table) else solution
         parts = _with_history(solution, lines_of, new_data, averaged, kind, level, strict)
     elif new_data is None:

@@ -42,7 +42,7 @@ def draw_responses(model: Model, parameters: Array, rng: np.random.Generator) ->
     Each response comes back in its column's units and uncensored; one that cannot be put back into a column is
     keyed by its own expression. A response that is another line's covariate is drawn first.
     """
-    if model.spec.dynamics.feeds_back:
+    if model.dependence.feeds_back:
         from thetahat.inference.prediction.paths import redraw
 
         return redraw(model, parameters, rng)

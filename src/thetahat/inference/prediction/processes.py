@@ -25,7 +25,7 @@ from thetahat.model.latent.paths import draw_in_time
 from thetahat.model.latent.points import Points
 from thetahat.model.latent.timeline import Timeline
 from thetahat.model.latent.trees import large_points
-from thetahat.model.structure.coefficients import normal_coefficients
+from thetahat.model.structure.coefficients import joining_coefficients, normal_coefficients
 from thetahat.starts.guess import Guess
 from thetahat.tables import Table
 
@@ -51,8 +51,7 @@ def _conditioned(solution: Solution, table: Table, own: list[Levels]) -> Solutio
     model, origins = wide.model, wide.origins(fitted)
     # A new level starts as the one before it.
     point = estimate.point[origins[np.maximum.accumulate(np.arange(len(origins)) * (origins >= 0))].clip(0)]
-    is_plain = not (solution.estimator.uses_priors or model.spec.dynamics.is_ordered)
-    flat = (normal_coefficients(model.structure) or ()) if is_plain else ()
+    flat = () if solution.estimator.uses_priors else joining_coefficients(model.structure, exactly=True)
     guess = Guess(point[None, None], np.ones((1, len(point))))
     integrated = Integrated.of(model, guess, flat=flat, profiled=solution.estimator.name != "reml")
     outer = origins[integrated.places]

@@ -30,7 +30,7 @@ def columns_of(model: Model, exprs: Iterable[Expr]) -> list[str]:
 def _mere_label(model: Model) -> str | None:
     """Return the column of series if it only keeps their rows apart, as in an equation with no effects or doses."""
     spec = model.spec
-    if spec.dynamics.needs_history or spec.dynamics.has_states or (series := spec.dynamics.series) is None:
+    if spec.dependence.needs_history or spec.dependence.has_states or (series := spec.series_columns.series) is None:
         return None
     return None if any(series in each.columns for each in spec.inputs if isinstance(each, OfColumn)) else series
 
@@ -39,13 +39,13 @@ def _with_series(model: Model, table: Table, columns: list[str]) -> Table:
     """Where new rows name no series, those that agree in all but the time are one."""
     if (series := _mere_label(model)) is None or series in table.names:
         return table
-    codes = [table.levels(name)[0] for name in columns if name != model.spec.dynamics.time]
+    codes = [table.levels(name)[0] for name in columns if name != model.spec.series_columns.time]
     labels = np.unique([np.zeros(table.n_rows), *codes], axis=1, return_inverse=True)[1]
     return table.with_columns(trusted_table({series: labels.ravel()}))
 
 
 def _refuse_history(model: Model, exprs: list[Expr]) -> None:
-    if not model.spec.dynamics.needs_history:
+    if not model.dependence.needs_history:
         return
     # A formula's lags are inside its design.
     designs = [each for each in model.spec.inputs if isinstance(each, Design) and each.leaf in leaves(exprs, DATA)]
@@ -75,7 +75,7 @@ def read_rows(model: Model, exprs: list[Expr], table: Table) -> dict[Expr, Array
         raise DataError(
             f"the new data lack {listing(map(repr, absent))}; they have {listing(map(repr, table.names))}"
             + _about_groups(model, absent)
-            + ". To forecast, give rows with the future times and covariates" * model.spec.dynamics.has_states
+            + ". To forecast, give rows with the future times and covariates" * model.dependence.has_states
         )
     for column in columns:
         is_label = model.spec.slots.axis(column) in model.memory.labels

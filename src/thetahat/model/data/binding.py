@@ -69,11 +69,11 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
     spec = spec_for(table, source)
     table.keep([*spec.columns, *filter(None, [options.counts, options.time])])
     whole, notes, blank = table, list(table.notes), set[str]()
-    if spec.dynamics.is_ordered:
+    if spec.dependence.is_ordered:
         from thetahat.model.dynamic.rows import before_choosing
 
         table, blank = before_choosing(table, spec, options.counts, options.where, options.missing)
-    blank.update(spec.dynamics.unobserved if spec.dynamics.has_states else ())
+    blank.update(spec.series_columns.unobserved if spec.dependence.has_states else ())
     if options.where is not None:
         chosen, undecided = rows_where(table, options.where, options.missing, whole=places is None)
         if not chosen.size:
@@ -129,7 +129,7 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
         absent = listing(map(repr, each.absent), "or")
         notes.append(f"No row of {each.column!r} is {absent}, so the fit gives that no probability.")
     model = Model(spec.suited_to(values), table, memory, values, tuple(notes), exceedances, per_year)
-    if spec.dynamics.is_ordered:
+    if spec.dependence.is_ordered:
         from thetahat.model.dynamic.rows import with_notes
 
         model = with_notes(model, whole)
@@ -143,13 +143,13 @@ def bind(table: Table, source: ModelSource, options: RowOptions, places: Array |
 
 def _check_extremes(options: RowOptions, spec: ModelSpec) -> None:
     has_threshold = spec.source.threshold is not None
-    if options.time and not (options.block or has_threshold or spec.dynamics.has_lags):
+    if options.time and not (options.block or has_threshold or spec.dependence.has_lags):
         raise ModelError(message("{time:bare} is for {block:bare}, {threshold:bare} or lags; this fit has none"))
     if options.decluster and not has_threshold:
         raise ModelError(message("{decluster:bare} thins the values above a {threshold:bare}, so give one"))
     if options.block and (has_threshold or options.per_year or options.years):
         raise ModelError(message("{block:bare} takes no {threshold:bare}, {per_year:bare} or {years:bare}"))
-    if (options.block or options.decluster) and (spec.observations[1:] or spec.dynamics.is_ordered):
+    if (options.block or options.decluster) and (spec.observations[1:] or spec.dependence.is_ordered):
         raise ModelError(message("{block:bare} and {decluster:bare} are for one response, with no lags or equations"))
 
 

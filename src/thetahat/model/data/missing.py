@@ -53,7 +53,7 @@ class Gaps:
 
     def _drop(self, spec: ModelSpec) -> None:
         # A dynamic model marks its own blank responses, and needs every other column in every row.
-        together = spec.dynamics.is_ordered or spec.source.edition == 1
+        together = spec.dependence.is_ordered or spec.source.edition == 1
         own = [() if together else spec.columns_of(each) for each in spec.observations]
         shared, total = self._empty.keys() - {column for columns in own for column in columns}, self.table.n_rows
         lacking = [[self._empty[column] for column in self._empty.keys() & {*shared, *columns}] for columns in own]

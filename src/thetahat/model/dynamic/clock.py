@@ -238,7 +238,7 @@ def clocks_of(model: Model) -> list[Clock]:
 
 def timing_columns(model: Model) -> set[str]:
     """The columns, besides the model's own, that a saved fit needs for its lags and its forecasts."""
-    has_lags = model.spec.dynamics.has_lags
+    has_lags = model.dependence.has_lags
     return {
         PLACE_IN_SERIES,
         ROW_AS_GIVEN,

@@ -51,7 +51,7 @@ def refined_to(model: Model, level: int) -> Model:
     }
     memory = replace(model.memory, state={**model.memory.state, REFINEMENT: level})
     finer = replace(model.with_values(settings), memory=memory)
-    if not model.spec.dynamics.has_states:
+    if not model.dependence.has_states:
         return finer
     from thetahat.model.latent.extension import laid_out_again
 

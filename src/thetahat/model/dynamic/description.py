@@ -9,6 +9,7 @@ from thetahat.algebra.expr import ONE, Expr, data
 from thetahat.dynamics.neighbours import rows_beside
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.observation import Observation
+from thetahat.model.structure.dependence import Dependence
 from thetahat.model.syntax.tree import Call, Index, Name, Statement, calls_in, head
 
 # The calls that make a model dynamic.
@@ -26,37 +27,16 @@ def seen_leaf(column: Expr) -> Expr:
     return data(f"{column.label} is observed", ROWS)
 
 
-@dataclass(frozen=True, eq=False)
-class Coupled:
-    """Hidden equations that are solved together. Each of the `states` has a drift, and a loading on each noise."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SeriesColumns:
+    """The columns that put the rows in order, and those whose cells mean something special along them.
 
-    states: tuple[Expr, ...]
-    drifts: tuple[Expr, ...]
-    loadings: tuple[tuple[Expr, ...], ...]
-    times: Expr
-
-
-@dataclass(frozen=True, eq=False)
-class Dynamics:
-    """How a row depends on others; by default, not at all. If it does, the rows are a sequence and `is_ordered`.
-
-    `depth` rows at the start of each run are conditioned on.
-
-    An empty cell in a `blank` column is no event. One in an `unobserved` column is missing, but keeps its row, and
-    is no error if the model `has_states` that are hidden.
-
+    An empty cell in a `blank` column is no event. One in an `unobserved` column is missing, but keeps its row.
     The solution of the equations depends on the past of the `held` columns, some of them `interpolated`.
-    `firsts` start a simulation, by column.
-    Each of `units` lists expressions that have the same units; `before_solving` gives the placeholder in them that
-    each solved state stands for.
     """
 
-    is_ordered: bool = False
     series: str | None = None
     time: str | None = None
-    has_lags: bool = False
-    depth: int = 0
-    feeds_back: bool = False
     unobserved: tuple[str, ...] = ()
     blank: tuple[str, ...] = ()
     # The columns of each dose that is given in rows.
@@ -64,27 +44,16 @@ class Dynamics:
     held: tuple[str, ...] = ()
     interpolated: tuple[str, ...] = ()
     starts_at_first_row: bool = False
-    # The work of one row, in rows of a usual family.
-    cost: int = 1
-    positive: tuple[Expr, ...] = ()
+    # The values that start a simulation.
     firsts: dict[str, float] = field(default_factory=dict)
-    units: tuple[tuple[Expr, ...], ...] = ()
-    before_solving: dict[Expr, Expr] = field(default_factory=dict)
-    has_states: bool = False
-    coupled: tuple[Coupled, ...] = ()
-
-    @property
-    def needs_history(self) -> bool:
-        """Whether a row's distribution depends on more than its own cells."""
-        return self.has_lags or self.feeds_back or self.starts_at_first_row or bool(self.held)
 
 
-def informing(line: Observation, dynamics: Dynamics) -> Expr:
+def informing(line: Observation, dependence: Dependence, columns: SeriesColumns) -> Expr:
     """Return 1 in the rows where this response tells of the other cells of its line, or of later rows."""
-    if not line.joint or not (dynamics.is_ordered or dynamics.has_states):
+    if not line.joint or not (dependence.is_ordered or dependence.has_states):
         return line.seen
-    seen = seen_leaf(line.response.leaf or ONE) if line.response.column in dynamics.unobserved else line.seen
-    return seen * (rows_beside(1, ROWS) >= dynamics.depth) if dynamics.depth else seen
+    seen = seen_leaf(line.response.leaf or ONE) if line.response.column in columns.unobserved else line.seen
+    return seen * (rows_beside(1, ROWS) >= dependence.depth) if dependence.depth else seen
 
 
 def stochastic_column(line: Statement) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from thetahat.algebra.expr import CONSTANT, DATA, Expr, leaves, ordered
 from thetahat.errors import DataError, ModelError, listing, unknown
@@ -10,7 +11,7 @@ from thetahat.messages import message
 from thetahat.model.dynamic.blanks import columns_used, with_blank_responses
 from thetahat.model.dynamic.calculus import derivative_of, differential, quotients_joined
 from thetahat.model.dynamic.clauses import CLAUSES, subject_of
-from thetahat.model.dynamic.description import Dynamics
+from thetahat.model.dynamic.description import SeriesColumns
 from thetahat.model.dynamic.equations import ONLY_INSIDE, DifferentialEquations
 from thetahat.model.dynamic.lags import Lags, with_residuals
 from thetahat.model.dynamic.order import Order
@@ -18,6 +19,7 @@ from thetahat.model.dynamic.stochastic import StochasticEquation, differentials
 from thetahat.model.dynamic.variances import positive_weights
 from thetahat.model.observation import Observation
 from thetahat.model.reading.scope import Scope
+from thetahat.model.structure.dependence import Dependence
 from thetahat.model.syntax.tree import Call, Name, Node, Statement, calls_in, quote, show
 
 
@@ -119,7 +121,7 @@ class DynamicReader:
 
     def finish(
         self, observations: list[Observation], arguments: list[Expr], edition: int
-    ) -> tuple[Dynamics, list[Observation]]:
+    ) -> tuple[Dependence, SeriesColumns, list[Observation]]:
         """Return how the rows depend on each other, and the observations, given their distributions' `arguments`."""
         scope, equations = self.scope, self.equations
         if ONLY_INSIDE in ordered(arguments):
@@ -136,27 +138,30 @@ class DynamicReader:
             not used.isdisjoint(leaves([each.response.lower], DATA)) for each in observations
         )
         blank, marked = with_blank_responses(scope, observations, used, depth)
-        dynamics = Dynamics(
-            True,
-            self.series,
-            self.time,
-            self.has_lags,
-            depth,
-            feeds_back,
-            unobserved=blank,
-            blank=tuple(equations.blank) if equations else (),
-            dosed=tuple(equations.dosed) if equations else (),
-            held=tuple(equations.held) if equations else (),
+        columns = SeriesColumns(series=self.series, time=self.time, unobserved=blank, firsts=self.firsts)
+        if equations:
+            columns = replace(
+                columns,
+                blank=tuple(equations.blank),
+                dosed=tuple(equations.dosed),
+                held=tuple(equations.held),
+                interpolated=tuple(equations.interpolated),
+                starts_at_first_row=equations.starts_at_first_row,
+            )
+        dependence = Dependence(
+            is_ordered=True,
+            has_lags=self.has_lags,
+            depth=depth,
+            feeds_back=feeds_back,
+            needs_history=self.has_lags or feeds_back or columns.starts_at_first_row or bool(columns.held),
+            times=scope.slots.leaf(self.time) if self.time else None,
+            cost=equations.cost if equations else 1,
             positive=(
                 *(equations.delays if equations else ()),
                 *(x for each in self.stochastic for x in each.positive),
                 *(x for each in observations for x in positive_weights(each.law)),
             ),
-            interpolated=tuple(equations.interpolated) if equations else (),
-            starts_at_first_row=equations.starts_at_first_row if equations else False,
-            cost=equations.cost if equations else 1,
-            firsts=self.firsts,
             units=tuple(x for part in (self.lags, equations) if part for x in part.units),
-            before_solving=self.lags.before_solving | (equations.before_solving if equations else {}),
+            solved=tuple(x for part in (self.lags, equations) if part for x in part.before_solving.items()),
         )
-        return dynamics, marked
+        return dependence, columns, marked

@@ -11,7 +11,7 @@ from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.data.inputs import Memory, read_inputs
 from thetahat.model.dynamic.clock import Clock, clocks_of
-from thetahat.model.dynamic.description import PLACE_IN_SERIES, Dynamics, seen_leaf
+from thetahat.model.dynamic.description import PLACE_IN_SERIES, SeriesColumns, seen_leaf
 from thetahat.model.dynamic.order import (
     BEFORE,
     EARLIER,
@@ -37,57 +37,57 @@ def before_choosing(
     table: Table, spec: ModelSpec, counts: str | None, where: str | None, missing: str
 ) -> tuple[Table, set[str]]:
     """The table, numbered if rows may be lost from it, and the columns whose empty cells leave their rows in place."""
-    dynamics = spec.dynamics
+    along = spec.series_columns
     if counts:
         raise ModelError(message("{counts} says that rows repeat, which those of a dynamic model cannot do"))
     may_lose_rows = where is not None or missing == "drop" or spec.source.threshold is not None
-    if may_lose_rows and (dynamics.has_lags or dynamics.held):
-        table = numbered(table, dynamics.series)
-    return table, {*dynamics.blank, *(dynamics.unobserved if missing == "drop" else ())}
+    if may_lose_rows and (spec.dependence.has_lags or along.held):
+        table = numbered(table, along.series)
+    return table, {*along.blank, *(along.unobserved if missing == "drop" else ())}
 
 
 def with_notes(model: Model, whole: Table) -> Model:
     """The model with lags that follow its clock, and notes on the `whole` table's rows. It raises if none counts."""
-    dynamics, notes = model.spec.dynamics, list[str]()
+    along, notes = model.spec.series_columns, list[str]()
     runs, series = (int((model.values[leaf] == 0).sum()) for leaf in (BEFORE, EARLIER))
-    lost_inputs = dynamics.held and _skips_rows(model.table, whole, dynamics.series)
+    lost_inputs = along.held and _skips_rows(model.table, whole, along.series)
     # Saved rows come with their runs, or from before clocks were read, and must keep the likelihood that they had.
     source = model.spec.source
-    if dynamics.has_lags and source.edition > 1 and PLACE_IN_SERIES not in source.reserved:
-        model, notes = _by_the_clock(model, whole, is_free=not dynamics.time)
+    if model.dependence.has_lags and source.edition > 1 and PLACE_IN_SERIES not in source.reserved:
+        model, notes = _by_the_clock(model, whole, is_free=not along.time)
     values = model.values
     if COUNTS in values and not values[COUNTS].any():
         advice = message("; if the rows interleave several series, name their column with {series}")
-        fault = f"no row can be fitted: each lacks its response, or the {dynamics.depth} before it"
+        fault = f"no row can be fitted: each lacks its response, or the {model.dependence.depth} before it"
         raise DataError(fault + advice if runs > series else fault)
     if runs > series:
         notes.append(f"Lags start afresh after each of the {runs - series:,} gaps where rows were left out.")
-    if conditioned := int((values[BEFORE] < dynamics.depth).sum()):
+    if conditioned := int((values[BEFORE] < model.dependence.depth).sum()):
         notes.append(f"Conditioned on {conditioned:,} of {model.rows:,} rows, which have too few before them.")
     for column in dict.fromkeys(each.response.column for each in model.spec.observations):
         if column and (seen := values.get(seen_leaf(model.spec.slots.leaf(column)))) is not None and not seen.all():
             if not seen.any():
                 raise DataError(f"every value of {column!r} is missing")
             notes.append(f"{column!r} is missing in {int((seen == 0).sum()):,} rows, which still drive the equations.")
-    notes += _about_doses(model, dynamics)
+    notes += _about_doses(model, along)
     if lost_inputs:
-        notes.append(f"The rows left out took their {listing(map(repr, dynamics.held))} out of the equations too.")
+        notes.append(f"The rows left out took their {listing(map(repr, along.held))} out of the equations too.")
     return replace(model, notes=(*model.notes, *notes))
 
 
-def _about_doses(model: Model, dynamics: Dynamics) -> list[str]:
+def _about_doses(model: Model, along: SeriesColumns) -> list[str]:
     """Return notes on two usual mistakes: one dose copied to all a subject's rows, and subjects not told apart."""
     table, order, notes = model.table, model.values[ORDER][0, 0], list[str]()
     within = model.values[EARLIER][0, 0, order[1:]] > 0
-    for columns in dynamics.dosed:
+    for columns in along.dosed:
         amounts = np.prod([table.numbers(name)[order] for name in columns], axis=0)
         if within.any() and amounts.any() and not np.diff(amounts)[within].any():
             notes.append(
                 f"The same {listing(map(repr, columns))} is given as a dose in every row of a series. For one dose at "
                 "the start, write dose(u, 0) = amount."
             )
-        times = table.numbers(dynamics.time or "")[order]
-        if not dynamics.series and (np.diff(times[np.abs(amounts) > 0]) == 0).any():
+        times = table.numbers(along.time or "")[order]
+        if not along.series and (np.diff(times[np.abs(amounts) > 0]) == 0).any():
             notes.append(message("Doses at the same time were added up. For several subjects, give {series}."))
     return list(dict.fromkeys(notes))
 

@@ -14,10 +14,10 @@ from thetahat.dynamics.recursion import has_neighbour
 from thetahat.dynamics.short_span import LEVEL
 from thetahat.errors import ModelError, listing
 from thetahat.families.base import Law
-from thetahat.model.dynamic.description import Coupled
 from thetahat.model.dynamic.stochastic import noise_factor, terms_of
 from thetahat.model.latent.timeline import Timeline
 from thetahat.model.reading.scope import Scope
+from thetahat.model.structure.dependence import Coupled
 from thetahat.model.syntax.tree import Node, quote
 
 _MOST_COUPLED = 6  # The expressions grow with the cube of their number.

@@ -15,7 +15,7 @@ def with_notes_on_states(model: Model) -> Model:
     spec = model.spec
     notes = [note for each in spec.inputs if isinstance(each, Timeline) for note in each.notes(model.memory)]
     notes += [note for each in spec.inputs if isinstance(each, Distances) for note in each.notes]
-    for column in () if spec.dynamics.is_ordered else dict.fromkeys(spec.dynamics.unobserved):
+    for column in () if spec.dependence.is_ordered else dict.fromkeys(spec.series_columns.unobserved):
         if not (seen := model.values[seen_leaf(spec.slots.leaf(column))]).any():
             raise DataError(f"every value of {column!r} is missing")
         if not seen.all():

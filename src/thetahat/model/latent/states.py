@@ -16,7 +16,7 @@ from thetahat.families.wrappers import Flat
 from thetahat.messages import message
 from thetahat.model.data.inputs import CROSSED
 from thetahat.model.dynamic.blanks import columns_used, with_blank_responses
-from thetahat.model.dynamic.description import Coupled, Dynamics, is_dynamic, stochastic_column
+from thetahat.model.dynamic.description import SeriesColumns, is_dynamic, stochastic_column
 from thetahat.model.dynamic.lags import lag_arguments
 from thetahat.model.dynamic.stochastic import differentials
 from thetahat.model.dynamic.variances import operands
@@ -28,6 +28,7 @@ from thetahat.model.observation import Observation
 from thetahat.model.reading.laws import LawReader
 from thetahat.model.reading.scope import Scope
 from thetahat.model.spec import Parameter
+from thetahat.model.structure.dependence import Coupled, Dependence
 from thetahat.model.syntax.tree import Call, Index, Name, Node, Number, Statement, Text, names_in, quote, show, walk
 
 
@@ -224,18 +225,22 @@ class StateReader:
         return found
 
     def finish(
-        self, dynamics: Dynamics, observations: list[Observation], arguments: Sequence[Expr]
-    ) -> tuple[Dynamics, list[Observation]]:
+        self, dependence: Dependence, columns: SeriesColumns, observations: list[Observation], arguments: Sequence[Expr]
+    ) -> tuple[Dependence, SeriesColumns, list[Observation]]:
         if any(_depth(arguments, each.axis) for each in self.timelines.values()):
             left = show(next(iter(self.states.values())))
             raise ModelError(
                 f"the data see a hidden state at their own time, so lag({left}) can stand only in the law of a state"
             )
-        if not dynamics.is_ordered:
+        if not dependence.is_ordered:
             blank, observations = with_blank_responses(self.scope, observations, columns_used(self.scope, arguments))
-            dynamics = replace(dynamics, unobserved=blank)
-        positive = (*dynamics.positive, *self.positive)
-        return replace(dynamics, has_states=True, positive=positive, coupled=tuple(self._coupled)), observations
+            columns = replace(columns, unobserved=blank)
+        positive = (*dependence.positive, *self.positive)
+        return (
+            replace(dependence, has_states=True, positive=positive, coupled=tuple(self._coupled)),
+            columns,
+            observations,
+        )
 
     def _chains(self, priors: dict[str, Parameter], column: str) -> tuple[list[Index], dict[Expr, Chain]]:
         lefts = [x for x in self.states.values() if x.name in priors and self.scope.index_column(x) == column]

@@ -56,7 +56,7 @@ def log_likelihood(model: Model, *, sparse: bool = False) -> Likelihood:
                     total += block.exact(observation, term, sparse) if exact else block.total(term, True)
                 total += block.plain_total(jacobian) if exact and jacobian is not ZERO else ZERO
                 cost += block.visited * observation.law.cost
-    return Likelihood(total, values, cost * model.spec.dynamics.cost + cost_of(model.structure.calls))
+    return Likelihood(total, values, cost * model.dependence.cost + cost_of(model.structure.calls))
 
 
 def logs_of_cells(outer: Model) -> Likelihood:
@@ -119,7 +119,7 @@ class _Block:
         self.model, self.values, self.name = model, values, name
         self.weights = model.counts
         self.rows = None if chosen is None or chosen.all() else np.flatnonzero(chosen.any(0))
-        if self.rows is not None and self.rows.size and model.structure.effects and model.spec.dynamics.is_ordered:
+        if self.rows is not None and self.rows.size and model.structure.effects and model.dependence.is_ordered:
             # An effect that acts through earlier rows has its curvature along all the rows, so weights choose them.
             self.rows = np.arange(model.rows)
         self.size = self.visited = model.rows if self.rows is None else len(self.rows)

@@ -46,10 +46,10 @@ def _of_every_level(model: Model) -> Iterator[Array]:
 def _of_ordered(model: Model, count: int) -> Model | None:
     from thetahat.model.dynamic.order import of_some_rows
 
-    dynamics, firsts, kept = model.spec.dynamics, model.values[EARLIER][0, 0] == 0, np.zeros(model.rows, dtype=bool)
-    if not dynamics.time:
+    firsts, kept = model.values[EARLIER][0, 0] == 0, np.zeros(model.rows, dtype=bool)
+    if not model.dependence.times:
         kept[:count] = True
-    elif dynamics.needs_history:
+    elif model.dependence.needs_history:
         # Whole series are kept.
         order = model.values[ORDER][0, 0]
         labels = np.cumsum(firsts[order]) - 1
@@ -61,7 +61,7 @@ def _of_ordered(model: Model, count: int) -> Model | None:
 
 
 def _first(model: Model) -> int:
-    cost = model.spec.dynamics.cost * max(each.law.cost for each in model.spec.observations)
+    cost = model.dependence.cost * max(each.law.cost for each in model.spec.observations)
     return _FIRST_OF_COSTLY if cost >= _COSTLY else _FIRST
 
 
@@ -74,7 +74,7 @@ def parts_of(model: Model, series: Array, count: int = 0) -> Iterator[Model]:
     count = max(count, _first(model))
     while count * _GROWTH <= model.rows:
         own, part = model.select(series), None
-        if model.spec.dynamics.is_ordered:
+        if model.dependence.is_ordered:
             part = _of_ordered(own, count)
         elif _has_separate_rows(model.structure):
             rows = np.concatenate([_irregular(model.rows, count), *_of_every_level(model)])

@@ -18,7 +18,7 @@ from thetahat.messages import message
 from thetahat.model.data.classes import ClassValues
 from thetahat.model.data.covariance import correlated
 from thetahat.model.data.inputs import ROWS
-from thetahat.model.dynamic.description import Dynamics, informing, is_dynamic, may_hide_states
+from thetahat.model.dynamic.description import SeriesColumns, informing, is_dynamic, may_hide_states
 from thetahat.model.formulas.groups import Facts
 from thetahat.model.formulas.horseshoe import HORSESHOE, horseshoes
 from thetahat.model.formulas.lowering import lowered, with_families
@@ -41,6 +41,7 @@ from thetahat.model.reading.priors import PriorReader
 from thetahat.model.reading.scope import CONSTANTS, Scope
 from thetahat.model.reading.typos import check_spelling
 from thetahat.model.spec import Kinds, ModelSource, ModelSpec, Parameter, Requirement
+from thetahat.model.structure.dependence import Dependence
 from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import (
     Call,
@@ -324,23 +325,28 @@ class _Reader:
         check_spelling([x for x in estimated if x not in explained], [x for x in scope.columns if x not in used])
         shown = [f"{show(x)} = {show(y)}" for x, y in scope.definitions.values() if x.name not in self.implicit.given]
         shown += self.implicit.lines
-        dynamics, arguments = Dynamics(), [expr for each in self.observations for expr in expressions_in(each.declared)]
+        dependence, columns = Dependence(), SeriesColumns()
+        arguments = [expr for each in self.observations for expr in expressions_in(each.declared)]
         if self.dynamic:
-            dynamics, self.observations = self.dynamic.finish(self.observations, arguments, self.source.edition)
+            dependence, columns, self.observations = self.dynamic.finish(
+                self.observations, arguments, self.source.edition
+            )
             shown += self.dynamic.lines
         if self.hidden:
-            dynamics, self.observations = self.hidden.finish(dynamics, self.observations, arguments)
+            dependence, columns, self.observations = self.hidden.finish(
+                dependence, columns, self.observations, arguments
+            )
             self.observations = self.hidden.conditioned(self.priors.parameters, self.observations)
             self.priors.parameters |= self.hidden.with_volumes(self.priors.parameters, arguments)
             shown = [*self.hidden.lines, *shown]
         self.measurements.check_all_taken()
         if self.source.covariance:
-            self.observations = [correlated(self.observations, dynamics.has_lags or dynamics.feeds_back)]
+            self.observations = [correlated(self.observations, dependence.has_lags or dependence.feeds_back)]
             scope.inputs.setdefault(self.source.covariance)
         return ModelSpec(
             replace(self.source, started=(), classes=()),
             (*self.lines, *self.processes.lines, *shown, *(f"require {each.text}" for each in requirements)),
-            chained(self.observations, [informing(each, dynamics) for each in self.observations]),
+            chained(self.observations, [informing(each, dependence, columns) for each in self.observations]),
             tuple(
                 self.priors.parameters.get(name) or Parameter(each, name=scope.names[each])
                 for name, each in estimated.items()
@@ -350,7 +356,8 @@ class _Reader:
             tuple(scope.inputs),
             scope.definitions,
             scope.slots,
-            dynamics,
+            dependence,
+            columns,
             simplexes=self.spelled.simplexes,
             named=self._named(definitions),
             spans={scope.expression(x.sides[0]): x.span for x in self.statements if x.span},

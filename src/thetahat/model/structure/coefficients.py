@@ -60,6 +60,16 @@ def predictor_coefficients(structure: Structure) -> tuple[Expr, ...] | None:
     return _jointly_linear(structure, [*map(under_link, own), *(mean for mean, _ in pairs)], others)
 
 
+def joining_coefficients(structure: Structure, *, exactly: bool = False) -> tuple[Expr, ...]:
+    """Return those that the effects' sparse system can solve for too, `exactly` or by Laplace's method.
+
+    Along ordered rows a coefficient reaches every later row, which that system does not allow.
+    """
+    if structure.dependence.is_ordered:
+        return ()
+    return normal_coefficients(structure) or (not exactly and predictor_coefficients(structure)) or ()
+
+
 @lru_cache(maxsize=256)
 def linked_coefficients(structure: Structure, first: tuple[Expr, ...]) -> tuple[Expr, ...]:
     """Return the free parameters in which every argument that varies by row is linear under a link, `first` first."""

@@ -14,6 +14,7 @@ from thetahat.families.base import Law, Ranges, expressions_in
 from thetahat.families.mixtures import Mixture, mixtures_in
 from thetahat.families.processes import Process
 from thetahat.model.observation import Joint, Observation
+from thetahat.model.structure.dependence import Dependence
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Summed:
 
 @dataclass(frozen=True, eq=False)
 class Declaration:
-    """A model without its names. `positive` expressions must exceed zero. If `signed`, no sign is a convention.
+    """A model without its names. If `signed`, no sign is a convention.
 
     `written` is the model before any limit was taken at a zero of a column, which shows its symmetries.
     `keys` are pairs of parameters that order like parts, in place of their locations. If anything is `summed`, the last
@@ -59,7 +60,7 @@ class Declaration:
     observations: tuple[Observation, ...]
     blocks: tuple[Block, ...]
     requirements: tuple[Expr, ...]
-    positive: tuple[Expr, ...]
+    dependence: Dependence
     signed: bool
     written: Declaration | None = None
     keys: frozenset[tuple[Expr, Expr]] = frozenset()

@@ -122,7 +122,7 @@ def domains_of(model: Declaration, unsigned: tuple[Expr, ...], with_priors: bool
         for place, cell in enumerate(joint.cells):
             if all(end.op is CONSTANT for end in joint.law.marginal(place).support()):
                 narrow(sole_symbol(cell.value), *(end.label for end in joint.law.marginal(place).support()))
-    for expr in model.positive:
+    for expr in model.dependence.positive:
         narrow(sole_symbol(expr), 0, math.inf)
     for observation in model.observations:
         # A parameter that is an end of the support cannot pass the data.

@@ -26,7 +26,7 @@ _SETS, _LINES, _MOST_ROWS, _MOST_BARS = 200, 50, 10_000, 40
 def _one_row_each(subject: Subject) -> Subject:
     """The data with a row for every counted value, or a random sample of them if they are many and independent."""
     model, ends = subject.model, np.cumsum(subject.weights)
-    if model.spec.dynamics.is_ordered or (not model.counts and model.rows <= _MOST_ROWS):
+    if model.dependence.is_ordered or (not model.counts and model.rows <= _MOST_ROWS):
         return subject
     total = max(round(ends[-1]), 1)
     picks = np.sort(np.random.default_rng(0).choice(total, min(total, _MOST_ROWS), replace=False))

@@ -51,7 +51,7 @@ def _indicators(observed: Observed) -> Array:
 
 def _shares_panel(observed: Observed, level: float, ax: Axes) -> None:
     places, model = np.arange(len(_labels(observed))), observed.subject.model
-    table = None if model.spec.dynamics.needs_history else model.table.take(np.arange(1))
+    table = None if model.dependence.needs_history else model.table.take(np.arange(1))
     estimate, lower, upper = np.nanmean(_predicted(observed, table, level), 2)
     shares = np.average(_indicators(observed), 1, observed.weights)
     seen = ax.bar(places, shares, 0.7, color=style.GREY, alpha=0.35)

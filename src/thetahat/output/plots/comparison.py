@@ -72,7 +72,7 @@ def comparison_sheet(
         kinds["density"] = [partial(density.density_panel, observed, candidates, None)]
         if observed.observation.law.has_tails:
             kinds["cdf"] = [partial(density.cdf_panel, observed, candidates)]
-            kinds["probability"] = [partial(quantiles.probability_panel, observed, candidates, None)]
+            kinds["probability"] = [partial(quantiles.probability_panel, observed, candidates)]
         if not observed.steps.name:
             bins = solutions.get("least_squares", subject.solution).options.bins
             kinds["frequencies"] = [partial(density.frequencies_panel, observed, candidates, bins)]
@@ -118,7 +118,7 @@ def ranking_sheet(solutions: Mapping[str, Solution]) -> Sheet:
         with_tails = [each for each in best if each.solution.model.spec.observations[0].law.has_tails]
         if observed.steps.name and len(with_tails) == len(best):
             panels.append(partial(density.cdf_panel, observed, best))
-            panels.append(partial(quantiles.probability_panel, observed, best, None))
+            panels.append(partial(quantiles.probability_panel, observed, best))
         else:
             panels.append(partial(density.density_panel, observed, best, None))
             panels.append(partial(quantiles.tail_panel, observed, with_tails))

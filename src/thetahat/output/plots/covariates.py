@@ -47,7 +47,7 @@ def _time_of_states(observed: Observed) -> str | None:
 
 def looks_back(observed: Observed) -> bool:
     """Whether a row depends on those before it, so that only the fitted rows have a curve."""
-    return observed.subject.model.spec.dynamics.needs_history
+    return observed.subject.model.dependence.needs_history
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class View:
     ) -> View:
         """Choose what was not given. If `coloured`, a covariate with few values may stand in for `by`."""
         names, given, model = covariates_of(observed), dict(at or {}), observed.subject.model
-        time = model.spec.dynamics.time
+        time = model.spec.series_columns.time
         x = time if x is None and time in names and time not in (by, *given) else x
         if (time := _time_of_states(observed)) and x in (None, time) and by is None and not given:
             return cls._along_rows(observed, time if model.table.kind(time) == "number" else None)
@@ -227,7 +227,7 @@ class View:
         if not looks_back(self.observed):
             return rows
         # New rows with no doses and no responses go on from the fitted ones.
-        kept = {*model.spec.columns} - {*model.spec.dynamics.held, *responses_of(model)}
+        kept = {*model.spec.columns} - {*model.spec.series_columns.held, *responses_of(model)}
         return trusted_table({name: rows.column(name).for_frame() for name in sorted(kept)})
 
     @cached_property
@@ -241,7 +241,7 @@ class View:
 def _clock(observed: Observed) -> str | None:
     """Return a numeric column that tells the time of a single series."""
     model = observed.subject.model
-    if not model.spec.dynamics.has_lags or model.spec.source.series:
+    if not model.dependence.has_lags or model.spec.source.series:
         return None
     return next((x.name for x in clocks_of(model) if x.named and x.rises and not x.reading.is_date), None)
 

@@ -68,7 +68,7 @@ def means_of(view: View, solution: Solution, point: Array | None = None) -> list
     point = solution.point if point is None else point
     if table is None:
         return _split(view, centre(model, line, model.values, point))
-    if model.spec.dynamics.needs_history:
+    if model.dependence.needs_history:
         whole, asked, *_ = extended(model, table)
         return _split(view, centre(whole, line, whole.values, point)[asked])
     found = np.full(table.n_rows, np.nan)

@@ -66,7 +66,7 @@ class _Grouping:
     @property
     def axes(self) -> list[str]:
         """The covariates that may run along the axis: the time first, and flags last."""
-        time = self.observed.subject.model.spec.dynamics.time
+        time = self.observed.subject.model.spec.series_columns.time
         own = self.widely - {self.observed.observation.response.column}
         numeric = [x for x in self.varying.values() if not x.labels and x.name in own]
         return [x.name for x in sorted(numeric, key=lambda x: (x.name != time, x.few is not None and len(x.few) <= 2))]
@@ -91,14 +91,17 @@ class _Grouping:
 
     def view(self, x: str | None, levels: list[int]) -> View:
         observed, codes = self.observed, self.observed.subject.model.values[self.codes.leaf][0, 0]
-        dynamics = observed.subject.model.spec.dynamics
+        model = observed.subject.model
+        along = model.spec.series_columns
         if (x := x or self.axes[0]) not in self.axes:
             raise ModelError(unknown(f"numeric covariate that varies within {self.name}:", x, self.axes))
         subjects, others = tuple((self.labels[k], codes == k) for k in levels), self.varying.keys() - {x}
         held: dict[str, Any] | None = None
         if not looks_back(observed) and not self.holds_others:
             held = {name: usual(observed, self.varying[name]) for name in sorted(others)}
-        elif x == dynamics.time and not (dynamics.has_lags or dynamics.feeds_back or others - {*dynamics.held}):
+        elif x == along.time and not (
+            model.dependence.has_lags or model.dependence.feeds_back or others - {*along.held}
+        ):
             # An equation is solved between the rows too, with each subject's own doses.
             held = {}
         return View(observed, self.varying[x], None, held, subjects)

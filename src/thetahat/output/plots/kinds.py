@@ -61,7 +61,7 @@ _ROWS_ALIKE = Need(
     f"one response, with no lags, equations or hidden states, and at most {_MOST_EFFECTS} effects",
     lambda x, _: (
         len(_laws(x)) == 1
-        and not (x.model.spec.dynamics.is_ordered or x.model.structure.processes)
+        and not (x.model.dependence.is_ordered or x.model.structure.processes)
         and not (x.model.structure.effects and x.model.dimension > _MOST_EFFECTS)
     ),
 )

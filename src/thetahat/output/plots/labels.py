@@ -68,7 +68,7 @@ def _coloured(ax: Axes, x: Array, y: Array, rows: Array, probabilities: Array, n
 def _components_panel(view: View, line: Observation, ax: Axes) -> None:
     observed, law = view.observed, mixture_of(line)
     model, solution = observed.subject.model, observed.subject.solution
-    for k, part in enumerate(law.laws if view.table and not model.spec.dynamics.needs_history else ()):
+    for k, part in enumerate(law.laws if view.table and not model.dependence.needs_history else ()):
         own = replace(observed.observation, law=part.marginal(observed.observation.place), joint=None)
         assert view.table is not None
         means = centre(model, own, read_rows(model, arguments_of(own.law), view.table), solution.point)

@@ -25,9 +25,8 @@ from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.covariates import Covariate, covariates_of
 from thetahat.output.plots.density import staircase, true_candidate
 from thetahat.output.plots.observed import Observed
-from thetahat.output.plots.quantiles import PAPERS, Paper, probability_axis, straightest_paper, thinned
+from thetahat.output.plots.quantiles import PAPERS, Paper, laid_out_paper, thinned
 from thetahat.output.plots.subject import Subject
-from thetahat.output.plots.ticks import x_range
 
 _MOST_ROWS, _POINTS, _MOST_DRAWS = 40, 80, 400
 
@@ -182,13 +181,8 @@ def _paper(groups: Sequence[Group], by: str, paper: Paper | None, level: float, 
     subject, (values, shares) = observed.subject, np.hstack(points)
     if not values.size:
         raise NotApplicableError("the data are too heavily censored to give any plotting position")
-    if paper and paper.log and values.min() <= 0:
-        raise ModelError(
-            f"{paper.title.lower()} paper has a log scale, but {observed.name!r} has values of zero or less"
-        )
     straight = groups[1] if groups[1:] and not by else groups[0]
-    paper = paper or straightest_paper(partial(straight.quantile, subject.solution.point), values.min() > 0)
-    x = x_range(ax, *style.padded(values.min(), max(values.max(), observed.range[1]), 0.06, paper.log), paper.log, 120)
+    paper, x = laid_out_paper(ax, observed, values, shares, partial(straight.quantile, subject.solution.point), paper)
     for number, (group, (own, p)) in enumerate(zip(groups, points, strict=True)):
         colour = style.series(number)["color"] if groups[1:] and (by or number) else style.INK
         if by or number or all(not len(x) for x, _ in points[1:]):
@@ -197,7 +191,6 @@ def _paper(groups: Sequence[Group], by: str, paper: Paper | None, level: float, 
             lines.append(_curve(ax, x, paper.height(group.cdf_band(x, level).clip(1e-300, 1 - 1e-16)), number))
     for each in true_candidate(subject) if subject.is_sample else ():
         lines.append(style.line(ax, x, paper.height(each.cdf(x).clip(1e-300, 1 - 1e-16)), each.style))
-    probability_axis(ax, paper, shares.min(), shares.max())
     note = f"{paper.title} paper; {_bands_note(observed, level)}"
     _finish(ax, groups, lines, by, "cumulative probability", note, "best")
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter
 from scipy.special import betaincinv, expit, logit, ndtri
 
 from thetahat.arrays import Array
-from thetahat.errors import NotApplicableError
+from thetahat.errors import ModelError, NotApplicableError
 from thetahat.inference.intervals.answer import quick_kind
 from thetahat.inference.intervals.interval import label
 from thetahat.inference.questions import queries
@@ -92,7 +92,7 @@ def qq_panel(observed: Observed, candidate: Candidate, ax: Axes) -> None:
     style.legend(ax, entries, "upper left")
 
 
-def straightest_paper(quantile: Callable[[Array], Array], positive: bool) -> Paper:
+def _straightest_paper(quantile: Callable[[Array], Array], positive: bool) -> Paper:
     """The paper on which the distribution is nearest to a straight line, which is its own if it has one."""
     p = expit(np.linspace(-5, 5, 25))
     x = quantile(p)
@@ -106,7 +106,7 @@ def straightest_paper(quantile: Callable[[Array], Array], positive: bool) -> Pap
     return min((paper for paper in PAPERS.values() if positive or not paper.log), key=curvature)
 
 
-def probability_axis(ax: Axes, paper: Paper, least: float, most: float) -> None:
+def _probability_axis(ax: Axes, paper: Paper, least: float, most: float) -> None:
     """Span these plotting positions, and tick round probabilities, the roundest first, wherever there is room."""
     low, high = style.padded(*paper.height(np.array([least / 1.5, 1 - (1 - most) / 1.5 if most > 0.5 else 1.5 * most])))
     small = [10.0**-power for power in range(1, 13)]
@@ -123,16 +123,26 @@ def probability_axis(ax: Axes, paper: Paper, least: float, most: float) -> None:
     ax.set_axisbelow(True)
 
 
-def probability_panel(observed: Observed, candidates: Sequence[Candidate], paper: Paper | None, ax: Axes) -> None:
+def laid_out_paper(
+    ax: Axes, observed: Observed, x: Array, p: Array, quantile: Callable[[Array], Array], paper: Paper | None = None
+) -> tuple[Paper, Array]:
+    """Set both axes for these plotting positions. Return the paper, and the values at which to draw curves on it."""
+    if paper and paper.log and x.min() <= 0:
+        raise ModelError(
+            f"{paper.title.lower()} paper has a log scale, but {observed.name!r} has values of zero or less"
+        )
+    paper = paper or _straightest_paper(quantile, x.min() > 0)
+    _probability_axis(ax, paper, p.min(), p.max())
+    return paper, x_range(ax, *style.padded(x.min(), max(x.max(), observed.range[1]), 0.06, paper.log), paper.log, 200)
+
+
+def probability_panel(observed: Observed, candidates: Sequence[Candidate], ax: Axes) -> None:
     x, p = positions(observed)
-    paper = paper or straightest_paper(candidates[0].quantile, x[0] > 0)
+    paper, line = laid_out_paper(ax, observed, x, p, candidates[0].quantile)
     entries = [(style.dots(ax, x, paper.height(p)), observed.label)]
-    limits = style.padded(x[0], max(x[-1], observed.range[1]), 0.06, paper.log)
-    line = x_range(ax, *limits, paper.log, 300)
     for each in candidates:
         with np.errstate(all="ignore"):
             entries.append((ax.plot(line, paper.height(each.cdf_beside(observed, line)), **each.style)[0], each.name))
-    probability_axis(ax, paper, p[0], p[-1])
     style.label(ax, observed.name, "cumulative probability", note=f"{paper.title} paper")
     style.legend(ax, entries, "upper left")
 

@@ -22,7 +22,7 @@ _MOST_PANELS, _MOST_TICKS = 12, 400
 def _residuals(subject: Subject, term: Expr, rows: Array) -> Array | None:
     """Return how far each row lies from the curve, where that is the response's own error: in a normal mean."""
     model = subject.model
-    if any(x.law.discrete for x in model.spec.observations) or model.spec.dynamics.is_ordered:
+    if any(x.law.discrete for x in model.spec.observations) or model.dependence.is_ordered:
         return None
     (scores,) = scores_of(model, [term], subject.solution.estimate.point)
     if not scores.is_expected or not (scores.curvature[rows] > 0).all():

@@ -116,7 +116,7 @@ def _predicted(observed: Observed, rows: Table | Array, kind: str, level: float)
         ones = {name: np.ones(rows.n_rows) for name in columns_of(model, [trials] if trials else [])}
         table, chosen, sizes = rows.with_columns(trusted_table(ones)) if ones else rows, slice(None), 1
     else:
-        table, chosen = (None, rows) if model.spec.dynamics.needs_history else (model.table.take(rows), slice(None))  # type: ignore[assignment]
+        table, chosen = (None, rows) if model.dependence.needs_history else (model.table.take(rows), slice(None))  # type: ignore[assignment]
         sizes = model.column(trials)[0, rows] if trials else 1
     found, count = predict(solution, table, kind=kind, level=level, strict=False), len(model.spec.observations)
     return np.array([found.numbers(key).reshape(count, -1)[observed.place, chosen] for key in _ENDS]) / sizes

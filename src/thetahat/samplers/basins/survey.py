@@ -150,7 +150,7 @@ def survey(target: Posterior, plan: Plan, modes: Array, starts: Array) -> list[B
     """Return the basins that hold some mass, the heaviest first. Pilots begin at these parameters and at random."""
     found = _Survey(target, plan)
     patience = (
-        0 if target.proposer.suffices else int(np.clip(gradient_budget(target) / _GRADIENTS_A_PILOT, _FEWEST, _MOST))
+        0 if target.proposer.unimodal else int(np.clip(gradient_budget(target) / _GRADIENTS_A_PILOT, _FEWEST, _MOST))
     )
     with progress.task("Looking for other modes", len(modes) + len(starts) + 2 * patience) as advance:
         for mode in modes:

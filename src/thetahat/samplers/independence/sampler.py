@@ -46,7 +46,7 @@ def _runs(recipe: Recipe, plans: Sequence[Plan], pilot: Pilot, log_ratios: Array
 def _from_pilot(target: Posterior, first: TMixture, pilot: Pilot, plans: Sequence[Plan]) -> list[Chains]:
     recipe = recipe_for(target.dimension)
     # Where a hidden mode is thinkable and looking is cheap, the broad proposal is worth its rejections.
-    if target.proposer.suffices or target.cost > EXPENSIVE:
+    if target.proposer.unimodal or target.cost > EXPENSIVE:
         normal = near_normal(recipe, target.dimension)
         proposal = replace(first, tails=normal.tails)
         log_ratios = pilot.log_ratios(proposal, normal)

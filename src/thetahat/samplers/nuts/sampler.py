@@ -34,7 +34,7 @@ _PILOT_DEPTH, _PILOT_DRAWS = 6, 40  # Enough to place a chain in its basin, and 
 
 def gradient_budget(target: Posterior) -> float:
     """Return the gradients that a run may spend before it has to show promise."""
-    return _BUDGET_NANOSECONDS / float(step_nanoseconds(target.dimension, target.cost) + target.overhead)
+    return _BUDGET_NANOSECONDS / float(step_nanoseconds(target.dimension, target.cost) + target.callback)
 
 
 class Moves(NamedTuple):
