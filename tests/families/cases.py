@@ -59,6 +59,7 @@ CASES = {
     "gamma_mean": [(7, 3.5)],
     "beta_mean": [(0.4, 6.5)],
     "beta_binomial": [(14, 2.5, 1.4)],
+    "beta_binomial_mean": [(14, 0.6, 3.9)],
 }
 every_case = pytest.mark.parametrize(
     ("family", "values"),

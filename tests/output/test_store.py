@@ -242,3 +242,9 @@ def test_a_released_interaction_keeps_the_short_name_that_its_prior_uses():
     fit = th.load(KEPT / "interaction.thetahat")
     assert list(fit.params) == ["coef[Intercept]", "coef[x]", "coef[scale(z)]", "scale"]
     assert fit.loglik == pytest.approx(-102.18542)
+
+
+def test_a_saved_beta_binomial_regression_keeps_its_formula_in_a():
+    fit = th.load(KEPT / "beta_binomial.thetahat")
+    a = math.exp(fit.params["coef[Intercept]"] + 4.5 * fit.params["coef[x]"])
+    assert fit.predict({"x": [4.5]}).estimate[0] == pytest.approx(12 * a / (a + fit.params["b"]))

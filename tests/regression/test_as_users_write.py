@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import thetahat as th
 
@@ -181,3 +181,39 @@ def test_separation_is_blamed_on_the_slope():
     rows["y"][29] = 0
     with pytest.raises(th.FitError, match=r"separated by what coef1\[x\]"):
         th.fit(rows, "y ~ zero_inflated(logistic(linear(x)), poisson(exp(linear(x))))")
+
+
+def test_a_beta_binomial_formula_moves_the_mean_probability():
+    k = np.random.default_rng(1).binomial(30, stats.beta(4 * (p := special.expit(ROWS.x)), 4 * (1 - p)).rvs(90, 2))
+    fit = th.fit(ROWS.assign(k=k), "k ~ x", family="beta_binomial(n=n)", method="mle")
+
+    def deviance(theta):
+        p = special.expit(theta[0] + theta[1] * ROWS.x)
+        return -stats.betabinom.logpmf(k, 30, p * theta[2], (1 - p) * theta[2]).sum()
+
+    best = optimize.minimize(deviance, [0, 1, 4], method="Nelder-Mead", options={"xatol": 1e-7})
+    assert list(fit.params.values()) == pytest.approx(best.x, abs=1e-4)
+
+
+def test_a_share_of_trials_is_pointed_to_their_number():
+    with pytest.raises(th.DataError, match=r"binomial\(n="):
+        th.fit(ROWS, "k/n ~ x", family="binomial", weights="n")
+
+
+@pytest.mark.parametrize(
+    ("lower", "upper", "undo"),
+    [
+        ("v - 0.5", "v + 0.5", float),
+        ("v - 1", "v", float),
+        ("0.9*v", "1.1*v", float),
+        ("5*v + 20", "5*v + 25", float),
+        ("log(v - 0.5)", "log(v + 0.5)", np.exp),
+        ("(v - 1)/7", "v/7", lambda y: 7 * y),
+        ("logit((v - 0.5)/60)", "logit((v + 0.5)/60)", lambda y: 60 * special.expit(y)),
+    ],
+)
+def test_answers_undo_only_what_both_ends_of_an_interval_share(lower, upper, undo):
+    fit = th.fit({"v": np.ceil(ROWS.w)}, f"between({lower}, {upper}) ~ normal", method="mle")
+    median = undo(fit.params["loc"])
+    assert fit.quantile(0.5).estimate == pytest.approx(median)
+    assert fit.sf(median).estimate == pytest.approx(0.5)

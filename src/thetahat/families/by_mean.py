@@ -1,9 +1,11 @@
 """Families restated so that one argument is the mean, which is the one that a regression moves."""
 
+import math
 from typing import Any
 
-from thetahat.families.base import Argument, Law
+from thetahat.families.base import Argument, Law, Limit
 from thetahat.families.bounded import Beta
+from thetahat.families.discrete import BetaBinomial, SuccessCount
 from thetahat.families.gamma import Gamma
 from thetahat.families.sample import Sample
 from thetahat.families.transformed import SpecialCase
@@ -45,3 +47,25 @@ class BetaByMean(SpecialCase):
     @staticmethod
     def start(sample: Sample) -> tuple[Any, ...]:
         return sample.mean, sum(Beta.start(sample))
+
+
+class BetaBinomialByMean(SpecialCase, SuccessCount):
+    """The beta-binomial whose trials succeed with mean chance p, so with a = p·precision and b = (1 - p)·precision."""
+
+    name = "beta_binomial_mean"
+    n = Argument("known", lower=0, closed=True)
+    p = Argument("shape", lower=0, upper=1)
+    precision = Argument("shape", lower=0)
+    unimodal = False
+    limits = (Limit("precision", math.inf, "binomial"),)
+    in_scipy = "betabinom(n=n, a=p*precision, b=(1 - p)*precision)"
+    in_r = "VGAM::dbetabinom(size=n, prob=p, rho=1/(1 + precision))"
+
+    @property
+    def base(self) -> Law:
+        return BetaBinomial(self.n, self.p * self.precision, (1 - self.p) * self.precision)
+
+    @staticmethod
+    def start(sample: Sample) -> tuple[Any, ...]:
+        n, a, b = BetaBinomial.start(sample)
+        return n, a / (a + b), a + b

@@ -285,6 +285,7 @@ class BetaBinomial(SuccessCount):
     a = Argument("shape", lower=0)
     b = Argument("shape", lower=0)
     unimodal = False
+    by_mean = "beta_binomial_mean"
     limits = (Limit("a", math.inf, "binomial"), Limit("b", math.inf, "binomial"))
     in_scipy = "betabinom(n=n, a=a, b=b)"
     in_r = "extraDistr::dbbinom(size=n, alpha=a, beta=b)"

@@ -181,6 +181,16 @@ def chained(lines: Sequence[Observation], seen: Sequence[Expr]) -> tuple[Observa
     return tuple(found)
 
 
+def _shared_transform(lower: Expr, upper: Expr) -> Expr:
+    """Return all that is done to both ends alike: the log of `log(x - 0.5)` and `log(x + 0.5)`, and not the halves."""
+
+    def outer_parts(end: Expr) -> list[Expr]:
+        found = (substitute([end], {part: _ANY})[0] for part in ordered([end]) if part.axis)
+        return [each for each in found if not leaves([each], DATA)]
+
+    return next(filter(outer_parts(upper).__contains__, outer_parts(lower)))
+
+
 def read_response(node: Node, scope: Scope) -> Response:
     def columns_in(expr: Expr) -> list[str]:
         used = leaves([expr], DATA)
@@ -210,7 +220,9 @@ def read_response(node: Node, scope: Scope) -> Response:
         upper = where(equal(second, 1), first, INFINITY)
         return Response(show(node), first, first, upper, *sole_column(first), event=second)
     gaps = (*columns_in(first), *columns_in(second))
-    return Response(show(node), first, first, second, *sole_column(first), gaps=gaps)
+    column, leaf = sole_column(first)
+    value = substitute([_shared_transform(first, second)], {_ANY: leaf})[0] if leaf else first
+    return Response(show(node), value, first, second, column, leaf, gaps=gaps)
 
 
 def with_fixed_trials(law: Law, responses: Sequence[Response], scope: Scope) -> Law:

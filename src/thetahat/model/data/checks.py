@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.algebra.evaluate import evaluate
-from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ONE, SYMBOL, ZERO, Expr, constant, ordered, where
+from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, ONE, SYMBOL, ZERO, Expr, constant, divide, ordered, where
 from thetahat.arrays import Array
 from thetahat.errors import DataError, listing
 from thetahat.families.base import Law, expressions_in
@@ -26,6 +26,7 @@ from thetahat.tables import Table
 Fault = tuple[Array, str, str, str]
 _VAST = 1e150  # The square of a number much larger overflows a double.
 _UNDEFINED = ": the transform is undefined there"
+_FOR_RATIOS = "; put the count on the left, and what divides it in binomial(n=...) or in offset(log(...))"
 _FOR_ZEROS = "give the zeros a point mass with zero_inflated(p, family), or censor them at a detection limit"
 
 
@@ -98,7 +99,8 @@ def _support_faults(model: Model, observation: Observation) -> Iterator[Fault]:
             yield lower != model.column(last.value), subject, "not what the other counts leave", " of their total n"
         law = observation.declared.marginal(observation.place)
     if law.discrete:
-        yield np.floor(lower) < lower, subject, "not whole", f", but {law.name} counts whole numbers"
+        advice = f", but {law.name} counts whole numbers" + _FOR_RATIOS * (response.value.op is divide)
+        yield np.floor(lower) < lower, subject, "not whole", advice
     for modes in (each for each in (law, *law.inner()) if isinstance(each, FirstOf) and each.cause is not ZERO):
         stray = (lower == upper) & ~np.isin(model.column(modes.cause), range(len(modes.laws) + 1))
         advice = '; list every mode, and give any label that means "not known" as unknown="..." (or the number 0)'

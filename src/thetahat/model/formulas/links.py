@@ -36,17 +36,17 @@ def _inverse(link: str) -> Callable[[Node], Node]:
     return LINKS[link]
 
 
-def regressed(law: Node, link: str | None, predictor: Node) -> Call:
+def regressed(law: Node, link: str | None, predictor: Node, edition: int) -> Call:
     """Return the distribution with the predictor in the argument that carries its mean or its scale."""
     if not isinstance(law, Name | Call):
         raise ModelError(must_be("family", 'a family, such as "poisson" or "binomial(n=trials)"', show(law)))
     call = law if isinstance(law, Call) else Call(law.name)
     if call.name in ("truncated", "zero_inflated", "cure") and call.args:
         place = 0 if call.name == "truncated" else len(call.args) - 1
-        inner = regressed(call.args[place], link, predictor)
+        inner = regressed(call.args[place], link, predictor, edition)
         return replace(call, args=(*call.args[:place], inner, *call.args[place + 1 :]), spelled="")
     if call.name in LABELLED and all(is_law(head(each)) for each in call.args):
-        return replace(call, args=tuple(regressed(each, link, predictor) for each in call.args), spelled="")
+        return replace(call, args=tuple(regressed(each, link, predictor, edition) for each in call.args), spelled="")
     if call.name == "ordinal":
         return Call(call.name, (predictor, *call.args), call.keywords + (("link", Text(link or "")),) * bool(link))
     if call.name in _MOVED:
@@ -61,7 +61,9 @@ def regressed(law: Node, link: str | None, predictor: Node) -> Call:
         example = message("{family} with {link}", family="bernoulli", link=call.name)
         raise ModelError(f"{call.name} is a link, not a family; write, say, " + example)
     family = find_family(call.name)
-    family = FAMILIES[family.by_mean or family.name]
+    # The saved estimates of edition 1 have the formula in a beta-binomial's `a`.
+    if family.by_mean and (edition > 1 or not family.discrete):
+        family = FAMILIES[family.by_mean]
     given = match_arguments(call, tuple(argument.name for argument in family.arguments), tuple(family.alternatives))
     free = [argument for argument in family.arguments if argument.role != "known"]
     if not free:

@@ -137,7 +137,7 @@ def _with_family(line: Statement, source: ModelSource, columns: Kinds) -> Statem
 
     formula = without_dot(line.right)
     predictor = formula if isinstance(formula, Call) and formula.name == "linear" else Call("linear", (formula,))
-    return replace(line, right=regressed(family, source.link, predictor))
+    return replace(line, right=regressed(family, source.link, predictor, source.edition))
 
 
 @lru_cache(maxsize=256)
