@@ -243,6 +243,15 @@ def test_parquet_leaves_out_an_unnamed_index(tmp_path):
     assert_equal(numbers(as_table(tmp_path / "data.parquet")), XY)
 
 
+def test_parquet_strings_are_text_and_its_dictionaries_are_categories():
+    texts = ["s10", None, " s2", "s2", "s1"]
+    frame = pd.DataFrame({"g": texts, "x": list("12345"), "c": pd.Categorical(list("12345"), list("54321"))})
+    found = table(frame.to_parquet(row_group_size=2))
+    assert_equal(found.levels("g"), ([2, -1, 1, 1, 0], ("s1", "s2", "s10")))
+    assert_array_equal(found.numbers("x"), [1, 2, 3, 4, 5])
+    assert (found.kind("x"), found.kind("c"), found.levels("c")[1]) == ("number", "text", tuple("54321"))
+
+
 def _large(rows=1000):
     random = np.random.default_rng(1)
     lines = [f"{value:.4f},{count},site{count % 3}" for count, value in enumerate(random.normal(size=rows))]

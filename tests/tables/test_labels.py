@@ -131,3 +131,11 @@ def test_a_file_of_new_rows_that_has_only_one_of_two_like_labels_keeps_its_spell
     (tmp_path / "new.csv").write_text("plot\n1.10\n")
     fit = th.fit(tmp_path / "fit.csv", "y ~ C(plot)")
     assert fit.predict(tmp_path / "new.csv")["estimate"][0] == pytest.approx(12)
+
+
+@pytest.mark.parametrize("start", range(2**16 - 4, 2**16 + 1))
+def test_a_quoted_na_is_seen_where_it_straddles_two_blocks_of_the_search(start):
+    head = '"y","g"\n' + '1,"a"\n' * 10_000
+    text = head + "2,".rjust(start - len(head), "\n") + '"NA"\n'
+    with pytest.raises(DataError, match="could be a label"):
+        as_table(io.StringIO(text)).levels("g")

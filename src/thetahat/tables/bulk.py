@@ -16,10 +16,10 @@ from thetahat.arrays import Array
 from thetahat.tables.arrow import to_array, to_text
 from thetahat.tables.cells import Notation, plain_numbers
 from thetahat.tables.columns import Column, TextColumn, WrittenNumbers
-from thetahat.tables.delimited import HEAD_BYTES, first_rows, split_rows
+from thetahat.tables.delimited import HEAD_BYTES, Sample, first_rows, split_rows
 from thetahat.tables.layout import Body, Layout, find_layout
 from thetahat.tables.reading import are_identifiers
-from thetahat.tables.rows import RowSource, without_footer
+from thetahat.tables.rows import RowSource, of_data, without_footer
 from thetahat.tables.summaries import LOOSE_LABEL
 
 Bytes = bytes | mmap
@@ -33,17 +33,16 @@ _COMMENT = re.compile(rb'\n *#(?:[ #][^"\n]*)?(?=\r?\n)')
 
 
 def split_bulk(
-    data: Bytes, reopen: Reopen, head: str, delimiter: str, source: RowSource, notation: Notation
+    data: Bytes, reopen: Reopen, head: str, first: Sample, delimiter: str, source: RowSource, notation: Notation
 ) -> tuple[Layout, Body] | None:
     """Split UTF-8 text, or return None if only Python's parser can judge it.
 
     Measurements are parsed straight to numbers. If they are then used as labels, `reopen` gives the text again.
     """
-    rows = first_rows(head, delimiter, source)
-    if sum(row.is_content for row in rows) < _FEWEST_ROWS or re.search("\r[^\r\n]", head):
+    if len(first.content) < _FEWEST_ROWS or ("\r" in head and re.search("\r[^\r\n]", head)):
         return None
-    layout = find_layout(rows, source, notation)
-    sample, start = layout.rows_of_body(rows), 0
+    layout = find_layout(first.rows, source, notation)
+    sample, start = layout.rows_of_body(first.rows), 0
     for _ in range(layout.first_line - 1):
         start = data.find(b"\n", start) + 1
     end, below = _end_of_body(data, start, delimiter, layout, source)
@@ -115,13 +114,13 @@ def _may_hold_summaries(cells: Any) -> bool:
 
 def _end_of_body(data: Bytes, start: int, delimiter: str, layout: Layout, source: RowSource) -> tuple[int | None, int]:
     """Return where the last row of data ends, if that is plain to see, and how many rows are left out below it."""
-    lines = data[max(start, len(data) - HEAD_BYTES) :].split(b"\n")[1:][-_TAIL_LINES:]
-    rows = first_rows(b"\n".join(lines).decode(), delimiter, RowSource(source.name))
+    lines = data[max(start, len(data) - HEAD_BYTES) :].rsplit(b"\n", _TAIL_LINES)[1:]
+    rows = first_rows(tail := b"\n".join(lines).decode(), RowSource(source.name), delimiter).rows
     body = replace(layout, first_line=1).rows_of_body(without_footer(rows, source))
-    if len(body) < _FEWEST_ROWS or any(line.count(b'"') % 2 for line in lines):
+    if len(body) < _FEWEST_ROWS or ('"' in tail and any(line.count(b'"') % 2 for line in lines)):
         return None, 0
     last = body[-1].line
-    below = sum(row.line > last and not row.is_blank for row in rows)
+    below = sum(not row.is_blank for row in rows if row.line > last)
     return len(data) - sum(len(line) + 1 for line in lines[last:]), below
 
 
@@ -133,7 +132,7 @@ def _lines_of_rows(body: memoryview, count: int, delimiter: str, layout: Layout)
 
     @cache
     def lines() -> list[int]:
-        return [row.line for row in split_rows(text.decode(), delimiter, RowSource("")) if row.is_data(layout.width)]
+        return [row.line for row in of_data(split_rows(text.decode(), delimiter, RowSource("")), layout.width)]
 
     return lambda row: layout.first_line - 1 + lines()[row]
 

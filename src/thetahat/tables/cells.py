@@ -41,7 +41,9 @@ _NONDETECT = re.compile(
 _BAND = re.compile(r"\d[\d.,]* ?(?:[-–]|to) ?<?\d[\d.,]*|\d+ ?\+")
 _SPOILED = re.compile(r"[<>~≤≥≈]=? ?-?[\d.].*|-?\d*[.,]\d+[^\w\s]+|#[A-Z/0]+[!?]|#N/A")
 _SIMPLE = re.compile(r"-?\d{1,15}(?:[.,]\d+)?")
+_IN_NO_NUMBER = re.compile("[a-cghj-mo-su-xz_:/]")  # Numbers have the letters of an exponent, "infinity" and "USD".
 _ONE_DIGIT = str.maketrans("23456789", "1" * 8)
+_DIGITS = re.compile("0*([0-9]+)")
 _DOUBTFUL = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -100,7 +102,7 @@ def _number_pattern(decimal: str) -> re.Pattern[str]:
 
 def parse_number(text: str, decimal: str) -> tuple[float, str] | None:
     """Return the value and its unit (a currency, "%" or nothing), or None if it is no number with this mark."""
-    text = text.translate(_PLAIN_SYMBOLS)
+    text = text if text.isascii() else text.translate(_PLAIN_SYMBOLS)
     if text.lower().lstrip("+-") in ("inf", "infinity", "∞"):
         return (-math.inf if text[0] == "-" else math.inf), ""
     owed = text[:1] + text[-1:] == "()"  # Accountants put negative amounts in brackets.
@@ -192,6 +194,8 @@ def is_number(text: str) -> bool:
     """Whether it is a number under either decimal mark, exact or censored."""
     if _SIMPLE.fullmatch(text):
         return True
+    if _IN_NO_NUMBER.search(text):
+        return False
     text = split_limit(text)[1]
     return bool(parse_number(text, ".") or parse_number(text, ","))
 
@@ -212,9 +216,10 @@ def forms_of(texts: Iterable[str]) -> list[str]:
 
 def decimal_marks(texts: Iterable[str]) -> set[str]:
     """Return the decimal marks that these cells prove: 1,25 proves the comma, while 1,250 proves nothing."""
-    marks = set()
+    marks: set[str] = set()
     for text in set(forms_of(texts)):
-        if "." in text or "," in text:
+        # A lone mark cannot prove the other one.
+        if (own := "." * text.count(".") + "," * text.count(",")) and own not in marks:
             point, comma = (parse_number(split_limit(text)[1], mark) for mark in ".,")
             if bool(point) != bool(comma):
                 marks.add("." if point else ",")
@@ -239,5 +244,5 @@ def spell(value: object, decimal: str | None = None) -> str:
 
 def natural_key(label: str) -> tuple[list[str | tuple[int, str]], str]:
     """Return a key that sorts "site2" before "site10"."""
-    parts = re.split(r"0*([0-9]+)", label.casefold())
+    parts = _DIGITS.split(label.casefold())
     return [(len(part), part) if index % 2 else part for index, part in enumerate(parts)], label

@@ -312,7 +312,7 @@ class TextColumn(_Checked):
         codes, labels = self.levels()
         if self.categorical:
             return pd.Categorical.from_codes(codes, labels, self.is_ranked)
-        return pd.Series([*labels, None]).array.take(codes)
+        return pd.Index([*labels, None]).values.take(codes)  # In the type that pandas gives to text.
 
     @property
     def depends_on_notation(self) -> bool:

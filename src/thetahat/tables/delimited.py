@@ -4,29 +4,39 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
-from itertools import chain
+from itertools import chain, filterfalse, islice
+from typing import NamedTuple
 
 from thetahat.errors import DataError
 from thetahat.messages import message
 from thetahat.tables.cells import Notation, is_number
-from thetahat.tables.rows import SAMPLE_ROWS, Row, RowSource
+from thetahat.tables.rows import SAMPLE_ROWS, Row, RowSource, with_content
 
 ONE_COLUMN = "\x1f"  # A delimiter that text does not use.
 HEAD_BYTES = 1_000_000  # Within which a file shows its layout.
+_BLOCK = 2000  # Characters. It decides only the speed.
+_SEVERAL_CELLS = re.compile(r",|\d\s+[-\d]")
 _DECLARED = re.compile(r'"?sep=([\t;|, ])"?[\r\n]')
+
+
+def _blocks_of_lines(text: str) -> Iterator[list[str]]:
+    """Yield the lines a block at a time, so that a look at the first ones costs no pass over the rest."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _BLOCK) + 1 or len(text)
+        block, start = text[start:end].replace("\r\r\n", "\n"), end
+        yield ["\n" if line.isspace() else line for line in io.StringIO(block, newline=None)]
 
 
 def split_rows(text: str, delimiter: str, source: RowSource) -> Iterator[Row]:
     """Yield the rows that the user has not skipped, each with the line on which it starts."""
-    numbered = enumerate(io.StringIO(text.replace("\r\r\n", "\n"), newline=None), 1)
-    keeps_all, declaration = not source.skip, bool(_DECLARED.match(text))
-    lines: Iterator[str] = (
-        line if number > declaration and not line.isspace() and (keeps_all or source.keeps(number)) else "\n"
-        for number, line in numbered
-    )
+    lines: Iterator[str] = chain.from_iterable(_blocks_of_lines(text))
+    if (declaration := bool(_DECLARED.match(text))) or source.skip:
+        lines = (
+            line if number > declaration and source.keeps(number) else "\n" for number, line in enumerate(lines, 1)
+        )
     if delimiter == " ":
         lines = (" ".join(line.split()) + "\n" for line in lines)
     # The blank line at the end comes back as a row of its own, unless an open quote has swallowed it.
@@ -34,7 +44,7 @@ def split_rows(text: str, delimiter: str, source: RowSource) -> Iterator[Row]:
     row, line = Row(1, []), 1
     try:
         for found in reader:
-            row, line = Row(line, list(map(str.strip, found))), reader.line_num + 1
+            row, line = Row(line, [*map(str.strip, found)]), reader.line_num + 1
             yield row
     except csv.Error:  # A cell of over 128 kB.
         row = Row(line, [""])
@@ -42,27 +52,23 @@ def split_rows(text: str, delimiter: str, source: RowSource) -> Iterator[Row]:
         raise DataError(f"a quote that opens on {source.locate(row.line)} is not closed, or the cell is far too long")
 
 
-def first_rows(head: str, delimiter: str, source: RowSource) -> list[Row]:
+class Sample(NamedTuple):
+    """The first rows of a text under one delimiter."""
+
+    rows: list[Row]
+    content: list[Row]  # Those that are neither empty nor comments.
+
+
+def first_rows(head: str, source: RowSource, delimiter: str) -> Sample:
     """Return the first rows of a text, which may have been cut inside quotes or be split on the wrong delimiter."""
-    rows, count = [], 0
-    with suppress(DataError):
-        for row in split_rows(head, delimiter, source):
-            rows.append(row)
-            count += row.is_content
-            if count == SAMPLE_ROWS:
-                break
-    return rows
-
-
-def find_dialect(text: str, source: RowSource, notation: Notation) -> tuple[str, RowSource, Notation]:
-    """Return the delimiter, with what it implies about the source and its decimal mark.
-
-    csv.Sniffer cannot do this: it takes decimal commas for delimiters and finds one in every single column.
-    """
-    declared = _DECLARED.match(text)
-    delimiter = declared[1] if declared else _find_delimiter(text, source, notation)
-    likely = None if delimiter == ";" else "."  # Semicolons come from lands where 1.234 may be over a thousand.
-    return delimiter, replace(source, spaced=delimiter == " "), replace(notation, likely=likely)
+    rest, rows, content = split_rows(head, delimiter, source), list[Row](), list[Row]()
+    while True:
+        seen = len(rows)
+        with suppress(DataError):  # The rows before it stay in the list.
+            rows += islice(rest, SAMPLE_ROWS - len(content))
+        if len(rows) == seen:
+            return Sample(rows, content)
+        content += with_content(rows[seen:])
 
 
 def quotes_its_labels(head: str) -> bool:
@@ -73,23 +79,30 @@ def quotes_its_labels(head: str) -> bool:
     return not re.search(r"[^\W\d]", re.sub(r'"[^"]*"|NaN?|NA|TRUE|FALSE|Inf|\de[-+]', "", rows))
 
 
-def _find_delimiter(head: str, source: RowSource, notation: Notation) -> str:
-    candidates = [delimiter for delimiter in "\t;|" if delimiter in head] + [",", " ", ONE_COLUMN]
-    samples = {mark: [row for row in first_rows(head, mark, source) if row.is_content] for mark in candidates}
-    votes = {delimiter: _support(rows) for delimiter, rows in samples.items()}
-    best = max((delimiter for delimiter in votes if delimiter != " "), key=votes.__getitem__)
-    lines = samples[ONE_COLUMN]
-    lower = [row.cells[0] for row in lines[len(lines) // 2 :]]
-    tokens = [cell for row in samples[" "][len(lines) // 2 :] for cell in row.cells]
+def find_delimiter(head: str, split: Callable[[str], Sample], source: RowSource, notation: Notation) -> str:
+    """Return the delimiter, given a way to split the first rows that remembers its results.
+
+    csv.Sniffer cannot do this: it takes decimal commas for delimiters and finds one in every single column.
+    """
+    if declared := _DECLARED.match(head):
+        return declared[1]
+    votes = {mark: _support(split(mark).content) if mark in head else 0 for mark in "\t;|," + ONE_COLUMN}
+    best = max(votes, key=votes.__getitem__)
+    has_spaces = " " in head or "\t" in head or not head.isascii()
+    by_space = split(" ").content if has_spaces else []
+    votes[" "] = _support(by_space)
     stray_tabs = best == "\t" and votes[" "] > 2 * votes[best]
     if votes[best] and best != "," and not stray_tabs:
         return best
 
-    numbers = sum(map(is_number, lower))
-    if numbers > sum(not is_number(line) for line in lower if re.search(r",|\d\s+[-\d]", line)):
-        return _delimiter_among_digits(lines, samples[","], source, notation)
+    lines = split(ONE_COLUMN).content
+    lower = [row.cells[0] for row in lines[len(lines) // 2 :]]
+    others = list(filterfalse(is_number, lower))
+    if (numbers := len(lower) - len(others)) and numbers > sum(map(bool, map(_SEVERAL_CELLS.search, others))):
+        return _delimiter_among_digits(lines, split(",").content, source, notation)
+    tokens = [cell for row in by_space[len(lines) // 2 :] for cell in row.cells]
     commas_fit = all(is_number(token) and re.search(r"\d,\d", token) for token in tokens if "," in token)
-    if commas_fit and votes[" "] and any(map(is_number, tokens)):
+    if votes[" "] and commas_fit and any(map(is_number, tokens)):
         return " " if votes[" "] + all(map(is_number, tokens)) > votes[","] else ","
     return best if votes[best] else ONE_COLUMN
 
@@ -100,7 +113,7 @@ def _support(rows: list[Row]) -> int:
     if 4 * len(widths) < len(rows) or not widths:
         return 0
     usual = Counter(widths).most_common(1)[0][0]
-    return sum(len(row.cells) == usual for row in rows)
+    return [len(row.cells) for row in rows].count(usual)
 
 
 def _delimiter_among_digits(lines: list[Row], by_comma: list[Row], source: RowSource, notation: Notation) -> str:

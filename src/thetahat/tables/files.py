@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from thetahat.errors import DataError
 from thetahat.messages import message
 from thetahat.options import must_be
 from thetahat.tables.cells import Notation
-from thetahat.tables.delimited import HEAD_BYTES, find_dialect, quotes_its_labels, split_rows
+from thetahat.tables.delimited import HEAD_BYTES, find_delimiter, first_rows, quotes_its_labels, split_rows
 from thetahat.tables.layout import from_rows
 from thetahat.tables.memory import from_object
 from thetahat.tables.rows import FORMATS, RowSource, collect
@@ -88,14 +88,17 @@ def _from_contents(data: Bytes, path: Any, source: RowSource, notation: Notation
     data, source = data[:-1] if data[-1:] == b"\x1a" else data, replace(source, notes=notes)
     # The size of a file decides only which parser splits its lines into cells.
     head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1 or None] if len(data) > HEAD_BYTES else data[:]
-    delimiter, source, notation = find_dialect(text := head.decode(), source, notation)
+    split = cache(partial(first_rows, text := head.decode(), source))
+    delimiter = find_delimiter(text, split, source, notation)
+    likely = None if delimiter == ";" else "."  # Semicolons come from lands where 1.234 may be over a thousand.
+    source, notation = replace(source, spaced=delimiter == " "), replace(notation, likely=likely)
     if "NA" not in notation.not_na and quotes_its_labels(text) and not _has_quoted_na(data):
         notation = replace(notation, na=notation.na | {"NA"})
     if len(data) > _BULK_BYTES:
         from thetahat.tables.bulk import split_bulk
 
         reopen = partial(_reopened, path, stamp) if isinstance(data, mmap.mmap) else partial(nullcontext, data)
-        if found := split_bulk(data, reopen, text, delimiter, source, notation):
+        if found := split_bulk(data, reopen, text, split(delimiter), delimiter, source, notation):
             layout, body = found
             return layout.table(body)
     text = str(data, "utf-8")
@@ -104,8 +107,9 @@ def _from_contents(data: Bytes, path: Any, source: RowSource, notation: Notation
 
 
 def _has_quoted_na(data: Bytes) -> bool:
-    start = data.find(b'"NA')  # A search skips ahead by its last byte, and quotes are everywhere.
-    return start >= 0 and data.find(b'"NA"', start) >= 0
+    # One byte is found many times faster than several, so only the blocks with both letters are searched in full.
+    step, parts = 2**16, (b"N", b"A", b'"NA"')
+    return any(all(data.find(x, at, at + step + 3) >= 0 for x in parts) for at in range(0, len(data), step))
 
 
 def _contents(path: Any) -> tuple[str, Bytes | str]:
@@ -190,11 +194,14 @@ def _from_parquet(data: bytes, source: RowSource, notation: Notation) -> Table:
     if source.skip:
         raise DataError(message("the option {skip:bare} does not apply to {}, a Parquet file", source.name))
     try:
-        found = parquet.ParquetFile(pa.BufferReader(data)).read()
+        # The file holds its strings as codes already, which spares spelling out each cell and hashing it.
+        schema = parquet.read_schema(pa.BufferReader(data))
+        strings = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+        found = parquet.ParquetFile(pa.BufferReader(data), read_dictionary=strings).read()
         found.validate(full=True)
         found = found.select(
             [at for at, name in enumerate(found.column_names) if not name.startswith("__index_level_")]
         )
     except (pa.ArrowException, OSError, ValueError) as error:
         raise DataError(f"{source.name} is a damaged Parquet file: {error}") from None
-    return from_object(found, notation, f" of {source.name}")
+    return from_object(found, notation, f" of {source.name}", strings)

@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
+from itertools import filterfalse, islice, zip_longest
 from typing import NamedTuple
 
 from thetahat.errors import DataError
 from thetahat.messages import Option, message
 from thetahat.tables import cells
 from thetahat.tables.cells import Notation
-from thetahat.tables.rows import SAMPLE_ROWS, Row, RowSource
+from thetahat.tables.rows import SAMPLE_ROWS, Row, RowSource, of_data
 
 _UNIT = (
     r"(?:[kMcdmµμun]?(?:[mgsLlVAWJNKM]|Pa|Hz|Wh|mol|bar)|hPa|%|°[CF]?|℃|[$€£]|[Dd]eg(?:rees?)?[ _]?[CF]?|USD|EUR|cfs|ft"
@@ -37,15 +37,15 @@ class _Shape:
 
     def __init__(self, rows: Sequence[Row], notation: Notation) -> None:
         self.na = notation.na
-        self.counts = Counter(pair for row in rows for pair in enumerate(row.cells))
-        self.width = max(len(row.cells) for row in rows)
+        self.columns = list(zip_longest(*[row.cells for row in rows], fillvalue=""))
+        self.width = len(self.columns)
         self.filled = max(row.filled for row in rows)
-        self.typed = [at for at in range(self.width) if self._is_typed([row.cell(at) for row in rows], at)]
+        self.typed = list(filter(self._is_typed, range(self.width)))
         self.dated = [at for at in self.typed if cells.is_date(rows[-1].cell(at))]
 
     def is_value(self, cell: str, at: int) -> bool:
         if cell.casefold() in cells.TRUTH:
-            return len(cell) > 1 or self.counts[at, cell] > 1  # t and y are likelier to be names.
+            return len(cell) > 1 or self.columns[at].count(cell) > 1  # t and y are likelier to be names.
         return cells.is_number(cell) or cells.is_date(cell) or cells.is_spoiled_number(cell)
 
     def words(self, row: Row) -> int:
@@ -96,9 +96,9 @@ class _Shape:
     def _is_missing(self, cell: str) -> bool:
         return cell.casefold() in cells.MISSING_NUMBER or cell in self.na
 
-    def _is_typed(self, column: list[str], at: int) -> bool:
-        present = [cell for cell in column if not self._is_missing(cell)]
-        return bool(present) and 2 * sum(self.is_value(cell, at) for cell in present) >= len(present)
+    def _is_typed(self, at: int) -> bool:
+        forms = Counter(cells.forms_of(present := list(filterfalse(self._is_missing, self.columns[at]))))
+        return bool(present) and 2 * sum(n for form, n in forms.items() if self.is_value(form, at)) >= len(present)
 
 
 def _form(cell: str) -> str:
@@ -106,7 +106,7 @@ def _form(cell: str) -> str:
 
 
 def find_header(rows: Sequence[Row], source: RowSource, notation: Notation) -> Heading:
-    head = list(islice((row for row in rows if row.is_data(len(row.cells))), SAMPLE_ROWS))
+    head = list(islice(of_data(rows), SAMPLE_ROWS))
     if not any(row.filled for row in head):
         raise DataError(f"{source.name} holds no data")
     shape = _Shape(head[len(head) // 2 :][-50:], notation)

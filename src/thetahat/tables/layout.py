@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import compress, takewhile
+from itertools import compress, dropwhile, takewhile
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -16,7 +16,7 @@ from thetahat.tables.cells import Notation, decimal_marks
 from thetahat.tables.columns import Column, TextColumn, TypedColumn, from_cells
 from thetahat.tables.header import find_header
 from thetahat.tables.memory import check_distinct
-from thetahat.tables.rows import SAMPLE_ROWS, Row, RowSource, without_footer
+from thetahat.tables.rows import SAMPLE_ROWS, Row, RowSource, of_data, without_footer
 from thetahat.tables.summaries import find_summaries, summary_in_last_row
 from thetahat.tables.table import Table
 
@@ -52,9 +52,7 @@ class Layout:
     source: RowSource
 
     def rows_of_body(self, rows: Iterable[Row]) -> list[Row]:
-        below = (row for row in rows if row.line >= self.first_line)
-        # The first letter settles nearly every row.
-        return [row for row in below if (row.cells and row.cells[0][:1] not in "#") or row.is_data(self.width)]
+        return list(of_data(dropwhile(lambda row: row.line < self.first_line, rows), self.width))
 
     def table(self, body: Body) -> Table:
         source, notes = self.source, self.source.notes
@@ -144,7 +142,7 @@ def find_layout(rows: Sequence[Row], source: RowSource, notation: Notation) -> L
         for row in units
         if "".join(row.cells).strip("-:")
     )
-    marks = decimal_marks(cell for row in sample[:100] for cell in row.cells)
+    marks = decimal_marks([cell for row in sample[:100] for cell in row.cells])
     if len(marks) == 1:
         notation = replace(notation, likely=min(marks), commas_group="." in marks)
     width = len(header) or max(len(row.cells) for row in sample)

@@ -1,7 +1,7 @@
 """Tables from Python objects: sequences, arrays, dicts, records and data frames."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -17,7 +17,8 @@ from thetahat.tables.table import NOTATION_ATTRIBUTE, NOTES_ATTRIBUTE, Table
 _UNSIZED = Iterator, ValuesView
 
 
-def from_object(data: Any, notation: Notation, where: str = "") -> Table:
+def from_object(data: Any, notation: Notation, where: str = "", strings: Container[str] = ()) -> Table:
+    """Return the columns of an object. `strings` names Arrow dictionaries that stand for text, not for categories."""
     if isinstance(data, _UNSIZED):
         data = list(data)
     attributes = getattr(data, "attrs", {})
@@ -36,7 +37,7 @@ def from_object(data: Any, notation: Notation, where: str = "") -> Table:
     if not n_rows:
         raise DataError("the data have no rows")
     return Table(
-        {name: partial(_column, name, values, notation) for name, values in named},
+        {name: partial(_column, name, values, notation, name in strings) for name, values in named},
         n_rows,
         lambda row: f"row {row + 1}{where}",
         notation,
@@ -132,12 +133,12 @@ def _shape_error(name: str, fault: str) -> DataError:
     )
 
 
-def _column(name: str, values: Any, notation: Notation) -> Column:
+def _column(name: str, values: Any, notation: Notation, is_text: bool) -> Column:
     library = _library(values)
     if library == "polars":
         return _polars_column(name, values, notation)
     if library == "pyarrow":
-        return _arrow_column(name, values, notation)
+        return _arrow_column(name, values, notation, is_text)
     if library == "pandas" and not isinstance(values.dtype, np.dtype):
         return _pandas_column(name, values, notation)
     return _array_column(name, values, notation)
@@ -209,12 +210,14 @@ def _polars_column(name: str, values: Any, notation: Notation) -> Column:
     return _arrow_column(name, values.to_arrow(), notation)
 
 
-def _arrow_column(name: str, values: Any, notation: Notation) -> Column:
+def _arrow_column(name: str, values: Any, notation: Notation, is_text: bool = False) -> Column:
     from pyarrow import types
 
     from thetahat.tables.arrow import to_array, to_codes, to_text
 
     kind = values.type
+    if is_text or types.is_string(kind) or types.is_large_string(kind):
+        return to_text(values, notation)
     if types.is_dictionary(kind):
         return _categorical(*to_codes(values), notation, kind.ordered)
     if types.is_floating(kind):
@@ -230,8 +233,6 @@ def _arrow_column(name: str, values: Any, notation: Notation) -> Column:
         return WrittenNumbers(to_array(strings, np.float64, np.nan)[0], notation, type(None))
     if types.is_timestamp(kind) and kind.tz:
         return _pandas_column(name, values.to_pandas(), notation)
-    if types.is_string(kind) or types.is_large_string(kind):
-        return to_text(values, notation)
     is_date = types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind)
     return _array_column(name, values.to_numpy(zero_copy_only=False) if is_date else values.to_pylist(), notation)
 

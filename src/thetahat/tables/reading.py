@@ -156,7 +156,7 @@ def _read_numbers(texts: dict[int, str], notation: Notation) -> tuple[dict[int, 
     """Read texts under one decimal mark and one unit: the values, and the reasons for those that are not exact."""
     if (plain := cells.plain_numbers(list(texts.values()), notation)) is not None:
         return dict(zip(texts, plain.tolist(), strict=True)), {}
-    split = {code: cells.split_limit(text) for code, text in texts.items()}
+    split = {code: cells.split_limit(text) for code, text in texts.items() if cells.is_number(text)}
     readings = {
         mark: {code: found for code, (_, text) in split.items() if (found := cells.parse_number(text, mark))}
         for mark in notation.decimal or ".,"
@@ -170,7 +170,7 @@ def _read_numbers(texts: dict[int, str], notation: Notation) -> tuple[dict[int, 
     values, problems = {}, dict[int, str]()
     for code, text in texts.items():
         value, unit = chosen.get(code, (None, ""))
-        if value is None and cells.is_number(text):
+        if value is None and code in split:
             problems[code] = message(_OTHER_MARK, mark)
         elif value is None:
             problems[code] = _NO_NUMBER

@@ -1,10 +1,9 @@
 """The rows of a text file or a sheet, before anything is known about which of them are data."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
 
 from thetahat.progress import task
 from thetahat.tables import cells
@@ -15,7 +14,8 @@ FORMATS = "CSV, TSV, whitespace-separated text, xlsx or Parquet"
 _NOTE = re.compile(r"(?i)(?:sources?|notes?|generated|exported|end of|注|来源)\W.*|[©*].* .*|\(\d+ rows?\b.*")
 
 
-class Row(NamedTuple):
+@dataclass(slots=True)
+class Row:
     line: int
     cells: list[str]  # Stripped. Empty for a blank line.
 
@@ -29,10 +29,6 @@ class Row(NamedTuple):
     @property
     def is_blank(self) -> bool:
         return self.cells != [""] and not any(self.cells)  # A lone "" is how pandas writes a missing value.
-
-    @property
-    def is_content(self) -> bool:
-        return any(self.cells) and (self.cells[0][:1] != "#" or not self.is_comment(len(self.cells)))
 
     @property
     def is_note(self) -> bool:
@@ -70,6 +66,17 @@ class RowSource:
     @property
     def footer_rows(self) -> int:
         return max(-self.skip, 0) if isinstance(self.skip, int) else 0
+
+
+def with_content(rows: Iterable[Row]) -> Iterator[Row]:
+    """Yield the rows that are neither empty nor comments."""
+    return (x for x in rows if any(x.cells) and (x.cells[0][:1] != "#" or not x.is_comment(len(x.cells))))
+
+
+def of_data(rows: Iterable[Row], width: int | None = None) -> Iterator[Row]:
+    """Yield the rows that are neither blank nor comments in a table of this width, or else of their own."""
+    # The first letter settles nearly every row.
+    return (x for x in rows if (x.cells and x.cells[0][:1] not in "#") or x.is_data(width or len(x.cells)))
 
 
 def collect(rows: Iterator[Row], name: str, total: int | None = None) -> list[Row]:

@@ -156,10 +156,10 @@ class Table:
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
 
-        frame = pd.DataFrame({name: self.column(name).for_frame() for name in self.names})
-        as_text = (self.column(name) for name in self.names if frame[name].dtype.kind == "O")
+        frame = pd.DataFrame(values := {name: self.column(name).for_frame() for name in self.names})
         # What is left as text must be read under the same rules if the frame comes back.
-        if self.notation.not_na or any(getattr(column, "depends_on_notation", False) for column in as_text):
+        written = (x for name, x in values.items() if getattr(self.column(name), "depends_on_notation", False))
+        if self.notation.not_na or any(x.dtype.kind == "O" for x in written):
             marks = {"na": sorted(self.notation.na), "not_na": sorted(self.notation.not_na)}
             frame.attrs[NOTATION_ATTRIBUTE] = asdict(self.notation) | marks
         if self.notes:
