@@ -31,6 +31,7 @@ READABLE = {
     "clean": (CLEAN, XY),
     "crlf": (CLEAN.replace("\n", "\r\n"), XY),
     "cr": (CLEAN.replace("\n", "\r"), XY),
+    "doubled returns": (CLEAN.replace("\n", "\r\r\n"), XY),
     "tabs": (CLEAN.replace(",", "\t"), XY),
     "pipes": (CLEAN.replace(",", " | "), XY),
     "space after comma": (CLEAN.replace(",", ", "), XY),
@@ -269,6 +270,10 @@ def test_a_large_file_may_be_overwritten_once_it_is_read(tmp_path):
     assert found.locate(29_999) == "line 30001 of large.csv"
 
 
+def test_doubled_returns_end_one_line_each():
+    assert table("x\r\r\n1\r\r\n2\r\r\n").locate(1) == "line 3 of the input"
+
+
 def _late(line):
     return lambda text: re.sub(r"(?m)^.*,600,site0$", line, text)
 
@@ -277,6 +282,9 @@ def _late(line):
 LARGE = {
     "clean": (str, True),
     "crlf and title": (lambda text: ("\ufeffFlows\n\n" + text).replace("\n", "\r\n"), True),
+    "bare returns": (lambda text: text.replace("\n", "\r"), True),
+    "doubled returns": (lambda text: text.replace(",", "  ").replace("\n", "\r\r\n"), True),
+    "doubled returns and short rows": (lambda text: text.replace(",site1", "").replace("\n", "\r\r\n"), True),
     "no header": (lambda text: "\ufeff" + text.partition("\n")[2], True),
     "decimal commas": (lambda text: text.replace(",", ";").replace(".", ","), True),
     "semicolons and whole numbers": (lambda text: re.sub(r"\.\d+", "", text.replace(",", ";")), True),

@@ -39,7 +39,7 @@ def split_bulk(
 
     Measurements are parsed straight to numbers. If they are then used as labels, `reopen` gives the text again.
     """
-    if len(first.content) < _FEWEST_ROWS or ("\r" in head and re.search("\r[^\r\n]", head)):
+    if len(first.content) < _FEWEST_ROWS:
         return None
     layout = find_layout(first.rows, source, notation)
     sample, start = layout.rows_of_body(first.rows), 0

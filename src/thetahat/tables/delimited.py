@@ -26,8 +26,8 @@ def _blocks_of_lines(text: str) -> Iterator[list[str]]:
     start = 0
     while start < len(text):
         end = text.find("\n", start + _BLOCK) + 1 or len(text)
-        block, start = text[start:end].replace("\r\r\n", "\n"), end
-        yield ["\n" if line.isspace() else line for line in io.StringIO(block, newline=None)]
+        yield ["\n" if line.isspace() else line for line in io.StringIO(text[start:end], newline=None)]
+        start = end
 
 
 def split_rows(text: str, delimiter: str, source: RowSource) -> Iterator[Row]:

@@ -3,6 +3,7 @@
 import gzip
 import mmap
 import os
+import re
 import sys
 import time
 import zlib
@@ -30,6 +31,7 @@ from thetahat.tables.workbook import from_workbook
 Bytes = bytes | mmap.mmap
 
 _BULK_BYTES = 50_000  # Below this, Arrow's parser saves too little to be worth importing.
+_BARE_RETURN = re.compile(rb"\r[^\n]")
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb2312", "cp1252"]  # GB2312 is the everyday part of GBK.
 
 
@@ -85,7 +87,7 @@ def _from_contents(data: Bytes, path: Any, source: RowSource, notation: Notation
         return _from_parquet(data[:], source, notation)
 
     data, notes = _as_utf8(data, encoding, name)
-    data, source = data[:-1] if data[-1:] == b"\x1a" else data, replace(source, notes=notes)
+    data, source = _with_usual_line_ends(data[:-1] if data[-1:] == b"\x1a" else data), replace(source, notes=notes)
     # The size of a file decides only which parser splits its lines into cells.
     head = data[: data.rfind(b"\n", 0, HEAD_BYTES) + 1 or None] if len(data) > HEAD_BYTES else data[:]
     split = cache(partial(first_rows, text := head.decode(), source))
@@ -104,6 +106,13 @@ def _from_contents(data: Bytes, path: Any, source: RowSource, notation: Notation
     text = str(data, "utf-8")
     rows = collect(split_rows(text, delimiter, source), source.name, text.count("\n"))
     return from_rows(rows, source, notation)
+
+
+def _with_usual_line_ends(data: Bytes) -> Bytes:
+    """Mend the bare returns of old Macs, and the doubled ones that Python's csv module can write on Windows."""
+    if data.find(b"\r", 0, HEAD_BYTES) < 0 or not _BARE_RETURN.search(data, 0, HEAD_BYTES):
+        return data
+    return data[:].replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def _has_quoted_na(data: Bytes) -> bool:
