@@ -58,9 +58,9 @@ def split_bulk(
 
     def tidied(text: Bytes) -> memoryview | None:
         body = memoryview(text)[start:end]
-        if text.find(b"#", start, end) >= 0:
+        if any(text.find(mark, start, end) >= 0 for mark in (b"#", b"`")):
             body = memoryview(_COMMENT.sub(b"\n", body))  # Emptied, not removed, so that lines keep their numbers.
-            if re.search(rb"\n *#(?!N/A)", body):
+            if re.search(rb"(?m)\n *(?:```|#(?!N/A(?:%b|\r?$)))" % re.escape(delimiter.encode()), body):
                 return None
         if is_aligned:
             return memoryview(b"\n".join(b" ".join(line.split()) for line in bytes(body).splitlines()))

@@ -11,6 +11,7 @@ from thetahat.tables import cells
 SAMPLE_ROWS = 200  # The first rows, which show a file's layout and what its columns hold.
 FORMATS = "CSV, TSV, whitespace-separated text, xlsx or Parquet"
 
+_FENCE = re.compile(r"```+\w*")
 _NOTE = re.compile(r"(?i)(?:sources?|notes?|generated|exported|end of|注|来源)\W.*|[©*].* .*|\(\d+ rows?\b.*")
 
 
@@ -40,8 +41,13 @@ class Row:
         return not (self.is_blank or self.is_comment(width))
 
     def is_comment(self, width: int) -> bool:
-        """Whether it starts with #, unless that begins a cell of a full row, as #12 or #N/A does."""
+        """Whether it starts with #, unless that begins a cell of a full row, as #12 or #N/A does.
+
+        The fence that Markdown puts around a block counts as a comment too.
+        """
         first = self.cell(0)
+        if _FENCE.fullmatch(first) and self.filled == 1:
+            return True
         if not first.startswith("#") or cells.is_spoiled_number(first):
             return False
         return len(self.cells) != width or width == 1 or first[1:2] in ("", " ", "#")
@@ -70,13 +76,13 @@ class RowSource:
 
 def with_content(rows: Iterable[Row]) -> Iterator[Row]:
     """Yield the rows that are neither empty nor comments."""
-    return (x for x in rows if any(x.cells) and (x.cells[0][:1] != "#" or not x.is_comment(len(x.cells))))
+    return (x for x in rows if any(x.cells) and (x.cells[0][:1] not in "#`" or not x.is_comment(len(x.cells))))
 
 
 def of_data(rows: Iterable[Row], width: int | None = None) -> Iterator[Row]:
     """Yield the rows that are neither blank nor comments in a table of this width, or else of their own."""
     # The first letter settles nearly every row.
-    return (x for x in rows if (x.cells and x.cells[0][:1] not in "#") or x.is_data(width or len(x.cells)))
+    return (x for x in rows if (x.cells and x.cells[0][:1] not in "#`") or x.is_data(width or len(x.cells)))
 
 
 def collect(rows: Iterator[Row], name: str, total: int | None = None) -> list[Row]:
