@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, partial
-from mmap import mmap
 from typing import Any
 
 import numpy as np
@@ -16,13 +15,12 @@ from thetahat.arrays import Array
 from thetahat.tables.arrow import to_array, to_text
 from thetahat.tables.cells import Notation, plain_numbers
 from thetahat.tables.columns import Column, TextColumn, WrittenNumbers
-from thetahat.tables.delimited import HEAD_BYTES, Sample, first_rows, split_rows
+from thetahat.tables.delimited import HEAD_BYTES, Bytes, Sample, first_rows, split_rows
 from thetahat.tables.layout import Body, Layout, find_layout
 from thetahat.tables.reading import are_identifiers
 from thetahat.tables.rows import RowSource, of_data, without_footer
 from thetahat.tables.summaries import LOOSE_LABEL
 
-Bytes = bytes | mmap
 Reopen = Callable[[], AbstractContextManager[Bytes | None]]
 
 _LABELS = pa.dictionary(pa.int32(), pa.string())

@@ -214,6 +214,11 @@ def forms_of(texts: Iterable[str]) -> list[str]:
     return "\0".join(texts).translate(_ONE_DIGIT).split("\0")
 
 
+def without_numbers(text: str) -> str:
+    """Return the text with 0 for each run of digits, so that site7 and site12 are alike."""
+    return re.sub(r"\d+", "0", text)
+
+
 def decimal_marks(texts: Iterable[str]) -> set[str]:
     """Return the decimal marks that these cells prove: 1,25 proves the comma, while 1,250 proves nothing."""
     marks: set[str] = set()

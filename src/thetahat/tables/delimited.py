@@ -7,12 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, filterfalse, islice
+from mmap import mmap
 from typing import NamedTuple
 
 from thetahat.errors import DataError
 from thetahat.messages import message
 from thetahat.tables.cells import Notation, is_number
 from thetahat.tables.rows import SAMPLE_ROWS, Row, RowSource, with_content
+
+Bytes = bytes | mmap
 
 ONE_COLUMN = "\x1f"  # A delimiter that text does not use.
 HEAD_BYTES = 1_000_000  # Within which a file shows its layout.

@@ -1,5 +1,6 @@
 """Open a file or a stream and read it according to what it holds, whatever its name."""
 
+import codecs
 import gzip
 import mmap
 import os
@@ -21,14 +22,12 @@ from thetahat.errors import DataError
 from thetahat.messages import message
 from thetahat.options import must_be
 from thetahat.tables.cells import Notation
-from thetahat.tables.delimited import HEAD_BYTES, find_delimiter, first_rows, quotes_its_labels, split_rows
+from thetahat.tables.delimited import HEAD_BYTES, Bytes, find_delimiter, first_rows, quotes_its_labels, split_rows
 from thetahat.tables.layout import from_rows
 from thetahat.tables.memory import from_object
 from thetahat.tables.rows import FORMATS, RowSource, collect
 from thetahat.tables.table import ENCODING_ADVICE, Table
 from thetahat.tables.workbook import from_workbook
-
-Bytes = bytes | mmap.mmap
 
 _BULK_BYTES = 50_000  # Below this, Arrow's parser saves too little to be worth importing.
 _BARE_RETURN = re.compile(rb"\r[^\n]")
@@ -167,9 +166,9 @@ def _as_utf8(data: Bytes, encoding: str | None, name: str) -> tuple[Bytes, tuple
     """Return the text in UTF-8, with a note if its encoding is a guess."""
     used = "utf_8"
     if encoding or np.frombuffer(data, np.uint8).max(initial=0) > 127:  # ASCII is UTF-8 already.
-        text, used = _decoded(given := data[:], encoding, name)
-        recoded = text.lstrip("\ufeff").encode(errors="replace")
-        data = data if recoded == given else recoded  # The table would have to keep a copy.
+        text, used = _decoded(data[:], encoding, name)
+        if codecs.lookup(used).name != "utf-8" or data[:3] == codecs.BOM_UTF8:
+            data = text.lstrip("\ufeff").encode(errors="replace")
     if data.find(b"\0", 0, 2**20) >= 0:
         advice = message("If it is UTF-16, set {encoding}", encoding="utf-16-le")
         raise DataError(f"{name} is not {FORMATS}: it holds zero bytes. " + advice)

@@ -74,8 +74,8 @@ class _Shape:
             return False
         data = [other for other in below if any(self.is_value(other.cell(at), at) for at in self.typed)]
         for at, cell in enumerate(row.cells):
-            form = _form(cell)
-            if cell and at not in self.typed and any(_form(other.cell(at)) == form for other in data):
+            form = cells.without_numbers(cell)
+            if cell and at not in self.typed and form in (cells.without_numbers(x.cell(at)) for x in data):
                 return False
             if cell in words and any(other.cell(at) == cell for other in data):
                 return False
@@ -99,10 +99,6 @@ class _Shape:
     def _is_typed(self, at: int) -> bool:
         forms = Counter(cells.forms_of(present := list(filterfalse(self._is_missing, self.columns[at]))))
         return bool(present) and 2 * sum(n for form, n in forms.items() if self.is_value(form, at)) >= len(present)
-
-
-def _form(cell: str) -> str:
-    return re.sub(r"\d+", "0", cell)
 
 
 def find_header(rows: Sequence[Row], source: RowSource, notation: Notation) -> Heading:

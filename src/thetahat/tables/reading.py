@@ -92,7 +92,8 @@ def read_texts(texts: Sequence[str], counts: Array, notation: Notation) -> Readi
         named[limits] = False  # With na=0.5, <0.5 is still a value.
         values[named] = np.nan
     missing = np.array(absent, bool) if named is None else absent | named
-    doubts = {code: _UNCALCULATED for code in problems if present[code] == cells.UNCALCULATED}
+    uncalculated = {code: _UNCALCULATED for code in problems if present[code] == cells.UNCALCULATED}
+    doubts = dict(uncalculated)
     kind, problems = _kind_of(present, counts, len(parsed) - len(limits), len(limits), problems)
     if not present and any(notation.is_label(text) for text in texts if text.isalpha()):
         kind = "text"
@@ -106,7 +107,6 @@ def read_texts(texts: Sequence[str], counts: Array, notation: Notation) -> Readi
                     not_na=texts[code],
                 )
     verbatim = kind != "number" or notation.typed or bool(problems) or must_keep_spelling(texts, values)
-    uncalculated = {code: reason for code, reason in doubts.items() if reason == _UNCALCULATED}
     return Reading(kind, values, missing, problems | uncalculated, doubts, verbatim)
 
 

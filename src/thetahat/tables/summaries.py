@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.tables.cells import is_nondetect
+from thetahat.tables.cells import is_nondetect, without_numbers
 from thetahat.tables.columns import Column, TextColumn, TypedColumn
 
 Summaries = tuple[dict[int, str], dict[int, str]]
@@ -21,7 +21,6 @@ _COINCIDENCE = 1e-4  # A row of data may pass for a summary this often, on its n
 _WITH_A_PLAIN_LABEL, _WITH_ANY_LABEL = 0.02, 0.001
 _NO_EVIDENCE = 0.2  # As when a 0 or a 1 is the rounded mean of others.
 _LONGEST_RUN = 10  # Of summary rows; pandas' describe() gives eight.
-_DIGITS = re.compile(r"\d+")
 _TRIED = 9  # Rows that decide whether a repeated label is a level. So many agree by chance far under the levels above.
 
 
@@ -131,11 +130,11 @@ def _labels(column: TextColumn) -> Iterator[_Label]:
         if rows[0] == len(column.codes) - len(rows) and 1 < len(rows) < min(_LONGEST_RUN, rows[0] / 2):
             yield _Label("", rows, column, ["sum", "mean", "sd", "se"], False, "-")
     # A million numbered labels have one form.
-    forms = set(_DIGITS.sub("0", "\0".join(column.texts).casefold()).split("\0"))
+    forms = set(without_numbers("\0".join(column.texts).casefold()).split("\0"))
     if not (worded := {form for form in forms if len(form) <= 60 and _pattern(_ANY_WORD).search(form)}):
         return
     folded = [text.casefold() for text in column.texts]
-    suspects = [code for code, text in enumerate(folded) if _DIGITS.sub("0", text) in worded]
+    suspects = [code for code, text in enumerate(folded) if without_numbers(text) in worded]
     rows = np.flatnonzero(np.isin(column.codes, suspects))
     counts, most = np.bincount(column.codes[rows], minlength=len(folded))[suspects], max(len(column.codes) / 3, 1)
     if counts.min() > most:  # Each summary needs two rows of data.
