@@ -13,7 +13,7 @@ from typing import NamedTuple
 from thetahat.errors import DataError
 from thetahat.messages import message
 from thetahat.tables.cells import Notation, is_number
-from thetahat.tables.rows import SAMPLE_ROWS, Row, RowSource, with_content
+from thetahat.tables.rows import SAMPLE_ROWS, Row, RowSource, of_data
 
 Bytes = bytes | mmap
 
@@ -71,7 +71,7 @@ def first_rows(head: str, source: RowSource, delimiter: str) -> Sample:
             rows += islice(rest, SAMPLE_ROWS - len(content))
         if len(rows) == seen:
             return Sample(rows, content)
-        content += with_content(rows[seen:])
+        content += [row for row in of_data(rows[seen:]) if any(row.cells)]
 
 
 def quotes_its_labels(head: str) -> bool:

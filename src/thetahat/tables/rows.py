@@ -37,9 +37,6 @@ class Row:
         is_label = self.cell(0).isalpha() and cells.is_number(self.cell(1))
         return bool(_NOTE.fullmatch(" ".join(self.cells).strip())) and not is_label
 
-    def is_data(self, width: int) -> bool:
-        return not (self.is_blank or self.is_comment(width))
-
     def is_comment(self, width: int) -> bool:
         """Whether it starts with #, unless that begins a cell of a full row, as #12 or #N/A does.
 
@@ -74,15 +71,12 @@ class RowSource:
         return max(-self.skip, 0) if isinstance(self.skip, int) else 0
 
 
-def with_content(rows: Iterable[Row]) -> Iterator[Row]:
-    """Yield the rows that are neither empty nor comments."""
-    return (x for x in rows if any(x.cells) and (x.cells[0][:1] not in "#`" or not x.is_comment(len(x.cells))))
-
-
 def of_data(rows: Iterable[Row], width: int | None = None) -> Iterator[Row]:
     """Yield the rows that are neither blank nor comments in a table of this width, or else of their own."""
-    # The first letter settles nearly every row.
-    return (x for x in rows if (x.cells and x.cells[0][:1] not in "#`") or x.is_data(width or len(x.cells)))
+    for row in rows:
+        is_plain = row.cells and row.cells[0][:1] not in "#`"  # The first letter settles nearly every row.
+        if is_plain or not (row.is_blank or row.is_comment(width or len(row.cells))):
+            yield row
 
 
 def collect(rows: Iterator[Row], name: str, total: int | None = None) -> list[Row]:
