@@ -306,6 +306,7 @@ LARGE = {
     "error value": (_late("#N/A,900,site0"), True),
     "comment about an error value": (lambda text: re.sub(",.*", "", _late("\n#N/A is a gap")(text)), False),
     "two fenced blocks": (lambda text: re.sub(",.*", "", _late("```\n\n```")(text)), False),
+    "declaration below the header": (lambda text: re.sub(",.*", "", _late("")(text)).replace("x", "x\nsep=;"), True),
     "ragged": (_late("1,2,3,4"), False),
     "last cells left off": (lambda text: _late("\noops")(text).replace(",site1\n", "\r\n"), True),
     "total": (lambda text: text + "Total,1,\n", True),

@@ -130,9 +130,10 @@ def _lines_of_rows(body: memoryview, count: int, delimiter: str, layout: Layout)
 
     @cache
     def lines() -> list[int]:
-        return [row.line for row in of_data(split_rows(text.decode(), delimiter, RowSource("")), layout.width)]
+        # Under a blank line, a first row such as sep=; declares nothing.
+        return [row.line for row in of_data(split_rows("\n" + text.decode(), delimiter, RowSource("")), layout.width)]
 
-    return lambda row: layout.first_line - 1 + lines()[row]
+    return lambda row: layout.first_line - 2 + lines()[row]
 
 
 def _count(body: memoryview, character: str) -> int:
