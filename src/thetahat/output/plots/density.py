@@ -116,7 +116,8 @@ def _left_out(observed: Observed, edges: Array) -> list[str]:
     weights = observed.weights
     if observed.steps.name:
         censored = weights[~observed.exact].sum()
-        return [f"{censored:,.0f} of {weights.sum():,.0f} values are censored"] if censored else []
+        notes = f"{censored:,.0f} of {weights.sum():,.0f} values are censored" * bool(censored), observed.supplied
+        return list(filter(None, notes))
     beyond = weights[(observed.values < edges[0]) | (observed.values > edges[-1])].sum()
     least, most = observed.range
     extreme = most if most > edges[-1] else least
@@ -258,8 +259,9 @@ def staircase(ax: Axes, steps: Steps, span: tuple[float, float], falling: bool =
 
 def cdf_panel(observed: Observed, candidates: Sequence[Candidate], ax: Axes) -> None:
     log = observed.spans_decades
-    entries = [(staircase(ax, observed.steps, observed.range), observed.label)]
     low, high = style.padded(*(observed.range if log or observed.steps.name else observed.usual_range), log=log)
+    least = max(low if log else observed.range[0], observed.stretch()[0])
+    entries = [(staircase(ax, observed.steps, (least, observed.range[1])), observed.label)]
     x = x_range(ax, low, high, log)
     entries += [(ax.plot(x, each.cdf_beside(observed, x), **each.style)[0], each.name) for each in candidates]
     note = "; ".join(_left_out(observed, np.array([low, high])))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from thetahat.arrays import Array
 
 # Turnbull's iteration only feeds plots: it stops far below a pixel, or after so many cell updates.
 _TOLERANCE, _MOST_WORK = 1e-8, 30_000_000
+# An event among fewer rows at risk takes more than a tenth off the whole of the later curve.
+_FEWEST_AT_RISK = 10
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,27 @@ def estimate(
 def _weight_below(values: Array, weights: Array, limits: Array, inclusive: bool) -> Array:
     order = np.argsort(values)
     return np.r_[0, np.cumsum(weights[order])][np.searchsorted(values[order], limits, "right" if inclusive else "left")]
+
+
+def followed(entries: Array, exits: Array, weights: Array) -> tuple[float, float]:
+    """Return the unbroken stretch, around the largest risk set, over which late entries give a steady estimate.
+
+    It starts once enough rows are at risk, and ends where nobody is left although others enter later.
+    """
+    times = np.unique(entries[weights > 0])
+    entered, gone = _weight_below(entries, weights, times, True), _weight_below(exits, weights, times, False)
+    after, before = entered - gone, np.r_[0, entered[:-1]] - gone
+    peak, empty = int(after.argmax()), before <= 1e-9 * weights.sum()
+    thin = empty | (before < min(_FEWEST_AT_RISK, after[peak] / 3))
+    gaps = times[peak + 1 :][empty[peak + 1 :]]
+    return times[: peak + 1][thin[: peak + 1]][-1], exits[exits < gaps[0]].max() if gaps.size else np.inf
+
+
+def rates(entries: Array, exits: Array, failed: Array, weights: Array, edges: Array) -> Array:
+    """Return the events between each two edges, over the time at risk there."""
+    exposure = [weights @ (exits.clip(low, high) - entries.clip(low, high)) for low, high in pairwise(edges)]
+    events = np.diff(_weight_below(exits[failed], weights[failed], edges[1:], inclusive=True), prepend=0)
+    return np.asarray(events / np.where(np.greater(exposure, 0), exposure, np.nan))
 
 
 def _product_limit(times: Array, failed: Array, weights: Array, entries: Array | None) -> Steps:

@@ -2,131 +2,32 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from thetahat.algebra.expr import ZERO
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, unknown
-from thetahat.families.survival import FirstOf
-from thetahat.inference.intervals.answer import answer
 from thetahat.inference.intervals.interval import label
-from thetahat.inference.intervals.quantity import Quantity, used_by
-from thetahat.inference.questions.covariates import on_rows
-from thetahat.inference.questions.fitted import Fitted, arguments_of, direction_of
-from thetahat.model.observation import Observation
-from thetahat.output.plots import empirical, style
+from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet
-from thetahat.output.plots.covariates import Covariate, covariates_of
+from thetahat.output.plots.cohorts import Group, groups_of, modes_of
 from thetahat.output.plots.density import staircase, true_candidate
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.quantiles import PAPERS, Paper, laid_out_paper, thinned
 from thetahat.output.plots.subject import Subject
+from thetahat.output.plots.ticks import logarithmic, x_range
 
-_MOST_ROWS, _POINTS, _MOST_DRAWS = 40, 80, 400
-
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """Some rows, and the line whose distribution they follow. `bounds` may censor the failures by other modes."""
-
-    observed: Observed
-    name: str
-    rows: Array
-    line: Observation
-    bounds: tuple[Array, Array] | None = None
-
-    @cached_property
-    def steps(self) -> empirical.Steps:
-        if self.bounds is None and self.rows.all():
-            return self.observed.steps
-        return self.observed.steps_of(self.rows, self.bounds)
-
-    @cached_property
-    def _fits(self) -> list[Fitted]:
-        """The distributions of rows that are spread evenly over the group, from the shortest-lived to the longest."""
-        subject = self.observed.subject
-        model, rows = subject.model, np.flatnonzero(self.rows)
-        whole = Fitted(model, self.line, model.values, direction_of(model, self.line))
-        middle = np.full((1, 1, 1), self.observed.quantiles(0.5)[0])
-        risks = np.broadcast_to(whole.tail(subject.solution.point, middle, True).ravel(), model.rows)[rows]
-        order = np.argsort(risks)
-        shares = self.observed.weights[rows[order]].cumsum()
-        count = _MOST_ROWS if np.ptp(risks) else 1
-        chosen = rows[order[np.searchsorted(shares, (np.arange(count) + 0.5) / count * shares[-1])]]
-        return [replace(whole, covariates=on_rows(model.values, chosen[[i]])) for i in range(count)]
-
-    def _cumulative_hazard(self, parameters: Array, x: Array) -> Array:
-        logs = np.array([each.log_tail(parameters, x, True) for each in self._fits])
-        highest = np.maximum(logs.max(0), -1e300)
-        return np.asarray(-highest - np.log1p(np.expm1(logs - highest).mean(0)))
-
-    def cdf_band(self, x: Array, level: float) -> Array:
-        return np.asarray(-np.expm1(-self.band(self._cumulative_hazard, x, level)))
-
-    def quantile(self, parameters: Array, p: Array) -> Array:
-        """Return those of the middle row."""
-        return self._fits[len(self._fits) // 2].quantile(parameters, p[None, None]).ravel()
-
-    def hazard(self, parameters: Array, x: Array) -> Array:
-        density = np.mean([each.density(parameters, x) for each in self._fits], 0)
-        return np.asarray(density / np.mean([each.tail(parameters, x, True) for each in self._fits], 0))
-
-    def band(self, function: Callable[[Array, Array], Array], x: Array, level: float) -> Array:
-        """Return the function's estimate and the ends of its interval."""
-        solution = self.observed.subject.solution
-        uses = used_by(solution.model, arguments_of(self.line.population))
-        quantity = Quantity(function, x[None, None], uses, (0, np.inf))
-        if solution.draws is None:
-            return answer(solution.model, [solution], quantity, level, "wald").figures[[0, 2, 3]]
-        drawn = quantity(solution.some_points(_MOST_DRAWS).swapaxes(0, 1))[0]
-        return np.vstack([drawn.mean(0), np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], 0)])
+_POINTS = 80
 
 
-def _modes(observed: Observed) -> list[Group]:
-    line, every = observed.observation, observed.weights > 0
-    if not isinstance(law := line.law, FirstOf):
-        return []
-    causes, (lower, upper), found = observed.subject.model.column(law.cause)[0], observed.bounds, list[Group]()
-    for number, each in enumerate(law.laws, 1):
-        own = lower, np.where((causes == number) & (law.cause is not ZERO), upper, np.inf)
-        found.append(
-            Group(
-                observed, law.names[number - 1] if law.names else f"mode {number}", every, replace(line, law=each), own
-            )
-        )
-    return found
-
-
-def groups_of(observed: Observed, by: str | None) -> tuple[list[Group], str]:
-    """Return the groups and their covariate: by default the first with few values, or else the first, in thirds."""
-    names, line, counted = covariates_of(observed), observed.observation, observed.weights > 0
-    if by is not None and by not in names:
-        raise ModelError(unknown("covariate", by, names))
-    if observed.subject.is_sample or not names:
-        return [Group(observed, "fitted", counted, line)], ""
-    columns = [Covariate.of(observed, name) for name in ([by] if by else names)]
-    own = next((each for each in columns if each.few is not None), columns[0])
-    if own.few is not None:
-        parts = {style.spelled(own.cell(value)): own.values == value for value in own.few}
-    elif own.labels:
-        return [Group(observed, "fitted", counted, line)], ""
-    else:
-        cuts = np.unique(np.quantile(own.values, np.linspace(0, 1, 4)))
-        codes = np.searchsorted(cuts[1:-1], own.values)
-        parts = {f"{cuts[i]:.4g} to {cuts[i + 1]:.4g}": codes == i for i in np.unique(codes)}
-    return [Group(observed, name, rows & counted, line) for name, rows in parts.items()], own.name
-
-
-def _finish(ax: Axes, groups: Sequence[Group], lines: list[object], by: str, y: str, note: str, place: str) -> None:
+def _finish(ax: Axes, groups: Sequence[Group], lines: list[object], by: str, y: str, note: str) -> None:
     observed = groups[0].observed
     style.label(ax, observed.name, y, note=note)
-    style.legend(ax, list(zip(lines, [*(each.name for each in groups), "true"], strict=False)), place, by, backed=True)
+    style.legend(ax, list(zip(lines, [*(each.name for each in groups), "true"], strict=False)), title=by, backed=True)
 
 
 def _curve(ax: Axes, x: Array, band: Array, number: int) -> object:
@@ -140,40 +41,61 @@ def _bands_note(observed: Observed, level: float) -> str:
     return label(level, "wald" if observed.subject.solution.draws is None else "equal_tailed", " band")
 
 
-def _times(observed: Observed) -> Array:
-    least, most = np.min(observed.bounds[0], where=np.isfinite(observed.bounds[0]), initial=0), observed.values.max()
-    return np.asarray(least + (most - least) * np.linspace(0.02, 1, _POINTS) ** 1.5)
+def _times(ax: Axes, observed: Observed, start: float) -> Array:
+    """Lay out the axis from this start, and return the times at which to draw curves."""
+    least, most = observed.range
+    if observed.spans_decades:
+        return x_range(ax, max(start, least / 1.5) * (1 + 1e-9), most, True, _POINTS)
+    ax.set_xlim(start, most)
+    return np.asarray(start + (most - start) * np.linspace(0.02, 1, _POINTS) ** 1.5)
+
+
+def _conditioned(groups: Sequence[Group]) -> list[Group]:
+    """Condition all on one time: the latest at which a group's rows begin to tell, short of any group's middle."""
+    starts = np.array([each.stretch[0] for each in groups])
+    middle = min(np.median(each.observed.values[each.rows]) for each in groups)
+    given = starts.max(where=starts < middle, initial=starts.min())
+    # An entry at zero stands just above it.
+    return [replace(each, given=given) if given > each.origin + 1e-300 else each for each in groups]
+
+
+def _supplied(groups: Sequence[Group]) -> str:
+    return "the fit supplies the share that truncation hides" * any(each.hidden.sum() > 1e-9 for each in groups)
 
 
 def _survival(groups: Sequence[Group], by: str, level: float, ax: Axes) -> None:
-    observed, lines = groups[0].observed, list[object]()
-    x = _times(observed)
+    groups, observed, lines = _conditioned(groups), groups[0].observed, list[object]()
+    given = max(each.given for each in groups)
+    x = _times(ax, observed, max(given, min(each.origin for each in groups)))
     for number, group in enumerate(groups):
         colour = style.series(number)["color"] if by else style.INK
-        span = min(x[0], 0), observed.values[group.rows].max()
+        span = max(ax.get_xlim()[0], group.stretch[0]), observed.values[group.rows].max()
         staircase(ax, group.steps, span, falling=True, color=colour, linewidth=0.9)
         lines.append(_curve(ax, x, 1 - group.cdf_band(x, level), number))
     for each in true_candidate(observed.subject) if observed.subject.is_sample else ():
-        lines.append(style.line(ax, x, 1 - each.cdf(x), each.style))
-    ax.set(xlim=(min(x[0], 0), x[-1]), ylim=(0, 1.02))
-    note = f"steps: {max(each.steps.name for each in groups) or 'data'}; {_bands_note(observed, level)}"
-    _finish(ax, groups, lines, by, "share surviving", note, "best")
+        reached = 1 - each.cdf(np.array([given])) if given > -np.inf else 1
+        lines.append(style.line(ax, x, (1 - each.cdf(x)) / reached, each.style))
+    ax.set_ylim(0, 1.02)
+    steps = f"steps: {max(each.steps.name for each in groups) or 'data'}"
+    name = "share surviving" + f", of those who reach {given:.4g}" * bool(given > -np.inf)
+    _finish(ax, groups, lines, by, name, style.notes(steps, _bands_note(observed, level), _supplied(groups)))
 
 
 def _hazard(groups: Sequence[Group], by: str, level: float, ax: Axes) -> None:
-    observed, lines, tops = groups[0].observed, list[object](), [0.0]
-    x = _times(observed)
-    for number, group in enumerate(groups):
+    observed, lines, heights = groups[0].observed, list[object](), list[float]()
+    bars = [each.rates() for each in groups]
+    x = _times(ax, observed, min(edges[0] for edges, _ in bars))
+    for number, (group, (edges, rates)) in enumerate(zip(groups, bars, strict=True)):
         lines.append(_curve(ax, x, band := group.band(group.hazard, x, level), number))
-        # The last few events fall among too few units to give a rate.
-        times = (every := group.steps.positions()[0])[: math.ceil(0.95 * len(every))]
-        edges = np.r_[min(x[0], 0), times[style.evenly(len(times), 1 + min(round(len(times) ** 0.4), 10))[1:]]]
-        rates = -np.diff(np.log(np.maximum(1 - group.steps.cdf(edges), 1e-9))) / np.diff(edges)
-        rates = np.where(group.steps.cdf(edges[1:]) < 1 - 1e-9, rates, np.nan)
-        ax.hlines(rates, edges[:-1], edges[1:], style.series(number)["color"] if by else style.INK, linewidth=1)
-        tops += [*rates, np.median(band[2]), np.quantile(band[0], 0.9)]
-    ax.set(xlim=(min(x[0], 0), x[-1]), ylim=(0, 1.3 * np.nanmax(tops) or 1))
-    _finish(ax, groups, lines, by, "hazard", f"bars: the data's rates; {_bands_note(observed, level)}", "best")
+        colour = style.series(number)["color"] if by else style.INK
+        ax.hlines(rates, edges[:-1].clip(ax.get_xlim()[0]), edges[1:], colour, linewidth=1)
+        heights += [*rates, np.median(band[2]), *np.quantile(band[0], [0.1, 0.9])]
+    shown = [each for each in heights if 0 < each < np.inf] or [1]
+    if observed.spans_decades:
+        logarithmic(ax, "y", min(shown) / 2, 2 * max(shown))
+    else:
+        ax.set_ylim(0, 1.3 * max(shown))
+    _finish(ax, groups, lines, by, "hazard", f"bars: the data's rates; {_bands_note(observed, level)}")
 
 
 def _paper(groups: Sequence[Group], by: str, paper: Paper | None, level: float, ax: Axes) -> None:
@@ -191,8 +113,8 @@ def _paper(groups: Sequence[Group], by: str, paper: Paper | None, level: float, 
             lines.append(_curve(ax, x, paper.height(group.cdf_band(x, level).clip(1e-300, 1 - 1e-16)), number))
     for each in true_candidate(subject) if subject.is_sample else ():
         lines.append(style.line(ax, x, paper.height(each.cdf(x).clip(1e-300, 1 - 1e-16)), each.style))
-    note = f"{paper.title} paper; {_bands_note(observed, level)}"
-    _finish(ax, groups, lines, by, "cumulative probability", note, "best")
+    note = style.notes(f"{paper.title} paper", _bands_note(observed, level), _supplied(groups))
+    _finish(ax, groups, lines, by, "cumulative probability", note)
 
 
 def survival(subject: Subject, *, by: str | None = None, level: float = 0.95) -> Sheet:
@@ -207,6 +129,6 @@ def probability(subject: Subject, *, paper: str | None = None, by: str | None = 
     if paper is not None and paper not in PAPERS:
         raise ModelError(unknown("paper", paper, PAPERS))
     groups, name = groups_of(observed := Observed.only(subject), by)
-    if not name and (modes := _modes(observed)):
+    if not name and (modes := modes_of(observed)):
         groups = [replace(groups[0], name="any mode"), *modes]
     return Sheet([partial(_paper, groups, name, PAPERS.get(paper or ""), level)])

@@ -20,6 +20,7 @@ from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.observation import Observation
 from thetahat.output.plots import empirical
+from thetahat.output.plots.empirical import followed
 from thetahat.output.plots.subject import Subject, name_of
 
 
@@ -34,6 +35,11 @@ def centre(model: Model, observation: Observation, covariates: dict[Expr, Array]
     if (np.isinf(found).any() or not np.isfinite(found).any()) and np.isfinite(point).all() and law.law.has_tails:
         found = law.quantile(point, np.full((1, 1, 1), 0.5))
     return np.broadcast_to(found, (1, 1, law.rows))[0, 0]
+
+
+def _is_skewed(values: Array, reached: Array) -> bool:
+    low, middle, high = values[np.searchsorted(reached, [0.01, 0.5, 0.99]).clip(max=len(values) - 1)]
+    return bool(values[0] > 0 and high - middle > 20 * (middle - low) and (middle > low or high > 20 * low))
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,13 +146,23 @@ class Observed:
         below, through = self.reach(self.subject.solution, self.subject.solution.point)
         return self.steps_of(True).within(below, through - below)
 
-    def steps_of(self, rows: Array | bool, bounds: tuple[Array, Array] | None = None) -> empirical.Steps:
-        """Return the estimate from the marked rows alone, which may be given other `bounds`."""
-        (lower, upper), (first, last) = bounds or self.bounds, self.windows or (None, None)
+    def steps_of(
+        self, rows: Array | bool, bounds: tuple[Array, Array] | None = None, start: float | None = None
+    ) -> empirical.Steps:
+        """Return the estimate from the marked rows alone, which may be given other `bounds`.
+
+        That of truncated rows is conditional on their `stretch`, or on the part of it from a later `start`.
+        """
+        (lower, upper), weights = bounds or self.bounds, self.weights * rows
         if self.discrete and self.observation.response.event is None:
             lower = np.where(self.exact, lower, lower - 0.5)
-        last = None if last is None or np.isinf(last).all() else last
-        return empirical.estimate(lower, upper, self.weights * rows, first, last)
+        if self.windows is None:
+            return empirical.estimate(lower, upper, weights)
+        (first, last), (earliest, end) = self.windows, followed(self.windows[0], self.values, weights)
+        start = earliest if start is None else start
+        weights = weights * (self.values >= start) * (first <= end)
+        lower = np.maximum(lower, start - 0.5 * self.discrete * (lower < upper))
+        return empirical.estimate(lower, upper, weights, first.clip(start), None if np.isinf(last).all() else last)
 
     @cached_property
     def windows(self) -> tuple[Array, Array] | None:
@@ -154,14 +170,32 @@ class Observed:
         law = self.observation.law
         if not isinstance(law, Truncated) or law is self.observation.population:
             return None
-        return self._ends(*(end if end.axis else INFINITY for end in (law.lower, law.upper)))
+        first, last = self._ends(*(end if end.axis else INFINITY for end in (law.lower, law.upper)))
+        # Among rounded times, those who enter are not at risk of that moment's events, unless some row shows one.
+        is_open = not self.discrete and not (self.exact & (self.values == first)).any()
+        return np.where(is_open & np.isfinite(first), np.nextafter(first, np.inf), first), last
+
+    def stretch(self, rows: Array | bool = True) -> Array:
+        """Return the least and the greatest value of which the marked rows can tell."""
+        if self.windows is None:
+            return np.array([-np.inf, np.inf])
+        (first, last), weights = self.windows, self.weights * rows
+        return np.array([followed(first, self.values, weights)[0], last[weights > 0].max()])
 
     def reach(self, solution: Solution, point: Array) -> Array:
-        """A fit's distribution function at the least and the greatest value that any row could have shown."""
+        """A fit's distribution function at the ends of the data's `stretch`."""
         if self.windows is None or not self.subject.is_sample:
             return np.array([0.0, 1.0])
-        ends = np.array([self.windows[0].min() - 0.5 * self.discrete, self.windows[1].max()])
+        ends = self.stretch() - [0.5 * self.discrete, 0]
         return np.where(np.isinf(ends), [0, 1], cdf(solution, point, ends)[0])
+
+    @cached_property
+    def supplied(self) -> str:
+        """What truncation hides, in the words of a note."""
+        below, through = self.reach(self.subject.solution, self.subject.solution.point)
+        hidden = zip(("below", "above"), self.stretch(), (below, 1 - through), strict=True)
+        parts = [f"{side} {end:.4g}" for side, end, share in hidden if share > 1e-9]
+        return f"the fit supplies the share {' and '.join(parts)}" * bool(parts)
 
     @cached_property
     def ranked(self) -> tuple[Array, Array]:
@@ -169,9 +203,16 @@ class Observed:
         if not self.steps.name:
             return self.steps.right, self.steps.reached
         ends, weights = np.concatenate(self.bounds), np.tile(self.weights, 2)
-        known = np.isfinite(ends)
-        steps = empirical.estimate(ends[known], ends[known], weights[known])
-        return steps.right, steps.reached
+
+        def ranks(known: Array) -> tuple[Array, Array]:
+            steps = empirical.estimate(ends[known], ends[known], weights[known])
+            return steps.right, steps.reached
+
+        # On a log scale, an interval from zero is open below.
+        on_log_scale = np.isfinite(ends) & ((ends != 0) | np.tile(self.exact, 2))
+        if weights @ on_log_scale and not self.discrete and _is_skewed(*(found := ranks(on_log_scale))):
+            return found
+        return ranks(np.isfinite(ends))
 
     def quantiles(self, *shares: float) -> Array:
         values, reached = self.ranked
@@ -193,8 +234,7 @@ class Observed:
     @cached_property
     def spans_decades(self) -> bool:
         """Whether the data are positive and so skewed that only a log scale shows them."""
-        low, middle, high = self.quantiles(0.01, 0.5, 0.99)
-        return bool(self.range[0] > 0 and not self.discrete and high - middle > 20 * (middle - low) > 0)
+        return not self.discrete and _is_skewed(*self.ranked)
 
     @property
     def label(self) -> str:

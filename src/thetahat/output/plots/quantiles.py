@@ -88,7 +88,7 @@ def qq_panel(observed: Observed, candidate: Candidate, ax: Axes) -> None:
     ax.set(xlim=limits, ylim=limits)
     for which in "xy" * bool(log):
         logarithmic(ax, which, *limits)
-    style.label(ax, "fitted quantile", observed.name)
+    style.label(ax, "fitted quantile", observed.name, note=observed.supplied)
     style.legend(ax, entries, "upper left")
 
 
@@ -143,7 +143,9 @@ def probability_panel(observed: Observed, candidates: Sequence[Candidate], ax: A
     for each in candidates:
         with np.errstate(all="ignore"):
             entries.append((ax.plot(line, paper.height(each.cdf_beside(observed, line)), **each.style)[0], each.name))
-    style.label(ax, observed.name, "cumulative probability", note=f"{paper.title} paper")
+    style.label(
+        ax, observed.name, "cumulative probability", note=style.notes(f"{paper.title} paper", observed.supplied)
+    )
     style.legend(ax, entries, "upper left")
 
 
@@ -155,7 +157,7 @@ def tail_panel(observed: Observed, candidates: Sequence[Candidate], ax: Axes) ->
     line = np.unique(line.round()) if observed.discrete else line
     for each in candidates:
         # As the plotting positions do, a count takes the middle of its jump.
-        beyond = 1 - each.cdf(line) + (each.density(line) / 2 if observed.discrete else 0)
+        beyond = 1 - each.cdf_beside(observed, line) + (each.density(line) / 2 if observed.discrete else 0)
         entries.append((ax.plot(line, np.maximum(beyond, 1e-300), **each.style)[0], each.name))
     logarithmic(ax, "y", *style.padded((1 - p[-1]) ** 1.15, 1, log=True))
     style.label(ax, observed.name, "probability of a larger value")

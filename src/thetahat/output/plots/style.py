@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -48,16 +49,24 @@ def style_axes(ax: Axes) -> None:
         axis.set_major_formatter(InFull())
 
 
+def _continued(note: str, part: str) -> str:
+    return note + ("\n" if len(note.rpartition("\n")[2] + part) > 53 else "; ") + part
+
+
 def label(ax: Axes, x: str = "", y: str = "", title: str = "", note: str = "") -> None:
     """Label the axes. The `note` stands small under the title, clear of the data."""
     x, y, title = shorten(x, 60), shorten(y, 45), shorten(title, 60)
-    note = note.replace("; ", "\n") if len(note) > 55 else note
+    note = reduce(_continued, note.split("; "))
     ax.set_xlabel(x, **plain(x, 9.5), color=INK)
     ax.set_ylabel(y, **plain(y, 9.5), color=INK)
     ax.set_title(title, loc="left", pad=16 if note else 6, **plain(title, 10), color=INK)
     if note:
         place = {"xycoords": "axes fraction", "xytext": (0, 4), "textcoords": "offset points"}
         ax.annotate(note, (0, 1), **place, **plain(note, 8), color=GREY)  # type: ignore[arg-type]
+
+
+def notes(*parts: str) -> str:
+    return "; ".join(filter(None, parts))
 
 
 def legend(
