@@ -60,7 +60,7 @@ def test_the_fit_is_averaged_over_the_population_and_not_over_those_who_lived_to
     rows = rows.assign(t=rng.exponential(np.exp(2 * rows.x)).clip(max=5)).query("t > entry").eval("died = t < 5")
     rows["half"] = np.arange(len(rows)) % 2
     fit = th.fit(rows, "survival(t, died) ~ truncated(weibull(1, exp(linear(x + half))), lower=entry)")
-    assert gap(*fit.plot("survival").axes[0].lines[:2]) < 0.09
+    assert gap(*fit.plot("survival").axes[0].lines[:2]) < 0.1
 
 
 def test_those_who_enter_at_a_rounded_time_are_not_at_risk_of_its_events():

@@ -22,7 +22,7 @@ from thetahat.output.plots import empirical, style
 from thetahat.output.plots.covariates import Covariate, covariates_of
 from thetahat.output.plots.observed import Observed
 
-_MOST_ROWS, _MOST_DRAWS = 40, 400
+_MOST_ROWS, _MOST_DRAWS, _MOST_WINDOWS, _ROUNDS = 40, 400, 400, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,14 +77,19 @@ class Group:
 
     @cached_property
     def _shares(self) -> Array:
-        """What each of those rows stands for. Truncation hides more of some, so they count by its inverse."""
+        """What each of those rows stands for. The less likely truncation was to show one, the more it counts."""
         if self.observed.windows is None or len(self._fits) == 1:
             return np.ones(len(self._fits))
         ends = np.array(self.observed.windows)[:, self.rows]
-        ends, point = ends[:, style.evenly(ends.shape[1], _MOST_DRAWS)], self.observed.subject.solution.point
+        ends = ends[:, ends[0].argsort()[style.evenly(ends.shape[1], _MOST_WINDOWS)]]
+        point = self.observed.subject.solution.point
         tails = np.array([each.tail(point, ends.reshape(1, 1, -1), True).reshape(2, -1) for each in self._fits])
-        tails = np.where(np.isfinite(ends), tails, [[1], [0]])
-        return np.asarray(1 / (tails[:, 0] - tails[:, 1]).mean(1).clip(1e-300))
+        seen = -np.diff(np.where(np.isfinite(ends), tails, [[1], [0]]), axis=1)[:, 0] + 1e-100
+        # The windows were selected too, so each side is weighed by the other in turn.
+        shares = np.ones(len(seen))
+        for _ in range(_ROUNDS):
+            shares = 1 / (seen @ (1 / (shares @ seen)))
+        return shares
 
     def _cumulative_hazard(self, parameters: Array, x: Array) -> Array:
         def total(x: Array) -> Array:
