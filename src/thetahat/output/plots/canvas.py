@@ -27,7 +27,7 @@ from thetahat.tables.writing import atomic_path
 
 Panel = Callable[[Axes], None]
 _FORMATS = ("png", "svg", "pdf")
-_ALONE, _ABOVE = (5.6, 3.9), 3.3
+_ALONE, _ABOVE, _LABELS = (5.6, 3.9), 3.3, 0.7
 # Matplotlib warns at 20 open figures.
 _MOST_WINDOWS = 16
 # The figures that we gave to pyplot, by their numbers there, oldest first. It may have closed some since.
@@ -38,7 +38,7 @@ _given: WeakValueDictionary[int | str, Figure] = WeakValueDictionary()
 class Sheet:
     """Panels in reading order, where None leaves a gap. `cell` is the room for each, in inches.
 
-    The panels `above` share a taller row of their own at the top.
+    The panels `above` share a taller row of their own at the top. `heights` gives each other row its own.
     """
 
     panels: Sequence[Panel | None]
@@ -46,6 +46,7 @@ class Sheet:
     cell: tuple[float, float] | None = None
     caption: str = ""
     above: Sequence[Panel] = ()
+    heights: Sequence[float] = ()
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -57,7 +58,7 @@ class Sheet:
         (rows, columns), (width, height) = self.shape, self.cell or (4.3, 3.3)
         if len(self.panels) == 1 and not self.cell:
             width, height = _ALONE
-        return columns * width, rows * height + _ABOVE * bool(self.above)
+        return columns * width, (sum(self.heights) or rows * height) + _ABOVE * bool(self.above)
 
     def places(self, divide: Callable[..., GridSpecBase]) -> list[tuple[SubplotSpec, Panel]]:
         """Each panel with its part of the area, which `divide(rows, columns, height_ratios=)` makes a grid of."""
@@ -67,7 +68,8 @@ class Sheet:
             top = parts[0].subgridspec(1, len(self.above))
             found = [(top[place], panel) for place, panel in enumerate(self.above)]
             divide = parts[1].subgridspec
-        grid = divide(*self.shape)
+        # The labels take the same room in every row.
+        grid = divide(*self.shape, height_ratios=[each - _LABELS for each in self.heights] or None)
         return found + [(grid[place], panel) for place, panel in enumerate(self.panels) if panel is not None]
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,11 +13,14 @@ from matplotlib.axes import Axes
 from thetahat.arrays import Array
 from thetahat.inference.intervals.interval import label
 from thetahat.inference.summary import Summary, summarise
+from thetahat.model.data.inputs import Codes
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.subject import Names, Subject
 
 _MOST_NAMED, _MOST_RANKED, _MOST_PANELS = 40, 1000, 6
+# Terms share an axis unless some reach ten times as far as others, and a clear gap parts them.
+_SPAN, _GAP, _MOST_SCALES = 10, 3, 3
 
 
 def whiskers(ax: Axes, rows: Array, estimate: Array, lower: Array, upper: Array, colour: Any) -> None:
@@ -63,6 +68,29 @@ def _panel(subject: Subject, summary: Summary, places: list[int], title: str, ro
         style.label(ax, title or "estimate", f"rank among {len(names):,}", note=note)
 
 
+def _is_one_term(subject: Subject, title: str) -> bool:
+    """Whether the name has a value for each level of a column, so that all are in the same units."""
+    spec = subject.model.spec
+    levels = {each.axis for each in spec.inputs if isinstance(each, Codes)}
+    return title in subject.effects or any(x.name == title and x.symbol.axis in levels for x in spec.parameters)
+
+
+def _by_scale(summary: Summary, names: Sequence[str], places: list[int]) -> list[list[int]]:
+    """Part the places so that large terms, as an intercept often is, do not flatten the rest. Levels stay together."""
+    ends = np.abs([summary.columns[key][places] for key in ("estimate", "lower", "upper")])
+    # Of `coef[site[b]:x]`, the term is `site:x`.
+    terms = np.array([re.sub(r"\[.*?\]", "", names[place].partition("[")[2]) or names[place] for place in places])
+    own = ends.max(0, where=np.isfinite(ends), initial=0)
+    reach = np.array([own[terms == term].max() for term in terms])
+    parts = [np.unique(reach[reach > 0])]
+    for _ in range(_MOST_SCALES - 1):
+        gaps = [np.r_[0, x[1:] / x[:-1]] * (x[-1:] > _SPAN * x[:1]).any() for x in parts]
+        if gaps[k := int(np.argmax([each.max() for each in gaps]))].max() > _GAP:
+            parts[k : k + 1] = np.split(parts[k], [gaps[k].argmax()])
+    scales = np.searchsorted([each[0] for each in parts[1:]], reach, "right")
+    return [np.array(places)[scales == k].tolist() for k in dict.fromkeys(scales)]
+
+
 def coefficients(
     subject: Subject, *, parameters: Names = None, level: float = 0.95, interval: str | None = None
 ) -> Sheet:
@@ -77,11 +105,19 @@ def coefficients(
     if parameters is None and len(groups) > 1:
         groups.pop("", None)
     summary = summarise(subject.solution, level=level, kind=interval, quick=True)
-    shown = list(groups.items())[:_MOST_PANELS]
-    tallest = max(
-        14 if title in subject.effects and len(members) > _MOST_NAMED else min(len(members), _MOST_NAMED)
-        for title, members in shown
-    )
-    panels = [partial(_panel, subject, summary, members, title, tallest // 2) for title, members in shown]
-    caption = f"The first {len(shown)} of {len(groups)} sets of parameters." * (len(groups) > len(shown))
-    return Sheet(panels, cell=(5.6 if len(panels) == 1 else 4.3, max(2.2, 1 + 0.2 * tallest)), caption=caption)
+    shown = [
+        (title, part)
+        for title, members in list(groups.items())[:_MOST_PANELS]
+        for part in ([members] if _is_one_term(subject, title) else _by_scale(summary, names, members))
+    ]
+    sizes = [
+        14 if title in subject.effects and len(x) > _MOST_NAMED else min(len(x), _MOST_NAMED) for title, x in shown
+    ]
+    columns = 1 if len(groups) == 1 or sum(sizes) <= _MOST_NAMED / 2 else 2
+    tallest = [max(sizes[k : k + columns]) for k in range(0, len(sizes), columns)]
+    panels = [
+        partial(_panel, subject, summary, x, title, tallest[k // columns] // 2) for k, (title, x) in enumerate(shown)
+    ]
+    caption = f"The first {_MOST_PANELS} of {len(groups)} sets of parameters." * (len(groups) > _MOST_PANELS)
+    heights = [0.85 + 0.22 * each for each in tallest]
+    return Sheet(panels, columns, (5.6 if columns == 1 else 4.3, 0), caption, heights=heights)
