@@ -19,7 +19,7 @@ from thetahat.model.data.classes import values_of
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.covariates import View, covariates_of, looks_back
-from thetahat.output.plots.density import At, held_at
+from thetahat.output.plots.density import At
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.subject import Subject
 from thetahat.tables import Table
@@ -118,9 +118,7 @@ def _curves_panel(view: View, level: float, ax: Axes) -> None:
     top = min(max(np.nanmax(figures), shares.max()), 1)
     ax.set_ylim(-0.02, top * (1.14 + 0.09 * np.ceil(len(labels) / 5)))
     ax.set_yticks([each for each in ax.get_yticks() if 0 <= each <= min(top * 1.05, 1.001)])
-    note = "; ".join(
-        filter(None, [held_at(view.held), "circles are observed" + ", adjusted to match" * bool(view.held)])
-    )
+    note = style.notes(view.note, "circles are observed" + ", adjusted to match" * bool(view.held))
     style.label(ax, "row" if view.x is None else view.x.name, "probability", note=note)
     style.legend(ax, entries, "upper left", observed.name, min(len(labels), 5))
 

@@ -12,8 +12,10 @@ import numpy as np
 from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import Expr, add, exp, multiply, ordered
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, unknown
+from thetahat.errors import ModelError, NotApplicableError, listing, unknown
 from thetahat.inference.prediction.continuation import responses_of
+from thetahat.inference.prediction.new_levels import groupings
+from thetahat.inference.prediction.population import with_absent_groups
 from thetahat.inference.questions.covariates import columns_of, read_rows
 from thetahat.inference.questions.fitted import arguments_of
 from thetahat.inference.questions.whole_columns import mixing_calls
@@ -24,8 +26,9 @@ from thetahat.model.data.times import clock_columns
 from thetahat.model.dynamic.clock import clocks_of
 from thetahat.model.formulas.design import Design
 from thetahat.model.latent.timeline import Timeline
+from thetahat.output.plots.density import held_at
 from thetahat.output.plots.observed import Observed
-from thetahat.output.plots.style import COLOURS, evenly
+from thetahat.output.plots.style import COLOURS, evenly, notes
 from thetahat.tables import Table, as_table, trusted_table
 
 _MOST_COLOURS, _POINTS = len(COLOURS), 160
@@ -104,8 +107,9 @@ class Covariate:
 class View:
     """One response against `x`, coloured by `by`, with the other covariates `held`.
 
-    Where `held` is None the curve is that of the fitted rows. With no `x` they are drawn in their order. A view of
-    some `subjects` has a label and a mask of rows for each, which keeps its own value of whatever is not held.
+    It is the population's in the groupings that are `averaged`. Where `held` is None the curve is that of the
+    fitted rows. With no `x` they are drawn in their order. A view of some `subjects` has a label and a mask of rows
+    for each, which keeps its own value of whatever is not held.
     """
 
     observed: Observed
@@ -113,6 +117,7 @@ class View:
     by: Covariate | None = None
     held: dict[str, Any] | None = None
     subjects: tuple[tuple[str, Array], ...] = ()
+    averaged: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -143,10 +148,12 @@ class View:
         for name in given.keys() & {x, by}:
             raise ModelError(message("{} cannot be held by {at} while it is the plot's `x` or `by`", repr(name)))
         columns = {name: Covariate.of(observed, name, name == by) for name in names}
-        # Nested groups occur only in certain combinations, so all are held as they are in the first row.
         codes = [each.columns for each in model.spec.inputs if isinstance(each, Codes)]
-        nested = {name for each in codes if len(each) > 1 for name in each}
-        free = [each for name, each in columns.items() if name not in (x, by, *given, *nested)]
+        nested, grouped = {name for each in codes if len(each) > 1 for name in each}, with_a_population(observed)
+        left = [name for name in names if name not in (x, by, *given)]
+        free = [columns[name] for name in left if name not in (*nested, *grouped)]
+        if x is None and not free:
+            free = [columns[name] for name in left if name in grouped and (name,) in codes][:1]
         if x is None and not free:
             if by is not None or given:
                 raise ModelError(message("no covariate is left for the horizontal axis; name fewer in {at} and `by`"))
@@ -156,12 +163,14 @@ class View:
             by = next((each.name for each in free if each.name != x and each.makes_groups), None)
         elif by is not None and columns[by].few is None:
             raise ModelError(f"`by` gives a colour to each of up to {_MOST_COLOURS} values, but {by!r} has more")
+        averaged = tuple(name for name in grouped if name not in (x, by, *given))
+        # Nested groups occur only in certain combinations, so any that are held are as in the first row.
         held = {
             name: given.get(name, each.cell(each.values[0]) if name in nested else usual(observed, each))
             for name, each in columns.items()
-            if name not in (x, by)
+            if name not in (x, by, *averaged)
         }
-        return cls(observed, columns[x], None if by is None else columns[by], held)
+        return cls(observed, columns[x], None if by is None else columns[by], held, averaged=averaged)
 
     @classmethod
     def _along_rows(cls, observed: Observed, x: str | None) -> View:
@@ -175,6 +184,10 @@ class View:
         series = _series(self.observed)
         order = np.lexsort([self.x_values] if series is None or self.x is None else [self.x_values, series.values])
         return [order[(members & (self.observed.weights > 0))[order]] for _, members in self.groups]
+
+    @property
+    def note(self) -> str:
+        return notes(f"averaged over {listing(self.averaged)}" if self.averaged else "", held_at(self.held))
 
     @property
     def x_values(self) -> Array:
@@ -224,11 +237,11 @@ class View:
         some = True if trials is None else model.column(trials)[0] > 0
         firsts = np.repeat([(rows & some).argmax() for _, rows in self.groups], sizes)
         rows = model.table.take(firsts).with_columns(as_table(columns))
-        if not looks_back(self.observed):
-            return rows
-        # New rows with no doses and no responses go on from the fitted ones.
-        kept = {*model.spec.columns} - {*model.spec.series_columns.held, *responses_of(model)}
-        return trusted_table({name: rows.column(name).for_frame() for name in sorted(kept)})
+        # Responses would tell of a new level, and new rows with none and no doses go on from the fitted ones.
+        kept = {*columns_of(model, [x for line in model.spec.observations for x in arguments_of(line.law)])}
+        if looks_back(self.observed):
+            kept = {*model.spec.columns} - {*model.spec.series_columns.held, *responses_of(model)}
+        return trusted_table({name: rows.column(name).for_frame() for name in sorted(kept - {*self.averaged})})
 
     @cached_property
     def trials(self) -> Array | float:
@@ -286,6 +299,19 @@ def _best_axis(observed: Observed, free: list[Covariate]) -> Covariate:
 def _series(observed: Observed) -> Covariate | None:
     name = observed.subject.model.spec.source.series
     return None if name is None else Covariate.of(observed, name)
+
+
+def with_a_population(observed: Observed) -> list[str]:
+    """Return the grouping columns that `predict` can do without, if the population has a mean."""
+    model, names = observed.subject.model, covariates_of(observed)
+    columns = {name for each in groupings(model) for name in each.columns}
+    others = trusted_table({"": [0], **{name: [0] for name in model.spec.columns if name not in columns}})
+    filled, over = with_absent_groups(model, others)
+    try:
+        observed.centres(evenly(model.rows, _ENOUGH), over) if over else None
+    except NotApplicableError:
+        return []
+    return [name for name in names if name in columns and name in filled.names]
 
 
 def usual(observed: Observed, covariate: Covariate) -> Any:

@@ -18,21 +18,19 @@ from thetahat.inference.intervals.uncertainty import covariance
 from thetahat.inference.prediction.continuation import extended
 from thetahat.inference.prediction.predict import predict
 from thetahat.inference.prediction.processes import at_their_times
-from thetahat.inference.questions.covariates import read_rows
-from thetahat.inference.questions.fitted import arguments_of
 from thetahat.inference.solution import Solution
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.covariates import View, covariates_of, looks_back
-from thetahat.output.plots.density import At, Candidate, held_at, settings_of
-from thetahat.output.plots.observed import Observed, centre
+from thetahat.output.plots.density import At, Candidate, settings_of
+from thetahat.output.plots.observed import Observed, centre, centre_of_new, unknown_groups
 from thetahat.output.plots.subject import Subject
 from thetahat.output.plots.ticks import logarithmic, logarithmic_from_zero
 
 Entries = list[tuple[Any, str]]
 _MOST_ERROR_BARS, _MOST_BANDED = 500, 3
 _MOST_ROWS_BY_DRAWS = 1000
-_MARKERS = "osD^vPX*"
+_MARKERS = "osDPX*ph"  # Triangles are for censored values.
 
 
 def has_bands(subject: Subject) -> bool:
@@ -75,8 +73,7 @@ def means_of(view: View, solution: Solution, point: Array | None = None) -> list
     for rows, own in at_their_times(solution, table):
         # Only the estimate says what a process is at new points.
         if own is solution or np.array_equal(point, solution.point):
-            covariates = read_rows(own.model, arguments_of(line.population), table.take(rows))
-            found[rows] = centre(own.model, line, covariates, point if own is solution else own.point)
+            found[rows] = centre_of_new(own.model, line, table.take(rows), point if own is solution else own.point)
     return _split(view, found)
 
 
@@ -94,7 +91,7 @@ def _adjusted(view: View, rows: Array) -> Array | None:
         observed.range[0] >= 0 and (upper is INFINITY or upper.varying) and (lower is ZERO or not observed.discrete)
     ):
         return None
-    own, shown = observed.centres(rows), np.empty(len(rows))
+    own, shown = observed.centres(rows, unknown_groups(subject.model, view.table)), np.empty(len(rows))
     curves = means_of(view, subject.solution)
     for (_, members), grid, curve in zip(view.groups, view.grids, curves, strict=True):
         shown[members[rows]] = np.interp(view.x_values[rows][members[rows]], grid, curve)
@@ -127,7 +124,7 @@ def scatter(view: View, ax: Axes, adjust: bool, noted: bool = True) -> Entries:
         x += np.random.default_rng(0).uniform(-0.18, 0.18, len(x)) / len(view.groups) if crowded else -0.12 * adjust
         style.name_columns(ax, view.x.labels)
     errors, (lower, upper) = observed.error_bars, (each[rows] for each in observed.bounds)
-    entries: dict[str, Any] = {}
+    entries, censored = dict[str, Any](), dict[str, Any]()
     for number, (value, members) in enumerate(groups):
         own, colour = members[rows], style.INK if view.by is None else _colour(view, number)
         place, exact = x + _offset(view, number), own & observed.exact[rows]
@@ -140,16 +137,18 @@ def scatter(view: View, ax: Axes, adjust: bool, noted: bool = True) -> Entries:
         if between.any():
             ends = lower[between], upper[between]
             ax.vlines(place[between], *ends, color=colour, linewidth=1, alpha=0.5, rasterized=True)
-        for marker, meaning, chosen in (("^", "at least", np.isinf(upper)), ("v", "at most", np.isinf(lower))):
+        for marker, key, chosen in (("^", "△ at least", np.isinf(upper)), ("v", "▽ at most", np.isinf(lower))):
             if (chosen := own & chosen).any():
                 hollow = {"markerfacecolor": "none", "markeredgewidth": 0.8, "marker": marker, "color": colour}
-                mark = style.dots(ax, place[chosen], y[chosen], len(rows), **hollow)
-                entries.setdefault(f"censored: {meaning}", mark)
-    notes = [
-        held_at(view.held) * adjust + ", with the data adjusted to match" * (adjusted is not None),
+                censored[key] = style.dots(ax, place[chosen], y[chosen], len(rows), **hollow)
+    # A legend of levels has their covariate for its title, so the note explains the triangles.
+    entries |= {f"censored: {key[2:]}": mark for key, mark in censored.items() if view.by is None}
+    note = style.notes(
+        view.note * adjust + ", with the data adjusted to match" * (adjusted is not None),
+        f"censored: {', '.join(censored)}" * bool(censored and view.by),
         f"{len(rows):,} of {len(seen):,} rows shown" * (len(rows) < len(seen)),
-    ]
-    style.label(ax, "row" if view.x is None else view.x.name, name, note="; ".join(filter(None, notes)) * noted)
+    )
+    style.label(ax, "row" if view.x is None else view.x.name, name, note=note * noted)
     return [(artist, text) for text, artist in entries.items()]
 
 
@@ -262,7 +261,7 @@ def _settings_panel(views: Sequence[View], names: Sequence[str], level: float, a
             bands.append((band_of(view, ax, 0, lower, upper, 0.18, look["color"]), f"{percent(level)} for the mean"))
         truths += _true_curves(view, ax)
     held = {name: x for name, x in (first.held or {}).items() if all((view.held or {})[name] == x for view in views)}
-    style.label(ax, ax.get_xlabel(), ax.get_ylabel(), note=held_at(held))
+    style.label(ax, ax.get_xlabel(), ax.get_ylabel(), note=replace(first, held=held).note)
     finish(first, ax, [*entries, *bands[:1], *truths])
 
 

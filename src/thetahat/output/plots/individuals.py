@@ -17,8 +17,7 @@ from thetahat.inference.prediction.new_levels import effects_at
 from thetahat.model.data.inputs import CROSSED, Codes
 from thetahat.output.plots import curves, style
 from thetahat.output.plots.canvas import Sheet
-from thetahat.output.plots.covariates import Covariate, View, covariates_of, looks_back, usual
-from thetahat.output.plots.density import held_at
+from thetahat.output.plots.covariates import Covariate, View, covariates_of, looks_back, usual, with_a_population
 from thetahat.output.plots.lettering import shorten
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.subject import Subject
@@ -97,14 +96,16 @@ class _Grouping:
             raise ModelError(unknown(f"numeric covariate that varies within {self.name}:", x, self.axes))
         subjects, others = tuple((self.labels[k], codes == k) for k in levels), self.varying.keys() - {x}
         held: dict[str, Any] | None = None
+        averaged = tuple[str, ...]()
         if not looks_back(observed) and not self.holds_others:
-            held = {name: usual(observed, self.varying[name]) for name in sorted(others)}
+            averaged = tuple(name for name in with_a_population(observed) if name in others)
+            held = {name: usual(observed, self.varying[name]) for name in sorted(others - {*averaged})}
         elif x == along.time and not (
             model.dependence.has_lags or model.dependence.feeds_back or others - {*along.held}
         ):
             # An equation is solved between the rows too, with each subject's own doses.
             held = {}
-        return View(observed, self.varying[x], None, held, subjects)
+        return View(observed, self.varying[x], None, held, subjects, averaged)
 
     def share(self, view: View) -> str:
         count, total = len(view.subjects), len(self.labels)
@@ -133,7 +134,7 @@ def _lines_panel(grouping: _Grouping, view: View, ax: Axes) -> None:
     look = style.FITTED | (_FEW if len(view.subjects) <= _MOST_PANELS else _MANY)
     for number, mean in enumerate(curves.means_of(view, view.observed.subject.solution)):
         curves.line_of(view, ax, number, mean, look)
-    note = "; ".join(filter(None, [f"a line for {grouping.share(view)}", held_at(view.held)]))
+    note = style.notes(f"a line for {grouping.share(view)}", view.note)
     style.label(ax, ax.get_xlabel(), ax.get_ylabel(), note=note)
     curves.finish(view, ax, entries)
 
@@ -199,7 +200,7 @@ def panels(
     count = len(view.subjects)
     columns = count if count <= 4 else min(int(np.ceil(np.sqrt(1.3 * count))), 6)
     columns = next((k for k in (columns, columns + 1, columns - 1) if 3 < k <= 6 and count % k == 0), columns)
-    caption = f"A panel for {grouping.share(view)}{', ' * bool(view.held)}{held_at(view.held)}.\n"
+    caption = f"A panel for {grouping.share(view)}{', ' * bool(view.note)}{view.note}.\n"
     caption += f"Its mean with a {percent(level)} band; dashed, with no effects of its own."
     cell = (1.9, 1.7) if count > 4 else (2.8, 2.6)
     return Sheet([partial(_panel, view, i, columns, fitted) for i in range(count)], columns, cell, caption)

@@ -23,15 +23,13 @@ from thetahat.inference.discrete import value_probabilities
 from thetahat.inference.labels import label_names, label_probabilities, labelled_lines, mixture_of
 from thetahat.inference.prediction.predictive import draw_responses
 from thetahat.inference.questions.concrete import X
-from thetahat.inference.questions.covariates import read_rows
-from thetahat.inference.questions.fitted import arguments_of
 from thetahat.model.dynamic.description import ORDER
 from thetahat.model.observation import Observation
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Panel, Sheet
 from thetahat.output.plots.covariates import View
-from thetahat.output.plots.density import density, held_at
-from thetahat.output.plots.observed import Observed, centre
+from thetahat.output.plots.density import density
+from thetahat.output.plots.observed import Observed, centre_of_new
 from thetahat.output.plots.subject import Subject
 
 _MOST_PAIRS, _MOST_ROWS, _REPLICATED = 6, 3000, 3000
@@ -71,14 +69,14 @@ def _components_panel(view: View, line: Observation, ax: Axes) -> None:
     for k, part in enumerate(law.laws if view.table and not model.dependence.needs_history else ()):
         own = replace(observed.observation, law=part.marginal(observed.observation.place), joint=None)
         assert view.table is not None
-        means = centre(model, own, read_rows(model, arguments_of(own.law), view.table), solution.point)
+        means = centre_of_new(model, own, view.table, solution.point)
         look = {"linestyle": "none", "marker": "_", "markersize": 14} if view.x and view.x.labels else {}
         style.line(ax, view.grids[0], means + 0 * view.grids[0], style.FITTED | {"color": _colour(k)}, look)
     if view.x is not None and view.x.labels:
         style.name_columns(ax, view.x.labels)
     rows = np.flatnonzero(observed.weights)
     _coloured(ax, view.x_values, observed.values, rows, label_probabilities(solution, line), label_names(line))
-    style.label(ax, "row" if view.x is None else view.x.name, observed.name, note=held_at(view.held))
+    style.label(ax, "row" if view.x is None else view.x.name, observed.name, note=view.note)
 
 
 def _densities_panel(subject: Subject, ax: Axes) -> None:

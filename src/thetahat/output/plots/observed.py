@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,23 +12,30 @@ from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, Expr
 from thetahat.arrays import Array
 from thetahat.families.wrappers import Truncated
+from thetahat.inference.prediction.new_levels import groupings, new_codes
+from thetahat.inference.prediction.population import Population, knowing, with_absent_groups
 from thetahat.inference.questions.concrete import X
-from thetahat.inference.questions.covariates import on_rows, rows_stand_alone
+from thetahat.inference.questions.covariates import on_rows, read_rows, rows_stand_alone
 from thetahat.inference.questions.fitted import Fitted, arguments_of, cdf, direction_of
 from thetahat.inference.questions.lines import choose_line, line_names, shares_a_column
 from thetahat.inference.questions.queries import expectation_of
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
+from thetahat.model.data.inputs import Codes
 from thetahat.model.observation import Observation
 from thetahat.output.plots import empirical
 from thetahat.output.plots.empirical import followed
 from thetahat.output.plots.subject import Subject, name_of
+from thetahat.tables import Table
 
 
-def centre(model: Model, observation: Observation, covariates: dict[Expr, Array], point: Array) -> Array:
-    """The mean in each row of the covariates, or the median if some have no mean."""
+def centre(
+    model: Model, observation: Observation, covariates: dict[Expr, Array], point: Array, over: Sequence[Codes] = ()
+) -> Array:
+    """The mean in each row of the covariates, averaged `over` some groupings, or the median if some have no mean."""
     law = Fitted(model, observation, covariates, direction_of(model, observation))
-    if law.law.has_tails or law.direction or not law.law.moments():
+    law = Population.over(list(over), law, point) if over else law
+    if over or law.law.has_tails or law.direction or not law.law.moments():
         found = expectation_of(law, X)(point)
     else:
         # With no tails to integrate between, a row that the formula cannot reach is left out.
@@ -35,6 +43,21 @@ def centre(model: Model, observation: Observation, covariates: dict[Expr, Array]
     if (np.isinf(found).any() or not np.isfinite(found).any()) and np.isfinite(point).all() and law.law.has_tails:
         found = law.quantile(point, np.full((1, 1, 1), 0.5))
     return np.broadcast_to(found, (1, 1, law.rows))[0, 0]
+
+
+def unknown_groups(model: Model, table: Table | None) -> list[Codes]:
+    """Return the groupings whose levels these new rows leave out, or give a new label."""
+    if table is None:
+        return []
+    codes = new_codes(model, with_absent_groups(model, table)[0])
+    return [each for each in groupings(model) if each.axis in codes and codes[each.axis].max() >= 0]
+
+
+def centre_of_new(model: Model, observation: Observation, table: Table, point: Array) -> Array:
+    """Return the centre of each new row, which is the population's where its group is unknown."""
+    over, table = unknown_groups(model, table), with_absent_groups(model, table)[0]
+    covariates = read_rows(knowing(model, table, over), arguments_of(observation.population), table)
+    return centre(model, observation, covariates, point, over)
 
 
 def _is_skewed(values: Array, reached: Array) -> bool:
@@ -60,7 +83,9 @@ class Observed:
     @property
     def name(self) -> str:
         lines = self.subject.model.spec.observations
-        return line_names(lines)[self.place] if shares_a_column(lines) else name_of(self.observation)
+        return (
+            line_names(lines)[self.place] if shares_a_column(lines) else name_of(self.subject.model, self.observation)
+        )
 
     @property
     def place(self) -> int:
@@ -98,12 +123,12 @@ class Observed:
             return None
         return self.subject.model.column(scale)[0]
 
-    def centres(self, rows: Array) -> Array:
-        """The fitted mean of these rows."""
+    def centres(self, rows: Array, over: Sequence[Codes] = ()) -> Array:
+        """The fitted mean of these rows, averaged `over` some groupings."""
         model, point = self.subject.model, self.subject.solution.point
         if rows_stand_alone(arguments_of(self.observation.population)):
-            return centre(model, self.observation, on_rows(model.values, rows), point)
-        return centre(model, self.observation, model.values, point)[rows]
+            return centre(model, self.observation, on_rows(model.values, rows), point, over)
+        return centre(model, self.observation, model.values, point, over)[rows]
 
     def _ends(self, lower: Expr, upper: Expr) -> tuple[Array, Array]:
         low, high = (self.subject.model.column(end)[0] for end in (lower, upper))

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from thetahat.algebra.expr import Expr, where
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.inference.questions.fitted import arguments_of
@@ -88,8 +89,17 @@ class Subject:
         return places[:most], cut if len(places) > most else ""
 
 
-def name_of(observation: Observation) -> str:
+def _sources(end: Expr) -> list[Expr]:
+    """Return what the end of an interval takes its numbers from, apart from constants and conditions."""
+    return [x for each in end.args[1:] for x in _sources(each)] if end.op is where else [end] * bool(end.axis)
+
+
+def name_of(model: Model, observation: Observation) -> str:
     """What the values of a response are called, in the units in which they are plotted."""
     response = observation.response
-    invertible = not response.gaps and response.to_column(response.value) is not None
-    return response.column if response.column and invertible else response.text
+    if response.column and not response.gaps and response.to_column(response.value) is not None:
+        return response.column
+    sources = [*_sources(response.lower), *_sources(response.upper)]
+    if response.censored and sources and not any(each.args for each in sources):
+        return " to ".join(model.spec.columns_in([each])[0] for each in dict.fromkeys(sources))
+    return response.text

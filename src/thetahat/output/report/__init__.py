@@ -53,7 +53,7 @@ def _answers(answers: Answers, subject: Subject | None = None) -> list[Section]:
 
 
 def _responses(solution: Solution) -> str:
-    return listing((shorten(name_of(each), 60) for each in solution.model.spec.observations), most=3)
+    return listing((shorten(name_of(solution.model, each), 60) for each in solution.model.spec.observations), most=3)
 
 
 def _estimates(page: Page, model: str = "Model", estimates: str = "Estimates") -> list[Section]:
