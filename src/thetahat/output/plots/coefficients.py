@@ -50,7 +50,9 @@ def _panel(subject: Subject, summary: Summary, places: list[int], title: str, ro
     rows = style.evenly(len(order), _MOST_RANKED)
     shown = order[rows]
     if title:
-        ax.axvline(0, **style.GUIDE)
+        # The levels' own values may all lie far from zero, which then says nothing.
+        if not _is_one_term(subject, title) or (lower < 0).any() == (upper > 0).any():
+            ax.axvline(0, **style.GUIDE)
         names = [name[len(title) + 1 : -1] for name in names]
     if np.isfinite(truth).any():
         size = 8 if len(rows) <= _MOST_NAMED else 3

@@ -118,14 +118,15 @@ class Group:
         first, last = (each[self.rows] for each in observed.windows) if observed.windows else (lower * np.nan, np.inf)
         entries, failed = np.fmax(first, self.origin), lower == upper
         is_timed = np.isinf(last).all() and (failed | np.isposinf(upper)).all()
-        # The last few events fall among too few units to give a rate.
+        # The last few events fall among too few units for a rate from the steps.
         times = np.unique(lower[failed]) if is_timed else self.steps.positions()[0]
         times = times[: math.ceil(0.95 * len(times))]
         cuts = times[style.evenly(len(times) + 1, 1 + min(round(len(times) ** 0.4), 10))[1:] - 1]
-        edges = np.unique(np.r_[entries.min() if is_timed else max(self.origin, self.stretch[0]), cuts])
         if is_timed:
+            edges = np.unique(np.r_[entries.min(), cuts, lower.max()])
             return edges, empirical.rates(entries, lower, failed, observed.weights[self.rows], edges)
         # With no times at risk to add up, the rate is the fall in the logarithm of Turnbull's estimate.
+        edges = np.unique(np.r_[max(self.origin, self.stretch[0]), cuts])
         left = 1 - self.steps.cdf(edges)
         return edges, -np.diff(np.log(np.where(left > 1e-9, left, np.nan))) / np.diff(edges)
 

@@ -149,7 +149,8 @@ class View:
             raise ModelError(message("{} cannot be held by {at} while it is the plot's `x` or `by`", repr(name)))
         columns = {name: Covariate.of(observed, name, name == by) for name in names}
         codes = [each.columns for each in model.spec.inputs if isinstance(each, Codes)]
-        nested, grouped = {name for each in codes if len(each) > 1 for name in each}, with_a_population(observed)
+        grouped = with_a_population(observed)
+        nested = {name for each in codes if len(each) > 1 and {*each}.isdisjoint(grouped) for name in each}
         left = [name for name in names if name not in (x, by, *given)]
         free = [columns[name] for name in left if name not in (*nested, *grouped)]
         if x is None and not free:

@@ -102,6 +102,14 @@ def _adjusted(view: View, rows: Array) -> Array | None:
         return observed.values[rows] + shown - own if additive else observed.values[rows] * shown / own
 
 
+def heights_of(view: View, rows: Array, adjust: bool = True) -> tuple[Array, str, bool]:
+    """Return where these rows are drawn, the name of that axis, and whether they were adjusted."""
+    observed, adjusted = view.observed, _adjusted(view, rows) if adjust else None
+    y = observed.values[rows] if adjusted is None else adjusted
+    y, name = (y, observed.name) if view.held is None else observed.per_trial(y, rows)
+    return y, name, adjusted is not None
+
+
 def _offset(view: View, number: int) -> float:
     """The shift along x that sets the groups at one level of a factor side by side."""
     count = len(view.groups)
@@ -109,16 +117,11 @@ def _offset(view: View, number: int) -> float:
 
 
 def scatter(view: View, ax: Axes, adjust: bool, noted: bool = True) -> Entries:
-    observed, model = view.observed, view.observed.subject.model
+    observed = view.observed
     groups = [(None, np.any([rows for _, rows in view.groups], 0))] if view.subjects else view.groups
     seen = np.flatnonzero(observed.weights * (groups[0][1] if view.subjects else 1))
     rows = seen[style.some_rows(view.x_values[seen], observed.values[seen])]
-    adjusted = _adjusted(view, rows) if adjust else None
-    x, name = view.x_values[rows].astype(float), observed.name
-    y = observed.values[rows] if adjusted is None else adjusted
-    if (trials := observed.known("known")) is not None and view.held is not None:
-        with np.errstate(all="ignore"):
-            y, name = y / model.column(trials)[0, rows], f"{name}, as a share of the trials"
+    x, (y, name, is_adjusted) = view.x_values[rows].astype(float), heights_of(view, rows, adjust)
     if view.x is not None and view.x.labels:
         crowded = len(rows) > len(view.x.labels) * len(view.groups)
         x += np.random.default_rng(0).uniform(-0.18, 0.18, len(x)) / len(view.groups) if crowded else -0.12 * adjust
@@ -144,7 +147,7 @@ def scatter(view: View, ax: Axes, adjust: bool, noted: bool = True) -> Entries:
     # A legend of levels has their covariate for its title, so the note explains the triangles.
     entries |= {f"censored: {key[2:]}": mark for key, mark in censored.items() if view.by is None}
     note = style.notes(
-        view.note * adjust + ", with the data adjusted to match" * (adjusted is not None),
+        view.note * adjust + ", with the data adjusted to match" * is_adjusted,
         f"censored: {', '.join(censored)}" * bool(censored and view.by),
         f"{len(rows):,} of {len(seen):,} rows shown" * (len(rows) < len(seen)),
     )

@@ -156,17 +156,14 @@ def _typical_point(subject: Subject, grouping: _Grouping) -> Array:
 
 
 def _panel(view: View, number: int, columns: int, fitted: Callable[[], list[list[Array]]], ax: Axes) -> None:
-    (mean, lower, upper, typical), own = fitted(), replace(view, subjects=view.subjects[number : number + 1])
+    (mean, lower, upper, typical, points), own = fitted(), replace(view, subjects=view.subjects[number : number + 1])
     curves.scatter(own, ax, adjust=True, noted=False)
     curves.band_of(view, ax, number, lower[number], upper[number], 0.22)
     curves.line_of(view, ax, number, typical[number], _TYPICAL)
     curves.line_of(view, ax, number, mean[number], style.FITTED | {"linewidth": 1.4})
     # All the panels have the same axes.
     rows = np.any([rows for _, rows in view.subjects], 0) & (view.observed.weights > 0)
-    heights, trials = view.observed.values, view.observed.known("known")
-    if trials is not None and view.held is not None:
-        heights = heights / view.observed.subject.model.column(trials)[0].clip(1)
-    heights = np.concatenate([*mean, *typical, heights[rows]])
+    heights = np.concatenate([*mean, *typical, *points])
     if (heights := np.append(heights[np.isfinite(heights)], ax.lines[0].get_ydata())).size:
         ax.set_ylim(style.padded(np.nanmin(heights), np.nanmax(heights), 0.08))
     along = np.concatenate([view.x_values[rows], *view.grids])
@@ -195,7 +192,9 @@ def panels(
     def fitted() -> list[list[Array]]:
         typical = curves.means_of(view, subject.solution, _typical_point(subject, grouping))
         mean, lower, upper = curves.predicted(view, "mean", level)
-        return [mean if np.isfinite(mean[0]).any() else curves.means_of(view, subject.solution), lower, upper, typical]
+        mean = mean if np.isfinite(mean[0]).any() else curves.means_of(view, subject.solution)
+        rows = np.flatnonzero(np.any([own for _, own in view.subjects], 0) * view.observed.weights)
+        return [mean, lower, upper, typical, [curves.heights_of(view, rows)[0]]]
 
     count = len(view.subjects)
     columns = count if count <= 4 else min(int(np.ceil(np.sqrt(1.3 * count))), 6)

@@ -86,10 +86,12 @@ def _hazard(groups: Sequence[Group], by: str, level: float, ax: Axes) -> None:
     bars = [each.rates() for each in groups]
     x = _times(ax, observed, min(edges[0] for edges, _ in bars))
     for number, (group, (edges, rates)) in enumerate(zip(groups, bars, strict=True)):
-        lines.append(_curve(ax, x, band := group.band(group.hazard, x, level), number))
+        # Beyond a group's last row its hazard may dwarf all the others.
+        own = x[: np.searchsorted(x, observed.values[group.rows].max()) + 1]
+        lines.append(_curve(ax, own, band := group.band(group.hazard, own, level), number))
         colour = style.series(number)["color"] if by else style.INK
         ax.hlines(rates, edges[:-1].clip(ax.get_xlim()[0]), edges[1:], colour, linewidth=1)
-        heights += [*rates, np.median(band[2]), *np.quantile(band[0], [0.1, 0.9])]
+        heights += [*rates[: max(len(rates) - 1, 1)], np.median(band[2]), *np.quantile(band[0], [0.1, 0.9])]
     shown = [each for each in heights if 0 < each < np.inf] or [1]
     if observed.spans_decades:
         logarithmic(ax, "y", min(shown) / 2, 2 * max(shown))

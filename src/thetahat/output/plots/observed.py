@@ -34,7 +34,8 @@ def centre(
 ) -> Array:
     """The mean in each row of the covariates, averaged `over` some groupings, or the median if some have no mean."""
     law = Fitted(model, observation, covariates, direction_of(model, observation))
-    law = Population.over(list(over), law, point) if over else law
+    with np.errstate(invalid="ignore"):
+        law = Population.over(list(over), law, point) if over else law
     if over or law.law.has_tails or law.direction or not law.law.moments():
         found = expectation_of(law, X)(point)
     else:
@@ -114,6 +115,13 @@ class Observed:
         """The argument with this role, if the data give it row by row: error bars, or numbers of trials."""
         slots = self.observation.law.slots()
         return next((x for argument, x in slots if argument.role == role and x.axis and not x.varying), None)
+
+    def per_trial(self, values: Array, rows: Array) -> tuple[Array, str]:
+        """Return values of these rows, as shares if the rows have numbers of trials, and what they are called."""
+        if (trials := self.known("known")) is None:
+            return values, self.name
+        with np.errstate(all="ignore"):
+            return values / self.subject.model.column(trials)[0, rows], f"{self.name} per trial"
 
     @property
     def error_bars(self) -> Array | None:

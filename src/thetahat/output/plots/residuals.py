@@ -82,7 +82,8 @@ def _against(residuals: Residuals, x: str | None, ax: Axes) -> None:
         covariate = Covariate.of(observed, x)
         along, name, labels = covariate.values[rows], x, covariate.labels
     else:
-        along, name = observed.centres(rows), f"fitted {observed.name}"
+        along, name = observed.per_trial(observed.centres(rows), rows)
+        name = f"fitted {name}"
         if looks_back(observed) or not np.ptp(along) > 0:
             along, name = rows + 1.0, "row"
     ax.axhline(0, **style.GUIDE)
@@ -94,7 +95,7 @@ def _against(residuals: Residuals, x: str | None, ax: Axes) -> None:
     elif len(shown) >= 50:
         ax.plot(*_trend(along, z[shown], residuals.weights[shown]), **style.FITTED)
     style.dots(ax, along, z[shown])
-    if name.startswith("fitted ") and observed.spans_decades and along.max() > 30 * along.min() > 0:
+    if name.startswith("fitted ") and along.min() > 0 and along.max() > 8 * np.median(along):
         logarithmic(ax, "x", *style.padded(along.min(), along.max(), log=True))
     style.label(ax, name, residuals.name, note=residuals.note)
 

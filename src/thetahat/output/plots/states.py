@@ -139,7 +139,7 @@ def _data_panel(axis: _Axis, observed: Observed, level: float, ax: Axes) -> None
         return [(later[x], [_predicted(observed, table.take(x), kind, level) for kind in kinds]) for x in own]
 
     forecasts, entries = axis.or_without(future), dict[str, Any]()
-    heights = observed.values / (model.column(trials)[0] if trials else 1)
+    heights, label = observed.per_trial(observed.values, np.arange(model.rows))
     for number, (name, rows) in enumerate(zip(axis.series, axis.thinned(series, times), strict=False)):
         seen = np.flatnonzero((series == name) & (observed.weights > 0))
         seen, colour = seen[style.some_rows(heights[seen])], style.COLOURS[number] if axis.has_several else style.INK
@@ -155,8 +155,7 @@ def _data_panel(axis: _Axis, observed: Observed, level: float, ax: Axes) -> None
             for each in others:
                 entries[f"{percent(level)} for a new observation"] = _band(ax, axis.moments(x), each, style.BLUE, 0.11)
     note = f"{percent(level)} bands for the mean" + "; dashed, its forecast" * bool(forecasts)
-    name = observed.name + ", as a share of the trials" * bool(trials)
-    axis.finish(ax, name, [(artist, text) for text, artist in entries.items()], note * axis.has_several)
+    axis.finish(ax, label, [(artist, text) for text, artist in entries.items()], note * axis.has_several)
 
 
 def forecast(subject: Subject, *, ahead: int | None = None, response: str | None = None, level: float = 0.95) -> Sheet:
