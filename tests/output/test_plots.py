@@ -331,6 +331,31 @@ def test_a_mixed_model_is_averaged_over_the_groups_that_are_not_named(at):
     assert (drawn(ax, "data")[1] == pytest.approx(fit.solution.model.table.numbers("k"), 1e-3)) == (at != {"site": 2})
 
 
+def test_a_fixed_factor_has_its_colours_though_a_grouping_is_nested_in_it():
+    fit = th.fit({**DATA, "block": np.arange(N) % 6}, "w ~ x + g + (1 | block/g)", method="reml")
+    assert fit.plot("curve").axes[0].get_legend().get_title().get_text() == "g"
+
+
+def test_intervals_in_groups_are_drawn_as_survival_curves():
+    assert th.fit(DATA, "between(lower, upper) ~ g", family="weibull").plot().axes[0].get_ylabel() == "share surviving"
+
+
+def test_residuals_of_grouped_trials_run_along_the_fitted_share():
+    fit = th.fit({**DATA, "n": DATA["k"] + np.arange(N) + 1}, "k ~ x", family="binomial(n=n)")
+    odds = np.exp(fit.params["coef[Intercept]"] + fit.params["coef[x]"] * X)
+    assert fit.plot("residuals").axes[0].lines[-1].get_xdata() == pytest.approx(odds / (1 + odds))
+
+
+def test_across_a_gap_a_lag_has_no_curve_and_a_hidden_state_has_a_wider_band():
+    data = {"t": np.r_[:60, 90:150], "y": Z.cumsum() + X / 5}
+    x, _ = drawn(th.fit(data, "y ~ lag(y)", time="t").plot("curve").axes[0], "fitted mean, given earlier rows")
+    assert np.nanmax(np.diff(x)) == 1
+    fit = th.fit(data, "y ~ normal(level[t], sd); level[t] ~ normal(lag(level[t]), tau)", method="mle")
+    corners = fit.plot("forecast").axes[0].collections[0].get_paths()[0].vertices
+    middle = fit.predict({"t": [75]})
+    assert np.unique(corners[corners[:, 0] == 75, 1]) == pytest.approx([middle.lower[0], middle.upper[0]])
+
+
 @cache
 def nested_counts():
     rng, plots = np.random.default_rng(1), np.arange(N) % 40

@@ -30,6 +30,7 @@ from thetahat.output.plots.ticks import logarithmic, logarithmic_from_zero
 Entries = list[tuple[Any, str]]
 _MOST_ERROR_BARS, _MOST_BANDED = 500, 3
 _MOST_ROWS_BY_DRAWS = 1000
+_LONGEST_STEP = 4  # In usual steps, so that a long weekend is no gap.
 _MARKERS = "osDPX*ph"  # Triangles are for censored values.
 
 
@@ -155,10 +156,12 @@ def scatter(view: View, ax: Axes, adjust: bool, noted: bool = True) -> Entries:
     return [(artist, text) for text, artist in entries.items()]
 
 
-def _broken(x: Array, *heights: Array) -> list[Array]:
-    """Thin a curve to as many points as can be seen, with a gap wherever a new series begins."""
+def _broken(view: View, x: Array, *heights: Array) -> list[Array]:
+    """Thin a curve to as many points as can be seen, with a gap where a new series begins or lags skip a while."""
     shown = style.evenly(len(x), style.MOST_POINTS)
-    gaps = np.flatnonzero(np.diff(x[shown]) < 0) + 1
+    spans, has_lags = np.diff(x[shown]), view.observed.subject.model.dependence.has_lags
+    longest = _LONGEST_STEP * np.median(spans[spans > 0]) if has_lags and (spans > 0).any() else np.inf
+    gaps = np.flatnonzero((spans < 0) | (spans > longest)) + 1
     return [np.insert(each[shown].astype(float), gaps, np.nan) for each in (x, *heights)]
 
 
@@ -168,7 +171,7 @@ def line_of(view: View, ax: Axes, number: int, y: Array, look: dict[str, Any]) -
         bar = {"linestyle": "none", "marker": "_", "markersize": np.clip(200 / len(x), 3, 14), "markeredgewidth": 2}
         return style.line(ax, x + _offset(view, number), y, look, bar)
     jagged = view.held is None and len(x) > 100
-    x, y = _broken(x, y)
+    x, y = _broken(view, x, y)
     thin = {
         "linewidth": 0.8,
         "alpha": 0.5 if np.isnan(x).sum() > 10 else 1,
@@ -182,7 +185,7 @@ def band_of(view: View, ax: Axes, number: int, lower: Array, upper: Array, alpha
     look: style.Look = {**style.BAND, "color": colour or _colour(view, number), "alpha": alpha}
     if view.x is not None and view.x.labels:
         return ax.bar(x + _offset(view, number), upper - lower, 0.55 / len(view.groups), lower, **look)
-    x, lower, upper = _broken(x, lower, upper)
+    x, lower, upper = _broken(view, x, lower, upper)
     return ax.fill_between(x, lower, upper, **look, rasterized=len(x) > style.MOST_VECTOR_POINTS)
 
 
@@ -214,7 +217,8 @@ def predicted(view: View, kind: str, level: float) -> list[list[Array]]:
         # Every row at every draw would take long, and with so many rows the posterior is close to normal.
         normal = replace(solution.estimate, run=None, covariance=covariance(solution))
         solution = replace(solution, estimate=normal, memo={})
-    found = predict(solution, view.table, kind=kind, level=level, strict=False)
+    with np.errstate(invalid="ignore"):
+        found = predict(solution, view.table, kind=kind, level=level, strict=False)
     lines = len(solution.model.spec.observations)
     return [_split(view, found.numbers(key).reshape(lines, -1)[own]) for key in ("estimate", "lower", "upper")]
 

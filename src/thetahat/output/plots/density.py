@@ -252,7 +252,8 @@ def staircase(ax: Axes, steps: Steps, span: tuple[float, float], falling: bool =
     x, y = np.column_stack([left, right]).ravel(), np.column_stack([before, after]).ravel()
     if (wide := left < right).any():
         bottoms = 1 - after if falling else before
-        ax.bar(left[wide], (after - before)[wide], (right - left)[wide], bottoms[wide], align="edge", color=style.PALE)
+        shade: style.Look = {"align": "edge", "color": look.get("color", style.INK), "alpha": 0.15}
+        ax.bar(left[wide], (after - before)[wide], (right - left)[wide], bottoms[wide], **shade)
     x, y = np.r_[least, x, most], np.r_[y[:1], y, y[-1:]] if len(y) else np.zeros(2)
     return style.line(ax, x, 1 - y if falling else y, {"color": style.INK, "linewidth": 1.1, "zorder": 2}, look)
 

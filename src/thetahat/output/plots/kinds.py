@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from thetahat.algebra.expr import ZERO
 from thetahat.errors import ModelError, NotApplicableError, listing, unknown
 from thetahat.inference.labels import labelled_lines
 from thetahat.inference.questions.lines import shares_a_column
@@ -30,7 +31,7 @@ from thetahat.output.plots import (
 )
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.coefficients import coefficients
-from thetahat.output.plots.covariates import covariates_of
+from thetahat.output.plots.covariates import Covariate, covariates_of
 from thetahat.output.plots.likelihood import loglik
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.smooths import smooths
@@ -172,6 +173,18 @@ def _of_regression(subject: Subject, kinds: list[str]) -> list[str]:
     return [first, "states", "lines", "smooths", "" if is_alone else "gp"]
 
 
+def are_lives(subject: Subject) -> bool:
+    """Whether survival curves show the data best: timed events, or positive values of a few groups, seen in part."""
+    observed = Observed.only(subject)
+    if any(each.response.event is not None for each in subject.model.spec.observations):
+        return True
+    if subject.is_sample or observed.observation.population.support()[0] is not ZERO:
+        return False
+    lower, upper = observed.bounds
+    is_partial = observed.windows is not None or ((lower > 0) & (lower < upper)).any()
+    return bool(is_partial) and all(Covariate.of(observed, name).few is not None for name in covariates_of(observed))
+
+
 def against_data(subject: Subject, level: float) -> Sheet:
     """The plots that best show whether the model suits the data."""
     kinds = applicable(subject)
@@ -181,7 +194,7 @@ def against_data(subject: Subject, level: float) -> Sheet:
         wanted = ["classes", "states", "smooths", "gp"]
     elif "joint" in kinds and not any(x.axis for each in labels.vectors_of(subject) for _, x in each.declared.slots()):
         wanted = ["joint"]
-    elif "survival" in kinds and Observed.only(subject).observation.response.event is not None:
+    elif "survival" in kinds and are_lives(subject):
         wanted = ["survival", "probability"]
     elif subject.is_sample and "frequencies" in kinds:
         wanted = ["components" if "components" in kinds else "density", "qq" if "probability" in kinds else "cdf"]

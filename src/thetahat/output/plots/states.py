@@ -20,10 +20,11 @@ from thetahat.inference.prediction.predict import predict
 from thetahat.inference.questions.covariates import columns_of
 from thetahat.inference.states import states
 from thetahat.model.latent.extension import levels_in, rows_ahead
-from thetahat.model.latent.timeline import Steps, Timeline
+from thetahat.model.latent.timeline import Steps, Timeline, as_column
 from thetahat.model.structure.declaration import Block
 from thetahat.output.plots import style
 from thetahat.output.plots.canvas import Sheet
+from thetahat.output.plots.covariates import covariates_of, looks_back
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.subject import Subject
 from thetahat.tables import Table, trusted_table
@@ -79,6 +80,18 @@ class _Axis:
         """Return for each series that is shown as many of its places as can be seen, in the order of time."""
         own = [np.flatnonzero(series == name) for name in self.series[:_MOST_SERIES]]
         return [each[times[each].argsort(stable=True)][style.evenly(len(each), _MOST_TIMES)] for each in own]
+
+    def bridged(self, observed: Observed, rows: Array) -> tuple[Array, Table | Array]:
+        """Return the times and rows of one series, with any that its record skips if the time alone sets the mean."""
+        model, steps = self.subject.model, self.steps
+        levels = model.values[self.timeline.leaf][0, 0][rows]
+        own = np.flatnonzero(steps.series == steps.series[levels[0]])
+        is_plain = {*covariates_of(observed)} <= {*self.timeline.columns} and len(timelines_of(self.subject)) == 1
+        if not is_plain or looks_back(observed) or not steps.skipped[own].any():
+            return steps.times[levels], rows
+        own = own[style.evenly(len(own), _MOST_TIMES)]
+        times = trusted_table({self.timeline.time: as_column(steps.times[own], steps.reading)})
+        return steps.times[own], model.table.take(steps.rows[own]).with_columns(times)
 
     def finish(self, ax: Axes, name: str, entries: list[tuple[Any, str]], note: str = "") -> None:
         if self.steps.reading.is_date:
@@ -145,9 +158,10 @@ def _data_panel(axis: _Axis, observed: Observed, level: float, ax: Axes) -> None
         seen, colour = seen[style.some_rows(heights[seen])], style.COLOURS[number] if axis.has_several else style.INK
         mark = style.dots(ax, axis.moments(times[seen]), heights[seen], color=colour, zorder=1.4)
         entries[str(name) if axis.has_several else "data"] = mark
-        parts = [(times[rows], past := np.array([_predicted(observed, rows, kind, level) for kind in kinds]))]
+        along, asked = axis.bridged(observed, rows)
+        parts = [(along, past := np.array([_predicted(observed, asked, kind, level) for kind in kinds]))]
         for x, later in forecasts[number : number + 1]:
-            parts.append((np.append(times[rows[-1]], x), np.concatenate([past[..., -1:], later], 2)))
+            parts.append((np.append(along[-1], x), np.concatenate([past[..., -1:], later], 2)))
         for is_future, (x, (mean, *others)) in enumerate(parts):
             line, band = _banded(ax, axis.moments(x), mean, number, bool(is_future))
             if not axis.has_several:

@@ -16,7 +16,7 @@ from thetahat.output.page import Page
 from thetahat.output.plots import posterior, quantiles
 from thetahat.output.plots.canvas import Sheet
 from thetahat.output.plots.comparison import comparison_sheet, ranking_sheet
-from thetahat.output.plots.kinds import KINDS, against_data, applicable, sheet_of, taken_by
+from thetahat.output.plots.kinds import KINDS, against_data, applicable, are_lives, sheet_of, taken_by
 from thetahat.output.plots.lettering import shorten
 from thetahat.output.plots.subject import Subject, name_of
 from thetahat.output.report import batch, verdict
@@ -65,10 +65,6 @@ def _tests(grids: Sequence[Grid], heading: str, asked: Questions) -> list[Sectio
     return [Section(heading, grids=grids)] if grids and not asked.gof else []
 
 
-def _is_survival(subject: Subject) -> bool:
-    return any(each.response.event is not None for each in subject.model.spec.observations)
-
-
 def _sheets(subject: Subject, asked: Questions) -> list[Sheet]:
     kinds, options = applicable(subject), {"level": asked.settings["level"], "interval": asked.interval}
     if subject.is_sample:
@@ -78,7 +74,7 @@ def _sheets(subject: Subject, asked: Questions) -> list[Sheet]:
     else:
         indexed = any(name.endswith("]") for name in subject.solution.names)
         more = ["subjects", "qq", *["coefficients"] * indexed]
-    if _is_survival(subject):
+    if are_lives(subject):
         more = ["hazard", *more]
     more += ["threshold"] * (subject.solution.n >= 100)
     others = (sheet_of(subject, name, taken_by(name, options)) for name in more if name in kinds)
