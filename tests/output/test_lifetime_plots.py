@@ -42,7 +42,7 @@ def test_the_steps_and_the_fit_are_conditional_on_the_same_start():
     start, (x, y) = ax.get_xlim()[0], ax.lines[1].get_data()
     law = stats.weibull_min(fit.params["shape"], scale=np.exp(fit.params["coef[Intercept]"]))
     assert y == pytest.approx(law.sf(x) / law.sf(start))
-    assert f"reach {start:.4g}" in ax.get_ylabel()
+    assert f"reach {start:.4g}" in ax.texts[0].get_text()
     assert max(gap(*ax.lines[:2]), gap(*ax.lines[2:])) < 0.1
 
 

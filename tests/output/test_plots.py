@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot
+from output.figures import DATA, GROUP, LIFE, N, X, Z, drawn, words
 from scipy import optimize, stats
 
 import thetahat as th
@@ -19,24 +20,6 @@ from thetahat.output.plots.kinds import applicable
 from thetahat.output.plots.subject import Subject
 from thetahat.output.plots.ticks import InFull
 
-rng = np.random.default_rng(5)
-N = 120
-X, Z, GROUP = rng.uniform(0, 10, N), rng.normal(size=N), rng.choice(["_a", "$b$", r"c\d"], N)
-LIFE, ENTRY = 10 * rng.weibull(1.5, N), rng.uniform(0, 1, N)
-DATA = {
-    "x": X,
-    "z": Z,
-    "g": GROUP,
-    "y": 1 + 2 * X + rng.normal(size=N),
-    "w": X + 5 * Z + 3 * (GROUP == "_a") + 0.1 * rng.normal(size=N),
-    "k": rng.poisson(3, N),
-    "life": LIFE,
-    "time": np.minimum(LIFE, 12),
-    "failed": LIFE < 12,
-    "lower": np.floor(LIFE / 2) * 2,
-    "upper": np.where(LIFE < 16, np.floor(LIFE / 2) * 2 + 2, np.nan),
-    "entry": ENTRY * LIFE,
-}
 MODELS = {
     "sample": "life ~ weibull",
     "counts": "k ~ poisson",
@@ -58,22 +41,10 @@ def fit_of(name):
 pytestmark = pytest.mark.usefixtures("headless")
 
 
-def drawn(ax, name):
-    """The x and y of the line that the legend calls `name`."""
-    legend = ax.get_legend()
-    handle = legend.legend_handles[[text.get_text() for text in legend.get_texts()].index(name)]
-    same = lambda line: (line.get_color(), line.get_marker()) == (handle.get_color(), handle.get_marker())  # noqa: E731
-    return np.array(next(filter(same, ax.lines)).get_data(), float)
-
-
 def histogram_of(ax):
     corners = ax.patches[0].get_xy()
     corners = corners[: len(corners) // 4 * 4].reshape(-1, 4, 2)
     return np.append(corners[:, 0, 0], corners[-1, 2, 0]), corners[:, 1, 1]
-
-
-def words(figure):
-    return " | ".join(text.get_text() for text in figure.findobj(matplotlib.text.Text))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -316,72 +287,6 @@ def test_a_lagged_covariate_is_drawn_along_the_rows_that_count():
     rows, means = drawn(fit.plot("curve").axes[0], "fitted mean, given earlier rows")
     assert (rows, means) == (pytest.approx(np.arange(2, N + 1)), pytest.approx(fit.params["a"] * X[:-1]))
     assert len(fit.plot("residuals").axes[0].lines[-1].get_ydata()) == N - 1
-
-
-@pytest.mark.parametrize("at", [{}, {"site": 2}, {"site": "new"}, {"site": "new", "plot": "new"}])
-def test_a_mixed_model_is_averaged_over_the_groups_that_are_not_named(at):
-    fit = nested_counts()
-    (ax,) = fit.plot("curve", at=at).axes
-    x, y = drawn(ax, "fitted mean")
-    p = fit.params
-    site = p["site_effect[2]"] if at == {"site": 2} else p["sd_site"] ** 2 / 2
-    mean = np.exp(p["coef[Intercept]"] + p["coef[x]"] * x + site + p["sd_site_plot"] ** 2 / 2)
-    # That of a new level is a mean of draws, which holds the parameters' uncertainty too.
-    assert y == pytest.approx(mean, rel=0.15 if "new" in at.values() else 1e-3)
-    assert (drawn(ax, "data")[1] == pytest.approx(fit.solution.model.table.numbers("k"), 1e-3)) == (at != {"site": 2})
-
-
-def test_a_fixed_factor_has_its_colours_though_a_grouping_is_nested_in_it():
-    fit = th.fit({**DATA, "block": np.arange(N) % 6}, "w ~ x + g + (1 | block/g)", method="reml")
-    assert fit.plot("curve").axes[0].get_legend().get_title().get_text() == "g"
-
-
-def test_intervals_in_groups_are_drawn_as_survival_curves():
-    assert th.fit(DATA, "between(lower, upper) ~ g", family="weibull").plot().axes[0].get_ylabel() == "share surviving"
-
-
-def test_residuals_of_grouped_trials_run_along_the_fitted_share():
-    fit = th.fit({**DATA, "n": DATA["k"] + np.arange(N) + 1}, "k ~ x", family="binomial(n=n)")
-    odds = np.exp(fit.params["coef[Intercept]"] + fit.params["coef[x]"] * X)
-    assert fit.plot("residuals").axes[0].lines[-1].get_xdata() == pytest.approx(odds / (1 + odds))
-
-
-def test_across_a_gap_a_lag_has_no_curve_and_a_hidden_state_has_a_wider_band():
-    data = {"t": np.r_[:60, 90:150], "y": Z.cumsum() + X / 5}
-    x, _ = drawn(th.fit(data, "y ~ lag(y)", time="t").plot("curve").axes[0], "fitted mean, given earlier rows")
-    assert np.nanmax(np.diff(x)) == 1
-    fit = th.fit(data, "y ~ normal(level[t], sd); level[t] ~ normal(lag(level[t]), tau)", method="mle")
-    corners = fit.plot("forecast").axes[0].collections[0].get_paths()[0].vertices
-    middle = fit.predict({"t": [75]})
-    assert np.unique(corners[corners[:, 0] == 75, 1]) == pytest.approx([middle.lower[0], middle.upper[0]])
-
-
-@cache
-def nested_counts():
-    rng, plots = np.random.default_rng(1), np.arange(N) % 40
-    counts = rng.poisson(np.exp(1 + 0.1 * X + rng.normal(0, 0.7, 20)[plots // 2] + rng.normal(0, 0.4, 40)[plots]))
-    data = {"x": X, "k": counts, "site": plots // 2, "plot": plots}
-    return th.fit(data, "k ~ x + (1 | site/plot)", family="poisson", method="mle", seed=1)
-
-
-@pytest.mark.parametrize("kind", ["cdf", "survival", "hazard"])
-def test_intervals_that_span_decades_get_a_log_axis_though_some_start_at_zero(kind):
-    upper = 10 ** np.ceil(1.5 * Z).clip(0)
-    fit = th.fit({"a": np.where(upper > 1, upper / 10, 0), "b": upper}, "between(a, b) ~ lognormal")
-    (ax,) = fit.plot(kind).axes
-    assert (ax.get_xscale(), ax.get_xlabel()) == ("log", "a to b")
-
-
-def test_a_tobit_is_named_for_its_column_and_its_legend_holds_only_levels():
-    (ax,) = th.fit(DATA, "between(where(w <= 2, -inf, w), where(w <= 2, 2, w)) ~ x + g").plot("data").axes
-    assert ax.get_ylabel() == "w"
-    assert {each.get_text() for each in ax.get_legend().texts} == {*GROUP}
-    assert "▽ at most" in words(ax)
-
-
-def test_a_large_intercept_has_its_own_axis_and_a_factors_levels_share_one():
-    fit = th.fit({**DATA, "v": 1000 + DATA["w"]}, "v ~ z + g")
-    assert [len(ax.get_yticks()) for ax in fit.plot("coefficients").axes] == [1, 3]
 
 
 @pytest.mark.parametrize(

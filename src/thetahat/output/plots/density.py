@@ -245,6 +245,8 @@ def frequencies(subject: Subject, *, bins: int | None = None) -> Sheet:
 def staircase(ax: Axes, steps: Steps, span: tuple[float, float], falling: bool = False, **look: Any) -> Any:
     """Draw the data's distribution function. Across a Turnbull interval it is unknown, and a box stands for it."""
     least, most = span
+    # Of what outlasts the rows, only the share is known.
+    most = steps.left[np.isposinf(steps.right)].min(initial=most)
     known = np.flatnonzero(np.isfinite(steps.right))
     known = known[style.evenly(len(known), 1500)]
     left, right, after = np.maximum(steps.left[known], least), steps.right[known], steps.reached[known]

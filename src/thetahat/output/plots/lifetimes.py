@@ -77,8 +77,9 @@ def _survival(groups: Sequence[Group], by: str, level: float, ax: Axes) -> None:
         lines.append(style.line(ax, x, (1 - each.cdf(x)) / reached, each.style))
     ax.set_ylim(0, 1.02)
     steps = f"steps: {max(each.steps.name for each in groups) or 'data'}"
-    name = "share surviving" + f", of those who reach {given:.4g}" * bool(given > -np.inf)
-    _finish(ax, groups, lines, by, name, style.notes(steps, _bands_note(observed, level), _supplied(groups)))
+    condition = f"steps and fit are of those who reach {given:.4g}" * bool(given > -np.inf)
+    note = style.notes(steps, _bands_note(observed, level), condition, _supplied(groups))
+    _finish(ax, groups, lines, by, "share surviving", note)
 
 
 def _hazard(groups: Sequence[Group], by: str, level: float, ax: Axes) -> None:
