@@ -8,6 +8,8 @@ from optimize.references import curve_from, linear_loglik, local_maxima, maximum
 from scipy import integrate, stats
 
 import thetahat as th
+from thetahat.optimize import search
+from thetahat.starts import jumps
 
 
 def assert_reaches(fit, loglik):
@@ -229,3 +231,13 @@ def test_turning_the_data_turns_the_interval_of_a_direction(method, n):
     error = (0.34 if method == "mcmc" else 1e-3) * near.se["loc"]
     assert tuple(far.interval("loc")) == pytest.approx(np.add(tuple(near.interval("loc")), turn), abs=error)
     assert far.notes == near.notes
+
+
+def test_a_search_whose_budget_ends_on_a_new_best_says_so(monkeypatch):
+    x = np.linspace(0, 60, 200)
+    data = {"x": x, "y": np.random.default_rng(0).normal(np.sin(7.3 * x), 0.5)}
+    model = "y ~ normal(a*sin(w*x), sd)"
+    assert not any("still improving" in note for note in th.fit(data, model, method="least_squares").notes)
+    monkeypatch.setattr(search, "_BUDGET", 1)
+    monkeypatch.setattr(jumps, "_FOLLOWED", 1)
+    assert any("still improving" in note for note in th.fit(data, model, method="least_squares").notes)

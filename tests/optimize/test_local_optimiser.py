@@ -16,9 +16,9 @@ CENTRES = np.linspace(0.5, 2, COUNT)
 STARTS = np.random.default_rng(0).uniform([0.1, -3], [3, 3], (COUNT, 2))
 
 
-def optimise(backend, starts, series):
+def optimise(backend, starts, series, **options):
     kernel = make_kernel(VALLEY, (U, V), {C: CENTRES[:, None, None]}, 0, backend)
-    return newton.optimise_locally(kernel, starts, np.eye(2), np.zeros(2, dtype=bool), series=np.asarray(series))
+    return newton.optimise_locally(kernel, starts, np.eye(2), np.zeros(2, dtype=bool), series=np.asarray(series), **options)
 
 
 def assert_identical(found, expected):
@@ -37,12 +37,28 @@ def test_each_driver_reaches_the_maximum_and_its_curvature(backend, other_driver
 
 
 @pytest.mark.parametrize("backend", ["numba", "numpy"])
-def test_no_result_depends_on_its_neighbours(backend):
-    together = optimise(backend, STARTS, range(COUNT))
+@pytest.mark.parametrize("options", [{}, {"updates": 3}, {"goal": 1e3}])
+def test_no_result_depends_on_its_neighbours(backend, options):
+    together = optimise(backend, STARTS, range(COUNT), **options)
     for i in range(COUNT):
-        assert_identical(optimise(backend, STARTS[[i]], [i])[0], together[i])
+        assert_identical(optimise(backend, STARTS[[i]], [i], **options)[0], together[i])
     order = np.random.default_rng(1).permutation(COUNT)
-    assert_identical(optimise(backend, STARTS[order], order), together[order])
+    assert_identical(optimise(backend, STARTS[order], order, **options), together[order])
+
+
+@pytest.mark.parametrize("backend", ["numba", "numpy"])
+def test_updated_hessians_lead_to_the_same_maximum_and_a_measured_curvature(backend):
+    measured, updated = (optimise(backend, STARTS, range(COUNT), updates=count) for count in (0, 3))
+    assert updated.regular.all() and (updated.point != measured.point).any()
+    assert updated.point == pytest.approx(np.transpose([CENTRES, CENTRES**2]), abs=1e-6)
+    assert updated.factor @ updated.factor.mT == pytest.approx(measured.factor @ measured.factor.mT, rel=0.02)
+
+
+@pytest.mark.parametrize("backend", ["numba", "numpy"])
+def test_a_start_is_given_up_only_if_its_goal_is_out_of_reach(backend):
+    assert optimise(backend, STARTS, range(COUNT), goal=-10).regular.all()
+    hopeless = optimise(backend, STARTS, range(COUNT), goal=1e9)
+    assert (hopeless.value < -1e-3).any()
 
 
 @pytest.mark.parametrize("backend", ["numba", "numpy"])

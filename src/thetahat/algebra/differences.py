@@ -6,7 +6,9 @@ So the first and the second difference are compared with each other and with rou
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -18,6 +20,19 @@ Batched = Callable[[Sequence[Array]], Array]
 # and it still stands clear of the noise of a solver with a tolerance of 1e-8.
 _STEP = 1e-4
 _ENOUGH, _ROUNDS, _LARGEST_CHANGE = 2e-7, 5, 1e4
+# A step to one side, as a share of the argument, and the largest share by which a sound one changes the values.
+_ROUGH_STEP, _MOST_CHANGE = 1e-5, 1e-3
+_IS_ROUGH = ContextVar("whether slopes may be rough", default=False)
+
+
+@contextmanager
+def rough_slopes() -> Iterator[None]:
+    """Allow slopes of three or four digits, which find a basin as well, for a third of the calls."""
+    token = _IS_ROUGH.set(True)
+    try:
+        yield
+    finally:
+        _IS_ROUGH.reset(token)
 
 
 def by_point(arrays: Sequence[Array]) -> tuple[list[Array], tuple[int, ...]]:
@@ -40,6 +55,15 @@ def _size(values: Array, by_row: bool) -> Array:
     return sizes if by_row else np.maximum.reduce(sizes, 1, keepdims=True)
 
 
+def _one_sided(function: Batched, values: Array, args: Sequence[Array], position: int) -> tuple[Array, Array]:
+    """Return forward differences, and the points at which the step was neither too long nor lost in rounding."""
+    here = np.broadcast_to(args[position], (len(values), args[position].shape[1]))
+    step = (here + _ROUGH_STEP * np.where(here == 0, 1, np.abs(here))) - here
+    rise = function([here + step if i == position else x for i, x in enumerate(args)]) - values
+    change, size = np.abs(rise).max(1), np.abs(values).max(1)
+    return rise / step, (change > 1e-14 * size) & (change < _MOST_CHANGE * size)
+
+
 def slope(function: Batched, values: Array, args: Sequence[Array], position: int, noise: float) -> Array:
     """Return the derivative in one argument, given the `values` there, whose relative error is about `noise`."""
     by_row, left = args[position].shape[1] > 1, np.arange(len(values))
@@ -48,6 +72,9 @@ def slope(function: Batched, values: Array, args: Sequence[Array], position: int
     found, is_defined = np.full(values.shape, np.nan), np.isfinite(values)
     if not is_defined.all():
         left = left[is_defined.any(1)]
+    if _IS_ROUGH.get() and left.size and not by_row:
+        forward, is_sound = _one_sided(function, values[left], of_points(args, left), position)
+        found[left[is_sound]], left = forward[is_sound], left[~is_sound]
     for _ in range(_ROUNDS):
         if not left.size:
             break

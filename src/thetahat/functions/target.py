@@ -24,7 +24,8 @@ from thetahat.functions.boundaries import fixed_boundaries, nearest_boundaries
 from thetahat.functions.exploration import Exploration
 from thetahat.kernel.base import Kernel, Native
 from thetahat.model.structure.bijectors import Bijector
-from thetahat.optimize.newton import optimise_locally, stencil
+from thetahat.optimize.hessians import stencil
+from thetahat.optimize.newton import optimise_locally
 from thetahat.target.base import MOST_CURVED, Posterior, Proposer
 from thetahat.target.coordinates import Coordinates
 

@@ -7,14 +7,17 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.arrays import Array
+from thetahat.optimize.hessians import measure
 from thetahat.optimize.loop import PROBE
-from thetahat.optimize.newton import Optima, measure, optimise_locally
+from thetahat.optimize.newton import Optima, optimise_locally
 from thetahat.optimize.trust_region import TOLERANCE
 from thetahat.target.base import ALWAYS, NEVER, SOMETIMES, Target
 
 # On a log scale: an axis that may have met the optimiser's cap of 10, and a standard error that spans all doubles.
 _WIDE, _WIDEST = 9, 600
 _AGREEMENT = 0.4  # A curvature that is only an error of differencing changes by a factor of three or more.
+# From so many parameters, and so many rows for a Hessian, updates are quicker than measuring it at every step.
+_MANY, COSTLY = 6, 1000
 _identity = lru_cache(maxsize=16)(np.eye)
 
 
@@ -30,11 +33,13 @@ def optimise_from(
     factor: Array | None = None,
     tolerance: float = TOLERANCE,
     is_scaled: bool = False,
+    goals: Array | None = None,
 ) -> Optima:
     """Maximise from points of shape (series, starts, dimension). The result has those two leading axes.
 
     `factor` has axes for each start, if it is near an optimum. Otherwise the first steps are of the proposer's units.
-    If it `is_scaled`, those axes are known to be about a standard error long.
+    If it `is_scaled`, those axes are known to be about a standard error long. `goals` are the heights that
+    are worth reaching in each series.
     """
     proposer, (series, count, dimension) = target.proposer, starts.shape
     points, geometric, caution = starts.reshape(-1, dimension), proposer.geometric >= ALWAYS, {}
@@ -61,6 +66,8 @@ def optimise_from(
         series=owners,
         geometric=geometric,
         is_scaled=is_scaled,
+        updates=dimension * (dimension >= _MANY and target.cost * dimension >= COSTLY and not proposer.unimodal),
+        goal=-np.inf if goals is None else goals.repeat(count),
         **caution,
     )
     return optima.map(lambda x: x.reshape(series, count, *x.shape[1:]))

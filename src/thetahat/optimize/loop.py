@@ -47,7 +47,8 @@ def _by_differences(state: Fields, evaluate: Evaluate) -> None:
     state["measured"], state["asymmetry"] = evaluate(state["active"] > 0, trial, d, gradient, d), 0
     for k in each(m):
         slope[k] = along(k)
-    wanted, close = (state["active"] > 0) & (state["measured"] > state["threshold"]), state["close"] > 0
+    wanted = (state["active"] > 0) & (state["measured"] > state["threshold"]) & (state["carried"] <= 0)
+    close = state["close"] > 0
     for side in state.code.each(2):
         ahead, step = side.equals(0), side.equals(0).select(PROBE, -PROBE)
         with state.code.when((chosen := wanted & (close | ahead)).any()):
@@ -86,7 +87,7 @@ class _Block:
             _copy(problem["lengths"], lane["lengths"], lane.m)
             for j in each(lane.d):
                 lane["geometric"][j] = problem["point"][j].differs(0).select(problem["geometric"][j], 0)
-            lane["active"], lane["regular"] = (i < self.present).select(1, 0), 0
+            lane["active"], lane["regular"], lane["goal"] = (i < self.present).select(1, 0), 0, problem["goal"]
         trust_region.begin(self.state, iterations)
 
     def store(self) -> None:
@@ -121,7 +122,7 @@ def program(lanes: int) -> Procedure:
 
     def optimise(problems: Cells, states: Cells, vectors: Cells, *settings: Value) -> None:
         """The first of `vectors` marks the bounded coordinates, and the others are room. No address means Python."""
-        d, m, iterations, tolerance, resumed, has_curvature, *addresses = settings
+        d, m, iterations, tolerance, updates, resumed, has_curvature, *addresses = settings
         function, integers, work = (address.convert("inttoptr", POINTER) for address in addresses)
         code, is_native, kernel = (
             d.code,
@@ -141,7 +142,7 @@ def program(lanes: int) -> Procedure:
                 with code.when(has_curvature.differs(0)):
                     given, found, state["asymmetry"] = state.flat("trial"), state.flat("slope"), 0
                     state["measured"] = evaluate(state["active"] > 0, given, d * (m + 1), found, m * (m + 1))
-                trust_region.advance(state, vectors[0], iterations, tolerance)
+                trust_region.advance(state, vectors[0], iterations, tolerance, updates)
                 going.set(is_native.select(1, 0))
                 with code.when((state["active"] > 0).any() ^ 1):
                     block.store()

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from thetahat.arrays import Array
+from thetahat.optimize.newton import Optima
 from thetahat.solvers.lattice import ENTRANTS, unit_points
 from thetahat.target.base import Target
 
@@ -16,6 +17,10 @@ _LATER_ENTRANTS = 12  # After the first round, a start is the highest of this ma
 _SHORTEST, _LONGEST, _SIGN_CHANGES = 0.4, 2.5, 0.1
 # Judgements: the sds of the log factors that may bring a point inside the support, and the shares of the way back.
 _REACHES, _SHARES = np.linspace(0.5, 4, 16)[:, None], np.array([0.8, 0.6, 0.4, 0.2])[:, None]
+# A maximum whose longest axis is this share of a unit may have another on its ridge, so many standard errors away.
+# With fewer parameters random starts cover the ridge. The figures are from the misses of simulated epidemics.
+_WIDE, _ALONG_RIDGE, _FEWEST_AXES = 0.15, np.array([5.0, -5, 12, -12])[:, None], 3
+_THIN = 10  # The length of a ridge over its width, which two parameters have at a correlation of 0.98.
 
 
 def _heights(target: Target, entrants: Array) -> Array:
@@ -82,3 +87,18 @@ def mixed_starts(target: Target, leaders: Array, count: int, turn: int) -> Array
     )
     entrants = np.where(redrawn, drawn, moved)
     return winners(target, entrants) if target.edges else _supported(target, entrants, turn)
+
+
+def ridge_starts(target: Target, best: Optima) -> tuple[Array, Array]:
+    """Return the series whose `best` optimum lies on a long ridge, and for each some starts along its longest axis."""
+    some = np.flatnonzero(best.regular & (target.dimension >= _FEWEST_AXES))
+    if not some.size:
+        return some, best.point[:0, None]
+    point, axes = best.point[some], best.factor[some]
+    by_factors = (target.proposer.geometric > 0) & (point != 0)
+    unit = np.where(by_factors, point, target.proposer.unit[some])
+    directions, lengths, _ = np.linalg.svd(axes / unit[:, :, None])
+    steps = _ALONG_RIDGE * (directions[:, None, :, 0] * lengths[:, None, :1])
+    starts = np.where(by_factors[:, None], point[:, None] * np.exp(steps), point[:, None] + steps * unit[:, None])
+    is_ridge = np.linalg.cond(axes / np.linalg.norm(axes, axis=2, keepdims=True)) > _THIN
+    return some[wide := is_ridge & (lengths[:, 0] > _WIDE)], starts[wide]

@@ -1,4 +1,4 @@
-"""Local optimisation of many problems at once, by the compiled loop, and the measurement of a kernel's Hessian."""
+"""Local optimisation of many problems at once, by the compiled loop, with Python to call any uncompiled kernel."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from thetahat.arrays import Array
 from thetahat.kernel.base import Kernel, Native
+from thetahat.optimize.hessians import Answer, answer, measure, sparing_answers
 from thetahat.optimize.loop import PROBE, program
 from thetahat.optimize.secant import Secants
 from thetahat.optimize.state import PROBLEM, STATE, Columns
@@ -19,9 +20,9 @@ from thetahat.optimize.trust_region import TOLERANCE
 _LANES = 8
 # With more axes than the first, LAPACK's eigenvectors are the faster. With more than the second, lanes waste memory.
 _MOST_ROTATED, _MOST_IN_LANES = 16, 64
+_MOST_CARRIED = 32  # An updated Hessian is rotated by the loop itself, in a time that grows as the cube of this.
 # Machine code keeps the loop if this many calls take a millisecond, and returns, for Ctrl-C, after a few hundred.
 _QUICK, _MILLISECONDS = 20, 300
-_BACK = 0.02  # In standard errors: far enough for the fall to stand clear of rounding.
 _OFTEN = 0.15  # The share of the last few steps that leave the support, once an optimiser is at its edge.
 _FEW_STEPS = 10  # A caller that allows fewer has started near the end, where every Hessian is measured.
 _FREE = 0.01  # The length of an axis in the trust region, for a start that needs no caution.
@@ -60,40 +61,6 @@ def joined(parts: Iterable[Optima], axis: int = 1) -> Optima:
     return Optima(*(np.concatenate(each, axis) for each in zip(*(vars(x).values() for x in parts), strict=True)))
 
 
-@lru_cache(maxsize=64)
-def stencil(dimension: int) -> Array:
-    """Return the offsets of central differences: none, a unit step along each axis, and one back along each."""
-    return np.concatenate([np.zeros((1, dimension)), np.eye(dimension), -np.eye(dimension)])
-
-
-def _differences(
-    kernel: Kernel, point: Array, factor: Array, probe: float, both: bool = True, geometric: Array | None = None
-) -> tuple[Array, ...]:
-    """Return the values at the probes, and along the axes the gradient and minus the Hessian from each side.
-
-    Coordinates that are marked `geometric` are differenced in their logarithms.
-    """
-    size = factor.shape[2]
-    steps, here = (probe * stencil(size)[: 1 + (1 + both) * size]) @ factor.mT, point[:, None]
-    if geometric is None:
-        values, gradients = kernel.value_and_gradient(here + steps)
-    else:
-        ratios = np.exp(np.where(geometric[:, None], steps / here, 0))
-        values, gradients = kernel.value_and_gradient(np.where(geometric[:, None], here * ratios, here + steps))
-        gradients = gradients * ratios
-    slopes = gradients @ factor
-    falls = (slopes[:, :1] - slopes[:, 1:]) / probe
-    return values, slopes[:, 0], falls[:, :size], -falls[:, size:]
-
-
-def measure(
-    kernel: Kernel, point: Array, factor: Array, probe: float = PROBE, geometric: Array | None = None
-) -> tuple[Array, Array, Array]:
-    """Return the values at the probes, and along the axes the gradient and minus the Hessian."""
-    values, slope, ahead, behind = _differences(kernel, point, factor, probe, True, geometric)
-    return values, slope, (ahead + behind + (ahead + behind).mT) / 4
-
-
 def holding(factor: Array, held: Array) -> Array:
     """Return a column of zeros for each `held` coordinate, then the axes of the others given those."""
     basis = np.linalg.qr(factor[held].T, mode="complete").Q
@@ -107,34 +74,9 @@ def remeasured_axes(kernel: Kernel, optimum: Optima, probe: float = PROBE) -> Ar
     return optimum.factor @ rotation / np.sqrt(curvature)
 
 
-def _answer(kernel: Kernel, point: Array, axes: Array, close: Array, geometric: Array | None) -> tuple[Any, ...]:
-    """Return the value, the slopes, minus the Hessian (the kernel's own if it has one), and its asymmetry."""
-    if hasattr(kernel, "gauss_newton"):
-        return *kernel.gauss_newton(point, axes), 0
-    if hasattr(kernel, "curvature"):
-        value, slope, hessian = kernel.curvature(point, axes)
-        # Far in a tail a second derivative may overflow where the first does not.
-        if not (np.isfinite(value) > np.isfinite(hessian).all((1, 2))).any():
-            if not (np.vecdot(slope, slope) < 1e-4).any():
-                return value, slope, hessian, 0
-            # Where the value only levels off, as with separated outcomes, it plunges a little way back.
-            back = np.copysign(_BACK / np.sqrt(slope.shape[1]), -slope)
-            rise = kernel.value((point + np.vecdot(axes, back[:, None]))[:, None])[:, 0] - value
-            excess = np.vecdot(slope - np.vecdot(hessian, back[:, None]) / 2, back) - rise
-            return value, slope, hessian, np.abs(excess) / _BACK**2
-    both = bool(np.count_nonzero(close))
-    values, slope, ahead, behind = _differences(kernel, point, axes, PROBE, both, geometric)
-    outside = 0 * values[:, 1:, None]
-    ahead, asymmetry = ahead + outside[:, : axes.shape[2]], np.array(np.inf)
-    if both:
-        asymmetry = np.where(close, np.abs(ahead - behind).max((1, 2)), np.inf)
-        ahead = np.where(close[:, None, None], (ahead + behind) / 2 + outside[:, axes.shape[2] :], ahead)
-    return values[:, 0], slope, ahead, asymmetry
-
-
 def _turn_to_eigenvectors(state: dict[str, Array], active: Array) -> None:
     """Do the bulk of the loop's rotations by LAPACK, for the trials that it will accept."""
-    for i in active[state["measured"][active] > state["threshold"][active]].tolist():
+    for i in active[((state["measured"] > state["threshold"]) & (state["carried"] == 0))[active]].tolist():
         lengths, hessian = state["lengths"][i], (state["hessian"][i] + state["hessian"][i].T) / 2
         if np.isfinite(scaled := hessian / lengths / lengths[:, None]).all():
             rotation = np.linalg.eigh(scaled)[1]
@@ -146,7 +88,7 @@ def _turn_to_eigenvectors(state: dict[str, Array], active: Array) -> None:
 
 
 _columns = lru_cache(maxsize=256)(lambda d, m: (Columns(PROBLEM, d, m), Columns(STATE, d, m)))
-_READ = "active", "close", "trial", "axes", "geometric", "threshold", "directions", "lengths"
+_READ = "active", "carried", "close", "trial", "axes", "geometric", "threshold", "directions", "lengths"
 _ANSWERED = "measured", "slope", "hessian", "asymmetry"
 _RETURNED = "point", "factor", "drift", "value", "settled", "regular", "blocked"
 
@@ -163,7 +105,7 @@ def _natively(native: Native, rows: Array, vectors: Array, settings: tuple[Any, 
 
 @np.errstate(all="ignore")
 def _from_python(
-    kernel: Kernel, series: Array, rows: Array, vectors: Array, settings: tuple[Any, ...], is_scaled: bool
+    kernel: Kernel, series: Array, rows: Array, vectors: Array, settings: tuple[Any, ...], secants: list[Secants]
 ) -> None:
     (d, m), count, is_geometric = settings[:2], len(rows), _columns(*settings[:2])[0].of(rows, "geometric").any()
     lanes, columns = _LANES if d <= _MOST_IN_LANES else 1, _columns(d, m)[1]
@@ -171,27 +113,23 @@ def _from_python(
     state = {name: columns.of(states[0, :, :count].T, name) for name in _READ + _ANSWERED}
     begin, advance = (program(lanes).bound(rows[None], states, vectors, *settings, k, 0, 0, 0, 0) for k in (0, 1))
     begin()
-    chosen, size, (iterations, tolerance) = kernel, 0, settings[2:]
-    is_sparing = getattr(kernel, "is_expensive", False) or (is_scaled and not hasattr(kernel, "gauss_newton"))
-    is_sparing &= iterations >= _FEW_STEPS and not is_geometric
-    secants = (
-        [Secants(kernel.select(each), vectors[0, 0, :d] > 0, tolerance, is_scaled) for each in series[:, None]]
-        if is_sparing
-        else []
-    )
+    chosen, size, updates = kernel, 0, settings[-1]
     while (active := state["active"].nonzero()[0]).size:
         if len(active) != size:
             chosen, size = kernel.select(series[active]), len(active)
         some = active if size < count else slice(None)
         geometric = state["geometric"][some] > 0 if is_geometric else None
         trial, axes, close = (np.array(state[name][some], order="C") for name in ("trial", "axes", "close"))
-        answers: list[tuple[Any, tuple[Any, ...]]]
+        answers: list[tuple[Any, Answer]]
         if secants:
             answers = [(i, secants[i].answer(trial[k], axes[k], state["threshold"][i])) for k, i in enumerate(active)]
+        elif updates:
+            threshold = np.where(state["carried"] > 0, np.inf, state["threshold"])[some]
+            answers = [(active[own], x) for own, x in sparing_answers(chosen, trial, axes, close, geometric, threshold)]
         else:
-            answers = [(some, _answer(chosen, trial, axes, close, geometric))]
-        for lane, answer in answers:
-            for name, found in zip(_ANSWERED, answer, strict=True):
+            answers = [(some, answer(chosen, trial, axes, close, geometric))]
+        for lane, each in answers:
+            for name, found in zip(_ANSWERED, each, strict=True):
                 state[name][lane] = found
         if m > _MOST_ROTATED:
             _turn_to_eigenvectors(state, active)
@@ -210,11 +148,15 @@ def optimise_locally(
     lengths: Array | float = _FREE,
     geometric: Array | bool = False,
     is_scaled: bool = False,
+    goal: Array | float = -np.inf,
+    updates: int = 0,
 ) -> Optima:
     """Maximise from each row of `start`, given rough axes in the columns of `factor`, and each start's `series`.
 
     With fewer axes than coordinates, it keeps to their span. The first step is at most 1 long, where the axes have
     these `lengths`. `bounded` marks the log and logit coordinates, and `geometric` those that move by factors.
+    A start is given up once it rises too slowly to reach its `goal`. A Hessian that would be measured by
+    differences may have so many `updates` in between.
     """
     count, (d, m) = len(start), factor.shape[-2:]
     columns, series = _columns(d, m)[0], np.arange(count) if series is None else series
@@ -222,11 +164,16 @@ def optimise_locally(
     point, axes, drift, value, settled, regular, blocked = (columns.of(rows, name) for name in _RETURNED)
     point[:], axes[:], columns.of(rows, "lengths")[:] = start, factor, lengths
     vectors[0, 0, :d], columns.of(rows, "geometric")[:] = bounded, geometric
-    settings = d, m, float(iterations), float(tolerance)
+    columns.of(rows, "goal")[:] = goal
+    is_sparing = getattr(kernel, "is_expensive", False) or (is_scaled and not hasattr(kernel, "gauss_newton"))
+    is_sparing &= iterations >= _FEW_STEPS and not np.count_nonzero(geometric)
+    has_own = is_sparing or hasattr(kernel, "gauss_newton") or hasattr(kernel, "curvature")
+    settings = d, m, float(iterations), float(tolerance), 0.0 if has_own or m > _MOST_CARRIED else float(updates)
     native = kernel.native() if hasattr(kernel, "native") and m <= _MOST_ROTATED else None
     if native and native.series is not None and native.calls >= _QUICK:
         columns.of(rows, "series")[:] = native.series[series] if len(native.series) > 1 else native.series[0]
         _natively(native, rows, vectors, settings)
     else:
-        _from_python(kernel, series, rows, vectors, settings, is_scaled)
+        secants = [Secants(kernel.select(x), bounded, tolerance, is_scaled) for x in series[: count * is_sparing, None]]
+        _from_python(kernel, series, rows, vectors, settings, secants)
     return Optima(point, value, axes, drift, settled > 0, regular > 0, blocked > _OFTEN)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from thetahat.arrays import Array
-from thetahat.optimize.newton import measure
+from thetahat.optimize.hessians import measure
 from thetahat.target.base import Target
 
 _ROUNDS = 40  # Each changes an axis by a factor of 2 to 10, so these correct a spread that is off by 1e12.

@@ -11,10 +11,10 @@ import numpy as np
 
 from thetahat import progress
 from thetahat.arrays import Array
-from thetahat.optimize.descents import confirm, optimise_from, resume
+from thetahat.optimize.descents import COSTLY, confirm, optimise_from, resume
 from thetahat.optimize.distinct import best_regular, distinct, mapped, merged, same_height
 from thetahat.optimize.edges import along_edge, inside
-from thetahat.optimize.moves import fresh_starts, mixed_starts
+from thetahat.optimize.moves import fresh_starts, mixed_starts, ridge_starts
 from thetahat.optimize.newton import Optima, joined
 from thetahat.optimize.trust_region import TOLERANCE
 from thetahat.target.base import Part, Target
@@ -43,19 +43,27 @@ _ROWS_A_PARAMETER = 60  # With fewer, the maximum of a part is too poor a start 
 
 @dataclass(frozen=True)
 class Search:
-    """Each series' distinct `optima`, how many `starts` it had, and the height that its `first` start reached."""
+    """Each series' distinct `optima`, how many `starts` it had, and the height that its `first` start reached.
+
+    A search is `unfinished` if its budget ended just as a single start had found a better optimum.
+    """
 
     optima: Optima
     starts: Array
     first: Array
+    unfinished: Array
+
+    @classmethod
+    def of(cls, optima: Optima, starts: int, first: Array) -> Search:
+        return cls(optima, np.full(len(first), starts), first, np.zeros(len(first), bool))
 
     def select(self, series: Array) -> Search:
-        return Search(self.optima[series], self.starts[series], self.first[series])
+        return Search(self.optima[series], self.starts[series], self.first[series], self.unfinished[series])
 
     def redone(self, series: Array, other: Search) -> Search:
-        starts, first = self.starts.copy(), self.first.copy()
-        starts[series], first[series] = other.starts, other.first
-        return Search(merged(self.optima, series, other.optima), starts, first)
+        starts, first, unfinished = self.starts.copy(), self.first.copy(), self.unfinished.copy()
+        starts[series], first[series], unfinished[series] = other.starts, other.first, other.unfinished
+        return Search(merged(self.optima, series, other.optima), starts, first, unfinished)
 
 
 @np.errstate(all="ignore")
@@ -74,9 +82,7 @@ def descend(target: Target, tolerance: float = TOLERANCE, depth: float = DEPTH) 
     """Find only the optima that the proposer's own starts lead to."""
     ends = _ends(target, target.proposer.starts, _ITERATIONS, tolerance)
     count = ends.value.shape[1]
-    return Search(
-        ends if count == 1 else distinct(ends, tolerance, depth), np.full(target.series, count), ends.value[:, 0]
-    )
+    return Search.of(ends if count == 1 else distinct(ends, tolerance, depth), count, ends.value[:, 0])
 
 
 @np.errstate(all="ignore")
@@ -99,13 +105,19 @@ def _is_clear(optima: Optima) -> Array:
 
 
 def _ends(
-    target: Target, starts: Array, iterations: int, tolerance: float, spared: float = 0.5, factor: Array | None = None
+    target: Target,
+    starts: Array,
+    iterations: int,
+    tolerance: float,
+    spared: float = 0.5,
+    factor: Array | None = None,
+    goals: Array | None = None,
 ) -> Optima:
     """Optimise from the starts. Any beyond the edges are moved inside, unless no more than a share can be `spared`.
 
     The highest ends that an edge has stopped slide along it, and a leader that has not settled gets longer.
     """
-    ends = optimise_from(target, starts, iterations, factor, tolerance, is_scaled=factor is not None)
+    ends = optimise_from(target, starts, iterations, factor, tolerance, factor is not None, goals)
     if target.edges and (outside := ends.value == -np.inf).mean(1).max() > spared:
         place = np.nonzero(outside & (outside.mean(1, keepdims=True) > spared))
         own, starts = target.select(place[0]), starts.copy()
@@ -154,9 +166,9 @@ def _in_rounds(target: Target, tolerance: float, depth: float) -> Search:
     def rounds(own: Target, earlier: Search | None, heights: Array, turn: int) -> Search:
         if earlier:
             starts = _next_starts(own, earlier.optima, counts[turn], turn)
+            ends = _ends(own, starts, iterations, tolerance, 0, goals=_goals(earlier.optima))
         else:
-            starts = np.concatenate([own.proposer.starts, fresh_starts(own, counts[0])], 1)
-        ends = _ends(own, starts, iterations, tolerance, 0 if earlier else 0.5)
+            ends = _first_round(own, counts[0], iterations, tolerance)
         kept = distinct(joined([earlier.optima, ends]) if earlier else ends, tolerance, depth)
         # A slide onto a low plateau, or one that was cut short, says nothing of how many optima there are.
         counted = ends.regular | (ends.value > (record := _record(kept))[:, None] - same)
@@ -164,17 +176,46 @@ def _in_rounds(target: Target, tolerance: float, depth: float) -> Search:
         if allowed < sum(_ROUNDS):
             # Where starts are costly, none is spent on counting the optima that are far too low to matter.
             heights = np.where(heights > record[:, None] - DEPTH, heights, np.nan)
-        found = Search(kept, np.full(own.series, heights.shape[1]), earlier.first if earlier else ends.value[:, 0])
+        found = Search.of(kept, heights.shape[1], earlier.first if earlier else ends.value[:, 0])
         # A new leader is owed the moves from it.
-        enough = (_unseen(heights, same) <= tolerated) & (not earlier or record < _record(earlier.optima) + 10 * same)
+        has_gained = record > (_record(earlier.optima) if earlier else ends.value[:, 0]) + 10 * same
+        enough = (_unseen(heights, same) <= tolerated) & ~(has_gained & bool(earlier))
         advance(counts[turn])
-        if turn + 1 == len(counts) or enough.all():
+        if enough.all():
             return found
+        if turn + 1 == len(counts):
+            return replace(found, unfinished=~enough & has_gained & ((heights > record[:, None] - same).sum(1) < 2))
         going = np.flatnonzero(~enough)
         return found.redone(going, rounds(own.select(going), found.select(going), heights[going], turn + 1))
 
     with progress.task("Searching", sum(counts)) as advance:
-        return rounds(target, None, np.empty((target.series, 0)), 0)
+        found = rounds(target, None, np.empty((target.series, 0)), 0)
+    return _along_ridges(target, found, iterations, tolerance, depth) if allowed >= _ROUNDS[0] else found
+
+
+def _along_ridges(target: Target, found: Search, iterations: int, tolerance: float, depth: float) -> Search:
+    """Start again along a wide maximum's longest axis. Random starts may all meet a ridge at one end."""
+    some, starts = ridge_starts(target, found.optima[:, 0])
+    if not some.size:
+        return found
+    own = found.select(some)
+    ends = _ends(target.select(some), starts, iterations, tolerance, 1, goals=_goals(own.optima))
+    optima = distinct(joined([own.optima, ends]), tolerance, depth)
+    return found.redone(some, replace(own, optima=optima, starts=own.starts + starts.shape[1]))
+
+
+def _first_round(target: Target, count: int, iterations: int, tolerance: float) -> Optima:
+    """Where steps are costly the best guesses go first, so that starts far below them need not be followed."""
+    own, fresh = target.proposer.starts, fresh_starts(target, count)
+    if not own.size or target.cost * target.dimension < COSTLY:
+        return _ends(target, np.concatenate([own, fresh], 1), iterations, tolerance)
+    first = _ends(target, own, iterations, tolerance)
+    return joined([first, _ends(target, fresh, iterations, tolerance, goals=_goals(first))])
+
+
+def _goals(kept: Optima) -> Array:
+    """Return the least height at which a start is worth following. Only a smooth maximum sets it, never a spike."""
+    return best_regular(kept) - _CLEAR
 
 
 def _record(kept: Optima) -> Array:
@@ -223,7 +264,7 @@ def _followed(target: Target, parts: list[Part], optima: Optima, tolerance: floa
         ends = _ends(own, starts, _ITERATIONS, aim, factor=factor if is_near else None)
         ends = mapped(own, ends, target.proposer.in_order) if target.proposer.in_order else ends
         optima = ends if ends.value.shape[1] == 1 else distinct(ends, aim, depth if share == 1 else DEPTH)
-    return Search(optima, np.full(target.series, count), optima.value[:, 0])
+    return Search.of(optima, count, optima.value[:, 0])
 
 
 def descend_by_parts(target: Target) -> Search:
@@ -259,7 +300,7 @@ def _from_part(target: Target, tolerance: float, depth: float, level: int) -> Se
     chosen = np.where(optima.value[series, chosen] > -np.inf, chosen, 0)
     found = _followed(target, [coarse, *parts], optima[series, chosen], tolerance, depth)
     shortfall = np.where(rough.first > _record(optima) - same_height(_NEAR), 0, np.inf)
-    found = Search(found.optima, found.starts + rough.starts, _record(found.optima) - shortfall)
+    found = Search(found.optima, found.starts + rough.starts, _record(found.optima) - shortfall, rough.unfinished)
     # A row's log-likelihood has an sd near one, so a fall of six errors shows something that the part lacked.
     typical = share * found.optima.value[:, 0] > optima.value[:, 0] - 6 * np.sqrt(rows)
     if not (

@@ -13,6 +13,8 @@ from thetahat.kernel.compiled.code import Operand, Value
 # Each field's shape, in coordinates (d) and axes (m).
 Layout = dict[str, str]
 
+# `marked` is the count at the last mark. `carried` is how many updates the trial's Hessian has; none if it is measured.
+COUNTERS = "count", "marked", "carried", "quiet", "idle", "retreats", "blocked"
 STATE: Layout = {
     # What to measure: a point, the axes along which to differentiate, and whether by central differences.
     "active": "",
@@ -45,13 +47,16 @@ STATE: Layout = {
     "expected": "",
     "geometric": "d",
     "anchor": "d",
-    **dict.fromkeys(("count", "quiet", "idle", "retreats", "settled", "stalled", "regular", "blocked"), ""),
+    # A height that is worth reaching, and the value a few steps ago, by which its pace is judged.
+    "goal": "",
+    "mark": "",
+    **dict.fromkeys((*COUNTERS, "settled", "stalled", "regular"), ""),
     "scratch": "d",
     "more scratch": "d",
 }
 # One problem, as it comes and goes.
 PROBLEM: Layout = {"point": "d", "factor": "dm", "lengths": "m", "geometric": "d", "drift": "d"}
-PROBLEM |= dict.fromkeys(("series", "value", "settled", "regular", "blocked"), "")
+PROBLEM |= dict.fromkeys(("series", "goal", "value", "settled", "regular", "blocked"), "")
 
 
 def places(layout: Layout, d: Any, m: Any) -> Iterator[tuple[str, Any, Any, tuple[Any, ...]]]:

@@ -12,7 +12,7 @@ import math
 from thetahat.kernel.compiled import maths
 from thetahat.kernel.compiled.cells import Cells, each, summed
 from thetahat.kernel.compiled.code import Value, Variable, greater, lesser
-from thetahat.optimize.state import Fields
+from thetahat.optimize.state import COUNTERS, Fields
 
 # The predicted rise at which to stop. That step is still taken, which leaves an error near 1e-8 standard errors.
 TOLERANCE = 1e-8
@@ -24,28 +24,21 @@ _LONGEST_STEP, _LONGEST_AXIS = 2.0, 10.0
 # A geometric coordinate has ten times the room: the factor before exp(k·year) is in doubt by many powers of ten.
 _GEOMETRIC = 0.1
 _SMALL_GAIN = 2e-3  # Steps that gain less, a twentieth of a standard error, count as drift.
+_LAP = 4  # The steps over which the pace of a start is judged.
+# What a step with an updated Hessian counts for, and the factor by which its curvature may exceed what was expected.
+_CARRIED_STEP, _SURPRISE = 0.4, 10
 _MOST_RETREATS = 8  # Each shortens the axes up to a hundredfold, so eight use up the digits of a double.
 _SWEEPS, _DIAGONAL = 12, 1e-7  # Jacobi's method squares its error in each sweep; it stops at this correlation.
 
 
 def begin(state: Fields, iterations: Value) -> None:
     """Ask for the first measurement. The point, the axes and their lengths are in place."""
-    for name in (
-        "count",
-        "quiet",
-        "idle",
-        "retreats",
-        "expected",
-        "stride",
-        "least",
-        "greatest",
-        "skew",
-        "blocked",
-    ):
+    for name in (*COUNTERS, "expected", "stride", "least", "greatest", "skew"):
         state[name] = 0
     # A caller that allows few steps has started near the end.
     state["close"] = (iterations < 10).select(1, 0)
     state["value"], state["threshold"], state["predicted"], state["radius"] = -math.inf, -math.inf, math.inf, 1
+    state["mark"] = -math.inf
     for j in each(state.d):
         x = state["trial"][j] = state["anchor"][j] = state["point"][j]
         for k in each(state.m):
@@ -140,6 +133,28 @@ def _remodel(state: Fields, fresh: Value, bounded: Cells) -> None:
     state.update(fresh, predicted=predicted.get(), least=least.get(), greatest=greatest.get(), skew=state["asymmetry"])
 
 
+def _carry(state: Fields, chosen: Value) -> None:
+    """Update the last Hessian by the change of the slopes: BFGS with Powell's damping (Nocedal and Wright, 18.3)."""
+    lengths, step, hessian = state["lengths"], state["step"], state["hessian"]
+    expected, fall = state["scratch"], state["more scratch"]
+    for k in each(state.m):
+        expected[k] = state["curvature"][k] * lengths[k] * step[k]
+        fall[k] = state["gradient"][k] * lengths[k] - state["slope"][k]
+        step[k] = step[k] / lengths[k]
+    before, now = _dot(state, expected, step), _dot(state, fall, step)
+    share = (now < 0.2 * before).select(0.8 * before / (before - now), 1)
+    for k in each(state.m):
+        fall[k] = share * fall[k] + (1 - share) * expected[k]
+    added, removed = 1 / (share * now + (1 - share) * before), 1 / before
+    for k in each(state.m):
+        for i in each(state.m):
+            change = fall[i] * fall[k] * added - expected[i] * expected[k] * removed
+            hessian[i, k] = chosen.select(change, hessian[i, k])
+        hessian[k, k] = hessian[k, k] + chosen.select(state["curvature"][k] * lengths[k] * lengths[k], 0)
+    # A curvature so far from what was expected calls for a measurement.
+    state.update(chosen & ((share < 1) | (now > _SURPRISE * before)), carried=math.inf)
+
+
 def _damped_step(state: Fields, radius: Value) -> None:
     """Find the best step within the radius, by Hebden's iteration on the damping, which converges from below."""
     gradient, curvature, step = state["gradient"], state["curvature"], state["step"]
@@ -184,15 +199,30 @@ def _propose(state: Fields, radius: Value, moving: Value, bounded: Cells) -> Non
         x = state["trial"][j] = moved(state, j, state["point"][j], moving.select(share * move[j], 0))
         for k in each(state.m):
             state["axes"][j, k] = directions[j, k] * state["lengths"][k] * _stretch(state, j, x)
+    for k in each(state.m):
+        step[k] = share * step[k]
 
 
-def advance(state: Fields, bounded: Cells, iterations: Value, tolerance: Value) -> None:
+def _is_hopeless(state: Fields, accepted: Value, iterations: Value) -> Value:
+    """Whether, at the pace of the last few steps, those that are left cannot reach the goal.
+
+    One whose Hessian has settled is let finish, since a search counts its lower optima too.
+    """
+    lap, gain = state["count"] - state["marked"], state["value"] - state["mark"]
+    state.update(is_due := accepted & (lap >= _LAP), mark=state["value"], marked=state["count"])
+    is_slow = gain * (iterations - state["count"]) < (state["goal"] - state["value"]) * lap
+    return is_due & is_slow & ((state["least"] < 0.6) | (state["greatest"] > 1.7))
+
+
+def advance(state: Fields, bounded: Cells, iterations: Value, tolerance: Value, updates: Value) -> None:
     """Take in a measurement, and ask for the next. A lane that ends leaves its result in `trial` and `axes`.
 
     The cut-offs on the relative curvatures, and the changes of the radius, are the usual judgements.
     """
     active, measured, before = state["active"] > 0, state["measured"], state["predicted"]
     accepted = active & (measured > state["threshold"]) & (measured < math.inf)
+    with state.code.when((is_carried := accepted & (state["carried"] > 0)).any()):
+        _carry(state, is_carried)
     answers = summed(state.m * (state.m + 1), state.flat("slope").__getitem__, state.lanes)
     fresh = accepted & (abs(answers) < math.inf)
     rejected, blind = active & (accepted ^ 1), accepted & (fresh ^ 1)
@@ -205,7 +235,7 @@ def advance(state: Fields, bounded: Cells, iterations: Value, tolerance: Value) 
     for j in each(state.d):
         state["anchor"][j] = (accepted & (gain > _SMALL_GAIN)).select(state["trial"][j], state["anchor"][j])
         state["point"][j] = accepted.select(state["trial"][j], state["point"][j])
-    state.update(accepted, value=measured, count=state["count"] + 1)
+    state.update(accepted, value=measured, count=state["count"] + is_carried.select(_CARRIED_STEP, 1))
     # A probe fell outside the support: draw the axes in, and measure again.
     for k in each(state.m):
         state["lengths"][k] = state["lengths"][k] * blind.select(0.01, 1)
@@ -228,12 +258,15 @@ def advance(state: Fields, bounded: Cells, iterations: Value, tolerance: Value) 
     done = (small & verified & (firm | (state["quiet"] > 2))) | (stuck & in_scale & (verified | (nearly ^ 1)))
     state.update(blind | stuck, retreats=state["retreats"] + 1, idle=0, radius=greater(state["radius"], 0.1))
     lost = (state["retreats"] > _MOST_RETREATS) | (state["value"] <= -math.inf)
-    done = active & (done | lost | (state["count"] >= iterations))
+    is_cut_short = (state["count"] >= iterations) | _is_hopeless(state, accepted, iterations)
+    done = active & (done | lost | is_cut_short)
     settled = small | nearly
     regular = done & settled & firm & (state["skew"] < 0.25 * (state["least"] * state["greatest"]).sqrt())
     state.update(done, active=0, settled=settled.select(1, 0), regular=regular.select(1, 0))
-    state.update(done, stalled=(settled | (state["count"] < iterations)).select(1, 0))
+    state.update(done, stalled=(settled | (is_cut_short ^ 1)).select(1, 0))
     state.update(regular, value=state["value"] + 0.5 * predicted, radius=math.inf)
     state["close"] = ((predicted < greater(3 * tolerance.sqrt(), _NEARLY)) | (iterations < 10)).select(1, 0)
     going = (state["active"] > 0) & ((blind | stuck) ^ 1)
+    may_carry = going & fresh & (poor ^ 1) & (state["close"] <= 0) & (state["carried"] < updates)
+    state["carried"] = may_carry.select(state["carried"] + 1, 0)
     _propose(state, state["radius"], going | ((state["active"] <= 0) & (state["regular"] > 0)), bounded)

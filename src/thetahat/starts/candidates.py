@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from thetahat.algebra.differences import rough_slopes
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import SYMBOL, Expr, leaves, ordered
 from thetahat.arrays import Array
@@ -108,6 +109,7 @@ def best_first(curve: Curve, optima: Optima, heights: Array) -> Array:
 
 
 @np.errstate(all="ignore")
+@rough_slopes()
 def candidates_of(curve: Curve) -> Candidates:
     """Return the best few maxima, and the best way to a limit at the place where little was left to gain."""
     optima, series = search(curve.target, ROUGH, _DEPTH).optima, np.arange(curve.model.series)[:, None]

@@ -16,7 +16,8 @@ from thetahat.estimators.methods.quadrature import Quadrature, Rule
 from thetahat.families.base import Family
 from thetahat.families.sample import Sample
 from thetahat.model.bound import Model
-from thetahat.optimize.newton import optimise_locally, stencil
+from thetahat.optimize.hessians import stencil
+from thetahat.optimize.newton import optimise_locally
 from thetahat.starts.guess import Guess
 from thetahat.target.coordinates import Coordinates
 

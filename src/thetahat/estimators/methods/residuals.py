@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thetahat.algebra.derivative import derivative
+from thetahat.algebra.differences import rough_slopes
 from thetahat.algebra.evaluate import evaluate, evaluate_all
 from thetahat.algebra.expr import ONE
 from thetahat.arrays import Array
 from thetahat.estimators.base import Options
 from thetahat.estimators.estimates import DIAGNOSTIC, Estimate, Estimates
-from thetahat.estimators.optimum.others import DEPTH, with_optima
+from thetahat.estimators.optimum.others import DEPTH, note_unfinished, with_optima
 from thetahat.model.bound import Model
 from thetahat.model.jacobian import stacked_slopes
 from thetahat.model.likelihood.assembly import left_side_jacobian
@@ -53,6 +54,7 @@ class Solved:
     optima: Optima | None = None
     points: Array | None = None
     rescued: Array | bool = False
+    unfinished: Array | bool = False
 
 
 class Regression:
@@ -94,7 +96,8 @@ class Regression:
             return Solved(self._stepped(np.zeros((model.series, len(self.places)))))
         curve, rough = self._curve(model, options), roughly(model)
         target = (curve if rough is model else self._curve(rough, options)).starting_at(model.start(options.start))
-        found = search(target, ROUGH)
+        with rough_slopes():
+            found = search(target, ROUGH)
         optima, started = found.optima, bool(target.proposer.starts.size)
         if optima.value.shape[1] > 1:
             optima = without_explosive(model, optima, model.values | curve.completed(optima.point))
@@ -110,7 +113,7 @@ class Regression:
         own = curve.target if len(place[0]) == model.series else curve.target.select(place[0])
         optima[place] = optimise_from(own, optima.point[place][:, None], 200, optima.factor[place], _FINISHED)[:, 0]
         points = self._points(curve, optima.point, options)
-        return Solved(self._finished(points[:, 0], optima.regular[:, 0]), optima, points, rescued)
+        return Solved(self._finished(points[:, 0], optima.regular[:, 0]), optima, points, rescued, found.unfinished)
 
     def _points(self, curve: Curve, points: Array, options: Options) -> Array:
         given = [each.symbol for each in self.model.spec.parameters if each.name in (options.start or ())]
@@ -155,6 +158,7 @@ class Regression:
         note = "The start did not lead to the best fit, which a search from the data found."
         for i in np.flatnonzero(solved.rescued & fitted).tolist():
             found[i] = found[i].noting(note)
+        note_unfinished(found, solved.unfinished)
 
     def linearised_at(self, parameters: Array) -> Minimum:
         """Return the residuals' factor at optima that another search has verified."""

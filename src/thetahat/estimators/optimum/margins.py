@@ -37,7 +37,7 @@ from thetahat.model.bound import Model
 from thetahat.model.spec import ModelSpec
 from thetahat.model.structure.domains import legal
 from thetahat.optimize.edges import inside
-from thetahat.optimize.newton import stencil
+from thetahat.optimize.hessians import stencil
 from thetahat.target.base import Edges, Target
 
 # A start is moved until each margin is this share of its unit, by a pull that is stiff enough.

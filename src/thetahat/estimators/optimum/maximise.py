@@ -15,7 +15,7 @@ from thetahat.estimators.estimates import DIAGNOSTIC, Estimate, Estimates
 from thetahat.estimators.objective import with_declared_starts
 from thetahat.estimators.optimum.irregular import TIE, ConvergenceCheck, on_natural_scale, without_spurious
 from thetahat.estimators.optimum.margins import with_edges
-from thetahat.estimators.optimum.others import in_order, with_optima, within_a_turn
+from thetahat.estimators.optimum.others import in_order, note_unfinished, with_optima, within_a_turn
 from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.degeneracy import has_jumps
@@ -94,6 +94,7 @@ def maximise(model: Model, target: Target, options: Options, objective: Objectiv
         estimates[i] = _with_optima(estimates[i], model.select(series[i : i + 1]), target.one_series(i), optima[i])
     if (unclear := np.flatnonzero(~clear)).size:
         estimates.merge(unclear, _irregular(model.select(unclear), target.select(unclear), optima[unclear], objective))
+    note_unfinished(estimates, found.unfinished)
     return estimates
 
 

@@ -25,7 +25,7 @@ from thetahat.model.data.inputs import ROWS
 from thetahat.model.jacobian import linear_in, value_and_jacobian
 from thetahat.model.likelihood.assembly import log_likelihood, pointwise_log_likelihood
 from thetahat.optimize.descents import optimise_from
-from thetahat.optimize.newton import measure
+from thetahat.optimize.hessians import measure
 from thetahat.optimize.search import search
 from thetahat.solvers.triangle import triangular_factor
 from thetahat.target.base import Target

@@ -11,7 +11,8 @@ from thetahat.algebra.expr import SYMBOL, leaves, ordered
 from thetahat.algebra.functions import cos, sin
 from thetahat.arrays import Array
 from thetahat.errors import listing
-from thetahat.estimators.estimates import Estimate
+from thetahat.estimators.estimates import Estimate, Estimates
+from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import pointwise_log_likelihood
 from thetahat.model.structure import Structure
@@ -131,3 +132,11 @@ def _notes(estimate: Estimate, model: Model, points: Array, shortfalls: Array) -
                 else f"Another optimum, with {where}, is only {shortfalls[k]:.2g} log units lower."
             )
     return notes[:_MOST_NAMED]
+
+
+def note_unfinished(found: Estimates, unfinished: Array | bool) -> None:
+    for i in np.flatnonzero(unfinished).tolist():
+        if found[i].status != "failed":
+            found[i] = found[i].noting(
+                message("The search was still improving when its budget ended, so a better fit may exist; try {start}.")
+            )

@@ -18,7 +18,7 @@ import numpy as np
 from thetahat.arrays import Array
 from thetahat.inference.intervals.trend import Trend
 from thetahat.kernel.base import Kernel
-from thetahat.optimize.newton import measure
+from thetahat.optimize.hessians import measure
 
 # The step of differences, in standard errors: wide enough for second differences of a quadrature or a root search.
 _STEP = 5e-3

@@ -18,7 +18,7 @@ from thetahat.inference.intervals.optima import may_have_others, optima_of
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.optimize.descents import optimise_from, remeasure_wide
-from thetahat.optimize.newton import measure
+from thetahat.optimize.hessians import measure
 from thetahat.solvers.triangle import axes_of
 from thetahat.target.base import Target
 
