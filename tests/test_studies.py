@@ -129,6 +129,12 @@ def test_a_study_runs_on_the_engine_as_it_is(command, shown):
     assert shown in done.stdout
 
 
+@pytest.mark.parametrize(("name", "seed"), [("sir_underreported", 301), ("emulator_of_unlike_inputs", 215)])
+def test_a_second_maximum_that_random_starts_miss_is_found(name, seed, monkeypatch):
+    monkeypatch.syspath_prepend(STUDIES)
+    assert importlib.import_module("recovery.verdicts").judge(name, seed)["verdict"] == "right"
+
+
 def test_a_marginal_is_found_where_the_last_mode_lies_outside_the_support(monkeypatch):
     monkeypatch.syspath_prepend(STUDIES)
     assert importlib.import_module("recovery.verdicts").judge("floods_by_gauge", seed=102)["verdict"] == "right"

@@ -32,7 +32,7 @@ def vanishing(model: Model, outer: Model, target: Target) -> Array:
 
 
 def other_lengths(found: Estimate, marginal: Marginal, model: Model, outer: Model, target: Target) -> Array:
-    """Return the estimate with one process shorter, if that fits nearly as well. The guess finds the longest size."""
+    """Return the estimate with other lengths, where that fits nearly as well. The guess finds the longest size."""
     point, starts = points_of(target, found.point[None, None])[0], [np.empty((0, target.dimension))]
     noises = outer.places_of(outer.slices.keys() & (x.law.in_role("scale", ZERO) for x in model.spec.observations))
     for block in model.structure.processes:
@@ -56,4 +56,8 @@ def other_lengths(found: Estimate, marginal: Marginal, model: Model, outer: Mode
                 starts.append(tried[:, values.argmax()])
             if not (before := values.max()) > top - 3 * margin:
                 break
+        if lengths[1:].size:
+            # An input that matters little may also have a maximum at a far longer length of its own.
+            trials = found.point / np.where(np.eye(len(found.point), dtype=bool)[lengths], _FACTORS[0], 1)
+            starts.append((tried := points_of(target, trials[None]))[0, target.log_density(tried)[0] > top - _MARGIN])
     return np.concatenate(starts)[None]
