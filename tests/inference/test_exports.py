@@ -93,3 +93,9 @@ def test_any_name_reaches_arviz(column, group, mean, sd):
     assert (observed.values == X).all() and observed.attrs["long_name"] == column
     assert len(arviz.summary(found)) == 3 and len(arviz.extract(found).data_vars) == 2
     assert fit.loo().pareto_k.size == len(X)
+
+
+def test_no_row_is_left_out_of_a_series_that_feeds_back():
+    y = np.random.default_rng(0).normal(size=40)
+    with pytest.raises(th.ModelError, match="later rows are predicted from it"):
+        th.fit({"y": y}, "y ~ normal(a + b*lag(y), sd)", method="mcmc", seed=1).loo()

@@ -175,9 +175,16 @@ def to_arviz(solution: Solution) -> Any:
 
 def loo(solution: Solution) -> Any:
     """Return ArviZ's leave-one-out cross-validation. With several responses, a whole row is left out at a time."""
+    model = solution.model
+    if model.dependence.feeds_back or any(each.declared.name == "hmm" for each in model.spec.observations):
+        raise NotApplicableError(
+            "a row cannot be left out of this series, since later rows are predicted from it. Fit the earlier rows and "
+            "predict the later ones. arviz.loo(fit.to_arviz()) scores each row given only its past, but by parameters "
+            "that its future informs, which flatters the model"
+        )
     if not _fits_in_memory(solution):
         raise NotApplicableError("the pointwise log-likelihood would take more than 2 GiB; fit with fewer draws")
-    _observations(solution.model)
+    _observations(model)
     data = to_arviz(solution)
     terms = data["log_likelihood"]
     names = list(terms.data_vars)
