@@ -11,8 +11,10 @@ from thetahat.algebra.expr import ONE, SYMBOL, Expr, leaves, substitute, symbol
 from thetahat.algebra.invert import solve
 from thetahat.families.base import Family, Law
 from thetahat.families.measured import Measured
+from thetahat.inference.intervals.quantity import used_by
 from thetahat.inference.questions.covariates import on_rows, rows_stand_alone
 from thetahat.inference.questions.expressions import coefficients
+from thetahat.inference.questions.fitted import arguments_of
 from thetahat.inference.smooths import smooths_of
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import COUNTS
@@ -97,13 +99,30 @@ def _deviance(solution: Solution, law: Family, y: Expr) -> dict[str, float]:
     return {"deviance": total} if np.isfinite(total) else {}
 
 
+def _spent(solution: Solution) -> float:
+    """Count the coefficients and the smooths of the mean. Those of the spread alone take no degree of freedom."""
+    model, line = solution.model, solution.model.spec.observations[0]
+    law = line.population
+    means = [law.slots()[0][1]] if law.normalised(line.response.value) is not None else law.moments()[:1]
+    if means and not means[0].axis:
+        return int(means[0].varying)
+    symbols = leaves(means or arguments_of(law), SYMBOL)
+    if means and sum(bool(expr.axis and expr.varying) for _, expr in law.slots()) > 1:
+        # A shape may cancel from the formula of the mean, as a gamma's does if its scale is the mean over the shape.
+        values = model.at(solution.point)
+        mean, *moved = (evaluate(means[0], values | x) for x in ({}, *({s: 1.01 * values[s] + 1e-6} for s in symbols)))
+        symbols = [s for s, x in zip(symbols, moved, strict=True) if not np.allclose(x, mean, 1e-13, 0)]
+    uses = used_by(model, symbols)
+    curves = (each.curved_edf for each in smooths_of(solution) if uses[each.places].any())
+    return int((coefficients(model) & uses).sum()) + sum(curves)
+
+
 def statistics(solution: Solution) -> dict[str, float]:
     """Return those of r_squared, adj_r_squared, chi2_per_df, deviance and df_residual that apply, and each edf."""
     spec, smooths = solution.model.spec, smooths_of(solution)
-    count = int(coefficients(solution.model).sum()) + sum(each.curved_edf for each in smooths)
     observation, edfs = spec.observations[0], {f"edf {each.smooth.label}": each.edf for each in smooths}
     if (
-        not count
+        not (smooths or coefficients(solution.model).any())
         or len(spec.observations) > 1
         or spec.structure.effects[len(smooths) :]
         or observation.response.censored
@@ -113,7 +132,7 @@ def statistics(solution: Solution) -> dict[str, float]:
     ):
         return edfs
     if "statistics" not in solution.memo:
-        law, y, df = observation.law, observation.response.value, solution.n - count
+        law, y, df = observation.law, observation.response.value, solution.n - _spent(solution)
         if isinstance(law, Measured):
             residual, errors = law.linearised(y) or (y, None)
             found = _of_distances(solution, residual, errors, df)
