@@ -20,6 +20,7 @@ from thetahat.inference.intervals.delta import STEP, Delta, LookUps, delta_slope
 from thetahat.inference.intervals.interval import FIGURES
 from thetahat.inference.intervals.quantity import Quantity, used_by
 from thetahat.inference.prediction.population import Population
+from thetahat.inference.prediction.resting_ends import RestingEnds
 from thetahat.inference.questions.concrete import Concrete, X
 from thetahat.inference.questions.covariates import on_rows, rows_stand_alone
 from thetahat.inference.questions.fitted import Fitted, arguments_of
@@ -69,15 +70,17 @@ class _PlugIn:
         return function(self.concrete), unit * np.sqrt(np.maximum(sum(each**2 for each in shares) + mixed, 0))
 
 
-def _observation_ends(plug_in: _PlugIn, fitted: Fitted, reach: float, students: bool) -> list[Array]:
+def _observation_ends(solution: Solution, plug_in: _PlugIn, fitted: Fitted, reach: float) -> list[Array]:
     """Return the distribution's quantiles, with their errors added in quadrature to their distance from the median.
 
     That is exact for normal errors with a known sd, and with Student's quantile for those of least squares.
     """
     (least, most), discrete, ends = fitted.law_range, fitted.law.discrete, []
+    students, resting = solution.estimate.df is not None, RestingEnds.of(solution, fitted.observation)
     median, median_error = plug_in(partial(Concrete.smooth_quantile, p=np.array(0.5)))
     for z in (-reach, reach):
-        end, error = plug_in(partial(Concrete.smooth_quantile, p=special.ndtr(z)))
+        p = special.ndtr(z)
+        end, error = plug_in(resting.quantile(p) if resting else partial(Concrete.smooth_quantile, p=p))
         end = _widened(median, end, z * (median_error if students else error), (least - discrete, most))
         ends.append(fitted.in_column(np.maximum(np.ceil(end), least) + 0.0 if discrete else end))
     return ends[:: fitted.direction or 1]
@@ -118,7 +121,7 @@ def _classical(solution: Solution, fitted: Fitted, delta: Delta, rows: slice, ki
         ends = uncertainty.wald_ends(mean, critical_value(solution, level, _mean_of(fitted)) * se, fitted.range)
         return [mean, np.where(np.isinf(mean), np.inf, se), *_with_infinite_ends(solution, fitted, mean, ends, reach)]
     spread = np.where(np.isinf(mean), np.inf, np.sqrt(se**2 + fitted.variance(plug_in.concrete, mean)))
-    lower, upper = _observation_ends(plug_in, fitted, reach, solution.estimate.df is not None)
+    lower, upper = _observation_ends(solution, plug_in, fitted, reach)
     return [mean, spread, *_with_infinite_ends(solution, fitted, mean, (lower, upper), reach, of_mean=False)]
 
 
@@ -151,10 +154,12 @@ def _with_infinite_ends(
     return np.maximum(lower, fitted.range[0]), np.minimum(upper, fitted.range[1])
 
 
-def _delta(solution: Solution, fitted: Fitted) -> Delta:
+def _delta(solution: Solution, fitted: Fitted, kind: str) -> Delta:
     covariance = uncertainty.limiting_covariance(solution)
     delta = Delta(solution.point, [covariance], LookUps.of(solution.model, fitted.arguments, fitted.covariates))
-    if np.isnan(covariance.diagonal()).all():
+    # Ends that rest on the data have no standard errors, though a new observation allows for their uncertainty.
+    only_ends = uncertainty.at_limit(solution).all() and RestingEnds.of(solution, fitted.observation)
+    if kind == "mean" if only_ends else np.isnan(covariance.diagonal()).all():
         delta.points *= np.nan
     return delta
 
@@ -177,7 +182,7 @@ def bands(
     exprs, rows = arguments_of(whole.law), whole.rows
     if not any(expr.axis == ROWS for expr in exprs):
         whole = replace(whole, covariates={**whole.covariates, length(ROWS): np.ones((1, 1, 1))})
-    method = _delta(solution, whole) if draws is None else draws
+    method = _delta(solution, whole, kind) if draws is None else draws
     points = method.points if isinstance(method, Delta) else method
     step = max(_BLOCK // max(points.shape[1], 1), 1) if rows_stand_alone(exprs) else whole.rows
     found = np.empty((len(FIGURES), whole.rows))
