@@ -30,20 +30,31 @@ def test_b10_life_on_a_skewed_ridge(shared):
     assert tuple(fit.interval("shape")) == pytest.approx(derived["shape_profile_95"], rel=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("name", "model", "key", "options"),
-    [
-        ("dist_moose_river", "peak_cfs ~ gev", "gev_mle", {}),
-        ("dist_port_pirie", "sea_level ~ gev", "gev_mle", {}),
-        ("dist_daily_rainfall", "rain ~ genpareto", "gpd_mle", {"threshold": 30, "per_year": 365}),
-    ],
-)
-def test_published_return_levels(shared, name, model, key, options):
+@pytest.mark.parametrize(("name", "column"), [("dist_moose_river", "peak_cfs"), ("dist_port_pirie", "sea_level")])
+def test_published_return_levels(shared, name, column):
     path, expected = reference(shared, name)
-    found, level = th.fit(path, model, **options).return_level(100), expected[key]["derived"]["return_level_100"]
+    found, level = th.fit(path, f"{column} ~ gev").return_level(100), expected["gev_mle"]["derived"]["return_level_100"]
     assert found.kind == "profile"
     assert [found.estimate, *found] == pytest.approx([level["estimate"], *level["profile_95"]], rel=1e-4)
-    assert found.se == pytest.approx(level.get("delta_method_se") or level["delta_method_se_zeta_fixed"], rel=1e-3)
+    assert found.se == pytest.approx(level["delta_method_se"], rel=1e-3)
+
+
+def test_the_published_level_of_peaks_has_its_ends_on_the_cut_with_the_rate_free(shared):
+    path, expected = reference(shared, "dist_daily_rainfall")
+    fit, rain = th.fit(path, "rain ~ genpareto", threshold=30, per_year=365), th.read(path)["rain"].to_numpy()
+    found, level = fit.return_level(100), expected["gpd_mle"]["derived"]["return_level_100"]
+    assert found.estimate == pytest.approx(level["estimate"], rel=1e-4)
+    assert found.se == pytest.approx(level["delta_method_se_zeta_binomial"], rel=1e-3)
+    excess = rain[rain > 30] - 30
+    count, share = stats.binom.logpmf, len(excess) / len(rain)
+    for end in found:
+
+        def loglik(shape, rate, end=end):
+            scale = (end - 30) / stats.genpareto.isf(1 / (36500 * share * rate), shape)
+            return stats.genpareto.logpdf(excess, shape, 0, scale).sum() + count(len(excess), len(rain), share * rate)
+
+        best = fit.loglik + count(len(excess), len(rain), share)
+        assert best - greatest(loglik, [0.2, 1]) == pytest.approx(DROP, abs=1e-4)
 
 
 @pytest.mark.parametrize(("unit", "origin"), [(1, 0), (1e-9, 0), (1e9, 0), (1, 1e7)])

@@ -147,20 +147,16 @@ def test_posterior_intervals_against_the_conjugate_answer():
 
 
 @pytest.mark.parametrize("method", ["mle", "mcmc"])
-def test_a_new_level_in_at_is_drawn_from_the_population(method):
+def test_a_new_levels_effect_is_drawn_from_the_population(method):
     rng, site = np.random.default_rng(0), np.repeat(np.arange(300), 10)
     data = {"site": site, "y": 5 + rng.normal(0, 2, 300)[site] + rng.normal(size=len(site))}
     fit = th.fit(data, "y ~ normal(m + u[site], sd); u[site] ~ normal(0, tau)", method=method, seed=1)
-    m, sd, tau = (fit.params[name] for name in ("m", "sd", "tau"))
-    found = fit.quantile(0.9, at={"site": -1})
-    assert found.estimate == pytest.approx(m + 1.2816 * sd, abs=0.02)
+    found, tau = fit.interval("m + u[site]", at={"site": [0, -1]}), fit.params["tau"]
+    assert found.se == pytest.approx([0.31, tau], rel=0.1) and "never saw" in found.notes[0]
     # A 2.5% quantile of 4,000 draws has an error of 0.04 sd.
-    assert tuple(found) == pytest.approx(found.estimate + 1.96 * tau * np.array([-1, 1]), abs=0.16 * tau)
-    assert "never saw" in found.notes[0]
-    assert fit.sf(m + 2, at={"site": -1}).estimate == pytest.approx(stats.norm.sf(2 / np.hypot(sd, tau)), abs=0.02)
-    assert fit.interval("m + u[site]", at={"site": [0, -1]}).se == pytest.approx([0.31, tau], rel=0.1)
+    assert found.upper[1] == pytest.approx(fit.params["m"] + 1.96 * tau, abs=0.16 * tau)
     with pytest.raises(th.ModelError, match="from draws"):
-        fit.cdf(0, at={"site": -1}, kind="profile")
+        fit.interval("m + u[site]", at={"site": -1}, kind="profile")
 
 
 def test_asking_about_each_series_best_candidate_with_an_array():

@@ -158,3 +158,29 @@ def test_predictions_of_a_mixed_model_by_maximum_likelihood():
 def test_a_posterior_has_no_sandwich(frame):
     with pytest.raises(th.ModelError, match="robust standard errors need"):
         th.fit(frame, "normal ~ x", method="mcmc", seed=0).summary(robust=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "spent"),
+    [
+        ("y ~ normal(a + b*x, exp(c + d*z))", 2),
+        ("y ~ normal(a, exp(c + d*z))", 1),
+        ("y ~ gamma_mean(exp(a + b*x), exp(c + d*z))", 2),
+    ],
+)
+def test_a_model_for_the_spread_takes_no_residual_degrees_of_freedom(text, spent):
+    x, z, noise = np.random.default_rng(0).random((3, 50))
+    assert th.fit({"x": x, "z": z, "y": 1 + x + z * noise}, text).statistics["df_residual"] == 50 - spent
+
+
+def test_a_profile_of_least_squares_ends_where_the_squares_have_risen_by_students_t():
+    x = np.arange(1.0, 9)
+    y = np.random.default_rng(0).normal(5 * x / (3 + x), 0.2)
+    fit = th.fit({"x": x, "y": y}, "y ~ normal(top*x/(half + x), sd)", method="least_squares")
+    found, sd = fit.interval(kind="profile"), fit.params["sd"]
+    for half in found["half"]:
+        squares = np.linalg.lstsq((x / (half + x))[:, None], y)[1][0]
+        assert squares / sd**2 - 6 == pytest.approx(stats.t.isf(0.025, 6) ** 2, rel=1e-4)
+    assert list(found["sd"]) == pytest.approx(sd * np.sqrt(6 / stats.chi2.isf([0.025, 0.975], 6)))
+    line = th.fit({"x": x, "y": y}, "y ~ x", method="least_squares")
+    assert list(line.interval("coef[x]", kind="profile")) == pytest.approx(list(line.interval("coef[x]")), rel=1e-4)

@@ -109,9 +109,9 @@ def test_a_report_holds_expressions_levels_and_bounds(tmp_path):
     assert all(words in page for words in ("site[c]", "One-sided lower", "clustered by g"))
 
 
-def test_labels_have_no_mean_to_move():
+def test_labels_have_no_mean():
     fit = th.fit(ROWS, "site ~ x", family="categorical")
-    for ask in (lambda: fit.effect("x"), lambda: fit.residuals("response")):
+    for ask in (lambda: fit.expect(at={"x": 0}), lambda: fit.residuals("response")):
         with pytest.raises(th.Error, match="needs numbers"):
             ask()
 

@@ -9,7 +9,7 @@ from thetahat.algebra.expr import INFINITY, MINUS_INFINITY, absolute, where
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, NotApplicableError, unknown
 from thetahat.families import support
-from thetahat.inference.questions.concrete import X
+from thetahat.inference.questions.concrete import Concrete, X
 from thetahat.inference.questions.fitted import Fitted, direction_of, require_numbers
 from thetahat.inference.questions.lines import choose_line
 from thetahat.inference.solution import Solution
@@ -45,7 +45,7 @@ def _from_mean(solution: Solution, line: Observation, is_scaled: bool) -> Array:
     mean = fitted.mean(X, line.law, fitted.values(solution.point))
     found = np.where(lower == upper, fitted.in_column(lower), np.nan) - np.where(np.isinf(mean), np.nan, mean)
     if is_scaled:
-        found = found / np.sqrt(fitted.variance(fitted.concrete(solution.point, line.law), mean))
+        found = found / np.sqrt(fitted.variance(Concrete.of(line.law, fitted.values(solution.point)), mean))
     return np.asarray(found).ravel()
 
 

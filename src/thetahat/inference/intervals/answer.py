@@ -18,11 +18,12 @@ from thetahat.inference.intervals.bootstrap import replicates
 from thetahat.inference.intervals.interval import KINDS
 from thetahat.inference.intervals.quantity import Quantity
 from thetahat.inference.intervals.satterthwaite import Satterthwaite
+from thetahat.inference.intervals.squares import as_maximum, form_of, is_residual_sd
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import Model
 
-_POSTERIOR = ("equal_tailed", "hdi")
+POSTERIOR_KINDS = ("equal_tailed", "hdi")
 _INTEGRATED = "The profile integrates out the {}, so whatever depends on one has a Wald interval."
 _MANY_LEVELS = "A large factor is maximised out of the profile, so whatever depends on a level has a Wald interval."
 _RESTRICTED = (
@@ -87,11 +88,11 @@ def choose_kind(solution: Solution, kind: str | None) -> str:
     kind = kind.replace("-", "_")
     if kind not in KINDS:
         raise ModelError(unknown("kind of interval:", kind, KINDS))
-    if solution.draws is not None and kind not in (*_POSTERIOR, "wald"):
+    if solution.draws is not None and kind not in (*POSTERIOR_KINDS, "wald"):
         raise NotApplicableError(
             message('a posterior has no {} interval; use {kind} or "hdi"', kind, kind="equal_tailed")
         )
-    if solution.draws is None and kind in _POSTERIOR:
+    if solution.draws is None and kind in POSTERIOR_KINDS:
         raise NotApplicableError(message("{kind} needs a posterior; fit with {method}", kind=kind, method="mcmc"))
     if kind == "profile" and not _has_profile(solution):
         advice = message('use {kind} or "wald", or {method}', kind="bootstrap", method="mle")
@@ -100,7 +101,8 @@ def choose_kind(solution: Solution, kind: str | None) -> str:
 
 
 def _has_profile(solution: Solution) -> bool:
-    return solution.estimator.target is not None and not all(x.is_discrete for x in solution.model.spec.parameters)
+    has_free = not all(each.is_discrete or each.latent for each in solution.model.spec.parameters)
+    return has_free and bool(solution.estimator.target or form_of(solution))
 
 
 def quick_kind(solution: Solution, count: int) -> str:
@@ -184,7 +186,7 @@ def over_population(
     notes: tuple[str, ...] = (_NEW_LEVEL,),
 ) -> Answer:
     """Answer for a level that the fit never saw, from draws that include its group effects."""
-    if (kind := (kind or "equal_tailed").replace("-", "_")) not in _POSTERIOR:
+    if (kind := (kind or "equal_tailed").replace("-", "_")) not in POSTERIOR_KINDS:
         raise NotApplicableError(
             message("a new level has an interval from draws; use the default, or {kind}", kind="hdi")
         )
@@ -201,6 +203,7 @@ def _by_points(solutions: Sequence[Solution], quantity: Quantity, centre: Array,
         if points is None:
             points, own = replicates(solution).points[None], centre[i]
             notes += replicates(solution).notes
+        points = quantity.rate.beside(points, solution, i) if quantity.rate else points
         rows.append(_from_points(solution, quantity(points, np.array([i]))[0], own, quantity, level, kind))
         rows[-1][1:, uncertainty.touches(quantity, uncertainty.at_limit(solution)[None])[0]] = np.nan
     estimate, se, lower, upper = np.stack(rows, axis=1)
@@ -211,12 +214,10 @@ def _by_wald(solutions: Sequence[Solution], quantity: Quantity, points: Array, c
     se = uncertainty.wald_errors(quantity, points, list(map(uncertainty.covariance, solutions)))
     reach = np.array([np.atleast_1d(critical_value(each, level, quantity)) for each in solutions]) * se
     lower, upper = (end[:, 0] for end in uncertainty.wald_ends(centre[:, None], reach[:, None], quantity.range))
-    if quantity.places is not None and solutions[0].estimate.df and not solutions[0].has_sandwich:
-        # The sd of least squares, whose error is sd/√(2·df), has an exact interval.
+    if np.any(is_sd := is_residual_sd(solutions[0], quantity.places)):
         df, tail = np.array([[each.estimate.df or np.nan] for each in solutions]), (1 - level) / 2
-        is_sd = np.isclose(se * np.sqrt(2 * df), centre, 1e-6, 0) & (quantity.range[0] == 0)
         exact = [centre * np.sqrt(df / special.chdtri(df, p)) for p in (tail, 1 - tail)]
-        lower, upper = np.where(is_sd, exact, (lower, upper))
+        lower, upper = np.where(is_sd & (df > 0), exact, (lower, upper))
     return Answer(centre, np.where(np.isinf(centre) & quantity.may_diverge, np.inf, se), lower, upper, "wald")
 
 
@@ -281,7 +282,7 @@ def _profiled(
 ) -> Answer:
     from thetahat.inference.intervals.profile import profile
 
-    found = profile(model, solutions, quantity, wald.estimate, level, quick)
+    found = profile(model, list(map(as_maximum, solutions)), quantity, wald.estimate, level, quick)
     integrated = _INTEGRATED.format(model.structure.effect_kinds) if model.structure.effects else _MANY_LEVELS
     integrated = _DISCRETE if model.spec.discrete else integrated
     integrated = _RESTRICTED if Satterthwaite.of(solutions[0]) else integrated
@@ -293,6 +294,8 @@ def _profiled(
     for i, point in () if model.spec.series_columns.time else found.equivalents.items():
         about.setdefault(_equivalent_note(solutions[i], point), []).append(i)
     ends, by_wald = found.ends, found.outside | np.isnan(found.ends).all(2)
+    is_exact = np.reshape(is_residual_sd(solutions[0], quantity.places), (-1, 1))
+    ends = np.where(is_exact, np.dstack([wald.lower, wald.upper]), ends)
     doubtful = found.doubtful | by_wald[:, :, None]
     lower = np.where(doubtful[:, :, 0], np.fmin(wald.lower, ends[:, :, 0]), ends[:, :, 0])
     upper = np.where(doubtful[:, :, 1], np.fmax(wald.upper, ends[:, :, 1]), ends[:, :, 1])

@@ -17,6 +17,8 @@ from thetahat.arrays import Array
 from thetahat.inference.intervals import contour, uncertainty
 from thetahat.inference.intervals.origins import Origins, at_estimates, at_every_optimum
 from thetahat.inference.intervals.quantity import Quantity, of_parameters
+from thetahat.inference.intervals.rate import Rate, WithRate
+from thetahat.inference.intervals.squares import cut_off
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.progress import task
@@ -73,7 +75,7 @@ def _drops(solutions: Sequence[Solution], origins: Origins, quantity: Quantity, 
                 limit = solutions[i].estimate.limits.get(solutions[i].model.names[place], math.inf)
                 resting[i, place] = math.isfinite(limit) and limit not in (each.lower.label, each.upper.label)
     regular = uncertainty.touches(quantity, ~resting)
-    return np.where(regular, special.ndtri((1 + level) / 2) ** 2 / 2, -math.log1p(-level))
+    return np.where(regular, [[cut_off(each, level)] for each in solutions], -math.log1p(-level))
 
 
 def _solve(problems: contour.Problems, smooth: Array, cost: float, quick: bool, last: bool) -> contour.Ends:
@@ -96,6 +98,20 @@ def _solve(problems: contour.Problems, smooth: Array, cost: float, quick: bool, 
     if last and (rows := np.flatnonzero(~ends.sure)).size and size <= (3 if quick else contour.MOST_FOR_CLOUD):
         ends.put(rows, contour.enclose(problems.take(rows)))
     return ends
+
+
+def _with_rate(problems: contour.Problems, rate: Rate) -> contour.Problems:
+    """Return the problems with a last coordinate for the rate of the peaks."""
+    axes, se = np.pad(problems.axes, [(0, 0), (0, 1), (0, 1)]), rate.se
+    axes[:, -1, -1] = se
+    return replace(
+        problems,
+        kernel=WithRate(problems.kernel, rate),
+        bounded=np.append(problems.bounded, True),
+        start=np.c_[problems.start, 0 * se],
+        axes=axes,
+        far=np.c_[problems.far, _FAR_LOGS + 0 * se],
+    )
 
 
 def _unbounded(values: Array, lower: Array, upper: Array) -> Array:
@@ -139,8 +155,9 @@ class _Walks:
     def parameters(self, points: Array, series: Array) -> Array:
         """All the model's parameters, at points of shape (problems, points, dimension) in the target's coordinates."""
         found = np.repeat(self.origins.parameters[series, None], points.shape[1], axis=1)
-        found[:, :, self.origins.places] = self.origins.target.coordinates.select(series).natural(points)
-        return found
+        own, rate = np.split(points, [len(self.origins.places)], axis=2)
+        found[:, :, self.origins.places] = self.origins.target.coordinates.select(series).natural(own)
+        return np.concatenate([found, rate], 2) if rate.size else found
 
     def run(
         self, rows: Array, elements: Array, sides: Array, starts: Array | None = None, last: bool = True
@@ -180,7 +197,10 @@ class _Walks:
                     if coordinate is None
                     else signs[labels, None] * (coordinate[element, None] == np.arange(size)),
                 )
-                ends.put(labels, _solve(problems, origins.smooth[own], target.cost, self.quick, last))
+                if rate := self.quantity.rate:
+                    problems = _with_rate(problems, rate.select(series[labels]))
+                found = _solve(problems, origins.smooth[own], target.cost, self.quick, last)
+                ends.put(labels, replace(found, point=found.point[:, :size]))
                 advance(len(labels))
         levels = signs * ends.value
         if coordinate is None:

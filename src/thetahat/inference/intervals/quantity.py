@@ -13,6 +13,7 @@ from thetahat.algebra.evaluate import evaluate
 from thetahat.algebra.expr import CONSTANT, SYMBOL, Expr, Values, leaves
 from thetahat.arrays import Array
 from thetahat.inference.intervals.delta import LookUps
+from thetahat.inference.intervals.rate import Rate
 from thetahat.model.bound import Model
 from thetahat.model.structure.domains import sole_symbol
 
@@ -30,7 +31,8 @@ class Quantity:
     the elements are parameters themselves. `finish` is a rising map from the function's values to the answer's.
     `at_limits` says that the function may be given infinite parameters, and `may_diverge` that it is an integral, which
     can be infinite at finite ones. `sparsity` finds which levels each element reads. One that `is_costly` has a
-    profile only on request.
+    profile only on request. Each value is a sum over so many `nodes`. With a `rate`, the parameters may be
+    followed by that rate's error.
     """
 
     function: Callable[[Array, Array], Array]
@@ -44,6 +46,8 @@ class Quantity:
     may_diverge: bool = False
     sparsity: Callable[[], LookUps] | None = None
     is_costly: bool = False
+    nodes: int = 1
+    rate: Rate | None = None
     name: str = ""
 
     @property
@@ -57,7 +61,7 @@ class Quantity:
     def __call__(self, parameters: Array, series: Array | None = None) -> Array:
         argument = self.argument if series is None or len(self.argument) == 1 else self.argument[series]
         found = np.empty((*parameters.shape[:2], self.size))
-        step = max(_BLOCK // (self.size * len(parameters)), 1)
+        step = max(_BLOCK // (self.size * self.nodes * len(parameters)), 1)
         with np.errstate(all="ignore"):
             for first in range(0, parameters.shape[1], step):
                 found[:, first : first + step] = self.function(parameters[:, first : first + step], argument)

@@ -58,12 +58,12 @@ class Satterthwaite(ABC):
     def _of_function(self, point: Array, quantity: Quantity) -> Array: ...
 
     def of_quantity(self, solution: Solution, quantity: Quantity) -> Array:
-        """Return each element's degrees of freedom, which are infinite unless it rests on the coefficients alone."""
+        """Return each element's degrees of freedom, which are those of its part in the coefficients."""
         if quantity.places is not None:
             each = np.full(solution.model.dimension, np.inf)
             each[self.places] = self._of_coefficients()
             return each[quantity.places]
-        if np.delete(quantity.uses, self.places).any():
+        if quantity.uses[solution.model.places_of(x.symbol for x in solution.model.structure.effects)].any():
             return np.full(quantity.size, np.inf)
         return self._of_function(solution.point, quantity)
 

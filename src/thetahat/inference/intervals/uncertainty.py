@@ -9,7 +9,7 @@ from scipy import special
 
 from thetahat.arrays import Array
 from thetahat.inference.intervals.bootstrap import replicates
-from thetahat.inference.intervals.delta import Delta, LookUps
+from thetahat.inference.intervals.delta import STEP, Delta, LookUps, delta_slopes
 from thetahat.inference.intervals.quantity import Quantity, derived, of_parameters
 from thetahat.inference.intervals.sandwich import sandwich
 from thetahat.inference.solution import Solution
@@ -83,6 +83,9 @@ def wald_errors(quantity: Quantity, points: Array, covariances: Sequence[Covaria
         return np.sqrt(variances[:, quantity.places])
     delta = Delta(points, covariances, quantity.look_ups)
     slopes = delta.slopes()(quantity(delta.points))
+    if quantity.rate:
+        steps = STEP * quantity.rate.se[:, None, None] * np.array([[1], [-1]])
+        slopes = np.hstack([slopes, delta_slopes(quantity(np.concatenate([points.repeat(2, 1), steps], 2)))])
     return np.where(touches(quantity, np.isnan(variances)), np.nan, length_along(slopes, 1))
 
 

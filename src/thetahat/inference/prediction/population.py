@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from thetahat.errors import NotApplicableError
 from thetahat.estimators.laplace.quadrature import levels_of, rule
 from thetahat.inference.prediction.new_levels import effects_at, groupings, relabelled
 from thetahat.inference.questions.concrete import X
-from thetahat.inference.questions.covariates import on_rows, rows_stand_alone
+from thetahat.inference.questions.covariates import left_out, on_rows, rows_stand_alone
 from thetahat.inference.questions.fitted import Fitted
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import Codes, Indicator, Numbers
@@ -30,13 +29,8 @@ def with_absent_groups(model: Model, table: Table) -> tuple[Table, list[Codes]]:
     """Return the table with a new label in each grouping column that it leaves out, and the groupings so filled."""
     groups, spec = groupings(model), model.spec
     needed = (each for each in spec.inputs if isinstance(each, Codes | Numbers | Indicator) and each not in groups)
-    absent = {name for each in groups for name in each.columns} - {
-        *table.names,
-        *(x for y in needed for x in y.columns),
-    }
-    # A column that is only misspelled should be an error.
-    idle = [name.casefold() for name in table.names if name not in spec.columns]
-    absent = {name for name in absent if not get_close_matches(name.casefold(), idle, cutoff=0.8)}
+    optional = {name for each in groups for name in each.columns} - {name for each in needed for name in each.columns}
+    absent = left_out(model, table, optional)
     if not absent or spec.dependence.feeds_back:
         return table, []
     table = table.with_columns(trusted_table({name: np.full(table.n_rows, _ANYONE) for name in sorted(absent)}))

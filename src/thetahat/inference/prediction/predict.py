@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.algebra.expr import ONE, constant, equal, exp, ordered
+from thetahat.algebra.expr import ONE, ordered
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.families.base import Family
-from thetahat.families.classes import classes_of
-from thetahat.families.discrete import Bernoulli
+from thetahat.families.discrete import BetaBinomial, Binomial
 from thetahat.families.measured import Measured
+from thetahat.families.wrappers import ZeroInflated
 from thetahat.inference.discrete import with_values_drawn
 from thetahat.inference.intervals.interval import FIGURES
 from thetahat.inference.prediction.bands import bands
@@ -26,8 +26,8 @@ from thetahat.inference.prediction.new_levels import new_codes, with_new_levels
 from thetahat.inference.prediction.own_rows import clusters_of, informed, responses_in
 from thetahat.inference.prediction.population import Population, knowing, with_absent_groups
 from thetahat.inference.prediction.processes import at_their_times, with_new_times
-from thetahat.inference.prediction.values import line_of
-from thetahat.inference.questions.covariates import as_new_rows, columns_of, read_rows
+from thetahat.inference.prediction.values import classes_in, indicators, line_of
+from thetahat.inference.questions.covariates import as_new_rows, columns_of, left_out, read_rows
 from thetahat.inference.questions.expressions import read_expression
 from thetahat.inference.questions.fitted import Fitted, arguments_of, direction_of
 from thetahat.inference.questions.lines import line_names
@@ -39,12 +39,11 @@ from thetahat.inference.questions.whole_columns import check_new_rows
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import COUNTS, Model
-from thetahat.model.data.classes import are_numbers, values_of
+from thetahat.model.data.classes import are_numbers
 from thetahat.model.data.inputs import Codes, inputs_behind, read_inputs
 from thetahat.model.dynamic.order import in_given_order
 from thetahat.model.latent.extension import rows_ahead
-from thetahat.model.observation import Observation, Response
-from thetahat.model.spec import ModelSpec
+from thetahat.model.observation import Observation
 from thetahat.tables import Table, trusted_table
 
 _KINDS = ("mean", "observation")
@@ -68,22 +67,12 @@ def _for_mean(model: Model, observation: Observation) -> Observation:
     return replace(observation, law=law.mapped(lambda expr: ONE if expr in idle else expr))
 
 
-def _classes(spec: ModelSpec, line: Observation) -> list[Any]:
-    """Return the classes of a line, as its column has them."""
-    if (own := spec.classes.get(line.response.leaf)) is None or not classes_of(line.law):
-        return [""]
-    return list(values_of(own.labels) if are_numbers(own.labels) else own.labels)
-
-
-def _indicators(line: Observation) -> list[Observation]:
-    """Return a line for each class, whose mean is its probability."""
-    law, found = line.population, []
-    classes = classes_of(law)
-    assert classes is not None
-    for value in classes.values:
-        is_it, share = equal(line.response.value, value), exp(law.log_density(constant(value)))
-        found.append(Observation(Response(line.response.text, is_it, is_it, is_it), Bernoulli(share), line.seen))
-    return found
+def _for_one_trial(model: Model, line: Observation, table: Table) -> Observation:
+    """Return the line with one trial if the rows do not say how many, so that its mean is a probability."""
+    law = line.law.law if isinstance(line.law, ZeroInflated) else line.law
+    if not isinstance(law, Binomial | BetaBinomial) or not left_out(model, table, columns_of(model, [law.n])):
+        return line
+    return replace(line, law=line.law.mapped(lambda expr: ONE if expr is law.n else expr))
 
 
 def _with_responses(solution: Solution, model: Model, table: Table, seen: list[Array]) -> Model:
@@ -99,8 +88,8 @@ def _with_responses(solution: Solution, model: Model, table: Table, seen: list[A
 
 def _parts(solution: Solution, table: Table, averaged: list[Codes]) -> Iterator[tuple[Array, Model, Array | None]]:
     """Yield some rows at a time, with a model that has their levels and any draws of its parameters."""
-    model, left_out = solution.model, {each.axis for each in averaged}
-    codes = [each for axis, each in new_codes(model, table).items() if axis not in left_out]
+    model, absent = solution.model, {each.axis for each in averaged}
+    codes = [each for axis, each in new_codes(model, table).items() if axis not in absent]
     is_new = np.max([np.full(table.n_rows, -1), *codes], axis=0) >= 0
     if not is_new.all():
         yield np.flatnonzero(~is_new), model, solution.draws
@@ -235,14 +224,16 @@ def predict(
         raise ModelError(
             message("labels have no interval; without {kind:bare}, predict gives each class's probability")
         )
-    classes = [_classes(spec, each) if by_class and kind == "mean" else [""] for each in spec.observations]
+    classes = [classes_in(spec, each) if by_class and kind == "mean" else [""] for each in spec.observations]
 
     def lines_of(lines: Sequence[Observation]) -> list[Observation]:
         if of is not None:
             return [line_of(solution.model, of, asked, solution.estimator.uses_priors)]
-        return [x for line, own in zip(lines, classes, strict=True) for x in (_indicators(line) if own[1:] else [line])]
+        return [x for line, own in zip(lines, classes, strict=True) for x in (indicators(line) if own[1:] else [line])]
 
     lines = [_for_mean(solution.model, each) if kind == "mean" else each for each in lines_of(spec.observations)]
+    if kind == "mean" and isinstance(new_data, Table):
+        lines = [_for_one_trial(solution.model, each, new_data) for each in lines]
     if spec.dependence.needs_history or isinstance(new_data, Integral):
         solution = with_new_times(solution, new_data, whole=True) if isinstance(new_data, Table) else solution
         parts = _with_history(solution, lines_of, new_data, averaged, kind, level, strict)

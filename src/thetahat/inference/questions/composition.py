@@ -18,7 +18,6 @@ from thetahat.inference.questions.question import ARGUMENTS, QUERIES, Question
 from thetahat.model.bound import Model
 from thetahat.model.reading.functions import with_calls
 from thetahat.model.reading.scope import Scope
-from thetahat.model.syntax.parser import parse
 from thetahat.model.syntax.tree import Call, Name, Node, Text, show, with_children
 from thetahat.options import checked
 
@@ -54,9 +53,9 @@ def queries_in(model: Model, asked: Question) -> tuple[str, dict[str, Question]]
         found[name := f"query.{len(found)}"] = _question(node, asked.at)
         return Name(name)
 
-    if asked.name != "interval" or not asked.queries or text.strip() in model.names:
+    if asked.tree is None or not asked.queries or text.strip() in model.names:
         return text, found
-    return show(replaced(with_calls(parse(text), model.spec.source.functions))), found
+    return show(replaced(with_calls(asked.tree, model.spec.source.functions))), found
 
 
 def composed(model: Model, with_priors: bool, text: str, parts: dict[str, Quantity], at: At) -> Quantity:
@@ -82,4 +81,6 @@ def composed(model: Model, with_priors: bool, text: str, parts: dict[str, Quanti
         np.logical_or.reduce([uses, *(each.uses for each in inner.values())]),
         range_of(expr, model, with_priors, spans),
         may_diverge=any(each.may_diverge for each in inner.values()),
+        nodes=max(each.nodes for each in inner.values()),
+        rate=max((each.rate for each in inner.values() if each.rate), key=lambda x: x.se[0], default=None),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,12 @@ def _about_groups(model: Model, absent: list[str]) -> str:
     return hint * any(model.spec.slots.axis(column) in grouped for column in absent)
 
 
+def left_out(model: Model, table: Table, columns: Iterable[str]) -> set[str]:
+    """Return those of the columns that the table lacks, but for any that it only misspells, which should be errors."""
+    idle = [name.casefold() for name in table.names if name not in model.spec.columns]
+    return {x for x in columns if x not in table.names and not get_close_matches(x.casefold(), idle, cutoff=0.8)}
+
+
 def check_complete(table: Table, column: str, numeric: bool) -> None:
     """Refuse new data with a missing value in this column, or an infinite one if it is read as numbers."""
     if (unusable := ~np.isfinite(table.numbers(column)) if numeric else table.levels(column)[0] < 0).any():
@@ -78,7 +85,7 @@ def read_rows(model: Model, exprs: list[Expr], table: Table) -> dict[Expr, Array
             + ". To forecast, give rows with the future times and covariates" * model.dependence.has_states
         )
     for column in columns:
-        is_label = model.spec.slots.axis(column) in model.memory.labels
+        is_label = model.spec.slots.axis(column) in model.memory.labels or model.spec.is_coded(column)
         check_complete(table, column, not is_label and model.table.kind(column) == "number" == table.kind(column))
     table = _with_series(model, table, columns)
     kept = {leaf: value for leaf, value in model.values.items() if leaf.axis != ROWS}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -30,6 +30,8 @@ from thetahat.errors import NotApplicableError
 from thetahat.families import FAMILIES, support
 from thetahat.families.base import Law, expressions_in
 from thetahat.families.wrappers import Density, Truncated
+from thetahat.inference.intervals.delta import LookUps
+from thetahat.inference.intervals.quantity import used_by
 from thetahat.inference.questions.concrete import Concrete, X
 from thetahat.inference.questions.covariates import At, read_at
 from thetahat.inference.questions.expectation import expectation
@@ -41,7 +43,7 @@ from thetahat.model.data.inputs import ROWS
 from thetahat.model.observation import Observation
 
 RESPONSE = "response"
-_MEAN, _EDGE = data("mean of the column"), data("edge of the values asked about")
+_MEAN, EDGE = data("mean of the column"), data("edge of the values asked about")
 # Under `1/y ~ normal(...)`, y strictly has no mean, however far off zero lies. It is given one while less than this
 # share lies past the pole. A larger share would give more rows a mean, but one that depends on how the pole is avoided.
 _NEGLIGIBLE = 1e-3
@@ -103,13 +105,29 @@ class Fitted:
         if self.given is None and self.above is None:
             return law
         if self.direction < 0:
-            return Truncated(law, MINUS_INFINITY, support.just_below(law, _EDGE))
-        return Truncated(law, floor(_EDGE) + 1 if law.discrete else where(equal(_EDGE, 0), 1e-300, _EDGE), INFINITY)
+            return Truncated(law, MINUS_INFINITY, support.just_below(law, EDGE))
+        return Truncated(law, floor(EDGE) + 1 if law.discrete else where(equal(EDGE, 0), 1e-300, EDGE), INFINITY)
 
     @property
     def arguments(self) -> list[Expr]:
         """The expressions through which the parameters act."""
         return arguments_of(self.law)
+
+    def uses(self, *exprs: Expr) -> Array:
+        """Mark the parameters that the distribution, or these expressions, depend on."""
+        return used_by(self.model, [*exprs, *self.arguments])
+
+    def look_ups(self, *exprs: Expr) -> LookUps:
+        return LookUps.of(self.model, [*exprs, *self.arguments], self.covariates)
+
+    @property
+    def nodes(self) -> int:
+        """How many distributions are evaluated for each row."""
+        return 1
+
+    def settled(self, judge: Callable[[Fitted, Array], Array], solutions: Sequence[Solution]) -> Fitted:
+        """Return the distribution with any quadrature fine enough for `judge`, a function of it and the parameters."""
+        return self
 
     @property
     def rows(self) -> int:
@@ -119,13 +137,13 @@ class Fitted:
         values = self.covariates | self.model.by_symbol(parameters)
         if self.above is not None:
             whole = Concrete.of(self.observation.population, values)
-            values[_EDGE] = whole.quantile(self.law_probability(self.above))
+            values[EDGE] = whole.quantile(self.law_probability(self.above))
         elif self.given is not None:
-            values[_EDGE] = self._in_law(np.full((1, 1, 1), self.given))
+            values[EDGE] = self.in_law(np.full((1, 1, 1), self.given))
         return values
 
-    def concrete(self, parameters: Array, law: Law | None = None) -> Concrete:
-        return Concrete.of(law or self.law, self.values(parameters))
+    def concrete(self, parameters: Array) -> Concrete:
+        return Concrete.of(self.law, self.values(parameters))
 
     @cached_property
     def to_law(self) -> Expr:
@@ -173,10 +191,10 @@ class Fitted:
 
     def expected(self, expr: Expr, parameters: Array) -> Array:
         found = self.mean(expr, self.law, values := self.values(parameters))
-        if self.above is None or np.isfinite(values[_EDGE]).all():
+        if self.above is None or np.isfinite(values[EDGE]).all():
             return found
         # All that lies beyond an infinite quantile is infinite, as are the lives of the cured.
-        return np.where(np.isinf(values[_EDGE]), evaluate(expr, {**values, X: self.in_column(values[_EDGE])}), found)
+        return np.where(np.isinf(values[EDGE]), evaluate(expr, {**values, X: self.in_column(values[EDGE])}), found)
 
     def variance(self, concrete: Concrete, mean: Array) -> Array:
         """Return the variance of the column about this mean."""
@@ -209,7 +227,7 @@ class Fitted:
         sound = lower < upper
         return np.where(sound, lower, -np.inf), np.where(sound, upper, np.inf)
 
-    def _in_law(self, x: Array) -> Array:
+    def in_law(self, x: Array) -> Array:
         if not self.direction:
             return x
         y = evaluate(self.to_law, {X: x})
@@ -222,7 +240,7 @@ class Fitted:
 
     def log_tail(self, parameters: Array, x: Array, upper: bool) -> Array:
         """Return log P(column > x) if `upper`, and otherwise log P(column <= x)."""
-        concrete, y = self.concrete(parameters), self._in_law(x)
+        concrete, y = self.concrete(parameters), self.in_law(x)
         if self.direction < 0:
             y, upper = concrete.at(support.just_below, y), not upper
         return concrete.at(support.log_sf if upper else support.log_cdf, y)
@@ -230,9 +248,11 @@ class Fitted:
     def tail(self, parameters: Array, x: Array, upper: bool) -> Array:
         return np.exp(self.log_tail(parameters, x, upper))
 
+    def log_density_of_law(self, parameters: Array, y: Array) -> Array:
+        return evaluate(support.log_density(self.law, X), {**self.values(parameters), X: y})
+
     def log_density(self, parameters: Array, x: Array) -> Array:
-        y, slope = self._in_law(x), self.observation.response.slope
-        found = evaluate(support.log_density(self.law, X), {**self.values(parameters), X: y})
+        found, slope = self.log_density_of_law(parameters, self.in_law(x)), self.observation.response.slope
         if slope is None or not self.direction or self.law.discrete:
             return found
         stretch = np.abs(evaluate(slope, dict.fromkeys(leaves([slope], DATA), x)))
@@ -241,10 +261,10 @@ class Fitted:
     def density(self, parameters: Array, x: Array) -> Array:
         return np.exp(self.log_density(parameters, x))
 
-    def hazard(self, parameters: Array, x: Array) -> Array:
-        """Return the density over the chance of reaching x, which for a count includes x itself."""
+    def log_hazard(self, parameters: Array, x: Array) -> Array:
+        """Return the log of the density over the chance of reaching x, which for a count includes x itself."""
         density, beyond = self.log_density(parameters, x), self.log_tail(parameters, x, upper=True)
-        return np.exp(density - (np.logaddexp(density, beyond) if self.law.discrete else beyond))
+        return np.asarray(density - (np.logaddexp(density, beyond) if self.law.discrete else beyond))
 
     def law_probability(self, p: Array) -> Array:
         """Return the left side's cumulative probability that goes with the column's."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,18 +15,19 @@ from thetahat.arrays import Array
 from thetahat.errors import ModelError, listing
 from thetahat.inference.discrete import with_values_drawn
 from thetahat.inference.intervals import quantity as quantities
-from thetahat.inference.intervals.answer import Answer, answer, over_population
-from thetahat.inference.intervals.delta import LookUps
+from thetahat.inference.intervals.answer import POSTERIOR_KINDS, Answer, answer, over_population
 from thetahat.inference.intervals.interval import Interval, Intervals
-from thetahat.inference.intervals.quantity import Quantity, used_by
-from thetahat.inference.prediction.new_levels import new_codes, with_new_levels
+from thetahat.inference.intervals.quantity import Quantity
+from thetahat.inference.prediction.new_levels import groupings, mirrored_draws, new_codes, with_new_levels
 from thetahat.inference.prediction.processes import Drawn, with_new_times
 from thetahat.inference.questions.composition import composed, queries_in
 from thetahat.inference.questions.concrete import X
 from thetahat.inference.questions.covariates import At, as_rows, columns_of, one_after_another, read_at
-from thetahat.inference.questions.effects import effect_of
+from thetahat.inference.questions.effects import effect_of, with_shifted_points
 from thetahat.inference.questions.expressions import coefficients, read_expression
 from thetahat.inference.questions.fitted import Fitted, arguments_of, choose_response, require_numbers
+from thetahat.inference.questions.new_level import AtNewLevel, admitting, with_any_group
+from thetahat.inference.questions.periods import among_peaks, meaning, non_exceedance, with_rate
 from thetahat.inference.questions.question import ARGUMENTS, Question
 from thetahat.inference.questions.undefined import UndefinedError, check_defined, describe
 from thetahat.inference.questions.whole_columns import check_new_rows
@@ -75,25 +76,40 @@ def _shaped(name: str, found: Answer, shape: tuple[int, ...], asked: Question) -
 
 
 def _answerer(
-    solution: Solution, settings: list[Mapping[str, Any]], text: str
+    solution: Solution, asked: Question
 ) -> tuple[Solution, Array | None, Callable[[Quantity, float, str | None], Answer]]:
-    """Return the solution with any new levels in the settings, any draws for those, and what gives answers."""
-    model = solution.model
+    """Return the solution with any new times and levels of the question, any draws for those, and what answers."""
+    model, text = solution.model, "" if asked.name in ARGUMENTS else asked.argument
     if text not in solution.names and (drawn := with_values_drawn(solution)) is not solution:
         assert drawn.draws is not None
         return drawn, drawn.draws, partial(over_population, drawn, drawn.draws, notes=())
-    settings = [own for at in settings if (own := {name: x for name, x in at.items() if name in model.spec.columns})]
-    for each in settings if model.structure.calls else ():
+    questions = list(queries_in(model, asked)[1].values()) or [asked]
+    settings = [{name: x for name, x in (each.at or {}).items() if name in model.spec.columns} for each in questions]
+    for each in filter(None, settings if model.structure.calls else ()):
         check_new_rows(solution, as_rows(each))
-    given = one_after_another(settings)
-    if given and model.structure.effects:
+    for effect in (each for each in questions if each.name == "effect" and model.structure.processes):
+        model = (solution := with_shifted_points(solution, effect.argument, effect.at)).model
+    if model.structure.effects and (given := one_after_another(list(filter(None, settings)))):
         model = (solution := with_new_times(solution, table := as_rows(given))).model
-        if any(each.max() >= 0 for each in new_codes(model, table).values()):
+        is_new = any(each.max() >= 0 for each in new_codes(model, table).values())
+        # A query integrates a new level's effects out, but an expression in them is about the effects themselves.
+        if is_new and questions[0].name == "interval":
             wider, draws, _ = with_new_levels(solution, table, text)
             return replace(solution, model=wider), draws, partial(over_population, solution, draws)
-        if isinstance(solution, Drawn) and solution.draws is not None:
-            return solution, solution.draws, partial(over_population, solution, solution.draws, notes=())
+        if is_new and solution.draws is None and (asked.kind or "").replace("-", "_") in POSTERIOR_KINDS:
+            return solution, None, partial(_by_normal_draws, solution)
+    if isinstance(solution, Drawn) and solution.draws is not None:
+        return solution, solution.draws, partial(over_population, solution, solution.draws, notes=())
     return solution, None, partial(answer, model, [solution])
+
+
+def _by_normal_draws(solution: Solution, quantity: Quantity, level: float, kind: str | None) -> Answer:
+    """Give a point estimate the kinds of interval of a posterior, from draws of its Wald approximation."""
+    places = np.flatnonzero(quantity.uses)
+    some = mirrored_draws(solution, places, np.random.default_rng([solution.options.seed, 4]))
+    draws = solution.point.repeat(some.shape[1], 1)
+    draws[:, :, places] = some
+    return over_population(solution, draws, quantity, level, kind, ())
 
 
 def _named(solution: Solution, name: str, at: At) -> tuple[Quantity, list[str] | None]:
@@ -125,48 +141,9 @@ def _numbers(question: str, argument: Any) -> Array:
     return numbers
 
 
-def _non_exceedance(solution: Solution, fitted: Fitted, period: Array) -> Array:
-    """Return the probability, under the left side's distribution, at which a return period's level lies."""
-    peaks = solution.model.exceedances
-    rate = solution.rate_of_values
-    if (period * rate <= 1).any():
-        reason = ", the mean time between values above the threshold" if peaks else ""
-        raise ModelError(f"a return period must be longer than {1 / rate:.4g}{reason}, not {period.min():g}")
-    p = 1 - 1 / (period * rate)
-    return p if solution.is_of_extremes else fitted.law_probability(p)
-
-
-def _among_peaks(solution: Solution, p: float) -> float:
-    """Return the probability, among the values above any threshold, of the quantile that is at p among all."""
-    share = solution.model.exceedances.share if solution.model.exceedances else 1
-    if 1 - p > share:
-        raise ModelError(f"the fit describes only the top {100 * share:.3g}% of the values, so not all above {p:g}")
-    return 1 - (1 - p) / share
-
-
-def _meaning(solution: Solution, asked: Question) -> tuple[str, ...]:
-    """A note on the period or the population that an answer is about, where an option has changed it."""
-    question, peaks, per_year = asked.name, solution.model.exceedances, solution.per_year
-    years = f"Return periods are in years, of {per_year:g} row{'s' * (per_year != 1)} each" if per_year else ""
-    if peaks is None:
-        return (f"{years}.",) if years and question == "return_level" else ()
-    above = f"above the threshold {peaks.threshold:g}"
-    if asked.above is not None:
-        return (f"The quantile {asked.above:g} is that of all values, and not only of those {above}.",)
-    if question != "return_level":
-        return (f"{question} is about only the values {above}, which are {100 * peaks.share:.3g}% of all values.",)
-    if years:
-        return (f"{years}, with {solution.rate_of_values:.3g} values a year {above}.",)
-    return (f"Return periods are in rows, counting all and not only those {above}; the option per_year gives years.",)
-
-
-def _sparsity(fitted: Fitted, *exprs: Expr) -> Callable[[], LookUps]:
-    return partial(LookUps.of, fitted.model, [*exprs, *arguments_of(fitted.law)], fitted.covariates)
-
-
 def quantile_of(fitted: Fitted, p: Array) -> Quantity:
     """Return the column's quantiles as a quantity. `p`, of shape (1 or series, 1, elements), is the left side's."""
-    uses, sign = used_by(fitted.model, arguments_of(fitted.law)), fitted.direction or 1
+    uses, sign = fitted.uses(), fitted.direction or 1
     if not fitted.law.discrete:
         return Quantity(
             lambda parameters, p: fitted.in_column(fitted.concrete(parameters).quantile(p)),
@@ -175,7 +152,8 @@ def quantile_of(fitted: Fitted, p: Array) -> Quantity:
             fitted.range,
             separable=fitted.rows == 1,
             may_diverge=fitted.law.log_never() is not MINUS_INFINITY,
-            sparsity=_sparsity(fitted),
+            sparsity=fitted.look_ups,
+            nodes=fitted.nodes,
         )
     least, most = fitted.law_range
     return Quantity(
@@ -184,7 +162,8 @@ def quantile_of(fitted: Fitted, p: Array) -> Quantity:
         uses,
         (least - 1, most) if sign > 0 else (-most, 1 - least),
         separable=fitted.rows == 1,
-        sparsity=_sparsity(fitted),
+        sparsity=fitted.look_ups,
+        nodes=fitted.nodes,
         finish=lambda y: fitted.in_column(np.maximum(np.ceil(sign * y), np.min(least)) + 0.0),
     )
 
@@ -194,10 +173,11 @@ def expectation_of(fitted: Fitted, expr: Expr) -> Quantity:
     return Quantity(
         lambda parameters, _: fitted.expected(expr, parameters),
         np.zeros((1, 1, fitted.rows)),
-        used_by(fitted.model, [expr, *arguments_of(fitted.law)]),
+        fitted.uses(expr),
         fitted.range if expr is X else (-np.inf, np.inf),
         may_diverge=True,
-        sparsity=_sparsity(fitted, expr),
+        sparsity=partial(fitted.look_ups, expr),
+        nodes=fitted.nodes,
     )
 
 
@@ -215,55 +195,83 @@ def _check_defined(fitted: Fitted, solutions: list[Solution], draws: Array | Non
         raise error.at(row, f"at {describe(table, min(row, table.n_rows - 1), columns)}") from None
 
 
+def _at(
+    model: Model, solutions: list[Solution], asked: Question, draws: Array | None, also: Sequence[Expr] = ()
+) -> Fitted:
+    """Return the distribution that a query is about. A grouping that it leaves out stands for a new level."""
+    at = with_any_group(model, asked.at)
+    own = {name: x for name, x in at.items() if name in model.spec.columns}
+    reader = admitting(model, as_rows(own)) if own and model.structure.effects else model
+    fitted = AtNewLevel.over(replace(Fitted.of(reader, at, also), given=asked.given), model, solutions, also)
+    _check_defined(fitted, solutions, draws, at)
+    return fitted
+
+
+def _mean(
+    model: Model, solutions: list[Solution], asked: Question, draws: Array | None
+) -> tuple[Quantity, tuple[int, ...], tuple[str, ...]]:
+    column = choose_response(model, asked.at)[0].response.column or "x"
+    expr, model = read_expression(model, asked.argument, {"x": X, column: X})
+
+    def quantity_of(fitted: Fitted) -> Quantity:
+        quantity = expectation_of(fitted, expr)
+        if asked.above is None:
+            return quantity
+        # Peaks over a threshold are a share of their own in each series.
+        shares = np.reshape([among_peaks(each, asked.above) for each in solutions], (-1, 1, 1))
+        quantity = replace(
+            quantity,
+            function=lambda parameters, p: replace(fitted, above=p).expected(expr, parameters),
+            argument=shares + quantity.argument,
+        )
+        return with_rate(quantity, solutions, in_time=False)
+
+    fitted = _at(model, solutions, asked, draws, [expr]).settled(lambda x, points: quantity_of(x)(points), solutions)
+    return quantity_of(fitted), (fitted.rows,) if fitted.rows > 1 else (), fitted.notes
+
+
 def _of_distribution(
     model: Model, solutions: list[Solution], asked: Question, draws: Array | None
 ) -> tuple[Quantity, tuple[int, ...], tuple[str, ...]]:
     """The quantity for all the series of `model`, the shape of one answer, and notes that hold for all.
 
-    `draws` stand in for the solution's own parameters, where the model has new levels.
+    `draws` stand in for the solution's own parameters, where the model has new times.
     """
-    question, argument, at = asked.name, asked.argument, asked.at
+    question = asked.name
     if asked.above is not None and (asked.given is not None or question != "expect"):
         raise ModelError(message("{above:bare} is for expect alone, in place of {given:bare}"))
-    response = choose_response(model, at)[0].response
     if question == "expect":
-        column = response.column or "x"
-        expr, model = read_expression(model, argument, {"x": X, column: X})
-        fitted = replace(Fitted.of(model, at, [expr]), given=asked.given)
-        _check_defined(fitted, solutions, draws, at)
-        quantity = expectation_of(fitted, expr)
-        if asked.above is not None:
-            # Peaks over a threshold are a share of their own in each series.
-            shares = np.reshape([_among_peaks(each, asked.above) for each in solutions], (-1, 1, 1))
-            quantity = replace(
-                quantity,
-                function=lambda parameters, p: replace(fitted, above=p).expected(expr, parameters),
-                argument=shares + quantity.argument,
-            )
-        return quantity, (fitted.rows,) if fitted.rows > 1 else (), fitted.notes
-    numbers, fitted = _numbers(question, argument), replace(Fitted.of(model, at), given=asked.given)
-    _check_defined(fitted, solutions, draws, at)
+        return _mean(model, solutions, asked, draws)
+    numbers, fitted = _numbers(question, asked.argument), _at(model, solutions, asked, draws)
     if fitted.rows > 1:
         if numbers.size > 1 and numbers.shape != (fitted.rows,):
             raise ModelError(
                 message("{at} has ") + f"{fitted.rows} rows, so give one value or {fitted.rows}, not {numbers.size}"
             )
         numbers = np.broadcast_to(numbers.ravel(), fitted.rows)
-    row = numbers.reshape(1, 1, -1)
-    if question == "quantile":
-        quantity = quantile_of(fitted, fitted.law_probability(row))
-    elif question == "return_level":
-        quantity = quantile_of(fitted, np.concatenate([_non_exceedance(each, fitted, row) for each in solutions]))
-    else:
-        of_tails = {"cdf": partial(fitted.tail, upper=False), "sf": partial(fitted.tail, upper=True)}
-        quantity = Quantity(
-            of_tails.get(question) or (fitted.hazard if question == "hazard" else fitted.density),
-            row,
-            used_by(model, arguments_of(fitted.law)),
-            (0, 1 if question in of_tails or fitted.law.discrete else np.inf),
-            sparsity=_sparsity(fitted),
-            separable=fitted.rows == 1,
-        )
+    row, is_tail = numbers.reshape(1, 1, -1), question in ("cdf", "sf")
+    if question in ("quantile", "return_level"):
+        periods = (non_exceedance(each, fitted, row) for each in solutions)
+        p = fitted.law_probability(row) if question == "quantile" else np.concatenate(list(periods))
+        quantity = quantile_of(fitted.settled(lambda x, points: quantile_of(x, p)(points), solutions), p)
+        quantity = quantity if question == "quantile" else with_rate(quantity, solutions, in_time=True)
+        return quantity, numbers.shape, fitted.notes
+
+    def logarithm(of: Fitted, parameters: Array, x: Array = row) -> Array:
+        if is_tail:
+            return of.log_tail(parameters, x, upper=question == "sf")
+        return of.log_hazard(parameters, x) if question == "hazard" else of.log_density(parameters, x)
+
+    fitted = fitted.settled(logarithm, solutions)
+    quantity = Quantity(
+        lambda parameters, x: np.exp(logarithm(fitted, parameters, x)),
+        row,
+        fitted.uses(),
+        (0, 1 if is_tail or fitted.law.discrete else np.inf),
+        sparsity=fitted.look_ups,
+        separable=fitted.rows == 1,
+        nodes=fitted.nodes,
+    )
     return quantity, numbers.shape, fitted.notes
 
 
@@ -277,18 +285,17 @@ class Posed(NamedTuple):
     queries: tuple[Question, ...] = ()
 
     def meanings(self, solution: Solution) -> list[str]:
-        return [*self.notes, *dict.fromkeys(note for each in self.queries for note in _meaning(solution, each))]
+        return [*self.notes, *dict.fromkeys(note for each in self.queries for note in meaning(solution, each))]
 
 
 def posed(model: Model, solutions: list[Solution], asked: Question, draws: Array | None = None) -> Posed:
-    """Pose a question to all the series of `model`. `draws` stand in for the parameters where it has new levels."""
+    """Pose a question to all the series of `model`. `draws` stand in for the parameters where it has new times."""
     first = solutions[0]
     if asked.argument is None:
         read_at(model, [], asked.at)
         return Posed(reported(first), first.names, ())
-    if asked.name != "interval":
-        require_numbers(model, choose_response(model, asked.at)[0], asked.name)
     if asked.name not in ("interval", "effect"):
+        require_numbers(model, choose_response(model, asked.at)[0], asked.name)
         quantity, shape, notes = _of_distribution(model, solutions, asked, draws)
         return Posed([quantity], None, shape, notes, (asked,))
     text, inner = queries_in(model, asked)
@@ -305,22 +312,21 @@ def posed(model: Model, solutions: list[Solution], asked: Question, draws: Array
     else:
         quantity, labels = _named(first, asked.argument, asked.at)
     notes = tuple(dict.fromkeys(note for each in parts.values() for note in each.notes))
-    if asked.name == "effect" and len(model.structure.effects) > len(model.structure.bases):
-        notes = (f"This is the effect given the fitted {model.structure.effect_kinds}, and not in their population.",)
+    if asked.name == "effect" and any(not {*each.columns} <= {*(asked.at or {})} for each in groupings(model)):
+        notes = ("This is the effect given the fitted group effects, and not in their population.",)
     queries = tuple(query for each in parts.values() for query in each.queries)
     return Posed([quantity], labels, (quantity.size,) if quantity.size > 1 else (), notes, queries)
 
 
 def ask(solution: Solution, asked: Question) -> Any:
     """Answer a question. Every parameter, an indexed one, or the effect of a factor has an answer for each element."""
-    text, draws, respond = "" if asked.name in ARGUMENTS else asked.argument, None, None
-    if text is not None:
-        inner = queries_in(solution.model, asked)[1].values()
-        solution, draws, respond = _answerer(solution, [each.at or {} for each in inner or [asked]], text)
+    draws, respond = None, None
+    if asked.argument is not None:
+        solution, draws, respond = _answerer(solution, asked)
     question = posed(solution.model, [solution], asked, draws)
     respond = respond or partial(answer, solution.model, [solution])
     answers = [asked.answered(partial(respond, each)) for each in question.quantities]
     answers = [replace(each, notes=(*each.notes, *question.meanings(solution))) for each in answers]
     if question.labels is not None:
         return _elements(tuple(question.labels), answers, asked)
-    return _shaped(text if asked.name == "interval" else str(asked), answers[0], question.shape, asked)
+    return _shaped(asked.argument if asked.name == "interval" else str(asked), answers[0], question.shape, asked)

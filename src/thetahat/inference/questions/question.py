@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ import numpy as np
 from thetahat.errors import ModelError
 from thetahat.inference.intervals.answer import Answer
 from thetahat.messages import message
+from thetahat.model.syntax.parser import parse
+from thetahat.model.syntax.tree import Node, calls_in
 
 # The questions about the fitted distribution that take numbers, with the name of their argument.
 ARGUMENTS = {"quantile": "p", "return_level": "period", "cdf": "x", "sf": "x", "pdf": "x", "hazard": "x"}
@@ -40,12 +42,20 @@ class Question:
         shown += [f"{key}={x:g}" for key in ("given", "above") if (x := getattr(self, key)) is not None]
         return f"{self.name}({', '.join(shown)})"
 
+    @cached_property
+    def tree(self) -> Node | None:
+        """The expression of an interval. None for a name that cannot be parsed, as a level's label may make it."""
+        try:
+            return parse(self.argument) if self.name == "interval" and self.argument else None
+        except ModelError:
+            return None
+
     @property
     def queries(self) -> set[str]:
         """The names of the queries that it puts, which may stand inside an expression."""
         if self.name != "interval":
             return {self.name}
-        return {name for name in re.findall(r"(\w+)\s*\(", self.argument or "") if name in QUERIES}
+        return {each.name for each in calls_in(self.tree)} & {*QUERIES} if self.tree else set()
 
     def answered(self, respond: Callable[[float, str | None], Answer]) -> Answer:
         """A bound is one end of the interval that leaves out twice as much."""
