@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import thetahat as th
-from thetahat.inference.intervals import contour
+from thetahat.inference.intervals import cloud, contour
 
 DROP = stats.chi2(1).ppf(0.95) / 2
 
@@ -144,7 +144,7 @@ def test_a_thin_ridge_that_curves():
 
 def test_an_end_that_was_not_reached_is_flagged(monkeypatch):
     monkeypatch.setattr(contour, "_STEPS", dict.fromkeys(contour._STEPS, 1))
-    monkeypatch.setattr(contour, "_ROUNDS", 1)
+    monkeypatch.setattr(cloud, "_ROUNDS", 1)
     fit = th.fit(np.random.default_rng(12).gumbel(size=30), "gev")
     found, wald = fit.return_level(100), fit.return_level(100, kind="wald")
     assert "could not be followed" in repr(found) and found.lower <= wald.lower < wald.upper <= found.upper

@@ -3,7 +3,6 @@
 That is an end of the function's profile interval. `follow` is Newton's method on the two conditions that hold there
 (Venzon and Moolgavkar 1988), with steps held to where the quadratic model is good (Fischer and Lewis 2021). It departs
 from both in treating the function only through its level sets, so that no rising transform of it changes the path.
-`enclose` needs no derivatives, and takes over at non-smooth points and support boundaries.
 """
 
 from __future__ import annotations
@@ -31,14 +30,10 @@ _RADIUS, _LONGEST_STEP, _LONGEST_AXIS, _NEAR = 4.0, 2.5, 4.0, 8.0
 _NEAR_RIDGE = 0.3
 # With more parameters than this, the curvature at the optimum is tried first, which saves all gradients but one.
 FEW = 6
-# The search without derivatives needs evaluations as the square of the parameters, so it stops at this many.
-MOST_FOR_CLOUD = 12
 StepStrategy = Literal["chord", "careful", "bold"]
 # A regular profile takes about five steps. More of them reach further along odd ones, but delay the next strategy.
-_STEPS, _ROUNDS = {"chord": 10, "careful": 60, "bold": 150}, 100
+_STEPS = {"chord": 10, "careful": 60, "bold": 150}
 _BOLD_RADIUS = 1e4  # In effect no limit, since the line search shortens a bad step.
-# In multiples of `far`: on a log scale, nearly the end of floating point.
-_CLOUD_FAR = 20
 
 
 @dataclass(frozen=True)
@@ -106,7 +101,7 @@ def _dot(a: Array, b: Array) -> Array:
     return (a * b).sum(1)
 
 
-def _apply(matrix: Array, vector: Array) -> Array:
+def apply(matrix: Array, vector: Array) -> Array:
     return (matrix @ vector[:, :, None])[:, :, 0] if matrix.strides[0] else vector @ matrix[0].T
 
 
@@ -123,7 +118,7 @@ def _level_sets(
     """The function's value, the length and direction of its gradient, and how its level sets curve."""
     size, shape = point.shape[1], None
     if problems.gradient is not None:
-        value, slope = _dot(point, problems.gradient), _apply(axes.swapaxes(1, 2), problems.gradient)
+        value, slope = _dot(point, problems.gradient), apply(axes.swapaxes(1, 2), problems.gradient)
     else:
         stencil, first, second = _stencil(size, curved)
         values = problems.function(point[:, None] + stencil @ axes.swapaxes(1, 2), problems.labels)
@@ -136,7 +131,7 @@ def _level_sets(
     normal = slope / length[:, None]
     if shape is not None:
         shape /= length[:, None, None]
-        shape -= _dot(normal, _apply(shape, normal))[:, None, None] * normal[:, :, None] * normal[:, None]
+        shape -= _dot(normal, apply(shape, normal))[:, None, None] * normal[:, :, None] * normal[:, None]
     return value, length, normal, shape
 
 
@@ -150,14 +145,14 @@ def _along_ridge(
     outer = normal[:, :, None] * normal[:, None]
     within = np.eye(slope.shape[1]) - outer
     sizes, rotation = np.linalg.eigh(within @ curvature @ within + outer)
-    pull = _apply(curvature, normal)
-    along, coupling = (np.stack([across, _apply(within, pull)], axis=1) @ rotation).swapaxes(0, 1)
+    pull = apply(curvature, normal)
+    along, coupling = (np.stack([across, apply(within, pull)], axis=1) @ rotation).swapaxes(0, 1)
     saddle, size = sizes < -1e-2, np.maximum(np.abs(sizes), 1e-7)
     along = np.where(saddle, np.copysign(np.maximum(np.abs(along), 0.1 * np.sqrt(size)), along), along)
     # Where the likelihood is all but flat, a step to the vertex would drown the other directions.
-    ridge = normal - _apply(rotation, coupling / np.maximum(size, np.abs(coupling) / 30))
-    step = _apply(rotation, along / np.maximum(size, np.abs(along) / longest))
-    return step, ridge, _dot(ridge, _apply(curvature, ridge)), np.asarray(~saddle.any(1))
+    ridge = normal - apply(rotation, coupling / np.maximum(size, np.abs(coupling) / 30))
+    step = apply(rotation, along / np.maximum(size, np.abs(along) / longest))
+    return step, ridge, _dot(ridge, apply(curvature, ridge)), np.asarray(~saddle.any(1))
 
 
 def _to_floor(height: Array, slope: Array, curvature: Array) -> Array:
@@ -166,20 +161,36 @@ def _to_floor(height: Array, slope: Array, curvature: Array) -> Array:
     return np.where(divisor > 0, 2 * height / divisor, np.copysign(_RADIUS, height)).clip(-_RADIUS, _RADIUS)
 
 
-def _advance(kernel: Kernel, point: Array, path: tuple[Array, Array], model: tuple[Array, Array, Array]) -> Array:
-    """The furthest point along a parabolic path where the likelihood is about as high as predicted; else NaN."""
+def _advance(
+    kernel: Kernel, point: Array, path: tuple[Array, Array], model: tuple[Array, Array, Array], with_slopes: bool
+) -> tuple[Array, Array]:
+    """Return the furthest point along a parabolic path where the likelihood is about as high as predicted, or NaN.
+
+    `with_slopes`, the likelihood and its gradient there follow, side by side. Otherwise only the likelihood does.
+    """
     moved, waiting = np.full_like(point, np.nan), np.arange(len(point))
+    measured = np.full((len(point), 1 + with_slopes * point.shape[1]), np.nan)
     for ladder in _LADDERS:
         (step, correction), (value, rise, fall) = ([x[waiting, None] for x in each] for each in (path, model))
         trials = point[waiting, None] + ladder[:, None] * step + ladder[:, None] ** 2 * correction
         rise, fall = rise * ladder, fall * ladder**2 / 2
-        found = (kernel if len(waiting) == len(point) else kernel.select(waiting)).value(trials)
+        own = kernel if len(waiting) == len(point) else kernel.select(waiting)
+        every = np.dstack(own.value_and_gradient(trials)) if with_slopes else own.value(trials)[:, :, None]
+        found = every[:, :, 0]
         good = (found > value + rise - fall - 0.3 * (np.abs(rise) + np.abs(fall)) - 0.01) & (found < np.inf)
         took = good.any(1)
-        moved[waiting[took]] = trials[took, good[took].argmax(1)]
+        moved[waiting[took]], measured[waiting[took]] = (x[took, good[took].argmax(1)] for x in (trials, every))
         if not (waiting := waiting[~took]).size:
             break
-    return moved
+    return moved, measured
+
+
+def _at_starts(problems: Problems) -> Array:
+    """Return the likelihood and its gradient side by side. The walks from one optimum share an evaluation."""
+    keys = np.c_[problems.start, problems.floor]
+    is_new = np.append(True, (keys[1:] != keys[:-1]).any(1))
+    found = problems.kernel.select(np.flatnonzero(is_new)).value_and_gradient(problems.start[is_new, None])
+    return np.dstack(found)[is_new.cumsum() - 1, 0]
 
 
 def _rescaled(axes: Array, curvature: Array, per_unit: Array) -> Array:
@@ -215,10 +226,10 @@ def follow(problems: Problems, strategy: StepStrategy) -> Ends:
     # A function may yet be nearing a finite limit, so it must be seen further out than a coordinate.
     trend, least_distance = Trend(len(point)), 0.2 if problems.gradient is None else 0.1
     radius = _BOLD_RADIUS if bold else _RADIUS
+    measured = _at_starts(problems) if chord else point
     for iteration in range(_STEPS[strategy]):
         if chord:
-            values, gradients = problems.kernel.value_and_gradient(point[:, None])
-            slope, hessian = _apply(axes.swapaxes(1, 2), gradients[:, 0]), None
+            values, slope, hessian = measured[:, :1], apply(axes.swapaxes(1, 2), measured[:, 1:]), None
         else:
             probe = problems.probe[:, None, None] / (20 if bold else 1)
             values, slope, hessian = measure(problems.kernel, point, axes * probe, 1.0)
@@ -260,16 +271,17 @@ def follow(problems: Problems, strategy: StepStrategy) -> Ends:
         striding = bold & (gain < 1e-2)
         step = to_ridge + (advance * striding if bold else advance)[:, None] * ridge
         per_unit = problems.bounded / np.maximum(np.abs(point - problems.start) / _NEAR, 1)
-        reach = np.abs(_apply(axes, step) * per_unit).max(1) / _LONGEST_STEP
+        reach = np.abs(apply(axes, step) * per_unit).max(1) / _LONGEST_STEP
         step /= np.maximum(np.maximum(reach, np.sqrt(_dot(step, step)) / radius), 1)[:, None]
-        correction = 0 * step if shape is None else -0.5 * _dot(step, _apply(shape, step))[:, None] * normal
+        correction = 0 * step if shape is None else -0.5 * _dot(step, apply(shape, step))[:, None] * normal
         if shape is not None and not bold:
             # A parabola follows a level set only while it turns by less than about half a right angle.
             share = 1 / np.maximum(2 * np.sqrt(_dot(correction, correction) / _dot(step, step)), 1)[:, None]
             step, correction = step * np.fmin(share, 1), correction * np.fmin(share, 1) ** 2
         least = np.where(striding, value - radius**2, value)
-        model = least, _dot(slope, step), _dot(step, step if curvature is None else _apply(curvature, step))
-        point = _advance(problems.kernel, point, (_apply(axes, step), _apply(axes, correction)), model)
+        model = least, _dot(slope, step), _dot(step, step if curvature is None else apply(curvature, step))
+        path = apply(axes, step), apply(axes, correction)
+        point, measured = _advance(problems.kernel, point, path, model, chord)
         axes, previous = axes if hessian is None else _rescaled(axes, hessian, per_unit), level
         going &= np.isfinite(point).all(1) & ((problems.probe < 0.1) | (iteration < _STEPS["chord"]))
         if not going.any():
@@ -277,57 +289,7 @@ def follow(problems: Problems, strategy: StepStrategy) -> Ends:
         if not going.all():
             rows = np.flatnonzero(going)
             problems, axes = problems.take(rows), axes_at(axes, rows)
-            active, point, origin, first_length, previous = (
-                each[rows] for each in (active, point, origin, first_length, previous)
+            active, point, measured, origin, first_length, previous = (
+                each[rows] for each in (active, point, measured, origin, first_length, previous)
             )
-    return ends
-
-
-def enclose(problems: Problems) -> Ends:
-    """Search without derivatives. A cloud can collapse, so a value is sure only if two agree on it."""
-    origin = problems.function(problems.start[:, None], problems.labels)[:, 0]
-    ends, other = _cloud_search(problems, origin, 0), _cloud_search(problems, origin, 1)
-    first, second = ends.value, other.value
-    agree = (first == second) | (np.abs(first - second) < 0.01 * _progress(np.minimum(first, second), origin))
-    point = np.where((second > first)[:, None], other.point, ends.point)
-    return Ends(np.fmax(first, second), point, agree & ends.sure & other.sure, ends.pole)
-
-
-def _progress(level: Array, origin: Array) -> Array:
-    """How far the function has come, as a scale for its tolerances that keeps them above its rounding errors."""
-    size = np.abs(np.nan_to_num(level, posinf=0, neginf=0))
-    return np.where(np.isfinite(level - origin), np.abs(level - origin) + 1e-8 * size, size)
-
-
-def _cloud_search(problems: Problems, origin: Array, seed: int) -> Ends:
-    """A cloud of points moves to its best members and takes their shape, as in the CMA evolution strategy."""
-    count, size = problems.start.shape
-    ends, active, rng = Ends.unknown(problems.start), np.arange(count), np.random.default_rng(seed)
-    centre, axes, population = problems.start, problems.axes, 32 * (size + 1)
-    best = origin
-    for iteration in range(_ROUNDS * (size + 1)):
-        noise = rng.standard_normal((population, size))
-        points = centre[:, None] + noise @ axes.swapaxes(1, 2)
-        value = problems.kernel.value(points)
-        level = np.fmax(problems.function(points, problems.labels), -np.inf)
-        inside = value >= problems.floor[:, None]
-        level = np.where(inside, level, -np.inf)
-        # Among equals, the nearer to the floor is the better, so that the cloud crosses a plateau.
-        order = np.lexsort((np.abs(value - problems.floor[:, None]), -level, ~inside))[:, : population // 8]
-        elite, levels = noise[order], np.take_along_axis(level, order, 1)
-        best, last_best = np.fmax(best, levels[:, 0]), best
-        centre = centre + _apply(axes, elite.mean(1))
-        axes = axes @ np.linalg.cholesky(0.7 * elite.swapaxes(1, 2) @ elite / elite.shape[1] + 0.3 * np.eye(size))
-        scale = _progress(best, origin)
-        settled = (levels[:, -1] >= best - 1e-5 * scale) & (iteration > 8)
-        # A cloud cannot tell whether the profile is level. Far out, it may also have been stopped by overflow.
-        distance = problems.distance(centre)
-        unbounded = (best == np.inf) | ((distance > _CLOUD_FAR) & (best - last_best > 0.01 * scale))
-        sure, leader = unbounded | (settled & (distance < 1)), points[np.arange(len(points)), order[:, 0]]
-        ends.put(active, Ends(np.where(unbounded, np.inf, best), leader, sure, ends.pole[active]))
-        if not (rows := np.flatnonzero(~settled & ~unbounded)).size:
-            break
-        if len(rows) < len(active):
-            problems = problems.take(rows)
-            active, centre, axes, origin, best = (each[rows] for each in (active, centre, axes, origin, best))
     return ends

@@ -13,7 +13,7 @@ from thetahat.arrays import Array
 from thetahat.estimators.optimum.others import same_fit
 from thetahat.estimators.strategies import FOLLOW
 from thetahat.inference.intervals import uncertainty
-from thetahat.inference.intervals.contour import MOST_FOR_CLOUD
+from thetahat.inference.intervals.cloud import MOST_FOR_CLOUD
 from thetahat.inference.intervals.optima import may_have_others, optima_of
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model

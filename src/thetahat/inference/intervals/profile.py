@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from thetahat.arrays import Array
-from thetahat.inference.intervals import contour, uncertainty
+from thetahat.inference.intervals import cloud, contour, uncertainty
 from thetahat.inference.intervals.origins import Origins, at_estimates, at_every_optimum
 from thetahat.inference.intervals.quantity import Quantity, of_parameters
 from thetahat.inference.intervals.rate import Rate, WithRate
@@ -30,7 +30,7 @@ _FAR_LOGS, _FAR_LOG_ERRORS, _FAR_ERRORS = 32.0, 5.0, 1e9
 _FINE_PROBE, _BROAD_PROBE = 2e-3, 0.5
 # The rows that gradients may visit in about a third of a second, and the fixed cost of one in the same units.
 _QUICK_ROWS, _OVERHEAD_ROWS = 1e7, 20
-_COSTLY_STEP = 1e6  # From so many rows on, measuring the curvature at each step of all the walks takes milliseconds.
+_COSTLY_STEP = 5e4  # From so many rows on, measuring the curvature of all the walks may cost more than further steps.
 _CHUNK = 2**21  # Values held at once, which bounds memory.
 # Nearer than this to an end of its range, relative to that end, a value's distance from it is too rough to follow.
 _ROUNDING = 1e-10
@@ -95,8 +95,8 @@ def _solve(problems: contour.Problems, smooth: Array, cost: float, quick: bool, 
         if strategy == "chord" and size <= contour.FEW:
             # The curvature of the optimum is no guide to whether an end far from it is open.
             ends.sure[np.isinf(ends.value)] = False
-    if last and (rows := np.flatnonzero(~ends.sure)).size and size <= (3 if quick else contour.MOST_FOR_CLOUD):
-        ends.put(rows, contour.enclose(problems.take(rows)))
+    if last and (rows := np.flatnonzero(~ends.sure)).size and size <= (3 if quick else cloud.MOST_FOR_CLOUD):
+        ends.put(rows, cloud.enclose(problems.take(rows)))
     return ends
 
 
