@@ -6,8 +6,9 @@ level of a parameter, all the levels are moved at once, which gives every elemen
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -95,35 +96,34 @@ def _following(covariance: Covariance, shared: Array, axes: Array) -> Array:
 
 
 class Delta:
-    """The `points` at which to evaluate a function of the parameters of each series, for its `slopes`."""
+    """The `steps` of one standard error over which a function's change is wanted, for each series."""
 
     def __init__(self, centres: Array, covariances: Sequence[Covariance], look_ups: LookUps) -> None:
         self._covariances, self._places, shared = covariances, look_ups.places, look_ups.shared
         axes = axes_of(np.array([each[shared[:, None], shared] for each in covariances]))
-        self._steps = steps = np.zeros((len(centres), len(shared) + len(look_ups.parts), centres.shape[2]))
+        self.steps = steps = np.zeros((len(centres), len(shared) + len(look_ups.parts), centres.shape[2]))
         for own, covariance, each in zip(steps, covariances, axes, strict=True) if look_ups.parts else ():
             own[: len(shared)] = _following(covariance, shared, each)
             for step, part in zip(own[len(shared) :], look_ups.parts, strict=True):
                 step[part] = np.sqrt(np.nan_to_num(covariance.diagonal()[part]))
         steps[:, :, shared] = np.pad(axes, [(0, 0), (0, len(look_ups.parts)), (0, 0)])
-        self.points = np.concatenate([steps, -steps], axis=1)
-        self.points *= STEP
-        self.points += centres
+        self._centres = centres
 
-    def slopes(self, elements: slice = slice(None)) -> Callable[[Array], Array]:
-        """Return a function from these elements' values at the `points` to their slopes along independent axes."""
-        if not (count := len(self._places)):
-            return delta_slopes
-        places = np.array([each[elements] for each in self._places])
-        axes = np.array([self._own_axes(*pair, places) for pair in zip(self._covariances, self._steps, strict=True)])
+    @cached_property
+    def points(self) -> Array:
+        """The points a `STEP` ahead and then behind, at which `delta_slopes` takes a function's values."""
+        points = np.concatenate([self.steps, -self.steps], axis=1)
+        points *= STEP
+        points += self._centres
+        return points
 
-        def slopes(values: Array) -> Array:
-            found = delta_slopes(values)
-            if found.shape[2] == places.shape[1]:
-                found[:, -count:] = np.einsum("seab,sbe->sae", axes, found[:, -count:])
-            return found
-
-        return slopes
+    def along_axes(self, changes: Array, elements: slice = slice(None)) -> Array:
+        """Turn these elements' changes over each of the `steps` into their slopes along independent axes."""
+        if (count := len(self._places)) and changes.shape[2] == len(self._places[0][elements]):
+            places = np.array([each[elements] for each in self._places])
+            axes = [self._own_axes(*pair, places) for pair in zip(self._covariances, self.steps, strict=True)]
+            changes = np.hstack([changes[:, :-count], np.einsum("seab,sbe->sae", axes, changes[:, -count:])])
+        return changes
 
     @staticmethod
     def _own_axes(covariance: Covariance, steps: Array, places: Array) -> Array:

@@ -82,7 +82,7 @@ def wald_errors(quantity: Quantity, points: Array, covariances: Sequence[Covaria
     if quantity.places is not None:
         return np.sqrt(variances[:, quantity.places])
     delta = Delta(points, covariances, quantity.look_ups)
-    slopes = delta.slopes()(quantity(delta.points))
+    slopes = delta.along_axes(delta_slopes(quantity(delta.points)))
     if quantity.rate:
         steps = STEP * quantity.rate.se[:, None, None] * np.array([[1], [-1]])
         slopes = np.hstack([slopes, delta_slopes(quantity(np.concatenate([points.repeat(2, 1), steps], 2)))])

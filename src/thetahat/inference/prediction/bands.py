@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
 
 import numpy as np
 from scipy import special
 
 from thetahat.algebra.axes import length
-from thetahat.algebra.expr import SYMBOL, Expr, leaves
+from thetahat.algebra.expr import SYMBOL, leaves
 from thetahat.arrays import Array
 from thetahat.families import numeric
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.intervals.answer import critical_value, sample_ends
-from thetahat.inference.intervals.delta import STEP, Delta, LookUps, delta_slopes
+from thetahat.inference.intervals.delta import Delta, LookUps, delta_slopes
 from thetahat.inference.intervals.interval import FIGURES
 from thetahat.inference.intervals.quantity import Quantity, used_by
+from thetahat.inference.prediction.plug_in import PlugIn
 from thetahat.inference.prediction.population import Population
 from thetahat.inference.prediction.resting_ends import RestingEnds
 from thetahat.inference.questions.concrete import Concrete, X
@@ -40,48 +39,20 @@ from thetahat.progress import task
 _BLOCK = 2**19
 
 
-class _PlugIn:
-    """The distribution of each row at the estimate. A fit at a limit predicts as the distribution that it has become.
-
-    The delta method goes through its few arguments, so an expensive function is not evaluated for each parameter.
-    """
-
-    def __init__(self, fitted: Fitted, point: Array, delta: Delta, rows: slice) -> None:
-        self.concrete = fitted.concrete(point)
-        self.errors: dict[Expr, Array] = {}
-        slopes, slopes_of = [], delta.slopes(rows)
-        for leaf, moved in fitted.concrete(delta.points).values.items():
-            if moved.ndim and moved.shape[1] > 1:
-                slopes.append(slopes_of(moved))
-                self.errors[leaf] = se = uncertainty.length_along(slopes[-1], 1)[:, None]
-                slopes[-1] /= np.where(se > 0, se, 1)
-        self.correlations = [np.einsum("sar,sar->sr", *pair)[:, None] for pair in combinations(slopes, 2)]
-
-    def __call__(self, function: Callable[[Concrete], Array]) -> tuple[Array, Array]:
-        """Return a function of each row's distribution, and its standard error, each of shape (1, 1, rows)."""
-        law, values, changes = self.concrete.law, self.concrete.values, []
-        for leaf, se in self.errors.items():
-            around = values[leaf] + STEP * np.array([[1], [-1]]) * se
-            changes.append(delta_slopes(function(Concrete(law, {**values, leaf: around})) + 0 * around))
-        # In units of their sum, the changes can be squared whatever their size.
-        unit = sum(map(np.abs, changes), np.full((1, 1, 1), np.finfo(float).tiny))
-        shares = [each / unit for each in changes]
-        mixed = sum(2 * r * a * b for r, (a, b) in zip(self.correlations, combinations(shares, 2), strict=True))
-        return function(self.concrete), unit * np.sqrt(np.maximum(sum(each**2 for each in shares) + mixed, 0))
-
-
-def _observation_ends(solution: Solution, plug_in: _PlugIn, fitted: Fitted, reach: float) -> list[Array]:
+def _observation_ends(solution: Solution, plug_in: PlugIn, fitted: Fitted, reach: float) -> list[Array]:
     """Return the distribution's quantiles, with their errors added in quadrature to their distance from the median.
 
     That is exact for normal errors with a known sd, and with Student's quantile for those of least squares.
     """
     (least, most), discrete, ends = fitted.law_range, fitted.law.discrete, []
     students, resting = solution.estimate.df is not None, RestingEnds.of(solution, fitted.observation)
-    median, median_error = plug_in(partial(Concrete.smooth_quantile, p=np.array(0.5)))
+    middle = partial(Concrete.smooth_quantile, p=np.array(0.5))
+    median, shared = middle(plug_in.concrete), plug_in.error(middle) if students else None
     for z in (-reach, reach):
         p = special.ndtr(z)
-        end, error = plug_in(resting.quantile(p) if resting else partial(Concrete.smooth_quantile, p=p))
-        end = _widened(median, end, z * (median_error if students else error), (least - discrete, most))
+        quantile = resting.quantile(p) if resting else partial(Concrete.smooth_quantile, p=p)
+        error = plug_in.error(quantile) if shared is None else shared
+        end = _widened(median, quantile(plug_in.concrete), z * error, (least - discrete, most))
         ends.append(fitted.in_column(np.maximum(np.ceil(end), least) + 0.0 if discrete else end))
     return ends[:: fitted.direction or 1]
 
@@ -110,13 +81,16 @@ def _mean_of(fitted: Fitted) -> Quantity:
 
 
 def _classical(solution: Solution, fitted: Fitted, delta: Delta, rows: slice, kind: str, level: float) -> list[Array]:
+    def mean_of(concrete: Concrete) -> Array:
+        return fitted.mean(X, concrete.law, concrete.values)
+
     reach = critical_value(solution, level)
     if isinstance(fitted, Population):
         mean, moved = map(expectation_of(fitted, X), (solution.point, delta.points))
-        se = uncertainty.length_along(delta.slopes(rows)(moved), 1)[:, None]
+        se = uncertainty.length_along(delta.along_axes(delta_slopes(moved), rows), 1)[:, None]
     else:
-        plug_in = _PlugIn(fitted, solution.point, delta, rows)
-        mean, se = plug_in(lambda concrete: fitted.mean(X, concrete.law, concrete.values))
+        plug_in = PlugIn(fitted, solution.point, delta, rows)
+        mean, se = mean_of(plug_in.concrete), plug_in.error(mean_of)
     if kind == "mean":
         ends = uncertainty.wald_ends(mean, critical_value(solution, level, _mean_of(fitted)) * se, fitted.range)
         return [mean, np.where(np.isinf(mean), np.inf, se), *_with_infinite_ends(solution, fitted, mean, ends, reach)]
@@ -160,7 +134,7 @@ def _delta(solution: Solution, fitted: Fitted, kind: str) -> Delta:
     # Ends that rest on the data have no standard errors, though a new observation allows for their uncertainty.
     only_ends = uncertainty.at_limit(solution).all() and RestingEnds.of(solution, fitted.observation)
     if kind == "mean" if only_ends else np.isnan(covariance.diagonal()).all():
-        delta.points *= np.nan
+        delta.steps *= np.nan
     return delta
 
 
@@ -183,7 +157,7 @@ def bands(
     if not any(expr.axis == ROWS for expr in exprs):
         whole = replace(whole, covariates={**whole.covariates, length(ROWS): np.ones((1, 1, 1))})
     method = _delta(solution, whole, kind) if draws is None else draws
-    points = method.points if isinstance(method, Delta) else method
+    points = method.steps if isinstance(method, Delta) else method
     step = max(_BLOCK // max(points.shape[1], 1), 1) if rows_stand_alone(exprs) else whole.rows
     found = np.empty((len(FIGURES), whole.rows))
     line = replace(whole.observation, law=within_range(whole.observation.law))
