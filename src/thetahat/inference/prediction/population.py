@@ -54,6 +54,7 @@ class Population(Fitted):
     level: int = 1
 
     @classmethod
+    @np.errstate(all="ignore")
     def over(cls, groups: list[Codes], fitted: Fitted, points: Array) -> Population:
         """Average over the groupings, by the first rule that the next agrees with at these parameters."""
         axes, values = {each.axis for each in groups}, fitted.covariates

@@ -36,6 +36,8 @@ from thetahat.messages import message
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
 
+_OVER_LEVELS = "The interval is for the mean over all levels; predict, at a new label, has that of one level's own."
+
 
 def of_parameters(solution: Solution, places: Array | None = None) -> Quantity:
     """Return parameters as a quantity. Coefficients of least squares get no bounds, for symmetric intervals."""
@@ -227,7 +229,8 @@ def _mean(
         return with_rate(quantity, solutions, in_time=False)
 
     fitted = _at(model, solutions, asked, draws, [expr]).settled(lambda x, points: quantity_of(x)(points), solutions)
-    return quantity_of(fitted), (fitted.rows,) if fitted.rows > 1 else (), fitted.notes
+    notes = *fitted.notes, *[_OVER_LEVELS] * isinstance(fitted, AtNewLevel)
+    return quantity_of(fitted), (fitted.rows,) if fitted.rows > 1 else (), notes
 
 
 def _of_distribution(
@@ -262,12 +265,14 @@ def _of_distribution(
             return of.log_tail(parameters, x, upper=question == "sf")
         return of.log_hazard(parameters, x) if question == "hazard" else of.log_density(parameters, x)
 
-    fitted = fitted.settled(logarithm, solutions)
+    # Rules are compared relative to their values, and the logarithm of a certainty is all rounding.
+    fitted = fitted.settled(lambda of, points: logarithm(of, points) - 1, solutions)
+    most = 1 if is_tail or fitted.law.discrete else np.inf
     quantity = Quantity(
-        lambda parameters, x: np.exp(logarithm(fitted, parameters, x)),
+        lambda parameters, x: np.minimum(np.exp(logarithm(fitted, parameters, x)), most),
         row,
         fitted.uses(),
-        (0, 1 if is_tail or fitted.law.discrete else np.inf),
+        (0, most),
         sparsity=fitted.look_ups,
         separable=fitted.rows == 1,
         nodes=fitted.nodes,
