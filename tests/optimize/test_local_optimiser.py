@@ -18,7 +18,9 @@ STARTS = np.random.default_rng(0).uniform([0.1, -3], [3, 3], (COUNT, 2))
 
 def optimise(backend, starts, series, **options):
     kernel = make_kernel(VALLEY, (U, V), {C: CENTRES[:, None, None]}, 0, backend)
-    return newton.optimise_locally(kernel, starts, np.eye(2), np.zeros(2, dtype=bool), series=np.asarray(series), **options)
+    return newton.optimise_locally(
+        kernel, starts, np.eye(2), np.zeros(2, dtype=bool), series=np.asarray(series), **options
+    )
 
 
 def assert_identical(found, expected):
