@@ -193,3 +193,12 @@ def test_swapped_rates_are_named_under_normal_errors_too(method):
     fit = th.fit(data, text, method=method)
     assert noted(fit, f"equally well with ka = {fit.params['ke']:.4g}")
     assert not th.fit(data, text.replace("V", "34"), method=method).notes
+
+
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [("exp(-((u - 17)/0.05)^2)", 0.05 * np.pi**0.5), ("max(0, 1 - ((u - 17)/0.1)^2)", 0.4 / 3)],
+)
+def test_a_pulse_that_a_state_triggers_is_not_stepped_over(pulse, area):
+    text = f"d(u)/d(t) = r; d(v)/d(t) = {pulse}; initial(u) = 0; initial(v) = 0; y ~ normal(v, 1e-9)"
+    assert th.simulate(text, {"r": 2}, data={"t": [0, 10, 20]}, seed=1).y.iloc[-1] == pytest.approx(area / 2, rel=1e-3)

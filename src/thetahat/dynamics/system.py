@@ -142,7 +142,9 @@ class _System:
             if (formulas := getattr(equations, name))
         }
         drivers, others = [*equations.rates, *equations.edges], equations.placeholders - {TIME}
-        if (pace := longest_step(drivers, TIME, others, set(equations.states))) is not None:
+        is_ordinary = not (equations.edges or equations.delays)
+        rates = dict(zip(equations.states, equations.rates, strict=True)) if is_ordinary else {}
+        if (pace := longest_step(drivers, TIME, others, set(equations.states), rates)) is not None:
             written["pace"] = [pace]
         blocks = {self.slots[k]: block for block, k in enumerate(moving, 1)}
         stops = [(each, blocks.get(each, 0)) for each in equations.breaks] + [
