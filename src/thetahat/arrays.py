@@ -51,3 +51,8 @@ def ranked(x: Array) -> tuple[Array, Array]:
     firsts, ranks = np.append(True, ordered[1:] != ordered[:-1])[: len(x)], np.empty(len(x), np.int64)
     ranks[order] = firsts.cumsum() - 1
     return ordered[firsts], ranks
+
+
+def wrapped(angles: Array) -> Array:
+    """Return the same directions between -π and π. Those that lie there already keep every digit."""
+    return np.where(np.abs(angles) > np.pi, (angles + np.pi) % (2 * np.pi) - np.pi, angles)

@@ -217,3 +217,8 @@ def test_answers_undo_only_what_both_ends_of_an_interval_share(lower, upper, und
     median = undo(fit.params["loc"])
     assert fit.quantile(0.5).estimate == pytest.approx(median)
     assert fit.sf(median).estimate == pytest.approx(0.5)
+
+
+def test_a_column_whose_name_begins_like_the_intercept_has_its_hazard_ratio():
+    fit = th.fit(ROWS.assign(Interceptions=ROWS.x, over=1), "survival(w, over) ~ Interceptions", family="weibull")
+    assert "Interceptions" in str(fit).partition("azard ratio")[2]

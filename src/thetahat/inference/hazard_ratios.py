@@ -16,6 +16,7 @@ from thetahat.inference.questions.covariates import on_rows, rows_stand_alone
 from thetahat.inference.questions.fitted import arguments_of
 from thetahat.inference.solution import Solution
 from thetahat.model.data.inputs import ROWS
+from thetahat.model.formulas.design import is_intercept
 
 _PREDICTOR = symbol("linear predictor", ROWS)
 _MOST_ROWS, _MOST_RATIOS = 200, 40
@@ -35,7 +36,7 @@ def hazard_ratios(solution: Solution, level: float, kind: str | None) -> tuple[l
     rows = np.linspace(0, model.rows - 1, _MOST_ROWS).astype(int)
     times = np.quantile(model.column(line.response.value), [0.2, 0.5, 0.9])
     seen = evaluate(slope, on_rows(model.at(solution.point), rows) | {X: times[None, :, None]})
-    places = [i for i in model.places_of([terms[0].args[0]]).tolist() if "Intercept" not in model.names[i]]
+    places = [i for i in model.places_of([terms[0].args[0]]).tolist() if not is_intercept(model.names[i])]
     if not 0 < len(places) <= _MOST_RATIOS or not np.ptp(seen) <= 1e-8 * np.abs(seen).max():
         return None
     values = on_rows(model.values, rows[:1]) | {X: times[1:2, None, None]}

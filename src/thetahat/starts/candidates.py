@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.algebra.differences import rough_slopes
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import SYMBOL, Expr, leaves, ordered
-from thetahat.arrays import Array
+from thetahat.arrays import Array, wrapped
 from thetahat.model.bound import Model
 from thetahat.model.structure import Structure
 from thetahat.model.structure.symmetries import standardised
@@ -79,16 +79,9 @@ def in_usual_form(model: Model, values: dict[Expr, Array], given: Collection[Exp
     """Return the image with positive widths, like terms in order and phases within a cycle, but for any `given`."""
     structure, free = model.structure, [each for each in values if each not in given]
     values = values | {each: np.abs(values[each]) for each in structure.unsigned(True) if each in values}
-    for each in free:
-        if (
-            not each.axis
-            and is_phase(structure.arguments, each)
-            and not structure.has_priors
-            and not structure.requirements
-        ):
-            values[each] = np.where(
-                np.abs(values[each]) > np.pi, (values[each] + np.pi) % (2 * np.pi) - np.pi, values[each]
-            )
+    for each in () if structure.has_priors or structure.requirements else free:
+        if not each.axis and is_phase(structure.arguments, each):
+            values[each] = wrapped(values[each])
     return standardised(values, [each for each in structure.symmetries if all(x in free for x in each.change)])
 
 

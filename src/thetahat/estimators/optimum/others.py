@@ -9,7 +9,7 @@ import numpy as np
 
 from thetahat.algebra.expr import SYMBOL, leaves, ordered
 from thetahat.algebra.functions import cos, sin
-from thetahat.arrays import Array
+from thetahat.arrays import Array, wrapped
 from thetahat.errors import listing
 from thetahat.estimators.estimates import Estimate, Estimates
 from thetahat.messages import message
@@ -73,7 +73,7 @@ def within_a_turn(model: Model, target: Target, optima: Optima) -> Optima:
         return optima
     free = model.places_of(x.symbol for x in model.spec.parameters if x.symbol in angles and not x.prior)
     free = free[~target.coordinates.bounded[free]]
-    optima.point[..., free] = (optima.point[..., free] + np.pi) % (2 * np.pi) - np.pi
+    optima.point[..., free] = wrapped(optima.point[..., free])
     return optima
 
 

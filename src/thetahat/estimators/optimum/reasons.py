@@ -12,6 +12,7 @@ from thetahat.estimators.optimum.course import FAR, Course
 from thetahat.messages import message
 from thetahat.model.data.checks import some_rows
 from thetahat.model.data.degeneracy import hides_spread
+from thetahat.model.formulas.design import is_intercept
 from thetahat.model.likelihood.assembly import pointwise_log_likelihood
 from thetahat.optimize.newton import Optima
 
@@ -26,7 +27,7 @@ def no_maximum(course: Course, heading: dict[str, float], verb: str) -> str:
         and not course.in_curve.any()
     ):
         # An intercept only follows the slope that separates.
-        slope = next((name for name in heading if "Intercept" not in name), first)
+        slope = next((name for name in heading if not is_intercept(name)), first)
         advice = f"The outcomes are separated by what {slope} multiplies; remove that term, or give {slope} a prior"
     elif any(hides_spread(course.model, each.response) for each in spec.observations):
         advice = f"The pattern of censoring leaves {first} open, as when no unit outlasts the failures. {advice}"

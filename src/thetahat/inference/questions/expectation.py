@@ -18,9 +18,9 @@ from thetahat.algebra.derivative import derivative
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import CONSTANT, DATA, SYMBOL, ZERO, Expr, Values, leaves, ordered, substitute
 from thetahat.algebra.functions import cos, tan
-from thetahat.arrays import Array
+from thetahat.arrays import Array, distinct_of
 from thetahat.families import support
-from thetahat.families.base import Law
+from thetahat.families.base import Family, Law
 from thetahat.families.mixtures import Mixture
 from thetahat.families.survival import Cure, Eventual
 from thetahat.families.wrappers import Truncated, ZeroInflated, limits_of
@@ -288,16 +288,33 @@ def _mean(concrete: Concrete, integrand: Expr) -> Array:
     return _integral(concrete, integrand, scale) + _remote_tails(concrete, integrand)
 
 
+def _by_shape(flat: Concrete, places: Array) -> Array:
+    """Return, for each of these sets of arguments, the first that has the same shapes and is defined."""
+    moved = {x for argument, x in flat.law.slots() if argument.role in ("location", "scale")}
+    keys = [np.isfinite(x[places]) if leaf in moved else x[places] for leaf, x in flat.values.items()]
+    _, firsts, groups = np.unique(np.hstack([0 * places[:, None], *keys]), True, True, axis=0)
+    return np.asarray(places[firsts][groups.ravel()])
+
+
 def expectation(law: Law, integrand: Expr, values: Values) -> Array:
     """The mean of an expression in X. It is infinite where the integral diverges, and NaN where it does both ways."""
     concrete, (lifted, parts) = Concrete.of(law, values), _lifted(integrand)
     concrete.values.update(zip(parts.values(), evaluate_all(parts, values), strict=True))
     shape, known = concrete.shape, detach(law)[0].moments()[:1] if integrand is X else ()
     found = np.broadcast_to(concrete.evaluate(known)[0] if known else np.nan, shape).flatten()
-    if (wanted := np.flatnonzero(np.isnan(found))).size:
-        flat = concrete.map(lambda value: np.broadcast_to(value, shape).reshape(-1, 1))
-        with np.errstate(all="ignore"):
-            for first in range(0, len(wanted), _SETS):
-                some = wanted[first : first + _SETS]
-                found[some] = _mean(Concrete(flat.law, {leaf: x[some] for leaf, x in flat.values.items()}), lifted)
+    if not (wanted := np.flatnonzero(np.isnan(found))).size:
+        return found.reshape(shape)
+    flat = concrete.map(lambda value: np.broadcast_to(value, shape).reshape(-1, 1))
+
+    @np.errstate(all="ignore")
+    def integrate(places: Array) -> None:
+        for first in range(0, len(places), _SETS):
+            some = places[first : first + _SETS]
+            found[some] = _mean(Concrete(flat.law, {leaf: x[some] for leaf, x in flat.values.items()}), lifted)
+
+    # Whether a family's mean diverges depends on its shapes alone, so one set shows it for all that share those.
+    alike = _by_shape(flat, wanted) if integrand is X and isinstance(law, Family) else wanted
+    integrate(distinct_of(alike))
+    found[wanted] = found[alike]
+    integrate(wanted[np.isfinite(found[wanted]) & (alike != wanted)])
     return found.reshape(shape)

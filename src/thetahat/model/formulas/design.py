@@ -221,3 +221,7 @@ class Single(Design):
                 return
         names = (f"{self.vector}[{name}]" for each in made for name in each.labels)
         raise ModelError(unknown("coefficient", f"{self.vector}[{label}]", names))
+
+
+def is_intercept(parameter: str) -> bool:
+    return parameter.endswith(f"[{INTERCEPT}]")

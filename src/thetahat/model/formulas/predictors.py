@@ -11,12 +11,12 @@ from thetahat.algebra.axes import gather, matvec
 from thetahat.algebra.expr import ZERO, Expr
 from thetahat.errors import ModelError, listing
 from thetahat.model.data.inputs import ROWS
-from thetahat.model.formulas.design import Coded, Design, Factor, Product, Single, label_in_advance
+from thetahat.model.formulas.design import INTERCEPT, Coded, Design, Factor, Product, Single, label_in_advance
 from thetahat.model.formulas.terms import BASES, arithmetic, categorical_column, codings, name_of, reference_of
 from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Call, Linear, Node, Number, head, show
 
-COEFFICIENTS, INTERCEPT = "coef", "Intercept"
+COEFFICIENTS = "coef"
 
 
 def _factor(node: Node, reduced: bool, formula: str, scope: Scope) -> Factor:
