@@ -224,3 +224,16 @@ def test_a_function_whose_rows_depend_on_each_other_is_not_asked_for_rows_out_of
     for ask in (lambda: fit.predict({"x": [5, 6]}), lambda: fit.quantile(0.5, at={"x": 5})):
         with pytest.raises(th.Error, match="depends on the others"):
             ask()
+
+
+@pytest.mark.parametrize(("origin", "width"), [(6563, 0.5), (1420.4e6, 1e3)])
+def test_untraced_peaks_are_found_in_any_units(origin, width):
+    def doublet(x, floor, *peaks):
+        return floor + sum(
+            h * np.exp(-0.5 * ((np.asarray(x, float) - c) / w) ** 2) for h, c, w in np.reshape(peaks, (2, 3))
+        )
+
+    x, truth = origin + width * np.linspace(-20, 20, 120), [2, 5, origin - 3 * width, width, 3, origin, 1.5 * width]
+    y = doublet(x, *truth) + np.random.default_rng(0).normal(0, 0.2, 120)
+    fit = th.fit({"x": x, "y": y}, "y ~ normal(f(x, b, h1, c1, w1, h2, c2, w2), sd)", functions={"f": doublet})
+    assert fit.diagnostics["sum_of_squares"] <= np.square(y - doublet(x, *truth)).sum()

@@ -60,14 +60,14 @@ class External:
     def __reduce__(self) -> tuple[Any, ...]:
         return external_of, (self.name, self.function, self.derivative, self.constants, self.is_column)
 
-    def _filled(self, args: Sequence[Any]) -> list[Any]:
+    def filled(self, args: Sequence[Any]) -> list[Any]:
         # The function may write to its arguments.
         given = iter(x.copy() if isinstance(x, np.ndarray) else x for x in args)
         return [next(given) if each is None else each for each in self.constants]
 
     def _call(self, args: list[Any], is_strict: bool, function: Callable[..., Any] | None = None) -> Any:
         try:
-            found = (function or self.function)(*self._filled(args))
+            found = (function or self.function)(*self.filled(args))
         except Exception as error:
             is_about_arrays = isinstance(error, TypeError) or "truth value of an array" in str(error)
             if is_about_arrays and self.takes_columns and not function and self._takes_numbers(args):
@@ -76,7 +76,7 @@ class External:
             self._faults += 1
             is_hopeless = self._faults % _PATIENCE == 0 and self._sound is None
             if is_strict or is_hopeless or not (type(error) in _UNDEFINED or isinstance(error, Warning)):
-                spelled = ", ".join("column" if np.ndim(x) else f"{x:.6g}" for x in self._filled(args))
+                spelled = ", ".join("column" if np.ndim(x) else f"{x:.6g}" for x in self.filled(args))
                 error.add_note(f"{_NOTE}{self.name}({spelled}).")
                 raise
             if self._faults % _PATIENCE == 0 and self._sound is not None:
@@ -89,7 +89,7 @@ class External:
 
     def _takes_numbers(self, args: list[Any]) -> bool:
         try:
-            self.function(*self._filled([float(np.ravel(x)[0]) for x in args]))
+            self.function(*self.filled([float(np.ravel(x)[0]) for x in args]))
         except _UNDEFINED:
             pass
         except Exception:
@@ -114,7 +114,7 @@ class External:
     def _together(self, args: Sequence[Array], shape: tuple[int, int], is_checked: bool) -> Array | None:
         given = [x if len(x) > 1 else own for x, own in zip(args, self._as_given(args, 0), strict=True)]
         try:
-            found = self.function(*self._filled(given))
+            found = self.function(*self.filled(given))
             found = np.broadcast_to(np.asarray(found).astype(float, casting="same_kind", copy=False), shape)
         except Exception:
             return None

@@ -7,6 +7,7 @@ among the data, a rate in their span, and the vast factor before `exp(-k*year)`.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -20,6 +21,7 @@ from thetahat.algebra.invert import solve
 from thetahat.arrays import Array
 from thetahat.solvers.lattice import unit_points
 from thetahat.starts.lines import Line
+from thetahat.starts.roles import Role
 from thetahat.starts.sites import Site, factors, simplified, sites_of
 
 TRIALS = "trials"
@@ -97,7 +99,7 @@ class _Solver:
             or self.unknown not in leaves([site.term], SYMBOL)
         ):
             return None
-        return Site(site.kind, site.term, others) if solve(site.term, self.unknown, data("wanted")) else None
+        return replace(site, others=others) if solve(site.term, self.unknown, data("wanted")) else None
 
     def at_row(self, expr: Expr, row: str = "row") -> Expr:
         columns = [x for x in ordered([expr], stop=lambda x: not x.varying) if x.axis and not x.varying]
@@ -107,30 +109,36 @@ class _Solver:
         mark = data("wanted", TRIALS)
         return substitute([solve(self.at_row(site.term, row), self.unknown, mark) or ZERO], {mark: wanted})[0]
 
-    def _in_any_role(self, columns: tuple[Expr, ...], target: Expr) -> Expr:
-        """Return a position, a width, a rate, a frequency, a level, a slope, an area or a pure number."""
+    def _in_role(self, role: Role, columns: tuple[Expr, ...], target: Expr) -> Expr:
+        """Return a position, a width, a rate, a frequency, a level, a slope, an area or a pure number, as may be."""
         choice, factor, sign = (self.random[name] for name in ("choice", "factor", "sign"))
         column, level = 64 * choice - floor(64 * choice), self.at_row(target)
         position, other = (_one_of(tuple(self.at_row(x, row) for x in columns), column) for row in ("row", "other row"))
-        width = absolute(position - other)
-        sizes = (
-            width / 3,
-            width / 3,
-            2 / width,
-            self.random["cycles"] / (3 * width),
-            level / width,
-            level * width,
-            ONE,
-            ONE,
-        )
-        return _one_of((position, position, level, level, *(sign * factor * each for each in sizes)), choice)
+        width, size = absolute(position - other), sign * factor
+        # By the powers of the column's units and of the level's.
+        sizes = {
+            (1, 0): [position, position, size * width / 3, size * width / 3],
+            (-1, 0): [size * 2 / width, size * self.random["cycles"] / (3 * width)],
+            (0, 1): [level, level * size],
+            (-1, 1): [size * level / width],
+            (1, 1): [size * level * width / 3],
+            (0, 0): [size, size],
+        }
+        if role.is_position:
+            return position
+        if role.length is not None and role.level is not None and (role.length, role.level) not in ((-1, 0), (0, 1)):
+            return size * (width / 3) ** role.length * level**role.level
+        allowed = [
+            x for (p, q), own in sizes.items() if role.length in (p, None) and role.level in (q, None) for x in own
+        ]
+        return _one_of(tuple(allowed or [size]), choice)
 
     def draw(self, site: Site) -> Expr:
         factor, choice, sign = (self.random[name] for name in ("factor", "choice", "sign"))
         here, there = (self.at_row(substitute([site.term], {self.unknown: ONE})[0], x) for x in ("row", "other row"))
         written, rest = where(here < 0, -sign, sign), sum(site.others, ZERO)
         if site.kind == "hidden":
-            return self._solved(site, self._in_any_role(site.others[:-1] or (ONE,), site.others[-1]))
+            return self._solved(site, self._in_role(site.role, site.others[:-1] or (ONE,), site.others[-1]))
         if site.kind == "base":
             span = where(choice < 0.5, self.at_row(rest), self.at_row(rest) - self.at_row(rest, "other row"))
             return self._solved(site, ops.exp(where(sign * (choice - 0.5) < 0, -factor, factor) / span))

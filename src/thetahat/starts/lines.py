@@ -12,6 +12,7 @@ from thetahat.algebra.expr import ONE, SYMBOL, ZERO, Expr, data, equal, leaves, 
 from thetahat.algebra.functions import guard
 from thetahat.model.jacobian import direction_of, linear_in
 from thetahat.model.structure.domains import Domain
+from thetahat.starts.roles import with_roles
 
 # Residuals count as an exact fit below these shares of the target's spread and of its size. Both are well above what
 # rounding leaves of an ill-conditioned problem.
@@ -68,11 +69,19 @@ class Squares:
 
     @cached_property
     def terms(self) -> list[list[int]]:
-        """For each linear unknown, the places of the searched ones that it multiplies. In a Python function, which
-        shows no terms, each unknown is one."""
-        if calls_in(self.residuals):
-            return [[i] for i in range(len(self.searched))]
-        whole, places = sum(self.residuals, ZERO), {self.symbols[each]: i for i, each in enumerate(self.searched)}
+        """For each linear unknown, the places of the searched ones that it multiplies.
+
+        In a Python function each unknown is a term, and so are those that one argument multiplies, with that.
+        """
+        places = {self.symbols[each]: i for i, each in enumerate(self.searched)}
+        if calls := calls_in(self.residuals):
+            groups: dict[tuple[Expr, int], list[int]] = {}
+            for call in calls:
+                for arg, role in with_roles(call):
+                    if role.owner is not None and arg in places:
+                        groups.setdefault((call, role.owner), []).append(places[arg])
+            return [*([i] for i in places.values()), *(each for each in groups.values() if each[1:])]
+        whole = sum(self.residuals, ZERO)
         slopes = (derivative(whole, x, direction_of(x)) for x in map(self.symbols.__getitem__, self.linear))
         terms = dict.fromkeys(tuple(places[s] for s in leaves([slope], SYMBOL) if s in places) for slope in slopes)
         return [list(term) for term in terms if term]

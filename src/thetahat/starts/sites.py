@@ -16,6 +16,7 @@ from thetahat.algebra.expr import ONE, SYMBOL, Expr, leaves, ordered, substitute
 from thetahat.algebra.functions import cos, sin
 from thetahat.model.jacobian import linear_in
 from thetahat.starts.lines import Line
+from thetahat.starts.roles import UNKNOWN, Role, with_roles
 from thetahat.target.base import ALWAYS, NEVER, SOMETIMES
 
 SWITCHES = ops.maximum, ops.minimum, ops.less, ops.less_equal
@@ -28,12 +29,13 @@ class Site:
     """A `term` that is part of a function's argument, the base of a power, or one of a sum with some `others`.
 
     Those are an exponent, or the other terms with the signs that they have across the equation. The argument of
-    a Python function has a `hidden` role, and its `others` are the function's columns and then the line's target.
+    a Python function is `hidden` but for its `role`, and its `others` are the function's columns and the line's target.
     """
 
     kind: str
     term: Expr
     others: tuple[Expr, ...] = ()
+    role: Role = UNKNOWN
 
     @property
     def has_rows(self) -> bool:
@@ -86,7 +88,8 @@ def sites_of(lines: tuple[Line, ...]) -> list[Site]:
             found += [x for x in sites_of(tuple(Line(x, target) for x in equations)) if x.kind != "whole"]
         if system or isinstance(part.op, Called):
             scales = (*(x for x in part.args if x.axis and not x.varying), *(x.target for x in lines[:1]))
-            found += [Site("hidden", term, scales) for arg in part.args if arg.varying for _, term in _summands(arg)]
+            for arg, role in with_roles(part):
+                found += [Site("hidden", term, scales, role) for _, term in _summands(arg)]
         elif part in outermost or part.op in SWITCHES:
             found += _balances(part if part in outermost else part.args[0] - part.args[1], part in arguments)
         elif part.op is ops.power and part.args[1].axis:
@@ -120,5 +123,7 @@ def geometric_shares(exprs: tuple[Expr, ...], sought: tuple[Expr, ...]) -> tuple
     lines, scalars = simplified(tuple(Line(expr, ONE) for expr in exprs), sought)
     sites, linear = sites_of(lines), {x for line in lines for x in linear_in(line.expr, list(scalars.values()))}
     amplitudes = {x for site in sites if site.kind == "amplitude" for x in factors(site.term)}
-    placed = {site.term for site in sites if site.kind in ("difference", "argument", "angle")} | linear
+    placed = {
+        site.term for site in sites if site.kind in ("difference", "argument", "angle") or site.role.is_position
+    } | linear
     return tuple(ALWAYS if x in amplitudes else NEVER if x in placed else SOMETIMES for x in scalars.values())
