@@ -31,6 +31,7 @@ from thetahat.starts.defaults import (
     width_of,
 )
 from thetahat.starts.guess import Guess
+from thetahat.starts.roles import with_roles
 
 # A default prior carries about a hundredth of the information in one observation.
 _WIDTH = 10
@@ -45,8 +46,8 @@ _NARROW = 1.25
 _COMPONENT_WIDTH = 2.5
 
 
-# A Python function does not show its mirror images, such as a width of either sign. So a default prior keeps the sign
-# of a guess that lies this many standard errors from zero, by a factor of exp(-`_STEEP`) at the opposite value.
+# A Python function may hide mirror images. So a default prior keeps the sign of an even argument, and of any guess that
+# lies this many standard errors from zero, by a factor of exp(-`_STEEP`) at the opposite value.
 _CLEAR_SIGN, _STEEP = 8, 50
 
 
@@ -170,10 +171,12 @@ def priors_of(model: Model, guess: Guess, *, for_mode: bool = False) -> Priors:
             vote_of(x): votes[..., part] for x, part in zip(loadings, spans(map(model.width, loadings)), strict=True)
         }
     kept = orientation(model.structure)
+    even = {x for call in model.structure.calls for x, role in with_roles(call) if role.is_even}
     for unknown in (x.parameter.symbol for x in each if x.text is None and x.law.support()[0] is not ZERO):
         if unknown in leaves(model.structure.calls, SYMBOL):
             start, spread = guess.starts[:, :1, model.slices[unknown]], guess.spread[:, None, model.slices[unknown]]
             is_clear = np.abs(start) * np.sqrt(model.sizes)[:, None, None] > _CLEAR_SIGN * spread
+            is_clear |= (unknown in even) & (start != 0)
             values[vote_of(unknown)] = np.divide(_STEEP, start, out=np.zeros(start.shape), where=is_clear)
             kept -= sum_over(unknown.axis, softplus(-vote_of(unknown) * unknown))
     return Priors(each, values, kept)

@@ -7,6 +7,7 @@ homogeneous functions); and positions are what a shift of x carries along. Each 
 from __future__ import annotations
 
 import warnings
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, repeat
 from typing import NamedTuple
@@ -26,13 +27,15 @@ _STEP, _WHOLE = 1e-4, 0.02  # A solver's noise of 1e-8 leaves the powers right t
 class Role(NamedTuple):
     """The powers of the column's units and the result's that an argument has, where they are known.
 
-    `owner` is the argument that multiplies the only term in which it stands, as a peak's height does.
+    `owner` is the argument that multiplies the only term in which it stands, as a peak's height does. If it `is_even`,
+    its sign changes nothing.
     """
 
     length: int | None = None
     level: int | None = None
     is_position: bool = False
     owner: int | None = None
+    is_even: bool = False
 
 
 UNKNOWN = Role()
@@ -62,16 +65,19 @@ def _roles(external: External, column: int) -> list[Role]:
     def along(move: Array | float) -> Array:
         return (at(values, _COLUMN - _STEP * move) - at(values, _COLUMN + _STEP * move)) / (2 * _STEP)
 
-    slopes, owners = slopes_at(values), dict[int, int]()
-    lengths, levels = (list(map(_whole, _solved(slopes, x) / values)) for x in (along(_COLUMN), at(values)))
-    shifts = map(_whole, _solved(slopes, along(1)))
+    here, slopes, places, owners = at(values), slopes_at(values), np.arange(len(values)), dict[int, int]()
+    lengths, levels = (list(map(_whole, _solved(slopes, x) / values)) for x in (along(_COLUMN), here))
+    shifts = list(map(_whole, _solved(slopes, along(1))))
     for k in (k for k, level in enumerate(levels) if level == 1):
-        idle = ~slopes_at(np.where(np.arange(len(values)) == k, 0, values)).any(1)
+        idle = ~slopes_at(np.where(places == k, 0, values)).any(1)
         owners |= dict.fromkeys([k, *np.flatnonzero(idle).tolist()], k) if idle.any() else {}
-    return [
-        Role(p, q, shift == 1, owners.get(k))
-        for k, (p, q, shift) in enumerate(zip(lengths, levels, shifts, strict=True))
-    ]
+
+    def is_even(k: int) -> bool:
+        with suppress(Exception):
+            return slopes[k].any() and np.array_equal(at(np.where(places == k, -values, values)), here)
+        return False
+
+    return [Role(lengths[k], levels[k], shifts[k] == 1, owners.get(k), is_even(k)) for k in places]
 
 
 @lru_cache(maxsize=256)
