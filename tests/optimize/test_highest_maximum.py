@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 from optimize.references import curve_from, linear_loglik, local_maxima, maximum_from
-from scipy import integrate, stats
+from scipy import integrate, signal, stats
 
 import thetahat as th
 from thetahat.optimize import search
@@ -241,3 +241,21 @@ def test_a_search_whose_budget_ends_on_a_new_best_says_so(monkeypatch):
     monkeypatch.setattr(search, "_BUDGET", 1)
     monkeypatch.setattr(jumps, "_FOLLOWED", 1)
     assert any("still improving" in note for note in th.fit(data, model, method="least_squares").notes)
+
+
+def test_a_maximum_beside_a_pole_of_the_first_variance():
+    rng, r, h = np.random.default_rng(1), np.empty(1500), 0.5
+    for t in range(len(r)):
+        r[t] = np.sqrt(h) * rng.standard_t(6) * 0.82
+        h = 0.015 + 0.07 * r[t] ** 2 + 0.91 * h
+    r[35] = -10
+
+    def loglik(w, a, gap):
+        w, a, gap = np.exp([w, a, gap])
+        h = signal.lfilter([1], [1, a + gap - 1], np.r_[w / gap, w + a * r[:-1] ** 2])
+        return stats.norm.logpdf(r, 0, np.sqrt(h)).sum()
+
+    usual, sliver = (maximum_from(loglik, np.log(x))[1] for x in ([0.05, 0.07, 0.05], [0.005, 0.05, 0.0005]))
+    assert sliver > usual + 1
+    text = "r ~ normal(0, sqrt(h)); h = w + a*lag(r)^2 + b*lag(h); initial(h) = w/(1 - a - b)"
+    assert_reaches(th.fit({"r": r}, text), sliver)

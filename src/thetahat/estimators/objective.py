@@ -11,13 +11,15 @@ import numpy as np
 from scipy.special import ndtri
 
 from thetahat.algebra.axes import sum_terms
-from thetahat.algebra.expr import ZERO, Expr
+from thetahat.algebra.expr import SYMBOL, ZERO, Expr, leaves
 from thetahat.arrays import Array
 from thetahat.errors import ModelError
 from thetahat.families import numeric, support
 from thetahat.families.base import Law
 from thetahat.families.mixtures import Mixture
+from thetahat.kernel.base import Kernel, of_series
 from thetahat.kernel.choice import make_kernel, make_native
+from thetahat.kernel.numpy_kernel import NumpyKernel
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import Likelihood, log_likelihood
 from thetahat.model.likelihood.thinning import has_parts, parts_of
@@ -83,7 +85,14 @@ def _proposer(model: Model, coordinates: Coordinates, guess: Guess) -> Proposer:
     unimodal = bool(trusted) or (not guess.curved and structure.has_one_mode(False))
     explore = partial(_explore, model, coordinates, guess.draws, starts[:, :1], spread)
     unit = np.where(coordinates.bounded, 1, spread)
-    return Proposer(starts, spread / roots, unit, geometric, np.arange(model.series), unimodal, explore)
+    poles = partial(_poles, model, coordinates) if structure.poles else None
+    return Proposer(starts, spread / roots, unit, geometric, np.arange(model.series), unimodal, explore, poles=poles)
+
+
+def _poles(model: Model, coordinates: Coordinates, series: Array) -> list[Kernel]:
+    known = (x for x in model.structure.poles if model.slices.keys() >= {*leaves([x], SYMBOL)})
+    values = of_series({**model.values, **coordinates.values}, series)
+    return [NumpyKernel(coordinates.rewrite(x), coordinates.maps.unknowns, values) for x in known]
 
 
 def with_declared_starts(target: Density, model: Model) -> Density:

@@ -21,6 +21,8 @@ _REACHES, _SHARES = np.linspace(0.5, 4, 16)[:, None], np.array([0.8, 0.6, 0.4, 0
 # With fewer parameters random starts cover the ridge. The figures are from the misses of simulated epidemics.
 _WIDE, _ALONG_RIDGE, _FEWEST_AXES = 0.15, np.array([5.0, -5, 12, -12])[:, None], 3
 _THIN = 10  # The length of a ridge over its width, which two parameters have at a correlation of 0.98.
+# The shares of its size that a divisor is shrunk to. On daily stock returns either reaches a GARCH's other maximum.
+_NEAR_POLE = np.array([1e-2, 1e-3])
 
 
 def _heights(target: Target, entrants: Array) -> Array:
@@ -102,3 +104,19 @@ def ridge_starts(target: Target, best: Optima) -> tuple[Array, Array]:
     starts = np.where(by_factors[:, None], point[:, None] * np.exp(steps), point[:, None] + steps * unit[:, None])
     is_ridge = np.linalg.cond(axes / np.linalg.norm(axes, axis=2, keepdims=True)) > _THIN
     return some[wide := is_ridge & (lengths[:, 0] > _WIDE)], starts[wide]
+
+
+def pole_starts(target: Target, best: Optima) -> tuple[Array, Array]:
+    """Return some series, and for each its `best` optimum moved close to every pole, by Newton's method."""
+    proposer, some = target.proposer, np.flatnonzero(best.regular)
+    if not (proposer.poles and some.size and (poles := proposer.poles(proposer.series[some]))):
+        return some[:0], best.point[:0, None]
+    variances, starts = np.square(best.factor[some]).sum(2)[:, None], []
+    for pole in poles:
+        points = best.point[some, None].repeat(len(_NEAR_POLE), 1)
+        wanted = _NEAR_POLE * pole.value(points)
+        for _ in range(4):
+            gap, slope = pole.value_and_gradient(points)
+            points = points + variances * slope * ((wanted - gap) / np.vecdot(variances * slope, slope))[:, :, None]
+        starts.append(points)
+    return some, np.concatenate(starts, 1)

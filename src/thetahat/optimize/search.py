@@ -14,7 +14,7 @@ from thetahat.arrays import Array
 from thetahat.optimize.descents import COSTLY, confirm, optimise_from, resume
 from thetahat.optimize.distinct import best_regular, distinct, mapped, merged, same_height
 from thetahat.optimize.edges import along_edge, inside
-from thetahat.optimize.moves import fresh_starts, mixed_starts, ridge_starts
+from thetahat.optimize.moves import fresh_starts, mixed_starts, pole_starts, ridge_starts
 from thetahat.optimize.newton import Optima, joined
 from thetahat.optimize.trust_region import TOLERANCE
 from thetahat.target.base import Part, Target
@@ -190,18 +190,15 @@ def _in_rounds(target: Target, tolerance: float, depth: float) -> Search:
 
     with progress.task("Searching", sum(counts)) as advance:
         found = rounds(target, None, np.empty((target.series, 0)), 0)
-    return _along_ridges(target, found, iterations, tolerance, depth) if allowed >= _ROUNDS[0] else found
-
-
-def _along_ridges(target: Target, found: Search, iterations: int, tolerance: float, depth: float) -> Search:
-    """Start again along a wide maximum's longest axis. Random starts may all meet a ridge at one end."""
-    some, starts = ridge_starts(target, found.optima[:, 0])
-    if not some.size:
-        return found
-    own = found.select(some)
-    ends = _ends(target.select(some), starts, iterations, tolerance, 1, goals=_goals(own.optima))
-    optima = distinct(joined([own.optima, ends]), tolerance, depth)
-    return found.redone(some, replace(own, optima=optima, starts=own.starts + starts.shape[1]))
+    # Random starts may all meet a ridge at one end, and none falls in the sliver beside a pole.
+    for moves in (ridge_starts, pole_starts) if allowed >= _ROUNDS[0] else ():
+        some, starts = moves(target, found.optima[:, 0])
+        if some.size:
+            own = found.select(some)
+            ends = _ends(target.select(some), starts, iterations, tolerance, 1, goals=_goals(own.optima))
+            optima = distinct(joined([own.optima, ends]), tolerance, depth)
+            found = found.redone(some, replace(own, optima=optima, starts=own.starts + starts.shape[1]))
+    return found
 
 
 def _first_round(target: Target, count: int, iterations: int, tolerance: float) -> Optima:

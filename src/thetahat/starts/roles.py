@@ -77,7 +77,7 @@ def _roles(external: External, column: int) -> list[Role]:
             return slopes[k].any() and np.array_equal(at(np.where(places == k, -values, values)), here)
         return False
 
-    return [Role(lengths[k], levels[k], shifts[k] == 1, owners.get(k), is_even(k)) for k in places]
+    return [Role(lengths[k], levels[k], shifts[k] == 1, owners.get(k), is_even(k)) for k in range(len(values))]
 
 
 @lru_cache(maxsize=256)

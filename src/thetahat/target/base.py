@@ -31,7 +31,8 @@ class Proposer:
     The functions take the numbers of some series, as `series` has them. `explore` gives a count of random points for
     a turn of the search, and `jumps` the moves from a best point that the structure suggests. `coarser` gives ever
     larger parts of many rows, of at least some size, each with its number of rows and its share of them. `in_order`
-    maps parameters to the one of their equivalent forms that is wanted.
+    maps parameters to the one of their equivalent forms that is wanted. `poles` gives functions that the model divides
+    by, near whose zeros it can behave quite otherwise.
     """
 
     starts: Array
@@ -44,6 +45,7 @@ class Proposer:
     jumps: Callable[[Array, Array, int], Array] | None = None
     coarser: Callable[[Array, int], Iterator[Part]] | None = None
     in_order: Callable[[Array], Array] | None = None
+    poles: Callable[[Array], list[Kernel]] | None = None
 
     @classmethod
     def around(cls, starts: Array, spread: Array, **others: Any) -> Proposer:

@@ -25,9 +25,11 @@ from thetahat.algebra.expr import (
     logistic,
     maximum,
     multiply,
+    ordered,
     power,
     sqrt,
     substitute,
+    subtract,
 )
 from thetahat.algebra.functions import guard
 from thetahat.algebra.limits import at_zero
@@ -221,6 +223,13 @@ class Structure(Declaration):
         """What multiplies an exponential or a power law. Such a factor may be in doubt by many powers of ten."""
         pairs = self.operands_of(multiply, divide)
         return frozenset(a for a, b in pairs if b.op is exp or (b.op is power and b.args[1].varying))
+
+    @cached_property
+    def poles(self) -> tuple[Expr, ...]:
+        """The differences of parameters that an argument divides by, as a stationary variance does by 1 - a - b."""
+        divisors = (x.args[1] for x in ordered(self.arguments) if x.op is divide)
+        inner = (x.args[0] if x.op is sqrt else x for x in divisors)
+        return tuple(dict.fromkeys(x for x in inner if x.op is subtract and x.varying and not x.axis))
 
     @cached_property
     def singular_columns(self) -> list[Expr]:
