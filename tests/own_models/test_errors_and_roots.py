@@ -192,3 +192,43 @@ def test_a_definition_is_forecast_along_the_paths():
     assert first == pytest.approx(w + a * data["y"].iloc[-1] ** 2)
     # That is a mean over 10,000 pairs of paths, whose own sd is a*first*sqrt(2).
     assert abs(second - (w + a * first)) < 4 * a * first * np.sqrt(2 / 10_000)
+
+
+def correlated_covariates(rows):
+    rng = np.random.default_rng(5)
+    z = rng.integers(0, 2, rows)
+    first = rng.normal(2 * z)
+    second = rng.normal(0.8 * first - z, 0.6)
+    return {"z": z, "u": rng.normal(first, 0.7), "v": rng.normal(second, 0.4), "y": rng.normal(first, 0.5)}, first
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (
+            "y ~ measured(u, 0.7) + measured(v, 0.4) + z",
+            ("coef[measured(u, 0.7)]", "coef[measured(v, 0.4)]", "coef[z]"),
+        ),
+        ("m = a + b*measured(u, 0.7) + c*measured(v, 0.4) + d*z; y ~ normal(m, sd)", "bcd"),
+    ],
+)
+def test_correlated_covariates_take_none_of_a_measured_ones_effect(text, names):
+    data, _ = correlated_covariates(3000)
+    # With normal errors the maximum is the regression whose covariances have had the errors' variances taken out.
+    covariance = np.cov([data[name] for name in "uvzy"], bias=True) - np.diag([0.49, 0.16, 0, 0])
+    fit = th.fit(data, text)
+    assert [fit.params[x] for x in names] == pytest.approx(np.linalg.solve(covariance[:3, :3], covariance[3, :3]), 1e-4)
+    assert len(th.simulate(text, fit.params, data=data, seed=0)) == len(fit.predict(data)) == 3000
+
+
+def test_two_correlated_measured_covariates_in_a_curve():
+    data, first = correlated_covariates(12)
+    data["y"] = np.random.default_rng(0).poisson(np.exp(0.3 * first))
+    p = {"b": 0.5, "mean_u": 1, "sd_u": 1.2, "slope_v[measured(u, 0.7)]": 0.5, "mean_v": 0, "sd_v": 0.7}
+    fit = th.fit(data, "y ~ poisson(exp(a*measured(u, 0.7)) + exp(b*measured(v, 0.4))/10)", fixed=p)
+    p, (nodes, weights) = p | dict(fit.params), np.polynomial.hermite_e.hermegauss(120)
+    u = p["mean_u"] + p["sd_u"] * nodes[:, None, None]
+    v = p["mean_v"] + p["slope_v[measured(u, 0.7)]"] * u + p["sd_v"] * nodes[:, None]
+    each = stats.norm.pdf(data["u"], u, 0.7) * stats.norm.pdf(data["v"], v, 0.4)
+    each *= stats.poisson.pmf(data["y"], np.exp(p["a"] * u) + np.exp(p["b"] * v) / 10)
+    assert fit.loglik == pytest.approx(np.log(np.einsum("i,j,ijk", weights, weights, each) / 2 / np.pi).sum(), abs=0.02)

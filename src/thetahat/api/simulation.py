@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.algebra.expr import SYMBOL, leaves
 from thetahat.api.request import Request
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, listing
@@ -22,6 +23,7 @@ from thetahat.model.data.missing import Gaps
 from thetahat.model.data.selection import column_kinds
 from thetahat.model.dynamic.description import stochastic_column
 from thetahat.model.formulas.lowering import class_columns
+from thetahat.model.formulas.populations import is_slope
 from thetahat.model.formulas.smooths import DEFAULT_SIZE, smooths_in
 from thetahat.model.observation import CENSORING
 from thetahat.model.reading.arguments import check_arguments
@@ -154,9 +156,10 @@ def _draw(
         # The true values are taken to lie as the given ones do, unless their population is given too.
         for reading, population in zip(law.measurements, law.populations, strict=True):
             readings = model.column(reading.args[0])
-            for unknown, figure in zip(population, (readings.mean(), readings.std()), strict=True):
-                if unknown in model.slices and np.isnan(vector[model.slices[unknown]]).all():
-                    vector[model.slices[unknown]] = figure
+            for expr, figure in zip(population, (readings.mean(), readings.std()), strict=True):
+                for unknown in leaves([expr], SYMBOL):
+                    if np.isnan(own := vector[model.slices[unknown]]).all():
+                        own[:] = 0 if is_slope(model.spec.name_of(unknown)) else figure
     lacking = {p.name: None for p in parameters if p.prior is None and np.isnan(vector[model.slices[p.symbol]]).any()}
     if lacking:
         raise ModelError(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,10 @@ def as_exact(expr: Expr) -> Expr:
     return substitute([expr], {each: each.args[0] for each in measurements_in([expr])})[0]
 
 
+def _dot(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
+    return sum((x * y for x, y in zip(a, b, strict=True)), ZERO)
+
+
 class Measured(Law):
     """`law`, whose arguments hold these `measurements`. Each has a mean and an sd in `populations`."""
 
@@ -70,34 +74,68 @@ class Measured(Law):
     def typical(self) -> Expr:
         return self.law.typical()
 
+    @cached_property
+    def _filtered(self) -> tuple[list[Normal], list[Expr], list[list[Expr]]]:
+        """Each measurement's distribution given those before it; and given all, the true values' means and covariance.
+
+        A population's mean may be linear in other true values. The updates are the Kalman filter's.
+        """
+        trues, size = dict(zip(self.measurements, self._trues, strict=True)), len(self._trues)
+        shocks, paths = [symbol(f"shock {i}") for i in range(size)], dict[Expr, Expr]()
+        wholes = {x: mean + sd * z for x, (mean, sd), z in zip(trues, self.populations, shocks, strict=True)}
+        for x in sorted(wholes, key=lambda x: len(measurements_in([wholes[x]]))):
+            (paths[x],) = substitute([wholes[x]], paths)
+        means = list(substitute([paths[x] for x in trues], dict.fromkeys(shocks, ZERO)))
+        loadings = [[derivative(paths[x], z) for z in shocks] for x in trues]
+        covariance, laws = [[_dot(a, b) for b in loadings] for a in loadings], []
+        for i, (x, error) in enumerate(each.args for each in trues):
+            own, noise, surprise = covariance[i], error * error, x - means[i]
+            total = own[i] + noise
+            laws.append(Normal(means[i], sqrt(total)))
+            # The measured value's own entries are written so that they are exact where it has no error.
+            means = [
+                x - surprise * (noise / total) if j == i else m + surprise * (own[j] / total)
+                for j, m in enumerate(means)
+            ]
+            covariance = [
+                [c * (noise / total) if i in (j, k) else c - own[j] * own[k] / total for k, c in enumerate(row)]
+                for j, row in enumerate(covariance)
+            ]
+        return laws, means, covariance
+
     def observed(self) -> list[tuple[Expr, Normal]]:
-        """Return each covariate as it was measured, with its distribution."""
-        pairs = zip(self.measurements, self.populations, strict=True)
-        return [(x.args[0], Normal(mean, sqrt(sd * sd + x.args[1] ** 2))) for x, (mean, sd) in pairs]
+        """Return each covariate as it was measured, with its distribution given those before it."""
+        return [(x.args[0], law) for x, law in zip(self.measurements, self._filtered[0], strict=True)]
 
     @property
     def log_given(self) -> Expr:  # type: ignore[override]
         return sum((law.log_density(x) for x, law in self.observed()), ZERO)
 
-    def _given_measurements(self) -> tuple[list[Expr], list[Expr]]:
-        """Return the mean and the sd of each true value."""
-        means, sds = [], []
-        for (x, error), (mean, sd) in zip((x.args for x in self.measurements), self.populations, strict=True):
-            total = sd * sd + error * error
-            means.append(x - (x - mean) * (error * error / total))
-            sds.append(error * sd / sqrt(total))
-        return means, sds
+    def _true_values(self, scores: Sequence[Expr]) -> list[Expr]:
+        """Return the true values given the measurements, from independent standard normal scores, by Cholesky."""
+        (_, means, covariance), rows = self._filtered, list[list[Expr]]()
+        for i, own in enumerate(covariance):
+            row: list[Expr] = []
+            for j in range(i):
+                row.append((own[j] - _dot(row, rows[j][:j])) / rows[j][j])
+            rows.append([*row, sqrt(own[i] - _dot(row, row) + 1e-300)])
+        return [mean + _dot(row, scores[: len(row)]) for mean, row in zip(means, rows, strict=True)]
+
+    def _variance(self, slopes: Sequence[Expr]) -> Expr:
+        return _dot(slopes, [_dot(row, slopes) for row in self._filtered[2]])
 
     def _at(self, values: Sequence[Expr]) -> Law:
         return self.law.mapped(lambda expr: substitute([expr], dict(zip(self.measurements, values, strict=True)))[0])
 
     def _as_normal(self, expr: Expr) -> tuple[Expr, Expr] | None:
         """Return the mean and the variance of an expression in the true values, if it is linear in them."""
-        slopes, (means, sds) = [derivative(expr, x) for x in self._trues], self._given_measurements()
+        slopes = [derivative(expr, x) for x in self._trues]
         if not {*self._trues}.isdisjoint([*ordered(slopes), *compared_in([expr])]):
             return None
-        variance = sum(((slope * sd) ** 2 for slope, sd in zip(slopes, sds, strict=True)), ZERO)
-        return substitute([expr], dict(zip(self._trues, means, strict=True)))[0], variance
+        return self._at_means([expr])[0], self._variance(slopes)
+
+    def _at_means(self, exprs: Sequence[Expr]) -> Sequence[Expr]:
+        return substitute(exprs, dict(zip(self._trues, self._filtered[1], strict=True)))
 
     def _in_closed_form(self) -> Law | None:
         law = self._at(self._trues)
@@ -112,9 +150,8 @@ class Measured(Law):
         """As the response's own sd vanishes the likelihood levels off, but no grid could follow the integrand there."""
         if law.normalised(ZERO) is None:
             return law
-        (location, scale), (means, sds) = (expr for _, expr in law.slots()), self._given_measurements()
-        slopes = substitute([derivative(location, x) for x in self._trues], dict(zip(self._trues, means, strict=True)))
-        floor = sum(((_LEAST_SCALE * slope * sd) ** 2 for slope, sd in zip(slopes, sds, strict=True)), ZERO)
+        location, scale = (expr for _, expr in law.slots())
+        floor = _LEAST_SCALE**2 * self._variance(self._at_means([derivative(location, x) for x in self._trues]))
         return law.mapped({location: location, scale: sqrt(scale * scale + floor)}.__getitem__)
 
     def _averaged(self, term: Callable[[Law], Expr]) -> Expr:
@@ -127,10 +164,11 @@ class Measured(Law):
             if trues - {*leaves([part], SYMBOL)} or trues & {*leaves(substitute([whole], {part: z}), SYMBOL)}:
                 continue
             if found := self._as_normal(part):
-                sd = self._given_measurements()[1][0] if part in trues else sqrt(found[1] + 1e-300)
-                return log_mean_exp(substitute([whole], {part: found[0] + sd * z})[0], z)
-        for true, mean, sd in zip(self._trues, *self._given_measurements(), strict=True):
-            whole = log_mean_exp(substitute([whole], {true: mean + sd * z})[0], z)
+                return log_mean_exp(substitute([whole], {part: found[0] + sqrt(found[1] + 1e-300) * z})[0], z)
+        scores = [symbol(f"standard true value {i}", x.axis) for i, x in enumerate(self._trues)]
+        (whole,) = substitute([whole], dict(zip(self._trues, self._true_values(scores), strict=True)))
+        for score in scores:
+            whole = log_mean_exp(substitute([whole], {score: z})[0], z)
         return whole
 
     def log_density(self, x: Expr) -> Expr:
@@ -144,8 +182,10 @@ class Measured(Law):
 
     def random(self, rng: np.random.Generator, size: tuple[int, ...], value: Evaluator) -> Array:
         trues = [data(f"drawn true value {i}", x.axis) for i, x in enumerate(self.measurements)]
-        pairs = zip(*self._given_measurements(), strict=True)
-        drawn = [value(mean) + value(sd) * rng.standard_normal(size) for mean, sd in pairs]
+        scores = [data(f"drawn score {i}", x.axis) for i, x in enumerate(self.measurements)]
+        drawn = evaluate_all(
+            self._true_values(scores), values_of(self, value) | {x: rng.standard_normal(size) for x in scores}
+        )
         return draw(self._at(trues), rng, size, values_of(self, value) | dict(zip(trues, drawn, strict=True)))
 
     def linearised(self, response: Expr) -> tuple[Expr, Normal] | None:

@@ -276,7 +276,7 @@ class Guesser:
             sd = np.sqrt(np.maximum(x.variance - x.average(errors.values**2), x.variance / 100))
             for value, (argument, expr) in zip((x.mean, sd), slots, strict=False):
                 if expr.varying:
-                    self._fit(expr, value[:, None], sample, [], x.sd)
+                    self._fit(expr, x.values if expr.axis else value[:, None], sample, [], x.sd)
                     self.units.append((argument, expr, x.sd))
 
     def _fit_law(

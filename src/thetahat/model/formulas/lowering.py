@@ -17,6 +17,7 @@ from thetahat.model.data.classes import CLASS_LAWS
 from thetahat.model.data.dates import UNITS
 from thetahat.model.formulas.groups import Facts, GroupLowering, is_group_effect
 from thetahat.model.formulas.links import regressed
+from thetahat.model.formulas.populations import population_lines
 from thetahat.model.formulas.terms import (
     LATENT,
     SPECIAL,
@@ -83,6 +84,7 @@ def with_families(source: ModelSource, columns: Kinds) -> Spelled:
             replace(x, right=_with_unit_sd(x.right)) if x.kind == "~" and not _is_parameter(x.left, known) else x
             for x in lines
         ]
+    lines += population_lines(lines, dict(columns))
     return spelled_out(lines, source, dict(columns))
 
 

@@ -12,6 +12,7 @@ from thetahat.algebra.expr import ZERO, Expr
 from thetahat.errors import ModelError, listing
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.formulas.design import INTERCEPT, Coded, Design, Factor, Product, Single, label_in_advance
+from thetahat.model.formulas.populations import is_slope
 from thetahat.model.formulas.terms import BASES, arithmetic, categorical_column, codings, name_of, reference_of
 from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Call, Linear, Node, Number, head, show
@@ -138,7 +139,7 @@ class Predictors:
     def share_priors(self, priors: dict[str, tuple[Node, Node]], scope: Scope) -> None:
         """Give a prior on `coef` to each coefficient that has none of its own."""
         for vector in self.vectors:
-            if shared := priors.get(vector) or priors.get(COEFFICIENTS):
+            if shared := priors.get(vector) or (not is_slope(vector) and priors.get(COEFFICIENTS)):
                 for name in scope.symbols:
                     is_spared = name == f"{vector}[{INTERCEPT}]" and head(shared[1]) == "horseshoe"
                     if name.partition("[")[0] == vector and not is_spared:

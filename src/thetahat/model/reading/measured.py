@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 
 from thetahat.algebra.axes import AxisOp
 from thetahat.algebra.calls import Called
-from thetahat.algebra.expr import CONSTANT, Expr, ordered
+from thetahat.algebra.expr import CONSTANT, ZERO, Expr, ordered
 from thetahat.errors import ModelError
 from thetahat.families.base import Law, expressions_in
 from thetahat.families.measured import Measured, measured, measurements_in
 from thetahat.model.data.inputs import ROWS
+from thetahat.model.formulas.populations import SHIFT, stem_of
 from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Call, Node, excerpt, show
 
@@ -33,7 +33,7 @@ class Measurements:
         assert isinstance(node, Call)
         if args[1].op is CONSTANT and not args[1].label >= 0:
             raise ModelError(f"in {excerpt(node)}: an sd cannot be negative")
-        found, stem = measured(*args), "_".join(re.findall(r"\w+", show(node.args[0])))
+        found, stem = measured(*args), stem_of(node)
         if stem in self.stems.values() and found not in self.stems:
             raise ModelError(f"{show(node.args[0])} is measured with different errors in two places")
         self.stems[found] = stem
@@ -53,7 +53,12 @@ class Measurements:
         def value(name: str) -> Expr:
             return scope.definition(name) if name in scope.definitions else scope.parameter(name)
 
-        return Measured(law, own, tuple((value(mean), value(sd)) for mean, sd in names))
+        def shift(measurement: Expr) -> Expr:
+            name = SHIFT.format(self.stems[measurement])
+            return scope.definition(name) if name in scope.definitions else ZERO
+
+        populations = ((value(mean) + shift(x), value(sd)) for x, (mean, sd) in zip(own, names, strict=True))
+        return Measured(law, own, tuple(populations))
 
     def check_all_taken(self) -> None:
         for stem in (x for x in self.stems.values() if f"mean_{x}" not in self.names):
