@@ -18,6 +18,7 @@ from thetahat.algebra.expr import (
     absolute,
     equal,
     leaves,
+    log,
     ordered,
     substitute,
     symbol,
@@ -46,7 +47,8 @@ _ANY = symbol("any value", ROWS)
 class Response:
     """The left side. An exact value has `lower is upper`; otherwise it lies between them, and NaN is an open end.
 
-    `column` is the one column that `value` is made of, if there is only one, and `leaf` has its numbers.
+    `column` is the one column that `value` is made of, if there is only one, and `leaf` has its numbers. Its lags in
+    `value` are the `past`, which is held as it is when the row's own value changes.
     The columns in `gaps` may have empty cells. `side` is that of a column with cells such as `<0.5`.
     """
 
@@ -59,6 +61,7 @@ class Response:
     event: Expr | None = None
     gaps: tuple[str, ...] = field(default=(), compare=False)
     side: Expr | None = None
+    past: tuple[Expr, ...] = ()
 
     @property
     def censored(self) -> bool:
@@ -89,11 +92,11 @@ class Response:
 
     def of(self, x: Expr) -> Expr:
         """Return the left side, where the column has the value x."""
-        return substitute([self.value], {self.leaf: x})[0] if self.leaf else x
+        return substitute([self.value], {self.leaf: x} | {each: each for each in self.past})[0] if self.leaf else x
 
     def to_column(self, y: Expr) -> Expr | None:
         """Return the column's value at which the left side is y; None if the transform cannot be undone."""
-        return solve(self.value, self.leaf, y) if self.leaf else None
+        return solve(self.of(_ANY), _ANY, y) if self.leaf else None
 
     @cached_property
     def slope(self) -> Expr | None:
@@ -101,6 +104,11 @@ class Response:
         if self.leaf is None or self.leaf is self.value:
             return None
         return substitute([derivative(self.of(_ANY), _ANY)], {_ANY: self.leaf})[0]
+
+    @cached_property
+    def is_logarithm(self) -> bool:
+        """Whether it is the logarithm of its column, plus anything that the row's own value leaves alone."""
+        return derivative(self.of(_ANY), _ANY) is derivative(log(_ANY), _ANY)
 
 
 @dataclass(frozen=True)
@@ -191,7 +199,22 @@ def _shared_transform(lower: Expr, upper: Expr) -> Expr:
     return next(filter(outer_parts(upper).__contains__, outer_parts(lower)))
 
 
-def read_response(node: Node, scope: Scope) -> Response:
+def _with_past(response: Response, columns: list[str]) -> Response:
+    """Return a left side such as `y - lag(y)` as a transform of its column given the past, if it can be undone."""
+
+    def is_lag(part: Expr) -> bool:
+        return part.op.name == "lag"
+
+    parts = ordered([response.value], stop=is_lag)
+    now = [each for each in parts if each.op is DATA]
+    used = {*leaves([response.value], DATA)} - {each.args[1] for each in ordered([response.value]) if is_lag(each)}
+    if not len(columns) == len(now) == len(used) == 1:
+        return response
+    found = replace(response, column=columns[0], leaf=now[0], past=tuple(filter(is_lag, parts)))
+    return response if found.to_column(_ANY) is None else found
+
+
+def read_response(node: Node, scope: Scope, undoes_lags: bool) -> Response:
     def columns_in(expr: Expr) -> list[str]:
         used = leaves([expr], DATA)
         return [each.column for each in scope.inputs if isinstance(each, Numbers) and each.leaf in used]
@@ -210,7 +233,9 @@ def read_response(node: Node, scope: Scope) -> Response:
         scope.censored = tuple(name for name in names_in(node) if scope.columns.get(name) == "censored")
         value, censored, scope.censored = side(node), scope.censored, ()
         response = Response(show(node), value, value, value, *sole_column(value))
-        return _with_limits(response, Limits(censored[0], scope.slots[censored[0]])) if censored else response
+        if censored:
+            return _with_limits(response, Limits(censored[0], scope.slots[censored[0]]))
+        return _with_past(response, columns_in(value)) if undoes_lags else response
     names = CENSORING[node.name]
     given = match_arguments(node, names)
     if len(given) < len(names):

@@ -31,7 +31,8 @@ class ModelSource:
 
     `edition` is that of the rules for reading it. A saved result keeps its own, since its estimates rest on them. In
     edition 1 a family's name may be a parameter, a squared one has either sign, a row needs every column, lags count
-    rows whatever the dates are, and no quadrature refines Laplace's method.
+    rows whatever the dates are, a left side with lags is no transform of its column, and no quadrature refines
+    Laplace's method.
     """
 
     text: str

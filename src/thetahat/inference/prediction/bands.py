@@ -22,7 +22,7 @@ from thetahat.inference.prediction.population import Population
 from thetahat.inference.prediction.resting_ends import RestingEnds
 from thetahat.inference.questions.concrete import Concrete, X
 from thetahat.inference.questions.covariates import on_rows, rows_stand_alone
-from thetahat.inference.questions.fitted import Fitted, arguments_of
+from thetahat.inference.questions.fitted import Fitted
 from thetahat.inference.questions.queries import expectation_of
 from thetahat.inference.questions.undefined import (
     UNSOLVED,
@@ -111,7 +111,7 @@ def _with_infinite_ends(
     if not (uses.shared.size or uses.parts):
         return ends
     points = uncertainty.wald_extremes(solution, uses, reach)
-    if np.isfinite(mean).all() and not any(expr.axis for expr in exprs) and rows_stand_alone(arguments_of(law)):
+    if np.isfinite(mean).all() and not any(expr.axis for expr in exprs) and rows_stand_alone(fitted.arguments):
         # All rows have the same tails, so one shows whether any diverges.
         one = replace(fitted, covariates=on_rows(fitted.covariates, slice(1)))
         if np.isfinite(expectation_of(one, X)(points)).all():
@@ -153,7 +153,7 @@ def bands(
 ) -> Array:
     """Return each row's `FIGURES`. Raises `UndefinedError` if the model has no distribution at a `checked` row."""
     rng = np.random.default_rng([solution.options.seed, 3])
-    exprs, rows = arguments_of(whole.law), whole.rows
+    exprs, rows = whole.arguments, whole.rows
     if not any(expr.axis == ROWS for expr in exprs):
         whole = replace(whole, covariates={**whole.covariates, length(ROWS): np.ones((1, 1, 1))})
     method = _delta(solution, whole, kind) if draws is None else draws

@@ -156,7 +156,7 @@ def extended(model: Model, new_data: Any) -> tuple[Model, Array, Array, Array]:
         sides = model.spec.columns_in(x.response.value for x in model.spec.observations if x.response.leaf is None)
         advice = "give a table with a row for each prediction"
         if set(lacking) & set(sides):
-            advice = "to forecast a column, put it alone on the left, as in y ~ normal(lag(y) + drift, sd)"
+            advice = "to forecast a column, put no other on the left, as in diff(y) ~ normal(drift, sd)"
         raise DataError(f"the new data lack {listing(map(repr, lacking))}; {advice}")
     fitted = _continued(model, new, brings_past)
     left_out = [name for name in optional if name not in new.names]

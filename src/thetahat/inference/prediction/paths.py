@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -28,26 +28,33 @@ from thetahat.model.formulas.design import Design, Single, label_in_advance
 _DRAWN = data("drawn response", ROWS)
 
 
-def _out_of_designs(model: Model, responses: set[Expr], values: dict[Expr, Array]) -> dict[Expr, Expr]:
-    """Return substitutions that take the terms in the responses out of a design matrix, where draws cannot enter."""
-    changes: dict[Expr, Expr] = {}
-    exprs = [expr for each in model.spec.observations for expr in expressions_in(each.law)]
+def _terms_in(model: Model, responses: set[Expr]) -> Iterator[tuple[Design, dict[int, Expr]]]:
+    """Yield each design matrix that has terms in the responses, with those by their column."""
     for design in (each for each in model.spec.inputs if isinstance(each, Design)):
         fed = {f.label: f.value for f in design.factors if not responses.isdisjoint(leaves([f.value], DATA))}
         if not fed:
             continue
         if any(f.label in fed and label_in_advance(each) != f.label for each in design.products for f in each):
             raise NotApplicableError("to draw from a model with a lag in an interaction, write it out, as b*x*lag(y)")
+        labels = design.apart if isinstance(design, Single) else model.memory.labels[design.axis]
+        if terms := {k: fed[label] for k, label in enumerate(labels) if label in fed}:
+            yield design, terms
+
+
+def _out_of_designs(model: Model, responses: set[Expr], values: dict[Expr, Array]) -> dict[Expr, Expr]:
+    """Return substitutions that take the terms in the responses out of a design matrix, where draws cannot enter."""
+    changes: dict[Expr, Expr] = {}
+    exprs = [expr for each in model.spec.observations for expr in expressions_in(each.law)]
+    for design, terms in _terms_in(model, responses):
         if isinstance(design, Single):
-            changes[design.leaf] = fed.get(design.apart[0], design.leaf)
+            changes[design.leaf] = terms[0]
             continue
-        terms = {k: fed[label] for k, label in enumerate(model.memory.labels[design.axis]) if label in fed}
         rest = data(f"rest of {design.leaf}", ROWS)
         values[rest] = np.where(
             np.isin(range(values[design.leaf].shape[1]), list(terms))[:, None], 0, values[design.leaf]
         )
         values |= {data(f"term {k}"): as_scalar(k).astype(int) for k in terms}
-        for product in (part for part in ordered(exprs) if terms and part.op is MATVEC and part.args[1] is design.leaf):
+        for product in (part for part in ordered(exprs) if part.op is MATVEC and part.args[1] is design.leaf):
             moved = (gather(product.args[0], data(f"term {k}")) * value for k, value in terms.items())
             changes[product] = sum(moved, matvec(product.args[0], rest))
     return changes
@@ -108,12 +115,18 @@ def draw_paths(
         raise NotApplicableError(
             "to draw a response that feeds back, the left side must be one column or its transform"
         )
+    for side in (each.response for each in observations if each.response.past):
+        if side.slope and (slopes := model.column(side.slope)).min() < 0 < slopes.max():
+            raise NotApplicableError(
+                f"{side.text} does not tell whether {side.column!r} rises or falls, so it has no paths"
+            )
     values, step = model.at(parameters), _Step({each.response.leaf for each in observations if each.response.leaf})
     changes = _out_of_designs(model, step.responses, values)
     local = [
         replace(each, law=each.law.mapped(lambda x: step.local(substitute([x], changes)[0]))) for each in observations
     ]
     laws = {each.response: each.law for each in parents_first(local, lambda each: each.response.leaf, "responses")}
+    undone = {x: replace(x, value=step.local(x.value), past=()).to_column(_DRAWN) or _DRAWN for x in laws}
     sources = {each: step.local(substitute([each], changes)[0]) for each in also}
     while new := {lagged.args[0] for lagged in step.lags} - sources.keys():
         sources |= {source: step.local(source) for source in new}
@@ -142,7 +155,7 @@ def draw_paths(
                     check_defined(law, now, some, blank)
                 sample = _draw(law, rng, (*shape, len(some)), now, common)
                 if response.leaf is not response.value:
-                    sample = evaluate(response.to_column(_DRAWN) or _DRAWN, {_DRAWN: sample})
+                    sample = evaluate(undone[response], now | {_DRAWN: sample})
                 now[response.leaf or _DRAWN] = drawn[response][..., place[some]] = sample
             for source, x in zip(sources, evaluate_all(sources.values(), now), strict=True):
                 held[source][..., place[some]] = x
@@ -157,4 +170,9 @@ def redraw(model: Model, parameters: Array, rng: np.random.Generator) -> dict[Ex
     for leaf, drawn in draw_paths(model, parameters, blank, rng).items():
         whole[leaf] = np.repeat(model.values[leaf], len(parameters), axis=0)
         whole[leaf][..., blank] = drawn
+    # A formula's lags must be those of the new responses.
+    for design, terms in _terms_in(model, set(whole)):
+        whole[design.leaf] = np.repeat(model.values[design.leaf], len(parameters), axis=0)
+        for k, term in terms.items():
+            whole[design.leaf][:, k] = evaluate(term, model.values | whole)[:, 0]
     return whole

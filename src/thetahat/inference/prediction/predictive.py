@@ -135,7 +135,7 @@ def parents_first(lines: Sequence[_Line], leaf: Callable[[_Line], Expr | None], 
 
 
 def response_names(model: Model) -> dict[Expr, str]:
-    """The name of each key that `draw_responses` may return."""
+    """The name of each response that `draw_responses` may return."""
     responses = [each.response for each in model.spec.observations]
     return {each.value: each.text for each in responses} | {r.leaf: r.column for r in responses if r.leaf and r.column}
 
@@ -169,5 +169,5 @@ def replicate(
     else:
         parameters = solution.some_points(count)
     names, rows = response_names(model), in_given_order(model) if as_given else slice(None)
-    drawn = {key: sample[:, 0, rows] for key, sample in draw_responses(model, parameters, rng).items()}
+    drawn = {key: x[:, 0, rows] for key, x in draw_responses(model, parameters, rng).items() if key in names}
     return {names[key]: x for key, x in (with_labels(model, drawn) if as_given else drawn).items()}

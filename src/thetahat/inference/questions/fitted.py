@@ -14,13 +14,14 @@ from thetahat.algebra.expr import (
     DATA,
     INFINITY,
     MINUS_INFINITY,
+    ONE,
     ZERO,
     Expr,
     Values,
+    constant,
     data,
     equal,
     leaves,
-    log,
     substitute,
     where,
 )
@@ -96,7 +97,7 @@ class Fitted:
     def of(cls, model: Model, at: At = None, also: Iterable[Expr] = ()) -> Fitted:
         """Read from `at` the covariates that the distribution and the expressions in `also` need."""
         observation, given = choose_response(model, at)
-        covariates = read_at(model, [*arguments_of(observation.population), *also], given)
+        covariates = read_at(model, [*arguments_of(observation.population), *observation.response.past, *also], given)
         return cls(model, observation, covariates, direction_of(model, observation))
 
     @cached_property
@@ -110,8 +111,8 @@ class Fitted:
 
     @property
     def arguments(self) -> list[Expr]:
-        """The expressions through which the parameters act."""
-        return arguments_of(self.law)
+        """The expressions through which the parameters and the covariates act."""
+        return [*arguments_of(self.law), *self.observation.response.past]
 
     def uses(self, *exprs: Expr) -> Array:
         """Mark the parameters that the distribution, or these expressions, depend on."""
@@ -151,17 +152,18 @@ class Fitted:
         return self.observation.response.of(X) if self.direction else X
 
     @cached_property
-    def poles(self) -> dict[int, float]:
+    def poles(self) -> dict[int, Expr]:
         """The finite limits of the left side as the column runs off to infinity, by their side of the data, -1 or 1."""
         if not self.direction:
             return {}
         seen, found = self.model.column(self.observation.response.value), {}
         for side in (-1, 1):
             # A limit has been reached if squaring the column changes nothing that the data could show.
-            far, limit = evaluate(self.to_law, {X: side * self.direction * np.array([1e150, 1e300])})
-            margin, end = 1e-9 * np.nanmax(np.abs(seen)), np.max(side * self.law_range[side > 0])
-            if abs(far - limit) < margin and np.nanmax(side * seen) < side * limit < end - margin:
-                found[side] = float(limit)
+            ends = side * self.direction * np.array([1e150, 1e300])
+            far, limit = (evaluate(self.to_law, self.covariates | {X: np.array(x)}) for x in ends)
+            margin, end = 1e-9 * np.abs(seen[np.isfinite(seen)]).max(), np.max(side * self.law_range[side > 0])
+            if np.all((abs(far - limit) < margin) & ~(side * seen >= side * limit) & (side * limit < end - margin)):
+                found[side] = self.observation.response.of(constant(ends[1]))
         return found
 
     @cached_property
@@ -178,14 +180,19 @@ class Fitted:
 
     def mean(self, expr: Expr, law: Law, values: Values) -> Array:
         """Return the mean of an expression in X, which stands for the column, when the left side follows `law`."""
-        if expr is X and self.to_law is log(X) and law.normalised(X) is X:
-            # The commonest transform needs no quadrature, which for every draw and row would take minutes.
-            return expectation(FAMILIES["lognormal"](*law.parts()), X, values)
-        integrand, values = substitute([expr], {X: self.to_column})[0], dict(values)
+        response, values = self.observation.response, self.covariates | dict(values)
+        # The commonest transforms need no quadrature, which for every draw and row would take minutes.
+        if expr is X and self.direction and response.past and response.slope is ONE:
+            return evaluate(self.to_column, values | {X: expectation(law, X, values)})
+        if expr is X and self.direction and response.is_logarithm and law.normalised(X) is X:
+            factor = evaluate(self.to_column, values | {X: np.zeros(())})
+            return factor * expectation(FAMILIES["lognormal"](*law.parts()), X, values)
+        (integrand,) = substitute([expr], {X: self.to_column})
         for side, pole in self.poles.items():
             last = Concrete.of(law, values).quantile(np.array(0.5 + side * (0.5 - _NEGLIGIBLE)))
             is_bounded = np.isfinite(evaluate(expr, {**values, X: np.array(side * self.direction * np.inf)}))
-            values[cap := data(f"cap on side {side}")] = np.where(is_bounded, side * np.inf, (pole + last) / 2)
+            halfway = (evaluate(pole, values) + last) / 2
+            values[cap := data(f"cap on side {side}")] = np.where(is_bounded, side * np.inf, halfway)
             integrand = substitute([integrand], {X: where(side * (X - cap) > 0, cap, X)})[0]
         return expectation(law, integrand, values)
 
@@ -210,7 +217,7 @@ class Fitted:
         return (f"This is about {response.text}, which cannot be turned back into one column.",)
 
     def in_column(self, y: Array) -> Array:
-        return evaluate(self.to_column, {X: y})
+        return evaluate(self.to_column, self.covariates | {X: y})
 
     @cached_property
     def law_range(self) -> tuple[Array, Array]:

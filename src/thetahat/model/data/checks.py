@@ -42,8 +42,10 @@ def faults(model: Model) -> list[Fault]:
     checks = _response_faults, _support_faults, _size_faults, _argument_faults
     found = []
     for line in model.spec.observations:
+        # A difference has no value in the first rows, which do not count.
+        seen = line.seen * (model.counts or ONE) if line.response.past else line.seen
         for cells, subject, fault, advice in [each for check in checks for each in check(model, line)]:
-            found.append((cells if line.seen is ONE else cells & (model.column(line.seen) > 0), subject, fault, advice))
+            found.append((cells if seen is ONE else cells & (model.column(seen) > 0), subject, fault, advice))
     return [fault for fault in found if np.count_nonzero(fault[0])]
 
 

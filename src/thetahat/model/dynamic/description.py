@@ -12,8 +12,9 @@ from thetahat.model.observation import Observation
 from thetahat.model.structure.dependence import Dependence
 from thetahat.model.syntax.tree import Call, Index, Name, Statement, calls_in, head
 
-# The calls that make a model dynamic.
-WORDS = ("lag", "d", "initial", "hmm")
+# The calls that look at earlier rows, and all that make a model dynamic.
+LAGS = ("lag", "diff")
+WORDS = (*LAGS, "d", "initial", "hmm")
 # A column that is added when rows are left out: each row's place in its series before that.
 PLACE_IN_SERIES = "place in its series"
 # The key in `Memory.state` of how many times the discretisation has been refined.

@@ -1,4 +1,4 @@
-"""`lag(y, 2)`, and definitions that use their own past."""
+"""`lag(y, 2)`, `diff(y, 12)`, and definitions that use their own past."""
 
 from __future__ import annotations
 
@@ -10,11 +10,24 @@ from thetahat.algebra.expr import CONSTANT, Expr, ordered, substitute, where
 from thetahat.dynamics.recursion import LAG, has_neighbour, is_recursion, lag, past, recur, steps_of
 from thetahat.errors import ModelError, listing
 from thetahat.model.data.inputs import ROWS
+from thetahat.model.dynamic.description import LAGS
 from thetahat.model.dynamic.order import BEFORE, Neighbours
 from thetahat.model.formulas.design import Design
 from thetahat.model.reading.laws import match_arguments
 from thetahat.model.reading.scope import Scope
-from thetahat.model.syntax.tree import Call, Node, Number, Operation, calls_in, children, names_in, quote, show
+from thetahat.model.syntax.tree import (
+    Call,
+    Name,
+    Node,
+    Number,
+    Operation,
+    calls_in,
+    children,
+    head,
+    names_in,
+    quote,
+    show,
+)
 
 _LONGEST = 1_000_000  # A longer lag is a typo, and would only waste memory.
 
@@ -35,7 +48,11 @@ def circular(definitions: Mapping[str, Node]) -> list[str]:
 
 
 def _has_lag(node: Node) -> bool:
-    return any(call.name == "lag" for call in calls_in(node))
+    return any(call.name in LAGS for call in calls_in(node))
+
+
+def _has_present(node: Node) -> bool:
+    return isinstance(node, Name) or (head(node) != "lag" and any(map(_has_present, children(node))))
 
 
 def with_residuals(initials: dict[str, Node], scope: Scope) -> dict[str, Node]:
@@ -45,11 +62,18 @@ def with_residuals(initials: dict[str, Node], scope: Scope) -> dict[str, Node]:
         free = {name: right for name, (_, right) in scope.definitions.items() if name not in initials}
         return {name: free[name] for name in circular(free)}
 
+    def is_observed(node: Node, outer: tuple[str, ...] = ()) -> bool:
+        """Whether it is made of columns alone, and has one of them in its own row."""
+        others = {*names_in(node)} - scope.columns.keys()
+        return _has_present(node) and all(
+            name in scope.definitions and name not in outer and is_observed(scope.definitions[name][1], (*outer, name))
+            for name in others
+        )
+
     def is_residual(right: Node) -> bool:
         if not isinstance(right, Operation) or len(right.operands) < 2 or set(right.operators) != {"-"}:
             return False
-        observed = right.operands[0]
-        return bool(names := {*names_in(observed)}) and names <= scope.columns.keys() and not _has_lag(observed)
+        return is_observed(right.operands[0])
 
     if any(map(_has_lag, loops().values())):
         initials = initials | {name: Number(0.0) for name, right in loops().items() if is_residual(right)}
@@ -60,12 +84,13 @@ def with_residuals(initials: dict[str, Node], scope: Scope) -> dict[str, Node]:
 
 
 def lag_arguments(scope: Scope, node: Node) -> tuple[Expr, int]:
-    """Return the value that a call of `lag` looks back at, and how far."""
+    """Return the value that a call of `lag` or `diff` looks back at, and how far."""
     assert isinstance(node, Call)
     given = match_arguments(node, ("value", "rows"))
     steps = scope.expression(given.get("rows", Number(1.0)))
     if "value" not in given or steps.op is not CONSTANT or not 1 <= steps.label <= _LONGEST or steps.label % 1:
-        raise ModelError(f"write lag(y) or lag(y, 2), with a positive whole number of rows, not {show(node)!r}")
+        forms = f"{node.name}(y) or {node.name}(y, 2)"
+        raise ModelError(f"write {forms}, with a positive whole number of rows, not {show(node)!r}")
     return scope.expression(given["value"]), int(steps.label)
 
 
@@ -92,6 +117,10 @@ class Lags:
         for back in (count, *(self.pasts[each][1] for each in moved.values())):
             scope.inputs.setdefault(Neighbours(back))
         return substitute([lag(value, count, ROWS)], moved)[0]
+
+    def difference(self, scope: Scope, node: Node) -> Expr:
+        """Read `diff(y, 12)`, which is `y - lag(y, 12)`."""
+        return lag_arguments(scope, node)[0] - self(scope, node)
 
     def _past(self, state: int, steps: int) -> Expr:
         self.pasts[past(state, steps)] = state, steps

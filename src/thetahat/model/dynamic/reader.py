@@ -11,7 +11,7 @@ from thetahat.messages import message
 from thetahat.model.dynamic.blanks import columns_used, with_blank_responses
 from thetahat.model.dynamic.calculus import derivative_of, differential, quotients_joined
 from thetahat.model.dynamic.clauses import CLAUSES, subject_of
-from thetahat.model.dynamic.description import SeriesColumns
+from thetahat.model.dynamic.description import LAGS, SeriesColumns
 from thetahat.model.dynamic.equations import ONLY_INSIDE, DifferentialEquations
 from thetahat.model.dynamic.lags import Lags, with_residuals
 from thetahat.model.dynamic.order import Order
@@ -46,10 +46,10 @@ class DynamicReader:
         if series is not None and series not in scope.columns:
             raise DataError(message("in {series}: {}", unknown("column", series, scope.columns)))
         self.time = next(iter(self.times), None)
-        self.has_lags = any(call.name in ("lag", "hmm") for each in statements for call in calls_in(*each.sides))
+        self.has_lags = any(call.name in (*LAGS, "hmm") for each in statements for call in calls_in(*each.sides))
         if self.has_lags and self.changes:
             raise ModelError("a stochastic equation cannot be mixed with lags: its past is the row before")
-        scope.forms = {**scope.forms, "lag": self.lags}
+        scope.forms = {**scope.forms, "lag": self.lags, "diff": self.lags.difference}
         scope.inputs.setdefault(Order(series, self.time, self.has_lags, bool(self.changes)))
         self.equations: DifferentialEquations | None = None
         self.stochastic: list[StochasticEquation] = []
@@ -133,7 +133,7 @@ class DynamicReader:
         if edition > 1:
             responses = {*leaves([each.response.lower for each in observations], DATA)}
             depth = max(depth, self.lags.rows_given(arguments, responses))
-        used = columns_used(scope, arguments)
+        used = columns_used(scope, [*arguments, *(x for each in observations for x in each.response.past)])
         feeds_back = bool(self.has_lags or self.changes) and any(
             not used.isdisjoint(leaves([each.response.lower], DATA)) for each in observations
         )

@@ -94,7 +94,7 @@ class StochasticEquation:
     """One equation as an `observation`. `positive` has the noise's factor if that is a parameter."""
 
     def __init__(self, column: str, right: Node, time: str, scope: Scope) -> None:
-        response = read_response(Name(column), scope)
+        response = read_response(Name(column), scope, False)
         drift, diffusion, self.noise, self.positive = coefficients(column, response.value, right, time, scope)
         times, self.drivers = scope.expression(Name(time)), set(leaves([drift, diffusion], DATA))
         scope.inputs.setdefault(Neighbours(1))

@@ -116,7 +116,7 @@ def _is_formula(right: Node, known: set[str], has_family: bool) -> bool:
         return True
     if is_law(name):
         return False
-    if name.removeprefix("np.") not in (*FUNCTIONS, *UNITS, *SPECIAL, "linear", "lag", "measured"):
+    if name.removeprefix("np.") not in (*FUNCTIONS, *UNITS, *SPECIAL, "linear", "lag", "diff", "measured"):
         refuse_foreign(right)
         refuse_foreign_family(name)
         families = [*FAMILIES, *OTHER_LAWS, *sorted(known) * bare]

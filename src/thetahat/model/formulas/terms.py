@@ -187,7 +187,7 @@ def arithmetic(factor: Node, formula: Node | str, known: Collection[str]) -> Nod
         raise ModelError(
             f"{excerpt(tree)} is a term of its own, added to the others, unlike in {excerpt(formula)}{hint}"
         )
-    if isinstance(tree, Call) and tree.name not in (*FUNCTIONS, *UNITS, *SPECIAL, "lag", ""):
+    if isinstance(tree, Call) and tree.name not in (*FUNCTIONS, *UNITS, *SPECIAL, "lag", "diff", ""):
         raise ModelError(f"in the formula {excerpt(formula)}: {unknown_function(tree.name, SPECIAL)}")
     for name in names_in(*(tree.args[:1] if isinstance(tree, Call) and tree.name in SPECIAL else [tree])):
         if name not in known and name != "pi":

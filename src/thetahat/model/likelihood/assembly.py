@@ -96,6 +96,8 @@ def is_monotone(model: Model, observation: Observation) -> bool:
     if slope is None or observation.law.discrete:
         return False
     slopes = model.column(slope)
+    if observation.response.past and model.counts:
+        slopes = slopes[..., model.column(model.counts).any(0)]
     if observation.response.gaps:
         # An open end is an empty cell, or one that the transform sends to infinity, as the logarithm does zero.
         slopes = slopes[np.isfinite(model.column(observation.response.lower))]

@@ -244,7 +244,7 @@ class _Reader:
             )
         if self.source.threshold is not None:
             left = Operation(("-",), (left, as_node(self.source.threshold)))
-        return read_response(left, self.scope)
+        return read_response(left, self.scope, self.source.edition > 1 and self.source.threshold is None)
 
     def _observe(self, left: Node, right: Node) -> None:
         responses = list(map(self._response, left.items if isinstance(left, Tuple) else [left]))

@@ -134,7 +134,7 @@ class Observed:
     def centres(self, rows: Array, over: Sequence[Codes] = ()) -> Array:
         """The fitted mean of these rows, averaged `over` some groupings."""
         model, point = self.subject.model, self.subject.solution.point
-        if rows_stand_alone(arguments_of(self.observation.population)):
+        if rows_stand_alone(self._fitted.arguments):
             return centre(model, self.observation, on_rows(model.values, rows), point, over)
         return centre(model, self.observation, model.values, point, over)[rows]
 
@@ -149,7 +149,10 @@ class Observed:
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
         """The two ends of each row: equal for an exact value, and infinite at an open end."""
-        return self._ends(self.observation.response.lower, self.observation.response.upper)
+        response = self.observation.response
+        if response.past and response.leaf and self._fitted.direction:
+            return (own := self.subject.model.column(response.leaf)[0]), own
+        return self._ends(response.lower, response.upper)
 
     @cached_property
     def exact(self) -> Array:

@@ -50,7 +50,9 @@ class Subject:
     def is_sample(self) -> bool:
         """Whether all rows come from one population, even if a column truncates them."""
         lines = self.model.spec.observations
-        return len(lines) == 1 and not any(expr.axis for expr in arguments_of(lines[0].population))
+        return len(lines) == 1 and not any(
+            x.axis for x in (*arguments_of(lines[0].population), *lines[0].response.past)
+        )
 
     @cached_property
     def weights(self) -> Array:
