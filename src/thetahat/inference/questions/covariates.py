@@ -22,6 +22,10 @@ from thetahat.tables import Table, as_table, trusted_table
 
 At = Mapping[str, Any] | None
 _NO_VARIANCE = message("{covariance:bare} says nothing of the error of a new row; predict gives its mean")
+NEEDS_PREDICT = (
+    "in this model a row depends on those before it; ask predict for the rows you want. The band of a new "
+    "observation at the level 0.98 runs from its 1% to its 99% quantile"
+)
 
 
 def columns_of(model: Model, exprs: Iterable[Expr]) -> list[str]:
@@ -45,14 +49,19 @@ def _with_series(model: Model, table: Table, columns: list[str]) -> Table:
     return table.with_columns(trusted_table({series: labels.ravel()}))
 
 
-def _refuse_history(model: Model, exprs: list[Expr]) -> None:
+def looks_back_in(model: Model, exprs: list[Expr]) -> bool:
+    """Whether a row's value of these expressions depends on the rows before it."""
     if not model.dependence.needs_history:
-        return
+        return False
     # A formula's lags are inside its design.
     designs = [each for each in model.spec.inputs if isinstance(each, Design) and each.leaf in leaves(exprs, DATA)]
     terms = [factor.value for each in designs for product in each.products for factor in product]
-    if not rows_stand_alone([*exprs, *(each for each in terms if isinstance(each, Expr))]):
-        raise NotApplicableError("in this model a row depends on those before it; ask predict for the rows you want")
+    return not rows_stand_alone([*exprs, *(each for each in terms if isinstance(each, Expr))])
+
+
+def _refuse_history(model: Model, exprs: list[Expr]) -> None:
+    if looks_back_in(model, exprs):
+        raise NotApplicableError(NEEDS_PREDICT)
 
 
 def _about_groups(model: Model, absent: list[str]) -> str:

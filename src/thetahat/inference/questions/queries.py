@@ -201,6 +201,12 @@ def _at(
     model: Model, solutions: list[Solution], asked: Question, draws: Array | None, also: Sequence[Expr] = ()
 ) -> Fitted:
     """Return the distribution that a query is about. A grouping that it leaves out stands for a new level."""
+    if model.dependence.has_lags:
+        # This loads the compiler, which other queries do without.
+        from thetahat.inference.prediction.next_step import next_step
+
+        if following := next_step(model, asked, also):
+            return following
     at = with_any_group(model, asked.at)
     own = {name: x for name, x in at.items() if name in model.spec.columns}
     reader = admitting(model, as_rows(own)) if own and model.structure.effects else model
