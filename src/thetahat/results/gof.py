@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class FitTests(GoodnessOfFit):
-    """The tests by name, each with `statistic` and `pvalue`; "ks", "ad", "cvm" and "chi2" also do."""
+    """The tests by name, each with `statistic` and `pvalue`; "ks", "ad", "cvm", "chi2" and "lb" also do."""
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each test, with its statistic and p-value."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.special import ndtri
 
 from thetahat.algebra.evaluate import evaluate_all
 from thetahat.algebra.expr import Expr, Values, data, exp
@@ -10,6 +11,8 @@ from thetahat.arrays import Array
 from thetahat.families import numeric, support
 from thetahat.families.base import Law, expressions_in
 from thetahat.families.classes import classes_of
+from thetahat.inference.assessment.residuals import counted
+from thetahat.inference.assessment.serial import ljung_box, usual_lags
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import ROWS
 from thetahat.model.observation import Observation
@@ -23,11 +26,15 @@ _NARROW = 1e-7
 
 
 class Discrepancy:
-    """Kolmogorov-Smirnov, Anderson-Darling and Cramér-von Mises statistics; for counts, Pearson's too."""
+    """Kolmogorov-Smirnov, Anderson-Darling and Cramér-von Mises statistics.
+
+    Counts have Pearson's too, and rows in order Ljung and Box's. `keys` names those that there are.
+    """
 
     def __init__(self, model: Model, point: Array, seed: int) -> None:
         self.rng, self.notes = np.random.default_rng([seed, 4]), []
-        law, plain = model.spec.observations[0].law, model.structure.is_plain
+        law, plain = model.spec.observations[0].law, model.structure.is_plain and not model.dependence.is_ordered
+        self.is_plain, self.lags = plain, usual_lags(model) * model.dependence.is_ordered
         censored = model.spec.observations[0].response.censored
         has_cells = plain and law.discrete and not censored
         self.tops = _cell_tops(law, model.at(point), model.rows) if has_cells else np.empty(0)
@@ -48,21 +55,27 @@ class Discrepancy:
             )
         if not plain:
             self.notes.append("Each row is compared with its own fitted distribution.")
+        if self.lags:
+            self.notes.append(f"Ljung-Box tests the autocorrelation of the quantile residuals, up to lag {self.lags}.")
+        self.keys = ["ks", "ad", "cvm", *["chi2"] * bool(len(self.tops) or self.by_row), *["lb"] * bool(self.lags)]
 
     def of(self, model: Model, parameters: Array) -> Array:
         """Return a row of statistics for each series, at parameters of shape (series, 1, dimension), or else NaN."""
         failed = np.isnan(parameters.sum((1, 2)))
         if failed.all():
-            return np.full((len(failed), 3 + bool(len(self.tops) or self.by_row)), np.nan)
+            return np.full((len(failed), len(self.keys)), np.nan)
         values = model.at(np.where(failed[:, None, None], parameters[failed.argmin()], parameters))
         if (first := model.spec.observations[0]).response.censored:
             return np.where(failed[:, None], np.nan, _of_intervals(*_interval_ends(model, first, values)))
         lines = [each for each in model.spec.observations if not each.is_determined]
         parts = [self._transformed(model, each, values) for each in lines]
+        serial = np.zeros(len(failed))
         for i, each in enumerate(lines):
-            # Counts here only mark the first rows of a series, which later ones are conditioned on.
-            if not (counted := model.column(each.seen * (model.counts or 1))[0] > 0).all():
-                parts[i] = parts[i][0][:, counted], parts[i][1][:, counted], parts[i][2][:, counted]
+            rows = counted(model, each)
+            if self.lags:
+                serial += ljung_box(model, ndtri(parts[i][2].clip(_EDGE, 1 - _EDGE)), rows, self.lags)
+            if not rows.all():
+                parts[i] = parts[i][0][:, rows], parts[i][1][:, rows], parts[i][2][:, rows]
         before, through, u = (np.sort(np.concatenate(each, axis=1)) for each in zip(*parts, strict=True))
         n = u.shape[1]
         middles, u = (np.arange(n) + 0.5) / n, u.clip(_EDGE, 1 - _EDGE)
@@ -70,7 +83,8 @@ class Discrepancy:
             np.maximum(middles - through, before - middles).max(1) + 0.5 / n,
             -n - 2 * (np.log(u) + np.log1p(-u[:, ::-1])) @ middles,
             1 / (12 * n) + np.square(u - middles).sum(1),
-            *([self._pearson(model, values)] if len(self.tops) or self.by_row else []),
+            *([self._pearson(model, values)] if "chi2" in self.keys else []),
+            *[serial] * bool(self.lags),
         ]
         return np.where(failed[:, None], np.nan, np.stack(columns, axis=1))
 
@@ -80,9 +94,9 @@ class Discrepancy:
         if support.just_below(law, _X) is _X:
             (u,) = _cdf(law, [_X], x, values)
             return u, u, u
-        x = np.sort(x) if model.structure.is_plain else x
+        x = np.sort(x) if self.is_plain else x
         before, through = _cdf(law, [support.just_below(law, _X), _X], x, values)
-        if model.structure.is_plain:
+        if self.is_plain:
             return before, through, before + (through - before) * _spread_over_ties(x)
         # Dunn and Smyth's (1996) randomised residuals.
         u = before + (through - before) * self.rng.random(before.shape)

@@ -27,6 +27,7 @@ _TESTS = (
     ("anderson_darling", "Anderson-Darling", "ad"),
     ("cramer_von_mises", "Cramér-von Mises", "cvm"),
     ("chi_square", "chi-square", "chi2"),
+    ("ljung_box", "Ljung-Box", "lb"),
 )
 _CHUNK = 2**17
 _MOST_OBSERVATIONS = 10_000_000  # Counts are expanded to a row each, so this bounds memory.
@@ -45,7 +46,7 @@ def _letters(name: object) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GoodnessOfFit(Mapping[str, Test]):
-    """The tests by name; "ks", "ad", "cvm" and "chi2" also do. A small p-value speaks against the model."""
+    """The tests by name; "ks", "ad", "cvm", "chi2" and "lb" also do. A small p-value speaks against the model."""
 
     tests: Mapping[str, Test]
     model: str
@@ -96,7 +97,8 @@ def _tested(solution: Solution, resamples: int) -> GoodnessOfFit:
     as_far = (simulated >= observed * (1 - 1e-7))[usable].sum(0)
     pvalues = ((as_far + 1) / (usable.sum() + 1)).tolist()
     statistics = np.mean(observed, axis=0).tolist()
-    tests = {key: Test(name, *figures) for (key, name, _), *figures in zip(_TESTS, statistics, pvalues, strict=False)}
+    made = [each for each in _TESTS if each[2] in discrepancy.keys]
+    tests = {key: Test(name, *figures) for (key, name, _), *figures in zip(made, statistics, pvalues, strict=True)}
     how = "" if solution.draws is not None else " and refitted"
     notes.append(f"Each p is from {usable.sum():,} samples drawn from the fit{how}; a small one speaks against it.")
     if usable.sum() < 0.98 * resamples:

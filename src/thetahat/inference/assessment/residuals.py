@@ -13,6 +13,7 @@ from thetahat.inference.questions.concrete import Concrete, X
 from thetahat.inference.questions.fitted import Fitted, direction_of, require_numbers
 from thetahat.inference.questions.lines import choose_line
 from thetahat.inference.solution import Solution
+from thetahat.model.bound import Model
 from thetahat.model.observation import Observation
 
 KINDS = ("quantile", "response", "pearson")
@@ -36,6 +37,11 @@ def quantile_residuals(solution: Solution, line: Observation, rows: Array) -> Ar
         through = np.logaddexp(np.log1p(-share) + below, np.log(share) + through)
         beyond = np.logaddexp(np.log1p(-share) + beyond_lower, np.log(share) + beyond)
     return np.where(through < beyond, 1, -1) * ndtri_exp(np.minimum(through, beyond))
+
+
+def counted(model: Model, line: Observation) -> Array:
+    """Mark the rows that count for a line. The first of a series may only be conditioned on."""
+    return np.asarray(model.column(line.seen * (model.counts or 1))[0] > 0)
 
 
 def _from_mean(solution: Solution, line: Observation, is_scaled: bool) -> Array:
@@ -62,4 +68,4 @@ def residuals(solution: Solution, kind: str, response: str | None) -> Array:
         found = quantile_residuals(solution, line, np.arange(model.rows)) * (direction_of(model, line) or 1)
     else:
         found = _from_mean(solution, line, kind == "pearson")
-    return np.where(model.column(line.seen)[0] > 0, found, np.nan)
+    return np.where(counted(model, line) if model.dependence.depth else model.column(line.seen)[0] > 0, found, np.nan)
