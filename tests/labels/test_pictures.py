@@ -40,7 +40,7 @@ def test_an_ellipse_holds_its_share():
 
 def test_markov_states_colour_the_rows():
     rows, _ = th.fit(DATA, "y ~ hmm(normal, k=2)").plot().axes
-    assert [set(STATE[x.astype(int) - 1]) for x, _ in drawn(rows, False)] == [{0}, {1}]
+    assert [set(STATE[x.astype(int)]) for x, _ in drawn(rows, False)] == [{0}, {1}]
 
 
 def test_a_discrete_unknown_has_its_bars_and_a_report(tmp_path):

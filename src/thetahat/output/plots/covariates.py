@@ -22,13 +22,13 @@ from thetahat.inference.questions.whole_columns import mixing_calls
 from thetahat.messages import message
 from thetahat.model.data.dates import YEAR, Days, spelled_day
 from thetahat.model.data.inputs import Codes
-from thetahat.model.data.times import clock_columns
-from thetahat.model.dynamic.clock import clocks_of
+from thetahat.model.data.times import TimeColumn, clock_columns
 from thetahat.model.formulas.design import Design
 from thetahat.model.latent.timeline import Timeline
 from thetahat.output.plots.density import held_at
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.style import COLOURS, evenly, notes
+from thetahat.output.plots.times import RowTimes
 from thetahat.tables import Table, as_table, trusted_table
 
 _MOST_COLOURS, _POINTS = len(COLOURS), 160
@@ -55,12 +55,16 @@ def looks_back(observed: Observed) -> bool:
 
 @dataclass(frozen=True)
 class Covariate:
-    """A column along an axis or in the colours. A factor has `labels`, and its `values` are positions among them."""
+    """A column along an axis or in the colours. A factor has `labels`, and its `values` are positions among them.
+
+    A date is in years, but the time of lags has a `calendar`, and is in Matplotlib's days.
+    """
 
     name: str
     values: Array
     labels: tuple[str, ...] = ()
     is_date: bool = False
+    calendar: TimeColumn | None = None
 
     @classmethod
     def of(cls, observed: Observed, name: str, as_factor: bool = False) -> Covariate:
@@ -139,7 +143,7 @@ class View:
         if looks_back(observed) or is_tied or not names:
             if by is not None or given:
                 raise ModelError(message("this model is drawn along its own rows, so it takes neither `by` nor {at}"))
-            return cls._along_rows(observed, x or _clock(observed))
+            return cls._along_rows(observed, x)
         for name in (x, by, *given):
             if name is not None and name not in names:
                 raise ModelError(unknown("covariate", name, names))
@@ -175,9 +179,10 @@ class View:
 
     @classmethod
     def _along_rows(cls, observed: Observed, x: str | None) -> View:
-        series = _series(observed)
-        by = series if x is not None and series is not None and series.few is not None else None
-        return cls(observed, None if x is None else Covariate.of(observed, x), by)
+        series, along = _series(observed), clock_of(observed)
+        along = along if x is None or (along and along.name == x) else Covariate.of(observed, x)
+        by = series if along is not None and series is not None and series.few is not None else None
+        return cls(observed, along, by)
 
     @cached_property
     def own_rows(self) -> list[Array]:
@@ -252,12 +257,10 @@ class View:
         return evaluate(trials, read_rows(self.observed.subject.model, [trials], self.table)).ravel()
 
 
-def _clock(observed: Observed) -> str | None:
-    """Return a numeric column that tells the time of a single series."""
-    model = observed.subject.model
-    if not model.dependence.has_lags or model.spec.source.series:
-        return None
-    return next((x.name for x in clocks_of(model) if x.named and x.rises and not x.reading.is_date), None)
+def clock_of(observed: Observed) -> Covariate | None:
+    """Return the column that tells the time of lags, if there is one."""
+    times = RowTimes.of(observed.subject.model)
+    return Covariate(times.name, times.values, calendar=times.calendar) if times.clock else None
 
 
 def _is_offset(observed: Observed, name: str) -> bool:

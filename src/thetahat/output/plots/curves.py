@@ -26,6 +26,7 @@ from thetahat.output.plots.density import At, Candidate, settings_of
 from thetahat.output.plots.observed import Observed, centre, centre_of_new, unknown_groups
 from thetahat.output.plots.subject import Subject
 from thetahat.output.plots.ticks import logarithmic, logarithmic_from_zero
+from thetahat.output.plots.times import show_dates
 
 Entries = list[tuple[Any, str]]
 _MOST_ERROR_BARS, _MOST_BANDED = 500, 3
@@ -127,6 +128,8 @@ def scatter(view: View, ax: Axes, adjust: bool, noted: bool = True) -> Entries:
         crowded = len(rows) > len(view.x.labels) * len(view.groups)
         x += np.random.default_rng(0).uniform(-0.18, 0.18, len(x)) / len(view.groups) if crowded else -0.12 * adjust
         style.name_columns(ax, view.x.labels)
+    if view.x is not None and view.x.calendar:
+        show_dates(ax, view.x.calendar)
     errors, (lower, upper) = observed.error_bars, (each[rows] for each in observed.bounds)
     entries, censored = dict[str, Any](), dict[str, Any]()
     for number, (value, members) in enumerate(groups):
@@ -210,13 +213,17 @@ def finish(view: View, ax: Axes, entries: Entries) -> None:
         style.legend(ax, entries, title=title, backed=view.observed.subject.model.rows > 300)
 
 
+def for_many_rows(solution: Solution) -> Solution:
+    """Take the posterior as normal if there are many rows. It is close to that, and every draw would take long."""
+    if solution.model.rows <= _MOST_ROWS_BY_DRAWS:
+        return solution
+    return replace(solution, estimate=replace(solution.estimate, run=None, covariance=covariance(solution)), memo={})
+
+
 def predicted(view: View, kind: str, level: float) -> list[list[Array]]:
     """The estimate and the two ends, each by group."""
     solution, own = view.observed.subject.solution, view.observed.place
-    if view.held is None and solution.model.rows > _MOST_ROWS_BY_DRAWS:
-        # Every row at every draw would take long, and with so many rows the posterior is close to normal.
-        normal = replace(solution.estimate, run=None, covariance=covariance(solution))
-        solution = replace(solution, estimate=normal, memo={})
+    solution = for_many_rows(solution) if view.held is None else solution
     with np.errstate(invalid="ignore"):
         found = predict(solution, view.table, kind=kind, level=level, strict=False)
     lines = len(solution.model.spec.observations)

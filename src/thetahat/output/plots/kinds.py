@@ -20,6 +20,7 @@ from thetahat.output.plots import (
     curves,
     density,
     fields,
+    forecasts,
     individuals,
     labels,
     lifetimes,
@@ -78,7 +79,10 @@ _SMOOTH = Need("a smooth, such as s(x)", lambda subject, _: bool(smooths_of(subj
 _SUBJECTS = Need(
     "group effects, and a numeric covariate that varies within their levels", lambda x, _: individuals.has_subjects(x)
 )
-_STATES = Need("a hidden state", lambda subject, _: bool(states.timelines_of(subject)))
+_FUTURE = Need(
+    "a hidden state, or lags or equations with no covariate whose future is unknown",
+    lambda subject, _: bool(states.timelines_of(subject)) or forecasts.runs_on(subject),
+)
 _HIDDEN = Need(
     "a hidden state or a discrete unknown",
     lambda x, _: bool(states.timelines_of(x) or labels.chains_of(x) or x.model.spec.discrete),
@@ -87,6 +91,7 @@ _CLASSES = Need("an ordinal or categorical response", lambda subject, _: bool(cl
 _MIXTURE = Need("a mixture", lambda subject, _: bool(labelled_lines(subject.model)))
 _VECTOR = Need("several responses in one line", lambda subject, _: bool(labels.vectors_of(subject)))
 _FIELDS = Need("a Gaussian process, such as gp(x)", lambda subject, _: bool(fields.fields_of(subject)))
+_SEQUENCE = Need("a row for each observation", lambda subject, _: bool(subject.weights.max() == 1))
 _SEVERAL = Need("two parameters or more", lambda subject, _: len(subject.solution.names) > 1)
 
 
@@ -117,6 +122,12 @@ def _states(subject: Subject, *, ahead: int | None = None, level: float = 0.95) 
     return labels.values(subject) if subject.model.spec.discrete else labels.chains(subject, ahead or 0)
 
 
+def _forecast(subject: Subject, *, ahead: int | None = None, response: str | None = None, level: float = 0.95) -> Sheet:
+    hidden = states.timelines_of(subject)
+    axis = states.StateAxis(subject, ahead, hidden[0]) if hidden else forecasts.RowAxis(subject, ahead)
+    return forecasts.forecast(axis, response, level)
+
+
 KINDS = {
     "density": Kind(density.density, (_ONE_LAW,)),
     "histogram": Kind(density.histogram, (_DATA,)),
@@ -138,8 +149,9 @@ KINDS = {
     "components": Kind(labels.components, (_MIXTURE,)),
     "joint": Kind(labels.joint, (_VECTOR,)),
     "states": Kind(_states, (_HIDDEN,)),
-    "forecast": Kind(states.forecast, (_STATES, _BANDS)),
+    "forecast": Kind(_forecast, (_FUTURE, _BANDS)),
     "residuals": Kind(residuals.residuals, (_DATA, _TAILS)),
+    "residual_acf": Kind(residuals.residual_acf, (_DATA, _TAILS, _SEQUENCE)),
     "coefficients": Kind(coefficients),
     "loglik": Kind(loglik, (_DATA,)),
     "trace": Kind(posterior.trace, (_DRAWS,)),
@@ -187,7 +199,8 @@ def are_lives(subject: Subject) -> bool:
 
 def against_data(subject: Subject, level: float) -> Sheet:
     """The plots that best show whether the model suits the data."""
-    kinds = applicable(subject)
+    # The curve shows lags and equations, at less cost than a forecast.
+    kinds = [name for name in applicable(subject) if name != "forecast" or states.timelines_of(subject)]
     if labels.chains_of(subject):
         return labels.chains(subject, 0)
     if "classes" in kinds:

@@ -31,6 +31,7 @@ from thetahat.output.plots.covariates import View
 from thetahat.output.plots.density import density
 from thetahat.output.plots.observed import Observed, centre_of_new
 from thetahat.output.plots.subject import Subject
+from thetahat.output.plots.times import RowTimes, show_dates
 
 _MOST_PAIRS, _MOST_ROWS, _REPLICATED = 6, 3000, 3000
 _INSIDE = 0.95  # The share of a component that its ellipse holds.
@@ -163,23 +164,34 @@ def _cut(subject: Subject) -> str:
     return f"the first {_MOST_ROWS:,} of {subject.model.rows:,} rows" * (subject.model.rows > _MOST_ROWS)
 
 
+def _along(subject: Subject, ax: Axes, ahead: int = 0) -> tuple[Array, str]:
+    """Return the places of the rows and of any steps ahead, and their name. Several series stand one after another."""
+    times, order = RowTimes.of(subject.model), _in_order(subject)
+    if times.clock is None or not times.clock.within.all():
+        return np.arange(1.0, len(order) + ahead + 1), "row"
+    if times.calendar:
+        show_dates(ax, times.calendar)
+    return np.append(times.values[order], times.after(order[-1], ahead)), times.name
+
+
 def _rows_panel(observed: Observed, line: Observation, probabilities: Any, ax: Axes) -> None:
     order = _in_order(observed.subject)
-    x, y, is_seen = np.arange(1.0, len(order) + 1), observed.values[order], observed.weights[order] > 0
+    (x, name), y, is_seen = _along(observed.subject, ax), observed.values[order], observed.weights[order] > 0
     ax.plot(x, np.where(is_seen, y, np.nan), color=style.GREY, linewidth=0.5, alpha=0.5)
     _coloured(ax, x, y, np.flatnonzero(is_seen), probabilities()[:, order], label_names(line))
-    style.label(ax, "row", observed.name, note=_cut(observed.subject))
+    style.label(ax, name, observed.name, note=_cut(observed.subject))
 
 
 def _probabilities_panel(subject: Subject, line: Observation, probabilities: Any, ahead: int, ax: Axes) -> None:
-    shown = probabilities()[:, _in_order(subject)]
-    if ahead and not _cut(subject):
-        ax.axvline(shown.shape[1] + 0.5, color=style.INK, linewidth=0.8, linestyle="dashed")
+    shown, ahead = probabilities()[:, _in_order(subject)], 0 if _cut(subject) else ahead
+    x, name = _along(subject, ax, ahead)
+    if ahead:
+        ax.axvline((x[-ahead - 1] + x[-ahead]) / 2, color=style.INK, linewidth=0.8, linestyle="dashed")
         shown = np.hstack([shown, label_probabilities(subject.solution, line, ahead)[:, -ahead:]])
-    colours, x = list(map(_colour, range(len(shown)))), np.arange(1, shown.shape[1] + 1)
+    colours = list(map(_colour, range(len(shown))))
     ax.stackplot(x, shown, colors=colours, step="mid", linewidth=0, alpha=0.85, rasterized=True)
     ax.set_ylim(0, 1)
-    style.label(ax, "row", "probability of each state", note=_cut(subject) or "given all the data")
+    style.label(ax, name, "probability of each state", note=_cut(subject) or "given all the data")
 
 
 def chains(subject: Subject, ahead: int) -> Sheet:

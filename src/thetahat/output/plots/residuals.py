@@ -10,14 +10,17 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from thetahat.arrays import Array
+from thetahat.errors import ModelError
 from thetahat.inference.assessment.residuals import quantile_residuals
+from thetahat.inference.assessment.serial import autocorrelations, usual_lags
 from thetahat.output.plots import empirical, style
 from thetahat.output.plots.canvas import Sheet
-from thetahat.output.plots.covariates import Covariate, looks_back
+from thetahat.output.plots.covariates import Covariate, clock_of, looks_back
 from thetahat.output.plots.observed import Observed
 from thetahat.output.plots.quantiles import order_band, thinned
 from thetahat.output.plots.subject import Subject
-from thetahat.output.plots.ticks import logarithmic
+from thetahat.output.plots.ticks import RoundTicks, logarithmic
+from thetahat.output.plots.times import show_dates
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,13 @@ class Residuals:
     def values(self) -> Array:
         return quantile_residuals(self.observed.subject.solution, self.observed.observation, self.rows)
 
+    @cached_property
+    def by_row(self) -> tuple[Array, Array]:
+        """One residual for each of the model's rows, with shape (1, rows), and a mask of those that have one."""
+        found = np.full(len(self._copies), np.nan)
+        found[self.rows] = self.values
+        return found[None], np.isfinite(found)
+
     @property
     def name(self) -> str:
         several = len(self.observed.subject.model.spec.observations) > 1
@@ -85,7 +95,10 @@ def _against(residuals: Residuals, x: str | None, ax: Axes) -> None:
         along, name = observed.per_trial(observed.centres(rows), rows)
         name = f"fitted {name}"
         if looks_back(observed) or not np.ptp(along) > 0:
-            along, name = rows + 1.0, "row"
+            clock = clock_of(observed)
+            along, name = (clock.values[rows], clock.name) if clock else (rows + 1.0, "row")
+            if clock and clock.calendar:
+                show_dates(ax, clock.calendar)
     ax.axhline(0, **style.GUIDE)
     for height in (-1.96, 1.96):
         ax.axhline(height, **style.GUIDE, linestyle=(0, (1, 2)))
@@ -110,6 +123,26 @@ def normal_qq(residuals: Residuals, ax: Axes) -> None:
     ax.plot(ndtri(some), ndtri(some), **style.DIAGONAL)
     style.label(ax, "normal quantile", residuals.name, note=residuals.note)
     style.legend(ax, [(band, "95% pointwise")], "upper left")
+
+
+def _autocorrelation(residuals: Residuals, lags: int, ax: Axes) -> None:
+    z, seen = residuals.by_row
+    (found,), pairs = autocorrelations(residuals.observed.subject.model, z, seen, lags)
+    steps, noise = np.arange(1, lags + 1), 1.96 * np.sqrt(pairs / (seen.sum() * (seen.sum() + 2)))
+    ax.fill_between(np.c_[steps - 0.5, steps + 0.5].ravel(), -noise.repeat(2), noise.repeat(2), **style.BAND)
+    ax.vlines(steps, 0, found, color=style.INK, linewidth=1.5 if lags <= 80 else 0.6)
+    ax.axhline(0, **style.GUIDE)
+    ax.xaxis.set_major_locator(RoundTicks(7, whole=True))
+    note = style.notes("the band holds 95% for independent rows", residuals.note)
+    style.label(ax, "lag, in rows", f"autocorrelation of the {residuals.name}", note=note)
+
+
+def residual_acf(subject: Subject, *, lags: int | None = None, response: str | None = None) -> Sheet:
+    """The autocorrelation of the residuals along the rows, within each series."""
+    lags = max(usual_lags(subject.model), 1) if lags is None else lags
+    if not 1 <= lags < max(subject.model.rows, 2):
+        raise ModelError(f"lags must be from 1 to {subject.model.rows - 1:,}, not {lags!r}")
+    return Sheet([partial(_autocorrelation, Residuals(each), lags) for each in Observed.each(subject, response)])
 
 
 def residuals(subject: Subject, *, x: str | None = None, response: str | None = None) -> Sheet:

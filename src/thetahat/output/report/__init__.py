@@ -73,7 +73,7 @@ def _sheets(subject: Subject, asked: Questions) -> list[Sheet]:
         more = ["cdf", "return_level" if in_years else "probability"] if whole else []
     else:
         indexed = any(name.endswith("]") for name in subject.solution.names)
-        more = ["subjects", "qq", *["coefficients"] * indexed]
+        more = ["subjects", "qq", *["residual_acf"] * subject.model.dependence.is_ordered, *["coefficients"] * indexed]
     if are_lives(subject):
         more = ["hazard", *more]
     more += ["threshold"] * (subject.solution.n >= 100)

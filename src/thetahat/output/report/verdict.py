@@ -11,6 +11,7 @@ from scipy import special
 from thetahat.errors import Error, listing
 from thetahat.inference.assessment.gof import GoodnessOfFit, goodness_of_fit
 from thetahat.inference.assessment.ranking import Standing
+from thetahat.inference.assessment.serial import ljung_box, usual_lags
 from thetahat.inference.intervals.regression import statistics
 from thetahat.inference.questions.covariates import rows_stand_alone
 from thetahat.inference.questions.fitted import arguments_of
@@ -102,6 +103,11 @@ def _faults(residuals: Residuals) -> list[str]:
         correlation = along[1:] @ along[:-1] / (along @ along)
         if special.ndtr(-correlation * np.sqrt(len(z))) < _STRICT:
             faults.append(f"they follow a pattern along the {'rows' if in_time else 'fitted values'}")
+        elif in_time and (lags := usual_lags(subject.model)):
+            # With no degrees of freedom taken off for the fit, this errs towards passing.
+            statistic = ljung_box(subject.model, *residuals.by_row, lags).item()
+            if (p := special.chdtrc(lags, statistic)) < _STRICT:
+                faults.append(f"they are autocorrelated (Ljung-Box test to lag {lags}, {_p(p)})")
     return faults
 
 
