@@ -24,6 +24,7 @@ from thetahat.output.plots.subject import Subject
 from thetahat.output.plots.ticks import RoundTicks
 
 _MOST_PARAMETERS, _BEST, _MOST_WEIGHTS = 6, 4, 12
+_LONGEST_KEY = 20  # Letters, which take about half the width of a panel.
 
 
 def _candidates(solutions: Mapping[str, Solution]) -> list[Candidate]:
@@ -109,8 +110,13 @@ def ranking_sheet(solutions: Mapping[str, Solution]) -> Sheet:
     # A left side that all share is on the axis already.
     if len({name.partition("~")[0] for name in names}) == 1:
         names = [name.partition("~")[2].strip() or name for name in names]
+    keys = names[:_BEST]
+    if max(map(len, keys)) > _LONGEST_KEY:
+        # Such names would cover the data, so the legends have numbers, which the weights explain.
+        keys = [f"model {k}" for k in range(1, len(keys) + 1)]
+        names = [f"{k}. {name}" for k, name in enumerate(names, 1)]
     subject = Subject.of(solutions[ranked[0].name])
-    best = _candidates({name: solutions[each.name] for name, each in zip(names[:_BEST], ranked, strict=False)})
+    best = _candidates({name: solutions[each.name] for name, each in zip(keys, ranked, strict=False)})
     observed = Observed.only(subject)
     colours = [each.style["color"] for each in best] + [style.PALE] * (len(names) - len(best))
     panels: list[Panel] = []
