@@ -186,3 +186,13 @@ def test_no_probability_lies_below_a_shifted_count_or_a_root():
     shifted, root = th.fit({"y": y + 1}, "y - 1 ~ poisson"), th.fit({"y": y + 0.01}, "sqrt(y) ~ normal")
     assert shifted.cdf([0, 1], kind="wald").estimate == pytest.approx([0, np.exp(-y.mean())])
     assert root.cdf(-1, kind="wald").estimate == 0 and root.to_scipy().support() == (0, np.inf)
+
+
+def test_every_method_of_a_comparison_answers():
+    sample = th.simulate("gumbel", {"loc": 10, "scale": 2}, n=50, seed=1)
+    methods = th.compare(sample, "gumbel", methods=["mle", "moments"], seed=1)
+    one, several = methods.return_level(100), methods.return_level([10, 100], level=0.9)
+    for name, fit in methods.items():
+        assert one.estimate[name] == pytest.approx(fit.params["loc"] - fit.params["scale"] * np.log(-np.log(0.99)))
+        assert several.upper[name, 100] == pytest.approx(fit.return_level(100, level=0.9).upper)
+        assert methods.interval().kind[name, "loc"] == fit.interval("loc").kind

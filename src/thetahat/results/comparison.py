@@ -8,9 +8,10 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from thetahat.errors import Error, NotApplicableError
+from thetahat.inference.questions.question import Question
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
-from thetahat.results.base import Result
+from thetahat.results.base import Queried
 from thetahat.results.fit import Fit
 
 if TYPE_CHECKING:
@@ -26,8 +27,11 @@ def _status(error: Error) -> str:
     return "not_applicable" if isinstance(error, NotApplicableError) else "failed"
 
 
-class Comparison(Result, Mapping[str, Fit]):
-    """A mapping from method to `Fit`. `failures` holds the error of each method that failed or does not apply."""
+class Comparison(Queried["pd.DataFrame"], Mapping[str, Fit]):
+    """A mapping from method to `Fit`. `failures` holds the error of each method that failed or does not apply.
+
+    Every method answers a query, in a data frame with the columns that `Fits` gives.
+    """
 
     def __init__(self, outcomes: Mapping[str, Fit | Error], truth: Mapping[str, float]) -> None:
         self.methods = tuple(outcomes)
@@ -70,6 +74,20 @@ class Comparison(Result, Mapping[str, Fit]):
         return pd.DataFrame(list(rows.values()), pd.Index(rows, name="method"), list(columns))
 
     table = property(summary)
+
+    def _query(self, asked: Question) -> pd.DataFrame:
+        import pandas as pd
+
+        frames = {}
+        for name, fit in self.items():
+            answer = fit._query(asked)
+            parts = list(answer.values()) if isinstance(answer, Mapping) else [answer]
+            kinds = [each.kind for each in parts] if parts[1:] else parts[0].kind
+            notes = [" ".join(each.notes) for each in parts] if parts[1:] else " ".join(parts[0].notes)
+            frames[name] = answer.to_frame().assign(kind=kinds, note=notes)
+        table = pd.concat(frames, names=["method"])
+        is_single = len(table) == len(frames) and table.index.names[-1] is None
+        return table.droplevel(-1) if is_single else table
 
     def plot(
         self,
