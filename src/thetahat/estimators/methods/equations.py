@@ -35,6 +35,8 @@ _LEAST_SHARE, _LEAST_BY_SQUARES = 0.05, 1e-3
 _SOLVED, _ITERATIONS = 1e-8, 150  # The last step, in standard errors.
 _MOST_CELLS = 2e8  # The slopes of all rows are held at once.
 SANDWICH = "sandwich"
+SATURATED = 0.999  # A row of more leverage is fitted exactly, so its residual says nothing about its variance.
+_MIXED = "Not every line has normal errors of one sd, so all the standard errors are robust (HC3)."
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ class _Order:
 class _Linearised:
     """The equations at one point of each series. In the coordinates of `axes`, each order decides a `subspace`.
 
-    `bread` turns the sum of the rows' terms into a step, and `ranks` counts the directions of each order.
+    `bread` turns the sum of the rows' terms into a step, and `ranks` counts the directions of each order. `spent`,
+    of shape (lines, orders, series), is each line's share of those: the sum of its rows' leverages.
     """
 
     orders: list[_Order]
@@ -60,6 +63,7 @@ class _Linearised:
     bread: Array
     step: Array
     ranks: Array
+    spent: Array
 
 
 class Equations:
@@ -72,15 +76,18 @@ class Equations:
             raise NotApplicableError("these are too many parameters and rows for estimating equations; use mle")
         free = max(sum(x.varying for _, x in each.law.slots()) for each in model.structure.observations)
         self.depth = 4 if free > 2 else free if self.lines[0].is_discrete else 2
+        self.is_classical = by_squares and all(each.is_normal for each in self.lines)
 
-    def _of_line(self, line: RowMoments, values: Values, depth: int, inflation: Array) -> Iterator[_Order]:
+    def _of_line(self, line: RowMoments, values: Values, depth: int, spent: Array) -> Iterator[_Order]:
         model, symbols = self.model, self.model.structure.symbols
         pairs = [value_and_jacobian(x, symbols, values) for x in line.cumulants[: max(depth, 2)]]
         counts = model.column(line.seen * (model.counts or ONE))
         (mean, variance, *higher), is_used = (x for x, _ in pairs), (counts > 0) & (pairs[1][0] != 0)
         e, sd = model.column(line.value) - mean, np.sqrt(variance)
         third, fourth = (*higher, 0 * mean, 0 * mean)[:2]
-        residuals = [e, e * e * inflation[:, None] - variance]
+        rows = counts.sum(1, keepdims=True)
+        inflation = np.maximum(rows, 1) / np.maximum(rows - self.ddof * spent[:, None], 1)
+        residuals = [e, e * e * inflation - variance]
         if depth > 2:
             residuals += [
                 e**3 - 3 * variance * e - third,
@@ -96,20 +103,21 @@ class Equations:
                 )
                 ratios = np.where(is_used, counts * variance / error**2, 0)
                 unit = error * np.sqrt(ratios.sum(1, keepdims=True) / (counts * is_used).sum(1, keepdims=True))
-            if order:
+            if order and self.is_classical:
+                unit = unit * np.sqrt(inflation)
+            elif order:
                 # Only in a normal distribution is that the sd of the residual.
                 squares = np.where(is_used, counts * (residual / unit) ** 2, 0).sum(1, keepdims=True)
                 unit = unit * np.sqrt(np.clip(squares / (counts * is_used).sum(1, keepdims=True), 1, 1e4))
             scaled = np.where(is_used[:, None], slopes / unit[:, None], 0)
             yield _Order(order, np.where(is_used, residual / unit, 0), scaled, counts * is_used)
 
-    def at(self, points: Array, depth: int, ranks: Array | None = None) -> _Linearised:
-        """With no `ranks`, each order takes the directions that it can decide."""
+    def at(self, points: Array, depth: int, ranks: Array | None = None, spent: Array | None = None) -> _Linearised:
+        """With no `ranks`, each order takes the directions that it can decide. `spent` is by each line's means."""
         model, size = self.model, self.model.dimension
-        spent = 0 if ranks is None else self.ddof * ranks[:, 0]
-        inflation = self.rows / np.maximum(self.rows - spent, 1)
         values = model.at(points[:, None])
-        orders = [each for line in self.lines for each in self._of_line(line, values, depth, inflation)]
+        lines = zip(self.lines, np.zeros((len(self.lines), 1)) if spent is None else spent, strict=True)
+        orders = [each for line, own in lines for each in self._of_line(line, values, depth, own)]
         factors = np.zeros((depth, len(points), size + 1, size + 1))
         for order in {each.order for each in orders}:
             own = [(x, np.sqrt(x.counts)) for x in orders if x.order == order]
@@ -133,7 +141,12 @@ class Equations:
         bread = np.linalg.pinv((np.array(subspaces) @ grams).sum(0), rcond=1e-13)
         step = bread @ (np.array(subspaces) @ turned.mT @ factors[..., -1:]).sum(0)
         step = np.where(is_sound[:, None] & lengths.all(1, keepdims=True), step[:, :, 0], np.nan)
-        return _Linearised(orders, axes, np.array(subspaces), bread, step, np.stack(found, 1))
+        spent = np.array([found], float)
+        if len(self.lines) > 1:
+            hats = axes @ bread @ np.array(subspaces) @ axes.mT
+            spent = np.array([((hats[x.order] @ x.slopes * x.slopes).sum(1) * x.counts).sum(1) for x in orders])
+            spent = np.nan_to_num(spent.reshape(len(self.lines), depth, -1))
+        return _Linearised(orders, axes, np.array(subspaces), bread, step, np.stack(found, 1), spent)
 
     @property
     def rows(self) -> Array:
@@ -149,24 +162,24 @@ class Equations:
             allowed &= np.atleast_3d(holds).all((1, 2))
         return allowed
 
-    def _first(self, points: Array) -> tuple[int, Array]:
-        """Return the fewest orders that tell the parameters apart, and the directions that each decides."""
+    def _first(self, points: Array) -> tuple[int, Array, Array]:
+        """Return the fewest orders that tell the parameters apart, the directions of each, and what the means spend."""
         for depth in range(min(self.depth, 2), self.depth + 1):
-            if ((ranks := self.at(points, depth).ranks).sum(1) == self.model.dimension).all():
+            if ((here := self.at(points, depth)).ranks.sum(1) == self.model.dimension).all():
                 break
-        return depth, ranks
+        return depth, here.ranks, here.spent[:, 0]
 
     def solved(self, points: Array) -> tuple[Array, _Linearised, Array]:
         """Return the points that scoring leads to, the equations there, and which series it has solved."""
-        depth, ranks = self._first(points)
-        here, share = self.at(points, depth, ranks), np.ones(len(points))
+        depth, ranks, spent = self._first(points)
+        here, share = self.at(points, depth, ranks, spent), np.ones(len(points))
         step, axes = here.step, here.axes
         for _ in range(_ITERATIONS):
             length = np.hypot.reduce(step, axis=1)
             if not (going := (length > _SOLVED) & (share > 1e-6)).any():
                 break
             trial = points + np.where(going[:, None], np.vecdot(axes, step[:, None]) * share[:, None], 0)
-            here = self.at(trial, depth, ranks)
+            here = self.at(trial, depth, ranks, spent)
             # The next step, in the coordinates of this one, shows how far this one should have gone.
             after = np.vecdot(np.linalg.pinv(axes, rcond=0), np.vecdot(here.axes, here.step[:, None])[:, None])
             is_better = going & (
@@ -176,26 +189,57 @@ class Equations:
             share = np.where(is_better, np.where(secant > 0, secant, 1).clip(share / 4, 4), share / 4)
             points, step = np.where(is_better[:, None], trial, points), np.where(is_better[:, None], here.step, step)
             axes = np.where(is_better[:, None, None], here.axes, axes)
-        here = self.at(points, depth, ranks)
+            spent = np.where(is_better, here.spent[:, 0], spent)
+        here = self.at(points, depth, ranks, spent)
         # A solver's tolerance may stop the steps short of rounding.
         return points, here, (np.hypot.reduce(here.step, axis=1) < 1e4 * _SOLVED) & (ranks.sum(1) == points.shape[1])
+
+    @staticmethod
+    def _moves(here: _Linearised, each: _Order) -> tuple[Array, Array]:
+        """Return the change of the estimate for a unit of each row's residual, and the rows' leverages."""
+        turned = here.axes.mT @ each.slopes
+        moves = here.bread @ here.subspaces[each.order] @ turned
+        return here.axes @ moves, (turned * moves).sum(1).clip(0)
 
     def influences(self, here: _Linearised, power: float) -> Array:
         """Return each row's change of the estimate, with its residual divided by this power of 1 less its leverage."""
         total: Array | float = 0.0
         for each in here.orders:
-            turned = here.axes.mT @ each.slopes
-            moves = here.bread @ here.subspaces[each.order] @ turned
-            leverage = np.clip((turned * moves).sum(1), 0, 0.99)
-            total = total + moves * (each.residuals / (1 - leverage) ** power)[:, None]
-        return np.asarray(here.axes @ total)
+            moves, leverage = self._moves(here, each)
+            corrected = np.where(leverage > SATURATED, 0, each.residuals / np.maximum(1 - leverage, 1e-9) ** power)
+            total = total + moves * corrected[:, None]
+        return np.asarray(total)
 
-    def covariance(self, here: _Linearised) -> Array:
-        if self.by_squares and any(isinstance(each.law, Measured) for each in self.model.spec.observations):
+    def by_model(self, here: _Linearised, above: float = -1) -> Array:
+        """Return the covariance that the model ascribes to the rows whose leverage is `above` this."""
+        pairs = ((each.counts, *self._moves(here, each)) for each in here.orders)
+        return np.asarray(sum(x * (counts * (leverage > above))[:, None] @ x.mT for counts, x, leverage in pairs))
+
+    def covariance(self, here: _Linearised) -> tuple[Array, Array]:
+        """Return the covariance, and marks of the parameters that rest on a row of leverage 1."""
+        if self.is_classical:
             # The errors are known to be normal, so their model gives the spread, as in York's formula.
-            return np.asarray(here.axes @ here.bread @ here.axes.mT)
-        influences = self.influences(here, 1)
-        return np.asarray(influences * self.model.values.get(COUNTS, 1.0) @ influences.mT)
+            return self.by_model(here), np.zeros(here.step.shape, bool)
+        influences, unseen = self.influences(here, 1), self.by_model(here, SATURATED)
+        found = influences * self.model.values.get(COUNTS, 1.0) @ influences.mT + unseen
+        return found, unseen.diagonal(0, 1, 2) > 1e-6 * found.diagonal(0, 1, 2)
+
+    def degrees_of_freedom(self, here: _Linearised) -> Array:
+        """Return the fewest that any line's variance rests on. Lines that share one pool theirs."""
+        found = self.rows - here.ranks[:, 0]
+        if len(self.lines) > 1 and (depth := here.spent.shape[1]) > 1:
+            rows, share = np.array([x.counts.sum(1) for x in here.orders[::depth]]), here.spent[:, 1].clip(0, 1)
+            own = np.where(share > 1e-6, (rows - here.spent[:, 0]) / share, np.inf).min(0).round(6)
+            found = np.where(own < np.inf, np.minimum(own, rows.sum(0) - here.ranks[:, 0]), found)
+        return np.asarray(np.maximum(found, 1.0))
+
+
+def saturated_note(model: Model, marked: Array, is_filled: bool) -> tuple[str, ...]:
+    """Return the note for the parameters that rest on a row of leverage 1, if any are marked."""
+    names = listing((model.names[i] for i in np.flatnonzero(marked)), most=6)
+    outcome = "take that row's variance from the model" if is_filled else "leave that row's out, and are too small"
+    cause = "A row of leverage 1, such as the only one of its level, has no residual to show its variance"
+    return (f"{cause}. The robust errors of {names} {outcome}.",) if names else ()
 
 
 def _with_effects(model: Model, options: Options, strategy: Strategy, method: str) -> Estimates:
@@ -249,10 +293,14 @@ def estimate(model: Model, options: Options, strategy: Strategy, *, by_squares: 
     for start in _starts(model, options, strategy):
         equations = Equations(model.select(waiting), by_squares, options.ddof)
         points, here, is_solved = equations.solved(start[waiting])
-        covariance = equations.covariance(here)
+        covariance, saturated = equations.covariance(here)
         own = Estimates.of(points, covariance, diagnostics={SANDWICH: True})
         if not (by_squares and _has_known_errors(model)):
-            own.columns["df"] = np.maximum(equations.rows - here.ranks[:, 0], 1.0)
+            own.columns["df"] = equations.degrees_of_freedom(here)
+        if by_squares and not equations.is_classical and any(each.is_normal for each in equations.lines):
+            own.revise(lambda x: x._replace(notes=(*x.notes, _MIXED)))
+        for i in np.flatnonzero(saturated.any(1)).tolist():
+            own[i] = own[i].noting(*saturated_note(model, saturated[i], True))
         for i in np.flatnonzero(~is_solved).tolist():
             known = (
                 found[waiting[i]]

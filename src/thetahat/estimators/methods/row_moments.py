@@ -45,7 +45,7 @@ _X = data("value in a moment")
 class RowMoments:
     """A value in the rows where it is `seen`, with its cumulants from the mean on.
 
-    Least squares takes its sd to be in proportion to `error`.
+    Least squares takes its sd to be in proportion to `error`. It `is_normal` if that is so, and its errors are normal.
     """
 
     value: Expr
@@ -53,6 +53,7 @@ class RowMoments:
     seen: Expr
     error: Expr = ONE
     is_discrete: bool = False
+    is_normal: bool = False
 
 
 def _summed(law: Law, stand_ins: tuple[Expr, ...], order: int, *args: Array) -> Array:
@@ -108,8 +109,8 @@ def _of_line(line: Observation, method: str) -> Iterator[RowMoments]:
     if isinstance(law, Measured):
         if (tangent := law.linearised(y)) is None:
             raise NotApplicableError(f"with a measured covariate, {method} needs normal errors; mle can fit this model")
-        yield RowMoments(tangent[0], tangent[1].moments(), line.seen, tangent[1].scale)
-        yield from (RowMoments(x, own.moments(), line.seen, own.scale) for x, own in law.observed())
+        yield RowMoments(tangent[0], tangent[1].moments(), line.seen, tangent[1].scale, is_normal=True)
+        yield from (RowMoments(x, own.moments(), line.seen, own.scale, is_normal=True) for x, own in law.observed())
     elif classes := classes_of(law):
         # Each class's indicator is weighed as a count, which gives the multinomial's own equations.
         for value in classes.values:
@@ -120,4 +121,5 @@ def _of_line(line: Observation, method: str) -> Iterator[RowMoments]:
         trials = [x for argument, x in law.slots() if argument.role == "known" and x.axis]
         error = known[0] if len(known) == 1 and not known[0].varying and law.support()[0] is MINUS_INFINITY else ONE
         error = sqrt(trials[0]) if trials and law.discrete else error
-        yield RowMoments(y, _cumulants(law), line.seen, error, law.discrete)
+        is_normal = law.normalised(y) is y and not any(x.varying for x in known)
+        yield RowMoments(y, _cumulants(law), line.seen, error, law.discrete, is_normal)
