@@ -87,7 +87,7 @@ def summarise(
     if robust or cluster or (solution.has_sandwich and "sandwich" not in memo):
         solution = with_sandwich(solution, robust, cluster)
     if solution.has_sandwich:
-        notes = (f"The standard errors are {solution.memo['sandwich'].name}.",)
+        notes = (f"The standard errors are {solution.memo['sandwich'].name}.", *solution.memo["sandwich"].notes)
     quick = quick and kind is None
     found = every_answer(solution, level, quick_kind(solution, len(solution.names)) if quick else kind, quick)
     columns = dict(zip(FIGURES, np.hstack([each.figures for each in found]), strict=True))

@@ -47,7 +47,9 @@ def terms_grid(frame: pd.DataFrame) -> Grid:
     spelled = {"df": "{:.0f}".format, "p": numbers.p_value}
     cells = ([spelled.get(str(key), numbers.fixed)(x) for key, x in row.items()] for row in frame.to_dict("records"))
     rows = [[name, *own] for name, own in zip(frame.index, cells, strict=True)]
-    return Grid("Each term, given those that do not contain it", ["term", *frame.columns], rows, ())
+    return Grid(
+        "Each term, given those that do not contain it", ["term", *frame.columns], rows, frame.attrs.get("notes", ())
+    )
 
 
 def frame_grid(title: str, frame: pd.DataFrame, most: int | None = None) -> Grid:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from thetahat.arrays import Array
-from thetahat.errors import NotApplicableError
+from thetahat.errors import NotApplicableError, listing
 from thetahat.inference.intervals.answer import degrees_of_freedom
 from thetahat.inference.intervals.quantity import of_parameters
 from thetahat.inference.intervals.satterthwaite import Satterthwaite
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # Up to this size a solve, or a term's own contrasts, take a tenth of a second.
 _MOST_DENSE, _MOST_CONTRASTS = 1000, 200
 _RESIDUAL = 1e-10  # Of conjugate gradients. A statistic errs by its square times the condition number.
+_SINGULAR = 1e-12  # The least eigenvalue of a correlation matrix that is more than rounding error.
 Row = dict[str, float]
 Term = tuple[str, tuple[str, ...]]  # The name of its formula's coefficients, and the labels of its factors.
 
@@ -78,6 +79,11 @@ def _contrasts(matrix: Covariance, own: Array, containing: Array) -> Array:
     return np.asarray((rotation / np.sqrt(variances)).T @ contrasts)
 
 
+def _is_singular(matrix: Covariance, places: Array) -> bool:
+    scales = np.sqrt(matrix.diagonal()[places])
+    return bool(np.linalg.eigvalsh(matrix[places[:, None], places] / scales / scales[:, None])[0] < _SINGULAR)
+
+
 def _denominator(each: Array) -> float:
     """Return the degrees of freedom of an F with the mean of these independent t² (Fai and Cornelius 1996)."""
     if each.min() <= 2:
@@ -112,7 +118,9 @@ def _of_terms(solution: Solution) -> Iterator[tuple[str, Row]]:
     for (vector, labels), places in terms.items():
         above = [i for term, some in terms.items() if term[0] == vector and {*labels} < {*term[1]} for i in some]
         own, containing, df = np.array(places), np.array(above, int), solution.estimate.df
-        if len(own) <= _MOST_CONTRASTS:
+        if solution.has_sandwich and _is_singular(matrix, np.append(own, containing)):
+            square = np.nan
+        elif len(own) <= _MOST_CONTRASTS:
             square = float(np.square((contrasts := _contrasts(matrix, own, containing)) @ point).sum())
             df = _denominator(degrees.of_contrasts(contrasts)) if degrees else df
         else:
@@ -135,4 +143,10 @@ def anova(solution: Solution) -> pd.DataFrame:
         )
     if not (rows := dict(_of_terms(solution)) | {x.smooth.label: smooth_test(x) for x in smooths_of(solution)}):
         raise NotApplicableError("a test of terms needs a formula with some, as in y ~ x + site")
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("term")
+    frame = pd.DataFrame.from_dict(rows, orient="index").rename_axis("term")
+    if solution.has_sandwich and (untested := [term for term, row in rows.items() if np.isnan(row["p"])]):
+        frame.attrs["notes"] = (
+            f"There is no test of {listing(untested)}: the robust covariance of the coefficients is singular, as "
+            "happens when there are too few clusters, or when the clusters have coefficients of their own.",
+        )
+    return frame
