@@ -28,7 +28,9 @@ def rounded(values: Iterable[float], estimates: Iterable[float], errors: Iterabl
     place = min(max(lead - 4, -4), lead - 2) if -4 <= lead < 7 else lead - 3
     place = max(min(place, _exponent(finest) - 1 if finest else lead - 3), lead - _MOST_DIGITS + 1)
     scientific = lead < -4 or place > 2 or lead >= _MOST_DIGITS
-    return [_to_place(value, place, scientific) for value in values]
+    # An end of an interval may dwarf its estimate, and would take a dozen digits to reach that place.
+    vast = max([*estimates, *errors, size]) * (100 if scientific else 1e4)
+    return [number(x) if vast < abs(x) < math.inf else _to_place(x, place, scientific) for x in values]
 
 
 def _to_place(value: float, place: int, scientific: bool) -> str:

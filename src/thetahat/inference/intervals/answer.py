@@ -30,7 +30,7 @@ _RESTRICTED = (
     "Only the variances have profile intervals. Coefficients have t intervals, on Satterthwaite's degrees of freedom."
 )
 _NEW_LEVEL = "A level that the fit never saw is drawn from the population of such levels; the estimate is their mean."
-_POLE = "A divisor may well be zero, so an end is infinite, and large values of the other sign fit the data too."
+_POLE = "An end is infinite, and large values of the other sign fit the data too, as when a divisor may well be zero."
 _UNDEFINED = "This mean is undefined wherever NaN is shown, as a Cauchy's is: its integral has no value, finite or not."
 _DISCRETE = "Whatever depends on a discrete unknown has the quantiles of its distribution given the data."
 _MOST_NAMED = 6
@@ -38,6 +38,8 @@ _DOUBTFUL = (
     "The profile could not be followed to every end. Such an end is the furthest point reached, or Wald's if that is "
     "further, and may fall short; check it with a bootstrap interval or with mcmc."
 )
+_NO_PROFILE = "The profile could not be followed, so Wald's interval stands in; check it with a bootstrap or with mcmc."
+_SLOW = message("Profile intervals are slow to find for this fit, and may differ; ask with {kind}.", kind="profile")
 
 
 @dataclass(frozen=True)
@@ -286,20 +288,21 @@ def _profiled(
     integrated = _INTEGRATED.format(model.structure.effect_kinds) if model.structure.effects else _MANY_LEVELS
     integrated = _DISCRETE if model.spec.discrete else integrated
     integrated = _RESTRICTED if Satterthwaite.of(solutions[0]) else integrated
-    marked = (integrated, found.outside[:, :, None]), (_DOUBTFUL, found.doubtful), (_POLE, found.poles)
+    ends, by_wald = found.ends, found.outside | np.isnan(found.ends).all(2)
+    kind = "wald" if by_wald.all() and found.outside.any() | found.doubtful.any() else "profile"
+    doubt = _DOUBTFUL if kind == "profile" else _SLOW if quick else _NO_PROFILE
+    marked = (integrated, found.outside[:, :, None]), (doubt, found.doubtful), (_POLE, found.poles)
     about = {note: np.flatnonzero(marks.any((1, 2))).tolist() for note, marks in marked}
     for i, gaps in groupby(found.gaps, itemgetter(0)):
         about.setdefault(_gaps_note(model, quantity, [gap[1:] for gap in gaps]), []).append(i)
     # The fit of a differential equation has named its equivalent optimum already.
     for i, point in () if model.spec.series_columns.time else found.equivalents.items():
         about.setdefault(_equivalent_note(solutions[i], point), []).append(i)
-    ends, by_wald = found.ends, found.outside | np.isnan(found.ends).all(2)
     is_exact = np.reshape(is_residual_sd(solutions[0], quantity.places), (-1, 1))
     ends = np.where(is_exact, np.dstack([wald.lower, wald.upper]), ends)
     doubtful = found.doubtful | by_wald[:, :, None]
     lower = np.where(doubtful[:, :, 0], np.fmin(wald.lower, ends[:, :, 0]), ends[:, :, 0])
     upper = np.where(doubtful[:, :, 1], np.fmax(wald.upper, ends[:, :, 1]), ends[:, :, 1])
-    kind = "wald" if by_wald.all() and found.outside.any() | found.doubtful.any() else "profile"
     return Answer(wald.estimate, wald.se, lower, upper, kind, by_wald=by_wald & ~np.isnan(wald.estimate)).noting(about)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from thetahat.arrays import Array
-from thetahat.inference.intervals import cloud, contour, uncertainty
+from thetahat.inference.intervals import cloud, contour, open_ends, uncertainty
 from thetahat.inference.intervals.origins import Origins, at_estimates, at_every_optimum
 from thetahat.inference.intervals.quantity import Quantity, of_parameters
 from thetahat.inference.intervals.rate import Rate, WithRate
@@ -139,8 +139,8 @@ def _bounded(levels: Array, lower: Array, upper: Array) -> Array:
 class _Walks:
     """The walks for one quantity. `span` is its range, of shape (series, elements, 2), and `floors` the cut-offs."""
 
-    def __init__(self, origins: Origins, quantity: Quantity, floors: Array, quick: bool) -> None:
-        self.origins, self.quantity, self.floors, self.quick = origins, quantity, floors, quick
+    def __init__(self, model: Model, origins: Origins, quantity: Quantity, floors: Array, quick: bool) -> None:
+        self.model, self.origins, self.quantity, self.floors, self.quick = model, origins, quantity, floors, quick
         self.coordinate = None if quantity.places is None else (quantity.places[:, None] == origins.places).argmax(1)
         ends = [np.broadcast_to(end, (len(floors), 1, quantity.size)) for end in quantity.range]
         if self.coordinate is not None:
@@ -200,6 +200,9 @@ class _Walks:
                 if rate := self.quantity.rate:
                     problems = _with_rate(problems, rate.select(series[labels]))
                 found = _solve(problems, origins.smooth[own], target.cost, self.quick, last)
+                # A walk may have started far out, so distances are taken from its optimum.
+                problems = replace(problems, start=np.c_[origins.start[own], problems.start[:, size:]])
+                found = open_ends.checked(problems, found, series[labels], target, self.model, self.parameters)
                 ends.put(labels, replace(found, point=found.point[:, :size]))
                 advance(len(labels))
         levels = signs * ends.value
@@ -211,22 +214,24 @@ class _Walks:
         return replace(ends, value=natural.clip(lower, upper))
 
 
-def _outermost(model: Model, solutions: Sequence[Solution], walks: _Walks) -> tuple[Array, Array]:
+def _outermost(model: Model, solutions: Sequence[Solution], walks: _Walks) -> tuple[Array, Array, Array]:
     """Find for each walk the best start among the points where a parameter is at an end of its own interval.
 
-    Returns how far out the quantity is there, of shape (origins, elements, 2), and the points.
+    Returns how far out the quantity is there, of shape (origins, elements, 2), the points, and which origins have
+    a parameter whose own end is doubtful.
     """
     origins, quantity, series = walks.origins, walks.quantity, walks.origins.series
     places = origins.places[quantity.uses[origins.places]]
     floors = walks.floors.max(1, keepdims=True).repeat(len(places), 1)
-    own = _Walks(origins, of_parameters(model, solutions[0].estimator.uses_priors, places), floors, walks.quick)
+    own = _Walks(model, origins, of_parameters(model, solutions[0].estimator.uses_priors, places), floors, walks.quick)
     rows, elements, sides = place = np.nonzero((origins.height[:, None] >= floors[series])[:, :, None].repeat(2, 2))
     ends, points = own.run(rows, elements, sides), np.tile(origins.start[:, None, None], (1, len(places), 2, 1))
     points[place] = np.where(np.isnan(ends.value)[:, None], points[place], ends.point)
     points, span = points.reshape(len(series), 2 * len(places), -1), walks.span[series, None]
     levels = _unbounded(quantity(walks.parameters(points, series), series), span[..., 0], span[..., 1])
     levels = np.fmax(levels[..., None] * np.array([-1, 1]), -np.inf)
-    return levels.max(1), points[np.arange(len(series))[:, None, None], levels.argmax(1)]
+    best = points[np.arange(len(series))[:, None, None], levels.argmax(1)]
+    return levels.max(1), best, np.isin(np.arange(len(series)), rows[~ends.sure])
 
 
 def _parts(
@@ -259,11 +264,13 @@ def _parts(
     walk(ordinary & may_restart, last=False)
     again = (wanted & flat) | (doubtful & may_restart)
     if again.any() or diverges:
-        levels, points = outermost()
+        levels, points, is_lost = outermost()
         is_open, stays = wanted & (levels == np.inf), flat & (levels == -np.inf)
         walk(again & ~is_open, np.where(stays[..., None], origins.start[:, None, None], points))
         stays &= np.isnan(parts)
         parts, doubtful = np.select([is_open, stays], [span, values[:, :, None]], parts), doubtful & ~is_open & ~stays
+        # Where floating point has stopped a parameter, a value that seems to end its range may only have underflowed.
+        doubtful |= is_open & ~flat & is_lost[:, None, None] & (not quantity.may_diverge)
     return parts, doubtful, poles
 
 
@@ -283,7 +290,9 @@ def profile(
     series, uncovered = origins.series, np.ones((count, len(model.names)), dtype=bool)
     uncovered[:, origins.places] = False
     outside = uncertainty.touches(quantity, uncovered)
-    walks = _Walks(origins, quantity, origins.height[:count, None] - _drops(solutions, origins, quantity, level), quick)
+    walks = _Walks(
+        model, origins, quantity, origins.height[:count, None] - _drops(solutions, origins, quantity, level), quick
+    )
     values = estimate
     if len(series) > count:
         values = np.concatenate([estimate, quantity(origins.parameters[count:, None], series[count:])[:, 0]])
@@ -307,4 +316,6 @@ def profile(
         beyond = (fitting & ~walked)[rows] & ((values[rows] < ends[i, :, 0]) | (values[rows] > ends[i, :, 1]))
         if beyond.any():
             equivalents[i] = origins.parameters[rows[beyond.any(1).argmax()]]
-    return Profile(ends, doubtful[:count], poles[:count], outside, gaps, equivalents)
+    # An interval with two infinite ends leaves nothing out.
+    poles = poles[:count] & ~np.isinf(ends).all(2, keepdims=True)
+    return Profile(ends, doubtful[:count], poles, outside, gaps, equivalents)
