@@ -210,6 +210,13 @@ def checked(name: str, value: Any, expected: Type | None = None) -> Any:
     raise expected.error(must_be(name, expected.wanted, value) + _respelling(expected, value))
 
 
+def unknown_option(name: str, known: Iterable[str]) -> str:
+    """Return the message for an option that a call lacks."""
+    if name in ("robust", "cluster"):
+        return f"{name}= is not an option here; fit.with_errors({name}=...) returns a fit whose answers all use it"
+    return unknown("option", name, known)
+
+
 def checks_options(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Make a public call check the name and the type of each argument. None stands only for a default of None."""
     code, call = function.__code__, function.__name__
@@ -222,7 +229,7 @@ def checks_options(function: Callable[_Arguments, _Result]) -> Callable[_Argumen
 
     def check(name: str, value: Any) -> Any:
         if name not in named and not takes_any:
-            raise ModelError(f"in {call}: {unknown('option', name, (each for each in named if each != 'self'))}")
+            raise ModelError(f"in {call}: {unknown_option(name, (each for each in named if each != 'self'))}")
         if value is None and name not in refuse_none:
             return None
         return checked(name, value, _TYPES.get(f"{call}.{name}"))

@@ -19,6 +19,7 @@ from thetahat.errors import DataError, Error, named_error
 from thetahat.estimators import find_estimator
 from thetahat.estimators.base import loglik_at
 from thetahat.estimators.estimates import Estimate
+from thetahat.inference.intervals.sandwich import Sandwich
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Exceedances, Model
 from thetahat.model.data.binding import bind
@@ -187,7 +188,11 @@ def _outcome(record: dict[str, Any], models: list[Model]) -> Fit | Error:
         run=record["sampling"] and _run(record["sampling"], dimension),
     )
     options = options_from(record["options"])
-    return Fit(Solution(model, find_estimator(record["method"]), options, estimate, dict(record["call"])))
+    solution = Solution(model, find_estimator(record["method"]), options, estimate, dict(record["call"]))
+    if own := record.get("sandwich"):
+        matrix = _shaped(own["covariance"], dimension, dimension)
+        solution.memo["sandwich"] = Sandwich(matrix, own["name"], own["df"], own["residual_df"], tuple(own["notes"]))
+    return Fit(solution)
 
 
 def _outcomes(contents: dict[str, Any], functions: _Functions) -> dict[Any, Fit | Error]:

@@ -20,6 +20,7 @@ from thetahat.model.data.binding import RowOptions, bind
 from thetahat.model.data.covariance import MATRIX_ROW, KnownCovariance
 from thetahat.model.reading.functions import PythonFunction, functions_from, is_distribution
 from thetahat.model.spec import ModelSource, ModelSpec
+from thetahat.options import unknown_option
 from thetahat.tables import READ_OPTIONS, Table, as_table
 
 _SOURCE = ("priors", "fixed", "column", "threshold", "family", "link", "series", "weights", "time")
@@ -82,7 +83,7 @@ class Request:
         given = {name: value for name, value in keywords.items() if value is not None}
         for name in given:
             if name not in known:
-                raise ModelError(unknown("option", name, known))
+                raise ModelError(unknown_option(name, known))
         if (device := given.pop("device", "cpu")) not in ("cpu", "gpu"):
             raise ModelError(unknown("device", device, ["cpu", "gpu"]))
         if device == "gpu" and given.setdefault("backend", "gpu") != "gpu":

@@ -153,7 +153,7 @@ def _fit(solution: Solution) -> dict[str, Any]:
         "notes": estimate.notes,
         "diagnostics": estimate.diagnostics,
         "sampling": estimate.run and _sampling(estimate.run),
-    }
+    } | ({"sandwich": solution.memo["sandwich"]._asdict()} if "sandwich" in solution.memo else {})
 
 
 def failure_record(failure: Error | str) -> dict[str, Any]:

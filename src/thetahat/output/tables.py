@@ -131,8 +131,8 @@ def default_priors(solution: Solution) -> list[str]:
 
 
 def is_conditional(solution: Solution) -> bool:
-    """Whether the log-likelihood takes the group effects as given, and so compares with no other method's."""
-    return math.isnan(solution.free_parameters) and not solution.model.spec.source.weights
+    """Whether the log-likelihood is weighted, or takes the group effects as given, and so compares with no other."""
+    return math.isnan(solution.free_parameters)
 
 
 def comparison_grid(outcomes: Outcomes, truth: Mapping[str, float]) -> Grid:

@@ -48,6 +48,8 @@ def model_lines(solution: Solution) -> list[str]:
 
 
 def _criteria(solution: Solution) -> str:
+    if solution.model.spec.source.weights:
+        return ""
     figures = {"log-likelihood": solution.loglik, "AIC": solution.aic, "BIC": solution.bic}
     text = ", ".join(f"{name} {numbers.fixed(value)}" for name, value in figures.items() if not math.isnan(value))
     where = " at the posterior mean" * (solution.draws is not None)

@@ -131,10 +131,14 @@ class Fit(Queried[Interval]):
 
         return summarise(self.solution, level=level, kind=kind, robust=robust, cluster=tuple(cluster or ())).to_frame()
 
-    def _with_errors(self, asked: Questions) -> Fit:
+    def with_errors(self, *, robust: bool | str = False, cluster: str | Iterable[str] | None = None) -> Fit:
+        """The same fit, with robust or clustered errors behind every answer. The options are those of `summary`."""
         from thetahat.inference.intervals.sandwich import with_sandwich
 
-        return Fit(with_sandwich(self.solution, asked.robust, asked.cluster)) if asked.robust or asked.cluster else self
+        return Fit(with_sandwich(self.solution, robust, tuple(cluster or ()))) if robust or cluster else self
+
+    def _with_errors(self, asked: Questions) -> Fit:
+        return self.with_errors(robust=asked.robust or False, cluster=asked.cluster or None)
 
     def anova(self) -> pd.DataFrame:
         """A test of each term of a formula, given the terms that do not contain it."""

@@ -63,6 +63,8 @@ class Nesting:
 def nesting(a: Solution, b: Solution) -> Nesting:
     for each in (a, b):
         each.refuse_weights("a likelihood-ratio test")
+        if each.has_sandwich:
+            raise NotApplicableError("a likelihood-ratio test cannot allow for robust or clustered errors; use anova")
         if not _maximises_likelihood(each):
             raise NotApplicableError(
                 message("the test needs maximum likelihoods; refit with {method}, not ", method="mle")
