@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.estimators.discrete import with_drawn_values
-from thetahat.inference.prediction.new_levels import mirrored_draws
+from thetahat.inference.prediction.parameter_draws import generator, mirrored_draws
 from thetahat.inference.prediction.processes import Drawn
 from thetahat.inference.solution import Solution
 from thetahat.model.data.inputs import Codes
@@ -21,7 +21,7 @@ def with_values_drawn(solution: Solution) -> Solution:
     if solution.draws is not None or not solution.model.spec.discrete:
         return solution
     if "drawn" not in solution.memo:
-        total, rng = Sum(solution.model), np.random.default_rng([solution.options.seed, 8])
+        total, rng = Sum(solution.model), generator(solution, 8)
         outer = mirrored_draws(solution, solution.model.places_of(total.outer.slices), rng)[0]
         vectors = with_drawn_values(total, outer[:: len(outer) // (2 * _MOST_DRAWS)], rng)[0][None]
         parts = solution.model, solution.estimator, solution.options, solution.estimate, solution.call

@@ -13,10 +13,13 @@ from thetahat.inference.intervals.delta import STEP, Delta, LookUps, delta_slope
 from thetahat.inference.intervals.quantity import Quantity, derived, of_parameters
 from thetahat.inference.intervals.sandwich import sandwich
 from thetahat.inference.solution import Solution
+from thetahat.model.bound import Model
 from thetahat.precision.covariance import Covariance, without
 
 # Three times as far as a 95% Wald interval reaches, which leaves room for a skewed profile.
 _NEARBY = 6.0
+# A parameter's normal approximation is trusted on its log or logit scale this far, which is a factor of 1.65.
+_TRUSTED = 0.5
 
 
 def variation(solution: Solution) -> Array | None:
@@ -109,17 +112,41 @@ def wald_ends(centre: Array, reach: Array, span: tuple[Array | float, Array | fl
     return along_range(centre, -reach, span), along_range(centre, reach, span)
 
 
+def in_role(model: Model, role: str) -> Array:
+    """Mark the parameters that are an argument with this role, such as "scale"."""
+    marks = np.zeros(model.dimension, bool)
+    marks[model.places_of(x for x, domain in model.structure.domains(True).items() if domain.role == role)] = True
+    return marks
+
+
+def stepped(solution: Solution, places: Array, steps: Array) -> Array:
+    """Return these parameters after `steps` from their normal approximation, which lie along the last axis.
+
+    An error as large as the parameter shows that a limit is near, where the likelihood is regular in a variance, a
+    share or the reciprocal of a shape, and not in a logarithm. So a long step goes on in that power of the parameter.
+    """
+    centre, power = solution.estimate.point[places], 1 + in_role(solution.model, "scale")[places]
+    lower, upper = of_parameters(solution.model, solution.estimator.uses_priors, places).range
+    with np.errstate(all="ignore"):
+        pace = 1 / (centre - lower) + 1 / (upper - centre)
+        own, steps = np.flatnonzero(np.isfinite(pace) & (pace > 0)), steps.copy()
+        length, power = np.abs(steps[..., own]) * pace[own], power[own]
+        length = np.minimum(length, _TRUSTED) + np.log1p(power * (length - _TRUSTED).clip(0)) / power
+        steps[..., own] = np.copysign(length / pace[own], steps[..., own])
+    return along_range(centre, steps, (lower, upper))
+
+
 def wald_extremes(solution: Solution, uses: LookUps, reach: float) -> Array:
     """The parameters when each one in use is `reach` standard errors out, and the others follow it as they covary.
 
     Of shape (1, points, dimension): first every lower end, then every upper one. Levels that are looked up go out
     together.
     """
-    matrix, lower, upper = covariance(solution), *of_parameters(solution.model, False).range
+    matrix = covariance(solution)
     se, every = np.sqrt(np.nan_to_num(matrix.diagonal())), np.arange(len(matrix))
     rows = np.nan_to_num(matrix[uses.shared[:, None], every]) / np.where(se > 0, se, 1)[uses.shared, None]
     steps = reach * np.vstack([rows, *(se * (every >= part.start) * (every < part.stop) for part in uses.parts)])
-    return along_range(solution.point, np.concatenate([-steps, steps])[None], (lower, upper))
+    return stepped(solution, every, np.concatenate([-steps, steps])[None])
 
 
 def diverges_nearby(solutions: Sequence[Solution], quantity: Quantity) -> bool:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
-from scipy import special
 
 from thetahat.algebra.axes import length
 from thetahat.algebra.expr import SYMBOL, leaves
@@ -17,6 +15,8 @@ from thetahat.inference.intervals.answer import critical_value, sample_ends
 from thetahat.inference.intervals.delta import Delta, LookUps, delta_slopes
 from thetahat.inference.intervals.interval import FIGURES
 from thetahat.inference.intervals.quantity import Quantity, used_by
+from thetahat.inference.prediction.new_value import observation_ends
+from thetahat.inference.prediction.parameter_draws import generator
 from thetahat.inference.prediction.plug_in import PlugIn
 from thetahat.inference.prediction.population import Population
 from thetahat.inference.prediction.resting_ends import RestingEnds
@@ -37,39 +37,6 @@ from thetahat.progress import task
 
 # A block of rows is evaluated at all its parameter vectors together, and holds about this many values.
 _BLOCK = 2**19
-
-
-def _observation_ends(solution: Solution, plug_in: PlugIn, fitted: Fitted, reach: float) -> list[Array]:
-    """Return the distribution's quantiles, with their errors added in quadrature to their distance from the median.
-
-    That is exact for normal errors with a known sd, and with Student's quantile for those of least squares.
-    """
-    (least, most), discrete, ends = fitted.law_range, fitted.law.discrete, []
-    students, resting = solution.estimate.df is not None, RestingEnds.of(solution, fitted.observation)
-    middle = partial(Concrete.smooth_quantile, p=np.array(0.5))
-    median, shared = middle(plug_in.concrete), plug_in.error(middle) if students else None
-    for z in (-reach, reach):
-        p = special.ndtr(z)
-        quantile = resting.quantile(p) if resting else partial(Concrete.smooth_quantile, p=p)
-        error = plug_in.error(quantile) if shared is None else shared
-        end = _widened(median, quantile(plug_in.concrete), z * error, (least - discrete, most))
-        ends.append(fitted.in_column(np.maximum(np.ceil(end), least) + 0.0 if discrete else end))
-    return ends[:: fitted.direction or 1]
-
-
-def _widened(median: Array, end: Array, step: Array, span: tuple[Array | float, Array | float]) -> Array:
-    """Move `end` away from the median by `step` in quadrature, on the log or logit scale of the span."""
-    if np.isinf(span[0]).all() and np.isinf(span[1]).all() and np.abs(distance := end - median).max() < 1e150:
-        # The usual case is spared the logarithms and `hypot`.
-        return end + np.copysign(np.sqrt(distance**2 + step**2) - np.abs(distance), step)
-    below, above = end - span[0], span[1] - end
-    logs = np.where(np.isinf(below), 0, np.log(below / (median - span[0])))
-    logs = logs - np.where(np.isinf(above), 0, np.log(above / (span[1] - median)))
-    distance = np.abs(np.where(np.isinf(below) & np.isinf(above), end - median, logs / (1 / below + 1 / above)))
-    # A median on a point mass at an end of the span is infinitely far on that scale.
-    distance = np.where(np.isinf(distance), np.abs(end - median), distance)
-    extra = np.where(np.isnan(distance), 0 * step, np.hypot(distance, step) - distance)
-    return np.where(np.isinf(end), end, uncertainty.along_range(end, np.copysign(extra, step), span))
 
 
 def _mean_of(fitted: Fitted) -> Quantity:
@@ -95,7 +62,7 @@ def _classical(solution: Solution, fitted: Fitted, delta: Delta, rows: slice, ki
         ends = uncertainty.wald_ends(mean, critical_value(solution, level, _mean_of(fitted)) * se, fitted.range)
         return [mean, np.where(np.isinf(mean), np.inf, se), *_with_infinite_ends(solution, fitted, mean, ends, reach)]
     spread = np.where(np.isinf(mean), np.inf, np.sqrt(se**2 + fitted.variance(plug_in.concrete, mean)))
-    lower, upper = _observation_ends(solution, plug_in, fitted, reach)
+    lower, upper = observation_ends(solution, plug_in, fitted, level)
     return [mean, spread, *_with_infinite_ends(solution, fitted, mean, (lower, upper), reach, of_mean=False)]
 
 
@@ -152,7 +119,7 @@ def bands(
     solution: Solution, whole: Fitted, draws: Array | None, kind: str, level: float, checked: Array | None = None
 ) -> Array:
     """Return each row's `FIGURES`. Raises `UndefinedError` if the model has no distribution at a `checked` row."""
-    rng = np.random.default_rng([solution.options.seed, 3])
+    rng = generator(solution, 3)
     exprs, rows = whole.arguments, whole.rows
     if not any(expr.axis == ROWS for expr in exprs):
         whole = replace(whole, covariates={**whole.covariates, length(ROWS): np.ones((1, 1, 1))})

@@ -13,6 +13,7 @@ from thetahat.arrays import Array
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.inference.prediction.new_levels import new_codes, with_new_levels
 from thetahat.inference.prediction.own_rows import informed, responses_in
+from thetahat.inference.prediction.parameter_draws import generator
 from thetahat.inference.prediction.steps import (
     MOST_STEPS,
     cells_of,
@@ -259,7 +260,7 @@ def with_any_new_levels(
     seen = [np.isin(np.arange(whole.rows), asked[rows]) & possible & ~blank for rows in given]
     if not np.any(np.logical_and(seen, np.isin(np.arange(whole.rows), asked[np.any(new, axis=0)]))):
         return model, draws
-    return model, informed(whole, draws, labels, seen, solution.options.seed)
+    return model, informed(whole, draws, labels, seen, generator(solution, 6))
 
 
 def on_a_settled_grid(solution: Solution, new_data: Any) -> Solution:

@@ -13,6 +13,7 @@ from thetahat.arrays import Array
 from thetahat.families import numeric
 from thetahat.families.base import Law
 from thetahat.inference.intervals import uncertainty
+from thetahat.inference.prediction.parameter_draws import around_estimate, generator
 from thetahat.inference.prediction.paths import draw_paths
 from thetahat.inference.prediction.values import Exactly
 from thetahat.inference.questions.concrete import detach
@@ -42,7 +43,10 @@ def _vectors(solution: Solution, draws: Array | None, rng: np.random.Generator) 
         return points[legal] if is_own and (legal := _can_step(solution, points, rng)).any() else points
     shocks = rng.standard_normal((4 * _VECTORS, len(model.names)))
     axes = axes_of(dense(uncertainty.limiting_covariance(solution))[None])[0]
-    points = solution.point + (shocks @ axes)[:, None]
+    points = solution.point + (steps := (shocks @ axes)[:, None])
+    # The others stay linear, which keeps the ridges of their likelihood, as that of a GARCH's coefficients.
+    own = np.flatnonzero(uncertainty.in_role(model, "scale") | uncertainty.in_role(model, "shape"))
+    points[..., own] = around_estimate(solution, own, steps[..., own])
     legal = np.ones(len(points), dtype=bool)
     for each, span in model.structure.domains(False).items():
         legal &= ((points >= span.lower) & (points <= span.upper))[..., model.slices[each]].all((1, 2))
@@ -72,7 +76,7 @@ def _can_step(solution: Solution, points: Array, rng: np.random.Generator) -> Ar
 
 def one_step(solution: Solution, draws: Array | None, whole: Model, law: Law, kind: str, level: float) -> Array:
     """The columns of `forecast` for rows whose past is known, under a distribution with moments but no tails."""
-    rng = np.random.default_rng([solution.options.seed, 4])
+    rng = generator(solution, 4)
     vectors = _vectors(solution, draws, rng)
     values, centre = whole.at(vectors), solution.point if draws is None else np.median(vectors, axis=0, keepdims=True)
     means, (central,) = evaluate(law.moments()[0], values), whole.evaluate(law.moments()[:1], centre)
@@ -115,7 +119,7 @@ def forecast(
 
     The `known` rows are those that have their response and enough of a past.
     """
-    rng = np.random.default_rng([solution.options.seed, 4])
+    rng = generator(solution, 4)
     vectors = _vectors(solution, draws, rng)
     try:
         return _from_paths(solution, draws is not None, vectors, whole, lines, blank, kind, level, rng)
@@ -150,7 +154,7 @@ def _from_paths(
         step = max(_CELLS // whole.rows, 1)
         parts = []
         for i in range(0, len(vectors), step):
-            own = np.random.default_rng([solution.options.seed, 5, i * (not common)])
+            own = generator(solution, 5, i * (not common))
             parts.append(draw_paths(whole, vectors[i : i + step], blank, own, paths, common, strict=True, also=also))
         return {leaf: np.concatenate([part[leaf] for part in parts]) for leaf in parts[0]}
 

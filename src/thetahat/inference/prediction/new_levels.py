@@ -16,17 +16,14 @@ from thetahat.algebra.invert import solve
 from thetahat.arrays import Array
 from thetahat.families import numeric
 from thetahat.families.base import expressions_in
-from thetahat.inference.intervals import uncertainty
-from thetahat.inference.intervals.quantity import of_parameters
+from thetahat.inference.prediction.parameter_draws import generator, lift_zero_scales, mirrored_draws
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import Model
 from thetahat.model.data.inputs import Codes, Level, Memory, as_scalar
 from thetahat.model.formulas.design import Design
-from thetahat.solvers.triangle import axes_of
 from thetahat.tables import Table
 from thetahat.tables.cells import positions_among
 
-_DRAWS = 4000  # As many as a default posterior has.
 _MANY_LEVELS = 200  # The draws of so many take 13 MB.
 _SCORE = data("normal score of an effect")
 Labels = dict[str, tuple[str, ...]]
@@ -109,16 +106,6 @@ def _levels(model: Model, table: Table, text: str) -> tuple[dict[str, Array], La
     return kept, new
 
 
-def mirrored_draws(solution: Solution, places: Array, rng: np.random.Generator) -> Array:
-    """Posterior draws twice over, or draws from the Wald approximation and their mirror images."""
-    if solution.draws is not None:
-        return np.concatenate([solution.draws[:, :, places]] * 2, axis=1)
-    axes = axes_of(uncertainty.limiting_covariance(solution)[places[:, None], places][None])
-    steps = rng.standard_normal((_DRAWS, len(places))) @ axes
-    span = of_parameters(solution.model, solution.estimator.uses_priors, places).range
-    return np.concatenate(uncertainty.wald_ends(solution.point[:, :, places], -steps, span), axis=1)
-
-
 def relabelled(model: Model, labels: Labels) -> Model:
     """Return the model with other levels along these axes, for reading new rows."""
     model = replace(model, memory=Memory(model.memory.labels | labels, dict(model.memory.state)))
@@ -130,7 +117,7 @@ def with_new_levels(solution: Solution, table: Table, text: str = "") -> tuple[M
 
     The two halves of the draws mirror each other, which keeps noise out of a mean. `text` may name other levels.
     """
-    old, rng = solution.model, np.random.default_rng([solution.options.seed, 4])
+    old, rng = solution.model, generator(solution, 4)
     kept, new = _levels(old, table, text)
     known = {axis: old.memory.labels[axis] for axis in new}
     known |= {axis: tuple(compress(known[axis], marks.tolist())) for axis, marks in kept.items()}
@@ -140,6 +127,7 @@ def with_new_levels(solution: Solution, table: Table, text: str = "") -> tuple[M
         is_known[part] = False
     sources = [old.places_of([symbol])[kept.get(symbol.axis, slice(None))] for symbol in old.slices]
     others = mirrored_draws(solution, np.concatenate(sources), rng)
+    lift_zero_scales(solution, np.concatenate(sources), others, rng)
     draws = np.full((1, others.shape[1], model.dimension), np.nan)
     draws[:, :, is_known] = others
     halves = {symbol: rng.standard_normal((1, others.shape[1] // 2, len(new[symbol.axis]))) for symbol in places}

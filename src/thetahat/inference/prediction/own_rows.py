@@ -184,9 +184,9 @@ class _Evidence:
 
 
 @np.errstate(all="ignore")
-def informed(model: Model, draws: Array, new: Labels, seen: Sequence[Array], seed: int) -> Array:
+def informed(model: Model, draws: Array, new: Labels, seen: Sequence[Array], rng: np.random.Generator) -> Array:
     """Return the draws with the new levels' effects given the model's rows, of which each line has `seen` some."""
-    evidence, rng = _Evidence(model, new, seen), np.random.default_rng([seed, 6])
+    evidence = _Evidence(model, new, seen)
     shape, clusters = (evidence.count, evidence.width), np.arange(evidence.count)
     if evidence.width > _MOST_TOGETHER:
         raise NotApplicableError(f"the new rows tie {evidence.width:,} effects of new levels together; {_ADVICE}")

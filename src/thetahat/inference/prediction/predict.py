@@ -24,6 +24,7 @@ from thetahat.inference.prediction.continuation import extended, located, on_a_s
 from thetahat.inference.prediction.forecast import forecast, one_step
 from thetahat.inference.prediction.new_levels import new_codes, with_new_levels
 from thetahat.inference.prediction.own_rows import clusters_of, informed, responses_in
+from thetahat.inference.prediction.parameter_draws import generator
 from thetahat.inference.prediction.population import Population, knowing, with_absent_groups
 from thetahat.inference.prediction.processes import at_their_times, with_new_times
 from thetahat.inference.prediction.values import classes_in, indicators, line_of
@@ -105,7 +106,7 @@ def _parts(solution: Solution, table: Table, averaged: list[Codes]) -> Iterator[
             if has_rows[some[0]]:
                 own_seen = [each[some] for each in seen]
                 on_them = _with_responses(solution, wider, part, own_seen)
-                draws = informed(on_them, draws, labels, own_seen, solution.options.seed)
+                draws = informed(on_them, draws, labels, own_seen, generator(solution, 6))
             yield some, wider, draws
 
 

@@ -17,7 +17,7 @@ from thetahat.estimators.laplace.estimate import Integrated
 from thetahat.families.gaussian_process import GaussianProcess
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.prediction.kriging import draw_at_new_points, work_of
-from thetahat.inference.prediction.new_levels import mirrored_draws
+from thetahat.inference.prediction.parameter_draws import generator, mirrored_draws
 from thetahat.inference.questions.concrete import X
 from thetahat.inference.solution import Solution
 from thetahat.model.latent.extension import Levels, extension, levels_in, places_of
@@ -63,7 +63,7 @@ def _conditioned(solution: Solution, table: Table, own: list[Levels]) -> Solutio
 
 
 def _drawn(solution: Solution, table: Table, own: list[Levels], whole: bool) -> Solution:
-    fitted, rng = solution.model, np.random.default_rng([solution.options.seed, 6])
+    fitted, rng = solution.model, generator(solution, 6)
     wide = extension(fitted, table, own, whole)
     model, origins = wide.model, wide.origins(fitted)
     laws = ((each.symbol, each.prior) for each in model.structure.processes if each.symbol.axis in wide.sources)
@@ -79,7 +79,7 @@ def _drawn(solution: Solution, table: Table, own: list[Levels], whole: bool) -> 
     vectors[:, :, origins >= 0] = known
     if solution.draws is None:
         # As in the smoother, variances are taken as known.
-        scales = model.places_of(x for x, domain in model.structure.domains(True).items() if domain.role == "scale")
+        scales = uncertainty.in_role(model, "scale")
         vectors[:, :, scales] = solution.estimate.point[origins[scales]]
     for symbol, law in processes.items():
         draw_at_new_points(law, points[law.axis], vectors[0, :, model.slices[symbol]], model.at(vectors), rng)

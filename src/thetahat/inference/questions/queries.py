@@ -18,7 +18,8 @@ from thetahat.inference.intervals import quantity as quantities
 from thetahat.inference.intervals.answer import POSTERIOR_KINDS, Answer, answer, over_population
 from thetahat.inference.intervals.interval import Interval, Intervals
 from thetahat.inference.intervals.quantity import Quantity
-from thetahat.inference.prediction.new_levels import groupings, mirrored_draws, new_codes, with_new_levels
+from thetahat.inference.prediction.new_levels import groupings, new_codes, with_new_levels
+from thetahat.inference.prediction.parameter_draws import generator, mirrored_draws
 from thetahat.inference.prediction.processes import Drawn, with_new_times
 from thetahat.inference.questions.composition import composed, queries_in
 from thetahat.inference.questions.concrete import X
@@ -108,7 +109,7 @@ def _answerer(
 def _by_normal_draws(solution: Solution, quantity: Quantity, level: float, kind: str | None) -> Answer:
     """Give a point estimate the kinds of interval of a posterior, from draws of its Wald approximation."""
     places = np.flatnonzero(quantity.uses)
-    some = mirrored_draws(solution, places, np.random.default_rng([solution.options.seed, 4]))
+    some = mirrored_draws(solution, places, generator(solution, 4))
     draws = solution.point.repeat(some.shape[1], 1)
     draws[:, :, places] = some
     return over_population(solution, draws, quantity, level, kind, ())
