@@ -24,7 +24,7 @@ from thetahat.families.base import Family, Law
 from thetahat.families.mixtures import Mixture
 from thetahat.families.survival import Cure, Eventual
 from thetahat.families.wrappers import Truncated, ZeroInflated, limits_of
-from thetahat.inference.questions.concrete import Concrete, X, detach
+from thetahat.inference.questions.concrete import Concrete, X
 from thetahat.inference.questions.magnitude import outgrows_powers, sign_and_log
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
@@ -43,6 +43,8 @@ _GRADES = np.outer([-1, 1], 4.0 ** np.arange(10)).ravel()
 # Within the gap a power is exact to about this share. It is also kept 1e5 roundings of x wide, so that the power is
 # known to 1e-5, and one within `_LEAST_DECAY` of 1/x is taken for that.
 _GAP, _LEAST_DECAY = 1e-6, 1e-4
+# Counts that lack only so many of their first values have the whole mean less those, unless that cancels to this share.
+_FEW_CUT, _LEAST_LEFT = 20, 1e-3
 _COMPARISONS = (ops.minimum, ops.maximum, ops.less, ops.less_equal, ops.equal)
 _VARIABLE = ops.symbol("variable of integration")
 
@@ -288,6 +290,23 @@ def _mean(concrete: Concrete, integrand: Expr) -> Array:
     return _integral(concrete, integrand, scale) + _remote_tails(concrete, integrand)
 
 
+@lru_cache(maxsize=256)
+def _mean_formula(law: Law) -> Expr | None:
+    """Return the mean in closed form, if it has one. It is NaN where that form is of no use."""
+    if moments := law.moments():
+        return moments[0]
+    if isinstance(law, ZeroInflated) and (inner := _mean_formula(law.law)) is not None:
+        return (1 - law.p) * inner
+    if not (isinstance(law, Truncated) and law.discrete and law.upper is ops.INFINITY):
+        return None
+    whole, least = _mean_formula(law.law), law.law.support()[0]
+    if whole is None or not least.op is law.lower.op is CONSTANT or law.lower.label - least.label > _FEW_CUT:
+        return None
+    cut = map(ops.constant, np.arange(least.label, law.lower.label).tolist())
+    rest = whole - sum((x * ops.exp(support.log_density(law.law, x)) for x in cut), ZERO)
+    return ops.where(rest > _LEAST_LEFT * whole, rest * ops.exp(-law.log_kept()), np.nan)
+
+
 def _by_shape(flat: Concrete, places: Array) -> Array:
     """Return, for each of these sets of arguments, the first that has the same shapes and is defined."""
     moved = {x for argument, x in flat.law.slots() if argument.role in ("location", "scale")}
@@ -300,8 +319,8 @@ def expectation(law: Law, integrand: Expr, values: Values) -> Array:
     """The mean of an expression in X. It is infinite where the integral diverges, and NaN where it does both ways."""
     concrete, (lifted, parts) = Concrete.of(law, values), _lifted(integrand)
     concrete.values.update(zip(parts.values(), evaluate_all(parts, values), strict=True))
-    shape, known = concrete.shape, detach(law)[0].moments()[:1] if integrand is X else ()
-    found = np.broadcast_to(concrete.evaluate(known)[0] if known else np.nan, shape).flatten()
+    shape, known = concrete.shape, _mean_formula(concrete.law) if integrand is X else None
+    found = np.broadcast_to(np.nan if known is None else concrete.evaluate([known])[0], shape).flatten()
     if not (wanted := np.flatnonzero(np.isnan(found))).size:
         return found.reshape(shape)
     flat = concrete.map(lambda value: np.broadcast_to(value, shape).reshape(-1, 1))
