@@ -122,6 +122,7 @@ _TYPES = {
         "per_year years": Type("positive and finite", lambda x: _is_finite(x) and x > 0, float),
         "level": _LEVEL,
         "p period x quantile return_level cdf sf hazard": _NUMBERS,
+        "cdf.x sf.x pdf.x hazard.x": _NUMBERS._replace(accepts=_either(_is_numeric, _one_or_many(_is_text))),
         "span": _NUMBERS._replace(wanted="two numbers in rising order, such as (3, 7)"),
         "method column family link series counts missing where backend device search sampler response": _TEXT,
         "weights time block decluster of kind interval predict_kind paper plot.x": _TEXT,

@@ -16,7 +16,7 @@ from thetahat.inference.intervals.delta import Delta, LookUps, delta_slopes
 from thetahat.inference.intervals.interval import FIGURES
 from thetahat.inference.intervals.quantity import Quantity, used_by
 from thetahat.inference.prediction.new_value import observation_ends
-from thetahat.inference.prediction.parameter_draws import generator
+from thetahat.inference.prediction.parameter_draws import generator, steady_spread
 from thetahat.inference.prediction.plug_in import PlugIn
 from thetahat.inference.prediction.population import Population
 from thetahat.inference.prediction.resting_ends import RestingEnds
@@ -105,20 +105,38 @@ def _delta(solution: Solution, fitted: Fitted, kind: str) -> Delta:
     return delta
 
 
-def _posterior(draws: Array, fitted: Fitted, kind: str, level: float, rng: np.random.Generator) -> list[Array]:
-    values = means = expectation_of(fitted, X)(draws)[0]
-    if kind == "observation":
-        values = fitted.in_column(numeric.draw(fitted.law, rng, (1, *means.shape), fitted.values(draws)))[0]
+def _from_draws(
+    draws: Array, centre: Array | None, fitted: Fitted, kind: str, level: float, rng: np.random.Generator
+) -> list[Array]:
+    def drawn(points: Array) -> tuple[Array, Array]:
+        means = expectation_of(fitted, X)(points)[0]
+        if kind == "mean":
+            return means, means
+        return means, fitted.in_column(numeric.draw(fitted.law, rng, (1, *means.shape), fitted.values(points)))[0]
+
+    means, values = drawn(draws)
     lower, upper = sample_ends(values, level)
     if kind == "observation" and fitted.law.discrete:
         lower, upper = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf")
-    return [means.mean(0), uncertainty.spread_of(values), lower, upper]
+    if centre is None:
+        return [means.mean(0), uncertainty.spread_of(values), lower, upper]
+    means, central = drawn(centre)
+    return [means.mean(0), steady_spread(values, central), lower, upper]
 
 
 def bands(
-    solution: Solution, whole: Fitted, draws: Array | None, kind: str, level: float, checked: Array | None = None
+    solution: Solution,
+    whole: Fitted,
+    draws: Array | None,
+    kind: str,
+    level: float,
+    checked: Array | None = None,
+    centre: Array | None = None,
 ) -> Array:
-    """Return each row's `FIGURES`. Raises `UndefinedError` if the model has no distribution at a `checked` row."""
+    """Return each row's `FIGURES`. Raises `UndefinedError` if the model has no distribution at a `checked` row.
+
+    The estimate is the mean over the `draws`, or over those of the `centre` if there are such.
+    """
     rng = generator(solution, 3)
     exprs, rows = whole.arguments, whole.rows
     if not any(expr.axis == ROWS for expr in exprs):
@@ -139,7 +157,7 @@ def bands(
             if isinstance(method, Delta):
                 columns = _classical(solution, fitted, method, some, kind, level)
             else:
-                columns = _posterior(method, fitted, kind, level, rng)
+                columns = _from_draws(method, centre, fitted, kind, level, rng)
             found[:, some] = [np.broadcast_to(np.ravel(each), fitted.rows) for each in columns]
             advance(fitted.rows)
     return np.broadcast_to(found, (len(FIGURES), rows))

@@ -112,10 +112,19 @@ def relabelled(model: Model, labels: Labels) -> Model:
     return model.with_values({length(axis): as_scalar(len(each)) for axis, each in labels.items()})
 
 
-def with_new_levels(solution: Solution, table: Table, text: str = "") -> tuple[Model, Array, Labels]:
+def _even_scores(count: int, width: int, rng: np.random.Generator) -> Array:
+    """Return normal scores whose sizes cover their distribution evenly, which steadies a mean that rests on a tail."""
+    sizes = np.tile(special.ndtri((np.arange(count) + 0.5) / (2 * count)), (width, 1))
+    return (rng.permuted(sizes, axis=1) * rng.choice([-1, 1], sizes.shape)).T[None]
+
+
+def with_new_levels(
+    solution: Solution, table: Table, text: str = "", held: bool = False
+) -> tuple[Model, Array, Labels]:
     """Return the model with the table's new levels, draws of its parameters, and those levels' labels.
 
     The two halves of the draws mirror each other, which keeps noise out of a mean. `text` may name other levels.
+    If `held`, only the new levels are drawn, and the rest stay at the estimate.
     """
     old, rng = solution.model, generator(solution, 4)
     kept, new = _levels(old, table, text)
@@ -126,10 +135,18 @@ def with_new_levels(solution: Solution, table: Table, text: str = "") -> tuple[M
     for part in places.values():
         is_known[part] = False
     sources = [old.places_of([symbol])[kept.get(symbol.axis, slice(None))] for symbol in old.slices]
-    others = mirrored_draws(solution, np.concatenate(sources), rng)
-    lift_zero_scales(solution, np.concatenate(sources), others, rng)
+    others = mirrored_draws(solution, old_places := np.concatenate(sources), rng)
+    if held:
+        others[:] = solution.estimate.point[old_places]
+    else:
+        lift_zero_scales(solution, old_places, others, rng)
     draws = np.full((1, others.shape[1], model.dimension), np.nan)
     draws[:, :, is_known] = others
-    halves = {symbol: rng.standard_normal((1, others.shape[1] // 2, len(new[symbol.axis]))) for symbol in places}
+    halves = {symbol: _even_scores(others.shape[1] // 2, len(new[symbol.axis]), rng) for symbol in places}
     put_effects(model, draws, places, {symbol: np.concatenate([z, -z], axis=1) for symbol, z in halves.items()})
     return model, draws, new
+
+
+def levels_at_estimate(solution: Solution, table: Table, text: str = "") -> Array | None:
+    """Return the draws over which a point estimate takes a new level's mean. A posterior takes it over all its own."""
+    return with_new_levels(solution, table, text, held=True)[1] if solution.estimate.run is None else None

@@ -10,6 +10,7 @@ from scipy import special
 
 from thetahat.algebra.expr import SYMBOL, leaves
 from thetahat.arrays import Array
+from thetahat.families.base import Family
 from thetahat.inference.intervals import uncertainty
 from thetahat.inference.prediction.parameter_draws import shrinks_scales
 from thetahat.inference.prediction.plug_in import PlugIn
@@ -28,20 +29,20 @@ def observation_ends(solution: Solution, plug_in: PlugIn, fitted: Fitted, level:
     (least, most), law, ends = fitted.law_range, fitted.law, []
     resting, reach = RestingEnds.of(solution, fitted.observation), special.ndtri((1 + level) / 2)
     middle = partial(Concrete.smooth_quantile, p=np.array(0.5))
+    median, span = middle(plug_in.concrete), (least - law.discrete, most)
     for z in (-reach, reach):
         quantile = (
             resting.quantile(special.ndtr(z)) if resting else partial(Concrete.smooth_quantile, p=special.ndtr(z))
         )
-        end, span = quantile(plug_in.concrete), (least - law.discrete, most)
-        error = plug_in.error(quantile)
-        distance = _distance(middle(plug_in.concrete), end, span)
+        end, error = quantile(plug_in.concrete), plug_in.error(quantile)
+        distance = _distance(median, end, span)
         # The distance from the median is no scale where it ends on a point mass or on an observation.
         if resting or law.discrete or law.atom_at_zero:
             wider = np.hypot(distance, z * error)
         else:
             doubt = _doubt(plug_in, middle, quantile, span)
             wider = distance * _students_factor(solution, fitted, reach, error / distance, doubt)
-        extra = np.where(np.isnan(distance) | (distance == 0), np.abs(z * error) * (distance == 0), wider - distance)
+        extra = np.where(distance > 0, wider - distance, np.abs(z * error) * (distance == 0))
         end = np.where(np.isinf(end), end, uncertainty.along_range(end, np.copysign(extra + 0 * error, z), span))
         ends.append(fitted.in_column(np.maximum(np.ceil(end), least) + 0.0 if law.discrete else end))
     return ends[:: fitted.direction or 1]
@@ -68,7 +69,17 @@ def _doubt(
     plug_in: PlugIn, middle: Callable[[Concrete], Array], quantile: Callable[[Concrete], Array], span: Span
 ) -> Array:
     """Return the relative error of a quantile's distance from the median."""
-    return np.nan_to_num(plug_in.error(lambda each: np.log(_apart(middle(each), quantile(each), span))), posinf=0)
+    law, slots = plug_in.concrete.law, plug_in.concrete.law.slots()
+    is_shift = isinstance(law, Family) and np.isinf(span[0]).all() and np.isinf(span[1]).all()
+    # A shift leaves the distance alone. Without it nothing cancels, and rows with the same scale share one result.
+    shifts = {x for each, x in slots if each.role == "location"} - {x for each, x in slots if each.role != "location"}
+    zeros = dict.fromkeys(shifts & plug_in.concrete.values.keys() if is_shift else (), np.zeros((1, 1, 1)))
+
+    def log_distance(concrete: Concrete) -> Array:
+        concrete = Concrete(law, concrete.values | zeros)
+        return np.log(_apart(middle(concrete), quantile(concrete), span))
+
+    return np.nan_to_num(plug_in.error(log_distance), posinf=0)
 
 
 def _coefficients(fitted: Fitted) -> int:

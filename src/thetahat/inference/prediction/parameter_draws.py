@@ -16,6 +16,7 @@ _DRAWS = 4000  # As many as a default posterior has.
 # The relative error of an sd on two degrees of freedom. A greater one shows that zero is near, and not that df are few.
 _LEAST_SURE = 0.5
 _LEVEL = 0.95
+_FAR_TAIL = 0.005  # Well beyond the end of a 95% interval.
 
 
 def generator(solution: Solution, *stream: int) -> np.random.Generator:
@@ -25,7 +26,7 @@ def generator(solution: Solution, *stream: int) -> np.random.Generator:
 
 def shrinks_scales(solution: Solution) -> bool:
     """Whether the method makes no allowance in its scales for the coefficients that it fitted."""
-    return solution.estimate.df is None and solution.estimator.name != "reml"
+    return solution.estimate.df is None and solution.estimator.name in ("mle", "map")
 
 
 def around_estimate(solution: Solution, places: Array, steps: Array) -> Array:
@@ -67,3 +68,15 @@ def lift_zero_scales(solution: Solution, places: Array, draws: Array, rng: np.ra
         solution.memo[key] = answer(model, [solution], scales, _LEVEL, "profile", quick=True).upper[0]
     scores = rng.standard_normal((draws.shape[1] // 2, len(own))).clip(0) / special.ndtri((1 + _LEVEL) / 2)
     draws[0][:, own] += np.nan_to_num(solution.memo[key], posinf=0) * np.tile(np.sqrt(scores), (2, 1))
+
+
+@np.errstate(all="ignore")
+def steady_spread(values: Array, central: Array) -> Array:
+    """Return the sd down the rows of `values`, whose far tails count as those of the values at the estimate do.
+
+    Under a log link, the few draws with the greatest group sd would otherwise make up all of it.
+    """
+    ends = [_FAR_TAIL, 1 - _FAR_TAIL]
+    inner, own = (x.clip(*np.quantile(x, ends, axis=0, method="nearest")).var(0) for x in (values, central))
+    found = np.sqrt(inner + np.maximum(central.var(0) - own, 0))
+    return np.where(np.isinf(values).any(0) | np.isinf(central).any(0), np.inf, found)

@@ -22,7 +22,7 @@ from thetahat.inference.intervals.interval import FIGURES
 from thetahat.inference.prediction.bands import bands
 from thetahat.inference.prediction.continuation import extended, located, on_a_settled_grid, with_any_new_levels
 from thetahat.inference.prediction.forecast import forecast, one_step
-from thetahat.inference.prediction.new_levels import new_codes, with_new_levels
+from thetahat.inference.prediction.new_levels import levels_at_estimate, new_codes, with_new_levels
 from thetahat.inference.prediction.own_rows import clusters_of, informed, responses_in
 from thetahat.inference.prediction.parameter_draws import generator
 from thetahat.inference.prediction.population import Population, knowing, with_absent_groups
@@ -87,13 +87,15 @@ def _with_responses(solution: Solution, model: Model, table: Table, seen: list[A
     return replace(model, table=table, values=values)
 
 
-def _parts(solution: Solution, table: Table, averaged: list[Codes]) -> Iterator[tuple[Array, Model, Array | None]]:
-    """Yield some rows at a time, with a model that has their levels and any draws of its parameters."""
+def _parts(
+    solution: Solution, table: Table, averaged: list[Codes]
+) -> Iterator[tuple[Array, Model, Array | None, Array | None]]:
+    """Yield some rows at a time, with a model that has their levels, and any draws and centre for `bands`."""
     model, absent = solution.model, {each.axis for each in averaged}
     codes = [each for axis, each in new_codes(model, table).items() if axis not in absent]
     is_new = np.max([np.full(table.n_rows, -1), *codes], axis=0) >= 0
     if not is_new.all():
-        yield np.flatnonzero(~is_new), model, solution.draws
+        yield np.flatnonzero(~is_new), model, solution.draws, None
     if not is_new.any():
         return
     seen, clusters = [rows & is_new for rows in responses_in(model, table)], clusters_of(codes)
@@ -107,7 +109,7 @@ def _parts(solution: Solution, table: Table, averaged: list[Codes]) -> Iterator[
                 own_seen = [each[some] for each in seen]
                 on_them = _with_responses(solution, wider, part, own_seen)
                 draws = informed(on_them, draws, labels, own_seen, generator(solution, 6))
-            yield some, wider, draws
+            yield some, wider, draws, None if has_rows[some[0]] else levels_at_estimate(solution, part)
 
 
 def _of_fitted_rows(solution: Solution, observation: Observation, kind: str, level: float) -> Array:
@@ -123,6 +125,13 @@ def _averaged(fitted: Fitted, model: Model, groups: list[Codes], points: Array) 
     return Population.over(groups, replace(fitted, model=model), points) if groups else fitted
 
 
+def _with_gaps(model: Model, lines: list[Observation], table: Table) -> Array:
+    """Mark the rows that lack a value of a covariate."""
+    needed = {*columns_of(model, [x for each in lines for x in arguments_of(each.population)])} & {*table.names}
+    gaps = (np.isnan(table.numbers(x)) if table.kind(x) == "number" else table.levels(x)[0] < 0 for x in needed)
+    return np.asarray(np.any([np.zeros(table.n_rows, bool), *gaps], axis=0))
+
+
 def _of_new_rows(
     solution: Solution,
     lines: list[Observation],
@@ -132,19 +141,25 @@ def _of_new_rows(
     level: float,
     strict: bool,
 ) -> list[Array]:
-    found = np.empty((len(lines), len(FIGURES), table.n_rows))
+    found = np.full((len(lines), len(FIGURES), table.n_rows), np.nan)
+    if solution.call.get("missing") == "drop" and (gaps := _with_gaps(solution.model, lines, table)).any():
+        if (rest := np.flatnonzero(~gaps)).size:
+            found[:, :, rest] = _of_new_rows(solution, lines, table.take(rest), averaged, kind, level, strict)
+        return list(found)
     parts = (
-        (rows[some], own, model, draws)
+        (rows[some], own, model, draws, centre)
         for rows, own in at_their_times(solution, table)
-        for some, model, draws in _parts(own, table if len(rows) == table.n_rows else table.take(rows), averaged)
+        for some, model, draws, centre in _parts(
+            own, table if len(rows) == table.n_rows else table.take(rows), averaged
+        )
     )
-    for rows, wider, model, draws in parts:
+    for rows, wider, model, draws, centre in parts:
         some = table if np.array_equal(rows, np.arange(table.n_rows)) else table.take(rows)
         points, checked = wider.point if draws is None else draws, np.ones(some.n_rows, bool) if strict else None
         for own, line in zip(found, lines, strict=True):
             fitted = _averaged(_fitted(knowing(model, some, averaged), line, some), model, averaged, points)
             try:
-                own[:, rows] = bands(wider, fitted, draws, kind, level, checked)
+                own[:, rows] = bands(wider, fitted, draws, kind, level, checked, centre)
             except UndefinedError as error:
                 raise located(error, model, points, some, some) from None
     return list(found)

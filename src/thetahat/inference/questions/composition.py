@@ -37,7 +37,7 @@ def _question(call: Call, at: At) -> Question:
     keywords, (first,) = {key: _value(node, call) for key, node in call.keywords}, call.args
     conditions = {key: checked(key, keywords.pop(key)) for key in ("given", "above") if key in keywords}
     if call.name in ARGUMENTS:
-        argument = checked(ARGUMENTS[call.name], _value(first, call))
+        argument = _value(first, call)
     else:
         argument = _value(first, call) if isinstance(first, Name | Text) else show(first)
     return Question(call.name, argument, at={**(at or {}), **keywords}, **conditions)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,30 +12,31 @@ import numpy as np
 from thetahat.algebra.axes import length
 from thetahat.algebra.expr import MINUS_INFINITY, Expr
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, listing
-from thetahat.inference.discrete import with_values_drawn
+from thetahat.errors import ModelError, listing, unknown
+from thetahat.families.classes import Ordinal, classes_of
 from thetahat.inference.intervals import quantity as quantities
-from thetahat.inference.intervals.answer import POSTERIOR_KINDS, Answer, answer, over_population
+from thetahat.inference.intervals.answer import Answer, answer
 from thetahat.inference.intervals.interval import Interval, Intervals
 from thetahat.inference.intervals.quantity import Quantity
-from thetahat.inference.prediction.new_levels import groupings, new_codes, with_new_levels
-from thetahat.inference.prediction.parameter_draws import generator, mirrored_draws
-from thetahat.inference.prediction.processes import Drawn, with_new_times
+from thetahat.inference.prediction.new_levels import groupings
+from thetahat.inference.questions.answerers import answerer
 from thetahat.inference.questions.composition import composed, queries_in
 from thetahat.inference.questions.concrete import X
-from thetahat.inference.questions.covariates import At, as_rows, columns_of, one_after_another, read_at
-from thetahat.inference.questions.effects import effect_of, with_shifted_points
+from thetahat.inference.questions.covariates import At, as_rows, columns_of, read_at
+from thetahat.inference.questions.effects import effect_of
 from thetahat.inference.questions.expressions import coefficients, read_expression
 from thetahat.inference.questions.fitted import Fitted, arguments_of, choose_response, require_numbers
 from thetahat.inference.questions.new_level import AtNewLevel, admitting, with_any_group
 from thetahat.inference.questions.periods import among_peaks, meaning, non_exceedance, with_rate
 from thetahat.inference.questions.question import ARGUMENTS, Question
 from thetahat.inference.questions.undefined import UndefinedError, check_defined, describe
-from thetahat.inference.questions.whole_columns import check_new_rows
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 from thetahat.model.bound import Model
+from thetahat.model.data.classes import are_numbers, values_of
 from thetahat.model.data.inputs import ROWS
+from thetahat.options import checked
+from thetahat.tables.cells import positions_among
 
 _OVER_LEVELS = "The interval is for the mean over all levels; predict, at a new label, has that of one level's own."
 
@@ -78,43 +79,6 @@ def _shaped(name: str, found: Answer, shape: tuple[int, ...], asked: Question) -
     return Interval(name, estimate, se, lower, upper, asked.level, found.kind, found.notes, varying, asked.side)
 
 
-def _answerer(
-    solution: Solution, asked: Question
-) -> tuple[Solution, Array | None, Callable[[Quantity, float, str | None], Answer]]:
-    """Return the solution with any new times and levels of the question, any draws for those, and what answers."""
-    model, text = solution.model, "" if asked.name in ARGUMENTS else asked.argument
-    if text not in solution.names and (drawn := with_values_drawn(solution)) is not solution:
-        assert drawn.draws is not None
-        return drawn, drawn.draws, partial(over_population, drawn, drawn.draws, notes=())
-    questions = list(queries_in(model, asked)[1].values()) or [asked]
-    settings = [{name: x for name, x in (each.at or {}).items() if name in model.spec.columns} for each in questions]
-    for each in filter(None, settings if model.structure.calls else ()):
-        check_new_rows(solution, as_rows(each))
-    for effect in (each for each in questions if each.name == "effect" and model.structure.processes):
-        model = (solution := with_shifted_points(solution, effect.argument, effect.at)).model
-    if model.structure.effects and (given := one_after_another(list(filter(None, settings)))):
-        model = (solution := with_new_times(solution, table := as_rows(given))).model
-        is_new = any(each.max() >= 0 for each in new_codes(model, table).values())
-        # A query integrates a new level's effects out, but an expression in them is about the effects themselves.
-        if is_new and questions[0].name == "interval":
-            wider, draws, _ = with_new_levels(solution, table, text)
-            return replace(solution, model=wider), draws, partial(over_population, solution, draws)
-        if is_new and solution.draws is None and (asked.kind or "").replace("-", "_") in POSTERIOR_KINDS:
-            return solution, None, partial(_by_normal_draws, solution)
-    if isinstance(solution, Drawn) and solution.draws is not None:
-        return solution, solution.draws, partial(over_population, solution, solution.draws, notes=())
-    return solution, None, partial(answer, model, [solution])
-
-
-def _by_normal_draws(solution: Solution, quantity: Quantity, level: float, kind: str | None) -> Answer:
-    """Give a point estimate the kinds of interval of a posterior, from draws of its Wald approximation."""
-    places = np.flatnonzero(quantity.uses)
-    some = mirrored_draws(solution, places, generator(solution, 4))
-    draws = solution.point.repeat(some.shape[1], 1)
-    draws[:, :, places] = some
-    return over_population(solution, draws, quantity, level, kind, ())
-
-
 def _named(solution: Solution, name: str, at: At) -> tuple[Quantity, list[str] | None]:
     """The quantity that a name or an expression stands for, and its elements' names if it has one for each level."""
     model, with_priors = solution.model, solution.estimator.uses_priors
@@ -136,7 +100,17 @@ def _named(solution: Solution, name: str, at: At) -> tuple[Quantity, list[str] |
     return quantities.of_expression(model, with_priors, expr, values, size), labels
 
 
-def _numbers(question: str, argument: Any) -> Array:
+def _numbers(model: Model, asked: Question) -> Array:
+    """Return a query's argument, with the value of each class in place of its label."""
+    question, line = asked.name, choose_response(model, asked.at)[0]
+    own = model.spec.classes.get(line.response.leaf)
+    if own is None or are_numbers(own.labels):
+        argument = checked(ARGUMENTS[question], asked.argument)
+    else:
+        labels = [x if isinstance(x, str) else f"{x:g}" for x in np.ravel(asked.argument).tolist()]
+        if -1 in (places := list(positions_among(labels, own.labels))):
+            raise ModelError(f"in {question}: " + unknown("class", labels[places.index(-1)], own.labels))
+        argument = np.take(values_of(own.labels), places).reshape(np.shape(asked.argument))
     if not (numbers := np.asarray(argument, dtype=float)).size or np.isnan(numbers).any():
         raise ModelError(f"in {question}: {ARGUMENTS[question]} must be a number or an array of them, not {argument!r}")
     if question == "quantile" and (wrong := numbers[(numbers < 0) | (numbers > 1)]).size:
@@ -252,7 +226,7 @@ def _of_distribution(
         raise ModelError(message("{above:bare} is for expect alone, in place of {given:bare}"))
     if question == "expect":
         return _mean(model, solutions, asked, draws)
-    numbers, fitted = _numbers(question, asked.argument), _at(model, solutions, asked, draws)
+    numbers, fitted = _numbers(model, asked), _at(model, solutions, asked, draws)
     if fitted.rows > 1:
         if numbers.size > 1 and numbers.shape != (fitted.rows,):
             raise ModelError(
@@ -307,7 +281,10 @@ def posed(model: Model, solutions: list[Solution], asked: Question, draws: Array
         read_at(model, [], asked.at)
         return Posed(reported(first), first.names, ())
     if asked.name not in ("interval", "effect"):
-        require_numbers(model, choose_response(model, asked.at)[0], asked.name)
+        line = choose_response(model, asked.at)[0]
+        takes_labels = asked.name == "pdf" or isinstance(classes_of(line.law), Ordinal)
+        if not takes_labels or ARGUMENTS.get(asked.name) != "x" or asked.given is not None:
+            require_numbers(model, line, asked.name if asked.given is None else f"{asked.name} beyond a given value")
         quantity, shape, notes = _of_distribution(model, solutions, asked, draws)
         return Posed([quantity], None, shape, notes, (asked,))
     text, inner = queries_in(model, asked)
@@ -334,7 +311,7 @@ def ask(solution: Solution, asked: Question) -> Any:
     """Answer a question. Every parameter, an indexed one, or the effect of a factor has an answer for each element."""
     draws, respond = None, None
     if asked.argument is not None:
-        solution, draws, respond = _answerer(solution, asked)
+        solution, draws, respond = answerer(solution, asked)
     question = posed(solution.model, [solution], asked, draws)
     respond = respond or partial(answer, solution.model, [solution])
     answers = [asked.answered(partial(respond, each)) for each in question.quantities]

@@ -37,7 +37,8 @@ class Question:
     above: float | None = None
 
     def __str__(self) -> str:
-        spelled = [f"{x:g}" for x in np.ravel(self.argument)[:7].astype(float)] if self.name in ARGUMENTS else []
+        given = np.ravel(self.argument)[:7].tolist() if self.name in ARGUMENTS else []
+        spelled = [x if isinstance(x, str) else f"{float(x):g}" for x in given]
         shown = [*spelled[:6], *["..."] * len(spelled[6:])] or [self.argument]
         shown += [f"{key}={x:g}" for key in ("given", "above") if (x := getattr(self, key)) is not None]
         return f"{self.name}({', '.join(shown)})"
