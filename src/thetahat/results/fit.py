@@ -178,9 +178,12 @@ class Fit(Queried[Interval]):
         An ordinal or categorical response has a row for each class too, with its probability. `of` asks instead for
         a state, a definition or an expression in them, such as "S" or "S + I".
         """
+        from thetahat.inference.prediction.notes import notes_on
         from thetahat.inference.prediction.predict import predict
+        from thetahat.results.noted import with_notes
 
-        return predict(self._of_data, new_data, kind=kind, level=level, as_given=True, by_class=True, of=of).to_frame()
+        found = predict(self._of_data, new_data, kind=kind, level=level, as_given=True, by_class=True, of=of)
+        return with_notes(found.to_frame(), () if of else notes_on(self.solution, found))
 
     def _rows_ahead(self, count: int) -> pd.DataFrame:
         """What tells apart the rows of `predict(count)`."""
