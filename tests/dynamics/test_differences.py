@@ -95,3 +95,11 @@ def test_a_seasonal_pattern_is_reported(tmp_path):
     fit = th.fit({"y": y[12:] + y[:-12]}, "y ~ normal(a*lag(y), s)", seed=1)
     assert fit.gof(resamples=99)["lb"].pvalue <= 0.05
     assert "they are autocorrelated" in fit.report(tmp_path / "fit.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "forms", [("y ~ lag(y)", "y ~ normal(a + b*lag(y), s)"), ("diff(y) ~ normal", "y ~ normal(lag(y) + c, s)")]
+)
+def test_a_bootstrap_keeps_the_rows_in_order(forms):
+    short, spelled = (th.fit({"y": WALK}, each, seed=1).interval(kind="bootstrap").to_frame() for each in forms)
+    np.testing.assert_allclose(short, spelled, 1e-4)

@@ -49,6 +49,9 @@ def _can_simulate(model: Model) -> bool:
 
 
 def has_independent_rows(model: Model) -> bool:
+    # The lags of a formula or of a left side do not show in the distribution's arguments.
+    if model.dependence.has_lags:
+        return False
     return rows_stand_alone(expr for each in model.spec.observations for expr in expressions_in(each.law))
 
 
