@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable
 from string import Formatter
 from typing import Any, NamedTuple
@@ -62,3 +63,9 @@ def message(template: str, /, *pieces: object, **values: Any) -> Message:
 def spelled(text: object, spell: Callable[[Option], str]) -> str:
     """Return a message or an error as text, with `spell` applied to each option that it names."""
     return "".join(spell(part) if isinstance(part, Option) else part for part in _parts_of(text))
+
+
+def as_precise(value: float, se: float) -> str:
+    """Return a value with four digits, or with as many as it takes to show a tenth of its standard error."""
+    ratio = abs(value) / se if se > 0 else 0
+    return f"{value:.{min(int(math.log10(ratio)) + 2, 15) if 1e3 <= ratio < math.inf else 4}g}"

@@ -126,3 +126,10 @@ def test_a_query_does_not_pass_over_another_response():
     fit = th.fit(th.simulate("(a, b, c) ~ mvnormal", NORMAL, n=40, seed=2), "(a, b, c) ~ mvnormal")
     with pytest.raises(th.ModelError, match="'a' is a response"):
         fit.quantile(0.5, at={"response": "b", "a": 2})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_two_columns_that_are_one_in_other_units_have_no_estimate(seed):
+    x = np.random.default_rng(seed).normal(size=50)
+    with pytest.raises(th.FitError, match="singular"):
+        th.fit({"x": x, "y": 1.8 * x + 32}, "(x, y) ~ mvnormal")

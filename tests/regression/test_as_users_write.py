@@ -222,3 +222,19 @@ def test_answers_undo_only_what_both_ends_of_an_interval_share(lower, upper, und
 def test_a_column_whose_name_begins_like_the_intercept_has_its_hazard_ratio():
     fit = th.fit(ROWS.assign(Interceptions=ROWS.x, over=1), "survival(w, over) ~ Interceptions", family="weibull")
     assert "Interceptions" in str(fit).partition("azard ratio")[2]
+
+
+def test_a_printed_fit_says_that_its_method_left_a_prior_out():
+    text = "z ~ normal(a + b*x, s); b ~ normal(0, 0.1)"
+    assert "does not use the prior of b" in str(th.fit(ROWS, text, method="mle"))
+    assert "does not use" not in str(th.fit(ROWS, text, method="map"))
+
+
+@pytest.mark.parametrize("excess", [1e-4, 2e-3, 1e-2])
+def test_groups_that_differ_barely_more_than_chance_are_fitted(excess):
+    within = np.random.default_rng(0).normal(size=(20, 4))
+    between, within = within.mean(1) - within.mean(), within - within.mean(1, keepdims=True)
+    noise = np.square(within).sum() / 60
+    y = within + (between / between.std() * np.sqrt(noise / 4 * (1 + excess)))[:, None]
+    fit = th.fit({"y": y.ravel(), "g": np.arange(80) // 4}, "y ~ 1 + (1 | g)", method="mle")
+    assert fit.loglik == pytest.approx(-40 * np.log(2 * np.pi * np.e * noise) - 10 * np.log1p(excess), abs=1e-4)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
+from statsmodels.tools.numdiff import approx_hess
 
 import thetahat as th
 
@@ -131,3 +132,18 @@ def test_a_column_named_like_an_effect_changes_no_parameter():
         th.fit(data | {name: data["y"]}, f"{name} ~ x + (1 + x | g)", method="mle") for name in ("y", "dose_effect")
     )
     assert next(fits).params == next(fits).params
+
+
+def test_standard_errors_come_from_the_refined_likelihood():
+    rng, groups = np.random.default_rng(3), np.arange(80) // 2
+    y = rng.weibull(1.2, 80) * np.exp(0.7 * rng.normal(size=40)[groups])
+    fit = th.fit({"y": y, "g": groups}, "y ~ weibull(k, exp(a + u[g])); u[g] ~ normal(0, tau)", method="mle")
+    z = np.arange(-7, 7, 0.05)
+
+    def loglik(p):
+        each = stats.weibull_min.pdf(y[:, None], p[0], scale=np.exp(p[1] + p[2] * z))
+        return np.log((each[::2] * each[1::2]) @ stats.norm.pdf(z)).sum()
+
+    names = "k", "a", "tau"
+    hessian = approx_hess(np.array([fit.params[x] for x in names]), loglik)
+    assert [fit.se[x] for x in names] == pytest.approx(np.sqrt(np.linalg.inv(-hessian).diagonal()), rel=0.015)

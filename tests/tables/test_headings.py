@@ -56,3 +56,8 @@ def test_an_encoding_that_was_assumed_is_named(encoding):
     with pytest.raises(DataError, match=r"unknown column.*read as (cp1252|gb2312).*option encoding"):
         table.numbers("other")
     assert not as_table(io.BytesIO(data), encoding=encoding).notes + as_table(io.BytesIO(name.encode() + b"\n1")).notes
+
+
+def test_a_column_named_y_may_hold_y_and_n(tmp_path):
+    (path := tmp_path / "cultures.csv").write_text("y,week,drug\n" + "y,2,a\nn,4,b\ny,6,a\n" * 5)
+    assert list(as_table(path).names) == ["y", "week", "drug"]

@@ -26,7 +26,9 @@ class SkewNormal(Family):
     loc = Argument("location")
     scale = Argument("scale", lower=0)
     shape = Argument("shape")
-    limits = (Limit("shape", math.inf, "halfnormal"), Limit("shape", -math.inf, "halfnormal"))
+    limits = (
+        *(Limit("shape", end, "halfnormal", advice="It starts at loc, not at zero.") for end in (math.inf, -math.inf)),
+    )
     in_scipy = "skewnorm(a=shape, loc=loc, scale=scale)"
     in_r = "sn::dsn(xi=loc, omega=scale, alpha=shape)"
 

@@ -122,6 +122,14 @@ def fit_facts(solution: Solution, level: float = 0.95, kind: str | None = None) 
     return [*filter(None, about_data), *sampler_facts(solution)]
 
 
+def _unused_priors(solution: Solution) -> list[str]:
+    given = [x.name for x in solution.model.spec.parameters if x.prior and not (x.latent or x.is_discrete)]
+    if solution.estimator.uses_priors or not given:
+        return []
+    priors = f"prior{'s' * bool(given[1:])} of {listing(given, most=6)}"
+    return [f"{solution.estimator.name} does not use the {priors}; map and mcmc do."]
+
+
 def fit_page(solution: Solution, level: float, kind: str | None) -> Page:
     title, name = solution.estimator.title, solution.estimator.name
     method = title if title == name.replace("_", " ") else f"{title} ({name})"
@@ -130,7 +138,7 @@ def fit_page(solution: Solution, level: float, kind: str | None) -> Page:
         f"{method[0].upper()}{method[1:]}{size}, status: {solution.estimate.status}",
         model_lines(solution),
         fit_grid(solution, level, kind),
-        fit_facts(solution, level, kind),
+        [*fit_facts(solution, level, kind), *_unused_priors(solution)],
         solution.notes,
     )
 

@@ -57,7 +57,9 @@ class _Shape:
 
     def fits_but_for_a_word(self, row: Row) -> bool:
         has_decimals = any("." in cell and cells.is_number(cell) for cell in row.cells)
-        return len(self.typed) > 1 and self.words(row) == 1 and (has_decimals or self.is_value(row.cells[0], 0))
+        # A lone letter may be the name of a column that holds it too, as y may hold y and n.
+        leads = self.is_value(first := row.cells[0], 0) and not (len(first) == 1 and first.isalpha())
+        return len(self.typed) > 1 and self.words(row) == 1 and (has_decimals or leads)
 
     def is_units(self, row: Row, below: Sequence[Row], follows_units: bool) -> bool:
         """Whether a row describes the columns: no cell is like those below it, and bad cells would not explain it."""

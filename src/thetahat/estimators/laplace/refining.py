@@ -21,7 +21,8 @@ from thetahat.target.base import Target
 AT_END = 25  # On a log or logit scale, this is the end of the range to eleven digits.
 # In standard errors: the longest move that is followed without a trust region, and the step at which it has ended.
 _NEAR, _ENDED, _MOST_STEPS = 2.0, 5e-3, 8
-_STILL_RIGHT = 0.03  # The coarser rule's curvature is kept if one step shows it to be off by less than this share.
+_STILL_RIGHT = 0.03  # An expensive fit keeps the coarser rule's curvature if one step shows it off by less than this.
+_EXPENSIVE = 1e6  # The cost of a marginal density of some five thousand rows.
 _CLOSE, _RIVALS = 1.0, 2  # So many other optima are followed too, if they come within so many log units.
 
 
@@ -64,7 +65,7 @@ def _followed(found: Estimate, target: Target, point: Array) -> Estimate | None:
         curvature += np.outer(fall, fall) / (fall @ step) - np.outer(slope, slope) / (slope @ step)
         slope = ahead
     factor = axes
-    if len(lengths) > 2 and lengths[1] > _STILL_RIGHT * lengths[0]:
+    if target.cost < _EXPENSIVE or (len(lengths) > 2 and lengths[1] > _STILL_RIGHT * lengths[0]):
         hessian = (slope - measured(offset + PROBE * np.eye(len(offset)))[1]) / PROBE
         sizes, rotation = np.linalg.eigh(np.nan_to_num(hessian + hessian.T) / 2)
         if not sizes[0] > 0.1:

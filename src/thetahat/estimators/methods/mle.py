@@ -14,10 +14,13 @@ from thetahat.estimators.optimum.steep_ends import note_steep_ends
 from thetahat.estimators.setup import objective_target
 from thetahat.estimators.strategies import Estimator, Strategy
 from thetahat.model.bound import Model
+from thetahat.model.data.degeneracy import singular_covariance
 from thetahat.model.likelihood.assembly import log_likelihood
 from thetahat.model.structure.coefficients import joining_coefficients
 from thetahat.starts.guess import Guess
 from thetahat.target.base import Target
+
+_ALL_BUT_ONE = 1e-9
 
 
 def _target(model: Model, found: Guess, options: Options) -> Target:
@@ -83,6 +86,12 @@ def completed(model: Model, options: Options, strategy: Strategy, direct: Estima
 def _check(model: Model, found: Estimates) -> None:
     add_chance_gains(model, found)
     note_steep_ends(model, found)
+    if any(each.joint for each in model.spec.observations) and "point" in found.columns:
+        # Rounding can make a correlation of all but one look like a maximum.
+        is_extreme = (np.abs(np.abs(found.columns["point"]) - 1) < _ALL_BUT_ONE).any(1)
+        for i in np.flatnonzero(is_extreme & ~found.having("failed")).tolist():
+            if reason := singular_covariance(model.select(np.array([i]))):
+                found[i] = found[i].failing(reason)
 
 
 MLE = Estimator("mle", "maximum likelihood", estimate, "profile", ("search",), check=_check, target=target)

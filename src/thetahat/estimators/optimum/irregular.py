@@ -28,6 +28,7 @@ from thetahat.target.base import ALWAYS, Target
 _SPURIOUS = 3e3  # A judgement: this many units from the guess, a truncated distribution's maximum is only rounding.
 # exp overflows at 709, so near this on a log scale floating point stops an optimiser, and not the objective.
 _UNDERFLOW = 600
+_TO_THE_END = 8.0  # On a log scale: a variance is then a ten-millionth of what it was.
 TIE = 1e-6  # Heights this close are equal: a hundred times the optimiser's tolerance.
 _AS_GOOD = 1.92  # A maximum within this of the supremum lies in every 95% profile interval.
 # How many undecided optimisations, the highest first and each in its own direction, get the expensive ridge walk.
@@ -214,7 +215,18 @@ class ConvergenceCheck(Course):
             return rough
         if optimum.settled and (flat := self._flat_maximum(optimum, self.loosest(optimum))):
             return flat
+        if optimum.settled and (end := self._as_high_at_an_end(optimum)):
+            return self._limit(end, end.drift != 0)
         return stopped.failing(why_not(self, optimum))
+
+    def _as_high_at_an_end(self, optimum: Optima) -> Optima | None:
+        """Return the limit at the low end of the loosest coordinate, if a maximum too faint to verify is no higher."""
+        drift = (
+            -_TO_THE_END * (np.arange(len(optimum.point)) == self.loosest(optimum)) * self.target.coordinates.bounded
+        )
+        value = self.target.log_density((point := optimum.point + drift)[None, None])[0, 0]
+        is_as_high = drift.any() and abs(value - optimum.value) < WORTH_TELLING
+        return replace(optimum, point=point, value=value, drift=drift) if is_as_high else None
 
     def _may_be_kink(self, optimum: Optima, running: Array) -> bool:
         """Whether a formula has kinks, no family has a limit that way, and to run as far again makes the fit worse."""

@@ -12,7 +12,7 @@ from thetahat.algebra.functions import cos, sin
 from thetahat.arrays import Array, wrapped
 from thetahat.errors import listing
 from thetahat.estimators.estimates import Estimate, Estimates
-from thetahat.messages import message
+from thetahat.messages import as_precise, message
 from thetahat.model.bound import Model
 from thetahat.model.likelihood.assembly import pointwise_log_likelihood
 from thetahat.model.structure import Structure
@@ -125,7 +125,9 @@ def _notes(estimate: Estimate, model: Model, points: Array, shortfalls: Array) -
     notes = []
     for k in np.flatnonzero(~np.tril(alike, -1).any(1)).tolist():
         if (apart := np.flatnonzero(np.abs(images[k] - images[0]) > reach)).size:
-            where = listing(f"{model.names[i]} = {images[k, i]:.4g}" for i in apart[:_MOST_SHOWN])
+            where = listing(
+                f"{model.names[i]} = {as_precise(images[k, i], reach[i] / _APART)}" for i in apart[:_MOST_SHOWN]
+            )
             notes.append(
                 f"The data are fitted equally well with {where}. Choose between the two with a 'require' line."
                 if shortfalls[k] < _AS_HIGH

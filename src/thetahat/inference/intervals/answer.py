@@ -20,7 +20,7 @@ from thetahat.inference.intervals.quantity import Quantity
 from thetahat.inference.intervals.satterthwaite import Satterthwaite
 from thetahat.inference.intervals.squares import as_maximum, form_of, is_residual_sd
 from thetahat.inference.solution import Solution
-from thetahat.messages import message
+from thetahat.messages import as_precise, message
 from thetahat.model.bound import Model
 
 POSTERIOR_KINDS = ("equal_tailed", "hdi")
@@ -318,6 +318,7 @@ def _gaps_note(model: Model, quantity: Quantity, gaps: list[tuple[int, float, fl
 
 
 def _equivalent_note(solution: Solution, point: Array) -> str:
-    moved = np.abs(point - solution.estimate.point) > np.sqrt(uncertainty.covariance(solution).diagonal())
-    values = listing((f"{solution.model.names[i]} = {point[i]:.4g}" for i in np.flatnonzero(moved)), most=_MOST_NAMED)
+    se, names = np.sqrt(uncertainty.covariance(solution).diagonal()), solution.model.names
+    moved = np.flatnonzero(np.abs(point - solution.estimate.point) > se)
+    values = listing((f"{names[i]} = {as_precise(point[i], se[i])}" for i in moved), most=_MOST_NAMED)
     return f"The very same fit has {values}, which the interval leaves out. Choose between them with a 'require' line."

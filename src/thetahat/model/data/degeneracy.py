@@ -63,6 +63,8 @@ def _without_spread(model: Model, observation: Observation) -> dict[int, str]:
     if law.atom_at_zero and free > 2:
         alike = values.min(1, where=values != 0, initial=np.inf) >= values.max(1, where=values != 0, initial=-np.inf)
         return dict.fromkeys(np.flatnonzero(alike).tolist(), f"{subject} is constant but for its zeros, {consequence}")
+    if model.exceedances:
+        consequence += "; lower the threshold, which leaves too few values"
     count = "its only value is" if model.rows == 1 else f"all {model.rows:,} values equal"
     constant = (values == values[:, :1]).all(1).nonzero()[0].tolist()
     return {i: f"{subject} is constant ({count} {values[i, 0]:g}), {consequence}" for i in constant}

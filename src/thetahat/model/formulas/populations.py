@@ -12,7 +12,7 @@ from operator import add
 
 from thetahat.model.formulas.groups import is_group_effect
 from thetahat.model.formulas.terms import LATENT, summands
-from thetahat.model.syntax.tree import Call, Index, Name, Node, Number, Statement, Text, children, head, show
+from thetahat.model.syntax.tree import Call, Index, Name, Node, Number, Statement, Text, calls_in, children, head, show
 
 SHIFT, _SLOPE = "shift_{}", "slope_"
 
@@ -26,29 +26,31 @@ def stem_of(measurement: Call) -> str:
     return "_".join(re.findall(r"\w+", show(measurement.args[0])))
 
 
-def _covariates(node: Node, columns: Collection[str], defined: Mapping[str, Node], random: set[str]) -> Iterator[Node]:
+def _covariates(root: Node, columns: Collection[str], defined: Mapping[str, Node], random: set[str]) -> Iterator[Node]:
     """Yield each measurement and each other covariate in an expression, as a term of a formula."""
-    inner = children(node)
-    match node:
-        case Call("measured", (_, _)):
-            yield node
-            return
-        case Call("linear", (formula,)):
-            parts = [x for sign, x in summands(formula) if sign == "+" and not is_group_effect(x)]
-            yield from (x for x in parts if head(x) not in (*LATENT, "offset") and not isinstance(x, Number))
-            inner = tuple(arg for x in parts if isinstance(x, Call) and x.name in LATENT for arg in x.args)
-        case Name(name) if name in defined:
-            inner, defined = (defined[name],), {key: x for key, x in defined.items() if key != name}
-        case Name(name) if name in columns:
-            yield node
-        case Index(name, Name(column)) if column in columns and name not in random:
-            yield Call("C", (Name(column),))
-    for each in inner:
-        yield from _covariates(each, columns, defined, random)
+    waiting, unread = [root], dict(defined)
+    while waiting:
+        match node := waiting.pop():
+            case Call("measured", (_, _)):
+                yield node
+            case Call("linear", (formula,)):
+                parts = [x for sign, x in summands(formula) if sign == "+" and not is_group_effect(x)]
+                yield from (x for x in parts if head(x) not in (*LATENT, "offset") and not isinstance(x, Number))
+                waiting += [arg for x in parts if isinstance(x, Call) and x.name in LATENT for arg in x.args]
+            case Name(name) if name in unread:
+                waiting.append(unread.pop(name))
+            case Name(name) if name in columns:
+                yield node
+            case Index(name, Name(column)) if column in columns and name not in random:
+                yield Call("C", (Name(column),))
+            case _:
+                waiting += reversed(children(node))
 
 
 def population_lines(lines: Sequence[Statement], columns: Collection[str]) -> list[Statement]:
     """Return a linear shift for the mean of each measured covariate: in the plain ones, and those measured before."""
+    if all(call.name != "measured" for x in lines for call in calls_in(x.right)):
+        return []
     defined = {x.left.name: x.right for x in lines if x.kind == "=" and isinstance(x.left, Name)}
     random, found = {x.left.name for x in lines if x.kind == "~" and isinstance(x.left, Index)}, []
     for line in (x for x in lines if x.kind == "~"):

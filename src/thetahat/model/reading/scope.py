@@ -207,6 +207,7 @@ class Scope:
                 isinstance(node.index, Operation) and node.index.operators == ("-",) and not node.index.is_prefix
             )
             advice = f"; for an earlier value, write lag({node.name}[t]) or lag({node.name}[t], 2)" * is_earlier
+            advice += "; a coefficient goes by the name in the fit's table" * node.name.startswith("coef")
             raise ModelError(f"the index in {node.name}[{node.spelled}] must be a column{advice}")
         if (column := node.index.name) not in self.columns:
             if not self.columns.keys() >= set(column.split(":")):
