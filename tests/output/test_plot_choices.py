@@ -75,3 +75,32 @@ def test_a_tobit_is_named_for_its_column_and_its_legend_holds_only_levels():
 def test_a_large_intercept_has_its_own_axis_and_a_factors_levels_share_one():
     fit = th.fit({**DATA, "v": 1000 + DATA["w"]}, "v ~ z + g")
     assert [len(ax.get_yticks()) for ax in fit.plot("coefficients").axes] == [1, 3]
+
+
+def test_transformed_intervals_are_named_in_the_units_that_are_drawn():
+    fit = th.fit({**DATA, "hi": np.where(DATA["failed"], DATA["time"], np.nan)}, "between(log(time), log(hi)) ~ x")
+    (ax,) = fit.plot("data").axes
+    assert ax.get_ylabel() == "time to hi"
+    assert drawn(ax, "data")[1] == pytest.approx(DATA["time"][DATA["failed"]])
+
+
+def test_zeros_and_ones_are_a_factor_and_leave_the_axis_to_one_with_more_levels():
+    flag = np.arange(N) % 2
+    fit = th.fit({**DATA, "idle": np.arange(N) // 2 % 2, "flag": flag, "y": Z + 9 * flag}, "y ~ idle + flag + g")
+    (ax,) = fit.plot("data").axes
+    assert (ax.get_xlabel(), ax.get_legend().get_title().get_text()) == ("g", "flag")
+    assert [each.get_text() for each in fit.plot("curve", x="flag").axes[0].get_xticklabels()] == ["0", "1"]
+
+
+def test_no_group_hides_the_binary_points_of_another():
+    (ax,) = th.fit({**DATA, "y": Z > 0}, "y ~ x + g", family="bernoulli").plot("data").axes
+    heights = np.concatenate([np.unique(drawn(ax, name)[1]) for name in np.unique(GROUP)])
+    assert len(set(heights)) == 6
+    assert heights.round().tolist() == [0, 1] * 3
+
+
+def test_shares_have_a_scale_that_ends_at_one_and_are_said_to_be_unadjusted():
+    rows = {**DATA, "n": DATA["k"] + np.arange(N) % 3 + (DATA["k"] == 0), "h": np.where(X > 5, "a", "b")}
+    figure = th.fit(rows, "k ~ g + h + z", family="binomial(n=n)").plot("curve", x="g", at={"z": 0})
+    assert figure.axes[0].get_yticks().max() == 1
+    assert "at z = 0, with all rows as observed" in words(figure)

@@ -164,8 +164,11 @@ class View:
                 raise ModelError(message("no covariate is left for the horizontal axis; name fewer in {at} and `by`"))
             return cls(observed, None)
         x = x or _best_axis(observed, free).name
+        if not columns[x].labels and np.isin(columns[x].values, (0, 1)).all():
+            columns[x] = Covariate.of(observed, x, as_factor=True)
         if by is None and coloured:
-            by = next((each.name for each in free if each.name != x and each.makes_groups), None)
+            grouping = [each for each in free if each.name != x and each.makes_groups]
+            by = _strongest(observed, grouping).name if grouping else None
         elif by is not None and columns[by].few is None:
             raise ModelError(f"`by` gives a colour to each of up to {_MOST_COLOURS} values, but {by!r} has more")
         averaged = tuple(name for name in grouped if name not in (x, by, *given))
@@ -283,21 +286,28 @@ def _is_offset(observed: Observed, name: str) -> bool:
 def _influence(fitted: Array, rows: Array, covariate: Covariate) -> float:
     """Return the sum of squares of the fitted means of some rows that a few ranges of the covariate explain."""
     x = covariate.values[rows]
-    bins = np.searchsorted(np.quantile(x, np.linspace(0, 1, _ENOUGH + 1)[1:-1]), x)
+    edges = np.quantile(x, np.linspace(0, 1, _ENOUGH + 1)[1:-1]) if covariate.few is None else covariate.few
+    bins = np.searchsorted(edges, x)
     return float((np.bincount(bins, fitted - fitted.mean()) ** 2 / np.bincount(bins).clip(1)).sum())
+
+
+def _strongest(observed: Observed, covariates: list[Covariate]) -> Covariate:
+    """Return the covariate that the fitted means follow most closely."""
+    if len(covariates) == 1 or observed.subject.model.structure.processes:
+        return covariates[0]
+    rows = evenly(observed.subject.model.rows, _MOST_ROWS)
+    return max(covariates, key=partial(_influence, np.nan_to_num(observed.centres(rows), posinf=0, neginf=0), rows))
 
 
 def _best_axis(observed: Observed, free: list[Covariate]) -> Covariate:
     """Prefer a number with many values to a dose or a factor; of those a time, or else the one that matters most."""
     free = [each for each in free if not _is_offset(observed, each.name)] or free
     counts = {each.name: len(np.unique(each.values[:2000])) for each in free}
-    counts |= {each.name: 0 for each in free if each.labels or counts[each.name] <= 2}
+    # Two values come last, since two colours show them as well as an axis does.
+    counts |= {each.name: int(counts[each.name] > 2) for each in free if each.labels or counts[each.name] <= 2}
     enough = [each for each in free if counts[each.name] >= min(max(counts.values()), _ENOUGH)]
     times = [each for each in enough if each.name in clock_columns(observed.subject.model.table)]
-    if times or len(enough) == 1 or observed.subject.model.structure.processes:
-        return (times or enough)[0]
-    rows = evenly(observed.subject.model.rows, _MOST_ROWS)
-    return max(enough, key=partial(_influence, np.nan_to_num(observed.centres(rows), posinf=0, neginf=0), rows))
+    return times[0] if times else _strongest(observed, enough)
 
 
 def _series(observed: Observed) -> Covariate | None:

@@ -32,6 +32,8 @@ Entries = list[tuple[Any, str]]
 _MOST_ERROR_BARS, _MOST_BANDED = 500, 3
 _MOST_ROWS_BY_DRAWS = 1000
 _LONGEST_STEP = 4  # In usual steps, so that a long weekend is no gap.
+_STRIP = 0.03  # The height of one group's row of zeros or ones.
+_AS_OBSERVED = ", with all rows as observed"
 _MARKERS = "osDPX*ph"  # Triangles are for censored values.
 
 
@@ -128,6 +130,9 @@ def scatter(view: View, ax: Axes, adjust: bool, noted: bool = True) -> Entries:
         crowded = len(rows) > len(view.x.labels) * len(view.groups)
         x += np.random.default_rng(0).uniform(-0.18, 0.18, len(x)) / len(view.groups) if crowded else -0.12 * adjust
         style.name_columns(ax, view.x.labels)
+    elif observed.is_binary and np.isin(y, (0, 1)).all():
+        # Each group has its own two rows, or the last would hide the others.
+        y = y + (2 * y - 1) * _STRIP * np.argmax([members[rows] for _, members in groups], 0)
     if view.x is not None and view.x.calendar:
         show_dates(ax, view.x.calendar)
     errors, (lower, upper) = observed.error_bars, (each[rows] for each in observed.bounds)
@@ -151,7 +156,7 @@ def scatter(view: View, ax: Axes, adjust: bool, noted: bool = True) -> Entries:
     # A legend of levels has their covariate for its title, so the note explains the triangles.
     entries |= {f"censored: {key[2:]}": mark for key, mark in censored.items() if view.by is None}
     note = style.notes(
-        view.note * adjust + ", with the data adjusted to match" * is_adjusted,
+        (view.note + (", with the data adjusted to match" if is_adjusted else _AS_OBSERVED * bool(view.held))) * adjust,
         f"censored: {', '.join(censored)}" * bool(censored and view.by),
         f"{len(rows):,} of {len(seen):,} rows shown" * (len(rows) < len(seen)),
     )
@@ -201,16 +206,22 @@ def finish(view: View, ax: Axes, entries: Entries) -> None:
             logarithmic_from_zero(ax, least, view.x.values.max())
     if is_log := view.observed.spans_decades and view.observed.observation.law.has_tails and ax.dataLim.y0 > 0:
         logarithmic(ax, "y", *style.padded(ax.dataLim.y0, min(ax.dataLim.y1, 100 * view.observed.range[1]), log=True))
+    is_share = view.observed.is_binary or (view.held is not None and view.observed.known("known") is not None)
     if len(entries) > 1:
         (low, high), title = ax.get_ylim(), "" if view.by is None else view.by.name
         # Two rows of zeros and ones, or columns of points, leave no corner free.
-        is_binary = view.observed.discrete and view.observed.range == (0, 1)
-        is_full = is_binary or (view.x is not None and view.x.labels)
+        is_full = view.observed.is_binary or (view.x is not None and view.x.labels)
         room = 0.085 * min(len(entries) + bool(title), 6) if is_full else 0.04 * len(entries)
+        place, columns = "best", 1
+        if is_share and is_full:
+            place, columns, room = "upper left", 2, 0.085 * (np.ceil(len(entries) / 2) + bool(title))
         ax.set_ylim(low, high * (high / low) ** room if is_log else high + room * (high - low))
-        if is_binary:
-            ax.set_yticks(np.linspace(0, 1, 6))
-        style.legend(ax, entries, title=title, backed=view.observed.subject.model.rows > 300)
+        style.legend(ax, entries, place, title, columns, backed=view.observed.subject.model.rows > 300)
+    low, high = ax.get_ylim()
+    if is_share and high > 1:
+        # Any room above 1 is the legend's, and no part of the scale.
+        ax.set_yticks(np.linspace(0, 1, 6) if low < 0.1 else [x for x in ax.get_yticks() if low <= x <= 1 + 1e-9])
+        ax.spines["left"].set_bounds(low, 1)
 
 
 def for_many_rows(solution: Solution) -> Solution:
@@ -275,7 +286,7 @@ def _settings_panel(views: Sequence[View], names: Sequence[str], level: float, a
             bands.append((band_of(view, ax, 0, lower, upper, 0.18, look["color"]), f"{percent(level)} for the mean"))
         truths += _true_curves(view, ax)
     held = {name: x for name, x in (first.held or {}).items() if all((view.held or {})[name] == x for view in views)}
-    style.label(ax, ax.get_xlabel(), ax.get_ylabel(), note=replace(first, held=held).note)
+    style.label(ax, ax.get_xlabel(), ax.get_ylabel(), note=replace(first, held=held).note + _AS_OBSERVED * bool(held))
     finish(first, ax, [*entries, *bands[:1], *truths])
 
 

@@ -225,7 +225,12 @@ def against_data(subject: Subject, level: float) -> Sheet:
     return Sheet(panels, 3, (3.7, 3.3)) if len(panels) == 3 or len(panels) > 4 else Sheet(panels)
 
 
-def overview(subject: Subject, *, level: float = 0.95) -> Sheet:
+def overview(subject: Subject, *, at: density.At = None, level: float = 0.95) -> Sheet:
+    if at:
+        lines = Observed.each(subject, None)
+        name = "density" if len(lines) == 1 and {*covariates_of(lines[0])} <= {*at} else "curve"
+        name = "classes" if classes.lines_with_classes(subject) else name
+        return sheet_of(subject, name, taken_by(name, {"at": at, "level": level}))
     if not _laws(subject):
         return posterior.histograms_over_traces(subject)
     sheet = against_data(subject, level)

@@ -102,6 +102,10 @@ class Observed:
     def discrete(self) -> bool:
         return self.observation.law.discrete
 
+    @property
+    def is_binary(self) -> bool:
+        return self.discrete and self.range == (0, 1)
+
     def in_units(self, values: Array) -> Array:
         """Undo any transform of the left side."""
         return self._fitted.in_column(values)

@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.algebra.expr import Expr, where
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
-from thetahat.inference.questions.fitted import arguments_of
+from thetahat.inference.questions.fitted import arguments_of, direction_of
 from thetahat.inference.solution import Solution
 from thetahat.model.bound import COUNTS, Model
 from thetahat.model.observation import Observation
@@ -102,6 +102,6 @@ def name_of(model: Model, observation: Observation) -> str:
     if response.column and not response.gaps and response.to_column(response.value) is not None:
         return response.column
     sources = [*_sources(response.lower), *_sources(response.upper)]
-    if response.censored and sources and not any(each.args for each in sources):
-        return " to ".join(model.spec.columns_in([each])[0] for each in dict.fromkeys(sources))
+    if response.censored and sources and (direction_of(model, observation) or not any(each.args for each in sources)):
+        return " to ".join(dict.fromkeys(name for each in sources for name in model.spec.columns_in([each])))
     return response.text
