@@ -124,3 +124,18 @@ def test_a_fit_at_the_limit_is_no_evidence():
 def test_lr_test_refusals(sample, text, options, words):
     with pytest.raises(th.ModelError, match=words):
         th.lr_test(th.fit(x, "gamma"), th.fit(sample, text, **options))
+
+
+@pytest.mark.parametrize(
+    ("null", "full", "note"),
+    [
+        ("y ~ u", "log(y) ~ u + v", "The left sides differ, y and log(y)"),
+        ("y ~ v", "y ~ u + I(u^2)", "The alternative does not use v"),
+        ("log(y) ~ u", "log(y) ~ u + v", ""),
+        ("y / 10 ~ u", "y ~ u + v", ""),
+    ],
+)
+def test_lr_test_warns_of_regressions_that_may_not_be_nested(null, full, note):
+    u, v, noise = np.random.default_rng(0).normal(size=(3, 40))
+    rows = {"u": u, "v": v, "y": np.exp(u + 0.2 * noise)}
+    assert "".join(th.lr_test(th.fit(rows, null), th.fit(rows, full)).notes).partition(":")[0] == note

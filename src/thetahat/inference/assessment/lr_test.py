@@ -10,19 +10,22 @@ import numpy as np
 from scipy.special import chdtrc
 
 from thetahat.algebra.evaluate import evaluate
+from thetahat.algebra.expr import Expr
 from thetahat.arrays import Array
-from thetahat.errors import ModelError, NotApplicableError, printable
+from thetahat.errors import ModelError, NotApplicableError, listing, printable
 from thetahat.families.base import Family, Law
 from thetahat.families.mixtures import Mixture
 from thetahat.families.survival import Cure
 from thetahat.families.wrappers import ZeroInflated
 from thetahat.inference.assessment.ranking import check_comparable
+from thetahat.inference.questions.concrete import X
 from thetahat.inference.solution import Solution
 from thetahat.messages import message
 
 # Each maximum is verified to about this much, so a smaller difference is none.
 _SLACK = 2e-4
 _NOT_NESTED = "neither model is a special case of the other: {}. Compare them by AIC, with rank"
+_ONLY_IF = "p is valid only if the null is a special case of the alternative."
 FITS_WORSE = _NOT_NESTED.format("the one with more parameters fits worse")
 
 
@@ -85,7 +88,12 @@ def nesting(a: Solution, b: Solution) -> Nesting:
             f"{df - 1} and {df} df."
         )
     elif {law.name for law in _laws(null)} != {law.name for law in _laws(full)}:
-        notes.append("The families differ: p is valid only if the null is a special case of the alternative.")
+        notes.append(f"The families differ: {_ONLY_IF}")
+    if _transforms(null) != _transforms(full):
+        small, large = (listing(x.response.text for x in each.model.spec.observations) for each in (null, full))
+        notes.append(f"The left sides differ, {small} and {large}: {_ONLY_IF}")
+    elif lacking := [name for name in null.model.spec.columns if name not in full.model.spec.columns]:
+        notes.append(f"The alternative does not use {listing(lacking)}: {_ONLY_IF}")
     return Nesting(null, full, df, on_edge, tuple(notes))
 
 
@@ -116,6 +124,12 @@ def _maximises_likelihood(solution: Solution) -> bool:
     return not spec.structure.is_plain and all(
         each.law.normalised(each.response.value) is each.response.value for each in spec.observations
     )
+
+
+def _transforms(solution: Solution) -> set[Expr]:
+    """Return the functions that the left sides take of their columns, apart from changes of units."""
+    responses = (each.response for each in solution.model.spec.observations)
+    return {each.of(X) for each in responses if each.slope is not None and each.slope.axis}
 
 
 def _nested(law: Law) -> Iterator[Law]:
