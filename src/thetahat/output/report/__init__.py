@@ -21,7 +21,7 @@ from thetahat.output.plots.lettering import shorten
 from thetahat.output.plots.subject import Subject, name_of
 from thetahat.output.report import batch, verdict
 from thetahat.output.report.document import Document, Finding, Section, gallery
-from thetahat.output.report.recipe import recipe
+from thetahat.output.report.recipe import errors_of, recipe
 from thetahat.output.tables import Outcomes, ranking_grid, solved_of
 from thetahat.output.text import comparison_page, fit_page, size_text, with_most_priors
 
@@ -103,7 +103,8 @@ def report_fit(solution: Solution, answers: Answers) -> Document:
         findings += [finding, *verdict.priors(solution)]
         sections += [*_answers(answers, subject), gallery("The fit and the data", _sheets(subject, asked))]
         sections += _tests(grids, "Tests of fit", asked)
-    call = recipe("fit", solution.model.spec.source.text, {"method": solution.estimator.name, **solution.call}, answers)
+    keywords = {"method": solution.estimator.name, **solution.call}
+    call = recipe("fit", solution.model.spec.source.text, keywords, answers, errors_of(solution))
     return Document(f"Fit of {_responses(solution)}", page.heading, findings, [*sections, *_chains(subject), call])
 
 
