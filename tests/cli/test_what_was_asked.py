@@ -1,10 +1,12 @@
 """No query flag is ignored by the printed text, the JSON, a report or a plot."""
 
+import html
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.text import Text
 from scipy import stats
 
 import thetahat as th
@@ -90,3 +92,35 @@ def test_a_plot_has_a_labelled_curve_for_each_value(kind):
             assert y == pytest.approx(truth.isf(1 / x))
         else:
             assert y == pytest.approx(truth.pdf(x) if kind == "density" else truth.mean() + c * x, rel=1e-5)
+
+
+@pytest.mark.parametrize(("at", "axis"), [("site=s", "year"), ("site=s,year=1950", "level")])
+def test_at_needs_no_kind_of_plot(run, monkeypatch, at, axis):
+    figures = []
+    monkeypatch.setattr("thetahat.output.plots.save_figure", lambda figure, _: figures.append(figure))
+    run(f"fit sea.csv 'level ~ year + site' --at {at.replace(',', ' --at ')} --plot p.png")
+    (ax,) = figures[0].axes
+    assert ax.get_xlabel() == axis
+    assert any("site = s" in text.get_text() for text in ax.findobj(Text))
+
+
+def test_anova_tests_each_group(run, record):
+    command, expected = "fit sea.csv 'level ~ year' --by site --anova", th.fit(SEA, "level ~ year", by="site").anova()
+    assert {row["site"]: row["chi2"] for row in record(command)["anova"]} == pytest.approx(
+        expected["chi2"].droplevel("term").to_dict()
+    )
+    assert "s / year" in run(command)
+
+
+@pytest.mark.parametrize(
+    ("errors", "call"),
+    [
+        ({"robust": "HC3"}, 'robust="HC3"'),
+        ({"cluster": "site"}, 'cluster=["site"]'),
+        ({"robust": "HC1", "cluster": ["site", "year"]}, 'robust="HC1", cluster=["site", "year"]'),
+    ],
+)
+def test_the_call_in_a_report_gives_the_same_errors(monkeypatch, errors, call):
+    monkeypatch.setattr("thetahat.output.report._sheets", lambda *_: [])
+    th.fit(SEA, "level ~ year").with_errors(**errors).report("r.html")
+    assert f").with_errors({call})" in html.unescape(words_of("r.html"))

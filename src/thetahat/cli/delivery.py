@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,7 +17,7 @@ from thetahat.cli.spelling import as_flags
 from thetahat.errors import listing, printable, unknown
 
 if TYPE_CHECKING:
-    from thetahat.output.answers import Questions
+    from thetahat.output.answers import Answers, Questions
 
 _MOST_GROUPS = 40
 
@@ -74,7 +74,7 @@ class Delivery:
         if self.plot_kind is not None:
             self._check_plot_kind()
         if keywords.get("by"):
-            self.check_groups()
+            self.check_groups(are_fits=click.get_current_context().info_name == "fit")
         self._check_questions()
         return self
 
@@ -82,7 +82,9 @@ class Delivery:
         """Refuse a flag whose answer would go nowhere."""
         asked = self.questions
         if asked.at and not (asked.queries or self.report or self._plot_options().get("at")):
-            raise click.UsageError("--at needs a query, such as --quantile 0.5, or a plot or report to draw it in")
+            raise click.UsageError(
+                "--at needs a query, such as --quantile 0.5, a report, or a kind of plot that takes it, such as curve"
+            )
         if self.average and not asked.queries:
             raise click.UsageError("--average needs a query, such as --quantile 0.05")
         if asked.truth and not (self.plot or self.report) and click.get_current_context().info_name != "compare":
@@ -106,7 +108,7 @@ class Delivery:
 
         asked = self.questions
         # A query holds every covariate, which would leave none for a curve to run along.
-        at = None if asked.queries and self.plot_kind == "curve" else asked.combinations
+        at = None if asked.queries and self.plot_kind in (None, "curve") else asked.combinations
         options = {"level": asked.level, "interval": asked.interval, "at": at, "ahead": asked.ahead}
         return taken_by(self.plot_kind, {name: value for name, value in options.items() if value})
 
@@ -118,12 +120,13 @@ class Delivery:
         if self.plot_kind not in (kinds := [*KINDS, "estimates"]):
             raise click.UsageError(unknown("kind of plot", self.plot_kind, kinds))
 
-    def check_groups(self) -> None:
+    def check_groups(self, are_fits: bool) -> None:
         """Refuse the flags that have a meaning only for a single group."""
         asked = self.questions
         wanted = {
             "--gof": asked.gof,
-            "--anova": asked.anova,
+            "--anova": asked.anova and not are_fits,
+            "--at without a query": asked.at and not asked.queries,
             "--predict": asked.new_data is not None,
             "--of": asked.of,
             "--ahead": asked.ahead,
@@ -135,19 +138,25 @@ class Delivery:
 
     def deliver(self, result: Any) -> None:
         """Save, print, query and draw the result. Saving comes first, so that a failed query does not cost the fit."""
+        from thetahat.output.frames import row_names
+
         if self.save:
             terminal.mention(f"Wrote {result.save(self.save)}")
         if self.average and not isinstance(result, th.Ranking | th.Rankings):
             raise click.UsageError("--average is for a ranking")
+        if isinstance(result, th.Comparison) and self.questions.at and not (self.questions.queries or self.report):
+            raise click.UsageError("--at needs a query here, since the plot of a comparison does not take it")
         result = result._with_errors(self.questions)
         as_text = not self.as_json and self.output != "-"
         settings = self.questions.settings if isinstance(result, th.Fit) else {}
         if as_text:
             terminal.say(result.page(**settings).reworded(as_flags).text(terminal.width()))
-        answers = (result.average() if self.average else result)._answer(self.questions)
+        answers = self._answers(result)
         if self.as_json:
             terminal.say_json(answers.added_to(result.to_dict(**settings)))
-        elif as_text:
+        # A printed row has one name, for its group and its term together.
+        answers = replace(answers, terms={key: x.set_axis(row_names(x)) for key, x in answers.terms.items()})
+        if as_text:
             for grid in answers.grids(_MOST_GROUPS, 0 if self.output else None):
                 terminal.say(f"\n{grid.reworded(as_flags).text(terminal.width())}")
         if self.output:
@@ -157,12 +166,18 @@ class Delivery:
         if self.plot:
             self._draw(result, self.plot)
 
+    def _answers(self, result: Any) -> Answers:
+        if not (self.questions.anova and isinstance(result, th.Fits)):
+            return (result.average() if self.average else result)._answer(self.questions)
+        answers = result._answer(replace(self.questions, anova=False))
+        return replace(answers, questions=self.questions, terms={"": result.anova()})
+
     def _draw(self, result: Any, path: str) -> None:
         from thetahat.output.plots import save_figure
 
         asked = self.questions
         chosen: dict[str, Any] = {name: x for name, x in (("kind", self.plot_kind), ("truth", asked.truth)) if x}
-        subject = result.best if chosen and isinstance(result, th.Ranking) else result
+        subject = result.best if (chosen or "at" in self._plot_options()) and isinstance(result, th.Ranking) else result
         if isinstance(subject, th.Fit):
             chosen |= self._plot_options()
         elif isinstance(subject, th.Comparison):

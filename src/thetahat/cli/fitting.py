@@ -103,5 +103,5 @@ def show(file: str, **keywords: Any) -> None:
     """Open a FILE that --save wrote. It answers every query with no refit."""
     delivery = Delivery.taken_from(keywords, inputs=(file,))
     if isinstance(result := th.load(file), th.Fits | th.Comparisons | th.Rankings):
-        delivery.check_groups()
+        delivery.check_groups(are_fits=isinstance(result, th.Fits))
     delivery.deliver(result)
