@@ -238,3 +238,12 @@ def test_groups_that_differ_barely_more_than_chance_are_fitted(excess):
     y = within + (between / between.std() * np.sqrt(noise / 4 * (1 + excess)))[:, None]
     fit = th.fit({"y": y.ravel(), "g": np.arange(80) // 4}, "y ~ 1 + (1 | g)", method="mle")
     assert fit.loglik == pytest.approx(-40 * np.log(2 * np.pi * np.e * noise) - 10 * np.log1p(excess), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("left", "factor", "shift"), [("log(w + 3)", 1, -3), ("log1p(w/2)", 2, -2), ("log(60 - w)", -1, 60)]
+)
+def test_the_mean_under_a_shifted_logarithm(left, factor, shift):
+    fit = th.fit(ROWS, f"{left} ~ normal")
+    expected = shift + factor * np.exp(fit.params["loc"] + fit.params["scale"] ** 2 / 2)
+    assert fit.expect("x").estimate == pytest.approx(expected, rel=1e-12)

@@ -19,6 +19,7 @@ from thetahat.algebra.expr import (
     equal,
     leaves,
     log,
+    log1p,
     ordered,
     substitute,
     symbol,
@@ -35,6 +36,7 @@ from thetahat.families.survival import without_causes
 from thetahat.families.vectors import Remainder
 from thetahat.families.wrappers import Truncated
 from thetahat.model.data.inputs import ROWS, Computed, Limits, Numbers
+from thetahat.model.jacobian import linear_in
 from thetahat.model.reading.laws import match_arguments
 from thetahat.model.reading.scope import Scope
 from thetahat.model.syntax.tree import Call, Node, names_in, show
@@ -107,8 +109,10 @@ class Response:
 
     @cached_property
     def is_logarithm(self) -> bool:
-        """Whether it is the logarithm of its column, plus anything that the row's own value leaves alone."""
-        return derivative(self.of(_ANY), _ANY) is derivative(log(_ANY), _ANY)
+        """Whether it is the logarithm of its column or of a line in that, plus anything that the row leaves alone."""
+        whole = self.of(_ANY)
+        lines = (x for x in ordered([whole]) if x.op in (log, log1p) and linear_in(x.args[0], [_ANY]))
+        return any(_ANY in ordered([x]) and derivative(whole, _ANY) is derivative(x, _ANY) for x in lines)
 
 
 @dataclass(frozen=True)

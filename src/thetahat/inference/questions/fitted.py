@@ -185,8 +185,8 @@ class Fitted:
         if expr is X and self.direction and response.past and response.slope is ONE:
             return evaluate(self.to_column, values | {X: expectation(law, X, values)})
         if expr is X and self.direction and response.is_logarithm and law.normalised(X) is X:
-            factor = evaluate(self.to_column, values | {X: np.zeros(())})
-            return factor * expectation(FAMILIES["lognormal"](*law.parts()), X, values)
+            least, at_zero = (evaluate(response.to_column(X) or X, values | {X: np.array(y)}) for y in (-np.inf, 0.0))
+            return least + (at_zero - least) * expectation(FAMILIES["lognormal"](*law.parts()), X, values)
         (integrand,) = substitute([expr], {X: self.to_column})
         for side, pole in self.poles.items():
             last = Concrete.of(law, values).quantile(np.array(0.5 + side * (0.5 - _NEGLIGIBLE)))
