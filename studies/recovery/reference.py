@@ -12,8 +12,9 @@ from thetahat.model.likelihood.summing import Sum
 EXACT, APPROXIMATE = 0.01, 0.05
 
 
-def _model_and_target(problem, fit):
-    request = Request.of(problem.model, {**problem.options, "start": problem.truth})
+def _model_and_target(problem, fit, start):
+    """An integral over effects is refined around the `start`, and is less exact far from it."""
+    request = Request.of(problem.model, {**problem.options, "start": start})
     model = request.bind(problem.data) if fit is None else fit.solution.model
     model = Sum(model).outer if model.spec.discrete else model
     return model, mle.target(model, request.options, FOLLOW)
@@ -24,7 +25,7 @@ def likelihood(problem, fit=None):
 
     With group effects it is the marginal likelihood. A `fit` of the problem lends its discretisation.
     """
-    model, target = _model_and_target(problem, fit)
+    model, target = _model_and_target(problem, fit, problem.truth)
     truth = model.start(problem.truth)[[model.names.index(name) for name in target.names]]
     if np.isnan(truth).any():
         raise ValueError(f"the truth must name all of {target.names}")
@@ -38,7 +39,10 @@ def likelihood(problem, fit=None):
 
 def at_estimate(problem, fit):
     """Return the log-likelihood of the reported parameters, or NaN if they are a limit that cannot be evaluated."""
-    _, target = _model_and_target(problem, fit)
+    is_sampled = "loglik_error" in fit.diagnostics and fit.status == "ok"
+    _, target = _model_and_target(
+        problem, fit, {x: fit.params[x] for x in problem.truth} if is_sampled else problem.truth
+    )
     parameters = np.array([[[fit.params[name] for name in target.names]]])
     with np.errstate(all="ignore"):
         point = target.coordinates.unconstrained(parameters)
