@@ -247,3 +247,9 @@ def test_the_mean_under_a_shifted_logarithm(left, factor, shift):
     fit = th.fit(ROWS, f"{left} ~ normal")
     expected = shift + factor * np.exp(fit.params["loc"] + fit.params["scale"] ** 2 / 2)
     assert fit.expect("x").estimate == pytest.approx(expected, rel=1e-12)
+
+
+def test_an_infinite_mean_life_is_put_down_to_those_that_never_fail():
+    lives = ROWS.assign(t=np.where(ROWS.g > 0, ROWS.w, 200), failed=1 * (ROWS.g > 0))[["t", "failed", "x"]]
+    fit = th.fit(lives, "survival(t, failed) ~ cure(p, weibull(k, exp(a + b*x)))")
+    assert "never fails" in str(fit.predict({"x": [0]}))
