@@ -193,6 +193,7 @@ def test_a_beta_binomial_formula_moves_the_mean_probability():
 
     best = optimize.minimize(deviance, [0, 1, 4], method="Nelder-Mead", options={"xatol": 1e-7})
     assert list(fit.params.values()) == pytest.approx(best.x, abs=1e-4)
+    assert fit.predict({"x": [0]}).estimate[0] == pytest.approx(special.expit(best.x[0]), abs=1e-4)
 
 
 def test_a_share_of_trials_is_pointed_to_their_number():

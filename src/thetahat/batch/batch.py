@@ -46,7 +46,7 @@ def _task_size(series: int, fewest: int, most: int) -> int:
 def _members(sizes: Array, job: Job, spec: ModelSpec) -> list[Array]:
     """Return the series of each part, by length. The number of cores has no say, so results do not depend on it."""
     # A part costs about a millisecond by itself, as much as a hundred series of a family; a mixture may be slow.
-    quick = all(isinstance(each.law, Family) for each in spec.observations) and not spec.dependence.placeholders
+    quick = all(isinstance(each.law, Family) for each in spec.observations) and not spec.dependence.solved
     if not can_stack(spec, job):
         fewest, most = 1, 256
     elif job.samples:

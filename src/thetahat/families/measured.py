@@ -183,10 +183,9 @@ class Measured(Law):
     def random(self, rng: np.random.Generator, size: tuple[int, ...], value: Evaluator) -> Array:
         trues = [data(f"drawn true value {i}", x.axis) for i, x in enumerate(self.measurements)]
         scores = [data(f"drawn score {i}", x.axis) for i, x in enumerate(self.measurements)]
-        drawn = evaluate_all(
-            self._true_values(scores), values_of(self, value) | {x: rng.standard_normal(size) for x in scores}
-        )
-        return draw(self._at(trues), rng, size, values_of(self, value) | dict(zip(trues, drawn, strict=True)))
+        values = values_of(self, value)
+        drawn = evaluate_all(self._true_values(scores), values | {x: rng.standard_normal(size) for x in scores})
+        return draw(self._at(trues), rng, size, values | dict(zip(trues, drawn, strict=True)))
 
     def linearised(self, response: Expr) -> tuple[Expr, Normal] | None:
         """For normal errors: the response, and its distribution along the tangent at the curve's nearest point.

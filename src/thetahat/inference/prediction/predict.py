@@ -14,7 +14,7 @@ from thetahat.algebra.expr import ONE, ordered
 from thetahat.arrays import Array
 from thetahat.errors import ModelError, unknown
 from thetahat.families.base import Family
-from thetahat.families.discrete import BetaBinomial, Binomial
+from thetahat.families.discrete import SuccessCount
 from thetahat.families.measured import Measured
 from thetahat.families.wrappers import ZeroInflated
 from thetahat.inference.discrete import with_values_drawn
@@ -71,9 +71,9 @@ def _for_mean(model: Model, observation: Observation) -> Observation:
 def _for_one_trial(model: Model, line: Observation, table: Table) -> Observation:
     """Return the line with one trial if the rows do not say how many, so that its mean is a probability."""
     law = line.law.law if isinstance(line.law, ZeroInflated) else line.law
-    if not isinstance(law, Binomial | BetaBinomial) or not left_out(model, table, columns_of(model, [law.n])):
+    if not isinstance(law, SuccessCount) or not left_out(model, table, columns_of(model, [law.filled["n"]])):
         return line
-    return replace(line, law=line.law.mapped(lambda expr: ONE if expr is law.n else expr))
+    return replace(line, law=line.law.mapped(lambda expr: ONE if expr is law.filled["n"] else expr))
 
 
 def _with_responses(solution: Solution, model: Model, table: Table, seen: list[Array]) -> Model:

@@ -308,9 +308,10 @@ def _mean_formula(law: Law) -> Expr | None:
 
 
 def _by_shape(flat: Concrete, places: Array) -> Array:
-    """Return, for each of these sets of arguments, the first that has the same shapes and is defined."""
-    moved = {x for argument, x in flat.law.slots() if argument.role in ("location", "scale")}
-    keys = [np.isfinite(x[places]) if leaf in moved else x[places] for leaf, x in flat.values.items()]
+    """Return, for each of these sets of arguments, the first that has the same shapes, and is as legal."""
+    least = {x: argument.lower for argument, x in flat.law.slots() if argument.role in ("location", "scale")}
+    own = ((leaf, x[places]) for leaf, x in flat.values.items())
+    keys = [(x > least[leaf]) & (x < np.inf) if leaf in least else x for leaf, x in own]
     _, firsts, groups = np.unique(np.hstack([0 * places[:, None], *keys]), True, True, axis=0)
     return np.asarray(places[firsts][groups.ravel()])
 
